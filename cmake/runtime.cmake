@@ -1,0 +1,47 @@
+# Builds, for each architecture, the files that the compiler embeds and links into every artefact:
+# the runtime as one object, and stubs of libc and libm. Sets TENON_EMBEDDED_FOLDER and
+# TENON_EMBEDDED_FILES.
+
+set(TENON_EMBEDDED_FOLDER ${PROJECT_BINARY_DIR}/embedded)
+set(TENON_EMBEDDED_FILES "")
+file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
+file(GLOB runtime_headers CONFIGURE_DEPENDS runtime/*.h include/tenon/*.h)
+
+# Gives the runtime's sources their compile commands for this machine, which the linter needs.
+add_library(tenon_runtime_sources OBJECT EXCLUDE_FROM_ALL ${runtime_sources})
+target_include_directories(tenon_runtime_sources PRIVATE include .)
+target_include_directories(tenon_runtime_sources SYSTEM PRIVATE third_party/dlpack/include)
+
+foreach(library libc libm)
+  set(list ${PROJECT_SOURCE_DIR}/runtime/stubs/${library}.txt)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${list})
+  file(STRINGS ${list} symbols)
+  list(JOIN symbols "(void) {}\nvoid " definitions)
+  file(CONFIGURE OUTPUT ${TENON_EMBEDDED_FOLDER}/${library}.c CONTENT "void ${definitions}(void) {}\n")
+endforeach()
+
+foreach(architecture x86_64 aarch64)
+  set(folder ${TENON_EMBEDDED_FOLDER}/${architecture})
+  file(MAKE_DIRECTORY ${folder})
+  set(flags --target=${architecture}-linux-gnu --ld-path=${TENON_LLD} -O2 -fPIC -ffreestanding -nostdlib -nostdlibinc)
+  if(architecture STREQUAL aarch64)
+    list(APPEND flags -mno-outline-atomics)
+  endif()
+
+  add_custom_command(OUTPUT ${folder}/runtime.o
+    COMMAND ${TENON_CLANG} ${flags} -std=c++20 -Wall -Wextra -Werror -fno-exceptions -fno-rtti -fvisibility=hidden
+      -I. -Iinclude -Ithird_party/dlpack/include -r ${runtime_sources} -o ${folder}/runtime.o
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    DEPENDS ${runtime_sources} ${runtime_headers}
+    VERBATIM)
+  list(APPEND TENON_EMBEDDED_FILES ${folder}/runtime.o)
+
+  foreach(library libc libm)
+    add_custom_command(OUTPUT ${folder}/${library}.so
+      COMMAND ${TENON_C_COMPILER} ${flags} -w -shared -Wl,-soname,${library}.so.6
+        ${TENON_EMBEDDED_FOLDER}/${library}.c -o ${folder}/${library}.so
+      DEPENDS ${TENON_EMBEDDED_FOLDER}/${library}.c
+      VERBATIM)
+    list(APPEND TENON_EMBEDDED_FILES ${folder}/${library}.so)
+  endforeach()
+endforeach()

@@ -1,0 +1,18 @@
+"""Tenon compiles trained models into small, fast, self-contained native libraries."""
+
+from tenon._compile import compile
+from tenon._errors import Error, InputError, InternalError, ModelError, UnsupportedError
+from tenon._model import Model, load
+from tenon._signature import TensorInfo
+
+__all__ = [
+    "Error",
+    "InputError",
+    "InternalError",
+    "Model",
+    "ModelError",
+    "TensorInfo",
+    "UnsupportedError",
+    "compile",
+    "load",
+]

@@ -1,0 +1,62 @@
+"""An artefact's file, and its code once loaded."""
+
+import json
+import os
+import platform
+import weakref
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import BinaryIO
+
+from tenon import _loader
+from tenon._errors import Error
+from tenon._files import StrPath, written_whole
+from tenon._header import c_header
+from tenon._signature import Array, tensor_infos
+
+FORMAT_VERSION = 1
+
+
+class Artefact:
+    """Holds the file open, so that it is the same model even if its path is given to another."""
+
+    def __init__(self, file: BinaryIO, threads: int) -> None:
+        self._descriptor = os.dup(file.fileno())
+        weakref.finalize(self, os.close, self._descriptor)
+        self._threads = threads
+        try:
+            description = json.loads(_loader.read_description(self._descriptor))
+            if description["format"] > FORMAT_VERSION:
+                raise Error(f"its format, {description['format']}, needs a newer Tenon")
+            self._name: str = description["name"]
+            self._architecture: str = description["architecture"]
+            self.inputs = tensor_infos(description["inputs"])
+            self.outputs = tensor_infos(description["outputs"])
+        except (KeyError, TypeError, ValueError):
+            raise Error("the artefact's description is damaged") from None
+
+    @cached_property
+    def _code(self) -> _loader.Artefact:
+        """Loaded at the first run, so that a model for another machine can still be saved."""
+        if self._architecture != platform.machine():
+            raise Error(
+                f"the model was compiled for {self._architecture}, "
+                f"and cannot run on this machine, which is {platform.machine()}"
+            )
+        return _loader.Artefact(self._descriptor, self._name, self._threads)
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        return self._code.run(inputs, len(self.outputs))
+
+    def save(self, path: StrPath) -> None:
+        if Path(path).suffix == ".h" or not Path(path).name:
+            raise Error(f"cannot write {path}: name the library, as in model.so")
+        with (
+            written_whole(Path(path).with_suffix(".h")) as header,
+            written_whole(path, mode=0o777) as library,
+        ):
+            header.write(c_header(self._name, self.inputs, self.outputs).encode())
+            offset = 0
+            while sent := os.sendfile(library.fileno(), self._descriptor, offset, 1 << 30):
+                offset += sent

@@ -1,0 +1,179 @@
+"""The subcommands."""
+
+import json
+import math
+import time
+from enum import StrEnum
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tenon import Model, TensorInfo, _loader
+from tenon._cli import arrays, flags, race
+from tenon._errors import Error, concerning
+from tenon._signature import Array
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")]
+RunnablePath = Annotated[
+    Path, typer.Argument(metavar="MODEL|ARTEFACT", help="An ONNX file, or a compiled library.")
+]
+
+
+class Stage(StrEnum):
+    graph = "graph"
+    formulas = "formulas"
+    fused = "fused"
+    host = "host"
+    loops = "loops"
+    llvm = "llvm"
+    asm = "asm"
+
+
+class Rival(StrEnum):
+    onnxruntime = "onnxruntime"
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print("tenon", metadata.version("tenon-compiler"))
+        raise typer.Exit
+
+
+@app.callback()
+def tenon_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Compiles trained models into small, fast, self-contained native libraries."""
+
+
+@app.command("compile")
+def compile_command(
+    model: ModelPath,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="OUT.so", help="The library.")],
+    shape: flags.Shapes = None,
+    constant: flags.Constants = None,
+    target: flags.Target = None,
+    opt_level: flags.OptLevel = None,
+    disable_pass: flags.DisabledPasses = None,
+    executor: flags.Executor = None,
+    name: flags.Name = None,
+) -> None:
+    """Write a shared library, and its C header beside it."""
+    _keep(output, model)
+    chosen = flags.ModelFlags(model, shape, constant, target, opt_level, disable_pass, executor, name)
+    chosen.compile().save(output)
+
+
+@app.command()
+def run(
+    model: RunnablePath,
+    inputs: flags.Inputs = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="OUT.npz", help="Outputs by name.")
+    ] = None,
+    threads: flags.Threads = None,
+    shape: flags.Shapes = None,
+    constant: flags.Constants = None,
+    target: flags.Target = None,
+    opt_level: flags.OptLevel = None,
+    disable_pass: flags.DisabledPasses = None,
+    executor: flags.Executor = None,
+) -> None:
+    """Run once, and print or save the outputs."""
+    _keep(output, model, inputs)
+    chosen = flags.ModelFlags(model, shape, constant, target, opt_level, disable_pass, executor)
+    opened = chosen.open(threads)
+    results = opened.run(_inputs_for(opened, chosen, inputs))
+    named = {info.name: array for info, array in zip(opened.outputs, results, strict=True)}
+    if output is not None:
+        arrays.write_arrays(output, named)
+        return
+    for name, array in named.items():
+        print(f"{name!r}: {TensorInfo(name, array.dtype, array.shape)}\n{array}")
+
+
+@app.command()
+def bench(
+    model: RunnablePath,
+    against: Annotated[Rival | None, typer.Option(help="Time another engine by turns.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    seconds: Annotated[float, typer.Option(min=0, max=86400, help="Time for each engine.")] = 2,
+    inputs: flags.Inputs = None,
+    threads: flags.Threads = None,
+    shape: flags.Shapes = None,
+    constant: flags.Constants = None,
+    target: flags.Target = None,
+    opt_level: flags.OptLevel = None,
+    disable_pass: flags.DisabledPasses = None,
+    executor: flags.Executor = None,
+) -> None:
+    """Measure the median time of a run."""
+    chosen = flags.ModelFlags(model, shape, constant, target, opt_level, disable_pass, executor)
+    if against and chosen.is_artefact():
+        raise typer.BadParameter(f"{against} needs the ONNX file, not an artefact")
+    threads = threads or _loader.usable_cpu_count()
+    start = time.perf_counter()
+    opened = chosen.open(threads)
+    figures: dict[str, float] = {"threads": threads, "startup_s": time.perf_counter() - start}
+
+    feed = _inputs_for(opened, chosen, inputs)
+    engines: dict[str, race.Run] = {"tenon": lambda: opened.run(feed)}
+    results = opened.run(feed)
+    if against:
+        engines[against] = race.onnxruntime_run(model, feed | chosen.constants(), threads)
+        figures["difference"] = race.largest_difference(results, engines[against]())
+    times = race.median_times(engines, seconds)
+    figures |= {f"{name}_ms": 1000 * median for name, median in times.items()}
+    if against:
+        figures["speedup"] = times[against] / times["tenon"]
+
+    if as_json:
+        print(json.dumps({key: x if math.isfinite(x) else None for key, x in figures.items()}))
+        return
+    print(f"Ready in {figures['startup_s']:.2f} s; threads: {threads}")
+    for name, median in times.items():
+        print(f"{name:<12}{1000 * median:>10.3f} ms")
+    if against:
+        print(f"Tenon has {figures['speedup']:.2f} times the speed of {against}.")
+        print(f"The outputs differ by at most {figures['difference']:.1e} of their range.")
+
+
+@app.command()
+def show(
+    model: ModelPath,
+    stage: Annotated[Stage, typer.Option(help="How far to compile.")] = Stage.graph,
+    shape: flags.Shapes = None,
+    constant: flags.Constants = None,
+    target: flags.Target = "host",
+    opt_level: flags.OptLevel = 2,
+    disable_pass: flags.DisabledPasses = None,
+) -> None:
+    """Print the model at one stage of the compiler."""
+    from tenon import _compiler
+    from tenon._source import Source
+
+    assert target is not None
+    assert opt_level is not None
+    chosen = flags.ModelFlags(model, shape, constant, target, opt_level, disable_pass)
+    source = Source(model)
+    graph = source.read(chosen.shapes(), chosen.constants())
+    options = _compiler.Options(source.default_name(), target, opt_level, disable_pass or [])
+    with concerning(source):
+        listing = _compiler.show(graph, options, stage)
+    print(listing, end="")
+
+
+def _inputs_for(model: Model, chosen: flags.ModelFlags, path: Path | None) -> dict[str, Array]:
+    return arrays.read_arrays(path) if path else arrays.made_up_inputs(model.inputs, chosen.shapes())
+
+
+def _keep(output: Path | None, *sources: Path | None) -> None:
+    """Refuses to write over a file that the command reads."""
+    if output and any(source and source.resolve() == output.resolve() for source in sources):
+        raise Error(f"cannot write {output}: the command reads that file")

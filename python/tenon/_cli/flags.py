@@ -1,0 +1,132 @@
+"""The flags that several commands share, and the model that they describe."""
+
+import json
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+from rich.console import Console
+
+import tenon
+from tenon._cli.arrays import read_array
+from tenon._errors import InputError, ModelError, concerning
+from tenon._files import open_for_reading
+from tenon._model import MOST_THREADS
+from tenon._signature import Array
+
+
+class ExecutorName(StrEnum):
+    aot = "aot"
+    interpreter = "interpreter"
+
+
+def _compiling(*names: str, **settings: Any) -> Any:
+    return typer.Option(*names, rich_help_panel="Compiling", **settings)
+
+
+Shapes = Annotated[
+    list[str] | None,
+    _compiling("--shape", metavar="NAME=1,3,h,w", help="Fix or name an input's dimensions."),
+]
+Constants = Annotated[
+    list[str] | None,
+    _compiling(
+        "--constant",
+        metavar="NAME=VALUE",
+        help="Bind an input to a .npy file, or to a number or list in JSON.",
+    ),
+]
+Target = Annotated[str | None, _compiling(help="host (the default), x86-64-v2, -v3, -v4 or aarch64.")]
+OptLevel = Annotated[
+    int | None,
+    _compiling("-O", "--opt-level", min=0, max=2, help="0 turns off rewrites and fusion. Default: 2."),
+]
+Executor = Annotated[ExecutorName | None, _compiling(help="The interpreter is a slow reference.")]
+Name = Annotated[str | None, _compiling(help="Prefix of the C symbols. Default: the file's stem.")]
+DisabledPasses = Annotated[
+    list[str] | None,
+    _compiling("--disable-pass", metavar="NAME", help="Leave out a pass, to find a faulty one."),
+]
+Threads = Annotated[
+    int | None, typer.Option(min=1, max=MOST_THREADS, help="Default: the CPUs that it may use.")
+]
+Inputs = Annotated[
+    Path | None, typer.Option(metavar="IN.npz", help="Inputs by name. Default: seeded ones.")
+]
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    """None is a flag that was not given."""
+
+    path: Path
+    shape: list[str] | None
+    constant: list[str] | None
+    target: str | None
+    opt_level: int | None
+    disable_passes: list[str] | None
+    executor: ExecutorName | None = None
+    name: str | None = None
+
+    def is_artefact(self) -> bool:
+        with concerning(self.path, ModelError), open_for_reading(self.path) as file:
+            return file.read(4) == b"\x7fELF"
+
+    def shapes(self) -> dict[str, list[int | str]]:
+        shapes: dict[str, list[int | str]] = {}
+        for name, sizes in _assignments("--shape", self.shape):
+            words = [word.strip() for word in sizes.split(",")] if sizes else []
+            if not all(re.fullmatch(r"\d+|[A-Za-z_]\w*", word, re.ASCII) for word in words):
+                raise typer.BadParameter(f"{sizes!r} is not a list of sizes and names", param_hint="--shape")
+            shapes[name] = [int(word) if word.isdigit() else word for word in words]
+        return shapes
+
+    def constants(self) -> dict[str, Array]:
+        return {
+            name: read_array(Path(value)) if value.endswith(".npy") else _literal(name, value)
+            for name, value in _assignments("--constant", self.constant)
+        }
+
+    def keywords(self) -> dict[str, Any]:
+        """Those of `tenon.compile` that the flags set, less the shapes."""
+        keywords = {
+            "constants": self.constants() or None,
+            "target": self.target,
+            "opt_level": self.opt_level,
+            "disable_passes": self.disable_passes or None,
+            "executor": self.executor,
+            "name": self.name,
+        }
+        return {keyword: value for keyword, value in keywords.items() if value is not None}
+
+    def compile(self, threads: int | None = None) -> tenon.Model:
+        with Console(stderr=True).status("Compiling"):
+            return tenon.compile(self.path, shapes=self.shapes(), threads=threads, **self.keywords())
+
+    def open(self, threads: int | None) -> tenon.Model:
+        """For an artefact, the shapes only say what inputs to make up."""
+        if not self.is_artefact():
+            return self.compile(threads)
+        if keywords := self.keywords():
+            raise typer.BadParameter(f"{self.path} is compiled already: drop {', '.join(keywords)}")
+        return tenon.load(self.path, threads=threads)
+
+
+def _assignments(flag: str, items: list[str] | None) -> list[tuple[str, str]]:
+    for item in items or []:
+        if "=" not in item:
+            raise typer.BadParameter(f"{item!r} has no '='", param_hint=flag)
+    return [(name, value) for name, _, value in (item.rpartition("=") for item in items or [])]
+
+
+def _literal(name: str, text: str) -> Array:
+    """Integers are int64 and other numbers float32, as they nearly always are in models."""
+    try:
+        array = np.array(json.loads(text))
+    except ValueError:
+        raise InputError(f"constant {name!r} is neither JSON nor a .npy file: {text}") from None
+    return array.astype(np.float32) if array.dtype == np.float64 else array

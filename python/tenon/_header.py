@@ -1,0 +1,59 @@
+"""The C header of an artefact."""
+
+import json
+from collections.abc import Sequence
+from importlib import resources
+
+from tenon._signature import TensorInfo
+
+
+def c_header(name: str, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> str:
+    shared = resources.files("tenon") / "_include"
+    return f"""\
+/* The model {name}, compiled by Tenon.
+
+   Inputs:
+{_listing(inputs)}
+   Outputs:
+{_listing(outputs)} */
+#ifndef TENON_MODEL_{name}_H_
+#define TENON_MODEL_{name}_H_
+
+{(shared / "dlpack.h").read_text("utf-8")}
+{(shared / "runtime.h").read_text("utf-8")}
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+enum {{ {name}_INPUT_COUNT = {len(inputs)}, {name}_OUTPUT_COUNT = {len(outputs)} }};
+
+/* Returns 0 on success. NULL options are the defaults. */
+int {name}_create(const TenonOptions* options, TenonContext** context);
+
+/* Returns 0 on success. An output whose data is set is the caller's buffer. A zeroed one is filled
+   in, and is the caller's until it is released. */
+int {name}_run(TenonContext* context, const DLTensor* inputs, DLTensor* outputs);
+
+/* Frees and zeroes an output that a run filled in. Leaves any other alone. */
+void {name}_release(DLTensor* output);
+
+/* Why the last run failed. With NULL, why creating a context last failed on this thread. */
+const char* {name}_error(const TenonContext* context);
+
+/* The context's threads, for the options of other contexts. */
+TenonPool* {name}_pool(TenonContext* context);
+
+void {name}_destroy(TenonContext* context);
+
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+"""
+
+
+def _listing(infos: Sequence[TensorInfo]) -> str:
+    """Escaped, so that no name can end the comment or form a trigraph."""
+    lines = (f"     {i}: {json.dumps(info.name)} {ascii(str(info))[1:-1]}" for i, info in enumerate(infos))
+    return "\n".join(lines).replace("*/", "* /").replace("/*", "/ *").replace("??", "? ? ")

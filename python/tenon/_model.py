@@ -1,0 +1,82 @@
+"""A model that is ready to run."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from tenon._artefact import Artefact
+from tenon._errors import Error, InputError, concerning
+from tenon._files import StrPath, open_for_reading
+from tenon._signature import Array, TensorInfo, ordered_inputs
+
+MOST_THREADS = 256
+
+
+class Executor(Protocol):
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]: ...
+
+    def save(self, path: StrPath) -> None: ...
+
+
+class Model:
+    """Made by `tenon.compile` or `tenon.load`. Many threads may run one model at once."""
+
+    __module__ = "tenon"
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        return list(self._executor.inputs)
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        return list(self._executor.outputs)
+
+    def run(self, inputs: Mapping[str, object]) -> list[Array]:
+        """Takes NumPy arrays or DLPack tensors by name, and returns new arrays in order."""
+        return self._executor.run(ordered_inputs(self._executor.inputs, inputs))
+
+    def __call__(self, /, *positional: object, **named: object) -> Array | tuple[Array, ...]:
+        """Takes inputs in order or by name, and returns the one output or a tuple of them."""
+        infos = self._executor.inputs
+        if len(positional) > len(infos):
+            raise InputError(f"the model takes {len(infos)} inputs, not {len(positional)}")
+        for info, value in zip(infos, positional, strict=False):
+            if info.name in named:
+                raise InputError(f"input {info.name!r} is given twice")
+            named[info.name] = value
+        outputs = self.run(named)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def save(self, path: StrPath) -> None:
+        """Writes the shared library, and beside it a C header with the suffix `.h`."""
+        self._executor.save(path)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{info.name}: {info}" for info in infos)
+            for infos in (self.inputs, self.outputs)
+        )
+        return f"<tenon.Model ({inputs}) -> ({outputs})>"
+
+
+def load(path: StrPath, *, threads: int | None = None) -> Model:
+    """Opens a saved artefact. It is native code, so load only files that you trust.
+
+    Args:
+        threads: How many threads a run may use. By default, the CPUs that the process may use.
+    """
+    count = thread_count(threads)
+    with concerning(path), open_for_reading(path) as file:
+        return Model(Artefact(file, count))
+
+
+def thread_count(threads: int | None) -> int:
+    """As the runtime takes it, where 0 is the default."""
+    if threads is not None and not 1 <= threads <= MOST_THREADS:
+        raise Error(f"the number of threads must be from 1 to {MOST_THREADS}, not {threads}")
+    return threads or 0

@@ -1,0 +1,59 @@
+"""Turns what the user names as a model into a graph."""
+
+import operator
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tenon import _compiler
+from tenon._errors import InputError, ModelError, concerning
+from tenon._files import open_for_reading
+from tenon._signature import Array, as_array
+
+
+class Source:
+    """A path, or an `onnx.ModelProto`."""
+
+    def __init__(self, source: object) -> None:
+        self._source = source
+        self._path = Path(source) if isinstance(source, str | os.PathLike) else None
+
+    def __str__(self) -> str:
+        return str(self._path or "the model")
+
+    def default_name(self) -> str:
+        """The file's stem, made into an identifier."""
+        stem = re.sub(r"\W", "_", self._path.stem if self._path else "model", flags=re.ASCII)
+        return stem if stem[:1].isalpha() and stem != "tenon" else f"model_{stem}"
+
+    def read(
+        self, shapes: Mapping[str, Sequence[int | str]], constants: Mapping[str, object]
+    ) -> _compiler.Graph:
+        sizes = {name: _dimensions(name, shape) for name, shape in shapes.items()}
+        bound = {name: to_raw(as_array(name, value)) for name, value in constants.items()}
+        with concerning(self, ModelError):
+            if self._path is not None:
+                with open_for_reading(self._path) as file:
+                    folder = os.fsencode(self._path.parent)
+                    return _compiler.import_onnx(file.fileno(), folder, sizes, bound)
+            serialize = getattr(self._source, "SerializeToString", None)
+            if serialize is None:
+                kind = type(self._source).__name__
+                raise ModelError(f"expected a path or an onnx.ModelProto, not a {kind}")
+            return _compiler.import_onnx(serialize(), None, sizes, bound)
+
+
+def to_raw(array: Array) -> tuple[str, Sequence[int], bytes]:
+    """An array as the compiler takes it."""
+    return str(array.dtype), array.shape, array.tobytes()
+
+
+def _dimensions(name: str, shape: Sequence[int | str]) -> list[int | str]:
+    try:
+        sizes = [size if isinstance(size, str) else operator.index(size) for size in shape]
+    except TypeError:
+        raise InputError(f"the shape of {name!r} must list integers and names: {shape!r}") from None
+    if any(isinstance(size, int) and abs(size) >= 2**63 for size in sizes):
+        raise InputError(f"the shape of {name!r} is too large: {shape!r}")
+    return sizes

@@ -1,0 +1,53 @@
+#pragma once
+
+// What generated host code calls. `src/codegen/llvm/host_emitter.cpp` is the other side.
+
+#include <dlpack/dlpack.h>
+
+#include "tenon/runtime.h"
+
+namespace tenon::runtime {
+
+/// What a model's functions return.
+enum Status : uint8_t { Success = 0, BadInput = 1, OutOfMemory = 2, BadSetup = 3 };
+
+/// Runs the tasks from `begin` up to `end`. Each argument is a pointer or a size.
+using Kernel = void (*)(const int64_t* arguments, int64_t begin, int64_t end, void* scratch);
+
+/// The generated host program. It calls the functions below.
+using HostProgram = int (*)(TenonContext* context, const DLTensor* inputs, DLTensor* outputs);
+
+}  // namespace tenon::runtime
+
+extern "C" {
+
+// Behind the model's own functions.
+int tenon_create(const TenonOptions* options, TenonContext** context, const char* features,
+                 int64_t input_count);
+int tenon_run(TenonContext* context, const DLTensor* inputs, DLTensor* outputs,
+              tenon::runtime::HostProgram program, int64_t output_count);
+void tenon_release(DLTensor* output);
+const char* tenon_error(const TenonContext* context);
+TenonPool* tenon_pool(TenonContext* context);
+void tenon_destroy(TenonContext* context);
+
+// For the host program. On failure, those that return a pointer return null, and have set the
+// context's status and message. `label` names the tensor, and `type` is its DLPack code and bits.
+
+/// Checks an input's type and rank, and gives its elements in row-major order.
+const void* tenon_input(TenonContext* context, const DLTensor* inputs, int64_t position,
+                        const char* label, int64_t code, int64_t bits, int64_t rank);
+int64_t tenon_input_size(const DLTensor* inputs, int64_t position, int64_t axis);
+/// Checks the caller's buffer for an output, or allocates one.
+void* tenon_output(TenonContext* context, DLTensor* outputs, int64_t position, const char* label,
+                   int64_t code, int64_t bits, int64_t rank, const int64_t* shape);
+/// Gives the arena, and makes room for each thread's scratch memory.
+void* tenon_reserve(TenonContext* context, int64_t arena_bytes, int64_t scratch_bytes);
+void tenon_launch(TenonContext* context, tenon::runtime::Kernel kernel, const int64_t* arguments,
+                  int64_t tasks, int64_t work);
+
+/// These two add to the message of a run that fails because of its inputs.
+void tenon_say(TenonContext* context, const char* words);
+void tenon_say_number(TenonContext* context, int64_t number);
+int tenon_status(const TenonContext* context);
+}

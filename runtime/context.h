@@ -1,0 +1,35 @@
+#pragma once
+
+#include "runtime/abi.h"
+
+namespace tenon::runtime {
+
+/// Memory that is kept from run to run, and only grows.
+struct Block {
+  /// Null if there is no memory. What it held is lost when it grows.
+  void* reserve(int64_t bytes);
+
+  void* data;
+  int64_t capacity;
+};
+
+}  // namespace tenon::runtime
+
+struct TenonContext {
+  /// Adds to the message, and returns null for the caller to pass on.
+  decltype(nullptr) fail(tenon::runtime::Status cause, const char* words);
+
+  TenonPool* pool;
+  bool owns_pool;
+  int threads;
+
+  tenon::runtime::Block arena;
+  tenon::runtime::Block scratch;
+  int64_t scratch_stride;
+  /// For each input, room for a row-major copy.
+  tenon::runtime::Block* copies;
+  int64_t input_count;
+
+  int status;
+  char message[1024];
+};

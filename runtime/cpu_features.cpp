@@ -1,0 +1,80 @@
+#include "runtime/cpu_features.h"
+
+#include "runtime/libc.h"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+namespace tenon::runtime {
+namespace {
+
+#ifdef __x86_64__
+
+enum Register : uint8_t { Eax, Ebx, Ecx, Edx };
+
+struct Feature {
+  const char* name;
+  unsigned leaf;
+  Register word;
+  int bit;
+  /// The register state that the operating system must save, as bits of XCR0.
+  unsigned state;
+};
+
+constexpr unsigned kAvx = 0x6;
+constexpr unsigned kAvx512 = 0xe6;
+constexpr Feature kFeatures[] = {
+    {"ssse3 ", 1, Ecx, 9, 0},           {"fma ", 1, Ecx, 12, kAvx},
+    {"cx16 ", 1, Ecx, 13, 0},           {"sse4_1 ", 1, Ecx, 19, 0},
+    {"sse4_2 ", 1, Ecx, 20, 0},         {"movbe ", 1, Ecx, 22, 0},
+    {"popcnt ", 1, Ecx, 23, 0},         {"avx ", 1, Ecx, 28, kAvx},
+    {"f16c ", 1, Ecx, 29, kAvx},        {"bmi1 ", 7, Ebx, 3, 0},
+    {"avx2 ", 7, Ebx, 5, kAvx},         {"bmi2 ", 7, Ebx, 8, 0},
+    {"avx512f ", 7, Ebx, 16, kAvx512},  {"avx512dq ", 7, Ebx, 17, kAvx512},
+    {"avx512cd ", 7, Ebx, 28, kAvx512}, {"avx512bw ", 7, Ebx, 30, kAvx512},
+    {"avx512vl ", 7, Ebx, 31, kAvx512}, {"abm ", 0x80000001, Ecx, 5, 0},
+};
+
+bool cpuid_bit(unsigned leaf, Register word, int bit) {
+  unsigned words[4] = {};
+  __get_cpuid_count(leaf, 0, &words[Eax], &words[Ebx], &words[Ecx], &words[Edx]);
+  return ((words[word] >> bit) & 1) != 0;
+}
+
+unsigned saved_state() {
+  constexpr int kOsSavesState = 27;
+  unsigned low = 0;
+  unsigned high = 0;
+  if (cpuid_bit(1, Ecx, kOsSavesState)) __asm__ volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+  return low;
+}
+
+bool has_first(const char* features) {
+  for (const Feature& feature : kFeatures) {
+    if (strncmp(features, feature.name, strlen(feature.name)) != 0) continue;
+    return cpuid_bit(feature.leaf, feature.word, feature.bit) &&
+           (saved_state() & feature.state) == feature.state;
+  }
+  return false;
+}
+
+#else
+
+/// No target asks for more than the architecture's baseline.
+bool has_first(const char* /*features*/) { return false; }
+
+#endif
+
+}  // namespace
+
+const char* first_missing_feature(const char* features) {
+  while (*features != '\0') {
+    if (!has_first(features)) return features;
+    while (*features != ' ') ++features;
+    ++features;
+  }
+  return nullptr;
+}
+
+}  // namespace tenon::runtime

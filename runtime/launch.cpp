@@ -1,0 +1,59 @@
+#include "runtime/context.h"
+
+namespace tenon::runtime {
+namespace {
+
+/// With less work than this, waking other cores and moving data to them costs more than it saves.
+constexpr int64_t kLeastSharedWork = 40000;
+
+/// Denormals can be 30 times slower, so kernels run with them flushed to zero.
+class FlushDenormals {
+ public:
+  FlushDenormals() : saved_(read()) { write(kWanted); }
+  ~FlushDenormals() { write(saved_); }
+  FlushDenormals(const FlushDenormals&) = delete;
+  FlushDenormals& operator=(const FlushDenormals&) = delete;
+
+ private:
+  // Also: round to nearest, and trap on nothing.
+#ifdef __x86_64__
+  using Mode = uint32_t;
+  static constexpr Mode kWanted = 0x9fc0;
+  static Mode read() { return __builtin_ia32_stmxcsr(); }
+  static void write(Mode mode) { __builtin_ia32_ldmxcsr(mode); }
+#else
+  using Mode = uint64_t;
+  static constexpr Mode kWanted = 1 << 24;
+  static Mode read() { return __builtin_arm_rsr64("fpcr"); }
+  static void write(Mode mode) { __builtin_arm_wsr64("fpcr", mode); }
+#endif
+
+  Mode saved_;
+};
+
+struct Launch {
+  const TenonContext* context;
+  Kernel kernel;
+  const int64_t* arguments;
+};
+
+void run_tasks(void* closure, int64_t begin, int64_t end, int worker) {
+  const auto& [context, kernel, arguments] = *static_cast<const Launch*>(closure);
+  const FlushDenormals mode;
+  kernel(arguments, begin, end,
+         static_cast<char*>(context->scratch.data) + (worker * context->scratch_stride));
+}
+
+}  // namespace
+}  // namespace tenon::runtime
+
+void tenon_launch(TenonContext* context, tenon::runtime::Kernel kernel, const int64_t* arguments,
+                  int64_t tasks, int64_t work) {
+  if (tasks <= 0) return;
+  tenon::runtime::Launch launch = {context, kernel, arguments};
+  if (context->threads > 1 && tasks > 1 && work >= tenon::runtime::kLeastSharedWork) {
+    context->pool->run(context->pool, context->threads, tenon::runtime::run_tasks, &launch, tasks);
+  } else {
+    tenon::runtime::run_tasks(&launch, 0, tasks, 0);
+  }
+}

@@ -1,0 +1,52 @@
+#pragma once
+
+// What the runtime takes from libc. It is built for every target with no sysroot, so it declares
+// these itself. Each must also be in `stubs/libc.txt`.
+
+#include <stddef.h>
+#include <stdint.h>
+
+extern "C" {
+int fclose(void* file);
+void* fopen(const char* path, const char* mode);
+void free(void* memory);
+int fscanf(void* file, const char* format, ...);
+int getpid();
+void* memcpy(void* target, const void* source, size_t size);
+void* memset(void* target, int value, size_t size);
+int posix_memalign(void** memory, size_t alignment, size_t size);
+int pthread_create(uintptr_t* thread, const void* attributes, void* (*start)(void*),
+                   void* argument);
+int pthread_join(uintptr_t thread, void** result);
+int sched_yield();
+int snprintf(char* target, size_t size, const char* format, ...);
+size_t strlen(const char* text);
+int strncmp(const char* a, const char* b, size_t size);
+long syscall(long number, ...);
+}
+
+namespace tenon::runtime {
+
+#ifdef __x86_64__
+constexpr long kFutexCall = 202;
+constexpr long kGetAffinityCall = 204;
+#else
+constexpr long kFutexCall = 98;
+constexpr long kGetAffinityCall = 123;
+#endif
+
+constexpr size_t kCacheLine = 64;
+
+/// Aligned to a cache line. Null if there is no memory.
+inline void* allocate(size_t bytes) {
+  void* memory = nullptr;
+  return posix_memalign(&memory, kCacheLine, bytes > 0 ? bytes : 1) == 0 ? memory : nullptr;
+}
+
+template <typename T>
+T* allocate_zeroed(size_t count = 1) {
+  void* memory = allocate(count * sizeof(T));
+  return static_cast<T*>(memory != nullptr ? memset(memory, 0, count * sizeof(T)) : nullptr);
+}
+
+}  // namespace tenon::runtime

@@ -1,0 +1,192 @@
+// The tensors that cross the C API.
+
+#include "runtime/context.h"
+#include "runtime/libc.h"
+
+using namespace tenon::runtime;  // NOLINT(*-using-namespace): the C functions cannot be inside it.
+
+namespace {
+
+/// The compiler's bound on any one dimension.
+constexpr int64_t kLargestSize = int64_t{1} << 48;
+
+// An output that the runtime allocates is one block: shape, strides, this mark, then the data. Its
+// mark is flipped when the run succeeds, so that a failed run frees only what it made itself.
+constexpr uint64_t kPending = 0x54656e6f6e4f7574;
+constexpr uint64_t kDelivered = ~kPending;
+
+size_t header_bytes(int64_t rank) {
+  return ((2 * rank * sizeof(int64_t)) + sizeof kPending + kCacheLine - 1) / kCacheLine *
+         kCacheLine;
+}
+
+/// Null unless the tensor has the layout of one that the runtime allocated.
+uint64_t* mark_of(const DLTensor& tensor) {
+  if (tensor.data == nullptr || tensor.shape == nullptr ||
+      tensor.strides != tensor.shape + tensor.ndim)
+    return nullptr;
+  if (tensor.data != reinterpret_cast<char*>(tensor.shape) + header_bytes(tensor.ndim))
+    return nullptr;
+  return static_cast<uint64_t*>(tensor.data) - 1;
+}
+
+/// Negative if a size is, or if the product is too large.
+int64_t byte_count(const int64_t* shape, int64_t rank, int64_t bits) {
+  int64_t bytes = bits / 8;
+  bool is_empty = false;
+  bool overflows = false;
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    if (shape[axis] < 0 || shape[axis] > kLargestSize) return -1;
+    is_empty |= shape[axis] == 0;
+    overflows |= __builtin_mul_overflow(bytes, shape[axis], &bytes) || bytes > kLargestSize;
+  }
+  if (is_empty) return 0;
+  return overflows ? -1 : bytes;
+}
+
+bool is_row_major(const DLTensor& tensor) {
+  int64_t expected = 1;
+  for (int axis = tensor.ndim - 1; tensor.strides != nullptr && axis >= 0; --axis) {
+    if (tensor.shape[axis] != 1 && tensor.strides[axis] != expected) return false;
+    expected *= tensor.shape[axis];
+  }
+  return true;
+}
+
+char* copy_strided(char* target, const char* source, const DLTensor& tensor, int axis) {
+  const int64_t size = tensor.dtype.bits / 8;
+  const bool is_row = axis + 1 == tensor.ndim && tensor.strides[axis] == 1;
+  if (axis == tensor.ndim || is_row) {
+    const int64_t bytes = is_row ? size * tensor.shape[axis] : size;
+    return static_cast<char*>(memcpy(target, source, bytes)) + bytes;
+  }
+  for (int64_t i = 0; i < tensor.shape[axis]; ++i) {
+    target = copy_strided(target, source + (i * tensor.strides[axis] * size), tensor, axis + 1);
+  }
+  return target;
+}
+
+decltype(nullptr) refuse(TenonContext* context, const char* label, const char* fault) {
+  tenon_say(context, label);
+  return context->fail(BadInput, fault);
+}
+
+void say_type(TenonContext* context, int64_t code, int64_t bits) {
+  constexpr const char* kNames[] = {"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
+  tenon_say(context, code <= kDLBool ? kNames[code] : "unknown");
+  if (code != kDLBool) tenon_say_number(context, bits);
+}
+
+bool check_type(TenonContext* context, const DLTensor& tensor, const char* label, int64_t code,
+                int64_t bits, int64_t rank) {
+  if (tensor.dtype.code != code || tensor.dtype.bits != bits || tensor.dtype.lanes != 1) {
+    refuse(context, label, " has type ");
+    say_type(context, tensor.dtype.code, int64_t{tensor.dtype.bits} * tensor.dtype.lanes);
+    tenon_say(context, ", but must be ");
+    say_type(context, code, bits);
+  } else if (tensor.ndim != rank) {
+    refuse(context, label, " has ");
+    tenon_say_number(context, tensor.ndim);
+    tenon_say(context, " dimensions, but must have ");
+    tenon_say_number(context, rank);
+  } else if (tensor.device.device_type != kDLCPU && tensor.device.device_type != kDLCUDAHost) {
+    refuse(context, label, " is not in the CPU's memory");
+  } else if ((rank > 0 && tensor.shape == nullptr) || byte_count(tensor.shape, rank, bits) < 0) {
+    refuse(context, label, " has an impossible shape");
+  } else if ((reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset) % (bits / 8) != 0) {
+    refuse(context, label, " is not aligned for its type");
+  }
+  return context->status == Success;
+}
+
+void* use_callers_buffer(TenonContext* context, const DLTensor& output, const char* label,
+                         const int64_t* shape) {
+  for (int axis = 0; axis < output.ndim; ++axis) {
+    if (output.shape[axis] == shape[axis]) continue;
+    refuse(context, label, " has the wrong shape: axis ");
+    tenon_say_number(context, axis);
+    tenon_say(context, " must have size ");
+    tenon_say_number(context, shape[axis]);
+    return nullptr;
+  }
+  if (!is_row_major(output)) return refuse(context, label, " is not contiguous");
+  return static_cast<char*>(output.data) + output.byte_offset;
+}
+
+}  // namespace
+
+const void* tenon_input(TenonContext* context, const DLTensor* inputs, int64_t position,
+                        const char* label, int64_t code, int64_t bits, int64_t rank) {
+  const DLTensor& input = inputs[position];
+  if (!check_type(context, input, label, code, bits, rank)) return nullptr;
+  const int64_t bytes = byte_count(input.shape, rank, bits);
+  if (bytes > 0 && input.data == nullptr) return refuse(context, label, " has no data");
+  if (bytes > 0 && is_row_major(input))
+    return static_cast<const char*>(input.data) + input.byte_offset;
+  auto* copy = static_cast<char*>(context->copies[position].reserve(bytes));
+  if (copy == nullptr)
+    return context->fail(OutOfMemory, "out of memory for a contiguous copy of an input");
+  if (bytes > 0)
+    copy_strided(copy, static_cast<const char*>(input.data) + input.byte_offset, input, 0);
+  return copy;
+}
+
+int64_t tenon_input_size(const DLTensor* inputs, int64_t position, int64_t axis) {
+  return inputs[position].shape[axis];
+}
+
+void* tenon_output(TenonContext* context, DLTensor* outputs, int64_t position, const char* label,
+                   int64_t code, int64_t bits, int64_t rank, const int64_t* shape) {
+  DLTensor& output = outputs[position];
+  if (output.data != nullptr) {
+    if (!check_type(context, output, label, code, bits, rank)) return nullptr;
+    return use_callers_buffer(context, output, label, shape);
+  }
+  const int64_t bytes = byte_count(shape, rank, bits);
+  auto* block = static_cast<int64_t*>(bytes < 0 ? nullptr : allocate(header_bytes(rank) + bytes));
+  if (block == nullptr) {
+    tenon_say(context, "out of memory for ");
+    return context->fail(OutOfMemory, label);
+  }
+  output = {.data = reinterpret_cast<char*>(block) + header_bytes(rank),
+            .device = {kDLCPU, 0},
+            .ndim = static_cast<int32_t>(rank),
+            .dtype = {static_cast<uint8_t>(code), static_cast<uint8_t>(bits), 1},
+            .shape = block,
+            .strides = block + rank,
+            .byte_offset = 0};
+  int64_t stride = 1;
+  for (int64_t axis = rank - 1; axis >= 0; --axis) {
+    output.shape[axis] = shape[axis];
+    output.strides[axis] = stride;
+    if (bytes > 0) stride *= shape[axis];
+  }
+  static_cast<uint64_t*>(output.data)[-1] = kPending;
+  return output.data;
+}
+
+void tenon_release(DLTensor* output) {
+  uint64_t* mark = output != nullptr ? mark_of(*output) : nullptr;
+  if (mark == nullptr || *mark != kDelivered) return;
+  free(output->shape);
+  *output = {};
+}
+
+int tenon_run(TenonContext* context, const DLTensor* inputs, DLTensor* outputs, HostProgram program,
+              int64_t output_count) {
+  if (context == nullptr) return BadSetup;
+  context->status = Success;
+  context->message[0] = '\0';
+  if (outputs == nullptr || (inputs == nullptr && context->input_count > 0)) {
+    context->fail(BadSetup, "the inputs or outputs are NULL");
+    return BadSetup;
+  }
+  const int status = program(context, inputs, outputs);
+  for (int64_t position = 0; position < output_count; ++position) {
+    uint64_t* mark = mark_of(outputs[position]);
+    if (mark == nullptr || *mark != kPending) continue;
+    *mark = kDelivered;
+    if (status != Success) tenon_release(&outputs[position]);
+  }
+  return status;
+}

@@ -1,0 +1,185 @@
+// Each thread starts on its own share of the items, which keeps data in its cache from one kernel
+// to the next, and then takes from the others'. The caller never waits for a worker that has not
+// joined, so one that is asleep or descheduled cannot stall a run.
+
+#include "runtime/thread_pool.h"
+
+#include "runtime/libc.h"
+
+namespace tenon::runtime {
+namespace {
+
+/// A few hundred microseconds: longer than the gaps within a run, and between runs in a loop.
+constexpr int kSpinsBeforeSleep = 8192;
+constexpr int64_t kChunksInAShare = 16;
+constexpr uint32_t kGateOpen = 1U << 31;
+
+template <typename T>
+struct Atomic {
+  T get() const { return __atomic_load_n(&value, __ATOMIC_SEQ_CST); }
+  void set(T next) { __atomic_store_n(&value, next, __ATOMIC_RELEASE); }
+  T add(T amount) { return __atomic_fetch_add(&value, amount, __ATOMIC_SEQ_CST); }
+  bool replace(T expected, T next) {
+    return __atomic_compare_exchange_n(&value, &expected, next, false, __ATOMIC_SEQ_CST,
+                                       __ATOMIC_SEQ_CST);
+  }
+
+  T value;
+};
+
+void relax() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#else
+  __asm__ volatile("isb");
+#endif
+}
+
+struct Pool;
+
+struct alignas(kCacheLine) Worker {
+  Atomic<int64_t> next;
+  int64_t end;
+  Pool* pool;
+  uintptr_t thread;
+};
+
+struct Pool : TenonPool {
+  Atomic<uint32_t> in_use;
+  int process;
+  /// Worker 0 is the caller, and has no thread.
+  int started;
+
+  /// Grows with each job. Workers sleep on it.
+  alignas(kCacheLine) Atomic<uint32_t> epoch;
+  Atomic<uint32_t> sleepers;
+  Atomic<uint32_t> stopping;
+  /// `kGateOpen` while workers may join the job, plus the number that have.
+  Atomic<uint32_t> gate;
+  Atomic<int> threads;
+  TenonTask task;
+  void* closure;
+  int64_t chunk;
+
+  Worker workers[kMostThreads];
+};
+
+void futex(Atomic<uint32_t>& word, bool wake, uint32_t value) {
+  constexpr long kWaitPrivate = 128;
+  syscall(kFutexCall, &word.value, kWaitPrivate + (wake ? 1 : 0), static_cast<long>(value),
+          nullptr);
+}
+
+void announce(Pool& pool) {
+  pool.epoch.add(1);
+  if (pool.sleepers.get() > 0) futex(pool.epoch, true, kMostThreads);
+}
+
+void take_items(Pool& pool, int worker) {
+  const int threads = pool.threads.get();
+  for (int turn = 0; turn < threads; ++turn) {
+    Worker& share = pool.workers[(worker + turn) % threads];
+    while (share.next.get() < share.end) {
+      const int64_t begin = share.next.add(pool.chunk);
+      if (begin >= share.end) break;
+      pool.task(pool.closure, begin,
+                share.end - begin > pool.chunk ? begin + pool.chunk : share.end, worker);
+    }
+  }
+}
+
+void join_job(Pool& pool, int worker) {
+  for (uint32_t gate = pool.gate.get(); (gate & kGateOpen) != 0; gate = pool.gate.get()) {
+    if (!pool.gate.replace(gate, gate + 1)) continue;
+    if (worker < pool.threads.get()) take_items(pool, worker);
+    pool.gate.add(-1U);
+    return;
+  }
+}
+
+void* work(void* argument) {
+  auto* self = static_cast<Worker*>(argument);
+  Pool& pool = *self->pool;
+  const int worker = static_cast<int>(self - pool.workers);
+  for (uint32_t seen = pool.epoch.get(); pool.stopping.get() == 0; seen = pool.epoch.get()) {
+    join_job(pool, worker);
+    const int spins = worker < pool.threads.get() ? kSpinsBeforeSleep : 0;
+    for (int spin = 0; spin < spins && pool.epoch.get() == seen; ++spin) relax();
+    while (pool.epoch.get() == seen) {
+      pool.sleepers.add(1);
+      futex(pool.epoch, false, seen);
+      pool.sleepers.add(-1U);
+    }
+  }
+  return nullptr;
+}
+
+/// A forked child has the pool but not its threads. A handler from `pthread_atfork` would outlive
+/// the library that registered it, so the process id is compared instead.
+void forget_workers_after_fork(Pool& pool) {
+  if (pool.process == getpid()) return;
+  pool.process = getpid();
+  pool.started = 1;
+  pool.sleepers.set(0);
+}
+
+void start_workers(Pool& pool, int threads) {
+  // Lost workers only cost speed, so the system call is made just now and then.
+  constexpr uint32_t kJobsBetweenChecks = 64;
+  if (pool.started < threads || pool.sleepers.get() > 0 ||
+      pool.epoch.get() % kJobsBetweenChecks == 0) {
+    forget_workers_after_fork(pool);
+  }
+  for (; pool.started < threads; ++pool.started) {
+    Worker& worker = pool.workers[pool.started];
+    worker.pool = &pool;
+    if (pthread_create(&worker.thread, nullptr, work, &worker) != 0) return;
+  }
+}
+
+void run(TenonPool* handle, int threads, TenonTask task, void* closure, int64_t count) {
+  Pool& pool = *static_cast<Pool*>(handle);
+  if (threads > kMostThreads) threads = kMostThreads;
+  if (threads <= 1 || !pool.in_use.replace(0, 1)) {
+    task(closure, 0, count, 0);
+    return;
+  }
+  start_workers(pool, threads);
+  pool.task = task;
+  pool.closure = closure;
+  pool.chunk = (count / (threads * kChunksInAShare)) + 1;
+  pool.threads.set(threads);
+  for (int worker = 0; worker < threads; ++worker) {
+    pool.workers[worker].next.set(count * worker / threads);
+    pool.workers[worker].end = count * (worker + 1) / threads;
+  }
+  pool.gate.set(kGateOpen);
+  announce(pool);
+  take_items(pool, 0);
+  pool.gate.add(-kGateOpen);
+  for (int spin = 0; spin < kSpinsBeforeSleep && pool.gate.get() != 0; ++spin) relax();
+  while (pool.gate.get() != 0) sched_yield();
+  pool.in_use.set(0);
+}
+
+}  // namespace
+
+TenonPool* create_thread_pool() {
+  auto* pool = allocate_zeroed<Pool>();
+  if (pool == nullptr) return nullptr;
+  pool->run = run;
+  forget_workers_after_fork(*pool);
+  return pool;
+}
+
+void destroy_thread_pool(TenonPool* handle) {
+  Pool& pool = *static_cast<Pool*>(handle);
+  forget_workers_after_fork(pool);
+  pool.stopping.set(1);
+  announce(pool);
+  for (int worker = 1; worker < pool.started; ++worker)
+    pthread_join(pool.workers[worker].thread, nullptr);
+  free(&pool);
+}
+
+}  // namespace tenon::runtime

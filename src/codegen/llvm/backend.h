@@ -1,0 +1,29 @@
+#pragma once
+
+// The only header of this folder for the rest of the compiler. It includes nothing of LLVM's.
+
+#include <string>
+
+#include "host/program.h"
+#include "target/target.h"
+
+namespace tenon::codegen {
+
+struct Library {
+  /// The prefix of the exported functions.
+  std::string name;
+  const host::Program& program;
+  const Target& target;
+  /// What goes into the description section.
+  std::string description;
+};
+
+/// A shared library with the kernels, the host program and the runtime. Its weights section is a
+/// placeholder: see `move_section_to_end`.
+std::string link_library(const Library& library);
+
+/// The optimised LLVM IR, or the assembly, of the kernels and the host program.
+std::string print_llvm(const Library& library);
+std::string print_assembly(const Library& library);
+
+}  // namespace tenon::codegen

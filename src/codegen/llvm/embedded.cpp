@@ -1,0 +1,30 @@
+#include "codegen/llvm/linker.h"
+#include "support/error.h"
+
+// The build puts the files in TENON_EMBEDDED_FOLDER.
+#define TENON_EMBED(symbol, path)                                                               \
+  __asm__(".pushsection .rodata\n" #symbol "_begin:\n.incbin \"" TENON_EMBEDDED_FOLDER "/" path \
+          "\"\n" #symbol "_end:\n.popsection");                                                 \
+  extern "C" __attribute__((visibility("hidden"))) const char symbol##_begin[], symbol##_end[];
+
+#define TENON_FOR_EACH_FILE(F)        \
+  F(x86_runtime, "x86_64/runtime.o")  \
+  F(x86_libc, "x86_64/libc.so")       \
+  F(x86_libm, "x86_64/libm.so")       \
+  F(arm_runtime, "aarch64/runtime.o") \
+  F(arm_libc, "aarch64/libc.so")      \
+  F(arm_libm, "aarch64/libm.so")
+
+TENON_FOR_EACH_FILE(TENON_EMBED)
+
+namespace tenon::codegen {
+
+std::string_view embedded_file(std::string_view architecture, std::string_view name) {
+  const std::string wanted = text("{}/{}", architecture, name);
+#define TENON_FIND(symbol, path) \
+  if (wanted == (path)) return {symbol##_begin, symbol##_end};
+  TENON_FOR_EACH_FILE(TENON_FIND)
+  internal_error("{} is not embedded", wanted);
+}
+
+}  // namespace tenon::codegen

@@ -1,0 +1,238 @@
+#include "codegen/llvm/expr_emitter.h"
+
+#include "expr/approximate.h"
+#include "expr/arithmetic.h"
+#include "expr/walk.h"
+#include "support/error.h"
+#include "support/ranges.h"
+
+namespace tenon::codegen {
+namespace {
+
+using llvm::Value;
+
+bool is_vector(const Value* value) { return value->getType()->isVectorTy(); }
+
+llvm::Align alignment_of(const llvm::Type* element) {
+  return llvm::Align(element->getScalarSizeInBits() / 8);
+}
+
+}  // namespace
+
+Value* ExprEmitter::operator()(const Expr& expr) {
+  if (expr.is_constant()) {
+    llvm::Type* type = register_type(ir_.getContext(), expr.type());
+    if (const auto number = expr.as_real()) return llvm::ConstantFP::get(type, *number);
+    return llvm::ConstantInt::get(type, expr.node()->payload, is_signed(expr.type()));
+  }
+  if (const auto entry = known_.find(expr); entry != known_.end()) {
+    const auto [value, generation] = entry->second;
+    read_writable_ |= generation != 0;
+    if (generation == 0 || generation == generation_) return value;
+  }
+  const bool outer_read_writable = std::exchange(read_writable_, false);
+  Value* value = compute(expr);
+  remember(expr, value, read_writable_);
+  read_writable_ |= outer_read_writable;
+  return value;
+}
+
+Value* ExprEmitter::compute(const Expr& expr) {
+  if (expr.is(Kind::Variable)) internal_error("variable {} is not bound", expr);
+  if (expr.is(Kind::Load)) return load(expr);
+  if (expr.is(Kind::Guarded)) return compute_guarded(expr);
+  if (const Expr arithmetic = approximate(expr); arithmetic.defined()) return (*this)(arithmetic);
+  if (overflow_ != nullptr && expr.type() == DType::Index &&
+      (expr.is(Kind::Add) || expr.is(Kind::Mul))) {
+    return compute_checked(expr);
+  }
+  auto operands = map(expr.operands(), [&](const Expr& operand) { return (*this)(operand); });
+  if (std::ranges::any_of(operands, is_vector)) {
+    for (Value*& operand : operands) operand = widen(operand);
+  }
+  return emit_operation(ir_, expr, operands);
+}
+
+Value* ExprEmitter::compute_checked(const Expr& expr) {
+  const auto operation = expr.is(Kind::Add) ? llvm::Intrinsic::sadd_with_overflow
+                                            : llvm::Intrinsic::smul_with_overflow;
+  Value* a = (*this)(expr.operand(0));
+  Value* result = ir_.CreateBinaryIntrinsic(operation, a, (*this)(expr.operand(1)));
+  overflow_ = ir_.CreateOr(overflow_, ir_.CreateExtractValue(result, 1));
+  return ir_.CreateExtractValue(result, 0);
+}
+
+Value* ExprEmitter::compute_guarded(const Expr& expr) {
+  Value* condition = (*this)(expr.operand(0));
+  const bool is_wide = varies(expr);
+  const auto arm = [&](size_t position) {
+    Value* value = (*this)(expr.operand(position));
+    return is_wide ? widen(value) : value;
+  };
+  if (!is_vector(condition))
+    return choose(condition, [&] { return arm(1); }, [&] { return arm(2); });
+
+  // An arm runs only if some lane takes it, so its scalar loads are as safe as its masked ones.
+  const auto masked_arm = [&](size_t position, Value* taken) {
+    if (!expr.operand(position).has_loads()) return arm(position);
+    Value* mask = mask_ != nullptr ? ir_.CreateAnd(mask_, taken) : taken;
+    Value* const outer_mask = std::exchange(mask_, mask);
+    const bool outer_is_guarded = std::exchange(is_guarded_, true);
+    llvm::Type* type =
+        mask->getType()->getWithNewType(register_type(ir_.getContext(), expr.type()));
+    Value* value = choose(
+        ir_.CreateOrReduce(mask), [&] { return arm(position); },
+        [&] { return llvm::Constant::getNullValue(type); });
+    mask_ = outer_mask;
+    is_guarded_ = outer_is_guarded;
+    return value;
+  };
+  Value* first = masked_arm(1, condition);
+  return ir_.CreateSelect(condition, first, masked_arm(2, ir_.CreateNot(condition)));
+}
+
+Value* ExprEmitter::address(int buffer, DType type, Value* position) {
+  return ir_.CreateGEP(memory_type(ir_.getContext(), type), memories_.at(buffer).start, position);
+}
+
+Value* ExprEmitter::load(const Expr& access) {
+  const Memory memory = memories_.at(access.source());
+  const Expr& position = access.operand(0);
+  llvm::Type* element = memory_type(ir_.getContext(), access.type());
+  llvm::Type* vector = llvm::FixedVectorType::get(element, length_);
+  Value* zeros = llvm::Constant::getNullValue(vector);
+  read_writable_ |= !memory.is_read_only;
+
+  const auto at = [&](Value* offset) { return address(access.source(), access.type(), offset); };
+  const auto plain = [&](llvm::Type* type) -> Value* {
+    llvm::LoadInst* value =
+        ir_.CreateAlignedLoad(type, at(first_lane(position)), alignment_of(element));
+    if (memory.is_read_only) {
+      value->setMetadata(llvm::LLVMContext::MD_invariant_load,
+                         llvm::MDNode::get(ir_.getContext(), {}));
+    }
+    return value;
+  };
+  const auto contiguous = [&]() -> Value* {
+    if (mask_ == nullptr || (memory.is_padded && !is_guarded_)) return plain(vector);
+    return ir_.CreateMaskedLoad(vector, at(first_lane(position)), alignment_of(element), mask_,
+                                zeros);
+  };
+
+  const auto stride = varies(position) ? stride_along(position, lane_) : Expr(0);
+  Value* value = nullptr;
+  if (stride == Expr(0)) {
+    value = plain(element);
+  } else if (stride == Expr(1)) {
+    value = contiguous();
+  } else if (stride && stride->bounds().low == 0 && stride->bounds().high == 1) {
+    // A broadcast that is decided at run time.
+    value = choose((*this)(equal(*stride, 1)), contiguous, [&] { return widen(plain(element)); });
+  } else {
+    value =
+        ir_.CreateMaskedGather(vector, at((*this)(position)), alignment_of(element), mask_, zeros);
+  }
+  return access.type() == DType::Bool ? ir_.CreateIsNotNull(value) : value;
+}
+
+void ExprEmitter::store(int buffer, const Expr& position, const Expr& value) {
+  llvm::Type* element = memory_type(ir_.getContext(), value.type());
+  const llvm::Align alignment = alignment_of(element);
+  const bool is_wide = varies(position);
+  Value* data = is_wide ? widen((*this)(value)) : (*this)(value);
+  ensure(is_wide || !is_vector(data), "lanes do not store to one place");
+  data = ir_.CreateZExtOrBitCast(data, data->getType()->getWithNewType(element));
+
+  if (is_wide && stride_along(position, lane_) != Expr(1)) {
+    ir_.CreateMaskedScatter(data, address(buffer, value.type(), (*this)(position)), alignment,
+                            mask_);
+  } else {
+    Value* first = address(buffer, value.type(), first_lane(position));
+    if (!is_wide || mask_ == nullptr) {
+      ir_.CreateAlignedStore(data, first, alignment);
+    } else if (memories_.at(buffer).is_padded) {
+      Value* old = ir_.CreateAlignedLoad(data->getType(), first, alignment);
+      ir_.CreateAlignedStore(ir_.CreateSelect(mask_, data, old), first, alignment);
+    } else {
+      ir_.CreateMaskedStore(data, first, alignment, mask_);
+    }
+  }
+  forget_writable();
+}
+
+void ExprEmitter::scoped(const std::function<void()>& body) {
+  const size_t mark = trail_.size();
+  body();
+  for (; trail_.size() > mark; trail_.pop_back()) known_.erase(trail_.back());
+}
+
+void ExprEmitter::branch(Value* condition, const std::function<void()>& then,
+                         const std::function<void()>& otherwise) {
+  llvm::Function* function = ir_.GetInsertBlock()->getParent();
+  auto* first = llvm::BasicBlock::Create(ir_.getContext(), "then", function);
+  auto* second = llvm::BasicBlock::Create(ir_.getContext(), "else", function);
+  auto* after = llvm::BasicBlock::Create(ir_.getContext(), "joined", function);
+  ir_.CreateCondBr(condition, first, second);
+  for (const auto& [block, body] : {std::pair(first, &then), std::pair(second, &otherwise)}) {
+    ir_.SetInsertPoint(block);
+    scoped(*body);
+    ir_.CreateBr(after);
+  }
+  ir_.SetInsertPoint(after);
+}
+
+Value* ExprEmitter::choose(Value* condition, const std::function<Value*()>& then,
+                           const std::function<Value*()>& otherwise) {
+  std::vector<std::pair<Value*, llvm::BasicBlock*>> arms;
+  const auto run = [&](const std::function<Value*()>& arm) {
+    Value* value = arm();
+    arms.emplace_back(value, ir_.GetInsertBlock());
+  };
+  branch(condition, [&] { run(then); }, [&] { run(otherwise); });
+  llvm::PHINode* result = ir_.CreatePHI(arms[0].first->getType(), 2);
+  for (const auto& [value, block] : arms) result->addIncoming(value, block);
+  return result;
+}
+
+void ExprEmitter::in_lanes(const Expr& lane, int width, const std::function<void()>& body) {
+  ensure(!lane_.defined(), "lanes do not nest");
+  // A fixed count makes a shorter vector, since masked stores are slow on some processors.
+  const auto count = lane.extent().as_integer();
+  length_ = count.value_or(width);
+  const auto numbers = [&](llvm::Type* type) {
+    return llvm::ConstantVector::get(map(iota(0, length_), [&](int64_t i) -> llvm::Constant* {
+      return llvm::ConstantInt::get(type, i);
+    }));
+  };
+  if (!count) {
+    Value* active = widen(ir_.CreateTrunc((*this)(lane.extent()), ir_.getInt32Ty()));
+    mask_ = ir_.CreateICmpSLT(numbers(ir_.getInt32Ty()), active);
+  }
+  lane_ = lane;
+  scoped([&] {
+    bind(lane, numbers(ir_.getInt64Ty()));
+    body();
+  });
+  lane_ = {};
+  length_ = 1;
+  mask_ = nullptr;
+}
+
+Value* ExprEmitter::first_lane(const Expr& position) {
+  return (*this)(varies(position) ? substitute(position, {{lane_, 0}}) : position);
+}
+
+Value* ExprEmitter::widen(Value* value) {
+  return is_vector(value) ? value : ir_.CreateVectorSplat(length_, value);
+}
+
+bool ExprEmitter::varies(const Expr& expr) const {
+  return lane_.defined() && depends_on(expr, lane_);
+}
+
+void ExprEmitter::remember(const Expr& expr, Value* value, bool from_writable) {
+  known_[expr] = {value, from_writable ? generation_ : 0};
+  trail_.push_back(expr);
+}
+
+}  // namespace tenon::codegen

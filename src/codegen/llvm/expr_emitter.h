@@ -1,0 +1,87 @@
+#pragma once
+
+#include <llvm/IR/IRBuilder.h>
+
+#include <unordered_map>
+
+#include "expr/expr.h"
+
+namespace tenon::codegen {
+
+/// The type of a value in registers, and in memory, where a boolean takes a byte.
+llvm::Type* register_type(llvm::LLVMContext& context, DType type);
+llvm::Type* memory_type(llvm::LLVMContext& context, DType type);
+
+/// Emits an operation that is not a leaf, a load or a guard. The operands have one shape: all are
+/// scalars, or vectors of one length.
+llvm::Value* emit_operation(llvm::IRBuilder<>& ir, const Expr& expr,
+                            const std::vector<llvm::Value*>& operands);
+
+/// Emits expressions, each once where that is safe. Within `in_lanes`, what
+/// depends on the lane is a vector, and all else stays a scalar.
+class ExprEmitter {
+ public:
+  struct Memory {
+    llvm::Value* start = nullptr;
+    bool is_read_only = false;
+    /// Whether inactive lanes may be read and written back.
+    bool is_padded = false;
+  };
+
+  explicit ExprEmitter(llvm::IRBuilder<>& ir) : ir_(ir) {}
+
+  llvm::Value* operator()(const Expr& expr);
+  void bind(const Expr& variable, llvm::Value* value) { remember(variable, value, false); }
+  void bind_buffer(int buffer, const Memory& memory) { memories_[buffer] = memory; }
+  llvm::Value* address(int buffer, DType type, llvm::Value* position);
+  void store(int buffer, const Expr& position, const Expr& value);
+
+  /// From here on, overflow in the arithmetic of indices sets a flag, which `take_overflow` returns
+  /// and clears.
+  void watch_overflow() { overflow_ = ir_.getFalse(); }
+  llvm::Value* take_overflow() { return std::exchange(overflow_, ir_.getFalse()); }
+
+  /// Runs `body`, and then forgets what it computed or bound.
+  void scoped(const std::function<void()>& body);
+  /// Forgets what was read from writable memory.
+  void forget_writable() { ++generation_; }
+  void branch(llvm::Value* condition, const std::function<void()>& then,
+              const std::function<void()>& otherwise);
+  void in_lanes(const Expr& lane, int width, const std::function<void()>& body);
+
+ private:
+  struct Known {
+    llvm::Value* value;
+    /// 0, or the value of `generation_` when it was computed from writable memory.
+    int64_t generation;
+  };
+
+  llvm::Value* compute(const Expr& expr);
+  llvm::Value* compute_checked(const Expr& expr);
+  llvm::Value* compute_guarded(const Expr& expr);
+  llvm::Value* load(const Expr& access);
+  llvm::Value* first_lane(const Expr& position);
+  llvm::Value* widen(llvm::Value* value);
+  llvm::Value* choose(llvm::Value* condition, const std::function<llvm::Value*()>& then,
+                      const std::function<llvm::Value*()>& otherwise);
+  bool varies(const Expr& expr) const;
+  void remember(const Expr& expr, llvm::Value* value, bool from_writable);
+
+  llvm::IRBuilder<>& ir_;
+  std::unordered_map<int, Memory> memories_;
+  std::unordered_map<Expr, Known> known_;
+  /// The keys of `known_`, in the order that they were set.
+  Exprs trail_;
+  int64_t generation_ = 1;
+  bool read_writable_ = false;
+  llvm::Value* overflow_ = nullptr;
+
+  Expr lane_;
+  unsigned length_ = 1;
+  /// Null if all lanes are active.
+  llvm::Value* mask_ = nullptr;
+  /// Whether the mask is narrowed by a guard, and not just by the count of lanes.
+  bool is_guarded_ = false;
+};
+
+}  // namespace tenon::codegen

@@ -1,0 +1,253 @@
+// Translates the host program to native code. `runtime/abi.h` declares what it calls.
+
+#include <llvm/IR/Module.h>
+
+#include "codegen/llvm/emitters.h"
+#include "codegen/llvm/expr_emitter.h"
+#include "expr/arithmetic.h"
+#include "support/elf.h"
+#include "support/ranges.h"
+
+namespace tenon::codegen {
+namespace {
+
+using llvm::Value;
+using Arguments = std::vector<Value*>;
+using Ir = llvm::IRBuilder<>;
+
+constexpr int64_t kCacheLine = 64;
+
+llvm::Function* hidden_function(llvm::Module& module, const std::string& name,
+                                llvm::FunctionType* type) {
+  auto* function = llvm::cast<llvm::Function>(module.getOrInsertFunction(name, type).getCallee());
+  function->setVisibility(llvm::GlobalValue::HiddenVisibility);
+  return function;
+}
+
+Value* call_runtime(Ir& ir, llvm::Type* result, const std::string& name,
+                    const Arguments& arguments) {
+  auto* type = llvm::FunctionType::get(result, map(arguments, &Value::getType), false);
+  return ir.CreateCall(hidden_function(*ir.GetInsertBlock()->getModule(), "tenon_" + name, type),
+                       arguments);
+}
+
+llvm::Function* begin_function(Ir& ir, llvm::Module& module, const std::string& name,
+                               llvm::Type* result, size_t pointers) {
+  auto* type =
+      llvm::FunctionType::get(result, std::vector<llvm::Type*>(pointers, ir.getPtrTy()), false);
+  auto* function = llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage, name, module);
+  function->addFnAttr(llvm::Attribute::NoUnwind);
+  ir.SetInsertPoint(llvm::BasicBlock::Create(ir.getContext(), "entry", function));
+  return function;
+}
+
+Value* add_section(llvm::Module& module, std::string_view symbol, std::string_view section,
+                   const std::string& contents) {
+  llvm::Constant* data = llvm::ConstantDataArray::getString(module.getContext(), contents, false);
+  auto* global =
+      llvm::cast<llvm::GlobalVariable>(module.getOrInsertGlobal(symbol, data->getType()));
+  global->setInitializer(data);
+  global->setConstant(true);
+  global->setSection(section);
+  global->setVisibility(llvm::GlobalValue::HiddenVisibility);
+  return global;
+}
+
+class HostEmitter {
+ public:
+  HostEmitter(llvm::Module& module, const host::Program& program)
+      : module_(module), program_(program), ir_(module.getContext()), expr_(ir_) {}
+
+  llvm::Function* run() {
+    code_ = begin_function(ir_, module_, "tenon.program", ir_.getInt32Ty(), 3);
+    code_->setLinkage(llvm::GlobalValue::InternalLinkage);
+    context_ = code_->getArg(0);
+    size_t most_numbers = 1;
+    for (const loop::Function& function : program_.functions) {
+      most_numbers = std::max(most_numbers, function.arguments.size() + function.symbols.size());
+    }
+    for (const Port& output : program_.outputs)
+      most_numbers = std::max(most_numbers, output.type.shape.size());
+    numbers_ = ir_.CreateAlloca(ir_.getInt64Ty(), ir_.getInt64(most_numbers));
+    weights_ = add_section(module_, kWeightsSymbol, kWeightsSection, " ");
+
+    bind_inputs();
+    expr_.watch_overflow();
+    for (const Requirement& requirement : program_.entry.requirements) {
+      Value* holds = expr_(requirement.condition);
+      refuse_overflow();
+      require(holds, requirement.message);
+    }
+    reserve_memory();
+    allocate_outputs();
+    for (const host::Instruction& instruction : program_.instructions) {
+      std::visit([&](const auto& one) { emit(one); }, instruction);
+    }
+    ir_.CreateRet(ir_.getInt32(0));
+    return code_;
+  }
+
+ private:
+  void bind_inputs() {
+    for (size_t i = 0; i < program_.inputs.size(); ++i) {
+      inputs_.push_back(
+          call_or_fail("input", describe("input", code_->getArg(1), i, program_.inputs[i])));
+      const Exprs& sizes = program_.entry.sizes[i];
+      for (size_t axis = 0; axis < sizes.size(); ++axis) {
+        expr_.bind(sizes[axis],
+                   call_runtime(ir_, ir_.getInt64Ty(), "input_size",
+                                {code_->getArg(1), ir_.getInt64(i), ir_.getInt64(axis)}));
+      }
+    }
+  }
+
+  void reserve_memory() {
+    const auto largest = [&](const Exprs& sizes) {
+      Expr result = 0;
+      for (const Expr& size : sizes) result = max(result, size);
+      return result;
+    };
+    Expr end = 0;
+    Arguments offsets;
+    for (const Exprs& sizes : program_.slots) {
+      offsets.push_back(expr_(end));
+      // Through a variable, so that the expression does not grow with the number of slots.
+      Value* next = expr_(end + ceil_div(largest(sizes), kCacheLine) * kCacheLine);
+      end = variable("end", DType::Index);
+      expr_.bind(end, next);
+    }
+    Value* arena_bytes = expr_(end);
+    Value* scratch_bytes = expr_(largest(map(program_.functions, &loop::Function::scratch_bytes)));
+    refuse_overflow();
+    Value* arena = call_or_fail("reserve", {context_, arena_bytes, scratch_bytes});
+    slots_ = map(offsets, [&](Value* offset) { return ir_.CreatePtrAdd(arena, offset); });
+  }
+
+  void allocate_outputs() {
+    for (size_t i = 0; i < program_.outputs.size(); ++i) {
+      const Port& port = program_.outputs[i];
+      Value* shape =
+          pass_numbers(map(port.type.shape, [&](const Expr& size) { return expr_(size); }));
+      refuse_overflow();
+      outputs_.push_back(
+          call_or_fail("output", concat(describe("output", code_->getArg(2), i, port), {shape})));
+    }
+  }
+
+  void emit(const host::Call& call) {
+    const loop::Function& function = program_.functions[call.function];
+    Value* arguments = pass_numbers(
+        concat(map(call.arguments, [&](const host::Place& place) { return locate(place); }),
+               map(function.symbols, [&](const Expr& symbol) { return expr_(symbol); })));
+    Value* kernel = hidden_function(module_, kernel_symbol(function),
+                                    llvm::FunctionType::get(ir_.getVoidTy(), false));
+    call_runtime(
+        ir_, ir_.getVoidTy(), "launch",
+        {context_, kernel, arguments, expr_(function.task.extent()), expr_(function.work)});
+  }
+
+  void emit(const host::Check& check) {
+    require(ir_.CreateIsNotNull(ir_.CreateLoad(ir_.getInt8Ty(), locate(check.flag))),
+            check.message);
+  }
+
+  Value* locate(const host::Place& place) {
+    switch (place.space) {
+      case host::Place::Space::Input: return inputs_[place.index];
+      case host::Place::Space::Output: return outputs_[place.index];
+      case host::Place::Space::Slot: return slots_[place.index];
+      default:
+        // Added at run time: an offset within a relocation would limit the weights to 2 GB.
+        return ir_.Insert(llvm::GetElementPtrInst::Create(
+            ir_.getInt8Ty(), ir_.CreateFreeze(weights_), ir_.getInt64(place.index)));
+    }
+  }
+
+  Arguments describe(std::string_view role, Value* tensors, size_t position, const Port& port) {
+    return {context_,
+            tensors,
+            ir_.getInt64(position),
+            ir_.CreateGlobalString(text("{} {}", role, quote(port.name))),
+            ir_.getInt64(info(port.type.dtype).dlpack_code),
+            ir_.getInt64(uint64_t{8} * byte_size(port.type.dtype)),
+            ir_.getInt64(port.type.shape.size())};
+  }
+
+  /// An array of pointers and sizes, valid until the next.
+  Value* pass_numbers(const Arguments& values) {
+    for (size_t i = 0; i < values.size(); ++i)
+      ir_.CreateStore(values[i], ir_.CreateConstGEP1_64(ir_.getInt64Ty(), numbers_, i));
+    return numbers_;
+  }
+
+  Value* call_or_fail(const std::string& name, const Arguments& arguments) {
+    Value* result = call_runtime(ir_, ir_.getPtrTy(), name, arguments);
+    require(ir_.CreateIsNotNull(result), {});
+    return result;
+  }
+
+  void refuse_overflow() {
+    Value* overflow = expr_.take_overflow();
+    if (!llvm::isa<llvm::Constant>(overflow))
+      require(ir_.CreateNot(overflow), Message("the inputs' sizes are too large"));
+  }
+
+  void require(Value* holds, const Message& message) {
+    auto* failure = llvm::BasicBlock::Create(ir_.getContext(), "failure", code_);
+    auto* next = llvm::BasicBlock::Create(ir_.getContext(), "next", code_);
+    ir_.CreateCondBr(holds, next, failure);
+    ir_.SetInsertPoint(failure);
+    expr_.scoped([&] {
+      for (const Message::Part& part : message.parts()) {
+        if (const auto* words = std::get_if<std::string>(&part)) {
+          call_runtime(ir_, ir_.getVoidTy(), "say", {context_, ir_.CreateGlobalString(*words)});
+        } else {
+          call_runtime(ir_, ir_.getVoidTy(), "say_number", {context_, expr_(std::get<Expr>(part))});
+        }
+      }
+    });
+    expr_.take_overflow();
+    ir_.CreateRet(call_runtime(ir_, ir_.getInt32Ty(), "status", {context_}));
+    ir_.SetInsertPoint(next);
+  }
+
+  llvm::Module& module_;
+  const host::Program& program_;
+  Ir ir_;
+  ExprEmitter expr_;
+  llvm::Function* code_ = nullptr;
+  Value* context_ = nullptr;
+  Value* numbers_ = nullptr;
+  Value* weights_ = nullptr;
+  Arguments inputs_;
+  Arguments outputs_;
+  Arguments slots_;
+};
+
+}  // namespace
+
+void emit_host(llvm::Module& module, const Library& library) {
+  add_section(module, "tenon.description", kDescriptionSection, library.description);
+  llvm::Function* program = HostEmitter(module, library.program).run();
+
+  Ir ir(module.getContext());
+  // Each exported function passes its arguments, and then `extra`, to the runtime's of that name.
+  const auto forward = [&](const std::string& name, llvm::Type* result, size_t count,
+                           const Arguments& extra) {
+    llvm::Function* function =
+        begin_function(ir, module, text("{}_{}", library.name, name), result, count);
+    Arguments arguments;
+    for (llvm::Argument& argument : function->args()) arguments.push_back(&argument);
+    Value* value = call_runtime(ir, result, name, concat(arguments, extra));
+    result->isVoidTy() ? ir.CreateRetVoid() : ir.CreateRet(value);
+  };
+  Value* features = ir.CreateGlobalString(library.target.features, "features", 0, &module);
+  forward("create", ir.getInt32Ty(), 2, {features, ir.getInt64(library.program.inputs.size())});
+  forward("run", ir.getInt32Ty(), 3, {program, ir.getInt64(library.program.outputs.size())});
+  forward("release", ir.getVoidTy(), 1, {});
+  forward("error", ir.getPtrTy(), 1, {});
+  forward("pool", ir.getPtrTy(), 1, {});
+  forward("destroy", ir.getVoidTy(), 1, {});
+}
+
+}  // namespace tenon::codegen

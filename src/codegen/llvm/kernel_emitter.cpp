@@ -1,0 +1,149 @@
+#include <llvm/IR/Module.h>
+
+#include "codegen/llvm/emitters.h"
+#include "codegen/llvm/expr_emitter.h"
+#include "support/text.h"
+
+namespace tenon::codegen {
+namespace {
+
+using llvm::Value;
+using Space = loop::Buffer::Space;
+
+const llvm::Align kCacheLine(64);
+
+class KernelEmitter {
+ public:
+  KernelEmitter(llvm::Function& code, const loop::Function& function)
+      : code_(code),
+        function_(function),
+        ir_(llvm::BasicBlock::Create(code.getContext(), "entry", &code)),
+        expr_(ir_) {}
+
+  void run() {
+    uint64_t slot = 0;
+    const auto next_argument = [&](llvm::Type* type, const std::string& name) {
+      return ir_.CreateLoad(type, ir_.CreateConstGEP1_64(ir_.getInt64Ty(), code_.getArg(0), slot++),
+                            name);
+    };
+    for (const int number : function_.arguments) {
+      const loop::Buffer& buffer = function_.buffers[number];
+      expr_.bind_buffer(
+          number, {next_argument(ir_.getPtrTy(), buffer.name), buffer.space == Space::ReadOnly});
+    }
+    for (const Expr& symbol : function_.symbols)
+      expr_.bind(symbol, next_argument(ir_.getInt64Ty(), "size"));
+    for (int number = 0; number < std::ssize(function_.buffers); ++number) allocate(number);
+    emit_loop(function_.task, code_.getArg(1), code_.getArg(2), function_.body);
+    ir_.CreateRetVoid();
+  }
+
+ private:
+  void allocate(int number) {
+    const loop::Buffer& buffer = function_.buffers[number];
+    const auto array = [&] {
+      return llvm::ArrayType::get(memory_type(ir_.getContext(), buffer.dtype),
+                                  buffer.size.bounds().high);
+    };
+    if (buffer.space == Space::Stack) {
+      llvm::AllocaInst* memory = ir_.CreateAlloca(array(), nullptr, buffer.name);
+      memory->setAlignment(kCacheLine);
+      expr_.bind_buffer(number, {.start = memory, .is_padded = true});
+    } else if (buffer.space == Space::Scratch) {
+      expr_.bind_buffer(
+          number, {ir_.CreatePtrAdd(code_.getArg(3), expr_(function_.scratch_offset(number)))});
+    } else if (buffer.space == Space::Zeros) {
+      // Not marked constant, so that it takes no room in the file.
+      auto* memory = new llvm::GlobalVariable(*code_.getParent(), array(), false,
+                                              llvm::GlobalValue::InternalLinkage,
+                                              llvm::Constant::getNullValue(array()), buffer.name);
+      expr_.bind_buffer(number, {memory, true});  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks)
+    }
+  }
+
+  void emit(const loop::Block& block) {
+    for (const loop::Statement& statement : block)
+      std::visit([&](const auto& one) { emit(one); }, statement);
+  }
+
+  void emit(const loop::For& loop) {
+    emit_loop(loop.counter, ir_.getInt64(0), expr_(loop.counter.extent()), loop.body);
+  }
+  void emit(const loop::Lanes& lanes) {
+    expr_.in_lanes(lanes.lane, lanes.width, [&] { emit(lanes.body); });
+  }
+  void emit(const loop::Let& let) { expr_.bind(let.variable, expr_(let.value)); }
+  void emit(const loop::Store& store) { expr_.store(store.buffer, store.position, store.value); }
+
+  void emit(const loop::If& branch) {
+    expr_.branch(
+        expr_(branch.condition), [&] { emit(branch.then); }, [&] { emit(branch.otherwise); });
+  }
+
+  void emit(const loop::Point& point) {
+    Value* start = address(point.base, point.position);
+    if (!point.condition.is_true())
+      start = ir_.CreateSelect(expr_(point.condition), start, address(point.fallback, 0));
+    expr_.bind_buffer(point.window, {start, true});
+  }
+
+  void emit(const loop::Prefetch& prefetch) {
+    constexpr int kRead = 0;
+    constexpr int kSecondLevel = 2;
+    constexpr int kData = 1;
+    ir_.CreateIntrinsic(llvm::Intrinsic::prefetch, {ir_.getPtrTy()},
+                        {address(prefetch.buffer, prefetch.position), ir_.getInt32(kRead),
+                         ir_.getInt32(kSecondLevel), ir_.getInt32(kData)});
+  }
+
+  Value* address(int buffer, const Expr& position) {
+    return expr_.address(buffer, function_.buffers[buffer].dtype, expr_(position));
+  }
+
+  /// With its test at the end, so that what is invariant in the body can be hoisted.
+  void emit_loop(const Expr& counter, Value* begin, Value* end, const loop::Block& body) {
+    llvm::BasicBlock* before = ir_.GetInsertBlock();
+    auto* top = llvm::BasicBlock::Create(ir_.getContext(), counter.name(), &code_);
+    auto* after = llvm::BasicBlock::Create(ir_.getContext(), "after", &code_);
+    ir_.CreateCondBr(ir_.CreateICmpSLT(begin, end), top, after);
+    ir_.SetInsertPoint(top);
+    llvm::PHINode* value = ir_.CreatePHI(ir_.getInt64Ty(), 2, counter.name());
+    value->addIncoming(begin, before);
+    expr_.forget_writable();
+    expr_.scoped([&] {
+      expr_.bind(counter, value);
+      emit(body);
+    });
+    Value* next = ir_.CreateNSWAdd(value, ir_.getInt64(1));
+    value->addIncoming(next, ir_.GetInsertBlock());
+    ir_.CreateCondBr(ir_.CreateICmpNE(next, end), top, after);
+    ir_.SetInsertPoint(after);
+  }
+
+  llvm::Function& code_;
+  const loop::Function& function_;
+  llvm::IRBuilder<> ir_;
+  ExprEmitter expr_;
+};
+
+}  // namespace
+
+std::string kernel_symbol(const loop::Function& function) { return "tenon." + function.name; }
+
+void emit_kernel(llvm::Module& module, const loop::Function& function, const Target& target) {
+  llvm::IRBuilder<> ir(module.getContext());
+  auto* type = llvm::FunctionType::get(
+      ir.getVoidTy(), {ir.getPtrTy(), ir.getInt64Ty(), ir.getInt64Ty(), ir.getPtrTy()}, false);
+  auto* code = llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage,
+                                      kernel_symbol(function), module);
+  code->setVisibility(llvm::GlobalValue::HiddenVisibility);
+  code->addFnAttr(llvm::Attribute::NoUnwind);
+  code->addFnAttr("target-cpu", target.cpu);
+  // Without both, LLVM splits 512-bit vectors in two.
+  const std::string bits = std::to_string(target.vector_bytes * 8);
+  code->addFnAttr("prefer-vector-width", bits);
+  code->addFnAttr("min-legal-vector-width", bits);
+  KernelEmitter(*code, function).run();
+}
+
+}  // namespace tenon::codegen

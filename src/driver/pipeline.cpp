@@ -1,0 +1,152 @@
+#include "driver/pipeline.h"
+
+#include <array>
+
+#include "codegen/llvm/backend.h"
+#include "driver/description.h"
+#include "graph/printer.h"
+#include "graph/rewrite.h"
+#include "graph/verifier.h"
+#include "host/lower.h"
+#include "passes/passes.h"
+#include "support/elf.h"
+#include "support/error.h"
+#include "support/file.h"
+#include "support/ranges.h"
+
+namespace tenon {
+namespace {
+
+enum class Stage : uint8_t { Graph, Formulas, Fused, Host, Loops, Llvm, Asm, Artefact };
+
+constexpr auto kStageNames =
+    std::to_array<std::string_view>({"graph", "formulas", "fused", "host", "loops", "llvm", "asm"});
+
+/// Runs the steps of one compilation, and takes the blame for their bugs.
+class Steps {
+ public:
+  explicit Steps(const CompileOptions& options) : options_(options) {
+    if (options.opt_level < 0 || options.opt_level > 2)
+      general_error("the optimisation level is 0, 1 or 2, not {}", options.opt_level);
+    // The runtime's own symbols start with that.
+    if (!is_identifier(options.name) || options.name == "tenon") {
+      general_error("{} cannot be the name: it must be an identifier in C, other than 'tenon'",
+                    quote(options.name));
+    }
+    for (const std::string& name : options.disabled_passes) {
+      if (contains(optional_passes(), name)) continue;
+      general_error("there is no pass {}; the passes are {}", quote(name),
+                    join(optional_passes(), ", "));
+    }
+  }
+
+  bool is_on(std::string_view pass) const {
+    ensure(contains(optional_passes(), pass), "an optional pass is listed");
+    return options_.opt_level > 0 && !contains(options_.disabled_passes, pass);
+  }
+
+  template <typename Step>
+  static auto run(std::string_view name, const Step& step) {
+    try {
+      return step();
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::Internal) throw;
+      throw error.within(text("a bug in Tenon's step '{}'", name));
+    }
+  }
+
+  template <typename Pass>
+  static void always(std::string_view name, Graph& graph, const Pass& pass) {
+    run(name, [&] {
+      graph = remove_dead_code(pass(std::move(graph)));
+      verify(graph);
+    });
+  }
+
+  template <typename Pass>
+  void optionally(std::string_view name, Graph& graph, const Pass& pass) const {
+    if (is_on(name)) always(name, graph, pass);
+  }
+
+ private:
+  const CompileOptions& options_;
+};
+
+/// The first half of the pipeline, up to the stage `last`.
+Graph rewrite_graph(Graph graph, const Steps& steps, Stage last) {
+  Steps::always("import", graph, std::identity());
+  // Merging comes first, since a pattern that names a value twice must meet one value.
+  steps.optionally("merge-common", graph, merge_common_nodes);
+  steps.optionally("recognize", graph, recognize_composites);
+  steps.optionally("fold-batch-norms", graph, fold_batch_norms);
+  if (last == Stage::Graph) return graph;
+
+  Steps::always("expand", graph, expand_operators);
+  Steps::always("separate-outputs", graph, separate_outputs);
+  // Inlining comes before folding, so that a weight's transposes are never computed.
+  steps.optionally("inline", graph, inline_formulas);
+  steps.optionally("fold-constants", graph, fold_constants);
+  steps.optionally("layout", graph, assign_layouts);
+  return graph;
+}
+
+/// The whole pipeline. Returns the text of the stage `last`, or writes the artefact.
+std::string run_pipeline(Graph graph, const CompileOptions& options, Stage last, int descriptor) {
+  const Steps steps(options);
+  const Target target = find_target(options.target);
+  graph = rewrite_graph(std::move(graph), steps, last);
+  if (last <= Stage::Formulas) return to_string(graph);
+
+  const std::string description = describe(graph, options.name, target);
+  FusedGraph fused =
+      Steps::run("fuse", [&] { return fuse(std::move(graph), steps.is_on("fuse")); });
+  if (last == Stage::Fused) return to_string(fused);
+
+  const host::Lowered lowered = Steps::run("schedule", [&] {
+    return host::lower(std::move(fused),
+                       [&](const Kernel& kernel) { return schedule_for_cpu(kernel, target); });
+  });
+  if (last == Stage::Host) return to_string(lowered.program);
+  if (last == Stage::Loops) return join(lowered.program.functions, "\n");
+
+  const codegen::Library library{options.name, lowered.program, target, description};
+  std::string code = Steps::run("generate-code", [&] {
+    if (last == Stage::Llvm) return codegen::print_llvm(library);
+    return last == Stage::Asm ? codegen::print_assembly(library) : codegen::link_library(library);
+  });
+  if (last != Stage::Artefact) return code;
+
+  Steps::run("write", [&] {
+    // A segment cannot be empty, so the last byte is a spare.
+    move_section_to_end(code, kWeightsSection, lowered.weights.bytes() + 1);
+    write_at(descriptor, 0, code);
+    lowered.weights.write(descriptor, std::ssize(code));
+    write_at(descriptor, std::ssize(code) + lowered.weights.bytes(), "\n");
+  });
+  return {};
+}
+
+}  // namespace
+
+std::vector<std::string_view> optional_passes() {
+  return {"merge-common", "recognize", "fold-batch-norms", "inline", "fold-constants",
+          "layout",       "fuse"};
+}
+
+void compile(Graph graph, const CompileOptions& options, int descriptor) {
+  run_pipeline(std::move(graph), options, Stage::Artefact, descriptor);
+}
+
+std::string show(Graph graph, const CompileOptions& options, std::string_view stage) {
+  const auto* const found = std::ranges::find(kStageNames, stage);
+  if (found == kStageNames.end())
+    general_error("there is no stage {}; the stages are {}", quote(stage), join(kStageNames, ", "));
+  return run_pipeline(std::move(graph), options, static_cast<Stage>(found - kStageNames.begin()),
+                      -1);
+}
+
+Graph optimize(Graph graph, const CompileOptions& options) {
+  return rewrite_graph(std::move(graph), Steps(options), Stage::Formulas);
+}
+
+}  // namespace tenon

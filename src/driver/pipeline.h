@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace tenon {
+
+struct CompileOptions {
+  /// The prefix of the artefact's C symbols.
+  std::string name = "model";
+  std::string target = "host";
+  int opt_level = 2;
+  std::vector<std::string> disabled_passes;
+};
+
+/// The passes that can be disabled, in the order that they run.
+std::vector<std::string_view> optional_passes();
+
+/// Writes the artefact to an empty file.
+void compile(Graph graph, const CompileOptions& options, int descriptor);
+
+/// The model as text at one of the stages graph, formulas, fused, host, loops, llvm and asm.
+std::string show(Graph graph, const CompileOptions& options, std::string_view stage);
+
+/// The graph of formulas that `compile` would make kernels of.
+Graph optimize(Graph graph, const CompileOptions& options);
+
+}  // namespace tenon

@@ -1,0 +1,96 @@
+// The polynomials are minimax fits, weighted by their effect on the result's relative error.
+
+#include "expr/approximate.h"
+
+#include <cmath>
+#include <initializer_list>
+#include <numbers>
+
+#include "expr/arithmetic.h"
+
+namespace tenon {
+namespace {
+
+constexpr int kFractionBits = 23;
+// ln 2 in two parts. The first has few enough bits that its product with an exponent is exact.
+constexpr double kLn2High = 0.693359375;
+constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
+
+Expr f32(double value) { return real(DType::Float32, value); }
+
+/// The highest coefficient comes first.
+Expr horner(const Expr& x, std::initializer_list<double> coefficients, double scale = 1) {
+  Expr sum;
+  for (const double coefficient : coefficients) {
+    sum = sum.defined() ? mul_add(sum, x, f32(coefficient * scale)) : f32(coefficient * scale);
+  }
+  return sum;
+}
+
+Expr with_sign_of(const Expr& magnitude, const Expr& x) {
+  const Expr sign = bitcast(DType::UInt32, x) & 0x80000000U;
+  return bitcast(DType::Float32, bitcast(DType::UInt32, magnitude) | sign);
+}
+
+/// exp(x) for -87.3 <= x <= 89, as 2^(n-1) * 2 exp(r): 2^n itself would overflow for n = 128.
+Expr exp_in_range(const Expr& x) {
+  // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits with the exponent's bias.
+  constexpr double kShifter = 12582912.0 + 126;
+  const Expr shifted = mul_add(x, f32(std::numbers::log2e), f32(kShifter));
+  const Expr n = shifted - f32(kShifter);
+  const Expr r = mul_add(n, f32(-kLn2Low), mul_add(n, f32(-kLn2High), x));
+  const Expr power = binary(Kind::ShiftLeft, bitcast(DType::UInt32, shifted), kFractionBits);
+  const Expr twice_exp_r = horner(
+      r, {0.001381455977, 0.00836873557, 0.04166838986, 0.1666652048, 0.4999999344, 1, 1}, 2);
+  return twice_exp_r * bitcast(DType::Float32, power);
+}
+
+Expr approximate_exp(const Expr& x) { return exp_in_range(clamp(x, f32(-87.3), f32(89))); }
+
+/// x = (1 + f) * 2^e, with 1 + f between the square roots of 1/2 and 2.
+Expr approximate_log(const Expr& x) {
+  constexpr int32_t kRootHalfBits = 0x3f3504f3;
+  const Expr bits = bitcast(DType::Int32, x);
+  const Expr exponent = binary(Kind::ShiftRight, bits - kRootHalfBits, kFractionBits);
+  const Expr f =
+      bitcast(DType::Float32, bits - binary(Kind::ShiftLeft, exponent, kFractionBits)) - 1;
+  const Expr e = cast(DType::Float32, exponent);
+  const Expr tail =
+      horner(f, {-0.07621855937, 0.1290449396, -0.1324298504, 0.1418181421, -0.1660908142,
+                 0.2000197456, -0.2500158305, 0.3333332568, -0.4999998834});
+  const Expr finite = mul_add(e, f32(kLn2High), f + mul_add(f * f, tail, e * f32(kLn2Low)));
+  const Expr positive = select(x < f32(HUGE_VAL), finite, x);
+  return select(x > 0, positive, select(equal(x, 0), f32(-HUGE_VAL), f32(std::nan(""))));
+}
+
+Expr approximate_tanh(const Expr& x) {
+  const Expr square = x * x;
+  const Expr tail =
+      horner(square, {-0.005704987253, 0.02063908748, -0.05373971516, 0.133314422, -0.3333328194});
+  const Expr far = 1 - 2 / (exp_in_range(min(abs(x), f32(10)) * 2) + 1);
+  return select(abs(x) < f32(0.625), mul_add(x * square, tail, x), with_sign_of(far, x));
+}
+
+Expr approximate_erf(const Expr& x) {
+  const Expr near = horner(x * x, {-0.0005631450795, 0.004917559366, -0.02671131935, 0.1128018047,
+                                   -0.3761232625, 0.1283791225});
+  // Past 3.92, erf rounds to 1.
+  const Expr log_erfc = horner(min(abs(x), f32(4)), {-0.00115722129, 0.0148318483, -0.08879973317,
+                                                     -0.6542400388, -1.117621283, -0.002619168447});
+  return select(abs(x) < 1, mul_add(x, near, x), with_sign_of(1 - exp_in_range(log_erfc), x));
+}
+
+}  // namespace
+
+Expr approximate(const Expr& call) {
+  if (call.type() != DType::Float32) return {};
+  switch (call.kind()) {
+    case Kind::Exp: return approximate_exp(call.operand(0));
+    case Kind::Log: return approximate_log(call.operand(0));
+    case Kind::Tanh: return approximate_tanh(call.operand(0));
+    case Kind::Erf: return approximate_erf(call.operand(0));
+    default: return {};
+  }
+}
+
+}  // namespace tenon

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "expr/expr.h"
+
+namespace tenon {
+
+/// A positive size to plan with, where the real one may be symbolic. Only speed may depend on it.
+int64_t typical(const Expr& size);
+
+}  // namespace tenon

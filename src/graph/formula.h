@@ -1,0 +1,38 @@
+#pragma once
+
+#include "expr/reducer.h"
+#include "graph/value.h"
+
+namespace tenon {
+
+/// A tensor given element by element: `result[axes] = body`, reduced over `reduce_axes` if there
+/// are any. The axes' extents are the result's shape.
+struct Formula {
+  Exprs axes;
+  Expr body;
+  Exprs reduce_axes = {};
+  Reducer reducer = Reducer::Sum;
+
+  bool is_reduction() const { return !reduce_axes.empty(); }
+  TensorType type() const;
+  /// The tensors that the body loads, each once.
+  Values sources() const;
+  /// The variables that are not its own axes: the dimensions that it depends on.
+  Exprs symbols() const;
+};
+
+/// A fresh axis for each extent.
+Exprs make_axes(const std::string& prefix, const Shape& extents);
+Shape extents_of(const Exprs& axes);
+/// The axes, with a 0 in place of each whose extent is 1.
+Exprs positions_of(const Exprs& axes);
+/// The axes whose extent is not 1.
+Exprs moving_axes(const Exprs& axes);
+
+/// The load that `expr` is, or that it is wherever a guard holds; else undefined.
+Expr viewed_load(const Expr& expr);
+
+/// The two factors, if `body` reduced by `reducer` is a sum of products of two views.
+std::optional<std::pair<Expr, Expr>> contraction_factors(Reducer reducer, const Expr& body);
+
+}  // namespace tenon

@@ -1,0 +1,103 @@
+#include "graph/printer.h"
+
+#include "expr/arithmetic.h"
+#include "support/ranges.h"
+
+namespace tenon {
+namespace {
+
+std::string print_value(Value value) { return text("%{}", value.id); }
+
+std::string print_message(ExprPrinter& printer, const Message& message) {
+  return quote(message.render([&](const Expr& number) { return text("{{{}}}", printer(number)); }));
+}
+
+class GraphPrinter {
+ public:
+  explicit GraphPrinter(const Graph& graph) : graph_(graph) {}
+
+  std::string run() {
+    std::string result;
+    for (const Port& input : graph_.inputs) {
+      result +=
+          text("input {}: {} {}\n", print_value(input.value), print(input.type), quote(input.name));
+    }
+    for (const Requirement& requirement : graph_.requirements) {
+      result += print_requirement(printer_, requirement) + "\n";
+    }
+    for (const Node& node : graph_.nodes) result += print(node) + "\n";
+    for (const Port& output : graph_.outputs) {
+      result += text("output {} {}\n", print_value(output.value), quote(output.name));
+    }
+    return result;
+  }
+
+ private:
+  std::string print(const TensorType& type) {
+    return text("{}[{}]", type.dtype, printer_(type.shape));
+  }
+
+  std::string print(const Node& node) {
+    std::string line = join(node.outputs, ", ", [&](Value output) {
+      return text("{}: {}", print_value(output), print(graph_.type(output)));
+    });
+    if (!line.empty()) line += " = ";
+    line += std::visit([&](const auto& action) { return print(action, node.inputs); }, node.action);
+    return node.origin.empty() ? line : text("{}  # {}", line, node.origin);
+  }
+
+  std::string print(const Tensor& tensor, const Values& /*inputs*/) {
+    constexpr int64_t kMostShown = 8;
+    if (tensor.size() > kMostShown) return "constant(...)";
+    const auto element = [&](int64_t position) { return element_of(tensor, position); };
+    return text("constant({})", printer_(map(iota(0, tensor.size()), element)));
+  }
+
+  std::string print(const Op& op, const Values& inputs) {
+    const auto print_field = Overloaded{
+        [](const Integers& numbers) { return text("[{}]", join(numbers, ", ")); },
+        [&](const Exprs& exprs) { return text("[{}]", printer_(exprs)); },
+        [&](const Expr& expr) { return printer_(expr); },
+        [](const auto& plain) { return text("{}", plain); },
+    };
+    std::vector<std::string> arguments = map(inputs, print_value);
+    for (const Attribute& attribute : op.attributes()) {
+      arguments.push_back(text("{}={}", attribute.name, std::visit(print_field, attribute.value)));
+    }
+    return text("{}({})", op.name(), join(arguments, ", "));
+  }
+
+  std::string print(const Formula& formula, const Values& /*inputs*/) {
+    std::string head = text("for ({}) ", print_axes(printer_, formula.axes));
+    if (formula.is_reduction()) {
+      head += text("{} ({}) ", formula.reducer, print_axes(printer_, formula.reduce_axes));
+    }
+    return head + printer_(formula.body);
+  }
+
+  std::string print(const Assertion& assertion, const Values& inputs) {
+    return text("assert {} else {}", print_value(inputs[0]),
+                print_message(printer_, assertion.message));
+  }
+
+  const Graph& graph_;
+  ExprPrinter printer_;
+};
+
+}  // namespace
+
+std::string to_string(const Graph& graph) { return GraphPrinter(graph).run(); }
+
+std::string print_axes(ExprPrinter& printer, const Exprs& axes) {
+  return join(axes, ", ", [&](const Expr& one) {
+    const std::string name = printer(one);
+    return text("{} < {}", name, printer(one.extent()));
+  });
+}
+
+std::string print_requirement(ExprPrinter& printer, const Requirement& requirement) {
+  const std::string condition = printer(requirement.condition);
+  return text("require {} else {}", condition, print_message(printer, requirement.message));
+}
+
+}  // namespace tenon

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "expr/printer.h"
+#include "graph/graph.h"
+
+namespace tenon {
+
+/// For people to read. Large constants are left out.
+std::string to_string(const Graph& graph);
+
+/// As in `i0 < 4, i1 < n`.
+std::string print_axes(ExprPrinter& printer, const Exprs& axes);
+std::string print_requirement(ExprPrinter& printer, const Requirement& requirement);
+
+}  // namespace tenon

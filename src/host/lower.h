@@ -1,0 +1,21 @@
+#pragma once
+
+#include "host/program.h"
+#include "host/weights.h"
+#include "kernel/fuse.h"
+#include "schedule/schedule.h"
+
+namespace tenon::host {
+
+using Scheduler = std::function<Schedule(const Kernel&)>;
+
+struct Lowered {
+  Program program;
+  Weights weights;
+};
+
+/// Schedules each distinct kernel once, arranges for the packings that the schedules ask for, and
+/// gives every tensor a place.
+Lowered lower(FusedGraph fused, const Scheduler& scheduler);
+
+}  // namespace tenon::host

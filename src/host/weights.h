@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+
+#include "graph/formula.h"
+#include "support/tensor.h"
+
+namespace tenon::host {
+
+/// The constants of an artefact, laid end to end. They are computed only as they are written, so
+/// that no packed copy of the whole model is ever in memory.
+class Weights {
+ public:
+  /// Each returns the weight's offset. `key` names it, so that what is added twice is stored once.
+  int64_t add(const std::string& key, const Tensor& tensor);
+  /// The formula's loads read `sources`.
+  int64_t add(const std::string& key, const Formula& formula, std::map<int, Tensor> sources);
+
+  int64_t bytes() const { return bytes_; }
+  /// Writes them to a file, from `start`.
+  void write(int descriptor, int64_t start) const;
+
+ private:
+  struct Entry {
+    int64_t offset;
+    int64_t bytes;
+    /// Without one, the weight is its one source.
+    std::optional<Formula> formula;
+    std::map<int, Tensor> sources;
+  };
+
+  int64_t add(const std::string& key, Entry entry);
+
+  std::vector<Entry> entries_;
+  std::map<std::string, int64_t> offsets_;
+  int64_t bytes_ = 0;
+};
+
+}  // namespace tenon::host

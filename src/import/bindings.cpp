@@ -1,0 +1,109 @@
+#include "import/bindings.h"
+
+#include "support/error.h"
+#include "support/ranges.h"
+
+namespace tenon {
+namespace {
+
+std::string print(const Dimensions& shape) {
+  const auto print_one = [](const auto& size) { return text("{}", size); };
+  return text("[{}]",
+              join(shape, ",", [&](const Dimension& size) { return std::visit(print_one, size); }));
+}
+
+/// The dimension's name, if it is one that stands for the same size wherever it appears.
+const std::string* shared_name(const Dimension& size) {
+  const auto* name = std::get_if<std::string>(&size);
+  return name != nullptr && is_identifier(*name) ? name : nullptr;
+}
+
+class InputShapes {
+ public:
+  InputShapes(const std::vector<DeclaredInput>& inputs, const Bindings& bindings) {
+    for (const auto& [name, shape] : bindings.shapes) choose(find(inputs, name), shape);
+    for (const auto& [name, tensor] : bindings.constants) {
+      const DeclaredInput& input = find(inputs, name);
+      if (tensor.dtype() != input.dtype) {
+        throw Error(ErrorKind::Input, "constant {} has type {}, but the model takes {}",
+                    quote(name), tensor.dtype(), input.dtype);
+      }
+      choose(input, {tensor.shape().begin(), tensor.shape().end()});
+    }
+  }
+
+  Shape of(const DeclaredInput& input) {
+    const auto chosen = chosen_.find(input.name);
+    if (chosen != chosen_.end()) return to_shape(input, chosen->second);
+    if (!input.shape) {
+      unsupported("input {} has no declared rank: give its shape with shapes= (--shape)",
+                  quote(input.name));
+    }
+    return to_shape(input, map(*input.shape, [&](const Dimension& size) {
+                      const std::string* name = shared_name(size);
+                      return name != nullptr && renamed_.contains(*name) ? renamed_.at(*name)
+                                                                         : size;
+                    }));
+  }
+
+ private:
+  static const DeclaredInput& find(const std::vector<DeclaredInput>& inputs,
+                                   const std::string& name) {
+    const auto input = std::ranges::find(inputs, name, &DeclaredInput::name);
+    if (input != inputs.end()) return *input;
+    throw Error(ErrorKind::Input, "the model has no input {}; its inputs are: {}", quote(name),
+                join(inputs, ", ", [](const DeclaredInput& one) { return quote(one.name); }));
+  }
+
+  void choose(const DeclaredInput& input, const Dimensions& shape) {
+    const Dimensions declared = input.shape.value_or(shape);
+    bool fits = declared.size() == shape.size();
+    for (size_t axis = 0; fits && axis < shape.size(); ++axis) {
+      const auto* size = std::get_if<int64_t>(&shape[axis]);
+      const auto* fixed = std::get_if<int64_t>(&declared[axis]);
+      fits = size == nullptr || (*size >= 0 && (fixed == nullptr || *fixed == *size));
+      if (const std::string* name = shared_name(declared[axis]))
+        renamed_.emplace(*name, shape[axis]);
+    }
+    if (!fits) {
+      throw Error(ErrorKind::Input, "input {} cannot have shape {}: the model takes {}",
+                  quote(input.name), print(shape), print(declared));
+    }
+    chosen_[input.name] = shape;
+  }
+
+  Shape to_shape(const DeclaredInput& input, const Dimensions& sizes) {
+    Shape shape;
+    for (const Dimension& size : sizes) {
+      if (const auto* fixed = std::get_if<int64_t>(&size)) {
+        shape.emplace_back(*fixed);
+      } else if (const std::string* name = shared_name(size)) {
+        shape.push_back(symbols_.try_emplace(*name, size_symbol(*name)).first->second);
+      } else {
+        const std::string stem = is_identifier(input.name) ? input.name : "input";
+        shape.push_back(size_symbol(text("{}_size{}", stem, shape.size())));
+      }
+    }
+    element_count(
+        to_integers(filter(shape, [](const Expr& size) { return size.is_constant(); })).value());
+    return shape;
+  }
+
+  std::map<std::string, Dimensions> chosen_;
+  std::map<std::string, Dimension> renamed_;
+  std::map<std::string, Expr> symbols_;
+};
+
+}  // namespace
+
+Values add_inputs(Builder& b, const std::vector<DeclaredInput>& inputs, const Bindings& bindings) {
+  InputShapes shapes(inputs, bindings);
+  return map(inputs, [&](const DeclaredInput& input) {
+    const auto constant = bindings.constants.find(input.name);
+    return constant != bindings.constants.end()
+               ? b.constant(constant->second)
+               : b.input(input.name, {input.dtype, shapes.of(input)});
+  });
+}
+
+}  // namespace tenon

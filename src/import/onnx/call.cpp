@@ -1,0 +1,136 @@
+#include "import/onnx/call.h"
+
+#include "ops/checks.h"
+#include "ops/movement.h"
+#include "support/error.h"
+#include "support/ranges.h"
+
+namespace tenon::onnx {
+
+Call::Call(const NodeProto& node, Values inputs, int64_t opset, Builder& builder,
+           TensorReader& tensors)
+    : b(builder),
+      node_(node),
+      inputs_(std::move(inputs)),
+      opset_(opset),
+      tensors_(tensors),
+      was_read_(node.attributes.size()) {}
+
+bool Call::wants_output(size_t position) const {
+  return position < node_.outputs.size() && !node_.outputs[position].empty();
+}
+
+bool Call::has_input(size_t position) const {
+  return position < inputs_.size() && inputs_[position].defined();
+}
+
+Value Call::input(size_t position) const {
+  if (!has_input(position)) model_error("input {} is missing", position);
+  return inputs_[position];
+}
+
+Values Call::inputs() const {
+  return map(iota(0, std::max<int64_t>(std::ssize(inputs_), 1)),
+             [&](int64_t i) { return input(i); });
+}
+
+Exprs Call::contents(size_t position) const {
+  if (auto known = b.contents(input(position))) return std::move(*known);
+  unsupported(
+      "input {} decides a shape but is known only at run time; if it comes from an input of the "
+      "model, bind that with constants= (--constant)",
+      quote(node_.inputs[position]));
+}
+
+Exprs Call::indices(size_t position) const {
+  ops::common_type(b, {input(position)}, ops::Domain::Integer);
+  return map(contents(position), [](const Expr& element) { return cast(DType::Index, element); });
+}
+
+Integers Call::constant_integers(size_t position) const {
+  if (auto known = to_integers(indices(position))) return std::move(*known);
+  unsupported("input {} decides axes, so it cannot depend on symbolic sizes; fix them with shapes=",
+              quote(node_.inputs[position]));
+}
+
+Value Call::scalar_input(size_t position) const { return b(ops::Reshape{{}}, {input(position)}); }
+
+bool Call::has(std::string_view attribute) const {
+  return std::ranges::find(node_.attributes, attribute, &AttributeProto::name) !=
+         node_.attributes.end();
+}
+
+const AttributeProto& Call::read(std::string_view attribute, AttributeType type) {
+  const auto found = std::ranges::find(node_.attributes, attribute, &AttributeProto::name);
+  if (found == node_.attributes.end()) model_error("attribute {} is missing", quote(attribute));
+  if (found->type != type) model_error("attribute {} has the wrong type", quote(attribute));
+  was_read_[found - node_.attributes.begin()] = true;
+  return *found;
+}
+
+int64_t Call::integer(std::string_view attribute) {
+  return read(attribute, AttributeType::Int).integer;
+}
+
+int64_t Call::integer(std::string_view attribute, int64_t otherwise) {
+  return has(attribute) ? integer(attribute) : otherwise;
+}
+
+bool Call::flag(std::string_view attribute, bool otherwise) {
+  return has(attribute) ? integer(attribute) != 0 : otherwise;
+}
+
+double Call::real(std::string_view attribute, double otherwise) {
+  return has(attribute) ? read(attribute, AttributeType::Float).real
+                        : static_cast<float>(otherwise);
+}
+
+Integers Call::integers(std::string_view attribute) {
+  return read(attribute, AttributeType::Ints).integers;
+}
+
+Integers Call::integers(std::string_view attribute, const Integers& otherwise) {
+  return has(attribute) ? integers(attribute) : otherwise;
+}
+
+std::vector<double> Call::reals(std::string_view attribute) {
+  return read(attribute, AttributeType::Floats).reals;
+}
+
+Tensor Call::tensor(std::string_view attribute) {
+  return tensors_.read(read(attribute, AttributeType::Tensor).tensor);
+}
+
+std::string_view Call::choice(std::string_view attribute,
+                              const std::vector<std::string_view>& options) {
+  if (!has(attribute)) return options[0];
+  const std::string_view value = read(attribute, AttributeType::String).string;
+  if (!contains(options, value)) {
+    unsupported("attribute {} is {}, but must be one of {}", quote(attribute), quote(value),
+                join(options, ", ", quote));
+  }
+  return value;
+}
+
+int64_t Call::axis(int64_t otherwise) {
+  return ops::normalize_axis(integer("axis", otherwise), b.rank(input(0)));
+}
+
+std::optional<Integers> Call::integers_or_input(std::string_view attribute, int64_t since,
+                                                size_t position) {
+  if (opset_ >= since)
+    return has_input(position) ? std::optional(constant_integers(position)) : std::nullopt;
+  if (has_input(position))
+    model_error("before opset {}, {} is an attribute", since, quote(attribute));
+  return has(attribute) ? std::optional(integers(attribute)) : std::nullopt;
+}
+
+std::vector<std::string_view> Call::unread_attributes() const {
+  std::vector<std::string_view> names;
+  for (size_t i = 0; i < was_read_.size(); ++i) {
+    if (!was_read_[i]) names.push_back(node_.attributes[i].name);
+  }
+  return names;
+}
+
+}  // namespace tenon::onnx

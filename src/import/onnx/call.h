@@ -1,0 +1,64 @@
+#pragma once
+
+#include "graph/builder.h"
+#include "import/onnx/proto.h"
+#include "import/onnx/tensors.h"
+
+namespace tenon::onnx {
+
+/// One ONNX node, as its converter sees it. It notes which attributes are read, so that none is
+/// ever ignored.
+class Call {
+ public:
+  Call(const NodeProto& node, Values inputs, int64_t opset, Builder& builder,
+       TensorReader& tensors);
+
+  int64_t opset() const { return opset_; }
+  bool wants_output(size_t position) const;
+  size_t output_count() const { return node_.outputs.size(); }
+
+  bool has_input(size_t position) const;
+  Value input(size_t position) const;
+  /// Every input; none may be left out.
+  Values inputs() const;
+  /// The elements of an input that decides a shape, as expressions of the input's type.
+  Exprs contents(size_t position) const;
+  /// The elements of an integer input, as indices.
+  Exprs indices(size_t position) const;
+  /// The elements of an integer input that decides axes or rank.
+  Integers constant_integers(size_t position) const;
+  /// An input with one element, as a scalar.
+  Value scalar_input(size_t position) const;
+
+  bool has(std::string_view attribute) const;
+  int64_t integer(std::string_view attribute);
+  int64_t integer(std::string_view attribute, int64_t otherwise);
+  bool flag(std::string_view attribute, bool otherwise = false);
+  double real(std::string_view attribute, double otherwise);
+  Integers integers(std::string_view attribute);
+  Integers integers(std::string_view attribute, const Integers& otherwise);
+  std::vector<double> reals(std::string_view attribute);
+  Tensor tensor(std::string_view attribute);
+  /// A string attribute that is one of `options`. The first is its default.
+  std::string_view choice(std::string_view attribute, const std::vector<std::string_view>& options);
+  /// The attribute `axis`, counted from the front of input 0.
+  int64_t axis(int64_t otherwise);
+  /// A list that is an attribute before opset `since`, and from then on an input.
+  std::optional<Integers> integers_or_input(std::string_view attribute, int64_t since,
+                                            size_t position);
+
+  std::vector<std::string_view> unread_attributes() const;
+
+  Builder& b;
+
+ private:
+  const AttributeProto& read(std::string_view attribute, AttributeType type);
+
+  const NodeProto& node_;
+  Values inputs_;
+  int64_t opset_;
+  TensorReader& tensors_;
+  std::vector<bool> was_read_;
+};
+
+}  // namespace tenon::onnx

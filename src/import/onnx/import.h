@@ -1,0 +1,16 @@
+#pragma once
+
+#include "import/bindings.h"
+#include "support/file.h"
+
+namespace tenon::onnx {
+
+/// Reads a serialised model. Its external data, if any, lies in `folder`.
+/// One error of kind `Unsupported` lists everything that cannot be handled.
+Graph import_model(const Bytes& file, const std::optional<std::string>& folder,
+                   const Bindings& bindings);
+
+/// The operators of the default domain that have a converter, sorted.
+std::vector<std::string_view> supported_operators();
+
+}  // namespace tenon::onnx

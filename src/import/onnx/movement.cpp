@@ -1,0 +1,133 @@
+#include "ops/movement.h"
+
+#include "import/onnx/converters.h"
+#include "ops/checks.h"
+#include "ops/elementwise.h"
+#include "ops/gather.h"
+#include "support/error.h"
+#include "support/ranges.h"
+
+namespace tenon::onnx {
+namespace {
+
+Value transpose(Call& call) {
+  Integers reversed = iota(0, call.b.rank(call.input(0)));
+  std::ranges::reverse(reversed);
+  return call.b(ops::Transpose{call.integers("perm", reversed)}, {call.input(0)});
+}
+
+/// A slice's start or end, counted from the front and clamped to `[low, high]`.
+Expr slice_bound(const Expr& given, const Expr& size, const Expr& low, const Expr& high) {
+  if (given.bounds().low >= kLargestSize) return high;
+  if (given.bounds().high <= -kLargestSize) return min(low, high);
+  return clamp(select(given < 0, given + size, given), low, high);
+}
+
+Value slice_op(Call& call) {
+  Builder& b = call.b;
+  const Value x = call.input(0);
+  const bool has_attributes = call.opset() < 10;
+  const Exprs starts = has_attributes ? to_exprs(call.integers("starts")) : call.indices(1);
+  const Exprs ends = has_attributes ? to_exprs(call.integers("ends")) : call.indices(2);
+  const Exprs steps = call.has_input(4) ? call.indices(4) : Exprs(starts.size(), 1);
+  const Integers axes = ops::normalize_axes(
+      call.integers_or_input("axes", 10, 3).value_or(iota(0, std::ssize(starts))), b.rank(x));
+  if (ends.size() != starts.size() || steps.size() != starts.size() ||
+      axes.size() != starts.size()) {
+    model_error("starts, ends, axes and steps differ in length");
+  }
+
+  ops::Slice op{Exprs(b.rank(x), 0), Exprs(b.rank(x), 1), b.shape(x)};
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Expr size = op.shape[axes[i]];
+    const Expr step = clamp(steps[i], -kLargestSize, kLargestSize);
+    b.require(!equal(step, 0), Message("a step is 0"));
+    const Expr backward = select(step < 0, 1, 0);
+    const Expr start = slice_bound(starts[i], size, 0, size - backward);
+    const Expr end = slice_bound(ends[i], size, -backward, size - backward);
+    op.starts[axes[i]] = start;
+    op.steps[axes[i]] = step;
+    op.shape[axes[i]] = max(ceil_div(select(step < 0, start - end, end - start), abs(step)), 0);
+  }
+  return b(op, {x});
+}
+
+Shape split_sizes(Call& call, const Expr& whole) {
+  const auto parts = static_cast<int64_t>(call.output_count());
+  if (call.has_input(1)) return call.indices(1);
+  if (call.opset() < 13 && call.has("split")) return to_exprs(call.integers("split"));
+  if (parts == 0 || call.integer("num_outputs", parts) != parts) {
+    model_error("it has {} outputs, not num_outputs", parts);
+  }
+  Shape sizes(parts, ceil_div(whole, parts));
+  if (call.opset() >= 18) sizes.back() = whole - sizes[0] * (parts - 1);
+  return sizes;
+}
+
+Values split(Call& call) {
+  Builder& b = call.b;
+  const Value x = call.input(0);
+  const int64_t axis = call.axis(0);
+  const Expr whole = b.shape(x)[axis];
+  const Shape sizes = split_sizes(call, whole);
+  if (sizes.size() != call.output_count()) {
+    model_error("it has {} outputs, but {} sizes", call.output_count(), sizes.size());
+  }
+  Exprs starts{0};
+  for (const Expr& size : sizes) starts.push_back(starts.back() + size);
+  b.require(equal(starts.back(), whole),
+            Message("parts of sizes {} do not make up {}", sizes, whole));
+  return map(iota(0, std::ssize(sizes)),
+             [&](int64_t part) { return ops::slice_axis(b, x, axis, starts[part], sizes[part]); });
+}
+
+Value pad(Call& call) {
+  Builder& b = call.b;
+  const Value x = call.input(0);
+  const int64_t rank = b.rank(x);
+  const Exprs pads = call.opset() < 11 ? to_exprs(call.integers("pads")) : call.indices(1);
+  const Integers axes =
+      call.has_input(3) ? ops::normalize_axes(call.constant_integers(3), rank) : iota(0, rank);
+  if (pads.size() != 2 * axes.size())
+    model_error("it has {} pads for {} axes", pads.size(), axes.size());
+
+  const std::vector<std::string_view> modes{"constant", "edge", "reflect", "wrap"};
+  const auto mode = std::ranges::find(modes, call.choice("mode", modes)) - modes.begin();
+  ops::Pad op{Exprs(rank, 0), Exprs(rank, 0), static_cast<ops::PadMode>(mode)};
+  for (size_t i = 0; i < axes.size(); ++i) {
+    op.before[axes[i]] = pads[i];
+    op.after[axes[i]] = pads[axes.size() + i];
+  }
+  const double fill = call.opset() < 11 ? call.real("value", 0) : 0;
+  if (op.mode != ops::PadMode::Constant) return b(op, {x});
+  return b(op, {x, call.has_input(2) ? call.scalar_input(2) : ops::number(b, x, fill)});
+}
+
+Value concat_op(Call& call) {
+  const int64_t axis = ops::normalize_axis(call.integer("axis"), call.b.rank(call.input(0)));
+  return call.b(ops::Concat{axis}, call.inputs());
+}
+
+Value gather(Call& call, const Op& op) { return call.b(op, {call.input(0), call.input(1)}); }
+
+}  // namespace
+
+Converters movement_converters() {
+  return {
+      {"Concat", kAnyNumber, concat_op},
+      {"Expand", 2,
+       [](Call& call) { return call.b(ops::Expand{call.indices(1)}, {call.input(0)}); }},
+      {"Gather", 2, [](Call& call) { return gather(call, ops::Gather{call.axis(0)}); }},
+      {"GatherElements", 2,
+       [](Call& call) { return gather(call, ops::GatherElements{call.axis(0)}); }},
+      {"GatherND", 2,
+       [](Call& call) { return gather(call, ops::GatherNd{call.integer("batch_dims", 0)}); }},
+      {"Pad", 4, pad},
+      {"Slice", 5, slice_op},
+      {"Split", 2, split},
+      {"Tile", 2, [](Call& call) { return call.b(ops::Tile{call.indices(1)}, {call.input(0)}); }},
+      {"Transpose", 1, transpose},
+  };
+}
+
+}  // namespace tenon::onnx

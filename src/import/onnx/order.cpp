@@ -1,0 +1,54 @@
+#include "import/onnx/order.h"
+
+#include <queue>
+#include <unordered_map>
+
+#include "support/error.h"
+
+namespace tenon::onnx {
+
+std::vector<const NodeProto*> sorted_nodes(const GraphProto& graph) {
+  const std::vector<NodeProto>& nodes = graph.nodes;
+  std::unordered_map<std::string_view, size_t> producers;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    for (const std::string_view name : nodes[i].outputs) producers.emplace(name, i);
+  }
+  producers.erase("");
+
+  std::vector<std::vector<size_t>> readers(nodes.size());
+  std::vector<size_t> waiting(nodes.size());
+  std::priority_queue<size_t, std::vector<size_t>, std::greater<>> ready;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    for (const std::string_view name : nodes[i].inputs) {
+      const auto producer = producers.find(name);
+      if (producer == producers.end()) continue;
+      readers[producer->second].push_back(i);
+      ++waiting[i];
+    }
+    if (waiting[i] == 0) ready.push(i);
+  }
+
+  std::vector<const NodeProto*> order;
+  while (!ready.empty()) {
+    const size_t next = ready.top();
+    ready.pop();
+    order.push_back(&nodes[next]);
+    for (const size_t reader : readers[next]) {
+      if (--waiting[reader] == 0) ready.push(reader);
+    }
+  }
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    if (waiting[i] > 0) model_error("{} depends on a cycle of nodes", describe(nodes[i]));
+  }
+  return order;
+}
+
+std::string describe(const NodeProto& node) {
+  const std::string_view name =
+      node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
+  const std::string type =
+      node.domain.empty() ? std::string(node.op_type) : text("{}.{}", node.domain, node.op_type);
+  return text("node {} ({})", quote(name), is_identifier(type) ? type : quote(type));
+}
+
+}  // namespace tenon::onnx

@@ -1,0 +1,236 @@
+// The field numbers are those of onnx.proto.
+
+#include "import/onnx/proto.h"
+
+#include <protozero/pbf_reader.hpp>
+
+#include "support/error.h"
+
+namespace tenon::onnx {
+namespace {
+
+using protozero::pbf_reader;
+using protozero::pbf_wire_type;
+
+/// One field of a message. Asking for another type than it has is an error.
+class Field {
+ public:
+  explicit Field(pbf_reader& reader) : reader_(reader) {}
+
+  uint32_t number() const { return reader_.tag(); }
+  void skip() { reader_.skip(); }
+
+  int64_t integer() { return expect(pbf_wire_type::varint).get_int64(); }
+  double real() {
+    return is(pbf_wire_type::fixed64) ? reader_.get_double()
+                                      : expect(pbf_wire_type::fixed32).get_float();
+  }
+  std::string_view bytes() {
+    const protozero::data_view view = expect(pbf_wire_type::length_delimited).get_view();
+    return {view.data(), view.size()};
+  }
+
+  // A repeated number may be packed or not.
+  void append_to(Integers& values) {
+    if (!is(pbf_wire_type::length_delimited)) return values.push_back(integer());
+    for (const int64_t value : reader_.get_packed_int64()) values.push_back(value);
+  }
+  template <std::floating_point Real>
+  void append_to(std::vector<double>& values) {
+    if (!is(pbf_wire_type::length_delimited)) return values.push_back(real());
+    const auto append = [&](const auto& packed) {
+      values.insert(values.end(), packed.begin(), packed.end());
+    };
+    sizeof(Real) == sizeof(float) ? append(reader_.get_packed_float())
+                                  : append(reader_.get_packed_double());
+  }
+
+ private:
+  bool is(pbf_wire_type type) const { return reader_.wire_type() == type; }
+  pbf_reader& expect(pbf_wire_type type) {
+    if (!is(type)) throw protozero::unknown_pbf_wire_type_exception();
+    return reader_;
+  }
+
+  pbf_reader& reader_;
+};
+
+/// `visit` reads or skips each field.
+template <typename Visit>
+void for_each_field(std::string_view message, const Visit& visit) {
+  pbf_reader reader(message.data(), message.size());
+  for (Field field(reader); reader.next();) visit(field);
+}
+
+std::string_view canonical_domain(std::string_view domain) {
+  return domain == "ai.onnx" ? "" : domain;
+}
+
+std::pair<std::string_view, std::string_view> parse_entry(std::string_view message) {
+  std::pair<std::string_view, std::string_view> entry;
+  for_each_field(message, [&](Field& field) {
+    switch (field.number()) {
+      case 1: entry.first = field.bytes(); break;
+      case 2: entry.second = field.bytes(); break;
+      default: field.skip();
+    }
+  });
+  return entry;
+}
+
+TensorProto parse_tensor(std::string_view message) {
+  TensorProto tensor;
+  for_each_field(message, [&](Field& field) {
+    switch (field.number()) {
+      case 1: field.append_to(tensor.dims); break;
+      case 2: tensor.data_type = static_cast<int>(field.integer()); break;
+      case 4: field.append_to<float>(tensor.real_data); break;
+      case 5:
+      case 7:
+      case 11: field.append_to(tensor.integer_data); break;
+      case 8: tensor.name = field.bytes(); break;
+      case 9: tensor.raw_data = field.bytes(); break;
+      case 10: field.append_to<double>(tensor.real_data); break;
+      case 13: tensor.external_data.insert(parse_entry(field.bytes())); break;
+      case 14: tensor.is_external = field.integer() == 1; break;
+      default: field.skip();
+    }
+  });
+  return tensor;
+}
+
+AttributeProto parse_attribute(std::string_view message) {
+  AttributeProto attribute;
+  for_each_field(message, [&](Field& field) {
+    switch (field.number()) {
+      case 1: attribute.name = field.bytes(); break;
+      case 2: attribute.real = field.real(); break;
+      case 3: attribute.integer = field.integer(); break;
+      case 4: attribute.string = field.bytes(); break;
+      case 5: attribute.tensor = parse_tensor(field.bytes()); break;
+      case 7: field.append_to<float>(attribute.reals); break;
+      case 8: field.append_to(attribute.integers); break;
+      case 20:
+        attribute.type = static_cast<AttributeType>(std::min<uint64_t>(field.integer(), 255));
+        break;
+      default: field.skip();
+    }
+  });
+  return attribute;
+}
+
+NodeProto parse_node(std::string_view message) {
+  NodeProto node;
+  for_each_field(message, [&](Field& field) {
+    switch (field.number()) {
+      case 1: node.inputs.push_back(field.bytes()); break;
+      case 2: node.outputs.push_back(field.bytes()); break;
+      case 3: node.name = field.bytes(); break;
+      case 4: node.op_type = field.bytes(); break;
+      case 5: node.attributes.push_back(parse_attribute(field.bytes())); break;
+      case 7: node.domain = canonical_domain(field.bytes()); break;
+      default: field.skip();
+    }
+  });
+  return node;
+}
+
+/// Calls `visit` with the bytes of each field `number`, and skips the rest.
+template <typename Visit>
+void for_each_child(std::string_view message, uint32_t number, const Visit& visit) {
+  for_each_field(message, [&](Field& field) {
+    field.number() == number ? visit(field.bytes()) : field.skip();
+  });
+}
+
+Dimension parse_dimension(std::string_view message) {
+  Dimension size = "";
+  for_each_field(message, [&](Field& field) {
+    switch (field.number()) {
+      case 1:
+        // Some exporters write -1 for "unknown".
+        if (const int64_t value = field.integer(); value >= 0) size = value;
+        break;
+      case 2: size = std::string(field.bytes()); break;
+      default: field.skip();
+    }
+  });
+  return size;
+}
+
+void parse_tensor_type(std::string_view message, ValueInfoProto& info) {
+  info.is_tensor = true;
+  for_each_field(message, [&](Field& field) {
+    switch (field.number()) {
+      case 1: info.elem_type = static_cast<int>(field.integer()); break;
+      case 2: {
+        Dimensions& shape = info.shape.emplace();
+        for_each_child(field.bytes(), 1,
+                       [&](std::string_view size) { shape.push_back(parse_dimension(size)); });
+        break;
+      }
+      default: field.skip();
+    }
+  });
+}
+
+ValueInfoProto parse_value_info(std::string_view message) {
+  ValueInfoProto info;
+  for_each_child(message, 1, [&](std::string_view name) { info.name = name; });
+  for_each_child(message, 2, [&](std::string_view type) {
+    for_each_child(type, 1, [&](std::string_view tensor) { parse_tensor_type(tensor, info); });
+  });
+  return info;
+}
+
+GraphProto parse_graph(std::string_view message) {
+  GraphProto graph;
+  for_each_field(message, [&](Field& field) {
+    switch (field.number()) {
+      case 1: graph.nodes.push_back(parse_node(field.bytes())); break;
+      case 5: graph.initializers.push_back(parse_tensor(field.bytes())); break;
+      case 11: graph.inputs.push_back(parse_value_info(field.bytes())); break;
+      case 12: graph.outputs.push_back(parse_value_info(field.bytes())); break;
+      case 15: graph.has_sparse_initializers = true; [[fallthrough]];
+      default: field.skip();
+    }
+  });
+  return graph;
+}
+
+std::pair<std::string_view, int64_t> parse_opset(std::string_view message) {
+  std::pair<std::string_view, int64_t> opset;
+  for_each_field(message, [&](Field& field) {
+    switch (field.number()) {
+      case 1: opset.first = canonical_domain(field.bytes()); break;
+      case 2: opset.second = field.integer(); break;
+      default: field.skip();
+    }
+  });
+  return opset;
+}
+
+}  // namespace
+
+ModelProto parse_model(std::string_view file) {
+  if (file.empty()) model_error("the file is empty");
+  ModelProto model;
+  bool has_graph = false;
+  try {
+    for_each_child(file, 7, [&](std::string_view graph) {
+      model.graph = parse_graph(graph);
+      has_graph = true;
+    });
+    for_each_child(file, 8,
+                   [&](std::string_view opset) { model.opsets.insert(parse_opset(opset)); });
+  } catch (const protozero::end_of_buffer_exception&) {
+    model_error("the file is cut short, or is not an ONNX model");
+  } catch (const protozero::exception&) {
+    model_error("not an ONNX model");
+  }
+  if (!has_graph) model_error("not an ONNX model: it holds no graph");
+  if (model.opsets.empty()) model_error("the model names no opset; the file may be cut short");
+  return model;
+}
+
+}  // namespace tenon::onnx

@@ -1,0 +1,125 @@
+#include "import/onnx/tensors.h"
+
+#include <array>
+#include <charconv>
+#include <filesystem>
+
+#include "expr/scalar.h"
+#include "support/error.h"
+#include "support/ranges.h"
+
+namespace tenon::onnx {
+namespace {
+
+/// By `TensorProto.DataType`, as NumPy and ml_dtypes name them.
+constexpr auto kTypeNames = std::to_array<std::string_view>({
+    "undefined",
+    "float32",
+    "uint8",
+    "int8",
+    "uint16",
+    "int16",
+    "int32",
+    "int64",
+    "string",
+    "bool",
+    "float16",
+    "float64",
+    "uint32",
+    "uint64",
+    "complex64",
+    "complex128",
+    "bfloat16",
+    "float8_e4m3fn",
+    "float8_e4m3fnuz",
+    "float8_e5m2",
+    "float8_e5m2fnuz",
+    "uint4",
+    "int4",
+    "float4_e2m1fn",
+    "float8_e8m0fnu",
+    "uint2",
+    "int2",
+});
+
+uint64_t external_number(const TensorProto& proto, std::string_view key, uint64_t otherwise) {
+  const auto entry = proto.external_data.find(key);
+  if (entry == proto.external_data.end()) return otherwise;
+  const std::string_view digits = entry->second;
+  uint64_t number = 0;
+  const auto [end, failure] = std::from_chars(digits.begin(), digits.end(), number);
+  if (failure != std::errc() || end != digits.end())
+    model_error("its {} is {}", key, quote(digits));
+  return number;
+}
+
+template <typename Number>
+Tensor from_numbers(DType dtype, const Integers& shape, const std::vector<Number>& numbers) {
+  if (std::ssize(numbers) != element_count(shape)) {
+    model_error("it has shape [{}], but holds {} elements", join(shape, ","), numbers.size());
+  }
+  return Tensor::filled(dtype, shape, [&](std::byte* data) {
+    scalar::with_storage(dtype, [&]<typename Stored>(Stored) {
+      for (int64_t i = 0; i < std::ssize(numbers); ++i) {
+        const Number number = dtype == DType::Bool ? numbers[i] != 0 : numbers[i];
+        scalar::write<Stored>(data, i, static_cast<scalar::Holder<Stored>>(number));
+      }
+    });
+  });
+}
+
+}  // namespace
+
+DType to_dtype(int64_t data_type) {
+  if (data_type <= 0) model_error("it has no element type");
+  if (data_type >= std::ssize(kTypeNames)) unsupported("element type {} is unknown", data_type);
+  const auto dtype = dtype_named(kTypeNames[data_type]);
+  if (!dtype) unsupported("tensors of {} are not supported", kTypeNames[data_type]);
+  return *dtype;
+}
+
+Tensor TensorReader::read(const TensorProto& proto) {
+  const DType dtype = to_dtype(proto.data_type);
+  if (!proto.is_external && !proto.raw_data) {
+    return is_float(dtype) ? from_numbers(dtype, proto.dims, proto.real_data)
+                           : from_numbers(dtype, proto.dims, proto.integer_data);
+  }
+  const int64_t size = element_count(proto.dims) * byte_size(dtype);
+  const Bytes bytes = proto.is_external ? external_bytes(proto, size)
+                                        : Bytes{model_.owner, proto.raw_data.value_or("")};
+  if (std::ssize(bytes.view) != size) {
+    model_error("{}[{}] takes {} bytes, but it has {}", dtype, join(proto.dims, ","), size,
+                bytes.view.size());
+  }
+  if (dtype == DType::Bool) {
+    return from_numbers(dtype, proto.dims, Integers(bytes.view.begin(), bytes.view.end()));
+  }
+  return {dtype, proto.dims, {bytes.owner, reinterpret_cast<const std::byte*>(bytes.view.data())}};
+}
+
+Bytes TensorReader::external_bytes(const TensorProto& proto, int64_t size) {
+  const auto entry = proto.external_data.find("location");
+  if (entry == proto.external_data.end()) model_error("its external data has no location");
+  const std::string_view location = entry->second;
+  if (!folder_) model_error("its data is in {}: compile the model from its path", quote(location));
+  const std::filesystem::path relative(location);
+  if (relative.is_absolute() || contains(relative, "..")) {
+    model_error("its data is in {}, outside the model's folder", quote(location));
+  }
+  if (!files_.contains(location)) {
+    try {
+      files_.emplace(location, map_file(*folder_ / relative));
+    } catch (const Error& error) {
+      model_error("cannot read its data from {}: {}", quote(location), error.what());
+    }
+  }
+  const Bytes& file = files_.at(location);
+  const uint64_t offset = external_number(proto, "offset", 0);
+  const uint64_t length = external_number(proto, "length", size);
+  if (offset > file.view.size() || length > file.view.size() - offset) {
+    model_error("its data file {} is cut short", quote(location));
+  }
+  return {file.owner, file.view.substr(offset, length)};
+}
+
+}  // namespace tenon::onnx

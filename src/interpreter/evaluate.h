@@ -1,0 +1,18 @@
+#pragma once
+
+#include <functional>
+
+#include "graph/formula.h"
+#include "support/tensor.h"
+
+namespace tenon {
+
+/// The tensor behind a load's source. A load with one index reads it by row-major position.
+using TensorLookup = std::function<const Tensor&(int source)>;
+
+/// Computes a formula that has no symbols, and writes its elements to `result` in row-major order.
+void evaluate_into(const Formula& formula, const TensorLookup& tensors, std::byte* result);
+
+Tensor evaluate(const Formula& formula, const TensorLookup& tensors);
+
+}  // namespace tenon

@@ -1,0 +1,38 @@
+#include "kernel/classify.h"
+
+#include "expr/walk.h"
+#include "support/ranges.h"
+
+namespace tenon {
+
+std::optional<Contraction> as_contraction(const Nest& nest, const IsConstant& is_constant) {
+  if (nest.reduce_axes.empty() || nest.axes.empty()) return std::nullopt;
+  const auto factors = contraction_factors(nest.reducer, nest.term);
+  if (!factors) return std::nullopt;
+  Contraction result{factors->first, factors->second, {}, {}, nest.axes.back()};
+  if (depends_on(result.left, result.column)) std::swap(result.left, result.right);
+  if (depends_on(result.left, result.column) || !depends_on(result.right, result.column))
+    return std::nullopt;
+  for (const Expr& one : take(nest.axes, nest.axes.size() - 1)) {
+    (depends_on(result.right, one) ? result.batch : result.rows).push_back(one);
+  }
+  if (result.rows.empty() && !is_constant(viewed_load(result.right).source())) return std::nullopt;
+  return result;
+}
+
+bool reduces_along_rows(const Nest& nest) {
+  constexpr int64_t kShortestRow = 8;
+  if (nest.reduce_axes.empty()) return false;
+  const Expr& innermost = nest.reduce_axes.back();
+  const auto moves_by_one = [&](const Expr& one) {
+    return std::ranges::any_of(loads_in(nest.term), [&](const Expr& access) {
+      return stride_along(access.operand(0), one) == Expr(1);
+    });
+  };
+  if (innermost.extent().bounds().high < kShortestRow || !moves_by_one(innermost)) return false;
+  // A window over the last axis is contiguous both ways, and cheaper to vectorise across outputs.
+  return nest.axes.empty() || !moves_by_one(nest.axes.back()) ||
+         innermost.extent().bounds().high > nest.axes.back().extent().bounds().high;
+}
+
+}  // namespace tenon

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "kernel/kernel.h"
+
+namespace tenon {
+
+/// A sum of products, seen as a batch of matrix products `left[rows, depth] * right[depth,
+/// column]`.
+struct Contraction {
+  Expr left;
+  Expr right;
+  Exprs batch;
+  Exprs rows;
+  /// The nest's last axis.
+  Expr column;
+};
+
+using IsConstant = std::function<bool(int buffer)>;
+
+/// The nest as a contraction, if packing its right factor pays: it is constant, or used by many
+/// rows.
+std::optional<Contraction> as_contraction(const Nest& nest, const IsConstant& is_constant);
+
+/// Whether a reduction runs over enough contiguous elements to fill vectors.
+bool reduces_along_rows(const Nest& nest);
+
+}  // namespace tenon

@@ -1,0 +1,248 @@
+#include "kernel/fuse.h"
+
+#include <unordered_map>
+
+#include "expr/arithmetic.h"
+#include "expr/walk.h"
+#include "kernel/axes.h"
+#include "kernel/classify.h"
+#include "support/ranges.h"
+
+namespace tenon {
+namespace {
+
+// Limits on a kernel, which keep compile time linear and epilogues in registers.
+constexpr size_t kMostExpressions = 400;
+constexpr size_t kMostFormulas = 48;
+
+Expr size_of(const Graph& graph, int id) { return product(graph.types[id].shape); }
+
+/// A formula as a nest whose buffers are the graph's values.
+Nest to_nest(const Graph& graph, const Formula& formula, Value result) {
+  Expr body = rewrite_loads(formula.body, [&](const Expr& access) {
+    if (access.operands().size() == 1) return access;
+    return load(access.type(), access.source(),
+                {flatten(access.operands(), graph.types[access.source()].shape)});
+  });
+  Nest nest{formula.axes, {}};
+  if (product(extents_of(formula.reduce_axes)) == 0) {
+    body = identity(formula.reducer, body.type());
+  } else if (formula.is_reduction()) {
+    nest.reduce_axes = formula.reduce_axes;
+    nest.reducer = formula.reducer;
+    nest.term = std::exchange(body, variable("reduced", body.type()));
+    nest.reduced = body;
+  }
+  nest.writes.push_back({result.id, flatten(formula.axes, extents_of(formula.axes)), body});
+  return nest;
+}
+
+/// Makes the nest's first `count` axes those of the flat position `position`.
+void bind_axes(Nest& nest, size_t count, const Expr& position) {
+  const Exprs bound = take(nest.axes, count);
+  const Exprs values = unflatten(position, extents_of(bound));
+  nest.axes = drop(nest.axes, count);
+  nest.transform([&](const Expr& expr) { return substitute(expr, bound, values); });
+}
+
+/// A kernel in the making.
+class Group {
+ public:
+  Group(Nest nest, const std::string& origin, const IsConstant& is_constant) : origins_{origin} {
+    Nest simple = nest;
+    simplify_axes(simple);
+    if (!as_contraction(simple, is_constant) && reduces_along_rows(simple)) {
+      row_ = axis("row", product(extents_of(nest.axes)));
+      bind_axes(nest, nest.axes.size(), row_);
+    }
+    add_nest(std::move(nest));
+  }
+
+  bool absorb(const Nest& nest, const std::string& origin, const IsConstant& is_constant) {
+    if (row_sizes_.size() >= kMostFormulas) return false;
+    if (!absorb_as_writes(nest) && !absorb_as_nest(nest, is_constant)) return false;
+    if (!contains(origins_, origin)) origins_.push_back(origin);
+    return true;
+  }
+
+  /// The values that it loads, its own among them.
+  std::vector<int> sources() const {
+    std::vector<int> result;
+    for (const Nest& nest : nests_) {
+      for (const Expr& part : subexpressions(nest.expressions())) {
+        if (part.is(Kind::Load)) result.push_back(part.source());
+      }
+    }
+    return result;
+  }
+
+  /// `escapes` says whether anything outside the group reads a value.
+  KernelCall finish(const Graph& graph, const IsConstant& is_constant,
+                    const std::function<bool(int)>& escapes) && {
+    KernelCall call{{{}, {}, row_}, {}, std::move(origins_)};
+    const auto is_local = [&](int id) { return row_sizes_.contains(id) && !escapes(id); };
+    const auto locate = [&](int id, const Expr& position) {
+      const int buffer =
+          static_cast<int>(std::ranges::find(call.arguments, Value{id}) - call.arguments.begin());
+      if (buffer == std::ssize(call.arguments)) {
+        using Role = KernelBuffer::Role;
+        const Role read = is_constant(id) ? Role::Constant : Role::Input;
+        const Role written = is_local(id) ? Role::Local : Role::Output;
+        call.arguments.push_back({id});
+        call.kernel.buffers.push_back({graph.types[id].dtype,
+                                       is_local(id) ? row_sizes_.at(id) : size_of(graph, id),
+                                       row_sizes_.contains(id) ? written : read});
+      }
+      return std::pair(buffer, is_local(id) ? position - row_ * row_sizes_.at(id) : position);
+    };
+
+    const std::vector<int> loaded = sources();
+    for (Nest& nest : nests_) {
+      std::erase_if(nest.writes, [&](const Write& write) {
+        return !escapes(write.buffer) && !contains(loaded, write.buffer);
+      });
+      nest.transform([&](const Expr& expr) {
+        return rewrite_loads(expr, [&](const Expr& access) {
+          const auto [buffer, position] = locate(access.source(), access.operand(0));
+          return load(access.type(), buffer, {position});
+        });
+      });
+      for (Write& write : nest.writes)
+        std::tie(write.buffer, write.position) = locate(write.buffer, write.position);
+      simplify_axes(nest);
+      call.kernel.nests.push_back(std::move(nest));
+    }
+    return call;
+  }
+
+ private:
+  void add_nest(Nest nest) {
+    row_sizes_.emplace(nest.writes[0].buffer, product(extents_of(nest.axes)));
+    nests_.push_back(std::move(nest));
+  }
+
+  /// Whether a load stays within the row being computed, if it reads one of the group's values.
+  bool stays_in_row(const Expr& access) const {
+    const auto size = row_sizes_.find(access.source());
+    if (size == row_sizes_.end()) return true;
+    return row_.defined() &&
+           in_range(access.operand(0) - row_ * size->second, size->second).is_true();
+  }
+
+  bool absorb_as_writes(Nest nest) {
+    Nest& last = nests_.back();
+    const Write first = last.writes[0];
+    const Expr row_size = row_sizes_.at(first.buffer);
+    if (nest.is_reduction() ||
+        product(extents_of(nest.axes)) != row_size * (row_.defined() ? row_.extent() : 1)) {
+      return false;
+    }
+    bind_axes(nest, nest.axes.size(), first.position);
+    bool fits = true;
+    const Expr value = rewrite_loads(nest.writes[0].value, [&](const Expr& access) {
+      const auto own = std::ranges::find(last.writes, access.source(), &Write::buffer);
+      fits &= own == last.writes.end() ? stays_in_row(access) : access.operand(0) == first.position;
+      return own == last.writes.end() ? access : own->value;
+    });
+    if (!fits || subexpressions(concat(last.expressions(), {value})).size() > kMostExpressions)
+      return false;
+    last.writes.push_back({nest.writes[0].buffer, first.position, value});
+    row_sizes_.emplace(nest.writes[0].buffer, row_size);
+    return true;
+  }
+
+  bool absorb_as_nest(Nest nest, const IsConstant& is_constant) {
+    if (!row_.defined()) return false;
+    Nest simple = nest;
+    simplify_axes(simple);
+    if (nest.is_reduction() && (as_contraction(simple, is_constant) || !reduces_along_rows(simple)))
+      return false;
+    size_t count = 0;
+    while (product(extents_of(take(nest.axes, count))) != row_.extent()) {
+      if (++count > nest.axes.size()) return false;
+    }
+    bind_axes(nest, count, row_);
+    const auto escapes_row = [&](const Expr& part) {
+      return part.is(Kind::Load) && !stays_in_row(part);
+    };
+    if (std::ranges::any_of(subexpressions(nest.expressions()), escapes_row)) return false;
+    add_nest(std::move(nest));
+    return true;
+  }
+
+  std::vector<Nest> nests_;
+  Expr row_;
+  /// For each value that the group computes, its elements in one row.
+  std::unordered_map<int, Expr> row_sizes_;
+  std::vector<std::string> origins_;
+};
+
+}  // namespace
+
+FusedGraph fuse(Graph graph, bool merge) {
+  const Uses uses(graph);
+  const IsConstant is_constant = [&](int id) { return uses.constant({id}) != nullptr; };
+  std::vector<std::variant<Group, AssertionCall>> steps;
+  std::vector<int> step_of(graph.types.size(), -1);
+  for (const Node& node : graph.nodes) {
+    if (const auto* assertion = node.as<Assertion>()) {
+      steps.emplace_back(AssertionCall{node.inputs[0], assertion->message});
+    }
+    const auto* formula = node.as<Formula>();
+    if (formula == nullptr || product(extents_of(formula->axes)) == 0) continue;
+    // Joining the latest of its producers cannot make a cycle: all else that it reads is earlier.
+    int step = -1;
+    for (const Value input : node.inputs) step = std::max(step, step_of[input.id]);
+    Nest nest = to_nest(graph, *formula, node.outputs[0]);
+    if (!merge || step < 0 ||
+        !std::get<Group>(steps[step]).absorb(nest, node.origin, is_constant)) {
+      step = static_cast<int>(steps.size());
+      steps.emplace_back(Group(std::move(nest), node.origin, is_constant));
+    }
+    step_of[node.outputs[0].id] = step;
+  }
+
+  std::vector<bool> escapes(graph.types.size());
+  for (const Port& output : graph.outputs) escapes[output.value.id] = true;
+  for (int step = 0; step < std::ssize(steps); ++step) {
+    const auto* group = std::get_if<Group>(&steps[step]);
+    for (const int id :
+         group != nullptr ? group->sources() : std::vector{std::get<1>(steps[step]).flag.id}) {
+      if (step_of[id] != step) escapes[id] = true;
+    }
+  }
+  FusedGraph fused;
+  for (auto& step : steps) {
+    if (auto* group = std::get_if<Group>(&step)) {
+      fused.steps.emplace_back(
+          std::move(*group).finish(graph, is_constant, [&](int id) { return escapes[id]; }));
+    } else {
+      fused.steps.emplace_back(std::get<AssertionCall>(step));
+    }
+  }
+  fused.graph = std::move(graph);
+  return fused;
+}
+
+KernelCall single_kernel(const Graph& graph, const Formula& formula, Value result) {
+  const IsConstant never = [](int) { return false; };
+  return Group(to_nest(graph, formula, result), "", never).finish(graph, never, [](int) {
+    return true;
+  });
+}
+
+std::string to_string(const FusedGraph& fused) {
+  std::string result;
+  for (const auto& step : fused.steps) {
+    if (const auto* call = std::get_if<KernelCall>(&step)) {
+      result += text("kernel({})  # {}\n{}",
+                     join(call->arguments, ", ", [](Value value) { return text("%{}", value.id); }),
+                     join(call->origins, ", "), call->kernel);
+    } else {
+      result += text("assert %{}\n", std::get<AssertionCall>(step).flag.id);
+    }
+  }
+  return result;
+}
+
+}  // namespace tenon

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "graph/graph.h"
+#include "kernel/kernel.h"
+
+namespace tenon {
+
+struct KernelCall {
+  Kernel kernel;
+  /// For each of the kernel's buffers, the value that it holds.
+  Values arguments;
+  /// Of the nodes that it computes.
+  std::vector<std::string> origins;
+};
+
+struct AssertionCall {
+  Value flag;
+  Message message;
+};
+
+struct FusedGraph {
+  /// Has the signature, the types and the constants. Its formulas are now in `steps`.
+  Graph graph;
+  std::vector<std::variant<KernelCall, AssertionCall>> steps;
+};
+
+/// Groups a graph's formulas into kernels, or with `merge` false makes a kernel of each.
+///
+/// A formula that reads its producer's elements in their own order becomes more writes of the
+/// producer's nest. One that reads only within the rows of a row reduction becomes a further nest.
+FusedGraph fuse(Graph graph, bool merge);
+
+/// The kernel of one formula, which writes `result`.
+KernelCall single_kernel(const Graph& graph, const Formula& formula, Value result);
+
+std::string to_string(const FusedGraph& fused);
+
+}  // namespace tenon

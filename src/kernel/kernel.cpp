@@ -1,0 +1,61 @@
+#include "kernel/kernel.h"
+
+#include <array>
+
+#include "expr/walk.h"
+#include "graph/printer.h"
+#include "support/ranges.h"
+
+namespace tenon {
+
+Exprs Nest::expressions() const {
+  Exprs result;
+  if (is_reduction()) result.push_back(term);
+  for (const Write& write : writes) result.insert(result.end(), {write.position, write.value});
+  return result;
+}
+
+void Nest::transform(const std::function<Expr(const Expr&)>& change) {
+  if (is_reduction()) term = change(term);
+  for (Write& write : writes) write = {write.buffer, change(write.position), change(write.value)};
+}
+
+Exprs Kernel::symbols() const {
+  Exprs axes = row.defined() ? Exprs{row} : Exprs{};
+  Exprs used = map(buffers, &KernelBuffer::size);
+  Exprs results;
+  for (const Nest& nest : nests) {
+    axes = concat(axes, concat(nest.axes, nest.reduce_axes));
+    used = concat(used, nest.expressions());
+    results.push_back(nest.reduced);
+  }
+  return filter(variables_in(concat(used, extents_of(axes))),
+                [&](const Expr& one) { return !contains(axes, one) && !contains(results, one); });
+}
+
+std::string to_string(const Kernel& kernel) {
+  constexpr auto kRoles = std::to_array<std::string_view>({"input", "constant", "output", "local"});
+  ExprPrinter printer([](int buffer) { return text("b{}", buffer); });
+  std::string result;
+  for (size_t i = 0; i < kernel.buffers.size(); ++i) {
+    const KernelBuffer& buffer = kernel.buffers[i];
+    result += text("  {} b{}: {}[{}]\n", kRoles[static_cast<size_t>(buffer.role)], i, buffer.dtype,
+                   printer(buffer.size));
+  }
+  if (kernel.row.defined()) result += text("  for each {}\n", print_axes(printer, {kernel.row}));
+  for (const Nest& nest : kernel.nests) {
+    result += text("  for ({})\n", print_axes(printer, nest.axes));
+    if (nest.is_reduction()) {
+      result += text("    {} = {} ", printer(nest.reduced), nest.reducer);
+      result += text("({}) ", print_axes(printer, nest.reduce_axes));
+      result += printer(nest.term) + "\n";
+    }
+    for (const Write& write : nest.writes) {
+      result += text("    b{}[{}] = ", write.buffer, printer(write.position));
+      result += printer(write.value) + "\n";
+    }
+  }
+  return result;
+}
+
+}  // namespace tenon

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <dlpack/dlpack.h>
+
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tenon/runtime.h"
+
+namespace tenon {
+
+/// The JSON that an artefact's file holds about itself. Runs none of its code.
+std::string read_description(int descriptor);
+
+/// An artefact, loaded into this process. All share one pool of threads.
+class Artefact {
+ public:
+  /// `name` is the prefix of its symbols. With 0 threads, it uses the CPUs that the process may.
+  Artefact(int descriptor, const std::string& name, int threads);
+  ~Artefact();
+  Artefact(const Artefact&) = delete;
+  Artefact& operator=(const Artefact&) = delete;
+
+  /// Fills in zeroed outputs. Several threads may call it at once.
+  void run(std::span<const DLTensor> inputs, std::span<DLTensor> outputs);
+  void release(DLTensor& output) const { release_(&output); }
+
+ private:
+  TenonContext* take_context();
+  void keep_context(TenonContext* context);
+
+  std::unique_ptr<void, int (*)(void*)> library_;
+  int threads_;
+  int (*create_)(const TenonOptions*, TenonContext**);
+  int (*run_)(TenonContext*, const DLTensor*, DLTensor*);
+  void (*release_)(DLTensor*);
+  const char* (*error_)(const TenonContext*);
+  void (*destroy_)(TenonContext*);
+
+  std::mutex mutex_;
+  std::vector<TenonContext*> idle_;
+};
+
+}  // namespace tenon

@@ -1,0 +1,161 @@
+#include "loop/builder.h"
+
+#include <set>
+
+#include "expr/walk.h"
+#include "support/error.h"
+#include "support/ranges.h"
+
+namespace tenon::loop {
+namespace {
+
+void collect_buffers(const Block& block, std::set<int>& buffers, Exprs& exprs) {
+  const auto collect = Overloaded{
+      [&](const For& loop) { collect_buffers(loop.body, buffers, exprs); },
+      [&](const Lanes& lanes) { collect_buffers(lanes.body, buffers, exprs); },
+      [&](const If& branch) {
+        exprs.push_back(branch.condition);
+        collect_buffers(branch.then, buffers, exprs);
+        collect_buffers(branch.otherwise, buffers, exprs);
+      },
+      [&](const Let& let) { exprs.push_back(let.value); },
+      [&](const Store& store) {
+        buffers.insert(store.buffer);
+        exprs.insert(exprs.end(), {store.position, store.value});
+      },
+      [&](const Point& point) { buffers.insert(point.base); },
+      [&](const Prefetch& prefetch) { buffers.insert(prefetch.buffer); },
+  };
+  for (const Statement& statement : block) std::visit(collect, statement);
+}
+
+}  // namespace
+
+int Builder::add_buffer(std::string name, DType dtype, const Expr& size, Buffer::Space space) {
+  function_.buffers.push_back({std::move(name), dtype, size, space});
+  return static_cast<int>(function_.buffers.size()) - 1;
+}
+
+Expr Builder::load(int buffer, const Expr& position) const {
+  return tenon::load(function_.buffers[buffer].dtype, buffer, {position});
+}
+
+Exprs Builder::tasks(const Exprs& extents) {
+  ensure(!function_.task.defined(), "a function has one loop of tasks");
+  function_.task = axis("task", product(extents));
+  Exprs coordinates = unflatten(function_.task, extents);
+  for (size_t i = 0; i < extents.size(); ++i)
+    coordinates[i] = let_below("t", coordinates[i], extents[i]);
+  return coordinates;
+}
+
+void Builder::loop(const std::string& name, const Expr& extent, const CountedBody& body) {
+  if (extent.bounds().high <= 1) {
+    when(extent > 0, [&] { body(0); });
+    return;
+  }
+  const Expr counter = axis(name, extent);
+  Block block = record([&] { body(counter); });
+  function_.body.emplace_back(For{counter, std::move(block)});
+}
+
+void Builder::loops(const Exprs& axes, const std::function<void(const Exprs&)>& body) {
+  if (axes.empty()) {
+    body({});
+    return;
+  }
+  loop(axes[0].name(), axes[0].extent(), [&](const Expr& first) {
+    loops(drop(axes, 1), [&](const Exprs& rest) { body(concat({first}, rest)); });
+  });
+}
+
+void Builder::lanes(int width, const Expr& count, const CountedBody& body) {
+  when(count > 0, [&] {
+    if (count.bounds().high == 1) {
+      body(0);
+      return;
+    }
+    const Expr lane = axis("lane", count);
+    Block block = record([&] { body(lane); });
+    function_.body.emplace_back(Lanes{lane, width, std::move(block)});
+  });
+}
+
+void Builder::when(const Expr& condition, const Body& then, const Body& otherwise) {
+  if (condition.is_constant()) {
+    condition.is_true() ? then() : otherwise();
+    return;
+  }
+  If branch{condition, record(then), record(otherwise)};
+  function_.body.emplace_back(std::move(branch));
+}
+
+void Builder::vector_loop(const Expr& extent, int width, int vectors,
+                          const std::function<void(const Expr&, int, const Expr&)>& body) {
+  const auto steps = [&](const Expr& begin, const Expr& length, int count) {
+    loop("v", floor_div(length, count * width), [&](const Expr& step) {
+      lanes(width, width,
+            [&](const Expr& lane) { body(begin + step * (count * width), count, lane); });
+    });
+  };
+  const Expr rest = floor_mod(extent, vectors * width);
+  steps(0, extent, vectors);
+  steps(extent - rest, rest, 1);
+  const Expr tail = floor_mod(extent, width);
+  lanes(width, tail, [&](const Expr& lane) { body(extent - tail, 1, lane); });
+}
+
+Expr Builder::let(const std::string& name, const Expr& value) {
+  if (value.operands().empty()) return value;
+  Expr result = variable(name, value.type(), value.bounds());
+  function_.body.emplace_back(Let{result, value});
+  return result;
+}
+
+Expr Builder::let_below(const std::string& name, const Expr& value, const Expr& extent) {
+  if (extent.bounds().high <= 1) return 0;
+  if (value.is_constant() || value.extent() == extent) return value;
+  Expr result = axis(name, extent);
+  function_.body.emplace_back(Let{result, value});
+  return result;
+}
+
+void Builder::store(int buffer, const Expr& position, const Expr& value) {
+  ensure(value.type() == function_.buffers[buffer].dtype, "a store has its buffer's type");
+  function_.body.emplace_back(Store{buffer, position, value});
+}
+
+int Builder::point(int base, const Expr& position, const Expr& condition, int fallback) {
+  const int window = add_buffer(text("w{}", function_.buffers.size()),
+                                function_.buffers[base].dtype, 0, Buffer::Space::Window);
+  function_.body.emplace_back(Point{window, base, position, condition, fallback});
+  return window;
+}
+
+void Builder::prefetch(int buffer, const Expr& position) {
+  function_.body.emplace_back(Prefetch{buffer, position});
+}
+
+Function Builder::finish(const Exprs& symbols, const Expr& work) && {
+  std::set<int> used;
+  Exprs exprs;
+  collect_buffers(function_.body, used, exprs);
+  for (const Expr& part : subexpressions(exprs)) {
+    if (part.is(Kind::Load)) used.insert(part.source());
+  }
+  for (const int buffer : used) {
+    if (function_.buffers[buffer].space <= Buffer::Space::Writable)
+      function_.arguments.push_back(buffer);
+  }
+  function_.symbols = symbols;
+  function_.work = work;
+  return std::move(function_);
+}
+
+Block Builder::record(const Body& body) {
+  Block outer = std::exchange(function_.body, {});
+  body();
+  return std::exchange(function_.body, std::move(outer));
+}
+
+}  // namespace tenon::loop

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+
+#include "expr/arithmetic.h"
+#include "loop/loop.h"
+
+namespace tenon::loop {
+
+/// Writes a function a statement at a time. Loops and branches that are decided at compile time
+/// leave nothing behind.
+class Builder {
+ public:
+  using Body = std::function<void()>;
+  using CountedBody = std::function<void(const Expr&)>;
+
+  int add_buffer(std::string name, DType dtype, const Expr& size, Buffer::Space space);
+  Expr load(int buffer, const Expr& position) const;
+
+  /// Makes a task for each point of `extents`, and gives its coordinates. Call it once, first.
+  Exprs tasks(const Exprs& extents);
+  void loop(const std::string& name, const Expr& extent, const CountedBody& body);
+  /// A loop for each of `axes`, with the first outermost.
+  void loops(const Exprs& axes, const std::function<void(const Exprs&)>& body);
+  void lanes(int width, const Expr& count, const CountedBody& body);
+  void when(const Expr& condition, const Body& then, const Body& otherwise = [] {});
+
+  /// Covers `extent` with steps of `vectors` whole vectors, then of one, then with a partial one.
+  /// The body runs in lanes, for the elements `start + v * width + lane`, with `v` below its count.
+  void vector_loop(const Expr& extent, int width, int vectors,
+                   const std::function<void(const Expr& start, int count, const Expr& lane)>& body);
+
+  /// Computes a value here, once.
+  Expr let(const std::string& name, const Expr& value);
+  /// The same, for an index that the caller knows to lie in `[0, extent)`.
+  Expr let_below(const std::string& name, const Expr& value, const Expr& extent);
+  void store(int buffer, const Expr& position, const Expr& value);
+  /// A window onto `base`; see `Point`.
+  int point(int base, const Expr& position, const Expr& condition, int fallback);
+  void prefetch(int buffer, const Expr& position);
+
+  Function finish(const Exprs& symbols, const Expr& work) &&;
+
+ private:
+  Block record(const Body& body);
+
+  Function function_;
+};
+
+}  // namespace tenon::loop

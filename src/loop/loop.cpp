@@ -1,0 +1,104 @@
+#include "loop/loop.h"
+
+#include <array>
+
+#include "expr/arithmetic.h"
+#include "expr/printer.h"
+#include "support/text.h"
+
+namespace tenon::loop {
+namespace {
+
+class Printer {
+ public:
+  explicit Printer(const Function& function)
+      : function_(function),
+        expr_([&function](int buffer) { return function.buffers[buffer].name; }) {}
+
+  std::string run() {
+    constexpr auto kSpaces =
+        std::to_array<std::string_view>({"read", "write", "stack", "scratch", "zeros", "window"});
+    open(text("function {}({})", function_.name, expr_(function_.symbols)));
+    for (const Buffer& buffer : function_.buffers) {
+      if (buffer.space == Buffer::Space::Window) continue;
+      line(text("{} {}: {}[{}]", kSpaces[static_cast<size_t>(buffer.space)], buffer.name,
+                buffer.dtype, expr_(buffer.size)));
+    }
+    nested("parallel " + range(function_.task), function_.body);
+    return result_;
+  }
+
+ private:
+  void print(const For& loop) { nested("for " + range(loop.counter), loop.body); }
+  void print(const Lanes& lanes) {
+    nested(text("lanes({}) {}", lanes.width, range(lanes.lane)), lanes.body);
+  }
+  void print(const Let& let) { line(text("{} = {}", expr_(let.variable), expr_(let.value))); }
+  void print(const Prefetch& prefetch) {
+    line("prefetch " + element(prefetch.buffer, prefetch.position));
+  }
+
+  void print(const If& branch) {
+    nested("if " + expr_(branch.condition), branch.then);
+    if (!branch.otherwise.empty()) nested("else", branch.otherwise);
+  }
+
+  void print(const Store& store) {
+    line(text("{} = {}", element(store.buffer, store.position), expr_(store.value)));
+  }
+
+  void print(const Point& point) {
+    std::string target = "&" + element(point.base, point.position);
+    if (!point.condition.is_true()) {
+      target +=
+          text(" if {} else {}", expr_(point.condition), function_.buffers[point.fallback].name);
+    }
+    line(text("{} = {}", function_.buffers[point.window].name, target));
+  }
+
+  std::string element(int buffer, const Expr& position) {
+    return text("{}[{}]", function_.buffers[buffer].name, expr_(position));
+  }
+
+  std::string range(const Expr& counter) {
+    return text("{} < {}", expr_(counter), expr_(counter.extent()));
+  }
+
+  void nested(const std::string& head, const Block& body) {
+    open(head);
+    for (const Statement& statement : body)
+      std::visit([&](const auto& one) { print(one); }, statement);
+    --depth_;
+  }
+
+  void open(const std::string& head) {
+    line(head + ":");
+    ++depth_;
+  }
+
+  void line(const std::string& contents) {
+    result_ += std::string(2 * depth_, ' ') + contents + "\n";
+  }
+
+  const Function& function_;
+  ExprPrinter expr_;
+  std::string result_;
+  size_t depth_ = 0;
+};
+
+}  // namespace
+
+Expr Function::scratch_offset(int buffer) const {
+  constexpr int kCacheLine = 64;
+  Expr offset = 0;
+  for (int earlier = 0; earlier < buffer; ++earlier) {
+    const Buffer& one = buffers[earlier];
+    if (one.space != Buffer::Space::Scratch) continue;
+    offset = offset + ceil_div(one.size * byte_size(one.dtype), kCacheLine) * kCacheLine;
+  }
+  return offset;
+}
+
+std::string to_string(const Function& function) { return Printer(function).run(); }
+
+}  // namespace tenon::loop

@@ -1,0 +1,106 @@
+#pragma once
+
+// The loop IR. Its expressions are scalar, and its buffers flat.
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "expr/expr.h"
+
+namespace tenon::loop {
+
+struct Buffer {
+  enum class Space : uint8_t {
+    ReadOnly,  ///< An argument that nothing writes while the function runs.
+    Writable,  ///< An argument.
+    /// Of constant size, and kept in registers if its positions are constant. Inactive lanes may be
+    /// read and rewritten, so it is padded to whole vectors.
+    Stack,
+    Scratch,  ///< Private to the thread.
+    Zeros,    ///< Of constant size.
+    Window,   ///< Part of a read-only buffer, as a `Point` sets it.
+  };
+
+  std::string name;
+  DType dtype;
+  Expr size;
+  Space space;
+};
+
+struct Statement;
+using Block = std::vector<Statement>;
+
+/// Counts `counter`, an axis, up to its extent.
+struct For {
+  Expr counter;
+  Block body;
+};
+
+/// Runs the body once, on vectors, for all values of the axis `lane`: at least one, and at most
+/// `width`. Inside, loops and branches do not depend on the lane.
+struct Lanes {
+  Expr lane;
+  int width;
+  Block body;
+};
+
+struct If {
+  Expr condition;
+  Block then;
+  Block otherwise;
+};
+
+/// Holds for the rest of its block.
+struct Let {
+  Expr variable;
+  Expr value;
+};
+
+struct Store {
+  int buffer;
+  Expr position;
+  Expr value;
+};
+
+/// For the rest of its block, `window` starts at `position` in `base`, or, where `condition` is
+/// false, at the start of `fallback`.
+struct Point {
+  int window;
+  int base;
+  Expr position;
+  Expr condition;
+  int fallback;
+};
+
+/// Asks for an element to be brought into the second-level cache. It may lie outside the buffer.
+struct Prefetch {
+  int buffer;
+  Expr position;
+};
+
+struct Statement : std::variant<For, Lanes, If, Let, Store, Point, Prefetch> {
+  using variant::variant;
+};
+
+/// Runs its body for each value of the axis `task`. Tasks are independent of one another, so any
+/// thread may run any of them.
+struct Function {
+  std::string name;
+  std::vector<Buffer> buffers;
+  Expr task;
+  Block body;
+  /// About how many operations on elements all the tasks take.
+  Expr work;
+  /// A call passes the buffers of `arguments`, and then these dimensions.
+  Exprs symbols;
+  std::vector<int> arguments;
+
+  /// Where `buffer` starts in a thread's scratch memory, in bytes.
+  Expr scratch_offset(int buffer) const;
+  Expr scratch_bytes() const { return scratch_offset(static_cast<int>(buffers.size())); }
+};
+
+std::string to_string(const Function& function);
+
+}  // namespace tenon::loop

@@ -1,0 +1,186 @@
+#include "ops/elementwise.h"
+
+#include <array>
+#include <cmath>
+#include <numbers>
+
+#include "ops/broadcast.h"
+#include "ops/checks.h"
+
+namespace tenon::ops {
+namespace {
+
+Expr like(const Expr& x, double value) { return real(x.type(), value); }
+
+template <Kind kind>
+Expr primitive(const Expr& x, const Unary& /*op*/) {
+  return unary(kind, x);
+}
+
+Expr hard_sigmoid(const Expr& x, double alpha, double beta) {
+  return clamp(x * like(x, alpha) + like(x, beta), 0, 1);
+}
+
+Expr sigmoid(const Expr& x) { return 1 / (1 + exp(-x)); }
+
+/// log(1 + x) for 0 <= x <= 1. The quotient makes up for what rounding 1 + x loses.
+Expr log_one_plus(const Expr& x) {
+  const Expr sum = 1 + x;
+  return select(equal(sum, 1), x, log(sum) * (x / (sum - 1)));
+}
+
+struct UnaryRow {
+  std::string_view name;
+  Domain domain;
+  Expr (*compute)(const Expr& x, const Unary& op);
+};
+
+/// In the order of `UnaryFunction`.
+const auto kUnary = std::to_array<UnaryRow>({
+    {"neg", Domain::Number, primitive<Kind::Neg>},
+    {"abs", Domain::Number, primitive<Kind::Abs>},
+    {"sign", Domain::Number,
+     [](const Expr& x, const Unary&) { return select(x > 0, like(x, 1), select(x < 0, -1, x)); }},
+    {"not", Domain::Bits, primitive<Kind::Not>},
+    {"reciprocal", Domain::Float, [](const Expr& x, const Unary&) { return 1 / x; }},
+    {"sqrt", Domain::Float, primitive<Kind::Sqrt>},
+    {"floor", Domain::Float, primitive<Kind::Floor>},
+    {"ceil", Domain::Float, primitive<Kind::Ceil>},
+    {"round", Domain::Float, primitive<Kind::Round>},
+    {"exp", Domain::Float, primitive<Kind::Exp>},
+    {"log", Domain::Float, primitive<Kind::Log>},
+    {"erf", Domain::Float, primitive<Kind::Erf>},
+    {"tanh", Domain::Float, primitive<Kind::Tanh>},
+    {"sin", Domain::Float, primitive<Kind::Sin>},
+    {"cos", Domain::Float, primitive<Kind::Cos>},
+    {"is_nan", Domain::Float, [](const Expr& x, const Unary&) { return is_nan(x); }},
+    {"relu", Domain::Number, [](const Expr& x, const Unary&) { return max(x, 0); }},
+    {"leaky_relu", Domain::Float,
+     [](const Expr& x, const Unary& op) { return select(x < 0, x * like(x, op.alpha), x); }},
+    {"elu", Domain::Float,
+     [](const Expr& x, const Unary& op) {
+       return select(x < 0, (exp(x) - 1) * like(x, op.alpha), x) * like(x, op.beta);
+     }},
+    {"hard_sigmoid", Domain::Float,
+     [](const Expr& x, const Unary& op) { return hard_sigmoid(x, op.alpha, op.beta); }},
+    {"hard_swish", Domain::Float,
+     [](const Expr& x, const Unary&) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); }},
+    {"sigmoid", Domain::Float, [](const Expr& x, const Unary&) { return sigmoid(x); }},
+    {"softplus", Domain::Float,
+     [](const Expr& x, const Unary&) { return max(x, 0) + log_one_plus(exp(-abs(x))); }},
+    {"gelu", Domain::Float,
+     [](const Expr& x, const Unary&) {
+       return x * like(x, 0.5) * (unary(Kind::Erf, x * like(x, 1 / std::numbers::sqrt2)) + 1);
+     }},
+    // (1 + tanh(y)) / 2 is sigmoid(2y).
+    {"gelu_tanh", Domain::Float,
+     [](const Expr& x, const Unary&) {
+       const double scale = 2 * std::sqrt(2 / std::numbers::pi);
+       return x / (1 + exp(x * mul_add(x * x, like(x, -0.044715 * scale), like(x, -scale))));
+     }},
+});
+static_assert(std::tuple_size_v<decltype(kUnary)> ==
+              static_cast<size_t>(UnaryFunction::GeluTanh) + 1);
+
+template <Kind kind>
+Expr primitive(const Expr& x, const Expr& y) {
+  return binary(kind, x, y);
+}
+
+Expr modulo(const Expr& x, const Expr& y) {
+  if (!is_float(x.type())) return floor_mod(x, y);
+  const Expr rest = binary(Kind::Rem, x, y);
+  return select(((rest < 0) & (y > 0)) | ((rest > 0) & (y < 0)), rest + y, rest);
+}
+
+/// By repeated squaring, which is exact. A negative power is cut toward zero.
+Expr integer_power(const Expr& base, const Expr& exponent) {
+  Expr result = like(base, 1);
+  Expr square = base;
+  for (int bit = 0; bit < info(exponent.type()).bits; ++bit) {
+    const Expr is_set = equal(binary(Kind::ShiftRight, exponent, bit) & 1, 1);
+    result = select(is_set, result * square, result);
+    square = square * square;
+  }
+  return select((exponent < 0) & !equal(abs(base), 1), 0, result);
+}
+
+Expr power(const Expr& base, const Expr& exponent) {
+  const auto constant = cast(DType::Float64, exponent).as_real();
+  if (constant == 1) return base;
+  if (constant == 2) return base * base;
+  if (constant == 3) return base * base * base;
+  if (is_integer(base.type()) && is_integer(exponent.type())) return integer_power(base, exponent);
+  const DType type = base.type() == exponent.type() ? base.type() : DType::Float64;
+  return cast(base.type(), binary(Kind::Pow, cast(type, base), cast(type, exponent)));
+}
+
+struct BinaryRow {
+  std::string_view name;
+  Domain domain;
+  Expr (*compute)(const Expr& x, const Expr& y);
+};
+
+/// In the order of `BinaryFunction`.
+const auto kBinary = std::to_array<BinaryRow>({
+    {"add", Domain::Number, primitive<Kind::Add>},
+    {"sub", Domain::Number, primitive<Kind::Sub>},
+    {"mul", Domain::Number, primitive<Kind::Mul>},
+    {"div", Domain::Number, primitive<Kind::Div>},
+    {"rem", Domain::Number, primitive<Kind::Rem>},
+    {"mod", Domain::Number, modulo},
+    {"pow", Domain::Number, power},
+    {"min", Domain::Number, primitive<Kind::Min>},
+    {"max", Domain::Number, primitive<Kind::Max>},
+    {"and", Domain::Bits, primitive<Kind::And>},
+    {"or", Domain::Bits, primitive<Kind::Or>},
+    {"xor", Domain::Bits, primitive<Kind::Xor>},
+    {"equal", Domain::Any, primitive<Kind::Equal>},
+    {"less", Domain::Number, primitive<Kind::Less>},
+    {"less_equal", Domain::Number, primitive<Kind::LessEqual>},
+    {"prelu", Domain::Number, [](const Expr& x, const Expr& y) { return select(x < 0, x * y, x); }},
+});
+static_assert(std::tuple_size_v<decltype(kBinary)> ==
+              static_cast<size_t>(BinaryFunction::PRelu) + 1);
+
+}  // namespace
+
+std::string_view Unary::name() const { return kUnary[static_cast<size_t>(function)].name; }
+
+Attributes Unary::attributes() const {
+  Attributes result;
+  if (alpha != 0) result.push_back({"alpha", real(DType::Float64, alpha)});
+  if (beta != 0) result.push_back({"beta", real(DType::Float64, beta)});
+  return result;
+}
+
+Value Unary::define(Builder& b, const Values& inputs) const {
+  const UnaryRow& row = kUnary[static_cast<size_t>(function)];
+  common_type(b, inputs, row.domain);
+  return map_elements(b, inputs, [&](const Exprs& x) { return row.compute(x[0], *this); });
+}
+
+std::string_view Binary::name() const { return kBinary[static_cast<size_t>(function)].name; }
+
+Value Binary::define(Builder& b, const Values& inputs) const {
+  const BinaryRow& row = kBinary[static_cast<size_t>(function)];
+  if (function == BinaryFunction::Pow) {
+    for (const Value input : inputs) common_type(b, {input}, row.domain);
+  } else {
+    common_type(b, inputs, row.domain);
+  }
+  return map_elements(b, inputs, [&](const Exprs& x) { return row.compute(x[0], x[1]); });
+}
+
+Value Where::define(Builder& b, const Values& inputs) {
+  common_type(b, {inputs[0]}, Domain::Boolean);
+  common_type(b, {inputs[1], inputs[2]});
+  return map_elements(b, inputs, [](const Exprs& x) { return select(x[0], x[1], x[2]); });
+}
+
+Value Cast::define(Builder& b, const Values& inputs) const {
+  if (b.dtype(inputs[0]) == to) return inputs[0];
+  return map_elements(b, inputs, [&](const Exprs& x) { return cast(to, x[0]); });
+}
+
+}  // namespace tenon::ops

@@ -1,0 +1,55 @@
+#include "ops/normalization.h"
+
+#include "ops/checks.h"
+#include "ops/elementwise.h"
+#include "ops/movement.h"
+#include "ops/reduction.h"
+#include "support/ranges.h"
+
+namespace tenon::ops {
+
+Value Softmax::define(Builder& b, const Values& inputs) const {
+  const Value x = inputs[0];
+  common_type(b, inputs, Domain::Float);
+  const Value shifted = sub(b, x, b(Reduce{Reducer::Max, axes}, {x}));
+  const Value powers = apply(b, UnaryFunction::Exp, shifted);
+  const Value total = b(Reduce{Reducer::Sum, axes}, {powers});
+  if (logarithm) return sub(b, shifted, apply(b, UnaryFunction::Log, total));
+  return mul(b, powers, apply(b, UnaryFunction::Reciprocal, total));
+}
+
+Value LayerNorm::define(Builder& b, const Values& inputs) const {
+  const Value x = inputs[0];
+  common_type(b, inputs, Domain::Float);
+  const Value centred = sub(b, x, b(Mean{axes}, {x}));
+  const Value variance = b(Mean{axes}, {mul(b, centred, centred)});
+  return mul(b, centred, inverse_deviation(b, variance, epsilon));
+}
+
+Value BatchNorm::define(Builder& b, const Values& inputs) const {
+  const Value x = inputs[0];
+  common_type(b, inputs, Domain::Float);
+  require_rank_at_least(b, x, 2);
+  for (const Value parameter : drop(inputs, 1)) {
+    const Shape shape = b.shape(parameter);
+    const Expr channels = b.shape(x)[1];
+    b.require(shape.size() == 1 ? equal(shape[0], channels) : boolean(false),
+              Message("a parameter has shape {}, but the input has {} channels", shape, channels));
+  }
+  const auto by_channel = [&](Value vector) { return along_axis(b, vector, 1, b.rank(x)); };
+  const Value centred = sub(b, x, by_channel(inputs[3]));
+  const Value scaled = mul(b, centred, by_channel(gain(b, inputs[1], inputs[4])));
+  return add(b, scaled, by_channel(inputs[2]));
+}
+
+Value BatchNorm::gain(Builder& b, Value scale, Value variance) const {
+  return mul(b, scale, inverse_deviation(b, variance, epsilon));
+}
+
+Value inverse_deviation(Builder& b, Value variance, double epsilon) {
+  const Value deviation =
+      apply(b, UnaryFunction::Sqrt, add(b, variance, number(b, variance, epsilon)));
+  return apply(b, UnaryFunction::Reciprocal, deviation);
+}
+
+}  // namespace tenon::ops

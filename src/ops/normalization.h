@@ -1,0 +1,45 @@
+#pragma once
+
+#include "graph/builder.h"
+
+namespace tenon::ops {
+
+/// Over `axes` together, which are sorted.
+struct Softmax {
+  Integers axes;
+  bool logarithm = false;
+
+  std::string_view name() const { return logarithm ? "log_softmax" : "softmax"; }
+  Attributes attributes() const { return {{"axes", axes}}; }
+  Value define(Builder& b, const Values& inputs) const;
+};
+
+/// Gives zero mean and unit variance over `axes`, which are sorted. Scale and bias are left to
+/// other operators.
+struct LayerNorm {
+  Integers axes;
+  double epsilon;
+
+  static std::string_view name() { return "layer_norm"; }
+  Attributes attributes() const {
+    return {{"axes", axes}, {"epsilon", real(DType::Float64, epsilon)}};
+  }
+  Value define(Builder& b, const Values& inputs) const;
+};
+
+/// Inputs: x, then scale, bias, mean and variance, each with an element for each channel (axis 1).
+struct BatchNorm {
+  double epsilon;
+
+  static std::string_view name() { return "batch_norm"; }
+  Attributes attributes() const { return {{"epsilon", real(DType::Float64, epsilon)}}; }
+  Value define(Builder& b, const Values& inputs) const;
+
+  /// The vector that multiplies `x - mean`.
+  Value gain(Builder& b, Value scale, Value variance) const;
+};
+
+/// 1 / sqrt(variance + epsilon)
+Value inverse_deviation(Builder& b, Value variance, double epsilon);
+
+}  // namespace tenon::ops

@@ -1,0 +1,159 @@
+#include "ops/window.h"
+
+#include <array>
+
+#include "ops/checks.h"
+#include "ops/elementwise.h"
+#include "ops/movement.h"
+#include "support/error.h"
+#include "support/ranges.h"
+
+namespace tenon::ops {
+namespace {
+
+constexpr size_t kLeadingAxes = 2;
+
+/// Where a window of `size` stops over an input.
+class Sweep {
+ public:
+  Sweep(Builder& b, Value x, Window window, const Shape& size, bool round_up)
+      : window_(std::move(window)) {
+    const size_t rank = size.size();
+    const auto is_positive = [](int64_t step) { return step > 0; };
+    if (window_.strides.size() != rank || window_.dilations.size() != rank ||
+        window_.before.size() != rank || std::cmp_not_equal(b.rank(x), rank + kLeadingAxes)) {
+      model_error("a window of {} axes, with {} strides, {} dilations and {} pads, does not fit {}",
+                  rank, window_.strides.size(), window_.dilations.size(), 2 * window_.before.size(),
+                  b.type(x));
+    }
+    if (!std::ranges::all_of(concat(window_.strides, window_.dilations), is_positive)) {
+      model_error("strides and dilations must be positive");
+    }
+    const Shape input = drop(b.shape(x), kLeadingAxes);
+    for (size_t axis = 0; axis < rank; ++axis) {
+      const int64_t stride = window_.strides[axis];
+      const Expr start = window_.before[axis];
+      const Expr span = (size[axis] - 1) * window_.dilations[axis] + 1;
+      const Expr slack = input[axis] + start + window_.after[axis] - span;
+      b.require((start >= 0) & (window_.after[axis] >= 0), Message("padding is negative"));
+      b.require(
+          (size[axis] > 0) & (slack > (round_up ? -stride : -1)),
+          Message("a window of {} does not fit the input {} with its padding", size, b.shape(x)));
+      Expr last = round_up ? ceil_div(slack, stride) : floor_div(slack, stride);
+      if (round_up) last = last - select(last * stride >= input[axis] + start, 1, 0);
+      stops_.push_back(last + 1);
+      reach_.push_back(round_up
+                           ? max(window_.after[axis], last * stride + span - input[axis] - start)
+                           : window_.after[axis]);
+    }
+  }
+
+  const Shape& stops() const { return stops_; }
+
+  Value pad(Builder& b, Value x, const Expr& fill) const {
+    const Exprs none(kLeadingAxes, 0);
+    return b(Pad{concat(none, window_.before), concat(none, reach_)}, {x, b.scalar(fill)});
+  }
+
+  /// In the padded input.
+  Exprs positions(const Exprs& stop, const Exprs& tap) const {
+    Exprs result;
+    for (size_t axis = 0; axis < stop.size(); ++axis) {
+      result.push_back(stop[axis] * window_.strides[axis] + tap[axis] * window_.dilations[axis]);
+    }
+    return result;
+  }
+
+ private:
+  Window window_;
+  Shape stops_;
+  /// The padding at the end that the last window needs.
+  Exprs reach_;
+};
+
+/// How many elements an average divides by.
+Expr count_taps(const Pool& pool, const Shape& input, const Exprs& stop) {
+  const Window& window = pool.window;
+  const bool counts_padding = pool.kind == PoolKind::PaddedAverage;
+  Expr count = 1;
+  for (size_t axis = 0; axis < stop.size(); ++axis) {
+    const Expr origin = stop[axis] * window.strides[axis] - window.before[axis];
+    const Expr begin = counts_padding ? -window.before[axis] : 0;
+    const Expr end = input[axis] + (counts_padding ? window.after[axis] : 0);
+    const auto taps_below = [&](const Expr& limit) {
+      return clamp(ceil_div(limit - origin, window.dilations[axis]), 0, pool.size[axis]);
+    };
+    count = count * (taps_below(end) - taps_below(begin));
+  }
+  return count;
+}
+
+}  // namespace
+
+Attributes Conv::attributes() const { return concat(window.attributes(), {{"groups", groups}}); }
+
+Value Conv::define(Builder& b, const Values& inputs) const {
+  const Value x = inputs[0];
+  const Value weights = inputs[1];
+  const DType type = common_type(b, inputs, Domain::Number);
+  require_rank_at_least(b, x, kLeadingAxes + 1);
+  require_rank_at_least(b, weights, kLeadingAxes + 1);
+  const Shape filter = b.shape(weights);
+  if (groups < 1) model_error("the number of groups is {}", groups);
+  b.require(equal(filter[1] * groups, b.shape(x)[1]),
+            Message("the weights take {} input channels, but the input has {}", filter[1] * groups,
+                    b.shape(x)[1]));
+  b.require(equal(floor_mod(filter[0], groups), 0),
+            Message("{} output channels do not divide into {} groups", filter[0], groups));
+
+  const Sweep sweep(b, x, window, drop(filter, kLeadingAxes), false);
+  const Value padded = sweep.pad(b, x, integer(type, 0));
+  const Expr batch = b.shape(x)[0];
+  const Expr group_size = floor_div(filter[0], groups);
+  const Value grouped =
+      b.reduce(Reducer::Sum, concat({batch, groups, group_size}, sweep.stops()), drop(filter, 1),
+               [&](const Exprs& at, const Exprs& over) {
+                 const Expr& group = at[1];
+                 const Exprs place = sweep.positions(drop(at, 3), drop(over, 1));
+                 return b.load(padded, concat({at[0], group * filter[1] + over[0]}, place)) *
+                        b.load(weights, concat({group * group_size + at[2]}, over));
+               });
+  const Value result = b(Reshape{concat({batch, filter[0]}, sweep.stops())}, {grouped});
+  if (inputs.size() == 2) return result;
+
+  const Shape bias = b.shape(inputs[2]);
+  b.require(bias.size() == 1 ? equal(bias[0], filter[0]) : boolean(false),
+            Message("the bias has shape {}, but there are {} output channels", bias, filter[0]));
+  return add(b, result, along_axis(b, inputs[2], 1, b.rank(x)));
+}
+
+std::string_view Pool::name() const {
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"max_pool", "average_pool", "padded_average_pool"});
+  return kNames[static_cast<size_t>(kind)];
+}
+
+Attributes Pool::attributes() const {
+  return concat(window.attributes(), {{"size", size}, {"round_up", int64_t{round_up}}});
+}
+
+Value Pool::define(Builder& b, const Values& inputs) const {
+  const Value x = inputs[0];
+  const DType type = common_type(b, inputs, kind == PoolKind::Max ? Domain::Number : Domain::Float);
+  const Reducer reducer = kind == PoolKind::Max ? Reducer::Max : Reducer::Sum;
+  const Sweep sweep(b, x, window, to_exprs(size), round_up);
+  const Value padded = sweep.pad(b, x, identity(reducer, type));
+  const Shape shape = concat(take(b.shape(x), kLeadingAxes), sweep.stops());
+  const Value reduced =
+      b.reduce(reducer, shape, to_exprs(size), [&](const Exprs& at, const Exprs& tap) {
+        return b.load(padded,
+                      concat(take(at, kLeadingAxes), sweep.positions(drop(at, kLeadingAxes), tap)));
+      });
+  if (kind == PoolKind::Max) return reduced;
+  return b.compute(shape, [&](const Exprs& at) {
+    const Expr count = count_taps(*this, drop(b.shape(x), kLeadingAxes), drop(at, kLeadingAxes));
+    return b.load(reduced, at) / cast(type, count);
+  });
+}
+
+}  // namespace tenon::ops

@@ -1,0 +1,138 @@
+#include <set>
+
+#include "expr/arithmetic.h"
+#include "expr/walk.h"
+#include "passes/passes.h"
+#include "support/ranges.h"
+
+namespace tenon {
+namespace {
+
+/// A formula stops taking in others at this size, which keeps compile time linear.
+constexpr size_t kMostOperations = 256;
+/// A contraction reads padding in place only if it can run this many steps between two tests.
+constexpr int64_t kShortestUntestedRun = 16;
+
+bool is_contraction(const Formula& formula) {
+  return formula.is_reduction() && contraction_factors(formula.reducer, formula.body).has_value();
+}
+
+/// The operations of a formula, leaving out its arithmetic on positions.
+size_t count_operations(const Expr& body) {
+  return std::ranges::count_if(subexpressions({body}), [](const Expr& part) {
+    return part.type() != DType::Index && !part.is_constant();
+  });
+}
+
+Exprs accesses_to(const Formula& reader, Value value) {
+  return filter(loads_in(reader.body),
+                [&](const Expr& access) { return access.source() == value.id; });
+}
+
+Expr inlined(const Formula& reader, const Formula& producer, Value value) {
+  return rewrite_loads(reader.body, [&](const Expr& access) {
+    return access.source() == value.id ? substitute(producer.body, producer.axes, access.operands())
+                                       : access;
+  });
+}
+
+/// Whether `reader` takes each element about once: it neither broadcasts nor slides a window.
+bool reads_once(const Formula& reader, const Expr& access) {
+  const auto is_used = [&](const Expr& one) { return depends_on(access, one); };
+  const auto slides = [&](const Expr& index) {
+    return depends_on_any(index, reader.axes) && depends_on_any(index, reader.reduce_axes);
+  };
+  return std::ranges::all_of(moving_axes(concat(reader.axes, reader.reduce_axes)), is_used) &&
+         std::ranges::none_of(access.operands(), slides);
+}
+
+/// Whether a contraction with this body still suits its template.
+bool stays_contraction(const Formula& reader, const Expr& body) {
+  const auto factors = contraction_factors(reader.reducer, body);
+  const auto has_long_run = [&](const Expr& factor) {
+    if (!factor.is(Kind::Guarded)) return true;
+    // One product for each tap is a depthwise window, whose template takes padding as it is.
+    const auto untested = filter(
+        reader.reduce_axes, [&](const Expr& one) { return !depends_on(factor.operand(0), one); });
+    return untested.empty() || std::ranges::any_of(untested, [](const Expr& one) {
+             return one.extent().bounds().high >= kShortestUntestedRun;
+           });
+  };
+  return factors && has_long_run(factors->first) && has_long_run(factors->second);
+}
+
+class Inliner {
+ public:
+  explicit Inliner(Graph& graph)
+      : graph_(graph), uses_(graph), readers_(graph.types.size()), is_fixed_(graph.types.size()) {
+    for (const Node& node : graph.nodes) {
+      const auto* formula = node.as<Formula>();
+      const auto fixed = [&](Value input) { return is_fixed_[input.id]; };
+      if (node.as<Tensor>() != nullptr || (formula != nullptr && formula->symbols().empty() &&
+                                           std::ranges::all_of(node.inputs, fixed))) {
+        is_fixed_[node.outputs[0].id] = true;
+      }
+    }
+  }
+
+  /// Goes backward, so that a formula's readers are in their final form when it is considered.
+  void run() {
+    for (size_t position = graph_.nodes.size(); position-- > 0;) {
+      const Node& node = graph_.nodes[position];
+      if (node.outputs.empty()) {
+        readers_[node.inputs[0].id].insert(position);
+        continue;
+      }
+      const Value value = node.outputs[0];
+      const auto* formula = node.as<Formula>();
+      if (formula != nullptr && !formula->is_reduction()) offer(*formula, value);
+      if (readers_[value.id].empty() && !uses_.is_output(value)) continue;
+      for (const Value input : node.inputs) readers_[input.id].insert(position);
+    }
+  }
+
+ private:
+  void offer(const Formula& producer, Value value) {
+    const bool is_free = viewed_load(producer.body).defined() ||
+                         (!producer.body.has_loads() && count_operations(producer.body) <= 2);
+    if (!is_free && (readers_[value.id].size() > 1 || uses_.is_output(value))) return;
+    std::erase_if(readers_[value.id], [&](size_t position) {
+      Node& node = graph_.nodes[position];
+      auto* reader = std::get_if<Formula>(&node.action);
+      if (reader == nullptr || (!is_free && !suits(*reader, node.outputs[0], value))) return false;
+      const Expr body = inlined(*reader, producer, value);
+      if (is_contraction(*reader) && !stays_contraction(*reader, body)) return false;
+      if (subexpressions({body}).size() > 4 * kMostOperations) return false;
+      reader->body = body;
+      node.inputs = reader->sources();
+      for (const Value input : producer.sources()) {
+        if (contains(node.inputs, input)) readers_[input.id].insert(position);
+      }
+      return true;
+    });
+  }
+
+  /// Whether `value`, which takes arithmetic to compute, is best computed within its one reader.
+  bool suits(const Formula& reader, Value result, Value value) const {
+    if (is_fixed_[value.id] && !is_fixed_[result.id]) return false;
+    const Exprs accesses = accesses_to(reader, value);
+    return accesses.size() == 1 && reads_once(reader, accesses[0]) &&
+           count_operations(reader.body) < kMostOperations;
+  }
+
+  Graph& graph_;
+  Uses uses_;
+  /// For each value, the positions of the nodes that still read it.
+  std::vector<std::set<size_t>> readers_;
+  /// For each value, whether it is known at compile time.
+  std::vector<bool> is_fixed_;
+};
+
+}  // namespace
+
+Graph inline_formulas(Graph graph) {
+  Inliner(graph).run();
+  return graph;
+}
+
+}  // namespace tenon

@@ -1,0 +1,153 @@
+#include "expr/arithmetic.h"
+#include "expr/walk.h"
+#include "passes/passes.h"
+#include "support/ranges.h"
+
+namespace tenon {
+namespace {
+
+/// The last of a load's indices that depends on `one`, or -1.
+int64_t depth_in(const Expr& access, const Expr& one) {
+  for (int64_t depth = std::ssize(access.operands()); depth-- > 0;) {
+    if (depends_on(access.operand(depth), one)) return depth;
+  }
+  return -1;
+}
+
+/// The positions of `axes`, with those that move sorted by `key`. The rest stay where they are.
+template <typename Key>
+Integers order_by(const Exprs& axes, const Key& key) {
+  Integers order = iota(0, std::ssize(axes));
+  const Integers places = filter(order, [&](int64_t i) { return axes[i].extent() != 1; });
+  Integers sorted = places;
+  std::ranges::sort(sorted, {}, [&](int64_t i) { return std::pair(key(axes[i]), i); });
+  for (size_t i = 0; i < places.size(); ++i) order[places[i]] = sorted[i];
+  return order;
+}
+
+class LayoutAssigner {
+ public:
+  explicit LayoutAssigner(Graph& graph)
+      : graph_(graph),
+        orders_(graph.types.size()),
+        stored_(graph.types.size()),
+        is_constant_(graph.types.size()) {}
+
+  void run() {
+    std::vector<bool> is_output(graph_.types.size());
+    for (const Port& output : graph_.outputs) is_output[output.value.id] = true;
+    for (Node& node : std::exchange(graph_.nodes, {})) {
+      auto* formula = std::get_if<Formula>(&node.action);
+      if (node.as<Tensor>() != nullptr) is_constant_[node.outputs[0].id] = true;
+      if (formula == nullptr) {
+        graph_.nodes.push_back(std::move(node));
+        continue;
+      }
+      formula->body =
+          rewrite_loads(formula->body, [&](const Expr& access) { return relocated(access); });
+      if (formula->is_reduction()) make_depth_contiguous(*formula, node.origin);
+      node.inputs = formula->sources();
+      const Value value = node.outputs[0];
+      const Integers order = choose_order(*formula);
+      if (std::ranges::is_sorted(order) || (is_output[value.id] && !formula->is_reduction())) {
+        graph_.nodes.push_back(std::move(node));
+        continue;
+      }
+      const Exprs axes = make_axes("i", extents_of(formula->axes));
+      formula->axes = permute(formula->axes, order);
+      orders_[value.id] = order;
+      node.outputs[0] = stored_[value.id] = graph_.add_value(formula->type());
+      graph_.nodes.push_back(node);
+      if (!is_output[value.id]) continue;
+      const Formula restore{axes, relocated(load(formula->body.type(), value.id, axes))};
+      graph_.nodes.push_back({restore, node.outputs, {value}, node.origin});
+    }
+  }
+
+ private:
+  Expr relocated(const Expr& access) const {
+    const Value stored = stored_[access.source()];
+    if (!stored.defined()) return access;
+    return load(access.type(), stored.id, permute(access.operands(), orders_[access.source()]));
+  }
+
+  /// A contraction reads padding from a row of zeros, for which its rows must be contiguous. Where
+  /// they are not, as in a channels-first input of the graph, it reads a reordered copy.
+  void make_depth_contiguous(Formula& formula, const std::string& origin) {
+    const auto factors = contraction_factors(formula.reducer, formula.body);
+    if (!factors || !factors->first.is(Kind::Guarded)) return;
+    const Expr access = viewed_load(factors->first);
+    const Exprs depth = filter(formula.reduce_axes, [&](const Expr& one) {
+      return !depends_on(factors->first.operand(0), one);
+    });
+    const Exprs axes = make_axes("i", graph_.types[access.source()].shape);
+    const auto is_deep = [&](const Expr& one) {
+      return depends_on_any(access.operand(std::ranges::find(axes, one) - axes.begin()), depth);
+    };
+    const Exprs moving = moving_axes(axes);
+    if (std::ranges::none_of(moving, is_deep) || is_deep(moving.back())) return;
+
+    const Integers order = order_by(axes, is_deep);
+    const Formula copy{permute(axes, order), load(access.type(), access.source(), axes)};
+    const Value value = graph_.add_value(copy.type());
+    graph_.nodes.push_back({copy, copy.sources(), {value}, origin});
+    const Expr reordered = load(access.type(), value.id, permute(access.operands(), order));
+    formula.body = substitute(formula.body, {{access, reordered}});
+  }
+
+  /// A reordered value is newer than every value that the graph had.
+  bool was_reordered(const Expr& access) const { return access.source() >= std::ssize(stored_); }
+  bool is_constant(const Expr& access) const {
+    return !was_reordered(access) && is_constant_[access.source()];
+  }
+
+  Integers choose_order(const Formula& formula) const {
+    const auto factors = contraction_factors(formula.reducer, formula.body);
+    if (formula.is_reduction() && factors) {
+      const auto& [a, b] = *factors;
+      const auto owns_an_axis = [&](const Expr& factor, const Expr& other) {
+        return std::ranges::any_of(formula.axes, [&](const Expr& one) {
+          return depends_on(factor, one) && !depends_on(other, one);
+        });
+      };
+      for (const auto& [weights, data] : {std::pair(b, a), std::pair(a, b)}) {
+        if (!is_constant(viewed_load(weights)) || !owns_an_axis(weights, data)) continue;
+        return order_by(formula.axes, [&](const Expr& one) {
+          return std::pair(depends_on(weights, one), !depends_on(data, one));
+        });
+      }
+      if (owns_an_axis(a, b) && owns_an_axis(b, a)) return {};
+    }
+    const Expr guide = guiding_load(formula);
+    if (!guide.defined()) return {};
+    return order_by(formula.axes, [&](const Expr& one) { return depth_in(guide, one); });
+  }
+
+  /// A load that moves with every axis, by preference from a tensor that was itself reordered.
+  Expr guiding_load(const Formula& formula) const {
+    const Exprs axes = moving_axes(formula.axes);
+    const Exprs whole = filter(loads_in(formula.body), [&](const Expr& access) {
+      return !is_constant(access) &&
+             std::ranges::all_of(axes, [&](const Expr& one) { return depends_on(access, one); });
+    });
+    const auto reordered =
+        std::ranges::find_if(whole, [&](const Expr& access) { return was_reordered(access); });
+    if (reordered != whole.end()) return *reordered;
+    return whole.empty() ? Expr() : whole.front();
+  }
+
+  Graph& graph_;
+  // By the id of a value that the graph had: where it now lies, and in which order of its axes.
+  std::vector<Integers> orders_;
+  Values stored_;
+  std::vector<bool> is_constant_;
+};
+
+}  // namespace
+
+Graph assign_layouts(Graph graph) {
+  LayoutAssigner(graph).run();
+  return graph;
+}
+
+}  // namespace tenon

@@ -1,0 +1,41 @@
+#pragma once
+
+// Each pass keeps the graph's results, up to rounding. `driver/pipeline.cpp` has their order.
+
+#include "graph/graph.h"
+
+namespace tenon {
+
+// On any graph.
+
+/// Drops the nodes that no output and no assertion needs.
+Graph remove_dead_code(Graph graph);
+
+// On graphs of operators.
+
+/// Computes once what several nodes compute from the same inputs.
+Graph merge_common_nodes(const Graph& graph);
+
+/// Replaces exporters' long spellings of GELU, layer norm and softmax with the operators.
+Graph recognize_composites(const Graph& graph);
+
+/// Folds a batch norm with constant parameters into the convolution before it.
+Graph fold_batch_norms(const Graph& graph);
+
+// On graphs of formulas.
+
+/// Gives each output a formula of its own, so that it can be written to the caller's buffer.
+Graph separate_outputs(Graph graph);
+
+/// Substitutes views and other formulas into their readers, wherever that adds little work.
+Graph inline_formulas(Graph graph);
+
+/// Evaluates the formulas that read only constants.
+Graph fold_constants(Graph graph);
+
+/// Chooses the order in which each intermediate tensor's axes are stored. A contraction puts its
+/// weights' axis last, which makes a convolution channels-last, and other formulas follow what
+/// they read. Inputs and outputs keep their order.
+Graph assign_layouts(Graph graph);
+
+}  // namespace tenon

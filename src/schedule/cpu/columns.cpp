@@ -1,0 +1,178 @@
+// Vectors run along the nest's last axis, the column. A task computes a few neighbouring lines of
+// the axis before it, which share their loads when a window slides along that axis.
+
+#include "schedule/cpu/templates.h"
+#include "support/ranges.h"
+
+namespace tenon::cpu {
+namespace {
+
+struct ColumnParameters {
+  int lines = 1;     ///< Of a tile.
+  int vectors = 1;   ///< Of a tile.
+  int64_t span = 0;  ///< The columns of a task.
+};
+
+ColumnParameters choose_parameters(const Nest& nest, const Expr& line, const Expr& column,
+                                   int width) {
+  constexpr int64_t kAccumulators = 8;
+  constexpr int64_t kElementsOfATask = 4096;
+  constexpr int64_t kMostTermsTiled = 200;
+  ColumnParameters parameters{.span = kElementsOfATask};
+  if (!nest.is_reduction() || subexpressions(nest.expressions()).size() > kMostTermsTiled)
+    return parameters;
+  const auto slides = [&](const Expr& access) {
+    const auto stride = stride_along(access.operand(0), line);
+    return stride != Expr(0) && !nest.reduce_axes.empty() &&
+           (!stride ||
+            typical(*stride) <=
+                4 * typical(stride_along(access.operand(0), nest.reduce_axes.back()).value_or(1)));
+  };
+  const int64_t columns = typical(column.extent());
+  if (line.extent() != 1 &&
+      (columns < kAccumulators * width || std::ranges::any_of(loads_in(nest.term), slides))) {
+    const int64_t lines = line.extent().as_integer().value_or(kAccumulators / 2);
+    parameters.lines = static_cast<int>(ceil_div(lines, ceil_div(lines, kAccumulators)));
+  } else {
+    parameters.vectors = static_cast<int>(std::clamp<int64_t>(columns / width, 1, kAccumulators));
+    parameters.span = int64_t{4} * kAccumulators * width;
+  }
+  return parameters;
+}
+
+/// Takes out of a padded term the tests that depend on none of `inner`. Where they fail, the term
+/// changes nothing, so whole rows of the window are skipped.
+Expr hoist_padding_tests(Nest& nest, const Exprs& inner) {
+  const Exprs candidates = nest.reducer == Reducer::Sum && nest.term.is(Kind::Mul)
+                               ? nest.term.operands()
+                               : Exprs{nest.term};
+  for (const Expr& padded : candidates) {
+    if (!padded.is(Kind::Guarded) || padded.operand(2) != identity(nest.reducer, padded.type()))
+      continue;
+    // Skipping a product with zero is right only if the other factor is finite, as weights are.
+    if (!viewed_load(padded).defined()) continue;
+    Exprs outer;
+    Exprs rest;
+    for (const Expr& test : conjuncts(padded.operand(0)))
+      (depends_on_any(test, inner) ? rest : outer).push_back(test);
+    nest.term = substitute(nest.term,
+                           {{padded, guarded(all_of(rest), padded.operand(1), padded.operand(2))}});
+    return all_of(outer);
+  }
+  return boolean(true);
+}
+
+class ColumnTemplate {
+ public:
+  explicit ColumnTemplate(Sketch& sketch)
+      : sketch_(sketch), b_(sketch.b), nest_(sketch.kernel.nests[0]) {
+    constexpr int64_t kMostTapsUnrolled = 11;
+    while (nest_.axes.size() < 2) nest_.axes.insert(nest_.axes.begin(), axis("unit", 1));
+    line_ = nest_.axes[nest_.axes.size() - 2];
+    column_ = nest_.axes.back();
+    width_ = sketch.width_for(nest_.is_reduction() ? nest_.term.type() : DType::Float32);
+    parameters_ = choose_parameters(nest_, line_, column_, width_);
+    if (!nest_.is_reduction()) return;
+
+    const Exprs order =
+        concat(concat(take(nest_.axes, nest_.axes.size() - 1), nest_.reduce_axes), {column_});
+    nest_.term = sketch.pack_strided_constants(nest_.term, order);
+    looped_ = nest_.reduce_axes;
+    tap_ = axis("tap", 1);
+    if (!looped_.empty() &&
+        looped_.back().extent().as_integer().value_or(kLargestSize) <= kMostTapsUnrolled) {
+      tap_ = looped_.back();
+      looped_.pop_back();
+    }
+    row_test_ = hoist_padding_tests(nest_, {line_, column_, tap_});
+    totals_ =
+        b_.add_buffer("totals", nest_.term.type(), parameters_.lines * parameters_.vectors * width_,
+                      loop::Buffer::Space::Stack);
+  }
+
+  void run() {
+    const Exprs outer = take(nest_.axes, nest_.axes.size() - 2);
+    const int lines = parameters_.lines;
+    const int64_t span = parameters_.span;
+    const Exprs task = b_.tasks(concat(
+        extents_of(outer), {ceil_div(line_.extent(), lines), ceil_div(column_.extent(), span)}));
+    at_ = with({}, outer, task);
+    first_column_ = task.back() * span;
+    columns_ = b_.let("columns", max(min(column_.extent() - first_column_, span), 0));
+
+    const Expr& tile = task[outer.size()];
+    const Expr whole_tiles = floor_div(line_.extent(), lines);
+    const Expr rest = floor_mod(line_.extent(), lines);
+    b_.when(
+        tile < whole_tiles,
+        [&] { emit_lines(b_.let_below("tile", tile, whole_tiles) * lines, lines); },
+        [&] {
+          if (const auto count = rest.as_integer()) {
+            emit_lines(whole_tiles * lines, static_cast<int>(*count));
+          } else {
+            b_.loop("line", rest,
+                    [&](const Expr& line) { emit_lines(whole_tiles * lines + line, 1); });
+          }
+        });
+  }
+
+ private:
+  void emit_lines(const Expr& first_line, int lines) {
+    if (lines == 0) return;
+    b_.vector_loop(columns_, width_, parameters_.vectors,
+                   [&](const Expr& start, int vectors, const Expr& lane) {
+                     std::vector<Substitution> points;
+                     for (int line = 0; line < lines; ++line) {
+                       for (int v = 0; v < vectors; ++v) {
+                         points.push_back(
+                             with(at_, {line_, column_},
+                                  {first_line + line, first_column_ + start + v * width_ + lane}));
+                       }
+                     }
+                     if (nest_.is_reduction()) emit_reduction(points, lane);
+                     for (const Substitution& point : points) sketch_.write(nest_, point);
+                   });
+  }
+
+  /// Binds each point's result.
+  void emit_reduction(std::vector<Substitution>& points, const Expr& lane) {
+    const auto slot = [&](size_t point) { return point * width_ + lane; };
+    for (size_t p = 0; p < points.size(); ++p)
+      b_.store(totals_, slot(p), identity(nest_.reducer, nest_.term.type()));
+    b_.loops(looped_, [&](const Exprs& step) {
+      b_.when(substitute(row_test_, with(at_, looped_, step)), [&] {
+        for (size_t p = 0; p < points.size(); ++p) {
+          for (int64_t tap = 0; tap < tap_.extent().bounds().low; ++tap) {
+            const Expr term =
+                substitute(nest_.term, with(with(points[p], looped_, step), {tap_}, {tap}));
+            b_.store(totals_, slot(p), accumulate(nest_.reducer, b_.load(totals_, slot(p)), term));
+          }
+        }
+      });
+    });
+    for (size_t p = 0; p < points.size(); ++p) points[p][nest_.reduced] = b_.load(totals_, slot(p));
+  }
+
+  Sketch& sketch_;
+  loop::Builder& b_;
+  Nest nest_;
+  Expr line_;
+  Expr column_;
+  int width_;
+  ColumnParameters parameters_;
+  /// The reduction's axes: those that are loops, and the innermost if it is unrolled.
+  Exprs looped_;
+  Expr tap_;
+  Expr row_test_;
+  int totals_ = -1;
+  // Of the task.
+  Substitution at_;
+  Expr first_column_;
+  Expr columns_;
+};
+
+}  // namespace
+
+void schedule_columns(Sketch& sketch) { ColumnTemplate(sketch).run(); }
+
+}  // namespace tenon::cpu

@@ -1,0 +1,84 @@
+// One task for each row. Its nests run in turn while the row is in cache.
+
+#include "schedule/cpu/templates.h"
+#include "support/ranges.h"
+
+namespace tenon::cpu {
+namespace {
+
+/// Enough independent sums to hide the latency of an addition.
+constexpr int kAccumulators = 4;
+
+void emit_map(Sketch& sketch, const Nest& nest, const Substitution& at) {
+  if (nest.axes.empty()) {
+    sketch.write(nest, at);
+    return;
+  }
+  const Exprs outer = take(nest.axes, nest.axes.size() - 1);
+  const Expr& column = nest.axes.back();
+  sketch.b.loops(outer, [&](const Exprs& point) {
+    sketch.b.vector_loop(column.extent(), sketch.width_for(DType::Float32), 1,
+                         [&](const Expr& start, int, const Expr& lane) {
+                           sketch.write(nest,
+                                        with(with(at, outer, point), {column}, {start + lane}));
+                         });
+  });
+}
+
+Expr emit_reduction(Sketch& sketch, const Nest& nest, const Substitution& at) {
+  if (nest.reduce_axes.empty()) return substitute(nest.term, at);
+  loop::Builder& b = sketch.b;
+  const DType type = nest.term.type();
+  const int width = sketch.width_for(type);
+  const Exprs outer = take(nest.reduce_axes, nest.reduce_axes.size() - 1);
+  const Expr& column = nest.reduce_axes.back();
+  const int vectors =
+      column.extent().bounds().high >= int64_t{kAccumulators} * width ? kAccumulators : 1;
+  const int totals = b.add_buffer("totals", type, vectors * width, loop::Buffer::Space::Stack);
+
+  b.lanes(width, width, [&](const Expr& lane) {
+    for (int v = 0; v < vectors; ++v)
+      b.store(totals, v * width + lane, identity(nest.reducer, type));
+  });
+  b.loops(outer, [&](const Exprs& point) {
+    b.vector_loop(
+        column.extent(), width, vectors, [&](const Expr& start, int count, const Expr& lane) {
+          for (int v = 0; v < count; ++v) {
+            const Expr slot = v * width + lane;
+            const Expr term =
+                substitute(nest.term, with(with(at, outer, point), {column}, {start + slot}));
+            b.store(totals, slot, accumulate(nest.reducer, b.load(totals, slot), term));
+          }
+        });
+  });
+  for (int half = vectors * width / 2; half > 0; half /= 2) {
+    b.lanes(width, std::min(half, width), [&](const Expr& lane) {
+      for (int first = 0; first < half; first += width) {
+        const Expr slot = first + lane;
+        b.store(
+            totals, slot,
+            binary(operation_of(nest.reducer), b.load(totals, slot), b.load(totals, slot + half)));
+      }
+    });
+  }
+  return b.let("reduced", b.load(totals, 0));
+}
+
+}  // namespace
+
+void schedule_rows(Sketch& sketch) {
+  const Expr& row = sketch.kernel.row;
+  const Substitution in_row = with({}, {row}, sketch.b.tasks({row.extent()}));
+  for (const Nest& nest : sketch.kernel.nests) {
+    if (!nest.is_reduction()) {
+      emit_map(sketch, nest, in_row);
+      continue;
+    }
+    sketch.b.loops(nest.axes, [&](const Exprs& point) {
+      const Substitution at = with(in_row, nest.axes, point);
+      sketch.write(nest, with(at, {nest.reduced}, {emit_reduction(sketch, nest, at)}));
+    });
+  }
+}
+
+}  // namespace tenon::cpu

@@ -1,0 +1,92 @@
+#include "schedule/cpu/templates.h"
+#include "support/ranges.h"
+#include "support/text.h"
+
+namespace tenon::cpu {
+namespace {
+
+loop::Buffer::Space space_of(const KernelBuffer& buffer) {
+  using Space = loop::Buffer::Space;
+  switch (buffer.role) {
+    case KernelBuffer::Role::Output: return Space::Writable;
+    case KernelBuffer::Role::Local: return buffer.size == 1 ? Space::Stack : Space::Scratch;
+    default: return Space::ReadOnly;
+  }
+}
+
+Expr estimate_work(const Kernel& kernel) {
+  const auto cost = [](const Exprs& exprs) {
+    constexpr int64_t kCostOfAFunction = 12;
+    int64_t total = 1;
+    for (const Expr& part : subexpressions(exprs)) {
+      if (part.type() == DType::Index || part.is_constant()) continue;
+      total += part.kind() >= Kind::Exp && part.kind() <= Kind::Cos ? kCostOfAFunction : 1;
+    }
+    return total;
+  };
+  Expr work = 0;
+  for (const Nest& nest : kernel.nests) {
+    const Expr terms = nest.is_reduction() ? product(extents_of(nest.reduce_axes)) : 0;
+    work = work + product(extents_of(nest.axes)) * (terms + cost(nest.expressions()));
+  }
+  return kernel.row.defined() ? work * kernel.row.extent() : work;
+}
+
+}  // namespace
+
+Sketch::Sketch(const Kernel& kernel, const Target& target) : kernel(kernel), target(target) {
+  for (size_t i = 0; i < kernel.buffers.size(); ++i) {
+    const KernelBuffer& buffer = kernel.buffers[i];
+    b.add_buffer(text("b{}", i), buffer.dtype, buffer.size, space_of(buffer));
+  }
+}
+
+bool Sketch::is_constant(int buffer) const {
+  return buffer < std::ssize(kernel.buffers) &&
+         kernel.buffers[buffer].role == KernelBuffer::Role::Constant;
+}
+
+int Sketch::width_for(DType type) const {
+  return target.vector_bytes / std::max(byte_size(type), 4);
+}
+
+int Sketch::pack(const Formula& formula) {
+  const int buffer = b.add_buffer(text("packed{}", packings_.size()), formula.body.type(),
+                                  product(extents_of(formula.axes)), loop::Buffer::Space::ReadOnly);
+  packings_.push_back({buffer, formula});
+  return buffer;
+}
+
+Expr Sketch::pack_strided_constants(const Expr& expr, const Exprs& axes) {
+  return rewrite_loads(expr, [&](const Expr& access) {
+    const Expr& position = access.operand(0);
+    if (!is_constant(access.source()) || position.has_loads()) return access;
+    const auto stride = stride_along(position, axes.back());
+    if (stride == Expr(0) || stride == Expr(1)) return access;
+    const Formula packed{filter(axes, [&](const Expr& one) { return depends_on(position, one); }),
+                         access};
+    const Expr size = product(extents_of(packed.axes));
+    if (!packed.symbols().empty() || !(size <= kernel.buffers[access.source()].size).is_true())
+      return access;
+    return b.load(pack(packed), flatten(packed.axes, extents_of(packed.axes)));
+  });
+}
+
+void Sketch::write(const Nest& nest, const Substitution& at) {
+  for (const Write& one : nest.writes)
+    b.store(one.buffer, substitute(one.position, at), substitute(one.value, at));
+}
+
+Schedule Sketch::finish(std::string name) && {
+  Schedule schedule{std::move(b).finish(kernel.symbols(), estimate_work(kernel)),
+                    std::move(packings_)};
+  schedule.function.name = std::move(name);
+  return schedule;
+}
+
+Substitution with(Substitution at, const Exprs& axes, const Exprs& values) {
+  for (size_t i = 0; i < axes.size(); ++i) at[axes[i]] = values[i];
+  return at;
+}
+
+}  // namespace tenon::cpu

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "kernel/kernel.h"
+#include "loop/loop.h"
+#include "target/target.h"
+
+namespace tenon {
+
+/// A buffer that the caller fills before the call, from the kernel's own buffers: at compile time
+/// if those are constant.
+struct Packing {
+  int buffer;
+  Formula formula;
+};
+
+/// A kernel as loops. The function's first buffers are the kernel's.
+struct Schedule {
+  loop::Function function;
+  std::vector<Packing> packings;
+};
+
+/// Chooses a template and its parameters. The function is named after the template.
+Schedule schedule_for_cpu(const Kernel& kernel, const Target& target);
+
+}  // namespace tenon

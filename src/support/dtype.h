@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace tenon {
+
+enum class DType : uint8_t {
+  Bool,
+  Int8,
+  Int16,
+  Int32,
+  Int64,
+  UInt8,
+  UInt16,
+  UInt32,
+  UInt64,
+  Float32,
+  Float64,
+  /// Sizes and positions: 64 bits that never overflow, so the laws of algebra apply. Every other
+  /// integer type wraps. No tensor has this type.
+  Index,
+};
+
+enum class Category : uint8_t { Bool, Signed, Unsigned, Float };
+
+struct DTypeInfo {
+  std::string_view name;  ///< As NumPy spells it.
+  Category category;
+  int bits;
+  int dlpack_code;
+};
+
+const DTypeInfo& info(DType type);
+std::optional<DType> dtype_named(std::string_view name);
+
+inline std::string_view to_string(DType type) { return info(type).name; }
+inline int byte_size(DType type) { return (info(type).bits + 7) / 8; }
+inline bool is_float(DType type) { return info(type).category == Category::Float; }
+inline bool is_signed(DType type) { return info(type).category == Category::Signed; }
+inline bool is_unsigned(DType type) { return info(type).category == Category::Unsigned; }
+inline bool is_integer(DType type) { return is_signed(type) || is_unsigned(type); }
+
+}  // namespace tenon

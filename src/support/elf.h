@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace tenon {
+
+/// The section of an artefact that holds its description, as JSON.
+constexpr std::string_view kDescriptionSection = ".tenon.description";
+/// The section of an artefact that holds its weights: the last segment, and the end of the file.
+constexpr std::string_view kWeightsSection = ".tenon.weights";
+/// The largest page of any target, to which the weights are aligned.
+constexpr int64_t kLargestPage = 65536;
+
+/// The contents of a section of a 64-bit ELF file. Checks that the whole file is there.
+std::string_view read_section(std::string_view file, std::string_view name);
+
+/// Makes the section `name`, which is alone in the last segment, stand for `size` bytes that the
+/// caller appends to the file. Pads the file up to where they start.
+void move_section_to_end(std::string& file, std::string_view name, int64_t size);
+
+}  // namespace tenon

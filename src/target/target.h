@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tenon {
+
+/// All that schedules and code generation know of a machine.
+struct Target {
+  std::string_view name;
+  /// As `uname -m` gives it.
+  std::string_view architecture;
+  /// LLVM's names for the target's processor, and for the oldest of its architecture.
+  std::string_view cpu;
+  std::string_view baseline_cpu;
+  /// What an artefact checks before it runs, as Linux names it, with a space after each.
+  std::string_view features;
+
+  int vector_bytes;
+  int vector_registers;
+  bool has_fma;
+  int64_t l1_bytes;
+  int64_t l2_bytes;
+};
+
+/// `host` is the best target that this machine can run, with this machine's caches.
+Target find_target(std::string_view name);
+
+}  // namespace tenon
