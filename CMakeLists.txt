@@ -54,8 +54,11 @@ target_link_libraries(tenon_compiler
   PUBLIC tenon_core
   PRIVATE nlohmann_json::nlohmann_json ${LLVM_LIBRARY_DIR}/liblldELF.a ${LLVM_LIBRARY_DIR}/liblldCommon.a ${llvm_libraries})
 
+if(TENON_DEVELOPMENT)
+  set(keep_symbols NOSTRIP)
+endif()
 foreach(module compiler loader)
-  nanobind_add_module(_${module} STABLE_ABI BACKEND_MODULE nanobind_backend NB_DOMAIN tenon NB_SUPPRESS_WARNINGS
+  nanobind_add_module(_${module} ${keep_symbols} STABLE_ABI BACKEND_MODULE nanobind_backend NB_DOMAIN tenon NB_SUPPRESS_WARNINGS
     python/bindings/${module}.cpp)
   install(TARGETS _${module} LIBRARY DESTINATION tenon)
 endforeach()

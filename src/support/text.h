@@ -4,6 +4,7 @@
 
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 namespace tenon {
 namespace detail {
@@ -12,7 +13,7 @@ std::string format_text(std::string_view pattern, fmt::format_args arguments);
 
 template <typename T>
 decltype(auto) printable(const T& value) {
-  if constexpr (requires { to_string(value); }) {
+  if constexpr (!std::is_arithmetic_v<T> && requires { to_string(value); }) {
     return to_string(value);
   } else {
     return value;

@@ -1,0 +1,46 @@
+"""Compares Tenon with ONNX Runtime."""
+
+import numpy as np
+import onnxruntime
+
+import tenon
+from tenon import _compiler
+from tenon._source import Source
+
+
+def reference(model, inputs):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+
+
+def assert_same(found, expected, tolerance=2e-5, context=""):
+    """Floats may differ by `tolerance` of the largest finite value, or of 1."""
+    assert len(found) == len(expected), context
+    for ours, theirs in zip(found, expected, strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), context
+        if theirs.dtype.kind == "f":
+            scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
+            np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * scale, err_msg=context)
+        else:
+            np.testing.assert_array_equal(ours, theirs, err_msg=context)
+
+
+def assert_agrees(model, *samples, tolerance=2e-5, **options):
+    """One compiled model must serve every sample."""
+    compiled = tenon.compile(model, **options)
+    for inputs in samples:
+        assert_same(compiled.run(inputs), reference(model, inputs), tolerance, str(options))
+
+
+def listing(model, stage, target="host", opt_level=2, disable_passes=()):
+    options = _compiler.Options("m", target, opt_level, disable_passes)
+    return _compiler.show(Source(model).read({}, {}), options, stage)
+
+
+def kernel_calls(model, **options):
+    """The template of each kernel that a run calls."""
+    lines = listing(model, "host", **options).splitlines()
+    return [line.split()[1].split("_")[0] for line in lines if line.startswith("call ")]
