@@ -48,6 +48,6 @@ def compile(
     with concerning(origin):
         if executor == "interpreter":
             return Model(Interpreted(graph, options))
-        with open(os.memfd_create("tenon"), "w+b") as file:
+        with os.fdopen(os.memfd_create("tenon"), "w+b") as file:
             _compiler.compile(graph, options, file.fileno())
             return Model(Artefact(file, count))

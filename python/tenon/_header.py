@@ -55,5 +55,8 @@ void {name}_destroy(TenonContext* context);
 
 def _listing(infos: Sequence[TensorInfo]) -> str:
     """Escaped, so that no name can end the comment or form a trigraph."""
-    lines = (f"     {i}: {json.dumps(info.name)} {ascii(str(info))[1:-1]}" for i, info in enumerate(infos))
+    lines = (
+        f"     {i}: {json.dumps(info.name)} {ascii(str(info))[1:-1]}"
+        for i, info in enumerate(infos)
+    )
     return "\n".join(lines).replace("*/", "* /").replace("/*", "/ *").replace("??", "? ? ")

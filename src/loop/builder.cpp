@@ -132,8 +132,8 @@ int Builder::point(int base, const Expr& position, const Expr& condition, int fa
   return window;
 }
 
-void Builder::prefetch(int buffer, const Expr& position) {
-  function_.body.emplace_back(Prefetch{buffer, position});
+void Builder::prefetch(int buffer, const Expr& position, int level) {
+  function_.body.emplace_back(Prefetch{buffer, position, level});
 }
 
 Function Builder::finish(const Exprs& symbols, const Expr& work) && {

@@ -37,7 +37,7 @@ class Builder {
   void store(int buffer, const Expr& position, const Expr& value);
   /// A window onto `base`; see `Point`.
   int point(int base, const Expr& position, const Expr& condition, int fallback);
-  void prefetch(int buffer, const Expr& position);
+  void prefetch(int buffer, const Expr& position, int level);
 
   Function finish(const Exprs& symbols, const Expr& work) &&;
 

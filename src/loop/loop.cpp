@@ -35,7 +35,7 @@ class Printer {
   }
   void print(const Let& let) { line(text("{} = {}", expr_(let.variable), expr_(let.value))); }
   void print(const Prefetch& prefetch) {
-    line("prefetch " + element(prefetch.buffer, prefetch.position));
+    line(text("prefetch {} to L{}", element(prefetch.buffer, prefetch.position), prefetch.level));
   }
 
   void print(const If& branch) {

@@ -73,10 +73,12 @@ struct Point {
   int fallback;
 };
 
-/// Asks for an element to be brought into the second-level cache. It may lie outside the buffer.
+/// Asks for an element to be brought into the cache of `level`, 1 or 2. It may lie outside the
+/// buffer.
 struct Prefetch {
   int buffer;
   Expr position;
+  int level;
 };
 
 struct Statement : std::variant<For, Lanes, If, Let, Store, Point, Prefetch> {

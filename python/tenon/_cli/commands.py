@@ -66,7 +66,9 @@ def compile_command(
 ) -> None:
     """Write a shared library, and its C header beside it."""
     _keep(output, model)
-    chosen = flags.ModelFlags(model, shape, constant, target, opt_level, disable_pass, executor, name)
+    chosen = flags.ModelFlags(
+        model, shape, constant, target, opt_level, disable_pass, executor, name
+    )
     chosen.compile().save(output)
 
 
@@ -170,7 +172,9 @@ def show(
 
 
 def _inputs_for(model: Model, chosen: flags.ModelFlags, path: Path | None) -> dict[str, Array]:
-    return arrays.read_arrays(path) if path else arrays.made_up_inputs(model.inputs, chosen.shapes())
+    return (
+        arrays.read_arrays(path) if path else arrays.made_up_inputs(model.inputs, chosen.shapes())
+    )
 
 
 def _keep(output: Path | None, *sources: Path | None) -> None:

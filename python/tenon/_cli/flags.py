@@ -40,10 +40,14 @@ Constants = Annotated[
         help="Bind an input to a .npy file, or to a number or list in JSON.",
     ),
 ]
-Target = Annotated[str | None, _compiling(help="host (the default), x86-64-v2, -v3, -v4 or aarch64.")]
+Target = Annotated[
+    str | None, _compiling(help="host (the default), x86-64-v2, -v3, -v4 or aarch64.")
+]
 OptLevel = Annotated[
     int | None,
-    _compiling("-O", "--opt-level", min=0, max=2, help="0 turns off rewrites and fusion. Default: 2."),
+    _compiling(
+        "-O", "--opt-level", min=0, max=2, help="0 turns off rewrites and fusion. Default: 2."
+    ),
 ]
 Executor = Annotated[ExecutorName | None, _compiling(help="The interpreter is a slow reference.")]
 Name = Annotated[str | None, _compiling(help="Prefix of the C symbols. Default: the file's stem.")]
@@ -81,7 +85,9 @@ class ModelFlags:
         for name, sizes in _assignments("--shape", self.shape):
             words = [word.strip() for word in sizes.split(",")] if sizes else []
             if not all(re.fullmatch(r"\d+|[A-Za-z_]\w*", word, re.ASCII) for word in words):
-                raise typer.BadParameter(f"{sizes!r} is not a list of sizes and names", param_hint="--shape")
+                raise typer.BadParameter(
+                    f"{sizes!r} is not a list of sizes and names", param_hint="--shape"
+                )
             shapes[name] = [int(word) if word.isdigit() else word for word in words]
         return shapes
 
@@ -105,7 +111,9 @@ class ModelFlags:
 
     def compile(self, threads: int | None = None) -> tenon.Model:
         with Console(stderr=True).status("Compiling"):
-            return tenon.compile(self.path, shapes=self.shapes(), threads=threads, **self.keywords())
+            return tenon.compile(
+                self.path, shapes=self.shapes(), threads=threads, **self.keywords()
+            )
 
     def open(self, threads: int | None) -> tenon.Model:
         """For an artefact, the shapes only say what inputs to make up."""

@@ -89,11 +89,11 @@ class KernelEmitter {
 
   void emit(const loop::Prefetch& prefetch) {
     constexpr int kRead = 0;
-    constexpr int kSecondLevel = 2;
+    const int locality = 4 - prefetch.level;
     constexpr int kData = 1;
     ir_.CreateIntrinsic(llvm::Intrinsic::prefetch, {ir_.getPtrTy()},
                         {address(prefetch.buffer, prefetch.position), ir_.getInt32(kRead),
-                         ir_.getInt32(kSecondLevel), ir_.getInt32(kData)});
+                         ir_.getInt32(locality), ir_.getInt32(kData)});
   }
 
   Value* address(int buffer, const Expr& position) {

@@ -53,6 +53,7 @@ class ContractionTemplate {
         axes_(contraction),
         type_(nest_.term.type()),
         width_(sketch.width_for(type_)),
+        line_(kCacheLine / byte_size(type_)),
         rows_(product(extents_of(axes_.rows))),
         columns_(axes_.column.extent()),
         depth_(product(extents_of(nest_.reduce_axes))),
@@ -82,7 +83,7 @@ class ContractionTemplate {
                            ? 1
                            : b_.let("tiles", max(min(tiles - first_tile, tiling_.block_tiles), 1));
     // Each tile of a block prefetches its share of the next panel, spread over its steps.
-    share_ = b_.let("share", min(ceil_div(panel_width_, block), kCacheLine / byte_size(type_)));
+    share_ = b_.let("share", min(ceil_div(panel_width_, block), line_));
 
     b_.loop("panel", tiling_.takes_all_panels ? panels_ : 1, [&](const Expr& step) {
       panel_ = task.back() + step;
@@ -186,6 +187,7 @@ class ContractionTemplate {
       const Expr first_step = flatten(point, extents_of(outer)) * length;
       const Expr groups = floor_div(length, group);
       b_.loop("k", groups, [&](const Expr& k) {
+        if (group > 1) prefetch(first_step + k * group, group);
         for (int64_t step = 0; step < group; ++step)
           emit_step(windows, first_step, k * group + step);
       });
@@ -194,12 +196,25 @@ class ContractionTemplate {
     });
   }
 
+  /// For `count` steps. Asking for one line at every step costs a third of the speed on Zen 3, so
+  /// there is one request for each line, or for each group of steps.
+  void prefetch(const Expr& step, int64_t count) {
+    constexpr int kLinesAhead = 16;
+    for (int64_t at = 0; tiling_.streams_panels && at < count * panel_width_; at += line_) {
+      b_.prefetch(right_, panel_start_ + step * panel_width_ + at + kLinesAhead * line_, 1);
+    }
+    if (tiling_.takes_all_panels) return;
+    const Expr next =
+        panel_start_ + depth_ * panel_width_ + (tile_in_block_ * depth_ + step) * share_;
+    const auto request_from = [&](const auto& self, int64_t at) -> void {
+      b_.prefetch(right_, next + at, 2);
+      b_.when(at + line_ < share_ * count, [&] { self(self, at + line_); });
+    };
+    request_from(request_from, 0);
+  }
+
   void emit_step(const std::vector<int>& windows, const Expr& first_step, const Expr& k) {
     const Expr step = first_step + k;
-    if (!tiling_.takes_all_panels) {
-      b_.prefetch(right_,
-                  panel_start_ + depth_ * panel_width_ + (tile_in_block_ * depth_ + step) * share_);
-    }
     for_each_total(std::ssize(windows), [&](int64_t row, int vector, const Expr& lane) {
       const Expr left = b_.load(windows[row], k * left_.stride);
       const Expr right =
@@ -247,6 +262,8 @@ class ContractionTemplate {
   const Contraction& axes_;
   DType type_;
   int width_;
+  /// Elements in a cache line.
+  int line_;
   Expr rows_;
   Expr columns_;
   Expr depth_;

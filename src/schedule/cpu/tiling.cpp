@@ -62,6 +62,7 @@ Tiling choose_tiling(const ProductSize& size, const Target& target) {
   const int64_t most_tiles = kMostBlockRows / best.tile_rows;
   best.takes_all_panels =
       size.columns * size.depth <= target.l2_bytes / 2 / size.element_bytes && tiles > 1;
+  best.streams_panels = size.columns * size.depth > target.l1_bytes / size.element_bytes;
   if (best.takes_all_panels) {
     best.block_tiles = 1;
   } else {

@@ -25,6 +25,8 @@ struct Tiling {
   /// Whether a task takes all the panels, which then stay in cache, or takes one and prefetches the
   /// next.
   bool takes_all_panels;
+  /// Whether panels pass through the first-level cache, and so are prefetched into it.
+  bool streams_panels;
 };
 
 /// By a cost model of the target.

@@ -19,7 +19,9 @@ class RandomGraph:
         self.net = Net()
         self.samples = [{} for _ in range(self.SAMPLES)]
         self.symbols = {}
-        self.tensors = [self.new_input([self.any_size() for _ in range(self.pick([1, 2, 3, 4, 4]))])]
+        self.tensors = [
+            self.new_input([self.any_size() for _ in range(self.pick([1, 2, 3, 4, 4]))])
+        ]
         steps = [getattr(self, name) for name in dir(self) if name.startswith("step_")]
         steps += [self.step_conv, self.step_matmul, self.step_binary]
         while len(self.tensors) <= length:
@@ -56,7 +58,9 @@ class RandomGraph:
         for i, sample in enumerate(self.samples):
             sample[name] = (draw or self.values)(*(size[i] for size in shape))
         declared = [
-            size[0] if self.is_fixed(size) else self.symbols.setdefault(size, f"s{len(self.symbols)}")
+            size[0]
+            if self.is_fixed(size)
+            else self.symbols.setdefault(size, f"s{len(self.symbols)}")
             for size in shape
         ]
         return self.net.input(name, declared, self.samples[0][name].dtype), shape
@@ -78,15 +82,33 @@ class RandomGraph:
         """A shape tensor, as exporters spell it. A part is a size or a list of axes of x."""
         sizes = self.net.Shape(x)
         pieces = [
-            self.net.ReduceProd(self.net.Gather(sizes, ints(*part))) if isinstance(part, list) else ints(part)
+            self.net.ReduceProd(self.net.Gather(sizes, ints(*part)))
+            if isinstance(part, list)
+            else ints(part)
             for part in parts
         ]
         return self.net.Concat(*pieces, axis=0)
 
     def step_unary(self, x, shape):
         op_type = self.pick(
-            "Relu Tanh Sigmoid Erf Abs Neg Gelu HardSwish HardSigmoid LeakyRelu Elu Selu Softplus "
-            "Sin Cos Identity".split()
+            [
+                "Relu",
+                "Tanh",
+                "Sigmoid",
+                "Erf",
+                "Abs",
+                "Neg",
+                "Gelu",
+                "HardSwish",
+                "HardSigmoid",
+                "LeakyRelu",
+                "Elu",
+                "Selu",
+                "Softplus",
+                "Sin",
+                "Cos",
+                "Identity",
+            ]
         )
         return self.net.node(op_type, x), shape
 
@@ -128,7 +150,9 @@ class RandomGraph:
         scale = max(shape[-1]) ** -0.5
         if self.chance(0.3):
             order = [*range(len(batch)), len(batch) + 1, len(batch)]
-            right = self.net.Transpose(self.operand([*batch, columns, shape[-1]], scale), perm=order)
+            right = self.net.Transpose(
+                self.operand([*batch, columns, shape[-1]], scale), perm=order
+            )
         else:
             right = self.operand([*batch, shape[-1], columns], scale)
         return self.net.MatMul(x, right), [*shape[:-1], columns]
@@ -144,7 +168,9 @@ class RandomGraph:
             room = [n + sum(pads) - (taps - 1) * dilation - 1 for n in size]
             if min(room) < 0:
                 return None
-            for values, value in zip(attributes.values(), (taps, stride, dilation, pads[0]), strict=True):
+            for values, value in zip(
+                attributes.values(), (taps, stride, dilation, pads[0]), strict=True
+            ):
                 values.append(value)
             after.append(pads[1])
             sizes.append(tuple(n // stride + 1 for n in room))
@@ -152,7 +178,11 @@ class RandomGraph:
         return attributes, sizes
 
     def step_conv(self, x, shape):
-        if len(shape) < 3 or not self.is_fixed(shape[1]) or not (window := self.window(shape, True)):
+        if (
+            len(shape) < 3
+            or not self.is_fixed(shape[1])
+            or not (window := self.window(shape, True))
+        ):
             return None
         attributes, sizes = window
         channels = shape[1][0]
@@ -171,7 +201,9 @@ class RandomGraph:
         attributes, sizes = window
         if self.chance(0.5):
             return self.net.MaxPool(x, **attributes), shape[:2] + sizes
-        return self.net.AveragePool(x, count_include_pad=self.pick([0, 1]), **attributes), shape[:2] + sizes
+        return self.net.AveragePool(x, count_include_pad=self.pick([0, 1]), **attributes), shape[
+            :2
+        ] + sizes
 
     def step_batch_norm(self, x, shape):
         if len(shape) < 2 or not self.is_fixed(shape[1]):
@@ -200,7 +232,9 @@ class RandomGraph:
         result = self.net.node(op_type, x, ints(*axes), keepdims=keep)
         if keep and self.chance(0.6):
             return self.net.Sub(x, result), shape
-        sizes = [self.fixed(1) if i in axes else n for i, n in enumerate(shape) if keep or i not in axes]
+        sizes = [
+            self.fixed(1) if i in axes else n for i, n in enumerate(shape) if keep or i not in axes
+        ]
         return result, sizes
 
     def step_transpose(self, x, shape):
@@ -215,25 +249,35 @@ class RandomGraph:
         axis = self.axis(shape[1:])
         parts = [[i] for i in range(len(shape))]
         parts[axis : axis + 2] = [self.pick([-1, [axis, axis + 1]])]
-        shape[axis : axis + 2] = [tuple(a * b for a, b in zip(*shape[axis : axis + 2], strict=True))]
+        shape[axis : axis + 2] = [
+            tuple(a * b for a, b in zip(*shape[axis : axis + 2], strict=True))
+        ]
         return self.net.Reshape(x, self.shape_of(x, parts)), shape
 
     def step_split_axis(self, x, shape):
         if not 1 <= len(shape) <= 4:
             return None
         axis = self.axis(shape)
-        factor = self.pick([f for f in (1, 2, 3, 4, 8) if all(n % f == 0 for n in shape[axis])][-2:])
+        factor = self.pick(
+            [f for f in (1, 2, 3, 4, 8) if all(n % f == 0 for n in shape[axis])][-2:]
+        )
         parts = [[i] for i in range(len(shape))]
         direction = self.pick([1, -1])
         parts[axis : axis + 1] = [factor, -1][::direction]
-        shape[axis : axis + 1] = [self.fixed(factor), tuple(n // factor for n in shape[axis])][::direction]
+        shape[axis : axis + 1] = [self.fixed(factor), tuple(n // factor for n in shape[axis])][
+            ::direction
+        ]
         return self.net.Reshape(x, self.shape_of(x, parts)), shape
 
     def step_slice(self, x, shape):
         if not shape:
             return None
         axis, step = self.axis(shape), self.pick([1, 1, 2, -1, -3])
-        start, end = self.pick([(0, -1), (1, OPEN_END), (-3, OPEN_END), (0, 4)] if step > 0 else [(-1, -OPEN_END), (5, 0)])
+        start, end = self.pick(
+            [(0, -1), (1, OPEN_END), (-3, OPEN_END), (0, 4)]
+            if step > 0
+            else [(-1, -OPEN_END), (5, 0)]
+        )
         shape[axis] = tuple(len(range(n)[start:end:step]) for n in shape[axis])
         if 0 in shape[axis]:
             return None
@@ -253,7 +297,9 @@ class RandomGraph:
             return None
         mode = self.pick(["constant", "constant", "edge", "reflect"])
         pads = [min(self.pick([0, 0, 1, 2]), min(size) - 1) for size in shape + shape]
-        sizes = [tuple(n + pads[i] + pads[i + len(shape)] for n in size) for i, size in enumerate(shape)]
+        sizes = [
+            tuple(n + pads[i] + pads[i + len(shape)] for n in size) for i, size in enumerate(shape)
+        ]
         return self.net.Pad(x, ints(*pads), np.float32(self.pick([0, 0.5])), mode=mode), sizes
 
     def step_gather(self, x, shape):
@@ -276,5 +322,7 @@ class RandomGraph:
         if not shape:
             return None
         repeats = [self.pick([1, 1, 2]) for _ in shape]
-        sizes = [tuple(n * repeat for n in size) for size, repeat in zip(shape, repeats, strict=True)]
+        sizes = [
+            tuple(n * repeat for n in size) for size, repeat in zip(shape, repeats, strict=True)
+        ]
         return self.net.Tile(x, ints(*repeats)), sizes
