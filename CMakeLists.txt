@@ -4,7 +4,11 @@ cmake_minimum_required(VERSION 3.25)
 find_program(TENON_CLANG clang++-22 REQUIRED)
 find_program(TENON_LLD ld.lld-22 REQUIRED)
 find_program(TENON_C_COMPILER clang-22 REQUIRED)
-find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
+find_program(TENON_CCACHE ccache)
+if(TENON_CCACHE)
+  # With relative paths, one checkout's cache serves another.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${CMAKE_CURRENT_SOURCE_DIR} ${TENON_CCACHE})
+endif()
 set(CMAKE_C_COMPILER ${TENON_C_COMPILER})
 set(CMAKE_CXX_COMPILER ${TENON_CLANG})
 project(tenon LANGUAGES C CXX)
@@ -48,7 +52,7 @@ add_library(tenon_compiler STATIC ${compiler_sources})
 target_include_directories(tenon_compiler SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 set_source_files_properties(src/codegen/llvm/embedded.cpp PROPERTIES
   OBJECT_DEPENDS "${TENON_EMBEDDED_FILES}"
-  COMPILE_DEFINITIONS TENON_EMBEDDED_FOLDER="${TENON_EMBEDDED_FOLDER}")
+  COMPILE_OPTIONS -Wa,-I${TENON_EMBEDDED_FOLDER})
 llvm_map_components_to_libnames(llvm_libraries passes lto dtlto option ${LLVM_TARGETS_TO_BUILD})
 target_link_libraries(tenon_compiler
   PUBLIC tenon_core
@@ -69,9 +73,7 @@ install(FILES include/tenon/runtime.h third_party/dlpack/include/dlpack/dlpack.h
 if(TENON_DEVELOPMENT)
   find_package(GTest REQUIRED CONFIG)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
-  if(test_sources)
   add_executable(tenon_tests ${test_sources})
   target_include_directories(tenon_tests PRIVATE tests/cpp)
   target_link_libraries(tenon_tests PRIVATE tenon_core GTest::gmock_main)
-  endif()
 endif()

@@ -42,12 +42,9 @@ bool cpuid_bit(unsigned leaf, Register word, int bit) {
   return ((words[word] >> bit) & 1) != 0;
 }
 
-unsigned saved_state() {
+[[gnu::target("xsave")]] unsigned saved_state() {
   constexpr int kOsSavesState = 27;
-  unsigned low = 0;
-  unsigned high = 0;
-  if (cpuid_bit(1, Ecx, kOsSavesState)) __asm__ volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
-  return low;
+  return cpuid_bit(1, Ecx, kOsSavesState) ? static_cast<unsigned>(__builtin_ia32_xgetbv(0)) : 0;
 }
 
 bool has_first(const char* features) {

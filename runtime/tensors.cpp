@@ -169,7 +169,7 @@ void tenon_release(DLTensor* output) {
   uint64_t* mark = output != nullptr ? mark_of(*output) : nullptr;
   if (mark == nullptr || *mark != kDelivered) return;
   free(output->shape);
-  *output = {};
+  memset(output, 0, sizeof *output);
 }
 
 int tenon_run(TenonContext* context, const DLTensor* inputs, DLTensor* outputs, HostProgram program,

@@ -135,7 +135,7 @@ Expr quotient(const Expr& a, const Expr& b) {
 Expr remainder(const Expr& a, const Expr& b) {
   if (!is_usable_divisor(b)) return node(Kind::FloorMod, a, b);
   const Polynomial rest = take_multiples(Polynomial(a), b).rest;
-  const Expr dividend = rest.to_expr();
+  Expr dividend = rest.to_expr();
   if (within(rest, Polynomial(b))) return dividend;
   if (const auto common = find_common_factor(rest, Polynomial(b))) {
     return floor_mod(common->high, common->divisor) * common->factor + common->low;

@@ -36,7 +36,7 @@ struct UnaryRow {
 };
 
 /// In the order of `UnaryFunction`.
-const auto kUnary = std::to_array<UnaryRow>({
+constexpr auto kUnary = std::to_array<UnaryRow>({
     {"neg", Domain::Number, primitive<Kind::Neg>},
     {"abs", Domain::Number, primitive<Kind::Abs>},
     {"sign", Domain::Number,
@@ -122,7 +122,7 @@ struct BinaryRow {
 };
 
 /// In the order of `BinaryFunction`.
-const auto kBinary = std::to_array<BinaryRow>({
+constexpr auto kBinary = std::to_array<BinaryRow>({
     {"add", Domain::Number, primitive<Kind::Add>},
     {"sub", Domain::Number, primitive<Kind::Sub>},
     {"mul", Domain::Number, primitive<Kind::Mul>},

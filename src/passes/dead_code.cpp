@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "passes/passes.h"
 
@@ -8,13 +9,13 @@ Graph remove_dead_code(Graph graph) {
   std::vector<bool> needed(graph.types.size());
   for (const Port& output : graph.outputs) needed[output.value.id] = true;
   std::vector<Node> kept;
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+  for (Node& node : std::views::reverse(graph.nodes)) {
     const bool is_live =
-        node->as<Assertion>() != nullptr ||
-        std::ranges::any_of(node->outputs, [&](Value value) { return needed[value.id]; });
+        node.as<Assertion>() != nullptr ||
+        std::ranges::any_of(node.outputs, [&](Value value) { return needed[value.id]; });
     if (!is_live) continue;
-    for (const Value input : node->inputs) needed[input.id] = true;
-    kept.push_back(std::move(*node));
+    for (const Value input : node.inputs) needed[input.id] = true;
+    kept.push_back(std::move(node));
   }
   std::ranges::reverse(kept);
   graph.nodes = std::move(kept);

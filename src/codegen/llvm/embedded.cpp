@@ -1,10 +1,10 @@
 #include "codegen/llvm/linker.h"
 #include "support/error.h"
 
-// The build puts the files in TENON_EMBEDDED_FOLDER.
-#define TENON_EMBED(symbol, path)                                                               \
-  __asm__(".pushsection .rodata\n" #symbol "_begin:\n.incbin \"" TENON_EMBEDDED_FOLDER "/" path \
-          "\"\n" #symbol "_end:\n.popsection");                                                 \
+// The build puts the files on the assembler's search path.
+#define TENON_EMBED(symbol, path)                                                    \
+  __asm__(".pushsection .rodata\n" #symbol "_begin:\n.incbin \"" path "\"\n" #symbol \
+          "_end:\n.popsection");                                                     \
   extern "C" __attribute__((visibility("hidden"))) const char symbol##_begin[], symbol##_end[];
 
 #define TENON_FOR_EACH_FILE(F)        \

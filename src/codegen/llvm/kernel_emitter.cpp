@@ -10,7 +10,7 @@ namespace {
 using llvm::Value;
 using Space = loop::Buffer::Space;
 
-const llvm::Align kCacheLine(64);
+constexpr int kCacheLine = 64;
 
 class KernelEmitter {
  public:
@@ -47,7 +47,7 @@ class KernelEmitter {
     };
     if (buffer.space == Space::Stack) {
       llvm::AllocaInst* memory = ir_.CreateAlloca(array(), nullptr, buffer.name);
-      memory->setAlignment(kCacheLine);
+      memory->setAlignment(llvm::Align(kCacheLine));
       expr_.bind_buffer(number, {.start = memory, .is_padded = true});
     } else if (buffer.space == Space::Scratch) {
       expr_.bind_buffer(
