@@ -1,0 +1,158 @@
+import random
+
+import numpy as np
+import onnx
+import pytest
+from support.cases import Case, each, fixed
+from support.models import Net, dense_model, ints, noise
+from support.oracle import assert_same, reference
+
+import tenon
+
+X, IMAGE = noise(2, 3), noise(1, 2, 4, 4)
+
+
+def small_model():
+    net = Net()
+    x = net.Conv(net.input("x", ["n", 1, 4, 4]), noise(2, 1, 2, 2), pads=[1, 0, 0, 1])
+    x = net.Reshape(net.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2]), ints(0, -1))
+    return net.model(net.Softmax(net.Gather(x, ints(1, 5), axis=1)))
+
+
+def test_what_is_not_a_model_is_refused(tmp_path):
+    (tmp_path / "empty.onnx").touch()
+    (tmp_path / "text.onnx").write_text("Not a model.\n")
+    for name in ("missing.onnx", "empty.onnx", "text.onnx", ""):
+        with pytest.raises(tenon.ModelError) as caught:
+            tenon.compile(tmp_path / name)
+        assert str(tmp_path / name) in str(caught.value)
+    with pytest.raises(tenon.ModelError, match="not a dict"):
+        tenon.compile({})
+
+
+def test_a_file_cut_at_any_length_is_refused(tmp_path):
+    whole, path = small_model().SerializeToString(), tmp_path / "m.onnx"
+    for length in range(len(whole)):
+        path.write_bytes(whole[:length])
+        with pytest.raises((tenon.ModelError, tenon.UnsupportedError)):
+            tenon.compile(path)
+
+
+def test_a_damaged_file_runs_or_is_refused(tmp_path):
+    whole, path = small_model().SerializeToString(), tmp_path / "m.onnx"
+    rng, outcomes = random.Random(0), set()
+    for _ in range(200):
+        damaged = bytearray(whole)
+        damaged[rng.randrange(len(whole))] = rng.choice([0, 1, 2, 127, 255, rng.randrange(256)])
+        path.write_bytes(damaged)
+        try:
+            tenon.compile(path)(noise(2, 1, 4, 4))
+            outcomes.add("ran")
+        except (tenon.ModelError, tenon.UnsupportedError, tenon.InputError):
+            outcomes.add("refused")
+    assert outcomes == {"ran", "refused"}
+
+
+@pytest.fixture
+def external(tmp_path):
+    (tmp_path / "model").mkdir()
+    path = tmp_path / "model/m.onnx"
+    onnx.save(dense_model(), path, save_as_external_data=True, location="w.bin", size_threshold=0)
+    return path
+
+
+def test_external_data_is_read(external):
+    x = {"x": noise(2, 24)}
+    assert_same(tenon.compile(external).run(x), reference(dense_model(), x))
+    with pytest.raises(tenon.ModelError, match="from its path"):
+        tenon.compile(onnx.load(external, load_external_data=False))
+
+
+def test_short_or_missing_external_data_is_refused(external):
+    data = external.with_name("w.bin")
+    data.write_bytes(data.read_bytes()[:-1])
+    with pytest.raises(tenon.ModelError, match="cut short"):
+        tenon.compile(external)
+    data.unlink()
+    with pytest.raises(tenon.ModelError, match=r"w\.bin"):
+        tenon.compile(external)
+
+
+@pytest.mark.parametrize("absolute", [False, True])
+def test_external_data_outside_the_folder_is_refused(external, tmp_path, absolute):
+    moved = external.with_name("w.bin").rename(tmp_path / "w.bin")
+    model = onnx.load(external, load_external_data=False)
+    for tensor in model.graph.initializer:
+        tensor.external_data[0].value = str(moved) if absolute else "../w.bin"
+    external.write_bytes(model.SerializeToString())
+    with pytest.raises(tenon.ModelError, match="outside"):
+        tenon.compile(external)
+
+
+def test_every_unsupported_node_is_listed_at_once():
+    net = Net()
+    x = net.input("x", [2])
+    chain = net.Twist(net.Relu(net.Bend(x, name="first"), name="innocent"), name="second")
+    model = net.model(
+        chain, net.Relu(x, flavour=1, name="third"), net.Relu(x, domain="other", name="fourth")
+    )
+    with pytest.raises(tenon.UnsupportedError) as caught:
+        tenon.compile(model)
+    for word in ("first", "Bend", "second", "Twist", "third", "flavour", "fourth"):
+        assert word in str(caught.value)
+    assert "innocent" not in str(caught.value)
+
+
+@pytest.mark.parametrize("opset", [6, 99])
+def test_an_opset_out_of_range_is_unsupported(opset):
+    with pytest.raises(tenon.UnsupportedError, match=f"opset {opset}"):
+        tenon.compile(Case("Relu", X, opset=opset).build()[0])
+
+
+def test_a_cycle_is_refused():
+    net = Net()
+    with pytest.raises(tenon.ModelError, match=r"cycle|itself|own"):
+        tenon.compile(net.model(net.Relu(net.Add(net.input("x", [2]), "v1_0"))))
+
+
+@each(
+    [
+        Case("Add", X),
+        Case("Add", X, noise(2)),
+        Case("Add", X, ints(1)),
+        Case("Relu", X, X),
+        Case("MatMul", X, X),
+        Case("MatMul", X, np.float32(1)),
+        Case("Gemm", X, X.T, noise(3, 2, 2)),
+        Case("PRelu", noise(3), X),
+        Case("Softmax", X, axis=2),
+        Case("Softmax", X, axis=1.0),
+        Case("Reshape", X, fixed(4, -1)),
+        Case("Reshape", X, fixed(-2, -3)),
+        Case("Reshape", X, fixed(2**62, 2**62)),
+        Case("Transpose", X, perm=[0, 0]),
+        Case("Squeeze", X, fixed(0)),
+        Case("Unsqueeze", X, fixed(0, 0)),
+        Case("Concat", X, X.T, axis=0),
+        Case("Split", X, fixed(-1, 3), outputs=2),
+        Case("Slice", X, fixed(0), fixed(1), fixed(0), fixed(0)),
+        Case("Tile", X, fixed(2)),
+        Case("Tile", X, fixed(-1, 1)),
+        Case("Expand", X, fixed(2**40, 2**40, 1, 1)),
+        Case("Pad", X, fixed(-2, 0, -1, 0)),
+        Case("Pad", noise(0, 2), fixed(1, 0, 1, 0), mode="edge"),
+        Case("Range", fixed(0), fixed(1), fixed(0)),
+        Case("Gather", X, fixed(2)),
+        Case("ArgMax", noise(0, 2)),
+        Case("Conv", IMAGE, noise(2, 3, 1, 1)),
+        Case("Conv", IMAGE, noise(2, 2, 5, 5)),
+        Case("Conv", IMAGE, noise(2, 2, 1, 1), group=0),
+        Case("Conv", IMAGE, noise(2, 2, 1, 1), strides=[0, 0], auto_pad="SAME_UPPER"),
+        Case("MaxPool", IMAGE, kernel_shape=[0, 1]),
+        Case("MaxPool", IMAGE, kernel_shape=[3, 3], dilations=[2**63 - 1, 1]),
+        Case("GroupNormalization", IMAGE, noise(2), noise(2), num_groups=3, opset=21),
+    ]
+)
+def test_an_invalid_node_is_named(case):
+    with pytest.raises(tenon.ModelError, match=f"'n0' .{case.op}"):
+        tenon.compile(case.build()[0])

@@ -1,0 +1,168 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from support.models import Net, dense_model, embedding_model, ints, noise
+from support.oracle import assert_same, reference
+
+import tenon
+from tenon._cli import main
+
+X = {"x": noise(5, 24)}
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(dense_model(), "dense.onnx")
+    onnx.save(embedding_model(), "embedding.onnx")
+    net = Net()
+    onnx.save(net.model(net.Twist(net.input("x", [2]))), "unsupported.onnx")
+    np.savez("in.npz", **X)
+    np.savez("far.npz", ids=ints(10)[None], mask=noise(1, 1))
+    Path("text").write_text("Neither a model nor arrays.\n")
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs a command line in this process, checks its exit status, and returns what it printed."""
+
+    def run(line, status=0):
+        monkeypatch.setattr(sys, "argv", ["tenon", *line.split()])
+        monkeypatch.setattr(sys, "excepthook", sys.excepthook)
+        with pytest.raises(SystemExit) as caught:
+            main()
+        printed = capsys.readouterr()
+        assert caught.value.code == status, printed.err
+        return printed
+
+    return run
+
+
+def saved(path):
+    with np.load(path) as archive:
+        return dict(archive)
+
+
+def test_the_installed_command_compiles_in_silence():
+    program = Path(sys.executable).with_name("tenon")
+    done = subprocess.run([program, "compile", "dense.onnx", "-o", "m.so"], capture_output=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
+    assert "dense_run" in Path("m.h").read_text()
+    assert_same(tenon.load("m.so").run(X), reference(dense_model(), X))
+
+
+def test_compile_takes_shapes_constants_and_a_name(command):
+    command("compile embedding.onnx -o m.so --constant ids=[[1,2]] --shape mask=1,2 --name e -O 0")
+    assert [(x.name, x.shape) for x in tenon.load("m.so").inputs] == [("mask", (1, 2))]
+    assert "int e_run" in Path("m.h").read_text()
+
+
+@pytest.mark.parametrize(
+    "what", ["dense.onnx", "dense.onnx --executor interpreter", "m.so --threads 3"]
+)
+def test_run_saves_the_outputs_by_name(command, what):
+    command("compile dense.onnx -o m.so")
+    command(f"run {what} --inputs in.npz -o out.npz")
+    assert list(saved("out.npz")) == ["v2_0"]
+    assert_same([saved("out.npz")["v2_0"]], reference(dense_model(), X))
+
+
+def test_run_makes_up_the_same_inputs_every_time(command):
+    printed = command("run embedding.onnx --shape ids=2,3").out
+    assert "float32[2,3,12]" in printed
+    assert command("run embedding.onnx --shape ids=2,3").out == printed
+
+
+def test_bench_compares_with_onnxruntime(command):
+    line = "bench dense.onnx --against onnxruntime --json --seconds 0.01 --threads 1"
+    figures = json.loads(command(line).out)
+    assert {"tenon_ms", "onnxruntime_ms", "speedup"} <= figures.keys()
+    assert figures["threads"] == 1
+    assert figures["difference"] < 1e-5
+
+
+def test_bench_takes_an_artefact(command):
+    command("compile dense.onnx -o m.so")
+    assert " ms" in command("bench m.so --seconds 0").out
+    assert "ONNX" in command("bench m.so --against onnxruntime", status=2).err
+
+
+STAGES = {
+    "graph": "matmul(",
+    "formulas": "sum (",
+    "fused": "kernel(",
+    "host": "call contraction",
+    "loops": "function contraction",
+    "llvm": "define ",
+    "asm": "dense_run:",
+}
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_show_prints_a_stage(command, stage):
+    assert STAGES[stage] in command(f"show dense.onnx --stage {stage}").out
+
+
+def test_a_pass_can_be_disabled(command):
+    line = "show dense.onnx --stage fused"
+    assert command(line).out.count("kernel(") == 1
+    assert command(f"{line} --disable-pass fuse").out.count("kernel(") > 1
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("compile missing.onnx", "missing.onnx"),
+        ("compile text", "text"),
+        ("compile unsupported.onnx", "Twist"),
+        ("compile dense.onnx --shape x=1,2", "cannot have shape"),
+        ("compile dense.onnx --constant x=oops", "JSON"),
+        ("compile dense.onnx --constant x=null", "'x'"),
+        ("compile dense.onnx --executor interpreter", "aot"),
+        ("compile dense.onnx --disable-pass magic", "magic"),
+        ("run dense.onnx --inputs text", ".npz"),
+        ("run dense.onnx --inputs missing.npz", "missing.npz"),
+        ("run dense.onnx --inputs far.npz", "'x' is missing"),
+        ("run embedding.onnx --inputs far.npz", "out of range"),
+        ("run dense.onnx --target aarch64", "aarch64"),
+    ],
+)
+def test_a_fault_is_one_message_and_leaves_the_earlier_output(command, line, words):
+    Path("out").write_text("earlier")
+    before = set(Path().iterdir())
+    printed = command(f"{line} -o out", status=1)
+    assert words in printed.err
+    assert (printed.out, printed.err.count("\n")) == ("", 1)
+    assert Path("out").read_text() == "earlier"
+    assert set(Path().iterdir()) == before
+
+
+def test_an_impossible_shape_for_an_artefact_is_the_users_fault(command):
+    command("compile dense.onnx -o m.so")
+    assert "Traceback" not in command(f"run m.so --shape x={2**62},24", status=1).err
+
+
+def test_the_model_is_never_written_over(command):
+    assert "reads that file" in command("compile dense.onnx -o ./dense.onnx", status=1).err
+    assert onnx.load("dense.onnx") == dense_model()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "frobnicate",
+        "compile dense.onnx",
+        "run dense.onnx -O 3",
+        "run dense.onnx --threads 0",
+        "run dense.onnx --shape x",
+        "run dense.onnx --shape x=1,-2",
+        "show dense.onnx --stage magic",
+    ],
+)
+def test_bad_usage_has_status_two(command, line):
+    assert "Usage" in command(line, status=2).err

@@ -1,0 +1,39 @@
+import math
+
+import numpy as np
+import pytest
+from support.models import Net
+
+import tenon
+
+EXACT = {"Exp": np.exp, "Log": np.log, "Tanh": np.tanh, "Erf": np.vectorize(math.erf)}
+
+
+def found_and_exact(op, x, target):
+    net = Net()
+    model = tenon.compile(net.model(net.node(op, net.input("x", ["n"]))), target=target)
+    with np.errstate(all="ignore"):
+        exact = EXACT[op](x.astype(np.float64))
+        return model(x), exact, exact.astype(np.float32)
+
+
+@pytest.mark.parametrize("target", ["host", "x86-64-v2"])
+@pytest.mark.parametrize("op", EXACT)
+def test_error_is_at_most_three_ulp(op, target):
+    magnitudes = np.arange(1, 0x7F800000, 20011, dtype=np.uint32).view(np.float32)
+    dense = np.linspace(-6, 6, 100_000, dtype=np.float32)
+    x = np.concatenate([magnitudes, -magnitudes, dense, 17 * dense])
+    found, exact, rounded = found_and_exact(op, x, target)
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(found[~finite], rounded[~finite])
+    errors = np.abs(found[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite]))
+    assert errors.max() <= 3, f"at {x[finite][errors.argmax()]!r}"
+
+
+@pytest.mark.parametrize("op", EXACT)
+def test_special_values_are_exact(op):
+    x = np.array([np.nan, np.inf, -np.inf, 0, -0.0, -1e30], np.float32)
+    found, _, rounded = found_and_exact(op, x, "host")
+    np.testing.assert_array_equal(found, rounded)
+    numbers = ~np.isnan(rounded)
+    np.testing.assert_array_equal(np.signbit(found[numbers]), np.signbit(rounded[numbers]))

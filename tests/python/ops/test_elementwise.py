@@ -1,0 +1,125 @@
+import math
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+from support.cases import INTEGERS, Case, Fixed, each, floats
+from support.models import Net, ints, noise
+from support.oracle import assert_same
+
+import tenon
+
+X, ROW, COLUMN = 4 * noise(3, 19), 4 * noise(19), 4 * noise(3, 1)
+WHOLE, WHOLE_ROW = (5 * X).astype(np.int32), (2 * ROW).astype(np.int32) | 1
+DOUBLE = noise(3, 19, dtype=np.float64)
+ODD = np.tile(floats(np.nan, -1, np.inf, 2, -np.inf), 4)
+LOW, HIGH = np.float32(-0.5), np.float32(1.5)
+
+UNARY = """Abs Ceil Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity LeakyRelu Neg
+Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus Tanh Dropout"""
+COMPARISONS = ["Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"]
+
+CASES = [
+    *(Case(op, X) for op in UNARY.split()),
+    *(Case(op, abs(X)) for op in ("Log", "Sqrt")),
+    *(Case(op, COLUMN, ROW) for op in ("Add", "Sub", "Mul", "Div")),
+    *(Case(op, X, ROW, COLUMN) for op in ("Max", "Min", "Sum", "Mean")),
+    *(Case(op, X.round(), ROW.round()) for op in COMPARISONS),
+    *(Case(op, ODD, ODD[::-1]) for op in COMPARISONS),
+    *(Case(op, X > 0, ROW > 0) for op in ("And", "Or", "Xor", "Equal")),
+    *(Case(op, WHOLE, WHOLE_ROW) for op in ("BitwiseAnd", "BitwiseOr", "BitwiseXor", "Mod")),
+    Case("Not", X > 0),
+    Case("BitwiseNot", WHOLE),
+    Case("IsNaN", ODD),
+    Case("Round", floats(-2.5, -1.5, -0.5, 0.5, 1.5, 2.5, 1e10)),
+    Case("Gelu", X, approximate="tanh"),
+    Case("Elu", X, alpha=0.3),
+    Case("Selu", X, alpha=2.0, gamma=3.0),
+    Case("LeakyRelu", X, alpha=1.5),
+    Case("HardSigmoid", X, alpha=0.4, beta=0.1),
+    Case("Sigmoid", floats(-200, -90, 0, 90, 200)),
+    Case("Softplus", floats(-200, -20, 0, 20, 200)),
+    Case("PRelu", X, ROW),
+    Case("Mod", X, ROW, fmod=1),
+    Case("Mod", WHOLE, WHOLE_ROW, fmod=1),
+    Case("Pow", abs(X), ROW / 4),
+    *(Case("Pow", X, np.float32(exponent)) for exponent in (0, 1, 2, 3, -1, 0.5)),
+    Case("Pow", X[0, :3], ints(2, 3, -1)),
+    Case("Pow", ints(2, -3, 7, 0), ints(10, 3, 0, 0)),
+    Case("Where", X > 0, ROW, COLUMN),
+    Case("Clip", X, LOW, HIGH),
+    Case("Clip", X, "", HIGH),
+    Case("Clip", X, HIGH, LOW),
+    Case("Clip", X, min=-0.5, max=1.5, opset=7),
+    Case("Clip", WHOLE, np.int32(-2), np.int32(3)),
+    Case("Dropout", X, Fixed(np.float32(0.5)), Fixed(np.False_), outputs=2),
+    Case("Dropout", X, ratio=0.5, opset=7),
+    *(Case("Cast", X, to=to) for to in (TensorProto.INT8, TensorProto.INT64, TensorProto.DOUBLE)),
+    Case("Cast", floats(0, -0.0, 0.1, np.nan), to=TensorProto.BOOL),
+    Case("Cast", X > 0, to=TensorProto.FLOAT),
+    Case("Cast", ints(-1, 256, 300), to=TensorProto.UINT8),
+    Case("Cast", np.array([1, 2**64 - 1], np.uint64), to=TensorProto.FLOAT),
+    Case("CastLike", X, WHOLE_ROW),
+    Case("Add", np.float32(1), np.float32(2)),
+    Case("Add", noise(0, 19), ROW),
+    Case("Relu", noise(3, 0)),
+    Case("Div", DOUBLE, DOUBLE[0]),
+    Case("Exp", DOUBLE, expect=np.exp(DOUBLE)),
+    Case("Log", DOUBLE + 1, expect=np.log(DOUBLE + 1)),
+    Case("Tanh", DOUBLE, expect=np.tanh(DOUBLE)),
+    Case("Sin", DOUBLE, expect=np.sin(DOUBLE)),
+    Case("Erf", DOUBLE, expect=np.vectorize(math.erf)(DOUBLE)),
+    Case("Relu", ODD, expect=np.maximum(ODD, 0)),
+    Case("Max", ODD, ODD[::-1], expect=np.maximum(ODD, ODD[::-1])),
+    Case("Min", ODD, ODD[::-1], expect=np.minimum(ODD, ODD[::-1])),
+    Case("Clip", ODD, LOW, HIGH, expect=np.clip(ODD, LOW, HIGH)),
+    Case("Mul", ODD, np.float32(0), expect=floats(*[np.nan, 0, np.nan, 0, np.nan] * 4)),
+]
+
+EXECUTORS = ["aot", "interpreter"]
+
+
+@each(CASES)
+def test_operator(case):
+    case.check()
+
+
+def run_binary(ops, x, y, **options):
+    net = Net()
+    operands = net.input("x", ["n"], x.dtype), net.input("y", ["n"], y.dtype)
+    model = net.model(*(net.node(op, *operands) for op in ops))
+    return tenon.compile(model, **options).run({"x": x, "y": y})
+
+
+@pytest.mark.parametrize("executor", EXECUTORS)
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_integers_wrap_and_compare_as_in_numpy(dtype, executor):
+    limits = np.iinfo(dtype)
+    values = np.array([limits.min, limits.min + 1, 0, 1, 7, limits.max - 1, limits.max], dtype)
+    x, y = (grid.ravel() for grid in np.meshgrid(values, values[values != 0]))
+    quotients = [
+        abs(int(a)) // abs(int(b)) * (1 if (a < 0) == (b < 0) else -1)
+        for a, b in zip(x, y, strict=True)
+    ]
+    expected = {
+        "Add": x + y,
+        "Sub": x - y,
+        "Mul": x * y,
+        "Div": np.array(quotients, dtype),
+        "Mod": x % y,
+        "Max": np.maximum(x, y),
+        "Min": np.minimum(x, y),
+        "Less": x < y,
+        "BitwiseXor": x ^ y,
+    }
+    assert_same(run_binary(expected, x, y, executor=executor), list(expected.values()))
+
+
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_integer_division_never_traps_and_executors_agree(dtype):
+    x = np.tile(np.array([5, 0, np.iinfo(dtype).min, 9], dtype), 9)
+    y = np.tile(ints(0, 0, -1, 2).astype(dtype), 9)
+    compiled, interpreted = (run_binary(["Div", "Mod"], x, y, executor=e) for e in EXECUTORS)
+    assert_same(compiled, interpreted)
+    assert (compiled[0][3], compiled[1][3]) == (4, 1)
+    Case("Div", x, y, expect=compiled[0]).check()

@@ -1,0 +1,33 @@
+import numpy as np
+from support.cases import Case, each, floats
+from support.models import noise
+
+X = 3 * noise(2, 6, 19)
+SCALE, BIAS, MEAN = (noise(6, seed=seed) for seed in range(3))
+VARIANCE = abs(noise(6, seed=3))
+
+CASES = [
+    *(Case(op, X, axis=axis) for op in ("Softmax", "LogSoftmax") for axis in (0, 1, -1)),
+    *(Case(op, X, opset=11) for op in ("Softmax", "LogSoftmax")),
+    *(Case(op, 1000 * X) for op in ("Softmax", "LogSoftmax")),
+    Case("Softmax", floats(-np.inf, 1, 2)),
+    Case("Softmax", X.astype(np.float64)),
+    Case("Softmax", noise(0, 4)),
+    Case("Softmax", noise(4, 0)),
+    Case("LayerNormalization", X, noise(19), noise(19, seed=1)),
+    Case("LayerNormalization", X, noise(6, 19), axis=1, epsilon=0.1, outputs=3),
+    Case("LayerNormalization", np.ones((2, 8), np.float32), noise(8)),
+    Case("RMSNormalization", X, noise(19), opset=23),
+    Case("RMSNormalization", X, noise(6, 19), axis=-2, epsilon=0.1, opset=23),
+    Case("InstanceNormalization", X, SCALE, BIAS, epsilon=0.01),
+    Case("GroupNormalization", X, SCALE, BIAS, num_groups=3, opset=21),
+    Case("GroupNormalization", X, SCALE[:2], BIAS[:2], num_groups=2, opset=18),
+    Case("BatchNormalization", X, SCALE, BIAS, MEAN, VARIANCE),
+    Case("BatchNormalization", X[..., 0], SCALE, BIAS, MEAN, VARIANCE, epsilon=0.5, momentum=0.9),
+    Case("BatchNormalization", X, SCALE, BIAS, MEAN, VARIANCE, spatial=1, opset=7),
+]
+
+
+@each(CASES)
+def test_operator(case):
+    case.check()
