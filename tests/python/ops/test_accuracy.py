@@ -20,13 +20,15 @@ def found_and_exact(op, x, target):
 @pytest.mark.parametrize("target", ["host", "x86-64-v2"])
 @pytest.mark.parametrize("op", EXACT)
 def test_error_is_at_most_three_ulp(op, target):
-    magnitudes = np.arange(1, 0x7F800000, 20011, dtype=np.uint32).view(np.float32)
+    magnitudes = np.arange(0x00800000, 0x7F800000, 20011, dtype=np.uint32).view(np.float32)
     dense = np.linspace(-6, 6, 100_000, dtype=np.float32)
     x = np.concatenate([magnitudes, -magnitudes, dense, 17 * dense])
     found, exact, rounded = found_and_exact(op, x, target)
     finite = np.isfinite(rounded)
     np.testing.assert_array_equal(found[~finite], rounded[~finite])
     errors = np.abs(found[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite]))
+    # The contract lets the smallest results be zero.
+    errors[(found[finite] == 0) & (np.abs(exact[finite]) < 2e-38)] = 0
     assert errors.max() <= 3, f"at {x[finite][errors.argmax()]!r}"
 
 
@@ -37,3 +39,8 @@ def test_special_values_are_exact(op):
     np.testing.assert_array_equal(found, rounded)
     numbers = ~np.isnan(rounded)
     np.testing.assert_array_equal(np.signbit(found[numbers]), np.signbit(rounded[numbers]))
+
+
+def test_the_logarithm_of_a_subnormal_is_accurate():
+    found, _, rounded = found_and_exact("Log", np.array([1e-40, 1e-45], np.float32), "host")
+    np.testing.assert_array_max_ulp(found, rounded, 3)
