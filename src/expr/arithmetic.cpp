@@ -3,6 +3,7 @@
 #include "expr/index_rules.h"
 #include "expr/polynomial.h"
 #include "expr/scalar.h"
+#include "expr/walk.h"
 #include "support/ranges.h"
 
 namespace tenon {
@@ -51,8 +52,9 @@ bool has_value(const Expr& x, int64_t value) {
 
 /// Whether `x` is arithmetic on dimensions alone, too tame to overflow.
 bool is_size(const Expr& x) {
-  if (x.is(Kind::Variable)) return !x.extent().defined() && x.bounds().low >= 0;
-  return !x.is(Kind::Load) && std::ranges::all_of(x.operands(), is_size);
+  return !x.has_loads() && std::ranges::all_of(variables_in({x}), [](const Expr& symbol) {
+    return !symbol.extent().defined() && symbol.bounds().low >= -2 * kLargestSize;
+  });
 }
 
 /// The index that `x` holds, if it is a dimension that a model has read into an integer tensor.
@@ -79,11 +81,17 @@ std::optional<std::pair<Expr, Expr>> as_sizes(const Expr& a, const Expr& b) {
 bool is_tame(const Expr& size) {
   constexpr int64_t kLimit = int64_t{1} << 24;
   constexpr size_t kMostAtoms = 4;
+  constexpr size_t kMostTerms = 16;
+  const auto is_small = [](const Expr& part) {
+    const int64_t constant = part.as_integer().value_or(0);
+    return constant < kLimit && constant > -kLimit;
+  };
   const Polynomial value(size);
-  return std::ranges::all_of(value.terms(), [](const Polynomial::Term& term) {
-    return term.coefficient < kLimit && term.coefficient > -kLimit &&
-           term.atoms.size() <= kMostAtoms;
-  });
+  return std::ranges::all_of(subexpressions({size}), is_small) &&
+         value.terms().size() <= kMostTerms &&
+         std::ranges::all_of(value.terms(), [](const Polynomial::Term& term) {
+           return term.atoms.size() <= kMostAtoms;
+         });
 }
 
 /// Does a model's arithmetic on its dimensions in indices, where it can be simplified.
@@ -107,9 +115,10 @@ Expr simplify_logic(Kind kind, const Expr& a, const Expr& b) {
 
 Expr simplify_data(Kind kind, const Expr& a, const Expr& b) {
   if (a.type() == DType::Bool) return simplify_logic(kind, a, b);
-  if ((kind == Kind::Add || kind == Kind::Sub) && has_value(b, 0)) return a;
+  if (kind == Kind::Add && b.as_integer() == 0) return a;
+  if (kind == Kind::Sub && b == integer(b.type(), 0)) return a;
   if ((kind == Kind::Mul || kind == Kind::Div) && has_value(b, 1)) return a;
-  if (kind == Kind::Add && has_value(a, 0)) return b;
+  if (kind == Kind::Add && a.as_integer() == 0) return b;
   if (kind == Kind::Mul && has_value(a, 1)) return b;
   if (kind == Kind::Equal && a == b && !is_float(a.type())) return boolean(true);
   return binary_on_sizes(kind, a, b);

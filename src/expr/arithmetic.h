@@ -1,7 +1,7 @@
 #pragma once
 
 // The functions that build expressions. Each returns the simplest form that it can find. Floats
-// are rewritten only where every result stays the same, save for the sign of a zero.
+// are rewritten only where every result stays the same.
 
 #include "expr/expr.h"
 #include "support/tensor.h"

@@ -135,7 +135,8 @@ bool precedes(const Expr& a, const Expr& b) {
   if (a == b) return false;
   const auto key = [](const Expr& e) { return std::tuple(e.kind(), e.type(), e.node()->payload); };
   if (key(a) != key(b)) return key(a) < key(b);
-  return std::ranges::lexicographical_compare(a.operands(), b.operands(), precedes);
+  const auto [x, y] = std::ranges::mismatch(a.operands(), b.operands());
+  return y != b.operands().end() && (x == a.operands().end() || precedes(*x, *y));
 }
 
 }  // namespace tenon

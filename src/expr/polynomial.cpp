@@ -176,6 +176,9 @@ Polynomial Polynomial::operator+(const Polynomial& other) const {
 Polynomial Polynomial::operator-(const Polynomial& other) const { return *this + other * -1; }
 
 Polynomial Polynomial::operator*(const Polynomial& other) const {
+  constexpr size_t kMostProducts = 4096;
+  if (terms_.size() * other.terms_.size() > kMostProducts)
+    unsupported("a symbolic size is too complicated; fix some sizes with shapes=");
   std::vector<Term> products;
   for (const Term& a : terms_) {
     for (const Term& b : other.terms_) {

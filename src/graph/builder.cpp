@@ -216,7 +216,7 @@ void Builder::add_assertion(Value flag, const Message& message) {
 std::optional<Exprs> Builder::track(const Formula& formula) const {
   const Exprs axes = concat(formula.axes, formula.reduce_axes);
   const auto size = product(extents_of(formula.axes)).as_integer();
-  if (size == 0 && to_integers(extents_of(formula.axes))) return Exprs();
+  if (size == 0) return Exprs();
   const auto terms = product(extents_of(formula.reduce_axes)).as_integer();
   if (!size || !terms || *size > kMostTrackedElements || *terms > kMostTrackedElements / *size) {
     return std::nullopt;
