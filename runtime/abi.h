@@ -23,7 +23,7 @@ extern "C" {
 
 // Behind the model's own functions.
 int tenon_create(const TenonOptions* options, TenonContext** context, const char* features,
-                 int64_t input_count);
+                 int64_t input_count, int64_t block_count);
 int tenon_run(TenonContext* context, const DLTensor* inputs, DLTensor* outputs,
               tenon::runtime::HostProgram program, int64_t output_count);
 void tenon_release(DLTensor* output);
@@ -41,10 +41,17 @@ int64_t tenon_input_size(const DLTensor* inputs, int64_t position, int64_t axis)
 /// Checks the caller's buffer for an output, or allocates one.
 void* tenon_output(TenonContext* context, DLTensor* outputs, int64_t position, const char* label,
                    int64_t code, int64_t bits, int64_t rank, const int64_t* shape);
-/// Gives the arena, and makes room for each thread's scratch memory.
-void* tenon_reserve(TenonContext* context, int64_t arena_bytes, int64_t scratch_bytes);
+/// Makes room in one of the context's blocks, which keeps its first `kept` bytes, and gives its
+/// start.
+void* tenon_reserve(TenonContext* context, int64_t block, int64_t bytes, int64_t kept);
+void* tenon_block(const TenonContext* context, int64_t block);
+void tenon_swap(TenonContext* context, int64_t first, int64_t second);
+/// Makes room for each thread's scratch memory.
+void* tenon_reserve_scratch(TenonContext* context, int64_t bytes);
 void tenon_launch(TenonContext* context, tenon::runtime::Kernel kernel, const int64_t* arguments,
                   int64_t tasks, int64_t work);
+/// Counts the runs of all the library's contexts.
+int64_t tenon_next_run();
 
 /// These two add to the message of a run that fails because of its inputs.
 void tenon_say(TenonContext* context, const char* words);

@@ -9,6 +9,8 @@ using namespace tenon::runtime;  // NOLINT(*-using-namespace): the C functions c
 
 namespace {
 
+constexpr const char* kNoMemory = "out of memory for tensors of these sizes";
+
 thread_local char creation_failure[128];
 
 int refuse_creation(Status status, const char* cause, const char* feature = "") {
@@ -20,12 +22,16 @@ int refuse_creation(Status status, const char* cause, const char* feature = "") 
 
 }  // namespace
 
-void* Block::reserve(int64_t bytes) {
-  if (data == nullptr || bytes > capacity) {
-    free(data);
-    data = allocate(bytes);
-    capacity = bytes;
-  }
+void* Block::reserve(int64_t bytes, int64_t kept) {
+  if (data != nullptr && bytes <= capacity) return data;
+  void* old = data;
+  if (kept == 0) free(old);
+  // What is appended to doubles, so that all the copies together take linear time.
+  capacity = kept > 0 && bytes / 2 < kept ? 2 * kept : bytes;
+  data = allocate(capacity);
+  if (kept == 0) return data;
+  if (data != nullptr) memcpy(data, old, kept);
+  free(old);
   return data;
 }
 
@@ -37,7 +43,7 @@ decltype(nullptr) TenonContext::fail(Status cause, const char* words) {
 }
 
 int tenon_create(const TenonOptions* options, TenonContext** context, const char* features,
-                 int64_t input_count) {
+                 int64_t input_count, int64_t block_count) {
   if (context == nullptr) return refuse_creation(BadSetup, "there is nowhere to put the context");
   *context = nullptr;
   if (const char* missing = first_missing_feature(features)) {
@@ -59,11 +65,13 @@ int tenon_create(const TenonOptions* options, TenonContext** context, const char
   made->owns_pool = chosen.pool == nullptr;
   made->pool = made->owns_pool ? create_thread_pool() : chosen.pool;
   made->copies = allocate_zeroed<Block>(input_count);
-  if (made->pool == nullptr || made->copies == nullptr) {
+  made->blocks = allocate_zeroed<Block>(block_count);
+  if (made->pool == nullptr || made->copies == nullptr || made->blocks == nullptr) {
     tenon_destroy(made);
     return refuse_creation(OutOfMemory, "out of memory");
   }
   made->input_count = input_count;
+  made->block_count = block_count;
   *context = made;
   return Success;
 }
@@ -74,7 +82,8 @@ void tenon_destroy(TenonContext* context) {
   for (int64_t input = 0; input < context->input_count; ++input) free(context->copies[input].data);
   free(context->copies);
   free(context->scratch.data);
-  free(context->arena.data);
+  for (int64_t block = 0; block < context->block_count; ++block) free(context->blocks[block].data);
+  free(context->blocks);
   free(context);
 }
 
@@ -84,15 +93,33 @@ const char* tenon_error(const TenonContext* context) {
 
 TenonPool* tenon_pool(TenonContext* context) { return context->pool; }
 
-void* tenon_reserve(TenonContext* context, int64_t arena_bytes, int64_t scratch_bytes) {
-  int64_t all_scratch = 0;
-  context->scratch_stride = scratch_bytes;
-  if (__builtin_mul_overflow(scratch_bytes, context->threads, &all_scratch) ||
-      context->scratch.reserve(all_scratch) == nullptr ||
-      context->arena.reserve(arena_bytes) == nullptr) {
-    return context->fail(OutOfMemory, "out of memory for inputs of these sizes");
-  }
-  return context->arena.data;
+void* tenon_reserve(TenonContext* context, int64_t block, int64_t bytes, int64_t kept) {
+  void* start = context->blocks[block].reserve(bytes, kept);
+  return start != nullptr ? start : context->fail(OutOfMemory, kNoMemory);
+}
+
+void* tenon_block(const TenonContext* context, int64_t block) {
+  return context->blocks[block].data;
+}
+
+void tenon_swap(TenonContext* context, int64_t first, int64_t second) {
+  const Block held = context->blocks[first];
+  context->blocks[first] = context->blocks[second];
+  context->blocks[second] = held;
+}
+
+void* tenon_reserve_scratch(TenonContext* context, int64_t bytes) {
+  int64_t all = 0;
+  context->scratch_stride = bytes;
+  void* start = __builtin_mul_overflow(bytes, context->threads, &all)
+                    ? nullptr
+                    : context->scratch.reserve(all);
+  return start != nullptr ? start : context->fail(OutOfMemory, kNoMemory);
+}
+
+int64_t tenon_next_run() {
+  static int64_t runs = 0;
+  return __atomic_fetch_add(&runs, 1, __ATOMIC_RELAXED);
 }
 
 void tenon_say(TenonContext* context, const char* words) { context->fail(BadInput, words); }

@@ -6,8 +6,8 @@ namespace tenon::runtime {
 
 /// Memory that is kept from run to run, and only grows.
 struct Block {
-  /// Null if there is no memory. What it held is lost when it grows.
-  void* reserve(int64_t bytes);
+  /// Null if there is no memory. When it grows, only the first `kept` bytes stay.
+  void* reserve(int64_t bytes, int64_t kept = 0);
 
   void* data;
   int64_t capacity;
@@ -23,7 +23,8 @@ struct TenonContext {
   bool owns_pool;
   int threads;
 
-  tenon::runtime::Block arena;
+  tenon::runtime::Block* blocks;
+  int64_t block_count;
   tenon::runtime::Block scratch;
   int64_t scratch_stride;
   /// For each input, room for a row-major copy.

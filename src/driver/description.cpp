@@ -16,7 +16,9 @@ Json describe_port(const Port& port) {
   const auto describe_size = [](const Expr& size) {
     return size.is_constant() ? Json(size.bounds().low) : Json(to_string(size));
   };
+  constexpr std::array kParts = {"tensor", "presence", "heap", "table"};
   return {{"name", port.name},
+          {"part", kParts[static_cast<size_t>(port.part)]},
           {"dtype", to_string(port.type.dtype)},
           {"shape", map(port.type.shape, describe_size)}};
 }

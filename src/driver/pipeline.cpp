@@ -58,7 +58,8 @@ class Steps {
   template <typename Pass>
   static void always(std::string_view name, Graph& graph, const Pass& pass) {
     run(name, [&] {
-      graph = remove_dead_code(pass(std::move(graph)));
+      graph = apply_throughout(std::move(graph),
+                               [&](Graph one) { return remove_dead_code(pass(std::move(one))); });
       verify(graph);
     });
   }
@@ -74,7 +75,7 @@ class Steps {
 
 /// The first half of the pipeline, up to the stage `last`.
 Graph rewrite_graph(Graph graph, const Steps& steps, Stage last) {
-  Steps::always("import", graph, std::identity());
+  Steps::always("import", graph, [](Graph same) { return same; });
   // Merging comes first, since a pattern that names a value twice must meet one value.
   steps.optionally("merge-common", graph, merge_common_nodes);
   steps.optionally("recognize", graph, recognize_composites);

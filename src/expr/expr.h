@@ -30,6 +30,17 @@ enum class Kind : uint8_t {
   Log,
   Erf,
   Tanh,
+  Expm1,
+  Log1p,
+  Tan,
+  Asin,
+  Acos,
+  Atan,
+  Sinh,
+  Cosh,
+  Asinh,
+  Acosh,
+  Atanh,
   Sin,
   Cos,
 
@@ -172,6 +183,8 @@ Expr load(DType type, int source, Exprs indices);
 bool precedes(const Expr& a, const Expr& b);
 
 std::string to_string(const Expr& expr);
+/// A function is spelt as in libm.
+std::string_view to_string(Kind kind);
 
 namespace detail {
 /// The node with exactly this structure. For the simplifier; all else goes through `arithmetic.h`.

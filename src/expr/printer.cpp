@@ -14,12 +14,13 @@ struct Spelling {
 };
 
 constexpr auto kSpellings = std::to_array<Spelling>({
-    {"constant"}, {"variable"}, {"load"},   {"cast"},    {"bitcast"}, {"neg"},   {"abs"},
-    {"not"},      {"sqrt"},     {"floor"},  {"ceil"},    {"round"},   {"exp"},   {"log"},
-    {"erf"},      {"tanh"},     {"sin"},    {"cos"},     {"+", 4},    {"-", 4},  {"*", 5},
-    {"/", 5},     {"rem"},      {"//", 5},  {"%", 5},    {"min"},     {"max"},   {"pow"},
-    {"&", 2},     {"|", 1},     {"xor"},    {"shl"},     {"shr"},     {"==", 3}, {"<", 3},
-    {"<=", 3},    {"mul_add"},  {"select"}, {"guarded"},
+    {"constant"}, {"variable"}, {"load"},  {"cast"},  {"bitcast"}, {"neg"},  {"abs"},   {"not"},
+    {"sqrt"},     {"floor"},    {"ceil"},  {"round"}, {"exp"},     {"log"},  {"erf"},   {"tanh"},
+    {"expm1"},    {"log1p"},    {"tan"},   {"asin"},  {"acos"},    {"atan"}, {"sinh"},  {"cosh"},
+    {"asinh"},    {"acosh"},    {"atanh"}, {"sin"},   {"cos"},     {"+", 4}, {"-", 4},  {"*", 5},
+    {"/", 5},     {"rem"},      {"//", 5}, {"%", 5},  {"min"},     {"max"},  {"pow"},   {"&", 2},
+    {"|", 1},     {"xor"},      {"shl"},   {"shr"},   {"==", 3},   {"<", 3}, {"<=", 3}, {"mul_add"},
+    {"select"},   {"guarded"},
 });
 static_assert(kSpellings.size() == static_cast<size_t>(Kind::Guarded) + 1);
 
@@ -94,6 +95,8 @@ const std::string& ExprPrinter::name_of(const Expr& variable) {
   }
   return entry->second;
 }
+
+std::string_view to_string(Kind kind) { return kSpellings[static_cast<size_t>(kind)].word; }
 
 std::string to_string(const Expr& expr) { return ExprPrinter()(expr); }
 

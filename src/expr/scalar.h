@@ -101,9 +101,11 @@ decltype(auto) with_storage(DType type, const Use& use) {
     case DType::Int32: return use(int32_t{0});
     case DType::Bool:
     case DType::UInt8: return use(uint8_t{0});
+    case DType::Float16:
+    case DType::BFloat16:
     case DType::UInt16: return use(uint16_t{0});
     case DType::UInt32: return use(uint32_t{0});
-    default: return use(int64_t{0});
+    default: return is_narrow(type) ? use(uint8_t{0}) : use(int64_t{0});
   }
 }
 
@@ -158,6 +160,17 @@ decltype(auto) with_unary(Kind kind, DType /*type*/, const Use& use) {
     case Kind::Log: return use([](T x) { return std::log(x); });
     case Kind::Erf: return use([](T x) { return std::erf(x); });
     case Kind::Tanh: return use([](T x) { return std::tanh(x); });
+    case Kind::Expm1: return use([](T x) { return std::expm1(x); });
+    case Kind::Log1p: return use([](T x) { return std::log1p(x); });
+    case Kind::Tan: return use([](T x) { return std::tan(x); });
+    case Kind::Asin: return use([](T x) { return std::asin(x); });
+    case Kind::Acos: return use([](T x) { return std::acos(x); });
+    case Kind::Atan: return use([](T x) { return std::atan(x); });
+    case Kind::Sinh: return use([](T x) { return std::sinh(x); });
+    case Kind::Cosh: return use([](T x) { return std::cosh(x); });
+    case Kind::Asinh: return use([](T x) { return std::asinh(x); });
+    case Kind::Acosh: return use([](T x) { return std::acosh(x); });
+    case Kind::Atanh: return use([](T x) { return std::atanh(x); });
     case Kind::Sin: return use([](T x) { return std::sin(x); });
     case Kind::Cos: return use([](T x) { return std::cos(x); });
     default: internal_error("no such unary operation on floats");

@@ -25,17 +25,19 @@ bool is_atom(const Expr& index) {
 
 }  // namespace
 
-Value Builder::input(std::string name, TensorType type) {
+Value Builder::input(std::string name, TensorType type, Part part) {
   const Value value = add_value(type);
-  graph_.inputs.push_back({std::move(name), value, std::move(type)});
+  for (const Expr& symbol : variables_in(type.shape)) entry_symbols_.insert(symbol);
+  graph_.inputs.push_back({std::move(name), value, std::move(type), part});
   return value;
 }
 
-void Builder::output(std::string name, Value value) {
-  graph_.outputs.push_back({std::move(name), value, {}});
+void Builder::output(std::string name, Value value, Part part) {
+  graph_.outputs.push_back({std::move(name), value, {}, part});
 }
 
 Graph Builder::finish() && {
+  graph_.inputs = concat(graph_.inputs, capture_ports_);
   for (TensorType& type : graph_.types) type.shape = resolve(type.shape);
   for (Port& port : graph_.outputs) port.type = graph_.type(port.value);
   return std::move(graph_);
@@ -120,6 +122,13 @@ Expr Builder::load(Value value, const Exprs& indices) const {
   return element.defined() ? element : access;
 }
 
+Value Builder::primitive(Primitive primitive, const Values& inputs) {
+  primitive.result.shape = resolve(primitive.result.shape);
+  const Value value = add_value(primitive.result);
+  graph_.nodes.push_back({std::move(primitive), inputs, {value}, origin_});
+  return value;
+}
+
 void Builder::require(const Expr& condition, const Message& message) {
   if (resolve(condition).is_false()) {
     model_error("{}", message.render([&](const Expr& size) { return to_string(resolve(size)); }));
@@ -156,6 +165,12 @@ Values Builder::copy(const Node& node, const Values& inputs) {
             return Values{reduce(formula.reducer, extents_of(formula.axes),
                                  extents_of(formula.reduce_axes), term)};
           },
+          [&](const Primitive& one) { return Values{primitive(one, inputs)}; },
+          [&](const auto& /*binder*/) {
+            Node same = node;
+            same.inputs = inputs;
+            return control(std::move(same));
+          },
           [&](const Assertion& assertion) {
             add_assertion(inputs[0], assertion.message);
             return Values{};
@@ -185,6 +200,12 @@ std::optional<Exprs> Builder::contents(Value value) const {
   if (tensor == nullptr) return std::nullopt;
   return map(iota(0, tensor->size()),
              [&](int64_t position) { return element_of(*tensor, position); });
+}
+
+const Node* Builder::producer(Value value) const {
+  const auto makes_it = [&](const Node& node) { return contains(node.outputs, value); };
+  const auto node = std::find_if(graph_.nodes.rbegin(), graph_.nodes.rend(), makes_it);
+  return node != graph_.nodes.rend() ? &*node : nullptr;
 }
 
 const Tensor* Builder::as_constant(Value value) const {
@@ -259,7 +280,16 @@ Expr Builder::known_element(const Expr& access) const {
 
 /// Keeps the simpler or older of two sizes that are equal at run time.
 void Builder::merge(const Expr& a, const Expr& b) {
+  // A size may be spelt only with symbols that are bound no later than its own.
+  const auto is_available = [&](const Expr& from, const Expr& to) {
+    const Exprs own = variables_in({from});
+    return std::ranges::all_of(variables_in({to}), [&](const Expr& symbol) {
+      return entry_symbols_.contains(symbol) ||
+             std::ranges::any_of(own, [&](const Expr& other) { return !precedes(other, symbol); });
+    });
+  };
   const auto replace = [&](const Expr& from, const Expr& to) {
+    if (!is_available(from, to)) return false;
     if (!is_atom(from) || contains(subexpressions({to}), from)) return false;
     for (auto& [key, value] : merged_) value = substitute(value, {{from, to}});
     merged_.emplace(from, to);

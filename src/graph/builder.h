@@ -23,12 +23,23 @@ class Builder {
   explicit Builder(Operators operators = Operators::Keep)
       : expanding_(operators == Operators::Expand) {}
 
+  /// For a body of a node that `outer` will get.
+  static Builder inside(Builder& outer);
+
   /// Sets the origin of the nodes and requirements that follow.
   void set_origin(std::string origin) { origin_ = std::move(origin); }
 
-  Value input(std::string name, TensorType type);
-  void output(std::string name, Value value);
+  Value input(std::string name, TensorType type, Part part = Part::Tensor);
+  void output(std::string name, Value value, Part part = Part::Tensor);
   Graph finish() &&;
+
+  /// In a body: a value of the builder around it. What is not known at compile time becomes an
+  /// input, after all those that `input` adds.
+  Value capture(Value outer);
+  /// The values around the body that have become its inputs.
+  const Values& captured() const { return captured_; }
+  /// Whether `expr` has the same meaning around the body, as it uses no symbol bound within.
+  bool is_known_outside(const Expr& expr) const;
 
   Value constant(Tensor tensor);
   /// A tensor of the given elements, which may depend on symbols.
@@ -44,6 +55,18 @@ class Builder {
   Value compute(const Shape& shape, const Body& body);
   Value reduce(Reducer reducer, const Shape& shape, const Shape& extents, const Term& term);
   Expr load(Value value, const Exprs& indices) const;
+  Value primitive(Primitive primitive, const Values& inputs);
+
+  // These bind symbols, which must be made only once, so no operator's `define` may call them.
+
+  /// The elements of a small tensor of fixed shape: symbols, unless they are known already.
+  Exprs read(Value value);
+  /// The same for integers, as indices. Those too large to be sizes or positions are clamped.
+  Exprs read_indices(Value value);
+  /// The same for integers that are sizes, as new symbols. A negative one stops the run.
+  Shape read_sizes(Value value);
+  /// Adds an `If` or a `Loop` that has all but its outputs.
+  Values control(Node node);
 
   /// A condition that is provably false is a model error. One that is unknown is checked at run
   /// time, and from here on is a fact: dimensions required to be equal merge.
@@ -66,6 +89,8 @@ class Builder {
   int64_t rank(Value value) const { return std::ssize(graph_.type(value).shape); }
   /// The row-major elements of a constant or tracked tensor.
   std::optional<Exprs> contents(Value value) const;
+  /// Null for an input. Valid until the next node is added. It searches from the latest node back.
+  const Node* producer(Value value) const;
   /// Null unless the value is a constant.
   const Tensor* as_constant(Value value) const;
 
@@ -81,6 +106,7 @@ class Builder {
   std::optional<Exprs> track(const Formula& formula) const;
   Expr known_element(const Expr& access) const;
   void merge(const Expr& a, const Expr& b);
+  Exprs bind_elements(Value value, const std::function<Expr()>& new_symbol);
 
   Graph graph_;
   std::vector<Knowledge> knowledge_;
@@ -88,6 +114,18 @@ class Builder {
   bool expanding_;
   Substitution merged_;
   std::unordered_set<Expr> required_;
+  /// Those that the inputs' types use.
+  std::unordered_set<Expr> entry_symbols_;
+  /// By value id, what `read` and `read_indices` have given.
+  std::unordered_map<int, Exprs> elements_read_;
+  std::unordered_map<int, Exprs> indices_read_;
+
+  // Of a body.
+  Builder* outer_ = nullptr;
+  /// Older than every symbol that is bound within.
+  Expr first_symbol_;
+  Values captured_;
+  std::vector<Port> capture_ports_;
 };
 
 }  // namespace tenon

@@ -7,6 +7,19 @@ Value Graph::add_value(TensorType type) {
   return {static_cast<int>(types.size()) - 1};
 }
 
+const Expr& run_number() {
+  static const Expr number = variable("run", DType::UInt64);
+  return number;
+}
+
+Graph apply_throughout(Graph graph, const std::function<Graph(Graph)>& pass) {
+  graph = pass(std::move(graph));
+  for (Node& node : graph.nodes) {
+    for (auto& body : node.bodies) body = std::make_shared<Graph>(apply_throughout(*body, pass));
+  }
+  return graph;
+}
+
 Uses::Uses(const Graph& graph) : entries_(graph.types.size()) {
   for (const Node& node : graph.nodes) {
     for (const Value input : node.inputs) entries_[input.id].readers.push_back(&node);

@@ -6,10 +6,12 @@
 #include "graph/formula.h"
 #include "graph/message.h"
 #include "graph/op.h"
+#include "graph/primitive.h"
 
 namespace tenon {
 
-/// A condition on dimensions that could not be proved. A run checks it before it computes.
+/// A condition on dimensions that could not be proved. A run checks it as soon as its symbols are
+/// bound.
 struct Requirement {
   Expr condition;
   Message message;
@@ -20,15 +22,46 @@ struct Assertion {
   Message message;
 };
 
+/// Binds a symbol to each element of the node's one input. That is how data decides a size.
+struct Read {};
+
+/// Runs the first of the node's two bodies if `condition` holds, and else the second. The node's
+/// inputs are those of the first, then those of the second. Its outputs are the body's, and it
+/// binds the symbols that stand for sizes in which the bodies may differ.
+struct If {
+  Expr condition;
+  std::vector<TensorType> results;
+};
+
+/// Runs the node's one body for each value of `counter` below `limit`. The node's inputs are the
+/// body's. Those that come first are carried: the body's outputs take their places for the next
+/// turn, and after the last turn they are the node's outputs. The node binds the symbols that stand
+/// for carried sizes that may change.
+struct Loop {
+  Expr counter;
+  Expr limit;
+  /// For each carried value, whether the body's output is joined to it along axis 0, in place,
+  /// and does not replace it.
+  std::vector<bool> appends;
+  /// Whether the first carried value is a boolean scalar, and the loop stops once it is false.
+  bool is_conditional = false;
+};
+
+struct Graph;
+
 struct Node {
   /// A `Tensor` is a constant. A `Formula` loads the node's inputs by their ids.
-  using Action = std::variant<Tensor, Op, Formula, Assertion>;
+  using Action = std::variant<Tensor, Op, Formula, Primitive, Assertion, Read, If, Loop>;
 
   Action action;
   Values inputs;
   Values outputs;
   /// Where in the user's model the node comes from, as in `node 'conv3' (Conv)`.
   std::string origin;
+  /// The symbols that get their values here.
+  Exprs binds = {};
+  /// A body sees the symbols around it, but tensors only as its inputs.
+  std::vector<std::shared_ptr<const Graph>> bodies = {};
 
   template <typename T>
   const T* as() const {
@@ -41,12 +74,22 @@ struct Node {
   }
 };
 
+/// Sequences and optionals are held in plain tensors, which cross a model's boundary as
+/// neighbouring ports of one name.
+enum class Part : uint8_t {
+  Tensor,
+  Presence,  ///< A boolean scalar: whether the optional that follows holds anything.
+  Heap,      ///< The elements of all of a sequence's tensors, as one vector.
+  Table,     ///< int64, with a row for each of them: where it starts in the heap, then its shape.
+};
+
 /// An input or output of a graph.
 struct Port {
   std::string name;
   Value value;
-  /// As the user sees it. Each size of an input is a constant or a symbol, which it binds.
+  /// As declared. Each size of a model's input is a constant or a symbol, which it binds.
   TensorType type;
+  Part part = Part::Tensor;
 };
 
 /// Typed SSA over tensors. A node comes after those whose outputs it reads.
@@ -61,6 +104,13 @@ struct Graph {
   const TensorType& type(Value value) const { return types[value.id]; }
   Value add_value(TensorType type);
 };
+
+/// Counts the runs of a model, so that random numbers differ from one to the next. Every graph may
+/// use it.
+const Expr& run_number();
+
+/// Applies `pass` to the graph, and then to each body within it.
+Graph apply_throughout(Graph graph, const std::function<Graph(Graph)>& pass);
 
 /// Who makes and who reads each value. Valid while the graph's list of nodes stays as it is.
 class Uses {

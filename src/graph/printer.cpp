@@ -14,7 +14,7 @@ std::string print_message(ExprPrinter& printer, const Message& message) {
 
 class GraphPrinter {
  public:
-  explicit GraphPrinter(const Graph& graph) : graph_(graph) {}
+  GraphPrinter(const Graph& graph, ExprPrinter& printer) : graph_(graph), printer_(printer) {}
 
   std::string run() {
     std::string result;
@@ -43,7 +43,11 @@ class GraphPrinter {
     });
     if (!line.empty()) line += " = ";
     line += std::visit([&](const auto& action) { return print(action, node.inputs); }, node.action);
-    return node.origin.empty() ? line : text("{}  # {}", line, node.origin);
+    if (!node.binds.empty()) line += " binds " + printer_(node.binds);
+    if (!node.origin.empty()) line += "  # " + node.origin;
+    for (const auto& body : node.bodies)
+      line += text("\nbody:\n{}end", indent(GraphPrinter(*body, printer_).run()));
+    return line;
   }
 
   std::string print(const Tensor& tensor, const Values& /*inputs*/) {
@@ -75,18 +79,48 @@ class GraphPrinter {
     return head + printer_(formula.body);
   }
 
+  std::string print(const Primitive& primitive, const Values& inputs) {
+    return text("{}({})", print_primitive(printer_, primitive), join(inputs, ", ", print_value));
+  }
+
+  static std::string print(const Read& /*read*/, const Values& inputs) {
+    return "read " + print_value(inputs[0]);
+  }
+
+  std::string print(const If& branch, const Values& inputs) {
+    return text("if {} ({})", printer_(branch.condition), join(inputs, ", ", print_value));
+  }
+
+  std::string print(const Loop& loop, const Values& inputs) {
+    std::vector<std::string> arguments = map(inputs, print_value);
+    for (size_t i = 0; i < loop.appends.size(); ++i)
+      arguments[i].insert(0, loop.appends[i] ? "append " : "carry ");
+    if (loop.is_conditional) arguments[0].insert(0, "while ");
+    return text("loop {} < {} ({})", printer_(loop.counter), printer_(loop.limit),
+                join(arguments, ", "));
+  }
+
   std::string print(const Assertion& assertion, const Values& inputs) {
     return text("assert {} else {}", print_value(inputs[0]),
                 print_message(printer_, assertion.message));
   }
 
   const Graph& graph_;
-  ExprPrinter printer_;
+  ExprPrinter& printer_;
 };
 
 }  // namespace
 
-std::string to_string(const Graph& graph) { return GraphPrinter(graph).run(); }
+std::string to_string(const Graph& graph) {
+  ExprPrinter printer;
+  return GraphPrinter(graph, printer).run();
+}
+
+std::string print_primitive(ExprPrinter& printer, const Primitive& primitive) {
+  if (!primitive.combine.defined()) return std::string(to_string(primitive.algorithm));
+  const std::string operands = printer(primitive.operands);
+  return text("{}<{} -> {}>", primitive.algorithm, operands, printer(primitive.combine));
+}
 
 std::string print_axes(ExprPrinter& printer, const Exprs& axes) {
   return join(axes, ", ", [&](const Expr& one) {

@@ -10,6 +10,7 @@ std::string to_string(const Graph& graph);
 
 /// As in `i0 < 4, i1 < n`.
 std::string print_axes(ExprPrinter& printer, const Exprs& axes);
+std::string print_primitive(ExprPrinter& printer, const Primitive& primitive);
 std::string print_requirement(ExprPrinter& printer, const Requirement& requirement);
 
 }  // namespace tenon

@@ -16,7 +16,7 @@ Graph Rewriter::run(const Graph& graph, const Rule& rule, Builder::Operators ope
   Rewriter rewriter(graph, operators);
   Builder& builder = rewriter.builder_;
   for (const Port& input : graph.inputs) {
-    rewriter.values_[input.value.id] = builder.input(input.name, input.type);
+    rewriter.values_[input.value.id] = builder.input(input.name, input.type, input.part);
   }
   for (const Requirement& requirement : graph.requirements) builder.copy(requirement);
   for (const Node& node : graph.nodes) {
@@ -31,7 +31,8 @@ Graph Rewriter::run(const Graph& graph, const Rule& rule, Builder::Operators ope
       throw error.within(node.origin);
     }
   }
-  for (const Port& output : graph.outputs) builder.output(output.name, rewriter[output.value]);
+  for (const Port& output : graph.outputs)
+    builder.output(output.name, rewriter[output.value], output.part);
   return std::move(builder).finish();
 }
 

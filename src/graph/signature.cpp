@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "expr/arithmetic.h"
+#include "expr/walk.h"
 
 namespace tenon {
 
@@ -29,8 +30,37 @@ EntryPlan plan_entry(const Graph& graph) {
                    join(declared, ","), because)});
     }
   }
-  plan.requirements.insert(plan.requirements.end(), graph.requirements.begin(),
-                           graph.requirements.end());
+  return plan;
+}
+
+RequirementPlan plan_requirements(const Graph& graph) {
+  std::unordered_map<Expr, const Node*> binders;
+  for (const Node& node : graph.nodes) {
+    for (const Expr& symbol : node.binds) binders.emplace(symbol, &node);
+  }
+  const auto last_binder = [&](const Expr& expr) {
+    const Node* last = nullptr;
+    for (const Expr& symbol : variables_in({expr})) {
+      if (binders.contains(symbol)) last = std::max(last, binders.at(symbol), std::less());
+    }
+    return last;
+  };
+  RequirementPlan plan;
+  for (const Requirement& requirement : graph.requirements) {
+    const Node* ready = last_binder(requirement.condition);
+    // The check must not wait for a size that only its message shows.
+    Message message;
+    for (const Message::Part& part : requirement.message.parts()) {
+      const auto* number = std::get_if<Expr>(&part);
+      const bool is_late = number != nullptr && std::less()(ready, last_binder(*number));
+      std::visit(
+          [&](const auto& piece) {
+            message = is_late ? Message("{}?", message) : Message("{}{}", message, piece);
+          },
+          part);
+    }
+    plan[ready].push_back({requirement.condition, std::move(message)});
+  }
   return plan;
 }
 

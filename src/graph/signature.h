@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_map>
+
 #include "graph/graph.h"
 
 namespace tenon {
@@ -8,10 +10,16 @@ namespace tenon {
 struct EntryPlan {
   /// For each axis of each input, the variable that takes the size given.
   std::vector<Exprs> sizes;
-  /// What the declared shapes demand of those sizes, then the graph's own requirements.
+  /// What the declared shapes demand of those sizes.
   std::vector<Requirement> requirements;
 };
 
 EntryPlan plan_entry(const Graph& graph);
+
+/// When each of a graph's requirements can be checked: after the node that it is listed under,
+/// which binds the last of its symbols, or, if that is null, on entry.
+using RequirementPlan = std::unordered_map<const Node*, std::vector<Requirement>>;
+
+RequirementPlan plan_requirements(const Graph& graph);
 
 }  // namespace tenon

@@ -12,20 +12,12 @@ namespace {
 
 class Verifier {
  public:
-  explicit Verifier(const Graph& graph) : graph_(graph), defined_(graph.types.size()) {}
+  /// `symbols` are bound around the graph.
+  Verifier(const Graph& graph, std::unordered_set<Expr> symbols)
+      : graph_(graph), defined_(graph.types.size()), symbols_(std::move(symbols)) {}
 
   void run() {
-    for (const Port& input : graph_.inputs) {
-      for (const Expr& size : input.type.shape) {
-        ensure(size.is_constant() || size.is(Kind::Variable), "an input's size is plain");
-        symbols_.insert(size);
-      }
-    }
     for (const Port& input : graph_.inputs) define(input.value);
-    for (const Requirement& requirement : graph_.requirements) {
-      ensure(requirement.condition.type() == DType::Bool, "a requirement is a condition");
-      check_bound(variables_in({requirement.condition}));
-    }
     for (const Node& node : graph_.nodes) {
       try {
         check(node);
@@ -33,12 +25,20 @@ class Verifier {
         throw error.within(node.origin);
       }
     }
+    for (const Requirement& requirement : graph_.requirements) {
+      ensure(requirement.condition.type() == DType::Bool, "a requirement is a condition");
+      check_bound(variables_in({requirement.condition}));
+    }
     for (const Port& output : graph_.outputs) use(output.value);
   }
 
  private:
   void check(const Node& node) {
     for (const Value input : node.inputs) use(input);
+    if (const auto* branch = node.as<If>()) check_bound(variables_in({branch->condition}));
+    if (const auto* loop = node.as<Loop>()) check_bound(variables_in({loop->limit}));
+    for (const Expr& symbol : node.binds)
+      ensure(symbols_.insert(symbol).second, "a symbol is bound once");
     for (const Value output : node.outputs) define(output);
     if (const auto* tensor = node.as<Tensor>()) {
       check_result(node, {tensor->dtype(), to_exprs(tensor->shape())});
@@ -46,10 +46,27 @@ class Verifier {
       check_result(node, formula->type());
       check_bound(formula->symbols());
       for (const Expr& access : loads_in(formula->body)) check_load(node, access);
+    } else if (const auto* primitive = node.as<Primitive>()) {
+      check_result(node, primitive->result);
+      check_bound(primitive->symbols());
     } else if (node.as<Assertion>() != nullptr) {
       ensure(node.inputs.size() == 1 && graph_.type(node.inputs[0]) == TensorType{DType::Bool, {}},
              "an assertion reads one boolean");
+    } else if (!node.bodies.empty()) {
+      check_bodies(node);
     }
+  }
+
+  void check_bodies(const Node& node) const {
+    size_t inputs = 0;
+    for (const auto& body : node.bodies) {
+      ensure(body->outputs.size() == node.outputs.size(), "a body has its node's outputs");
+      inputs += body->inputs.size();
+      std::unordered_set<Expr> visible = symbols_;
+      if (const auto* loop = node.as<Loop>()) visible.insert(loop->counter);
+      Verifier(*body, std::move(visible)).run();
+    }
+    ensure(inputs == node.inputs.size(), "a node has its bodies' inputs");
   }
 
   /// Symbolic sizes may be spelt with symbols that were found equal later, so only constants count.
@@ -91,6 +108,15 @@ class Verifier {
 
 }  // namespace
 
-void verify(const Graph& graph) { Verifier(graph).run(); }
+void verify(const Graph& graph) {
+  std::unordered_set<Expr> symbols{run_number()};
+  for (const Port& input : graph.inputs) {
+    for (const Expr& size : input.type.shape) {
+      ensure(size.is_constant() || size.is(Kind::Variable), "an input's size is plain");
+      symbols.insert(size);
+    }
+  }
+  Verifier(graph, std::move(symbols)).run();
+}
 
 }  // namespace tenon

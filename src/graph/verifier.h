@@ -5,7 +5,7 @@
 namespace tenon {
 
 /// Throws an internal error unless each value is defined once and before its uses, each symbol is
-/// bound by an input, and the nodes agree with the types of their values.
+/// bound before its uses, and the nodes agree with the types of their values.
 void verify(const Graph& graph);
 
 }  // namespace tenon

@@ -8,42 +8,87 @@ namespace tenon::host {
 namespace {
 
 std::string print_place(const Place& place) {
-  constexpr auto kSpaces = std::to_array<std::string_view>({"input", "output", "weights+", "slot"});
+  constexpr auto kSpaces =
+      std::to_array<std::string_view>({"input", "output", "weights+", "slot", "block"});
   return text("{}{}", kSpaces[static_cast<size_t>(place.space)], place.index);
 }
 
+class Printer {
+ public:
+  explicit Printer(const Program& program) : program_(program) {}
+
+  std::string run() {
+    std::string result;
+    for (size_t i = 0; i < program_.inputs.size(); ++i) {
+      const Port& port = program_.inputs[i];
+      result += text("bind input{}: {}[{}] {}\n", i, port.type.dtype,
+                     expr_(program_.entry.sizes[i]), quote(port.name));
+    }
+    for (const Requirement& requirement : program_.entry.requirements)
+      result += print(requirement) + "\n";
+    for (size_t i = 0; i < program_.slots.size(); ++i) {
+      result += text("reserve slot{}: max({}) bytes\n", i, expr_(program_.slots[i]));
+    }
+    return result + print(program_.instructions);
+  }
+
+ private:
+  std::string print(const Instructions& instructions) {
+    return join(instructions, "", [&](const Instruction& instruction) {
+      return std::visit([&](const auto& one) { return print(one); }, instruction) + "\n";
+    });
+  }
+
+  std::string print(const Call& call) const {
+    return text("call {}({})  # {}", program_.functions[call.function].name,
+                join(call.arguments, ", ", print_place), call.origin);
+  }
+
+  static std::string print(const Check& check) {
+    return text("check {} else {}", print_place(check.flag), quote(to_string(check.message)));
+  }
+
+  std::string print(const Requirement& requirement) {
+    return print_requirement(expr_, requirement);
+  }
+  std::string print(const Load& load) {
+    return text("load {} from {}", expr_(load.symbols), print_place(load.source));
+  }
+  std::string print(const Assign& assign) {
+    return text("assign {} = {}", expr_(assign.symbols), expr_(assign.values));
+  }
+
+  std::string print(const Reserve& reserve) {
+    return text("reserve {}: {} bytes, keeping {}", print_place(reserve.place),
+                expr_(reserve.bytes), expr_(reserve.kept));
+  }
+
+  std::string print(const Copy& copy) {
+    return text("copy {} bytes from {} to {} + {}", expr_(copy.bytes), print_place(copy.source),
+                print_place(copy.target), expr_(copy.target_offset));
+  }
+
+  static std::string print(const Swap& swap) {
+    return text("swap {}, {}", print_place(swap.first), print_place(swap.second));
+  }
+
+  std::string print(const Branch& branch) {
+    return text("if {}:\n{}else:\n{}end", expr_(branch.condition), indent(print(branch.then)),
+                indent(print(branch.otherwise)));
+  }
+
+  std::string print(const Repeat& repeat) {
+    return text("for {} < {}{}:\n{}end", expr_(repeat.counter), expr_(repeat.limit),
+                repeat.flag ? " while " + print_place(*repeat.flag) : "",
+                indent(print(repeat.body)));
+  }
+
+  const Program& program_;
+  ExprPrinter expr_;
+};
+
 }  // namespace
 
-std::string to_string(const Program& program) {
-  ExprPrinter printer;
-  std::string result;
-  for (size_t i = 0; i < program.inputs.size(); ++i) {
-    const Port& port = program.inputs[i];
-    result += text("bind input{}: {}[{}] {}\n", i, port.type.dtype, printer(program.entry.sizes[i]),
-                   quote(port.name));
-  }
-  for (const Requirement& requirement : program.entry.requirements) {
-    result += print_requirement(printer, requirement) + "\n";
-  }
-  for (size_t i = 0; i < program.slots.size(); ++i) {
-    result += text("reserve slot{}: max({}) bytes\n", i, printer(program.slots[i]));
-  }
-  for (size_t i = 0; i < program.outputs.size(); ++i) {
-    const Port& port = program.outputs[i];
-    result += text("allocate output{}: {}[{}] {}\n", i, port.type.dtype, printer(port.type.shape),
-                   quote(port.name));
-  }
-  for (const Instruction& instruction : program.instructions) {
-    if (const auto* call = std::get_if<Call>(&instruction)) {
-      result += text("call {}({})  # {}\n", program.functions[call->function].name,
-                     join(call->arguments, ", ", print_place), call->origin);
-    } else {
-      const auto& check = std::get<Check>(instruction);
-      result +=
-          text("check {} else {}\n", print_place(check.flag), quote(to_string(check.message)));
-    }
-  }
-  return result;
-}
+std::string to_string(const Program& program) { return Printer(program).run(); }
 
 }  // namespace tenon::host

@@ -8,12 +8,21 @@ namespace tenon::host {
 
 /// Where a tensor lies during a run.
 struct Place {
-  enum class Space : uint8_t { Input, Output, Weight, Slot };
+  enum class Space : uint8_t {
+    Input,
+    Output,
+    Weight,
+    Slot,   ///< Part of the arena, for a tensor whose size is known on entry.
+    Block,  ///< Memory of its own, which grows as needed and is kept from run to run.
+  };
 
   Space space;
-  /// The number of the input, output or slot, or the weight's offset in bytes.
+  /// The number of the input, output, slot or block, or the weight's offset in bytes.
   int64_t index;
 };
+
+struct Instruction;
+using Instructions = std::vector<Instruction>;
 
 /// Runs all the tasks of a function.
 struct Call {
@@ -28,17 +37,71 @@ struct Check {
   Message message;
 };
 
-using Instruction = std::variant<Call, Check>;
+/// Binds each symbol to an element of a tensor.
+struct Load {
+  Place source;
+  Exprs symbols;
+};
+
+/// Makes room in a block, which keeps its first `kept` bytes; or allocates an output.
+struct Reserve {
+  Place place;
+  Expr bytes;
+  Expr kept = 0;
+};
+
+struct Copy {
+  Place source;
+  Place target;
+  Expr target_offset;
+  Expr bytes;
+};
+
+/// Exchanges the memory of two blocks.
+struct Swap {
+  Place first;
+  Place second;
+};
+
+/// Sets the values that symbols will take where a branch or loop next binds them.
+struct Assign {
+  Exprs symbols;
+  Exprs values;
+};
+
+/// Binds its symbols after the branch that it takes.
+struct Branch {
+  Expr condition;
+  Exprs binds;
+  Instructions then;
+  Instructions otherwise;
+};
+
+/// Runs its body while `counter` is below `limit`, and the boolean at `flag`, if any, is true.
+/// Binds its symbols before each turn, and after the last.
+struct Repeat {
+  Expr counter;
+  Expr limit;
+  std::optional<Place> flag;
+  Exprs binds;
+  Instructions body;
+};
+
+struct Instruction
+    : std::variant<Call, Check, Requirement, Load, Reserve, Copy, Swap, Assign, Branch, Repeat> {
+  using variant::variant;
+};
 
 /// What one run does: it binds the inputs, checks the entry's requirements, reserves one arena for
-/// all the slots, allocates the outputs, and follows the instructions.
+/// all the slots, and follows the instructions.
 struct Program {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   EntryPlan entry;
   /// For each slot of the arena, the sizes in bytes of the tensors that it holds in turn.
   std::vector<Exprs> slots;
-  std::vector<Instruction> instructions;
+  int64_t block_count = 0;
+  Instructions instructions;
   std::vector<loop::Function> functions;
 };
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "graph/graph.h"
 #include "graph/signature.h"
 
@@ -17,6 +19,7 @@ class Interpreter {
  private:
   Graph graph_;
   EntryPlan entry_;
+  mutable std::atomic<int64_t> runs_ = 0;
 };
 
 }  // namespace tenon

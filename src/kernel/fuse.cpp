@@ -177,47 +177,81 @@ class Group {
   std::vector<std::string> origins_;
 };
 
+KernelCall primitive_kernel(const Graph& graph, const Node& node) {
+  KernelCall call{
+      {.primitive = *node.as<Primitive>()}, concat(node.inputs, node.outputs), {node.origin}};
+  for (const Value value : call.arguments) {
+    call.kernel.buffers.push_back(
+        {graph.type(value).dtype, size_of(graph, value.id), KernelBuffer::Role::Input});
+  }
+  call.kernel.buffers.back().role = KernelBuffer::Role::Output;
+  call.kernel.shapes = map(node.inputs, [&](Value input) { return graph.type(input).shape; });
+  return call;
+}
+
+/// A group of formulas, or a node that is no formula.
+using Step = std::variant<Group, const Node*>;
+
+/// Also sets, for each value of a formula, the number of its step.
+std::vector<Step> form_steps(const Graph& graph, bool merge, const IsConstant& is_constant,
+                             std::vector<int>& step_of) {
+  std::vector<Step> steps;
+  // No formula moves to before a node that binds symbols, since it may use them.
+  int first_open = 0;
+  for (const Node& node : graph.nodes) {
+    const auto* formula = node.as<Formula>();
+    if (node.as<Tensor>() != nullptr ||
+        (formula != nullptr && product(extents_of(formula->axes)) == 0))
+      continue;
+    // Joining the latest of its producers cannot make a cycle: all else that it reads is earlier.
+    int step = -1;
+    for (const Value input : node.inputs) step = std::max(step, step_of[input.id]);
+    if (formula == nullptr) {
+      step = static_cast<int>(steps.size());
+      steps.emplace_back(&node);
+      if (!node.binds.empty()) first_open = step;
+    } else {
+      Nest nest = to_nest(graph, *formula, node.outputs[0]);
+      Group* group = merge && step >= first_open ? std::get_if<Group>(&steps[step]) : nullptr;
+      if (group == nullptr || !group->absorb(nest, node.origin, is_constant)) {
+        step = static_cast<int>(steps.size());
+        steps.emplace_back(Group(std::move(nest), node.origin, is_constant));
+      }
+    }
+    for (const Value output : node.outputs) step_of[output.id] = step;
+  }
+  return steps;
+}
+
 }  // namespace
 
 FusedGraph fuse(Graph graph, bool merge) {
   const Uses uses(graph);
   const IsConstant is_constant = [&](int id) { return uses.constant({id}) != nullptr; };
-  std::vector<std::variant<Group, AssertionCall>> steps;
   std::vector<int> step_of(graph.types.size(), -1);
-  for (const Node& node : graph.nodes) {
-    if (const auto* assertion = node.as<Assertion>()) {
-      steps.emplace_back(AssertionCall{node.inputs[0], assertion->message});
-    }
-    const auto* formula = node.as<Formula>();
-    if (formula == nullptr || product(extents_of(formula->axes)) == 0) continue;
-    // Joining the latest of its producers cannot make a cycle: all else that it reads is earlier.
-    int step = -1;
-    for (const Value input : node.inputs) step = std::max(step, step_of[input.id]);
-    Nest nest = to_nest(graph, *formula, node.outputs[0]);
-    if (!merge || step < 0 ||
-        !std::get<Group>(steps[step]).absorb(nest, node.origin, is_constant)) {
-      step = static_cast<int>(steps.size());
-      steps.emplace_back(Group(std::move(nest), node.origin, is_constant));
-    }
-    step_of[node.outputs[0].id] = step;
-  }
+  std::vector<Step> steps = form_steps(graph, merge, is_constant, step_of);
 
   std::vector<bool> escapes(graph.types.size());
   for (const Port& output : graph.outputs) escapes[output.value.id] = true;
   for (int step = 0; step < std::ssize(steps); ++step) {
     const auto* group = std::get_if<Group>(&steps[step]);
     for (const int id :
-         group != nullptr ? group->sources() : std::vector{std::get<1>(steps[step]).flag.id}) {
+         group != nullptr ? group->sources() : map(std::get<1>(steps[step])->inputs, &Value::id)) {
       if (step_of[id] != step) escapes[id] = true;
     }
   }
   FusedGraph fused;
-  for (auto& step : steps) {
+  for (Step& step : steps) {
     if (auto* group = std::get_if<Group>(&step)) {
       fused.steps.emplace_back(
           std::move(*group).finish(graph, is_constant, [&](int id) { return escapes[id]; }));
+    } else if (const Node* node = std::get<1>(step); node->as<Primitive>() != nullptr) {
+      if (size_of(graph, node->outputs[0].id) != 0)
+        fused.steps.emplace_back(primitive_kernel(graph, *node));
     } else {
-      fused.steps.emplace_back(std::get<AssertionCall>(step));
+      fused.steps.emplace_back(
+          HostStep{static_cast<size_t>(node - graph.nodes.data()),
+                   map(node->bodies, [&](const auto& body) { return fuse(*body, merge); })});
     }
   }
   fused.graph = std::move(graph);
@@ -239,7 +273,9 @@ std::string to_string(const FusedGraph& fused) {
                      join(call->arguments, ", ", [](Value value) { return text("%{}", value.id); }),
                      join(call->origins, ", "), call->kernel);
     } else {
-      result += text("assert %{}\n", std::get<AssertionCall>(step).flag.id);
+      const auto& [position, bodies] = std::get<HostStep>(step);
+      result += text("host  # {}\n", fused.graph.nodes[position].origin);
+      for (const FusedGraph& body : bodies) result += "body:\n" + indent(to_string(body));
     }
   }
   return result;

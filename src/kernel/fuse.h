@@ -13,15 +13,19 @@ struct KernelCall {
   std::vector<std::string> origins;
 };
 
-struct AssertionCall {
-  Value flag;
-  Message message;
+struct FusedGraph;
+
+/// A node that the host runs itself: an assertion, a read, a branch or a loop.
+struct HostStep {
+  /// Its position in the graph.
+  size_t node;
+  std::vector<FusedGraph> bodies;
 };
 
 struct FusedGraph {
-  /// Has the signature, the types and the constants. Its formulas are now in `steps`.
+  /// Has the signature, the types and the constants. What it computes is now in `steps`.
   Graph graph;
-  std::vector<std::variant<KernelCall, AssertionCall>> steps;
+  std::vector<std::variant<KernelCall, HostStep>> steps;
 };
 
 /// Groups a graph's formulas into kernels, or with `merge` false makes a kernel of each.

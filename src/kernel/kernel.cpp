@@ -24,6 +24,8 @@ Exprs Kernel::symbols() const {
   Exprs axes = row.defined() ? Exprs{row} : Exprs{};
   Exprs used = map(buffers, &KernelBuffer::size);
   Exprs results;
+  if (primitive) used = concat(used, primitive->symbols());
+  for (const Shape& shape : shapes) used = concat(used, shape);
   for (const Nest& nest : nests) {
     axes = concat(axes, concat(nest.axes, nest.reduce_axes));
     used = concat(used, nest.expressions());
@@ -41,6 +43,11 @@ std::string to_string(const Kernel& kernel) {
     const KernelBuffer& buffer = kernel.buffers[i];
     result += text("  {} b{}: {}[{}]\n", kRoles[static_cast<size_t>(buffer.role)], i, buffer.dtype,
                    printer(buffer.size));
+  }
+  if (kernel.primitive) {
+    result += text("  {}", print_primitive(printer, *kernel.primitive));
+    for (const Shape& shape : kernel.shapes) result += text(" [{}]", printer(shape));
+    result += "\n";
   }
   if (kernel.row.defined()) result += text("  for each {}\n", print_axes(printer, {kernel.row}));
   for (const Nest& nest : kernel.nests) {

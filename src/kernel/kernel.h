@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "graph/formula.h"
+#include "graph/primitive.h"
 
 namespace tenon {
 
@@ -51,6 +52,10 @@ struct Kernel {
   /// If defined, an axis outside all the nests: they run in turn for each row. Otherwise there is
   /// one nest.
   Expr row = {};
+  /// If there is one, there are no nests, and the buffers are its inputs and then its result.
+  std::optional<Primitive> primitive = {};
+  /// Of a primitive's inputs.
+  std::vector<Shape> shapes = {};
 
   /// The dimensions that it depends on.
   Exprs symbols() const;

@@ -4,6 +4,30 @@
 #include "support/ranges.h"
 
 namespace tenon {
+namespace {
+
+/// Within a body, a weight can be packed once, and not at every turn.
+void move_constants_inward(Node& node, const Uses& uses) {
+  const size_t carried = node.as<Loop>() != nullptr ? node.outputs.size() : 0;
+  const Values inputs = std::exchange(node.inputs, {});
+  size_t position = 0;
+  for (auto& shared : node.bodies) {
+    Graph body = *shared;
+    for (const Port& port : std::exchange(body.inputs, {})) {
+      const Tensor* tensor = position < carried ? nullptr : uses.constant(inputs[position]);
+      if (tensor != nullptr) {
+        body.nodes.insert(body.nodes.begin(), {*tensor, {}, {port.value}, node.origin});
+      } else {
+        body.inputs.push_back(port);
+        node.inputs.push_back(inputs[position]);
+      }
+      ++position;
+    }
+    shared = std::make_shared<Graph>(std::move(body));
+  }
+}
+
+}  // namespace
 
 Graph fold_constants(Graph graph) {
   // Past this size, a result that is larger than what it is made from is cheaper to compute.
@@ -11,6 +35,7 @@ Graph fold_constants(Graph graph) {
   const Uses uses(graph);
   const TensorLookup tensor = [&](int id) -> const Tensor& { return *uses.constant({id}); };
   for (Node& node : graph.nodes) {
+    if (!node.bodies.empty()) move_constants_inward(node, uses);
     const auto* formula = node.as<Formula>();
     const auto is_constant = [&](Value input) { return uses.constant(input) != nullptr; };
     if (formula == nullptr || !std::ranges::all_of(node.inputs, is_constant)) continue;

@@ -79,14 +79,11 @@ class Inliner {
   void run() {
     for (size_t position = graph_.nodes.size(); position-- > 0;) {
       const Node& node = graph_.nodes[position];
-      if (node.outputs.empty()) {
-        readers_[node.inputs[0].id].insert(position);
-        continue;
+      if (const auto* formula = node.as<Formula>()) {
+        const Value value = node.outputs[0];
+        if (!formula->is_reduction()) offer(*formula, value);
+        if (readers_[value.id].empty() && !uses_.is_output(value)) continue;
       }
-      const Value value = node.outputs[0];
-      const auto* formula = node.as<Formula>();
-      if (formula != nullptr && !formula->is_reduction()) offer(*formula, value);
-      if (readers_[value.id].empty() && !uses_.is_output(value)) continue;
       for (const Value input : node.inputs) readers_[input.id].insert(position);
     }
   }

@@ -34,8 +34,13 @@ class LayoutAssigner {
         is_constant_(graph.types.size()) {}
 
   void run() {
-    std::vector<bool> is_output(graph_.types.size());
-    for (const Port& output : graph_.outputs) is_output[output.value.id] = true;
+    // These keep their order.
+    std::vector<bool> is_pinned(graph_.types.size());
+    for (const Port& output : graph_.outputs) is_pinned[output.value.id] = true;
+    for (const Node& node : graph_.nodes) {
+      if (node.as<Formula>() != nullptr) continue;
+      for (const Value input : node.inputs) is_pinned[input.id] = true;
+    }
     for (Node& node : std::exchange(graph_.nodes, {})) {
       auto* formula = std::get_if<Formula>(&node.action);
       if (node.as<Tensor>() != nullptr) is_constant_[node.outputs[0].id] = true;
@@ -49,7 +54,7 @@ class LayoutAssigner {
       node.inputs = formula->sources();
       const Value value = node.outputs[0];
       const Integers order = choose_order(*formula);
-      if (std::ranges::is_sorted(order) || (is_output[value.id] && !formula->is_reduction())) {
+      if (std::ranges::is_sorted(order) || (is_pinned[value.id] && !formula->is_reduction())) {
         graph_.nodes.push_back(std::move(node));
         continue;
       }
@@ -58,7 +63,7 @@ class LayoutAssigner {
       orders_[value.id] = order;
       node.outputs[0] = stored_[value.id] = graph_.add_value(formula->type());
       graph_.nodes.push_back(node);
-      if (!is_output[value.id]) continue;
+      if (!is_pinned[value.id]) continue;
       const Formula restore{axes, relocated(load(formula->body.type(), value.id, axes))};
       graph_.nodes.push_back({restore, node.outputs, {value}, node.origin});
     }

@@ -11,7 +11,8 @@ Graph separate_outputs(Graph graph) {
   const Uses uses(graph);
   for (Port& output : graph.outputs) {
     const Node* producer = uses.producer(output.value);
-    const bool is_computed = producer != nullptr && producer->as<Formula>() != nullptr;
+    const bool is_computed = producer != nullptr && (producer->as<Formula>() != nullptr ||
+                                                     producer->as<Primitive>() != nullptr);
     if (is_computed && taken.insert(output.value.id).second) continue;
     const TensorType type = graph.type(output.value);
     const Exprs axes = make_axes("i", type.shape);

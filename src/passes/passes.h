@@ -1,6 +1,7 @@
 #pragma once
 
-// Each pass keeps the graph's results, up to rounding. `driver/pipeline.cpp` has their order.
+// Each pass keeps the graph's results, up to rounding. `driver/pipeline.cpp` has their order,
+// and applies each to the bodies within a graph too.
 
 #include "graph/graph.h"
 
@@ -8,7 +9,7 @@ namespace tenon {
 
 // On any graph.
 
-/// Drops the nodes that no output and no assertion needs.
+/// Drops the nodes that no output, no assertion and no symbol needs.
 Graph remove_dead_code(Graph graph);
 
 // On graphs of operators.
@@ -30,7 +31,8 @@ Graph separate_outputs(Graph graph);
 /// Substitutes views and other formulas into their readers, wherever that adds little work.
 Graph inline_formulas(Graph graph);
 
-/// Evaluates the formulas that read only constants.
+/// Evaluates the formulas that read only constants, and moves constants into the bodies that
+/// capture them.
 Graph fold_constants(Graph graph);
 
 /// Chooses the order in which each intermediate tensor's axes are stored. A contraction puts its

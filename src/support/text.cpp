@@ -22,6 +22,15 @@ std::string quote(std::string_view name) {
   return result + "'";
 }
 
+std::string indent(std::string_view lines) {
+  std::string result;
+  for (const char letter : lines) {
+    if (result.empty() || result.back() == '\n') result += "  ";
+    result += letter;
+  }
+  return result;
+}
+
 bool is_identifier(std::string_view name) {
   constexpr std::string_view kDigits = "0123456789";
   constexpr std::string_view kAllowed =

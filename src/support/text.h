@@ -50,6 +50,9 @@ std::string join(const Range& items, std::string_view separator) {
 /// Users' text between single quotes, with quotes and control characters escaped.
 std::string quote(std::string_view name);
 
+/// Whole lines, each moved right by two spaces.
+std::string indent(std::string_view lines);
+
 /// Whether `name` is an identifier in C.
 bool is_identifier(std::string_view name);
 

@@ -71,18 +71,13 @@ class HostEmitter {
     numbers_ = ir_.CreateAlloca(ir_.getInt64Ty(), ir_.getInt64(most_numbers));
     weights_ = add_section(module_, kWeightsSymbol, kWeightsSection, " ");
 
+    expr_.bind(run_number(), call_runtime(ir_, ir_.getInt64Ty(), "next_run", {}));
     bind_inputs();
     expr_.watch_overflow();
-    for (const Requirement& requirement : program_.entry.requirements) {
-      Value* holds = expr_(requirement.condition);
-      refuse_overflow();
-      require(holds, requirement.message);
-    }
-    reserve_memory();
-    allocate_outputs();
-    for (const host::Instruction& instruction : program_.instructions) {
-      std::visit([&](const auto& one) { emit(one); }, instruction);
-    }
+    for (const Requirement& requirement : program_.entry.requirements) emit(requirement);
+    reserve_arena();
+    outputs_.resize(program_.outputs.size());
+    emit(program_.instructions);
     ir_.CreateRet(ir_.getInt32(0));
     return code_;
   }
@@ -101,7 +96,8 @@ class HostEmitter {
     }
   }
 
-  void reserve_memory() {
+  /// The arena is the block after the program's own.
+  void reserve_arena() {
     const auto largest = [&](const Exprs& sizes) {
       Expr result = 0;
       for (const Expr& size : sizes) result = max(result, size);
@@ -116,46 +112,132 @@ class HostEmitter {
       end = variable("end", DType::Index);
       expr_.bind(end, next);
     }
-    Value* arena_bytes = expr_(end);
-    Value* scratch_bytes = expr_(largest(map(program_.functions, &loop::Function::scratch_bytes)));
-    refuse_overflow();
-    Value* arena = call_or_fail("reserve", {context_, arena_bytes, scratch_bytes});
+    Value* arena = call_or_fail(
+        "reserve", {context_, ir_.getInt64(program_.block_count), checked(end), ir_.getInt64(0)});
     slots_ = map(offsets, [&](Value* offset) { return ir_.CreatePtrAdd(arena, offset); });
   }
 
-  void allocate_outputs() {
-    for (size_t i = 0; i < program_.outputs.size(); ++i) {
-      const Port& port = program_.outputs[i];
-      Value* shape =
-          pass_numbers(map(port.type.shape, [&](const Expr& size) { return expr_(size); }));
-      refuse_overflow();
-      outputs_.push_back(
-          call_or_fail("output", concat(describe("output", code_->getArg(2), i, port), {shape})));
+  void emit(const host::Instructions& instructions) {
+    for (const host::Instruction& instruction : instructions)
+      std::visit([&](const auto& one) { emit(one); }, instruction);
+  }
+
+  void emit(const Requirement& requirement) {
+    require(checked(requirement.condition), requirement.message);
+  }
+
+  void emit(const host::Reserve& reserve) {
+    const int64_t index = reserve.place.index;
+    if (reserve.place.space == host::Place::Space::Block) {
+      call_or_fail("reserve",
+                   {context_, ir_.getInt64(index), checked(reserve.bytes), checked(reserve.kept)});
+      return;
     }
+    const Port& port = program_.outputs[index];
+    Value* shape =
+        pass_numbers(map(port.type.shape, [&](const Expr& size) { return checked(size); }));
+    outputs_[index] =
+        call_or_fail("output", concat(describe("output", code_->getArg(2), index, port), {shape}));
+  }
+
+  void emit(const host::Load& load) {
+    Value* source = locate(load.source);
+    for (size_t i = 0; i < load.symbols.size(); ++i) {
+      const DType type = load.symbols[i].type();
+      llvm::Type* stored = memory_type(ir_.getContext(), type);
+      Value* value =
+          ir_.CreateAlignedLoad(stored, ir_.CreateConstGEP1_64(stored, source, i), llvm::Align(1));
+      expr_.bind(load.symbols[i], type == DType::Bool ? ir_.CreateIsNotNull(value) : value);
+    }
+  }
+
+  void emit(const host::Copy& copy) {
+    Value* target = ir_.CreatePtrAdd(locate(copy.target), checked(copy.target_offset));
+    Value* source = locate(copy.source);
+    ir_.CreateMemCpy(target, {}, source, {}, checked(copy.bytes));
+  }
+
+  void emit(const host::Swap& swap) {
+    call_runtime(ir_, ir_.getVoidTy(), "swap",
+                 {context_, ir_.getInt64(swap.first.index), ir_.getInt64(swap.second.index)});
+  }
+
+  void emit(const host::Assign& assign) {
+    for (size_t i = 0; i < assign.symbols.size(); ++i)
+      ir_.CreateStore(checked(assign.values[i]), cell_of(assign.symbols[i]));
+  }
+
+  void emit(const host::Branch& branch) {
+    expr_.branch(
+        checked(branch.condition), [&] { emit(branch.then); }, [&] { emit(branch.otherwise); });
+    bind_from_cells(branch.binds);
+  }
+
+  void emit(const host::Repeat& repeat) {
+    auto* test = llvm::BasicBlock::Create(ir_.getContext(), "test", code_);
+    auto* turn = llvm::BasicBlock::Create(ir_.getContext(), "turn", code_);
+    auto* after = llvm::BasicBlock::Create(ir_.getContext(), "after", code_);
+    Value* limit = checked(repeat.limit);
+    ir_.CreateStore(ir_.getInt64(0), cell_of(repeat.counter));
+    ir_.CreateBr(test);
+
+    // The test is the only way to the body and to what follows, so what it binds serves both.
+    ir_.SetInsertPoint(test);
+    bind_from_cells(concat(repeat.binds, {repeat.counter}));
+    Value* goes_on = ir_.CreateICmpSLT(expr_(repeat.counter), limit);
+    if (repeat.flag) goes_on = ir_.CreateAnd(goes_on, is_set(*repeat.flag));
+    ir_.CreateCondBr(goes_on, turn, after);
+
+    ir_.SetInsertPoint(turn);
+    expr_.scoped([&] { emit(repeat.body); });
+    ir_.CreateStore(ir_.CreateAdd(expr_(repeat.counter), ir_.getInt64(1)), cell_of(repeat.counter));
+    ir_.CreateBr(test);
+    ir_.SetInsertPoint(after);
+  }
+
+  /// Where a symbol's next value waits.
+  Value* cell_of(const Expr& symbol) {
+    Value*& cell = cells_[symbol];
+    if (cell == nullptr)
+      cell = Ir(&code_->getEntryBlock(), code_->getEntryBlock().begin())
+                 .CreateAlloca(ir_.getInt64Ty());
+    return cell;
+  }
+
+  void bind_from_cells(const Exprs& symbols) {
+    for (const Expr& symbol : symbols)
+      expr_.bind(symbol, ir_.CreateLoad(ir_.getInt64Ty(), cell_of(symbol)));
+  }
+
+  Value* is_set(const host::Place& flag) {
+    return ir_.CreateIsNotNull(ir_.CreateLoad(ir_.getInt8Ty(), locate(flag)));
   }
 
   void emit(const host::Call& call) {
     const loop::Function& function = program_.functions[call.function];
+    if (function.scratch_bytes() != 0)
+      call_or_fail("reserve_scratch", {context_, checked(function.scratch_bytes())});
+    Value* tasks = checked(function.task.extent());
     Value* arguments = pass_numbers(
         concat(map(call.arguments, [&](const host::Place& place) { return locate(place); }),
                map(function.symbols, [&](const Expr& symbol) { return expr_(symbol); })));
     Value* kernel = hidden_function(module_, kernel_symbol(function),
                                     llvm::FunctionType::get(ir_.getVoidTy(), false));
-    call_runtime(
-        ir_, ir_.getVoidTy(), "launch",
-        {context_, kernel, arguments, expr_(function.task.extent()), expr_(function.work)});
+    call_runtime(ir_, ir_.getVoidTy(), "launch",
+                 {context_, kernel, arguments, tasks, expr_(function.work)});
+    // The work is only an estimate.
+    expr_.take_overflow();
   }
 
-  void emit(const host::Check& check) {
-    require(ir_.CreateIsNotNull(ir_.CreateLoad(ir_.getInt8Ty(), locate(check.flag))),
-            check.message);
-  }
+  void emit(const host::Check& check) { require(is_set(check.flag), check.message); }
 
   Value* locate(const host::Place& place) {
     switch (place.space) {
       case host::Place::Space::Input: return inputs_[place.index];
       case host::Place::Space::Output: return outputs_[place.index];
       case host::Place::Space::Slot: return slots_[place.index];
+      case host::Place::Space::Block:
+        return call_runtime(ir_, ir_.getPtrTy(), "block", {context_, ir_.getInt64(place.index)});
       default:
         // Added at run time: an offset within a relocation would limit the weights to 2 GB.
         return ir_.Insert(llvm::GetElementPtrInst::Create(
@@ -186,10 +268,13 @@ class HostEmitter {
     return result;
   }
 
-  void refuse_overflow() {
+  /// Stops the run if computing a size, or any before it, has overflowed.
+  Value* checked(const Expr& size) {
+    Value* value = expr_(size);
     Value* overflow = expr_.take_overflow();
     if (!llvm::isa<llvm::Constant>(overflow))
-      require(ir_.CreateNot(overflow), Message("the inputs' sizes are too large"));
+      require(ir_.CreateNot(overflow), Message("a size is too large"));
+    return value;
   }
 
   void require(Value* holds, const Message& message) {
@@ -222,6 +307,7 @@ class HostEmitter {
   Arguments inputs_;
   Arguments outputs_;
   Arguments slots_;
+  std::unordered_map<Expr, Value*> cells_;
 };
 
 }  // namespace
@@ -242,7 +328,9 @@ void emit_host(llvm::Module& module, const Library& library) {
     result->isVoidTy() ? ir.CreateRetVoid() : ir.CreateRet(value);
   };
   Value* features = ir.CreateGlobalString(library.target.features, "features", 0, &module);
-  forward("create", ir.getInt32Ty(), 2, {features, ir.getInt64(library.program.inputs.size())});
+  forward("create", ir.getInt32Ty(), 2,
+          {features, ir.getInt64(library.program.inputs.size()),
+           ir.getInt64(library.program.block_count + 1)});
   forward("run", ir.getInt32Ty(), 3, {program, ir.getInt64(library.program.outputs.size())});
   forward("release", ir.getVoidTy(), 1, {});
   forward("error", ir.getPtrTy(), 1, {});

@@ -32,7 +32,7 @@ class KernelEmitter {
           number, {next_argument(ir_.getPtrTy(), buffer.name), buffer.space == Space::ReadOnly});
     }
     for (const Expr& symbol : function_.symbols)
-      expr_.bind(symbol, next_argument(ir_.getInt64Ty(), "size"));
+      expr_.bind(symbol, next_argument(register_type(ir_.getContext(), symbol.type()), "symbol"));
     for (int number = 0; number < std::ssize(function_.buffers); ++number) allocate(number);
     emit_loop(function_.task, code_.getArg(1), code_.getArg(2), function_.body);
     ir_.CreateRetVoid();

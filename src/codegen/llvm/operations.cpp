@@ -52,7 +52,7 @@ Value* unary_operation(Ir& ir, Kind kind, Value* x) {
     case Kind::Tanh: return ir.CreateUnaryIntrinsic(Intrinsic::tanh, x);
     case Kind::Sin: return ir.CreateUnaryIntrinsic(Intrinsic::sin, x);
     case Kind::Cos: return ir.CreateUnaryIntrinsic(Intrinsic::cos, x);
-    default: return call_by_lane(ir, "erf", x);
+    default: return call_by_lane(ir, std::string(to_string(kind)), x);
   }
 }
 

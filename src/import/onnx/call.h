@@ -1,27 +1,37 @@
 #pragma once
 
-#include "graph/builder.h"
+#include "import/onnx/item.h"
 #include "import/onnx/proto.h"
 #include "import/onnx/tensors.h"
 
 namespace tenon::onnx {
 
+class Scope;
+
 /// One ONNX node, as its converter sees it. It notes which attributes are read, so that none is
 /// ever ignored.
 class Call {
  public:
-  Call(const NodeProto& node, Values inputs, int64_t opset, Builder& builder,
-       TensorReader& tensors);
+  Call(const NodeProto& node, Items inputs, Scope& scope);
 
+  /// Of the node's own domain.
   int64_t opset() const { return opset_; }
+  Scope& scope() const { return scope_; }
+  /// A uint64 that differs between nodes, between runs and between the turns of loops.
+  Expr random_key() const;
+  size_t input_count() const { return inputs_.size(); }
   bool wants_output(size_t position) const;
   size_t output_count() const { return node_.outputs.size(); }
 
   bool has_input(size_t position) const;
+  const Item& item(size_t position) const;
+  /// An input that is a tensor.
   Value input(size_t position) const;
+  void replace_input(size_t position, Value value) { inputs_.at(position) = value; }
   /// Every input; none may be left out.
   Values inputs() const;
-  /// The elements of an input that decides a shape, as expressions of the input's type.
+  /// The elements of an input that decides a shape, as expressions of the input's type. Here and
+  /// in `indices`, those that are known only at run time are symbols.
   Exprs contents(size_t position) const;
   /// The elements of an integer input, as indices.
   Exprs indices(size_t position) const;
@@ -39,6 +49,10 @@ class Call {
   Integers integers(std::string_view attribute, const Integers& otherwise);
   std::vector<double> reals(std::string_view attribute);
   Tensor tensor(std::string_view attribute);
+  std::string_view string(std::string_view attribute);
+  std::vector<std::string_view> strings(std::string_view attribute);
+  const GraphProto& graph(std::string_view attribute);
+  const TypeProto& type(std::string_view attribute);
   /// A string attribute that is one of `options`. The first is its default.
   std::string_view choice(std::string_view attribute, const std::vector<std::string_view>& options);
   /// The attribute `axis`, counted from the front of input 0.
@@ -55,9 +69,9 @@ class Call {
   const AttributeProto& read(std::string_view attribute, AttributeType type);
 
   const NodeProto& node_;
-  Values inputs_;
+  Items inputs_;
+  Scope& scope_;
   int64_t opset_;
-  TensorReader& tensors_;
   std::vector<bool> was_read_;
 };
 

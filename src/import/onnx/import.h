@@ -10,7 +10,7 @@ namespace tenon::onnx {
 Graph import_model(const Bytes& file, const std::optional<std::string>& folder,
                    const Bindings& bindings);
 
-/// The operators of the default domain that have a converter, sorted.
+/// The operators that have a converter, sorted.
 std::vector<std::string_view> supported_operators();
 
 }  // namespace tenon::onnx

@@ -27,10 +27,24 @@ enum class AttributeType : uint8_t {
   Int = 2,
   String = 3,
   Tensor = 4,
+  Graph = 5,
   Floats = 6,
   Ints = 7,
+  Strings = 8,
+  Type = 13,
   Other = 255,
 };
+
+struct TypeProto {
+  /// False for all but tensors, sequences of them, and optionals of either.
+  bool is_supported = false;
+  bool is_sequence = false;
+  bool is_optional = false;
+  int elem_type = 0;
+  std::optional<Dimensions> shape;
+};
+
+struct GraphProto;
 
 struct AttributeProto {
   std::string_view name;
@@ -41,12 +55,18 @@ struct AttributeProto {
   TensorProto tensor;
   std::vector<double> reals;
   Integers integers;
+  std::vector<std::string_view> strings;
+  std::shared_ptr<const GraphProto> graph;
+  TypeProto value_type;
+  /// In a function: the name of the caller's attribute that this one stands for.
+  std::string_view reference;
 };
 
 struct NodeProto {
   std::string_view name;
   std::string_view op_type;
   std::string_view domain;
+  std::string_view overload;
   std::vector<std::string_view> inputs;
   std::vector<std::string_view> outputs;
   std::vector<AttributeProto> attributes;
@@ -54,9 +74,7 @@ struct NodeProto {
 
 struct ValueInfoProto {
   std::string_view name;
-  bool is_tensor = false;
-  int elem_type = 0;
-  std::optional<Dimensions> shape;
+  TypeProto type;
 };
 
 struct GraphProto {
@@ -67,9 +85,22 @@ struct GraphProto {
   bool has_sparse_initializers = false;
 };
 
+/// By domain. The default one is "", under either of its names.
+using Opsets = std::map<std::string_view, int64_t>;
+
+struct FunctionProto {
+  std::string_view name;
+  std::string_view domain;
+  std::string_view overload;
+  Opsets opsets;
+  std::vector<AttributeProto> defaults;
+  /// Its inputs and outputs have no types.
+  GraphProto graph;
+};
+
 struct ModelProto {
-  /// By domain. The default one is "", under either of its names.
-  std::map<std::string_view, int64_t> opsets;
+  Opsets opsets;
+  std::vector<FunctionProto> functions;
   GraphProto graph;
 };
 

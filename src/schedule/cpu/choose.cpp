@@ -4,6 +4,10 @@ namespace tenon {
 
 Schedule schedule_for_cpu(const Kernel& kernel, const Target& target) {
   cpu::Sketch sketch(kernel, target);
+  if (kernel.primitive) {
+    schedule_primitive(sketch);
+    return std::move(sketch).finish(std::string(to_string(kernel.primitive->algorithm)));
+  }
   if (kernel.row.defined()) {
     schedule_rows(sketch);
     return std::move(sketch).finish("rows");

@@ -15,8 +15,8 @@ loop::Buffer::Space space_of(const KernelBuffer& buffer) {
 }
 
 Expr estimate_work(const Kernel& kernel) {
+  constexpr int64_t kCostOfAFunction = 12;
   const auto cost = [](const Exprs& exprs) {
-    constexpr int64_t kCostOfAFunction = 12;
     int64_t total = 1;
     for (const Expr& part : subexpressions(exprs)) {
       if (part.type() == DType::Index || part.is_constant()) continue;
@@ -24,7 +24,7 @@ Expr estimate_work(const Kernel& kernel) {
     }
     return total;
   };
-  Expr work = 0;
+  Expr work = kernel.primitive ? kernel.buffers[0].size * kCostOfAFunction : 0;
   for (const Nest& nest : kernel.nests) {
     const Expr terms = nest.is_reduction() ? product(extents_of(nest.reduce_axes)) : 0;
     work = work + product(extents_of(nest.axes)) * (terms + cost(nest.expressions()));

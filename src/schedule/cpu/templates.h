@@ -45,5 +45,7 @@ void schedule_contraction(Sketch& sketch, const Contraction& contraction);
 void schedule_columns(Sketch& sketch);
 /// Reductions along contiguous rows, with the maps over the same rows: softmax, layer norm.
 void schedule_rows(Sketch& sketch);
+/// Scan, scatter, sort and suppression.
+void schedule_primitive(Sketch& sketch);
 
 }  // namespace tenon::cpu

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "graph/value.h"
+
+namespace tenon {
+
+/// One of the few algorithms in which each step depends on the last, so that no formula gives them.
+/// Each has its own template, and its own routine in the interpreter.
+struct Primitive {
+  enum class Algorithm : uint8_t {
+    /// Input: `x[rows, n]`. Element `i` of a row of the result combines its elements 0 to `i`.
+    /// Operands: the result so far, and the next element.
+    Scan,
+    /// Inputs: `base[rows, width]`, int64 `targets[count]` and `updates[count, width]`. The result
+    /// is the base, with each update in turn combined into its target row. A target out of range
+    /// is skipped. Operands: the old element, and the update's.
+    Scatter,
+    /// Input: int64 `keys[rows, n]`. Each row of the result, also int64, lists the positions in
+    /// rising order of their keys; equal keys keep their order.
+    Sort,
+    /// Inputs: `items[rows, n, width]`, int64 `candidates[rows]` and int64 `quota[rows]`. Goes
+    /// through a row's first `candidates` items and keeps, up to its quota, each that no item kept
+    /// before suppresses. The result, bool `[rows, n]`, says which are kept. Operands: the kept
+    /// item's `width` elements, then the candidate's; `combine` says whether it is suppressed.
+    Suppress,
+  };
+
+  Algorithm algorithm;
+  TensorType result;
+  /// Variables of the primitive's own.
+  Exprs operands = {};
+  /// In terms of the operands and of symbols. It loads nothing.
+  Expr combine = {};
+
+  Exprs symbols() const;
+};
+
+std::string_view to_string(Primitive::Algorithm algorithm);
+
+}  // namespace tenon

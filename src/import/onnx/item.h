@@ -1,0 +1,36 @@
+#pragma once
+
+#include "graph/builder.h"
+
+namespace tenon::onnx {
+
+/// A list of tensors of one type and rank. `Part` says how its two tensors hold them.
+struct Sequence {
+  Value heap;
+  Value table;
+  /// The tensors themselves, where the list is known at compile time.
+  std::optional<Values> known = {};
+};
+
+/// What a name in an ONNX graph stands for: a tensor or a sequence, either of which may be
+/// optional.
+struct Item {
+  Item() = default;
+  Item(Value value) : tensor(value) {}                // NOLINT(*-explicit-*)
+  Item(Sequence list) : sequence(std::move(list)) {}  // NOLINT(*-explicit-*)
+
+  bool defined() const { return tensor.defined() || sequence.has_value(); }
+
+  Value tensor;
+  std::optional<Sequence> sequence;
+  /// Of an optional: a boolean scalar. Where it is false, the rest is a placeholder.
+  Value presence;
+};
+
+using Items = std::vector<Item>;
+
+inline Items to_items(const Item& item) { return {item}; }
+inline Items to_items(const Values& values) { return {values.begin(), values.end()}; }
+inline Items to_items(Items items) { return items; }
+
+}  // namespace tenon::onnx

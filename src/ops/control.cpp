@@ -1,0 +1,211 @@
+#include "ops/control.h"
+
+#include "ops/movement.h"
+#include "support/error.h"
+#include "support/ranges.h"
+
+namespace tenon::ops {
+namespace {
+
+void require_alike(const TensorType& a, const TensorType& b, std::string_view what) {
+  if (a.dtype != b.dtype) model_error("{} is {} in one case and {} in another", what, a, b);
+  if (a.shape.size() != b.shape.size()) {
+    unsupported("{} is {} in one case and {} in another, but ranks must be fixed", what, a, b);
+  }
+}
+
+/// Finishes a body, and gives it to `node` with the values that it captures.
+void attach(Node& node, Builder&& body, const Values& results) {
+  for (const Value result : results) body.output("", result);
+  node.inputs = concat(node.inputs, body.captured());
+  node.bodies.push_back(std::make_shared<Graph>(std::move(body).finish()));
+}
+
+Value zeros(Builder& b, DType dtype, const Shape& shape) {
+  return b(Expand{shape}, {b.scalar(integer(dtype, 0))});
+}
+
+/// Exchanges `axis` and axis 0.
+Value swap_with_first(Builder& b, Value x, int64_t axis) {
+  Integers order = iota(0, b.rank(x));
+  if (axis > 0) std::swap(order[0], order[axis]);
+  return b(Transpose{order}, {x});
+}
+
+/// How a value is carried.
+struct Carrier {
+  /// For each axis, whether its size may change.
+  std::vector<bool> changes;
+  /// The axis that is stored first, so that the value can grow along it.
+  int64_t first_axis = 0;
+};
+
+/// One try at building a loop, with what is known so far of its carried values.
+class LoopDraft {
+ public:
+  LoopDraft(Builder& b, const Expr& limit, bool is_conditional)
+      : b_(b), body_(Builder::inside(b)), loop_{size_symbol("turn"), limit, {}, is_conditional} {}
+
+  /// Returns false if it has learnt more about the carriers, and a new draft is needed.
+  bool build(const Values& initial, std::vector<Carrier>& carriers, const LoopBody& build_body) {
+    Values seen;
+    for (size_t i = 0; i < initial.size(); ++i) {
+      const Carrier& carrier = carriers[i];
+      std::vector<bool> changes = carrier.changes;
+      if (carrier.first_axis > 0) std::vector<bool>::swap(changes[0], changes[carrier.first_axis]);
+      const Value stored = carry(swap_with_first(b_, initial[i], carrier.first_axis), changes);
+      seen.push_back(swap_with_first(body_, stored, carrier.first_axis));
+    }
+    results_ = build_body(body_, loop_.counter, seen);
+    ensure(results_.carried.size() == initial.size(), "a body gives each carried value");
+    bool is_settled = true;
+    for (size_t i = 0; i < initial.size(); ++i)
+      is_settled &= pass_on(seen[i], results_.carried[i], carriers[i]);
+    return is_settled;
+  }
+
+  LoopValues finish(const std::vector<Carrier>& carriers) && {
+    const auto stacks = map(results_.stacked, [&](Value piece) { return stack(piece); });
+    const bool counts_turns = loop_.is_conditional && !stacks.empty();
+    if (counts_turns) {
+      carry(b_.scalar(integer(DType::Int64, 0)), {});
+      give(body_.scalar(cast(DType::Int64, loop_.counter + 1)), false);
+    }
+    node_.action = loop_;
+    attach(node_, std::move(body_), next_);
+    const Values outputs = b_.control(std::move(node_));
+
+    LoopValues values;
+    for (size_t i = 0; i < carriers.size(); ++i) {
+      values.carried.push_back(swap_with_first(b_, outputs[i], carriers[i].first_axis));
+    }
+    const Expr turns = counts_turns ? b_.read_sizes(outputs.back())[0] : max(loop_.limit, 0);
+    for (const Stack& one : stacks) {
+      const Shape shape = one.shape ? *one.shape : b_.read_sizes(outputs[one.position + 1]);
+      values.stacked.push_back(b_(Reshape{concat({turns}, shape)}, {outputs[one.position]}));
+    }
+    return values;
+  }
+
+ private:
+  /// A stacked value is carried flat. If its shape is known only inside, that is carried after it.
+  struct Stack {
+    size_t position;
+    std::optional<Shape> shape;
+  };
+
+  /// Adds a carried value, and gives it as the body sees it.
+  Value carry(Value initial, const std::vector<bool>& changes) {
+    TensorType type = b_.type(initial);
+    for (size_t axis = 0; axis < changes.size(); ++axis) {
+      if (changes[axis]) type.shape[axis] = node_.binds.emplace_back(size_symbol("carried"));
+    }
+    node_.inputs.push_back(initial);
+    return body_.input("", type);
+  }
+
+  void give(Value next, bool appends) {
+    next_.push_back(next);
+    loop_.appends.push_back(appends);
+  }
+
+  bool pass_on(Value seen, Value result, Carrier& carrier) {
+    require_alike(body_.type(seen), body_.type(result), "a carried value");
+    bool is_settled = true;
+    for (int64_t axis = 0; axis < body_.rank(seen); ++axis) {
+      if (carrier.changes[axis] || body_.shape(seen)[axis] == body_.shape(result)[axis]) continue;
+      carrier.changes[axis] = true;
+      is_settled = false;
+    }
+    const Node* node = body_.producer(result);
+    const Concat* join = node != nullptr ? node->as<Concat>() : nullptr;
+    if (join != nullptr && node->inputs[0] == seen) {
+      const Concat op = *join;
+      const Values pieces = drop(node->inputs, 1);
+      // The first choice stands, so that drafts come to an end.
+      if (carrier.first_axis == 0 && op.axis != 0) {
+        carrier.first_axis = op.axis;
+        is_settled = false;
+      }
+      if (carrier.first_axis == op.axis) {
+        give(swap_with_first(body_, body_(op, pieces), op.axis), true);
+        return is_settled;
+      }
+    }
+    const Value stored = swap_with_first(body_, result, carrier.first_axis);
+    // What stays as it is grows by nothing, which saves a copy.
+    const bool stays = result == seen && body_.rank(seen) > 0;
+    give(stays ? slice_axis(body_, stored, 0, 0, 0) : stored, stays);
+    return is_settled;
+  }
+
+  Stack stack(Value piece) {
+    const Shape shape = body_.shape(piece);
+    const size_t position = next_.size();
+    carry(zeros(b_, body_.dtype(piece), {0}), {true});
+    give(body_(Reshape{{product(shape)}}, {piece}), true);
+    const auto is_outer = [&](const Expr& size) { return body_.is_known_outside(size); };
+    if (std::ranges::all_of(shape, is_outer)) return {position, shape};
+
+    const Integers rank{std::ssize(shape)};
+    const Exprs first = map(shape, [&](const Expr& size) { return is_outer(size) ? size : 0; });
+    const Value before = carry(b_.elements(DType::Int64, rank, first), {});
+    const Value now = body_.elements(DType::Int64, rank, shape);
+    body_.require_everywhere(
+        to_exprs(rank),
+        [&](const Exprs& at) {
+          return equal(loop_.counter, 0) | equal(body_.load(before, at), body_.load(now, at));
+        },
+        Message("the shape of a stacked output changes from one turn to the next"));
+    give(now, false);
+    return {position, std::nullopt};
+  }
+
+  Builder& b_;
+  Builder body_;
+  Loop loop_;
+  Node node_{Read{}};
+  LoopValues results_;
+  Values next_;
+};
+
+}  // namespace
+
+Values build_if(Builder& b, const Expr& condition, const Branch& then, const Branch& otherwise) {
+  Builder first = Builder::inside(b);
+  const Values ours = then(first);
+  Builder second = Builder::inside(b);
+  const Values theirs = otherwise(second);
+  if (ours.size() != theirs.size()) {
+    model_error("one branch gives {} values, and the other {}", ours.size(), theirs.size());
+  }
+
+  Node node{Read{}};
+  If branch{condition, {}};
+  for (size_t i = 0; i < ours.size(); ++i) {
+    TensorType& type = branch.results.emplace_back(first.type(ours[i]));
+    const TensorType other = second.type(theirs[i]);
+    require_alike(type, other, "a result");
+    for (size_t axis = 0; axis < type.shape.size(); ++axis) {
+      Expr& size = type.shape[axis];
+      if (size == other.shape[axis] && first.is_known_outside(size)) continue;
+      size = node.binds.emplace_back(size_symbol("chosen"));
+    }
+  }
+  node.action = std::move(branch);
+  attach(node, std::move(first), ours);
+  attach(node, std::move(second), theirs);
+  return b.control(std::move(node));
+}
+
+LoopValues build_loop(Builder& b, const Expr& limit, const Values& initial, const LoopBody& body,
+                      bool is_conditional) {
+  auto carriers =
+      map(initial, [&](Value value) { return Carrier{std::vector<bool>(b.rank(value))}; });
+  while (true) {
+    LoopDraft draft(b, limit, is_conditional);
+    if (draft.build(initial, carriers, body)) return std::move(draft).finish(carriers);
+  }
+}
+
+}  // namespace tenon::ops
