@@ -42,7 +42,13 @@ Graph import_onnx(const std::variant<int, nb::bytes>& source,
                   const std::map<std::string, Dimensions>& shapes,
                   const std::map<std::string, Array>& constants) {
   Bindings bindings{shapes, {}};
-  for (const auto& [name, array] : constants) bindings.constants.emplace(name, to_tensor(array));
+  for (const auto& [name, array] : constants) {
+    if (!dtype_named(std::get<0>(array))) {
+      throw Error(ErrorKind::Input, "constant {} has type {}, which no model takes", quote(name),
+                  std::get<0>(array));
+    }
+    bindings.constants.emplace(name, to_tensor(array));
+  }
   const int* descriptor = std::get_if<int>(&source);
   const Bytes file = descriptor != nullptr ? map_file(*descriptor)
                                            : own_bytes(to_string(std::get<nb::bytes>(source)));

@@ -68,7 +68,7 @@ Expr approximate_tanh(const Expr& x) {
   const Expr tail =
       horner(square, {-0.005704987253, 0.02063908748, -0.05373971516, 0.133314422, -0.3333328194});
   const Expr far = 1 - 2 / (exp_in_range(min(abs(x), f32(10)) * 2) + 1);
-  return select(abs(x) < f32(0.625), mul_add(x * square, tail, x), with_sign_of(far, x));
+  return with_sign_of(select(abs(x) < f32(0.625), mul_add(abs(x) * square, tail, abs(x)), far), x);
 }
 
 Expr approximate_erf(const Expr& x) {

@@ -32,7 +32,7 @@ struct Node {
 
   template <typename T>
   const T* as() const {
-    if constexpr (Operator<T>) {
+    if constexpr (Operator<T> && !std::same_as<T, Op>) {
       const Op* op = std::get_if<Op>(&action);
       return op != nullptr ? op->as<T>() : nullptr;
     } else {

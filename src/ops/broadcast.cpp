@@ -50,6 +50,16 @@ Shape broadcast_shapes(Builder& b, const Shape& first, const Shape& second) {
   return b.resolve(result);
 }
 
+void require_broadcast_to(Builder& b, Value x, const Shape& shape) {
+  const Shape from = b.shape(x);
+  const Message misfit("shape {} does not broadcast to {}", from, shape);
+  b.require(boolean(from.size() <= shape.size()), misfit);
+  for (size_t back = 1; back <= from.size(); ++back) {
+    const Expr& size = from[from.size() - back];
+    b.require(equal(size, 1) | equal(size, shape[shape.size() - back]), misfit);
+  }
+}
+
 Exprs broadcast_indices(const Shape& from, const Shape& to, const Exprs& at) {
   const size_t missing = to.size() - from.size();
   Exprs indices;

@@ -164,6 +164,7 @@ std::string_view Binary::name() const { return kBinary[static_cast<size_t>(funct
 
 Value Binary::define(Builder& b, const Values& inputs) const {
   const BinaryRow& row = kBinary[static_cast<size_t>(function)];
+  if (function == BinaryFunction::PRelu) require_broadcast_to(b, inputs[1], b.shape(inputs[0]));
   if (function == BinaryFunction::Pow) {
     for (const Value input : inputs) common_type(b, {input}, row.domain);
   } else {

@@ -69,6 +69,9 @@ def made_up_inputs(
             for axis, size in enumerate(declared)
         ]
         is_float = np.issubdtype(info.dtype, np.floating)
-        values = random.standard_normal(shape) if is_float else random.integers(0, 2, shape)
+        try:
+            values = random.standard_normal(shape) if is_float else random.integers(0, 2, shape)
+        except ValueError:
+            raise InputError(f"input {info.name!r} cannot have shape {shape}") from None
         arrays[info.name] = np.asarray(values, info.dtype)
     return arrays

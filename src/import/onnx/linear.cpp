@@ -1,6 +1,7 @@
 // Matrix products, and the operators that slide a window.
 
 #include "import/onnx/converters.h"
+#include "ops/broadcast.h"
 #include "ops/checks.h"
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
@@ -28,6 +29,7 @@ Value gemm(Call& call) {
   const Value result = scaled(b(ops::MatMul{}, {left, matrix(1, "transB")}), call.real("alpha", 1));
   const double beta = call.real("beta", 1);
   if (!call.has_input(2) || beta == 0) return result;
+  ops::require_broadcast_to(b, call.input(2), b.shape(result));
   return ops::add(b, result, scaled(call.input(2), beta));
 }
 
