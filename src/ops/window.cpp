@@ -90,6 +90,10 @@ Expr count_taps(const Pool& pool, const Shape& input, const Exprs& stop) {
 
 }  // namespace
 
+Shape count_stops(Builder& b, Value x, const Window& window, const Shape& size) {
+  return Sweep(b, x, window, size, false).stops();
+}
+
 Attributes Conv::attributes() const { return concat(window.attributes(), {{"groups", groups}}); }
 
 Value Conv::define(Builder& b, const Values& inputs) const {
@@ -119,17 +123,20 @@ Value Conv::define(Builder& b, const Values& inputs) const {
                         b.load(weights, concat({group * group_size + at[2]}, over));
                });
   const Value result = b(Reshape{concat({batch, filter[0]}, sweep.stops())}, {grouped});
-  if (inputs.size() == 2) return result;
+  return inputs.size() == 2 ? result : add_bias(b, result, inputs[2]);
+}
 
-  const Shape bias = b.shape(inputs[2]);
-  b.require(bias.size() == 1 ? equal(bias[0], filter[0]) : boolean(false),
-            Message("the bias has shape {}, but there are {} output channels", bias, filter[0]));
-  return add(b, result, along_axis(b, inputs[2], 1, b.rank(x)));
+Value add_bias(Builder& b, Value x, Value bias) {
+  const Shape shape = b.shape(bias);
+  const Expr channels = b.shape(x)[1];
+  b.require(shape.size() == 1 ? equal(shape[0], channels) : boolean(false),
+            Message("the bias has shape {}, but there are {} output channels", shape, channels));
+  return add(b, x, along_axis(b, bias, 1, b.rank(x)));
 }
 
 std::string_view Pool::name() const {
-  constexpr auto kNames =
-      std::to_array<std::string_view>({"max_pool", "average_pool", "padded_average_pool"});
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"max_pool", "average_pool", "padded_average_pool", "sum_pool"});
   return kNames[static_cast<size_t>(kind)];
 }
 
@@ -149,10 +156,47 @@ Value Pool::define(Builder& b, const Values& inputs) const {
         return b.load(padded,
                       concat(take(at, kLeadingAxes), sweep.positions(drop(at, kLeadingAxes), tap)));
       });
-  if (kind == PoolKind::Max) return reduced;
+  if (kind == PoolKind::Max || kind == PoolKind::Sum) return reduced;
   return b.compute(shape, [&](const Exprs& at) {
     const Expr count = count_taps(*this, drop(b.shape(x), kLeadingAxes), drop(at, kLeadingAxes));
     return b.load(reduced, at) / cast(type, count);
+  });
+}
+
+Attributes MaxPoolPositions::attributes() const {
+  return concat(pool.attributes(), {{"column_major", int64_t{column_major}}});
+}
+
+Value MaxPoolPositions::define(Builder& b, const Values& inputs) const {
+  const Value x = inputs[0];
+  const Shape input = b.shape(x);
+  const Shape image = drop(input, kLeadingAxes);
+  const Shape size = to_exprs(pool.size);
+  const Sweep sweep(b, x, pool.window, size, pool.round_up);
+  const auto place = [&](const Exprs& at, const Exprs& tap) {
+    Exprs result = sweep.positions(drop(at, kLeadingAxes), tap);
+    for (size_t i = 0; i < result.size(); ++i) result[i] = result[i] - pool.window.before[i];
+    return result;
+  };
+  const Expr no_tap = cast(DType::Int64, product(size));
+  const Value first_taps =
+      b.reduce(Reducer::Min, b.shape(inputs[1]), size, [&](const Exprs& at, const Exprs& tap) {
+        const Exprs from = place(at, tap);
+        Expr inside = boolean(true);
+        for (size_t i = 0; i < from.size(); ++i) inside = inside & in_range(from[i], image[i]);
+        const Expr element = guarded(inside, b.load(x, concat(take(at, kLeadingAxes), from)),
+                                     integer(b.dtype(x), 0));
+        const Expr wins = equal(element, b.load(inputs[1], at)) | is_nan(element);
+        return select(inside & wins, cast(DType::Int64, flatten(tap, size)), no_tap);
+      });
+  Integers order = iota(0, std::ssize(image));
+  if (column_major) std::ranges::reverse(order);
+  return b.compute(b.shape(inputs[1]), [&](const Exprs& at) {
+    const Expr tap = b.load(first_taps, at);
+    const Exprs from = place(at, unflatten(cast(DType::Index, tap), size));
+    const Expr position = flatten(concat(take(at, kLeadingAxes), permute(from, order)),
+                                  concat(take(input, kLeadingAxes), permute(image, order)));
+    return select(tap < no_tap, cast(DType::Int64, position), integer(DType::Int64, -1));
   });
 }
 

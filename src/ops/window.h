@@ -18,6 +18,9 @@ struct Window {
   }
 };
 
+/// How often a window of `size` stops along each spatial axis of `x`.
+Shape count_stops(Builder& b, Value x, const Window& window, const Shape& size);
+
 /// Inputs: x `[N, C, ...]`, weights `[M, C / groups, ...]` and, optionally, a bias `[M]`.
 struct Conv {
   Window window;
@@ -28,10 +31,14 @@ struct Conv {
   Value define(Builder& b, const Values& inputs) const;
 };
 
+/// Adds an element of `bias` to each channel.
+Value add_bias(Builder& b, Value x, Value bias);
+
 enum class PoolKind : uint8_t {
   Max,
   Average,        ///< Of the input elements in the window.
   PaddedAverage,  ///< The padding counts, as zeros.
+  Sum,
 };
 
 struct Pool {
@@ -42,6 +49,18 @@ struct Pool {
   bool round_up = false;
 
   std::string_view name() const;
+  Attributes attributes() const;
+  Value define(Builder& b, const Values& inputs) const;
+};
+
+/// Where the first largest element of each window lies in the flattened input, as int64, or -1 if
+/// the window holds only padding. Inputs: x, and the result of `pool`.
+struct MaxPoolPositions {
+  Pool pool;
+  /// Whether the spatial axes are flattened with the first running fastest.
+  bool column_major = false;
+
+  static std::string_view name() { return "max_pool_positions"; }
   Attributes attributes() const;
   Value define(Builder& b, const Values& inputs) const;
 };

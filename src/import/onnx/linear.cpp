@@ -1,11 +1,18 @@
 // Matrix products, and the operators that slide a window.
 
+#include <cmath>
+
 #include "import/onnx/converters.h"
+#include "import/onnx/window_attributes.h"
 #include "ops/broadcast.h"
 #include "ops/checks.h"
+#include "ops/conv_transpose.h"
+#include "ops/determinant.h"
+#include "ops/einsum.h"
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
+#include "ops/reduction.h"
 #include "ops/window.h"
 #include "support/error.h"
 #include "support/ranges.h"
@@ -13,16 +20,29 @@
 namespace tenon::onnx {
 namespace {
 
+/// Up to here, a float32 attribute holds every whole number.
+constexpr double kLargestFactor = 1 << 24;
+
 Value gemm(Call& call) {
   Builder& b = call.b;
   const auto matrix = [&](size_t position, std::string_view transposed) {
     const Value x = call.input(position);
-    if (b.rank(x) != 2) model_error("it takes matrices, not {}", b.type(x));
-    return call.flag(transposed) ? b(ops::Transpose{{1, 0}}, {x}) : x;
+    const int64_t rank = b.rank(x);
+    if (rank != 2 && (position > 0 || call.opset() < 29)) {
+      model_error("it takes matrices, not {}", b.type(x));
+    }
+    if (!call.flag(transposed) || rank < 2) return x;
+    return b(ops::Transpose{concat(iota(0, rank - 2), {rank - 1, rank - 2})}, {x});
   };
   const auto scaled = [&](Value x, double factor) {
     if (factor == 1) return x;
-    if (!is_float(b.dtype(x))) unsupported("integers cannot be scaled by alpha or beta");
+    if (!is_float(b.dtype(x)) &&
+        (factor != std::floor(factor) || std::abs(factor) > kLargestFactor)) {
+      unsupported("integers can be scaled only by a small whole alpha or beta");
+    }
+    if (!is_float(b.dtype(x))) {
+      return ops::mul(b, x, b.scalar(integer(b.dtype(x), static_cast<int64_t>(factor))));
+    }
     return ops::mul(b, x, ops::number(b, x, factor));
   };
   const Value left = matrix(0, "transA");
@@ -33,69 +53,87 @@ Value gemm(Call& call) {
   return ops::add(b, result, scaled(call.input(2), beta));
 }
 
-/// Reads strides, dilations and padding for a window of `size` over input 0.
-ops::Window read_window(Call& call, const Shape& size) {
-  const size_t rank = size.size();
-  const Integers ones(rank, 1);
-  const Exprs pads = to_exprs(call.integers("pads", Integers(2 * rank, 0)));
-  ops::Window window{call.integers("strides", ones), call.integers("dilations", ones), {}, {}};
-  const Shape input = call.b.shape(call.input(0));
-  if (input.size() != rank + 2 || pads.size() != 2 * rank || window.strides.size() != rank ||
-      window.dilations.size() != rank) {
-    model_error("a window of {} axes, with {} strides, {} dilations and {} pads, does not fit {}",
-                rank, window.strides.size(), window.dilations.size(), pads.size(),
-                call.b.type(call.input(0)));
-  }
-  // Some exporters write the default as an empty string.
-  const std::string_view mode =
-      call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""});
-  for (size_t axis = 0; axis < rank; ++axis) {
-    Expr before = mode == "VALID" ? 0 : pads[axis];
-    Expr after = mode == "VALID" ? 0 : pads[rank + axis];
-    if (mode.starts_with("SAME")) {
-      const int64_t stride = window.strides[axis];
-      const Expr& length = input[axis + 2];
-      const Expr span = (size[axis] - 1) * window.dilations[axis] + 1;
-      const Expr total = max((ceil_div(length, stride) - 1) * stride + span - length, 0);
-      before = mode == "SAME_UPPER" ? floor_div(total, 2) : ceil_div(total, 2);
-      after = total - before;
-    }
-    window.before.push_back(before);
-    window.after.push_back(after);
-  }
-  return window;
-}
-
 Value conv(Call& call) {
-  Builder& b = call.b;
   Values inputs{call.input(0), call.input(1)};
   if (call.has_input(2)) inputs.push_back(call.input(2));
-  ops::require_rank_at_least(b, inputs[1], 3);
-  const Shape size = drop(b.shape(inputs[1]), 2);
-  if (call.has("kernel_shape")) {
-    const Shape stated = to_exprs(call.integers("kernel_shape"));
-    const Message differs("kernel_shape is {}, but the weights' window is {}", stated, size);
-    b.require(boolean(stated.size() == size.size()), differs);
-    for (size_t axis = 0; axis < size.size(); ++axis)
-      b.require(equal(stated[axis], size[axis]), differs);
+  return call.b(ops::Conv{read_window(call, read_filter_size(call)), call.integer("group", 1)},
+                inputs);
+}
+
+Value conv_transpose(Call& call) {
+  Builder& b = call.b;
+  const Shape filter = read_filter_size(call);
+  const size_t rank = filter.size();
+  const ops::Window window = read_explicit_window(call, rank);
+  const std::string_view mode = read_auto_pad(call);
+  const Integers extra = call.integers("output_padding", Integers(rank, 0));
+  Integers stated = call.integers("output_shape", {});
+  // Some exporters include the batch and the channels.
+  if (stated.size() == rank + 2) stated = drop(stated, 2);
+  if (extra.size() != rank || (!stated.empty() && stated.size() != rank)) {
+    model_error("output_padding and output_shape need an entry for each of {} axes", rank);
   }
-  return b(ops::Conv{read_window(call, b.resolve(size)), call.integer("group", 1)}, inputs);
+  ops::ConvTranspose op{window.strides, window.dilations, {}, {}, call.integer("group", 1)};
+  for (size_t axis = 0; axis < rank; ++axis) {
+    if (extra[axis] < 0) model_error("output_padding is negative");
+    const Expr length = b.shape(call.input(0))[axis + 2];
+    const Expr whole = (length - 1) * window.strides[axis] + extra[axis] +
+                       (filter[axis] - 1) * window.dilations[axis] + 1;
+    if (stated.empty() && !mode.starts_with("SAME")) {
+      op.before.push_back(mode == "VALID" ? 0 : window.before[axis]);
+      op.size.push_back(mode == "VALID" ? whole : whole - window.before[axis] - window.after[axis]);
+      continue;
+    }
+    op.size.push_back(stated.empty() ? length * window.strides[axis] : stated[axis]);
+    const Expr total = max(whole - op.size[axis], 0);
+    op.before.push_back(mode == "SAME_UPPER" ? floor_div(total, 2) : ceil_div(total, 2));
+  }
+  const Value result = b(op, {call.input(0), call.input(1)});
+  return call.has_input(2) ? ops::add_bias(b, result, call.input(2)) : result;
 }
 
-Value pool(Call& call, ops::PoolKind kind) {
+ops::Pool read_pool(Call& call, ops::PoolKind kind) {
   const Integers size = call.integers("kernel_shape");
-  return call.b(ops::Pool{kind, size, read_window(call, to_exprs(size)), call.flag("ceil_mode")},
-                {call.input(0)});
+  return {kind, size, read_window(call, to_exprs(size)), call.flag("ceil_mode")};
 }
 
-Value max_pool(Call& call) {
-  call.flag("storage_order");  // It concerns only the second output.
-  return pool(call, ops::PoolKind::Max);
+Values max_pool(Call& call) {
+  const ops::MaxPoolPositions positions{read_pool(call, ops::PoolKind::Max),
+                                        call.flag("storage_order")};
+  const Value largest = call.b(positions.pool, {call.input(0)});
+  if (!call.wants_output(1)) return {largest};
+  return {largest, call.b(positions, {call.input(0), largest})};
 }
 
 Value average_pool(Call& call) {
-  return pool(
-      call, call.flag("count_include_pad") ? ops::PoolKind::PaddedAverage : ops::PoolKind::Average);
+  const auto kind =
+      call.flag("count_include_pad") ? ops::PoolKind::PaddedAverage : ops::PoolKind::Average;
+  return call.b(read_pool(call, kind), {call.input(0)});
+}
+
+/// The p-norm of the elements that `sum` adds up.
+Value norm(Call& call, const Op& sum) {
+  Builder& b = call.b;
+  const Value x = call.input(0);
+  ops::common_type(b, {x}, ops::Domain::Float);
+  const int64_t order = call.integer("p", 2);
+  if (order < 1) model_error("p is {}", order);
+  if (order == 2) return ops::apply(b, ops::UnaryFunction::Sqrt, b(sum, {ops::mul(b, x, x)}));
+  const auto power = [&](Value base, double exponent) {
+    if (order == 1) return base;
+    return ops::apply(b, ops::BinaryFunction::Pow, base, ops::number(b, x, exponent));
+  };
+  const auto p = static_cast<double>(order);
+  return power(b(sum, {power(ops::apply(b, ops::UnaryFunction::Abs, x), p)}), 1 / p);
+}
+
+Value global_lp_pool(Call& call) {
+  ops::require_rank_at_least(call.b, call.input(0), 2);
+  return norm(call, ops::Reduce{Reducer::Sum, iota(2, call.b.rank(call.input(0)))});
+}
+
+Value einsum(Call& call) {
+  return call.b(ops::Einsum{std::string(call.string("equation"))}, call.inputs());
 }
 
 }  // namespace
@@ -104,7 +142,12 @@ Converters linear_converters() {
   return {
       {"AveragePool", 1, average_pool},
       {"Conv", 3, conv},
+      {"ConvTranspose", 3, conv_transpose},
+      {"Det", 1, [](Call& call) { return ops::determinant(call.b, call.input(0)); }},
+      {"Einsum", kAnyNumber, einsum},
       {"Gemm", 3, gemm},
+      {"GlobalLpPool", 1, global_lp_pool},
+      {"LpPool", 1, [](Call& call) { return norm(call, read_pool(call, ops::PoolKind::Sum)); }},
       {"MatMul", 2,
        [](Call& call) { return call.b(ops::MatMul{}, {call.input(0), call.input(1)}); }},
       {"MaxPool", 1, max_pool},

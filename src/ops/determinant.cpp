@@ -1,0 +1,69 @@
+// Gaussian elimination with partial pivoting, in float64.
+
+#include "ops/determinant.h"
+
+#include "ops/checks.h"
+#include "ops/control.h"
+#include "ops/elementwise.h"
+#include "ops/interpolation.h"
+#include "ops/movement.h"
+#include "ops/reduction.h"
+#include "support/ranges.h"
+
+namespace tenon::ops {
+namespace {
+
+constexpr int64_t kMostUnrolledSteps = 3;
+
+/// Clears column `step` below the diagonal. The state is the matrices `[count, n, n]`, of which
+/// rows and columns before `step` no longer matter, and the signed products of their pivots.
+Values eliminate(Builder& b, const Expr& step, const Values& state) {
+  const Value matrices = state[0];
+  const Shape shape = b.shape(matrices);
+  const Expr zero = real(DType::Float64, 0);
+  const Value magnitudes = b.compute(take(shape, 2), [&](const Exprs& at) {
+    return select(at[1] < step, real_like(zero, -1), abs(b.load(matrices, {at[0], at[1], step})));
+  });
+  const Value largest = b(ArgReduce{Reducer::Max, 1}, {magnitudes});
+  const auto pivot_row = [&](const Exprs& at) {
+    return clamped_index(b.load(largest, {at[0], 0}), shape[1]);
+  };
+  const auto pivot = [&](const Exprs& at) {
+    return b.load(matrices, {at[0], pivot_row(at), step});
+  };
+  const Value reduced = b.compute(shape, [&](const Exprs& at) {
+    const Expr row = select(equal(at[1], pivot_row(at)), step, at[1]);
+    const Expr factor =
+        select(equal(pivot(at), zero), zero, b.load(matrices, {at[0], row, step}) / pivot(at));
+    return b.load(matrices, {at[0], row, at[2]}) -
+           factor * b.load(matrices, {at[0], pivot_row(at), at[2]});
+  });
+  const Value products = b.compute({shape[0]}, [&](const Exprs& at) {
+    return b.load(state[1], at) * select(equal(pivot_row(at), step), pivot(at), -pivot(at));
+  });
+  return {reduced, products};
+}
+
+}  // namespace
+
+Value determinant(Builder& b, Value x) {
+  const DType type = common_type(b, {x}, Domain::Float);
+  require_rank_at_least(b, x, 2);
+  const Shape shape = b.shape(x);
+  b.require(equal(shape.back(), shape[shape.size() - 2]),
+            Message("the matrices of shape {} are not square", shape));
+  const Shape batch = take(b.shape(x), shape.size() - 2);
+  const Expr size = b.shape(x).back();
+  Values state{b(Reshape{{product(batch), size, size}}, {b(Cast{DType::Float64}, {x})}),
+               b.compute({product(batch)}, [](const Exprs&) { return real(DType::Float64, 1); })};
+  if (const auto steps = size.as_integer(); steps && *steps <= kMostUnrolledSteps) {
+    for (int64_t step = 0; step < *steps; ++step) state = eliminate(b, step, state);
+  } else {
+    state = build_loop(b, size, state, [](Builder& body, const Expr& turn, const Values& carried) {
+              return LoopValues{eliminate(body, turn, carried)};
+            }).carried;
+  }
+  return b(Cast{type}, {b(Reshape{batch}, {state[1]})});
+}
+
+}  // namespace tenon::ops

@@ -1,0 +1,30 @@
+#pragma once
+
+// Arithmetic that the operators which read between elements share.
+
+#include "expr/arithmetic.h"
+
+namespace tenon::ops {
+
+enum class Interpolation : uint8_t { Nearest, Linear, Cubic };
+
+std::string_view to_string(Interpolation interpolation);
+
+/// A constant of the type of `like`.
+inline Expr real_like(const Expr& like, double value) { return real(like.type(), value); }
+inline Expr floor(const Expr& x) { return unary(Kind::Floor, x); }
+inline Expr ceil(const Expr& x) { return unary(Kind::Ceil, x); }
+
+/// How many elements on each side of a point have weight.
+inline int64_t radius_of(Interpolation interpolation) {
+  return interpolation == Interpolation::Cubic ? 2 : 1;
+}
+
+/// The weight of an element at a signed `distance`, in linear or cubic interpolation. `slope` is
+/// that of the cubic at distance 1.
+Expr interpolation_weight(Interpolation interpolation, const Expr& distance, double slope);
+
+/// The index within `length`, which is positive, that is nearest to any whole number.
+Expr clamped_index(const Expr& number, const Expr& length);
+
+}  // namespace tenon::ops
