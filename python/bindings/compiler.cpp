@@ -21,6 +21,8 @@ namespace {
 /// A tensor crosses as its type's name, its shape and its row-major bytes.
 using Array = std::tuple<std::string, Integers, nb::bytes>;
 
+using State = std::map<std::string, std::string>;
+
 std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 Tensor to_tensor(const Array& array) {
@@ -77,10 +79,12 @@ NB_MODULE(_compiler, module) {
   const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
   nb::class_<Graph>(module, "Graph")
       .def("describe", [](const Graph& graph, const CompileOptions& options) {
-        return describe(graph, options.name, find_target(options.target));
+        return describe(graph, options, find_target(options.target));
       });
   nb::class_<CompileOptions>(module, "Options")
-      .def(nb::init<std::string, std::string, int, std::vector<std::string>>());
+      .def(nb::init<std::string, std::string, int, std::vector<std::string>, State>(),
+           nb::arg("name"), nb::arg("target"), nb::arg("opt_level"), nb::arg("disabled_passes"),
+           nb::arg("state") = State());
   nb::class_<Interpreter>(module, "Interpreter")
       .def(nb::init<const Graph&>(), unlocked)
       .def("run", interpret);

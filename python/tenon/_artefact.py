@@ -33,6 +33,7 @@ class Artefact:
             self._architecture: str = description["architecture"]
             self.inputs = tensor_infos(description["inputs"])
             self.outputs = tensor_infos(description["outputs"])
+            self.state: dict[str, str] = description["state"]
         except (KeyError, TypeError, ValueError):
             raise Error("the artefact's description is damaged") from None
 

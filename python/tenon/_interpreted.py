@@ -18,6 +18,7 @@ class Interpreted:
         description = json.loads(graph.describe(options))
         self.inputs = tensor_infos(description["inputs"])
         self.outputs = tensor_infos(description["outputs"])
+        self.state: dict[str, str] = description["state"]
         self._interpreter = _compiler.Interpreter(graph)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:

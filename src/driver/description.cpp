@@ -25,16 +25,17 @@ Json describe_port(const Port& port) {
 
 }  // namespace
 
-std::string describe(const Graph& graph, const std::string& name, const Target& target) {
+std::string describe(const Graph& graph, const CompileOptions& options, const Target& target) {
   std::istringstream features{std::string(target.features)};
   const Json description = {
       {"format", kFormatVersion},
-      {"name", name},
+      {"name", options.name},
       {"target", target.name},
       {"architecture", target.architecture},
       {"features", std::vector(std::istream_iterator<std::string>(features), {})},
       {"inputs", map(graph.inputs, describe_port)},
       {"outputs", map(graph.outputs, describe_port)},
+      {"state", options.state},
   };
   return description.dump(-1, ' ', true, Json::error_handler_t::replace);
 }

@@ -98,7 +98,7 @@ std::string run_pipeline(Graph graph, const CompileOptions& options, Stage last,
   graph = rewrite_graph(std::move(graph), steps, last);
   if (last <= Stage::Formulas) return to_string(graph);
 
-  const std::string description = describe(graph, options.name, target);
+  const std::string description = describe(graph, options, target);
   FusedGraph fused =
       Steps::run("fuse", [&] { return fuse(std::move(graph), steps.is_on("fuse")); });
   if (last == Stage::Fused) return to_string(fused);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,8 @@ struct CompileOptions {
   std::string target = "host";
   int opt_level = 2;
   std::vector<std::string> disabled_passes;
+  /// For each input that a session feeds, the output that it takes from the last run.
+  std::map<std::string, std::string> state;
 };
 
 /// The passes that can be disabled, in the order that they run.

@@ -50,7 +50,10 @@ class InputShapes {
   static const DeclaredInput& find(const std::vector<DeclaredInput>& inputs,
                                    const std::string& name) {
     const auto input = std::ranges::find(inputs, name, &DeclaredInput::name);
-    if (input != inputs.end()) return *input;
+    if (input != inputs.end() && input->part == Part::Tensor) return *input;
+    if (input != inputs.end())
+      unsupported("input {} is a sequence or an optional, so it takes no shape or constant",
+                  quote(name));
     throw Error(ErrorKind::Input, "the model has no input {}; its inputs are: {}", quote(name),
                 join(inputs, ", ", [](const DeclaredInput& one) { return quote(one.name); }));
   }
@@ -102,7 +105,7 @@ Values add_inputs(Builder& b, const std::vector<DeclaredInput>& inputs, const Bi
     const auto constant = bindings.constants.find(input.name);
     return constant != bindings.constants.end()
                ? b.constant(constant->second)
-               : b.input(input.name, {input.dtype, shapes.of(input)});
+               : b.input(input.name, {input.dtype, shapes.of(input)}, input.part);
   });
 }
 

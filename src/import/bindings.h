@@ -17,6 +17,7 @@ struct DeclaredInput {
   std::string name;
   DType dtype;
   std::optional<Dimensions> shape;
+  Part part = Part::Tensor;
 };
 
 /// What the user says about a model's inputs at compile time.

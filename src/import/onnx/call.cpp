@@ -1,5 +1,7 @@
 #include "import/onnx/call.h"
 
+#include "import/onnx/scope.h"
+#include "import/onnx/sequences.h"
 #include "ops/checks.h"
 #include "ops/movement.h"
 #include "support/error.h"
@@ -7,14 +9,15 @@
 
 namespace tenon::onnx {
 
-Call::Call(const NodeProto& node, Values inputs, int64_t opset, Builder& builder,
-           TensorReader& tensors)
-    : b(builder),
+Call::Call(const NodeProto& node, Items inputs, Scope& scope)
+    : b(scope.b),
       node_(node),
       inputs_(std::move(inputs)),
-      opset_(opset),
-      tensors_(tensors),
+      scope_(scope),
+      opset_(scope.opset(node.domain)),
       was_read_(node.attributes.size()) {}
+
+Expr Call::random_key() const { return scope_.random_key(); }
 
 bool Call::wants_output(size_t position) const {
   return position < node_.outputs.size() && !node_.outputs[position].empty();
@@ -24,9 +27,14 @@ bool Call::has_input(size_t position) const {
   return position < inputs_.size() && inputs_[position].defined();
 }
 
-Value Call::input(size_t position) const {
+const Item& Call::item(size_t position) const {
   if (!has_input(position)) model_error("input {} is missing", position);
   return inputs_[position];
+}
+
+Value Call::input(size_t position) const {
+  if (item(position).sequence) model_error("input {} must be a tensor, not a sequence", position);
+  return unwrapped(b, item(position)).tensor;
 }
 
 Values Call::inputs() const {
@@ -34,23 +42,21 @@ Values Call::inputs() const {
              [&](int64_t i) { return input(i); });
 }
 
-Exprs Call::contents(size_t position) const {
-  if (auto known = b.contents(input(position))) return std::move(*known);
-  unsupported(
-      "input {} decides a shape but is known only at run time; if it comes from an input of the "
-      "model, bind that with constants= (--constant)",
-      quote(node_.inputs[position]));
-}
+Exprs Call::contents(size_t position) const { return b.read(input(position)); }
 
 Exprs Call::indices(size_t position) const {
   ops::common_type(b, {input(position)}, ops::Domain::Integer);
-  return map(contents(position), [](const Expr& element) { return cast(DType::Index, element); });
+  return b.read_indices(input(position));
 }
 
 Integers Call::constant_integers(size_t position) const {
-  if (auto known = to_integers(indices(position))) return std::move(*known);
-  unsupported("input {} decides axes, so it cannot depend on symbolic sizes; fix them with shapes=",
-              quote(node_.inputs[position]));
+  if (product(b.shape(input(position))).is_constant()) {
+    if (auto known = to_integers(indices(position))) return std::move(*known);
+  }
+  unsupported(
+      "input {} decides axes or rank, so it must be known at compile time; bind the model's input "
+      "that it comes from with constants= (--constant), or fix sizes with shapes=",
+      quote(node_.inputs[position]));
 }
 
 Value Call::scalar_input(size_t position) const { return b(ops::Reshape{{}}, {input(position)}); }
@@ -98,7 +104,25 @@ std::vector<double> Call::reals(std::string_view attribute) {
 }
 
 Tensor Call::tensor(std::string_view attribute) {
-  return tensors_.read(read(attribute, AttributeType::Tensor).tensor);
+  return scope_.context().tensors.read(read(attribute, AttributeType::Tensor).tensor);
+}
+
+std::string_view Call::string(std::string_view attribute) {
+  return read(attribute, AttributeType::String).string;
+}
+
+std::vector<std::string_view> Call::strings(std::string_view attribute) {
+  return read(attribute, AttributeType::Strings).strings;
+}
+
+const GraphProto& Call::graph(std::string_view attribute) {
+  const auto& body = read(attribute, AttributeType::Graph).graph;
+  if (!body) model_error("attribute {} holds no graph", quote(attribute));
+  return *body;
+}
+
+const TypeProto& Call::type(std::string_view attribute) {
+  return read(attribute, AttributeType::Type).value_type;
 }
 
 std::string_view Call::choice(std::string_view attribute,

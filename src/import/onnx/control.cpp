@@ -1,7 +1,287 @@
+#include "import/onnx/control.h"
+
 #include "import/onnx/converters.h"
+#include "import/onnx/sequences.h"
+#include "ops/checks.h"
+#include "ops/control.h"
+#include "ops/movement.h"
+#include "support/ranges.h"
 
 namespace tenon::onnx {
+namespace {
 
-Converters control_converters() { return {}; }
+/// Thrown from a body when what was assumed in building it has proved wrong.
+struct StartAgain : std::exception {};
+
+/// The same, for a loop that was taken to be counted.
+struct BecameConditional : std::exception {};
+
+/// The layouts of the items that pass through one branch or loop.
+class Layouts {
+ public:
+  Values to_values(Builder& b, const Items& items) {
+    if (layouts_.empty()) layouts_.resize(items.size());
+    if (layouts_.size() != items.size())
+      model_error("it has {} values in one case and {} in another", layouts_.size(), items.size());
+    bool has_changed = false;
+    Values values;
+    for (size_t i = 0; i < items.size(); ++i) {
+      has_changed |= layouts_[i].admit(b, items[i]);
+      values = concat(std::move(values), layouts_[i].to_values(b, items[i]));
+    }
+    if (has_changed) throw StartAgain();
+    return values;
+  }
+
+  Items to_items(std::span<const Value> values) const {
+    return map(layouts_, [&](const Layout& layout) { return layout.take_item(values); });
+  }
+
+ private:
+  std::vector<Layout> layouts_;
+};
+
+template <typename Build>
+auto until_settled(const Build& build) {
+  while (true) {
+    try {
+      return build();
+    } catch (const StartAgain&) {
+      continue;
+    }
+  }
+}
+
+Value as_flag(Builder& b, Value value) {
+  ops::common_type(b, {value}, ops::Domain::Boolean);
+  return b(ops::Reshape{{}}, {value});
+}
+
+Value plain_tensor(const Item& item) {
+  if (!item.tensor.defined() || item.presence.defined())
+    model_error("its body must give a tensor here");
+  return item.tensor;
+}
+
+/// A scalar, in the rank that the body declares for it.
+Value as_declared(Builder& b, Value scalar, const GraphProto& graph, size_t position) {
+  const bool has_rank = position < graph.inputs.size() && graph.inputs[position].type.shape;
+  return has_rank ? b(ops::Reshape{Shape(graph.inputs[position].type.shape->size(), 1)}, {scalar})
+                  : scalar;
+}
+
+Items loop_op(Call& call) {
+  Builder& b = call.b;
+  const GraphProto& graph = call.graph("body");
+  if (!call.has_input(0) && !call.has_input(1))
+    model_error("with no count and no condition, it never ends");
+  if (call.has_input(0)) call.replace_input(0, call.scalar_input(0));
+  const Expr limit = call.has_input(0) ? min(call.indices(0)[0], kLargestSize) : kLargestSize;
+  const Value goes_on = call.has_input(1) ? as_flag(b, call.input(1)) : b.scalar(boolean(true));
+  const Items initial = map(iota(2, static_cast<int64_t>(call.input_count())),
+                            [&](int64_t i) { return call.item(i); });
+  if (graph.outputs.size() <= initial.size()) model_error("its body has too few outputs");
+
+  // Exporters give most counted loops a condition that stays true.
+  bool is_conditional = !call.has_input(0) || b.contents(goes_on) != Exprs{boolean(true)};
+  const auto run_body = [&](Scope& body, const Expr& turn, const Items& carried) {
+    const Value number = as_declared(body.b, body.b.scalar(cast(DType::Int64, turn)), graph, 0);
+    const Value going = as_declared(body.b, body.b.scalar(boolean(true)), graph, 1);
+    const Items outputs = body.import_body(graph, concat(Items{number, going}, drop(carried, 1)));
+    LoopItems next{take(outputs, carried.size()), map(drop(outputs, carried.size()), plain_tensor)};
+    next.carried[0] = as_flag(body.b, call.has_input(1) ? plain_tensor(outputs[0]) : going);
+    if (!is_conditional && body.b.contents(next.carried[0].tensor) != Exprs{boolean(true)}) {
+      is_conditional = true;
+      throw BecameConditional();
+    }
+    return next;
+  };
+  const auto build = [&] {
+    return loop_over(call, limit, concat(Items{goes_on}, initial), run_body, is_conditional);
+  };
+  LoopItems results;
+  try {
+    results = build();
+  } catch (const BecameConditional&) {
+    results = build();
+  }
+  return concat(drop(results.carried, 1), to_items(results.stacked));
+}
+
+/// Moves axis `from` to position `to`.
+Value move_axis(Builder& b, Value x, int64_t from, int64_t to) {
+  Integers order = iota(0, b.rank(x));
+  order.erase(order.begin() + ops::normalize_axis(from, b.rank(x)));
+  order.insert(order.begin() + ops::normalize_axis(to, b.rank(x)),
+               ops::normalize_axis(from, b.rank(x)));
+  return b(ops::Transpose{order}, {x});
+}
+
+Value reverse_first_axis(Builder& b, Value x) {
+  ops::Slice slice{Exprs(b.rank(x), 0), Exprs(b.rank(x), 1), b.shape(x)};
+  slice.starts[0] = slice.shape[0] - 1;
+  slice.steps[0] = -1;
+  return b(slice, {x});
+}
+
+Value row_of(Builder& b, Value x, const Expr& position) {
+  return b(ops::Reshape{drop(b.shape(x), 1)}, {ops::slice_axis(b, x, 0, position, 1)});
+}
+
+/// The size that the tensors share along axis 0.
+Expr common_length(Builder& b, const Values& tensors) {
+  for (const Value tensor : tensors) {
+    ops::require_rank_at_least(b, tensor, 1);
+    const Exprs sizes{b.shape(tensors[0])[0], b.shape(tensor)[0]};
+    b.require(equal(sizes[0], sizes[1]),
+              Message("it scans inputs of lengths {} and {}", sizes[0], sizes[1]));
+  }
+  return b.shape(tensors[0])[0];
+}
+
+struct ScanPlan {
+  const GraphProto& graph;
+  Integers input_axes;
+  Integers input_directions;
+  Integers output_axes;
+  Integers output_directions;
+};
+
+/// `inputs` are the states, and then what is scanned.
+Values scan(Scope& scope, const ScanPlan& plan, const Values& inputs) {
+  Builder& b = scope.b;
+  const size_t states = inputs.size() - plan.input_axes.size();
+  Values scanned = drop(inputs, states);
+  for (size_t i = 0; i < scanned.size(); ++i) {
+    scanned[i] = move_axis(b, scanned[i], plan.input_axes[i], 0);
+    if (plan.input_directions[i] != 0) scanned[i] = reverse_first_axis(b, scanned[i]);
+  }
+  const auto run_body = [&](Builder& inner, const Expr& turn, const Values& carried) {
+    Scope body(scope, inner, turn);
+    const Values rows =
+        map(scanned, [&](Value x) { return row_of(inner, inner.capture(x), turn); });
+    const Values outputs =
+        map(body.import_body(plan.graph, to_items(concat(carried, rows))), plain_tensor);
+    return ops::LoopValues{take(outputs, states), drop(outputs, states)};
+  };
+  auto [finals, stacks] =
+      ops::build_loop(b, common_length(b, scanned), take(inputs, states), run_body);
+  for (size_t i = 0; i < stacks.size(); ++i) {
+    if (plan.output_directions[i] != 0) stacks[i] = reverse_first_axis(b, stacks[i]);
+    stacks[i] = move_axis(b, stacks[i], 0, plan.output_axes[i]);
+  }
+  return concat(finals, stacks);
+}
+
+Values scan_op(Call& call) {
+  // In opset 8 the first input gives lengths, and the others have a batch axis.
+  const bool is_batched = call.opset() < 9;
+  if (is_batched && call.has_input(0)) unsupported("sequence_lens is not supported");
+  const Values inputs = map(iota(is_batched ? 1 : 0, static_cast<int64_t>(call.input_count())),
+                            [&](int64_t i) { return call.input(i); });
+  const GraphProto& graph = call.graph("body");
+  const int64_t scanned = call.integer("num_scan_inputs");
+  if (scanned < 1 || scanned > std::ssize(inputs))
+    model_error("num_scan_inputs is {}, with {} inputs", scanned, inputs.size());
+  const int64_t stacked = std::ssize(graph.outputs) - (std::ssize(inputs) - scanned);
+  if (stacked < 0) model_error("its body has too few outputs");
+  const auto list = [&](std::string_view name, int64_t count) {
+    Integers values = call.integers(name, Integers(count, 0));
+    if (std::ssize(values) != count) model_error("{} must have {} entries", quote(name), count);
+    return values;
+  };
+  const ScanPlan plan{graph, list("scan_input_axes", scanned),
+                      list(is_batched ? "directions" : "scan_input_directions", scanned),
+                      list("scan_output_axes", stacked), list("scan_output_directions", stacked)};
+  if (!is_batched) return scan(call.scope(), plan, inputs);
+  const auto scan_one = [&](Builder& inner, const Expr& turn, const Values&) {
+    Scope body(call.scope(), inner, turn);
+    return ops::LoopValues{{}, scan(body, plan, map(inputs, [&](Value x) {
+                                      return row_of(inner, inner.capture(x), turn);
+                                    }))};
+  };
+  return ops::build_loop(call.b, common_length(call.b, inputs), {}, scan_one).stacked;
+}
+
+Items if_op(Call& call) {
+  return import_if(call, [](Scope&, const Items& outputs) { return outputs; });
+}
+
+/// A branch that cannot be imported for the types that it meets.
+struct InvalidBranch : std::exception {
+  InvalidBranch(bool taken, std::string cause) : taken(taken), cause(std::move(cause)) {}
+
+  bool taken;
+  std::string cause;
+};
+
+}  // namespace
+
+Items import_if(Call& call, const std::function<Items(Scope&, const Items&)>& finish) {
+  Builder& b = call.b;
+  const Expr condition = b.read(as_flag(b, call.input(0)))[0];
+  const std::array graphs{&call.graph("else_branch"), &call.graph("then_branch")};
+  const auto import_branch = [&](Builder& builder, bool taken) {
+    const GraphProto& graph = *graphs[taken ? 1 : 0];
+    Scope scope(call.scope(), builder);
+    scope.assume(taken ? condition : !condition);
+    scope.import_initializers(graph);
+    return scope.import_nodes(graph,
+                              [&](Scope& last) { return finish(last, last.outputs_of(graph)); });
+  };
+  if (const auto taken = call.scope().decide(condition)) return import_branch(b, *taken);
+
+  Layouts layouts;
+  Integers first_ranks;
+  const auto build_branch = [&](Builder& body, bool taken) {
+    Items items;
+    try {
+      items = import_branch(body, taken);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::Model) throw;
+      throw InvalidBranch(taken, error.what());
+    }
+    Values values = layouts.to_values(body, items);
+    const Integers ranks = map(values, [&](Value value) { return body.rank(value); });
+    if (taken) first_ranks = ranks;
+    if (ranks != first_ranks)
+      throw RanksDiffer(
+          "the results of an If differ in rank, and nothing after it makes them agree");
+    return values;
+  };
+  try {
+    return layouts.to_items(until_settled([&] {
+      return ops::build_if(
+          b, condition, [&](Builder& body) { return build_branch(body, true); },
+          [&](Builder& body) { return build_branch(body, false); });
+    }));
+  } catch (const InvalidBranch& invalid) {
+    // Exporters keep branches that are right only for other shapes than the model's.
+    b.require(invalid.taken ? !condition : condition,
+              Message("the branch that this run takes is invalid: {}", invalid.cause));
+    return import_branch(b, !invalid.taken);
+  }
+}
+
+LoopItems loop_over(Call& call, const Expr& limit, const Items& initial,
+                    const std::function<LoopItems(Scope&, const Expr&, const Items&)>& body,
+                    bool is_conditional) {
+  Layouts layouts;
+  const auto run_body = [&](Builder& inner, const Expr& turn, const Values& carried) {
+    Scope scope(call.scope(), inner, turn);
+    const LoopItems next = body(scope, turn, layouts.to_items(carried));
+    return ops::LoopValues{layouts.to_values(inner, next.carried), next.stacked};
+  };
+  const ops::LoopValues results = until_settled([&] {
+    return ops::build_loop(call.b, limit, layouts.to_values(call.b, initial), run_body,
+                           is_conditional);
+  });
+  return {layouts.to_items(results.carried), results.stacked};
+}
+
+Converters control_converters() {
+  return {taking_narrow({"If", 1, if_op}), taking_narrow({"Loop", kAnyNumber, loop_op}),
+          taking_narrow({"Scan", kAnyNumber, scan_op})};
+}
 
 }  // namespace tenon::onnx

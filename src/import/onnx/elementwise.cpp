@@ -128,7 +128,6 @@ Converters elementwise_converters() {
       {"Mean", kAnyNumber, mean},
       {"Clip", 3, clip},
       {"Dropout", 3, dropout},
-      {"Identity", 1, [](Call& call) { return call.input(0); }},
       {"Cast", 1, [](Call& call) { return cast_to(call, to_dtype(call.integer("to"))); }},
       {"CastLike", 2, [](Call& call) { return cast_to(call, call.b.dtype(call.input(1))); }},
       {"Where", 3,

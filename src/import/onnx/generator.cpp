@@ -53,6 +53,7 @@ Value range(Call& call) {
   const auto number = [&](size_t position) {
     return cast(is_float(type) ? DType::Float64 : DType::Index, call.contents(position)[0]);
   };
+  call.integer("stash_type", 1);  // Narrow floats are computed in float32 in any case.
   const Expr distance = number(1) - number(0);
   const Expr step = number(2);
   b.require(!equal(step, 0), Message("the step is 0"));
@@ -65,16 +66,17 @@ Value range(Call& call) {
 }  // namespace
 
 Converters generator_converters() {
-  return {
+  const Converters converters{
       {"Constant", 0, constant},
       {"ConstantOfShape", 1, constant_of_shape},
-      {"Range", 3, range},
+
       {"Shape", 1, shape},
       {"Size", 1,
        [](Call& call) {
          return call.b.scalar(cast(DType::Int64, product(call.b.shape(call.input(0)))));
        }},
   };
+  return concat(map(converters, taking_narrow), {{"Range", 3, range}});
 }
 
 }  // namespace tenon::onnx

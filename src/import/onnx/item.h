@@ -8,7 +8,8 @@ namespace tenon::onnx {
 struct Sequence {
   Value heap;
   Value table;
-  /// The tensors themselves, where the list is known at compile time.
+  /// The tensors themselves, where the list is known at compile time. The heap is then empty, and
+  /// gives only their type, and there is no table.
   std::optional<Values> known = {};
 };
 

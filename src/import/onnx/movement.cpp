@@ -113,7 +113,7 @@ Value gather(Call& call, const Op& op) { return call.b(op, {call.input(0), call.
 }  // namespace
 
 Converters movement_converters() {
-  return {
+  const Converters converters{
       {"Concat", kAnyNumber, concat_op},
       {"Expand", 2,
        [](Call& call) { return call.b(ops::Expand{call.indices(1)}, {call.input(0)}); }},
@@ -128,6 +128,7 @@ Converters movement_converters() {
       {"Tile", 2, [](Call& call) { return call.b(ops::Tile{call.indices(1)}, {call.input(0)}); }},
       {"Transpose", 1, transpose},
   };
+  return map(converters, taking_narrow);
 }
 
 }  // namespace tenon::onnx

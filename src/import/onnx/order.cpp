@@ -2,10 +2,35 @@
 
 #include <queue>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "support/error.h"
+#include "support/ranges.h"
 
 namespace tenon::onnx {
+namespace {
+
+/// Its inputs, and the names that its subgraphs take from around them.
+std::vector<std::string_view> names_read(const NodeProto& node) {
+  std::vector<std::string_view> names = node.inputs;
+  for (const AttributeProto& attribute : node.attributes) {
+    if (!attribute.graph) continue;
+    const GraphProto& body = *attribute.graph;
+    std::unordered_set<std::string_view> own;
+    std::vector<std::string_view> read = map(body.outputs, &ValueInfoProto::name);
+    for (const ValueInfoProto& input : body.inputs) own.insert(input.name);
+    for (const TensorProto& tensor : body.initializers) own.insert(tensor.name);
+    for (const NodeProto& inner : body.nodes) {
+      own.insert(inner.outputs.begin(), inner.outputs.end());
+      read = concat(std::move(read), names_read(inner));
+    }
+    names = concat(std::move(names),
+                   filter(read, [&](std::string_view name) { return !own.contains(name); }));
+  }
+  return names;
+}
+
+}  // namespace
 
 std::vector<const NodeProto*> sorted_nodes(const GraphProto& graph) {
   const std::vector<NodeProto>& nodes = graph.nodes;
@@ -19,7 +44,7 @@ std::vector<const NodeProto*> sorted_nodes(const GraphProto& graph) {
   std::vector<size_t> waiting(nodes.size());
   std::priority_queue<size_t, std::vector<size_t>, std::greater<>> ready;
   for (size_t i = 0; i < nodes.size(); ++i) {
-    for (const std::string_view name : nodes[i].inputs) {
+    for (const std::string_view name : names_read(nodes[i])) {
       const auto producer = producers.find(name);
       if (producer == producers.end()) continue;
       readers[producer->second].push_back(i);

@@ -99,42 +99,6 @@ TensorProto parse_tensor(std::string_view message) {
   return tensor;
 }
 
-AttributeProto parse_attribute(std::string_view message) {
-  AttributeProto attribute;
-  for_each_field(message, [&](Field& field) {
-    switch (field.number()) {
-      case 1: attribute.name = field.bytes(); break;
-      case 2: attribute.real = field.real(); break;
-      case 3: attribute.integer = field.integer(); break;
-      case 4: attribute.string = field.bytes(); break;
-      case 5: attribute.tensor = parse_tensor(field.bytes()); break;
-      case 7: field.append_to<float>(attribute.reals); break;
-      case 8: field.append_to(attribute.integers); break;
-      case 20:
-        attribute.type = static_cast<AttributeType>(std::min<uint64_t>(field.integer(), 255));
-        break;
-      default: field.skip();
-    }
-  });
-  return attribute;
-}
-
-NodeProto parse_node(std::string_view message) {
-  NodeProto node;
-  for_each_field(message, [&](Field& field) {
-    switch (field.number()) {
-      case 1: node.inputs.push_back(field.bytes()); break;
-      case 2: node.outputs.push_back(field.bytes()); break;
-      case 3: node.name = field.bytes(); break;
-      case 4: node.op_type = field.bytes(); break;
-      case 5: node.attributes.push_back(parse_attribute(field.bytes())); break;
-      case 7: node.domain = canonical_domain(field.bytes()); break;
-      default: field.skip();
-    }
-  });
-  return node;
-}
-
 /// Calls `visit` with the bytes of each field `number`, and skips the rest.
 template <typename Visit>
 void for_each_child(std::string_view message, uint32_t number, const Visit& visit) {
@@ -158,13 +122,13 @@ Dimension parse_dimension(std::string_view message) {
   return size;
 }
 
-void parse_tensor_type(std::string_view message, ValueInfoProto& info) {
-  info.is_tensor = true;
+void parse_tensor_type(std::string_view message, TypeProto& type) {
+  type.is_supported = true;
   for_each_field(message, [&](Field& field) {
     switch (field.number()) {
-      case 1: info.elem_type = static_cast<int>(field.integer()); break;
+      case 1: type.elem_type = static_cast<int>(field.integer()); break;
       case 2: {
-        Dimensions& shape = info.shape.emplace();
+        Dimensions& shape = type.shape.emplace();
         for_each_child(field.bytes(), 1,
                        [&](std::string_view size) { shape.push_back(parse_dimension(size)); });
         break;
@@ -174,20 +138,79 @@ void parse_tensor_type(std::string_view message, ValueInfoProto& info) {
   });
 }
 
+TypeProto parse_type(std::string_view message) {
+  TypeProto type;
+  const auto unwrap = [&](uint32_t number, bool& is_wrapped) {
+    for_each_child(message, number, [&](std::string_view wrapper) {
+      is_wrapped = true;
+      for_each_child(wrapper, 1, [&](std::string_view element) { message = element; });
+    });
+  };
+  unwrap(9, type.is_optional);
+  unwrap(4, type.is_sequence);
+  for_each_child(message, 1, [&](std::string_view tensor) { parse_tensor_type(tensor, type); });
+  return type;
+}
+
 ValueInfoProto parse_value_info(std::string_view message) {
   ValueInfoProto info;
   for_each_child(message, 1, [&](std::string_view name) { info.name = name; });
-  for_each_child(message, 2, [&](std::string_view type) {
-    for_each_child(type, 1, [&](std::string_view tensor) { parse_tensor_type(tensor, info); });
-  });
+  for_each_child(message, 2, [&](std::string_view type) { info.type = parse_type(type); });
   return info;
 }
 
-GraphProto parse_graph(std::string_view message) {
+GraphProto parse_graph(std::string_view message, int depth);
+
+AttributeProto parse_attribute(std::string_view message, int depth) {
+  AttributeProto attribute;
+  for_each_field(message, [&](Field& field) {
+    switch (field.number()) {
+      case 1: attribute.name = field.bytes(); break;
+      case 2: attribute.real = field.real(); break;
+      case 3: attribute.integer = field.integer(); break;
+      case 4: attribute.string = field.bytes(); break;
+      case 5: attribute.tensor = parse_tensor(field.bytes()); break;
+      case 6:
+        attribute.graph = std::make_shared<GraphProto>(parse_graph(field.bytes(), depth + 1));
+        break;
+      case 7: field.append_to<float>(attribute.reals); break;
+      case 8: field.append_to(attribute.integers); break;
+      case 9: attribute.strings.push_back(field.bytes()); break;
+      case 14: attribute.value_type = parse_type(field.bytes()); break;
+      case 20:
+        attribute.type = static_cast<AttributeType>(std::min<uint64_t>(field.integer(), 255));
+        break;
+      case 21: attribute.reference = field.bytes(); break;
+      default: field.skip();
+    }
+  });
+  return attribute;
+}
+
+NodeProto parse_node(std::string_view message, int depth) {
+  NodeProto node;
+  for_each_field(message, [&](Field& field) {
+    switch (field.number()) {
+      case 1: node.inputs.push_back(field.bytes()); break;
+      case 2: node.outputs.push_back(field.bytes()); break;
+      case 3: node.name = field.bytes(); break;
+      case 4: node.op_type = field.bytes(); break;
+      case 5: node.attributes.push_back(parse_attribute(field.bytes(), depth)); break;
+      case 7: node.domain = canonical_domain(field.bytes()); break;
+      case 8: node.overload = field.bytes(); break;
+      default: field.skip();
+    }
+  });
+  return node;
+}
+
+GraphProto parse_graph(std::string_view message, int depth) {
+  constexpr int kDeepest = 32;
+  if (depth > kDeepest) unsupported("graphs are nested more than {} deep", kDeepest);
   GraphProto graph;
   for_each_field(message, [&](Field& field) {
     switch (field.number()) {
-      case 1: graph.nodes.push_back(parse_node(field.bytes())); break;
+      case 1: graph.nodes.push_back(parse_node(field.bytes(), depth)); break;
       case 5: graph.initializers.push_back(parse_tensor(field.bytes())); break;
       case 11: graph.inputs.push_back(parse_value_info(field.bytes())); break;
       case 12: graph.outputs.push_back(parse_value_info(field.bytes())); break;
@@ -210,6 +233,24 @@ std::pair<std::string_view, int64_t> parse_opset(std::string_view message) {
   return opset;
 }
 
+FunctionProto parse_function(std::string_view message) {
+  FunctionProto function;
+  for_each_field(message, [&](Field& field) {
+    switch (field.number()) {
+      case 1: function.name = field.bytes(); break;
+      case 4: function.graph.inputs.push_back({field.bytes()}); break;
+      case 5: function.graph.outputs.push_back({field.bytes()}); break;
+      case 7: function.graph.nodes.push_back(parse_node(field.bytes(), 0)); break;
+      case 9: function.opsets.insert(parse_opset(field.bytes())); break;
+      case 10: function.domain = canonical_domain(field.bytes()); break;
+      case 11: function.defaults.push_back(parse_attribute(field.bytes(), 0)); break;
+      case 13: function.overload = field.bytes(); break;
+      default: field.skip();
+    }
+  });
+  return function;
+}
+
 }  // namespace
 
 ModelProto parse_model(std::string_view file) {
@@ -218,11 +259,14 @@ ModelProto parse_model(std::string_view file) {
   bool has_graph = false;
   try {
     for_each_child(file, 7, [&](std::string_view graph) {
-      model.graph = parse_graph(graph);
+      model.graph = parse_graph(graph, 0);
       has_graph = true;
     });
     for_each_child(file, 8,
                    [&](std::string_view opset) { model.opsets.insert(parse_opset(opset)); });
+    for_each_child(file, 25, [&](std::string_view function) {
+      model.functions.push_back(parse_function(function));
+    });
   } catch (const protozero::end_of_buffer_exception&) {
     model_error("the file is cut short, or is not an ONNX model");
   } catch (const protozero::exception&) {

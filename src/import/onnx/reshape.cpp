@@ -27,11 +27,40 @@ Expr copy_if_zero(Builder& b, const Expr& size, const Shape& from, size_t axis) 
   return size;
 }
 
+/// For sizes that come from data, any of which may turn out to be 0 or -1.
+Shape resolve_at_run_time(Builder& b, const Shape& from, Exprs sizes, bool allow_zero) {
+  const auto wide = [](const Expr& size) { return cast(DType::Int64, size); };
+  Expr inferred = 0;
+  Expr rest = 1;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    Expr& size = sizes[axis];
+    if (!allow_zero && axis < from.size()) size = select(equal(size, 0), from[axis], size);
+    inferred = inferred + select(equal(size, -1), 1, 0);
+    rest = rest * select(equal(size, -1), 1, size);
+  }
+  b.require(equal(inferred, 0) | (equal(inferred, 1) & (rest > 0)),
+            Message("cannot reshape {} to {}", from, sizes));
+  for (Expr& size : sizes)
+    size = select(equal(size, -1), floor_div(product(from), max(rest, 1)), size);
+  // Those that are plain already stay so, for the simplifier's sake.
+  const auto is_plain = [](const Expr& size) {
+    return size.operands().empty() && size.bounds().low >= 0;
+  };
+  for (Expr& size : sizes) {
+    if (!is_plain(size)) size = b.read_sizes(b.scalar(wide(size)))[0];
+  }
+  return sizes;
+}
+
 Value reshape(Call& call) {
   Builder& b = call.b;
   const Shape from = b.shape(call.input(0));
   const bool allow_zero = call.flag("allowzero");
   Shape shape = call.indices(1);
+  if (std::ranges::any_of(variables_in(shape),
+                          [](const Expr& symbol) { return symbol.bounds().low < 0; })) {
+    return b(ops::Reshape{resolve_at_run_time(b, from, shape, allow_zero)}, {call.input(0)});
+  }
   if (std::ranges::count(shape, Expr(-1)) > 1) model_error("the new shape has more than one -1");
   for (size_t axis = 0; axis < shape.size() && !allow_zero; ++axis) {
     shape[axis] = copy_if_zero(b, shape[axis], from, axis);
@@ -87,12 +116,13 @@ Value unsqueeze(Call& call) {
 }  // namespace
 
 Converters reshape_converters() {
-  return {
+  const Converters converters{
       {"Flatten", 1, flatten_op},
       {"Reshape", 2, reshape},
       {"Squeeze", 2, squeeze},
       {"Unsqueeze", 2, unsqueeze},
   };
+  return map(converters, taking_narrow);
 }
 
 }  // namespace tenon::onnx

@@ -1,0 +1,286 @@
+#include "import/onnx/scope.h"
+
+#include "import/onnx/control.h"
+#include "import/onnx/converters.h"
+#include "import/onnx/order.h"
+#include "import/onnx/sequences.h"
+#include "ops/elementwise.h"
+#include "ops/movement.h"
+#include "support/ranges.h"
+
+namespace tenon::onnx {
+namespace {
+
+constexpr int64_t kOldestOpset = 7;
+constexpr int64_t kNewestOpset = 29;
+// These keep a model that calls itself, or doubles at each level, from hanging the import.
+constexpr int kDeepestScope = 200;
+constexpr int64_t kMostNodes = 2'000'000;
+
+/// Computes on narrow floats in float32, unless the converter takes them as they are.
+Items convert_widened(const Converter& converter, Call& call) {
+  Builder& b = call.b;
+  std::optional<DType> narrow;
+  bool has_float = false;
+  for (size_t i = 0; i < call.input_count() && !converter.takes_narrow; ++i) {
+    if (!call.has_input(i) || call.item(i).sequence) continue;
+    const DType type = b.dtype(call.input(i));
+    // The first float decides the type of the results.
+    if (info(type).category == Category::NarrowFloat) {
+      if (!has_float && !narrow) narrow = type;
+      call.replace_input(i, b(ops::Cast{DType::Float32}, {call.input(i)}));
+    }
+    has_float |= is_float(type);
+  }
+  Items outputs = converter.convert(call);
+  for (Item& output : outputs) {
+    if (!narrow || !output.tensor.defined() || b.dtype(output.tensor) != DType::Float32) continue;
+    output = b(ops::Cast{*narrow}, {output.tensor});
+  }
+  return outputs;
+}
+
+/// Whether the simplifier would prove little about a size, or take long over it.
+bool is_complicated(const Expr& size) {
+  constexpr size_t kMostOperations = 48;
+  if (size.operands().empty() && size.bounds().low >= 0) return false;
+  const Exprs parts = subexpressions({size});
+  return parts.size() > kMostOperations || std::ranges::any_of(parts, [](const Expr& part) {
+           return part.is(Kind::Variable) && part.bounds().low < 0;
+         });
+}
+
+}  // namespace
+
+Scope::Scope(Scope& parent, Builder& builder, Expr turn)
+    : b(builder),
+      context_(parent.context_),
+      parent_(&parent),
+      opsets_(parent.opsets_),
+      turn_(std::move(turn)),
+      assumed_(parent.assumed_),
+      size_names_(parent.size_names_),
+      depth_(parent.depth_ + 1),
+      arguments_(parent.arguments_),
+      caller_(parent.caller_) {
+  if (depth_ > kDeepestScope) unsupported("functions and branches are nested too deeply");
+}
+
+void Scope::define(std::string_view name, const Item& item) {
+  if (!name.empty() && !items_.emplace(name, item).second)
+    model_error("{} is defined twice", quote(name));
+}
+
+Item Scope::find(std::string_view name) {
+  for (Scope* scope = this; scope != nullptr;
+       scope = scope->is_function_ ? nullptr : scope->parent_) {
+    if (scope->defines(name)) return capture(*scope, scope->items_.at(name));
+  }
+  model_error("nothing makes {}", quote(name));
+}
+
+Item Scope::capture(const Scope& owner, const Item& item) {
+  if (&owner.b == &b) return item;
+  Item outer = parent_->capture(owner, item);
+  return &parent_->b == &b ? outer
+                           : map_values(outer, [&](Value value) { return b.capture(value); });
+}
+
+void Scope::import_initializers(const GraphProto& graph) {
+  if (graph.has_sparse_initializers) unsupported("sparse initializers are not supported");
+  for (const TensorProto& tensor : graph.initializers) {
+    const std::string origin = text("initializer {}", quote(tensor.name));
+    Item item;
+    try {
+      b.set_origin(origin);
+      item = b.constant(context_.tensors.read(tensor));
+    } catch (const Error& error) {
+      refuse(error.within(origin));
+    }
+    define(tensor.name, item);
+  }
+}
+
+Items Scope::import_nodes(const GraphProto& graph, const Finish& finish) {
+  return import_from(sorted_nodes(graph), finish);
+}
+
+Items Scope::import_body(const GraphProto& graph, const Items& arguments) {
+  import_initializers(graph);
+  const auto inputs =
+      filter(graph.inputs, [&](const ValueInfoProto& input) { return !defines(input.name); });
+  if (inputs.size() != arguments.size())
+    model_error("its body takes {} inputs, not {}", inputs.size(), arguments.size());
+  for (size_t i = 0; i < inputs.size(); ++i) define(inputs[i].name, arguments[i]);
+  return import_nodes(graph, [&](Scope& last) { return last.outputs_of(graph); });
+}
+
+Items Scope::outputs_of(const GraphProto& graph) {
+  Items outputs =
+      map(graph.outputs, [&](const ValueInfoProto& output) { return find(output.name); });
+  if (!std::ranges::all_of(outputs, &Item::defined)) throw AlreadyRefused();
+  return outputs;
+}
+
+Items Scope::import_from(Nodes nodes, const Finish& finish) {
+  for (; !nodes.empty(); nodes = nodes.subspan(1)) {
+    const NodeProto node = with_references_resolved(*nodes.front());
+    try {
+      import_node(node);
+    } catch (const RanksDiffer&) {
+      // Ranks are static, so all that follows the If goes into both of its branches.
+      Call call(node, {find(node.inputs.at(0))}, *this);
+      return import_if(call, [&](Scope& branch, const Items& outputs) {
+        Scope rest(branch, branch.b);
+        rest.define_outputs(node, outputs);
+        return rest.import_from(nodes.subspan(1), finish);
+      });
+    }
+  }
+  return finish(*this);
+}
+
+void Scope::import_node(const NodeProto& node) {
+  if (++context_.nodes_imported > kMostNodes)
+    general_error("the model unfolds into more than {} nodes", kMostNodes);
+  const std::string origin = caller_ + describe(node);
+  Items outputs(node.outputs.size());
+  try {
+    b.set_origin(origin);
+    const auto find_input = [&](std::string_view name) {
+      return name.empty() ? Item() : find(name);
+    };
+    outputs = convert(node, map(node.inputs, find_input));
+    b.set_origin(origin);
+    for (Item& output : outputs) {
+      if (output.tensor.defined()) output.tensor = with_simple_sizes(output.tensor);
+    }
+  } catch (const RanksDiffer& differ) {
+    if (node.op_type == "If" && node.domain.empty()) throw;
+    refuse(Error(ErrorKind::Unsupported, "{}: {}", origin, differ.what()));
+  } catch (const Error& error) {
+    refuse(std::string_view(error.what()).starts_with(origin) ? error : error.within(origin));
+  } catch (const AlreadyRefused&) {
+    ensure(!context_.refusals.empty(), "something was refused");
+  }
+  define_outputs(node, outputs);
+}
+
+Items Scope::convert(const NodeProto& node, const Items& inputs) {
+  const auto& functions = context_.model.functions;
+  const auto function = std::ranges::find_if(functions, [&](const FunctionProto& one) {
+    return one.name == node.op_type && one.domain == node.domain && one.overload == node.overload;
+  });
+  const Converter* converter = find_converter(node.domain, node.op_type);
+  if (function == functions.end() && converter == nullptr)
+    unsupported("the operator is not supported");
+  Items given = inputs;
+  for (size_t i = 0; i < given.size(); ++i) {
+    // A function's input that its caller left out has a presence and nothing else.
+    if (!given[i].defined() && !given[i].presence.defined() && !node.inputs[i].empty())
+      throw AlreadyRefused();
+  }
+  if (function != functions.end()) return call_function(*function, node, given);
+
+  if (given.size() > converter->most_inputs)
+    model_error("it has {} inputs, but takes at most {}", given.size(), converter->most_inputs);
+  Call call(node, std::move(given), *this);
+  Items outputs = convert_widened(*converter, call);
+  if (const auto unread = call.unread_attributes(); !unread.empty()) {
+    unsupported("attribute {} is not supported", join(unread, ", ", quote));
+  }
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (call.wants_output(i) && (i >= outputs.size() || !outputs[i].defined())) {
+      unsupported("output {} is not supported", quote(node.outputs[i]));
+    }
+  }
+  return outputs;
+}
+
+Items Scope::call_function(const FunctionProto& function, const NodeProto& node,
+                           const Items& inputs) {
+  const GraphProto& graph = function.graph;
+  if (inputs.size() > graph.inputs.size() || node.outputs.size() > graph.outputs.size()) {
+    model_error("the function has {} inputs and {} outputs", graph.inputs.size(),
+                graph.outputs.size());
+  }
+  Scope scope(*this, b);
+  scope.is_function_ = true;
+  scope.opsets_ = &function.opsets;
+  scope.arguments_ = concat(node.attributes, function.defaults);
+  scope.caller_ = caller_ + describe(node) + ": ";
+  Items arguments = inputs;
+  arguments.resize(graph.inputs.size());
+  for (Item& argument : arguments) {
+    if (!argument.defined()) argument.presence = b.scalar(boolean(false));
+  }
+  return scope.import_body(graph, arguments);
+}
+
+NodeProto Scope::with_references_resolved(NodeProto node) const {
+  for (AttributeProto& attribute : std::exchange(node.attributes, {})) {
+    const auto argument = std::ranges::find(arguments_, attribute.reference, &AttributeProto::name);
+    if (attribute.reference.empty()) {
+      node.attributes.push_back(std::move(attribute));
+    } else if (argument != arguments_.end()) {
+      node.attributes.emplace_back(*argument).name = attribute.name;
+    }
+  }
+  return node;
+}
+
+/// A view of the value in which each complicated size is a symbol.
+Value Scope::with_simple_sizes(Value value) {
+  const Shape shape = b.shape(value);
+  if (std::ranges::none_of(shape, is_complicated)) return value;
+  const Exprs fresh = filter(
+      shape, [&](const Expr& size) { return is_complicated(size) && !size_names_.contains(size); });
+  const Shape names = b.read_sizes(b.elements(DType::Int64, {std::ssize(fresh)}, fresh));
+  for (size_t i = 0; i < fresh.size(); ++i) size_names_.emplace(fresh[i], names[i]);
+  const Shape simple = map(
+      shape, [&](const Expr& size) { return is_complicated(size) ? size_names_.at(size) : size; });
+  return b(ops::Slice{Exprs(shape.size(), 0), Exprs(shape.size(), 1), simple}, {value});
+}
+
+void Scope::define_outputs(const NodeProto& node, const Items& outputs) {
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (i >= outputs.size() && !node.outputs[i].empty())
+      model_error("{} has too many outputs", describe(node));
+    if (i < outputs.size()) define(node.outputs[i], outputs[i]);
+  }
+}
+
+void Scope::refuse(const Error& error) {
+  if (error.kind() != ErrorKind::Unsupported) throw error;
+  if (!contains(context_.refusals, error.what())) context_.refusals.emplace_back(error.what());
+}
+
+std::optional<bool> Scope::decide(const Expr& condition) const {
+  if (b.resolve(condition).is_true() || contains(assumed_, condition)) return true;
+  if (b.resolve(condition).is_false() || contains(assumed_, !condition)) return false;
+  return std::nullopt;
+}
+
+void Scope::assume(const Expr& condition) { assumed_.push_back(condition); }
+
+int64_t Scope::opset(std::string_view domain) const {
+  const auto entry = opsets_->find(domain);
+  if (entry == opsets_->end())
+    model_error("the model names no opset for the domain {}", quote(domain));
+  if (domain.empty() && (entry->second < kOldestOpset || entry->second > kNewestOpset)) {
+    unsupported("opset {} is not supported, only {} to {}", entry->second, kOldestOpset,
+                kNewestOpset);
+  }
+  return entry->second;
+}
+
+Expr Scope::random_key() const {
+  constexpr int64_t kOddMultiplier = 0x2545f4914f6cdd1d;
+  Expr key = run_number() * kOddMultiplier + context_.nodes_imported;
+  for (const Scope* scope = this; scope != nullptr; scope = scope->parent_) {
+    if (scope->turn_.defined()) key = key * kOddMultiplier + cast(DType::UInt64, scope->turn_);
+  }
+  return key;
+}
+
+}  // namespace tenon::onnx

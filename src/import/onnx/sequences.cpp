@@ -1,0 +1,173 @@
+#include "import/onnx/sequences.h"
+
+#include "ops/checks.h"
+#include "ops/movement.h"
+#include "support/error.h"
+#include "support/ranges.h"
+
+namespace tenon::onnx {
+namespace {
+
+Value flat(Builder& b, Value tensor) {
+  return b(ops::Reshape{{product(b.shape(tensor))}}, {tensor});
+}
+
+/// Undefined for a list that is known to be empty.
+Expr table_width(const Builder& b, const Sequence& list) {
+  if (!list.known) return b.shape(list.table)[1];
+  return list.known->empty() ? Expr() : b.rank(list.known->front()) + 1;
+}
+
+void require_width(Builder& b, const Expr& found, const Expr& wanted) {
+  if (equal(found, wanted).is_false()) unsupported("a sequence holds tensors of different ranks");
+  b.require(equal(found, wanted), Message("a sequence holds tensors of different ranks"));
+}
+
+/// The list in its heap and table.
+Sequence stored(Builder& b, const Sequence& list, const Expr& width) {
+  if (!list.known) return list;
+  if (list.known->empty())
+    return {list.heap, b(ops::Expand{{0, width}}, {b.scalar(integer(DType::Int64, 0))})};
+  Exprs rows;
+  Expr start = 0;
+  for (const Value tensor : *list.known) {
+    require_width(b, b.rank(tensor) + 1, width);
+    rows = concat(concat(std::move(rows), {start}), b.shape(tensor));
+    start = start + product(b.shape(tensor));
+  }
+  const int64_t count = std::ssize(*list.known);
+  return {b(ops::Concat{0}, map(*list.known, [&](Value tensor) { return flat(b, tensor); })),
+          b.elements(DType::Int64, {count, std::ssize(rows) / count}, rows)};
+}
+
+/// Counted from the front. With `slack` 1, the end itself is a position.
+Expr checked_position(Builder& b, const Sequence& list, const Expr& position, int slack) {
+  const Expr length = length_of(b, list);
+  b.require((-length <= position) & (position < length + slack),
+            Message("position {} is out of range for a sequence of {}", position, length));
+  return select(position < 0, position + length, position);
+}
+
+/// The table with `count` rows from `position` replaced by `rows`.
+Value splice(Builder& b, Value table, const Expr& position, int count, const Values& rows) {
+  const Expr rest = b.shape(table)[0] - position - count;
+  Values pieces = concat({ops::slice_axis(b, table, 0, 0, position)}, rows);
+  if (rest != 0) pieces.push_back(ops::slice_axis(b, table, 0, position + count, rest));
+  return b(ops::Concat{0}, pieces);
+}
+
+}  // namespace
+
+Sequence known_sequence(Builder& b, DType dtype, Values tensors) {
+  const Value heap = b.elements(dtype, {0}, {});
+  ops::common_type(b, concat({heap}, tensors));
+  return {heap, {}, std::move(tensors)};
+}
+
+Expr length_of(const Builder& b, const Sequence& list) {
+  return list.known ? list.known->size() : b.shape(list.table)[0];
+}
+
+Value element_at(Builder& b, const Sequence& list, const Expr& position) {
+  const Expr place = checked_position(b, list, position, 0);
+  if (list.known && place.is_constant()) return list.known->at(place.bounds().low);
+  const Expr width = table_width(b, list);
+  if (!width.defined() || !width.is_constant())
+    unsupported("the rank of the sequence's tensors is not declared");
+  const Sequence held = stored(b, list, width);
+  const Shape row = b.read_sizes(ops::slice_axis(b, held.table, 0, place, 1));
+  if (row.empty()) model_error("a sequence's table is empty");
+  const Shape shape = drop(row, 1);
+  b.require(row[0] + product(shape) <= b.shape(held.heap)[0],
+            Message("a sequence's table does not fit its heap"));
+  return b(ops::Reshape{shape}, {ops::slice_axis(b, held.heap, 0, row[0], product(shape))});
+}
+
+Sequence with_inserted(Builder& b, const Sequence& list, const Expr& position, Value tensor) {
+  ops::common_type(b, {list.heap, tensor});
+  const Expr place = checked_position(b, list, position, 1);
+  if (list.known && place.is_constant()) {
+    Sequence longer = list;
+    longer.known->insert(longer.known->begin() + place.bounds().low, tensor);
+    return longer;
+  }
+  const int64_t width = b.rank(tensor) + 1;
+  const Sequence held = stored(b, list, width);
+  require_width(b, b.shape(held.table)[1], width);
+  const Value row =
+      b.elements(DType::Int64, {1, width}, concat(b.shape(held.heap), b.shape(tensor)));
+  return {b(ops::Concat{0}, {held.heap, flat(b, tensor)}), splice(b, held.table, place, 0, {row})};
+}
+
+Sequence without(Builder& b, const Sequence& list, const Expr& position) {
+  const Expr place = checked_position(b, list, position, 0);
+  if (list.known && place.is_constant()) {
+    Sequence shorter = list;
+    shorter.known->erase(shorter.known->begin() + place.bounds().low);
+    return shorter;
+  }
+  if (length_of(b, list) == 0) model_error("the sequence is empty");
+  const Sequence held = stored(b, list, table_width(b, list));
+  return {held.heap, splice(b, held.table, place, 1, {})};
+}
+
+Item unwrapped(Builder& b, Item item) {
+  if (const Value presence = std::exchange(item.presence, {}); presence.defined()) {
+    b.require_everywhere(
+        {}, [&](const Exprs&) { return b.load(presence, {}); }, Message("the optional is empty"));
+  }
+  return item;
+}
+
+Item map_values(Item item, const std::function<Value(Value)>& change) {
+  const auto apply = [&](Value& value) {
+    if (value.defined()) value = change(value);
+  };
+  apply(item.tensor);
+  apply(item.presence);
+  if (item.sequence) {
+    apply(item.sequence->heap);
+    apply(item.sequence->table);
+    if (item.sequence->known) std::ranges::for_each(*item.sequence->known, apply);
+  }
+  return item;
+}
+
+bool Layout::admit(const Builder& b, const Item& item) {
+  if (is_used_ && is_sequence_ != item.sequence.has_value())
+    model_error("a value is a sequence in one case and a tensor in another");
+  is_sequence_ = item.sequence.has_value();
+  bool has_changed = item.presence.defined() && !std::exchange(is_optional_, true);
+  if (item.sequence && !width_.defined()) {
+    width_ = table_width(b, *item.sequence);
+    has_changed |= width_.defined();
+  }
+  return std::exchange(is_used_, true) && has_changed;
+}
+
+std::vector<Part> Layout::parts() const {
+  return concat(std::vector(is_optional_ ? 1 : 0, Part::Presence),
+                is_sequence_ ? std::vector{Part::Heap, Part::Table} : std::vector{Part::Tensor});
+}
+
+Values Layout::to_values(Builder& b, const Item& item) const {
+  Values values;
+  if (is_optional_)
+    values.push_back(item.presence.defined() ? item.presence : b.scalar(boolean(true)));
+  if (!item.sequence) return concat(values, {item.tensor});
+  const Sequence held = stored(b, *item.sequence, width_.defined() ? width_ : 1);
+  return concat(values, {held.heap, held.table});
+}
+
+Item Layout::take_item(std::span<const Value>& values) const {
+  const auto next = [&] { return std::exchange(values, values.subspan(1)).front(); };
+  const Value presence = is_optional_ ? next() : Value();
+  Item item = next();
+  // With no rank to go by, the list is still the empty one.
+  if (is_sequence_)
+    item = Sequence{item.tensor, next(), width_.defined() ? std::nullopt : std::optional(Values())};
+  item.presence = presence;
+  return item;
+}
+
+}  // namespace tenon::onnx
