@@ -141,7 +141,7 @@ FUSIONS = {
     "residual": (lambda net, x: net.Add(dense(net, x), x), 1),
     "two-layers": (lambda net, x: dense(net, dense(net, x)), 2),
     "reduction": (lambda net, x: net.Sqrt(net.ReduceSum(net.Mul(x, x), ints(1))), 1),
-    "softmax": (lambda net, x: net.Softmax(net.Mul(x, F(0.5))), 1),
+    "softmax": (lambda net, x: net.Mul(net.Softmax(x), F(0.5)), 1),
     "layer-norm": (lambda net, x: net.LayerNormalization(x, noise(32), noise(32)), 1),
 }
 
