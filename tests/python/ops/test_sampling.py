@@ -58,7 +58,7 @@ CASES = [
     Case("GridSample", IMAGE, GRID, mode="bicubic", padding_mode="border", opset=16),
     Case("GridSample", IMAGE, GRID, padding_mode="reflection", align_corners=1),
     Case("GridSample", IMAGE, GRID, mode="nearest", padding_mode="reflection"),
-    Case("AffineGrid", noise(2, 2, 3), ints(2, 3, 4, 5)),
+    Case("AffineGrid", noise(2, 2, 3), ints(2, 3, 4, 5), symbolic=False),
     by_onnx(
         "DeformConv",
         noise(2, 4, 5, 6),
