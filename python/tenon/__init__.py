@@ -3,6 +3,7 @@
 from tenon._compile import compile
 from tenon._errors import Error, InputError, InternalError, ModelError, UnsupportedError
 from tenon._model import Model, load
+from tenon._session import Session
 from tenon._signature import TensorInfo
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "InternalError",
     "Model",
     "ModelError",
+    "Session",
     "TensorInfo",
     "UnsupportedError",
     "compile",

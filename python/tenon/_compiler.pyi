@@ -5,7 +5,13 @@ _Raw: TypeAlias = tuple[str, Sequence[int], bytes]
 
 class Options:
     def __init__(
-        self, name: str, target: str, opt_level: int, disabled_passes: Sequence[str], /
+        self,
+        name: str,
+        target: str,
+        opt_level: int,
+        disabled_passes: Sequence[str],
+        state: Mapping[str, str] = ...,
+        /,
     ) -> None: ...
 
 class Graph:

@@ -4,10 +4,16 @@ import json
 from collections.abc import Sequence
 from importlib import resources
 
-from tenon._signature import TensorInfo
+from tenon._signature import Part, Port
+
+_MEANINGS = {
+    Part.PRESENCE: "whether the optional holds anything; if not, its other parts mean nothing",
+    Part.HEAP: "the elements of all of the sequence's tensors",
+    Part.TABLE: "a row for each tensor, with its start in the heap and then its shape",
+}
 
 
-def c_header(name: str, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> str:
+def c_header(name: str, inputs: Sequence[Port], outputs: Sequence[Port]) -> str:
     shared = resources.files("tenon") / "_include"
     return f"""\
 /* The model {name}, compiled by Tenon.
@@ -53,10 +59,11 @@ void {name}_destroy(TenonContext* context);
 """
 
 
-def _listing(infos: Sequence[TensorInfo]) -> str:
+def _listing(ports: Sequence[Port]) -> str:
     """Escaped, so that no name can end the comment or form a trigraph."""
     lines = (
-        f"     {i}: {json.dumps(info.name)} {ascii(str(info))[1:-1]}"
-        for i, info in enumerate(infos)
+        f"     {i}: {json.dumps(port.name)} {ascii(str(port))[1:-1]}"
+        + (f", its {port.part}: {_MEANINGS[port.part]}" if port.part in _MEANINGS else "")
+        for i, port in enumerate(ports)
     )
     return "\n".join(lines).replace("*/", "* /").replace("/*", "/ *").replace("??", "? ? ")

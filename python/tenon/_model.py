@@ -6,14 +6,19 @@ from typing import Protocol
 from tenon._artefact import Artefact
 from tenon._errors import Error, InputError, concerning
 from tenon._files import StrPath, open_for_reading
-from tenon._signature import Array, TensorInfo, ordered_inputs
+from tenon._session import Session, check_state
+from tenon._signature import Array, Port, TensorInfo, slots
+from tenon._values import Result, flattened, from_parts, grouped, to_parts
 
 MOST_THREADS = 256
 
 
 class Executor(Protocol):
-    inputs: tuple[TensorInfo, ...]
-    outputs: tuple[TensorInfo, ...]
+    """Takes and returns plain tensors."""
+
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    state: dict[str, str]
 
     def run(self, inputs: Sequence[Array]) -> list[Array]: ...
 
@@ -27,22 +32,37 @@ class Model:
 
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
+        self._inputs, self._outputs = slots(executor.inputs), slots(executor.outputs)
 
     @property
     def inputs(self) -> list[TensorInfo]:
-        return list(self._executor.inputs)
+        return [slot.info for slot in self._inputs]
 
     @property
     def outputs(self) -> list[TensorInfo]:
-        return list(self._executor.outputs)
+        return [slot.info for slot in self._outputs]
 
-    def run(self, inputs: Mapping[str, object]) -> list[Array]:
-        """Takes NumPy arrays or DLPack tensors by name, and returns new arrays in order."""
-        return self._executor.run(ordered_inputs(self._executor.inputs, inputs))
+    @property
+    def state(self) -> dict[str, str]:
+        """For each input that a session feeds, the output that it comes from."""
+        return dict(self._executor.state)
 
-    def __call__(self, /, *positional: object, **named: object) -> Array | tuple[Array, ...]:
+    def run(self, inputs: Mapping[str, object]) -> list[Result]:
+        """Takes NumPy arrays or DLPack tensors by name, and returns new arrays in order.
+
+        A sequence is a list of them, and an empty optional is None.
+        """
+        arrays = self._executor.run(flattened(self._inputs, to_parts(self._inputs, inputs)))
+        return list(map(from_parts, self.outputs, grouped(self._outputs, arrays)))
+
+    def session(self, initial_state: Mapping[str, object]) -> Session:
+        """Starts from a copy of `initial_state`, which has a value for each key of `state`."""
+        check_state(self.state, self._inputs, self._outputs)
+        return Session(self._executor.run, self._inputs, self._outputs, self.state, initial_state)
+
+    def __call__(self, /, *positional: object, **named: object) -> Result | tuple[Result, ...]:
         """Takes inputs in order or by name, and returns the one output or a tuple of them."""
-        infos = self._executor.inputs
+        infos = self.inputs
         if len(positional) > len(infos):
             raise InputError(f"the model takes {len(infos)} inputs, not {len(positional)}")
         for info, value in zip(infos, positional, strict=False):

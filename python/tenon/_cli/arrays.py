@@ -5,15 +5,42 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from tenon._errors import InputError, concerning
+from tenon._errors import InputError, UnsupportedError, concerning
 from tenon._files import open_for_reading, written_whole
 from tenon._signature import Array, TensorInfo
+from tenon._values import Value
 
 MADE_UP_SIZE = 64
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """By name, since NumPy does not count the types of `ml_dtypes` as floating."""
+    return "float" in dtype.name
+
+
+def _is_numpys(dtype: np.dtype[Any]) -> bool:
+    """Only those have a name in a .npy file."""
+    return dtype.type.__module__ == "numpy"
+
+
+def describe(value: Value) -> str:
+    if value is None:
+        return "an empty optional"
+    if isinstance(value, list):
+        return f"a sequence of {len(value)}"
+    return str(TensorInfo("", value.dtype, value.shape))
+
+
+def refuse_sequences(kind: str, infos: Sequence[TensorInfo]) -> None:
+    if names := [repr(info.name) for info in infos if info.is_sequence]:
+        raise UnsupportedError(
+            f"a .npz file cannot hold a sequence, as {kind} {', '.join(names)} would need; "
+            "run the model from Python"
+        )
 
 
 @contextmanager
@@ -30,22 +57,51 @@ def read_array(path: Path) -> Array:
         return np.lib.format.read_array(file)
 
 
-def read_arrays(path: Path) -> dict[str, Array]:
+def read_inputs(path: Path, infos: Sequence[TensorInfo]) -> dict[str, Value]:
+    """An optional that the file lacks is empty."""
     with _reading(path, ".npz") as file, np.lib.npyio.NpzFile(file) as archive:
-        return dict(archive)
+        inputs: dict[str, Value] = dict(archive)
+    for info in infos:
+        array = inputs.get(info.name)
+        if array is None and info.is_optional:
+            inputs[info.name] = None
+        elif isinstance(array, np.ndarray) and not _is_numpys(info.dtype):
+            inputs[info.name] = _narrowed(info, array)
+    return inputs
+
+
+def _narrowed(info: TensorInfo, array: Array) -> Array:
+    """From the raw bytes that `np.savez` makes of such a type, or from numbers of a wider one."""
+    if array.dtype == np.dtype((np.void, info.dtype.itemsize)):
+        return array.view(info.dtype)
+    if array.dtype.kind not in ("f" if is_float(info.dtype) else "iu"):
+        return array
+    with np.errstate(all="ignore"):
+        narrow = array.astype(info.dtype)
+    if not is_float(info.dtype) and not np.array_equal(narrow.astype(np.int8), array):
+        raise InputError(f"input {info.name!r} holds numbers that do not fit {info.dtype}")
+    return narrow
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    """`np.savez` cannot take every name, since they are its keywords."""
+    """Types that NumPy lacks are widened. `np.savez` cannot take names that are its keywords."""
     with written_whole(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array)
+                np.lib.format.write_array(member, _widened(array))
+
+
+def _widened(array: Array) -> Array:
+    if _is_numpys(array.dtype):
+        return array
+    if is_float(array.dtype):
+        return array.astype(np.float32)
+    return array.astype(np.uint8 if array.dtype.name.startswith("u") else np.int8)
 
 
 def made_up_inputs(
     infos: Sequence[TensorInfo], shapes: Mapping[str, Sequence[int | str]]
-) -> dict[str, Array]:
+) -> dict[str, Value]:
     """Seeded. Integers are 0 or 1, which suits indices and masks alike.
 
     A symbol that `shapes` does not fix is 1 if it looks like a batch, and otherwise 64.
@@ -59,7 +115,7 @@ def made_up_inputs(
                 sizes[symbol] = size
 
     random = np.random.default_rng(0)
-    arrays = {}
+    arrays: dict[str, Value] = {}
     for info in infos:
         declared = shapes.get(info.name, info.shape)
         shape = [
@@ -68,10 +124,16 @@ def made_up_inputs(
             else sizes.setdefault(size, 1 if axis == 0 and len(declared) > 1 else MADE_UP_SIZE)
             for axis, size in enumerate(declared)
         ]
-        is_float = np.issubdtype(info.dtype, np.floating)
         try:
-            values = random.standard_normal(shape) if is_float else random.integers(0, 2, shape)
+            arrays[info.name] = _made_up(random, info.dtype, shape)
         except ValueError:
             raise InputError(f"input {info.name!r} cannot have shape {shape}") from None
-        arrays[info.name] = np.asarray(values, info.dtype)
     return arrays
+
+
+def _made_up(random: np.random.Generator, dtype: np.dtype[Any], shape: Sequence[int]) -> Array:
+    if not is_float(dtype):
+        return np.asarray(random.integers(0, 2, shape)).astype(dtype)
+    values = np.asarray(random.standard_normal(shape))
+    # This type holds only positive powers of two.
+    return np.asarray(np.abs(values) if dtype.name == "float8_e8m0fnu" else values).astype(dtype)

@@ -10,10 +10,11 @@ from typing import Annotated
 
 import typer
 
-from tenon import Model, TensorInfo, _loader
-from tenon._cli import arrays, flags, race
+from tenon import Model, _loader
+from tenon._cli import arrays, compare, flags, race
+from tenon._cli.check import Check, Reference
 from tenon._errors import Error, concerning
-from tenon._signature import Array
+from tenon._values import Value
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -63,11 +64,12 @@ def compile_command(
     disable_pass: flags.DisabledPasses = None,
     executor: flags.Executor = None,
     name: flags.Name = None,
+    state: flags.State = None,
 ) -> None:
     """Write a shared library, and its C header beside it."""
     _keep(output, model)
     chosen = flags.ModelFlags(
-        model, shape, constant, target, opt_level, disable_pass, executor, name
+        model, shape, constant, target, opt_level, disable_pass, executor, name, state
     )
     chosen.compile().save(output)
 
@@ -91,13 +93,24 @@ def run(
     _keep(output, model, inputs)
     chosen = flags.ModelFlags(model, shape, constant, target, opt_level, disable_pass, executor)
     opened = chosen.open(threads)
-    results = opened.run(_inputs_for(opened, chosen, inputs))
-    named = {info.name: array for info, array in zip(opened.outputs, results, strict=True)}
     if output is not None:
-        arrays.write_arrays(output, named)
+        arrays.refuse_sequences("output", opened.outputs)
+    results = opened.run(_inputs_for(opened, chosen, inputs))
+    named = {info.name: value for info, value in zip(opened.outputs, results, strict=True)}
+    if output is not None:
+        arrays.write_arrays(output, {name: x for name, x in named.items() if x is not None})
         return
-    for name, array in named.items():
-        print(f"{name!r}: {TensorInfo(name, array.dtype, array.shape)}\n{array}")
+    for name, value in named.items():
+        _print_value(repr(name), value)
+
+
+def _print_value(title: str, value: Value) -> None:
+    print(f"{title}: {arrays.describe(value)}")
+    if isinstance(value, list):
+        for position, tensor in enumerate(value):
+            _print_value(f"{title}[{position}]", tensor)
+    elif value is not None:
+        print(value)
 
 
 @app.command()
@@ -129,7 +142,7 @@ def bench(
     results = opened.run(feed)
     if against:
         engines[against] = race.onnxruntime_run(model, feed | chosen.constants(), threads)
-        figures["difference"] = race.largest_difference(results, engines[against]())
+        figures["difference"] = compare.largest_difference(results, engines[against]())
     times = race.median_times(engines, seconds)
     figures |= {f"{name}_ms": 1000 * median for name, median in times.items()}
     if against:
@@ -144,6 +157,36 @@ def bench(
     if against:
         print(f"Tenon has {figures['speedup']:.2f} times the speed of {against}.")
         print(f"The outputs differ by at most {figures['difference']:.1e} of their range.")
+
+
+@app.command()
+def check(
+    model: ModelPath,
+    against: Annotated[Reference, typer.Option(help="The reference.")] = Reference.onnxruntime,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(min=0, help="A share of each value's largest magnitude. Default: by type."),
+    ] = None,
+    inputs: flags.Inputs = None,
+    threads: flags.Threads = None,
+    shape: flags.Shapes = None,
+    constant: flags.Constants = None,
+    target: flags.Target = None,
+    opt_level: flags.OptLevel = None,
+    disable_pass: flags.DisabledPasses = None,
+    executor: flags.Executor = None,
+) -> None:
+    """Compare with a reference, and name the first node that differs."""
+    chosen = flags.ModelFlags(model, shape, constant, target, opt_level, disable_pass, executor)
+    if chosen.is_artefact():
+        raise typer.BadParameter("check needs the ONNX file, not an artefact")
+    if tolerance is not None and not math.isfinite(tolerance):
+        raise typer.BadParameter("it must be a finite number", param_hint="--tolerance")
+    threads = threads or _loader.usable_cpu_count()
+    compiled = chosen.compile(threads)
+    feed = _inputs_for(compiled, chosen, inputs)
+    if not Check(chosen, feed, against, tolerance, threads).run(compiled):
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -171,10 +214,11 @@ def show(
     print(listing, end="")
 
 
-def _inputs_for(model: Model, chosen: flags.ModelFlags, path: Path | None) -> dict[str, Array]:
-    return (
-        arrays.read_arrays(path) if path else arrays.made_up_inputs(model.inputs, chosen.shapes())
-    )
+def _inputs_for(model: Model, chosen: flags.ModelFlags, path: Path | None) -> dict[str, Value]:
+    arrays.refuse_sequences("input", model.inputs)
+    if path:
+        return arrays.read_inputs(path, model.inputs)
+    return arrays.made_up_inputs(model.inputs, chosen.shapes())
 
 
 def _keep(output: Path | None, *sources: Path | None) -> None:

@@ -51,6 +51,10 @@ OptLevel = Annotated[
 ]
 Executor = Annotated[ExecutorName | None, _compiling(help="The interpreter is a slow reference.")]
 Name = Annotated[str | None, _compiling(help="Prefix of the C symbols. Default: the file's stem.")]
+State = Annotated[
+    list[str] | None,
+    _compiling("--state", metavar="IN=OUT", help="In a session, feed an input from an output."),
+]
 DisabledPasses = Annotated[
     list[str] | None,
     _compiling("--disable-pass", metavar="NAME", help="Leave out a pass, to find a faulty one."),
@@ -75,6 +79,7 @@ class ModelFlags:
     disable_passes: list[str] | None
     executor: ExecutorName | None = None
     name: str | None = None
+    state: list[str] | None = None
 
     def is_artefact(self) -> bool:
         with concerning(self.path, ModelError), open_for_reading(self.path) as file:
@@ -106,6 +111,7 @@ class ModelFlags:
             "disable_passes": self.disable_passes or None,
             "executor": self.executor,
             "name": self.name,
+            "state": dict(_assignments("--state", self.state)) or None,
         }
         return {keyword: value for keyword, value in keywords.items() if value is not None}
 

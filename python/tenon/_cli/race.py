@@ -1,24 +1,38 @@
-"""Times engines on the same inputs."""
+"""Runs and times engines on the same inputs."""
 
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
-
-import numpy as np
+from typing import Any, TypeAlias
 
 from tenon._errors import Error
-from tenon._signature import Array
+from tenon._values import Value
 
-Run: TypeAlias = Callable[[], Sequence[Array]]
+Run: TypeAlias = Callable[[], Sequence[Value]]
 
 ROUNDS = 5
 # Long enough for an engine's idle workers to stop spinning.
 PAUSE_SECONDS = 0.1
 
 
-def onnxruntime_run(path: Path, inputs: Mapping[str, Array], threads: int) -> Run:
+def onnxruntime_run(path: Path, inputs: Mapping[str, Value], threads: int) -> Run:
+    session, _ = _onnxruntime(path, inputs, threads, optimize=True)
+    return lambda: session.run(None, inputs)
+
+
+def onnxruntime_reference(
+    path: Path, inputs: Mapping[str, Value], threads: int
+) -> dict[str, Value]:
+    """The outputs by name, with each node computed as it is written."""
+    session, results = _onnxruntime(path, inputs, threads, optimize=False)
+    return {info.name: value for info, value in zip(session.get_outputs(), results, strict=True)}
+
+
+def _onnxruntime(
+    path: Path, inputs: Mapping[str, Value], threads: int, *, optimize: bool
+) -> tuple[Any, list[Value]]:
+    """A session, and the results of its first run."""
     try:
         import onnxruntime
     except ImportError:
@@ -27,13 +41,14 @@ def onnxruntime_run(path: Path, inputs: Mapping[str, Array], threads: int) -> Ru
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        session.run(None, inputs)
+        return session, session.run(None, inputs)
     # Its errors share no other base.
     except Exception as error:
         raise Error(f"ONNX Runtime cannot run {path}: {error}") from None
-    return lambda: session.run(None, inputs)
 
 
 def median_times(engines: Mapping[str, Run], seconds: float) -> dict[str, float]:
@@ -52,16 +67,3 @@ def median_times(engines: Mapping[str, Run], seconds: float) -> dict[str, float]
                 stop = time.perf_counter()
                 times[name].append(stop - start)
     return {name: statistics.median(samples) for name, samples in times.items()}
-
-
-def largest_difference(found: Sequence[Array], expected: Sequence[Array]) -> float:
-    """As a share of each expected output's largest magnitude."""
-    worst = 0.0
-    for ours, theirs in zip(found, expected, strict=True):
-        a, b = ours.astype(np.float64), theirs.astype(np.float64)
-        finite = np.isfinite(b)
-        if a.shape != b.shape or not np.array_equal(a[~finite], b[~finite], equal_nan=True):
-            return float("inf")
-        gap = np.nan_to_num(np.abs(a[finite] - b[finite]), nan=np.inf).max(initial=0)
-        worst = max(worst, float(gap / (np.abs(b[finite]).max(initial=0) or 1)))
-    return worst

@@ -10,7 +10,6 @@ from support.models import Net, dense_model, embedding_model, ints, noise
 from support.oracle import assert_same, reference
 
 import tenon
-from tenon._cli import main
 
 X = {"x": noise(5, 24)}
 
@@ -25,22 +24,6 @@ def files(tmp_path, monkeypatch):
     np.savez("in.npz", **X)
     np.savez("far.npz", ids=ints(10)[None], mask=noise(1, 1))
     Path("text").write_text("Neither a model nor arrays.\n")
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    """Runs a command line in this process, checks its exit status, and returns what it printed."""
-
-    def run(line, status=0):
-        monkeypatch.setattr(sys, "argv", ["tenon", *line.split()])
-        monkeypatch.setattr(sys, "excepthook", sys.excepthook)
-        with pytest.raises(SystemExit) as caught:
-            main()
-        printed = capsys.readouterr()
-        assert caught.value.code == status, printed.err
-        return printed
-
-    return run
 
 
 def saved(path):
@@ -60,6 +43,12 @@ def test_compile_takes_shapes_constants_and_a_name(command):
     command("compile embedding.onnx -o m.so --constant ids=[[1,2]] --shape mask=1,2 --name e -O 0")
     assert [(x.name, x.shape) for x in tenon.load("m.so").inputs] == [("mask", (1, 2))]
     assert "int e_run" in Path("m.h").read_text()
+
+
+def test_compile_records_the_state(command):
+    onnx.save(dense_model(columns=24), "square.onnx")
+    command("compile square.onnx -o m.so --state x=v2_0")
+    assert tenon.load("m.so").state == {"x": "v2_0"}
 
 
 @pytest.mark.parametrize(
@@ -125,6 +114,7 @@ def test_a_pass_can_be_disabled(command):
         ("compile dense.onnx --constant x=null", "'x'"),
         ("compile dense.onnx --executor interpreter", "aot"),
         ("compile dense.onnx --disable-pass magic", "magic"),
+        ("compile dense.onnx --state x=v2_0", "cannot be the state"),
         ("run dense.onnx --inputs text", ".npz"),
         ("run dense.onnx --inputs missing.npz", "missing.npz"),
         ("run dense.onnx --inputs far.npz", "'x' is missing"),
@@ -162,6 +152,9 @@ def test_the_model_is_never_written_over(command):
         "run dense.onnx --shape x",
         "run dense.onnx --shape x=1,-2",
         "show dense.onnx --stage magic",
+        "compile dense.onnx -o m.so --state x",
+        "check dense.onnx --tolerance -1",
+        "check dense.onnx --tolerance nan",
     ],
 )
 def test_bad_usage_has_status_two(command, line):

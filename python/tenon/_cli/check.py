@@ -1,0 +1,108 @@
+"""Compares a model with a reference, and looks for the cause of a difference."""
+
+import dataclasses
+import tempfile
+from collections.abc import Mapping
+from enum import StrEnum
+from importlib.util import find_spec
+from pathlib import Path
+
+from tenon._cli import compare, race
+from tenon._cli.flags import ExecutorName, ModelFlags
+from tenon._errors import Error, InternalError, concerning
+from tenon._model import Model
+from tenon._values import Value
+
+
+class Reference(StrEnum):
+    onnxruntime = "onnxruntime"
+    interpreter = "interpreter"
+
+
+@dataclasses.dataclass(frozen=True)
+class Check:
+    flags: ModelFlags
+    inputs: Mapping[str, Value]
+    against: Reference
+    tolerance: float | None
+    threads: int
+
+    def run(self, model: Model) -> bool:
+        """Prints the findings, and returns whether the model agrees with the reference."""
+        found, expected = self._results(model), self._expected(self.flags.path)
+        faults = self._faults(found, expected)
+        if not faults:
+            share = compare.largest_difference(list(found.values()), list(expected.values()))
+            print(f"The outputs agree with {self.against}, to {share:.1e} of their range.")
+            return True
+        print(f"The outputs do not agree with {self.against}:")
+        for name, fault in faults.items():
+            print(f"  {name!r} {fault}", flush=True)
+        if find_spec("onnx") is None:
+            raise Error("finding the node that differs needs the onnx package: pip install onnx")
+        if not self._name_first_node(set(faults)):
+            self._name_passes(expected)
+        return False
+
+    def _results(self, model: Model) -> dict[str, Value]:
+        names = (info.name for info in model.outputs)
+        return dict(zip(names, model.run(self.inputs), strict=True))
+
+    def _expected(self, path: Path) -> dict[str, Value]:
+        if self.against == Reference.onnxruntime:
+            inputs = {**self.inputs, **self.flags.constants()}
+            return race.onnxruntime_reference(path, inputs, self.threads)
+        plain = dataclasses.replace(
+            self.flags, path=path, opt_level=0, executor=ExecutorName.interpreter
+        )
+        return self._results(plain.compile(self.threads))
+
+    def _faults(self, found: Mapping[str, Value], expected: Mapping[str, Value]) -> dict[str, str]:
+        return {
+            name: fault
+            for name, value in found.items()
+            if (fault := compare.fault(value, expected[name], self.tolerance))
+        }
+
+    def _name_first_node(self, outputs: set[str]) -> bool:
+        from tenon._cli.exposed import ExposedModel
+
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                exposed = ExposedModel(self.flags.path, outputs, Path(folder))
+                model = dataclasses.replace(self.flags, path=exposed.path).compile(self.threads)
+                faults = self._faults(self._results(model), self._expected(exposed.path))
+        except InternalError:
+            raise
+        except Error as error:
+            print(f"The values inside the model cannot be compared: {error}")
+            return False
+        if not outputs & faults.keys():
+            print(
+                "The difference vanishes when every value is made an output, which keeps nodes "
+                "from being fused or rewritten."
+            )
+            return False
+        if (first := exposed.first_to_differ(faults.keys())) is None:
+            print("No node makes the outputs that differ.")
+            return False
+        node, output = first
+        print(f"The first node that differs is {node}: its output {output!r} {faults[output]}.")
+        return True
+
+    def _name_passes(self, expected: Mapping[str, Value]) -> None:
+        from tenon import _compiler
+
+        disabled = self.flags.disable_passes or []
+        cured = False
+        for name in _compiler.optional_passes():
+            if name in disabled:
+                continue
+            flags = dataclasses.replace(self.flags, disable_passes=[*disabled, name])
+            with concerning(f"with --disable-pass {name}"):
+                found = self._results(flags.compile(self.threads))
+            if not self._faults(found, expected):
+                print(f"The outputs agree with --disable-pass {name}.", flush=True)
+                cured = True
+        if not cured:
+            print("No one --disable-pass makes the outputs agree.")

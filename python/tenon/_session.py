@@ -1,0 +1,89 @@
+"""Runs that feed some of their outputs to the next."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+
+from tenon._errors import InputError
+from tenon._signature import ANY_SHAPE, Array, Slot, TensorInfo
+from tenon._values import Parts, Result, flattened, from_parts, grouped, to_parts
+
+
+class Session:
+    """Made by `Model.session`. Its runs take turns, and one that fails leaves the state alone."""
+
+    __module__ = "tenon"
+
+    def __init__(
+        self,
+        run: Callable[[Sequence[Array]], list[Array]],
+        inputs: Sequence[Slot],
+        outputs: Sequence[Slot],
+        sources: Mapping[str, str],
+        initial_state: Mapping[str, object],
+    ) -> None:
+        self._run, self._inputs, self._outputs, self._sources = run, inputs, outputs, sources
+        self._kept = [slot for slot in inputs if slot.info.name in sources]
+        self._given = [slot for slot in inputs if slot.info.name not in sources]
+        self._turn = threading.Lock()
+        initial = to_parts(self._kept, initial_state, "the initial state")
+        self._state = {name: _copied(parts) for name, parts in initial.items()}
+
+    @property
+    def state(self) -> dict[str, Result]:
+        """A copy, by the names of inputs, from which another session can go on."""
+        state = self._state
+        return {
+            slot.info.name: from_parts(slot.info, _copied(state[slot.info.name]))
+            for slot in self._kept
+        }
+
+    def run(self, inputs: Mapping[str, object]) -> list[Result]:
+        """As `Model.run`, but takes and returns only what is not state."""
+        given = to_parts(self._given, inputs, "the session")
+        with self._turn:
+            arrays = self._run(flattened(self._inputs, given | self._state))
+            results = list(zip(self._outputs, grouped(self._outputs, arrays), strict=True))
+            named = {slot.info.name: parts for slot, parts in results}
+            self._state = {name: named[source] for name, source in self._sources.items()}
+        hidden = set(self._sources.values())
+        return [
+            from_parts(slot.info, parts) for slot, parts in results if slot.info.name not in hidden
+        ]
+
+
+def _copied(parts: Parts | None) -> Parts | None:
+    return None if parts is None else [array.copy() for array in parts]
+
+
+def check_state(
+    sources: Mapping[str, str], inputs: Sequence[Slot], outputs: Sequence[Slot]
+) -> None:
+    """Each output must be fit to become its input."""
+    for name, source in sources.items():
+        taken, made = _find("input", name, inputs), _find("output", source, outputs)
+        if not _fits(made, taken):
+            raise InputError(
+                f"output {source!r} is {made}, so it cannot be the state of input {name!r}, "
+                f"which is {taken}"
+            )
+
+
+def _find(kind: str, name: str, slots: Sequence[Slot]) -> TensorInfo:
+    infos = {slot.info.name: slot.info for slot in slots}
+    if name not in infos:
+        raise InputError(
+            f"the state names {name!r}, but the model's {kind}s are {', '.join(map(repr, infos))}"
+        )
+    return infos[name]
+
+
+def _fits(made: TensorInfo, taken: TensorInfo) -> bool:
+    kinds = {(info.dtype, info.is_sequence, info.is_optional) for info in (made, taken)}
+    if len(kinds) > 1:
+        return False
+    if ANY_SHAPE in (made.shape, taken.shape):
+        return True
+    return len(made.shape) == len(taken.shape) and all(
+        a == b or isinstance(a, str) or isinstance(b, str)
+        for a, b in zip(made.shape, taken.shape, strict=True)
+    )
