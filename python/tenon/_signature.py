@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, TypeAlias
 
+import ml_dtypes  # noqa: F401 (it teaches NumPy the names of the narrow types)
 import numpy as np
 import numpy.typing as npt
 
@@ -67,22 +68,12 @@ def tensor_infos(entries: Sequence[Mapping[str, Any]]) -> tuple[Port, ...]:
     return tuple(
         Port(
             entry["name"],
-            _dtype(entry["dtype"]),
+            np.dtype(entry["dtype"]),
             tuple(entry["shape"]),
             part=Part(entry.get("part", Part.TENSOR)),
         )
         for entry in entries
     )
-
-
-def _dtype(name: str) -> np.dtype[Any]:
-    try:
-        return np.dtype(name)
-    except TypeError:
-        # Importing it teaches NumPy the names. Most models have no need of it.
-        import ml_dtypes  # noqa: F401
-
-        return np.dtype(name)
 
 
 def slots(ports: Sequence[Port]) -> tuple[Slot, ...]:
