@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from support.models import noise
+from support.oracle import assert_agrees
+from support.text_models import EXECUTIONS, parse
+
+import tenon
+
+OPERATORS = [
+    *("ConcatFromSequence", "SplitToSequence", "Optional", "OptionalGetElement", "OptionalHasElement"),
+    *(f"Sequence{name}" for name in ("At", "Construct", "Empty", "Erase", "Insert", "Length", "Map")),
+]
+
+MODELS = {
+    "edits-at-run-time-positions": (
+        """(float[a,2] x, float[b,2] y, int64 p) => (float[c,2] one, float[d,2] all, int64 n) {
+            two = SequenceConstruct(x, y)
+            z = Neg(x)
+            three = SequenceInsert(two, z, p)
+            one = SequenceAt(three, p)
+            last = SequenceErase(three)
+            all = ConcatFromSequence<axis = 0>(last)
+            n = SequenceLength(three)
+        }""",
+        [{"x": noise(3, 2), "y": noise(1, 2), "p": np.array(p)} for p in (0, 1, 2, -1, -2)],
+    ),
+    "a-list-built-by-a-loop": (
+        """(int64 n, float[3] x) => (float[3,m] y) <bool go = {1}> {
+            none = SequenceEmpty()
+            list = Loop(n, go, none) <body = step (int64 i, bool on, seq(float) held)
+            => (bool still, seq(float) more) {
+                still = Identity(on)
+                f = Cast<to = 1>(i)
+                v = Mul(x, f)
+                more = SequenceInsert(held, v)
+            }>
+            y = ConcatFromSequence<axis = -1, new_axis = 1>(list)
+        }""",
+        [{"n": np.array(n), "x": noise(3)} for n in (1, 200)],
+    ),
+    "split-map-and-join": (
+        """(float[2,n] x) => (float[2,n] y) <int64 size = {3}> {
+            parts = SplitToSequence<axis = 1>(x, size)
+            shares = SequenceMap(parts) <body = each (float[2,k] v) => (float[2,k] w) { w = Softmax(v) }>
+            y = ConcatFromSequence<axis = 1>(shares)
+        }""",
+        [{"x": noise(2, n)} for n in (1, 6, 11)],
+    ),
+    "an-optional-from-a-branch": (
+        """(bool c, float[2] x) => (float[2] y) {
+            maybe = If(c) <then_branch = a () => (optional(float[2]) p) { p = Optional(x) },
+            else_branch = b () => (optional(float[2]) q) { q = Optional<type: type_proto = float[2]>() }>
+            has = OptionalHasElement(maybe)
+            y = If(has) <then_branch = d () => (float[2] r) { r = OptionalGetElement(maybe) },
+                         else_branch = e () => (float[2] s) { s = Neg(x) }>
+        }""",
+        [{"c": np.array(c), "x": noise(2)} for c in (True, False)],
+    ),
+}
+
+
+@pytest.mark.parametrize("options", EXECUTIONS, ids=str)
+@pytest.mark.parametrize("name", MODELS)
+def test_agrees_with_onnxruntime(name, options):
+    text, samples = MODELS[name]
+    assert_agrees(parse(text), *samples, **options)
+
+
+@pytest.mark.parametrize("options", EXECUTIONS, ids=str)
+def test_a_position_out_of_range_is_an_error(options):
+    model = tenon.compile(parse(MODELS["edits-at-run-time-positions"][0]), **options)
+    with pytest.raises(tenon.InputError, match="position 3 is out of range for a sequence of 2"):
+        model(noise(3, 2), noise(1, 2), np.array(3))
