@@ -15,8 +15,8 @@ struct Primitive {
     /// is the base, with each update in turn combined into its target row. A target out of range
     /// is skipped. Operands: the old element, and the update's.
     Scatter,
-    /// Input: int64 `keys[rows, n]`. Each row of the result, also int64, lists the positions in
-    /// rising order of their keys; equal keys keep their order.
+    /// Input: int64 `keys[rows, n]`. Each row of the result, int64 `[rows, k]`, lists the first
+    /// `k` positions in rising order of their keys; equal keys keep their order.
     Sort,
     /// Inputs: `items[rows, n, width]`, int64 `candidates[rows]` and int64 `quota[rows]`. Goes
     /// through a row's first `candidates` items and keeps, up to its quota, each that no item kept

@@ -1,5 +1,6 @@
 #include "expr/arithmetic.h"
 #include "interpreter/evaluate.h"
+#include "interpreter/primitives.h"
 #include "passes/passes.h"
 #include "support/ranges.h"
 
@@ -38,7 +39,13 @@ Graph fold_constants(Graph graph) {
     if (!node.bodies.empty()) move_constants_inward(node, uses);
     const auto* formula = node.as<Formula>();
     const auto is_constant = [&](Value input) { return uses.constant(input) != nullptr; };
-    if (formula == nullptr || !std::ranges::all_of(node.inputs, is_constant)) continue;
+    if (!std::ranges::all_of(node.inputs, is_constant)) continue;
+    const auto* primitive = node.as<Primitive>();
+    if (primitive != nullptr && primitive->symbols().empty() && !uses.is_output(node.outputs[0])) {
+      node.action = evaluate(*primitive, map(std::exchange(node.inputs, {}),
+                                             [&](Value input) { return tensor(input.id); }));
+    }
+    if (formula == nullptr) continue;
     if (uses.is_output(node.outputs[0]) || !formula->symbols().empty()) continue;
     int64_t growth = product(extents_of(formula->axes)).bounds().low;
     for (const Value input : node.inputs) growth -= tensor(input.id).size();

@@ -174,17 +174,16 @@ Items Scope::convert(const NodeProto& node, const Items& inputs) {
   const Converter* converter = find_converter(node.domain, node.op_type);
   if (function == functions.end() && converter == nullptr)
     unsupported("the operator is not supported");
-  Items given = inputs;
-  for (size_t i = 0; i < given.size(); ++i) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
     // A function's input that its caller left out has a presence and nothing else.
-    if (!given[i].defined() && !given[i].presence.defined() && !node.inputs[i].empty())
+    if (!inputs[i].defined() && !inputs[i].presence.defined() && !node.inputs[i].empty())
       throw AlreadyRefused();
   }
-  if (function != functions.end()) return call_function(*function, node, given);
+  if (function != functions.end()) return call_function(*function, node, inputs);
 
-  if (given.size() > converter->most_inputs)
-    model_error("it has {} inputs, but takes at most {}", given.size(), converter->most_inputs);
-  Call call(node, std::move(given), *this);
+  if (inputs.size() > converter->most_inputs)
+    model_error("it has {} inputs, but takes at most {}", inputs.size(), converter->most_inputs);
+  Call call(node, inputs, *this);
   Items outputs = convert_widened(*converter, call);
   if (const auto unread = call.unread_attributes(); !unread.empty()) {
     unsupported("attribute {} is not supported", join(unread, ", ", quote));

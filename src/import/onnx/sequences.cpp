@@ -76,7 +76,7 @@ Value element_at(Builder& b, const Sequence& list, const Expr& position) {
     unsupported("the rank of the sequence's tensors is not declared");
   const Sequence held = stored(b, list, width);
   const Shape row = b.read_sizes(ops::slice_axis(b, held.table, 0, place, 1));
-  if (row.empty()) model_error("a sequence's table is empty");
+
   const Shape shape = drop(row, 1);
   b.require(row[0] + product(shape) <= b.shape(held.heap)[0],
             Message("a sequence's table does not fit its heap"));

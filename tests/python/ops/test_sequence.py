@@ -7,8 +7,17 @@ from support.text_models import EXECUTIONS, parse
 import tenon
 
 OPERATORS = [
-    *("ConcatFromSequence", "SplitToSequence", "Optional", "OptionalGetElement", "OptionalHasElement"),
-    *(f"Sequence{name}" for name in ("At", "Construct", "Empty", "Erase", "Insert", "Length", "Map")),
+    *(
+        "ConcatFromSequence",
+        "SplitToSequence",
+        "Optional",
+        "OptionalGetElement",
+        "OptionalHasElement",
+    ),
+    *(
+        f"Sequence{name}"
+        for name in ("At", "Construct", "Empty", "Erase", "Insert", "Length", "Map")
+    ),
 ]
 
 MODELS = {
