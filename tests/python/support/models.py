@@ -16,7 +16,7 @@ def ints(*values):
 
 
 class Net:
-    """`net.Relu(x)` adds a node and returns its output's name. An array given to one is a weight."""
+    """`net.Relu(x)` adds a node and returns its output's name. An array input is a weight."""
 
     def __init__(self, opset=20):
         self.opset = opset

@@ -23,7 +23,9 @@ def assert_same(found, expected, tolerance=2e-5, context=""):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), context
         if theirs.dtype.kind == "f":
             scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
-            np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * scale, err_msg=context)
+            np.testing.assert_allclose(
+                ours, theirs, rtol=0, atol=tolerance * scale, err_msg=context
+            )
         else:
             np.testing.assert_array_equal(ours, theirs, err_msg=context)
 
