@@ -1,11 +1,141 @@
 #include "interpreter/primitives.h"
 
+#include "expr/arithmetic.h"
+#include "expr/scalar.h"
+#include "expr/walk.h"
+#include "interpreter/block_program.h"
 #include "support/error.h"
+#include "support/ranges.h"
 
 namespace tenon {
+namespace {
 
-Tensor evaluate(const Primitive& /*primitive*/, const std::vector<Tensor>& /*inputs*/) {
-  internal_error("no routine");
+using Tensors = std::vector<Tensor>;
+
+int64_t integer_at(const Tensor& tensor, int64_t position) {
+  return scalar::read<int64_t>(tensor.bytes().data(), position);
+}
+
+/// Applies a primitive's `combine` to two elements in memory.
+class Combiner {
+ public:
+  explicit Combiner(const Primitive& primitive) : bytes_(byte_size(primitive.result.dtype)) {
+    if (primitive.combine == primitive.operands[1]) return;
+    // A program's arguments are 64-bit words, so elements go in and out as their bits.
+    const DType type = primitive.result.dtype;
+    const DType float_bits = type == DType::Float32 ? DType::Int32 : DType::Int64;
+    const DType bits = is_float(type) ? float_bits : type;
+    const Exprs words{variable("first", DType::Int64), variable("second", DType::Int64)};
+    const Exprs operands =
+        map(words, [&](const Expr& word) { return bitcast(type, cast(bits, word)); });
+    const Expr result = substitute(primitive.combine, primitive.operands, operands);
+    program_.emplace(cast(DType::Int64, bitcast(bits, result)), Exprs(), words, no_tensors_);
+  }
+
+  void operator()(const std::byte* first, const std::byte* second, std::byte* result) {
+    if (!program_) {
+      std::memcpy(result, second, bytes_);
+      return;
+    }
+    std::memcpy(&words_.front(), first, bytes_);
+    std::memcpy(&words_.back(), second, bytes_);
+    std::memcpy(result, program_->run(words_), bytes_);
+  }
+
+ private:
+  size_t bytes_;
+  Integers words_ = {0, 0};
+  TensorLookup no_tensors_;
+  /// None if the second element replaces the first, which needs no arithmetic in their type.
+  std::optional<BlockProgram> program_;
+};
+
+void scan(const Primitive& primitive, const Tensor& x, std::byte* result) {
+  const int64_t bytes = byte_size(x.dtype());
+  Combiner combine(primitive);
+  std::ranges::copy(x.bytes(), result);
+  for (int64_t i = 0; i < x.size(); ++i) {
+    std::byte* element = result + (i * bytes);
+    if (i % x.shape()[1] != 0) combine(element - bytes, element, element);
+  }
+}
+
+void scatter(const Primitive& primitive, const Tensors& inputs, std::byte* result) {
+  const Tensor& base = inputs[0];
+  const int64_t bytes = byte_size(base.dtype());
+  const int64_t row_bytes = base.shape()[1] * bytes;
+  Combiner combine(primitive);
+  std::ranges::copy(base.bytes(), result);
+  for (int64_t update = 0; update < inputs[1].size(); ++update) {
+    const int64_t target = integer_at(inputs[1], update);
+    if (target < 0 || target >= base.shape()[0]) continue;
+    for (int64_t offset = 0; offset < row_bytes; offset += bytes) {
+      std::byte* element = result + (target * row_bytes) + offset;
+      combine(element, &inputs[2].bytes()[(update * row_bytes) + offset], element);
+    }
+  }
+}
+
+void sort(const Tensor& keys, int64_t wanted, std::byte* result) {
+  const int64_t length = keys.shape()[1];
+  for (int64_t row = 0; row < keys.shape()[0]; ++row) {
+    Integers order = iota(0, length);
+    std::ranges::sort(
+        order, {}, [&](int64_t i) { return std::pair(integer_at(keys, (row * length) + i), i); });
+    for (int64_t i = 0; i < wanted; ++i)
+      scalar::write<int64_t>(result, (row * wanted) + i, order.at(i));
+  }
+}
+
+/// Each item that is kept strikes out the later ones that it suppresses, a block at a time.
+void suppress(const Primitive& primitive, const Tensors& inputs, std::byte* result) {
+  constexpr int64_t kBlock = 256;
+  const Tensor& items = inputs[0];
+  const int64_t length = items.shape()[1];
+  const int64_t width = items.shape()[2];
+  const Expr kept = variable("kept", DType::Index);
+  const Expr block = variable("block", DType::Index);
+  const Expr later = axis("later", kBlock);
+  Exprs fields;
+  for (const Expr& item : {kept, block + later}) {
+    for (int64_t field = 0; field < width; ++field)
+      fields.push_back(load(items.dtype(), 0, {item * width + field}));
+  }
+  const TensorLookup lookup = [&](int) -> const Tensor& { return items; };
+  BlockProgram test(substitute(primitive.combine, primitive.operands, fields), {later},
+                    {kept, block}, lookup);
+
+  std::fill_n(result, items.shape()[0] * length, std::byte{0});
+  for (int64_t row = 0; row < items.shape()[0]; ++row) {
+    const int64_t start = row * length;
+    const int64_t count = std::clamp<int64_t>(integer_at(inputs[1], row), 0, length);
+    int64_t quota = integer_at(inputs[2], row);
+    Integers is_struck(count + kBlock);
+    for (int64_t item = 0; item < count && quota > 0; ++item) {
+      if (is_struck[item] != 0) continue;
+      result[start + item] = std::byte{1};
+      --quota;
+      for (int64_t first = item + 1; first < count; first += kBlock) {
+        const auto* flags = static_cast<const int64_t*>(test.run({start + item, start + first}));
+        for (int64_t i = 0; i < kBlock; ++i) is_struck[first + i] |= flags[i];
+      }
+    }
+  }
+}
+
+}  // namespace
+
+Tensor evaluate(const Primitive& primitive, const Tensors& inputs) {
+  const Integers shape = to_integers(primitive.result.shape).value();
+  return Tensor::filled(primitive.result.dtype, shape, [&](std::byte* result) {
+    if (element_count(shape) == 0) return;
+    switch (primitive.algorithm) {
+      case Primitive::Algorithm::Scan: scan(primitive, inputs[0], result); break;
+      case Primitive::Algorithm::Scatter: scatter(primitive, inputs, result); break;
+      case Primitive::Algorithm::Sort: sort(inputs[0], shape[1], result); break;
+      case Primitive::Algorithm::Suppress: suppress(primitive, inputs, result); break;
+    }
+  });
 }
 
 }  // namespace tenon

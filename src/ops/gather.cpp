@@ -1,46 +1,11 @@
 #include "ops/gather.h"
 
 #include "ops/checks.h"
+#include "ops/indices.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
 namespace tenon::ops {
-namespace {
-
-/// The position that an element of an index tensor names. It may be out of range.
-Expr position_named(const Expr& index, const Expr& size) {
-  if (index.is_constant()) {
-    const Expr value = clamp(cast(DType::Index, index), -kLargestSize - 1, kLargestSize);
-    return select(value < 0, value + size, value);
-  }
-  const Expr wide = cast(DType::Int64, index);
-  return cast(DType::Index, select(wide < 0, wide + cast(DType::Int64, size), wide));
-}
-
-/// Requires that `index_at` gives a valid index into `size` elements, everywhere in `extents`.
-void require_in_range(Builder& b, const Shape& extents, const Builder::Body& index_at,
-                      const Expr& size) {
-  b.require_everywhere(
-      extents, [&](const Exprs& at) { return in_range(position_named(index_at(at), size), size); },
-      Message("an index is out of range for an axis of size {}", size));
-}
-
-/// The load is guarded as well as checked, since fusion may run it before the check.
-Expr guarded_load(const Builder& b, Value data, const Exprs& indices) {
-  const Shape shape = b.shape(data);
-  Expr safe = boolean(true);
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (indices[axis].has_loads()) safe = safe & in_range(indices[axis], shape[axis]);
-  }
-  return guarded(safe, b.load(data, indices), integer(b.dtype(data), 0));
-}
-
-void require_index_type(const Builder& b, Value indices) {
-  if (!is_signed(b.dtype(indices)))
-    model_error("indices are signed integers, not {}", b.dtype(indices));
-}
-
-}  // namespace
 
 Value Gather::define(Builder& b, const Values& inputs) const {
   const Value data = inputs[0];

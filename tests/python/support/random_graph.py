@@ -326,3 +326,40 @@ class RandomGraph:
             tuple(n * repeat for n in size) for size, repeat in zip(shape, repeats, strict=True)
         ]
         return self.net.Tile(x, ints(*repeats)), sizes
+
+    def step_cumulative_sum(self, x, shape):
+        if not shape:
+            return None
+        axis = self.axis(shape)
+        flags = {"exclusive": self.pick([0, 1]), "reverse": self.pick([0, 1])}
+        total = self.net.CumSum(x, np.int64(axis), **flags)
+        return self.net.Div(total, np.float32(max(shape[axis]))), shape
+
+    def step_top_values(self, x, shape):
+        """Rounding may change the positions of near ties, so only the values go on."""
+        if not shape:
+            return None
+        axis = self.axis(shape)
+        count = 1 + int(self.random.integers(min(shape[axis])))
+        shape[axis] = self.fixed(count)
+        values, _ = self.net.TopK(x, ints(count), axis=axis, largest=self.pick([0, 1]), outputs=2)
+        return values, shape
+
+    def step_scatter(self, x, shape):
+        if not shape:
+            return None
+        axis, reduction = self.axis(shape), self.pick(["none", "add", "mul", "max", "min"])
+        limit = min(shape[axis])
+        # Without a reduction, no two updates may meet.
+        points = [*shape[:axis], self.fixed(1 if reduction == "none" else 3), *shape[axis + 1 :]]
+        indices, _ = self.new_input(
+            points, lambda *sizes: self.random.integers(-limit, limit, sizes)
+        )
+        updates = self.operand(points)
+        return self.net.ScatterElements(x, indices, updates, axis=axis, reduction=reduction), shape
+
+    def step_triangle(self, x, shape):
+        if len(shape) < 2:
+            return None
+        offset = np.int64(self.pick([-2, 0, 0, 1]))
+        return self.net.Trilu(x, offset, upper=self.pick([0, 1])), shape

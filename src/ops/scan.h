@@ -1,0 +1,28 @@
+#pragma once
+
+#include "graph/builder.h"
+
+namespace tenon::ops {
+
+enum class ScanFunction : uint8_t { Sum, Product, LogSumExp };
+
+/// Each element of the result combines the elements up to its own position along `axis`.
+struct Cumulative {
+  ScanFunction function;
+  int64_t axis;
+  /// Leaves out the element at its own position.
+  bool exclusive = false;
+  /// Starts from the end of the axis.
+  bool reverse = false;
+
+  std::string_view name() const;
+  Attributes attributes() const {
+    return {{"axis", axis}, {"exclusive", int64_t{exclusive}}, {"reverse", int64_t{reverse}}};
+  }
+  Value define(Builder& b, const Values& inputs) const;
+};
+
+/// Inclusive, along an axis that counts from the front.
+Value cumulative_sum(Builder& b, Value x, int64_t axis);
+
+}  // namespace tenon::ops
