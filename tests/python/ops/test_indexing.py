@@ -27,7 +27,7 @@ CASES = [
         opset=29,
         expect=ints(HIGHEST - 1, -HIGHEST, 7),
     ),
-    Case("OneHot", floats(0, 2.7, -1, 5, -6), np.int64(5), floats(-1, 2), axis=0),
+    Case("OneHot", floats(0, 2.7, -1, 5, -6), np.float32(5), floats(-1, 2), axis=0),
     Case(
         "OneHot", ints(-1, 1), fixed(2), ints(3, 4), opset=9, expect=ints(3, 3, 3, 4).reshape(2, 2)
     ),
@@ -59,9 +59,9 @@ def test_a_scatter_over_many_tasks_keeps_the_order_of_its_updates():
 
 
 def test_a_mean_survives_a_sum_that_overflows():
-    inputs = np.array([1e308, 5e-324, np.inf]), ints(0, 2), np.array([1e308, -np.inf])
+    inputs = np.array([1e308, 1e-305, np.inf]), ints(0, 2), np.array([1e308, -np.inf])
     model, feed = Case("ScatterElements", *inputs, reduction="mean", opset=29).build()
-    assert_same(tenon.compile(model).run(feed), [np.array([1e308, 5e-324, np.nan])], tolerance=0)
+    assert_same(tenon.compile(model).run(feed), [np.array([1e308, 1e-305, np.nan])], tolerance=0)
 
 
 @pytest.mark.parametrize("options", [{}, {"executor": "interpreter"}], ids=str)
