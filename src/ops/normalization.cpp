@@ -46,6 +46,15 @@ Value BatchNorm::gain(Builder& b, Value scale, Value variance) const {
   return mul(b, scale, inverse_deviation(b, variance, epsilon));
 }
 
+Value variance_over(Builder& b, Value x, const Integers& axes) {
+  const Value centred = sub(b, x, b(Mean{axes}, {x}));
+  return b(Mean{axes}, {mul(b, centred, centred)});
+}
+
+Value inverse_rms(Builder& b, Value x, const Integers& axes, double epsilon) {
+  return inverse_deviation(b, b(Mean{axes}, {mul(b, x, x)}), epsilon);
+}
+
 Value inverse_deviation(Builder& b, Value variance, double epsilon) {
   const Value deviation =
       apply(b, UnaryFunction::Sqrt, add(b, variance, number(b, variance, epsilon)));

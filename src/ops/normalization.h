@@ -39,6 +39,11 @@ struct BatchNorm {
   Value gain(Builder& b, Value scale, Value variance) const;
 };
 
+/// The population variance over `axes`, which are kept with size 1.
+Value variance_over(Builder& b, Value x, const Integers& axes);
+/// What gives `x` a root mean square of 1 over `axes`.
+Value inverse_rms(Builder& b, Value x, const Integers& axes, double epsilon);
+
 /// 1 / sqrt(variance + epsilon)
 Value inverse_deviation(Builder& b, Value variance, double epsilon);
 

@@ -1,7 +1,129 @@
+// The operators of ONNX Runtime's domain `com.microsoft` that optimised transformers hold.
+
+#include "import/onnx/contrib_attention.h"
 #include "import/onnx/converters.h"
+#include "ops/broadcast.h"
+#include "ops/checks.h"
+#include "ops/elementwise.h"
+#include "ops/matmul.h"
+#include "ops/movement.h"
+#include "ops/normalization.h"
+#include "ops/operands.h"
+#include "support/error.h"
+#include "support/ranges.h"
 
 namespace tenon::onnx {
+namespace {
 
-Converters contrib_converters() { return {}; }
+using ops::UnaryFunction;
+
+constexpr double kDefaultEpsilon = 1e-12;
+
+/// An input with an element for each along the last axis of `x`.
+Value along_row(const Call& call, size_t position, Value x) {
+  ops::require_rank_at_least(call.b, x, 1);
+  ops::expect_shape(call.b, call.input(position), {call.b.shape(x).back()}, "a scale or bias");
+  return call.input(position);
+}
+
+Value add_bias(const Call& call, size_t position, Value x) {
+  return call.has_input(position) ? ops::add(call.b, x, along_row(call, position, x)) : x;
+}
+
+Converter biased_op(std::string_view op_type, size_t most_inputs, UnaryFunction function) {
+  return {op_type, most_inputs,
+          [=](Call& call) { return apply(call.b, function, add_bias(call, 1, call.input(0))); }};
+}
+
+Value quick_gelu(Call& call) {
+  Builder& b = call.b;
+  const Value x = call.input(0);
+  const Value scaled = ops::mul(b, x, ops::number(b, x, call.real("alpha", 1.702)));
+  return ops::mul(b, x, apply(b, UnaryFunction::Sigmoid, scaled));
+}
+
+Value fused_matmul(Call& call) {
+  Builder& b = call.b;
+  const auto factor = [&](size_t position, bool rows_come_first, bool is_transposed) {
+    const Value x = call.input(position);
+    Integers order = iota(0, b.rank(x));
+    if (rows_come_first) {
+      ops::require_rank_at_least(b, x, 3);
+      std::rotate(order.begin(), order.begin() + 1, order.end() - 1);
+    }
+    if (is_transposed && order.size() > 1) std::swap(order.back(), order[order.size() - 2]);
+    return b(ops::Transpose{order}, {x});
+  };
+  const Value product =
+      b(ops::MatMul{}, {factor(0, call.flag("transBatchA"), call.flag("transA")),
+                        factor(1, call.flag("transBatchB"), call.flag("transB"))});
+  return ops::mul(b, product, ops::number(b, product, call.real("alpha", 1)));
+}
+
+/// Over the last axis, with a scale at input `position` and perhaps a bias after it.
+Value normalize_rows(Call& call, Value x, size_t position) {
+  const Value scale = along_row(call, position, x);
+  const ops::LayerNorm op{{call.b.rank(x) - 1}, call.real("epsilon", kDefaultEpsilon)};
+  return add_bias(call, position + 1, ops::mul(call.b, call.b(op, {x}), scale));
+}
+
+Values skip_layer_normalization(Call& call, bool is_simplified) {
+  Builder& b = call.b;
+  if (call.wants_output(1) || call.wants_output(2)) {
+    unsupported("the statistics for training are not supported");
+  }
+  ops::require_broadcast_to(b, call.input(1), b.shape(call.input(0)));
+  const Value sum =
+      add_bias(call, is_simplified ? 3 : 4, ops::add(b, call.input(0), call.input(1)));
+  if (!is_simplified) return {normalize_rows(call, sum, 2), {}, {}, sum};
+  const Value scale = along_row(call, 2, sum);
+  const Value gain =
+      ops::inverse_rms(b, sum, {b.rank(sum) - 1}, call.real("epsilon", kDefaultEpsilon));
+  return {ops::mul(b, ops::mul(b, sum, gain), scale), {}, {}, sum};
+}
+
+Values embed_layer_normalization(Call& call) {
+  Builder& b = call.b;
+  call.integer("mask_index_type", 0);  // It only says whether the second output is named.
+  const Shape tokens = ops::shape_of_rank(b, call.input(0), 2, "input_ids");
+  Value sum = ops::look_up_rows(b, call.input(2), call.input(0), "a word's id");
+  const auto add_rows = [&](size_t table, Value ids, std::string_view what) {
+    const Value rows = ops::look_up_rows(b, call.input(table), ids, what);
+    ops::require_broadcast_to(b, rows, b.shape(sum));
+    sum = ops::add(b, sum, rows);
+  };
+  const Value in_order =
+      b.compute({tokens[1]}, [](const Exprs& at) { return cast(DType::Int64, at[0]); });
+  add_rows(3, call.has_input(8) ? call.input(8) : in_order, "a position");
+  if (call.has_input(1) || call.has_input(4)) add_rows(4, call.input(1), "a segment's id");
+
+  Value lengths = ops::zeros_of(b, DType::Int32, {tokens[0]});
+  if (call.has_input(7)) {
+    ops::expect_shape(b, call.input(7), tokens, "the mask");
+    lengths =
+        b.reduce(Reducer::Sum, {tokens[0]}, {tokens[1]}, [&](const Exprs& at, const Exprs& over) {
+          return cast(DType::Int32, equal(b.load(call.input(7), {at[0], over[0]}), 1));
+        });
+  }
+  return {normalize_rows(call, sum, 5), lengths, sum};
+}
+
+}  // namespace
+
+Converters contrib_converters() {
+  const Converters others{
+      biased_op("com.microsoft.BiasGelu", 2, UnaryFunction::Gelu),
+      {"com.microsoft.EmbedLayerNormalization", 9, embed_layer_normalization},
+      biased_op("com.microsoft.FastGelu", 2, UnaryFunction::GeluTanh),
+      {"com.microsoft.FusedMatMul", 2, fused_matmul},
+      biased_op("com.microsoft.Gelu", 1, UnaryFunction::Gelu),
+      {"com.microsoft.QuickGelu", 1, quick_gelu},
+      {"com.microsoft.SkipLayerNormalization", 5,
+       [](Call& call) { return skip_layer_normalization(call, false); }},
+      {"com.microsoft.SkipSimplifiedLayerNormalization", 4,
+       [](Call& call) { return skip_layer_normalization(call, true); }},
+  };
+  return concat(others, contrib_attention_converters());
+}
 
 }  // namespace tenon::onnx

@@ -1,9 +1,11 @@
 #include "ops/normalization.h"
 
 #include "import/onnx/converters.h"
+#include "ops/broadcast.h"
 #include "ops/checks.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
+#include "ops/operands.h"
 #include "ops/reduction.h"
 #include "support/error.h"
 #include "support/ranges.h"
@@ -13,11 +15,70 @@ namespace {
 
 constexpr double kDefaultEpsilon = 1e-5;
 
+/// The axes of Softmax and its kin.
+Integers competing_axes(Call& call) {
+  return call.opset() < 13 ? iota(call.axis(1), call.b.rank(call.input(0)))
+                           : Integers{call.axis(-1)};
+}
+
 Value softmax(Call& call, bool logarithm) {
+  return call.b(ops::Softmax{competing_axes(call), logarithm}, {call.input(0)});
+}
+
+Value hardmax(Call& call) {
+  Builder& b = call.b;
   const Value x = call.input(0);
-  const Integers axes =
-      call.opset() < 13 ? iota(call.axis(1), call.b.rank(x)) : Integers{call.axis(-1)};
-  return call.b(ops::Softmax{axes, logarithm}, {x});
+  const DType type = ops::common_type(b, {x}, ops::Domain::Float);
+  const Integers axes = competing_axes(call);
+  const Shape extents = permute(b.shape(x), axes);
+  const Value largest = b(ops::Reduce{Reducer::Max, axes}, {x});
+  const Value places = b.compute(b.shape(x), [&](const Exprs& at) {
+    return cast(DType::Int64, flatten(permute(at, axes), extents));
+  });
+  const Value candidates = ops::map_elements(b, {x, largest, places}, [](const Exprs& each) {
+    return select(equal(each[0], each[1]) | is_nan(each[0]), each[2],
+                  identity(Reducer::Min, DType::Int64));
+  });
+  const Value first = b(ops::Reduce{Reducer::Min, axes}, {candidates});
+  return b(ops::Cast{type}, {apply(b, ops::BinaryFunction::Equal, places, first)});
+}
+
+Value lp_normalization(Call& call) {
+  Builder& b = call.b;
+  ops::common_type(b, {call.input(0)}, ops::Domain::Float);
+  const Integers axes{call.axis(-1)};
+  const int64_t order = call.integer("p", 2);
+  if (order != 1 && order != 2) model_error("p is {}, but must be 1 or 2", order);
+  const auto magnitudes = [&](Value x) { return apply(b, ops::UnaryFunction::Abs, x); };
+  const auto divide_unless_zero = [&](Value x, Value divisor) {
+    return ops::map_elements(b, {x, divisor}, [](const Exprs& each) {
+      return each[0] / select(equal(each[1], 0), 1, each[1]);
+    });
+  };
+  // Scaling by the largest element, if that is finite, keeps the norm within range.
+  const Value largest = b(ops::Reduce{Reducer::Max, axes}, {magnitudes(call.input(0))});
+  const Value scale = ops::map_elements(b, {largest}, [](const Exprs& each) {
+    return select(is_nan(each[0] - each[0]), 1, each[0]);
+  });
+  const Value x = divide_unless_zero(call.input(0), scale);
+  const Value sum =
+      b(ops::Reduce{Reducer::Sum, axes}, {order == 1 ? magnitudes(x) : ops::mul(b, x, x)});
+  return divide_unless_zero(x, order == 1 ? sum : apply(b, ops::UnaryFunction::Sqrt, sum));
+}
+
+Value mean_variance_normalization(Call& call) {
+  constexpr double kEpsilon = 1e-9;
+  Builder& b = call.b;
+  const Value x = call.input(0);
+  ops::common_type(b, {x}, ops::Domain::Float);
+  Integers axes = ops::normalize_axes(call.integers("axes", {0, 2, 3}), b.rank(x));
+  if (axes.empty()) axes = iota(0, b.rank(x));
+  std::ranges::sort(axes);
+  const double epsilon =
+      call.opset() >= 29 ? call.real("epsilon", kEpsilon) : static_cast<float>(kEpsilon);
+  const Value centred = ops::sub(b, x, b(ops::Mean{axes}, {x}));
+  const Value deviation = apply(b, ops::UnaryFunction::Sqrt, ops::variance_over(b, x, axes));
+  return ops::div(b, centred, ops::add(b, deviation, ops::number(b, x, epsilon)));
 }
 
 /// `x` in the type that the statistics are computed in: `stash_type`, unless that is narrower.
@@ -29,26 +90,33 @@ Value stashed(Call& call, Value x) {
 
 Values layer_normalization(Call& call) {
   Builder& b = call.b;
-  const Value x = stashed(call, call.input(0));
+  const auto parameter = [&](size_t position) {
+    ops::common_type(b, {call.input(0), call.input(position)});
+    return ops::computable(b, call.input(position));
+  };
+  const Value x = stashed(call, ops::computable(b, call.input(0)));
   const ops::LayerNorm op{iota(call.axis(-1), b.rank(x)), call.real("epsilon", kDefaultEpsilon)};
-  Value result = ops::mul(b, b(ops::Cast{b.dtype(call.input(0))}, {b(op, {x})}), call.input(1));
-  if (call.has_input(2)) result = ops::add(b, result, call.input(2));
+  const Value scale = parameter(1);
+  Value result = ops::mul(b, ops::cast_like(b, b(op, {x}), scale), scale);
+  if (call.has_input(2)) result = ops::add(b, result, parameter(2));
+  result = ops::cast_like(b, result, call.input(0));
   if (call.output_count() == 1) return {result};
 
   const ops::Cast to_stash{to_dtype(call.integer("stash_type", 1))};
-  const Value mean = b(ops::Mean{op.axes}, {x});
-  const Value centred = ops::sub(b, x, mean);
-  const Value variance = b(ops::Mean{op.axes}, {ops::mul(b, centred, centred)});
-  return {result, b(to_stash, {mean}),
-          b(to_stash, {ops::inverse_deviation(b, variance, op.epsilon)})};
+  const Value gain = ops::inverse_deviation(b, ops::variance_over(b, x, op.axes), op.epsilon);
+  return {result, b(to_stash, {b(ops::Mean{op.axes}, {x})}), b(to_stash, {gain})};
 }
 
-Value rms_normalization(Call& call) {
+/// The second output is SimplifiedLayerNormalization's, which is ONNX Runtime's name for this.
+Values rms_normalization(Call& call) {
   Builder& b = call.b;
-  const Value x = stashed(call, call.input(0));
-  const Value power = b(ops::Mean{iota(call.axis(-1), b.rank(x))}, {ops::mul(b, x, x)});
-  const Value gain = ops::inverse_deviation(b, power, call.real("epsilon", kDefaultEpsilon));
-  return ops::mul(b, b(ops::Cast{b.dtype(call.input(1))}, {ops::mul(b, x, gain)}), call.input(1));
+  const Value x = stashed(call, ops::computable(b, call.input(0)));
+  const Value scale = ops::computable(b, call.input(1));
+  const Value gain =
+      ops::inverse_rms(b, x, iota(call.axis(-1), b.rank(x)), call.real("epsilon", kDefaultEpsilon));
+  const Value result = ops::mul(b, ops::cast_like(b, ops::mul(b, x, gain), scale), scale);
+  return {ops::cast_like(b, result, call.input(1)),
+          b(ops::Cast{to_dtype(call.integer("stash_type", 1))}, {gain})};
 }
 
 /// Applies inputs 1 and 2, a scale and a bias, along axis 1.
@@ -83,28 +151,72 @@ Value group_normalization(Call& call) {
   return scale_and_shift(call, b(ops::Reshape{shape}, {normal}));
 }
 
-Value batch_normalization(Call& call) {
+/// The inputs of BatchNormalization, in one type, and reshaped to have one parameter for each
+/// entry of axis 1.
+Values batch_norm_inputs(Call& call) {
   Builder& b = call.b;
-  if (call.flag("training_mode")) unsupported("training mode is not supported");
-  if (!call.flag("spatial", true)) unsupported("spatial=0 is not supported");
-  call.real("momentum", 0);  // It matters only in training.
-  Values inputs;
-  for (const int64_t position : iota(0, 5)) {
-    inputs.push_back(b(ops::Cast{b.dtype(call.input(0))}, {call.input(position)}));
+  Values inputs{ops::computable(b, call.input(0))};
+  for (const int64_t position : iota(1, 5)) {
+    inputs.push_back(ops::cast_like(b, call.input(position), inputs[0]));
   }
-  return b(ops::BatchNorm{call.real("epsilon", kDefaultEpsilon)}, inputs);
+  ops::require_rank_at_least(b, inputs[0], 1);
+  const Shape shape = b.shape(inputs[0]);
+  const bool is_spatial = call.opset() >= 9 || call.flag("spatial", true);
+  if (is_spatial && shape.size() > 1) return inputs;
+  const Expr features = product(drop(shape, 1));
+  inputs[0] = b(ops::Reshape{{shape[0], features}}, {inputs[0]});
+  for (const int64_t position : iota(1, 5)) {
+    inputs[position] = b(ops::Reshape{{features}}, {inputs[position]});
+  }
+  return inputs;
+}
+
+Values batch_normalization(Call& call) {
+  Builder& b = call.b;
+  Values inputs = batch_norm_inputs(call);
+  const double momentum = call.real("momentum", 0.9);
+  const auto wants = [&](int64_t position) { return call.wants_output(position); };
+  const bool is_training =
+      call.opset() >= 14 ? call.flag("training_mode") : std::ranges::any_of(iota(1, 5), wants);
+  Values statistics;
+  if (is_training) {
+    const Value x = inputs[0];
+    const Integers axes = concat({0}, iota(2, b.rank(x)));
+    const Values current{b(ops::Mean{axes}, {x}), ops::variance_over(b, x, axes)};
+    const auto like_input = [&](Value vector, size_t position) {
+      const Value given = call.input(position);
+      return ops::cast_like(b, b(ops::Reshape{b.shape(given)}, {vector}), given);
+    };
+    for (const size_t position : {3, 4}) {
+      ops::expect_shape(b, inputs[position], {b.shape(x)[1]}, "a running statistic");
+      const Value kept = ops::mul(b, inputs[position], ops::number(b, x, momentum));
+      inputs[position] = b(ops::Reshape{{b.shape(x)[1]}}, {current[position - 3]});
+      const Value added = ops::mul(b, inputs[position], ops::number(b, x, 1 - momentum));
+      statistics.push_back(like_input(ops::add(b, kept, added), position));
+    }
+    if (call.opset() < 14) {
+      statistics = concat(statistics, {like_input(inputs[3], 3), like_input(inputs[4], 4)});
+    }
+  }
+  Value result = b(ops::BatchNorm{call.real("epsilon", kDefaultEpsilon)}, inputs);
+  result = b(ops::Reshape{b.shape(call.input(0))}, {result});
+  return concat({ops::cast_like(b, result, call.input(0))}, statistics);
 }
 
 }  // namespace
 
 Converters normalization_converters() {
   return {
-      {"BatchNormalization", 5, batch_normalization},
+      taking_narrow({"BatchNormalization", 5, batch_normalization}),
       {"GroupNormalization", 3, group_normalization},
+      {"Hardmax", 1, hardmax},
       {"InstanceNormalization", 3, instance_normalization},
-      {"LayerNormalization", 3, layer_normalization},
+      taking_narrow({"LayerNormalization", 3, layer_normalization}),
       {"LogSoftmax", 1, [](Call& call) { return softmax(call, true); }},
-      {"RMSNormalization", 2, rms_normalization},
+      {"LpNormalization", 1, lp_normalization},
+      {"MeanVarianceNormalization", 1, mean_variance_normalization},
+      taking_narrow({"RMSNormalization", 2, rms_normalization}),
+      taking_narrow({"SimplifiedLayerNormalization", 2, rms_normalization}),
       {"Softmax", 1, [](Call& call) { return softmax(call, false); }},
   };
 }

@@ -4,6 +4,7 @@
 #include "ops/checks.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
+#include "support/error.h"
 #include "support/ranges.h"
 
 namespace tenon::onnx {
@@ -19,12 +20,61 @@ Value apply_keepdims(Call& call, Value reduced, const Integers& axes) {
   return call.b(ops::Reshape{permute(call.b.shape(reduced), kept)}, {reduced});
 }
 
+/// For each axis of a tensor of rank `rank`, whether `axes` names it.
+Exprs named_axes(Builder& b, const Exprs& axes, int64_t rank) {
+  Exprs is_named(rank, boolean(false));
+  for (const Expr& axis : axes) {
+    b.require(in_range(axis + rank, 2 * rank),
+              Message("axis {} is out of range for rank {}", axis, rank));
+    for (int64_t each = 0; each < rank; ++each) {
+      const Expr is_this = equal(axis, each) | equal(axis, each - rank);
+      b.require(!(is_named[each] & is_this), Message("axis {} is named twice", each));
+      is_named[each] = is_named[each] | is_this;
+    }
+  }
+  return is_named;
+}
+
+/// For axes that are known only at run time. Each axis is viewed as two, one kept and one reduced,
+/// of which one has size 1.
+Value reduce_chosen_axes(Call& call, Reduction reduction, const Exprs& axes) {
+  Builder& b = call.b;
+  const Value x = call.input(0);
+  const int64_t rank = b.rank(x);
+  if (std::ssize(axes) > rank)
+    model_error("{} axes are named, but the rank is {}", axes.size(), rank);
+  const Exprs is_reduced = named_axes(b, axes, rank);
+  const Shape from = b.shape(x);
+  const Integers all = iota(0, rank);
+  const Shape kept = map(all, [&](int64_t i) { return select(is_reduced[i], 1, from[i]); });
+  const Shape extents = map(all, [&](int64_t i) { return select(is_reduced[i], from[i], 1); });
+  const Value view = b.compute(concat(kept, extents), [&](const Exprs& at) {
+    return b.load(x, map(all, [&](int64_t i) { return at[i] + at[rank + i]; }));
+  });
+  const Value reduced = b(ops::Reshape{kept}, {reduction(b, view, iota(rank, 2 * rank))});
+  if (call.flag("keepdims", true)) return reduced;
+
+  Shape shape(rank - axes.size(), 0);
+  Expr place = 0;
+  for (const int64_t i : all) {
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      shape[axis] = select(equal(place, axis) & !is_reduced[i], from[i], shape[axis]);
+    }
+    place = place + select(is_reduced[i], 0, 1);
+  }
+  return b(ops::Reshape{shape}, {reduced});
+}
+
 /// `since` is the opset from which the axes are an input.
 Converter reduce_op(std::string_view op_type, Reduction reduction, int64_t since = 18) {
   return {op_type, 2, [=](Call& call) {
             const Value x = call.input(0);
             const int64_t rank = call.b.rank(x);
             const bool none_means_none = call.opset() >= since && call.flag("noop_with_empty_axes");
+            if (call.opset() >= since && call.has_input(1)) {
+              const Exprs given = call.indices(1);
+              if (!to_integers(given)) return reduce_chosen_axes(call, reduction, given);
+            }
             Integers axes = call.integers_or_input("axes", since, 1).value_or(Integers());
             axes =
                 axes.empty() && !none_means_none ? iota(0, rank) : ops::normalize_axes(axes, rank);

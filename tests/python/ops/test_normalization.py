@@ -1,4 +1,6 @@
 import numpy as np
+
+import tenon
 from support.cases import Case, each, floats
 from support.models import noise
 
@@ -25,9 +27,25 @@ CASES = [
     Case("BatchNormalization", X, SCALE, BIAS, MEAN, VARIANCE),
     Case("BatchNormalization", X[..., 0], SCALE, BIAS, MEAN, VARIANCE, epsilon=0.5, momentum=0.9),
     Case("BatchNormalization", X, SCALE, BIAS, MEAN, VARIANCE, spatial=1, opset=7),
+    Case(
+        "BatchNormalization", X, *(abs(noise(6, 19, seed=i)) for i in range(4)), spatial=0, opset=7
+    ),
+    Case("BatchNormalization", X, SCALE, BIAS, MEAN, VARIANCE, training_mode=1, outputs=3),
+    Case("SimplifiedLayerNormalization", X, noise(19)),
+    Case("Hardmax", X.round(), opset=11),
+    Case("Hardmax", X.round(), axis=1),
+    Case("LpNormalization", X * (X[..., :1] > 0), p=1),
+    Case("LpNormalization", floats(3e30, -4e30), expect=floats(0.6, -0.8)),
+    Case("MeanVarianceNormalization", X, axes=[0, -1]),
 ]
 
 
 @each(CASES)
 def test_operator(case):
     case.check()
+
+
+def test_statistics_of_float16_keep_the_stash_type():
+    case = Case("LayerNormalization", X.astype(np.float16), noise(19, dtype=np.float16), outputs=3)
+    model, feed = case.build()
+    assert [x.dtype for x in tenon.compile(model).run(feed)] == [np.float16, np.float32, np.float32]

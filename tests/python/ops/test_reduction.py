@@ -1,6 +1,6 @@
 import numpy as np
 from support.cases import INTEGERS, Case, each, fixed, floats
-from support.models import noise
+from support.models import ints, noise
 
 X, EMPTY = noise(3, 5, 19) / 2 + 1, noise(3, 0)
 TIES, WHOLE = (2 * X).round(), (40 * X).astype(np.int64)
@@ -19,6 +19,8 @@ CASES = [
         Case("ReduceMax", WHOLE.astype(t), expect=WHOLE.astype(t).max(keepdims=True))
         for t in INTEGERS
     ),
+    Case("ReduceMean", X, ints(-1, 0), symbolic=False),
+    Case("ReduceLogSumExp", X, ints(1), keepdims=0),
     Case("ReduceSum", X, keepdims=0),
     Case("ReduceSum", X, fixed(0, 2), opset=13),
     Case("ReduceSum", X, fixed(), noop_with_empty_axes=1),

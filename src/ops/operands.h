@@ -1,0 +1,25 @@
+#pragma once
+
+// For operators whose operands each have a set shape, and perhaps a precision of their own.
+
+#include "graph/builder.h"
+
+namespace tenon::ops {
+
+/// The shape of `x`, which must have `rank` axes. `what` names it in the error.
+Shape shape_of_rank(const Builder& b, Value x, int64_t rank, std::string_view what);
+void expect_shape(Builder& b, Value x, const Shape& shape, std::string_view what);
+
+Value zeros_of(Builder& b, DType dtype, const Shape& shape);
+/// A narrow float as float32, and anything else as it is.
+Value computable(Builder& b, Value x);
+Value cast_like(Builder& b, Value x, Value like);
+
+/// Requires that each element of an integer tensor is from `low` to `high`, inclusive.
+void expect_between(Builder& b, Value x, const Expr& low, const Expr& high, std::string_view what);
+/// An integer element as an index, clamped, since a kernel may run before the data is checked.
+Expr clamped_index(const Expr& element, const Expr& low, const Expr& high);
+/// The rows of a matrix that `indices` name. None may be negative.
+Value look_up_rows(Builder& b, Value table, Value indices, std::string_view what);
+
+}  // namespace tenon::ops
