@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
-
-import tenon
 from support.cases import Case, each
 from support.models import ints, noise
+
+import tenon
 
 
 def evaluated(*arguments, **attributes):

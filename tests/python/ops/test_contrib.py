@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-
-import tenon
 from support.cases import Case, each
 from support.models import Net, ints, noise
 from support.oracle import assert_agrees
+
+import tenon
 
 DOMAIN = "com.microsoft"
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-
-import tenon
 from support.cases import Case, each, floats
 from support.models import ints, noise
+
+import tenon
 
 LIKELIHOOD, ENTROPY = "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"
 

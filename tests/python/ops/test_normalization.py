@@ -1,8 +1,8 @@
 import numpy as np
-
-import tenon
 from support.cases import Case, each, floats
 from support.models import noise
+
+import tenon
 
 X = 3 * noise(2, 6, 19)
 SCALE, BIAS, MEAN = (noise(6, seed=seed) for seed in range(3))

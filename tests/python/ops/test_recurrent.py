@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-
-import tenon
 from support.cases import Case, each
 from support.models import Net, noise
 from support.oracle import assert_agrees, assert_same, reference
+
+import tenon
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
