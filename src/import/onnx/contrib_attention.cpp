@@ -289,8 +289,9 @@ class GroupQuery {
   Expr length() const { return b_.shape(operands_[0])[2]; }
 
   void read_lengths() {
-    ops::common_type(b_, {call_.input(kTotal)}, ops::Domain::Integer);
-    total_ = b_.read_sizes(b_(ops::Cast{DType::Int64}, {call_.scalar_input(kTotal)}))[0];
+    const Exprs total = call_.indices(kTotal);
+    if (total.size() != 1) model_error("total_sequence_length has {} elements", total.size());
+    total_ = total[0];
     const bool has_past = call_.has_input(kPastKey) || call_.has_input(kPastValue);
     const Expr held =
         has_past ? ops::shape_of_rank(b_, call_.input(kPastKey), 4, "past_key")[2] : 0;
