@@ -35,13 +35,13 @@ def test_shapes_give_a_rank_that_the_model_lacks():
     assert_agrees(source, X, shapes={"x": ("n", 24)})
 
 
-def test_a_constant_may_decide_a_shape():
+def test_a_constant_may_decide_axes():
     net = Net()
-    source = net.model(net.Reshape(net.input("x", [5, 24]), net.input("to", [2], np.int64)))
+    source = net.model(net.Unsqueeze(net.input("x", [5, 24]), net.input("at", [2], np.int64)))
     with pytest.raises(tenon.UnsupportedError, match="constants="):
         tenon.compile(source)
-    model = tenon.compile(source, constants={"to": ints(3, -1)})
-    assert_same(model.run(X), [X["x"].reshape(3, 40)])
+    model = tenon.compile(source, constants={"at": ints(0, -1)})
+    assert_same(model.run(X), [X["x"].reshape(1, 5, 24, 1)])
 
 
 @pytest.mark.parametrize(
