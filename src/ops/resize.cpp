@@ -32,7 +32,7 @@ Expr coordinate(const Resize& op, const Expr& length, const Expr& index) {
   switch (op.method.alignment) {
     case Alignment::Centers: return center;
     case Alignment::SymmetricCenters:
-      return center + (widen(length) - unscale(widen(op.size))) * half;
+      return last * half + unscale(at - widen(op.size - 1) * half);
     case Alignment::CentersOrFirst: return select(op.size > 1, center, number(0));
     case Alignment::CentersFromOrigin:
       return select(equal(op.numerator, op.denominator), at, center + half);

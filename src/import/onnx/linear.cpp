@@ -36,14 +36,11 @@ Value gemm(Call& call) {
   };
   const auto scaled = [&](Value x, double factor) {
     if (factor == 1) return x;
-    if (!is_float(b.dtype(x)) &&
-        (factor != std::floor(factor) || std::abs(factor) > kLargestFactor)) {
+    if (is_float(b.dtype(x))) return ops::mul(b, x, ops::number(b, x, factor));
+    if (factor != std::floor(factor) || std::abs(factor) > kLargestFactor) {
       unsupported("integers can be scaled only by a small whole alpha or beta");
     }
-    if (!is_float(b.dtype(x))) {
-      return ops::mul(b, x, b.scalar(integer(b.dtype(x), static_cast<int64_t>(factor))));
-    }
-    return ops::mul(b, x, ops::number(b, x, factor));
+    return ops::mul(b, x, b.scalar(integer(b.dtype(x), static_cast<int64_t>(factor))));
   };
   const Value left = matrix(0, "transA");
   const Value result = scaled(b(ops::MatMul{}, {left, matrix(1, "transB")}), call.real("alpha", 1));

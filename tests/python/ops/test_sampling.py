@@ -50,6 +50,7 @@ CASES = [
     Case("Resize", IMAGE, "", floats(1, 1, 0.7, 2.5), mode="cubic", exclude_outside=1),
     by_onnx("Resize", IMAGE, "", "", ints(2, 11), axes=[-1, 2], mode="linear", antialias=1),
     by_onnx("Resize", (99 * IMAGE).astype(np.int8), "", scales(2, 1), mode="cubic"),
+    Case("Resize", floats(*range(7)), "", Fixed(floats(0.75)), coordinate_transformation_mode="half_pixel_symmetric", nearest_mode="floor", expect=floats(0, 1, 3, 4, 5)),
     Case("Resize", noise(0, 3, 4, 4), "", scales(1.5, 1.5), mode="linear"),
     Case("RoiAlign", IMAGE, BOXES, IMAGES, **POOLED),
     Case("RoiAlign", IMAGE, BOXES, IMAGES, mode="max", spatial_scale=0.5, opset=10, **POOLED),
