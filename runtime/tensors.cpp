@@ -72,9 +72,29 @@ decltype(nullptr) refuse(TenonContext* context, const char* label, const char* f
 }
 
 void say_type(TenonContext* context, int64_t code, int64_t bits) {
-  constexpr const char* kNames[] = {"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
-  tenon_say(context, code <= kDLBool ? kNames[code] : "unknown");
-  if (code != kDLBool) tenon_say_number(context, bits);
+  // By `DLDataTypeCode`. From bool on, the name says the width.
+  constexpr const char* kNames[] = {"int",
+                                    "uint",
+                                    "float",
+                                    "handle",
+                                    "bfloat",
+                                    "complex",
+                                    "bool",
+                                    "float8_e3m4",
+                                    "float8_e4m3",
+                                    "float8_e4m3b11fnuz",
+                                    "float8_e4m3fn",
+                                    "float8_e4m3fnuz",
+                                    "float8_e5m2",
+                                    "float8_e5m2fnuz",
+                                    "float8_e8m0fnu",
+                                    "float6_e2m3fn",
+                                    "float6_e3m2fn",
+                                    "float4_e2m1fn"};
+  tenon_say(context, code <= kDLFloat4_e2m1fn ? kNames[code] : "unknown");
+  if (code >= kDLBool && bits == 8) return;
+  if (code >= kDLBool) tenon_say(context, " of width ");
+  tenon_say_number(context, bits);
 }
 
 bool check_type(TenonContext* context, const DLTensor& tensor, const char* label, int64_t code,

@@ -1,6 +1,7 @@
 // The module tenon._loader, which holds no LLVM. Its types are in python/tenon/_loader.pyi.
 
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -8,6 +9,7 @@
 #include "errors.h"
 #include "loader/artefact.h"
 #include "runtime/cpu_count.h"
+#include "support/dtype.h"
 #include "support/ranges.h"
 
 namespace tenon::python {
@@ -24,19 +26,25 @@ struct Output {
   DLTensor tensor;
 };
 
-DLTensor to_tensor(const InputArray& array) {
+/// An input's DLPack type code, where its array has only the bits, as unsigned integers.
+using TypeCode = std::optional<uint8_t>;
+
+DLTensor to_tensor(const InputArray& array, TypeCode code) {
   return {.data = const_cast<void*>(array.data()),
           .device = {kDLCPU, 0},
           .ndim = static_cast<int32_t>(array.ndim()),
-          .dtype = {array.dtype().code, array.dtype().bits, array.dtype().lanes},
+          .dtype = {code.value_or(array.dtype().code), array.dtype().bits, array.dtype().lanes},
           .shape = const_cast<int64_t*>(array.shape_ptr()),
           .strides = const_cast<int64_t*>(array.stride_ptr()),
           .byte_offset = 0};
 }
 
 std::vector<OutputArray> run(const std::shared_ptr<Artefact>& artefact,
-                             const std::vector<InputArray>& arrays, size_t output_count) {
-  const std::vector<DLTensor> inputs = map(arrays, to_tensor);
+                             const std::vector<InputArray>& arrays,
+                             const std::vector<TypeCode>& codes, size_t output_count) {
+  std::vector<DLTensor> inputs;
+  inputs.reserve(arrays.size());
+  for (size_t i = 0; i < arrays.size(); ++i) inputs.push_back(to_tensor(arrays[i], codes.at(i)));
   std::vector<DLTensor> outputs(output_count);
   {
     const nb::gil_scoped_release unlocked;
@@ -46,9 +54,18 @@ std::vector<OutputArray> run(const std::shared_ptr<Artefact>& artefact,
     const nb::capsule owner(new Output{artefact, tensor},
                             [](void* output) noexcept { delete static_cast<Output*>(output); });
     const std::vector<size_t> shape(tensor.shape, tensor.shape + tensor.ndim);
+    // NumPy takes none of the other types through DLPack.
+    const bool is_raw = tensor.dtype.code > kDLFloat && tensor.dtype.code != kDLBool;
+    const uint8_t code = is_raw ? uint8_t{kDLUInt} : tensor.dtype.code;
     return OutputArray(tensor.data, shape.size(), shape.data(), owner, nullptr,
-                       {tensor.dtype.code, tensor.dtype.bits, tensor.dtype.lanes});
+                       {code, tensor.dtype.bits, tensor.dtype.lanes});
   });
+}
+
+int type_code(const std::string& name) {
+  const auto dtype = dtype_named(name);
+  if (!dtype) general_error("the artefact's description is damaged");
+  return info(*dtype).dlpack_code;
 }
 
 }  // namespace
@@ -58,6 +75,7 @@ NB_MODULE(_loader, module) {
   nb::class_<Artefact>(module, "Artefact").def(nb::init<int, std::string, int>()).def("run", run);
   module.def("read_description",
              [](int descriptor) { return to_text(read_description(descriptor)); });
+  module.def("type_code", type_code);
   module.def("usable_cpu_count", runtime::usable_cpu_count);
 }
 

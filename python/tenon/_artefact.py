@@ -9,11 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
+import ml_dtypes
+
 from tenon import _loader
 from tenon._errors import Error
 from tenon._files import StrPath, written_whole
 from tenon._header import c_header
-from tenon._signature import Array, tensor_infos
+from tenon._signature import Array, TensorInfo, tensor_infos
 
 FORMAT_VERSION = 1
 
@@ -35,6 +37,7 @@ class Artefact:
             self.outputs = tensor_infos(description["outputs"])
         except (KeyError, TypeError, ValueError):
             raise Error("the artefact's description is damaged") from None
+        self._codes = [_raw_type_code(info) for info in self.inputs]
 
     @cached_property
     def _code(self) -> _loader.Artefact:
@@ -47,7 +50,15 @@ class Artefact:
         return _loader.Artefact(self._descriptor, self._name, self._threads)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        return self._code.run(inputs, len(self.outputs))
+        arrays = [
+            array if code is None else array.view(f"u{array.itemsize}")
+            for array, code in zip(inputs, self._codes, strict=True)
+        ]
+        results = self._code.run(arrays, self._codes, len(self.outputs))
+        return [
+            result if result.dtype == info.dtype else result.view(info.dtype)
+            for result, info in zip(results, self.outputs, strict=True)
+        ]
 
     def save(self, path: StrPath) -> None:
         if Path(path).suffix == ".h" or not Path(path).name:
@@ -60,3 +71,9 @@ class Artefact:
             offset = 0
             while sent := os.sendfile(library.fileno(), self._descriptor, offset, 1 << 30):
                 offset += sent
+
+
+def _raw_type_code(info: TensorInfo) -> int | None:
+    """DLPack's code for a type that NumPy cannot export, and which so crosses as its bits."""
+    is_foreign = info.dtype.type.__module__ == ml_dtypes.__name__
+    return _loader.type_code(info.dtype.name) if is_foreign else None

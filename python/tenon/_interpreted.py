@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 
+import ml_dtypes  # noqa: F401 (it teaches NumPy the names of the narrow types)
 import numpy as np
 
 from tenon import _compiler

@@ -1,6 +1,7 @@
 #include "expr/arithmetic.h"
 
 #include "expr/index_rules.h"
+#include "expr/narrow.h"
 #include "expr/polynomial.h"
 #include "expr/scalar.h"
 #include "expr/walk.h"
@@ -18,12 +19,14 @@ T value_of(const Expr& constant) {
   }
 }
 
+/// A narrow type's `value` is its bits.
 template <typename T>
 Expr constant_of(DType type, T value) {
   if constexpr (std::floating_point<T>) {
     return real(type, value);
   } else {
-    return integer(type, value);
+    if (!is_narrow(type)) return integer(type, value);
+    return detail::intern(Kind::Constant, type, {}, scalar::IntegerType(type).wrap(value));
   }
 }
 
@@ -153,10 +156,25 @@ Expr choose(Kind kind, const Expr& condition, const Expr& first, const Expr& sec
   return detail::intern(kind, a.type(), {condition, a, b});
 }
 
+/// Every bitcast of a narrow type is to or from its raw type.
+Expr bitcast_narrow(DType type, const Expr& x) {
+  ensure(byte_size(type) == byte_size(x.type()), "a bitcast keeps the width");
+  const DType raw = raw_type(type);
+  if (type != raw && x.type() != raw) return bitcast(type, bitcast(raw, x));
+  if (x.is_constant()) return constant_of(type, x.node()->payload);
+  if (x.is(Kind::Bitcast) && x.operand(0).type() == type) return x.operand(0);
+  return detail::intern(Kind::Bitcast, type, {x});
+}
+
+Expr widened(const Expr& x) { return cast(wide_type(x.type()), x); }
+
 }  // namespace
 
 Expr cast(DType type, const Expr& x) {
   if (x.type() == type) return x;
+  // Without saturation, a type of powers would have no stand-in for zero.
+  if (is_narrow(type)) return narrow(type, x, {.saturate = type == DType::Float8E8M0});
+  if (is_narrow(x.type())) return widen(type, x);
   if (x.is_constant()) return fold_conversion(Kind::Cast, type, x);
   if (type == DType::Bool) return !equal(x, 0);
   if (const Expr size = held_size(x); size.defined()) return cast(type, size);
@@ -167,6 +185,8 @@ Expr cast(DType type, const Expr& x) {
 }
 
 Expr bitcast(DType type, const Expr& x) {
+  if (x.type() == type) return x;
+  if (is_narrow(type) || is_narrow(x.type())) return bitcast_narrow(type, x);
   ensure(info(type).bits == info(x.type()).bits, "a bitcast keeps the width");
   if (is_float(type) == is_float(x.type())) return cast(type, x);
   if (x.is_constant()) return fold_conversion(Kind::Bitcast, type, x);
@@ -174,6 +194,7 @@ Expr bitcast(DType type, const Expr& x) {
 }
 
 Expr unary(Kind kind, const Expr& x) {
+  if (is_narrow(x.type())) return cast(x.type(), unary(kind, widened(x)));
   if (x.is_constant()) {
     return scalar::with_holder(x.type(), [&]<typename T>(T) {
       return scalar::with_unary<T>(
@@ -188,6 +209,9 @@ Expr unary(Kind kind, const Expr& x) {
 
 Expr binary(Kind kind, const Expr& first, const Expr& second) {
   const auto [a, b] = unify_types(first, second);
+  if (is_narrow(a.type())) {
+    return cast(is_comparison(kind) ? DType::Bool : a.type(), binary(kind, widened(a), widened(b)));
+  }
   const bool may_overflow = a.type() == DType::Index && kind <= Kind::Mul;
   if (a.is_constant() && b.is_constant() && !may_overflow) return fold_binary(kind, a, b);
   if (a.type() == DType::Index) return detail::simplify_index(kind, a, b);

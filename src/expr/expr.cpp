@@ -5,6 +5,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "expr/arithmetic.h"
 #include "expr/bounds.h"
 #include "expr/scalar.h"
 #include "support/error.h"
@@ -83,7 +84,7 @@ Expr detail::intern(Kind kind, DType type, Exprs operands, int64_t payload) {
 Expr Expr::of_index(int64_t value) { return integer(DType::Index, value); }
 
 std::optional<int64_t> Expr::as_integer() const {
-  if (!is_constant() || is_float(type())) return std::nullopt;
+  if (!is_constant() || is_float(type()) || is_narrow(type())) return std::nullopt;
   return node_->payload;
 }
 
@@ -93,12 +94,14 @@ std::optional<double> Expr::as_real() const {
 }
 
 Expr integer(DType type, int64_t value) {
+  if (is_narrow(type)) return cast(type, integer(DType::Int64, value));
   if (type == DType::Float32) return real(type, static_cast<float>(value));
   if (is_float(type)) return real(type, static_cast<double>(value));
   return detail::intern(Kind::Constant, type, {}, scalar::IntegerType(type).convert(value));
 }
 
 Expr real(DType type, double value) {
+  if (is_narrow(type)) return cast(type, real(DType::Float64, value));
   if (!is_float(type)) return integer(type, scalar::IntegerType(type).convert(value));
   if (type == DType::Float32) value = static_cast<float>(value);
   return detail::intern(Kind::Constant, type, {}, std::bit_cast<int64_t>(value));

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "expr/arithmetic.h"
 #include "expr/walk.h"
 #include "support/text.h"
 
@@ -29,6 +30,8 @@ std::string print_constant(const Expr& constant) {
   if (const auto number = constant.as_real()) {
     return type == DType::Float32 ? text("{}f", static_cast<float>(*number)) : text("{}d", *number);
   }
+  if (is_narrow(type))
+    return text("{}({})", type, cast(DType::Float64, constant).as_real().value_or(0));
   const int64_t value = constant.node()->payload;
   if (type == DType::Bool) return value == 0 ? "false" : "true";
   if (type == DType::Index) return text("{}", value);

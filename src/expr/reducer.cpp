@@ -26,6 +26,7 @@ Kind operation_of(Reducer reducer) {
 }
 
 Expr accumulate(Reducer reducer, const Expr& result, const Expr& term) {
+  if (is_narrow(term.type())) unsupported("reductions of {} are not supported", term.type());
   if (reducer == Reducer::Sum && term.is(Kind::Mul) && is_float(term.type())) {
     return mul_add(term.operand(0), term.operand(1), result);
   }

@@ -29,6 +29,26 @@ Expr log_one_plus(const Expr& x) {
   return select(equal(sum, 1), x, log(sum) * (x / (sum - 1)));
 }
 
+Expr softplus(const Expr& x) { return max(x, 0) + log_one_plus(exp(-abs(x))); }
+
+Expr is_infinite(const Expr& x, const Unary& op) {
+  return (boolean(op.alpha != 0) & equal(x, like(x, HUGE_VAL))) |
+         (boolean(op.beta != 0) & equal(x, like(x, -HUGE_VAL)));
+}
+
+Expr shrink(const Expr& x, const Unary& op) {
+  const Expr number = is_float(x.type()) ? x : cast(DType::Float64, x);
+  const auto moved = [&](double distance) {
+    // Not every integer survives the trip through float64.
+    if (is_integer(x.type()) && distance == std::trunc(distance)) {
+      return x + cast(x.type(), real(DType::Int64, distance));
+    }
+    return cast(x.type(), number + like(number, distance));
+  };
+  return select(number < like(number, -op.alpha), moved(op.beta),
+                select(number > like(number, op.alpha), moved(-op.beta), 0));
+}
+
 struct UnaryRow {
   std::string_view name;
   Domain domain;
@@ -53,7 +73,19 @@ constexpr auto kUnary = std::to_array<UnaryRow>({
     {"tanh", Domain::Float, primitive<Kind::Tanh>},
     {"sin", Domain::Float, primitive<Kind::Sin>},
     {"cos", Domain::Float, primitive<Kind::Cos>},
+    {"tan", Domain::Float, primitive<Kind::Tan>},
+    {"asin", Domain::Float, primitive<Kind::Asin>},
+    {"acos", Domain::Float, primitive<Kind::Acos>},
+    {"atan", Domain::Float, primitive<Kind::Atan>},
+    {"sinh", Domain::Float, primitive<Kind::Sinh>},
+    {"cosh", Domain::Float, primitive<Kind::Cosh>},
+    {"asinh", Domain::Float, primitive<Kind::Asinh>},
+    {"acosh", Domain::Float, primitive<Kind::Acosh>},
+    {"atanh", Domain::Float, primitive<Kind::Atanh>},
+    {"expm1", Domain::Float, primitive<Kind::Expm1>},
+    {"log1p", Domain::Float, primitive<Kind::Log1p>},
     {"is_nan", Domain::Float, [](const Expr& x, const Unary&) { return is_nan(x); }},
+    {"is_inf", Domain::Float, is_infinite},
     {"relu", Domain::Number, [](const Expr& x, const Unary&) { return max(x, 0); }},
     {"leaky_relu", Domain::Float,
      [](const Expr& x, const Unary& op) { return select(x < 0, x * like(x, op.alpha), x); }},
@@ -66,8 +98,19 @@ constexpr auto kUnary = std::to_array<UnaryRow>({
     {"hard_swish", Domain::Float,
      [](const Expr& x, const Unary&) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); }},
     {"sigmoid", Domain::Float, [](const Expr& x, const Unary&) { return sigmoid(x); }},
-    {"softplus", Domain::Float,
-     [](const Expr& x, const Unary&) { return max(x, 0) + log_one_plus(exp(-abs(x))); }},
+    {"softplus", Domain::Float, [](const Expr& x, const Unary&) { return softplus(x); }},
+    {"softsign", Domain::Float, [](const Expr& x, const Unary&) { return x / (1 + abs(x)); }},
+    {"swish", Domain::Float,
+     [](const Expr& x, const Unary& op) { return x * sigmoid(x * like(x, op.alpha)); }},
+    {"mish", Domain::Float,
+     [](const Expr& x, const Unary&) { return x * unary(Kind::Tanh, softplus(x)); }},
+    {"celu", Domain::Float,
+     [](const Expr& x, const Unary& op) {
+       return select(x < 0, (exp(x / like(x, op.alpha)) - 1) * like(x, op.alpha), x);
+     }},
+    {"thresholded_relu", Domain::Float,
+     [](const Expr& x, const Unary& op) { return select(x > like(x, op.alpha), x, 0); }},
+    {"shrink", Domain::Number, shrink},
     {"gelu", Domain::Float,
      [](const Expr& x, const Unary&) {
        return x * like(x, 0.5) * (unary(Kind::Erf, x * like(x, 1 / std::numbers::sqrt2)) + 1);
@@ -90,7 +133,17 @@ Expr primitive(const Expr& x, const Expr& y) {
 Expr modulo(const Expr& x, const Expr& y) {
   if (!is_float(x.type())) return floor_mod(x, y);
   const Expr rest = binary(Kind::Rem, x, y);
-  return select(((rest < 0) & (y > 0)) | ((rest > 0) & (y < 0)), rest + y, rest);
+  const Expr zero = select(y < 0, like(x, -0.0), 0);
+  return select(((rest < 0) & (y > 0)) | ((rest > 0) & (y < 0)), rest + y,
+                select(equal(rest, 0), zero, rest));
+}
+
+template <Kind kind>
+Expr shift(const Expr& x, const Expr& count) {
+  const int bits = info(x.type()).bits;
+  const bool fills = kind == Kind::ShiftRight && is_signed(x.type());
+  return select(in_range(count, bits), binary(kind, x, count),
+                fills ? binary(kind, x, bits - 1) : like(x, 0));
 }
 
 /// By repeated squaring, which is exact. A negative power is cut toward zero.
@@ -135,6 +188,8 @@ constexpr auto kBinary = std::to_array<BinaryRow>({
     {"and", Domain::Bits, primitive<Kind::And>},
     {"or", Domain::Bits, primitive<Kind::Or>},
     {"xor", Domain::Bits, primitive<Kind::Xor>},
+    {"shift_left", Domain::Integer, shift<Kind::ShiftLeft>},
+    {"shift_right", Domain::Integer, shift<Kind::ShiftRight>},
     {"equal", Domain::Any, primitive<Kind::Equal>},
     {"less", Domain::Number, primitive<Kind::Less>},
     {"less_equal", Domain::Number, primitive<Kind::LessEqual>},

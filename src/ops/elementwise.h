@@ -20,7 +20,19 @@ enum class UnaryFunction : uint8_t {
   Tanh,
   Sin,
   Cos,
+  Tan,
+  Asin,
+  Acos,
+  Atan,
+  Sinh,
+  Cosh,
+  Asinh,
+  Acosh,
+  Atanh,
+  Expm1,
+  Log1p,
   IsNan,
+  IsInf,  ///< Finds positive infinity unless alpha is 0, and negative unless beta is.
   Relu,
   LeakyRelu,    ///< Slope alpha below zero.
   Elu,          ///< beta * (x > 0 ? x : alpha * (exp(x) - 1))
@@ -28,6 +40,12 @@ enum class UnaryFunction : uint8_t {
   HardSwish,
   Sigmoid,
   Softplus,
+  Softsign,
+  Swish,  ///< x * sigmoid(alpha * x)
+  Mish,
+  Celu,             ///< x > 0 ? x : alpha * (exp(x / alpha) - 1)
+  ThresholdedRelu,  ///< x > alpha ? x : 0
+  Shrink,           ///< 0 within alpha of zero; elsewhere, moved toward zero by beta.
   Gelu,
   GeluTanh,
 };
@@ -55,6 +73,8 @@ enum class BinaryFunction : uint8_t {
   And,
   Or,
   Xor,
+  ShiftLeft,  ///< A count that is negative or too large shifts every bit out.
+  ShiftRight,
   Equal,
   Less,
   LessEqual,

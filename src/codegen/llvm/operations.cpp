@@ -141,7 +141,7 @@ Value* integer_operation(Ir& ir, const Expr& expr, Value* a, Value* b) {
 llvm::Type* register_type(llvm::LLVMContext& context, DType type) {
   if (type == DType::Float32) return llvm::Type::getFloatTy(context);
   if (type == DType::Float64) return llvm::Type::getDoubleTy(context);
-  return llvm::Type::getIntNTy(context, info(type).bits);
+  return llvm::Type::getIntNTy(context, type == DType::Bool ? 1 : 8 * byte_size(type));
 }
 
 llvm::Type* memory_type(llvm::LLVMContext& context, DType type) {

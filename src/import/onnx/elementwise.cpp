@@ -1,5 +1,8 @@
 #include "ops/elementwise.h"
 
+#include <array>
+
+#include "expr/narrow.h"
 #include "import/onnx/converters.h"
 #include "ops/checks.h"
 #include "support/error.h"
@@ -59,96 +62,115 @@ Value activation(Call& call, UnaryFunction function, double alpha, double beta =
   return call.b(ops::Unary{function, alpha, beta}, {call.input(0)});
 }
 
-Value cast_to(Call& call, DType type) {
-  // These two concern only 8-bit floats, whose types are refused.
-  call.flag("saturate");
-  call.choice("round_mode", {"up", "down", "nearest"});
-  return call.b(ops::Cast{type}, {call.input(0)});
+Value gelu(Call& call) {
+  const bool exact = call.choice("approximate", {"none", "tanh"}) == "none";
+  return apply(call.b, exact ? UnaryFunction::Gelu : UnaryFunction::GeluTanh, call.input(0));
 }
 
-Values dropout(Call& call) {
+Value swish(Call& call) { return activation(call, UnaryFunction::Swish, call.real("alpha", 1)); }
+
+/// Input 1 times a gate of the same shape.
+Value gated(Call& call, Value gate) {
   Builder& b = call.b;
-  // Outside training, nothing is dropped, whatever these say.
-  call.real("ratio", 0);
-  call.integer("seed", 0);
-  if (call.has_input(2) && b.contents(call.input(2)) != Exprs{boolean(false)}) {
-    unsupported("training mode is not supported");
+  const Shape first = b.shape(gate);
+  const Shape second = b.shape(call.input(1));
+  const Message differ("shapes {} and {} differ", first, second);
+  b.require(boolean(first.size() == second.size()), differ);
+  for (size_t axis = 0; axis < first.size(); ++axis) {
+    b.require(equal(first[axis], second[axis]), differ);
   }
-  if (!call.wants_output(1)) return {call.input(0)};
-  const DType type = call.opset() < 10 ? b.dtype(call.input(0)) : DType::Bool;
-  return {call.input(0),
-          b.compute(b.shape(call.input(0)), [&](const Exprs&) { return integer(type, 1); })};
+  return ops::mul(b, gate, call.input(1));
 }
 
-}  // namespace
+/// The two inputs' types may differ, and the result has the first's.
+Value power(Call& call) {
+  Builder& b = call.b;
+  const auto wide = [&](Value x) { return b(ops::Cast{wide_type(b.dtype(x))}, {x}); };
+  const Value base = wide(call.input(0));
+  return b(ops::Cast{b.dtype(call.input(0))},
+           {apply(b, BinaryFunction::Pow, base, wide(call.input(1)))});
+}
 
-Converters elementwise_converters() {
+Value error_function(Call& call) {
+  Builder& b = call.b;
+  const DType type = b.dtype(call.input(0));
+  const Value x = b(ops::Cast{is_integer(type) ? DType::Float64 : type}, {call.input(0)});
+  return b(ops::Cast{type}, {apply(b, UnaryFunction::Erf, x)});
+}
+
+Value modulo(Call& call) {
+  const int64_t fmod = call.integer("fmod", 0);
+  if (fmod != 0 && fmod != 1) model_error("fmod is {}, but must be 0 or 1", fmod);
+  const auto function = fmod == 1 ? BinaryFunction::Rem : BinaryFunction::Mod;
+  return apply(call.b, function, call.input(0), call.input(1));
+}
+
+Value bit_shift(Call& call) {
+  const std::string_view direction = call.string("direction");
+  if (direction != "LEFT" && direction != "RIGHT") {
+    model_error("the direction is {}, but must be 'LEFT' or 'RIGHT'", quote(direction));
+  }
+  const auto function =
+      direction == "LEFT" ? BinaryFunction::ShiftLeft : BinaryFunction::ShiftRight;
+  return apply(call.b, function, call.input(0), call.input(1));
+}
+
+Value is_infinite(Call& call) {
+  return activation(call, UnaryFunction::IsInf, call.flag("detect_positive", true) ? 1 : 0,
+                    call.flag("detect_negative", true) ? 1 : 0);
+}
+
+/// Each of these takes one input and has no attributes.
+constexpr auto kUnary = std::to_array<std::pair<std::string_view, UnaryFunction>>({
+    {"Abs", UnaryFunction::Abs},
+    {"Acos", UnaryFunction::Acos},
+    {"Acosh", UnaryFunction::Acosh},
+    {"Asin", UnaryFunction::Asin},
+    {"Asinh", UnaryFunction::Asinh},
+    {"Atan", UnaryFunction::Atan},
+    {"Atanh", UnaryFunction::Atanh},
+    {"BitwiseNot", UnaryFunction::Not},
+    {"Ceil", UnaryFunction::Ceil},
+    {"Cos", UnaryFunction::Cos},
+    {"Cosh", UnaryFunction::Cosh},
+    {"Exp", UnaryFunction::Exp},
+    {"Expm1", UnaryFunction::Expm1},
+    {"Floor", UnaryFunction::Floor},
+    {"HardSwish", UnaryFunction::HardSwish},
+    {"IsNaN", UnaryFunction::IsNan},
+    {"Log", UnaryFunction::Log},
+    {"Log1p", UnaryFunction::Log1p},
+    {"Mish", UnaryFunction::Mish},
+    {"Neg", UnaryFunction::Neg},
+    {"Not", UnaryFunction::Not},
+    {"Reciprocal", UnaryFunction::Reciprocal},
+    {"Relu", UnaryFunction::Relu},
+    {"Round", UnaryFunction::Round},
+    {"Sigmoid", UnaryFunction::Sigmoid},
+    {"Sign", UnaryFunction::Sign},
+    {"Sin", UnaryFunction::Sin},
+    {"Sinh", UnaryFunction::Sinh},
+    {"Softplus", UnaryFunction::Softplus},
+    {"Softsign", UnaryFunction::Softsign},
+    {"Sqrt", UnaryFunction::Sqrt},
+    {"Tan", UnaryFunction::Tan},
+    {"Tanh", UnaryFunction::Tanh},
+});
+
+Converters activation_converters() {
+  const auto with_alpha = [](std::string_view op_type, UnaryFunction function, double otherwise) {
+    return Converter(op_type, 1, [=](Call& call) {
+      return activation(call, function, call.real("alpha", otherwise));
+    });
+  };
   return {
-      unary_op("Abs", UnaryFunction::Abs),
-      unary_op("BitwiseNot", UnaryFunction::Not),
-      unary_op("Ceil", UnaryFunction::Ceil),
-      unary_op("Cos", UnaryFunction::Cos),
-      unary_op("Erf", UnaryFunction::Erf),
-      unary_op("Exp", UnaryFunction::Exp),
-      unary_op("Floor", UnaryFunction::Floor),
-      unary_op("HardSwish", UnaryFunction::HardSwish),
-      unary_op("IsNaN", UnaryFunction::IsNan),
-      unary_op("Log", UnaryFunction::Log),
-      unary_op("Neg", UnaryFunction::Neg),
-      unary_op("Not", UnaryFunction::Not),
-      unary_op("Reciprocal", UnaryFunction::Reciprocal),
-      unary_op("Relu", UnaryFunction::Relu),
-      unary_op("Round", UnaryFunction::Round),
-      unary_op("Sigmoid", UnaryFunction::Sigmoid),
-      unary_op("Sign", UnaryFunction::Sign),
-      unary_op("Sin", UnaryFunction::Sin),
-      unary_op("Softplus", UnaryFunction::Softplus),
-      unary_op("Sqrt", UnaryFunction::Sqrt),
-      unary_op("Tanh", UnaryFunction::Tanh),
-      binary_op("Add", BinaryFunction::Add),
-      binary_op("And", BinaryFunction::And),
-      binary_op("BitwiseAnd", BinaryFunction::And),
-      binary_op("BitwiseOr", BinaryFunction::Or),
-      binary_op("BitwiseXor", BinaryFunction::Xor),
-      binary_op("Div", BinaryFunction::Div),
-      binary_op("Equal", BinaryFunction::Equal),
-      binary_op("Less", BinaryFunction::Less),
-      binary_op("LessOrEqual", BinaryFunction::LessEqual),
-      binary_op("Mul", BinaryFunction::Mul),
-      binary_op("Or", BinaryFunction::Or),
-      binary_op("Pow", BinaryFunction::Pow),
-      binary_op("PRelu", BinaryFunction::PRelu),
-      binary_op("Sub", BinaryFunction::Sub),
-      binary_op("Xor", BinaryFunction::Xor),
-      mirrored_op("Greater", BinaryFunction::Less),
-      mirrored_op("GreaterOrEqual", BinaryFunction::LessEqual),
-      variadic_op("Max", BinaryFunction::Max),
-      variadic_op("Min", BinaryFunction::Min),
-      variadic_op("Sum", BinaryFunction::Add),
-      {"Mean", kAnyNumber, mean},
-      {"Clip", 3, clip},
-      {"Dropout", 3, dropout},
-      {"Identity", 1, [](Call& call) { return call.input(0); }},
-      {"Cast", 1, [](Call& call) { return cast_to(call, to_dtype(call.integer("to"))); }},
-      {"CastLike", 2, [](Call& call) { return cast_to(call, call.b.dtype(call.input(1))); }},
-      {"Where", 3,
-       [](Call& call) {
-         return call.b(ops::Where{}, {call.input(0), call.input(1), call.input(2)});
-       }},
-      {"Mod", 2,
-       [](Call& call) {
-         const auto function = call.flag("fmod") ? BinaryFunction::Rem : BinaryFunction::Mod;
-         return apply(call.b, function, call.input(0), call.input(1));
-       }},
-      {"Gelu", 1,
-       [](Call& call) {
-         const bool exact = call.choice("approximate", {"none", "tanh"}) == "none";
-         return apply(call.b, exact ? UnaryFunction::Gelu : UnaryFunction::GeluTanh, call.input(0));
-       }},
-      {"LeakyRelu", 1,
-       [](Call& call) {
-         return activation(call, UnaryFunction::LeakyRelu, call.real("alpha", 0.01));
-       }},
+      with_alpha("Celu", UnaryFunction::Celu, 1),
+      with_alpha("LeakyRelu", UnaryFunction::LeakyRelu, 0.01),
+      with_alpha("ThresholdedRelu", UnaryFunction::ThresholdedRelu, 1),
+      {"Gelu", 1, gelu},
+      {"GeGLU", 2, [](Call& call) { return gated(call, gelu(call)); }},
+      {"Swish", 1, swish},
+      {"SwiGLU", 2, [](Call& call) { return gated(call, swish(call)); }},
       {"Elu", 1,
        [](Call& call) { return activation(call, UnaryFunction::Elu, call.real("alpha", 1), 1); }},
       {"Selu", 1,
@@ -161,7 +183,52 @@ Converters elementwise_converters() {
          return activation(call, UnaryFunction::HardSigmoid, call.real("alpha", 0.2),
                            call.real("beta", 0.5));
        }},
+      {"Shrink", 1,
+       [](Call& call) {
+         return activation(call, UnaryFunction::Shrink, call.real("lambd", 0.5),
+                           call.real("bias", 0));
+       }},
   };
+}
+
+}  // namespace
+
+Converters elementwise_converters() {
+  Converters converters{
+      binary_op("Add", BinaryFunction::Add),
+      binary_op("And", BinaryFunction::And),
+      binary_op("BitwiseAnd", BinaryFunction::And),
+      binary_op("BitwiseOr", BinaryFunction::Or),
+      binary_op("BitwiseXor", BinaryFunction::Xor),
+      binary_op("Div", BinaryFunction::Div),
+      binary_op("Equal", BinaryFunction::Equal),
+      binary_op("Less", BinaryFunction::Less),
+      binary_op("LessOrEqual", BinaryFunction::LessEqual),
+      binary_op("Mul", BinaryFunction::Mul),
+      binary_op("Or", BinaryFunction::Or),
+      binary_op("PRelu", BinaryFunction::PRelu),
+      binary_op("Sub", BinaryFunction::Sub),
+      binary_op("Xor", BinaryFunction::Xor),
+      mirrored_op("Greater", BinaryFunction::Less),
+      mirrored_op("GreaterOrEqual", BinaryFunction::LessEqual),
+      variadic_op("Max", BinaryFunction::Max),
+      variadic_op("Min", BinaryFunction::Min),
+      variadic_op("Sum", BinaryFunction::Add),
+      {"Mean", kAnyNumber, mean},
+      {"Clip", 3, clip},
+      {"BitShift", 2, bit_shift},
+      {"Erf", 1, error_function},
+      {"IsInf", 1, is_infinite},
+      {"Mod", 2, modulo},
+      taking_narrow({"Pow", 2, power}),
+      taking_narrow({"Identity", 1, [](Call& call) { return call.item(0); }}),
+      taking_narrow({"Where", 3,
+                     [](Call& call) {
+                       return call.b(ops::Where{}, {call.input(0), call.input(1), call.input(2)});
+                     }}),
+  };
+  for (const auto& [op_type, function] : kUnary) converters.push_back(unary_op(op_type, function));
+  return concat(converters, activation_converters());
 }
 
 }  // namespace tenon::onnx

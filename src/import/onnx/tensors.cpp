@@ -40,6 +40,8 @@ constexpr auto kTypeNames = std::to_array<std::string_view>({
     "float8_e8m0fnu",
     "uint2",
     "int2",
+    "float6_e2m3fn",
+    "float6_e3m2fn",
 });
 
 uint64_t external_number(const TensorProto& proto, std::string_view key, uint64_t otherwise) {
@@ -68,6 +70,28 @@ Tensor from_numbers(DType dtype, const Integers& shape, const std::vector<Number
   });
 }
 
+/// How many bits an element takes in raw data.
+int stored_bits(DType dtype) { return dtype == DType::Bool ? 8 : info(dtype).bits; }
+
+/// Gives a byte to each element of a stream of bits, whose lowest come first.
+template <typename Stream>
+Tensor unpack(DType dtype, const Integers& shape, const Stream& bytes) {
+  const int bits = info(dtype).bits;
+  const int64_t count = element_count(shape);
+  if (std::ssize(bytes) != ceil_div(count * bits, 8)) {
+    model_error("{}[{}] takes {} bytes, but it has {}", dtype, join(shape, ","),
+                ceil_div(count * bits, 8), bytes.size());
+  }
+  return Tensor::filled(dtype, shape, [&](std::byte* data) {
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t first = i * bits;
+      const unsigned low = static_cast<uint8_t>(bytes[first / 8]);
+      const unsigned high = static_cast<uint8_t>(bytes[(first + bits - 1) / 8]);
+      data[i] = static_cast<std::byte>(((low | (high << 8)) >> (first % 8)) & ((1U << bits) - 1));
+    }
+  });
+}
+
 }  // namespace
 
 DType to_dtype(int64_t data_type) {
@@ -81,12 +105,15 @@ DType to_dtype(int64_t data_type) {
 Tensor TensorReader::read(const TensorProto& proto) {
   const DType dtype = to_dtype(proto.data_type);
   if (!proto.is_external && !proto.raw_data) {
+    // In a list of integers, elements are packed only if several fit a byte.
+    if (stored_bits(dtype) <= 4) return unpack(dtype, proto.dims, proto.integer_data);
     return is_float(dtype) ? from_numbers(dtype, proto.dims, proto.real_data)
                            : from_numbers(dtype, proto.dims, proto.integer_data);
   }
-  const int64_t size = element_count(proto.dims) * byte_size(dtype);
+  const int64_t size = ceil_div(element_count(proto.dims) * stored_bits(dtype), 8);
   const Bytes bytes = proto.is_external ? external_bytes(proto, size)
                                         : Bytes{model_.owner, proto.raw_data.value_or("")};
+  if (stored_bits(dtype) < 8) return unpack(dtype, proto.dims, bytes.view);
   if (std::ssize(bytes.view) != size) {
     model_error("{}[{}] takes {} bytes, but it has {}", dtype, join(proto.dims, ","), size,
                 bytes.view.size());

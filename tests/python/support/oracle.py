@@ -1,5 +1,6 @@
 """Compares Tenon with ONNX Runtime."""
 
+import ml_dtypes
 import numpy as np
 import onnxruntime
 
@@ -17,11 +18,18 @@ def reference(model, inputs):
 
 
 def assert_same(found, expected, tolerance=2e-5, context=""):
-    """Floats may differ by `tolerance` of the largest finite value, or of 1."""
+    """Floats may differ by `tolerance` of the largest finite value, or of 1, and 16-bit ones by a step."""
     assert len(found) == len(expected), context
     for ours, theirs in zip(found, expected, strict=True):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), context
-        if theirs.dtype.kind == "f":
+        if theirs.dtype in (np.float16, ml_dtypes.bfloat16):
+            step = float(ml_dtypes.finfo(theirs.dtype).eps)
+            wide = ours.astype(np.float32), theirs.astype(np.float32)
+            np.testing.assert_allclose(*wide, rtol=step, atol=tolerance, err_msg=context)
+        elif theirs.dtype.type.__module__ == ml_dtypes.__name__:
+            wide = ours.astype(np.float32), theirs.astype(np.float32)
+            np.testing.assert_array_equal(*wide, err_msg=context)
+        elif theirs.dtype.kind == "f":
             scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * scale, err_msg=context)
         else:

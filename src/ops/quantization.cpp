@@ -1,0 +1,59 @@
+#include "ops/quantization.h"
+
+#include "expr/narrow.h"
+#include "ops/broadcast.h"
+#include "ops/checks.h"
+#include "ops/elementwise.h"
+#include "support/error.h"
+
+namespace tenon::ops {
+namespace {
+
+/// The nearest value of `type`, in the type to compute in.
+Expr rounded_to(DType type, const Expr& x) { return cast(wide_type(type), cast(type, x)); }
+
+Expr saturated_integer(DType type, const Expr& x) {
+  const int64_t count = int64_t{1} << info(type).bits;
+  const int64_t lowest = is_signed(wide_type(type)) ? -count / 2 : 0;
+  return cast(type, cast(DType::Int32, clamp(x, lowest, lowest + count - 1)));
+}
+
+}  // namespace
+
+Value Quantize::define(Builder& b, const Values& inputs) const {
+  const bool is_whole = is_integer(wide_type(to));
+  if (to == DType::Bool || info(to).bits > (is_whole ? 16 : 8)) {
+    model_error("it cannot quantize to {}", to);
+  }
+  if (!is_float(wide_type(precision))) model_error("it cannot divide in {}", precision);
+  const bool has_zero = inputs.size() > 2;
+  if (has_zero && b.dtype(inputs[2]) != to) {
+    model_error("the zero point is {}, but the result is {}", b.dtype(inputs[2]), to);
+  }
+  return map_elements(b, inputs, [&](const Exprs& x) {
+    Expr value = rounded_to(precision, rounded_to(precision, x[0]) / rounded_to(precision, x[1]));
+    if (is_whole) value = unary(Kind::Round, value);
+    if (has_zero) value = value + cast(value.type(), x[2]);
+    return is_whole ? saturated_integer(to, value) : narrow(to, value, {saturate});
+  });
+}
+
+Value Dequantize::define(Builder& b, const Values& inputs) const {
+  if (!is_float(wide_type(to))) model_error("it makes floats, not {}", to);
+  const DType type = wide_type(to);
+  const Value steps = centered(b, inputs[0], inputs.size() > 2 ? inputs[2] : Value{}, type);
+  return map_elements(b, {steps, inputs[1]},
+                      [&](const Exprs& x) { return cast(to, x[0] * cast(type, x[1])); });
+}
+
+Value centered(Builder& b, Value x, Value zero, DType type) {
+  if (!zero.defined()) return b(Cast{type}, {x});
+  const DType stored = common_type(b, {x, zero});
+  // Wide integers are subtracted before they are rounded.
+  const DType exact = is_integer(stored) && info(stored).bits > 16 ? DType::Int64 : type;
+  return map_elements(b, {x, zero}, [&](const Exprs& one) {
+    return cast(type, cast(exact, one[0]) - cast(exact, one[1]));
+  });
+}
+
+}  // namespace tenon::ops
