@@ -35,6 +35,7 @@ class Artefact:
             self._architecture: str = description["architecture"]
             self.inputs = tensor_infos(description["inputs"])
             self.outputs = tensor_infos(description["outputs"])
+            self.state: dict[str, str] = description["state"]
         except (KeyError, TypeError, ValueError):
             raise Error("the artefact's description is damaged") from None
         self._codes = [_raw_type_code(info) for info in self.inputs]

@@ -2,7 +2,6 @@
 
 #include <array>
 
-#include "expr/narrow.h"
 #include "import/onnx/converters.h"
 #include "ops/checks.h"
 #include "support/error.h"
@@ -80,15 +79,6 @@ Value gated(Call& call, Value gate) {
     b.require(equal(first[axis], second[axis]), differ);
   }
   return ops::mul(b, gate, call.input(1));
-}
-
-/// The two inputs' types may differ, and the result has the first's.
-Value power(Call& call) {
-  Builder& b = call.b;
-  const auto wide = [&](Value x) { return b(ops::Cast{wide_type(b.dtype(x))}, {x}); };
-  const Value base = wide(call.input(0));
-  return b(ops::Cast{b.dtype(call.input(0))},
-           {apply(b, BinaryFunction::Pow, base, wide(call.input(1)))});
 }
 
 Value error_function(Call& call) {
@@ -206,6 +196,7 @@ Converters elementwise_converters() {
       binary_op("LessOrEqual", BinaryFunction::LessEqual),
       binary_op("Mul", BinaryFunction::Mul),
       binary_op("Or", BinaryFunction::Or),
+      binary_op("Pow", BinaryFunction::Pow),
       binary_op("PRelu", BinaryFunction::PRelu),
       binary_op("Sub", BinaryFunction::Sub),
       binary_op("Xor", BinaryFunction::Xor),
@@ -220,8 +211,6 @@ Converters elementwise_converters() {
       {"Erf", 1, error_function},
       {"IsInf", 1, is_infinite},
       {"Mod", 2, modulo},
-      taking_narrow({"Pow", 2, power}),
-      taking_narrow({"Identity", 1, [](Call& call) { return call.item(0); }}),
       taking_narrow({"Where", 3,
                      [](Call& call) {
                        return call.b(ops::Where{}, {call.input(0), call.input(1), call.input(2)});

@@ -18,7 +18,7 @@ def reference(model, inputs):
 
 
 def assert_same(found, expected, tolerance=2e-5, context=""):
-    """Floats may differ by `tolerance` of the largest finite value, or of 1, and 16-bit ones by a step."""
+    """Floats may differ by `tolerance` of 1 or of the largest finite value, 16-bit by a step."""
     assert len(found) == len(expected), context
     for ours, theirs in zip(found, expected, strict=True):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), context
@@ -31,7 +31,9 @@ def assert_same(found, expected, tolerance=2e-5, context=""):
             np.testing.assert_array_equal(*wide, err_msg=context)
         elif theirs.dtype.kind == "f":
             scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
-            np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * scale, err_msg=context)
+            np.testing.assert_allclose(
+                ours, theirs, rtol=0, atol=tolerance * scale, err_msg=context
+            )
         else:
             np.testing.assert_array_equal(ours, theirs, err_msg=context)
 
