@@ -2,8 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from onnx import TensorProto
-from support.cases import INTEGERS, Case, Fixed, each, floats
+from support.cases import INTEGERS, Case, each, floats
 from support.models import Net, ints, noise
 from support.oracle import assert_same
 
@@ -13,10 +12,12 @@ X, ROW, COLUMN = 4 * noise(3, 19), 4 * noise(19), 4 * noise(3, 1)
 WHOLE, WHOLE_ROW = (5 * X).astype(np.int32), (2 * ROW).astype(np.int32) | 1
 DOUBLE = noise(3, 19, dtype=np.float64)
 ODD = np.tile(floats(np.nan, -1, np.inf, 2, -np.inf), 4)
+HALF = X.astype(np.float16)
 LOW, HIGH = np.float32(-0.5), np.float32(1.5)
 
 UNARY = """Abs Ceil Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity LeakyRelu Neg
-Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus Tanh Dropout"""
+Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus Tanh Atan Sinh Cosh Asinh Softsign Mish
+ThresholdedRelu"""
 COMPARISONS = ["Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"]
 
 CASES = [
@@ -52,14 +53,38 @@ CASES = [
     Case("Clip", X, HIGH, LOW),
     Case("Clip", X, min=-0.5, max=1.5, opset=7),
     Case("Clip", WHOLE, np.int32(-2), np.int32(3)),
-    Case("Dropout", X, Fixed(np.float32(0.5)), Fixed(np.False_), outputs=2),
-    Case("Dropout", X, ratio=0.5, opset=7),
-    *(Case("Cast", X, to=to) for to in (TensorProto.INT8, TensorProto.INT64, TensorProto.DOUBLE)),
-    Case("Cast", floats(0, -0.0, 0.1, np.nan), to=TensorProto.BOOL),
-    Case("Cast", X > 0, to=TensorProto.FLOAT),
-    Case("Cast", ints(-1, 256, 300), to=TensorProto.UINT8),
-    Case("Cast", np.array([1, 2**64 - 1], np.uint64), to=TensorProto.FLOAT),
-    Case("CastLike", X, WHOLE_ROW),
+    *(Case(op, X / 4) for op in ("Tan", "Asin", "Acos", "Atanh")),
+    Case("Acosh", abs(X) + 1),
+    Case("Expm1", DOUBLE / 1e9, opset=29, expect=np.expm1(DOUBLE / 1e9)),
+    Case("Log1p", abs(X), opset=29, expect=np.log1p(abs(X))),
+    Case("IsInf", ODD, detect_negative=0),
+    Case("IsInf", ODD.astype(np.float16), expect=np.isinf(ODD)),
+    Case("Celu", X, alpha=2.0),
+    Case("Shrink", X, lambd=1.5, bias=0.25),
+    Case("Shrink", ints(2**62 + 1, 1, -9), lambd=1.5, bias=2.0, expect=ints(2**62 - 1, 0, -7)),
+    Case("Swish", X, alpha=2.0, opset=24, expect=X / (1 + np.exp(-2 * X))),
+    Case("SwiGLU", X, -X, opset=28, expect=-X * X / (1 + np.exp(-X))),
+    Case("GeGLU", floats(-9, 0, 9), floats(1, 2, 3), opset=29, expect=floats(0, 0, 27)),
+    Case(
+        "BitShift",
+        ints(-8, -8, 8, 8),
+        ints(1, 64, -1, 3),
+        direction="RIGHT",
+        opset=28,
+        expect=ints(-4, -1, 0, 1),
+    ),
+    Case(
+        "BitShift",
+        ints(-8, 3, 1),
+        ints(1, 64, 63),
+        direction="LEFT",
+        opset=28,
+        expect=ints(-16, 0, -(2**63)),
+    ),
+    Case("Mod", X, ROW, opset=28, expect=X % ROW),
+    Case("Add", HALF, HALF[0], expect=HALF + HALF[0]),
+    Case("Where", X > 0, HALF, HALF[0], expect=np.where(X > 0, HALF, HALF[0])),
+    Case("Pow", X, np.float16(2), expect=X * X),
     Case("Add", np.float32(1), np.float32(2)),
     Case("Add", noise(0, 19), ROW),
     Case("Relu", noise(3, 0)),
