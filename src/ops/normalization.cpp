@@ -1,5 +1,6 @@
 #include "ops/normalization.h"
 
+#include "ops/broadcast.h"
 #include "ops/checks.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
@@ -7,14 +8,31 @@
 #include "support/ranges.h"
 
 namespace tenon::ops {
+namespace {
+
+/// log(sum(exp(x))), where the largest `x` is 0. The 1 that it adds is kept out of the sum, in
+/// which it would round away the small terms that are all of a confident prediction's loss.
+Value log_total(Builder& b, Value x, const Integers& axes) {
+  const auto sum = [&](const std::function<Expr(const Exprs&)>& term) {
+    return b(Reduce{Reducer::Sum, axes}, {map_elements(b, {x}, term)});
+  };
+  const Value ties = sum([](const Exprs& each) { return cast(each[0].type(), equal(each[0], 0)); });
+  const Value rest =
+      sum([](const Exprs& each) { return select(equal(each[0], 0), 0, exp(each[0])); });
+  return map_elements(b, {ties, rest}, [](const Exprs& each) {
+    return unary(Kind::Log1p, (each[0] - 1) + each[1]);
+  });
+}
+
+}  // namespace
 
 Value Softmax::define(Builder& b, const Values& inputs) const {
   const Value x = inputs[0];
   common_type(b, inputs, Domain::Float);
   const Value shifted = sub(b, x, b(Reduce{Reducer::Max, axes}, {x}));
+  if (logarithm) return sub(b, shifted, log_total(b, shifted, axes));
   const Value powers = apply(b, UnaryFunction::Exp, shifted);
   const Value total = b(Reduce{Reducer::Sum, axes}, {powers});
-  if (logarithm) return sub(b, shifted, apply(b, UnaryFunction::Log, total));
   return mul(b, powers, apply(b, UnaryFunction::Reciprocal, total));
 }
 

@@ -32,3 +32,8 @@ def test_a_label_out_of_range_stops_the_run(label):
     model, feed = Case(ENTROPY, noise(2, 5), ints(1, label), noise(5)).build()
     with pytest.raises(tenon.InputError, match="a label is out of range for 5 classes"):
         tenon.compile(model).run(feed)
+
+
+def test_a_confident_prediction_keeps_its_small_loss():
+    model, feed = Case(ENTROPY, floats(0, 30).reshape(1, 2), ints(1)).build()
+    np.testing.assert_allclose(tenon.compile(model).run(feed)[0], np.exp(-30), rtol=1e-5)
