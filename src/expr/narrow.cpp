@@ -166,6 +166,13 @@ Expr low_bits(const Expr& x, DType type) {
   return info(type).bits < 8 ? x & ((1 << info(type).bits) - 1) : x;
 }
 
+/// Zero for a float that `type` cannot hold, as in ml_dtypes.
+Expr whole_part(DType type, const Expr& x) {
+  const int count = 1 << info(type).bits;
+  const int lowest = is_signed(wide_type(type)) ? -count / 2 : 0;
+  return cast(DType::Int32, select((x > lowest - 1) & (x < lowest + count), x, 0));
+}
+
 }  // namespace
 
 DType wide_type(DType type) {
@@ -177,7 +184,7 @@ DType wide_type(DType type) {
 Expr narrow(DType type, const Expr& x, const Narrowing& how) {
   const Expr wide = cast(wide_type(x.type()), x);
   if (info(type).category == Category::NarrowInteger) {
-    const Expr whole = is_float(wide.type()) ? cast(DType::Int32, wide) : wide;
+    const Expr whole = is_float(wide.type()) ? whole_part(type, wide) : wide;
     return bitcast(type, low_bits(cast(DType::UInt8, whole), type));
   }
   const Expr number = is_float(wide.type()) ? wide : integer_as_float(type, wide);

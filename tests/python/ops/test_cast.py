@@ -33,6 +33,7 @@ CASES = [
     Case("Cast", np.array([1, 2**64 - 1], np.uint64), to=TensorProto.FLOAT),
     Case("CastLike", X, ints(1)),
     narrowing(ints(-9, -8, 7, 8, 17), INT4, [7, -8, 7, -8, 1]),
+    narrowing(floats(-9, -8, -1.5, 7.9, 8, np.nan), INT4, [0, -8, -1, 7, 0, 0]),
     narrowing(floats(-2, 1, 0).astype(ml_dtypes.int2), np.float16, [-2, 1, 0]),
     narrowing(floats(-7.5, 1, 0.125).astype(ml_dtypes.float6_e2m3fn), np.float32, [-7.5, 1, 0.125]),
     narrowing(ENDS, ml_dtypes.float8_e4m3fnuz, [240, -240, 240, np.nan]),
