@@ -1,8 +1,10 @@
 #include "ops/unpool.h"
 
 #include "ops/checks.h"
+#include "ops/indices.h"
 #include "ops/interpolation.h"
 #include "ops/movement.h"
+#include "ops/scatter.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
@@ -54,8 +56,7 @@ Value FoldWindows::define(Builder& b, const Values& inputs) const {
 
 // Each element of the result searches around the window that starts last before it, as far as any
 // element of the input has strayed from its own.
-Value unpool(Builder& b, Value x, Value positions, const Shape& shape, const Integers& strides,
-             const Exprs& before) {
+Value unpool(Builder& b, Value x, Value positions, const Shape& shape) {
   const Message misfit("the input has shape {}, but its indices have {}", b.shape(x),
                        b.shape(positions));
   b.require(boolean(b.rank(x) == b.rank(positions)), misfit);
@@ -71,34 +72,9 @@ Value unpool(Builder& b, Value x, Value positions, const Shape& shape, const Int
   };
   b.require_everywhere(input, is_valid, Message("an index is out of range for shape {}", shape));
 
-  const auto home = [&](const Exprs& at, size_t axis) {
-    return min(floor_div(at[axis] + before[axis], strides[axis]), input[axis] - 1);
-  };
-  const Values strays = map(iota(0, b.rank(x)), [&](int64_t axis) {
-    return b.reduce(Reducer::Max, {1}, input, [&](const Exprs&, const Exprs& at) {
-      const Exprs target = unflatten(clamped_index(b.load(positions, at), count), shape);
-      return abs(wide(home(target, axis) - at[axis]));
-    });
-  });
-  const Value joined = b(Concat{0}, strays);
-  const Shape reach = b.read_sizes(
-      b.compute({b.rank(x)}, [&](const Exprs& at) { return max(b.load(joined, at), wide(0)); }));
-
-  const Shape spans = map(reach, [](const Expr& one) { return 2 * one + 1; });
-  const Value sources = b.reduce(Reducer::Max, shape, spans, [&](const Exprs& at, Exprs from) {
-    Expr inside = boolean(true);
-    for (size_t axis = 0; axis < at.size(); ++axis) {
-      from[axis] = home(at, axis) + from[axis] - reach[axis];
-      inside = inside & in_range(from[axis], input[axis]);
-    }
-    const Expr target = guarded(inside, b.load(positions, from), wide(-1));
-    return select(equal(target, wide(flatten(at, shape))), wide(flatten(from, input)), wide(-1));
-  });
-  const Value flat = b(Reshape{{product(input)}}, {x});
-  return b.compute(shape, [&](const Exprs& at) {
-    const Expr source = b.load(sources, at);
-    return guarded(source >= 0, b.load(flat, {cast(DType::Index, source)}), integer(b.dtype(x), 0));
-  });
+  const Value zeros = b(Expand{{count, 1}}, {b.scalar(integer(b.dtype(x), 0))});
+  const Value updates = b(Reshape{{product(input), 1}}, {x});
+  return b(Reshape{shape}, {scatter_rows(b, zeros, to_vector(b, positions), updates)});
 }
 
 }  // namespace tenon::ops

@@ -18,9 +18,7 @@ struct FoldWindows {
 };
 
 /// Zeros of `shape`, with each element of `x` at the row-major position that `positions` gives. Of
-/// several, the last counts. It is fastest if each lies in its own window, for the given strides
-/// and padding of all the axes. It binds symbols, so no operator's `define` may call it.
-Value unpool(Builder& b, Value x, Value positions, const Shape& shape, const Integers& strides,
-             const Exprs& before);
+/// several, the last counts.
+Value unpool(Builder& b, Value x, Value positions, const Shape& shape);
 
 }  // namespace tenon::ops

@@ -47,6 +47,7 @@ Converters indexing_converters();
 Converters linear_converters();
 Converters loss_converters();
 Converters movement_converters();
+Converters ngram_converters();
 Converters normalization_converters();
 Converters quantization_converters();
 Converters random_converters();

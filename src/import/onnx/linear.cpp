@@ -105,7 +105,15 @@ Values max_pool(Call& call) {
 Value average_pool(Call& call) {
   const auto kind =
       call.flag("count_include_pad") ? ops::PoolKind::PaddedAverage : ops::PoolKind::Average;
-  return call.b(read_pool(call, kind), {call.input(0)});
+  const ops::Pool pool = read_pool(call, kind);
+  const bool is_dilated =
+      std::ranges::any_of(pool.window.dilations, [](int64_t step) { return step > 1; });
+  // ONNX's tests count what a last window overhangs here. ONNX Runtime does not, and neither does
+  // PyTorch, whose models have no dilations.
+  if (kind == ops::PoolKind::PaddedAverage && pool.round_up && is_dilated) {
+    unsupported("ceil_mode with both count_include_pad and dilations has no agreed meaning");
+  }
+  return call.b(pool, {call.input(0)});
 }
 
 /// The p-norm of the elements that `sum` adds up.

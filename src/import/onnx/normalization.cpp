@@ -57,9 +57,8 @@ Value lp_normalization(Call& call) {
   };
   // Scaling by the largest element, if that is finite, keeps the norm within range.
   const Value largest = b(ops::Reduce{Reducer::Max, axes}, {magnitudes(call.input(0))});
-  const Value scale = ops::map_elements(b, {largest}, [](const Exprs& each) {
-    return select(is_nan(each[0] - each[0]), 1, each[0]);
-  });
+  const Value scale = ops::map_elements(
+      b, {largest}, [](const Exprs& each) { return select(is_nan(each[0] * 0), 1, each[0]); });
   const Value x = divide_unless_zero(call.input(0), scale);
   const Value sum =
       b(ops::Reduce{Reducer::Sum, axes}, {order == 1 ? magnitudes(x) : ops::mul(b, x, x)});

@@ -18,7 +18,14 @@ using ops::add;
 using ops::mul;
 using ops::UnaryFunction;
 
-enum Input : uint8_t { kX, kWeights, kRecurrence, kBias, kLengths, kFirstState, kPeepholes = 7 };
+// The positions of the inputs.
+constexpr size_t kX = 0;
+constexpr size_t kWeights = 1;
+constexpr size_t kRecurrence = 2;
+constexpr size_t kBias = 3;
+constexpr size_t kLengths = 4;
+constexpr size_t kFirstState = 5;
+constexpr size_t kPeepholes = 7;
 
 using Activation = std::function<Value(Builder& b, Value x)>;
 
@@ -92,7 +99,7 @@ struct Step {
   }
 
   /// An input's entry for this direction. It is taken within the loop, so weights stay constant.
-  Value parameter(Input input) const { return entry(b, b.capture(call.input(input)), direction); }
+  Value parameter(size_t input) const { return entry(b, b.capture(call.input(input)), direction); }
 
   /// What `state` adds to `count` gates from gate `first`.
   Value recur(Value state, int64_t first, int64_t count) const {

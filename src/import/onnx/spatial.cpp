@@ -111,8 +111,7 @@ Value max_unpool(Call& call) {
   if (call.has_input(2)) shape = read_indices(call, 2, shape.size(), "output_shape");
   for (const Expr& one : shape)
     b.require(one >= 0, Message("the result would have shape {}", shape));
-  return ops::unpool(b, call.input(0), call.input(1), shape, concat({1, 1}, window.strides),
-                     concat({0, 0}, window.before));
+  return ops::unpool(b, call.input(0), call.input(1), shape);
 }
 
 Value local_response_norm(Call& call) {

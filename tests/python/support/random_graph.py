@@ -1,6 +1,7 @@
 """Seeded random graphs, with awkward and symbolic sizes. Each new operator gets a step here."""
 
 import numpy as np
+from onnx import helper
 
 from support.models import Net, ints
 
@@ -137,6 +138,31 @@ class RandomGraph:
     def step_where(self, x, shape):
         condition = self.net.Less(self.operand(shape), np.float32(0))
         return self.net.Where(condition, x, self.other(shape)), shape
+
+    def step_branch(self, x, shape):
+        """Each sample takes another branch."""
+        condition = self.net.input(f"x{len(self.net.inputs)}", [], bool)
+        for i, sample in enumerate(self.samples):
+            sample[condition] = np.array(i == 0)
+        then, otherwise = (self.body([], [(op, [x])]) for op in ("Tanh", "Abs"))
+        return self.net.If(condition, then_branch=then, else_branch=otherwise), shape
+
+    def step_loop(self, x, shape):
+        turn, going, held = (f"{name}{len(self.net.nodes)}" for name in ("turn", "going", "held"))
+        inputs = [(turn, 7, []), (going, 9, []), (held, 1, None)]
+        body = self.body(inputs, [("Identity", [going]), ("Sub", [x, held])])
+        turns = np.array(self.pick([0, 1, 3]))
+        return self.net.Loop(turns, np.array(True), self.net.Sin(x), body=body), shape
+
+    def body(self, inputs, nodes):
+        """A subgraph whose outputs are those of its nodes."""
+        names = [f"{op}{len(self.net.nodes)}" for op, _ in nodes]
+        return helper.make_graph(
+            [helper.make_node(op, reads, [y]) for (op, reads), y in zip(nodes, names, strict=True)],
+            "body",
+            [helper.make_tensor_value_info(*entry) for entry in inputs],
+            [helper.make_empty_tensor_value_info(name) for name in names],
+        )
 
     def step_cast(self, x, shape):
         wide = self.net.Cast(x, to=11)
