@@ -18,7 +18,9 @@ Builder Builder::inside(Builder& outer) {
 Value Builder::capture(Value outer) {
   ensure(outer_ != nullptr, "only a body captures");
   if (const Tensor* tensor = outer_->as_constant(outer)) return constant(*tensor);
-  if (auto known = outer_->contents(outer)) {
+  const auto was_read = outer_->elements_read_.find(outer.id);
+  if (auto known =
+          was_read != outer_->elements_read_.end() ? was_read->second : outer_->contents(outer)) {
     return elements(outer_->dtype(outer), to_integers(outer_->shape(outer)).value(),
                     std::move(*known));
   }

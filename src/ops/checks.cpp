@@ -8,10 +8,11 @@ namespace {
 
 /// What `domain` holds, if `type` is outside it.
 std::optional<std::string_view> mismatch(Domain domain, DType type) {
-  if (domain == Domain::Number && type == DType::Bool) return "numbers";
+  if (domain == Domain::Number && !is_integer(type) && !is_float(type)) return "numbers";
   if (domain == Domain::Float && !is_float(type)) return "floats";
   if (domain == Domain::Integer && !is_integer(type)) return "integers";
-  if (domain == Domain::Bits && is_float(type)) return "integers or booleans";
+  if (domain == Domain::Bits && !is_integer(type) && type != DType::Bool)
+    return "integers or booleans";
   if (domain == Domain::Boolean && type != DType::Bool) return "booleans";
   return std::nullopt;
 }

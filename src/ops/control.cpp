@@ -145,7 +145,9 @@ class LoopDraft {
     carry(zeros(b_, body_.dtype(piece), {0}), {true});
     give(body_(Reshape{{product(shape)}}, {piece}), true);
     const auto is_outer = [&](const Expr& size) { return body_.is_known_outside(size); };
-    if (std::ranges::all_of(shape, is_outer)) return {position, shape};
+    // A size need make sense only if the body runs.
+    if (std::ranges::all_of(shape, is_outer))
+      return {position, map(shape, [](const Expr& size) { return max(size, 0); })};
 
     const Integers rank{std::ssize(shape)};
     const Exprs first = map(shape, [&](const Expr& size) { return is_outer(size) ? size : 0; });

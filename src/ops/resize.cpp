@@ -31,8 +31,7 @@ Expr coordinate(const Resize& op, const Expr& length, const Expr& index) {
   const Expr steps = widen(max(op.size - 1, 1));
   switch (op.method.alignment) {
     case Alignment::Centers: return center;
-    case Alignment::SymmetricCenters:
-      return last * half + unscale(at - widen(op.size - 1) * half);
+    case Alignment::SymmetricCenters: return last * half + unscale(at - widen(op.size - 1) * half);
     case Alignment::CentersOrFirst: return select(op.size > 1, center, number(0));
     case Alignment::CentersFromOrigin:
       return select(equal(op.numerator, op.denominator), at, center + half);

@@ -223,8 +223,10 @@ class HostEmitter {
                map(function.symbols, [&](const Expr& symbol) { return expr_(symbol); })));
     Value* kernel = hidden_function(module_, kernel_symbol(function),
                                     llvm::FunctionType::get(ir_.getVoidTy(), false));
-    call_runtime(ir_, ir_.getVoidTy(), "launch",
-                 {context_, kernel, arguments, tasks, expr_(function.work)});
+    expr_.scoped([&] {
+      call_runtime(ir_, ir_.getVoidTy(), "launch",
+                   {context_, kernel, arguments, tasks, expr_(function.work)});
+    });
     // The work is only an estimate.
     expr_.take_overflow();
   }

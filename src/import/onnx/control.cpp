@@ -70,6 +70,24 @@ Value as_declared(Builder& b, Value scalar, const GraphProto& graph, size_t posi
                   : scalar;
 }
 
+/// What a loop gives whose body cannot be imported for the shapes that it meets: that is an error
+/// only in a run that enters it.
+Items results_of_no_turns(Call& call, Items items, const Expr& is_entered, const Error& cause) {
+  const auto stacked = drop(call.graph("body").outputs, items.size() + 1);
+  const auto is_declared = [](const ValueInfoProto& output) {
+    return output.type.shape.has_value();
+  };
+  if (cause.kind() != ErrorKind::Model || !std::ranges::all_of(stacked, is_declared)) throw cause;
+  call.b.require(!is_entered, Message("its body is invalid: {}", cause.what()));
+  for (const ValueInfoProto& output : stacked) {
+    Integers shape{0};
+    for (const Dimension& size : *output.type.shape)
+      shape.push_back(size.index() == 0 ? std::get<0>(size) : 0);
+    items.emplace_back(call.b.elements(to_dtype(output.type.elem_type), shape, {}));
+  }
+  return items;
+}
+
 Items loop_op(Call& call) {
   Builder& b = call.b;
   const GraphProto& graph = call.graph("body");
@@ -91,21 +109,22 @@ Items loop_op(Call& call) {
     LoopItems next{take(outputs, carried.size()), map(drop(outputs, carried.size()), plain_tensor)};
     next.carried[0] = as_flag(body.b, call.has_input(1) ? plain_tensor(outputs[0]) : going);
     if (!is_conditional && body.b.contents(next.carried[0].tensor) != Exprs{boolean(true)}) {
-      is_conditional = true;
       throw BecameConditional();
     }
     return next;
   };
-  const auto build = [&] {
-    return loop_over(call, limit, concat(Items{goes_on}, initial), run_body, is_conditional);
-  };
-  LoopItems results;
-  try {
-    results = build();
-  } catch (const BecameConditional&) {
-    results = build();
+
+  while (true) {
+    try {
+      const LoopItems results =
+          loop_over(call, limit, concat(Items{goes_on}, initial), run_body, is_conditional);
+      return concat(drop(results.carried, 1), to_items(results.stacked));
+    } catch (const BecameConditional&) {
+      is_conditional = true;
+    } catch (const Error& error) {
+      return results_of_no_turns(call, initial, (limit > 0) & b.read(goes_on)[0], error);
+    }
   }
-  return concat(drop(results.carried, 1), to_items(results.stacked));
 }
 
 /// Moves axis `from` to position `to`.
@@ -219,7 +238,8 @@ struct InvalidBranch : std::exception {
 
 Items import_if(Call& call, const std::function<Items(Scope&, const Items&)>& finish) {
   Builder& b = call.b;
-  const Expr condition = b.read(as_flag(b, call.input(0)))[0];
+  as_flag(b, call.input(0));
+  const Expr condition = b.read(call.input(0)).at(0);
   const std::array graphs{&call.graph("else_branch"), &call.graph("then_branch")};
   const auto import_branch = [&](Builder& builder, bool taken) {
     const GraphProto& graph = *graphs[taken ? 1 : 0];

@@ -52,6 +52,11 @@ Value tf_idf(Call& call) {
     model_error("its pool of n-grams is invalid");
   }
 
+  const std::string_view mode = call.choice("mode", {"TF", "IDF", "TFIDF"});
+  const Exprs weights =
+      map(call.has("weights") ? call.reals("weights") : std::vector<double>(places.size(), 1),
+          [](double weight) { return real(DType::Float32, weight); });
+  if (weights.size() != places.size()) model_error("it needs a weight for each n-gram");
   const Expr width = Expr(std::ranges::max(places)) + 1;
   Value counts = b(ops::Expand{{width, b.shape(x)[0]}}, {b.scalar(real(DType::Float32, 0))});
   int64_t first = 0;
@@ -60,19 +65,18 @@ Value tf_idf(Call& call) {
     if (first + count > std::ssize(places)) model_error("ngram_indexes is too short");
     if (length >= shortest && length <= longest && count > 0) {
       const Value grams = integer_tensor(b, {count, length}, &pool[starts[length - 1]]);
-      counts =
-          ops::scatter_rows(b, counts, integer_tensor(b, {count}, &places[first]),
-                            count_grams(b, x, grams, most_skipped), ops::ScatterReduction::Add);
+      Value found = count_grams(b, x, grams, most_skipped);
+      if (mode == "IDF")
+        found = apply(b, ops::BinaryFunction::Min, found, ops::number(b, found, 1));
+      if (mode != "TF")
+        found = ops::mul(
+            b, found, b.elements(DType::Float32, {count, 1}, slice(weights, first, first + count)));
+      counts = ops::scatter_rows(b, counts, integer_tensor(b, {count}, &places[first]), found,
+                                 ops::ScatterReduction::Add);
     }
     first += count;
   }
-  Value result = b(ops::Transpose{{1, 0}}, {counts});
-  const std::string_view mode = call.choice("mode", {"TF", "IDF", "TFIDF"});
-  if (mode == "IDF") result = apply(b, ops::BinaryFunction::Min, result, ops::number(b, result, 1));
-  const Exprs weights = map(call.has("weights") ? call.reals("weights") : std::vector<double>(),
-                            [](double weight) { return real(DType::Float32, weight); });
-  if (mode != "TF" && !weights.empty())
-    result = ops::mul(b, result, b.elements(DType::Float32, {std::ssize(weights)}, weights));
+  const Value result = b(ops::Transpose{{1, 0}}, {counts});
   return b(ops::Reshape{concat(take(from, from.size() - 1), {width})}, {result});
 }
 

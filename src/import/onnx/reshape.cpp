@@ -57,8 +57,10 @@ Value reshape(Call& call) {
   const Shape from = b.shape(call.input(0));
   const bool allow_zero = call.flag("allowzero");
   Shape shape = call.indices(1);
-  if (std::ranges::any_of(variables_in(shape),
-                          [](const Expr& symbol) { return symbol.bounds().low < 0; })) {
+  const auto may_be_a_code = [](const Expr& part) {
+    return (part.is(Kind::Variable) || part.is(Kind::Select)) && part.bounds().low < 0;
+  };
+  if (std::ranges::any_of(subexpressions(shape), may_be_a_code)) {
     return b(ops::Reshape{resolve_at_run_time(b, from, shape, allow_zero)}, {call.input(0)});
   }
   if (std::ranges::count(shape, Expr(-1)) > 1) model_error("the new shape has more than one -1");

@@ -71,9 +71,9 @@ Expr length_of(const Builder& b, const Sequence& list) {
 Value element_at(Builder& b, const Sequence& list, const Expr& position) {
   const Expr place = checked_position(b, list, position, 0);
   if (list.known && place.is_constant()) return list.known->at(place.bounds().low);
+  if (length_of(b, list) == 0) model_error("the sequence is empty");
   const Expr width = table_width(b, list);
-  if (!width.defined() || !width.is_constant())
-    unsupported("the rank of the sequence's tensors is not declared");
+  if (!width.is_constant()) unsupported("the rank of the sequence's tensors is not declared");
   const Sequence held = stored(b, list, width);
   const Shape row = b.read_sizes(ops::slice_axis(b, held.table, 0, place, 1));
 

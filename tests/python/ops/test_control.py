@@ -43,7 +43,8 @@ MODELS = {
         [{"n": np.array(n), "start": noise(b, 2)} for n, b in ((1, 1), (7, 5), (2, 3))],
     ),
     "while-that-swaps-and-stacks": (
-        """(float a, float b) => (float x, float y, float[t] seen) <bool go = {1}, float top = {100}> {
+        """(float a, float b)
+            => (float x, float y, float[t] seen) <bool go = {1}, float top = {100}> {
             x, y, seen = Loop("", go, a, b) <body = step (int64 i, bool on, float p, float q)
             => (bool still, float p2, float q2, float shown) {
                 p2 = Identity(q)
@@ -92,8 +93,45 @@ MODELS = {
         }""",
         [{"start": noise(2), "x": noise(2, t)} for t in (1, 6)],
     ),
+    "a-body-that-is-invalid-but-never-runs": (
+        """(int64 n, float[0] x, float start) => (float last) <bool go = {1}> {
+            last = Loop(n, go, start) <body = step (int64 i, bool on, float sum)
+           
+                => (bool still, float more) { still = Identity(on) v = Gather(x, i) more = Add(sum, v) }>
+        }""",
+        [{"n": np.array(0), "x": noise(0), "start": noise()}],
+    ),
+    "a-list-that-reads-its-last-element": (
+        """(int64 n, float[2] x)
+            => (float[m] y) <bool go = {1}, int64 back = {-1}, int64 zero = {0}> {
+            none = SequenceEmpty()
+            list = Loop(n, go, none) <body = step (int64 i, bool on, seq(float) held)
+            => (bool still, seq(float) more) {
+                still = Identity(on)
+                later = Greater(i, zero)
+                before = Add(i, back)
+                v = If(later) <
+                    then_branch = a ()
+                        => (float[2] p) { q = SequenceAt(held, before) p = Add(q, x) },
+                    else_branch = b () => (float[2] r) { r = Neg(x) }>
+                more = SequenceInsert(held, v)
+            }>
+            y = ConcatFromSequence<axis = 0>(list)
+        }""",
+        [{"n": np.array(4), "x": noise(2)}],
+    ),
+    "reshape-by-a-chosen-size": (
+        """(float[n] x) => (float[m] y) <int64[1] three = {3}, int64[1] rest = {-1}> {
+            size = Shape(x)
+            long = Greater(size, three)
+            shape = Where(long, rest, size)
+            y = Reshape(x, shape)
+        }""",
+        [{"x": noise(2)}, {"x": noise(5)}],
+    ),
     "reshape-by-data": (
-        "(float[a,b] x, int64[3] shape) => (float[p,q,r] y) { z = Reshape(x, shape) y = Softmax(z) }",
+        "(float[a,b] x, int64[3] shape)
+            => (float[p,q,r] y) { z = Reshape(x, shape) y = Softmax(z) }",
         [{"x": noise(4, 6), "shape": ints(*s)} for s in ((2, 3, 4), (0, -1, 2), (-1, 0, 1))],
     ),
     "slice-pad-and-tile-by-data": (
@@ -162,6 +200,20 @@ def test_what_bodies_lack_is_listed_with_the_rest():
                 z = local.Outer(x)
             }""")
         )
+
+
+def test_branches_on_one_condition_split_the_graph_once():
+    steps = "".join(
+        f"""z{i} = If(c) <then_branch = a () => (float[2,1] p) {{ p = Neg(x{i}) }},
+                          else_branch = b () => (float[2] q) {{ q = Squeeze(x{i}) }}>
+        x{i + 1} = Reshape(z{i}, shape)
+        """
+        for i in range(25)
+    )
+    head = "(bool c, float[2,1] x0) => (float[2,1] x25) <int64[2] shape = {2, 1}>"
+    model = parse(f"{head} {{ {steps} }}")
+    assert listing(model, "graph").count("body:") == 2
+    assert_agrees(model, *({"c": c, "x0": noise(2, 1)} for c in (YES, NO)))
 
 
 FUNCTIONS = """

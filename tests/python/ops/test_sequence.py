@@ -50,7 +50,8 @@ MODELS = {
     "split-map-and-join": (
         """(float[2,n] x) => (float[2,n] y) <int64 size = {3}> {
             parts = SplitToSequence<axis = 1>(x, size)
-            shares = SequenceMap(parts) <body = each (float[2,k] v) => (float[2,k] w) { w = Softmax(v) }>
+            shares = SequenceMap(parts) <body = each (float[2,k] v)
+                => (float[2,k] w) { w = Softmax(v) }>
             y = ConcatFromSequence<axis = 1>(shares)
         }""",
         [{"x": noise(2, n)} for n in (1, 6, 11)],
@@ -58,7 +59,8 @@ MODELS = {
     "an-optional-from-a-branch": (
         """(bool c, float[2] x) => (float[2] y) {
             maybe = If(c) <then_branch = a () => (optional(float[2]) p) { p = Optional(x) },
-            else_branch = b () => (optional(float[2]) q) { q = Optional<type: type_proto = float[2]>() }>
+            else_branch = b ()
+                => (optional(float[2]) q) { q = Optional<type: type_proto = float[2]>() }>
             has = OptionalHasElement(maybe)
             y = If(has) <then_branch = d () => (float[2] r) { r = OptionalGetElement(maybe) },
                          else_branch = e () => (float[2] s) { s = Neg(x) }>
