@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 import tenon
 
 SIZE = 768
-ROUNDS = 21
+ROUNDS = 61
 
 
 def dense_layer() -> onnx.ModelProto:
@@ -49,15 +49,17 @@ def main() -> None:
         program = Path(folder) / "peak"
         source = Path(__file__).with_name("fma_peak.c")
         subprocess.run(["gcc", "-O2", "-march=native", source, "-o", program], check=True)
-        print("rows  GFLOP/s  peak  share")
+        print("rows  GFLOP/s  peak  share  median share")
         for rows in (16, 49, 128, 500):
             # By turns, since the clock speed drifts.
             pairs = [
                 (speed(model, rows), float(subprocess.check_output(program))) for _ in range(ROUNDS)
             ]
-            ours, peak = (statistics.median(column) for column in zip(*pairs, strict=True))
-            share = statistics.median(a / b for a, b in pairs)
-            print(f"{rows:4}  {ours:7.1f} {peak:5.1f}  {share:5.0%}")
+            # Whatever shares the core slows real code more than it does bare FMAs, so the best
+            # rounds show the kernel, and the median shows the machine.
+            ours, peak = (max(column) for column in zip(*pairs, strict=True))
+            median = statistics.median(a / b for a, b in pairs)
+            print(f"{rows:4}  {ours:7.1f} {peak:5.1f}  {ours / peak:5.0%}  {median:12.0%}")
 
 
 if __name__ == "__main__":

@@ -96,8 +96,11 @@ MODELS = {
     "a-body-that-is-invalid-but-never-runs": (
         """(int64 n, float[0] x, float start) => (float last) <bool go = {1}> {
             last = Loop(n, go, start) <body = step (int64 i, bool on, float sum)
-           
-                => (bool still, float more) { still = Identity(on) v = Gather(x, i) more = Add(sum, v) }>
+            => (bool still, float more) {
+                still = Identity(on)
+                v = Gather(x, i)
+                more = Add(sum, v)
+            }>
         }""",
         [{"n": np.array(0), "x": noise(0), "start": noise()}],
     ),
@@ -130,8 +133,8 @@ MODELS = {
         [{"x": noise(2)}, {"x": noise(5)}],
     ),
     "reshape-by-data": (
-        "(float[a,b] x, int64[3] shape)
-            => (float[p,q,r] y) { z = Reshape(x, shape) y = Softmax(z) }",
+        """(float[a,b] x, int64[3] shape)
+            => (float[p,q,r] y) { z = Reshape(x, shape) y = Softmax(z) }""",
         [{"x": noise(4, 6), "shape": ints(*s)} for s in ((2, 3, 4), (0, -1, 2), (-1, 0, 1))],
     ),
     "slice-pad-and-tile-by-data": (
