@@ -58,8 +58,9 @@ class Steps {
   template <typename Pass>
   static void always(std::string_view name, Graph& graph, const Pass& pass) {
     run(name, [&] {
-      graph = apply_throughout(std::move(graph),
-                               [&](Graph one) { return remove_dead_code(pass(std::move(one))); });
+      graph = apply_throughout(std::move(graph), [&](auto&& one) {
+        return remove_dead_code(pass(std::forward<decltype(one)>(one)));
+      });
       verify(graph);
     });
   }

@@ -26,7 +26,7 @@ Expr coordinate(const Resize& op, const Expr& length, const Expr& index) {
   };
   const Expr half = number(0.5);
   const Expr at = widen(index);
-  const Expr center = unscale(at + half) - half;
+  Expr center = unscale(at + half) - half;
   const Expr last = widen(length - 1);
   const Expr steps = widen(max(op.size - 1, 1));
   switch (op.method.alignment) {
@@ -72,7 +72,7 @@ std::optional<int64_t> count_repeats(Resize op, const Expr& length) {
   const auto factor = whole_scale(op, length);
   if (!factor || op.start != number(0) || op.end != number(1)) return {};
   if (*factor == 1) return factor;
-  Alignment& alignment = op.method.alignment;
+  const Alignment alignment = op.method.alignment;
   if (op.method.interpolation != Interpolation::Nearest || alignment == Alignment::Ends ||
       alignment == Alignment::Crop) {
     return {};

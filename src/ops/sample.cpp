@@ -42,8 +42,8 @@ Taps find_taps(Builder& b, const Sample& op, Value coordinates, const Expr& leng
                       : floor(point(at)) + cast(type, at[0] + 1 - (count / 2));
   };
   const auto weight = [&](const Exprs& at) {
-    const Expr own =
-        is_nearest ? real(type, 1)
+    Expr own = is_nearest
+                   ? real(type, 1)
                    : interpolation_weight(op.interpolation, place(at) - point(at), kCubicSlope);
     if (op.boundary != Boundary::Zeros) return own;
     return select((place(at) >= real(type, 0)) & (place(at) < cast(type, length)), own,

@@ -241,17 +241,16 @@ class GroupQuery {
   }
 
  private:
-  enum Input : uint8_t {
-    kPastKey = 3,
-    kPastValue,
-    kLastPositions,
-    kTotal,
-    kCosines,
-    kSines,
-    kPositions,
-    kBias,
-    kSinks,
-  };
+  // The positions of the inputs.
+  static constexpr size_t kPastKey = 3;
+  static constexpr size_t kPastValue = 4;
+  static constexpr size_t kLastPositions = 5;
+  static constexpr size_t kTotal = 6;
+  static constexpr size_t kCosines = 7;
+  static constexpr size_t kSines = 8;
+  static constexpr size_t kPositions = 9;
+  static constexpr size_t kBias = 10;
+  static constexpr size_t kSinks = 11;
 
   void refuse_options() {
     for (const std::string_view option :

@@ -81,9 +81,8 @@ Item Scope::find(std::string_view name) {
 
 Item Scope::capture(const Scope& owner, const Item& item) {
   if (&owner.b == &b) return item;
-  Item outer = parent_->capture(owner, item);
-  return &parent_->b == &b ? outer
-                           : map_values(outer, [&](Value value) { return b.capture(value); });
+  if (&parent_->b == &b) return parent_->capture(owner, item);
+  return map_values(parent_->capture(owner, item), [&](Value value) { return b.capture(value); });
 }
 
 void Scope::import_initializers(const GraphProto& graph) {
