@@ -113,7 +113,7 @@ Taps find_taps(Builder& b, const Resize& op, const Expr& length, DType type) {
   });
   const Value raw = b.compute(shape, [&](const Exprs& at) {
     const Expr place = position(at);
-    const Expr weight =
+    Expr weight =
         interpolation_weight(method.interpolation,
                              (place - coordinate(op, length, at[0])) / stretch, method.cubic_slope);
     if (!method.exclude_outside) return weight;

@@ -328,7 +328,7 @@ class GroupQuery {
   }
 
   /// Each sequence's past, then its new entries, then zeros.
-  Value cached(Input input, Value added) {
+  Value cached(size_t input, Value added) {
     Shape shape = b_.shape(added);
     shape[2] = 0;
     Value past = ops::zeros_of(b_, b_.dtype(added), shape);
