@@ -69,8 +69,10 @@ Shape Builder::read_sizes(Value value) {
   const auto is_plain = [](const Expr& size) {
     return size.operands().empty() && size.bounds().low >= 0;
   };
-  if (contents(value) && std::ranges::all_of(read_indices(value), is_plain))
-    return read_indices(value);
+  if (contents(value)) {
+    Shape sizes = read_indices(value);
+    if (std::ranges::all_of(sizes, is_plain)) return sizes;
+  }
   const Value wide =
       compute(shape(value), [&](const Exprs& at) { return cast(DType::Int64, load(value, at)); });
   require_everywhere(

@@ -1,6 +1,8 @@
 #include "ops/control.h"
 
+#include "ops/indices.h"
 #include "ops/movement.h"
+#include "ops/operands.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
@@ -19,10 +21,6 @@ void attach(Node& node, Builder&& body, const Values& results) {
   for (const Value result : results) body.output("", result);
   node.inputs = concat(node.inputs, body.captured());
   node.bodies.push_back(std::make_shared<Graph>(std::move(body).finish()));
-}
-
-Value zeros(Builder& b, DType dtype, const Shape& shape) {
-  return b(Expand{shape}, {b.scalar(integer(dtype, 0))});
 }
 
 /// Exchanges `axis` and axis 0.
@@ -142,8 +140,8 @@ class LoopDraft {
   Stack stack(Value piece) {
     const Shape shape = body_.shape(piece);
     const size_t position = next_.size();
-    carry(zeros(b_, body_.dtype(piece), {0}), {true});
-    give(body_(Reshape{{product(shape)}}, {piece}), true);
+    carry(zeros_of(b_, body_.dtype(piece), {0}), {true});
+    give(to_vector(body_, piece), true);
     const auto is_outer = [&](const Expr& size) { return body_.is_known_outside(size); };
     // A size need make sense only if the body runs.
     if (std::ranges::all_of(shape, is_outer))

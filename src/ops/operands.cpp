@@ -28,9 +28,7 @@ Value computable(Builder& b, Value x) {
   return info(b.dtype(x)).category == Category::NarrowFloat ? b(Cast{DType::Float32}, {x}) : x;
 }
 
-Value cast_like(Builder& b, Value x, Value like) {
-  return b.dtype(x) == b.dtype(like) ? x : b(Cast{b.dtype(like)}, {x});
-}
+Value cast_like(Builder& b, Value x, Value like) { return b(Cast{b.dtype(like)}, {x}); }
 
 void expect_between(Builder& b, Value x, const Expr& low, const Expr& high, std::string_view what) {
   common_type(b, {x}, Domain::Integer);

@@ -4,6 +4,7 @@
 #include "ops/indices.h"
 #include "ops/interpolation.h"
 #include "ops/movement.h"
+#include "ops/operands.h"
 #include "ops/scatter.h"
 #include "support/error.h"
 #include "support/ranges.h"
@@ -54,8 +55,6 @@ Value FoldWindows::define(Builder& b, const Values& inputs) const {
   return b.reduce(Reducer::Sum, concat({input[0], floor_div(input[1], taps)}, image), tries, term);
 }
 
-// Each element of the result searches around the window that starts last before it, as far as any
-// element of the input has strayed from its own.
 Value unpool(Builder& b, Value x, Value positions, const Shape& shape) {
   const Message misfit("the input has shape {}, but its indices have {}", b.shape(x),
                        b.shape(positions));
@@ -72,7 +71,7 @@ Value unpool(Builder& b, Value x, Value positions, const Shape& shape) {
   };
   b.require_everywhere(input, is_valid, Message("an index is out of range for shape {}", shape));
 
-  const Value zeros = b(Expand{{count, 1}}, {b.scalar(integer(b.dtype(x), 0))});
+  const Value zeros = zeros_of(b, b.dtype(x), {count, 1});
   const Value updates = b(Reshape{{product(input), 1}}, {x});
   return b(Reshape{shape}, {scatter_rows(b, zeros, to_vector(b, positions), updates)});
 }

@@ -3,21 +3,13 @@
 #include "import/onnx/converters.h"
 #include "ops/checks.h"
 #include "ops/elementwise.h"
+#include "ops/operands.h"
 #include "ops/scatter.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
 namespace tenon::onnx {
 namespace {
-
-Value converted(Builder& b, Value x, DType type) {
-  return b.dtype(x) == type ? x : b(ops::Cast{type}, {x});
-}
-
-/// A narrow float as float32, and anything else as it is.
-Value widened(Builder& b, Value x) {
-  return info(b.dtype(x)).category == Category::NarrowFloat ? converted(b, x, DType::Float32) : x;
-}
 
 ops::ScatterReduction scatter_reduction(Call& call) {
   using enum ops::ScatterReduction;
@@ -39,10 +31,10 @@ Value scatter(Call& call, const Scatter& op) {
   Values inputs{call.input(0), call.input(1), call.input(2)};
   const DType type = ops::common_type(b, {inputs[0], inputs[2]});
   if (op.reduction != ops::ScatterReduction::None) {
-    inputs[0] = widened(b, inputs[0]);
-    inputs[2] = widened(b, inputs[2]);
+    inputs[0] = ops::computable(b, inputs[0]);
+    inputs[2] = ops::computable(b, inputs[2]);
   }
-  return converted(b, b(op, inputs), type);
+  return b(ops::Cast{type}, {b(op, inputs)});
 }
 
 Value scatter_elements(Call& call) {
@@ -52,7 +44,9 @@ Value scatter_elements(Call& call) {
 Value one_hot(Call& call) {
   Builder& b = call.b;
   const Value indices = call.input(0);
-  const auto as_int64 = [&](Value x) { return converted(b, widened(b, x), DType::Int64); };
+  const auto as_int64 = [&](Value x) {
+    return b(ops::Cast{DType::Int64}, {ops::computable(b, x)});
+  };
   const ops::OneHot op{ops::normalize_axis(call.integer("axis", -1), b.rank(indices) + 1),
                        b.read_indices(as_int64(call.scalar_input(1)))[0],
                        call.opset() >= 11 && !is_unsigned(b.dtype(indices))};
@@ -77,7 +71,7 @@ Value eye_like(Call& call) {
   const Value eye = b.compute(b.shape(like), [&](const Exprs& at) {
     return cast(is_narrow(type) ? DType::Float32 : type, equal(at[1] - at[0], offset));
   });
-  return converted(b, eye, type);
+  return b(ops::Cast{type}, {eye});
 }
 
 Value reverse_sequence(Call& call) {

@@ -4,6 +4,7 @@
 #include "ops/checks.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
+#include "ops/operands.h"
 #include "ops/scatter.h"
 #include "support/error.h"
 #include "support/ranges.h"
@@ -58,7 +59,7 @@ Value tf_idf(Call& call) {
           [](double weight) { return real(DType::Float32, weight); });
   if (weights.size() != places.size()) model_error("it needs a weight for each n-gram");
   const Expr width = Expr(std::ranges::max(places)) + 1;
-  Value counts = b(ops::Expand{{width, b.shape(x)[0]}}, {b.scalar(real(DType::Float32, 0))});
+  Value counts = ops::zeros_of(b, DType::Float32, {width, b.shape(x)[0]});
   int64_t first = 0;
   for (int64_t length = 1; length < std::ssize(starts); ++length) {
     const int64_t count = (starts[length] - starts[length - 1]) / length;

@@ -29,7 +29,6 @@ Expr copy_if_zero(Builder& b, const Expr& size, const Shape& from, size_t axis) 
 
 /// For sizes that come from data, any of which may turn out to be 0 or -1.
 Shape resolve_at_run_time(Builder& b, const Shape& from, Exprs sizes, bool allow_zero) {
-  const auto wide = [](const Expr& size) { return cast(DType::Int64, size); };
   Expr inferred = 0;
   Expr rest = 1;
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
@@ -40,14 +39,9 @@ Shape resolve_at_run_time(Builder& b, const Shape& from, Exprs sizes, bool allow
   }
   b.require(equal(inferred, 0) | (equal(inferred, 1) & (rest > 0)),
             Message("cannot reshape {} to {}", from, sizes));
-  for (Expr& size : sizes)
-    size = select(equal(size, -1), floor_div(product(from), max(rest, 1)), size);
-  // Those that are plain already stay so, for the simplifier's sake.
-  const auto is_plain = [](const Expr& size) {
-    return size.operands().empty() && size.bounds().low >= 0;
-  };
   for (Expr& size : sizes) {
-    if (!is_plain(size)) size = b.read_sizes(b.scalar(wide(size)))[0];
+    size = select(equal(size, -1), floor_div(product(from), max(rest, 1)), size);
+    size = b.read_sizes(b.scalar(cast(DType::Int64, size)))[0];
   }
   return sizes;
 }

@@ -5,6 +5,7 @@
 #include "import/onnx/sequences.h"
 #include "ops/checks.h"
 #include "ops/movement.h"
+#include "ops/operands.h"
 #include "support/ranges.h"
 
 namespace tenon::onnx {
@@ -137,7 +138,7 @@ Item optional(Call& call) {
     item = known_sequence(b, to_dtype(type.elem_type), {});
   } else {
     const Shape nothing(type.shape ? type.shape->size() : 0, 0);
-    item = b(ops::Expand{nothing}, {b.scalar(integer(to_dtype(type.elem_type), 0))});
+    item = ops::zeros_of(b, to_dtype(type.elem_type), nothing);
   }
   item.presence = b.scalar(boolean(call.has_input(0)));
   return item;

@@ -1,16 +1,14 @@
 #include "import/onnx/sequences.h"
 
 #include "ops/checks.h"
+#include "ops/indices.h"
 #include "ops/movement.h"
+#include "ops/operands.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
 namespace tenon::onnx {
 namespace {
-
-Value flat(Builder& b, Value tensor) {
-  return b(ops::Reshape{{product(b.shape(tensor))}}, {tensor});
-}
 
 /// Undefined for a list that is known to be empty.
 Expr table_width(const Builder& b, const Sequence& list) {
@@ -26,8 +24,7 @@ void require_width(Builder& b, const Expr& found, const Expr& wanted) {
 /// The list in its heap and table.
 Sequence stored(Builder& b, const Sequence& list, const Expr& width) {
   if (!list.known) return list;
-  if (list.known->empty())
-    return {list.heap, b(ops::Expand{{0, width}}, {b.scalar(integer(DType::Int64, 0))})};
+  if (list.known->empty()) return {list.heap, ops::zeros_of(b, DType::Int64, {0, width})};
   Exprs rows;
   Expr start = 0;
   for (const Value tensor : *list.known) {
@@ -36,8 +33,9 @@ Sequence stored(Builder& b, const Sequence& list, const Expr& width) {
     start = start + product(b.shape(tensor));
   }
   const int64_t count = std::ssize(*list.known);
-  return {b(ops::Concat{0}, map(*list.known, [&](Value tensor) { return flat(b, tensor); })),
-          b.elements(DType::Int64, {count, std::ssize(rows) / count}, rows)};
+  return {
+      b(ops::Concat{0}, map(*list.known, [&](Value tensor) { return ops::to_vector(b, tensor); })),
+      b.elements(DType::Int64, {count, std::ssize(rows) / count}, rows)};
 }
 
 /// Counted from the front. With `slack` 1, the end itself is a position.
@@ -96,7 +94,8 @@ Sequence with_inserted(Builder& b, const Sequence& list, const Expr& position, V
   require_width(b, b.shape(held.table)[1], width);
   const Value row =
       b.elements(DType::Int64, {1, width}, concat(b.shape(held.heap), b.shape(tensor)));
-  return {b(ops::Concat{0}, {held.heap, flat(b, tensor)}), splice(b, held.table, place, 0, {row})};
+  return {b(ops::Concat{0}, {held.heap, ops::to_vector(b, tensor)}),
+          splice(b, held.table, place, 0, {row})};
 }
 
 Sequence without(Builder& b, const Sequence& list, const Expr& position) {
