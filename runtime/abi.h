@@ -14,6 +14,17 @@ enum Status : uint8_t { Success = 0, BadInput = 1, OutOfMemory = 2, BadSetup = 3
 /// Runs the tasks from `begin` up to `end`. Each argument is a pointer or a size.
 using Kernel = void (*)(const int64_t* arguments, int64_t begin, int64_t end, void* scratch);
 
+/// One call of a kernel, in a library that was compiled for profiling.
+struct Event {
+  /// The call's number in the host program.
+  int64_t call;
+  int64_t operations;
+  int64_t bytes;
+  /// In nanoseconds.
+  int64_t start;
+  int64_t end;
+};
+
 /// The generated host program. It calls the functions below.
 using HostProgram = int (*)(TenonContext* context, const DLTensor* inputs, DLTensor* outputs);
 
@@ -30,6 +41,8 @@ void tenon_release(DLTensor* output);
 const char* tenon_error(const TenonContext* context);
 TenonPool* tenon_pool(TenonContext* context);
 void tenon_destroy(TenonContext* context);
+/// Those of the last run.
+const tenon::runtime::Event* tenon_events(const TenonContext* context, int64_t* count);
 
 // For the host program. On failure, those that return a pointer return null, and have set the
 // context's status and message. `label` names the tensor, and `type` is its DLPack code and bits.
@@ -49,7 +62,10 @@ void tenon_swap(TenonContext* context, int64_t first, int64_t second);
 /// Makes room for each thread's scratch memory.
 void* tenon_reserve_scratch(TenonContext* context, int64_t bytes);
 void tenon_launch(TenonContext* context, tenon::runtime::Kernel kernel, const int64_t* arguments,
-                  int64_t tasks, int64_t work);
+                  int64_t tasks, int64_t operations, int64_t bytes);
+/// These two go around a launch, and record an event.
+void* tenon_begin_event(TenonContext* context, int64_t call, int64_t operations, int64_t bytes);
+void tenon_end_event(TenonContext* context);
 /// Counts the runs of all the library's contexts.
 int64_t tenon_next_run();
 

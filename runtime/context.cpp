@@ -82,6 +82,7 @@ void tenon_destroy(TenonContext* context) {
   for (int64_t input = 0; input < context->input_count; ++input) free(context->copies[input].data);
   free(context->copies);
   free(context->scratch.data);
+  free(context->events.data);
   for (int64_t block = 0; block < context->block_count; ++block) free(context->blocks[block].data);
   free(context->blocks);
   free(context);

@@ -30,6 +30,8 @@ struct TenonContext {
   /// For each input, room for a row-major copy.
   tenon::runtime::Block* copies;
   int64_t input_count;
+  tenon::runtime::Block events;
+  int64_t event_count;
 
   int status;
   char message[1024];

@@ -4,7 +4,8 @@ namespace tenon::runtime {
 namespace {
 
 /// With less work than this, waking other cores and moving data to them costs more than it saves.
-constexpr int64_t kLeastSharedWork = 40000;
+constexpr int64_t kLeastSharedOperations = 200000;
+constexpr int64_t kLeastSharedBytes = 200000;
 
 /// Denormals can be 30 times slower, so kernels run with them flushed to zero.
 class FlushDenormals {
@@ -48,10 +49,12 @@ void run_tasks(void* closure, int64_t begin, int64_t end, int worker) {
 }  // namespace tenon::runtime
 
 void tenon_launch(TenonContext* context, tenon::runtime::Kernel kernel, const int64_t* arguments,
-                  int64_t tasks, int64_t work) {
+                  int64_t tasks, int64_t operations, int64_t bytes) {
   if (tasks <= 0) return;
   tenon::runtime::Launch launch = {context, kernel, arguments};
-  if (context->threads > 1 && tasks > 1 && work >= tenon::runtime::kLeastSharedWork) {
+  const bool is_large = operations >= tenon::runtime::kLeastSharedOperations ||
+                        bytes >= tenon::runtime::kLeastSharedBytes;
+  if (context->threads > 1 && tasks > 1 && is_large) {
     context->pool->run(context->pool, context->threads, tenon::runtime::run_tasks, &launch, tasks);
   } else {
     tenon::runtime::run_tasks(&launch, 0, tasks, 0);

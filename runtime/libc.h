@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 extern "C" {
+int clock_gettime(int clock, int64_t* seconds_and_nanoseconds);
 int fclose(void* file);
 void* fopen(const char* path, const char* mode);
 void free(void* memory);

@@ -197,6 +197,7 @@ int tenon_run(TenonContext* context, const DLTensor* inputs, DLTensor* outputs, 
   if (context == nullptr) return BadSetup;
   context->status = Success;
   context->message[0] = '\0';
+  context->event_count = 0;
   if (outputs == nullptr || (inputs == nullptr && context->input_count > 0)) {
     context->fail(BadSetup, "the inputs or outputs are NULL");
     return BadSetup;

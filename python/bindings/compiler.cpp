@@ -1,5 +1,6 @@
 // The module tenon._compiler. Its types are in python/tenon/_compiler.pyi.
 
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -10,6 +11,7 @@
 
 #include "driver/description.h"
 #include "driver/pipeline.h"
+#include "driver/probes.h"
 #include "errors.h"
 #include "import/onnx/import.h"
 #include "interpreter/interpreter.h"
@@ -84,7 +86,9 @@ NB_MODULE(_compiler, module) {
   nb::class_<CompileOptions>(module, "Options")
       .def(nb::init<std::string, std::string, int, std::vector<std::string>, State>(),
            nb::arg("name"), nb::arg("target"), nb::arg("opt_level"), nb::arg("disabled_passes"),
-           nb::arg("state") = State());
+           nb::arg("state") = State())
+      .def_rw("profile", &CompileOptions::profile)
+      .def_rw("progress", &CompileOptions::progress);
   nb::class_<Interpreter>(module, "Interpreter")
       .def(nb::init<const Graph&>(), unlocked)
       .def("run", interpret);
@@ -93,6 +97,10 @@ NB_MODULE(_compiler, module) {
   module.def("optimize", optimize, unlocked);
   module.def("compile", compile, unlocked);
   module.def("show", show_stage);
+  module.def("outline", outline, unlocked);
+  module.def("arithmetic_probe", arithmetic_probe);
+  module.def("memory_probe", memory_probe);
+  module.attr("PROBE_ROW") = kProbeRow;
   module.def("optional_passes", optional_passes);
   module.def("onnx_operators", onnx::supported_operators);
 }

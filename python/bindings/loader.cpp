@@ -11,6 +11,7 @@
 #include "runtime/cpu_count.h"
 #include "support/dtype.h"
 #include "support/ranges.h"
+#include "support/tensor.h"
 
 namespace tenon::python {
 namespace {
@@ -62,6 +63,12 @@ std::vector<OutputArray> run(const std::shared_ptr<Artefact>& artefact,
   });
 }
 
+std::vector<Integers> events(Artefact& artefact) {
+  return map(artefact.events(), [](const runtime::Event& event) {
+    return Integers{event.call, event.operations, event.bytes, event.start, event.end};
+  });
+}
+
 int type_code(const std::string& name) {
   const auto dtype = dtype_named(name);
   if (!dtype) general_error("the artefact's description is damaged");
@@ -72,7 +79,10 @@ int type_code(const std::string& name) {
 
 NB_MODULE(_loader, module) {
   translate_errors();
-  nb::class_<Artefact>(module, "Artefact").def(nb::init<int, std::string, int>()).def("run", run);
+  nb::class_<Artefact>(module, "Artefact")
+      .def(nb::init<int, std::string, int>())
+      .def("run", run)
+      .def("events", events);
   module.def("read_description",
              [](int descriptor) { return to_text(read_description(descriptor)); });
   module.def("type_code", type_code);

@@ -4,6 +4,7 @@
 
 #include "codegen/llvm/backend.h"
 #include "driver/description.h"
+#include "driver/outline.h"
 #include "graph/printer.h"
 #include "graph/rewrite.h"
 #include "graph/verifier.h"
@@ -17,7 +18,7 @@
 namespace tenon {
 namespace {
 
-enum class Stage : uint8_t { Graph, Formulas, Fused, Host, Loops, Llvm, Asm, Artefact };
+enum class Stage : uint8_t { Graph, Formulas, Fused, Host, Loops, Llvm, Asm, Outline, Artefact };
 
 constexpr auto kStageNames =
     std::to_array<std::string_view>({"graph", "formulas", "fused", "host", "loops", "llvm", "asm"});
@@ -46,7 +47,8 @@ class Steps {
   }
 
   template <typename Step>
-  static auto run(std::string_view name, const Step& step) {
+  auto run(std::string_view name, const Step& step) const {
+    options_.progress(name, 0, 1);
     try {
       return step();
     } catch (const Error& error) {
@@ -56,7 +58,7 @@ class Steps {
   }
 
   template <typename Pass>
-  static void always(std::string_view name, Graph& graph, const Pass& pass) {
+  void always(std::string_view name, Graph& graph, const Pass& pass) const {
     run(name, [&] {
       graph = apply_throughout(std::move(graph), [&](auto&& one) {
         return remove_dead_code(pass(std::forward<decltype(one)>(one)));
@@ -76,15 +78,15 @@ class Steps {
 
 /// The first half of the pipeline, up to the stage `last`.
 Graph rewrite_graph(Graph graph, const Steps& steps, Stage last) {
-  Steps::always("import", graph, [](Graph same) { return same; });
+  steps.always("import", graph, [](Graph same) { return same; });
   // Merging comes first, since a pattern that names a value twice must meet one value.
   steps.optionally("merge-common", graph, merge_common_nodes);
   steps.optionally("recognize", graph, recognize_composites);
   steps.optionally("fold-batch-norms", graph, fold_batch_norms);
   if (last == Stage::Graph) return graph;
 
-  Steps::always("expand", graph, expand_operators);
-  Steps::always("separate-outputs", graph, separate_outputs);
+  steps.always("expand", graph, expand_operators);
+  steps.always("separate-outputs", graph, separate_outputs);
   // Inlining comes before folding, so that a weight's transposes are never computed.
   steps.optionally("inline", graph, inline_formulas);
   steps.optionally("fold-constants", graph, fold_constants);
@@ -100,29 +102,30 @@ std::string run_pipeline(Graph graph, const CompileOptions& options, Stage last,
   if (last <= Stage::Formulas) return to_string(graph);
 
   const std::string description = describe(graph, options, target);
-  FusedGraph fused =
-      Steps::run("fuse", [&] { return fuse(std::move(graph), steps.is_on("fuse")); });
+  FusedGraph fused = steps.run("fuse", [&] { return fuse(std::move(graph), steps.is_on("fuse")); });
   if (last == Stage::Fused) return to_string(fused);
 
-  const host::Lowered lowered = Steps::run("schedule", [&] {
+  const host::Lowered lowered = steps.run("schedule", [&] {
     return host::lower(std::move(fused),
                        [&](const Kernel& kernel) { return schedule_for_cpu(kernel, target); });
   });
   if (last == Stage::Host) return to_string(lowered.program);
+  if (last == Stage::Outline) return outline_of(lowered.program);
   if (last == Stage::Loops) return join(lowered.program.functions, "\n");
 
-  const codegen::Library library{options.name, lowered.program, target, description};
-  std::string code = Steps::run("generate-code", [&] {
+  const codegen::Library library{options.name, lowered.program, target,
+                                 description,  options.profile, options.progress};
+  std::string code = steps.run("generate-code", [&] {
     if (last == Stage::Llvm) return codegen::print_llvm(library);
     return last == Stage::Asm ? codegen::print_assembly(library) : codegen::link_library(library);
   });
   if (last != Stage::Artefact) return code;
 
-  Steps::run("write", [&] {
+  steps.run("write", [&] {
     // A segment cannot be empty, so the last byte is a spare.
     move_section_to_end(code, kWeightsSection, lowered.weights.bytes() + 1);
     write_at(descriptor, 0, code);
-    lowered.weights.write(descriptor, std::ssize(code));
+    lowered.weights.write(descriptor, std::ssize(code), options.progress);
     write_at(descriptor, std::ssize(code) + lowered.weights.bytes(), "\n");
   });
   return {};
@@ -145,6 +148,10 @@ std::string show(Graph graph, const CompileOptions& options, std::string_view st
     general_error("there is no stage {}; the stages are {}", quote(stage), join(kStageNames, ", "));
   return run_pipeline(std::move(graph), options, static_cast<Stage>(found - kStageNames.begin()),
                       -1);
+}
+
+std::string outline(Graph graph, const CompileOptions& options) {
+  return run_pipeline(std::move(graph), options, Stage::Outline, -1);
 }
 
 Graph optimize(Graph graph, const CompileOptions& options) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "support/progress.h"
 
 namespace tenon {
 
@@ -16,6 +17,9 @@ struct CompileOptions {
   std::vector<std::string> disabled_passes;
   /// For each input that a session feeds, the output that it takes from the last run.
   std::map<std::string, std::string> state;
+  /// Whether the artefact records the time of each kernel.
+  bool profile = false;
+  Progress progress = [](std::string_view, int64_t, int64_t) {};
 };
 
 /// The passes that can be disabled, in the order that they run.
@@ -26,6 +30,9 @@ void compile(Graph graph, const CompileOptions& options, int descriptor);
 
 /// The model as text at one of the stages graph, formulas, fused, host, loops, llvm and asm.
 std::string show(Graph graph, const CompileOptions& options, std::string_view stage);
+
+/// The calls of kernels that `compile` would make; see `driver/outline.h`.
+std::string outline(Graph graph, const CompileOptions& options);
 
 /// The graph of formulas that `compile` would make kernels of.
 Graph optimize(Graph graph, const CompileOptions& options);

@@ -40,6 +40,7 @@ struct Shared {
   const Scheduler& scheduler;
   Lowered result = {};
   Storage storage = {};
+  int64_t calls = 0;
   std::unordered_map<std::string, int> functions = {};
   std::vector<std::vector<Packing>> packings = {};
 };
@@ -77,17 +78,18 @@ class Lowering {
 
  private:
   void add(const KernelCall& call) {
-    const std::string origin = join(call.origins, ", ");
     const int function = shared_.function_for(call.kernel);
     std::unordered_map<int, Value> packed;
     // A copy, since packing may schedule more kernels.
     for (const Packing& packing : std::vector(shared_.packings[function])) {
-      packed[packing.buffer] = pack(packing.formula, call.arguments, origin);
+      packed[packing.buffer] = pack(packing.formula, call.arguments, call.origins);
     }
-    const auto place = [&](int buffer) {
-      return place_of(packed.contains(buffer) ? packed.at(buffer) : call.arguments[buffer]);
-    };
-    emit(Call{function, map(shared_.result.program.functions[function].arguments, place), origin});
+    const Values values =
+        map(shared_.result.program.functions[function].arguments, [&](int buffer) {
+          return packed.contains(buffer) ? packed.at(buffer) : call.arguments[buffer];
+        });
+    emit(Call{function, map(values, [&](Value value) { return place_of(value); }), call.origins,
+              map(values, [&](Value value) { return graph_.type(value); }), shared_.calls++});
   }
 
   void add(HostStep& step) {
@@ -174,7 +176,7 @@ class Lowering {
   }
 
   /// A value that holds a packing: a weight if it can be computed now, else a kernel's result.
-  Value pack(Formula formula, const Values& arguments, const std::string& origin) {
+  Value pack(Formula formula, const Values& arguments, const std::vector<std::string>& origins) {
     formula.body = rewrite_loads(formula.body, [&](const Expr& access) {
       return load(access.type(), arguments[access.source()].id, access.operands());
     });
@@ -191,7 +193,7 @@ class Lowering {
                            shared_.result.weights.add(key, formula, std::move(sources))};
     } else {
       KernelCall call = single_kernel(graph_, formula, value);
-      call.origins = {"packing for " + origin};
+      call.origins = {"packing for " + origins[0]};
       add(call);
     }
     return value;

@@ -41,7 +41,7 @@ class Printer {
 
   std::string print(const Call& call) const {
     return text("call {}({})  # {}", program_.functions[call.function].name,
-                join(call.arguments, ", ", print_place), call.origin);
+                join(call.arguments, ", ", print_place), join(call.origins, ", "));
   }
 
   static std::string print(const Check& check) {

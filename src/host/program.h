@@ -28,7 +28,12 @@ using Instructions = std::vector<Instruction>;
 struct Call {
   int function;
   std::vector<Place> arguments;
-  std::string origin;
+  // For people.
+  std::vector<std::string> origins;
+  /// Of the arguments.
+  std::vector<TensorType> types;
+  /// Counts the program's calls in their order.
+  int64_t number;
 };
 
 /// Stops the run unless the boolean at `flag` is true.

@@ -28,7 +28,7 @@ int64_t Weights::add(const std::string& key, Entry entry) {
   return known->second;
 }
 
-void Weights::write(int descriptor, int64_t start) const {
+void Weights::write(int descriptor, int64_t start, const Progress& progress) const {
   std::vector<std::byte> packed;
   for (const Entry& entry : entries_) {
     const std::byte* data = nullptr;
@@ -43,6 +43,7 @@ void Weights::write(int descriptor, int64_t start) const {
     }
     write_at(descriptor, start + entry.offset,
              {reinterpret_cast<const char*>(data), static_cast<size_t>(entry.bytes)});
+    progress("write", entry.offset + entry.bytes, bytes_);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "graph/formula.h"
+#include "support/progress.h"
 #include "support/tensor.h"
 
 namespace tenon::host {
@@ -18,7 +19,7 @@ class Weights {
 
   int64_t bytes() const { return bytes_; }
   /// Writes them to a file, from `start`.
-  void write(int descriptor, int64_t start) const;
+  void write(int descriptor, int64_t start, const Progress& progress) const;
 
  private:
   struct Entry {

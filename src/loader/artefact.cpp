@@ -4,7 +4,6 @@
 
 #include <atomic>
 
-#include "runtime/abi.h"
 #include "runtime/thread_pool.h"
 #include "support/elf.h"
 #include "support/error.h"
@@ -42,6 +41,7 @@ std::string read_description(int descriptor) {
 
 Artefact::Artefact(int descriptor, const std::string& name, int threads)
     : library_(dlopen(unique_path(descriptor).c_str(), RTLD_NOW | RTLD_LOCAL), dlclose),
+      name_(name),
       threads_(threads) {
   if (!library_) general_error("cannot load the artefact: {}", dlerror());
   find_symbol(library_.get(), name + "_create", create_);
@@ -64,6 +64,17 @@ void Artefact::run(std::span<const DLTensor> inputs, std::span<DLTensor> outputs
   if (status != runtime::Success) {
     throw Error(status == runtime::BadInput ? ErrorKind::Input : ErrorKind::General, "{}", message);
   }
+}
+
+std::vector<runtime::Event> Artefact::events() {
+  decltype(&tenon_events) read = nullptr;
+  find_symbol(library_.get(), name_ + "_events", read);
+  TenonContext* context = take_context();
+  int64_t count = 0;
+  const runtime::Event* first = read(context, &count);
+  std::vector<runtime::Event> result(first, first + count);
+  keep_context(context);
+  return result;
 }
 
 TenonContext* Artefact::take_context() {

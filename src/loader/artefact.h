@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "tenon/runtime.h"
+#include "runtime/abi.h"
 
 namespace tenon {
 
@@ -26,6 +26,8 @@ class Artefact {
 
   /// Fills in zeroed outputs. Several threads may call it at once.
   void run(std::span<const DLTensor> inputs, std::span<DLTensor> outputs);
+  /// Of the run that ended last, if the artefact was compiled for profiling.
+  std::vector<runtime::Event> events();
   void release(DLTensor& output) const { release_(&output); }
 
  private:
@@ -33,6 +35,7 @@ class Artefact {
   void keep_context(TenonContext* context);
 
   std::unique_ptr<void, int (*)(void*)> library_;
+  std::string name_;
   int threads_;
   int (*create_)(const TenonOptions*, TenonContext**);
   int (*run_)(TenonContext*, const DLTensor*, DLTensor*);

@@ -136,7 +136,7 @@ void Builder::prefetch(int buffer, const Expr& position, int level) {
   function_.body.emplace_back(Prefetch{buffer, position, level});
 }
 
-Function Builder::finish(const Exprs& symbols, const Expr& work) && {
+Function Builder::finish(const Exprs& symbols) && {
   std::set<int> used;
   Exprs exprs;
   collect_buffers(function_.body, used, exprs);
@@ -148,7 +148,7 @@ Function Builder::finish(const Exprs& symbols, const Expr& work) && {
       function_.arguments.push_back(buffer);
   }
   function_.symbols = symbols;
-  function_.work = work;
+
   return std::move(function_);
 }
 

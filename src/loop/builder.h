@@ -39,7 +39,7 @@ class Builder {
   int point(int base, const Expr& position, const Expr& condition, int fallback);
   void prefetch(int buffer, const Expr& position, int level);
 
-  Function finish(const Exprs& symbols, const Expr& work) &&;
+  Function finish(const Exprs& symbols) &&;
 
  private:
   Block record(const Body& body);

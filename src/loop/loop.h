@@ -92,8 +92,9 @@ struct Function {
   std::vector<Buffer> buffers;
   Expr task;
   Block body;
-  /// About how many operations on elements all the tasks take.
-  Expr work;
+  /// About how many operations on elements all the tasks take, and how many bytes they touch.
+  Expr operations;
+  Expr bytes;
   /// A call passes the buffers of `arguments`, and then these dimensions.
   Exprs symbols;
   std::vector<int> arguments;

@@ -1,5 +1,7 @@
 #include "codegen/llvm/backend.h"
 
+#include <atomic>
+
 #include "codegen/llvm/emitters.h"
 #include "codegen/llvm/linker.h"
 #include "codegen/llvm/machine.h"
@@ -16,6 +18,7 @@ std::vector<std::string> compile_modules(const Library& library, Form form) {
   const std::vector<loop::Function>& functions = library.program.functions;
   const size_t kernel_modules = std::min(functions.size(), kMostKernelModules);
   std::vector<std::string> outputs(kernel_modules + 1);
+  std::atomic<int64_t> done = 0;
   parallel_for(std::ssize(outputs), [&](int64_t number) {
     const auto fill_host = [&](llvm::Module& module) { emit_host(module, library); };
     const auto fill_kernels = [&](llvm::Module& module) {
@@ -25,6 +28,7 @@ std::vector<std::string> compile_modules(const Library& library, Form form) {
     outputs[number] = number == 0
                           ? compile_module(library.target, Effort::Quick, form, fill_host)
                           : compile_module(library.target, Effort::Full, form, fill_kernels);
+    library.progress("generate-code", ++done, std::ssize(outputs));
   });
   return outputs;
 }

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "host/program.h"
+#include "support/progress.h"
 #include "target/target.h"
 
 namespace tenon::codegen {
@@ -16,6 +17,9 @@ struct Library {
   const Target& target;
   /// What goes into the description section.
   std::string description;
+  /// Whether each call of a kernel records an event.
+  bool is_profiled;
+  const Progress& progress;
 };
 
 /// A shared library with the kernels, the host program and the runtime. Its weights section is a

@@ -55,8 +55,12 @@ Value* add_section(llvm::Module& module, std::string_view symbol, std::string_vi
 
 class HostEmitter {
  public:
-  HostEmitter(llvm::Module& module, const host::Program& program)
-      : module_(module), program_(program), ir_(module.getContext()), expr_(ir_) {}
+  HostEmitter(llvm::Module& module, const Library& library)
+      : module_(module),
+        program_(library.program),
+        is_profiled_(library.is_profiled),
+        ir_(module.getContext()),
+        expr_(ir_) {}
 
   llvm::Function* run() {
     code_ = begin_function(ir_, module_, "tenon.program", ir_.getInt32Ty(), 3);
@@ -224,10 +228,15 @@ class HostEmitter {
     Value* kernel = hidden_function(module_, kernel_symbol(function),
                                     llvm::FunctionType::get(ir_.getVoidTy(), false));
     expr_.scoped([&] {
+      Value* operations = expr_(function.operations);
+      Value* bytes = expr_(function.bytes);
+      if (is_profiled_)
+        call_or_fail("begin_event", {context_, ir_.getInt64(call.number), operations, bytes});
       call_runtime(ir_, ir_.getVoidTy(), "launch",
-                   {context_, kernel, arguments, tasks, expr_(function.work)});
+                   {context_, kernel, arguments, tasks, operations, bytes});
+      if (is_profiled_) call_runtime(ir_, ir_.getVoidTy(), "end_event", {context_});
     });
-    // The work is only an estimate.
+    // The costs are only estimates.
     expr_.take_overflow();
   }
 
@@ -300,6 +309,7 @@ class HostEmitter {
 
   llvm::Module& module_;
   const host::Program& program_;
+  bool is_profiled_;
   Ir ir_;
   ExprEmitter expr_;
   llvm::Function* code_ = nullptr;
@@ -316,7 +326,7 @@ class HostEmitter {
 
 void emit_host(llvm::Module& module, const Library& library) {
   add_section(module, "tenon.description", kDescriptionSection, library.description);
-  llvm::Function* program = HostEmitter(module, library.program).run();
+  llvm::Function* program = HostEmitter(module, library).run();
 
   Ir ir(module.getContext());
   // Each exported function passes its arguments, and then `extra`, to the runtime's of that name.
@@ -338,6 +348,7 @@ void emit_host(llvm::Module& module, const Library& library) {
   forward("error", ir.getPtrTy(), 1, {});
   forward("pool", ir.getPtrTy(), 1, {});
   forward("destroy", ir.getVoidTy(), 1, {});
+  if (library.is_profiled) forward("events", ir.getPtrTy(), 2, {});
 }
 
 }  // namespace tenon::codegen

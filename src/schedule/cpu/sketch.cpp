@@ -1,3 +1,4 @@
+#include "kernel/cost.h"
 #include "schedule/cpu/templates.h"
 #include "support/ranges.h"
 #include "support/text.h"
@@ -12,24 +13,6 @@ loop::Buffer::Space space_of(const KernelBuffer& buffer) {
     case KernelBuffer::Role::Local: return buffer.size == 1 ? Space::Stack : Space::Scratch;
     default: return Space::ReadOnly;
   }
-}
-
-Expr estimate_work(const Kernel& kernel) {
-  constexpr int64_t kCostOfAFunction = 12;
-  const auto cost = [](const Exprs& exprs) {
-    int64_t total = 1;
-    for (const Expr& part : subexpressions(exprs)) {
-      if (part.type() == DType::Index || part.is_constant()) continue;
-      total += part.kind() >= Kind::Exp && part.kind() <= Kind::Cos ? kCostOfAFunction : 1;
-    }
-    return total;
-  };
-  Expr work = kernel.primitive ? kernel.buffers[0].size * kCostOfAFunction : 0;
-  for (const Nest& nest : kernel.nests) {
-    const Expr terms = nest.is_reduction() ? product(extents_of(nest.reduce_axes)) : 0;
-    work = work + product(extents_of(nest.axes)) * (terms + cost(nest.expressions()));
-  }
-  return kernel.row.defined() ? work * kernel.row.extent() : work;
 }
 
 }  // namespace
@@ -78,9 +61,10 @@ void Sketch::write(const Nest& nest, const Substitution& at) {
 }
 
 Schedule Sketch::finish(std::string name) && {
-  Schedule schedule{std::move(b).finish(kernel.symbols(), estimate_work(kernel)),
-                    std::move(packings_)};
+  Schedule schedule{std::move(b).finish(kernel.symbols()), std::move(packings_)};
   schedule.function.name = std::move(name);
+  schedule.function.operations = count_operations(kernel);
+  schedule.function.bytes = count_bytes(kernel);
   return schedule;
 }
 

@@ -1,0 +1,32 @@
+#include "runtime/context.h"
+#include "runtime/libc.h"
+
+using namespace tenon::runtime;  // NOLINT(*-using-namespace): the C functions cannot be inside it.
+
+namespace {
+
+int64_t now() {
+  constexpr int kMonotonicClock = 1;
+  int64_t time[2];
+  clock_gettime(kMonotonicClock, time);
+  return (time[0] * 1'000'000'000) + time[1];
+}
+
+}  // namespace
+
+void* tenon_begin_event(TenonContext* context, int64_t call, int64_t operations, int64_t bytes) {
+  const int64_t held = context->event_count * int64_t{sizeof(Event)};
+  auto* events = static_cast<Event*>(context->events.reserve(held + int64_t{sizeof(Event)}, held));
+  if (events == nullptr) return context->fail(OutOfMemory, "out of memory for the profile");
+  events[context->event_count] = {call, operations, bytes, now(), 0};
+  return events;
+}
+
+void tenon_end_event(TenonContext* context) {
+  static_cast<Event*>(context->events.data)[context->event_count++].end = now();
+}
+
+const Event* tenon_events(const TenonContext* context, int64_t* count) {
+  *count = context->event_count;
+  return static_cast<const Event*>(context->events.data);
+}

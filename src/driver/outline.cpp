@@ -1,0 +1,102 @@
+#include "driver/outline.h"
+
+#include <map>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "expr/arithmetic.h"
+#include "support/ranges.h"
+
+namespace tenon {
+namespace {
+
+using host::Place;
+using Json = nlohmann::ordered_json;
+
+class Outliner {
+ public:
+  explicit Outliner(const host::Program& program) : program_(program) {}
+
+  Json run() {
+    for (int64_t i = 0; i < std::ssize(program_.inputs); ++i)
+      sources_of({Place::Space::Input, i}).inputs = {program_.inputs[i].name};
+    follow(program_.instructions, 0);
+    Json outputs = Json::array();
+    for (int64_t i = 0; i < std::ssize(program_.outputs); ++i) {
+      outputs.push_back(tensor({Place::Space::Output, i}, program_.outputs[i].type));
+      outputs.back()["name"] = program_.outputs[i].name;
+    }
+    return {{"calls", calls_}, {"outputs", outputs}};
+  }
+
+ private:
+  struct Sources {
+    void include(const Sources& other) {
+      calls.insert(other.calls.begin(), other.calls.end());
+      inputs.insert(other.inputs.begin(), other.inputs.end());
+    }
+
+    std::set<int64_t> calls;
+    std::set<std::string> inputs;
+  };
+
+  Sources& sources_of(const Place& place) { return sources_[{place.space, place.index}]; }
+
+  Json tensor(const Place& place, const TensorType& type) {
+    const Sources& sources = sources_of(place);
+    return {{"type", to_string(type)}, {"calls", sources.calls}, {"inputs", sources.inputs}};
+  }
+
+  void follow(const host::Instructions& instructions, int depth) {
+    const auto visit = Overloaded{
+        [&](const host::Call& call) { add(call, depth); },
+        [&](const host::Copy& copy) { sources_of(copy.target).include(sources_of(copy.source)); },
+        [&](const host::Swap& swap) { sources_of(swap.first).include(sources_of(swap.second)); },
+        [&](const host::Repeat& repeat) { follow(repeat.body, depth + 1); },
+        [&](const host::Branch& branch) {
+          follow(branch.then, depth + 1);
+          const auto first = sources_;
+          follow(branch.otherwise, depth + 1);
+          for (const auto& [place, sources] : first) {
+            if (place.first == Place::Space::Block) sources_[place].include(sources);
+          }
+        },
+        [](const auto&) {},
+    };
+    for (const host::Instruction& instruction : instructions) std::visit(visit, instruction);
+  }
+
+  void add(const host::Call& call, int depth) {
+    const loop::Function& function = program_.functions[call.function];
+    Json reads = Json::array();
+    int64_t weight_bytes = 0;
+    for (size_t i = 0; i < call.arguments.size(); ++i) {
+      const Place& place = call.arguments[i];
+      const TensorType& type = call.types[i];
+      if (place.space == Place::Space::Weight) {
+        weight_bytes += product(type.shape).bounds().low * byte_size(type.dtype);
+      } else if (function.buffers[function.arguments[i]].space == loop::Buffer::Space::Writable) {
+        sources_of(place) = {{call.number}, {}};
+      } else {
+        reads.push_back(tensor(place, type));
+      }
+    }
+    calls_.push_back({{"kernel", function.name},
+                      {"nodes", call.origins},
+                      {"depth", depth},
+                      {"weight_bytes", weight_bytes},
+                      {"reads", reads}});
+  }
+
+  const host::Program& program_;
+  std::map<std::pair<Place::Space, int64_t>, Sources> sources_;
+  Json calls_ = Json::array();
+};
+
+}  // namespace
+
+std::string outline_of(const host::Program& program) {
+  return Outliner(program).run().dump(-1, ' ', true, Json::error_handler_t::replace);
+}
+
+}  // namespace tenon

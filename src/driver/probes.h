@@ -1,0 +1,17 @@
+#pragma once
+
+// Models that measure a machine's roofline. Each takes one float32 matrix, `x`, with any number of
+// rows of `kProbeRow` elements. A profile of it gives the operations and the bytes.
+
+#include "graph/graph.h"
+
+namespace tenon {
+
+constexpr int64_t kProbeRow = 4096;
+
+/// Does nothing but independent multiply-adds.
+Graph arithmetic_probe();
+/// Does nothing but read its input.
+Graph memory_probe();
+
+}  // namespace tenon

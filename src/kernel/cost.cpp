@@ -1,0 +1,60 @@
+#include "kernel/cost.h"
+
+#include "expr/arithmetic.h"
+#include "expr/walk.h"
+#include "support/ranges.h"
+
+namespace tenon {
+namespace {
+
+constexpr int64_t kCostOfAFunction = 12;
+
+int64_t operations_in(const Exprs& exprs) {
+  int64_t total = 0;
+  for (const Expr& part : subexpressions(exprs)) {
+    if (part.type() == DType::Index || part.kind() <= Kind::Load) continue;
+    if (part.kind() >= Kind::Exp && part.kind() <= Kind::Cos) {
+      total += kCostOfAFunction;
+    } else if (!part.is(Kind::Guarded) && part.type() != DType::Bool) {
+      total += part.is(Kind::MulAdd) ? 2 : 1;
+    }
+  }
+  return total;
+}
+
+Expr rows_of(const Kernel& kernel) { return kernel.row.defined() ? kernel.row.extent() : 1; }
+
+}  // namespace
+
+Expr count_operations(const Kernel& kernel) {
+  Expr total = kernel.primitive ? kernel.buffers[0].size * kCostOfAFunction : 0;
+  for (const Nest& nest : kernel.nests) {
+    Expr each = operations_in(map(nest.writes, &Write::value));
+    if (nest.is_reduction())
+      each = each + product(extents_of(nest.reduce_axes)) * (1 + operations_in({nest.term}));
+    total = total + product(extents_of(nest.axes)) * each;
+  }
+  return total * rows_of(kernel);
+}
+
+Expr count_bytes(const Kernel& kernel) {
+  Exprs touches(kernel.buffers.size(), kernel.primitive ? kLargestSize : 0);
+  for (const Nest& nest : kernel.nests) {
+    const Expr points = rows_of(kernel) * product(extents_of(nest.axes));
+    for (const Write& write : nest.writes) touches[write.buffer] = touches[write.buffer] + points;
+    for (const Expr& part : subexpressions(nest.expressions())) {
+      if (!part.is(Kind::Load)) continue;
+      Expr& count = touches[part.source()];
+      count = count + points * product(extents_of(nest.reduce_axes));
+    }
+  }
+  Expr total = 0;
+  for (size_t i = 0; i < touches.size(); ++i) {
+    const KernelBuffer& buffer = kernel.buffers[i];
+    if (buffer.role != KernelBuffer::Role::Local)
+      total = total + min(buffer.size, touches[i]) * byte_size(buffer.dtype);
+  }
+  return total;
+}
+
+}  // namespace tenon

@@ -1,0 +1,14 @@
+#pragma once
+
+// What a kernel costs as its formulas are written, whichever way it is scheduled.
+
+#include "kernel/kernel.h"
+
+namespace tenon {
+
+/// Arithmetic on elements. A multiply-add counts twice, and a function such as exp a dozen times.
+Expr count_operations(const Kernel& kernel);
+/// Of the arguments, counting each element that is touched once.
+Expr count_bytes(const Kernel& kernel);
+
+}  // namespace tenon
