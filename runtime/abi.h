@@ -11,7 +11,8 @@ namespace tenon::runtime {
 /// What a model's functions return.
 enum Status : uint8_t { Success = 0, BadInput = 1, OutOfMemory = 2, BadSetup = 3 };
 
-/// Runs the tasks from `begin` up to `end`. Each argument is a pointer or a size.
+/// Runs the tasks from `begin` up to `end`. Each argument is a pointer or a size. The first word of
+/// a thread's scratch memory, if it has any, is 0 at the start of a launch.
 using Kernel = void (*)(const int64_t* arguments, int64_t begin, int64_t end, void* scratch);
 
 /// One call of a kernel, in a library that was compiled for profiling.

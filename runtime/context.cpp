@@ -115,6 +115,7 @@ void* tenon_reserve_scratch(TenonContext* context, int64_t bytes) {
   void* start = __builtin_mul_overflow(bytes, context->threads, &all)
                     ? nullptr
                     : context->scratch.reserve(all);
+  context->has_fresh_scratch = start != nullptr && bytes > 0;
   return start != nullptr ? start : context->fail(OutOfMemory, kNoMemory);
 }
 

@@ -27,6 +27,8 @@ struct TenonContext {
   int64_t block_count;
   tenon::runtime::Block scratch;
   int64_t scratch_stride;
+  /// Whether the next launch uses it.
+  bool has_fresh_scratch;
   /// For each input, room for a row-major copy.
   tenon::runtime::Block* copies;
   int64_t input_count;

@@ -38,11 +38,14 @@ struct Launch {
   const int64_t* arguments;
 };
 
+void* scratch_of(const TenonContext* context, int worker) {
+  return static_cast<char*>(context->scratch.data) + (worker * context->scratch_stride);
+}
+
 void run_tasks(void* closure, int64_t begin, int64_t end, int worker) {
   const auto& [context, kernel, arguments] = *static_cast<const Launch*>(closure);
   const FlushDenormals mode;
-  kernel(arguments, begin, end,
-         static_cast<char*>(context->scratch.data) + (worker * context->scratch_stride));
+  kernel(arguments, begin, end, scratch_of(context, worker));
 }
 
 }  // namespace
@@ -50,6 +53,9 @@ void run_tasks(void* closure, int64_t begin, int64_t end, int worker) {
 
 void tenon_launch(TenonContext* context, tenon::runtime::Kernel kernel, const int64_t* arguments,
                   int64_t tasks, int64_t operations, int64_t bytes) {
+  for (int worker = 0; context->has_fresh_scratch && worker < context->threads; ++worker)
+    *static_cast<int64_t*>(tenon::runtime::scratch_of(context, worker)) = 0;
+  context->has_fresh_scratch = false;
   if (tasks <= 0) return;
   tenon::runtime::Launch launch = {context, kernel, arguments};
   const bool is_large = operations >= tenon::runtime::kLeastSharedOperations ||

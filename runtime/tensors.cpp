@@ -198,6 +198,7 @@ int tenon_run(TenonContext* context, const DLTensor* inputs, DLTensor* outputs, 
   context->status = Success;
   context->message[0] = '\0';
   context->event_count = 0;
+  context->has_fresh_scratch = false;
   if (outputs == nullptr || (inputs == nullptr && context->input_count > 0)) {
     context->fail(BadSetup, "the inputs or outputs are NULL");
     return BadSetup;

@@ -9,6 +9,8 @@
 #include "graph/rewrite.h"
 #include "graph/verifier.h"
 #include "host/lower.h"
+#include "kernel/chain.h"
+#include "kernel/single_rows.h"
 #include "passes/passes.h"
 #include "support/elf.h"
 #include "support/error.h"
@@ -18,7 +20,7 @@
 namespace tenon {
 namespace {
 
-enum class Stage : uint8_t { Graph, Formulas, Fused, Host, Loops, Llvm, Asm, Outline, Artefact };
+enum class Stop : uint8_t { Graph, Formulas, Fused, Host, Loops, Llvm, Asm, Outline, Artefact };
 
 constexpr auto kStageNames =
     std::to_array<std::string_view>({"graph", "formulas", "fused", "host", "loops", "llvm", "asm"});
@@ -77,13 +79,13 @@ class Steps {
 };
 
 /// The first half of the pipeline, up to the stage `last`.
-Graph rewrite_graph(Graph graph, const Steps& steps, Stage last) {
+Graph rewrite_graph(Graph graph, const Steps& steps, Stop last) {
   steps.always("import", graph, [](Graph same) { return same; });
   // Merging comes first, since a pattern that names a value twice must meet one value.
   steps.optionally("merge-common", graph, merge_common_nodes);
   steps.optionally("recognize", graph, recognize_composites);
   steps.optionally("fold-batch-norms", graph, fold_batch_norms);
-  if (last == Stage::Graph) return graph;
+  if (last == Stop::Graph) return graph;
 
   steps.always("expand", graph, expand_operators);
   steps.always("separate-outputs", graph, separate_outputs);
@@ -95,31 +97,35 @@ Graph rewrite_graph(Graph graph, const Steps& steps, Stage last) {
 }
 
 /// The whole pipeline. Returns the text of the stage `last`, or writes the artefact.
-std::string run_pipeline(Graph graph, const CompileOptions& options, Stage last, int descriptor) {
+std::string run_pipeline(Graph graph, const CompileOptions& options, Stop last, int descriptor) {
   const Steps steps(options);
   const Target target = find_target(options.target);
   graph = rewrite_graph(std::move(graph), steps, last);
-  if (last <= Stage::Formulas) return to_string(graph);
+  if (last <= Stop::Formulas) return to_string(graph);
 
   const std::string description = describe(graph, options, target);
   FusedGraph fused = steps.run("fuse", [&] { return fuse(std::move(graph), steps.is_on("fuse")); });
-  if (last == Stage::Fused) return to_string(fused);
+  if (steps.is_on("chain")) steps.run("chain", [&] { chain_kernels(fused, target); });
+  if (steps.is_on("single-rows")) steps.run("single-rows", [&] { specialize_single_rows(fused); });
+  if (last == Stop::Fused) return to_string(fused);
 
+  const bool allows_winograd = options.opt_level > 1 && steps.is_on("winograd");
   const host::Lowered lowered = steps.run("schedule", [&] {
-    return host::lower(std::move(fused),
-                       [&](const Kernel& kernel) { return schedule_for_cpu(kernel, target); });
+    return host::lower(std::move(fused), [&](const Kernel& kernel) {
+      return schedule_for_cpu(kernel, target, allows_winograd);
+    });
   });
-  if (last == Stage::Host) return to_string(lowered.program);
-  if (last == Stage::Outline) return outline_of(lowered.program);
-  if (last == Stage::Loops) return join(lowered.program.functions, "\n");
+  if (last == Stop::Host) return to_string(lowered.program);
+  if (last == Stop::Outline) return outline_of(lowered.program);
+  if (last == Stop::Loops) return join(lowered.program.functions, "\n");
 
   const codegen::Library library{options.name, lowered.program, target,
                                  description,  options.profile, options.progress};
   std::string code = steps.run("generate-code", [&] {
-    if (last == Stage::Llvm) return codegen::print_llvm(library);
-    return last == Stage::Asm ? codegen::print_assembly(library) : codegen::link_library(library);
+    if (last == Stop::Llvm) return codegen::print_llvm(library);
+    return last == Stop::Asm ? codegen::print_assembly(library) : codegen::link_library(library);
   });
-  if (last != Stage::Artefact) return code;
+  if (last != Stop::Artefact) return code;
 
   steps.run("write", [&] {
     // A segment cannot be empty, so the last byte is a spare.
@@ -134,28 +140,28 @@ std::string run_pipeline(Graph graph, const CompileOptions& options, Stage last,
 }  // namespace
 
 std::vector<std::string_view> optional_passes() {
-  return {"merge-common", "recognize", "fold-batch-norms", "inline", "fold-constants",
-          "layout",       "fuse"};
+  return {"merge-common", "recognize", "fold-batch-norms", "inline",  "fold-constants", "layout",
+          "fuse",         "chain",     "single-rows",      "winograd"};
 }
 
 void compile(Graph graph, const CompileOptions& options, int descriptor) {
-  run_pipeline(std::move(graph), options, Stage::Artefact, descriptor);
+  run_pipeline(std::move(graph), options, Stop::Artefact, descriptor);
 }
 
 std::string show(Graph graph, const CompileOptions& options, std::string_view stage) {
   const auto* const found = std::ranges::find(kStageNames, stage);
   if (found == kStageNames.end())
     general_error("there is no stage {}; the stages are {}", quote(stage), join(kStageNames, ", "));
-  return run_pipeline(std::move(graph), options, static_cast<Stage>(found - kStageNames.begin()),
+  return run_pipeline(std::move(graph), options, static_cast<Stop>(found - kStageNames.begin()),
                       -1);
 }
 
 std::string outline(Graph graph, const CompileOptions& options) {
-  return run_pipeline(std::move(graph), options, Stage::Outline, -1);
+  return run_pipeline(std::move(graph), options, Stop::Outline, -1);
 }
 
 Graph optimize(Graph graph, const CompileOptions& options) {
-  return rewrite_graph(std::move(graph), Steps(options), Stage::Formulas);
+  return rewrite_graph(std::move(graph), Steps(options), Stop::Formulas);
 }
 
 }  // namespace tenon

@@ -78,6 +78,21 @@ class Lowering {
 
  private:
   void add(const KernelCall& call) {
+    if (call.condition.is_true()) {
+      add_call(call);
+      return;
+    }
+    // Whichever call runs, its outputs must have their places.
+    for (size_t i = 0; i < call.arguments.size(); ++i) {
+      if (call.kernel.buffers[i].role == KernelBuffer::Role::Output) place_of(call.arguments[i]);
+    }
+    Instructions outer = std::exchange(instructions_, {});
+    add_call(call);
+    Branch branch{call.condition, {}, std::exchange(instructions_, std::move(outer)), {}};
+    instructions_.emplace_back(std::move(branch));
+  }
+
+  void add_call(const KernelCall& call) {
     const int function = shared_.function_for(call.kernel);
     std::unordered_map<int, Value> packed;
     // A copy, since packing may schedule more kernels.

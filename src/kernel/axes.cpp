@@ -1,6 +1,7 @@
 #include "kernel/axes.h"
 
 #include "expr/arithmetic.h"
+#include "expr/typical.h"
 #include "expr/walk.h"
 #include "support/ranges.h"
 
@@ -46,14 +47,38 @@ bool split_one(Nest& nest, Exprs Nest::* list) {
   return false;
 }
 
+/// The nest with an axis and the one before it as one.
+Nest merged_at(const Nest& nest, Exprs Nest::* list, size_t position) {
+  const Exprs pair = slice(nest.*list, position - 1, position + 1);
+  const Expr whole = axis(pair[0].name(), product(extents_of(pair)));
+  return respell(nest, list, position - 1, unflatten(whole, extents_of(pair)), {whole});
+}
+
+bool divides(const Nest& nest, const Expr& one) {
+  return std::ranges::any_of(divisions_in(nest),
+                             [&](const Expr& division) { return depends_on(division, one); });
+}
+
 void merge_all(Nest& nest, Exprs Nest::* list) {
   for (size_t i = (nest.*list).size(); i-- > 1;) {
-    const Exprs pair = slice(nest.*list, i - 1, i + 1);
-    const Expr whole = axis(pair[0].name(), product(extents_of(pair)));
-    Nest merged = respell(nest, list, i - 1, unflatten(whole, extents_of(pair)), {whole});
-    const auto divides_it = [&](const Expr& division) { return depends_on(division, whole); };
-    if (std::ranges::none_of(divisions_in(merged), divides_it)) nest = std::move(merged);
+    // An axis of extent 0 or 1 would vanish into any other, and make its extent symbolic.
+    if (((nest.*list)[i - 1].extent() <= 1).is_true()) continue;
+    Nest merged = merged_at(nest, list, i);
+    if (!divides(merged, (merged.*list)[i - 1])) nest = std::move(merged);
   }
+}
+
+void put_contiguous_axis_last(Nest& nest) {
+  const auto run_length = [&](const Expr& one) {
+    const auto moves_by_one = [&](const Expr& access) {
+      return stride_along(access.operand(0), one) == Expr(1);
+    };
+    return std::ranges::any_of(loads_in(nest.term), moves_by_one) ? typical(one.extent()) : 0;
+  };
+  Exprs& axes = nest.reduce_axes;
+  const auto longest = std::ranges::max_element(axes, {}, run_length);
+  if (run_length(*longest) >= std::max(kShortestVectorAxis, run_length(axes.back()) + 1))
+    std::rotate(longest, longest + 1, axes.end());
 }
 
 }  // namespace
@@ -66,6 +91,21 @@ void simplify_axes(Nest& nest) {
     }
     for (int splits = 0; splits < kMostSplits && split_one(nest, list);) ++splits;
     merge_all(nest, list);
+  }
+  if (nest.reduce_axes.size() > 1) put_contiguous_axis_last(nest);
+}
+
+void merge_columns(Nest& nest, const IsConstant& is_constant) {
+  for (size_t last = nest.axes.size(); last-- > 1;) {
+    const auto contraction = as_contraction(nest, is_constant);
+    if (!contraction || !is_constant(viewed_load(contraction->right).source()) ||
+        depends_on(contraction->left, nest.axes[last - 1]) ||
+        !contains(contraction->batch, nest.axes[last - 1])) {
+      return;
+    }
+    Nest merged = merged_at(nest, &Nest::axes, last);
+    if (divides({merged.axes, merged.writes}, merged.axes.back())) return;
+    nest = std::move(merged);
   }
 }
 

@@ -1,12 +1,16 @@
 #pragma once
 
-#include "kernel/kernel.h"
+#include "kernel/classify.h"
 
 namespace tenon {
 
 /// Gives a nest the fewest axes for which its positions stay linear: drops axes of extent 1, splits
 /// those that reshapes divide, and merges neighbours that are only used together. Points keep their
-/// order.
+/// order. A reduction's longest contiguous axis goes last.
 void simplify_axes(Nest& nest);
+
+/// Merges into a contraction's column the axes before it that only its constant factor tells apart.
+/// That factor is packed, so its positions need not be linear.
+void merge_columns(Nest& nest, const IsConstant& is_constant);
 
 }  // namespace tenon

@@ -20,6 +20,11 @@ std::optional<Contraction> as_contraction(const Nest& nest, const IsConstant& is
   return result;
 }
 
+std::optional<Contraction> as_contraction(const Kernel& kernel, const Stage& stage) {
+  if (stage.row.defined()) return std::nullopt;
+  return as_contraction(stage.nests[0], [&](int buffer) { return kernel.is_constant(buffer); });
+}
+
 bool reduces_along_rows(const Nest& nest) {
   constexpr int64_t kShortestRow = 8;
   if (nest.reduce_axes.empty()) return false;

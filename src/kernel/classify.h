@@ -21,6 +21,9 @@ using IsConstant = std::function<bool(int buffer)>;
 /// rows.
 std::optional<Contraction> as_contraction(const Nest& nest, const IsConstant& is_constant);
 
+/// The same, for a kernel's stage.
+std::optional<Contraction> as_contraction(const Kernel& kernel, const Stage& stage);
+
 /// Whether a reduction runs over enough contiguous elements to fill vectors.
 bool reduces_along_rows(const Nest& nest);
 

@@ -9,7 +9,18 @@ namespace {
 
 constexpr int64_t kCostOfAFunction = 12;
 
-int64_t operations_in(const Exprs& exprs) {
+/// Calls `visit` with each nest, and the number of its points.
+void for_each_nest(const Kernel& kernel,
+                   const std::function<void(const Nest&, const Expr&)>& visit) {
+  for (const Stage& stage : kernel.stages) {
+    const Expr rows = stage.row.defined() ? stage.row.extent() : 1;
+    for (const Nest& nest : stage.nests) visit(nest, rows * product(extents_of(nest.axes)));
+  }
+}
+
+}  // namespace
+
+int64_t count_operations(const Exprs& exprs) {
   int64_t total = 0;
   for (const Expr& part : subexpressions(exprs)) {
     if (part.type() == DType::Index || part.kind() <= Kind::Load) continue;
@@ -22,36 +33,32 @@ int64_t operations_in(const Exprs& exprs) {
   return total;
 }
 
-Expr rows_of(const Kernel& kernel) { return kernel.row.defined() ? kernel.row.extent() : 1; }
-
-}  // namespace
-
 Expr count_operations(const Kernel& kernel) {
   Expr total = kernel.primitive ? kernel.buffers[0].size * kCostOfAFunction : 0;
-  for (const Nest& nest : kernel.nests) {
-    Expr each = operations_in(map(nest.writes, &Write::value));
+  for_each_nest(kernel, [&](const Nest& nest, const Expr& points) {
+    Expr each = count_operations(map(nest.writes, &Write::value));
     if (nest.is_reduction())
-      each = each + product(extents_of(nest.reduce_axes)) * (1 + operations_in({nest.term}));
-    total = total + product(extents_of(nest.axes)) * each;
-  }
-  return total * rows_of(kernel);
+      each =
+          each + product(extents_of(nest.reduce_axes)) * (1 + count_operations(Exprs{nest.term}));
+    total = total + points * each;
+  });
+  return total;
 }
 
 Expr count_bytes(const Kernel& kernel) {
   Exprs touches(kernel.buffers.size(), kernel.primitive ? kLargestSize : 0);
-  for (const Nest& nest : kernel.nests) {
-    const Expr points = rows_of(kernel) * product(extents_of(nest.axes));
+  for_each_nest(kernel, [&](const Nest& nest, const Expr& points) {
     for (const Write& write : nest.writes) touches[write.buffer] = touches[write.buffer] + points;
     for (const Expr& part : subexpressions(nest.expressions())) {
       if (!part.is(Kind::Load)) continue;
       Expr& count = touches[part.source()];
       count = count + points * product(extents_of(nest.reduce_axes));
     }
-  }
+  });
   Expr total = 0;
   for (size_t i = 0; i < touches.size(); ++i) {
     const KernelBuffer& buffer = kernel.buffers[i];
-    if (buffer.role != KernelBuffer::Role::Local)
+    if (buffer.role <= KernelBuffer::Role::Output)
       total = total + min(buffer.size, touches[i]) * byte_size(buffer.dtype);
   }
   return total;

@@ -8,6 +8,7 @@ namespace tenon {
 
 /// Arithmetic on elements. A multiply-add counts twice, and a function such as exp a dozen times.
 Expr count_operations(const Kernel& kernel);
+int64_t count_operations(const Exprs& exprs);
 /// Of the arguments, counting each element that is touched once.
 Expr count_bytes(const Kernel& kernel);
 

@@ -79,7 +79,7 @@ class Group {
   /// `escapes` says whether anything outside the group reads a value.
   KernelCall finish(const Graph& graph, const IsConstant& is_constant,
                     const std::function<bool(int)>& escapes) && {
-    KernelCall call{{{}, {}, row_}, {}, std::move(origins_)};
+    KernelCall call{{{}, {{{}, row_}}}, {}, std::move(origins_)};
     const auto is_local = [&](int id) { return row_sizes_.contains(id) && !escapes(id); };
     const auto locate = [&](int id, const Expr& position) {
       const int buffer =
@@ -110,7 +110,8 @@ class Group {
       for (Write& write : nest.writes)
         std::tie(write.buffer, write.position) = locate(write.buffer, write.position);
       simplify_axes(nest);
-      call.kernel.nests.push_back(std::move(nest));
+      merge_columns(nest, [&](int buffer) { return call.kernel.is_constant(buffer); });
+      call.kernel.stages[0].nests.push_back(std::move(nest));
     }
     return call;
   }
@@ -269,6 +270,7 @@ std::string to_string(const FusedGraph& fused) {
   std::string result;
   for (const auto& step : fused.steps) {
     if (const auto* call = std::get_if<KernelCall>(&step)) {
+      if (!call->condition.is_true()) result += text("if {}: ", call->condition);
       result += text("kernel({})  # {}\n{}",
                      join(call->arguments, ", ", [](Value value) { return text("%{}", value.id); }),
                      join(call->origins, ", "), call->kernel);

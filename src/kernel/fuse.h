@@ -1,5 +1,6 @@
 #pragma once
 
+#include "expr/arithmetic.h"
 #include "graph/graph.h"
 #include "kernel/kernel.h"
 
@@ -11,6 +12,8 @@ struct KernelCall {
   Values arguments;
   /// Of the nodes that it computes.
   std::vector<std::string> origins;
+  /// On sizes. Where it is false, other calls compute the same values.
+  Expr condition = boolean(true);
 };
 
 struct FusedGraph;

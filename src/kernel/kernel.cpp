@@ -7,6 +7,27 @@
 #include "support/ranges.h"
 
 namespace tenon {
+namespace {
+
+std::string print_stage(ExprPrinter& printer, const Stage& stage) {
+  std::string result;
+  if (stage.row.defined()) result += text("  for each {}\n", print_axes(printer, {stage.row}));
+  for (const Nest& nest : stage.nests) {
+    result += text("  for ({})\n", print_axes(printer, nest.axes));
+    if (nest.is_reduction()) {
+      result += text("    {} = {} ", printer(nest.reduced), nest.reducer);
+      result += text("({}) ", print_axes(printer, nest.reduce_axes));
+      result += printer(nest.term) + "\n";
+    }
+    for (const Write& write : nest.writes) {
+      result += text("    b{}[{}] = ", write.buffer, printer(write.position));
+      result += printer(write.value) + "\n";
+    }
+  }
+  return result;
+}
+
+}  // namespace
 
 Exprs Nest::expressions() const {
   Exprs result;
@@ -21,22 +42,26 @@ void Nest::transform(const std::function<Expr(const Expr&)>& change) {
 }
 
 Exprs Kernel::symbols() const {
-  Exprs axes = row.defined() ? Exprs{row} : Exprs{};
+  Exprs axes;
   Exprs used = map(buffers, &KernelBuffer::size);
   Exprs results;
   if (primitive) used = concat(used, primitive->symbols());
   for (const Shape& shape : shapes) used = concat(used, shape);
-  for (const Nest& nest : nests) {
-    axes = concat(axes, concat(nest.axes, nest.reduce_axes));
-    used = concat(used, nest.expressions());
-    results.push_back(nest.reduced);
+  for (const Stage& stage : stages) {
+    if (stage.row.defined()) axes.push_back(stage.row);
+    for (const Nest& nest : stage.nests) {
+      axes = concat(axes, concat(nest.axes, nest.reduce_axes));
+      used = concat(used, nest.expressions());
+      results.push_back(nest.reduced);
+    }
   }
   return filter(variables_in(concat(used, extents_of(axes))),
                 [&](const Expr& one) { return !contains(axes, one) && !contains(results, one); });
 }
 
 std::string to_string(const Kernel& kernel) {
-  constexpr auto kRoles = std::to_array<std::string_view>({"input", "constant", "output", "local"});
+  constexpr auto kRoles =
+      std::to_array<std::string_view>({"input", "constant", "output", "local", "link"});
   ExprPrinter printer([](int buffer) { return text("b{}", buffer); });
   std::string result;
   for (size_t i = 0; i < kernel.buffers.size(); ++i) {
@@ -49,19 +74,13 @@ std::string to_string(const Kernel& kernel) {
     for (const Shape& shape : kernel.shapes) result += text(" [{}]", printer(shape));
     result += "\n";
   }
-  if (kernel.row.defined()) result += text("  for each {}\n", print_axes(printer, {kernel.row}));
-  for (const Nest& nest : kernel.nests) {
-    result += text("  for ({})\n", print_axes(printer, nest.axes));
-    if (nest.is_reduction()) {
-      result += text("    {} = {} ", printer(nest.reduced), nest.reducer);
-      result += text("({}) ", print_axes(printer, nest.reduce_axes));
-      result += printer(nest.term) + "\n";
-    }
-    for (const Write& write : nest.writes) {
-      result += text("    b{}[{}] = ", write.buffer, printer(write.position));
-      result += printer(write.value) + "\n";
-    }
+  if (const auto& chain = kernel.chain) {
+    result +=
+        text("  chain of {} groups of {} slabs", printer(chain->groups), printer(chain->slabs));
+    result += text(", each from {} of {}, at slab * {} - {}\n", chain->reach,
+                   printer(chain->first_slabs), chain->stride, chain->before);
   }
+  for (const Stage& stage : kernel.stages) result += print_stage(printer, stage);
   return result;
 }
 

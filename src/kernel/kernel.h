@@ -32,12 +32,21 @@ struct Nest {
   void transform(const std::function<Expr(const Expr&)>& change);
 };
 
+/// Nests that one template schedules.
+struct Stage {
+  std::vector<Nest> nests;
+  /// If defined, an axis outside all the nests: they run in turn for each row. Otherwise there is
+  /// one nest.
+  Expr row = {};
+};
+
 struct KernelBuffer {
   enum class Role : uint8_t {
     Input,
     Constant,  ///< An input that is known at compile time, and so can be packed for free.
     Output,
     Local,  ///< Passes one row's values from a nest to later ones.
+    Link,   ///< Passes slabs from one stage of a chain to the next. Its size is that of one slab.
   };
 
   DType dtype;
@@ -45,18 +54,36 @@ struct KernelBuffer {
   Role role;
 };
 
+/// How three stages share their work, so that they can run by turns on a few slabs of it. A slab is
+/// a row of a softmax, or a line of an image. Each stage's slabs are in equal groups.
+struct Chain {
+  Expr groups;
+  /// In a group, of the first stage and of the other two.
+  Expr first_slabs;
+  Expr slabs;
+  /// Slab `i` of the middle stage reads `reach` slabs of the first, from `i * stride - before`.
+  int64_t stride = 1;
+  int64_t before = 0;
+  int64_t reach = 1;
+  /// The buffers that the middle stage reads and writes.
+  int first_link = -1;
+  int second_link = -1;
+};
+
 /// Fused formulas, with no loops yet: the unit of scheduling and of code generation.
 struct Kernel {
   std::vector<KernelBuffer> buffers;
-  std::vector<Nest> nests;
-  /// If defined, an axis outside all the nests: they run in turn for each row. Otherwise there is
-  /// one nest.
-  Expr row = {};
-  /// If there is one, there are no nests, and the buffers are its inputs and then its result.
+  /// One, unless it is a chain or a primitive.
+  std::vector<Stage> stages;
+  std::optional<Chain> chain = {};
+  /// If there is one, the buffers are its inputs and then its result.
   std::optional<Primitive> primitive = {};
   /// Of a primitive's inputs.
   std::vector<Shape> shapes = {};
 
+  bool is_constant(int buffer) const {
+    return buffers[buffer].role == KernelBuffer::Role::Constant;
+  }
   /// The dimensions that it depends on.
   Exprs symbols() const;
 };

@@ -105,6 +105,26 @@ void Builder::vector_loop(const Expr& extent, int width, int vectors,
   lanes(width, tail, [&](const Expr& lane) { body(extent - tail, 1, lane); });
 }
 
+void Builder::overlapping_loop(const Expr& extent, int width, const CountedBody& body) {
+  const auto plain = [&](const Expr& count) {
+    vector_loop(count, width, 1,
+                [&](const Expr& start, int, const Expr& lane) { body(start + lane); });
+  };
+  if (floor_mod(extent, width).is_constant()) {
+    plain(extent);
+    return;
+  }
+  when(
+      extent < width, [&] { lanes(width, clamp(extent, 0, width), body); },
+      [&] {
+        loop("v", ceil_div(extent, width), [&](const Expr& step) {
+          const Expr start =
+              let_below("start", min(step * width, extent - width), extent - width + 1);
+          lanes(width, width, [&](const Expr& lane) { body(start + lane); });
+        });
+      });
+}
+
 Expr Builder::let(const std::string& name, const Expr& value) {
   if (value.operands().empty()) return value;
   Expr result = variable(name, value.type(), value.bounds());
@@ -130,6 +150,10 @@ int Builder::point(int base, const Expr& position, const Expr& condition, int fa
                                 function_.buffers[base].dtype, 0, Buffer::Space::Window);
   function_.body.emplace_back(Point{window, base, position, condition, fallback});
   return window;
+}
+
+void Builder::repoint(int window, int base, const Expr& position) {
+  function_.body.emplace_back(Point{window, base, position, boolean(true), -1});
 }
 
 void Builder::prefetch(int buffer, const Expr& position, int level) {

@@ -30,13 +30,20 @@ class Builder {
   void vector_loop(const Expr& extent, int width, int vectors,
                    const std::function<void(const Expr& start, int count, const Expr& lane)>& body);
 
+  /// The same, a vector at a time, for a body that may run twice for an element. The last vector
+  /// overlaps the one before, since masked stores are slow on some processors.
+  void overlapping_loop(const Expr& extent, int width, const CountedBody& body);
+
   /// Computes a value here, once.
   Expr let(const std::string& name, const Expr& value);
   /// The same, for an index that the caller knows to lie in `[0, extent)`.
   Expr let_below(const std::string& name, const Expr& value, const Expr& extent);
   void store(int buffer, const Expr& position, const Expr& value);
   /// A window onto `base`; see `Point`.
-  int point(int base, const Expr& position, const Expr& condition, int fallback);
+  int point(int base, const Expr& position, const Expr& condition = boolean(true),
+            int fallback = -1);
+  /// The same, for a window that exists already.
+  void repoint(int window, int base, const Expr& position);
   void prefetch(int buffer, const Expr& position, int level);
 
   Function finish(const Exprs& symbols) &&;

@@ -1,5 +1,6 @@
 #include "loop/loop.h"
 
+#include <algorithm>
 #include <array>
 
 #include "expr/arithmetic.h"
@@ -16,8 +17,8 @@ class Printer {
         expr_([&function](int buffer) { return function.buffers[buffer].name; }) {}
 
   std::string run() {
-    constexpr auto kSpaces =
-        std::to_array<std::string_view>({"read", "write", "stack", "scratch", "zeros", "window"});
+    constexpr auto kSpaces = std::to_array<std::string_view>(
+        {"read", "write", "stack", "scratch", "memo", "zeros", "window"});
     open(text("function {}({})", function_.name, expr_(function_.symbols)));
     for (const Buffer& buffer : function_.buffers) {
       if (buffer.space == Buffer::Space::Window) continue;
@@ -90,7 +91,8 @@ class Printer {
 
 Expr Function::scratch_offset(int buffer) const {
   constexpr int kCacheLine = 64;
-  Expr offset = 0;
+  const auto is_memo = [](const Buffer& one) { return one.space == Buffer::Space::Memo; };
+  Expr offset = std::ranges::any_of(buffers, is_memo) ? kCacheLine : 0;
   for (int earlier = 0; earlier < buffer; ++earlier) {
     const Buffer& one = buffers[earlier];
     if (one.space != Buffer::Space::Scratch) continue;

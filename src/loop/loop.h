@@ -18,8 +18,11 @@ struct Buffer {
     /// read and rewritten, so it is padded to whole vectors.
     Stack,
     Scratch,  ///< Private to the thread.
-    Zeros,    ///< Of constant size.
-    Window,   ///< Part of a read-only buffer, as a `Point` sets it.
+    /// One index of scratch memory, which is 0 when a thread starts on a call's tasks. By it a task
+    /// can tell what the thread's last task has left in scratch memory.
+    Memo,
+    Zeros,   ///< Of constant size.
+    Window,  ///< Another buffer from some position on, as a `Point` sets it.
   };
 
   std::string name;

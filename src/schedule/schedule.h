@@ -20,6 +20,6 @@ struct Schedule {
 };
 
 /// Chooses a template and its parameters. The function is named after the template.
-Schedule schedule_for_cpu(const Kernel& kernel, const Target& target);
+Schedule schedule_for_cpu(const Kernel& kernel, const Target& target, bool allows_winograd);
 
 }  // namespace tenon

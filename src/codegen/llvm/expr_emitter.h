@@ -33,6 +33,7 @@ class ExprEmitter {
   llvm::Value* operator()(const Expr& expr);
   void bind(const Expr& variable, llvm::Value* value) { remember(variable, value, false); }
   void bind_buffer(int buffer, const Memory& memory) { memories_[buffer] = memory; }
+  bool is_read_only(int buffer) const { return memories_.at(buffer).is_read_only; }
   llvm::Value* address(int buffer, DType type, llvm::Value* position);
   void store(int buffer, const Expr& position, const Expr& value);
 

@@ -52,6 +52,8 @@ class KernelEmitter {
     } else if (buffer.space == Space::Scratch) {
       expr_.bind_buffer(
           number, {ir_.CreatePtrAdd(code_.getArg(3), expr_(function_.scratch_offset(number)))});
+    } else if (buffer.space == Space::Memo) {
+      expr_.bind_buffer(number, {code_.getArg(3)});
     } else if (buffer.space == Space::Zeros) {
       // Not marked constant, so that it takes no room in the file.
       auto* memory = new llvm::GlobalVariable(*code_.getParent(), array(), false,
@@ -84,7 +86,7 @@ class KernelEmitter {
     Value* start = address(point.base, point.position);
     if (!point.condition.is_true())
       start = ir_.CreateSelect(expr_(point.condition), start, address(point.fallback, 0));
-    expr_.bind_buffer(point.window, {start, true});
+    expr_.bind_buffer(point.window, {start, expr_.is_read_only(point.base)});
   }
 
   void emit(const loop::Prefetch& prefetch) {

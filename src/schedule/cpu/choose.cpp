@@ -1,25 +1,49 @@
 #include "schedule/cpu/templates.h"
+#include "schedule/cpu/winograd.h"
 
 namespace tenon {
+namespace cpu {
+namespace {
 
-Schedule schedule_for_cpu(const Kernel& kernel, const Target& target) {
-  cpu::Sketch sketch(kernel, target);
+std::string schedule_kernel(Sketch& sketch, bool allows_winograd) {
+  const Kernel& kernel = sketch.kernel;
   if (kernel.primitive) {
     schedule_primitive(sketch);
-    return std::move(sketch).finish(std::string(to_string(kernel.primitive->algorithm)));
+    return std::string(to_string(kernel.primitive->algorithm));
   }
-  if (kernel.row.defined()) {
-    schedule_rows(sketch);
-    return std::move(sketch).finish("rows");
+  if (kernel.chain) {
+    schedule_chain(sketch, *kernel.chain);
+    return "chain";
   }
-  const Nest& nest = kernel.nests[0];
-  if (const auto contraction =
-          as_contraction(nest, [&](int buffer) { return sketch.is_constant(buffer); })) {
-    schedule_contraction(sketch, *contraction);
-    return std::move(sketch).finish("contraction");
+  if (const auto plan = allows_winograd ? plan_winograd(kernel, sketch.target) : std::nullopt) {
+    schedule_winograd(sketch, *plan);
+    return "winograd";
   }
-  schedule_columns(sketch);
-  return std::move(sketch).finish(nest.is_reduction() ? "window" : "map");
+  return schedule_stage(sketch, kernel.stages[0]);
+}
+
+}  // namespace
+
+std::string schedule_stage(Sketch& sketch, const Stage& stage) {
+  if (stage.row.defined()) {
+    schedule_rows(sketch, stage);
+    return "rows";
+  }
+  const Nest& nest = stage.nests[0];
+  if (const auto contraction = as_contraction(sketch.kernel, stage)) {
+    schedule_contraction(sketch, nest, *contraction);
+    return "contraction";
+  }
+  schedule_columns(sketch, nest);
+  return nest.is_reduction() ? "window" : "map";
+}
+
+}  // namespace cpu
+
+Schedule schedule_for_cpu(const Kernel& kernel, const Target& target, bool allows_winograd) {
+  cpu::Sketch sketch(kernel, target);
+  std::string name = cpu::schedule_kernel(sketch, allows_winograd);
+  return std::move(sketch).finish(std::move(name));
 }
 
 }  // namespace tenon

@@ -64,8 +64,8 @@ Expr hoist_padding_tests(Nest& nest, const Exprs& inner) {
 
 class ColumnTemplate {
  public:
-  explicit ColumnTemplate(Sketch& sketch)
-      : sketch_(sketch), b_(sketch.b), nest_(sketch.kernel.nests[0]) {
+  ColumnTemplate(Sketch& sketch, Nest nest)
+      : sketch_(sketch), b_(sketch.b), nest_(std::move(nest)) {
     constexpr int64_t kMostTapsUnrolled = 11;
     while (nest_.axes.size() < 2) nest_.axes.insert(nest_.axes.begin(), axis("unit", 1));
     line_ = nest_.axes[nest_.axes.size() - 2];
@@ -92,15 +92,25 @@ class ColumnTemplate {
 
   void run() {
     const Exprs outer = take(nest_.axes, nest_.axes.size() - 2);
-    const int lines = parameters_.lines;
-    const int64_t span = parameters_.span;
-    const Exprs task = b_.tasks(concat(
-        extents_of(outer), {ceil_div(line_.extent(), lines), ceil_div(column_.extent(), span)}));
-    at_ = with({}, outer, task);
-    first_column_ = task.back() * span;
-    columns_ = b_.let("columns", max(min(column_.extent() - first_column_, span), 0));
+    const Exprs inner{ceil_div(line_.extent(), parameters_.lines),
+                      ceil_div(column_.extent(), parameters_.span)};
+    const auto& part = sketch_.part;
+    sketch_.tasks(
+        concat(part ? Exprs{part->count} : extents_of(outer), inner), [&](const Exprs& task) {
+          Exprs point =
+              part ? unflatten(part->first + task[0], extents_of(outer)) : take(task, outer.size());
+          for (size_t i = 0; i < outer.size(); ++i)
+            point[i] = b_.let_below("at", point[i], outer[i].extent());
+          at_ = with({}, outer, point);
+          emit_task(task[task.size() - 2], task.back());
+        });
+  }
 
-    const Expr& tile = task[outer.size()];
+ private:
+  void emit_task(const Expr& tile, const Expr& span) {
+    const int lines = parameters_.lines;
+    first_column_ = span * parameters_.span;
+    columns_ = b_.let("columns", clamp(column_.extent() - first_column_, 0, parameters_.span));
     const Expr whole_tiles = floor_div(line_.extent(), lines);
     const Expr rest = floor_mod(line_.extent(), lines);
     b_.when(
@@ -116,7 +126,6 @@ class ColumnTemplate {
         });
   }
 
- private:
   void emit_lines(const Expr& first_line, int lines) {
     if (lines == 0) return;
     b_.vector_loop(columns_, width_, parameters_.vectors,
@@ -173,6 +182,6 @@ class ColumnTemplate {
 
 }  // namespace
 
-void schedule_columns(Sketch& sketch) { ColumnTemplate(sketch).run(); }
+void schedule_columns(Sketch& sketch, const Nest& nest) { ColumnTemplate(sketch, nest).run(); }
 
 }  // namespace tenon::cpu

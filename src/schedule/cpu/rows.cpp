@@ -17,11 +17,10 @@ void emit_map(Sketch& sketch, const Nest& nest, const Substitution& at) {
   const Exprs outer = take(nest.axes, nest.axes.size() - 1);
   const Expr& column = nest.axes.back();
   sketch.b.loops(outer, [&](const Exprs& point) {
-    sketch.b.vector_loop(column.extent(), sketch.width_for(DType::Float32), 1,
-                         [&](const Expr& start, int, const Expr& lane) {
-                           sketch.write(nest,
-                                        with(with(at, outer, point), {column}, {start + lane}));
-                         });
+    sketch.b.overlapping_loop(
+        column.extent(), sketch.width_for(DType::Float32), [&](const Expr& element) {
+          sketch.write(nest, with(with(at, outer, point), {column}, {element}));
+        });
   });
 }
 
@@ -64,12 +63,8 @@ Expr emit_reduction(Sketch& sketch, const Nest& nest, const Substitution& at) {
   return b.let("reduced", b.load(totals, 0));
 }
 
-}  // namespace
-
-void schedule_rows(Sketch& sketch) {
-  const Expr& row = sketch.kernel.row;
-  const Substitution in_row = with({}, {row}, sketch.b.tasks({row.extent()}));
-  for (const Nest& nest : sketch.kernel.nests) {
+void emit_row(Sketch& sketch, const std::vector<Nest>& nests, const Substitution& in_row) {
+  for (const Nest& nest : nests) {
     if (!nest.is_reduction()) {
       emit_map(sketch, nest, in_row);
       continue;
@@ -79,6 +74,21 @@ void schedule_rows(Sketch& sketch) {
       sketch.write(nest, with(at, {nest.reduced}, {emit_reduction(sketch, nest, at)}));
     });
   }
+}
+
+}  // namespace
+
+void schedule_rows(Sketch& sketch, Stage stage) {
+  for (Nest& nest : stage.nests) {
+    if (!nest.reduce_axes.empty())
+      nest.term = sketch.pack_strided_constants(
+          nest.term, concat(concat({stage.row}, nest.axes), nest.reduce_axes));
+  }
+  const Part part = sketch.part.value_or(Part{0, stage.row.extent(), 0});
+  sketch.tasks({part.count}, [&](const Exprs& task) {
+    emit_row(sketch, stage.nests,
+             {{stage.row, sketch.b.let_below("row", part.first + task[0], stage.row.extent())}});
+  });
 }
 
 }  // namespace tenon::cpu

@@ -11,6 +11,7 @@ loop::Buffer::Space space_of(const KernelBuffer& buffer) {
   switch (buffer.role) {
     case KernelBuffer::Role::Output: return Space::Writable;
     case KernelBuffer::Role::Local: return buffer.size == 1 ? Space::Stack : Space::Scratch;
+    case KernelBuffer::Role::Link: return Space::Window;
     default: return Space::ReadOnly;
   }
 }
@@ -25,12 +26,15 @@ Sketch::Sketch(const Kernel& kernel, const Target& target) : kernel(kernel), tar
 }
 
 bool Sketch::is_constant(int buffer) const {
-  return buffer < std::ssize(kernel.buffers) &&
-         kernel.buffers[buffer].role == KernelBuffer::Role::Constant;
+  return buffer < std::ssize(kernel.buffers) && kernel.is_constant(buffer);
 }
 
 int Sketch::width_for(DType type) const {
   return target.vector_bytes / std::max(byte_size(type), 4);
+}
+
+void Sketch::tasks(const Exprs& extents, const std::function<void(const Exprs&)>& body) {
+  part ? b.loops(make_axes("t", extents), body) : body(b.tasks(extents));
 }
 
 int Sketch::pack(const Formula& formula) {

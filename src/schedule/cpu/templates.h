@@ -8,6 +8,17 @@
 
 namespace tenon::cpu {
 
+constexpr int kCacheLine = 64;
+
+/// What one task of a chain takes of a stage: a contraction's rows, counted through its batch but
+/// all in one matrix; the rows of a stage of rows; or the points of all but a window's last two
+/// axes.
+struct Part {
+  Expr first;
+  Expr count;
+  int64_t typical_count;
+};
+
 /// What a template writes a schedule with.
 class Sketch {
  public:
@@ -17,6 +28,10 @@ class Sketch {
   /// How many elements of `type` a vector holds. Narrower types count as 32 bits wide, since
   /// kernels mix them with floats.
   int width_for(DType type) const;
+
+  /// Runs `body` for each point of `extents`: as the function's tasks or, within a chain's task, in
+  /// loops.
+  void tasks(const Exprs& extents, const std::function<void(const Exprs&)>& body);
 
   /// Asks for a buffer that holds `formula`.
   int pack(const Formula& formula);
@@ -31,6 +46,8 @@ class Sketch {
   const Kernel& kernel;
   const Target& target;
   loop::Builder b;
+  /// Set while a stage of a chain is being written.
+  std::optional<Part> part;
 
  private:
   std::vector<Packing> packings_;
@@ -39,12 +56,17 @@ class Sketch {
 /// `at`, with `axes` bound to `values` too.
 Substitution with(Substitution at, const Exprs& axes, const Exprs& values);
 
+/// Chooses one of the next three, and gives its name.
+std::string schedule_stage(Sketch& sketch, const Stage& stage);
 /// Matrix products and convolutions.
-void schedule_contraction(Sketch& sketch, const Contraction& contraction);
+void schedule_contraction(Sketch& sketch, const Nest& nest, const Contraction& contraction);
 /// Maps, and reductions that are vectorised across their results: depthwise convolutions, pooling.
-void schedule_columns(Sketch& sketch);
+void schedule_columns(Sketch& sketch, const Nest& nest);
 /// Reductions along contiguous rows, with the maps over the same rows: softmax, layer norm.
-void schedule_rows(Sketch& sketch);
+void schedule_rows(Sketch& sketch, Stage stage);
+
+/// Attention, and inverted residual blocks.
+void schedule_chain(Sketch& sketch, const Chain& chain);
 /// Scan, scatter, sort and suppression.
 void schedule_primitive(Sketch& sketch);
 

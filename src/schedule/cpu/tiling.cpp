@@ -17,8 +17,8 @@ double step_cycles(int64_t rows, int vectors, const Target& target) {
   constexpr double kFmaLatency = 4.5;
   constexpr double kL2BytesPerCycle = 24;
   // Among tiles that fill the pipes, the one that loads least leaves most slack.
-  constexpr double kCyclesPerLoad = 0.02;
-  constexpr double kCyclesPerByte = 0.002;
+  constexpr double kCyclesPerLoad = 0.06;
+  constexpr double kCyclesPerByte = 0.001;
   if (rows == 0) return 0;
   const auto products = static_cast<double>(rows * vectors);
   const auto loads = static_cast<double>(rows + vectors);
@@ -27,49 +27,62 @@ double step_cycles(int64_t rows, int vectors, const Target& target) {
          (loads * kCyclesPerLoad) + (streamed * kCyclesPerByte);
 }
 
-double product_cycles(const ProductSize& size, int rows, int vectors, const Target& target) {
-  constexpr double kPenaltyOutsideL2 = 1.1;
-  const int64_t panel_bytes = int64_t{vectors} * target.vector_bytes;
-  const auto panels = static_cast<double>(ceil_div(size.columns * size.element_bytes, panel_bytes));
-  const int64_t whole_tiles = size.rows / rows;
-  const double sweep =
-      size.rows_are_fixed
-          ? (static_cast<double>(whole_tiles) * step_cycles(rows, vectors, target)) +
-                step_cycles(size.rows % rows, vectors, target)
-          : static_cast<double>(size.rows) / rows * step_cycles(rows, vectors, target);
-  return panels * sweep * (panel_bytes * size.depth > target.l2_bytes / 2 ? kPenaltyOutsideL2 : 1);
-}
-
-}  // namespace
-
-Tiling choose_tiling(const ProductSize& size, const Target& target) {
-  constexpr int64_t kMostBlockRows = 256;
-  Tiling best{};
+TileShape choose_for_many_rows(const ProductSize& size, const Target& target) {
+  TileShape best{};
   double least = HUGE_VAL;
   for (int vectors = 1; vectors <= kMostTileVectors; ++vectors) {
     for (int rows = 1; rows <= std::min<int64_t>(kMostTileRows, size.rows); ++rows) {
       // The panel's vectors are held if rows share them. One register broadcasts, and without FMA
       // another holds a product.
       const int registers = (rows * vectors) + (rows > 1 ? vectors : 1) + (target.has_fma ? 1 : 2);
-      const double cycles = product_cycles(size, rows, vectors, target);
+      const double cycles = product_cycles(size, {rows, vectors}, target);
       if (registers > target.vector_registers || cycles >= least) continue;
       least = cycles;
-      best.tile_rows = rows;
-      best.tile_vectors = vectors;
+      best = {rows, vectors};
     }
   }
-  const int64_t tiles = ceil_div(size.rows, best.tile_rows);
-  const int64_t most_tiles = kMostBlockRows / best.tile_rows;
-  best.takes_all_panels =
-      size.columns * size.depth <= target.l2_bytes / 2 / size.element_bytes && tiles > 1;
-  best.streams_panels = size.columns * size.depth > target.l1_bytes / size.element_bytes;
-  if (best.takes_all_panels) {
-    best.block_tiles = 1;
-  } else {
-    best.block_tiles =
-        size.rows_are_fixed ? ceil_div(tiles, ceil_div(tiles, most_tiles)) : most_tiles;
-  }
   return best;
+}
+
+}  // namespace
+
+double product_cycles(const ProductSize& size, const TileShape& tile, const Target& target) {
+  // Rows that lie a multiple of this apart share a set of the first-level cache.
+  constexpr int64_t kAliasingBytes = 4096;
+  constexpr int kMostAliasingRows = 4;
+  constexpr double kPenaltyForAliasing = 1.03;
+  const int64_t panels =
+      ceil_div(size.columns * size.element_bytes, int64_t{tile.vectors} * target.vector_bytes);
+  const auto tiles = [&](int64_t count, int64_t rows) {
+    return static_cast<double>(count) * step_cycles(rows, tile.vectors, target);
+  };
+  const int64_t count = ceil_div(size.rows, tile.rows);
+  const int64_t tall = size.rows % count;
+  const double sweep = size.rows_are_fixed ? tiles(tall, (size.rows / count) + 1) +
+                                                 tiles(count - tall, size.rows / count)
+                                           : tiles(size.rows, tile.rows) / tile.rows;
+  const bool aliases =
+      tile.rows > kMostAliasingRows && size.depth * size.element_bytes % kAliasingBytes == 0;
+  return static_cast<double>(panels * size.depth) * sweep * (aliases ? kPenaltyForAliasing : 1);
+}
+
+TileShape choose_tile(const ProductSize& size, const Target& target) {
+  // Four streams read DRAM a quarter faster than one, on Zen 3.
+  constexpr int64_t kStreams = 4;
+  constexpr int64_t kManyRows = 96;
+  if (size.rows > 1 || !size.rows_are_fixed) {
+    ProductSize planned = size;
+    if (!size.rows_are_fixed) planned.rows = kManyRows;
+    return choose_for_many_rows(planned, target);
+  }
+  const int vectors =
+      choose_for_many_rows({kManyRows, size.columns, size.depth, size.element_bytes, false}, target)
+          .vectors;
+  const int64_t panels =
+      ceil_div(size.columns * size.element_bytes, int64_t{vectors} * target.vector_bytes);
+  return {1, vectors,
+          static_cast<int>(
+              std::min({kStreams, panels, int64_t{(target.vector_registers - 3) / vectors}}))};
 }
 
 }  // namespace tenon::cpu

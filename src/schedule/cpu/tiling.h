@@ -6,7 +6,7 @@
 
 namespace tenon::cpu {
 
-/// One matrix product of a contraction, with typical sizes for those that are symbolic.
+/// One matrix product, with typical sizes for those that are symbolic.
 struct ProductSize {
   int64_t rows;
   int64_t columns;
@@ -15,21 +15,20 @@ struct ProductSize {
   bool rows_are_fixed;
 };
 
-/// The parameters of the contraction template.
-struct Tiling {
-  /// The accumulators in registers. The right factor is packed in panels one tile wide.
-  int tile_rows;
-  int tile_vectors;
-  /// A task sweeps this many tiles of rows over each of its panels.
-  int64_t block_tiles;
-  /// Whether a task takes all the panels, which then stay in cache, or takes one and prefetches the
-  /// next.
-  bool takes_all_panels;
-  /// Whether panels pass through the first-level cache, and so are prefetched into it.
-  bool streams_panels;
+/// The accumulators in registers. The right factor is packed in panels `vectors` wide.
+struct TileShape {
+  int rows;
+  int vectors;
+  /// A single row has too few accumulators, and waits for memory, so it reads several panels at
+  /// once.
+  int panels = 1;
 };
 
-/// By a cost model of the target.
-Tiling choose_tiling(const ProductSize& size, const Target& target);
+/// By a cost model of the target. One row gets the panels of any number of rows, so that the two
+/// can share their weights.
+TileShape choose_tile(const ProductSize& size, const Target& target);
+
+/// What a product takes with that tile, if its factors are in cache.
+double product_cycles(const ProductSize& size, const TileShape& tile, const Target& target);
 
 }  // namespace tenon::cpu

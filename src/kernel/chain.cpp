@@ -1,0 +1,315 @@
+#include "kernel/chain.h"
+
+#include <array>
+
+#include "expr/typical.h"
+#include "expr/walk.h"
+#include "kernel/classify.h"
+#include "kernel/single_rows.h"
+#include "support/ranges.h"
+
+namespace tenon {
+namespace {
+
+using Role = KernelBuffer::Role;
+using Triple = std::array<const KernelCall*, 3>;
+
+int buffer_of(const KernelCall& call, Value value) {
+  return static_cast<int>(std::ranges::find(call.arguments, value) - call.arguments.begin());
+}
+
+/// The call's output, if it has just one.
+Value only_output(const KernelCall& call) {
+  const Values outputs = filter(call.arguments, [&](Value value) {
+    return call.kernel.buffers[buffer_of(call, value)].role == Role::Output;
+  });
+  return outputs.size() == 1 ? outputs[0] : Value{};
+}
+
+/// The positions at which a call reads or writes a value.
+Exprs positions_in(const KernelCall& call, Value value) {
+  const int buffer = buffer_of(call, value);
+  Exprs result;
+  for (const Nest& nest : call.kernel.stages[0].nests) {
+    for (const Write& write : nest.writes) {
+      if (write.buffer == buffer) result.push_back(write.position);
+    }
+    for (const Expr& part : subexpressions(nest.expressions())) {
+      if (part.is(Kind::Load) && part.source() == buffer) result.push_back(part.operand(0));
+    }
+  }
+  return result;
+}
+
+/// Whether the call touches a value only within the part, of `size` elements, numbered `part`.
+bool stays_within(const KernelCall& call, Value value, const Expr& part, const Expr& size) {
+  return std::ranges::all_of(positions_in(call, value), [&](const Expr& position) {
+    return in_range(position - part * size, size).is_true();
+  });
+}
+
+/// A product that touches a value row after row.
+struct Sweep {
+  Contraction contraction;
+  Expr rows;
+  Expr row_size;
+};
+
+std::optional<Sweep> sweep_of(const KernelCall& call, Value value, bool reads) {
+  const Stage& stage = call.kernel.stages[0];
+  const auto contraction = as_contraction(call.kernel, stage);
+  if (!contraction || contraction->rows.empty()) return std::nullopt;
+  const Nest& nest = stage.nests[0];
+  if (reads) {
+    // Only as its left factor, and in place.
+    const Expr& left = contraction->left;
+    if (!left.is(Kind::Load) || left.source() != buffer_of(call, value) ||
+        nest.reduce_axes.size() != 1 || viewed_load(contraction->right).source() == left.source() ||
+        stride_along(left.operand(0), nest.reduce_axes[0]) != Expr(1)) {
+      return std::nullopt;
+    }
+  }
+  const Exprs axes = concat(contraction->batch, contraction->rows);
+  const Expr row_size = reads ? nest.reduce_axes[0].extent() : contraction->column.extent();
+  if (!stays_within(call, value, flatten(axes, extents_of(axes)), row_size)) return std::nullopt;
+  return Sweep{*contraction, product(extents_of(axes)), row_size};
+}
+
+/// A chain, and the sizes of a slab of each link.
+struct Plan {
+  Chain chain;
+  Expr first_size;
+  Expr second_size;
+};
+
+/// Attention: a row of scores, a row of weights and a row of results make a slab.
+std::optional<Plan> plan_rows(const KernelCall& middle, Value from, Value to, const Sweep& first,
+                              const Sweep& last) {
+  const Expr& row = middle.kernel.stages[0].row;
+  const Expr slabs = product(extents_of(first.contraction.rows));
+  if (first.rows != row.extent() || last.rows != row.extent() ||
+      slabs != product(extents_of(last.contraction.rows)) ||
+      !stays_within(middle, from, row, first.row_size) ||
+      !stays_within(middle, to, row, last.row_size)) {
+    return std::nullopt;
+  }
+  return Plan{
+      {product(extents_of(first.contraction.batch)), slabs, slabs}, first.row_size, last.row_size};
+}
+
+/// An inverted residual block: a line of each image makes a slab.
+std::optional<Plan> plan_window(const KernelCall& middle, Value from, Value to, const Sweep& first,
+                                const Sweep& last) {
+  const Nest& nest = middle.kernel.stages[0].nests[0];
+  const size_t rank = nest.axes.size();
+  if (rank < 3 || rank > 4 || nest.reduce_axes.size() != 2 ||
+      positions_in(middle, from).size() != 1 || !first.contraction.batch.empty() ||
+      !last.contraction.batch.empty()) {
+    return std::nullopt;
+  }
+  const Exprs outer = take(nest.axes, rank - 2);
+  const Exprs images = take(outer, rank - 3);
+  const Expr size = product(extents_of(drop(nest.axes, rank - 2)));
+  const Expr groups = product(extents_of(images));
+  const Expr& line = outer.back();
+  const Expr& tap = nest.reduce_axes[0];
+  if (last.row_size != nest.axes.back().extent() ||
+      last.rows * last.row_size != groups * line.extent() * size ||
+      !stays_within(middle, to, flatten(outer, extents_of(outer)), size)) {
+    return std::nullopt;
+  }
+
+  // The window's padding tests show which line and which pixel it reads.
+  const Exprs guards = filter(subexpressions({nest.term}), [&](const Expr& part) {
+    return part.is(Kind::Guarded) && part.operand(1).is(Kind::Load) &&
+           part.operand(1).source() == buffer_of(middle, from);
+  });
+  if (guards.size() != 1) return std::nullopt;
+  Expr y;
+  Expr x;
+  Expr height;
+  Expr width;
+  for (const Expr& test : conjuncts(guards[0].operand(0))) {
+    if (!test.is(Kind::Less) && !test.is(Kind::LessEqual)) return std::nullopt;
+    const Expr& index = test.operand(test.is(Kind::Less) ? 0 : 1);
+    (depends_on(index, tap) ? y : x) = index;
+    if (test.is(Kind::Less)) (depends_on(index, tap) ? height : width) = test.operand(1);
+  }
+  if (!y.defined() || !x.defined()) return std::nullopt;
+  const Expr position = guards[0].operand(1).operand(0);
+  const auto first_size = stride_along(position, tap);
+  const auto stride = stride_along(y, line).value_or(0).as_integer();
+  const auto start = substitute(y, {{line, 0}, {tap, 0}}).as_integer();
+  const auto reach = tap.extent().as_integer();
+  if (!first_size || !stride || !start || !reach || *stride < 1 || *start > 0 ||
+      stride_along(y, tap) != Expr(1))
+    return std::nullopt;
+  if (!width.defined()) width = floor_div(*first_size, first.row_size);
+  if (!height.defined()) height = floor_div(first.rows, groups * width);
+  const Expr image = flatten(images, extents_of(images));
+  const auto is_tested = [&](const Expr& test) {
+    return test.is_true() || contains(conjuncts(guards[0].operand(0)), test);
+  };
+  if (groups * height * width != first.rows || !is_tested(0 <= x) || !is_tested(x < width) ||
+      !is_tested(0 <= y) || !is_tested(y < height) ||
+      !in_range(position - ((image * height + y) * width + x) * first.row_size, first.row_size)
+           .is_true()) {
+    return std::nullopt;
+  }
+  return Plan{{groups, height, line.extent(), *stride, -*start, *reach}, *first_size, size};
+}
+
+/// Weights are read again for each block of slabs, so they must stay in cache. And a block of an
+/// image is worth its edges only if the whole would not.
+bool pays(const Triple& calls, const Plan& plan, const Target& target) {
+  constexpr int64_t kElementBytes = 4;
+  int64_t weights = 0;
+  for (const KernelCall* call : {calls[0], calls[2]}) {
+    const auto contraction =
+        as_contraction(call->kernel, call->kernel.stages[0]).value_or(Contraction{});
+    const int right = viewed_load(contraction.right).source();
+    if (call->kernel.is_constant(right)) weights += typical(call->kernel.buffers[right].size);
+  }
+  if (weights * kElementBytes > target.l2_bytes / 4) return false;
+  if (calls[1]->kernel.stages[0].row.defined()) return true;
+  return !plan.first_size.is_constant() ||
+         typical(plan.first_size * plan.chain.first_slabs) * kElementBytes > target.l2_bytes;
+}
+
+KernelCall join_calls(const Triple& calls, const Plan& plan) {
+  KernelCall result{{.chain = plan.chain}};
+  for (const KernelCall* call : calls) {
+    const auto renumber = [&](int buffer) {
+      const int number = buffer_of(result, call->arguments[buffer]);
+      if (number == std::ssize(result.arguments)) {
+        result.arguments.push_back(call->arguments[buffer]);
+        result.kernel.buffers.push_back(call->kernel.buffers[buffer]);
+      }
+      return number;
+    };
+    for (Nest& nest : result.kernel.stages.emplace_back(call->kernel.stages[0]).nests) {
+      nest.transform([&](const Expr& expr) {
+        return rewrite_loads(expr, [&](const Expr& access) {
+          return load(access.type(), renumber(access.source()), access.operands());
+        });
+      });
+      for (Write& write : nest.writes) write.buffer = renumber(write.buffer);
+    }
+    result.origins = concat(result.origins, filter(call->origins, [&](const std::string& origin) {
+                              return !contains(result.origins, origin);
+                            }));
+  }
+  const auto link = [&](const KernelCall& writer, const Expr& size) {
+    const int buffer = buffer_of(result, only_output(writer));
+    result.kernel.buffers[buffer].size = size;
+    result.kernel.buffers[buffer].role = Role::Link;
+    return buffer;
+  };
+  Chain chain = plan.chain;
+  chain.first_link = link(*calls[0], plan.first_size);
+  chain.second_link = link(*calls[1], plan.second_size);
+  result.kernel.chain = chain;
+  return result;
+}
+
+std::optional<KernelCall> try_chain(const Triple& calls, const Target& target) {
+  const Value from = only_output(*calls[0]);
+  const Value to = only_output(*calls[1]);
+  const KernelCall& middle = *calls[1];
+  const auto first = sweep_of(*calls[0], from, false);
+  const auto last = sweep_of(*calls[2], to, true);
+  if (!first || !last || as_contraction(middle.kernel, middle.kernel.stages[0]))
+    return std::nullopt;
+  const auto plan = (middle.kernel.stages[0].row.defined() ? plan_rows : plan_window)(
+      middle, from, to, *first, *last);
+  if (!plan || !pays(calls, *plan, target)) return std::nullopt;
+  return join_calls(calls, *plan);
+}
+
+class Chainer {
+ public:
+  explicit Chainer(FusedGraph& fused) : fused_(fused), users_(fused.graph.types.size()) {
+    for (const Port& output : fused.graph.outputs) users_[output.value.id].push_back(kOutside);
+    for (size_t step = 0; step < fused.steps.size(); ++step) {
+      const auto* host = std::get_if<HostStep>(&fused.steps[step]);
+      for (const Value value :
+           host != nullptr ? fused.graph.nodes[host->node].inputs : call_at(step)->arguments)
+        users_[value.id].push_back(step);
+    }
+  }
+
+  void run(const Target& target) {
+    // A chain runs in the place of its last stage, when all that it reads is ready.
+    std::vector<std::vector<KernelCall>> replacements(fused_.steps.size());
+    std::vector<bool> is_taken(fused_.steps.size());
+    for (size_t first = 0; first < fused_.steps.size(); ++first) {
+      const size_t middle = only_reader(first);
+      const size_t last = only_reader(middle);
+      if (!is_stage(last) || is_taken[first] || is_taken[middle] || is_taken[last]) continue;
+      const Triple calls{call_at(first), call_at(middle), call_at(last)};
+      auto chain = try_chain(calls, target);
+      if (!chain) continue;
+      is_taken[first] = is_taken[middle] = is_taken[last] = true;
+      replacements[last] = with_single_row_apart(calls, std::move(*chain));
+    }
+    auto steps = std::exchange(fused_.steps, {});
+    for (size_t step = 0; step < steps.size(); ++step) {
+      if (!is_taken[step]) fused_.steps.push_back(std::move(steps[step]));
+      for (KernelCall& call : replacements[step]) fused_.steps.emplace_back(std::move(call));
+    }
+  }
+
+ private:
+  static constexpr size_t kOutside = SIZE_MAX;
+
+  const KernelCall* call_at(size_t step) const {
+    return step == kOutside ? nullptr : std::get_if<KernelCall>(&fused_.steps[step]);
+  }
+  bool is_stage(size_t step) const {
+    return call_at(step) != nullptr && !call_at(step)->kernel.primitive;
+  }
+
+  size_t only_reader(size_t step) const {
+    const Value output = is_stage(step) ? only_output(*call_at(step)) : Value{};
+    if (!output.defined()) return kOutside;
+    const std::vector<size_t>& users = users_[output.id];
+    const bool is_private = users.size() == 2 && users[0] == step && is_stage(users[1]);
+    return is_private && only_writer_is(step, users[1], output) ? users[1] : kOutside;
+  }
+
+  bool only_writer_is(size_t writer, size_t reader, Value value) const {
+    const KernelCall& call = *call_at(reader);
+    return writer < reader && call.kernel.buffers[buffer_of(call, value)].role == Role::Input;
+  }
+
+  /// One query is best served by the stages as they are, each in its form for a single row.
+  std::vector<KernelCall> with_single_row_apart(const Triple& calls, KernelCall chain) {
+    const Expr is_single = has_single_row(*calls[0]);
+    if (is_single.is_false() || has_single_row(*calls[2]) != is_single) return {std::move(chain)};
+    for (const KernelCall* call : {calls[0], calls[1]}) {
+      Expr& size = fused_.graph.types[only_output(*call).id].shape.at(0);
+      size = select(is_single, size, 0);
+    }
+    std::vector<KernelCall> result = map(calls, [](const KernelCall* call) { return *call; });
+    for (KernelCall& call : result) call.condition = is_single;
+    chain.condition = !is_single;
+    return concat(std::move(result), {chain});
+  }
+
+  FusedGraph& fused_;
+  /// By value id, the steps that read or write it.
+  std::vector<std::vector<size_t>> users_;
+};
+
+}  // namespace
+
+void chain_kernels(FusedGraph& fused, const Target& target) {
+  Chainer(fused).run(target);
+  for (auto& step : fused.steps) {
+    if (auto* host = std::get_if<HostStep>(&step)) {
+      for (FusedGraph& body : host->bodies) chain_kernels(body, target);
+    }
+  }
+}
+
+}  // namespace tenon

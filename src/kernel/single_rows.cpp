@@ -1,0 +1,71 @@
+#include "kernel/single_rows.h"
+
+#include "expr/polynomial.h"
+#include "expr/typical.h"
+#include "expr/walk.h"
+#include "kernel/classify.h"
+#include "support/ranges.h"
+
+namespace tenon {
+namespace {
+
+KernelCall with_single_row(KernelCall call, const Expr& condition) {
+  Stage& stage = call.kernel.stages[0];
+  const Exprs rows = as_contraction(call.kernel, stage).value_or(Contraction{}).rows;
+  Nest& nest = stage.nests[0];
+  std::erase_if(nest.axes, [&](const Expr& one) { return contains(rows, one); });
+  nest.transform([&](const Expr& expr) { return substitute(expr, rows, Exprs(rows.size(), 0)); });
+  if (!as_contraction(call.kernel, stage) && reduces_along_rows(nest)) {
+    // Positions stay linear if only the last axis is left within the row.
+    const Exprs outer = take(nest.axes, nest.axes.size() - 1);
+    stage.row = axis("row", product(extents_of(outer)));
+    nest.axes = {nest.axes.back()};
+    const Exprs values = unflatten(stage.row, extents_of(outer));
+    nest.transform([&](const Expr& expr) { return substitute(expr, outer, values); });
+  }
+  call.condition = condition;
+  return call;
+}
+
+}  // namespace
+
+Expr has_single_row(const KernelCall& call) {
+  constexpr int64_t kFewestWeights = 8192;
+  const Kernel& kernel = call.kernel;
+  if (kernel.stages.size() != 1) return boolean(false);
+  const Nest& nest = kernel.stages[0].nests[0];
+  const auto contraction = as_contraction(kernel, kernel.stages[0]);
+  if (!contraction || contraction->left.is(Kind::Guarded)) return boolean(false);
+  const Expr rows = product(extents_of(contraction->rows));
+  const int right = viewed_load(contraction->right).source();
+  const auto is_scaled = [](const Polynomial::Term& term) {
+    return std::abs(term.coefficient) != 1 || std::ranges::any_of(term.atoms, [](const Expr& atom) {
+             return atom.is(Kind::FloorDiv);
+           });
+  };
+  const Polynomial count(rows);
+  if (rows.is_constant() || nest.reduce_axes.size() > 2 ||
+      std::ranges::any_of(count.terms(), is_scaled) ||
+      (kernel.is_constant(right) && typical(kernel.buffers[right].size) < kFewestWeights)) {
+    return boolean(false);
+  }
+  return equal(rows, 1);
+}
+
+void specialize_single_rows(FusedGraph& fused) {
+  for (auto& step : std::exchange(fused.steps, {})) {
+    if (auto* call = std::get_if<KernelCall>(&step)) {
+      const Expr is_single = has_single_row(*call);
+      if (!is_single.is_false()) {
+        fused.steps.emplace_back(with_single_row(*call, is_single));
+        if (call->condition == is_single) continue;
+        call->condition = !is_single;
+      }
+    } else {
+      std::ranges::for_each(std::get<HostStep>(step).bodies, specialize_single_rows);
+    }
+    fused.steps.push_back(std::move(step));
+  }
+}
+
+}  // namespace tenon

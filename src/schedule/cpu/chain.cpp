@@ -1,0 +1,135 @@
+// A task takes a block of slabs through all three stages. What passes between them lies in scratch
+// memory, behind windows that make it look like the whole tensor.
+
+#include "schedule/cpu/templates.h"
+#include "support/ranges.h"
+
+namespace tenon::cpu {
+namespace {
+
+using Space = loop::Buffer::Space;
+
+/// Whether a stage of rows is done with a row of `from` before it writes to `to`.
+bool can_work_in_place(const Stage& stage, int from, int to) {
+  if (!stage.row.defined()) return false;
+  bool has_written = false;
+  for (const Nest& nest : stage.nests) {
+    has_written |= contains(map(nest.writes, &Write::buffer), to);
+    const auto reads = [&](const Expr& part) {
+      return part.is(Kind::Load) && part.source() == from;
+    };
+    if (has_written && std::ranges::any_of(subexpressions(nest.expressions()), reads)) return false;
+  }
+  return true;
+}
+
+class ChainTemplate {
+ public:
+  ChainTemplate(Sketch& sketch, const Chain& chain)
+      : sketch_(sketch),
+        b_(sketch.b),
+        chain_(chain),
+        first_(sketch.kernel.buffers[chain.first_link]),
+        second_(sketch.kernel.buffers[chain.second_link]),
+        is_in_place_(
+            first_.dtype == second_.dtype && first_.size == second_.size &&
+            can_work_in_place(sketch.kernel.stages[1], chain.first_link, chain.second_link)),
+        block_(choose_block()),
+        halo_(std::max<int64_t>(chain.reach - chain.stride, 0)) {}
+
+  void run() {
+    const Expr blocks = ceil_div(chain_.slabs, block_);
+    const Exprs task = b_.tasks({chain_.groups, blocks});
+    const Expr start = b_.let("start", task[1] * block_);
+    const Expr count = floor_mod(chain_.slabs, block_) == 0
+                           ? block_
+                           : b_.let("count", clamp(chain_.slabs - start, 1, block_));
+    const int first = b_.add_buffer("first_link", first_.dtype,
+                                    (block_ * chain_.stride + halo_) * first_.size, Space::Scratch);
+    const int second = is_in_place_ ? first
+                                    : b_.add_buffer("second_link", second_.dtype,
+                                                    block_ * second_.size, Space::Scratch);
+    const Expr origin = start * chain_.stride - chain_.before;
+    const Expr slab = task[0] * chain_.slabs + start;
+    b_.repoint(chain_.first_link, first, -(task[0] * chain_.first_slabs + origin) * first_.size);
+    b_.repoint(chain_.second_link, second, -slab * second_.size);
+
+    if (sketch_.kernel.stages[1].row.defined()) {
+      for (const size_t stage : {0, 1, 2}) run_stage(stage, slab, count, 1, typical(block_));
+      return;
+    }
+    const Expr kept = keep_halo(first, task[0] * blocks + task[1], task[1] > 0);
+    const Expr begin = b_.let("begin", max(origin + kept, 0));
+    const Expr end = min(origin + (count - 1) * chain_.stride + chain_.reach, chain_.first_slabs);
+    run_stage(0, task[0] * chain_.first_slabs + begin, b_.let("fresh", max(end - begin, 0)),
+              rows_in_slab(0), typical(block_) * chain_.stride);
+    run_stage(1, slab, count, 1, typical(block_));
+    run_stage(2, slab, count, rows_in_slab(2), typical(block_));
+  }
+
+ private:
+  /// As many slabs as half the second-level cache holds.
+  Expr choose_block() const {
+    // Rows come in whole tiles of either common height, and enough of them to pay for reading the
+    // right factors again.
+    constexpr int64_t kRowStep = 12;
+    constexpr int64_t kFewestRows = 24;
+    constexpr int64_t kMostRows = 72;
+    constexpr int64_t kMostLines = 4;
+    const Expr bytes = first_.size * (chain_.stride * byte_size(first_.dtype)) +
+                       (is_in_place_ ? 0 : second_.size * byte_size(second_.dtype));
+    const Expr room = floor_div(sketch_.target.l2_bytes / 2, max(bytes, 1));
+    if (!sketch_.kernel.stages[1].row.defined()) return clamp(room - 1, 2, kMostLines);
+    const Expr most =
+        clamp(floor_div(room + kRowStep / 2, kRowStep) * kRowStep, kFewestRows, kMostRows);
+    const Expr blocks = max(ceil_div(chain_.slabs, most), 1);
+    return clamp(ceil_div(chain_.slabs, blocks * kRowStep) * kRowStep, kRowStep, kMostRows);
+  }
+
+  Expr rows_in_slab(size_t stage) const {
+    const Nest& nest = sketch_.kernel.stages[stage].nests[0];
+    return stage == 0 ? floor_div(first_.size, nest.axes.back().extent())
+                      : floor_div(second_.size, nest.reduce_axes[0].extent());
+  }
+
+  /// If this thread ran the block before, moves the slabs that both need to the front. Gives their
+  /// number.
+  Expr keep_halo(int buffer, const Expr& number, const Expr& has_predecessor) {
+    if (halo_ == 0) return 0;
+    const int memo = b_.add_buffer("next_block", DType::Index, 1, Space::Memo);
+    const Expr kept =
+        b_.let("kept", select(has_predecessor & equal(b_.load(memo, 0), number), halo_, 0));
+    b_.store(memo, 0, number + 1);
+    const Expr distance = block_ * chain_.stride * first_.size;
+    b_.loop("slab", kept, [&](const Expr& slab) {
+      b_.overlapping_loop(first_.size, sketch_.width_for(first_.dtype), [&](const Expr& element) {
+        const Expr position = slab * first_.size + element;
+        b_.store(buffer, position, b_.load(buffer, distance + position));
+      });
+    });
+    return kept;
+  }
+
+  void run_stage(size_t stage, const Expr& slab, const Expr& slabs, const Expr& scale,
+                 int64_t typical_slabs) {
+    sketch_.part = {b_.let("first", slab * scale), slabs * scale, typical_slabs * typical(scale)};
+    schedule_stage(sketch_, sketch_.kernel.stages[stage]);
+  }
+
+  Sketch& sketch_;
+  loop::Builder& b_;
+  const Chain& chain_;
+  const KernelBuffer& first_;
+  const KernelBuffer& second_;
+  bool is_in_place_;
+  /// The middle stage's slabs in a task.
+  Expr block_;
+  /// The first stage's slabs that two neighbouring tasks both need.
+  int64_t halo_;
+};
+
+}  // namespace
+
+void schedule_chain(Sketch& sketch, const Chain& chain) { ChainTemplate(sketch, chain).run(); }
+
+}  // namespace tenon::cpu

@@ -1,0 +1,101 @@
+#include "schedule/cpu/tile.h"
+
+#include "support/ranges.h"
+
+namespace tenon::cpu {
+
+Tile::Tile(Sketch& sketch, DType type, const TileShape& shape)
+    : b_(sketch.b),
+      type_(type),
+      shape_(shape),
+      width_(sketch.width_for(type)),
+      line_(kCacheLine / byte_size(type)),
+      totals_(b_.add_buffer("totals", type, shape.rows * columns(), loop::Buffer::Space::Stack)) {}
+
+std::pair<Expr, Expr> Tile::locate(const Expr& number, const Expr& rows,
+                                   const std::function<void(const Expr&, int)>& body) {
+  const Expr tiles = max(count_for(rows), 1);
+  const bool is_even = floor_mod(rows, shape_.rows) == 0;
+  const Expr least = is_even ? shape_.rows : b_.let("least", floor_div(rows, tiles));
+  const Expr taller = is_even ? 0 : b_.let("taller", max(rows - least * tiles, 0));
+  const Expr first = b_.let("first", max(number * least + min(number, taller), 0));
+  const Expr height =
+      b_.let("height", clamp(select(number < taller, least + 1, least), 1, shape_.rows));
+  const auto branch_from = [&](const auto& self, int count) -> void {
+    const auto then = [&] { body(first, count); };
+    count == height.bounds().low
+        ? then()
+        : b_.when(equal(height, count), then, [&] { self(self, count - 1); });
+  };
+  branch_from(branch_from, static_cast<int>(height.bounds().high));
+  return {first, height};
+}
+
+void Tile::for_each(int height, const std::function<void(int, const Expr&, const Expr&)>& body) {
+  b_.lanes(width_, width_, [&](const Expr& lane) {
+    for (int row = 0; row < height; ++row) {
+      for (int start = 0; start < columns(); start += width_)
+        body(row, start + lane, b_.load(totals_, slot(row, start + lane)));
+    }
+  });
+}
+
+void Tile::clear(int height) {
+  for_each(height, [&](int row, const Expr& column, const Expr&) {
+    b_.store(totals_, slot(row, column), real(type_, 0));
+  });
+}
+
+void Tile::save(int height, int buffer, const Expr& start, const Expr& row_stride) {
+  for_each(height, [&](int row, const Expr& column, const Expr& total) {
+    b_.store(buffer, start + row * row_stride + column, total);
+  });
+}
+
+void Tile::restore(int height, int buffer, const Expr& start, const Expr& row_stride) {
+  for_each(height, [&](int row, const Expr& column, const Expr&) {
+    b_.store(totals_, slot(row, column), b_.load(buffer, start + row * row_stride + column));
+  });
+}
+
+void Tile::accumulate(const Steps& steps) {
+  constexpr int64_t kUnrolledSteps = 4;
+  constexpr int64_t kMostStepsWrittenOut = 9;
+  int64_t group = shape_.panels > 1 ? 1 : kUnrolledSteps;
+  if (steps.count.is_constant() && steps.count.bounds().low <= kMostStepsWrittenOut)
+    group = std::max<int64_t>(steps.count.bounds().low, 1);
+  const Expr groups = floor_div(steps.count, group);
+  b_.loop("k", groups, [&](const Expr& k) {
+    for (const Upcoming& upcoming : steps.upcoming) prefetch(upcoming, k * group, group);
+    for (int64_t step = 0; step < group; ++step) emit_step(steps, k * group + step);
+  });
+  b_.loop("k", floor_mod(steps.count, group),
+          [&](const Expr& k) { emit_step(steps, groups * group + k); });
+}
+
+Expr Tile::share_of(const Expr& size, const Expr& steps) {
+  return b_.let("share", clamp(ceil_div(size, max(steps, 1)), 0, line_));
+}
+
+/// Asking for one line at every step costs a third of the speed on Zen 3, so there is one request
+/// for each line, or for each group of steps.
+void Tile::prefetch(const Upcoming& upcoming, const Expr& step, int64_t count) {
+  const auto request_from = [&](const auto& self, int64_t at) -> void {
+    b_.prefetch(upcoming.buffer, upcoming.start + step * upcoming.share + at, 2);
+    b_.when(at + line_ < upcoming.share * count, [&] { self(self, at + line_); });
+  };
+  request_from(request_from, 0);
+}
+
+void Tile::emit_step(const Steps& steps, const Expr& step) {
+  for_each(
+      static_cast<int>(steps.rows.size()), [&](int row, const Expr& column, const Expr& total) {
+        const int64_t panel = column.bounds().low / panel_width();
+        const Expr left = b_.load(steps.rows[row], step * steps.stride);
+        const Expr right =
+            b_.load(steps.right, steps.starts[panel] + (step - panel) * panel_width() + column);
+        b_.store(totals_, slot(row, column), mul_add(left, right, total));
+      });
+}
+
+}  // namespace tenon::cpu

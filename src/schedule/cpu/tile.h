@@ -1,0 +1,69 @@
+#pragma once
+
+#include "schedule/cpu/templates.h"
+#include "schedule/cpu/tiling.h"
+
+namespace tenon::cpu {
+
+/// Memory that is needed soon. Each step asks for `share` more of its elements.
+struct Upcoming {
+  int buffer;
+  Expr start;
+  Expr share;
+};
+
+/// Consecutive steps of a tile's reduction.
+struct Steps {
+  Expr count;
+  /// A window onto the left factor for each row, and the distance between its steps.
+  std::vector<int> rows;
+  Expr stride;
+  /// The packed right factor, and where these steps start in each panel.
+  int right;
+  Exprs starts;
+  std::vector<Upcoming> upcoming = {};
+};
+
+/// Sums of products in registers. Each step broadcasts one element of each row of the left factor
+/// against a few vectors of the right.
+class Tile {
+ public:
+  Tile(Sketch& sketch, DType type, const TileShape& shape);
+
+  int panel_width() const { return shape_.vectors * width_; }
+  /// The columns of all its panels.
+  int columns() const { return shape_.panels * panel_width(); }
+  Expr count_for(const Expr& rows) const { return ceil_div(rows, shape_.rows); }
+
+  /// Finds tile `number` of `rows`, which the tiles share evenly. Calls `body` with its first row,
+  /// in a branch for each height that it may have, and then gives that row and the height.
+  std::pair<Expr, Expr> locate(const Expr& number, const Expr& rows,
+                               const std::function<void(const Expr& first, int height)>& body);
+
+  void clear(int height);
+  void accumulate(const Steps& steps);
+  /// Calls `body` in lanes, with each accumulator's value.
+  void for_each(int height,
+                const std::function<void(int row, const Expr& column, const Expr& total)>& body);
+  /// These copy the accumulators to and from rows of memory.
+  void save(int height, int buffer, const Expr& start, const Expr& row_stride);
+  void restore(int height, int buffer, const Expr& start, const Expr& row_stride);
+
+  /// What each step must prefetch, for `size` elements to arrive within `steps`.
+  Expr share_of(const Expr& size, const Expr& steps);
+
+ private:
+  Expr slot(int row, const Expr& column) const { return row * columns() + column; }
+  void prefetch(const Upcoming& upcoming, const Expr& step, int64_t count);
+  void emit_step(const Steps& steps, const Expr& step);
+
+  loop::Builder& b_;
+  DType type_;
+  TileShape shape_;
+  int width_;
+  /// Elements in a cache line.
+  int line_;
+  int totals_;
+};
+
+}  // namespace tenon::cpu

@@ -1,0 +1,292 @@
+// A task takes a block of tiles and a block of columns. It transforms the tiles' inputs, unless the
+// thread's last task has done so; runs one matrix product for each point; and transforms the
+// products back, on their way to the epilogue.
+
+#include "schedule/cpu/winograd.h"
+
+#include "schedule/cpu/tile.h"
+#include "support/ranges.h"
+
+namespace tenon::cpu {
+namespace {
+
+using Space = loop::Buffer::Space;
+using Transform = Exprs (ToomCook::*)(const Exprs&) const;
+
+constexpr DType kType = DType::Float32;
+
+/// An odd number of cache lines, so that the points of a tile fall in different sets.
+int64_t unaliased(int64_t elements) {
+  const int64_t line = kCacheLine / byte_size(kType);
+  return (ceil_div(elements, line) | 1) * line;
+}
+
+/// What each tap adds to the filter's value at `point`, an axis.
+Expr tap_weight(const ToomCook& method, const Expr& point, int tap) {
+  Expr result = real(kType, method.tap_weight(0, tap));
+  for (int other = 1; other < method.points(); ++other)
+    result = select(equal(point, other), real(kType, method.tap_weight(other, tap)), result);
+  return result;
+}
+
+class WinogradTemplate {
+ public:
+  WinogradTemplate(Sketch& sketch, const WinogradPlan& plan)
+      : sketch_(sketch),
+        b_(sketch.b),
+        plan_(plan),
+        y_(plan.slides[0]),
+        x_(plan.slides[1]),
+        column_(plan.contraction.column),
+        width_(sketch.width_for(kType)),
+        tile_(sketch, kType, plan.tile),
+        blocks_(ceil_div(column_.extent(), plan.block_columns)),
+        panels_(plan.block_columns / tile_.panel_width()),
+        input_stride_(unaliased(plan.block_tiles * plan.depth())),
+        product_stride_(unaliased(plan.block_tiles * plan.block_columns)),
+        weights_(pack_weights()),
+        inputs_(b_.add_buffer("inputs", kType, plan.points() * input_stride_, Space::Scratch)),
+        products_(
+            b_.add_buffer("products", kType, plan.points() * product_stride_, Space::Scratch)) {}
+
+  void run() {
+    const Expr tiles = plan_.tiles();
+    const Expr blocks = ceil_div(tiles, plan_.block_tiles);
+    const Exprs task = b_.tasks({blocks, blocks_});
+    const Expr most = tiles.is_constant()
+                          ? plan_.block_tiles
+                          : b_.let("most", clamp(ceil_div(tiles, max(blocks, 1) * plan_.tile.rows) *
+                                                     plan_.tile.rows,
+                                                 1, plan_.block_tiles));
+    first_tile_ = task[0] * most;
+    tiles_ =
+        floor_mod(tiles, most) == 0 ? most : b_.let("tiles", clamp(tiles - first_tile_, 0, most));
+    const int memo = b_.add_buffer("held_block", DType::Index, 1, Space::Memo);
+    b_.when(!equal(b_.load(memo, 0), task[0] + 1), [&] {
+      b_.store(memo, 0, task[0] + 1);
+      b_.loop("tile", tiles_, [&](const Expr& tile) { transform_inputs(tile); });
+    });
+    multiply(task[1]);
+    b_.loop("tile", tiles_,
+            [&](const Expr& tile) { write_results(tile, task[1] * plan_.block_columns); });
+  }
+
+ private:
+  int pack_weights() {
+    const Exprs axes =
+        make_axes("i", {blocks_, y_.method.points(), x_.method.points(), panels_, y_.groups,
+                        x_.groups, plan_.channel.extent(), tile_.panel_width()});
+    const Expr column = axes[0] * plan_.block_columns + axes[3] * tile_.panel_width() + axes[7];
+    const auto along = [](const Slide& slide, const Expr& point, const Expr& group,
+                          const Expr& weight) {
+      Expr sum;
+      for (int tap = 0; tap < slide.method.taps(); ++tap) {
+        const Expr own = group * slide.method.taps() + tap;
+        const Expr element = guarded(own < slide.tap.extent(),
+                                     substitute(weight, {{slide.tap, own}}), real(kType, 0));
+        const Expr factor = tap_weight(slide.method, point, tap);
+        sum = sum.defined() ? mul_add(factor, element, sum) : factor * element;
+      }
+      return sum;
+    };
+    const Expr weight =
+        substitute(plan_.contraction.right, {{column_, column}, {plan_.channel, axes[6]}});
+    const Expr value = along(y_, axes[1], axes[4], along(x_, axes[2], axes[5], weight));
+    return sketch_.pack({axes, guarded(column < column_.extent(), value, real(kType, 0))});
+  }
+
+  /// Binds the images, and each slide's position to the tile's first.
+  Substitution locate(const Expr& tile) {
+    const Exprs extents = concat(extents_of(plan_.images), {y_.tiles(), x_.tiles()});
+    Exprs at = unflatten(first_tile_ + tile, extents);
+    for (size_t i = 0; i < at.size(); ++i) at[i] = b_.let_below("at", at[i], extents[i]);
+    Substitution result = with({}, plan_.images, at);
+    for (const size_t i : {0, 1}) {
+      const Slide& slide = plan_.slides[i];
+      const Expr& number = at[plan_.images.size() + i];
+      result[slide.position] =
+          floor_div(number, slide.dilation) * slide.dilation * slide.method.outputs() +
+          floor_mod(number, slide.dilation);
+    }
+    return result;
+  }
+
+  /// Applies a transform along both slides, in lanes. Points are numbered in row-major order.
+  void transform(Transform apply, const Expr& lane, const std::function<Expr(int64_t)>& read,
+                 const std::function<void(int64_t, const Expr&)>& write) {
+    const int across = x_.method.points();
+    const int between = b_.add_buffer("between", kType, plan_.points() * width_, Space::Stack);
+    int64_t lines = 0;
+    for (int x = 0; x < across; ++x) {
+      const Exprs values = (y_.method.*apply)(
+          map(iota(0, y_.method.points()), [&](int64_t y) { return read((y * across) + x); }));
+      lines = std::ssize(values);
+      store_all(values, [&](int64_t y, const Expr& value) {
+        b_.store(between, ((y * across) + x) * width_ + lane, value);
+      });
+    }
+    for (int64_t y = 0; y < lines; ++y) {
+      const Exprs values = (x_.method.*apply)(map(iota(0, across), [&](int64_t x) {
+        return b_.load(between, ((y * across) + x) * width_ + lane);
+      }));
+      store_all(values,
+                [&](int64_t x, const Expr& value) { write((y * std::ssize(values)) + x, value); });
+    }
+  }
+
+  /// Computes all before it stores any, so that they share their loads and sums.
+  void store_all(const Exprs& values, const std::function<void(int64_t, const Expr&)>& store) {
+    const Exprs held = map(values, [&](const Expr& value) { return b_.let("value", value); });
+    for (int64_t i = 0; i < std::ssize(held); ++i) store(i, held[i]);
+  }
+
+  /// A window onto the channels of one point of a tile's input.
+  int point_at(Substitution at, const Exprs& groups, int64_t point, int zeros) {
+    const Expr& left = plan_.contraction.left;
+    const Integers steps{point / x_.method.points(), point % x_.method.points()};
+    Expr inside = boolean(true);
+    for (const size_t i : {0, 1}) {
+      const Slide& slide = plan_.slides[i];
+      Expr& position = at[slide.position];
+      position = position + (groups[i] * slide.method.taps() + steps[i]) * slide.dilation;
+      at[slide.tap] = 0;
+      // The last tile may overhang what any window covers.
+      inside =
+          inside & (position < slide.position.extent() + (slide.tap.extent() - 1) * slide.dilation);
+    }
+    at[plan_.channel] = 0;
+    if (left.is(Kind::Guarded)) inside = inside & substitute(left.operand(0), at);
+    const Expr access = viewed_load(left);
+    return b_.point(access.source(), substitute(access.operand(0), at), inside, zeros);
+  }
+
+  void transform_inputs(const Expr& tile) {
+    const Substitution at = locate(tile);
+    const Expr& channels = plan_.channel.extent();
+    const int zeros = b_.add_buffer("zeros", kType, channels, Space::Zeros);
+    const Exprs groups{y_.groups, x_.groups};
+    b_.loops(make_axes("group", groups), [&](const Exprs& group) {
+      const auto windows = map(iota(0, plan_.points()),
+                               [&](int64_t point) { return point_at(at, group, point, zeros); });
+      const Expr start = tile * plan_.depth() + flatten(group, groups) * channels;
+      b_.loop("v", ceil_div(channels, width_), [&](const Expr& step) {
+        // The last vector overlaps the one before.
+        const Expr first = floor_mod(channels, width_) == 0 ? step * width_
+                                                            : min(step * width_, channels - width_);
+        b_.lanes(width_, width_, [&](const Expr& lane) {
+          transform(
+              &ToomCook::transform_inputs, lane,
+              [&](int64_t point) { return b_.load(windows[point], first + lane); },
+              [&](int64_t point, const Expr& value) {
+                b_.store(inputs_, point * input_stride_ + start + first + lane, value);
+              });
+        });
+      });
+    });
+  }
+
+  void multiply(const Expr& block) {
+    const int64_t depth = plan_.depth();
+    const int64_t panel_size = depth * tile_.panel_width();
+    const Expr count = b_.let("count", tile_.count_for(tiles_));
+    const Expr weight_share = tile_.share_of(tile_.panel_width(), count);
+    const Expr input_share = tile_.share_of(plan_.tile.rows, panels_);
+    // A shallow panel is used up before the next could arrive.
+    constexpr int64_t kLeastLookahead = 2048;
+    const int64_t lookahead = round_up(kLeastLookahead, panel_size);
+    const bool inputs_fit =
+        plan_.points() * input_stride_ * byte_size(kType) <= sketch_.target.l2_bytes / 2;
+    b_.loops(make_axes("t", {plan_.points(), panels_, count}), [&](const Exprs& at) {
+      const Expr& point = at[0];
+      const Expr start = ((block * plan_.points() + point) * panels_ + at[1]) * panel_size;
+      tile_.locate(at[2], tiles_, [&](const Expr& first, int height) {
+        Steps steps{depth, {}, 1, weights_, {start}};
+        for (int row = 0; row < height; ++row)
+          steps.rows.push_back(b_.point(inputs_, point * input_stride_ + (first + row) * depth));
+        steps.upcoming.push_back(
+            {weights_, start + lookahead + at[2] * depth * weight_share, weight_share});
+        if (!inputs_fit) {
+          steps.upcoming.push_back(
+              {inputs_, (point + 1) * input_stride_ + (first + at[1] * input_share) * depth,
+               input_share});
+        }
+        tile_.clear(height);
+        tile_.accumulate(steps);
+        tile_.save(
+            height, products_,
+            point * product_stride_ + first * plan_.block_columns + at[1] * tile_.panel_width(),
+            plan_.block_columns);
+      });
+    });
+  }
+
+  void write_results(const Expr& tile, const Expr& first_column) {
+    const int64_t columns = plan_.block_columns;
+    const Exprs outputs{y_.method.outputs(), x_.method.outputs()};
+    const int results = b_.add_buffer("results", kType, product(outputs) * columns, Space::Stack);
+    b_.vector_loop(columns, width_, 1, [&](const Expr& start, int, const Expr& lane) {
+      transform(
+          &ToomCook::transform_products, lane,
+          [&](int64_t point) {
+            return b_.load(products_, point * product_stride_ + tile * columns + start + lane);
+          },
+          [&](int64_t output, const Expr& value) {
+            b_.store(results, output * columns + start + lane, value);
+          });
+    });
+
+    const Substitution corner = locate(tile);
+    const Exprs counts = map(plan_.slides, [&](const Slide& slide) {
+      const int most = slide.method.outputs();
+      if (floor_mod(slide.position.extent(), most * slide.dilation) == 0) return Expr(most);
+      return b_.let("outputs", clamp(ceil_div(slide.position.extent() - corner.at(slide.position),
+                                              slide.dilation),
+                                     0, most));
+    });
+    const Expr count = floor_mod(column_.extent(), columns) == 0
+                           ? columns
+                           : b_.let("columns", clamp(column_.extent() - first_column, 0, columns));
+    const Nest& nest = sketch_.kernel.stages[0].nests[0];
+    b_.loops(make_axes("output", counts), [&](const Exprs& output) {
+      Substitution at = corner;
+      for (const size_t i : {0, 1}) {
+        const Slide& slide = plan_.slides[i];
+        at[slide.position] = b_.let_below(
+            "position", at[slide.position] + output[i] * slide.dilation, slide.position.extent());
+      }
+      b_.overlapping_loop(count, width_, [&](const Expr& column) {
+        const Expr total = b_.load(results, flatten(output, outputs) * columns + column);
+        sketch_.write(nest, with(at, {column_, nest.reduced}, {first_column + column, total}));
+      });
+    });
+  }
+
+  Sketch& sketch_;
+  loop::Builder& b_;
+  const WinogradPlan& plan_;
+  const Slide& y_;
+  const Slide& x_;
+  const Expr& column_;
+  int width_;
+  Tile tile_;
+  /// The blocks of columns, and the panels in each.
+  Expr blocks_;
+  int64_t panels_;
+  /// Between the matrices of two points.
+  int64_t input_stride_;
+  int64_t product_stride_;
+  int weights_;
+  int inputs_;
+  int products_;
+  // Of the task.
+  Expr first_tile_;
+  Expr tiles_;
+};
+
+}  // namespace
+
+void schedule_winograd(Sketch& sketch, const WinogradPlan& plan) {
+  WinogradTemplate(sketch, plan).run();
+}
+
+}  // namespace tenon::cpu

@@ -1,0 +1,160 @@
+#include <cmath>
+
+#include "schedule/cpu/winograd.h"
+#include "support/ranges.h"
+
+namespace tenon::cpu {
+namespace {
+
+constexpr int kElementBytes = 4;
+constexpr int64_t kMostTaps = 16;
+constexpr int64_t kLargestDilation = 64;
+
+std::optional<Slide> find_slide(const Contraction& contraction, const Expr& tap) {
+  const Expr& left = contraction.left;
+  const Expr position = viewed_load(left).operand(0);
+  const auto step = stride_along(position, tap);
+  if (!step || tap.extent().as_integer().value_or(kLargestSize) > kMostTaps) return std::nullopt;
+  for (const Expr& row : contraction.rows) {
+    const auto stride = stride_along(position, row);
+    if (!stride) continue;
+    for (int64_t dilation = 1; dilation <= kLargestDilation; ++dilation) {
+      if (*stride * dilation != *step) continue;
+      // Padding too must depend on nothing but their sum.
+      const Expr sum = variable("sum", DType::Index);
+      const Expr by_sum = substitute(left, {{row, sum}, {tap, 0}});
+      if (substitute(by_sum, {{sum, row + tap * dilation}}) == left)
+        return Slide{row, tap, dilation};
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<WinogradPlan> as_convolution(const Kernel& kernel) {
+  const auto contraction = as_contraction(kernel, kernel.stages[0]);
+  if (!contraction || !contraction->batch.empty() || contraction->left.type() != DType::Float32)
+    return std::nullopt;
+  const Expr& left = contraction->left;
+  if (!kernel.is_constant(viewed_load(contraction->right).source()) ||
+      !contraction->column.extent().is_constant() ||
+      (left.is(Kind::Guarded) && left.operand(2) != real(left.type(), 0))) {
+    return std::nullopt;
+  }
+  WinogradPlan plan{*contraction, contraction->rows};
+  std::vector<Slide> slides;
+  for (const Expr& one : kernel.stages[0].nests[0].reduce_axes) {
+    const bool is_padded = left.is(Kind::Guarded) && depends_on(left.operand(0), one);
+    if (stride_along(viewed_load(left).operand(0), one) == Expr(1) && !is_padded &&
+        one.extent().is_constant() && !plan.channel.defined()) {
+      plan.channel = one;
+      continue;
+    }
+    const auto slide = find_slide(*contraction, one);
+    if (!slide || std::erase(plan.images, slide->position) == 0) return std::nullopt;
+    slides.push_back(*slide);
+  }
+  if (!plan.channel.defined() || slides.empty() || slides.size() > 2) return std::nullopt;
+  plan.slides = {slides.size() == 2 ? slides[0] : Slide{axis("unit", 1), axis("unit", 1)},
+                 slides.back()};
+  return plan;
+}
+
+/// The ways to take a slide. Rounding errors grow fast with the number of points.
+std::vector<Slide> methods_for(Slide slide, int most_points) {
+  const int64_t taps = slide.tap.extent().bounds().low;
+  if (taps == 1) return {slide};
+  std::vector<Slide> result;
+  for (slide.groups = 1; 2 * slide.groups <= taps; ++slide.groups) {
+    const int each = static_cast<int>(ceil_div(taps, slide.groups));
+    for (int points = 4; points <= most_points; points += 2) {
+      if (points <= each) continue;
+      slide.method = {points - each + 1, each};
+      result.push_back(slide);
+    }
+  }
+  return result;
+}
+
+/// Columns in equal blocks of whole vectors, near the width of which a task's products stay in
+/// cache.
+int64_t choose_block_columns(int64_t columns, int64_t width) {
+  constexpr int64_t kMost = 96;
+  constexpr int64_t kLeast = 48;
+  const int64_t whole = round_up(columns, width);
+  for (int64_t block = std::min(whole, kMost); block >= std::min(whole, kLeast); block -= width) {
+    if (whole % block == 0) return block;
+  }
+  return round_up(ceil_div(whole, ceil_div(whole, kMost)), width);
+}
+
+/// Weights come from DRAM while the arithmetic runs, and neither wholly hides the other.
+double with_weights(double cycles, int64_t weights) {
+  constexpr double kDramBytesPerCycle = 5.5;
+  return std::hypot(cycles, static_cast<double>(weights * kElementBytes) / kDramBytesPerCycle);
+}
+
+/// Completes the plan, and gives its cycles.
+double choose_blocks(WinogradPlan& plan, const Target& target) {
+  constexpr double kCyclesPerTransformedVector = 2.2;
+  constexpr double kCyclesToStartATile = 20;
+  const int64_t width = target.vector_bytes / kElementBytes;
+  const int64_t columns = plan.contraction.column.extent().bounds().low;
+  const int64_t tiles = typical(plan.tiles());
+  plan.block_columns = choose_block_columns(columns, width);
+  const int64_t weights = plan.points() * plan.depth() * round_up(columns, plan.block_columns);
+  // Each block reads all the weights, from a slower cache the more they are.
+  const int64_t most =
+      (weights * kElementBytes <= 2 * target.l2_bytes ? 3 : 7) * std::max<int64_t>(width, 8);
+  plan.block_tiles = plan.tiles().is_constant() ? ceil_div(tiles, ceil_div(tiles, most)) : most;
+  const ProductSize size{std::max<int64_t>(plan.block_tiles, 2), plan.block_columns, plan.depth(),
+                         kElementBytes, plan.tiles().is_constant()};
+  plan.tile = choose_tile(size, target);
+  plan.block_columns = round_up(plan.block_columns, plan.tile.vectors * width);
+  if (plan.block_tiles < tiles) plan.block_tiles = round_up(plan.block_tiles, plan.tile.rows);
+
+  const auto count = [](int64_t number) { return static_cast<double>(number); };
+  const double products =
+      (product_cycles(size, plan.tile, target) +
+       (kCyclesToStartATile * count(ceil_div(size.rows, plan.tile.rows) * plan.block_columns /
+                                    (plan.tile.vectors * width)))) *
+      count(ceil_div(columns, plan.block_columns)) * count(tiles) / count(size.rows);
+  const double passes = plan.slides[0].method.points() > 1 ? 2 : 1.5;
+  const double transforms = count(tiles) *
+                            count(ceil_div(plan.depth(), width) + ceil_div(columns, width)) *
+                            passes * kCyclesPerTransformedVector;
+  return with_weights(plan.points() * products, weights) + (plan.points() * transforms);
+}
+
+}  // namespace
+
+std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& target) {
+  // Winograd rounds worse, so it must gain at least this much.
+  constexpr double kLeastGain = 1.15;
+  constexpr int64_t kFewestChannels = 16;
+  const auto convolution = as_convolution(kernel);
+  if (!convolution || convolution->channel.extent().bounds().low < kFewestChannels)
+    return std::nullopt;
+  const Expr rows = product(extents_of(convolution->contraction.rows));
+  const ProductSize size{typical(rows), typical(convolution->contraction.column.extent()),
+                         typical(product(extents_of(kernel.stages[0].nests[0].reduce_axes))),
+                         kElementBytes, rows.is_constant()};
+  if (size.rows == 1) return std::nullopt;
+  double least = with_weights(product_cycles(size, choose_tile(size, target), target),
+                              size.columns * size.depth) /
+                 kLeastGain;
+  const int most_points = convolution->slides[0].tap.extent() == 1 ? 8 : 6;
+  std::optional<WinogradPlan> best;
+  WinogradPlan plan = *convolution;
+  for (const Slide& first : methods_for(convolution->slides[0], most_points)) {
+    for (const Slide& second : methods_for(convolution->slides[1], most_points)) {
+      plan.slides = {first, second};
+      const double cycles = choose_blocks(plan, target);
+      if (cycles >= least) continue;
+      least = cycles;
+      best = plan;
+    }
+  }
+  return best;
+}
+
+}  // namespace tenon::cpu
