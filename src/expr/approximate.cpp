@@ -80,6 +80,23 @@ Expr approximate_erf(const Expr& x) {
   return select(abs(x) < 1, mul_add(x, near, x), with_sign_of(1 - exp_in_range(log_erfc), x));
 }
 
+/// As in GELU. Only the absolute error of erf counts here, so one formula serves: erfc(x) = 2^p(x).
+Expr one_plus_erf(const Expr& x) {
+  constexpr double kShifter = 12582912.0 + 127;
+  const Expr size = abs(x);
+  const Expr exponent =
+      max(size * horner(size, {-4.535851733e-05, 0.0004455070059, -0.001489439646, -0.0007746327432,
+                               0.02825368362, -0.1484816162, -0.918416393, -1.627908593}),
+          f32(-127));
+  const Expr shifted = exponent + f32(kShifter);
+  const Expr power = binary(Kind::ShiftLeft, bitcast(DType::UInt32, shifted), kFractionBits);
+  const Expr tail =
+      bitcast(DType::Float32, power) *
+      horner(exponent - (shifted - f32(kShifter)),
+             {0.001326474226, 0.009671517976, 0.05550733757, 0.24022242, 0.6931469776, 1});
+  return select(bitcast(DType::Int32, x) < 0, tail, 2 - tail);
+}
+
 }  // namespace
 
 Expr approximate(const Expr& call) {
@@ -89,6 +106,12 @@ Expr approximate(const Expr& call) {
     case Kind::Log: return approximate_log(call.operand(0));
     case Kind::Tanh: return approximate_tanh(call.operand(0));
     case Kind::Erf: return approximate_erf(call.operand(0));
+    case Kind::Add:
+      for (const size_t i : {0, 1}) {
+        if (call.operand(i).is(Kind::Erf) && call.operand(1 - i) == f32(1))
+          return one_plus_erf(call.operand(i).operand(0));
+      }
+      return {};
     default: return {};
   }
 }

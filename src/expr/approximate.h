@@ -5,7 +5,8 @@
 namespace tenon {
 
 /// For exp, log, erf and tanh of a float32: the function as branch-free arithmetic that any target
-/// can vectorise, within 3 ULP. Results below 2e-38 may be zero. For all else, undefined.
+/// can vectorise, within 3 ULP. Results below 2e-38 may be zero. `1 + erf(x)` has a shorter form,
+/// within 3e-7. For all else, undefined.
 Expr approximate(const Expr& call);
 
 }  // namespace tenon

@@ -35,6 +35,14 @@ bool reduces_along_rows(const Nest& nest) {
     });
   };
   if (innermost.extent().bounds().high < kShortestRow || !moves_by_one(innermost)) return false;
+  const auto is_regular_along = [&](const Expr& one) {
+    return std::ranges::all_of(loads_in(nest.term), [&](const Expr& access) {
+      const auto stride = stride_along(access.operand(0), one);
+      return stride == Expr(0) || stride == Expr(1);
+    });
+  };
+  if (!nest.axes.empty() && !is_regular_along(innermost) && is_regular_along(nest.axes.back()))
+    return false;
   // A window over the last axis is contiguous both ways, and cheaper to vectorise across outputs.
   return nest.axes.empty() || !moves_by_one(nest.axes.back()) ||
          innermost.extent().bounds().high > nest.axes.back().extent().bounds().high;

@@ -6,6 +6,7 @@
 #include "expr/walk.h"
 #include "kernel/axes.h"
 #include "kernel/classify.h"
+#include "kernel/pieces.h"
 #include "support/ranges.h"
 
 namespace tenon {
@@ -61,6 +62,13 @@ class Group {
   bool absorb(const Nest& nest, const std::string& origin, const IsConstant& is_constant) {
     if (row_sizes_.size() >= kMostFormulas) return false;
     if (!absorb_as_writes(nest) && !absorb_as_nest(nest, is_constant)) return false;
+    if (!contains(origins_, origin)) origins_.push_back(origin);
+    return true;
+  }
+
+  /// For a nest that writes only part of its value.
+  bool absorb_piece(const Nest& piece, const std::string& origin) {
+    if (row_sizes_.size() >= kMostFormulas || !absorb_as_writes(piece, true)) return false;
     if (!contains(origins_, origin)) origins_.push_back(origin);
     return true;
   }
@@ -130,7 +138,7 @@ class Group {
            in_range(access.operand(0) - row_ * size->second, size->second).is_true();
   }
 
-  bool absorb_as_writes(Nest nest) {
+  bool absorb_as_writes(Nest nest, bool is_piece = false) {
     Nest& last = nests_.back();
     const Write first = last.writes[0];
     const Expr row_size = row_sizes_.at(first.buffer);
@@ -147,7 +155,12 @@ class Group {
     });
     if (!fits || subexpressions(concat(last.expressions(), {value})).size() > kMostExpressions)
       return false;
-    last.writes.push_back({nest.writes[0].buffer, first.position, value});
+    // A piece whose shape cuts across the producer's would be scattered.
+    const Expr& position = nest.writes[0].position;
+    if (is_piece && !last.axes.empty() &&
+        stride_along(position, last.axes.back()) != stride_along(first.position, last.axes.back()))
+      return false;
+    last.writes.push_back({nest.writes[0].buffer, is_piece ? position : first.position, value});
     row_sizes_.emplace(nest.writes[0].buffer, row_size);
     return true;
   }
@@ -193,52 +206,105 @@ KernelCall primitive_kernel(const Graph& graph, const Node& node) {
 /// A group of formulas, or a node that is no formula.
 using Step = std::variant<Group, const Node*>;
 
-/// Also sets, for each value of a formula, the number of its step.
-std::vector<Step> form_steps(const Graph& graph, bool merge, const IsConstant& is_constant,
-                             std::vector<int>& step_of) {
+/// Puts a graph's nodes into steps.
+class Grouper {
+ public:
+  Grouper(const Graph& graph, bool merge, const IsConstant& is_constant)
+      : step_of(graph.types.size(), -1),
+        is_pieced(graph.types.size()),
+        graph_(graph),
+        merge_(merge),
+        is_constant_(is_constant) {
+    for (const Node& node : graph.nodes) {
+      const auto* formula = node.as<Formula>();
+      if (node.as<Tensor>() != nullptr ||
+          (formula != nullptr && product(extents_of(formula->axes)) == 0))
+        continue;
+      int step = 0;
+      if (formula != nullptr) {
+        step = add_formula(node, *formula);
+      } else {
+        step = add(&node);
+        if (!node.binds.empty()) first_open_ = step;
+      }
+      for (const Value output : node.outputs) step_of[output.id] = step;
+    }
+  }
+
   std::vector<Step> steps;
-  // No formula moves to before a node that binds symbols, since it may use them.
-  int first_open = 0;
-  for (const Node& node : graph.nodes) {
-    const auto* formula = node.as<Formula>();
-    if (node.as<Tensor>() != nullptr ||
-        (formula != nullptr && product(extents_of(formula->axes)) == 0))
-      continue;
-    // Joining the latest of its producers cannot make a cycle: all else that it reads is earlier.
+  /// By value id, the last step that writes it, and whether others do too.
+  std::vector<int> step_of;
+  std::vector<bool> is_pieced;
+
+ private:
+  int add(Step step) {
+    steps.push_back(std::move(step));
+    return static_cast<int>(steps.size()) - 1;
+  }
+
+  /// The latest of the steps that write `sources`, if it may take more. Joining that cannot make a
+  /// cycle, since all else that is read comes earlier.
+  int open_producer(const std::vector<int>& sources) const {
     int step = -1;
-    for (const Value input : node.inputs) step = std::max(step, step_of[input.id]);
-    if (formula == nullptr) {
-      step = static_cast<int>(steps.size());
-      steps.emplace_back(&node);
-      if (!node.binds.empty()) first_open = step;
-    } else {
-      Nest nest = to_nest(graph, *formula, node.outputs[0]);
-      Group* group = merge && step >= first_open ? std::get_if<Group>(&steps[step]) : nullptr;
-      if (group == nullptr || !group->absorb(nest, node.origin, is_constant)) {
-        step = static_cast<int>(steps.size());
-        steps.emplace_back(Group(std::move(nest), node.origin, is_constant));
+    for (const int id : sources) step = std::max(step, step_of[id]);
+    const auto is_unfinished = [&](int id) { return is_pieced[id] && step_of[id] == step; };
+    const bool is_open = merge_ && step >= first_open_ &&
+                         std::holds_alternative<Group>(steps[step]) &&
+                         std::ranges::none_of(sources, is_unfinished);
+    return is_open ? step : -1;
+  }
+
+  int add_formula(const Node& node, const Formula& formula) {
+    Nest nest = to_nest(graph_, formula, node.outputs[0]);
+    if (const int last = merge_ ? add_pieces(split_at_joins(nest), node.origin) : -1; last >= 0) {
+      is_pieced[node.outputs[0].id] = true;
+      return last;
+    }
+    const int step = open_producer(map(node.inputs, &Value::id));
+    if (step >= 0 && std::get<Group>(steps[step]).absorb(nest, node.origin, is_constant_))
+      return step;
+    return add(Group(std::move(nest), node.origin, is_constant_));
+  }
+
+  /// Has the producers of a concatenation write straight into it. Gives the last step that writes,
+  /// or -1 if no producer can.
+  int add_pieces(const std::vector<Nest>& pieces, const std::string& origin) {
+    int last = -1;
+    std::vector<Nest> left;
+    for (const Nest& piece : pieces) {
+      const int step = open_producer(map(loads_in(piece.writes[0].value), &Expr::source));
+      if (step >= 0 && std::get<Group>(steps[step]).absorb_piece(piece, origin)) {
+        last = std::max(last, step);
+      } else {
+        left.push_back(piece);
       }
     }
-    for (const Value output : node.outputs) step_of[output.id] = step;
+    if (last < 0) return -1;
+    for (Nest& piece : left) last = add(Group(std::move(piece), origin, is_constant_));
+    return last;
   }
-  return steps;
-}
+
+  const Graph& graph_;
+  bool merge_;
+  const IsConstant& is_constant_;
+  /// No formula moves to before a node that binds symbols, since it may use them.
+  int first_open_ = 0;
+};
 
 }  // namespace
 
 FusedGraph fuse(Graph graph, bool merge) {
   const Uses uses(graph);
   const IsConstant is_constant = [&](int id) { return uses.constant({id}) != nullptr; };
-  std::vector<int> step_of(graph.types.size(), -1);
-  std::vector<Step> steps = form_steps(graph, merge, is_constant, step_of);
-
-  std::vector<bool> escapes(graph.types.size());
+  Grouper grouper(graph, merge, is_constant);
+  std::vector<Step>& steps = grouper.steps;
+  std::vector<bool> escapes = grouper.is_pieced;
   for (const Port& output : graph.outputs) escapes[output.value.id] = true;
   for (int step = 0; step < std::ssize(steps); ++step) {
     const auto* group = std::get_if<Group>(&steps[step]);
     for (const int id :
          group != nullptr ? group->sources() : map(std::get<1>(steps[step])->inputs, &Value::id)) {
-      if (step_of[id] != step) escapes[id] = true;
+      if (grouper.step_of[id] != step) escapes[id] = true;
     }
   }
   FusedGraph fused;

@@ -105,22 +105,35 @@ void Builder::vector_loop(const Expr& extent, int width, int vectors,
   lanes(width, tail, [&](const Expr& lane) { body(extent - tail, 1, lane); });
 }
 
-void Builder::overlapping_loop(const Expr& extent, int width, const CountedBody& body) {
-  const auto plain = [&](const Expr& count) {
-    vector_loop(count, width, 1,
-                [&](const Expr& start, int, const Expr& lane) { body(start + lane); });
+void Builder::overlapping_loop(const Expr& extent, int width, int vectors,
+                               const CountedBody& body) {
+  const int wide = width * vectors;
+  const auto step_at = [&](const Expr& start, int length, const Expr& count) {
+    lanes(length, count, [&](const Expr& lane) { body(start + lane); });
   };
-  if (floor_mod(extent, width).is_constant()) {
-    plain(extent);
+  const Expr rest = floor_mod(extent, wide);
+  const bool has_wide_steps = vectors > 1 || rest.is_constant();
+  if (has_wide_steps)
+    loop("v", floor_div(extent, wide), [&](const Expr& step) { step_at(step * wide, wide, wide); });
+  if (rest.is_constant()) {
+    const Expr tail = floor_mod(rest, width);
+    step_at(extent - rest, wide, rest - tail);
+    step_at(extent - tail, width, tail);
+    return;
+  }
+  const Expr left = has_wide_steps ? rest : extent;
+  if (floor_mod(extent, width) == 0) {
+    loop("v", floor_div(left, width),
+         [&](const Expr& step) { step_at(extent - left + step * width, width, width); });
     return;
   }
   when(
-      extent < width, [&] { lanes(width, clamp(extent, 0, width), body); },
+      extent < width, [&] { step_at(0, width, clamp(extent, 0, width)); },
       [&] {
-        loop("v", ceil_div(extent, width), [&](const Expr& step) {
-          const Expr start =
-              let_below("start", min(step * width, extent - width), extent - width + 1);
-          lanes(width, width, [&](const Expr& lane) { body(start + lane); });
+        loop("v", ceil_div(left, width), [&](const Expr& step) {
+          step_at(let_below("start", min(extent - left + step * width, extent - width),
+                            extent - width + 1),
+                  width, width);
         });
       });
 }

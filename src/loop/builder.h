@@ -30,9 +30,10 @@ class Builder {
   void vector_loop(const Expr& extent, int width, int vectors,
                    const std::function<void(const Expr& start, int count, const Expr& lane)>& body);
 
-  /// The same, a vector at a time, for a body that may run twice for an element. The last vector
-  /// overlaps the one before, since masked stores are slow on some processors.
-  void overlapping_loop(const Expr& extent, int width, const CountedBody& body);
+  /// Calls `body` in lanes for each element, and maybe twice: the last vector overlaps the one
+  /// before, since masked stores are slow on some processors. Where it can, it takes `vectors` at
+  /// once, whose instructions alternate and so hide one another's latency.
+  void overlapping_loop(const Expr& extent, int width, int vectors, const CountedBody& body);
 
   /// Computes a value here, once.
   Expr let(const std::string& name, const Expr& value);

@@ -54,8 +54,15 @@ bool stays_contraction(const Formula& reader, const Expr& body) {
     // One product for each tap is a depthwise window, whose template takes padding as it is.
     const auto untested = filter(
         reader.reduce_axes, [&](const Expr& one) { return !depends_on(factor.operand(0), one); });
-    return untested.empty() || std::ranges::any_of(untested, [](const Expr& one) {
-             return one.extent().bounds().high >= kShortestUntestedRun;
+    const Exprs tested =
+        filter(reader.reduce_axes, [&](const Expr& one) { return !contains(untested, one); });
+    return untested.empty() || std::ranges::any_of(untested, [&](const Expr& one) {
+             // It must have an index to itself, so that a layout can make it contiguous.
+             const auto is_shared = [&](const Expr& index) {
+               return depends_on(index, one) && depends_on_any(index, tested);
+             };
+             return one.extent().bounds().high >= kShortestUntestedRun &&
+                    std::ranges::none_of(viewed_load(factor).operands(), is_shared);
            });
   };
   return factors && has_long_run(factors->first) && has_long_run(factors->second);

@@ -1,4 +1,5 @@
 #include "expr/arithmetic.h"
+#include "expr/typical.h"
 #include "expr/walk.h"
 #include "passes/passes.h"
 #include "support/ranges.h"
@@ -31,7 +32,8 @@ class LayoutAssigner {
       : graph_(graph),
         orders_(graph.types.size()),
         stored_(graph.types.size()),
-        is_constant_(graph.types.size()) {}
+        is_constant_(graph.types.size()),
+        depths_(graph.types.size()) {}
 
   void run() {
     // These keep their order.
@@ -41,9 +43,10 @@ class LayoutAssigner {
       if (node.as<Formula>() != nullptr) continue;
       for (const Value input : node.inputs) is_pinned[input.id] = true;
     }
+    find_depths();
     for (Node& node : std::exchange(graph_.nodes, {})) {
       auto* formula = std::get_if<Formula>(&node.action);
-      if (node.as<Tensor>() != nullptr) is_constant_[node.outputs[0].id] = true;
+
       if (formula == nullptr) {
         graph_.nodes.push_back(std::move(node));
         continue;
@@ -53,7 +56,7 @@ class LayoutAssigner {
       if (formula->is_reduction()) make_depth_contiguous(*formula, node.origin);
       node.inputs = formula->sources();
       const Value value = node.outputs[0];
-      const Integers order = choose_order(*formula);
+      const Integers order = choose_order(*formula, depths_[value.id]);
       if (std::ranges::is_sorted(order) || (is_pinned[value.id] && !formula->is_reduction())) {
         graph_.nodes.push_back(std::move(node));
         continue;
@@ -70,6 +73,27 @@ class LayoutAssigner {
   }
 
  private:
+  void find_depths() {
+    constexpr int64_t kShortestDepth = 8;
+    for (const Node& node : graph_.nodes) {
+      if (node.as<Tensor>() != nullptr) is_constant_[node.outputs[0].id] = true;
+      const auto* formula = node.as<Formula>();
+      if (formula == nullptr || !formula->is_reduction()) continue;
+      const auto factors = contraction_factors(formula->reducer, formula->body);
+      if (!factors) continue;
+      Expr data = viewed_load(factors->first);
+      Expr weights = viewed_load(factors->second);
+      if (is_constant(data)) std::swap(data, weights);
+      if (!is_constant(weights)) continue;
+      const Integers depth = filter(iota(0, std::ssize(data.operands())), [&](int64_t i) {
+        return depends_on_any(data.operand(i), formula->reduce_axes) &&
+               !depends_on_any(data.operand(i), moving_axes(formula->axes));
+      });
+      if (typical(product(permute(graph_.types[data.source()].shape, depth))) >= kShortestDepth)
+        depths_[data.source()] = depth;
+    }
+  }
+
   Expr relocated(const Expr& access) const {
     const Value stored = stored_[access.source()];
     if (!stored.defined()) return access;
@@ -106,7 +130,11 @@ class LayoutAssigner {
     return !was_reordered(access) && is_constant_[access.source()];
   }
 
-  Integers choose_order(const Formula& formula) const {
+  Integers choose_order(const Formula& formula, const Integers& depth) const {
+    const auto for_its_reader = [&] {
+      const Exprs summed = permute(formula.axes, depth);
+      return order_by(formula.axes, [&](const Expr& one) { return contains(summed, one); });
+    };
     const auto factors = contraction_factors(formula.reducer, formula.body);
     if (formula.is_reduction() && factors) {
       const auto& [a, b] = *factors;
@@ -121,11 +149,17 @@ class LayoutAssigner {
           return std::pair(depends_on(weights, one), !depends_on(data, one));
         });
       }
-      if (owns_an_axis(a, b) && owns_an_axis(b, a)) return {};
+      if (owns_an_axis(a, b) && owns_an_axis(b, a))
+        return contains(depth, std::ssize(formula.axes) - 1) ? for_its_reader() : Integers{};
     }
     const Expr guide = guiding_load(formula);
+    if (!depth.empty() && !formula.is_reduction() && !(guide.defined() && was_reordered(guide)))
+      return for_its_reader();
     if (!guide.defined()) return {};
-    return order_by(formula.axes, [&](const Expr& one) { return depth_in(guide, one); });
+    return order_by(formula.axes, [&](const Expr& one) {
+      const int64_t place = depth_in(guide, one);
+      return std::pair(place, place >= 0 && stride_along(guide.operand(place), one) == Expr(1));
+    });
   }
 
   /// A load that moves with every axis, by preference from a tensor that was itself reordered.
@@ -146,6 +180,8 @@ class LayoutAssigner {
   std::vector<Integers> orders_;
   Values stored_;
   std::vector<bool> is_constant_;
+  /// The axes that a contraction with constant weights sums over.
+  std::vector<Integers> depths_;
 };
 
 }  // namespace

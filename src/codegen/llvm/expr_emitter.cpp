@@ -1,5 +1,7 @@
 #include "codegen/llvm/expr_emitter.h"
 
+#include <array>
+
 #include "expr/approximate.h"
 #include "expr/arithmetic.h"
 #include "expr/walk.h"
@@ -15,6 +17,23 @@ bool is_vector(const Value* value) { return value->getType()->isVectorTy(); }
 
 llvm::Align alignment_of(const llvm::Type* element) {
   return llvm::Align(element->getScalarSizeInBits() / 8);
+}
+
+/// Whether an index never turns back as `lane` grows.
+bool is_monotone(const Expr& index, const Expr& lane) {
+  if (stride_along(index, lane)) return true;
+  return index.is(Kind::FloorDiv) && index.operand(1).is_constant() &&
+         is_monotone(index.operand(0), lane);
+}
+
+/// Whether a test changes at most once as `lane` grows.
+bool is_threshold(const Expr& test, const Expr& lane) {
+  if (!depends_on(test, lane)) return true;
+  return (test.is(Kind::Less) || test.is(Kind::LessEqual)) &&
+         test.operand(0).type() == DType::Index && !test.has_loads() &&
+         std::ranges::any_of(std::array{0, 1}, [&](int i) {
+           return !depends_on(test.operand(i), lane) && is_monotone(test.operand(1 - i), lane);
+         });
 }
 
 }  // namespace
@@ -62,16 +81,33 @@ Value* ExprEmitter::compute_checked(const Expr& expr) {
   return ir_.CreateExtractValue(result, 0);
 }
 
-Value* ExprEmitter::compute_guarded(const Expr& expr) {
-  Value* condition = (*this)(expr.operand(0));
-  const bool is_wide = varies(expr);
-  const auto arm = [&](size_t position) {
-    Value* value = (*this)(expr.operand(position));
-    return is_wide ? widen(value) : value;
-  };
-  if (!is_vector(condition))
-    return choose(condition, [&] { return arm(1); }, [&] { return arm(2); });
+Value* ExprEmitter::arm_of(const Expr& guard, size_t position) {
+  Value* value = (*this)(guard.operand(position));
+  return varies(guard) ? widen(value) : value;
+}
 
+Value* ExprEmitter::compute_guarded(const Expr& expr) {
+  const Expr& condition = expr.operand(0);
+  const auto first = [&] { return arm_of(expr, 1); };
+  const auto second = [&] { return arm_of(expr, 2); };
+  if (!varies(condition)) return choose((*this)(condition), first, second);
+
+  // Most vectors lie wholly on one side of an edge, and then need no mask.
+  const Exprs tests = conjuncts(condition);
+  if (mask_ != nullptr ||
+      !std::ranges::all_of(tests, [&](const Expr& test) { return is_threshold(test, lane_); }))
+    return compute_masked(expr);
+  const Expr at_start = substitute(condition, {{lane_, 0}});
+  const Expr at_end = substitute(condition, {{lane_, length_ - 1}});
+  return choose((*this)(at_start & at_end), first, [&] {
+    if (tests.size() > 1 || !expr.operand(2).has_loads()) return compute_masked(expr);
+    return choose((*this)(at_start | at_end), [&] { return compute_masked(expr); }, second);
+  });
+}
+
+Value* ExprEmitter::compute_masked(const Expr& expr) {
+  Value* condition = (*this)(expr.operand(0));
+  const auto arm = [&](size_t position) { return arm_of(expr, position); };
   // An arm runs only if some lane takes it, so its scalar loads are as safe as its masked ones.
   const auto masked_arm = [&](size_t position, Value* taken) {
     if (!expr.operand(position).has_loads()) return arm(position);
@@ -106,7 +142,7 @@ Value* ExprEmitter::load(const Expr& access) {
   const auto at = [&](Value* offset) { return address(access.source(), access.type(), offset); };
   const auto plain = [&](llvm::Type* type) -> Value* {
     llvm::LoadInst* value =
-        ir_.CreateAlignedLoad(type, at(first_lane(position)), alignment_of(element));
+        ir_.CreateAlignedLoad(type, at(in_lane(position, 0)), alignment_of(element));
     if (memory.is_read_only) {
       value->setMetadata(llvm::LLVMContext::MD_invariant_load,
                          llvm::MDNode::get(ir_.getContext(), {}));
@@ -115,7 +151,7 @@ Value* ExprEmitter::load(const Expr& access) {
   };
   const auto contiguous = [&]() -> Value* {
     if (mask_ == nullptr || (memory.is_padded && !is_guarded_)) return plain(vector);
-    return ir_.CreateMaskedLoad(vector, at(first_lane(position)), alignment_of(element), mask_,
+    return ir_.CreateMaskedLoad(vector, at(in_lane(position, 0)), alignment_of(element), mask_,
                                 zeros);
   };
 
@@ -128,6 +164,13 @@ Value* ExprEmitter::load(const Expr& access) {
   } else if (stride && stride->bounds().low == 0 && stride->bounds().high == 1) {
     // A broadcast that is decided at run time.
     value = choose((*this)(equal(*stride, 1)), contiguous, [&] { return widen(plain(element)); });
+  } else if (mask_ == nullptr && !position.has_loads()) {
+    value = zeros;
+    for (uint64_t lane = 0; lane < length_; ++lane) {
+      Value* one =
+          ir_.CreateAlignedLoad(element, at(in_lane(position, lane)), alignment_of(element));
+      value = ir_.CreateInsertElement(value, one, lane);
+    }
   } else {
     value =
         ir_.CreateMaskedGather(vector, at((*this)(position)), alignment_of(element), mask_, zeros);
@@ -143,11 +186,17 @@ void ExprEmitter::store(int buffer, const Expr& position, const Expr& value) {
   ensure(is_wide || !is_vector(data), "lanes do not store to one place");
   data = ir_.CreateZExtOrBitCast(data, data->getType()->getWithNewType(element));
 
-  if (is_wide && stride_along(position, lane_) != Expr(1)) {
+  const bool is_scattered = is_wide && stride_along(position, lane_) != Expr(1);
+  if (is_scattered && mask_ == nullptr && !position.has_loads()) {
+    for (uint64_t lane = 0; lane < length_; ++lane) {
+      ir_.CreateAlignedStore(ir_.CreateExtractElement(data, lane),
+                             address(buffer, value.type(), in_lane(position, lane)), alignment);
+    }
+  } else if (is_scattered) {
     ir_.CreateMaskedScatter(data, address(buffer, value.type(), (*this)(position)), alignment,
                             mask_);
   } else {
-    Value* first = address(buffer, value.type(), first_lane(position));
+    Value* first = address(buffer, value.type(), in_lane(position, 0));
     if (!is_wide || mask_ == nullptr) {
       ir_.CreateAlignedStore(data, first, alignment);
     } else if (memories_.at(buffer).is_padded) {
@@ -218,8 +267,8 @@ void ExprEmitter::in_lanes(const Expr& lane, int width, const std::function<void
   mask_ = nullptr;
 }
 
-Value* ExprEmitter::first_lane(const Expr& position) {
-  return (*this)(varies(position) ? substitute(position, {{lane_, 0}}) : position);
+Value* ExprEmitter::in_lane(const Expr& position, uint64_t lane) {
+  return (*this)(varies(position) ? substitute(position, {{lane_, lane}}) : position);
 }
 
 Value* ExprEmitter::widen(Value* value) {

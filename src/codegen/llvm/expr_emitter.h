@@ -60,8 +60,10 @@ class ExprEmitter {
   llvm::Value* compute(const Expr& expr);
   llvm::Value* compute_checked(const Expr& expr);
   llvm::Value* compute_guarded(const Expr& expr);
+  llvm::Value* compute_masked(const Expr& expr);
+  llvm::Value* arm_of(const Expr& guard, size_t position);
   llvm::Value* load(const Expr& access);
-  llvm::Value* first_lane(const Expr& position);
+  llvm::Value* in_lane(const Expr& position, uint64_t lane);
   llvm::Value* widen(llvm::Value* value);
   llvm::Value* choose(llvm::Value* condition, const std::function<llvm::Value*()>& then,
                       const std::function<llvm::Value*()>& otherwise);

@@ -102,10 +102,11 @@ class ChainTemplate {
     b_.store(memo, 0, number + 1);
     const Expr distance = block_ * chain_.stride * first_.size;
     b_.loop("slab", kept, [&](const Expr& slab) {
-      b_.overlapping_loop(first_.size, sketch_.width_for(first_.dtype), [&](const Expr& element) {
-        const Expr position = slab * first_.size + element;
-        b_.store(buffer, position, b_.load(buffer, distance + position));
-      });
+      b_.overlapping_loop(first_.size, sketch_.width_for(first_.dtype), 4,
+                          [&](const Expr& element) {
+                            const Expr position = slab * first_.size + element;
+                            b_.store(buffer, position, b_.load(buffer, distance + position));
+                          });
     });
     return kept;
   }

@@ -1,6 +1,7 @@
 // Vectors run along the nest's last axis, the column. A task computes a few neighbouring lines of
 // the axis before it, which share their loads when a window slides along that axis.
 
+#include "kernel/cost.h"
 #include "schedule/cpu/templates.h"
 #include "support/ranges.h"
 
@@ -8,19 +9,28 @@ namespace tenon::cpu {
 namespace {
 
 struct ColumnParameters {
-  int lines = 1;     ///< Of a tile.
-  int vectors = 1;   ///< Of a tile.
-  int64_t span = 0;  ///< The columns of a task.
+  int lines = 1;      ///< Of a tile.
+  int vectors = 1;    ///< Of a tile.
+  int64_t span = 0;   ///< The columns of a task.
+  int64_t tiles = 1;  ///< Of a task.
 };
 
 ColumnParameters choose_parameters(const Nest& nest, const Expr& line, const Expr& column,
                                    int width) {
   constexpr int64_t kAccumulators = 8;
   constexpr int64_t kElementsOfATask = 4096;
-  constexpr int64_t kMostTermsTiled = 200;
+  constexpr int64_t kTermsOfAnElement = 16;
+  constexpr int64_t kMostOperationsTiled = 100;
   ColumnParameters parameters{.span = kElementsOfATask};
-  if (!nest.is_reduction() || subexpressions(nest.expressions()).size() > kMostTermsTiled)
+  const int64_t columns = typical(column.extent());
+  const int64_t terms = typical(product(extents_of(nest.reduce_axes)));
+  const auto with_tiles = [&] {
+    parameters.tiles = std::max<int64_t>(
+        kElementsOfATask / columns / parameters.lines / ceil_div(terms, kTermsOfAnElement), 1);
     return parameters;
+  };
+  if (!nest.is_reduction() || count_operations(Exprs{nest.term}) > kMostOperationsTiled)
+    return with_tiles();
   const auto slides = [&](const Expr& access) {
     const auto stride = stride_along(access.operand(0), line);
     return stride != Expr(0) && !nest.reduce_axes.empty() &&
@@ -28,7 +38,6 @@ ColumnParameters choose_parameters(const Nest& nest, const Expr& line, const Exp
             typical(*stride) <=
                 4 * typical(stride_along(access.operand(0), nest.reduce_axes.back()).value_or(1)));
   };
-  const int64_t columns = typical(column.extent());
   if (line.extent() != 1 &&
       (columns < kAccumulators * width || std::ranges::any_of(loads_in(nest.term), slides))) {
     const int64_t lines = line.extent().as_integer().value_or(kAccumulators / 2);
@@ -37,7 +46,7 @@ ColumnParameters choose_parameters(const Nest& nest, const Expr& line, const Exp
     parameters.vectors = static_cast<int>(std::clamp<int64_t>(columns / width, 1, kAccumulators));
     parameters.span = int64_t{4} * kAccumulators * width;
   }
-  return parameters;
+  return with_tiles();
 }
 
 /// Takes out of a padded term the tests that depend on none of `inner`. Where they fail, the term
@@ -92,8 +101,9 @@ class ColumnTemplate {
 
   void run() {
     const Exprs outer = take(nest_.axes, nest_.axes.size() - 2);
-    const Exprs inner{ceil_div(line_.extent(), parameters_.lines),
-                      ceil_div(column_.extent(), parameters_.span)};
+    const Expr tiles = ceil_div(line_.extent(), parameters_.lines);
+    const int64_t most = parameters_.tiles;
+    const Exprs inner{ceil_div(tiles, most), ceil_div(column_.extent(), parameters_.span)};
     const auto& part = sketch_.part;
     sketch_.tasks(
         concat(part ? Exprs{part->count} : extents_of(outer), inner), [&](const Exprs& task) {
@@ -102,15 +112,20 @@ class ColumnTemplate {
           for (size_t i = 0; i < outer.size(); ++i)
             point[i] = b_.let_below("at", point[i], outer[i].extent());
           at_ = with({}, outer, point);
-          emit_task(task[task.size() - 2], task.back());
+          first_column_ = task.back() * parameters_.span;
+          columns_ =
+              floor_mod(column_.extent(), parameters_.span) == 0
+                  ? parameters_.span
+                  : b_.let("columns", clamp(column_.extent() - first_column_, 0, parameters_.span));
+          const Expr first = task[task.size() - 2] * most;
+          b_.loop("tile", most == 1 ? 1 : b_.let("tiles", clamp(tiles - first, 0, most)),
+                  [&](const Expr& tile) { emit_tile(b_.let_below("tile", first + tile, tiles)); });
         });
   }
 
  private:
-  void emit_task(const Expr& tile, const Expr& span) {
+  void emit_tile(const Expr& tile) {
     const int lines = parameters_.lines;
-    first_column_ = span * parameters_.span;
-    columns_ = b_.let("columns", clamp(column_.extent() - first_column_, 0, parameters_.span));
     const Expr whole_tiles = floor_div(line_.extent(), lines);
     const Expr rest = floor_mod(line_.extent(), lines);
     b_.when(
@@ -128,6 +143,12 @@ class ColumnTemplate {
 
   void emit_lines(const Expr& first_line, int lines) {
     if (lines == 0) return;
+    if (!nest_.is_reduction()) {
+      sketch_.write_run(nest_, columns_, [&](const Expr& column) {
+        return with(at_, {line_, column_}, {first_line, first_column_ + column});
+      });
+      return;
+    }
     b_.vector_loop(columns_, width_, parameters_.vectors,
                    [&](const Expr& start, int vectors, const Expr& lane) {
                      std::vector<Substitution> points;
@@ -138,9 +159,29 @@ class ColumnTemplate {
                                   {first_line + line, first_column_ + start + v * width_ + lane}));
                        }
                      }
-                     if (nest_.is_reduction()) emit_reduction(points, lane);
+                     emit_reduction(points, lane);
                      for (const Substitution& point : points) sketch_.write(nest_, point);
                    });
+  }
+
+  /// Each point with each tap. Those that read the same element come together, so that it need not
+  /// stay in a register.
+  std::vector<std::pair<size_t, int64_t>> in_order_of_loads(size_t points) const {
+    int64_t stride = 0;
+    for (const Expr& access : loads_in(nest_.term)) {
+      const auto along_line = stride_along(access.operand(0), line_);
+      const auto along_tap = stride_along(access.operand(0), tap_);
+      if (parameters_.lines > 1 && along_line && along_tap && along_tap != Expr(0))
+        stride = std::max(stride, floor_div(*along_line, *along_tap).as_integer().value_or(0));
+    }
+    std::vector<std::pair<size_t, int64_t>> order;
+    for (size_t point = 0; point < points; ++point) {
+      for (int64_t tap = 0; tap < tap_.extent().bounds().low; ++tap) order.emplace_back(point, tap);
+    }
+    std::ranges::sort(order, {}, [&](const auto& one) {
+      return std::pair((one.first * stride) + one.second, one.first);
+    });
+    return order;
   }
 
   /// Binds each point's result.
@@ -150,12 +191,10 @@ class ColumnTemplate {
       b_.store(totals_, slot(p), identity(nest_.reducer, nest_.term.type()));
     b_.loops(looped_, [&](const Exprs& step) {
       b_.when(substitute(row_test_, with(at_, looped_, step)), [&] {
-        for (size_t p = 0; p < points.size(); ++p) {
-          for (int64_t tap = 0; tap < tap_.extent().bounds().low; ++tap) {
-            const Expr term =
-                substitute(nest_.term, with(with(points[p], looped_, step), {tap_}, {tap}));
-            b_.store(totals_, slot(p), accumulate(nest_.reducer, b_.load(totals_, slot(p)), term));
-          }
+        for (const auto& [p, tap] : in_order_of_loads(points.size())) {
+          const Expr term =
+              substitute(nest_.term, with(with(points[p], looped_, step), {tap_}, {tap}));
+          b_.store(totals_, slot(p), accumulate(nest_.reducer, b_.load(totals_, slot(p)), term));
         }
       });
     });

@@ -123,18 +123,11 @@ class ContractionTemplate {
   }
 
   void emit_tile(const Expr& number, const Expr& panel) {
-    // A long epilogue is written once, as a loop, and not for each accumulator.
-    constexpr int64_t kLongestUnrolledEpilogue = 10;
-    const bool is_short =
-        count_operations(map(nest_.writes, &Write::value)) <= kLongestUnrolledEpilogue;
     const Expr slice = slice_.defined() ? at_.at(slice_) : 0;
     const Expr is_last = slice_.defined() ? equal(slice + 1, slice_.extent()) : boolean(true);
     const Expr partial = slice_.defined() ? tile_in_block_ * shape_.rows * tile_.columns() : 0;
     first_column_ = panel * tile_.panel_width();
-    const Expr from_registers =
-        boolean(is_short && shape_.panels == 1) &
-        (floor_mod(columns_, tile_.columns()) == 0 ? boolean(true)
-                                                   : first_column_ + tile_.columns() <= columns_);
+    const Expr from_registers = boolean(writes_from_registers()) & is_wide();
 
     const auto [first, height] = tile_.locate(number, rows_, [&](const Expr& start, int count) {
       const std::vector<Substitution> rows = locate_rows(first_row_ + start, count);
@@ -150,7 +143,7 @@ class ContractionTemplate {
                 from_registers,
                 [&] {
                   tile_.for_each(count, [&](int row, const Expr& column, const Expr& total) {
-                    write(rows[row], column, total);
+                    sketch_.write(nest_, point_of(rows[row], column, total));
                   });
                 },
                 [&] { tile_.save(count, edge_, 0, tile_.columns()); });
@@ -237,26 +230,36 @@ class ContractionTemplate {
     }
   }
 
-  void write(const Substitution& row, const Expr& column, const Expr& total) {
-    sketch_.write(nest_, with(row, {axes_.column, nest_.reduced}, {first_column_ + column, total}));
+  Substitution point_of(const Substitution& row, const Expr& column, const Expr& total) const {
+    return with(row, {axes_.column, nest_.reduced}, {first_column_ + column, total});
   }
 
   void write_from_memory(const Expr& first_row, const Expr& rows) {
-    const int width = sketch_.width_for(type_);
-    Expr columns = tile_.columns();
-    if (floor_mod(columns_, width) == 0 && floor_mod(columns_, columns) != 0) {
-      columns = b_.let("vectors", clamp(floor_div(columns_ - first_column_, width), 0,
-                                        tile_.columns() / width)) *
-                width;
-    } else if (floor_mod(columns_, columns) != 0) {
-      columns = b_.let("columns", clamp(columns_ - first_column_, 0, columns));
-    }
-    b_.loop("row", rows, [&](const Expr& row) {
-      const Substitution at = locate_rows(first_row + row, 1)[0];
-      b_.overlapping_loop(columns, width, [&](const Expr& column) {
-        write(at, column, b_.load(edge_, row * tile_.columns() + column));
+    const auto write_columns = [&](const Expr& count) {
+      b_.loop("row", rows, [&](const Expr& row) {
+        const Substitution at = locate_rows(first_row + row, 1)[0];
+        sketch_.write_run(nest_, count, [&](const Expr& column) {
+          return point_of(at, column, b_.load(edge_, row * tile_.columns() + column));
+        });
       });
-    });
+    };
+    const Expr rest = floor_mod(columns_, tile_.columns());
+    b_.when(
+        is_wide() & boolean(!writes_from_registers()), [&] { write_columns(tile_.columns()); },
+        [&] { write_columns(rest); });
+  }
+
+  /// Whether all the tile's columns exist.
+  Expr is_wide() const {
+    return floor_mod(columns_, tile_.columns()) == 0 ? boolean(true)
+                                                     : first_column_ + tile_.columns() <= columns_;
+  }
+
+  /// A long epilogue is written once, as a loop, and not for each accumulator.
+  bool writes_from_registers() const {
+    constexpr int64_t kLongestUnrolledEpilogue = 10;
+    return shape_.panels == 1 &&
+           count_operations(map(nest_.writes, &Write::value)) <= kLongestUnrolledEpilogue;
   }
 
   Sketch& sketch_;

@@ -17,10 +17,9 @@ void emit_map(Sketch& sketch, const Nest& nest, const Substitution& at) {
   const Exprs outer = take(nest.axes, nest.axes.size() - 1);
   const Expr& column = nest.axes.back();
   sketch.b.loops(outer, [&](const Exprs& point) {
-    sketch.b.overlapping_loop(
-        column.extent(), sketch.width_for(DType::Float32), [&](const Expr& element) {
-          sketch.write(nest, with(with(at, outer, point), {column}, {element}));
-        });
+    sketch.write_run(nest, column.extent(), [&](const Expr& element) {
+      return with(with(at, outer, point), {column}, {element});
+    });
   });
 }
 

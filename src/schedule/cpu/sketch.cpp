@@ -64,6 +64,27 @@ void Sketch::write(const Nest& nest, const Substitution& at) {
     b.store(one.buffer, substitute(one.position, at), substitute(one.value, at));
 }
 
+void Sketch::write_run(const Nest& nest, const Expr& count,
+                       const std::function<Substitution(const Expr&)>& at) {
+  // The polynomial of a function is one long chain, on which a single vector would wait.
+  constexpr int kInterleavedVectors = 4;
+  const Exprs parts = subexpressions(map(nest.writes, &Write::value));
+  const auto is_polynomial = [](const Expr& part) {
+    return part.type() == DType::Float32 && part.kind() >= Kind::Exp && part.kind() <= Kind::Tanh;
+  };
+  const auto is_irregular = [&](const Expr& part) {
+    if (nest.axes.empty() || !depends_on(part, nest.axes.back())) return false;
+    return part.is(Kind::Guarded)
+               ? depends_on(part.operand(0), nest.axes.back())
+               : part.is(Kind::Load) && stride_along(part.operand(0), nest.axes.back()) != Expr(1);
+  };
+  const auto functions = std::ranges::count_if(parts, is_polynomial);
+  const bool interleaves = functions > 0 && std::ranges::none_of(parts, is_irregular);
+  b.overlapping_loop(count, width_for(DType::Float32),
+                     interleaves ? kInterleavedVectors / (functions > 2 ? 2 : 1) : 1,
+                     [&](const Expr& element) { write(nest, at(element)); });
+}
+
 Schedule Sketch::finish(std::string name) && {
   Schedule schedule{std::move(b).finish(kernel.symbols()), std::move(packings_)};
   schedule.function.name = std::move(name);

@@ -41,6 +41,10 @@ class Sketch {
   /// Stores a nest's writes for one point: `at` gives its axes and its reduction's result.
   void write(const Nest& nest, const Substitution& at);
 
+  /// Stores them for `count` neighbours along its last axis. `at` gives the point of each.
+  void write_run(const Nest& nest, const Expr& count,
+                 const std::function<Substitution(const Expr&)>& at);
+
   Schedule finish(std::string name) &&;
 
   const Kernel& kernel;

@@ -254,9 +254,9 @@ class WinogradTemplate {
         at[slide.position] = b_.let_below(
             "position", at[slide.position] + output[i] * slide.dilation, slide.position.extent());
       }
-      b_.overlapping_loop(count, width_, [&](const Expr& column) {
+      sketch_.write_run(nest, count, [&](const Expr& column) {
         const Expr total = b_.load(results, flatten(output, outputs) * columns + column);
-        sketch_.write(nest, with(at, {column_, nest.reduced}, {first_column + column, total}));
+        return with(at, {column_, nest.reduced}, {first_column + column, total});
       });
     });
   }

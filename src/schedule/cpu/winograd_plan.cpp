@@ -59,6 +59,12 @@ std::optional<WinogradPlan> as_convolution(const Kernel& kernel) {
   return plan;
 }
 
+/// A symbolic batch is planned for one image, for which the size of the weights matters most.
+int64_t typical_for_one_image(const Expr& size, const WinogradPlan& plan) {
+  const Exprs symbols = variables_in(extents_of(plan.images));
+  return typical(substitute(size, symbols, Exprs(symbols.size(), 1)));
+}
+
 /// The ways to take a slide. Rounding errors grow fast with the number of points.
 std::vector<Slide> methods_for(Slide slide, int most_points) {
   const int64_t taps = slide.tap.extent().bounds().low;
@@ -99,18 +105,20 @@ double choose_blocks(WinogradPlan& plan, const Target& target) {
   constexpr double kCyclesToStartATile = 20;
   const int64_t width = target.vector_bytes / kElementBytes;
   const int64_t columns = plan.contraction.column.extent().bounds().low;
-  const int64_t tiles = typical(plan.tiles());
+  const int64_t tiles = typical_for_one_image(plan.tiles(), plan);
   plan.block_columns = choose_block_columns(columns, width);
   const int64_t weights = plan.points() * plan.depth() * round_up(columns, plan.block_columns);
   // Each block reads all the weights, from a slower cache the more they are.
   const int64_t most =
       (weights * kElementBytes <= 2 * target.l2_bytes ? 3 : 7) * std::max<int64_t>(width, 8);
   plan.block_tiles = plan.tiles().is_constant() ? ceil_div(tiles, ceil_div(tiles, most)) : most;
-  const ProductSize size{std::max<int64_t>(plan.block_tiles, 2), plan.block_columns, plan.depth(),
-                         kElementBytes, plan.tiles().is_constant()};
+  const ProductSize size{std::max<int64_t>(std::min(plan.block_tiles, tiles), 2),
+                         plan.block_columns, plan.depth(), kElementBytes,
+                         plan.tiles().is_constant()};
   plan.tile = choose_tile(size, target);
   plan.block_columns = round_up(plan.block_columns, plan.tile.vectors * width);
-  if (plan.block_tiles < tiles) plan.block_tiles = round_up(plan.block_tiles, plan.tile.rows);
+  if (plan.block_tiles < tiles || !plan.tiles().is_constant())
+    plan.block_tiles = round_up(plan.block_tiles, plan.tile.rows);
 
   const auto count = [](int64_t number) { return static_cast<double>(number); };
   const double products =
@@ -135,7 +143,8 @@ std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& ta
   if (!convolution || convolution->channel.extent().bounds().low < kFewestChannels)
     return std::nullopt;
   const Expr rows = product(extents_of(convolution->contraction.rows));
-  const ProductSize size{typical(rows), typical(convolution->contraction.column.extent()),
+  const ProductSize size{typical_for_one_image(rows, *convolution),
+                         typical(convolution->contraction.column.extent()),
                          typical(product(extents_of(kernel.stages[0].nests[0].reduce_axes))),
                          kElementBytes, rows.is_constant()};
   if (size.rows == 1) return std::nullopt;
