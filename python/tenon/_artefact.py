@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import ml_dtypes
+import numpy as np
 
 from tenon import _loader
 from tenon._errors import Error
@@ -18,6 +19,7 @@ from tenon._header import c_header
 from tenon._signature import Array, TensorInfo, tensor_infos
 
 FORMAT_VERSION = 1
+EVENT_FIELDS = 5
 
 
 class Artefact:
@@ -49,6 +51,14 @@ class Artefact:
                 f"and cannot run on this machine, which is {platform.machine()}"
             )
         return _loader.Artefact(self._descriptor, self._name, self._threads)
+
+    def load(self) -> None:
+        """Does now what the first run otherwise would."""
+        _ = self._code
+
+    def events(self) -> Array:
+        """Those of the last run, if compiled for profiling: a row for each `runtime::Event`."""
+        return np.array(self._code.events(), np.int64).reshape(-1, EVENT_FIELDS)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         arrays = [

@@ -1,15 +1,10 @@
 """`tenon.compile`. The compiler is imported on first use, so that `tenon.load` maps no LLVM."""
 
-import json
-import os
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from tenon._artefact import Artefact
-from tenon._errors import Error, InputError, concerning
+from tenon._errors import Error
 from tenon._model import Model, thread_count
-from tenon._session import check_state
-from tenon._signature import slots, tensor_infos
 
 
 def compile(
@@ -40,34 +35,19 @@ def compile(
         threads: As for `load`.
         disable_passes: Passes to leave out, for finding a faulty rewrite.
     """
-    from tenon import _compiler
-    from tenon._interpreted import Interpreted
-    from tenon._source import Source
+    from tenon._compilation import Compilation
 
     if executor not in ("aot", "interpreter"):
         raise Error(f"there is no executor {executor!r}; the executors are aot and interpreter")
     count = thread_count(threads)
-    origin = Source(source)
-    name = origin.default_name() if name is None else name
-    sources = _names(state or {})
-    options = _compiler.Options(name, target, opt_level, disable_passes, sources)
-    graph = origin.read(shapes or {}, constants or {})
-    with concerning(origin):
-        if sources:
-            ports = json.loads(graph.describe(options))
-            check_state(
-                sources, *(slots(tensor_infos(ports[key])) for key in ("inputs", "outputs"))
-            )
-        if executor == "interpreter":
-            return Model(Interpreted(graph, options))
-        with os.fdopen(os.memfd_create("tenon"), "w+b") as file:
-            _compiler.compile(graph, options, file.fileno())
-            return Model(Artefact(file, count))
-
-
-def _names(state: Mapping[str, str]) -> dict[str, str]:
-    if not isinstance(state, Mapping) or not all(
-        isinstance(name, str) for name in (*state.keys(), *state.values())
-    ):
-        raise InputError("state must be a dict from names of inputs to names of outputs")
-    return dict(state)
+    compilation = Compilation(
+        source,
+        shapes=shapes,
+        constants=constants,
+        target=target,
+        opt_level=opt_level,
+        state=state,
+        name=name,
+        disable_passes=disable_passes,
+    )
+    return Model(compilation.artefact(count) if executor == "aot" else compilation.interpreted())

@@ -1,0 +1,73 @@
+"""A model that has been read, and what the compiler can make of it."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+
+from tenon import _compiler
+from tenon._artefact import Artefact
+from tenon._errors import InputError, concerning
+from tenon._interpreted import Interpreted
+from tenon._session import check_state
+from tenon._signature import slots, tensor_infos
+from tenon._source import Source
+
+
+class Compilation:
+    """The keywords are those of `tenon.compile`. `options` may be changed at any time."""
+
+    def __init__(
+        self,
+        source: object,
+        *,
+        shapes: Mapping[str, Sequence[int | str]] | None = None,
+        constants: Mapping[str, object] | None = None,
+        target: str = "host",
+        opt_level: int = 2,
+        state: Mapping[str, str] | None = None,
+        name: str | None = None,
+        disable_passes: Sequence[str] = (),
+    ) -> None:
+        self._origin = Source(source)
+        self.target = target
+        name = self._origin.default_name() if name is None else name
+        sources = _names(state or {})
+        self.options = _compiler.Options(name, target, opt_level, disable_passes, sources)
+        self._graph = self._origin.read(shapes or {}, constants or {})
+        if sources:
+            with concerning(self._origin):
+                ports = json.loads(self._graph.describe(self.options))
+                check_state(
+                    sources, *(slots(tensor_infos(ports[key])) for key in ("inputs", "outputs"))
+                )
+
+    def artefact(self, threads: int) -> Artefact:
+        with concerning(self._origin):
+            return artefact_of(self._graph, self.options, threads)
+
+    def interpreted(self) -> Interpreted:
+        with concerning(self._origin):
+            return Interpreted(self._graph, self.options)
+
+    def listing(self, stage: str) -> str:
+        with concerning(self._origin):
+            return _compiler.show(self._graph, self.options, stage)
+
+    def outline(self) -> str:
+        """As JSON. See `src/driver/outline.h`."""
+        with concerning(self._origin):
+            return _compiler.outline(self._graph, self.options)
+
+
+def artefact_of(graph: _compiler.Graph, options: _compiler.Options, threads: int) -> Artefact:
+    with os.fdopen(os.memfd_create("tenon"), "w+b") as file:
+        _compiler.compile(graph, options, file.fileno())
+        return Artefact(file, threads)
+
+
+def _names(state: Mapping[str, str]) -> dict[str, str]:
+    if not isinstance(state, Mapping) or not all(
+        isinstance(name, str) for name in (*state.keys(), *state.values())
+    ):
+        raise InputError("state must be a dict from names of inputs to names of outputs")
+    return dict(state)
