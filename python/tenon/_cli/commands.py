@@ -1,4 +1,4 @@
-"""The subcommands."""
+"""The application, and the subcommands that compile and run a model."""
 
 import json
 import math
@@ -10,28 +10,16 @@ from typing import Annotated
 
 import typer
 
-from tenon import Model, _loader
-from tenon._cli import arrays, compare, flags, race
+from tenon import _loader
+from tenon._cli import arrays, compare, flags, inspecting, race
 from tenon._cli.check import Check, Reference
-from tenon._errors import Error, concerning
 from tenon._values import Value
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")]
 RunnablePath = Annotated[
     Path, typer.Argument(metavar="MODEL|ARTEFACT", help="An ONNX file, or a compiled library.")
 ]
-
-
-class Stage(StrEnum):
-    graph = "graph"
-    formulas = "formulas"
-    fused = "fused"
-    host = "host"
-    loops = "loops"
-    llvm = "llvm"
-    asm = "asm"
 
 
 class Rival(StrEnum):
@@ -55,7 +43,7 @@ def tenon_command(
 
 @app.command("compile")
 def compile_command(
-    model: ModelPath,
+    model: flags.ModelPath,
     output: Annotated[Path, typer.Option("-o", "--output", metavar="OUT.so", help="The library.")],
     shape: flags.Shapes = None,
     constant: flags.Constants = None,
@@ -67,10 +55,10 @@ def compile_command(
     state: flags.State = None,
 ) -> None:
     """Write a shared library, and its C header beside it."""
-    _keep(output, model)
     chosen = flags.ModelFlags(
         model, shape, constant, target, opt_level, disable_pass, executor, name, state
     )
+    chosen.refuse_overwriting(output)
     chosen.compile().save(output)
 
 
@@ -90,12 +78,12 @@ def run(
     executor: flags.Executor = None,
 ) -> None:
     """Run once, and print or save the outputs."""
-    _keep(output, model, inputs)
     chosen = flags.ModelFlags(model, shape, constant, target, opt_level, disable_pass, executor)
+    chosen.refuse_overwriting(output, inputs=inputs)
     opened = chosen.open(threads)
     if output is not None:
         arrays.refuse_sequences("output", opened.outputs)
-    results = opened.run(_inputs_for(opened, chosen, inputs))
+    results = opened.run(chosen.inputs_for(opened, inputs))
     named = {info.name: value for info, value in zip(opened.outputs, results, strict=True)}
     if output is not None:
         arrays.write_arrays(output, {name: x for name, x in named.items() if x is not None})
@@ -117,7 +105,7 @@ def _print_value(title: str, value: Value) -> None:
 def bench(
     model: RunnablePath,
     against: Annotated[Rival | None, typer.Option(help="Time another engine by turns.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    as_json: flags.AsJson = False,
     seconds: Annotated[float, typer.Option(min=0, max=86400, help="Time for each engine.")] = 2,
     inputs: flags.Inputs = None,
     threads: flags.Threads = None,
@@ -130,14 +118,14 @@ def bench(
 ) -> None:
     """Measure the median time of a run."""
     chosen = flags.ModelFlags(model, shape, constant, target, opt_level, disable_pass, executor)
-    if against and chosen.is_artefact():
-        raise typer.BadParameter(f"{against} needs the ONNX file, not an artefact")
+    if against:
+        chosen.refuse_artefact(against)
     threads = threads or _loader.usable_cpu_count()
     start = time.perf_counter()
     opened = chosen.open(threads)
     figures: dict[str, float] = {"threads": threads, "startup_s": time.perf_counter() - start}
 
-    feed = _inputs_for(opened, chosen, inputs)
+    feed = chosen.inputs_for(opened, inputs)
     engines: dict[str, race.Run] = {"tenon": lambda: opened.run(feed)}
     results = opened.run(feed)
     if against:
@@ -161,7 +149,7 @@ def bench(
 
 @app.command()
 def check(
-    model: ModelPath,
+    model: flags.ModelPath,
     against: Annotated[Reference, typer.Option(help="The reference.")] = Reference.onnxruntime,
     tolerance: Annotated[
         float | None,
@@ -178,50 +166,15 @@ def check(
 ) -> None:
     """Compare with a reference, and name the first node that differs."""
     chosen = flags.ModelFlags(model, shape, constant, target, opt_level, disable_pass, executor)
-    if chosen.is_artefact():
-        raise typer.BadParameter("check needs the ONNX file, not an artefact")
+    chosen.refuse_artefact("check")
     if tolerance is not None and not math.isfinite(tolerance):
         raise typer.BadParameter("it must be a finite number", param_hint="--tolerance")
     threads = threads or _loader.usable_cpu_count()
     compiled = chosen.compile(threads)
-    feed = _inputs_for(compiled, chosen, inputs)
+    feed = chosen.inputs_for(compiled, inputs)
     if not Check(chosen, feed, against, tolerance, threads).run(compiled):
         raise typer.Exit(1)
 
 
-@app.command()
-def show(
-    model: ModelPath,
-    stage: Annotated[Stage, typer.Option(help="How far to compile.")] = Stage.graph,
-    shape: flags.Shapes = None,
-    constant: flags.Constants = None,
-    target: flags.Target = "host",
-    opt_level: flags.OptLevel = 2,
-    disable_pass: flags.DisabledPasses = None,
-) -> None:
-    """Print the model at one stage of the compiler."""
-    from tenon import _compiler
-    from tenon._source import Source
-
-    assert target is not None
-    assert opt_level is not None
-    chosen = flags.ModelFlags(model, shape, constant, target, opt_level, disable_pass)
-    source = Source(model)
-    graph = source.read(chosen.shapes(), chosen.constants())
-    options = _compiler.Options(source.default_name(), target, opt_level, disable_pass or [])
-    with concerning(source):
-        listing = _compiler.show(graph, options, stage)
-    print(listing, end="")
-
-
-def _inputs_for(model: Model, chosen: flags.ModelFlags, path: Path | None) -> dict[str, Value]:
-    arrays.refuse_sequences("input", model.inputs)
-    if path:
-        return arrays.read_inputs(path, model.inputs)
-    return arrays.made_up_inputs(model.inputs, chosen.shapes())
-
-
-def _keep(output: Path | None, *sources: Path | None) -> None:
-    """Refuses to write over a file that the command reads."""
-    if output and any(source and source.resolve() == output.resolve() for source in sources):
-        raise Error(f"cannot write {output}: the command reads that file")
+app.command()(inspecting.profile)
+app.command()(inspecting.show)

@@ -2,21 +2,28 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import typer
-from rich.console import Console
 
 import tenon
-from tenon._cli.arrays import read_array
+from tenon._cli import arrays
+from tenon._cli.overwriting import refuse_overwriting
+from tenon._cli.progress import progress_bar
 from tenon._errors import InputError, ModelError, concerning
 from tenon._files import open_for_reading
-from tenon._model import MOST_THREADS
+from tenon._model import MOST_THREADS, thread_count
 from tenon._signature import Array
+from tenon._values import Value
+
+if TYPE_CHECKING:
+    from tenon._compilation import Compilation
 
 
 class ExecutorName(StrEnum):
@@ -28,6 +35,7 @@ def _compiling(*names: str, **settings: Any) -> Any:
     return typer.Option(*names, rich_help_panel="Compiling", **settings)
 
 
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")]
 Shapes = Annotated[
     list[str] | None,
     _compiling("--shape", metavar="NAME=1,3,h,w", help="Fix or name an input's dimensions."),
@@ -62,6 +70,7 @@ DisabledPasses = Annotated[
 Threads = Annotated[
     int | None, typer.Option(min=1, max=MOST_THREADS, help="Default: the CPUs that it may use.")
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
 Inputs = Annotated[
     Path | None, typer.Option(metavar="IN.npz", help="Inputs by name. Default: seeded ones.")
 ]
@@ -85,6 +94,22 @@ class ModelFlags:
         with concerning(self.path, ModelError), open_for_reading(self.path) as file:
             return file.read(4) == b"\x7fELF"
 
+    def refuse_artefact(self, taker: str) -> None:
+        if self.is_artefact():
+            raise typer.BadParameter(f"{taker} needs the ONNX file, not an artefact")
+
+    def refuse_overwriting(self, *outputs: Path | None, inputs: Path | None = None) -> None:
+        values = (value for _, value in _assignments("--constant", self.constant))
+        sources = [inputs, *(Path(value) for value in values if value.endswith(".npy"))]
+        refuse_overwriting(list(filter(None, outputs)), self.path, list(filter(None, sources)))
+
+    def inputs_for(self, model: tenon.Model, path: Path | None) -> dict[str, Value]:
+        """From the file if there is one, and otherwise made up."""
+        arrays.refuse_sequences("input", model.inputs)
+        if path:
+            return arrays.read_inputs(path, model.inputs)
+        return arrays.made_up_inputs(model.inputs, self.shapes())
+
     def shapes(self) -> dict[str, list[int | str]]:
         shapes: dict[str, list[int | str]] = {}
         for name, sizes in _assignments("--shape", self.shape):
@@ -98,7 +123,9 @@ class ModelFlags:
 
     def constants(self) -> dict[str, Array]:
         return {
-            name: read_array(Path(value)) if value.endswith(".npy") else _literal(name, value)
+            name: arrays.read_array(Path(value))
+            if value.endswith(".npy")
+            else _literal(name, value)
             for name, value in _assignments("--constant", self.constant)
         }
 
@@ -115,11 +142,26 @@ class ModelFlags:
         }
         return {keyword: value for keyword, value in keywords.items() if value is not None}
 
+    def read(self) -> "Compilation":
+        from tenon._compilation import Compilation
+
+        keywords = self.keywords()
+        keywords.pop("executor", None)
+        return Compilation(self.path, shapes=self.shapes(), **keywords)
+
+    @contextmanager
+    def compiling(self) -> Iterator["Compilation"]:
+        """Reads the model, and shows the compiler's progress until the block ends."""
+        with progress_bar() as report:
+            compilation = self.read()
+            compilation.options.progress = report
+            yield compilation
+
     def compile(self, threads: int | None = None) -> tenon.Model:
-        with Console(stderr=True).status("Compiling"):
-            return tenon.compile(
-                self.path, shapes=self.shapes(), threads=threads, **self.keywords()
-            )
+        with self.compiling() as compilation:
+            if self.executor == ExecutorName.interpreter:
+                return tenon.Model(compilation.interpreted())
+            return tenon.Model(compilation.artefact(thread_count(threads)))
 
     def open(self, threads: int | None) -> tenon.Model:
         """For an artefact, the shapes only say what inputs to make up."""

@@ -76,3 +76,15 @@ def cnn_model(batch="batch", size=20):
     x = net.Add(x, net.Conv(y, noise(24, 24, 3, 3) / 8, pads=pads))
     x = net.Flatten(net.GlobalAveragePool(x))
     return net.model(net.Softmax(net.Gemm(x, noise(10, 24) / 8, noise(10), transB=1)))
+
+
+AWKWARD_NAME = "</text><b>&[red]'\\\x1b[2J\n\u202e\ufffe漢"
+AWKWARD_NAME_AS_SHOWN = "</text><b>&[red]'\\\\x1b[2J\\x0a\\u202e\\ufffe漢"
+
+
+def awkwardly_named_model():
+    """Its node, input, output and symbol have markup and control characters in their names."""
+    net = Net()
+    net.Tanh(net.input(f"in{AWKWARD_NAME}", [f"size{AWKWARD_NAME}"]), name=AWKWARD_NAME)
+    net.nodes[0].output[0] = f"out{AWKWARD_NAME}"
+    return net.model(f"out{AWKWARD_NAME}")

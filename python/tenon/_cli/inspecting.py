@@ -1,0 +1,178 @@
+"""The subcommands that look inside a model."""
+
+import dataclasses
+import json
+import math
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping
+from enum import StrEnum
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from tenon import Model, _loader
+from tenon._cli import arrays, flags
+from tenon._cli.outline import Outline, printable
+from tenon._cli.profile import profile_of
+from tenon._cli.profile_table import profile_lines
+from tenon._cli.progress import progress_bar
+from tenon._cli.svg import svg_of
+from tenon._cli.timing import Timing, time_calls
+from tenon._cli.trace import trace_of
+from tenon._errors import Error, concerning
+from tenon._files import written_whole
+from tenon._values import Value
+
+SECONDS = 1.0
+TOP_ON_TERMINAL = 20
+
+Svg = Annotated[Path | None, typer.Option(metavar="OUT.svg", help="Draw the graph of kernels.")]
+
+
+class Stage(StrEnum):
+    graph = "graph"
+    formulas = "formulas"
+    fused = "fused"
+    host = "host"
+    loops = "loops"
+    llvm = "llvm"
+    asm = "asm"
+
+
+def profile(
+    model: flags.ModelPath,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="T.json", help="Write one run as a Perfetto trace.")
+    ] = None,
+    tensors: Annotated[
+        Path | None, typer.Option(metavar="OUT.npz", help="Save every intermediate tensor.")
+    ] = None,
+    svg: Svg = None,
+    as_json: flags.AsJson = False,
+    top: Annotated[
+        int | None,
+        typer.Option(
+            min=1, help=f"Kernels in the table. Default: {TOP_ON_TERMINAL}, or all when piped."
+        ),
+    ] = None,
+    seconds: Annotated[float, typer.Option(min=0, max=86400, help="Time for the runs.")] = SECONDS,
+    inputs: flags.Inputs = None,
+    threads: flags.Threads = None,
+    shape: flags.Shapes = None,
+    constant: flags.Constants = None,
+    target: flags.Target = None,
+    opt_level: flags.OptLevel = None,
+    disable_pass: flags.DisabledPasses = None,
+) -> None:
+    """Measure each kernel's time and speed, beside the machine's roofline."""
+    from tenon._cli.roofline import Roofline
+
+    chosen = flags.ModelFlags(model, shape, constant, target, opt_level, disable_pass)
+    chosen.refuse_artefact("profile")
+    chosen.refuse_overwriting(trace, tensors, svg, inputs=inputs)
+    if math.isnan(seconds):
+        raise typer.BadParameter("it must be a number", param_hint="--seconds")
+    if tensors and find_spec("onnx") is None:
+        raise Error("--tensors needs the onnx package: pip install onnx")
+    threads = threads or _loader.usable_cpu_count()
+    run = _profiled_run(chosen, inputs, threads, seconds)
+    figures = profile_of(run.timing, Roofline(run.target, threads), run.target, threads)
+
+    if tensors:
+        _save_tensors(tensors, chosen, run, threads)
+    if trace:
+        _write(trace, trace_of(printable(model.name), run.outline.calls, run.timing.events))
+    if svg:
+        _write(svg, svg_of(printable(model.name), run.outline, run.timing))
+    if as_json:
+        print(json.dumps(dataclasses.asdict(figures)))
+    elif sys.stdout.isatty():
+        width = shutil.get_terminal_size().columns
+        print(*profile_lines(figures, top or TOP_ON_TERMINAL, width), sep="\n")
+    else:
+        print(*profile_lines(figures, top, None), sep="\n")
+
+
+def show(
+    model: flags.ModelPath,
+    stage: Annotated[Stage | None, typer.Option(help="How far to compile. Default: graph.")] = None,
+    svg: Svg = None,
+    timed: Annotated[
+        bool, typer.Option("--profile", help="Run the model, and shade the drawing by time.")
+    ] = False,
+    inputs: flags.Inputs = None,
+    threads: flags.Threads = None,
+    shape: flags.Shapes = None,
+    constant: flags.Constants = None,
+    target: flags.Target = None,
+    opt_level: flags.OptLevel = None,
+    disable_pass: flags.DisabledPasses = None,
+) -> None:
+    """Print the model at one stage of the compiler, or draw its kernels."""
+    if svg and stage not in (None, Stage.fused):
+        raise typer.BadParameter(f"--svg draws the stage fused, not {stage}")
+    if timed and not svg:
+        raise typer.BadParameter("--profile needs --svg")
+    if (inputs or threads) and not timed:
+        raise typer.BadParameter("--inputs and --threads need --profile")
+    chosen = flags.ModelFlags(model, shape, constant, target, opt_level, disable_pass)
+    chosen.refuse_artefact("show")
+    chosen.refuse_overwriting(svg, inputs=inputs)
+    if not svg:
+        # No steps are reported: a listing holds the GIL, so its threads would wait for ever.
+        with progress_bar():
+            listing = chosen.read().listing(stage or Stage.graph)
+        print(listing, end="")
+    elif timed:
+        run = _profiled_run(chosen, inputs, threads or _loader.usable_cpu_count(), SECONDS)
+        _write(svg, svg_of(printable(model.name), run.outline, run.timing))
+    else:
+        with chosen.compiling() as compilation:
+            outline = Outline.from_json(compilation.outline())
+        _write(svg, svg_of(printable(model.name), outline))
+
+
+@dataclasses.dataclass(frozen=True)
+class _ProfiledRun:
+    target: str
+    outline: Outline
+    inputs: Mapping[str, Value]
+    outputs: frozenset[str]
+    timing: Timing
+
+
+def _profiled_run(
+    chosen: flags.ModelFlags, inputs: Path | None, threads: int, seconds: float
+) -> _ProfiledRun:
+    with chosen.compiling() as compilation:
+        compilation.options.profile = True
+        outline = Outline.from_json(compilation.outline())
+        artefact = compilation.artefact(threads)
+    model = Model(artefact)
+    feed = chosen.inputs_for(model, inputs)
+    timing = time_calls(artefact, outline.calls, feed, seconds)
+    outputs = frozenset(info.name for info in model.outputs)
+    return _ProfiledRun(compilation.target, outline, feed, outputs, timing)
+
+
+def _save_tensors(path: Path, chosen: flags.ModelFlags, run: _ProfiledRun, threads: int) -> None:
+    """From a compilation of its own, since fused kernels never store most of them."""
+    from tenon._cli.exposed import ExposedModel
+
+    with concerning("cannot save the tensors"), tempfile.TemporaryDirectory() as folder:
+        exposed = ExposedModel(chosen.path, run.outputs, Path(folder))
+        model = dataclasses.replace(chosen, path=exposed.path).compile(threads)
+        values = dict(zip((x.name for x in model.outputs), model.run(run.inputs), strict=True))
+    arrays.write_arrays(path, {name: x for name, x in values.items() if isinstance(x, np.ndarray)})
+    if sequences := [repr(name) for name, x in values.items() if isinstance(x, list)]:
+        print(f"tenon: {path} cannot hold the sequences {', '.join(sequences)}", file=sys.stderr)
+
+
+def _write(path: Path, text: str) -> None:
+    with written_whole(path) as file:
+        file.write(text.encode())

@@ -1,0 +1,70 @@
+import io
+from pathlib import Path
+
+import onnx
+import pytest
+from rich.console import Console
+from support.models import cnn_model
+from support.terminal import TENON, on_terminal
+
+from tenon._cli.progress import _Bar
+
+SHOW_CURSOR, HIDE_CURSOR, ERASE_LINE = "\x1b[?25h", "\x1b[?25l", "\x1b[2K"
+INTERRUPTED = """
+import signal, threading
+from tenon._cli.progress import _Bar
+
+def report(self, step, done, parts):
+    if step == {step!r} and threading.current_thread() is threading.main_thread():
+        signal.raise_signal(signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+_Bar.report = report
+"""
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(cnn_model(), "cnn.onnx")
+
+
+@pytest.mark.parametrize("line", ["compile cnn.onnx -o m.so", "show cnn.onnx --stage asm"])
+def test_the_bar_is_shown_on_a_terminal_and_then_erased(line):
+    status, shown, printed = on_terminal(line, "stderr")
+    assert status == 0
+    assert "Compiling" in shown
+    assert "Compiling" not in printed
+    assert shown.endswith(ERASE_LINE)
+
+
+def test_the_bar_follows_the_compiler():
+    assert "write 100%" in on_terminal("compile cnn.onnx -o m.so", "stderr")[1]
+
+
+def test_the_bar_never_goes_to_a_log(command, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    assert command("compile cnn.onnx -o m.so").err == ""
+
+
+def test_a_step_may_have_no_parts():
+    bar, screen = _Bar(), io.StringIO()
+    bar.report("write", 0, 0)
+    Console(file=screen).print(bar)
+    assert "write" in screen.getvalue()
+
+
+@pytest.mark.parametrize("step", ["fuse", "generate-code", "write"])
+def test_an_interrupt_restores_the_terminal_and_writes_nothing(step):
+    program = INTERRUPTED.format(step=step) + TENON
+    status, shown, _ = on_terminal("compile cnn.onnx -o m.so", "stderr", program=program)
+    assert status == 130
+    assert "Traceback" not in shown
+    assert shown.rindex(SHOW_CURSOR) > shown.rindex(HIDE_CURSOR)
+    assert [path.name for path in Path().iterdir()] == ["cnn.onnx"]
+
+
+def test_an_error_is_left_on_the_screen():
+    status, shown, _ = on_terminal("compile cnn.onnx -o m.so --target z80", "stderr")
+    assert status == 1
+    assert "z80" in shown.rpartition(ERASE_LINE)[2]
