@@ -1,0 +1,112 @@
+"""Measures the engines on one model."""
+
+import json
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from networks.results import ENGINES, THREADS, Result
+
+ROUNDS = 5
+TURN_SECONDS = 0.25
+# As a share of each output's largest magnitude.
+TOLERANCE = 1e-3
+
+
+class RaceError(Exception):
+    """An engine failed, or gave other outputs than the rest."""
+
+
+class Remote:
+    """A `worker.Worker`. It is stopped between requests, so that its threads cannot spin."""
+
+    def __init__(self, engine: str, process: subprocess.Popen[bytes]) -> None:
+        self._engine = engine
+        self._process = process
+
+    def ask(self, method: str, *arguments: object) -> Any:
+        assert self._process.stdin
+        assert self._process.stdout
+        self._process.send_signal(signal.SIGCONT)
+        with suppress(BrokenPipeError):
+            os.write(self._process.stdin.fileno(), f"{json.dumps([method, *arguments])}\n".encode())
+        if not (answer := self._process.stdout.readline()):
+            status = self._process.wait()
+            raise RaceError(f"{ENGINES[self._engine]} ended with status {status} in {method}")
+        self._process.send_signal(signal.SIGSTOP)
+        return json.loads(answer)
+
+
+@contextmanager
+def _started(engine: str, model: Path, inputs: Path, threads: int) -> Iterator[Remote]:
+    python = os.environ["TENON_PYTHON"] if engine == "tenon" else sys.executable
+    script = Path(__file__).with_name("worker.py")
+    command = [python, "-P", str(script), engine, str(model), str(inputs), str(threads)]
+    # NumPy's BLAS has threads of its own, which spin as they start.
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment) as process:
+        try:
+            yield Remote(engine, process)
+        finally:
+            process.kill()
+
+
+def measure(title: str, model: Path, inputs: Path) -> Result:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        files = dict.fromkeys(ENGINES, model) | {"tenon": folder / "model.so"}
+        with _started("tenon", model, inputs, 1) as compiler:
+            result = Result(title, compiler.ask("compile", str(files["tenon"])))
+        for threads in THREADS:
+            with ExitStack() as stack:
+                workers = {}
+                for engine, file in files.items():
+                    workers[engine] = stack.enter_context(_started(engine, file, inputs, threads))
+                    seconds = workers[engine].ask("load")
+                    result.load_seconds[engine] = min(
+                        seconds, result.load_seconds.get(engine, seconds)
+                    )
+                _check_outputs(workers, folder)
+                result.run_seconds[threads] = _medians(workers)
+                for engine, worker in workers.items():
+                    peak = worker.ask("peak_bytes")
+                    result.peak_bytes[engine] = max(peak, result.peak_bytes.get(engine, peak))
+    return result
+
+
+def _check_outputs(workers: Mapping[str, Remote], folder: Path) -> None:
+    """Against ONNX Runtime's. This run also warms each engine up."""
+    outputs = {}
+    for engine, worker in workers.items():
+        worker.ask("save_outputs", str(folder / "outputs.npz"))
+        with np.load(folder / "outputs.npz") as archive:
+            outputs[engine] = list(archive.values())
+    expected = outputs.pop("onnxruntime")
+    for engine, found in outputs.items():
+        if [x.shape for x in found] != [x.shape for x in expected]:
+            raise RaceError(f"{ENGINES[engine]}'s outputs have other shapes than ONNX Runtime's")
+        for a, b in zip(found, expected, strict=True):
+            # Written so that a NaN fails.
+            if not (share := np.abs(a - b).max() / np.abs(b).max()) <= TOLERANCE:
+                raise RaceError(f"{ENGINES[engine]} differs from ONNX Runtime by {share:.1e}")
+
+
+def _medians(workers: Mapping[str, Remote]) -> dict[str, float]:
+    """The engines go by turns, so that a drifting machine slows all alike."""
+    times: dict[str, list[float]] = {engine: [] for engine in workers}
+    for _ in range(ROUNDS):
+        for engine, worker in workers.items():
+            turn = worker.ask("time", TURN_SECONDS)
+            # The first run finds the caches full of another engine's data.
+            times[engine] += turn[1:] or turn
+    return {engine: statistics.median(samples) for engine, samples in times.items()}

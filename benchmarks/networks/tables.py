@@ -1,0 +1,71 @@
+"""The results as Markdown, and their place in the page."""
+
+import math
+from collections.abc import Iterable, Sequence
+from statistics import geometric_mean
+
+from networks.results import ENGINES, RIVALS, THREADS, Result, threads_in_words
+
+BEGIN = "<!-- benchmarks/run writes from here... -->"
+END = "<!-- ...to here. -->"
+MEAN = "**Geometric mean**"
+
+
+def tables(results: Sequence[Result]) -> str:
+    parts = [f"### {threads_in_words(count)}\n\n{_speeds(results, count)}" for count in THREADS]
+    return "\n\n".join([*parts, f"### Start-up and memory\n\n{_costs(results)}"])
+
+
+def with_section(page: str, section: str) -> str:
+    """The page, with `section` in place of what lies between its markers."""
+    before, _, rest = page.partition(BEGIN)
+    _, end, after = rest.partition(END)
+    if not end:
+        raise ValueError(f"the page must have a line {BEGIN} and then a line {END}")
+    return f"{before}{BEGIN}\n\n{section}\n\n{END}{after}"
+
+
+def _speeds(results: Sequence[Result], threads: int) -> str:
+    titles = [f"{name}, ms" for name in ENGINES.values()]
+    titles += [f"Ratio to {ENGINES[rival]}" for rival in RIVALS]
+    rows = [
+        [1000 * result.run_seconds[threads][engine] for engine in ENGINES]
+        + [result.speedup(rival, threads) for rival in RIVALS]
+        for result in results
+    ]
+    return _table(results, titles, rows)
+
+
+def _costs(results: Sequence[Result]) -> str:
+    pair = ("tenon", "onnxruntime")
+    titles = ["Compile, s"]
+    titles += [f"{ENGINES[engine]} load, ms" for engine in pair]
+    titles += [f"{ENGINES[engine]} peak, MB" for engine in pair]
+    rows = [
+        [result.compile_seconds]
+        + [1000 * result.load_seconds[engine] for engine in pair]
+        + [result.peak_bytes[engine] / 1e6 for engine in pair]
+        for result in results
+    ]
+    return _table(results, titles, rows)
+
+
+def _table(results: Sequence[Result], titles: Sequence[str], rows: Sequence[list[float]]) -> str:
+    """Padded, so that it can be read on a terminal too."""
+    means = [geometric_mean(column) for column in zip(*rows, strict=True)]
+    names = [*(result.title for result in results), MEAN]
+    cells = [["Model", *titles]]
+    cells += [[name, *map(_figure, row)] for name, row in zip(names, [*rows, means], strict=True)]
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    lines = [_line([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells]
+    lines.insert(1, _line(["-" * first, *(":".rjust(width, "-") for width in widths)]))
+    return "\n".join(lines)
+
+
+def _line(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _figure(value: float) -> str:
+    """Three significant digits, but no more than two decimals."""
+    return f"{value:.{min(2, max(0, 2 - math.floor(math.log10(value))))}f}"

@@ -1,0 +1,109 @@
+"""One engine with one model, in a process of its own.
+
+Usage: python worker.py ENGINE MODEL INPUTS.npz THREADS. Each line of standard input is a method of
+`Worker` and its arguments, as a JSON list, and is answered with a line of JSON. Tenon's Python runs
+this file too, so it needs only NumPy and the engine.
+"""
+
+import importlib
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Arrays: TypeAlias = dict[str, Any]
+Run: TypeAlias = Callable[[Arrays], Sequence[Any]]
+
+
+def open_tenon(tenon: Any, path: str, threads: int) -> Run:
+    model = tenon.load(path, threads=threads)
+    # Otherwise the library is loaded by the first run, and its time would not be counted.
+    model._executor.load()
+    return lambda inputs: model.run(inputs)
+
+
+def open_onnxruntime(onnxruntime: Any, path: str, threads: int) -> Run:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return lambda inputs: session.run(None, inputs)
+
+
+def open_openvino(openvino: Any, path: str, threads: int) -> Run:
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        # Its defaults are narrower: bfloat16 where the CPU has it, and bytes for attention's cache.
+        "INFERENCE_PRECISION_HINT": "f32",
+        "KV_CACHE_PRECISION": "f32",
+        # Like the others, it may use any of the CPUs that the process may.
+        "ENABLE_HYPER_THREADING": True,
+        "ENABLE_CPU_PINNING": False,
+    }
+    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    return lambda inputs: request.infer(inputs, share_inputs=True).to_tuple()
+
+
+OPENERS = {"tenon": open_tenon, "onnxruntime": open_onnxruntime, "openvino": open_openvino}
+
+
+class Worker:
+    def __init__(self, engine: str, model: str, inputs: str, threads: str) -> None:
+        self._engine = importlib.import_module(engine)
+        self._model = model
+        self._inputs = dict(np.load(inputs))
+        self._threads = int(threads)
+
+    def compile(self, artefact: str) -> float:
+        """For Tenon. Gives the seconds that it took, less those for saving."""
+        importlib.import_module("tenon._compiler")
+        start = time.perf_counter()
+        model = self._engine.compile(self._model)
+        seconds = time.perf_counter() - start
+        model.save(artefact)
+        return seconds
+
+    def load(self) -> float:
+        """Gives the seconds that it took."""
+        start = time.perf_counter()
+        self._run = OPENERS[self._engine.__name__](self._engine, self._model, self._threads)
+        return time.perf_counter() - start
+
+    def save_outputs(self, path: str) -> None:
+        np.savez(path, *self._run(self._inputs))
+
+    def time(self, seconds: float) -> list[float]:
+        """Runs for that long, and at least once. Gives the seconds of each run."""
+        times: list[float] = []
+        end = time.perf_counter() + seconds
+        while not times or time.perf_counter() < end:
+            start = time.perf_counter()
+            self._run(self._inputs)
+            times.append(time.perf_counter() - start)
+        return times
+
+    def peak_bytes(self) -> int:
+        """Unlike `getrusage`, this does not count what the parent held before `exec`."""
+        (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+        return 1024 * int(kilobytes)
+
+
+def main() -> None:
+    # Whatever an engine prints must not pass for an answer.
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    worker = Worker(*sys.argv[1:])
+    for line in sys.stdin:
+        method, *arguments = json.loads(line)
+        print(json.dumps(getattr(worker, method)(*arguments)), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()
