@@ -18,7 +18,7 @@ def on_terminal(line, stream, columns=80, program=TENON):
     environment = os.environ | {"TERM": "xterm", "COLUMNS": str(columns)}
     command = [sys.executable, "-c", program, *line.split()]
     # Not a pipe, which could fill up while the terminal is being read.
-    with tempfile.TemporaryFile() as other, open(screen, "rb", buffering=0) as reader:
+    with tempfile.TemporaryFile() as other, os.fdopen(screen, "rb", buffering=0) as reader:
         streams = {"stdout": other, "stderr": other, stream: terminal}
         process = subprocess.Popen(command, env=environment, **streams)
         os.close(terminal)
