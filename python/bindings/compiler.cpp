@@ -62,7 +62,12 @@ Graph import_onnx(const std::variant<int, nb::bytes>& source,
 }
 
 nb::object show_stage(const Graph& graph, const CompileOptions& options, std::string_view stage) {
-  return to_text(show(graph, options, stage));
+  std::string listing;
+  {
+    const nb::gil_scoped_release unlocked;
+    listing = show(graph, options, stage);
+  }
+  return to_text(listing);
 }
 
 std::vector<Array> interpret(const Interpreter& interpreter, const std::vector<Array>& inputs) {

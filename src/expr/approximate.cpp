@@ -80,6 +80,27 @@ Expr approximate_erf(const Expr& x) {
   return select(abs(x) < 1, mul_add(x, near, x), with_sign_of(1 - exp_in_range(log_erfc), x));
 }
 
+/// sin(x + quarters * pi / 2). Whole half turns are taken off in float64.
+Expr approximate_sine(const Expr& x, int quarters) {
+  // pi in two parts. The first has 33 bits, so its product with a count of half turns is exact.
+  constexpr double kPiHigh = 3.14159265346825122833;
+  constexpr double kPiLow = 1.21542010130123844986e-10;
+  constexpr double kShifter = 12582912.0;
+  const auto f64 = [](double value) { return real(DType::Float64, value); };
+  const Expr shifted = mul_add(x, f32(std::numbers::inv_pi), f32(0.5 * quarters)) + f32(kShifter);
+  const Expr turns = cast(DType::Float64, (shifted - f32(kShifter)) - f32(0.5 * quarters));
+  const Expr r =
+      cast(DType::Float32,
+           mul_add(turns, f64(-kPiLow), mul_add(turns, f64(-kPiHigh), cast(DType::Float64, x))));
+  const Expr tail =
+      horner(r * r, {-2.3889859e-08, 2.7525562e-06, -0.00019840874, 0.0083333310, -0.16666667});
+  const Expr sign = binary(Kind::ShiftLeft, bitcast(DType::UInt32, shifted), 31);
+  const Expr sine =
+      bitcast(DType::Float32,
+              binary(Kind::Xor, bitcast(DType::UInt32, mul_add(r * (r * r), tail, r)), sign));
+  return quarters == 0 ? select(equal(x, 0), x, sine) : sine;
+}
+
 /// As in GELU. Only the absolute error of erf counts here, so one formula serves: erfc(x) = 2^p(x).
 Expr one_plus_erf(const Expr& x) {
   constexpr double kShifter = 12582912.0 + 127;
@@ -106,6 +127,8 @@ Expr approximate(const Expr& call) {
     case Kind::Log: return approximate_log(call.operand(0));
     case Kind::Tanh: return approximate_tanh(call.operand(0));
     case Kind::Erf: return approximate_erf(call.operand(0));
+    case Kind::Sin: return approximate_sine(call.operand(0), 0);
+    case Kind::Cos: return approximate_sine(call.operand(0), 1);
     case Kind::Add:
       for (const size_t i : {0, 1}) {
         if (call.operand(i).is(Kind::Erf) && call.operand(1 - i) == f32(1))
@@ -114,6 +137,12 @@ Expr approximate(const Expr& call) {
       return {};
     default: return {};
   }
+}
+
+Expr is_beyond_approximation(const Expr& call) {
+  constexpr double kLargestAngle = 1e5;
+  const bool is_periodic = call.is(Kind::Sin) || call.is(Kind::Cos);
+  return is_periodic ? abs(call.operand(0)) > f32(kLargestAngle) : boolean(false);
 }
 
 }  // namespace tenon

@@ -158,10 +158,11 @@ void Builder::store(int buffer, const Expr& position, const Expr& value) {
   function_.body.emplace_back(Store{buffer, position, value});
 }
 
-int Builder::point(int base, const Expr& position, const Expr& condition, int fallback) {
+int Builder::point(int base, const Expr& position, const Expr& condition, int fallback,
+                   bool is_separate) {
   const int window = add_buffer(text("w{}", function_.buffers.size()),
                                 function_.buffers[base].dtype, 0, Buffer::Space::Window);
-  function_.body.emplace_back(Point{window, base, position, condition, fallback});
+  function_.body.emplace_back(Point{window, base, position, condition, fallback, is_separate});
   return window;
 }
 

@@ -42,7 +42,7 @@ class Builder {
   void store(int buffer, const Expr& position, const Expr& value);
   /// A window onto `base`; see `Point`.
   int point(int base, const Expr& position, const Expr& condition = boolean(true),
-            int fallback = -1);
+            int fallback = -1, bool is_separate = false);
   /// The same, for a window that exists already.
   void repoint(int window, int base, const Expr& position);
   void prefetch(int buffer, const Expr& position, int level);

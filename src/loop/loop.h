@@ -74,6 +74,9 @@ struct Point {
   Expr position;
   Expr condition;
   int fallback;
+  /// Keeps its loads apart from those of windows that overlap it. Shared, they would have to stay
+  /// in registers.
+  bool is_separate = false;
 };
 
 /// Asks for an element to be brought into the cache of `level`, 1 or 2. It may lie outside the

@@ -164,6 +164,17 @@ Expr power(const Expr& base, const Expr& exponent) {
   if (constant == 2) return base * base;
   if (constant == 3) return base * base * base;
   if (is_integer(base.type()) && is_integer(exponent.type())) return integer_power(base, exponent);
+  if (is_float(base.type()) && constant) {
+    // Roots vectorise. Unlike them, pow takes minus zero and minus infinity for positive.
+    const Expr root =
+        sqrt(select(equal(base, 0) | equal(base, like(base, -HUGE_VAL)), abs(base), base));
+    if (constant == 0.5) return root;
+    if (constant == -0.5) return 1 / root;
+    if (constant == 1.5) return abs(base) * root;
+    if (constant == 0.75) return root * sqrt(root);
+    if (constant == -1) return 1 / base;
+    if (constant == 4) return (base * base) * (base * base);
+  }
   const DType type = base.type() == exponent.type() ? base.type() : DType::Float64;
   return cast(base.type(), binary(Kind::Pow, cast(type, base), cast(type, exponent)));
 }

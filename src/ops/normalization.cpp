@@ -5,6 +5,7 @@
 #include "ops/elementwise.h"
 #include "ops/movement.h"
 #include "ops/reduction.h"
+#include "support/error.h"
 #include "support/ranges.h"
 
 namespace tenon::ops {
@@ -42,6 +43,32 @@ Value LayerNorm::define(Builder& b, const Values& inputs) const {
   const Value centred = sub(b, x, b(Mean{axes}, {x}));
   const Value variance = b(Mean{axes}, {mul(b, centred, centred)});
   return mul(b, centred, inverse_deviation(b, variance, epsilon));
+}
+
+Value GroupNorm::define(Builder& b, const Values& inputs) const {
+  const Value x = inputs[0];
+  const DType type = common_type(b, inputs, Domain::Float);
+  require_rank_at_least(b, x, 2);
+  if (groups < 1) model_error("the number of groups is {}", groups);
+  const Shape shape = b.shape(x);
+  b.require(equal(floor_mod(shape[1], groups), 0),
+            Message("{} channels do not divide into {} groups", shape[1], groups));
+  const Expr size = floor_div(shape[1], groups);
+  const Exprs origin(shape.size() - 2, 0);
+  // Each channel is summed first, which suits any layout.
+  const auto mean = [&](Value values) {
+    const Value channels = b(Reduce{Reducer::Sum, iota(2, b.rank(x))}, {values});
+    const Value totals =
+        b.reduce(Reducer::Sum, {shape[0], groups}, {size}, [&](const Exprs& at, const Exprs& over) {
+          return b.load(channels, concat({at[0], at[1] * size + over[0]}, origin));
+        });
+    return b.compute(b.shape(channels), [&](const Exprs& at) {
+      return b.load(totals, {at[0], floor_div(at[1], size)}) /
+             cast(type, size * product(drop(shape, 2)));
+    });
+  };
+  const Value centred = sub(b, x, mean(x));
+  return mul(b, centred, inverse_deviation(b, mean(mul(b, centred, centred)), epsilon));
 }
 
 Value BatchNorm::define(Builder& b, const Values& inputs) const {

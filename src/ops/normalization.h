@@ -27,6 +27,18 @@ struct LayerNorm {
   Value define(Builder& b, const Values& inputs) const;
 };
 
+/// The same over each of `groups` runs of channels (axis 1), with all the axes after them.
+struct GroupNorm {
+  int64_t groups;
+  double epsilon;
+
+  static std::string_view name() { return "group_norm"; }
+  Attributes attributes() const {
+    return {{"groups", groups}, {"epsilon", real(DType::Float64, epsilon)}};
+  }
+  Value define(Builder& b, const Values& inputs) const;
+};
+
 /// Inputs: x, then scale, bias, mean and variance, each with an element for each channel (axis 1).
 struct BatchNorm {
   double epsilon;

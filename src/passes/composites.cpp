@@ -4,9 +4,11 @@
 #include "graph/pattern.h"
 #include "graph/rewrite.h"
 #include "ops/elementwise.h"
+#include "ops/movement.h"
 #include "ops/normalization.h"
 #include "ops/reduction.h"
 #include "passes/passes.h"
+#include "support/ranges.h"
 
 namespace tenon {
 namespace {
@@ -116,12 +118,29 @@ Rule softmax(const Pattern& x) {
           }};
 }
 
+/// Exporters spell it as an instance norm of a reshaped tensor.
+std::optional<Values> group_norm(Rewriter& rewriter, const Node& node, const ops::LayerNorm& norm) {
+  const Node* reshape = rewriter.old_uses().producer(node.inputs[0]);
+  if (reshape == nullptr || reshape->as<ops::Reshape>() == nullptr) return std::nullopt;
+  Builder& b = rewriter.builder();
+  const Value x = rewriter[reshape->inputs[0]];
+  const Shape grouped = b.shape(rewriter[node.inputs[0]]);
+  if (b.rank(x) < 3 || grouped.size() < 3 || norm.axes != iota(2, std::ssize(grouped)) ||
+      grouped[0] != b.shape(x)[0])
+    return std::nullopt;
+  const int64_t groups = grouped[1].as_integer().value_or(0);
+  if (groups < 1 || !b.shape(x)[1].is_constant() || floor_mod(b.shape(x)[1], groups) != 0)
+    return std::nullopt;
+  return b.apply(ops::Reshape{grouped}, {b(ops::GroupNorm{groups, norm.epsilon}, {x})});
+}
+
 }  // namespace
 
 Graph recognize_composites(const Graph& graph) {
   const Pattern x = Pattern::any("x");
   const std::vector<Rule> rules{gelu(x), gelu_tanh(x), layer_norm(x), softmax(x)};
   return Rewriter::run(graph, [&](Rewriter& rewriter, const Node& node) -> std::optional<Values> {
+    if (const auto* norm = node.as<ops::LayerNorm>()) return group_norm(rewriter, node, *norm);
     if (node.as<ops::Binary>() == nullptr) return std::nullopt;
     for (const Rule& rule : rules) {
       const auto captures = rule.pattern.match(rewriter.old_uses(), node.outputs[0]);

@@ -65,19 +65,34 @@ bool stays_contraction(const Formula& reader, const Expr& body) {
                     std::ranges::none_of(viewed_load(factor).operands(), is_shared);
            });
   };
-  return factors && has_long_run(factors->first) && has_long_run(factors->second);
+  // A window that slides over a reflection or an upsampling would be gathered again at each stop.
+  const auto slides_evenly = [&](const Expr& factor) {
+    return std::ranges::all_of(viewed_load(factor).operands(), [&](const Expr& index) {
+      const auto is_linear = [&](const Expr& one) { return stride_along(index, one).has_value(); };
+      return !depends_on_any(index, moving_axes(reader.axes)) ||
+             std::ranges::all_of(reader.reduce_axes, is_linear);
+    });
+  };
+  return factors && slides_evenly(factors->first) && slides_evenly(factors->second) &&
+         has_long_run(factors->first) && has_long_run(factors->second);
 }
 
 class Inliner {
  public:
   explicit Inliner(Graph& graph)
-      : graph_(graph), uses_(graph), readers_(graph.types.size()), is_fixed_(graph.types.size()) {
+      : graph_(graph),
+        uses_(graph),
+        readers_(graph.types.size()),
+        is_fixed_(graph.types.size()),
+        anchors_(graph.types.size(), -1) {
     for (const Node& node : graph.nodes) {
       const auto* formula = node.as<Formula>();
       const auto fixed = [&](Value input) { return is_fixed_[input.id]; };
       if (node.as<Tensor>() != nullptr || (formula != nullptr && formula->symbols().empty() &&
                                            std::ranges::all_of(node.inputs, fixed))) {
         is_fixed_[node.outputs[0].id] = true;
+      } else if (formula != nullptr) {
+        anchors_[node.outputs[0].id] = find_anchor(*formula, node.outputs[0]);
       }
     }
   }
@@ -96,6 +111,16 @@ class Inliner {
   }
 
  private:
+  int find_anchor(const Formula& formula, Value result) const {
+    if (formula.is_reduction()) return is_contraction(formula) ? result.id : -1;
+    int anchor = -1;
+    for (const Value source : formula.sources()) {
+      if (product(graph_.types[source.id].shape) == product(extents_of(formula.axes)))
+        anchor = std::max(anchor, anchors_[source.id]);
+    }
+    return anchor;
+  }
+
   void offer(const Formula& producer, Value value) {
     const bool is_free = viewed_load(producer.body).defined() ||
                          (!producer.body.has_loads() && count_operations(producer.body) <= 2);
@@ -119,6 +144,8 @@ class Inliner {
   /// Whether `value`, which takes arithmetic to compute, is best computed within its one reader.
   bool suits(const Formula& reader, Value result, Value value) const {
     if (is_fixed_[value.id] && !is_fixed_[result.id]) return false;
+    // What can be one product's epilogue is not put off to another's, which would read more.
+    if (anchors_[value.id] >= 0 && anchors_[result.id] > anchors_[value.id]) return false;
     const Exprs accesses = accesses_to(reader, value);
     return accesses.size() == 1 && reads_once(reader, accesses[0]) &&
            count_operations(reader.body) < kMostOperations;
@@ -130,6 +157,8 @@ class Inliner {
   std::vector<std::set<size_t>> readers_;
   /// For each value, whether it is known at compile time.
   std::vector<bool> is_fixed_;
+  /// For each value, the latest contraction from which maps of the same size lead to it, or -1.
+  std::vector<int> anchors_;
 };
 
 }  // namespace

@@ -1,3 +1,5 @@
+#include <ranges>
+
 #include "expr/arithmetic.h"
 #include "expr/typical.h"
 #include "expr/walk.h"
@@ -43,6 +45,7 @@ class LayoutAssigner {
       if (node.as<Formula>() != nullptr) continue;
       for (const Value input : node.inputs) is_pinned[input.id] = true;
     }
+    pin_what_grows_into_pinned(is_pinned);
     find_depths();
     for (Node& node : std::exchange(graph_.nodes, {})) {
       auto* formula = std::get_if<Formula>(&node.action);
@@ -73,6 +76,27 @@ class LayoutAssigner {
   }
 
  private:
+  /// On the way to a pinned tensor, a change of order costs least where the tensor is smallest, as
+  /// before an upsampling.
+  void pin_what_grows_into_pinned(std::vector<bool>& is_pinned) const {
+    const Uses uses(graph_);
+    const auto size = [&](Value value) { return typical(product(graph_.type(value).shape)); };
+    for (const Node& node : std::views::reverse(graph_.nodes)) {
+      const auto* formula = node.as<Formula>();
+      if (formula == nullptr || formula->is_reduction() || !is_pinned[node.outputs[0].id]) continue;
+      for (const Value input : node.inputs) {
+        const Node* producer = uses.producer(input);
+        if (producer != nullptr && producer->as<Formula>() != nullptr &&
+            uses.readers(input).size() == 1 &&
+            moving_axes(producer->as<Formula>()->axes).size() ==
+                moving_axes(formula->axes).size() &&
+            2 * size(input) <= size(node.outputs[0])) {
+          is_pinned[input.id] = true;
+        }
+      }
+    }
+  }
+
   void find_depths() {
     constexpr int64_t kShortestDepth = 8;
     for (const Node& node : graph_.nodes) {

@@ -17,7 +17,8 @@ Graph remove_dead_code(Graph graph);
 /// Computes once what several nodes compute from the same inputs.
 Graph merge_common_nodes(const Graph& graph);
 
-/// Replaces exporters' long spellings of GELU, layer norm and softmax with the operators.
+/// Replaces exporters' long spellings of GELU, layer norm, group norm and softmax with the
+/// operators.
 Graph recognize_composites(const Graph& graph);
 
 /// Folds a batch norm with constant parameters into the convolution before it.

@@ -60,7 +60,8 @@ Value* ExprEmitter::compute(const Expr& expr) {
   if (expr.is(Kind::Variable)) internal_error("variable {} is not bound", expr);
   if (expr.is(Kind::Load)) return load(expr);
   if (expr.is(Kind::Guarded)) return compute_guarded(expr);
-  if (const Expr arithmetic = approximate(expr); arithmetic.defined()) return (*this)(arithmetic);
+  if (const Expr arithmetic = approximate(expr); arithmetic.defined())
+    return compute_approximated(expr, arithmetic);
   if (overflow_ != nullptr && expr.type() == DType::Index &&
       (expr.is(Kind::Add) || expr.is(Kind::Mul))) {
     return compute_checked(expr);
@@ -70,6 +71,17 @@ Value* ExprEmitter::compute(const Expr& expr) {
     for (Value*& operand : operands) operand = widen(operand);
   }
   return emit_operation(ir_, expr, operands);
+}
+
+Value* ExprEmitter::compute_approximated(const Expr& call, const Expr& arithmetic) {
+  Value* value = (*this)(arithmetic);
+  const Expr is_beyond = is_beyond_approximation(call);
+  if (is_beyond.is_false()) return value;
+  Value* lanes = (*this)(is_beyond);
+  const auto exact = [&] {
+    return ir_.CreateSelect(lanes, emit_operation(ir_, call, {(*this)(call.operand(0))}), value);
+  };
+  return choose(is_vector(lanes) ? ir_.CreateOrReduce(lanes) : lanes, exact, [&] { return value; });
 }
 
 Value* ExprEmitter::compute_checked(const Expr& expr) {

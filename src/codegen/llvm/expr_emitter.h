@@ -58,6 +58,7 @@ class ExprEmitter {
   };
 
   llvm::Value* compute(const Expr& expr);
+  llvm::Value* compute_approximated(const Expr& call, const Expr& arithmetic);
   llvm::Value* compute_checked(const Expr& expr);
   llvm::Value* compute_guarded(const Expr& expr);
   llvm::Value* compute_masked(const Expr& expr);

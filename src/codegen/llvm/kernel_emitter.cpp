@@ -1,3 +1,4 @@
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/Module.h>
 
 #include "codegen/llvm/emitters.h"
@@ -86,6 +87,10 @@ class KernelEmitter {
     Value* start = address(point.base, point.position);
     if (!point.condition.is_true())
       start = ir_.CreateSelect(expr_(point.condition), start, address(point.fallback, 0));
+    if (point.is_separate) {
+      auto* type = llvm::FunctionType::get(ir_.getPtrTy(), {ir_.getPtrTy()}, false);
+      start = ir_.CreateCall(llvm::InlineAsm::get(type, "", "=r,0", false), {start});
+    }
     expr_.bind_buffer(point.window, {start, expr_.is_read_only(point.base)});
   }
 

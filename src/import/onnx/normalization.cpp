@@ -137,17 +137,14 @@ Value instance_normalization(Call& call) {
 Value group_normalization(Call& call) {
   Builder& b = call.b;
   const Value x = stashed(call, call.input(0));
-  ops::require_rank_at_least(b, x, 2);
-  const Shape shape = b.shape(x);
-  const int64_t groups = call.integer("num_groups");
-  if (groups < 1) model_error("the number of groups is {}", groups);
-  const Shape grouped = concat({shape[0], groups, floor_div(shape[1], groups)}, drop(shape, 2));
-  const ops::LayerNorm op{iota(2, std::ssize(grouped)), call.real("epsilon", kDefaultEpsilon)};
-  const Value normal =
-      b(ops::Cast{b.dtype(call.input(0))}, {b(op, {b(ops::Reshape{grouped}, {x})})});
+  const ops::GroupNorm op{call.integer("num_groups"), call.real("epsilon", kDefaultEpsilon)};
+  const Value normal = b(ops::Cast{b.dtype(call.input(0))}, {b(op, {x})});
   // Scale and bias are by group before opset 21, and by channel from then on.
-  if (call.opset() < 21) return b(ops::Reshape{shape}, {scale_and_shift(call, normal)});
-  return scale_and_shift(call, b(ops::Reshape{shape}, {normal}));
+  if (call.opset() >= 21) return scale_and_shift(call, normal);
+  const Shape shape = b.shape(x);
+  const Shape grouped =
+      concat({shape[0], op.groups, floor_div(shape[1], op.groups)}, drop(shape, 2));
+  return b(ops::Reshape{shape}, {scale_and_shift(call, b(ops::Reshape{grouped}, {normal}))});
 }
 
 /// The inputs of BatchNormalization, in one type, and reshaped to have one parameter for each

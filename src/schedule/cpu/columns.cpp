@@ -18,7 +18,8 @@ struct ColumnParameters {
 ColumnParameters choose_parameters(const Nest& nest, const Expr& line, const Expr& column,
                                    int width) {
   constexpr int64_t kAccumulators = 8;
-  constexpr int64_t kElementsOfATask = 4096;
+  // A multiple of every step that a run may take.
+  constexpr int64_t kElementsOfATask = 3840;
   constexpr int64_t kTermsOfAnElement = 16;
   constexpr int64_t kMostOperationsTiled = 100;
   ColumnParameters parameters{.span = kElementsOfATask};

@@ -101,20 +101,61 @@ Expr ceil_log2(const Expr& size) {
   return cast(DType::Index, binary(Kind::ShiftRight, bits, kFractionBits) - kBias);
 }
 
+/// Copies to the front of `keys` and `origins` those of a row that may be among its `wanted` least,
+/// and gives their number. The row is dealt into `wanted` piles, and no key above the greatest of
+/// their least can be wanted. That leaves about k log k.
+Expr keep_contenders(Sketch& sketch, const std::function<Expr(const Expr&)>& key, int keys,
+                     int origins) {
+  loop::Builder& b = sketch.b;
+  const Expr& length = sketch.kernel.shapes[0][1];
+  const Expr& wanted = sketch.kernel.primitive->result.shape[1];
+  const int lanes = sketch.width_for(DType::Int64);
+  for_each_in_vectors(b, min(wanted, length), lanes, [&](const Expr& i) {
+    b.store(keys, i, key(i));
+    b.store(origins, i, cast(DType::Int64, i));
+  });
+  if (wanted == length) return length;
+  b.loop("deal", b.let("deals", floor_div(length, max(wanted, 1)) - 1), [&](const Expr& deal) {
+    for_each_in_vectors(b, wanted, lanes, [&](const Expr& i) {
+      b.store(keys, i, min(b.load(keys, i), key((deal + 1) * wanted + i)));
+    });
+  });
+  const int greatest = b.add_buffer("greatest", DType::Int64, 1, Space::Stack);
+  b.store(greatest, 0, identity(Reducer::Max, DType::Int64));
+  b.loop("pile", min(wanted, length),
+         [&](const Expr& i) { b.store(greatest, 0, max(b.load(greatest, 0), b.load(keys, i))); });
+
+  const Expr limit = b.let("limit", b.load(greatest, 0));
+  const Counter kept(b, "kept", 0);
+  const Counter ties(b, "ties", 0);
+  b.loop("i", length, [&](const Expr& i) {
+    const Expr place = kept.get();
+    const Expr tied = ties.get();
+    b.store(keys, place, key(i));
+    b.store(origins, place, cast(DType::Int64, i));
+    const Expr is_tie = equal(key(i), limit);
+    kept.set(place + cast(DType::Index, (key(i) < limit) | (is_tie & (tied < wanted))));
+    ties.set(tied + cast(DType::Index, is_tie));
+  });
+  return b.let("length", clamp(kept.get(), 0, kLargestSize));
+}
+
 /// A merge sort from the bottom up, between the two halves of its scratch memory. A merge stops at
-/// the length of the result, so the first `k` of `n` take O(n log k) steps.
+/// the length of the result.
 void schedule_sort(Sketch& sketch) {
   constexpr int kKeys = 0;
   constexpr int kResult = 1;
   loop::Builder& b = sketch.b;
-  const Expr& length = sketch.kernel.shapes[kKeys][1];
+  const Shape& shape = sketch.kernel.shapes[kKeys];
   const Expr& wanted = sketch.kernel.primitive->result.shape[1];
-  const Expr row = b.tasks({sketch.kernel.shapes[kKeys][0]})[0];
+  const Expr row = b.tasks({shape[0]})[0];
   const int lanes = sketch.width_for(DType::Int64);
   // A merge has no branches, so it looks one element past a run that is used up.
-  const Expr half = length + 1;
+  const Expr half = shape[1] + 1;
   const int keys = b.add_buffer("keys", DType::Int64, 2 * half, Space::Scratch);
   const int origins = b.add_buffer("origins", DType::Int64, 2 * half, Space::Scratch);
+  const Expr length = keep_contenders(
+      sketch, [&](const Expr& i) { return b.load(kKeys, row * shape[1] + i); }, keys, origins);
 
   const auto merge = [&](const Expr& from, const Expr& to, const Expr& begin, const Expr& run) {
     const Expr middle = b.let("middle", from + min(begin + run, length));
@@ -135,10 +176,6 @@ void schedule_sort(Sketch& sketch) {
     });
   };
 
-  for_each_in_vectors(b, length, lanes, [&](const Expr& i) {
-    b.store(keys, i, b.load(kKeys, row * length + i));
-    b.store(origins, i, cast(DType::Int64, i));
-  });
   const Expr levels = b.let("levels", ceil_log2(length));
   b.loop("level", levels, [&](const Expr& level) {
     const Expr run = b.let("run", clamp(binary(Kind::ShiftLeft, 1, level), 1, kLargestSize));

@@ -80,8 +80,16 @@ void Sketch::write_run(const Nest& nest, const Expr& count,
   };
   const auto functions = std::ranges::count_if(parts, is_polynomial);
   const bool interleaves = functions > 0 && std::ranges::none_of(parts, is_irregular);
-  b.overlapping_loop(count, width_for(DType::Float32),
-                     interleaves ? kInterleavedVectors / (functions > 2 ? 2 : 1) : 1,
+  int vectors = interleaves ? kInterleavedVectors / (functions > 2 ? 2 : 1) : 1;
+  // If each step starts at a multiple of a divisor, as of an upsampling, its lanes need no
+  // division.
+  for (const Expr& part : parts) {
+    const bool divides = part.is(Kind::FloorDiv) && !nest.axes.empty() &&
+                         part.type() == DType::Index && depends_on(part, nest.axes.back());
+    const int64_t divisor = divides ? part.operand(1).as_integer().value_or(0) : 0;
+    if (divisor == 3 || divisor == 5) vectors = static_cast<int>(divisor);
+  }
+  b.overlapping_loop(count, width_for(DType::Float32), vectors,
                      [&](const Expr& element) { write(nest, at(element)); });
 }
 

@@ -60,7 +60,7 @@ void Tile::restore(int height, int buffer, const Expr& start, const Expr& row_st
 
 void Tile::accumulate(const Steps& steps) {
   constexpr int64_t kUnrolledSteps = 4;
-  constexpr int64_t kMostStepsWrittenOut = 9;
+
   int64_t group = shape_.panels > 1 ? 1 : kUnrolledSteps;
   if (steps.count.is_constant() && steps.count.bounds().low <= kMostStepsWrittenOut)
     group = std::max<int64_t>(steps.count.bounds().low, 1);

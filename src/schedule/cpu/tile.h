@@ -28,6 +28,8 @@ struct Steps {
 /// against a few vectors of the right.
 class Tile {
  public:
+  static constexpr int64_t kMostStepsWrittenOut = 9;
+
   Tile(Sketch& sketch, DType type, const TileShape& shape);
 
   int panel_width() const { return shape_.vectors * width_; }

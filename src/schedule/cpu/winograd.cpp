@@ -42,7 +42,8 @@ class WinogradTemplate {
         tile_(sketch, kType, plan.tile),
         blocks_(ceil_div(column_.extent(), plan.block_columns)),
         panels_(plan.block_columns / tile_.panel_width()),
-        input_stride_(unaliased(plan.block_tiles * plan.depth())),
+        input_row_(plan.bundles * plan.depth()),
+        input_stride_(unaliased(plan.block_tiles * input_row_)),
         product_stride_(unaliased(plan.block_tiles * plan.block_columns)),
         weights_(pack_weights()),
         inputs_(b_.add_buffer("inputs", kType, plan.points() * input_stride_, Space::Scratch)),
@@ -162,13 +163,13 @@ class WinogradTemplate {
 
   void transform_inputs(const Expr& tile) {
     const Substitution at = locate(tile);
-    const Expr& channels = plan_.channel.extent();
+    const Expr channels = plan_.bundles * plan_.channel.extent();
     const int zeros = b_.add_buffer("zeros", kType, channels, Space::Zeros);
     const Exprs groups{y_.groups, x_.groups};
     b_.loops(make_axes("group", groups), [&](const Exprs& group) {
       const auto windows = map(iota(0, plan_.points()),
                                [&](int64_t point) { return point_at(at, group, point, zeros); });
-      const Expr start = tile * plan_.depth() + flatten(group, groups) * channels;
+      const Expr start = tile * input_row_ + flatten(group, groups) * channels;
       b_.loop("v", ceil_div(channels, width_), [&](const Expr& step) {
         // The last vector overlaps the one before.
         const Expr first = floor_mod(channels, width_) == 0 ? step * width_
@@ -199,13 +200,17 @@ class WinogradTemplate {
     b_.loops(make_axes("t", {plan_.points(), panels_, count}), [&](const Exprs& at) {
       const Expr& point = at[0];
       const Expr start = ((block * plan_.points() + point) * panels_ + at[1]) * panel_size;
+      const Expr column = block * plan_.block_columns + at[1] * tile_.panel_width();
+      const Expr bundle =
+          min(floor_div(column * plan_.bundles, column_.extent()), plan_.bundles - 1);
       tile_.locate(at[2], tiles_, [&](const Expr& first, int height) {
         Steps steps{depth, {}, 1, weights_, {start}};
         for (int row = 0; row < height; ++row)
-          steps.rows.push_back(b_.point(inputs_, point * input_stride_ + (first + row) * depth));
+          steps.rows.push_back(b_.point(
+              inputs_, point * input_stride_ + (first + row) * input_row_ + bundle * depth));
         steps.upcoming.push_back(
             {weights_, start + lookahead + at[2] * depth * weight_share, weight_share});
-        if (!inputs_fit) {
+        if (!inputs_fit && plan_.bundles == 1) {
           steps.upcoming.push_back(
               {inputs_, (point + 1) * input_stride_ + (first + at[1] * input_share) * depth,
                input_share});
@@ -246,7 +251,7 @@ class WinogradTemplate {
     const Expr count = floor_mod(column_.extent(), columns) == 0
                            ? columns
                            : b_.let("columns", clamp(column_.extent() - first_column, 0, columns));
-    const Nest& nest = sketch_.kernel.stages[0].nests[0];
+    const Nest& nest = plan_.nest;
     b_.loops(make_axes("output", counts), [&](const Exprs& output) {
       Substitution at = corner;
       for (const size_t i : {0, 1}) {
@@ -272,6 +277,8 @@ class WinogradTemplate {
   /// The blocks of columns, and the panels in each.
   Expr blocks_;
   int64_t panels_;
+  /// The inputs of one tile at one point.
+  int64_t input_row_;
   /// Between the matrices of two points.
   int64_t input_stride_;
   int64_t product_stride_;

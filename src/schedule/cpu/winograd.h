@@ -24,12 +24,17 @@ struct Slide {
 };
 
 struct WinogradPlan {
+  /// Of a grouped convolution, these have all the groups' channels as their column.
+  Nest nest;
   Contraction contraction;
   /// The result's other rows, and the axis that is left of the reduction.
   Exprs images;
   Expr channel;
   /// A convolution along one axis has a trivial first slide.
   std::array<Slide, 2> slides;
+  /// Neighbouring groups make a bundle, whose columns fill whole vectors. Its weights are zero
+  /// between groups, and `channel` covers its inputs.
+  int64_t bundles = 1;
   /// A task takes at most so many tiles, and so many columns.
   int64_t block_tiles = 0;
   int64_t block_columns = 0;

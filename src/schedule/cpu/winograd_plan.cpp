@@ -9,6 +9,8 @@ namespace {
 constexpr int kElementBytes = 4;
 constexpr int64_t kMostTaps = 16;
 constexpr int64_t kLargestDilation = 64;
+/// They fill a vector of any target.
+constexpr int64_t kFewestChannels = 16;
 
 std::optional<Slide> find_slide(const Contraction& contraction, const Expr& tap) {
   const Expr& left = contraction.left;
@@ -30,19 +32,51 @@ std::optional<Slide> find_slide(const Contraction& contraction, const Expr& tap)
   return std::nullopt;
 }
 
-std::optional<WinogradPlan> as_convolution(const Kernel& kernel) {
+/// Respells a grouped convolution in bundles, if its groups lie side by side.
+bool bundle_groups(WinogradPlan& plan, int64_t width) {
+  Contraction& contraction = plan.contraction;
+  const Expr group = contraction.batch[0];
+  const auto groups = group.extent().as_integer();
+  const int64_t inputs = plan.channel.extent().bounds().low;
+  const int64_t outputs = contraction.column.extent().bounds().low;
+  if (contraction.batch.size() > 1 || !groups ||
+      stride_along(viewed_load(contraction.left).operand(0), group) != Expr(inputs) ||
+      (contraction.left.is(Kind::Guarded) && depends_on(contraction.left.operand(0), group))) {
+    return false;
+  }
+  int64_t size = 1;
+  while (*groups % size != 0 || size * outputs % width != 0 || size * inputs < kFewestChannels) {
+    if (++size > *groups) return false;
+  }
+  const Expr column = axis("column", *groups * outputs);
+  const Expr channel = axis("channel", size * inputs);
+  const Substitution by_column{{group, floor_div(column, outputs)},
+                               {contraction.column, floor_mod(column, outputs)}};
+  contraction.right = guarded(
+      equal(floor_div(channel, inputs), floor_mod(by_column.at(group), size)),
+      substitute(contraction.right, with(by_column, {plan.channel}, {floor_mod(channel, inputs)})),
+      real(DType::Float32, 0));
+  contraction.left = substitute(contraction.left, {{group, 0}, {plan.channel, channel}});
+  contraction.column = column;
+  plan.nest.axes = concat(contraction.rows, {column});
+  plan.nest.transform([&](const Expr& expr) { return substitute(expr, by_column); });
+  plan.channel = channel;
+  plan.bundles = *groups / size;
+  return true;
+}
+
+std::optional<WinogradPlan> as_convolution(const Kernel& kernel, int64_t width) {
   const auto contraction = as_contraction(kernel, kernel.stages[0]);
-  if (!contraction || !contraction->batch.empty() || contraction->left.type() != DType::Float32)
-    return std::nullopt;
+  if (!contraction || contraction->left.type() != DType::Float32) return std::nullopt;
   const Expr& left = contraction->left;
   if (!kernel.is_constant(viewed_load(contraction->right).source()) ||
       !contraction->column.extent().is_constant() ||
       (left.is(Kind::Guarded) && left.operand(2) != real(left.type(), 0))) {
     return std::nullopt;
   }
-  WinogradPlan plan{*contraction, contraction->rows};
+  WinogradPlan plan{kernel.stages[0].nests[0], *contraction, contraction->rows};
   std::vector<Slide> slides;
-  for (const Expr& one : kernel.stages[0].nests[0].reduce_axes) {
+  for (const Expr& one : plan.nest.reduce_axes) {
     const bool is_padded = left.is(Kind::Guarded) && depends_on(left.operand(0), one);
     if (stride_along(viewed_load(left).operand(0), one) == Expr(1) && !is_padded &&
         one.extent().is_constant() && !plan.channel.defined()) {
@@ -54,6 +88,8 @@ std::optional<WinogradPlan> as_convolution(const Kernel& kernel) {
     slides.push_back(*slide);
   }
   if (!plan.channel.defined() || slides.empty() || slides.size() > 2) return std::nullopt;
+  if (!contraction->batch.empty() && !bundle_groups(plan, width)) return std::nullopt;
+  if (plan.channel.extent().bounds().low < kFewestChannels) return std::nullopt;
   plan.slides = {slides.size() == 2 ? slides[0] : Slide{axis("unit", 1), axis("unit", 1)},
                  slides.back()};
   return plan;
@@ -87,7 +123,8 @@ int64_t choose_block_columns(int64_t columns, int64_t width) {
   constexpr int64_t kMost = 96;
   constexpr int64_t kLeast = 48;
   const int64_t whole = round_up(columns, width);
-  for (int64_t block = std::min(whole, kMost); block >= std::min(whole, kLeast); block -= width) {
+  for (int64_t block = std::min(whole, std::max(kMost / width, int64_t{1}) * width);
+       block >= std::min(whole, kLeast); block -= width) {
     if (whole % block == 0) return block;
   }
   return round_up(ceil_div(whole, ceil_div(whole, kMost)), width);
@@ -113,23 +150,29 @@ double choose_blocks(WinogradPlan& plan, const Target& target) {
       (weights * kElementBytes <= 2 * target.l2_bytes ? 3 : 7) * std::max<int64_t>(width, 8);
   plan.block_tiles = plan.tiles().is_constant() ? ceil_div(tiles, ceil_div(tiles, most)) : most;
   const ProductSize size{std::max<int64_t>(std::min(plan.block_tiles, tiles), 2),
-                         plan.block_columns, plan.depth(), kElementBytes,
-                         plan.tiles().is_constant()};
+                         plan.bundles > 1 ? columns / plan.bundles : plan.block_columns,
+                         plan.depth(), kElementBytes, plan.tiles().is_constant()};
   plan.tile = choose_tile(size, target);
+  if (plan.bundles > 1) {
+    // No panel may straddle two bundles.
+    plan.tile.vectors = static_cast<int>(std::gcd(plan.tile.vectors, size.columns / width));
+    plan.block_columns = choose_block_columns(columns, plan.tile.vectors * width);
+  }
   plan.block_columns = round_up(plan.block_columns, plan.tile.vectors * width);
   if (plan.block_tiles < tiles || !plan.tiles().is_constant())
     plan.block_tiles = round_up(plan.block_tiles, plan.tile.rows);
 
   const auto count = [](int64_t number) { return static_cast<double>(number); };
+  const int64_t visits =
+      ceil_div(size.rows, plan.tile.rows) * ceil_div(size.columns, plan.tile.vectors * width);
   const double products =
-      (product_cycles(size, plan.tile, target) +
-       (kCyclesToStartATile * count(ceil_div(size.rows, plan.tile.rows) * plan.block_columns /
-                                    (plan.tile.vectors * width)))) *
-      count(ceil_div(columns, plan.block_columns)) * count(tiles) / count(size.rows);
+      (product_cycles(size, plan.tile, target) + (kCyclesToStartATile * count(visits))) *
+      count(ceil_div(columns, size.columns) * tiles) / count(size.rows);
   const double passes = plan.slides[0].method.points() > 1 ? 2 : 1.5;
-  const double transforms = count(tiles) *
-                            count(ceil_div(plan.depth(), width) + ceil_div(columns, width)) *
-                            passes * kCyclesPerTransformedVector;
+  const double transforms =
+      count(tiles) *
+      count(ceil_div(plan.bundles * plan.depth(), width) + ceil_div(columns, width)) * passes *
+      kCyclesPerTransformedVector;
   return with_weights(plan.points() * products, weights) + (plan.points() * transforms);
 }
 
@@ -138,25 +181,24 @@ double choose_blocks(WinogradPlan& plan, const Target& target) {
 std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& target) {
   // Winograd rounds worse, so it must gain at least this much.
   constexpr double kLeastGain = 1.15;
-  constexpr int64_t kFewestChannels = 16;
-  const auto convolution = as_convolution(kernel);
-  if (!convolution || convolution->channel.extent().bounds().low < kFewestChannels)
-    return std::nullopt;
+  const auto convolution = as_convolution(kernel, target.vector_bytes / kElementBytes);
+  if (!convolution) return std::nullopt;
+  const Contraction direct = as_contraction(kernel, kernel.stages[0]).value_or(Contraction{});
   const Expr rows = product(extents_of(convolution->contraction.rows));
-  const ProductSize size{typical_for_one_image(rows, *convolution),
-                         typical(convolution->contraction.column.extent()),
+  const ProductSize size{typical_for_one_image(rows, *convolution), typical(direct.column.extent()),
                          typical(product(extents_of(kernel.stages[0].nests[0].reduce_axes))),
                          kElementBytes, rows.is_constant()};
   if (size.rows == 1) return std::nullopt;
   double least = with_weights(product_cycles(size, choose_tile(size, target), target),
-                              size.columns * size.depth) /
-                 kLeastGain;
+                              size.columns * size.depth) *
+                 static_cast<double>(typical(product(extents_of(direct.batch)))) / kLeastGain;
   const int most_points = convolution->slides[0].tap.extent() == 1 ? 8 : 6;
   std::optional<WinogradPlan> best;
   WinogradPlan plan = *convolution;
   for (const Slide& first : methods_for(convolution->slides[0], most_points)) {
     for (const Slide& second : methods_for(convolution->slides[1], most_points)) {
       plan.slides = {first, second};
+      if (plan.bundles > 1 && first.groups * second.groups > 1) continue;
       const double cycles = choose_blocks(plan, target);
       if (cycles >= least) continue;
       least = cycles;
