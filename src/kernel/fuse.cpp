@@ -1,5 +1,6 @@
 #include "kernel/fuse.h"
 
+#include <map>
 #include <unordered_map>
 
 #include "expr/arithmetic.h"
@@ -15,6 +16,7 @@ namespace {
 // Limits on a kernel, which keep compile time linear and epilogues in registers.
 constexpr size_t kMostExpressions = 400;
 constexpr size_t kMostFormulas = 48;
+constexpr int kMostPieces = 2;
 
 Expr size_of(const Graph& graph, int id) { return product(graph.types[id].shape); }
 
@@ -68,7 +70,8 @@ class Group {
 
   /// For a nest that writes only part of its value.
   bool absorb_piece(const Nest& piece, const std::string& origin) {
-    if (row_sizes_.size() >= kMostFormulas || !absorb_as_writes(piece, true)) return false;
+    if (pieces_ >= kMostPieces || !absorb_as_writes(piece, true)) return false;
+    ++pieces_;
     if (!contains(origins_, origin)) origins_.push_back(origin);
     return true;
   }
@@ -189,6 +192,7 @@ class Group {
   /// For each value that the group computes, its elements in one row.
   std::unordered_map<int, Expr> row_sizes_;
   std::vector<std::string> origins_;
+  int pieces_ = 0;
 };
 
 KernelCall primitive_kernel(const Graph& graph, const Node& node) {
@@ -269,17 +273,23 @@ class Grouper {
   /// Has the producers of a concatenation write straight into it. Gives the last step that writes,
   /// or -1 if no producer can.
   int add_pieces(const std::vector<Nest>& pieces, const std::string& origin) {
-    int last = -1;
+    constexpr size_t kMostCopied = 2;
+    std::map<int, Group> grown;
     std::vector<Nest> left;
     for (const Nest& piece : pieces) {
-      const int step = open_producer(map(loads_in(piece.writes[0].value), &Expr::source));
-      if (step >= 0 && std::get<Group>(steps[step]).absorb_piece(piece, origin)) {
-        last = std::max(last, step);
-      } else {
-        left.push_back(piece);
+      if (const int step = open_producer(map(loads_in(piece.writes[0].value), &Expr::source));
+          step >= 0) {
+        Group group = grown.contains(step) ? grown.at(step) : std::get<Group>(steps[step]);
+        if (group.absorb_piece(piece, origin)) {
+          grown.insert_or_assign(step, std::move(group));
+          continue;
+        }
       }
+      left.push_back(piece);
     }
-    if (last < 0) return -1;
+    if (grown.empty() || left.size() > kMostCopied) return -1;
+    for (auto& [step, group] : grown) steps[step] = std::move(group);
+    int last = grown.rbegin()->first;
     for (Nest& piece : left) last = add(Group(std::move(piece), origin, is_constant_));
     return last;
   }

@@ -9,7 +9,7 @@
 namespace tenon {
 
 std::vector<Nest> split_at_joins(const Nest& nest) {
-  constexpr size_t kMostPieces = 16;
+  constexpr size_t kMostPieces = 64;
   if (nest.is_reduction()) return {};
   Expr along;
   std::set<int64_t> ends;

@@ -2,6 +2,7 @@
 // the axis before it, which share their loads when a window slides along that axis.
 
 #include "kernel/cost.h"
+#include "kernel/pieces.h"
 #include "schedule/cpu/templates.h"
 #include "support/ranges.h"
 
@@ -41,7 +42,8 @@ ColumnParameters choose_parameters(const Nest& nest, const Expr& line, const Exp
   };
   if (line.extent() != 1 &&
       (columns < kAccumulators * width || std::ranges::any_of(loads_in(nest.term), slides))) {
-    const int64_t lines = line.extent().as_integer().value_or(kAccumulators / 2);
+    // Images are often a multiple of 7 wide.
+    const int64_t lines = line.extent().as_integer().value_or(kAccumulators - 1);
     parameters.lines = static_cast<int>(ceil_div(lines, ceil_div(lines, kAccumulators)));
   } else {
     parameters.vectors = static_cast<int>(std::clamp<int64_t>(columns / width, 1, kAccumulators));
@@ -125,29 +127,39 @@ class ColumnTemplate {
   }
 
  private:
+  /// The last tile overlaps the one before.
   void emit_tile(const Expr& tile) {
     const int lines = parameters_.lines;
-    const Expr whole_tiles = floor_div(line_.extent(), lines);
-    const Expr rest = floor_mod(line_.extent(), lines);
+    const Expr& extent = line_.extent();
+    if (floor_mod(extent, lines) == 0) {
+      emit_lines(tile * lines, lines);
+      return;
+    }
     b_.when(
-        tile < whole_tiles,
-        [&] { emit_lines(b_.let_below("tile", tile, whole_tiles) * lines, lines); },
+        extent >= lines,
         [&] {
-          if (const auto count = rest.as_integer()) {
-            emit_lines(whole_tiles * lines, static_cast<int>(*count));
-          } else {
-            b_.loop("line", rest,
-                    [&](const Expr& line) { emit_lines(whole_tiles * lines + line, 1); });
-          }
-        });
+          emit_lines(b_.let_below("line", min(tile * lines, extent - lines), extent - lines + 1),
+                     lines);
+        },
+        [&] { b_.loop("line", extent, [&](const Expr& line) { emit_lines(line, 1); }); });
+  }
+
+  /// A concatenation along the column is a run for each piece, with no tests.
+  void emit_map(const Expr& line) {
+    std::vector<Nest> pieces = split_at_joins(nest_);
+    const bool is_whole = (column_.extent() <= parameters_.span).is_true();
+    if (pieces.empty() || pieces[0].axes.back() == column_ || !is_whole) pieces = {nest_};
+    for (const Nest& piece : pieces) {
+      const Expr& column = piece.axes.back();
+      sketch_.write_run(piece, is_whole ? column.extent() : columns_, [&](const Expr& element) {
+        return with(at_, {line_, column}, {line, first_column_ + element});
+      });
+    }
   }
 
   void emit_lines(const Expr& first_line, int lines) {
-    if (lines == 0) return;
     if (!nest_.is_reduction()) {
-      sketch_.write_run(nest_, columns_, [&](const Expr& column) {
-        return with(at_, {line_, column_}, {first_line, first_column_ + column});
-      });
+      emit_map(first_line);
       return;
     }
     b_.vector_loop(columns_, width_, parameters_.vectors,

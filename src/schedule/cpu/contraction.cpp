@@ -216,15 +216,7 @@ class ContractionTemplate {
   /// asks for the lines that its epilogue will touch, if they are too many to be in cache.
   void prefetch_epilogue(const std::vector<Substitution>& rows) {
     if (sketch_.part || fits(size_.rows * size_.columns, 2)) return;
-    Exprs accesses;
-    for (const Write& write : nest_.writes)
-      accesses.push_back(load(write.value.type(), write.buffer, {write.position}));
-    accesses = filter(
-        subexpressions(concat(accesses, map(nest_.writes, &Write::value))), [&](const Expr& part) {
-          return part.is(Kind::Load) && !part.operand(0).has_loads() &&
-                 !depends_on(part, nest_.reduced) && depends_on_any(part, axes_.rows) &&
-                 stride_along(part.operand(0), axes_.column) == Expr(1);
-        });
+    const Exprs accesses = streamed_by_epilogue(nest_, axes_);
     for (const Substitution& row : rows) {
       for (const Expr& access : accesses) {
         for (int column = 0; column < tile_.columns();

@@ -4,6 +4,18 @@
 
 namespace tenon::cpu {
 
+Exprs streamed_by_epilogue(const Nest& nest, const Contraction& contraction) {
+  const Exprs written = map(nest.writes, [](const Write& write) {
+    return load(write.value.type(), write.buffer, {write.position});
+  });
+  return filter(
+      subexpressions(concat(written, map(nest.writes, &Write::value))), [&](const Expr& part) {
+        return part.is(Kind::Load) && !part.operand(0).has_loads() &&
+               !depends_on(part, nest.reduced) && depends_on_any(part, contraction.rows) &&
+               stride_along(part.operand(0), contraction.column) == Expr(1);
+      });
+}
+
 Tile::Tile(Sketch& sketch, DType type, const TileShape& shape)
     : b_(sketch.b),
       type_(type),

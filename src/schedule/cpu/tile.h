@@ -24,6 +24,10 @@ struct Steps {
   std::vector<Upcoming> upcoming = {};
 };
 
+/// As loads, what a contraction's epilogue reads or writes anew for each row, a column after
+/// another.
+Exprs streamed_by_epilogue(const Nest& nest, const Contraction& contraction);
+
 /// Sums of products in registers. Each step broadcasts one element of each row of the left factor
 /// against a few vectors of the right.
 class Tile {

@@ -14,12 +14,11 @@ using Space = loop::Buffer::Space;
 using Transform = Exprs (ToomCook::*)(const Exprs&) const;
 
 constexpr DType kType = DType::Float32;
+/// Elements in a cache line.
+constexpr int64_t kLine = kCacheLine / sizeof(float);
 
 /// An odd number of cache lines, so that the points of a tile fall in different sets.
-int64_t unaliased(int64_t elements) {
-  const int64_t line = kCacheLine / byte_size(kType);
-  return (ceil_div(elements, line) | 1) * line;
-}
+int64_t unaliased(int64_t elements) { return (ceil_div(elements, kLine) | 1) * kLine; }
 
 /// What each tap adds to the filter's value at `point`, an axis.
 Expr tap_weight(const ToomCook& method, const Expr& point, int tap) {
@@ -186,6 +185,58 @@ class WinogradTemplate {
     });
   }
 
+  /// Part of an image that a block of tiles covers, in `lines` runs that start `stride` apart. Each
+  /// matrix product asks for `requests` of its cache lines.
+  struct Region {
+    int buffer;
+    Expr start;
+    Expr lines;
+    Expr stride;
+    Expr turns;
+    Expr requests;
+  };
+
+  /// With few channels and a large image, the transforms would wait for memory. So the products
+  /// fetch this block's results and the next block's inputs. Each point has `turns` tiles.
+  std::vector<Region> regions_to_prefetch(const Expr& turns) {
+    const int64_t pixels = typical(product(extents_of(plan_.contraction.rows)));
+    if (blocks_ != 1 || pixels * plan_.block_columns * byte_size(kType) <= sketch_.target.l2_bytes)
+      return {};
+    std::vector<Region> regions;
+    const auto add = [&](const Expr& access, const Substitution& corner, int lines) {
+      const Expr& position = access.operand(0);
+      const auto along_y = stride_along(position, y_.position);
+      const auto along_x = stride_along(position, x_.position).value_or(0).as_integer();
+      if (!along_y || along_x.value_or(0) <= 0 || depends_on_any(*along_y, plan_.nest.axes)) return;
+      // In a narrow image, a block covers whole lines, which make one run.
+      const Expr is_wide = x_.tiles() >= plan_.block_tiles;
+      const Expr size = plan_.block_tiles * x_.method.outputs() * *along_x *
+                        select(is_wide, lines, y_.method.outputs());
+      const Expr start =
+          substitute(position, corner) + select(is_wide, 0, lines - y_.method.outputs()) * *along_y;
+      const Expr runs = select(is_wide, lines, 1);
+      const Expr points = floor_div(plan_.points(), runs);
+      regions.push_back(
+          {access.source(), b_.let("start", start), b_.let("lines", runs), *along_y * y_.dilation,
+           turns, b_.let("requests", ceil_div(size, max(runs * points * turns, 1) * kLine))});
+    };
+    const Exprs unused{column_, plan_.channel, y_.tap, x_.tap};
+    const Substitution here = with(locate(0), unused, Exprs(unused.size(), 0));
+    for (const Expr& access : streamed_by_epilogue(plan_.nest, plan_.contraction))
+      add(access, here, y_.method.outputs());
+    add(viewed_load(plan_.contraction.left), with(locate(tiles_), unused, Exprs(unused.size(), 0)),
+        y_.method.points());
+    return regions;
+  }
+
+  void prefetch(const Region& region, const Expr& point, const Expr& turn) {
+    const Expr first = (floor_div(point, region.lines) * region.turns + turn) * region.requests;
+    const Expr start =
+        region.start + floor_mod(point, region.lines) * region.stride + first * kLine;
+    b_.loop("request", region.requests,
+            [&](const Expr& request) { b_.prefetch(region.buffer, start + request * kLine, 2); });
+  }
+
   void multiply(const Expr& block) {
     const int64_t depth = plan_.depth();
     const int64_t panel_size = depth * tile_.panel_width();
@@ -197,8 +248,11 @@ class WinogradTemplate {
     const int64_t lookahead = round_up(kLeastLookahead, panel_size);
     const bool inputs_fit =
         plan_.points() * input_stride_ * byte_size(kType) <= sketch_.target.l2_bytes / 2;
-    b_.loops(make_axes("t", {plan_.points(), panels_, count}), [&](const Exprs& at) {
+    const Exprs extents{plan_.points(), panels_, count};
+    const std::vector<Region> regions = regions_to_prefetch(panels_ * count);
+    b_.loops(make_axes("t", extents), [&](const Exprs& at) {
       const Expr& point = at[0];
+      for (const Region& region : regions) prefetch(region, point, at[1] * count + at[2]);
       const Expr start = ((block * plan_.points() + point) * panels_ + at[1]) * panel_size;
       const Expr column = block * plan_.block_columns + at[1] * tile_.panel_width();
       const Expr bundle =

@@ -180,7 +180,8 @@ double choose_blocks(WinogradPlan& plan, const Target& target) {
 
 std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& target) {
   // Winograd rounds worse, so it must gain at least this much.
-  constexpr double kLeastGain = 1.15;
+  constexpr double kLeastGain = 1.2;
+  constexpr double kCyclesToStartARun = 10;
   const auto convolution = as_convolution(kernel, target.vector_bytes / kElementBytes);
   if (!convolution) return std::nullopt;
   const Contraction direct = as_contraction(kernel, kernel.stages[0]).value_or(Contraction{});
@@ -189,9 +190,16 @@ std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& ta
                          typical(product(extents_of(kernel.stages[0].nests[0].reduce_axes))),
                          kElementBytes, rows.is_constant()};
   if (size.rows == 1) return std::nullopt;
-  double least = with_weights(product_cycles(size, choose_tile(size, target), target),
-                              size.columns * size.depth) *
-                 static_cast<double>(typical(product(extents_of(direct.batch)))) / kLeastGain;
+  const TileShape tile = choose_tile(size, target);
+  const int64_t runs =
+      ceil_div(size.rows, tile.rows) *
+      ceil_div(size.columns * kElementBytes, int64_t{tile.vectors} * target.vector_bytes) *
+      typical(convolution->slides[0].tap.extent() * convolution->slides[1].tap.extent());
+  const double one_group = with_weights(
+      product_cycles(size, tile, target) + (static_cast<double>(runs) * kCyclesToStartARun),
+      size.columns * size.depth);
+  double least =
+      one_group * static_cast<double>(typical(product(extents_of(direct.batch)))) / kLeastGain;
   const int most_points = convolution->slides[0].tap.extent() == 1 ? 8 : 6;
   std::optional<WinogradPlan> best;
   WinogradPlan plan = *convolution;
