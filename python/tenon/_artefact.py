@@ -9,7 +9,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
-import ml_dtypes
 import numpy as np
 
 from tenon import _loader
@@ -86,5 +85,5 @@ class Artefact:
 
 def _raw_type_code(info: TensorInfo) -> int | None:
     """DLPack's code for a type that NumPy cannot export, and which so crosses as its bits."""
-    is_foreign = info.dtype.type.__module__ == ml_dtypes.__name__
+    is_foreign = info.dtype.type.__module__ == "ml_dtypes"
     return _loader.type_code(info.dtype.name) if is_foreign else None

@@ -3,13 +3,12 @@
 import json
 from collections.abc import Sequence
 
-import ml_dtypes  # noqa: F401 (it teaches NumPy the names of the narrow types)
 import numpy as np
 
 from tenon import _compiler
 from tenon._errors import Error
 from tenon._files import StrPath
-from tenon._signature import Array, tensor_infos
+from tenon._signature import Array, dtype_named, tensor_infos
 from tenon._source import to_raw
 
 
@@ -24,7 +23,10 @@ class Interpreted:
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         results = self._interpreter.run([to_raw(array) for array in inputs])
-        return [np.frombuffer(data, dtype).reshape(shape).copy() for dtype, shape, data in results]
+        return [
+            np.frombuffer(data, dtype_named(dtype)).reshape(shape).copy()
+            for dtype, shape, data in results
+        ]
 
     def save(self, path: StrPath) -> None:
         raise Error(f"cannot write {path}: the interpreter has no artefact; use executor='aot'")

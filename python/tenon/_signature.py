@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, TypeAlias
 
-import ml_dtypes  # noqa: F401 (it teaches NumPy the names of the narrow types)
 import numpy as np
 import numpy.typing as npt
 
@@ -63,12 +62,19 @@ class Slot:
     ports: tuple[Port, ...]
 
 
+def dtype_named(name: str) -> np.dtype[Any]:
+    if name not in np.sctypeDict:
+        # It teaches NumPy the narrow types' names, but can take a second to load.
+        import ml_dtypes  # noqa: F401
+    return np.dtype(name)
+
+
 def tensor_infos(entries: Sequence[Mapping[str, Any]]) -> tuple[Port, ...]:
     """From the list of inputs or outputs in an artefact's description."""
     return tuple(
         Port(
             entry["name"],
-            np.dtype(entry["dtype"]),
+            dtype_named(entry["dtype"]),
             tuple(entry["shape"]),
             part=Part(entry.get("part", Part.TENSOR)),
         )

@@ -25,6 +25,7 @@ void collect_buffers(const Block& block, std::set<int>& buffers, Exprs& exprs) {
       },
       [&](const Point& point) { buffers.insert(point.base); },
       [&](const Prefetch& prefetch) { buffers.insert(prefetch.buffer); },
+      [](const Vacate&) {},
   };
   for (const Statement& statement : block) std::visit(collect, statement);
 }
@@ -153,16 +154,21 @@ Expr Builder::let_below(const std::string& name, const Expr& value, const Expr& 
   return result;
 }
 
+Expr Builder::let_opaque(const std::string& name, const Expr& value) {
+  Expr result = variable(name, DType::Index, value.bounds());
+  function_.body.emplace_back(Let{result, value, true});
+  return result;
+}
+
 void Builder::store(int buffer, const Expr& position, const Expr& value) {
   ensure(value.type() == function_.buffers[buffer].dtype, "a store has its buffer's type");
   function_.body.emplace_back(Store{buffer, position, value});
 }
 
-int Builder::point(int base, const Expr& position, const Expr& condition, int fallback,
-                   bool is_separate) {
+int Builder::point(int base, const Expr& position, const Expr& condition, int fallback) {
   const int window = add_buffer(text("w{}", function_.buffers.size()),
                                 function_.buffers[base].dtype, 0, Buffer::Space::Window);
-  function_.body.emplace_back(Point{window, base, position, condition, fallback, is_separate});
+  function_.body.emplace_back(Point{window, base, position, condition, fallback});
   return window;
 }
 

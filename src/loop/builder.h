@@ -39,13 +39,17 @@ class Builder {
   Expr let(const std::string& name, const Expr& value);
   /// The same, for an index that the caller knows to lie in `[0, extent)`.
   Expr let_below(const std::string& name, const Expr& value, const Expr& extent);
+  /// The same, for an index that the optimiser is to take as it is.
+  Expr let_opaque(const std::string& name, const Expr& value);
   void store(int buffer, const Expr& position, const Expr& value);
   /// A window onto `base`; see `Point`.
   int point(int base, const Expr& position, const Expr& condition = boolean(true),
-            int fallback = -1, bool is_separate = false);
+            int fallback = -1);
   /// The same, for a window that exists already.
   void repoint(int window, int base, const Expr& position);
   void prefetch(int buffer, const Expr& position, int level);
+
+  void vacate_registers() { function_.body.emplace_back(Vacate{}); }
 
   Function finish(const Exprs& symbols) &&;
 

@@ -39,6 +39,8 @@ class Printer {
     line(text("prefetch {} to L{}", element(prefetch.buffer, prefetch.position), prefetch.level));
   }
 
+  void print(const Vacate& /*unused*/) { line("vacate registers"); }
+
   void print(const If& branch) {
     nested("if " + expr_(branch.condition), branch.then);
     if (!branch.otherwise.empty()) nested("else", branch.otherwise);

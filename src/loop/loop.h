@@ -58,6 +58,8 @@ struct If {
 struct Let {
   Expr variable;
   Expr value;
+  /// For an index: the optimiser is not told how it came about.
+  bool is_opaque = false;
 };
 
 struct Store {
@@ -74,9 +76,6 @@ struct Point {
   Expr position;
   Expr condition;
   int fallback;
-  /// Keeps its loads apart from those of windows that overlap it. Shared, they would have to stay
-  /// in registers.
-  bool is_separate = false;
 };
 
 /// Asks for an element to be brought into the cache of `level`, 1 or 2. It may lie outside the
@@ -87,7 +86,10 @@ struct Prefetch {
   int level;
 };
 
-struct Statement : std::variant<For, Lanes, If, Let, Store, Point, Prefetch> {
+/// No value stays in a vector register across it, so that what follows can have them all.
+struct Vacate {};
+
+struct Statement : std::variant<For, Lanes, If, Let, Store, Point, Prefetch, Vacate> {
   using variant::variant;
 };
 

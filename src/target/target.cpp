@@ -19,13 +19,13 @@ constexpr int64_t kKiB = 1024;
 
 /// Within an architecture, the better target comes later.
 constexpr auto kTargets = std::to_array<Target>({
-    {"x86-64-v2", "x86_64", "x86-64-v2", "x86-64", TENON_X86_V2, 16, 16, false, 32 * kKiB,
+    {"x86-64-v2", "x86_64", "x86-64-v2", "x86-64", TENON_X86_V2, "xmm", 16, 16, false, 32 * kKiB,
      256 * kKiB},
-    {"x86-64-v3", "x86_64", "x86-64-v3", "x86-64", TENON_X86_V3, 32, 16, true, 32 * kKiB,
+    {"x86-64-v3", "x86_64", "x86-64-v3", "x86-64", TENON_X86_V3, "ymm", 32, 16, true, 32 * kKiB,
      512 * kKiB},
-    {"x86-64-v4", "x86_64", "x86-64-v4", "x86-64", TENON_X86_V4, 64, 32, true, 32 * kKiB,
+    {"x86-64-v4", "x86_64", "x86-64-v4", "x86-64", TENON_X86_V4, "zmm", 64, 32, true, 32 * kKiB,
      1024 * kKiB},
-    {"aarch64", "aarch64", "generic", "generic", "", 16, 32, true, 32 * kKiB, 512 * kKiB},
+    {"aarch64", "aarch64", "generic", "generic", "", "q", 16, 32, true, 32 * kKiB, 512 * kKiB},
 });
 
 Target host_target() {

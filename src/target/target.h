@@ -18,6 +18,8 @@ struct Target {
   /// What an artefact checks before it runs, as Linux names it, with a space after each.
   std::string_view features;
 
+  /// LLVM's name for a vector register, less its number.
+  std::string_view vector_register_name;
   int vector_bytes;
   int vector_registers;
   bool has_fma;

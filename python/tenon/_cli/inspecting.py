@@ -124,9 +124,8 @@ def show(
     chosen.refuse_artefact("show")
     chosen.refuse_overwriting(svg, inputs=inputs)
     if not svg:
-        # No steps are reported: a listing holds the GIL, so its threads would wait for ever.
-        with progress_bar():
-            listing = chosen.read().listing(stage or Stage.graph)
+        with chosen.compiling() as compilation:
+            listing = compilation.listing(stage or Stage.graph)
         print(listing, end="")
     elif timed:
         run = _profiled_run(chosen, inputs, threads or _loader.usable_cpu_count(), SECONDS)

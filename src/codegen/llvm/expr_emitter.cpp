@@ -56,6 +56,13 @@ Value* ExprEmitter::operator()(const Expr& expr) {
   return value;
 }
 
+Value* ExprEmitter::unwatched(const Expr& expr) {
+  Value* const flag = std::exchange(overflow_, nullptr);
+  Value* value = (*this)(expr);
+  overflow_ = flag;
+  return value;
+}
+
 Value* ExprEmitter::compute(const Expr& expr) {
   if (expr.is(Kind::Variable)) internal_error("variable {} is not bound", expr);
   if (expr.is(Kind::Load)) return load(expr);

@@ -42,6 +42,9 @@ class ExprEmitter {
   void watch_overflow() { overflow_ = ir_.getFalse(); }
   llvm::Value* take_overflow() { return std::exchange(overflow_, ir_.getFalse()); }
 
+  /// For an estimate, which may wrap.
+  llvm::Value* unwatched(const Expr& expr);
+
   /// Runs `body`, and then forgets what it computed or bound.
   void scoped(const std::function<void()>& body);
   /// Forgets what was read from writable memory.

@@ -72,7 +72,7 @@ class HostEmitter {
     }
     for (const Port& output : program_.outputs)
       most_numbers = std::max(most_numbers, output.type.shape.size());
-    numbers_ = ir_.CreateAlloca(ir_.getInt64Ty(), ir_.getInt64(most_numbers));
+    numbers_ = new_local(most_numbers);
     weights_ = add_section(module_, kWeightsSymbol, kWeightsSection, " ");
 
     expr_.bind(run_number(), call_runtime(ir_, ir_.getInt64Ty(), "next_run", {}));
@@ -107,18 +107,27 @@ class HostEmitter {
       for (const Expr& size : sizes) result = max(result, size);
       return result;
     };
+
+    offsets_ = new_local(program_.slots.size());
     Expr end = 0;
-    Arguments offsets;
-    for (const Exprs& sizes : program_.slots) {
-      offsets.push_back(expr_(end));
+    for (size_t slot = 0; slot < program_.slots.size(); ++slot) {
+      ir_.CreateStore(expr_(end), offset_of(slot));
       // Through a variable, so that the expression does not grow with the number of slots.
-      Value* next = expr_(end + ceil_div(largest(sizes), kCacheLine) * kCacheLine);
+      Value* next = checked(end + ceil_div(largest(program_.slots[slot]), kCacheLine) * kCacheLine);
       end = variable("end", DType::Index);
       expr_.bind(end, next);
     }
-    Value* arena = call_or_fail(
-        "reserve", {context_, ir_.getInt64(program_.block_count), checked(end), ir_.getInt64(0)});
-    slots_ = map(offsets, [&](Value* offset) { return ir_.CreatePtrAdd(arena, offset); });
+    arena_ = call_or_fail(
+        "reserve", {context_, ir_.getInt64(program_.block_count), expr_(end), ir_.getInt64(0)});
+  }
+
+  Value* offset_of(uint64_t slot) {
+    return ir_.CreateConstGEP1_64(ir_.getInt64Ty(), offsets_, slot);
+  }
+
+  Value* new_local(uint64_t words) {
+    return Ir(&code_->getEntryBlock(), code_->getEntryBlock().begin())
+        .CreateAlloca(ir_.getInt64Ty(), ir_.getInt64(words));
   }
 
   void emit(const host::Instructions& instructions) {
@@ -202,9 +211,7 @@ class HostEmitter {
   /// Where a symbol's next value waits.
   Value* cell_of(const Expr& symbol) {
     Value*& cell = cells_[symbol];
-    if (cell == nullptr)
-      cell = Ir(&code_->getEntryBlock(), code_->getEntryBlock().begin())
-                 .CreateAlloca(ir_.getInt64Ty());
+    if (cell == nullptr) cell = new_local(1);
     return cell;
   }
 
@@ -228,16 +235,19 @@ class HostEmitter {
     Value* kernel = hidden_function(module_, kernel_symbol(function),
                                     llvm::FunctionType::get(ir_.getVoidTy(), false));
     expr_.scoped([&] {
-      Value* operations = expr_(function.operations);
-      Value* bytes = expr_(function.bytes);
+      Value* operations = expr_.unwatched(function.operations);
+      Value* bytes = expr_.unwatched(function.bytes);
       if (is_profiled_)
         call_or_fail("begin_event", {context_, ir_.getInt64(call.number), operations, bytes});
       call_runtime(ir_, ir_.getVoidTy(), "launch",
                    {context_, kernel, arguments, tasks, operations, bytes});
       if (is_profiled_) call_runtime(ir_, ir_.getVoidTy(), "end_event", {context_});
     });
-    // The costs are only estimates.
-    expr_.take_overflow();
+
+    // Allocating registers takes time quadratic in the calls of one block.
+    auto* next = llvm::BasicBlock::Create(ir_.getContext(), "called", code_);
+    ir_.CreateBr(next);
+    ir_.SetInsertPoint(next);
   }
 
   void emit(const host::Check& check) { require(is_set(check.flag), check.message); }
@@ -246,7 +256,8 @@ class HostEmitter {
     switch (place.space) {
       case host::Place::Space::Input: return inputs_[place.index];
       case host::Place::Space::Output: return outputs_[place.index];
-      case host::Place::Space::Slot: return slots_[place.index];
+      case host::Place::Space::Slot:
+        return ir_.CreatePtrAdd(arena_, ir_.CreateLoad(ir_.getInt64Ty(), offset_of(place.index)));
       case host::Place::Space::Block:
         return call_runtime(ir_, ir_.getPtrTy(), "block", {context_, ir_.getInt64(place.index)});
       default:
@@ -318,7 +329,8 @@ class HostEmitter {
   Value* weights_ = nullptr;
   Arguments inputs_;
   Arguments outputs_;
-  Arguments slots_;
+  Value* arena_ = nullptr;
+  Value* offsets_ = nullptr;
   std::unordered_map<Expr, Value*> cells_;
 };
 

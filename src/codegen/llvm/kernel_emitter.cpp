@@ -3,6 +3,7 @@
 
 #include "codegen/llvm/emitters.h"
 #include "codegen/llvm/expr_emitter.h"
+#include "support/ranges.h"
 #include "support/text.h"
 
 namespace tenon::codegen {
@@ -15,8 +16,9 @@ constexpr int kCacheLine = 64;
 
 class KernelEmitter {
  public:
-  KernelEmitter(llvm::Function& code, const loop::Function& function)
+  KernelEmitter(llvm::Function& code, const loop::Function& function, const Target& target)
       : code_(code),
+        target_(target),
         function_(function),
         ir_(llvm::BasicBlock::Create(code.getContext(), "entry", &code)),
         expr_(ir_) {}
@@ -75,7 +77,14 @@ class KernelEmitter {
   void emit(const loop::Lanes& lanes) {
     expr_.in_lanes(lanes.lane, lanes.width, [&] { emit(lanes.body); });
   }
-  void emit(const loop::Let& let) { expr_.bind(let.variable, expr_(let.value)); }
+  void emit(const loop::Let& let) {
+    Value* value = expr_(let.value);
+    if (let.is_opaque) {
+      auto* type = llvm::FunctionType::get(value->getType(), {value->getType()}, false);
+      value = ir_.CreateCall(llvm::InlineAsm::get(type, "", "=r,0", false), {value});
+    }
+    expr_.bind(let.variable, value);
+  }
   void emit(const loop::Store& store) { expr_.store(store.buffer, store.position, store.value); }
 
   void emit(const loop::If& branch) {
@@ -87,10 +96,6 @@ class KernelEmitter {
     Value* start = address(point.base, point.position);
     if (!point.condition.is_true())
       start = ir_.CreateSelect(expr_(point.condition), start, address(point.fallback, 0));
-    if (point.is_separate) {
-      auto* type = llvm::FunctionType::get(ir_.getPtrTy(), {ir_.getPtrTy()}, false);
-      start = ir_.CreateCall(llvm::InlineAsm::get(type, "", "=r,0", false), {start});
-    }
     expr_.bind_buffer(point.window, {start, expr_.is_read_only(point.base)});
   }
 
@@ -101,6 +106,14 @@ class KernelEmitter {
     ir_.CreateIntrinsic(llvm::Intrinsic::prefetch, {ir_.getPtrTy()},
                         {address(prefetch.buffer, prefetch.position), ir_.getInt32(kRead),
                          ir_.getInt32(locality), ir_.getInt32(kData)});
+  }
+
+  void emit(const loop::Vacate& /*unused*/) {
+    const std::string clobbers = join(iota(0, target_.vector_registers), ",", [&](int64_t number) {
+      return text("~{{{}{}}}", target_.vector_register_name, number);
+    });
+    ir_.CreateCall(
+        llvm::InlineAsm::get(llvm::FunctionType::get(ir_.getVoidTy(), false), "", clobbers, true));
   }
 
   Value* address(int buffer, const Expr& position) {
@@ -128,6 +141,7 @@ class KernelEmitter {
   }
 
   llvm::Function& code_;
+  const Target& target_;
   const loop::Function& function_;
   llvm::IRBuilder<> ir_;
   ExprEmitter expr_;
@@ -150,7 +164,7 @@ void emit_kernel(llvm::Module& module, const loop::Function& function, const Tar
   const std::string bits = std::to_string(target.vector_bytes * 8);
   code->addFnAttr("prefer-vector-width", bits);
   code->addFnAttr("min-legal-vector-width", bits);
-  KernelEmitter(*code, function).run();
+  KernelEmitter(*code, function, target).run();
 }
 
 }  // namespace tenon::codegen

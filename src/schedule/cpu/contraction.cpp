@@ -177,14 +177,6 @@ class ContractionTemplate {
     coordinates[0] = coordinates[0] + carry;
   }
 
-  /// As do the windows of a convolution with few channels.
-  bool rows_overlap() const {
-    const auto stride =
-        axes_.rows.empty() ? std::nullopt : stride_along(left_.position, axes_.rows.back());
-    return stride && left_.stride == 1 &&
-           (*stride < min(left_.depth.back().extent(), Tile::kMostStepsWrittenOut)).is_true();
-  }
-
   void multiply(const std::vector<Substitution>& rows, const Expr& panel, const Expr& slice) {
     const Exprs outer = take(left_.depth, left_.depth.size() - 1);
     const Expr length = left_.depth.back().extent();
@@ -201,8 +193,8 @@ class ContractionTemplate {
                   })};
       for (const Substitution& row : rows) {
         const Substitution at = with(row, outer, point);
-        steps.rows.push_back(b_.point(left_.buffer, substitute(left_.position, at),
-                                      substitute(left_.inside, at), zeros_, rows_overlap()));
+        steps.rows.push_back(tile_.row_at(left_.buffer, substitute(left_.position, at),
+                                          substitute(left_.inside, at), zeros_));
       }
       if (share_.defined()) {
         const Expr next = starts[0] + depth * tile_.panel_width();

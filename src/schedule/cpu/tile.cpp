@@ -34,7 +34,10 @@ std::pair<Expr, Expr> Tile::locate(const Expr& number, const Expr& rows,
   const Expr height =
       b_.let("height", clamp(select(number < taller, least + 1, least), 1, shape_.rows));
   const auto branch_from = [&](const auto& self, int count) -> void {
-    const auto then = [&] { body(first, count); };
+    const auto then = [&] {
+      b_.vacate_registers();
+      body(first, count);
+    };
     count == height.bounds().low
         ? then()
         : b_.when(equal(height, count), then, [&] { self(self, count - 1); });
@@ -50,6 +53,12 @@ void Tile::for_each(int height, const std::function<void(int, const Expr&, const
         body(row, start + lane, b_.load(totals_, slot(row, start + lane)));
     }
   });
+}
+
+/// If LLVM saw how rows relate, it would hold in registers the loads that overlapping rows share,
+/// and take long to find their strides.
+int Tile::row_at(int buffer, const Expr& start, const Expr& inside, int zeros) {
+  return b_.point(buffer, b_.let_opaque("start", start), inside, zeros);
 }
 
 void Tile::clear(int height) {
@@ -72,6 +81,7 @@ void Tile::restore(int height, int buffer, const Expr& start, const Expr& row_st
 
 void Tile::accumulate(const Steps& steps) {
   constexpr int64_t kUnrolledSteps = 4;
+  constexpr int64_t kMostStepsWrittenOut = 9;
 
   int64_t group = shape_.panels > 1 ? 1 : kUnrolledSteps;
   if (steps.count.is_constant() && steps.count.bounds().low <= kMostStepsWrittenOut)

@@ -32,8 +32,6 @@ Exprs streamed_by_epilogue(const Nest& nest, const Contraction& contraction);
 /// against a few vectors of the right.
 class Tile {
  public:
-  static constexpr int64_t kMostStepsWrittenOut = 9;
-
   Tile(Sketch& sketch, DType type, const TileShape& shape);
 
   int panel_width() const { return shape_.vectors * width_; }
@@ -46,6 +44,8 @@ class Tile {
   std::pair<Expr, Expr> locate(const Expr& number, const Expr& rows,
                                const std::function<void(const Expr& first, int height)>& body);
 
+  /// A window onto a row of the left factor, or onto `zeros` unless it lies `inside`.
+  int row_at(int buffer, const Expr& start, const Expr& inside = boolean(true), int zeros = -1);
   void clear(int height);
   void accumulate(const Steps& steps);
   /// Calls `body` in lanes, with each accumulator's value.

@@ -111,6 +111,16 @@ class WinogradTemplate {
     return result;
   }
 
+  /// The last vector overlaps the one before.
+  void for_each_vector(const Expr& count,
+                       const std::function<void(const Expr& start, const Expr& lane)>& body) {
+    b_.loop("v", ceil_div(count, width_), [&](const Expr& step) {
+      // LLVM would take seconds to find strides for a transform's many addresses.
+      const Expr start = b_.let_opaque("start", min(step * width_, count - width_));
+      b_.lanes(width_, width_, [&](const Expr& lane) { body(start, lane); });
+    });
+  }
+
   /// Applies a transform along both slides, in lanes. Points are numbered in row-major order.
   void transform(Transform apply, const Expr& lane, const std::function<Expr(int64_t)>& read,
                  const std::function<void(int64_t, const Expr&)>& write) {
@@ -169,18 +179,13 @@ class WinogradTemplate {
       const auto windows = map(iota(0, plan_.points()),
                                [&](int64_t point) { return point_at(at, group, point, zeros); });
       const Expr start = tile * input_row_ + flatten(group, groups) * channels;
-      b_.loop("v", ceil_div(channels, width_), [&](const Expr& step) {
-        // The last vector overlaps the one before.
-        const Expr first = floor_mod(channels, width_) == 0 ? step * width_
-                                                            : min(step * width_, channels - width_);
-        b_.lanes(width_, width_, [&](const Expr& lane) {
-          transform(
-              &ToomCook::transform_inputs, lane,
-              [&](int64_t point) { return b_.load(windows[point], first + lane); },
-              [&](int64_t point, const Expr& value) {
-                b_.store(inputs_, point * input_stride_ + start + first + lane, value);
-              });
-        });
+      for_each_vector(channels, [&](const Expr& first, const Expr& lane) {
+        transform(
+            &ToomCook::transform_inputs, lane,
+            [&](int64_t point) { return b_.load(windows[point], first + lane); },
+            [&](int64_t point, const Expr& value) {
+              b_.store(inputs_, point * input_stride_ + start + first + lane, value);
+            });
       });
     });
   }
@@ -260,7 +265,7 @@ class WinogradTemplate {
       tile_.locate(at[2], tiles_, [&](const Expr& first, int height) {
         Steps steps{depth, {}, 1, weights_, {start}};
         for (int row = 0; row < height; ++row)
-          steps.rows.push_back(b_.point(
+          steps.rows.push_back(tile_.row_at(
               inputs_, point * input_stride_ + (first + row) * input_row_ + bundle * depth));
         steps.upcoming.push_back(
             {weights_, start + lookahead + at[2] * depth * weight_share, weight_share});
@@ -283,7 +288,7 @@ class WinogradTemplate {
     const int64_t columns = plan_.block_columns;
     const Exprs outputs{y_.method.outputs(), x_.method.outputs()};
     const int results = b_.add_buffer("results", kType, product(outputs) * columns, Space::Stack);
-    b_.vector_loop(columns, width_, 1, [&](const Expr& start, int, const Expr& lane) {
+    for_each_vector(columns, [&](const Expr& start, const Expr& lane) {
       transform(
           &ToomCook::transform_products, lane,
           [&](int64_t point) {
