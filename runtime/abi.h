@@ -1,9 +1,10 @@
 #pragma once
 
-// What generated host code calls. `src/codegen/llvm/host_emitter.cpp` is the other side.
+// What a host program calls. `src/host/assemble.cpp` is the other side.
 
 #include <dlpack/dlpack.h>
 
+#include "runtime/bytecode.h"
 #include "tenon/runtime.h"
 
 namespace tenon::runtime {
@@ -48,6 +49,13 @@ const tenon::runtime::Event* tenon_events(const TenonContext* context, int64_t* 
 // For the host program. On failure, those that return a pointer return null, and have set the
 // context's status and message. `label` names the tensor, and `type` is its DLPack code and bits.
 
+/// Room for `size` registers, of which the first hold these arguments.
+int64_t* tenon_frame(TenonContext* context, const DLTensor* inputs, DLTensor* outputs,
+                     int64_t size);
+/// Runs a host program in the VM.
+int tenon_interpret(TenonContext* context, const DLTensor* inputs, DLTensor* outputs,
+                    const tenon::runtime::Bytecode* program);
+
 /// Checks an input's type and rank, and gives its elements in row-major order.
 const void* tenon_input(TenonContext* context, const DLTensor* inputs, int64_t position,
                         const char* label, int64_t code, int64_t bits, int64_t rank);
@@ -69,9 +77,11 @@ void* tenon_begin_event(TenonContext* context, int64_t call, int64_t operations,
 void tenon_end_event(TenonContext* context);
 /// Counts the runs of all the library's contexts.
 int64_t tenon_next_run();
+int64_t tenon_threads(const TenonContext* context);
+void tenon_copy(void* target, const void* source, int64_t bytes);
 
 /// These two add to the message of a run that fails because of its inputs.
 void tenon_say(TenonContext* context, const char* words);
 void tenon_say_number(TenonContext* context, int64_t number);
-int tenon_status(const TenonContext* context);
+int64_t tenon_status(const TenonContext* context);
 }

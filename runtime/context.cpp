@@ -83,6 +83,7 @@ void tenon_destroy(TenonContext* context) {
   free(context->copies);
   free(context->scratch.data);
   free(context->events.data);
+  free(context->frame.data);
   for (int64_t block = 0; block < context->block_count; ++block) free(context->blocks[block].data);
   free(context->blocks);
   free(context);
@@ -93,6 +94,16 @@ const char* tenon_error(const TenonContext* context) {
 }
 
 TenonPool* tenon_pool(TenonContext* context) { return context->pool; }
+
+int64_t* tenon_frame(TenonContext* context, const DLTensor* inputs, DLTensor* outputs,
+                     int64_t size) {
+  auto* frame = static_cast<int64_t*>(context->frame.reserve(size * int64_t{sizeof(int64_t)}));
+  if (frame == nullptr) return context->fail(OutOfMemory, "out of memory");
+  frame[kContextRegister] = reinterpret_cast<int64_t>(context);
+  frame[kInputsRegister] = reinterpret_cast<int64_t>(inputs);
+  frame[kOutputsRegister] = reinterpret_cast<int64_t>(outputs);
+  return frame;
+}
 
 void* tenon_reserve(TenonContext* context, int64_t block, int64_t bytes, int64_t kept) {
   void* start = context->blocks[block].reserve(bytes, kept);
@@ -124,6 +135,10 @@ int64_t tenon_next_run() {
   return __atomic_fetch_add(&runs, 1, __ATOMIC_RELAXED);
 }
 
+int64_t tenon_threads(const TenonContext* context) { return context->threads; }
+
+void tenon_copy(void* target, const void* source, int64_t bytes) { memcpy(target, source, bytes); }
+
 void tenon_say(TenonContext* context, const char* words) { context->fail(BadInput, words); }
 
 void tenon_say_number(TenonContext* context, int64_t number) {
@@ -132,4 +147,4 @@ void tenon_say_number(TenonContext* context, int64_t number) {
   tenon_say(context, digits);
 }
 
-int tenon_status(const TenonContext* context) { return context->status; }
+int64_t tenon_status(const TenonContext* context) { return context->status; }

@@ -23,6 +23,7 @@ struct TenonContext {
   bool owns_pool;
   int threads;
 
+  tenon::runtime::Block frame;
   tenon::runtime::Block* blocks;
   int64_t block_count;
   tenon::runtime::Block scratch;

@@ -92,6 +92,7 @@ NB_MODULE(_compiler, module) {
       .def(nb::init<std::string, std::string, int, std::vector<std::string>, State>(),
            nb::arg("name"), nb::arg("target"), nb::arg("opt_level"), nb::arg("disabled_passes"),
            nb::arg("state") = State())
+      .def_rw("vm", &CompileOptions::vm)
       .def_rw("profile", &CompileOptions::profile)
       .def_rw("progress", &CompileOptions::progress);
   nb::class_<Interpreter>(module, "Interpreter")

@@ -45,9 +45,12 @@ class Compilation:
         with concerning(self._origin):
             return artefact_of(self._graph, self.options, threads)
 
-    def interpreted(self) -> Interpreted:
-        with concerning(self._origin):
-            return Interpreted(self._graph, self.options)
+    def executor(self, name: str, threads: int) -> Artefact | Interpreted:
+        if name == "interpreter":
+            with concerning(self._origin):
+                return Interpreted(self._graph, self.options)
+        self.options.vm = name == "vm"
+        return self.artefact(threads)
 
     def listing(self, stage: str) -> str:
         with concerning(self._origin):

@@ -14,7 +14,7 @@ def compile(
     constants: Mapping[str, object] | None = None,
     target: str = "host",
     opt_level: int = 2,
-    executor: Literal["aot", "interpreter"] = "aot",
+    executor: Literal["aot", "vm", "interpreter"] = "aot",
     state: Mapping[str, str] | None = None,
     name: str | None = None,
     threads: int | None = None,
@@ -27,8 +27,10 @@ def compile(
             are as the model declares, and symbolic ones stay symbolic.
         constants: Binds inputs now, so that they are no longer inputs.
         target: `host`, `x86-64-v2`, `x86-64-v3`, `x86-64-v4` or `aarch64`.
-        opt_level: 0 turns off rewrites and fusion; 1 and 2 turn them on.
-        executor: `aot` generates native code. `interpreter` is a slow reference.
+        opt_level: 0 turns off rewrites and fusion, and 1 turns them on. 2 adds Winograd
+            convolutions, which round differently and spread a NaN across their tile.
+        executor: `aot` generates native code. `vm` calls the same kernels from bytecode.
+            `interpreter` is a slow reference.
         state: Inputs that a session feeds from its last run's outputs, as in
             `{"past": "present"}`.
         name: The prefix of the artefact's C symbols. By default, the file's stem.
@@ -37,8 +39,8 @@ def compile(
     """
     from tenon._compilation import Compilation
 
-    if executor not in ("aot", "interpreter"):
-        raise Error(f"there is no executor {executor!r}; the executors are aot and interpreter")
+    if executor not in ("aot", "vm", "interpreter"):
+        raise Error(f"there is no executor {executor!r}; the executors are aot, vm and interpreter")
     count = thread_count(threads)
     compilation = Compilation(
         source,
@@ -50,4 +52,4 @@ def compile(
         name=name,
         disable_passes=disable_passes,
     )
-    return Model(compilation.artefact(count) if executor == "aot" else compilation.interpreted())
+    return Model(compilation.executor(executor, count))

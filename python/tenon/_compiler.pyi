@@ -6,6 +6,7 @@ _Raw: TypeAlias = tuple[str, Sequence[int], bytes]
 PROBE_ROW: int
 
 class Options:
+    vm: bool
     profile: bool
     progress: Callable[[str, int, int], None]
     def __init__(

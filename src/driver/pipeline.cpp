@@ -8,6 +8,7 @@
 #include "graph/printer.h"
 #include "graph/rewrite.h"
 #include "graph/verifier.h"
+#include "host/bytecode.h"
 #include "host/lower.h"
 #include "kernel/chain.h"
 #include "kernel/single_rows.h"
@@ -20,10 +21,21 @@
 namespace tenon {
 namespace {
 
-enum class Stop : uint8_t { Graph, Formulas, Fused, Host, Loops, Llvm, Asm, Outline, Artefact };
+enum class Stop : uint8_t {
+  Graph,
+  Formulas,
+  Fused,
+  Host,
+  Bytecode,
+  Loops,
+  Llvm,
+  Asm,
+  Outline,
+  Artefact
+};
 
-constexpr auto kStageNames =
-    std::to_array<std::string_view>({"graph", "formulas", "fused", "host", "loops", "llvm", "asm"});
+constexpr auto kStageNames = std::to_array<std::string_view>(
+    {"graph", "formulas", "fused", "host", "bytecode", "loops", "llvm", "asm"});
 
 /// Runs the steps of one compilation, and takes the blame for their bugs.
 class Steps {
@@ -116,11 +128,12 @@ std::string run_pipeline(Graph graph, const CompileOptions& options, Stop last, 
     });
   });
   if (last == Stop::Host) return to_string(lowered.program);
+  if (last == Stop::Bytecode) return disassemble(host::assemble(lowered.program, options.profile));
   if (last == Stop::Outline) return outline_of(lowered.program);
   if (last == Stop::Loops) return join(lowered.program.functions, "\n");
 
-  const codegen::Library library{options.name, lowered.program, target,
-                                 description,  options.profile, options.progress};
+  const codegen::Library library{options.name,    lowered.program, target,          description,
+                                 options.profile, options.vm,      options.progress};
   std::string code = steps.run("generate-code", [&] {
     if (last == Stop::Llvm) return codegen::print_llvm(library);
     return last == Stop::Asm ? codegen::print_assembly(library) : codegen::link_library(library);

@@ -17,6 +17,8 @@ struct CompileOptions {
   std::vector<std::string> disabled_passes;
   /// For each input that a session feeds, the output that it takes from the last run.
   std::map<std::string, std::string> state;
+  /// Whether the VM runs the host program, which otherwise becomes native code.
+  bool vm = false;
   /// Whether the artefact records the time of each kernel.
   bool profile = false;
   Progress progress = [](std::string_view, int64_t, int64_t) {};
@@ -28,7 +30,8 @@ std::vector<std::string_view> optional_passes();
 /// Writes the artefact to an empty file.
 void compile(Graph graph, const CompileOptions& options, int descriptor);
 
-/// The model as text at one of the stages graph, formulas, fused, host, loops, llvm and asm.
+/// The model as text at one of the stages graph, formulas, fused, host, bytecode, loops, llvm and
+/// asm.
 std::string show(Graph graph, const CompileOptions& options, std::string_view stage);
 
 /// The calls of kernels that `compile` would make; see `driver/outline.h`.

@@ -98,7 +98,7 @@ Expr approximate_sine(const Expr& x, int quarters) {
   const Expr sine =
       bitcast(DType::Float32,
               binary(Kind::Xor, bitcast(DType::UInt32, mul_add(r * (r * r), tail, r)), sign));
-  return quarters == 0 ? select(equal(x, 0), x, sine) : sine;
+  return select(abs(x) < f32(1e-4), quarters == 0 ? x : f32(1), clamp(sine, f32(-1), f32(1)));
 }
 
 /// As in GELU. Only the absolute error of erf counts here, so one formula serves: erfc(x) = 2^p(x).

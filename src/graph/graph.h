@@ -62,6 +62,8 @@ struct Node {
   Exprs binds = {};
   /// A body sees the symbols around it, but tensors only as its inputs.
   std::vector<std::shared_ptr<const Graph>> bodies = {};
+  /// The origins of the formulas that it has taken in, in their order.
+  std::vector<std::string> inlined = {};
 
   template <typename T>
   const T* as() const {

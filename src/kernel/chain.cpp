@@ -115,7 +115,7 @@ std::optional<Plan> plan_window(const KernelCall& middle, Value from, Value to, 
   const Expr& tap = nest.reduce_axes[0];
   if (last.row_size != nest.axes.back().extent() ||
       last.rows * last.row_size != groups * line.extent() * size ||
-      !stays_within(middle, to, flatten(outer, extents_of(outer)), size)) {
+      positions_in(middle, to) != Exprs{flatten(nest.axes, extents_of(nest.axes))}) {
     return std::nullopt;
   }
 

@@ -13,6 +13,8 @@
 namespace tenon {
 namespace {
 
+using Origins = std::vector<std::string>;
+
 // Limits on a kernel, which keep compile time linear and epilogues in registers.
 constexpr size_t kMostExpressions = 400;
 constexpr size_t kMostFormulas = 48;
@@ -51,7 +53,8 @@ void bind_axes(Nest& nest, size_t count, const Expr& position) {
 /// A kernel in the making.
 class Group {
  public:
-  Group(Nest nest, const std::string& origin, const IsConstant& is_constant) : origins_{origin} {
+  Group(Nest nest, const Origins& origins, const IsConstant& is_constant) {
+    credit(origins);
     Nest simple = nest;
     simplify_axes(simple);
     if (!as_contraction(simple, is_constant) && reduces_along_rows(simple)) {
@@ -61,18 +64,18 @@ class Group {
     add_nest(std::move(nest));
   }
 
-  bool absorb(const Nest& nest, const std::string& origin, const IsConstant& is_constant) {
+  bool absorb(const Nest& nest, const Origins& origins, const IsConstant& is_constant) {
     if (row_sizes_.size() >= kMostFormulas) return false;
     if (!absorb_as_writes(nest) && !absorb_as_nest(nest, is_constant)) return false;
-    if (!contains(origins_, origin)) origins_.push_back(origin);
+    credit(origins);
     return true;
   }
 
   /// For a nest that writes only part of its value.
-  bool absorb_piece(const Nest& piece, const std::string& origin) {
+  bool absorb_piece(const Nest& piece, const Origins& origins) {
     if (pieces_ >= kMostPieces || !absorb_as_writes(piece, true)) return false;
     ++pieces_;
-    if (!contains(origins_, origin)) origins_.push_back(origin);
+    credit(origins);
     return true;
   }
 
@@ -128,6 +131,12 @@ class Group {
   }
 
  private:
+  void credit(const Origins& origins) {
+    for (const std::string& origin : origins) {
+      if (!contains(origins_, origin)) origins_.push_back(origin);
+    }
+  }
+
   void add_nest(Nest nest) {
     row_sizes_.emplace(nest.writes[0].buffer, product(extents_of(nest.axes)));
     nests_.push_back(std::move(nest));
@@ -191,7 +200,7 @@ class Group {
   Expr row_;
   /// For each value that the group computes, its elements in one row.
   std::unordered_map<int, Expr> row_sizes_;
-  std::vector<std::string> origins_;
+  Origins origins_;
   int pieces_ = 0;
 };
 
@@ -260,19 +269,19 @@ class Grouper {
 
   int add_formula(const Node& node, const Formula& formula) {
     Nest nest = to_nest(graph_, formula, node.outputs[0]);
-    if (const int last = merge_ ? add_pieces(split_at_joins(nest), node.origin) : -1; last >= 0) {
+    const Origins origins = concat(node.inlined, {node.origin});
+    if (const int last = merge_ ? add_pieces(split_at_joins(nest), origins) : -1; last >= 0) {
       is_pieced[node.outputs[0].id] = true;
       return last;
     }
     const int step = open_producer(map(node.inputs, &Value::id));
-    if (step >= 0 && std::get<Group>(steps[step]).absorb(nest, node.origin, is_constant_))
-      return step;
-    return add(Group(std::move(nest), node.origin, is_constant_));
+    if (step >= 0 && std::get<Group>(steps[step]).absorb(nest, origins, is_constant_)) return step;
+    return add(Group(std::move(nest), origins, is_constant_));
   }
 
   /// Has the producers of a concatenation write straight into it. Gives the last step that writes,
   /// or -1 if no producer can.
-  int add_pieces(const std::vector<Nest>& pieces, const std::string& origin) {
+  int add_pieces(const std::vector<Nest>& pieces, const Origins& origins) {
     constexpr size_t kMostCopied = 2;
     std::map<int, Group> grown;
     std::vector<Nest> left;
@@ -280,7 +289,7 @@ class Grouper {
       if (const int step = open_producer(map(loads_in(piece.writes[0].value), &Expr::source));
           step >= 0) {
         Group group = grown.contains(step) ? grown.at(step) : std::get<Group>(steps[step]);
-        if (group.absorb_piece(piece, origin)) {
+        if (group.absorb_piece(piece, origins)) {
           grown.insert_or_assign(step, std::move(group));
           continue;
         }
@@ -290,7 +299,7 @@ class Grouper {
     if (grown.empty() || left.size() > kMostCopied) return -1;
     for (auto& [step, group] : grown) steps[step] = std::move(group);
     int last = grown.rbegin()->first;
-    for (Nest& piece : left) last = add(Group(std::move(piece), origin, is_constant_));
+    for (Nest& piece : left) last = add(Group(std::move(piece), origins, is_constant_));
     return last;
   }
 
@@ -337,7 +346,7 @@ FusedGraph fuse(Graph graph, bool merge) {
 
 KernelCall single_kernel(const Graph& graph, const Formula& formula, Value result) {
   const IsConstant never = [](int) { return false; };
-  return Group(to_nest(graph, formula, result), "", never).finish(graph, never, [](int) {
+  return Group(to_nest(graph, formula, result), {}, never).finish(graph, never, [](int) {
     return true;
   });
 }

@@ -5,6 +5,7 @@
 
 #include "expr/arithmetic.h"
 #include "expr/printer.h"
+#include "runtime/thread_pool.h"
 #include "support/text.h"
 
 namespace tenon::loop {
@@ -101,6 +102,11 @@ Expr Function::scratch_offset(int buffer) const {
     offset = offset + ceil_div(one.size * byte_size(one.dtype), kCacheLine) * kCacheLine;
   }
   return offset;
+}
+
+const Expr& thread_count() {
+  static const Expr count = variable("threads", DType::Index, {1, runtime::kMostThreads});
+  return count;
 }
 
 std::string to_string(const Function& function) { return Printer(function).run(); }

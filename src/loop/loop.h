@@ -112,6 +112,9 @@ struct Function {
   Expr scratch_bytes() const { return scratch_offset(static_cast<int>(buffers.size())); }
 };
 
+/// How many threads a run may use. It may decide how work is cut into tasks, but never a result.
+const Expr& thread_count();
+
 std::string to_string(const Function& function);
 
 }  // namespace tenon::loop

@@ -103,7 +103,7 @@ class Inliner {
       const Node& node = graph_.nodes[position];
       if (const auto* formula = node.as<Formula>()) {
         const Value value = node.outputs[0];
-        if (!formula->is_reduction()) offer(*formula, value);
+        if (!formula->is_reduction()) offer(*formula, value, node.origin);
         if (readers_[value.id].empty() && !uses_.is_output(value)) continue;
       }
       for (const Value input : node.inputs) readers_[input.id].insert(position);
@@ -121,7 +121,7 @@ class Inliner {
     return anchor;
   }
 
-  void offer(const Formula& producer, Value value) {
+  void offer(const Formula& producer, Value value, const std::string& origin) {
     const bool is_free = viewed_load(producer.body).defined() ||
                          (!producer.body.has_loads() && count_operations(producer.body) <= 2);
     if (!is_free && (readers_[value.id].size() > 1 || uses_.is_output(value))) return;
@@ -133,6 +133,8 @@ class Inliner {
       if (is_contraction(*reader) && !stays_contraction(*reader, body)) return false;
       if (subexpressions({body}).size() > 4 * kMostOperations) return false;
       reader->body = body;
+      if (!is_free && !is_fixed_[value.id] && !contains(node.inlined, origin))
+        node.inlined.insert(node.inlined.begin(), origin);
       node.inputs = reader->sources();
       for (const Value input : producer.sources()) {
         if (contains(node.inputs, input)) readers_[input.id].insert(position);

@@ -109,9 +109,11 @@ class LayoutAssigner {
       Expr weights = viewed_load(factors->second);
       if (is_constant(data)) std::swap(data, weights);
       if (!is_constant(weights)) continue;
+      const Exprs rows =
+          filter(formula->axes, [&](const Expr& one) { return !depends_on(weights, one); });
       const Integers depth = filter(iota(0, std::ssize(data.operands())), [&](int64_t i) {
         return depends_on_any(data.operand(i), formula->reduce_axes) &&
-               !depends_on_any(data.operand(i), moving_axes(formula->axes));
+               !depends_on_any(data.operand(i), rows);
       });
       if (typical(product(permute(graph_.types[data.source()].shape, depth))) >= kShortestDepth)
         depths_[data.source()] = depth;
@@ -124,15 +126,27 @@ class LayoutAssigner {
     return load(access.type(), stored.id, permute(access.operands(), orders_[access.source()]));
   }
 
-  /// A contraction reads padding from a row of zeros, for which its rows must be contiguous. Where
-  /// they are not, as in a channels-first input of the graph, it reads a reordered copy.
+  /// A window's channels must be contiguous, for padding to be read from a row of zeros and for
+  /// Winograd's method. Where they are not, as in a channels-first input of the graph, a
+  /// contraction reads a reordered copy.
   void make_depth_contiguous(Formula& formula, const std::string& origin) {
+    constexpr int64_t kFewestChannels = 16;
     const auto factors = contraction_factors(formula.reducer, formula.body);
-    if (!factors || !factors->first.is(Kind::Guarded)) return;
-    const Expr access = viewed_load(factors->first);
+    if (!factors) return;
+    const Expr& left = factors->first;
+    const Expr access = viewed_load(left);
+    const Exprs rows =
+        filter(formula.axes, [&](const Expr& one) { return !depends_on(factors->second, one); });
     const Exprs depth = filter(formula.reduce_axes, [&](const Expr& one) {
-      return !depends_on(factors->first.operand(0), one);
+      if (left.is(Kind::Guarded)) return !depends_on(left.operand(0), one);
+      return std::ranges::none_of(access.operands(), [&](const Expr& index) {
+        return depends_on(index, one) && depends_on_any(index, rows);
+      });
     });
+    const bool slides = depth.size() < formula.reduce_axes.size();
+    if (!left.is(Kind::Guarded) &&
+        !(slides && typical(product(extents_of(depth))) >= kFewestChannels))
+      return;
     const Exprs axes = make_axes("i", graph_.types[access.source()].shape);
     const auto is_deep = [&](const Expr& one) {
       return depends_on_any(access.operand(std::ranges::find(axes, one) - axes.begin()), depth);

@@ -24,8 +24,9 @@ constexpr auto kTargets = std::to_array<Target>({
     {"x86-64-v3", "x86_64", "x86-64-v3", "x86-64", TENON_X86_V3, "ymm", 32, 16, true, 32 * kKiB,
      512 * kKiB},
     {"x86-64-v4", "x86_64", "x86-64-v4", "x86-64", TENON_X86_V4, "zmm", 64, 32, true, 32 * kKiB,
-     1024 * kKiB},
-    {"aarch64", "aarch64", "generic", "generic", "", "q", 16, 32, true, 32 * kKiB, 512 * kKiB},
+     1024 * kKiB, 7},
+    {"aarch64", "aarch64", "generic", "generic", "", "q", 16, 32, true, 32 * kKiB, 512 * kKiB, 5.5,
+     1},
 });
 
 Target host_target() {

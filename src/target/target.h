@@ -25,6 +25,10 @@ struct Target {
   bool has_fma;
   int64_t l1_bytes;
   int64_t l2_bytes;
+  /// What one core reads from DRAM while it computes.
+  double memory_bytes_per_cycle = 5.5;
+  /// NEON multiplies by an element of a register, and LLVM loads each row's a step ahead.
+  int registers_for_a_row = 0;
 };
 
 /// `host` is the best target that this machine can run, with this machine's caches.

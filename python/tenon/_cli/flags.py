@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 class ExecutorName(StrEnum):
     aot = "aot"
+    vm = "vm"
     interpreter = "interpreter"
 
 
@@ -54,7 +55,7 @@ Target = Annotated[
 OptLevel = Annotated[
     int | None,
     _compiling(
-        "-O", "--opt-level", min=0, max=2, help="0 turns off rewrites and fusion. Default: 2."
+        "-O", "--opt-level", min=0, max=2, help="0: no rewrites. 1: no Winograd. Default: 2."
     ),
 ]
 Executor = Annotated[ExecutorName | None, _compiling(help="The interpreter is a slow reference.")]
@@ -159,9 +160,8 @@ class ModelFlags:
 
     def compile(self, threads: int | None = None) -> tenon.Model:
         with self.compiling() as compilation:
-            if self.executor == ExecutorName.interpreter:
-                return tenon.Model(compilation.interpreted())
-            return tenon.Model(compilation.artefact(thread_count(threads)))
+            executor = self.executor or ExecutorName.aot
+            return tenon.Model(compilation.executor(executor, thread_count(threads)))
 
     def open(self, threads: int | None) -> tenon.Model:
         """For an artefact, the shapes only say what inputs to make up."""

@@ -39,6 +39,7 @@ class Stage(StrEnum):
     formulas = "formulas"
     fused = "fused"
     host = "host"
+    bytecode = "bytecode"
     loops = "loops"
     llvm = "llvm"
     asm = "asm"

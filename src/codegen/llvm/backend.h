@@ -19,6 +19,8 @@ struct Library {
   std::string description;
   /// Whether each call of a kernel records an event.
   bool is_profiled;
+  /// Whether the host program stays bytecode.
+  bool runs_in_vm;
   const Progress& progress;
 };
 

@@ -56,23 +56,12 @@ Value* ExprEmitter::operator()(const Expr& expr) {
   return value;
 }
 
-Value* ExprEmitter::unwatched(const Expr& expr) {
-  Value* const flag = std::exchange(overflow_, nullptr);
-  Value* value = (*this)(expr);
-  overflow_ = flag;
-  return value;
-}
-
 Value* ExprEmitter::compute(const Expr& expr) {
   if (expr.is(Kind::Variable)) internal_error("variable {} is not bound", expr);
   if (expr.is(Kind::Load)) return load(expr);
   if (expr.is(Kind::Guarded)) return compute_guarded(expr);
   if (const Expr arithmetic = approximate(expr); arithmetic.defined())
     return compute_approximated(expr, arithmetic);
-  if (overflow_ != nullptr && expr.type() == DType::Index &&
-      (expr.is(Kind::Add) || expr.is(Kind::Mul))) {
-    return compute_checked(expr);
-  }
   auto operands = map(expr.operands(), [&](const Expr& operand) { return (*this)(operand); });
   if (std::ranges::any_of(operands, is_vector)) {
     for (Value*& operand : operands) operand = widen(operand);
@@ -89,15 +78,6 @@ Value* ExprEmitter::compute_approximated(const Expr& call, const Expr& arithmeti
     return ir_.CreateSelect(lanes, emit_operation(ir_, call, {(*this)(call.operand(0))}), value);
   };
   return choose(is_vector(lanes) ? ir_.CreateOrReduce(lanes) : lanes, exact, [&] { return value; });
-}
-
-Value* ExprEmitter::compute_checked(const Expr& expr) {
-  const auto operation = expr.is(Kind::Add) ? llvm::Intrinsic::sadd_with_overflow
-                                            : llvm::Intrinsic::smul_with_overflow;
-  Value* a = (*this)(expr.operand(0));
-  Value* result = ir_.CreateBinaryIntrinsic(operation, a, (*this)(expr.operand(1)));
-  overflow_ = ir_.CreateOr(overflow_, ir_.CreateExtractValue(result, 1));
-  return ir_.CreateExtractValue(result, 0);
 }
 
 Value* ExprEmitter::arm_of(const Expr& guard, size_t position) {

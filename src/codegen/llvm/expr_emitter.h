@@ -37,14 +37,6 @@ class ExprEmitter {
   llvm::Value* address(int buffer, DType type, llvm::Value* position);
   void store(int buffer, const Expr& position, const Expr& value);
 
-  /// From here on, overflow in the arithmetic of indices sets a flag, which `take_overflow` returns
-  /// and clears.
-  void watch_overflow() { overflow_ = ir_.getFalse(); }
-  llvm::Value* take_overflow() { return std::exchange(overflow_, ir_.getFalse()); }
-
-  /// For an estimate, which may wrap.
-  llvm::Value* unwatched(const Expr& expr);
-
   /// Runs `body`, and then forgets what it computed or bound.
   void scoped(const std::function<void()>& body);
   /// Forgets what was read from writable memory.
@@ -62,7 +54,7 @@ class ExprEmitter {
 
   llvm::Value* compute(const Expr& expr);
   llvm::Value* compute_approximated(const Expr& call, const Expr& arithmetic);
-  llvm::Value* compute_checked(const Expr& expr);
+
   llvm::Value* compute_guarded(const Expr& expr);
   llvm::Value* compute_masked(const Expr& expr);
   llvm::Value* arm_of(const Expr& guard, size_t position);
@@ -81,7 +73,6 @@ class ExprEmitter {
   Exprs trail_;
   int64_t generation_ = 1;
   bool read_writable_ = false;
-  llvm::Value* overflow_ = nullptr;
 
   Expr lane_;
   unsigned length_ = 1;

@@ -149,14 +149,12 @@ class KernelEmitter {
 
 }  // namespace
 
-std::string kernel_symbol(const loop::Function& function) { return "tenon." + function.name; }
-
 void emit_kernel(llvm::Module& module, const loop::Function& function, const Target& target) {
   llvm::IRBuilder<> ir(module.getContext());
   auto* type = llvm::FunctionType::get(
       ir.getVoidTy(), {ir.getPtrTy(), ir.getInt64Ty(), ir.getInt64Ty(), ir.getPtrTy()}, false);
   auto* code = llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage,
-                                      kernel_symbol(function), module);
+                                      symbol_for(function.name), module);
   code->setVisibility(llvm::GlobalValue::HiddenVisibility);
   code->addFnAttr(llvm::Attribute::NoUnwind);
   code->addFnAttr("target-cpu", target.cpu);

@@ -16,9 +16,11 @@ namespace tenon::codegen {
 std::string link_objects(const std::vector<std::string>& objects, const Target& target) {
   const TemporaryFolder folder;
   const std::string output = folder.path_of("library.so");
-  std::vector<std::string> arguments{"ld.lld",      "-shared",     "-z",
-                                     "defs",        "-z",          "noexecstack",
-                                     "--as-needed", "--threads=1", "--no-mmap-output-file",
+  std::vector<std::string> arguments{"ld.lld",      "-shared",
+                                     "-z",          "defs",
+                                     "-z",          "noexecstack",
+                                     "--as-needed", "--gc-sections",
+                                     "--threads=1", "--no-mmap-output-file",
                                      "-o",          output};
   const auto add = [&](const std::string& name, std::string_view contents) {
     arguments.push_back(folder.path_of(name));

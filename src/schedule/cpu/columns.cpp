@@ -97,9 +97,6 @@ class ColumnTemplate {
       looped_.pop_back();
     }
     row_test_ = hoist_padding_tests(nest_, {line_, column_, tap_});
-    totals_ =
-        b_.add_buffer("totals", nest_.term.type(), parameters_.lines * parameters_.vectors * width_,
-                      loop::Buffer::Space::Stack);
   }
 
   void run() {
@@ -199,19 +196,47 @@ class ColumnTemplate {
 
   /// Binds each point's result.
   void emit_reduction(std::vector<Substitution>& points, const Expr& lane) {
+    // A long sum of floats goes by blocks, or its later terms would round away.
+    constexpr int64_t kTermsOfABlock = 256;
+    const DType type = nest_.term.type();
     const auto slot = [&](size_t point) { return point * width_ + lane; };
-    for (size_t p = 0; p < points.size(); ++p)
-      b_.store(totals_, slot(p), identity(nest_.reducer, nest_.term.type()));
-    b_.loops(looped_, [&](const Exprs& step) {
+    const auto new_totals = [&] {
+      const int totals =
+          b_.add_buffer("totals", type, points.size() * width_, loop::Buffer::Space::Stack);
+      for (size_t p = 0; p < points.size(); ++p)
+        b_.store(totals, slot(p), identity(nest_.reducer, type));
+      return totals;
+    };
+    const auto add_terms = [&](int totals, const Exprs& step) {
       b_.when(substitute(row_test_, with(at_, looped_, step)), [&] {
         for (const auto& [p, tap] : in_order_of_loads(points.size())) {
           const Expr term =
               substitute(nest_.term, with(with(points[p], looped_, step), {tap_}, {tap}));
-          b_.store(totals_, slot(p), accumulate(nest_.reducer, b_.load(totals_, slot(p)), term));
+          b_.store(totals, slot(p), accumulate(nest_.reducer, b_.load(totals, slot(p)), term));
         }
       });
-    });
-    for (size_t p = 0; p < points.size(); ++p) points[p][nest_.reduced] = b_.load(totals_, slot(p));
+    };
+
+    const int totals = new_totals();
+    if (nest_.reducer != Reducer::Sum || !is_float(type) ||
+        product(extents_of(looped_)).bounds().high <= kTermsOfABlock) {
+      b_.loops(looped_, [&](const Exprs& step) { add_terms(totals, step); });
+    } else {
+      const Expr& length = looped_.back().extent();
+      const Expr blocks = axis("block", ceil_div(length, kTermsOfABlock));
+      b_.loops(concat(take(looped_, looped_.size() - 1), {blocks}), [&](Exprs step) {
+        const Expr first = step.back() * kTermsOfABlock;
+        const int partial = new_totals();
+        b_.loop("term", b_.let("terms", clamp(length - first, 0, kTermsOfABlock)),
+                [&](const Expr& term) {
+                  step.back() = b_.let_below("term", first + term, length);
+                  add_terms(partial, step);
+                });
+        for (size_t p = 0; p < points.size(); ++p)
+          b_.store(totals, slot(p), b_.load(totals, slot(p)) + b_.load(partial, slot(p)));
+      });
+    }
+    for (size_t p = 0; p < points.size(); ++p) points[p][nest_.reduced] = b_.load(totals, slot(p));
   }
 
   Sketch& sketch_;
@@ -225,7 +250,7 @@ class ColumnTemplate {
   Exprs looped_;
   Expr tap_;
   Expr row_test_;
-  int totals_ = -1;
+
   // Of the task.
   Substitution at_;
   Expr first_column_;

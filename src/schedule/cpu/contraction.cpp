@@ -111,15 +111,17 @@ class ContractionTemplate {
     const auto extent = left_.depth[0].extent().as_integer();
     const int64_t elements = size_.depth * tile_.panel_width();
     if (!extent || size_.rows <= shape_.rows || fits(elements, 3) || !depth_.is_constant()) return;
-    for (int64_t slices = 2; size_.depth / slices >= kShortestSlice; ++slices) {
-      if (*extent % slices != 0 || !fits(elements / slices, 4)) continue;
-      slice_ = axis("slice", slices);
-      const Expr rest = axis("rest", *extent / slices);
-      if (left_.depth.size() == 1)
-        left_.position = left_.position + slice_ * rest.extent() * left_.stride;
-      left_.respell(0, {slice_ * rest.extent() + rest}, {rest});
-      return;
+    int64_t slices = 1;
+    for (int64_t more = 2; size_.depth / more >= kShortestSlice && !fits(elements / slices, 4);
+         ++more) {
+      if (*extent % more == 0) slices = more;
     }
+    if (slices == 1) return;
+    slice_ = axis("slice", slices);
+    const Expr rest = axis("rest", *extent / slices);
+    if (left_.depth.size() == 1)
+      left_.position = left_.position + slice_ * rest.extent() * left_.stride;
+    left_.respell(0, {slice_ * rest.extent() + rest}, {rest});
   }
 
   void emit_tile(const Expr& number, const Expr& panel) {

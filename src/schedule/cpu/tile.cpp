@@ -96,7 +96,8 @@ void Tile::accumulate(const Steps& steps) {
 }
 
 Expr Tile::share_of(const Expr& size, const Expr& steps) {
-  return b_.let("share", clamp(ceil_div(size, max(steps, 1)), 0, line_));
+  return b_.let("share",
+                clamp(ceil_div(size, max(steps, 1)), 0, std::max(line_, panel_width() / 2)));
 }
 
 /// Asking for one line at every step costs a third of the speed on Zen 3, so there is one request

@@ -55,7 +55,7 @@ class Tile {
   void save(int height, int buffer, const Expr& start, const Expr& row_stride);
   void restore(int height, int buffer, const Expr& start, const Expr& row_stride);
 
-  /// What each step must prefetch, for `size` elements to arrive within `steps`.
+  /// What each step must prefetch for `size` elements to arrive within `steps`, up to a limit.
   Expr share_of(const Expr& size, const Expr& steps);
 
  private:

@@ -36,7 +36,9 @@ TileShape choose_for_many_rows(const ProductSize& size, const Target& target) {
       // another holds a product.
       const int registers = (rows * vectors) + (rows > 1 ? vectors : 1) + (target.has_fma ? 1 : 2);
       const double cycles = product_cycles(size, {rows, vectors}, target);
-      if (registers > target.vector_registers || cycles >= least) continue;
+      if (registers + (rows * target.registers_for_a_row) > target.vector_registers ||
+          cycles >= least)
+        continue;
       least = cycles;
       best = {rows, vectors};
     }

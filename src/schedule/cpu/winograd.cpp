@@ -51,16 +51,17 @@ class WinogradTemplate {
 
   void run() {
     const Expr tiles = plan_.tiles();
-    const Expr blocks = ceil_div(tiles, plan_.block_tiles);
+    // Blocks shrink until each thread has a task.
+    const Expr blocks = max(ceil_div(tiles, plan_.block_tiles),
+                            min(ceil_div(loop::thread_count(), blocks_), tile_.count_for(tiles)));
     const Exprs task = b_.tasks({blocks, blocks_});
-    const Expr most = tiles.is_constant()
-                          ? plan_.block_tiles
-                          : b_.let("most", clamp(ceil_div(tiles, max(blocks, 1) * plan_.tile.rows) *
-                                                     plan_.tile.rows,
-                                                 1, plan_.block_tiles));
-    first_tile_ = task[0] * most;
-    tiles_ =
-        floor_mod(tiles, most) == 0 ? most : b_.let("tiles", clamp(tiles - first_tile_, 0, most));
+    const Expr groups = tile_.count_for(tiles);
+    const auto start_of = [&](const Expr& block) {
+      return floor_div(block * groups, max(blocks, 1)) * plan_.tile.rows;
+    };
+    first_tile_ = b_.let("first_tile", start_of(task[0]));
+    tiles_ = b_.let("tiles",
+                    clamp(min(start_of(task[0] + 1), tiles) - first_tile_, 0, plan_.block_tiles));
     const int memo = b_.add_buffer("held_block", DType::Index, 1, Space::Memo);
     b_.when(!equal(b_.load(memo, 0), task[0] + 1), [&] {
       b_.store(memo, 0, task[0] + 1);

@@ -131,9 +131,11 @@ int64_t choose_block_columns(int64_t columns, int64_t width) {
 }
 
 /// Weights come from DRAM while the arithmetic runs, and neither wholly hides the other.
-double with_weights(double cycles, int64_t weights) {
-  constexpr double kDramBytesPerCycle = 5.5;
-  return std::hypot(cycles, static_cast<double>(weights * kElementBytes) / kDramBytesPerCycle);
+double with_weights(double cycles, int64_t weights, const Target& target) {
+  constexpr double kOverlap = 3;
+  const double fetching =
+      static_cast<double>(weights * kElementBytes) / target.memory_bytes_per_cycle;
+  return std::pow(std::pow(cycles, kOverlap) + std::pow(fetching, kOverlap), 1 / kOverlap);
 }
 
 /// Completes the plan, and gives its cycles.
@@ -159,8 +161,7 @@ double choose_blocks(WinogradPlan& plan, const Target& target) {
     plan.block_columns = choose_block_columns(columns, plan.tile.vectors * width);
   }
   plan.block_columns = round_up(plan.block_columns, plan.tile.vectors * width);
-  if (plan.block_tiles < tiles || !plan.tiles().is_constant())
-    plan.block_tiles = round_up(plan.block_tiles, plan.tile.rows);
+  plan.block_tiles = round_up(plan.block_tiles, plan.tile.rows);
 
   const auto count = [](int64_t number) { return static_cast<double>(number); };
   const int64_t visits =
@@ -173,7 +174,7 @@ double choose_blocks(WinogradPlan& plan, const Target& target) {
       count(tiles) *
       count(ceil_div(plan.bundles * plan.depth(), width) + ceil_div(columns, width)) * passes *
       kCyclesPerTransformedVector;
-  return with_weights(plan.points() * products, weights) + (plan.points() * transforms);
+  return with_weights(plan.points() * products, weights, target) + (plan.points() * transforms);
 }
 
 }  // namespace
@@ -197,7 +198,7 @@ std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& ta
       typical(convolution->slides[0].tap.extent() * convolution->slides[1].tap.extent());
   const double one_group = with_weights(
       product_cycles(size, tile, target) + (static_cast<double>(runs) * kCyclesToStartARun),
-      size.columns * size.depth);
+      size.columns * size.depth, target);
   double least =
       one_group * static_cast<double>(typical(product(extents_of(direct.batch)))) / kLeastGain;
   const int most_points = convolution->slides[0].tap.extent() == 1 ? 8 : 6;

@@ -12,7 +12,7 @@ import tenon
 IDS, MASK = ints(0, 9, -10, 3, 4, -1).reshape(2, 3), noise(2, 3)
 
 
-@pytest.fixture(scope="module", params=["aot", "interpreter"])
+@pytest.fixture(scope="module", params=["aot", "vm", "interpreter"])
 def executor(request):
     return request.param
 

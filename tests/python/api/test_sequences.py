@@ -19,7 +19,7 @@ def identity(kind, **options):
     return tenon.compile(parse(f"g ({kind} x) => ({kind} y) {{ y = Identity(x) }}"), **options)
 
 
-@pytest.fixture(scope="module", params=["aot", "interpreter"])
+@pytest.fixture(scope="module", params=["aot", "vm", "interpreter"])
 def executor(request):
     return request.param
 

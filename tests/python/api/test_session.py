@@ -25,7 +25,7 @@ STATE = {"past": "present", "runs": "next"}
 START = {"past": ints(), "runs": np.int64(0)}
 
 
-@pytest.fixture(scope="module", params=["aot", "interpreter"])
+@pytest.fixture(scope="module", params=["aot", "vm", "interpreter"])
 def model(request):
     return tenon.compile(SOURCE, state=STATE, executor=request.param)
 

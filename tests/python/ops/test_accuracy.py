@@ -6,7 +6,14 @@ from support.models import Net
 
 import tenon
 
-EXACT = {"Exp": np.exp, "Log": np.log, "Tanh": np.tanh, "Erf": np.vectorize(math.erf)}
+EXACT = {
+    "Exp": np.exp,
+    "Log": np.log,
+    "Tanh": np.tanh,
+    "Erf": np.vectorize(math.erf),
+    "Sin": np.sin,
+    "Cos": np.cos,
+}
 
 
 def found_and_exact(op, x, target):
@@ -44,3 +51,31 @@ def test_special_values_are_exact(op):
 def test_a_denormal_counts_as_zero():
     found, _, _ = found_and_exact("Log", np.array([1e-40, -1e-45], np.float32), "host")
     np.testing.assert_array_equal(found, [-np.inf, -np.inf])
+
+
+@pytest.mark.parametrize("target", ["host", "x86-64-v2"])
+def test_gelu_is_close_everywhere_and_exact_in_its_tails(target):
+    net = Net()
+    model = tenon.compile(net.model(net.Gelu(net.input("x", ["n"]))), target=target)
+    x = np.linspace(-12, 12, 200_001, dtype=np.float32)
+    exact = x * np.vectorize(math.erfc)(-x.astype(np.float64) / math.sqrt(2)) / 2
+    assert np.all(np.abs(model(x) - exact) <= 2e-7 * np.abs(x))
+    tails = np.array([-3e38, -1e10, -40, 40, 3e38, np.inf, np.nan], np.float32)
+    np.testing.assert_array_equal(model(tails), np.maximum(tails, 0))
+
+
+@pytest.mark.parametrize("exponent", [0.5, -0.5, 1.5, 0.75, -1, 4])
+def test_a_power_by_roots_has_the_special_values_of_pow(exponent):
+    net = Net()
+    model = tenon.compile(net.model(net.Pow(net.input("x", ["n"]), np.float32(exponent))))
+    x = np.array([np.nan, np.inf, -np.inf, 0, -0.0, -2, 1e-7, 3, 1e8], np.float32)
+    with np.errstate(all="ignore"):
+        exact = np.power(x.astype(np.float64), np.full(x.shape, exponent, np.float64))
+    np.testing.assert_allclose(model(x), exact, rtol=4e-7)
+
+
+def test_a_long_sum_down_columns_keeps_its_precision():
+    net = Net()
+    model = tenon.compile(net.model(net.ReduceMean(net.input("x", ["n", 16]), np.array([0]))))
+    x = np.random.default_rng(0).uniform(9, 10, (300_001, 16)).astype(np.float32)
+    np.testing.assert_allclose(model(x)[0], x.mean(0, np.float64), rtol=2e-6)

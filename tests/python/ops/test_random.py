@@ -34,7 +34,7 @@ def run(case, **options):
     return tenon.compile(model, **options).run(feed)
 
 
-@pytest.mark.parametrize("executor", ["aot", "interpreter"])
+@pytest.mark.parametrize("executor", ["aot", "vm", "interpreter"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_distributions(dtype, executor):
     like = np.zeros(COUNT, dtype)

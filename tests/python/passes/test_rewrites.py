@@ -160,7 +160,7 @@ def test_nothing_is_copied_between_convolutions(size):
             x = net.Relu(net.Conv(x, noise(16, 16, size, size, seed=seed), pads=[size // 2] * 4))
         return x
 
-    calls = kernel_calls(checked(build, ("n", 16, 12, 12)))
+    calls = kernel_calls(checked(build, ("n", 16, 12, 12)), opt_level=1)
     first = calls.index("contraction")
     assert calls[first : first + 3] == ["contraction"] * 3
 
@@ -168,13 +168,16 @@ def test_nothing_is_copied_between_convolutions(size):
 def work_for_every_pass(net, x):
     y = conv_and_norm(net, x)[1]
     y = net.Conv(net.Add(net.Tanh(y), net.Tanh(y)), net.Neg(noise(16, 4, 3, 3)))
-    return net.Softmax(BRACKETINGS[0](net, y, erf_gate(net, y)))
+    y = net.Conv(y, noise(64, 16, 3, 3) / 64, pads=[8] * 4)
+    y = net.Reshape(BRACKETINGS[0](net, y, erf_gate(net, y)), ints(-1, 400))
+    y = net.MatMul(net.Softmax(net.MatMul(y, noise(400, 16) / 16)), noise(16, 8))
+    return net.MatMul(net.Reshape(y, ints(-1, 512)), noise(512, 32))
 
 
 @pytest.mark.parametrize("name", _compiler.optional_passes())
 def test_disabling_a_pass_changes_the_kernels_but_not_the_results(name):
-    model = checked(work_for_every_pass, (1, 4, 8, 8))
-    assert listing(model, "fused", disable_passes=[name]) != listing(model, "fused")
+    model = checked(work_for_every_pass, ("n", 4, 8, 8))
+    assert listing(model, "host", disable_passes=[name]) != listing(model, "host")
     assert_agrees(model, {"x": noise(1, 4, 8, 8)}, disable_passes=[name])
 
 

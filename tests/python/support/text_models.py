@@ -2,7 +2,7 @@
 
 import onnx.parser
 
-EXECUTIONS = [{}, {"opt_level": 0}, {"executor": "interpreter"}]
+EXECUTIONS = [{}, {"opt_level": 0}, {"executor": "vm"}, {"executor": "interpreter"}]
 
 
 def parse(text, opset=20):

@@ -1,0 +1,61 @@
+#pragma once
+
+// The instructions of a host program. Native code is a translation of them, and the VM interprets
+// them. Each works on a frame of 64-bit registers.
+
+#include <stdint.h>
+
+namespace tenon::runtime {
+
+enum class Opcode : uint8_t {
+  Move,
+  Add,  ///< Wraps, as does `Multiply`.
+  Multiply,
+  CheckedAdd,  ///< Jumps on overflow, as does `CheckedMultiply`.
+  CheckedMultiply,
+  FloorDivide,  ///< A divisor of 0 counts as 1.
+  FloorModulo,
+  Min,
+  Max,
+  Equal,
+  Less,
+  LessEqual,
+  And,
+  Or,
+  Select,
+  Load,  ///< Operands: an address, and a constant count of bytes. The other bits are zero.
+  List,  ///< Gives the address of a copy of its operands, which lasts until the next list.
+  Call,  ///< Operands: a native function, and its arguments, which are integers and pointers.
+  Jump,
+  JumpIf,
+  JumpUnless,
+  Return,  ///< Operand: the run's status.
+};
+
+/// The registers that hold the arguments of a `HostProgram`.
+constexpr int kContextRegister = 0;
+constexpr int kInputsRegister = 1;
+constexpr int kOutputsRegister = 2;
+
+constexpr int kMostCallArguments = 8;
+
+/// An instruction is this, and then a word for each operand: the number of a register, or the
+/// complement of a constant's.
+struct InstructionHead {
+  Opcode opcode : 8;
+  uint32_t operand_count : 24;
+  int32_t result;
+  /// In words from the start of the code.
+  int32_t destination;
+};
+
+/// What the VM runs. An artefact holds the VM that its bytecode was made for.
+struct Bytecode {
+  const int32_t* code;
+  const int64_t* constants;
+  /// A list lies after the registers.
+  int64_t register_count;
+  int64_t frame_size;
+};
+
+}  // namespace tenon::runtime

@@ -1,0 +1,125 @@
+#include "codegen/llvm/host_module.h"
+
+#include <llvm/IR/Module.h>
+#include <llvm/Transforms/Utils/ModuleUtils.h>
+
+#include "codegen/llvm/emitters.h"
+#include "codegen/llvm/expr_emitter.h"
+#include "support/elf.h"
+#include "support/ranges.h"
+
+namespace tenon::codegen {
+namespace {
+
+using host::Address;
+using llvm::Value;
+
+void emit_helper(HostModule& host, const host::Helper& helper) {
+  llvm::IRBuilder<>& ir = host.ir;
+  const llvm::Function* function = host.begin_function(symbol_for(helper.name), ir.getInt64Ty(), 1);
+  ExprEmitter expr(ir);
+  for (size_t i = 0; i < helper.parameters.size(); ++i) {
+    const Expr& parameter = helper.parameters[i];
+    expr.bind(parameter,
+              ir.CreateLoad(register_type(ir.getContext(), parameter.type()),
+                            ir.CreateConstGEP1_64(ir.getInt64Ty(), function->getArg(0), i)));
+  }
+  Value* value = expr(helper.value);
+  ir.CreateRet(
+      ir.CreateZExt(ir.CreateBitCast(value, ir.getIntNTy(value->getType()->getScalarSizeInBits())),
+                    ir.getInt64Ty()));
+}
+
+void export_functions(HostModule& host, const Library& library, llvm::Function* program) {
+  llvm::IRBuilder<>& ir = host.ir;
+  // Each passes its arguments, and then `extra`, to the runtime's function of that name.
+  const auto forward = [&](const std::string& name, llvm::Type* result, size_t count,
+                           const std::vector<Value*>& extra) {
+    llvm::Function* function =
+        host.begin_function(text("{}_{}", library.name, name), result, count, true);
+    std::vector<Value*> arguments;
+    for (llvm::Argument& argument : function->args()) arguments.push_back(&argument);
+    Value* value = host.call_runtime(result, name, concat(arguments, extra));
+    result->isVoidTy() ? ir.CreateRetVoid() : ir.CreateRet(value);
+  };
+  Value* features = host.address({Address::Of::Text, std::string(library.target.features)});
+  forward("create", ir.getInt32Ty(), 2,
+          {features, ir.getInt64(library.program.inputs.size()),
+           ir.getInt64(library.program.block_count + 1)});
+  forward("run", ir.getInt32Ty(), 3, {program, ir.getInt64(library.program.outputs.size())});
+  forward("release", ir.getVoidTy(), 1, {});
+  forward("error", ir.getPtrTy(), 1, {});
+  forward("pool", ir.getPtrTy(), 1, {});
+  forward("destroy", ir.getVoidTy(), 1, {});
+  if (library.is_profiled) forward("events", ir.getPtrTy(), 2, {});
+}
+
+}  // namespace
+
+HostModule::HostModule(llvm::Module& module) : module(module), ir(module.getContext()) {}
+
+llvm::Constant* HostModule::constant(const host::Operand& operand) {
+  if (const auto* number = std::get_if<int64_t>(&operand)) return ir.getInt64(*number);
+  return llvm::ConstantExpr::getPtrToInt(address(std::get<Address>(operand)), ir.getInt64Ty());
+}
+
+llvm::Constant* HostModule::address(const Address& address) {
+  llvm::Constant*& known = addresses_[address];
+  if (known != nullptr) return known;
+  if (address.of == Address::Of::Text)
+    return known = ir.CreateGlobalString(address.name, "text", 0, &module);
+  if (address.of == Address::Of::Weights) return known = module.getNamedGlobal(kWeightsSymbol);
+  const std::string symbol =
+      address.of == Address::Of::Runtime ? address.name : symbol_for(address.name);
+  auto* function =
+      llvm::cast<llvm::Function>(module.getOrInsertFunction(symbol, ir.getVoidTy()).getCallee());
+  function->setVisibility(llvm::GlobalValue::HiddenVisibility);
+  return known = function;
+}
+
+llvm::Function* HostModule::begin_function(const std::string& name, llvm::Type* result,
+                                           size_t pointers, bool is_exported) {
+  auto* type =
+      llvm::FunctionType::get(result, std::vector<llvm::Type*>(pointers, ir.getPtrTy()), false);
+  auto* function = llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage, name, module);
+  if (!is_exported) function->setVisibility(llvm::GlobalValue::HiddenVisibility);
+  function->addFnAttr(llvm::Attribute::NoUnwind);
+  ir.SetInsertPoint(llvm::BasicBlock::Create(ir.getContext(), "entry", function));
+  return function;
+}
+
+Value* HostModule::call(llvm::Type* result, const Address& function,
+                        const std::vector<Value*>& arguments) {
+  return ir.CreateCall(llvm::FunctionType::get(result, map(arguments, &Value::getType), false),
+                       address(function), arguments);
+}
+
+Value* HostModule::call_runtime(llvm::Type* result, const std::string& name,
+                                const std::vector<Value*>& arguments) {
+  return call(result, {Address::Of::Runtime, "tenon_" + name}, arguments);
+}
+
+void HostModule::add_section(std::string_view symbol, std::string_view section,
+                             const std::string& contents) {
+  llvm::Constant* data = llvm::ConstantDataArray::getString(module.getContext(), contents, false);
+  auto* global =
+      llvm::cast<llvm::GlobalVariable>(module.getOrInsertGlobal(symbol, data->getType()));
+  global->setInitializer(data);
+  global->setConstant(true);
+  global->setSection(section);
+  global->setVisibility(llvm::GlobalValue::HiddenVisibility);
+  llvm::appendToUsed(module, {global});
+}
+
+void emit_host(llvm::Module& module, const Library& library) {
+  HostModule host(module);
+  host.add_section("tenon.description", kDescriptionSection, library.description);
+  host.add_section(kWeightsSymbol, kWeightsSection, " ");
+  const host::Bytecode bytecode = host::assemble(library.program, library.is_profiled);
+  for (const host::Helper& helper : bytecode.helpers) emit_helper(host, helper);
+  llvm::Function* program = host.begin_function(symbol_for("program"), host.ir.getInt32Ty(), 3);
+  (library.runs_in_vm ? embed_bytecode : translate_bytecode)(host, bytecode);
+  export_functions(host, library, program);
+}
+
+}  // namespace tenon::codegen

@@ -1,0 +1,249 @@
+// `runtime/abi.h` declares the functions that the bytecode calls.
+
+#include "expr/arithmetic.h"
+#include "host/writer.h"
+#include "support/ranges.h"
+
+namespace tenon::host {
+namespace {
+
+constexpr int64_t kCacheLine = 64;
+constexpr Register kContext{runtime::kContextRegister};
+constexpr Register kInputs{runtime::kInputsRegister};
+constexpr Register kOutputs{runtime::kOutputsRegister};
+
+class Assembler {
+ public:
+  Assembler(const Program& program, bool is_profiled)
+      : program_(program), is_profiled_(is_profiled), failure_(w_.new_label()) {}
+
+  Bytecode run() && {
+    w_.bind(run_number(), call("next_run", {}));
+    w_.bind(loop::thread_count(), call("threads", {kContext}));
+    // In a register, since an offset within a relocation would limit the weights to 2 GB.
+    weights_ = w_.emit(Opcode::Move, {Address{Address::Of::Weights, "weights"}});
+    bind_inputs();
+    for (const Requirement& requirement : program_.entry.requirements) add(requirement);
+    reserve_arena();
+    outputs_ = map(program_.outputs, [&](const Port&) { return w_.lasting_register(); });
+    add(program_.instructions);
+    w_.emit(Opcode::Return, {0});
+
+    w_.place(w_.overflow());
+    say(Message("a size is too large"));
+    w_.place(failure_);
+    w_.emit(Opcode::Return, {call("status", {kContext})});
+    return std::move(w_).finish();
+  }
+
+ private:
+  void bind_inputs() {
+    for (int64_t i = 0; i < std::ssize(program_.inputs); ++i) {
+      inputs_.push_back(call_or_fail("input", describe("input", kInputs, i, program_.inputs[i])));
+      const Exprs& sizes = program_.entry.sizes[i];
+      for (int64_t axis = 0; axis < std::ssize(sizes); ++axis)
+        w_.bind(sizes[axis], call("input_size", {kInputs, i, axis}));
+    }
+  }
+
+  /// The arena is the block after the program's own.
+  void reserve_arena() {
+    Expr end = 0;
+    for (const Exprs& sizes : program_.slots) {
+      offsets_.push_back(w_.evaluate(end));
+      Expr largest = 0;
+      for (const Expr& size : sizes) largest = max(largest, size);
+      end = end + ceil_div(largest, kCacheLine) * kCacheLine;
+      if (end.is_constant()) continue;
+      // Through a variable, so that the expression does not grow with the number of slots.
+      const Operand next = w_.evaluate(end);
+      end = variable("end", DType::Index);
+      w_.bind(end, next);
+    }
+    arena_ = call_or_fail("reserve", {kContext, program_.block_count, w_.evaluate(end), 0});
+  }
+
+  void add(const Instructions& instructions) {
+    for (const Instruction& instruction : instructions)
+      std::visit([&](const auto& one) { add(one); }, instruction);
+  }
+
+  void add(const Requirement& requirement) {
+    require(w_.evaluate(requirement.condition), requirement.message);
+  }
+  void add(const Check& check) { require(flag_at(check.flag), check.message); }
+
+  void add(const Reserve& reserve) {
+    const int64_t index = reserve.place.index;
+    if (reserve.place.space == Place::Space::Block) {
+      const Operands arguments{kContext, index, w_.evaluate(reserve.bytes),
+                               w_.evaluate(reserve.kept)};
+      w_.scoped([&] { call_or_fail("reserve", arguments); });
+      return;
+    }
+    const Port& port = program_.outputs[index];
+    const Register shape = w_.emit(Opcode::List, evaluate(port.type.shape));
+    w_.move(outputs_[index],
+            call_or_fail("output", concat(describe("output", kOutputs, index, port), {shape})));
+  }
+
+  void add(const Load& load) {
+    const Operand source = locate(load.source);
+    for (int64_t i = 0; i < std::ssize(load.symbols); ++i) {
+      const DType type = load.symbols[i].type();
+      const int64_t bytes = byte_size(type);
+      const Register bits =
+          w_.emit(Opcode::Load, {w_.emit(Opcode::Add, {source, i * bytes}), bytes});
+      w_.bind(load.symbols[i], type == DType::Bool ? w_.emit(Opcode::Less, {0, bits}) : bits);
+    }
+  }
+
+  void add(const Copy& copy) {
+    const Register target =
+        w_.emit(Opcode::Add, {locate(copy.target), w_.evaluate(copy.target_offset)});
+    call("copy", {target, locate(copy.source), w_.evaluate(copy.bytes)});
+  }
+
+  void add(const Swap& swap) { call("swap", {kContext, swap.first.index, swap.second.index}); }
+
+  void add(const Assign& assign) {
+    for (size_t i = 0; i < assign.symbols.size(); ++i)
+      w_.move(cell_of(assign.symbols[i]), w_.evaluate(assign.values[i]));
+  }
+
+  void add(const Branch& branch) {
+    const Writer::Label otherwise = w_.new_label();
+    const Writer::Label after = w_.new_label();
+    w_.jump(otherwise, Opcode::JumpUnless, {w_.evaluate(branch.condition)});
+    w_.scoped([&] { add(branch.then); });
+    if (!branch.otherwise.empty()) w_.jump(after);
+    w_.place(otherwise);
+    w_.scoped([&] { add(branch.otherwise); });
+    w_.place(after);
+    bind_from_cells(branch.binds);
+  }
+
+  void add(const Repeat& repeat) {
+    const Writer::Label test = w_.new_label();
+    const Writer::Label after = w_.new_label();
+    const Operand limit = w_.evaluate(repeat.limit);
+    w_.move(cell_of(repeat.counter), 0);
+
+    // The test is the only way to the body and to what follows, so what it binds serves both.
+    w_.place(test);
+    bind_from_cells(concat(repeat.binds, {repeat.counter}));
+    const Operand turn = w_.evaluate(repeat.counter);
+    w_.jump(after, Opcode::JumpUnless, {w_.emit(Opcode::Less, {turn, limit})});
+    if (repeat.flag) w_.jump(after, Opcode::JumpUnless, {flag_at(*repeat.flag)});
+    w_.scoped([&] { add(repeat.body); });
+    w_.move(cell_of(repeat.counter), w_.emit(Opcode::Add, {turn, 1}));
+    w_.jump(test);
+    w_.place(after);
+  }
+
+  void add(const Call& launch) {
+    const loop::Function& function = program_.functions[launch.function];
+    const Operand scratch = w_.evaluate(function.scratch_bytes());
+    const Operand tasks = w_.evaluate(function.task.extent());
+    w_.scoped([&] {
+      if (function.scratch_bytes() != 0) call_or_fail("reserve_scratch", {kContext, scratch});
+      const Operands buffers =
+          map(launch.arguments, [&](const Place& place) { return locate(place); });
+      const Operands arguments = concat(buffers, evaluate(function.symbols));
+      const Operand operations = w_.estimate(function.operations);
+      const Operand bytes = w_.estimate(function.bytes);
+      if (is_profiled_) call_or_fail("begin_event", {kContext, launch.number, operations, bytes});
+      call("launch", {kContext, Address{Address::Of::Kernel, function.name},
+                      w_.emit(Opcode::List, arguments), tasks, operations, bytes});
+      if (is_profiled_) call("end_event", {kContext});
+    });
+  }
+
+  /// Where a symbol's next value waits.
+  Register cell_of(const Expr& symbol) {
+    if (!cells_.contains(symbol)) cells_.emplace(symbol, w_.lasting_register());
+    return cells_.at(symbol);
+  }
+
+  void bind_from_cells(const Exprs& symbols) {
+    for (const Expr& symbol : symbols) w_.bind(symbol, w_.emit(Opcode::Move, {cell_of(symbol)}));
+  }
+
+  Operands evaluate(const Exprs& exprs) {
+    return map(exprs, [&](const Expr& expr) { return w_.evaluate(expr); });
+  }
+
+  Register flag_at(const Place& place) { return w_.emit(Opcode::Load, {locate(place), 1}); }
+
+  Operand locate(const Place& place) {
+    switch (place.space) {
+      case Place::Space::Input: return inputs_[place.index];
+      case Place::Space::Output: return outputs_[place.index];
+      case Place::Space::Slot: return w_.emit(Opcode::Add, {arena_, offsets_[place.index]});
+      case Place::Space::Block: return call("block", {kContext, place.index});
+      default: return w_.emit(Opcode::Add, {weights_, place.index});
+    }
+  }
+
+  static Operands describe(std::string_view role, Register tensors, int64_t position,
+                           const Port& port) {
+    return {kContext,
+            tensors,
+            position,
+            Address{Address::Of::Text, text("{} {}", role, quote(port.name))},
+            int64_t{info(port.type.dtype).dlpack_code},
+            int64_t{8} * byte_size(port.type.dtype),
+            std::ssize(port.type.shape)};
+  }
+
+  Register call(const std::string& name, const Operands& arguments) {
+    return w_.emit(Opcode::Call,
+                   concat({Address{Address::Of::Runtime, "tenon_" + name}}, arguments));
+  }
+
+  Register call_or_fail(const std::string& name, const Operands& arguments) {
+    const Register result = call(name, arguments);
+    w_.jump(failure_, Opcode::JumpUnless, {result});
+    return result;
+  }
+
+  void require(const Operand& holds, const Message& message) {
+    const Writer::Label next = w_.new_label();
+    w_.jump(next, Opcode::JumpIf, {holds});
+    say(message);
+    w_.jump(failure_);
+    w_.place(next);
+  }
+
+  void say(const Message& message) {
+    w_.scoped([&] {
+      for (const Message::Part& part : message.parts()) {
+        if (const auto* words = std::get_if<std::string>(&part)) {
+          call("say", {kContext, Address{Address::Of::Text, *words}});
+        } else {
+          call("say_number", {kContext, w_.estimate(cast(DType::Index, std::get<Expr>(part)))});
+        }
+      }
+    });
+  }
+
+  const Program& program_;
+  bool is_profiled_;
+  Writer w_;
+  Writer::Label failure_;
+  Register weights_;
+  Register arena_;
+  std::vector<Register> inputs_;
+  std::vector<Register> outputs_;
+  /// Of the arena's slots.
+  Operands offsets_;
+  std::unordered_map<Expr, Register> cells_;
+};
+
+}  // namespace
+
+Bytecode assemble(const Program& program, bool is_profiled) {
+  return Assembler(program, is_profiled).run();
+}
+
+}  // namespace tenon::host

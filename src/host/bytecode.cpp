@@ -1,0 +1,97 @@
+#include "host/bytecode.h"
+
+#include <array>
+#include <bit>
+#include <map>
+
+#include "expr/printer.h"
+#include "support/ranges.h"
+
+namespace tenon::host {
+namespace {
+
+constexpr size_t kHeadWords = sizeof(runtime::InstructionHead) / sizeof(int32_t);
+
+constexpr auto kOpcodeNames = std::to_array<std::string_view>(
+    {"move",         "add",          "multiply", "checked_add", "checked_multiply",
+     "floor_divide", "floor_modulo", "min",      "max",         "equal",
+     "less",         "less_equal",   "and",      "or",          "select",
+     "load",         "list",         "call",     "jump",        "jump_if",
+     "jump_unless",  "return"});
+static_assert(kOpcodeNames.size() == static_cast<size_t>(Opcode::Return) + 1);
+
+std::string print(const Operand& operand) {
+  const auto print_one = Overloaded{
+      [](const Register& one) { return text("r{}", one.number); },
+      [](int64_t number) { return std::to_string(number); },
+      [](const Address& address) {
+        return address.of == Address::Of::Text ? quote(address.name) : "@" + address.name;
+      },
+  };
+  return std::visit(print_one, operand);
+}
+
+}  // namespace
+
+int64_t Bytecode::frame_size() const {
+  size_t longest = 0;
+  for (const Operation& operation : operations) {
+    if (operation.opcode == Opcode::List) longest = std::max(longest, operation.operands.size());
+  }
+  return register_count + static_cast<int64_t>(longest);
+}
+
+bool has_result(Opcode opcode) { return opcode < Opcode::Jump; }
+
+bool may_jump(Opcode opcode) {
+  return opcode == Opcode::CheckedAdd || opcode == Opcode::CheckedMultiply ||
+         (opcode >= Opcode::Jump && opcode != Opcode::Return);
+}
+
+Encoding encode(const Bytecode& bytecode) {
+  std::vector<size_t> starts{0};
+  for (const Operation& operation : bytecode.operations)
+    starts.push_back(starts.back() + kHeadWords + operation.operands.size());
+
+  Encoding result;
+  std::map<std::variant<int64_t, Address>, int32_t> numbers;
+  const auto word_of = Overloaded{
+      [](const Register& one) { return one.number; },
+      [&](const auto& constant) {
+        const auto [entry, is_new] =
+            numbers.try_emplace(constant, static_cast<int32_t>(numbers.size()));
+        if (is_new) result.constants.emplace_back(constant);
+        return ~entry->second;
+      },
+  };
+  for (const Operation& operation : bytecode.operations) {
+    const runtime::InstructionHead head{
+        operation.opcode, static_cast<uint32_t>(operation.operands.size()), operation.result.number,
+        static_cast<int32_t>(starts[operation.destination])};
+    for (const int32_t word : std::bit_cast<std::array<int32_t, kHeadWords>>(head))
+      result.code.push_back(word);
+    for (const Operand& operand : operation.operands)
+      result.code.push_back(std::visit(word_of, operand));
+  }
+  return result;
+}
+
+std::string disassemble(const Bytecode& bytecode) {
+  std::string result = text("{} registers\n", bytecode.register_count);
+  for (size_t position = 0; position < bytecode.operations.size(); ++position) {
+    const Operation& operation = bytecode.operations[position];
+    result += text("{:>6}  ", position);
+    if (has_result(operation.opcode)) result += print(operation.result) + " = ";
+    result += kOpcodeNames[static_cast<size_t>(operation.opcode)];
+    if (!operation.operands.empty()) result += " " + join(operation.operands, ", ", print);
+    result += may_jump(operation.opcode) ? text(" -> {}\n", operation.destination) : "\n";
+  }
+  for (const Helper& helper : bytecode.helpers) {
+    ExprPrinter printer;
+    result += text("@{}({}) = ", helper.name, printer(helper.parameters));
+    result += printer(helper.value) + "\n";
+  }
+  return result;
+}
+
+}  // namespace tenon::host

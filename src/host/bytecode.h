@@ -1,0 +1,69 @@
+#pragma once
+
+#include "host/program.h"
+#include "runtime/bytecode.h"
+
+namespace tenon::host {
+
+using runtime::Opcode;
+
+struct Register {
+  int number = 0;
+};
+
+/// Of something in the artefact.
+struct Address {
+  enum class Of : uint8_t { Weights, Text, Runtime, Kernel, Helper };
+
+  Of of;
+  /// The text itself, or the name of a function.
+  std::string name;
+
+  auto operator<=>(const Address&) const = default;
+};
+
+using Operand = std::variant<Register, int64_t, Address>;
+
+struct Operation {
+  Opcode opcode;
+  std::vector<Operand> operands;
+  Register result = {};
+  /// The position of the operation that it may jump to.
+  size_t destination = 0;
+};
+
+/// Scalar arithmetic that has no opcode, as on floats. It is a native function of one list, which
+/// has the bits of each parameter, and it returns the bits of its value.
+struct Helper {
+  std::string name;
+  Exprs parameters;
+  Expr value;
+};
+
+/// A host program as one flat list. Both compiled executors take it from here.
+struct Bytecode {
+  std::vector<Operation> operations;
+  std::vector<Helper> helpers;
+  int register_count = 0;
+
+  /// The registers, and then room for the longest list.
+  int64_t frame_size() const;
+};
+
+bool has_result(Opcode opcode);
+bool may_jump(Opcode opcode);
+
+/// If `is_profiled`, each call of a kernel records an event.
+Bytecode assemble(const Program& program, bool is_profiled);
+
+/// As the VM reads it.
+struct Encoding {
+  std::vector<int32_t> code;
+  /// None is a register.
+  std::vector<Operand> constants;
+};
+
+Encoding encode(const Bytecode& bytecode);
+std::string disassemble(const Bytecode& bytecode);
+
+}  // namespace tenon::host

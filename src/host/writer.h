@@ -1,0 +1,62 @@
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+
+#include "host/bytecode.h"
+
+namespace tenon::host {
+
+using Operands = std::vector<Operand>;
+
+/// Writes bytecode an operation at a time. It hands out registers, and computes each scalar
+/// expression once where that is safe.
+class Writer {
+ public:
+  struct Label {
+    size_t number;
+  };
+
+  Writer();
+
+  /// Its result lasts to the end of the scope.
+  Register emit(Opcode opcode, Operands operands);
+  void move(Register target, const Operand& value);
+  /// A register that lasts for the whole program.
+  Register lasting_register() { return {code_.register_count++}; }
+
+  Label new_label();
+  void place(Label label) { positions_[label.number] = code_.operations.size(); }
+  void jump(Label label, Opcode opcode = Opcode::Jump, Operands operands = {});
+  /// Where a program goes if a size overflows. The caller places it.
+  Label overflow() const { return overflow_; }
+
+  void bind(const Expr& symbol, const Operand& value);
+  /// A value's bits. Those of a boolean are 0 or 1.
+  Operand evaluate(const Expr& expr);
+  /// The same for an estimate or a message, in which sizes may wrap. It is forgotten at the end of
+  /// the scope, which must hold no `evaluate` after it.
+  Operand estimate(const Expr& expr);
+
+  /// Runs `body`, and then forgets what it computed or bound.
+  void scoped(const std::function<void()>& body);
+
+  Bytecode finish() &&;
+
+ private:
+  Operand compute(const Expr& expr);
+  Operand call_helper(const Expr& expr);
+
+  Bytecode code_;
+  /// By label. Until the end, a destination is a label's number.
+  std::vector<size_t> positions_;
+  Label overflow_;
+  bool checks_overflow_ = true;
+  std::unordered_map<Expr, Operand> known_;
+  /// The keys of `known_`, and the registers in use, in the order that they came.
+  Exprs trail_;
+  std::vector<Register> used_;
+  std::vector<Register> free_;
+};
+
+}  // namespace tenon::host
