@@ -28,7 +28,7 @@ def compile(
         constants: Binds inputs now, so that they are no longer inputs.
         target: `host`, `x86-64-v2`, `x86-64-v3`, `x86-64-v4` or `aarch64`.
         opt_level: 0 turns off rewrites and fusion, and 1 turns them on. 2 adds Winograd
-            convolutions, which round differently and spread a NaN across their tile.
+            convolutions, which round differently and spread a NaN to its neighbours.
         executor: `aot` generates native code. `vm` calls the same kernels from bytecode.
             `interpreter` is a slow reference.
         state: Inputs that a session feeds from its last run's outputs, as in

@@ -55,24 +55,28 @@ struct Sweep {
   Expr row_size;
 };
 
-std::optional<Sweep> sweep_of(const KernelCall& call, Value value, bool reads) {
-  const Stage& stage = call.kernel.stages[0];
-  const auto contraction = as_contraction(call.kernel, stage);
-  if (!contraction || contraction->rows.empty()) return std::nullopt;
-  const Nest& nest = stage.nests[0];
-  if (reads) {
-    // Only as its left factor, and in place.
-    const Expr& left = contraction->left;
-    if (!left.is(Kind::Load) || left.source() != buffer_of(call, value) ||
-        nest.reduce_axes.size() != 1 || viewed_load(contraction->right).source() == left.source() ||
-        stride_along(left.operand(0), nest.reduce_axes[0]) != Expr(1)) {
-      return std::nullopt;
-    }
+std::optional<Sweep> sweep_of(const KernelCall& call, const Contraction& contraction, Value value, const Expr& row_size) {
+  const Exprs axes = concat(contraction.batch, contraction.rows);
+  if (contraction.rows.empty() || !stays_within(call, value, flatten(axes, extents_of(axes)), row_size)) return std::nullopt;
+  return Sweep{contraction, product(extents_of(axes)), row_size};
+}
+
+std::optional<Sweep> sweep_that_writes(const KernelCall& call, Value value) {
+  const auto contraction = as_contraction(call.kernel, call.kernel.stages[0]);
+  return contraction ? sweep_of(call, *contraction, value, contraction->column.extent()) : std::nullopt;
+}
+
+/// Only as its left factor, and in place.
+std::optional<Sweep> sweep_that_reads(const KernelCall& call, Value value) {
+  const auto contraction = as_contraction(call.kernel, call.kernel.stages[0]);
+  if (!contraction) return std::nullopt;
+  const Exprs& depth = call.kernel.stages[0].nests[0].reduce_axes;
+  const Expr& left = contraction->left;
+  if (!left.is(Kind::Load) || left.source() != buffer_of(call, value) || depth.size() != 1 ||
+      viewed_load(contraction->right).source() == left.source() || stride_along(left.operand(0), depth[0]) != Expr(1)) {
+    return std::nullopt;
   }
-  const Exprs axes = concat(contraction->batch, contraction->rows);
-  const Expr row_size = reads ? nest.reduce_axes[0].extent() : contraction->column.extent();
-  if (!stays_within(call, value, flatten(axes, extents_of(axes)), row_size)) return std::nullopt;
-  return Sweep{*contraction, product(extents_of(axes)), row_size};
+  return sweep_of(call, *contraction, value, depth[0].extent());
 }
 
 /// A chain, and the sizes of a slab of each link.
@@ -162,7 +166,7 @@ std::optional<Plan> plan_window(const KernelCall& middle, Value from, Value to, 
 /// Weights are read again for each block of slabs, so they must stay in cache. And a block of an
 /// image is worth its edges only if the whole would not.
 bool pays(const Triple& calls, const Plan& plan, const Target& target) {
-  constexpr int64_t kElementBytes = 4;
+  const int element_bytes = byte_size(calls[0]->kernel.stages[0].nests[0].term.type());
   int64_t weights = 0;
   for (const KernelCall* call : {calls[0], calls[2]}) {
     const auto contraction =
@@ -170,10 +174,10 @@ bool pays(const Triple& calls, const Plan& plan, const Target& target) {
     const int right = viewed_load(contraction.right).source();
     if (call->kernel.is_constant(right)) weights += typical(call->kernel.buffers[right].size);
   }
-  if (weights * kElementBytes > target.l2_bytes / 4) return false;
+  if (weights * element_bytes > target.l2_bytes / 4) return false;
   if (calls[1]->kernel.stages[0].row.defined()) return true;
   return !plan.first_size.is_constant() ||
-         typical(plan.first_size * plan.chain.first_slabs) * kElementBytes > target.l2_bytes;
+         typical(plan.first_size * plan.chain.first_slabs) * element_bytes > target.l2_bytes;
 }
 
 KernelCall join_calls(const Triple& calls, const Plan& plan) {
@@ -216,8 +220,8 @@ std::optional<KernelCall> try_chain(const Triple& calls, const Target& target) {
   const Value from = only_output(*calls[0]);
   const Value to = only_output(*calls[1]);
   const KernelCall& middle = *calls[1];
-  const auto first = sweep_of(*calls[0], from, false);
-  const auto last = sweep_of(*calls[2], to, true);
+  const auto first = sweep_that_writes(*calls[0], from);
+  const auto last = sweep_that_reads(*calls[2], to);
   if (!first || !last || as_contraction(middle.kernel, middle.kernel.stages[0]))
     return std::nullopt;
   const auto plan = (middle.kernel.stages[0].row.defined() ? plan_rows : plan_window)(
@@ -273,20 +277,18 @@ class Chainer {
     const Value output = is_stage(step) ? only_output(*call_at(step)) : Value{};
     if (!output.defined()) return kOutside;
     const std::vector<size_t>& users = users_[output.id];
-    const bool is_private = users.size() == 2 && users[0] == step && is_stage(users[1]);
-    return is_private && only_writer_is(step, users[1], output) ? users[1] : kOutside;
-  }
-
-  bool only_writer_is(size_t writer, size_t reader, Value value) const {
-    const KernelCall& call = *call_at(reader);
-    return writer < reader && call.kernel.buffers[buffer_of(call, value)].role == Role::Input;
+    if (users.size() != 2 || users[0] != step || !is_stage(users[1])) return kOutside;
+    // The other user might write another piece of it.
+    const KernelCall& call = *call_at(users[1]);
+    return call.kernel.buffers[buffer_of(call, output)].role == Role::Input ? users[1] : kOutside;
   }
 
   /// One query is best served by the stages as they are, each in its form for a single row.
   std::vector<KernelCall> with_single_row_apart(const Triple& calls, KernelCall chain) {
     const Expr is_single = has_single_row(*calls[0]);
     if (is_single.is_false() || has_single_row(*calls[2]) != is_single) return {std::move(chain)};
-    for (const KernelCall* call : {calls[0], calls[1]}) {
+    // What passes between the stages takes room only if they run apart.
+for (const KernelCall* call : {calls[0], calls[1]}) {
       Expr& size = fused_.graph.types[only_output(*call).id].shape.at(0);
       size = select(is_single, size, 0);
     }

@@ -194,7 +194,6 @@ Function Builder::finish(const Exprs& symbols) && {
   function_.symbols = symbols;
   if (depends_on(function_.task.extent(), thread_count()))
     function_.symbols.push_back(thread_count());
-
   return std::move(function_);
 }
 

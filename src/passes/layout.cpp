@@ -49,7 +49,6 @@ class LayoutAssigner {
     find_depths();
     for (Node& node : std::exchange(graph_.nodes, {})) {
       auto* formula = std::get_if<Formula>(&node.action);
-
       if (formula == nullptr) {
         graph_.nodes.push_back(std::move(node));
         continue;

@@ -20,7 +20,6 @@ from tenon._cli import arrays, flags
 from tenon._cli.outline import Outline, printable
 from tenon._cli.profile import profile_of
 from tenon._cli.profile_table import profile_lines
-from tenon._cli.progress import progress_bar
 from tenon._cli.svg import svg_of
 from tenon._cli.timing import Timing, time_calls
 from tenon._cli.trace import trace_of

@@ -230,7 +230,7 @@ class WinogradTemplate {
     const Substitution here = with(locate(0), unused, Exprs(unused.size(), 0));
     for (const Expr& access : streamed_by_epilogue(plan_.nest, plan_.contraction))
       add(access, here, y_.method.outputs());
-    add(viewed_load(plan_.contraction.left), with(locate(tiles_), unused, Exprs(unused.size(), 0)),
+    add(viewed_load(plan_.contraction.left), with(locate(min(tiles_, plan_.tiles() - first_tile_ - 1)), unused, Exprs(unused.size(), 0)),
         y_.method.points());
     return regions;
   }

@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kElementBytes = 4;
 constexpr int64_t kMostTaps = 16;
-constexpr int64_t kLargestDilation = 64;
+
 /// They fill a vector of any target.
 constexpr int64_t kFewestChannels = 16;
 
@@ -19,15 +19,12 @@ std::optional<Slide> find_slide(const Contraction& contraction, const Expr& tap)
   if (!step || tap.extent().as_integer().value_or(kLargestSize) > kMostTaps) return std::nullopt;
   for (const Expr& row : contraction.rows) {
     const auto stride = stride_along(position, row);
-    if (!stride) continue;
-    for (int64_t dilation = 1; dilation <= kLargestDilation; ++dilation) {
-      if (*stride * dilation != *step) continue;
-      // Padding too must depend on nothing but their sum.
-      const Expr sum = variable("sum", DType::Index);
-      const Expr by_sum = substitute(left, {{row, sum}, {tap, 0}});
-      if (substitute(by_sum, {{sum, row + tap * dilation}}) == left)
-        return Slide{row, tap, dilation};
-    }
+    const int64_t dilation = floor_div(*step, stride.value_or(0)).as_integer().value_or(0);
+    if (dilation < 1 || stride.value_or(0) * dilation != *step) continue;
+    // Padding too must depend on nothing but their sum.
+    const Expr sum = variable("sum", DType::Index);
+    const Expr by_sum = substitute(left, {{row, sum}, {tap, 0}});
+    if (substitute(by_sum, {{sum, row + tap * dilation}}) == left) return Slide{row, tap, dilation};
   }
   return std::nullopt;
 }
