@@ -13,6 +13,7 @@
 #include "driver/pipeline.h"
 #include "driver/probes.h"
 #include "errors.h"
+#include "gradient/gradient.h"
 #include "import/onnx/import.h"
 #include "interpreter/interpreter.h"
 #include "support/ranges.h"
@@ -100,6 +101,8 @@ NB_MODULE(_compiler, module) {
       .def("run", interpret);
   module.def("import_onnx", import_onnx, nb::arg("source"), nb::arg("folder").none(),
              nb::arg("shapes"), nb::arg("constants"));
+  module.def("differentiate", differentiate, nb::arg("graph"), nb::arg("inputs"),
+             nb::arg("output").none(), unlocked);
   module.def("optimize", optimize, unlocked);
   module.def("compile", compile, unlocked);
   module.def("show", show_stage);

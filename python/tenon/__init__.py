@@ -2,6 +2,7 @@
 
 from tenon._compile import compile
 from tenon._errors import Error, InputError, InternalError, ModelError, UnsupportedError
+from tenon._grad import grad
 from tenon._model import Model, load
 from tenon._session import Session
 from tenon._signature import TensorInfo
@@ -16,5 +17,6 @@ __all__ = [
     "TensorInfo",
     "UnsupportedError",
     "compile",
+    "grad",
     "load",
 ]

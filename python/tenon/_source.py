@@ -9,13 +9,18 @@ from pathlib import Path
 from tenon import _compiler
 from tenon._errors import InputError, ModelError, concerning
 from tenon._files import open_for_reading
+from tenon._grad import Gradient
 from tenon._signature import Array, as_array
 
 
 class Source:
-    """A path, or an `onnx.ModelProto`."""
+    """A path, an `onnx.ModelProto`, or a gradient of either."""
 
     def __init__(self, source: object) -> None:
+        self._gradients: list[Gradient] = []
+        while isinstance(source, Gradient):
+            self._gradients.insert(0, source)
+            source = source.source
         self._source = source
         self._path = Path(source) if isinstance(source, str | os.PathLike) else None
 
@@ -28,6 +33,15 @@ class Source:
         return stem if stem[:1].isalpha() and stem != "tenon" else f"model_{stem}"
 
     def read(
+        self, shapes: Mapping[str, Sequence[int | str]], constants: Mapping[str, object]
+    ) -> _compiler.Graph:
+        graph = self._import(shapes, constants)
+        with concerning(self):
+            for gradient in self._gradients:
+                graph = _compiler.differentiate(graph, gradient.inputs, gradient.output)
+        return graph
+
+    def _import(
         self, shapes: Mapping[str, Sequence[int | str]], constants: Mapping[str, object]
     ) -> _compiler.Graph:
         sizes = {name: _dimensions(name, shape) for name, shape in shapes.items()}

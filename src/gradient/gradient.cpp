@@ -1,0 +1,59 @@
+#include "gradient/gradient.h"
+
+#include "gradient/tape.h"
+#include "support/error.h"
+#include "support/ranges.h"
+
+namespace tenon {
+namespace {
+
+size_t find_float(const std::vector<Port>& ports, const std::string& name, std::string_view role) {
+  const auto found = std::ranges::find(ports, name, &Port::name);
+  if (found == ports.end()) {
+    general_error("there is no {} {}; the {}s are {}", role, quote(name), role,
+                  join(ports, ", ", [](const Port& port) { return quote(port.name); }));
+  }
+  if (found->part != Part::Tensor || !is_float(found->type.dtype))
+    unsupported("{} {} has no gradient, as it is not a tensor of float32 or float64", role,
+                quote(name));
+  return found - ports.begin();
+}
+
+}  // namespace
+
+Graph differentiate(const Graph& graph, const std::vector<std::string>& inputs,
+                    const std::optional<std::string>& output) {
+  if (!output && graph.outputs.size() != 1)
+    general_error("the model has {} outputs, so name one with of=", graph.outputs.size());
+  const size_t loss =
+      find_float(graph.outputs, output.value_or(graph.outputs.at(0).name), "output");
+  const Port& port = graph.outputs[loss];
+  if (product(port.type.shape) != 1)
+    general_error("output {} is {}, but a gradient is taken of one number", quote(port.name),
+                  port.type);
+  const auto positions =
+      map(inputs, [&](const std::string& name) { return find_float(graph.inputs, name, "input"); });
+
+  Builder b;
+  const Values arguments = map(
+      graph.inputs, [&](const Port& input) { return b.input(input.name, input.type, input.part); });
+  gradient::Tape tape(b, graph, arguments);
+  std::vector<std::string> names = map(graph.outputs, &Port::name);
+  for (size_t i = 0; i < names.size(); ++i)
+    b.output(names[i], tape.outputs()[i], graph.outputs[i].part);
+
+  Values seeds(names.size());
+  seeds[loss] = b.compute(port.type.shape, [&](const Exprs&) { return real(port.type.dtype, 1); });
+  std::vector<bool> wanted(arguments.size());
+  for (const size_t position : positions) wanted[position] = true;
+  const Values gradients = tape.backward(wanted, seeds);
+  for (const size_t position : positions) {
+    const std::string name = "d_" + graph.inputs[position].name;
+    if (contains(names, name)) general_error("two outputs would be named {}", quote(name));
+    b.output(names.emplace_back(name),
+             gradient::or_zeros(b, gradients[position], arguments[position]));
+  }
+  return std::move(b).finish();
+}
+
+}  // namespace tenon

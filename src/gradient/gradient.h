@@ -1,0 +1,15 @@
+#pragma once
+
+#include <optional>
+
+#include "graph/graph.h"
+
+namespace tenon {
+
+/// The graph with further outputs: for each of the inputs named, the gradient of one output with
+/// respect to it, by reverse-mode differentiation. That output is a float with one element, and
+/// need not be named if it is the only one. The gradient for `x` is named `d_x`.
+Graph differentiate(const Graph& graph, const std::vector<std::string>& inputs,
+                    const std::optional<std::string>& output);
+
+}  // namespace tenon
