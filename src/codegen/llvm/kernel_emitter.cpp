@@ -112,8 +112,11 @@ class KernelEmitter {
     const std::string clobbers = join(iota(0, target_.vector_registers), ",", [&](int64_t number) {
       return text("~{{{}{}}}", target_.vector_register_name, number);
     });
-    ir_.CreateCall(
-        llvm::InlineAsm::get(llvm::FunctionType::get(ir_.getVoidTy(), false), "", clobbers, true));
+    auto* type = llvm::FunctionType::get(ir_.getVoidTy(), false);
+    llvm::CallInst* call = ir_.CreateCall(llvm::InlineAsm::get(type, "", clobbers, true));
+    // Without these, nothing that might trap would be hoisted past it.
+    call->addFnAttr(llvm::Attribute::NoUnwind);
+    call->addFnAttr(llvm::Attribute::WillReturn);
   }
 
   Value* address(int buffer, const Expr& position) {

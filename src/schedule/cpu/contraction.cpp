@@ -68,6 +68,8 @@ class ContractionTemplate {
   void for_each_task(const Exprs& extents, const std::function<void(const Exprs&)>& body) {
     const Exprs batch = extents_of(axes_.batch);
     const Expr all_rows = product(extents_of(axes_.rows));
+
+    split_ = tile_.split(rows_);
     sketch_.tasks(sketch_.part ? extents : concat(batch, extents), [&](const Exprs& task) {
       Exprs matrix = take(task, task.size() - extents.size());
       if (const auto& part = sketch_.part) {
@@ -131,7 +133,7 @@ class ContractionTemplate {
     first_column_ = panel * tile_.panel_width();
     const Expr from_registers = boolean(writes_from_registers()) & is_wide();
 
-    const auto [first, height] = tile_.locate(number, rows_, [&](const Expr& start, int count) {
+    const auto [first, height] = tile_.locate(number, split_, [&](const Expr& start, int count) {
       const std::vector<Substitution> rows = locate_rows(first_row_ + start, count);
       b_.when(is_last, [&] { prefetch_epilogue(rows); });
       b_.when(
@@ -278,6 +280,7 @@ class ContractionTemplate {
   int partial_ = -1;
   // Of the tile being written.
   Substitution at_;
+  Tile::Split split_;
   Expr first_row_ = 0;
   Expr first_column_;
   Expr matrix_start_;

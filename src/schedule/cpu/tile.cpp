@@ -24,12 +24,18 @@ Tile::Tile(Sketch& sketch, DType type, const TileShape& shape)
       line_(kCacheLine / byte_size(type)),
       totals_(b_.add_buffer("totals", type, shape.rows * columns(), loop::Buffer::Space::Stack)) {}
 
-std::pair<Expr, Expr> Tile::locate(const Expr& number, const Expr& rows,
-                                   const std::function<void(const Expr&, int)>& body) {
+Tile::Split Tile::split(const Expr& rows) {
+  if (floor_mod(rows, shape_.rows) == 0) return {shape_.rows, 0};
   const Expr tiles = max(count_for(rows), 1);
-  const bool is_even = floor_mod(rows, shape_.rows) == 0;
-  const Expr least = is_even ? shape_.rows : b_.let("least", floor_div(rows, tiles));
-  const Expr taller = is_even ? 0 : b_.let("taller", max(rows - least * tiles, 0));
+  if (rows.is_constant()) return {floor_div(rows, tiles), floor_mod(rows, tiles)};
+  // Or LLVM's strength reduction would divide again for each tile.
+  return {b_.let_opaque("least", floor_div(rows, tiles)),
+          b_.let_opaque("taller", floor_mod(rows, tiles))};
+}
+
+std::pair<Expr, Expr> Tile::locate(const Expr& number, const Split& split,
+                                   const std::function<void(const Expr&, int)>& body) {
+  const auto& [least, taller] = split;
   const Expr first = b_.let("first", max(number * least + min(number, taller), 0));
   const Expr height =
       b_.let("height", clamp(select(number < taller, least + 1, least), 1, shape_.rows));

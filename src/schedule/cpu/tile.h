@@ -39,9 +39,17 @@ class Tile {
   int columns() const { return shape_.panels * panel_width(); }
   Expr count_for(const Expr& rows) const { return ceil_div(rows, shape_.rows); }
 
-  /// Finds tile `number` of `rows`, which the tiles share evenly. Calls `body` with its first row,
-  /// in a branch for each height that it may have, and then gives that row and the height.
-  std::pair<Expr, Expr> locate(const Expr& number, const Expr& rows,
+  /// Rows that tiles share evenly: each has `least`, and the first `taller` have one more.
+  struct Split {
+    Expr least;
+    Expr taller;
+  };
+
+  /// It divides, so call it outside the loops over tiles.
+  Split split(const Expr& rows);
+  /// Calls `body` with the first row of tile `number`, in a branch for each height that it may
+  /// have, and then gives that row and the height.
+  std::pair<Expr, Expr> locate(const Expr& number, const Split& split,
                                const std::function<void(const Expr& first, int height)>& body);
 
   /// A window onto a row of the left factor, or onto `zeros` unless it lies `inside`.

@@ -205,9 +205,9 @@ class WinogradTemplate {
   /// With few channels and a large image, the transforms would wait for memory. So the products
   /// fetch this block's results and the next block's inputs. Each point has `turns` tiles.
   std::vector<Region> regions_to_prefetch(const Expr& turns) {
-    const int64_t pixels = typical(product(extents_of(plan_.contraction.rows)));
-    if (blocks_ != 1 || pixels * plan_.block_columns * byte_size(kType) <= sketch_.target.l2_bytes)
-      return {};
+    const int64_t pixels = plan_.typical_tiles * y_.method.outputs() * x_.method.outputs();
+    const int64_t bytes = pixels * std::max(plan_.block_columns, input_row_) * byte_size(kType);
+    if (blocks_ != 1 || bytes <= 2 * sketch_.target.l2_bytes) return {};
     std::vector<Region> regions;
     const auto add = [&](const Expr& access, const Substitution& corner, int lines) {
       const Expr& position = access.operand(0);
@@ -230,7 +230,8 @@ class WinogradTemplate {
     const Substitution here = with(locate(0), unused, Exprs(unused.size(), 0));
     for (const Expr& access : streamed_by_epilogue(plan_.nest, plan_.contraction))
       add(access, here, y_.method.outputs());
-    add(viewed_load(plan_.contraction.left), with(locate(min(tiles_, plan_.tiles() - first_tile_ - 1)), unused, Exprs(unused.size(), 0)),
+    add(viewed_load(plan_.contraction.left),
+        with(locate(min(tiles_, plan_.tiles() - first_tile_ - 1)), unused, Exprs(unused.size(), 0)),
         y_.method.points());
     return regions;
   }
@@ -247,13 +248,16 @@ class WinogradTemplate {
     const int64_t depth = plan_.depth();
     const int64_t panel_size = depth * tile_.panel_width();
     const Expr count = b_.let("count", tile_.count_for(tiles_));
-    const Expr weight_share = tile_.share_of(tile_.panel_width(), count);
+    // Constant, since the inner loop has no registers to spare for two ladders of tests.
+    const Expr weight_share = tile_.share_of(
+        tile_.panel_width(), tile_.count_for(std::min(plan_.typical_tiles, plan_.block_tiles)));
     const Expr input_share = tile_.share_of(plan_.tile.rows, panels_);
     // A shallow panel is used up before the next could arrive.
     constexpr int64_t kLeastLookahead = 2048;
     const int64_t lookahead = round_up(kLeastLookahead, panel_size);
     const bool inputs_fit =
         plan_.points() * input_stride_ * byte_size(kType) <= sketch_.target.l2_bytes / 2;
+    const Tile::Split split = tile_.split(tiles_);
     const Exprs extents{plan_.points(), panels_, count};
     const std::vector<Region> regions = regions_to_prefetch(panels_ * count);
     b_.loops(make_axes("t", extents), [&](const Exprs& at) {
@@ -263,7 +267,7 @@ class WinogradTemplate {
       const Expr column = block * plan_.block_columns + at[1] * tile_.panel_width();
       const Expr bundle =
           min(floor_div(column * plan_.bundles, column_.extent()), plan_.bundles - 1);
-      tile_.locate(at[2], tiles_, [&](const Expr& first, int height) {
+      tile_.locate(at[2], split, [&](const Expr& first, int height) {
         Steps steps{depth, {}, 1, weights_, {start}};
         for (int row = 0; row < height; ++row)
           steps.rows.push_back(tile_.row_at(

@@ -35,6 +35,7 @@ struct WinogradPlan {
   /// Neighbouring groups make a bundle, whose columns fill whole vectors. Its weights are zero
   /// between groups, and `channel` covers its inputs.
   int64_t bundles = 1;
+  int64_t typical_tiles = 0;
   /// A task takes at most so many tiles, and so many columns.
   int64_t block_tiles = 0;
   int64_t block_columns = 0;

@@ -142,6 +142,7 @@ double choose_blocks(WinogradPlan& plan, const Target& target) {
   const int64_t width = target.vector_bytes / kElementBytes;
   const int64_t columns = plan.contraction.column.extent().bounds().low;
   const int64_t tiles = typical_for_one_image(plan.tiles(), plan);
+  plan.typical_tiles = tiles;
   plan.block_columns = choose_block_columns(columns, width);
   const int64_t weights = plan.points() * plan.depth() * round_up(columns, plan.block_columns);
   // Each block reads all the weights, from a slower cache the more they are.
