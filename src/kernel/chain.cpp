@@ -55,15 +55,19 @@ struct Sweep {
   Expr row_size;
 };
 
-std::optional<Sweep> sweep_of(const KernelCall& call, const Contraction& contraction, Value value, const Expr& row_size) {
+std::optional<Sweep> sweep_of(const KernelCall& call, const Contraction& contraction, Value value,
+                              const Expr& row_size) {
   const Exprs axes = concat(contraction.batch, contraction.rows);
-  if (contraction.rows.empty() || !stays_within(call, value, flatten(axes, extents_of(axes)), row_size)) return std::nullopt;
+  if (contraction.rows.empty() ||
+      !stays_within(call, value, flatten(axes, extents_of(axes)), row_size))
+    return std::nullopt;
   return Sweep{contraction, product(extents_of(axes)), row_size};
 }
 
 std::optional<Sweep> sweep_that_writes(const KernelCall& call, Value value) {
   const auto contraction = as_contraction(call.kernel, call.kernel.stages[0]);
-  return contraction ? sweep_of(call, *contraction, value, contraction->column.extent()) : std::nullopt;
+  return contraction ? sweep_of(call, *contraction, value, contraction->column.extent())
+                     : std::nullopt;
 }
 
 /// Only as its left factor, and in place.
@@ -73,7 +77,8 @@ std::optional<Sweep> sweep_that_reads(const KernelCall& call, Value value) {
   const Exprs& depth = call.kernel.stages[0].nests[0].reduce_axes;
   const Expr& left = contraction->left;
   if (!left.is(Kind::Load) || left.source() != buffer_of(call, value) || depth.size() != 1 ||
-      viewed_load(contraction->right).source() == left.source() || stride_along(left.operand(0), depth[0]) != Expr(1)) {
+      viewed_load(contraction->right).source() == left.source() ||
+      stride_along(left.operand(0), depth[0]) != Expr(1)) {
     return std::nullopt;
   }
   return sweep_of(call, *contraction, value, depth[0].extent());
@@ -288,7 +293,7 @@ class Chainer {
     const Expr is_single = has_single_row(*calls[0]);
     if (is_single.is_false() || has_single_row(*calls[2]) != is_single) return {std::move(chain)};
     // What passes between the stages takes room only if they run apart.
-for (const KernelCall* call : {calls[0], calls[1]}) {
+    for (const KernelCall* call : {calls[0], calls[1]}) {
       Expr& size = fused_.graph.types[only_output(*call).id].shape.at(0);
       size = select(is_single, size, 0);
     }

@@ -130,7 +130,8 @@ std::optional<Values> group_norm(Rewriter& rewriter, const Node& node, const ops
     return std::nullopt;
   const int64_t groups = grouped[1].as_integer().value_or(0);
   // With a group for each channel, it may as well be a layer norm of merged heads.
-if (groups < 1 || b.shape(x)[1].as_integer().value_or(0) <= groups || floor_mod(b.shape(x)[1], groups) != 0)
+  if (groups < 1 || b.shape(x)[1].as_integer().value_or(0) <= groups ||
+      floor_mod(b.shape(x)[1], groups) != 0)
     return std::nullopt;
   return b.apply(ops::Reshape{grouped}, {b(ops::GroupNorm{groups, norm.epsilon}, {x})});
 }

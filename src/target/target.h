@@ -23,7 +23,7 @@ struct Target {
   int vector_bytes;
   int vector_registers;
   bool has_fma;
-  
+
   int64_t l2_bytes;
   /// What one core reads from DRAM while it computes.
   double memory_bytes_per_cycle = 5.5;
