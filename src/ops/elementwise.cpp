@@ -166,8 +166,7 @@ Expr power(const Expr& base, const Expr& exponent) {
   if (is_integer(base.type()) && is_integer(exponent.type())) return integer_power(base, exponent);
   if (is_float(base.type()) && constant) {
     // Roots vectorise. Unlike them, pow takes minus zero and minus infinity for positive.
-    const Expr root =
-        sqrt(select(equal(base, 0) | equal(base, like(base, -HUGE_VAL)), abs(base), base));
+    Expr root = sqrt(select(equal(base, 0) | equal(base, like(base, -HUGE_VAL)), abs(base), base));
     if (constant == 0.5) return root;
     if (constant == -0.5) return 1 / root;
     if (constant == 1.5) return abs(base) * root;

@@ -143,9 +143,8 @@ class LayoutAssigner {
       });
     });
     const bool slides = depth.size() < formula.reduce_axes.size();
-    if (!left.is(Kind::Guarded) &&
-        !(slides && typical(product(extents_of(depth))) >= kFewestChannels))
-      return;
+    const bool is_deep_window = slides && typical(product(extents_of(depth))) >= kFewestChannels;
+    if (!left.is(Kind::Guarded) && !is_deep_window) return;
     const Exprs axes = make_axes("i", graph_.types[access.source()].shape);
     const auto is_deep = [&](const Expr& one) {
       return depends_on_any(access.operand(std::ranges::find(axes, one) - axes.begin()), depth);

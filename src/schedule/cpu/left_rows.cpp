@@ -36,8 +36,8 @@ bool lengthen_run(LeftRows& rows) {
            stride_along(rows.position, one) == rows.stride * inner.extent();
   });
   if (next == rows.depth.end() || !inner.extent().is_constant()) return false;
-  const Expr outer = *next;
   std::rotate(next, next + 1, rows.depth.end() - 1);
+  const Expr outer = rows.depth[rows.depth.size() - 2];
   rows.position = substitute(rows.position, {{outer, 0}});
   const Expr whole = axis("run", outer.extent() * inner.extent());
   rows.respell(rows.depth.size() - 2, unflatten(whole, extents_of({outer, inner})), {whole});
