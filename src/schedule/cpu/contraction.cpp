@@ -68,7 +68,6 @@ class ContractionTemplate {
   void for_each_task(const Exprs& extents, const std::function<void(const Exprs&)>& body) {
     const Exprs batch = extents_of(axes_.batch);
     const Expr all_rows = product(extents_of(axes_.rows));
-
     split_ = tile_.split(rows_);
     sketch_.tasks(sketch_.part ? extents : concat(batch, extents), [&](const Exprs& task) {
       Exprs matrix = take(task, task.size() - extents.size());
