@@ -114,7 +114,7 @@ def test_operator(case):
 @pytest.mark.parametrize(("size", "products"), [(2, 1), (4, 1), (3, 4)])
 def test_transposed_convolution_is_made_of_contractions(size, products):
     case = Case("ConvTranspose", noise(1, 32, 8, 8), noise(32, 32, size, size), strides=[2, 2])
-    assert kernel_calls(case.build(run_time=1)[0]).count("contraction") == products
+    assert kernel_calls(case.build(run_time=1)[0], opt_level=1).count("contraction") == products
 
 
 @pytest.mark.parametrize(
