@@ -45,7 +45,7 @@ target_include_directories(tenon_base SYSTEM PUBLIC third_party/dlpack/include)
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/src/(support|loader|codegen|driver)/[^;]*$")
 add_library(tenon_core STATIC ${core_sources})
-target_link_libraries(tenon_core PUBLIC tenon_base)
+target_link_libraries(tenon_core PUBLIC tenon_base PRIVATE nlohmann_json::nlohmann_json)
 
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS src/codegen/*.cpp src/driver/*.cpp)
 add_library(tenon_compiler STATIC ${compiler_sources})

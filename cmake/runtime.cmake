@@ -30,7 +30,7 @@ foreach(architecture x86_64 aarch64)
 
   add_custom_command(OUTPUT ${folder}/runtime.o
     COMMAND ${TENON_CLANG} ${flags} -std=c++20 -Wall -Wextra -Werror -fno-exceptions -fno-rtti -fvisibility=hidden
-      -ffunction-sections
+      -ffunction-sections -fno-strict-aliasing
       -I. -Iinclude -Ithird_party/dlpack/include -r ${runtime_sources} -o ${folder}/runtime.o
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
     DEPENDS ${runtime_sources} ${runtime_headers}

@@ -27,8 +27,27 @@ struct Event {
   int64_t end;
 };
 
-/// The generated host program. It calls the functions below.
-using HostProgram = int (*)(TenonContext* context, const DLTensor* inputs, DLTensor* outputs);
+/// How a routine hands control to another, after `tenon_pass`.
+enum Transfer : uint8_t { Calling = 4, TailCalling = 5, Returning = 6 };
+
+/// An entry, or a function that the program calls.
+struct Routine {
+  int64_t register_count;
+  int64_t block_count;
+  /// Of an entry.
+  int64_t input_count;
+  int64_t output_count;
+};
+
+/// The generated host program.
+struct Program {
+  /// Runs a frame until it ends or transfers. It calls the functions below.
+  int (*step)(int64_t* frame, int64_t* list);
+  /// The entries come first.
+  const Routine* routines;
+  int64_t entry_count;
+  int64_t longest_list;
+};
 
 }  // namespace tenon::runtime
 
@@ -36,9 +55,8 @@ extern "C" {
 
 // Behind the model's own functions.
 int tenon_create(const TenonOptions* options, TenonContext** context, const char* features,
-                 int64_t input_count, int64_t block_count);
-int tenon_run(TenonContext* context, const DLTensor* inputs, DLTensor* outputs,
-              tenon::runtime::HostProgram program, int64_t output_count);
+                 const tenon::runtime::Program* program);
+int tenon_run(TenonContext* context, const DLTensor* inputs, DLTensor* outputs, int64_t entry);
 void tenon_release(DLTensor* output);
 const char* tenon_error(const TenonContext* context);
 TenonPool* tenon_pool(TenonContext* context);
@@ -49,12 +67,8 @@ const tenon::runtime::Event* tenon_events(const TenonContext* context, int64_t* 
 // For the host program. On failure, those that return a pointer return null, and have set the
 // context's status and message. `label` names the tensor, and `type` is its DLPack code and bits.
 
-/// Room for `size` registers, of which the first hold these arguments.
-int64_t* tenon_frame(TenonContext* context, const DLTensor* inputs, DLTensor* outputs,
-                     int64_t size);
-/// Runs a host program in the VM.
-int tenon_interpret(TenonContext* context, const DLTensor* inputs, DLTensor* outputs,
-                    const tenon::runtime::Bytecode* program);
+/// `Program::step` in the VM.
+int tenon_interpret(int64_t* frame, int64_t* list, const tenon::runtime::Bytecode* program);
 
 /// Checks an input's type and rank, and gives its elements in row-major order.
 const void* tenon_input(TenonContext* context, const DLTensor* inputs, int64_t position,
@@ -63,11 +77,24 @@ int64_t tenon_input_size(const DLTensor* inputs, int64_t position, int64_t axis)
 /// Checks the caller's buffer for an output, or allocates one.
 void* tenon_output(TenonContext* context, DLTensor* outputs, int64_t position, const char* label,
                    int64_t code, int64_t bits, int64_t rank, const int64_t* shape);
-/// Makes room in one of the context's blocks, which keeps its first `kept` bytes, and gives its
+/// Makes room in one of the frame's blocks, which keeps its first `kept` bytes, and gives its
 /// start.
 void* tenon_reserve(TenonContext* context, int64_t block, int64_t bytes, int64_t kept);
-void* tenon_block(const TenonContext* context, int64_t block);
 void tenon_swap(TenonContext* context, int64_t first, int64_t second);
+/// Makes a block hold what another does. Data with no owner lasts for the whole run.
+void tenon_share(TenonContext* context, int64_t block, void* data, void* owner);
+
+// A bundle is some sizes, and then the data and the owner of some values. It lies in the list on
+// its way to or from a routine, and in an object, whose first size is its tag.
+
+/// Makes an object of the bundle in the list.
+void* tenon_construct(TenonContext* context, int64_t block, int64_t sizes, int64_t values);
+/// Keeps the values of the bundle in the list alive for the routine that runs next.
+void tenon_pass(TenonContext* context, int64_t callee, int64_t sizes, int64_t values);
+/// Puts the value that was passed at `word` of the list in a block.
+void tenon_take(TenonContext* context, int64_t block, int64_t word);
+/// Shares the value at `word` of an object.
+void tenon_field(TenonContext* context, int64_t block, const int64_t* object, int64_t word);
 /// Makes room for each thread's scratch memory.
 void* tenon_reserve_scratch(TenonContext* context, int64_t bytes);
 void tenon_launch(TenonContext* context, tenon::runtime::Kernel kernel, const int64_t* arguments,

@@ -29,13 +29,16 @@ enum class Opcode : uint8_t {
   Jump,
   JumpIf,
   JumpUnless,
-  Return,  ///< Operand: the run's status.
+  Return,  ///< To the runtime. Operand: a `Status`, or a `Transfer`.
 };
 
-/// The registers that hold the arguments of a `HostProgram`.
+// The first registers of every frame. Two for each of its blocks follow: its data and its owner.
 constexpr int kContextRegister = 0;
 constexpr int kInputsRegister = 1;
 constexpr int kOutputsRegister = 2;
+/// The number of the place at which the frame goes on. Routine `i` starts at number `i`.
+constexpr int kResumeRegister = 3;
+constexpr int kFirstBlockRegister = 6;
 
 constexpr int kMostCallArguments = 8;
 
@@ -49,13 +52,14 @@ struct InstructionHead {
   int32_t destination;
 };
 
+constexpr int kHeadWords = sizeof(InstructionHead) / sizeof(int32_t);
+
 /// What the VM runs. An artefact holds the VM that its bytecode was made for.
 struct Bytecode {
   const int32_t* code;
   const int64_t* constants;
-  /// A list lies after the registers.
-  int64_t register_count;
-  int64_t frame_size;
+  /// Where each place at which a frame may go on lies, in words.
+  const int32_t* resumptions;
 };
 
 }  // namespace tenon::runtime

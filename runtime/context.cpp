@@ -9,8 +9,6 @@ using namespace tenon::runtime;  // NOLINT(*-using-namespace): the C functions c
 
 namespace {
 
-constexpr const char* kNoMemory = "out of memory for tensors of these sizes";
-
 thread_local char creation_failure[128];
 
 int refuse_creation(Status status, const char* cause, const char* feature = "") {
@@ -20,20 +18,23 @@ int refuse_creation(Status status, const char* cause, const char* feature = "") 
   return status;
 }
 
-}  // namespace
-
-void* Block::reserve(int64_t bytes, int64_t kept) {
-  if (data != nullptr && bytes <= capacity) return data;
-  void* old = data;
-  if (kept == 0) free(old);
-  // What is appended to doubles, so that all the copies together take linear time.
-  capacity = kept > 0 && bytes / 2 < kept ? 2 * kept : bytes;
-  data = allocate(capacity);
-  if (kept == 0) return data;
-  if (data != nullptr) memcpy(data, old, kept);
-  free(old);
-  return data;
+bool make_room(TenonContext* context) {
+  const Program& program = *context->program;
+  context->list = allocate_zeroed<int64_t>(program.longest_list);
+  context->entries = allocate_zeroed<Frame*>(program.entry_count);
+  if (context->list == nullptr || context->entries == nullptr) return false;
+  int64_t inputs = 0;
+  for (int64_t entry = 0; entry < program.entry_count; ++entry) {
+    if (program.routines[entry].input_count > inputs) inputs = program.routines[entry].input_count;
+    context->entries[entry] = new_frame(context, entry);
+    if (context->entries[entry] == nullptr) return false;
+  }
+  context->copies = allocate_zeroed<Block>(inputs);
+  if (context->copies != nullptr) context->copy_count = inputs;
+  return context->copies != nullptr;
 }
+
+}  // namespace
 
 decltype(nullptr) TenonContext::fail(Status cause, const char* words) {
   status = cause;
@@ -43,7 +44,7 @@ decltype(nullptr) TenonContext::fail(Status cause, const char* words) {
 }
 
 int tenon_create(const TenonOptions* options, TenonContext** context, const char* features,
-                 int64_t input_count, int64_t block_count) {
+                 const Program* program) {
   if (context == nullptr) return refuse_creation(BadSetup, "there is nowhere to put the context");
   *context = nullptr;
   if (const char* missing = first_missing_feature(features)) {
@@ -64,14 +65,11 @@ int tenon_create(const TenonOptions* options, TenonContext** context, const char
   if (made->threads > kMostThreads) made->threads = kMostThreads;
   made->owns_pool = chosen.pool == nullptr;
   made->pool = made->owns_pool ? create_thread_pool() : chosen.pool;
-  made->copies = allocate_zeroed<Block>(input_count);
-  made->blocks = allocate_zeroed<Block>(block_count);
-  if (made->pool == nullptr || made->copies == nullptr || made->blocks == nullptr) {
+  made->program = program;
+  if (made->pool == nullptr || !make_room(made)) {
     tenon_destroy(made);
     return refuse_creation(OutOfMemory, "out of memory");
   }
-  made->input_count = input_count;
-  made->block_count = block_count;
   *context = made;
   return Success;
 }
@@ -79,13 +77,15 @@ int tenon_create(const TenonOptions* options, TenonContext** context, const char
 void tenon_destroy(TenonContext* context) {
   if (context == nullptr) return;
   if (context->owns_pool && context->pool != nullptr) destroy_thread_pool(context->pool);
-  for (int64_t input = 0; input < context->input_count; ++input) free(context->copies[input].data);
+  for (int64_t i = 0; i < context->copy_count; ++i) context->heap.assign(context->copies[i]);
+  context->heap.assign(context->scratch);
+  context->heap.assign(context->events);
+  for (int64_t i = 0; context->entries != nullptr && i < context->program->entry_count; ++i) {
+    if (context->entries[i] != nullptr) free_frame(context->entries[i]);
+  }
   free(context->copies);
-  free(context->scratch.data);
-  free(context->events.data);
-  free(context->frame.data);
-  for (int64_t block = 0; block < context->block_count; ++block) free(context->blocks[block].data);
-  free(context->blocks);
+  free(static_cast<void*>(context->entries));
+  free(context->list);
   free(context);
 }
 
@@ -94,41 +94,6 @@ const char* tenon_error(const TenonContext* context) {
 }
 
 TenonPool* tenon_pool(TenonContext* context) { return context->pool; }
-
-int64_t* tenon_frame(TenonContext* context, const DLTensor* inputs, DLTensor* outputs,
-                     int64_t size) {
-  auto* frame = static_cast<int64_t*>(context->frame.reserve(size * int64_t{sizeof(int64_t)}));
-  if (frame == nullptr) return context->fail(OutOfMemory, "out of memory");
-  frame[kContextRegister] = reinterpret_cast<int64_t>(context);
-  frame[kInputsRegister] = reinterpret_cast<int64_t>(inputs);
-  frame[kOutputsRegister] = reinterpret_cast<int64_t>(outputs);
-  return frame;
-}
-
-void* tenon_reserve(TenonContext* context, int64_t block, int64_t bytes, int64_t kept) {
-  void* start = context->blocks[block].reserve(bytes, kept);
-  return start != nullptr ? start : context->fail(OutOfMemory, kNoMemory);
-}
-
-void* tenon_block(const TenonContext* context, int64_t block) {
-  return context->blocks[block].data;
-}
-
-void tenon_swap(TenonContext* context, int64_t first, int64_t second) {
-  const Block held = context->blocks[first];
-  context->blocks[first] = context->blocks[second];
-  context->blocks[second] = held;
-}
-
-void* tenon_reserve_scratch(TenonContext* context, int64_t bytes) {
-  int64_t all = 0;
-  context->scratch_stride = bytes;
-  void* start = __builtin_mul_overflow(bytes, context->threads, &all)
-                    ? nullptr
-                    : context->scratch.reserve(all);
-  context->has_fresh_scratch = start != nullptr && bytes > 0;
-  return start != nullptr ? start : context->fail(OutOfMemory, kNoMemory);
-}
 
 int64_t tenon_next_run() {
   static int64_t runs = 0;

@@ -1,19 +1,6 @@
 #pragma once
 
-#include "runtime/abi.h"
-
-namespace tenon::runtime {
-
-/// Memory that is kept from run to run, and only grows.
-struct Block {
-  /// Null if there is no memory. When it grows, only the first `kept` bytes stay.
-  void* reserve(int64_t bytes, int64_t kept = 0);
-
-  void* data;
-  int64_t capacity;
-};
-
-}  // namespace tenon::runtime
+#include "runtime/frames.h"
 
 struct TenonContext {
   /// Adds to the message, and returns null for the caller to pass on.
@@ -23,16 +10,25 @@ struct TenonContext {
   bool owns_pool;
   int threads;
 
-  tenon::runtime::Block frame;
-  tenon::runtime::Block* blocks;
-  int64_t block_count;
+  const tenon::runtime::Program* program;
+  tenon::runtime::Heap heap;
+  /// A frame for each entry, whose blocks are kept from run to run.
+  tenon::runtime::Frame** entries;
+  /// The one that is running.
+  tenon::runtime::Frame* frame;
+  int64_t* list;
+  /// What `tenon_pass` was last given.
+  int64_t callee;
+  tenon::runtime::Block* passed;
+  int64_t passed_count;
+
   tenon::runtime::Block scratch;
   int64_t scratch_stride;
   /// Whether the next launch uses it.
   bool has_fresh_scratch;
   /// For each input, room for a row-major copy.
   tenon::runtime::Block* copies;
-  int64_t input_count;
+  int64_t copy_count;
   tenon::runtime::Block events;
   int64_t event_count;
 

@@ -13,6 +13,7 @@ void* fopen(const char* path, const char* mode);
 void free(void* memory);
 int fscanf(void* file, const char* format, ...);
 int getpid();
+void* malloc(size_t size);
 void* memcpy(void* target, const void* source, size_t size);
 void* memset(void* target, int value, size_t size);
 int posix_memalign(void** memory, size_t alignment, size_t size);
@@ -46,8 +47,10 @@ inline void* allocate(size_t bytes) {
 
 template <typename T>
 T* allocate_zeroed(size_t count = 1) {
-  void* memory = allocate(count * sizeof(T));
-  return static_cast<T*>(memory != nullptr ? memset(memory, 0, count * sizeof(T)) : nullptr);
+  const size_t bytes =
+      count * sizeof(T);  // NOLINT(bugprone-sizeof-expression): T may be a pointer.
+  void* memory = allocate(bytes);
+  return static_cast<T*>(memory != nullptr ? memset(memory, 0, bytes) : nullptr);
 }
 
 }  // namespace tenon::runtime

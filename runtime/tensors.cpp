@@ -143,7 +143,7 @@ const void* tenon_input(TenonContext* context, const DLTensor* inputs, int64_t p
   if (bytes > 0 && input.data == nullptr) return refuse(context, label, " has no data");
   if (bytes > 0 && is_row_major(input))
     return static_cast<const char*>(input.data) + input.byte_offset;
-  auto* copy = static_cast<char*>(context->copies[position].reserve(bytes));
+  auto* copy = static_cast<char*>(context->heap.reserve(context->copies[position], bytes));
   if (copy == nullptr)
     return context->fail(OutOfMemory, "out of memory for a contiguous copy of an input");
   if (bytes > 0)
@@ -192,19 +192,19 @@ void tenon_release(DLTensor* output) {
   memset(output, 0, sizeof *output);
 }
 
-int tenon_run(TenonContext* context, const DLTensor* inputs, DLTensor* outputs, HostProgram program,
-              int64_t output_count) {
+int tenon_run(TenonContext* context, const DLTensor* inputs, DLTensor* outputs, int64_t entry) {
   if (context == nullptr) return BadSetup;
+  const Routine& routine = context->program->routines[entry];
   context->status = Success;
   context->message[0] = '\0';
   context->event_count = 0;
   context->has_fresh_scratch = false;
-  if (outputs == nullptr || (inputs == nullptr && context->input_count > 0)) {
+  if (outputs == nullptr || (inputs == nullptr && routine.input_count > 0)) {
     context->fail(BadSetup, "the inputs or outputs are NULL");
     return BadSetup;
   }
-  const int status = program(context, inputs, outputs);
-  for (int64_t position = 0; position < output_count; ++position) {
+  const int status = run_entry(context, entry, inputs, outputs);
+  for (int64_t position = 0; position < routine.output_count; ++position) {
     uint64_t* mark = mark_of(outputs[position]);
     if (mark == nullptr || *mark != kPending) continue;
     *mark = kDelivered;

@@ -1,11 +1,8 @@
-#include "runtime/bytecode.h"
-#include "runtime/context.h"
+#include "runtime/abi.h"
 #include "runtime/libc.h"
 
 namespace tenon::runtime {
 namespace {
-
-constexpr int kHeadWords = sizeof(InstructionHead) / sizeof(int32_t);
 
 int64_t wrapping_multiply(uint64_t a, uint64_t b) { return static_cast<int64_t>(a * b); }
 int64_t wrapping_add(uint64_t a, uint64_t b) { return static_cast<int64_t>(a + b); }
@@ -39,10 +36,9 @@ int64_t call(const int64_t* operands) {
 
 // NOLINTEND(performance-no-int-to-ptr)
 
-int interpret(const Bytecode& program, int64_t* frame) {
-  int64_t* const list = frame + program.register_count;
+int interpret(const Bytecode& program, int64_t* frame, int64_t* list) {
   int64_t in[1 + kMostCallArguments] = {};
-  for (const int32_t* next = program.code;;) {
+  for (const int32_t* next = program.code + program.resumptions[frame[kResumeRegister]];;) {
     InstructionHead head;
     __builtin_memcpy(&head, next, sizeof head);
     next += kHeadWords;
@@ -83,8 +79,6 @@ int interpret(const Bytecode& program, int64_t* frame) {
 }  // namespace
 }  // namespace tenon::runtime
 
-int tenon_interpret(TenonContext* context, const DLTensor* inputs, DLTensor* outputs,
-                    const tenon::runtime::Bytecode* program) {
-  int64_t* frame = tenon_frame(context, inputs, outputs, program->frame_size);
-  return frame != nullptr ? tenon::runtime::interpret(*program, frame) : context->status;
+int tenon_interpret(int64_t* frame, int64_t* list, const tenon::runtime::Bytecode* program) {
+  return tenon::runtime::interpret(*program, frame, list);
 }

@@ -3,6 +3,7 @@
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
@@ -16,6 +17,10 @@
 #include "gradient/gradient.h"
 #include "import/onnx/import.h"
 #include "interpreter/interpreter.h"
+#include "lang/elaborate.h"
+#include "lang/parser.h"
+#include "lang/printer.h"
+#include "lang/resolve.h"
 #include "support/ranges.h"
 
 namespace tenon::python {
@@ -42,10 +47,10 @@ Array to_array(const Tensor& tensor) {
           nb::bytes(tensor.bytes().data(), tensor.bytes().size())};
 }
 
-Graph import_onnx(const std::variant<int, nb::bytes>& source,
-                  const std::optional<nb::bytes>& folder,
-                  const std::map<std::string, Dimensions>& shapes,
-                  const std::map<std::string, Array>& constants) {
+using Shapes = std::map<std::string, Dimensions>;
+using Arrays = std::map<std::string, Array>;
+
+Bindings to_bindings(const Shapes& shapes, const Arrays& constants) {
   Bindings bindings{shapes, {}};
   for (const auto& [name, array] : constants) {
     if (!dtype_named(std::get<0>(array))) {
@@ -54,28 +59,63 @@ Graph import_onnx(const std::variant<int, nb::bytes>& source,
     }
     bindings.constants.emplace(name, to_tensor(array));
   }
+  return bindings;
+}
+
+std::optional<std::string> to_path(const std::optional<nb::bytes>& folder) {
+  return folder ? std::optional(to_string(*folder)) : std::nullopt;
+}
+
+Module import_onnx(const std::variant<int, nb::bytes>& source,
+                   const std::optional<nb::bytes>& folder, const Shapes& shapes,
+                   const Arrays& constants) {
+  const Bindings bindings = to_bindings(shapes, constants);
   const int* descriptor = std::get_if<int>(&source);
   const Bytes file = descriptor != nullptr ? map_file(*descriptor)
                                            : own_bytes(to_string(std::get<nb::bytes>(source)));
-  const auto path = folder ? std::optional(to_string(*folder)) : std::nullopt;
+  const auto path = to_path(folder);
   const nb::gil_scoped_release unlocked;
-  return onnx::import_model(file, path, bindings);
+  return module_of(onnx::import_model(file, path, bindings));
 }
 
-nb::object show_stage(const Graph& graph, const CompileOptions& options, std::string_view stage) {
+struct Program {
+  std::shared_ptr<const lang::Program> held;
+};
+
+Program parse(const nb::bytes& text, const std::optional<nb::bytes>& folder, const Arrays& weights,
+              std::vector<std::string> line_names) {
+  lang::Source source{to_string(text), std::move(line_names)};
+  const lang::Surroundings surroundings{to_path(folder), to_bindings({}, weights).constants};
+  const nb::gil_scoped_release unlocked;
+  return {lang::parse(std::move(source), surroundings)};
+}
+
+Module elaborate(const Program& program, const Shapes& shapes, const Arrays& constants) {
+  const Bindings bindings = to_bindings(shapes, constants);
+  const nb::gil_scoped_release unlocked;
+  return lang::elaborate(*program.held, bindings);
+}
+
+nb::bytes stored_weights(const Program& program) {
+  const std::string bytes = lang::stored_weights(*program.held);
+  return nb::bytes(bytes.data(), bytes.size());
+}
+
+nb::object show_stage(const Module& module, const CompileOptions& options, std::string_view stage) {
   std::string listing;
   {
     const nb::gil_scoped_release unlocked;
-    listing = show(graph, options, stage);
+    listing = show(module, options, stage);
   }
   return to_text(listing);
 }
 
-std::vector<Array> interpret(const Interpreter& interpreter, const std::vector<Array>& inputs) {
+std::vector<Array> interpret(const Interpreter& interpreter, const std::vector<Array>& inputs,
+                             size_t entry) {
   std::vector<Tensor> tensors = map(inputs, to_tensor);
   {
     const nb::gil_scoped_release unlocked;
-    tensors = interpreter.run(tensors);
+    tensors = interpreter.run(tensors, entry);
   }
   return map(tensors, to_array);
 }
@@ -85,10 +125,19 @@ std::vector<Array> interpret(const Interpreter& interpreter, const std::vector<A
 NB_MODULE(_compiler, module) {
   translate_errors();
   const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
-  nb::class_<Graph>(module, "Graph")
-      .def("describe", [](const Graph& graph, const CompileOptions& options) {
-        return describe(graph, options, find_target(options.target));
+  nb::class_<Module>(module, "Module")
+      .def("describe", [](const Module& own, const CompileOptions& options) {
+        return describe(own, options, find_target(options.target));
       });
+  nb::class_<Program>(module, "Program")
+      .def("elaborate", elaborate)
+      .def(
+          "print",
+          [](const Program& program, const std::optional<nb::bytes>& weights_file) {
+            return lang::print(*program.held, to_path(weights_file));
+          },
+          nb::arg("weights_file").none())
+      .def("stored_weights", stored_weights);
   nb::class_<CompileOptions>(module, "Options")
       .def(nb::init<std::string, std::string, int, std::vector<std::string>, State>(),
            nb::arg("name"), nb::arg("target"), nb::arg("opt_level"), nb::arg("disabled_passes"),
@@ -97,18 +146,22 @@ NB_MODULE(_compiler, module) {
       .def_rw("profile", &CompileOptions::profile)
       .def_rw("progress", &CompileOptions::progress);
   nb::class_<Interpreter>(module, "Interpreter")
-      .def(nb::init<const Graph&>(), unlocked)
+      .def(nb::init<Module>(), unlocked)
       .def("run", interpret);
   module.def("import_onnx", import_onnx, nb::arg("source"), nb::arg("folder").none(),
              nb::arg("shapes"), nb::arg("constants"));
-  module.def("differentiate", differentiate, nb::arg("graph"), nb::arg("inputs"),
-             nb::arg("output").none(), unlocked);
+  module.def("differentiate", differentiate, nb::arg("module"), nb::arg("inputs"),
+             nb::arg("output").none(), nb::arg("entry").none(), unlocked);
+  module.def("parse", parse, nb::arg("text"), nb::arg("folder").none(), nb::arg("weights"),
+             nb::arg("line_names"));
+  module.def("builtin_names", lang::builtin_names);
+  module.attr("TEXT_FORMAT") = lang::kFormatVersion;
   module.def("optimize", optimize, unlocked);
   module.def("compile", compile, unlocked);
   module.def("show", show_stage);
   module.def("outline", outline, unlocked);
-  module.def("arithmetic_probe", arithmetic_probe);
-  module.def("memory_probe", memory_probe);
+  module.def("arithmetic_probe", [] { return module_of(arithmetic_probe()); });
+  module.def("memory_probe", [] { return module_of(memory_probe()); });
   module.attr("PROBE_ROW") = kProbeRow;
   module.def("optional_passes", optional_passes);
   module.def("onnx_operators", onnx::supported_operators);

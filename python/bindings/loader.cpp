@@ -40,7 +40,7 @@ DLTensor to_tensor(const InputArray& array, TypeCode code) {
           .byte_offset = 0};
 }
 
-std::vector<OutputArray> run(const std::shared_ptr<Artefact>& artefact,
+std::vector<OutputArray> run(const std::shared_ptr<Artefact>& artefact, size_t entry,
                              const std::vector<InputArray>& arrays,
                              const std::vector<TypeCode>& codes, size_t output_count) {
   std::vector<DLTensor> inputs;
@@ -49,7 +49,7 @@ std::vector<OutputArray> run(const std::shared_ptr<Artefact>& artefact,
   std::vector<DLTensor> outputs(output_count);
   {
     const nb::gil_scoped_release unlocked;
-    artefact->run(inputs, outputs);
+    artefact->run(entry, inputs, outputs);
   }
   return map(outputs, [&](const DLTensor& tensor) {
     const nb::capsule owner(new Output{artefact, tensor},
@@ -80,7 +80,7 @@ int type_code(const std::string& name) {
 NB_MODULE(_loader, module) {
   translate_errors();
   nb::class_<Artefact>(module, "Artefact")
-      .def(nb::init<int, std::string, int>())
+      .def(nb::init<int, std::string, std::vector<std::string>, int>())
       .def("run", run)
       .def("events", events);
   module.def("read_description",

@@ -1,6 +1,8 @@
 """Tenon compiles trained models into small, fast, self-contained native libraries."""
 
+from tenon import ir
 from tenon._compile import compile
+from tenon._data import Data
 from tenon._errors import Error, InputError, InternalError, ModelError, UnsupportedError
 from tenon._grad import grad
 from tenon._model import Model, load
@@ -8,6 +10,7 @@ from tenon._session import Session
 from tenon._signature import TensorInfo
 
 __all__ = [
+    "Data",
     "Error",
     "InputError",
     "InternalError",
@@ -18,5 +21,6 @@ __all__ = [
     "UnsupportedError",
     "compile",
     "grad",
+    "ir",
     "load",
 ]

@@ -12,10 +12,11 @@ from typing import BinaryIO
 import numpy as np
 
 from tenon import _loader
+from tenon._arrays import Array
 from tenon._errors import Error
 from tenon._files import StrPath, written_whole
 from tenon._header import c_header
-from tenon._signature import Array, TensorInfo, tensor_infos
+from tenon._signature import TensorInfo, signatures
 
 FORMAT_VERSION = 1
 EVENT_FIELDS = 5
@@ -34,12 +35,11 @@ class Artefact:
                 raise Error(f"its format, {description['format']}, needs a newer Tenon")
             self._name: str = description["name"]
             self._architecture: str = description["architecture"]
-            self.inputs = tensor_infos(description["inputs"])
-            self.outputs = tensor_infos(description["outputs"])
+            self.entries = signatures(description)
             self.state: dict[str, str] = description["state"]
-        except (KeyError, TypeError, ValueError):
+        except (IndexError, KeyError, TypeError, ValueError):
             raise Error("the artefact's description is damaged") from None
-        self._codes = [_raw_type_code(info) for info in self.inputs]
+        self._codes = [[*map(_raw_type_code, entry.inputs)] for entry in self.entries]
 
     @cached_property
     def _code(self) -> _loader.Artefact:
@@ -49,7 +49,8 @@ class Artefact:
                 f"the model was compiled for {self._architecture}, "
                 f"and cannot run on this machine, which is {platform.machine()}"
             )
-        return _loader.Artefact(self._descriptor, self._name, self._threads)
+        names = [entry.name for entry in self.entries]
+        return _loader.Artefact(self._descriptor, self._name, names, self._threads)
 
     def load(self) -> None:
         """Does now what the first run otherwise would."""
@@ -59,15 +60,16 @@ class Artefact:
         """Those of the last run, if compiled for profiling: a row for each `runtime::Event`."""
         return np.array(self._code.events(), np.int64).reshape(-1, EVENT_FIELDS)
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
+    def run(self, entry: int, inputs: Sequence[Array]) -> list[Array]:
+        codes, outputs = self._codes[entry], self.entries[entry].outputs
         arrays = [
             array if code is None else array.view(f"u{array.itemsize}")
-            for array, code in zip(inputs, self._codes, strict=True)
+            for array, code in zip(inputs, codes, strict=True)
         ]
-        results = self._code.run(arrays, self._codes, len(self.outputs))
+        results = self._code.run(entry, arrays, codes, len(outputs))
         return [
             result if result.dtype == info.dtype else result.view(info.dtype)
-            for result, info in zip(results, self.outputs, strict=True)
+            for result, info in zip(results, outputs, strict=True)
         ]
 
     def save(self, path: StrPath) -> None:
@@ -77,7 +79,7 @@ class Artefact:
             written_whole(Path(path).with_suffix(".h")) as header,
             written_whole(path, mode=0o777) as library,
         ):
-            header.write(c_header(self._name, self.inputs, self.outputs).encode())
+            header.write(c_header(self._name, self.entries).encode())
             offset = 0
             while sent := os.sendfile(library.fileno(), self._descriptor, offset, 1 << 30):
                 offset += sent

@@ -8,8 +8,8 @@ from tenon import _compiler
 from tenon._artefact import Artefact
 from tenon._errors import InputError, concerning
 from tenon._interpreted import Interpreted
-from tenon._session import check_state
-from tenon._signature import slots, tensor_infos
+from tenon._session import check_state, state_of
+from tenon._signature import signatures, slots
 from tenon._source import Source
 
 
@@ -33,38 +33,38 @@ class Compilation:
         name = self._origin.default_name() if name is None else name
         sources = _names(state or {})
         self.options = _compiler.Options(name, target, opt_level, disable_passes, sources)
-        self._graph = self._origin.read(shapes or {}, constants or {})
+        self._module = self._origin.read(shapes or {}, constants or {})
         if sources:
             with concerning(self._origin):
-                ports = json.loads(self._graph.describe(self.options))
-                check_state(
-                    sources, *(slots(tensor_infos(ports[key])) for key in ("inputs", "outputs"))
-                )
+                entries = signatures(json.loads(self._module.describe(self.options)))
+                for entry in entries:
+                    own = state_of(entry, entries, sources)
+                    check_state(own, slots(entry.inputs), slots(entry.outputs))
 
     def artefact(self, threads: int) -> Artefact:
         with concerning(self._origin):
-            return artefact_of(self._graph, self.options, threads)
+            return artefact_of(self._module, self.options, threads)
 
     def executor(self, name: str, threads: int) -> Artefact | Interpreted:
         if name == "interpreter":
             with concerning(self._origin):
-                return Interpreted(self._graph, self.options)
+                return Interpreted(self._module, self.options)
         self.options.vm = name == "vm"
         return self.artefact(threads)
 
     def listing(self, stage: str) -> str:
         with concerning(self._origin):
-            return _compiler.show(self._graph, self.options, stage)
+            return _compiler.show(self._module, self.options, stage)
 
     def outline(self) -> str:
         """As JSON. See `src/driver/outline.h`."""
         with concerning(self._origin):
-            return _compiler.outline(self._graph, self.options)
+            return _compiler.outline(self._module, self.options)
 
 
-def artefact_of(graph: _compiler.Graph, options: _compiler.Options, threads: int) -> Artefact:
+def artefact_of(module: _compiler.Module, options: _compiler.Options, threads: int) -> Artefact:
     with os.fdopen(os.memfd_create("tenon"), "w+b") as file:
-        _compiler.compile(graph, options, file.fileno())
+        _compiler.compile(module, options, file.fileno())
         return Artefact(file, threads)
 
 

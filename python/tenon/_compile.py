@@ -20,7 +20,7 @@ def compile(
     threads: int | None = None,
     disable_passes: Sequence[str] = (),
 ) -> Model:
-    """Compiles an ONNX model, given as a path or an `onnx.ModelProto`, or what `grad` gives.
+    """Compiles an ONNX or `.tenon` file, an `onnx.ModelProto`, an `ir.Module`, or a gradient.
 
     Args:
         shapes: Fixes or names dimensions of inputs, as in `{"ids": (1, "seq")}`. Otherwise they

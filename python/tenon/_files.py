@@ -12,6 +12,11 @@ from tenon._errors import concerning
 StrPath: TypeAlias = str | os.PathLike[str]
 
 
+def is_text(path: Path) -> bool:
+    """Whether it names a module of Tenon's own language."""
+    return path.suffix == ".tenon"
+
+
 def open_for_reading(path: StrPath) -> BinaryIO:
     """Does not wait for a writer if the path is a pipe."""
     return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))

@@ -4,16 +4,19 @@ import json
 from collections.abc import Sequence
 from importlib import resources
 
-from tenon._signature import Part, Port
+from tenon._signature import Part, Port, Signature
 
 _MEANINGS = {
     Part.PRESENCE: "whether the optional holds anything; if not, its other parts mean nothing",
     Part.HEAP: "the elements of all of the sequence's tensors",
     Part.TABLE: "a row for each tensor, with its start in the heap and then its shape",
+    Part.ELEMENTS: "those of this type in all of the value's tensors, depth first",
+    Part.STRUCTURE: "the numbers of its constructors, and its lengths and sizes, depth first",
 }
 
 
-def c_header(name: str, inputs: Sequence[Port], outputs: Sequence[Port]) -> str:
+def c_header(name: str, entries: Sequence[Signature]) -> str:
+    inputs, outputs = entries[0].inputs, entries[0].outputs
     shared = resources.files("tenon") / "_include"
     return f"""\
 /* The model {name}, compiled by Tenon.
@@ -39,7 +42,7 @@ int {name}_create(const TenonOptions* options, TenonContext** context);
 /* Returns 0 on success. An output whose data is set is the caller's buffer. A zeroed one is filled
    in, and is the caller's until it is released. */
 int {name}_run(TenonContext* context, const DLTensor* inputs, DLTensor* outputs);
-
+{"".join(_entry(name, entry) for entry in entries if entry.name)}
 /* Frees and zeroes an output that a run filled in. Leaves any other alone. */
 void {name}_release(DLTensor* output);
 
@@ -59,10 +62,27 @@ void {name}_destroy(TenonContext* context);
 """
 
 
+def _entry(name: str, entry: Signature) -> str:
+    return f"""
+/* The same for the entry {entry.name}.
+
+   Inputs:
+{_listing(entry.inputs)}
+   Outputs:
+{_listing(entry.outputs)} */
+enum {{
+  {name}_{entry.name}_INPUT_COUNT = {len(entry.inputs)},
+  {name}_{entry.name}_OUTPUT_COUNT = {len(entry.outputs)}
+}};
+int {name}_run_{entry.name}(TenonContext* context, const DLTensor* inputs, DLTensor* outputs);
+"""
+
+
 def _listing(ports: Sequence[Port]) -> str:
     """Escaped, so that no name can end the comment or form a trigraph."""
     lines = (
         f"     {i}: {json.dumps(port.name)} {ascii(str(port))[1:-1]}"
+        + (f", of {port.layout.text}" if port.layout else "")
         + (f", its {port.part}: {_MEANINGS[port.part]}" if port.part in _MEANINGS else "")
         for i, port in enumerate(ports)
     )

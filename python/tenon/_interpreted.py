@@ -1,4 +1,4 @@
-"""The executor that evaluates a graph's formulas, with no generated code."""
+"""The executor that evaluates a module's formulas, with no generated code."""
 
 import json
 from collections.abc import Sequence
@@ -6,23 +6,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from tenon import _compiler
+from tenon._arrays import Array, dtype_named, to_raw
 from tenon._errors import Error
 from tenon._files import StrPath
-from tenon._signature import Array, dtype_named, tensor_infos
-from tenon._source import to_raw
+from tenon._signature import signatures
 
 
 class Interpreted:
-    def __init__(self, graph: _compiler.Graph, options: _compiler.Options) -> None:
-        graph = _compiler.optimize(graph, options)
-        description = json.loads(graph.describe(options))
-        self.inputs = tensor_infos(description["inputs"])
-        self.outputs = tensor_infos(description["outputs"])
+    def __init__(self, module: _compiler.Module, options: _compiler.Options) -> None:
+        module = _compiler.optimize(module, options)
+        description = json.loads(module.describe(options))
+        self.entries = signatures(description)
         self.state: dict[str, str] = description["state"]
-        self._interpreter = _compiler.Interpreter(graph)
+        self._interpreter = _compiler.Interpreter(module)
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
-        results = self._interpreter.run([to_raw(array) for array in inputs])
+    def run(self, entry: int, inputs: Sequence[Array]) -> list[Array]:
+        results = self._interpreter.run([to_raw(array) for array in inputs], entry)
         return [
             np.frombuffer(data, dtype_named(dtype)).reshape(shape).copy()
             for dtype, shape, data in results

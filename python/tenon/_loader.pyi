@@ -1,11 +1,13 @@
 from collections.abc import Sequence
 
-from tenon._signature import Array
+from tenon._arrays import Array
 
 class Artefact:
-    def __init__(self, descriptor: int, name: str, threads: int, /) -> None: ...
+    def __init__(
+        self, descriptor: int, name: str, entries: Sequence[str], threads: int, /
+    ) -> None: ...
     def run(
-        self, inputs: Sequence[Array], codes: Sequence[int | None], output_count: int, /
+        self, entry: int, inputs: Sequence[Array], codes: Sequence[int | None], output_count: int, /
     ) -> list[Array]: ...
     def events(self) -> list[list[int]]: ...
 

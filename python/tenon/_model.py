@@ -1,13 +1,15 @@
 """A model that is ready to run."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
+from tenon._arrays import Array
 from tenon._artefact import Artefact
 from tenon._errors import Error, InputError, concerning
 from tenon._files import StrPath, open_for_reading
-from tenon._session import Session, check_state
-from tenon._signature import Array, Port, TensorInfo, slots
+from tenon._session import Session, check_state, state_of
+from tenon._signature import Signature, TensorInfo, slots
 from tenon._values import Result, flattened, from_parts, grouped, to_parts
 
 MOST_THREADS = 256
@@ -16,11 +18,10 @@ MOST_THREADS = 256
 class Executor(Protocol):
     """Takes and returns plain tensors."""
 
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
+    entries: tuple[Signature, ...]
     state: dict[str, str]
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]: ...
+    def run(self, entry: int, inputs: Sequence[Array]) -> list[Array]: ...
 
     def save(self, path: StrPath) -> None: ...
 
@@ -30,9 +31,23 @@ class Model:
 
     __module__ = "tenon"
 
-    def __init__(self, executor: Executor) -> None:
+    def __init__(self, executor: Executor, entry: int = 0) -> None:
         self._executor = executor
-        self._inputs, self._outputs = slots(executor.inputs), slots(executor.outputs)
+        self._signature = executor.entries[entry]
+        self._inputs, self._outputs = slots(self._signature.inputs), slots(self._signature.outputs)
+        self._run = functools.partial(executor.run, entry)
+
+    @property
+    def entries(self) -> list[str]:
+        """The names that `model[name]` takes. An imported model has none."""
+        return [entry.name for entry in self._executor.entries if entry.name]
+
+    def __getitem__(self, name: str) -> "Model":
+        """One of a module's entries. They share their weights, and are saved together."""
+        if name not in self.entries:
+            listing = ", ".join(map(repr, self.entries)) or "none"
+            raise Error(f"there is no entry {name!r}; the model has {listing}")
+        return Model(self._executor, self.entries.index(name))
 
     @property
     def inputs(self) -> list[TensorInfo]:
@@ -45,20 +60,21 @@ class Model:
     @property
     def state(self) -> dict[str, str]:
         """For each input that a session feeds, the output that it comes from."""
-        return dict(self._executor.state)
+        return state_of(self._signature, self._executor.entries, self._executor.state)
 
     def run(self, inputs: Mapping[str, object]) -> list[Result]:
         """Takes NumPy arrays or DLPack tensors by name, and returns new arrays in order.
 
-        A sequence is a list of them, and an empty optional is None.
+        A sequence is a list of them, and an empty optional is None. Values of data types are nested
+        lists, tuples and `tenon.Data`.
         """
-        arrays = self._executor.run(flattened(self._inputs, to_parts(self._inputs, inputs)))
-        return list(map(from_parts, self.outputs, grouped(self._outputs, arrays)))
+        arrays = self._run(flattened(self._inputs, to_parts(self._inputs, inputs)))
+        return list(map(from_parts, self._outputs, grouped(self._outputs, arrays)))
 
     def session(self, initial_state: Mapping[str, object]) -> Session:
         """Starts from a copy of `initial_state`, which has a value for each key of `state`."""
         check_state(self.state, self._inputs, self._outputs)
-        return Session(self._executor.run, self._inputs, self._outputs, self.state, initial_state)
+        return Session(self._run, self._inputs, self._outputs, self.state, initial_state)
 
     def __call__(self, /, *positional: object, **named: object) -> Result | tuple[Result, ...]:
         """Takes inputs in order or by name, and returns the one output or a tuple of them."""

@@ -3,8 +3,9 @@
 import threading
 from collections.abc import Callable, Mapping, Sequence
 
+from tenon._arrays import Array
 from tenon._errors import InputError
-from tenon._signature import ANY_SHAPE, Array, Slot, TensorInfo
+from tenon._signature import ANY_SHAPE, Signature, Slot, TensorInfo
 from tenon._values import Parts, Result, flattened, from_parts, grouped, to_parts
 
 
@@ -33,8 +34,7 @@ class Session:
         """A copy, by the names of inputs, from which another session can go on."""
         state = self._state
         return {
-            slot.info.name: from_parts(slot.info, _copied(state[slot.info.name]))
-            for slot in self._kept
+            slot.info.name: from_parts(slot, _copied(state[slot.info.name])) for slot in self._kept
         }
 
     def run(self, inputs: Mapping[str, object]) -> list[Result]:
@@ -46,13 +46,20 @@ class Session:
             named = {slot.info.name: parts for slot, parts in results}
             self._state = {name: named[source] for name, source in self._sources.items()}
         hidden = set(self._sources.values())
-        return [
-            from_parts(slot.info, parts) for slot, parts in results if slot.info.name not in hidden
-        ]
+        return [from_parts(slot, parts) for slot, parts in results if slot.info.name not in hidden]
 
 
 def _copied(parts: Parts | None) -> Parts | None:
     return None if parts is None else [array.copy() for array in parts]
+
+
+def state_of(
+    entry: Signature, entries: Sequence[Signature], state: Mapping[str, str]
+) -> dict[str, str]:
+    """What is left without the inputs that only other entries have."""
+    others = {port.name for one in entries for port in one.inputs}
+    others -= {port.name for port in entry.inputs}
+    return {name: source for name, source in state.items() if name not in others}
 
 
 def check_state(
@@ -78,7 +85,9 @@ def _find(kind: str, name: str, slots: Sequence[Slot]) -> TensorInfo:
 
 
 def _fits(made: TensorInfo, taken: TensorInfo) -> bool:
-    kinds = {(info.dtype, info.is_sequence, info.is_optional) for info in (made, taken)}
+    kinds = {
+        (info.dtype, info.is_sequence, info.is_optional, info.data_type) for info in (made, taken)
+    }
     if len(kinds) > 1:
         return False
     if ANY_SHAPE in (made.shape, taken.shape):

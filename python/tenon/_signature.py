@@ -3,16 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
-from tenon._errors import InputError
+from tenon._arrays import ANY_SIZE, dtype_named
+from tenon._data import Layout
 
-Array: TypeAlias = npt.NDArray[Any]
-
-ANY_SIZE = "?"
 ANY_SHAPE = ("...",)
 
 
@@ -21,7 +18,8 @@ class TensorInfo:
     """An input or output. A size that is not fixed is a string: a symbol, or a formula of them.
 
     For a sequence, `dtype` and `shape` describe each of its tensors. Their sizes may differ, so
-    each is `"?"`, and the shape is `("...",)` if not even the rank is known.
+    each is `"?"`, and the shape is `("...",)` if not even the rank is known. For a value of a data
+    type or a tuple, `data_type` is the text of its type, `dtype` is `object`, and `shape` is empty.
     """
 
     __module__ = "tenon"
@@ -31,8 +29,11 @@ class TensorInfo:
     shape: tuple[int | str, ...]
     is_sequence: bool = False
     is_optional: bool = False
+    data_type: str | None = None
 
     def __str__(self) -> str:
+        if self.data_type is not None:
+            return self.data_type
         text = f"{self.dtype}[{','.join(map(str, self.shape))}]"
         text = f"sequence of {text}" if self.is_sequence else text
         return f"optional {text}" if self.is_optional else text
@@ -45,6 +46,8 @@ class Part(StrEnum):
     PRESENCE = "presence"
     HEAP = "heap"
     TABLE = "table"
+    ELEMENTS = "elements"
+    STRUCTURE = "structure"
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Port(TensorInfo):
     """One plain tensor that an executor takes or returns."""
 
     part: Part = Part.TENSOR
+    # Of a structure.
+    layout: Layout | None = None
 
 
 @dataclass(frozen=True)
@@ -62,32 +67,49 @@ class Slot:
     ports: tuple[Port, ...]
 
 
-def dtype_named(name: str) -> np.dtype[Any]:
-    if name not in np.sctypeDict:
-        # It teaches NumPy the narrow types' names, but can take a second to load.
-        import ml_dtypes  # noqa: F401
-    return np.dtype(name)
+@dataclass(frozen=True)
+class Signature:
+    """Of one entry. An imported model has only one, whose name is empty."""
+
+    name: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
 
 
-def tensor_infos(entries: Sequence[Mapping[str, Any]]) -> tuple[Port, ...]:
-    """From the list of inputs or outputs in an artefact's description."""
+def signatures(description: Mapping[str, Any]) -> tuple[Signature, ...]:
+    """From an artefact's description."""
+    return tuple(
+        Signature(entry["name"], _ports(entry["inputs"]), _ports(entry["outputs"]))
+        for entry in description.get("entries", [{**description, "name": ""}])
+    )
+
+
+def _ports(entries: Sequence[Mapping[str, Any]]) -> tuple[Port, ...]:
     return tuple(
         Port(
             entry["name"],
             dtype_named(entry["dtype"]),
             tuple(entry["shape"]),
             part=Part(entry.get("part", Part.TENSOR)),
+            layout=Layout(entry["name"], entry["types"]) if "types" in entry else None,
         )
         for entry in entries
     )
 
 
 def slots(ports: Sequence[Port]) -> tuple[Slot, ...]:
-    ends = [i + 1 for i, port in enumerate(ports) if port.part in (Part.TENSOR, Part.TABLE)]
+    ends = [
+        i + 1
+        for i, port in enumerate(ports)
+        if port.part in (Part.TENSOR, Part.TABLE, Part.STRUCTURE)
+    ]
     return tuple(_slot(ports[start:end]) for start, end in zip([0, *ends], ends, strict=False))
 
 
 def _slot(ports: Sequence[Port]) -> Slot:
+    if layout := ports[-1].layout:
+        info = TensorInfo(ports[-1].name, np.dtype(object), (), data_type=layout.text)
+        return Slot(info, tuple(ports))
     is_optional = ports[0].part == Part.PRESENCE
     is_sequence = ports[-1].part == Part.TABLE
     elements = ports[is_optional]
@@ -97,13 +119,3 @@ def _slot(ports: Sequence[Port]) -> Slot:
         shape = (ANY_SIZE,) * (width - 1) if isinstance(width, int) else ANY_SHAPE
     info = TensorInfo(elements.name, elements.dtype, shape, is_sequence, is_optional)
     return Slot(info, tuple(ports))
-
-
-def as_array(name: str, value: object) -> Array:
-    """The value as a NumPy array, without a copy where it can be."""
-    try:
-        if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
-            value = np.from_dlpack(value)
-        return np.asarray(value)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(f"input {name!r} cannot be read as an array: {error}") from None

@@ -1,4 +1,4 @@
-"""Turns what the user names as a model into a graph."""
+"""Turns what the user names as a model into a module."""
 
 import operator
 import os
@@ -7,14 +7,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tenon import _compiler
+from tenon._arrays import as_array, to_raw
 from tenon._errors import InputError, ModelError, concerning
-from tenon._files import open_for_reading
+from tenon._files import is_text, open_for_reading
 from tenon._grad import Gradient
-from tenon._signature import Array, as_array
+from tenon.ir import _module as text
 
 
 class Source:
-    """A path, an `onnx.ModelProto`, or a gradient of either."""
+    """A path, an `onnx.ModelProto`, an `ir.Module`, or a gradient of one of those."""
 
     def __init__(self, source: object) -> None:
         self._gradients: list[Gradient] = []
@@ -34,19 +35,25 @@ class Source:
 
     def read(
         self, shapes: Mapping[str, Sequence[int | str]], constants: Mapping[str, object]
-    ) -> _compiler.Graph:
-        graph = self._import(shapes, constants)
+    ) -> _compiler.Module:
+        module = self._import(shapes, constants)
         with concerning(self):
             for gradient in self._gradients:
-                graph = _compiler.differentiate(graph, gradient.inputs, gradient.output)
-        return graph
+                module = _compiler.differentiate(
+                    module, gradient.inputs, gradient.output, gradient.entry
+                )
+        return module
 
     def _import(
         self, shapes: Mapping[str, Sequence[int | str]], constants: Mapping[str, object]
-    ) -> _compiler.Graph:
+    ) -> _compiler.Module:
         sizes = {name: _dimensions(name, shape) for name, shape in shapes.items()}
         bound = {name: to_raw(as_array(name, value)) for name, value in constants.items()}
         with concerning(self, ModelError):
+            if isinstance(self._source, text.Module):
+                return self._source._program.elaborate(sizes, bound)
+            if self._path is not None and is_text(self._path):
+                return text.read(self._path)._program.elaborate(sizes, bound)
             if self._path is not None:
                 with open_for_reading(self._path) as file:
                     folder = os.fsencode(self._path.parent)
@@ -54,13 +61,10 @@ class Source:
             serialize = getattr(self._source, "SerializeToString", None)
             if serialize is None:
                 kind = type(self._source).__name__
-                raise ModelError(f"expected a path or an onnx.ModelProto, not a {kind}")
+                raise ModelError(
+                    f"expected a path, an onnx.ModelProto or an ir.Module, not a {kind}"
+                )
             return _compiler.import_onnx(serialize(), None, sizes, bound)
-
-
-def to_raw(array: Array) -> tuple[str, Sequence[int], bytes]:
-    """An array as the compiler takes it."""
-    return str(array.dtype), array.shape, array.tobytes()
 
 
 def _dimensions(name: str, shape: Sequence[int | str]) -> list[int | str]:

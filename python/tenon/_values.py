@@ -7,11 +7,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tenon._arrays import Array, as_array
 from tenon._errors import InputError, UnsupportedError
-from tenon._signature import ANY_SHAPE, Array, Slot, TensorInfo, as_array
+from tenon._signature import ANY_SHAPE, Slot, TensorInfo
 
 Value: TypeAlias = Array | list[Array] | None
-# A `Value`. Which kind depends on the model, so users need not prove it to a type checker.
+# A `Value` or a data value. Which depends on the model, so users need not prove it to a checker.
 Result: TypeAlias = Array | Any
 # The plain tensors of one slot, by port.
 Parts: TypeAlias = list[Array]
@@ -22,7 +23,7 @@ def to_parts(
 ) -> dict[str, Parts | None]:
     """Checks names, types and ranks; the model itself checks sizes. None is an empty optional."""
     check_names([slot.info for slot in slots], given, taker)
-    return {slot.info.name: _parts(slot.info, given.get(slot.info.name)) for slot in slots}
+    return {slot.info.name: _parts(slot, given.get(slot.info.name)) for slot in slots}
 
 
 def check_names(infos: Sequence[TensorInfo], given: Mapping[str, object], taker: str) -> None:
@@ -40,7 +41,10 @@ def check_names(infos: Sequence[TensorInfo], given: Mapping[str, object], taker:
         raise InputError(f"{'; '.join(faults)} ({taker} takes {listing})")
 
 
-def _parts(info: TensorInfo, value: object) -> Parts | None:
+def _parts(slot: Slot, value: object) -> Parts | None:
+    if layout := slot.ports[-1].layout:
+        return layout.encode(value)
+    info = slot.info
     if value is None:
         if info.is_optional:
             return None
@@ -109,11 +113,13 @@ def grouped(slots: Sequence[Slot], arrays: Sequence[Array]) -> list[Parts | None
     return [None if info.is_optional and not parts[0] else parts for info, parts in groups]
 
 
-def from_parts(info: TensorInfo, parts: Parts | None) -> Value:
+def from_parts(slot: Slot, parts: Parts | None) -> Result:
     """A sequence's tensors are copies, since rows of the table may overlap in the heap."""
     if parts is None:
         return None
-    if not info.is_sequence:
+    if layout := slot.ports[-1].layout:
+        return layout.decode(parts)
+    if not slot.info.is_sequence:
         return parts[-1]
     heap, table = parts[-2:]
     return [

@@ -12,31 +12,44 @@ using Json = nlohmann::ordered_json;
 
 constexpr int kFormatVersion = 1;
 
-Json describe_port(const Port& port) {
+Json describe_ports(const std::vector<Port>& ports,
+                    const std::map<std::string, std::string>& types) {
   const auto describe_size = [](const Expr& size) {
     return size.is_constant() ? Json(size.bounds().low) : Json(to_string(size));
   };
-  constexpr std::array kParts = {"tensor", "presence", "heap", "table"};
-  return {{"name", port.name},
-          {"part", kParts[static_cast<size_t>(port.part)]},
-          {"dtype", to_string(port.type.dtype)},
-          {"shape", map(port.type.shape, describe_size)}};
+  constexpr std::array kParts = {"tensor", "presence", "heap", "table", "elements", "structure"};
+  return map(ports, [&](const Port& port) {
+    Json result = {{"name", port.name},
+                   {"part", kParts[static_cast<size_t>(port.part)]},
+                   {"dtype", to_string(port.type.dtype)},
+                   {"shape", map(port.type.shape, describe_size)}};
+    if (port.part == Part::Structure) result["types"] = Json::parse(types.at(port.name));
+    return result;
+  });
+}
+
+Json describe_entry(const Entry& entry) {
+  return {{"name", entry.name},
+          {"inputs", describe_ports(entry.graph.inputs, entry.input_types)},
+          {"outputs", describe_ports(entry.graph.outputs, entry.output_types)}};
 }
 
 }  // namespace
 
-std::string describe(const Graph& graph, const CompileOptions& options, const Target& target) {
+std::string describe(const Module& module, const CompileOptions& options, const Target& target) {
+  const Json entries = map(module.entries, describe_entry);
   std::istringstream features{std::string(target.features)};
-  const Json description = {
+  Json description = {
       {"format", kFormatVersion},
       {"name", options.name},
       {"target", target.name},
       {"architecture", target.architecture},
       {"features", std::vector(std::istream_iterator<std::string>(features), {})},
-      {"inputs", map(graph.inputs, describe_port)},
-      {"outputs", map(graph.outputs, describe_port)},
+      {"inputs", entries[0]["inputs"]},
+      {"outputs", entries[0]["outputs"]},
       {"state", options.state},
   };
+  if (!module.entries[0].name.empty()) description["entries"] = entries;
   return description.dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 

@@ -18,13 +18,16 @@ class Outliner {
   explicit Outliner(const host::Program& program) : program_(program) {}
 
   Json run() {
-    for (int64_t i = 0; i < std::ssize(program_.inputs); ++i)
-      sources_of({Place::Space::Input, i}).inputs = {program_.inputs[i].name};
-    follow(program_.instructions, 0);
     Json outputs = Json::array();
-    for (int64_t i = 0; i < std::ssize(program_.outputs); ++i) {
-      outputs.push_back(tensor({Place::Space::Output, i}, program_.outputs[i].type));
-      outputs.back()["name"] = program_.outputs[i].name;
+    for (const host::Routine& routine : program_.routines) {
+      sources_.clear();
+      for (int64_t i = 0; i < std::ssize(routine.inputs); ++i)
+        sources_of({Place::Space::Input, i}).inputs = {routine.inputs[i].name};
+      follow(routine.instructions, routine.outputs.empty() ? 1 : 0);
+      for (int64_t i = 0; i < std::ssize(routine.outputs); ++i) {
+        outputs.push_back(tensor({Place::Space::Output, i}, routine.outputs[i].type));
+        outputs.back()["name"] = routine.outputs[i].name;
+      }
     }
     return {{"calls", calls_}, {"outputs", outputs}};
   }
@@ -42,16 +45,31 @@ class Outliner {
 
   Sources& sources_of(const Place& place) { return sources_[{place.space, place.index}]; }
 
+  Sources sources_of(const host::Bundle& bundle) {
+    Sources all;
+    for (const Place& place : bundle.values) all.include(sources_of(place));
+    return all;
+  }
+
   Json tensor(const Place& place, const TensorType& type) {
     const Sources& sources = sources_of(place);
     return {{"type", to_string(type)}, {"calls", sources.calls}, {"inputs", sources.inputs}};
   }
 
   void follow(const host::Instructions& instructions, int depth) {
+    // A call's results count as coming from its arguments.
+    Sources passed;
     const auto visit = Overloaded{
         [&](const host::Call& call) { add(call, depth); },
         [&](const host::Copy& copy) { sources_of(copy.target).include(sources_of(copy.source)); },
         [&](const host::Swap& swap) { sources_of(swap.first).include(sources_of(swap.second)); },
+        [&](const host::Share& share) { sources_of(share.target) = sources_of(share.source); },
+        [&](const host::Pack& pack) { sources_of(pack.target) = sources_of(pack.fields); },
+        [&](const host::Enter& enter) { passed = sources_of(enter.arguments); },
+        [&](const host::Receive& receive) {
+          const Sources from = receive.object ? sources_of(*receive.object) : passed;
+          for (const Place& place : receive.targets.values) sources_of(place) = from;
+        },
         [&](const host::Repeat& repeat) { follow(repeat.body, depth + 1); },
         [&](const host::Branch& branch) {
           follow(branch.then, depth + 1);

@@ -72,18 +72,20 @@ class Steps {
   }
 
   template <typename Pass>
-  void always(std::string_view name, Graph& graph, const Pass& pass) const {
+  void always(std::string_view name, Module& module, const Pass& pass) const {
     run(name, [&] {
-      graph = apply_throughout(std::move(graph), [&](auto&& one) {
-        return remove_dead_code(pass(std::forward<decltype(one)>(one)));
-      });
-      verify(graph);
+      for (Graph* graph : module.graphs()) {
+        *graph = apply_throughout(std::move(*graph), [&](auto&& one) {
+          return remove_dead_code(pass(std::forward<decltype(one)>(one)));
+        });
+        verify(*graph, module.functions);
+      }
     });
   }
 
   template <typename Pass>
-  void optionally(std::string_view name, Graph& graph, const Pass& pass) const {
-    if (is_on(name)) always(name, graph, pass);
+  void optionally(std::string_view name, Module& module, const Pass& pass) const {
+    if (is_on(name)) always(name, module, pass);
   }
 
  private:
@@ -91,34 +93,47 @@ class Steps {
 };
 
 /// The first half of the pipeline, up to the stage `last`.
-Graph rewrite_graph(Graph graph, const Steps& steps, Stop last) {
-  steps.always("import", graph, [](Graph same) { return same; });
+Module rewrite_module(Module module, const Steps& steps, Stop last) {
+  steps.always("import", module, [](Graph same) { return same; });
   // Merging comes first, since a pattern that names a value twice must meet one value.
-  steps.optionally("merge-common", graph, merge_common_nodes);
-  steps.optionally("recognize", graph, recognize_composites);
-  steps.optionally("fold-batch-norms", graph, fold_batch_norms);
-  if (last == Stop::Graph) return graph;
+  steps.optionally("merge-common", module, merge_common_nodes);
+  steps.optionally("recognize", module, recognize_composites);
+  steps.optionally("fold-batch-norms", module, fold_batch_norms);
+  if (last == Stop::Graph) return module;
 
-  steps.always("expand", graph, expand_operators);
-  steps.always("separate-outputs", graph, separate_outputs);
+  steps.always("expand", module, expand_operators);
+  for (Entry& entry : module.entries) entry.graph = separate_outputs(std::move(entry.graph));
   // Inlining comes before folding, so that a weight's transposes are never computed.
-  steps.optionally("inline", graph, inline_formulas);
-  steps.optionally("fold-constants", graph, fold_constants);
-  steps.optionally("layout", graph, assign_layouts);
-  return graph;
+  steps.optionally("inline", module, inline_formulas);
+  steps.optionally("fold-constants", module, fold_constants);
+  steps.optionally("layout", module, assign_layouts);
+  return module;
+}
+
+FusedModule make_kernels(Module module, const Steps& steps, const Target& target) {
+  FusedModule result{{}, module.entries.size()};
+  const auto add = [&](const std::string& name, Graph& graph) {
+    FusedGraph fused =
+        steps.run("fuse", [&] { return fuse(std::move(graph), steps.is_on("fuse")); });
+    if (steps.is_on("chain")) steps.run("chain", [&] { chain_kernels(fused, target); });
+    if (steps.is_on("single-rows"))
+      steps.run("single-rows", [&] { specialize_single_rows(fused); });
+    result.members.push_back({name, std::move(fused)});
+  };
+  for (Entry& entry : module.entries) add(entry.name, entry.graph);
+  for (Function& function : module.functions) add(function.name, function.graph);
+  return result;
 }
 
 /// The whole pipeline. Returns the text of the stage `last`, or writes the artefact.
-std::string run_pipeline(Graph graph, const CompileOptions& options, Stop last, int descriptor) {
+std::string run_pipeline(Module module, const CompileOptions& options, Stop last, int descriptor) {
   const Steps steps(options);
   const Target target = find_target(options.target);
-  graph = rewrite_graph(std::move(graph), steps, last);
-  if (last <= Stop::Formulas) return to_string(graph);
+  module = rewrite_module(std::move(module), steps, last);
+  if (last <= Stop::Formulas) return to_string(module);
 
-  const std::string description = describe(graph, options, target);
-  FusedGraph fused = steps.run("fuse", [&] { return fuse(std::move(graph), steps.is_on("fuse")); });
-  if (steps.is_on("chain")) steps.run("chain", [&] { chain_kernels(fused, target); });
-  if (steps.is_on("single-rows")) steps.run("single-rows", [&] { specialize_single_rows(fused); });
+  const std::string description = describe(module, options, target);
+  FusedModule fused = make_kernels(std::move(module), steps, target);
   if (last == Stop::Fused) return to_string(fused);
 
   const bool allows_winograd = options.opt_level > 1 && steps.is_on("winograd");
@@ -128,7 +143,7 @@ std::string run_pipeline(Graph graph, const CompileOptions& options, Stop last, 
     });
   });
   if (last == Stop::Host) return to_string(lowered.program);
-  if (last == Stop::Bytecode) return disassemble(host::assemble(lowered.program, options.profile));
+  if (last == Stop::Bytecode) return disassemble(lowered.program, options.profile);
   if (last == Stop::Outline) return outline_of(lowered.program);
   if (last == Stop::Loops) return join(lowered.program.functions, "\n");
 
@@ -157,24 +172,24 @@ std::vector<std::string_view> optional_passes() {
           "fuse",         "chain",     "single-rows",      "winograd"};
 }
 
-void compile(Graph graph, const CompileOptions& options, int descriptor) {
-  run_pipeline(std::move(graph), options, Stop::Artefact, descriptor);
+void compile(Module module, const CompileOptions& options, int descriptor) {
+  run_pipeline(std::move(module), options, Stop::Artefact, descriptor);
 }
 
-std::string show(Graph graph, const CompileOptions& options, std::string_view stage) {
+std::string show(Module module, const CompileOptions& options, std::string_view stage) {
   const auto* const found = std::ranges::find(kStageNames, stage);
   if (found == kStageNames.end())
     general_error("there is no stage {}; the stages are {}", quote(stage), join(kStageNames, ", "));
-  return run_pipeline(std::move(graph), options, static_cast<Stop>(found - kStageNames.begin()),
+  return run_pipeline(std::move(module), options, static_cast<Stop>(found - kStageNames.begin()),
                       -1);
 }
 
-std::string outline(Graph graph, const CompileOptions& options) {
-  return run_pipeline(std::move(graph), options, Stop::Outline, -1);
+std::string outline(Module module, const CompileOptions& options) {
+  return run_pipeline(std::move(module), options, Stop::Outline, -1);
 }
 
-Graph optimize(Graph graph, const CompileOptions& options) {
-  return rewrite_graph(std::move(graph), Steps(options), Stop::Formulas);
+Module optimize(Module module, const CompileOptions& options) {
+  return rewrite_module(std::move(module), Steps(options), Stop::Formulas);
 }
 
 }  // namespace tenon

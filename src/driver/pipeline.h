@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/module.h"
 #include "support/progress.h"
 
 namespace tenon {
@@ -28,16 +28,16 @@ struct CompileOptions {
 std::vector<std::string_view> optional_passes();
 
 /// Writes the artefact to an empty file.
-void compile(Graph graph, const CompileOptions& options, int descriptor);
+void compile(Module module, const CompileOptions& options, int descriptor);
 
 /// The model as text at one of the stages graph, formulas, fused, host, bytecode, loops, llvm and
 /// asm.
-std::string show(Graph graph, const CompileOptions& options, std::string_view stage);
+std::string show(Module module, const CompileOptions& options, std::string_view stage);
 
 /// The calls of kernels that `compile` would make; see `driver/outline.h`.
-std::string outline(Graph graph, const CompileOptions& options);
+std::string outline(Module module, const CompileOptions& options);
 
-/// The graph of formulas that `compile` would make kernels of.
-Graph optimize(Graph graph, const CompileOptions& options);
+/// The module of formulas that `compile` would make kernels of.
+Module optimize(Module module, const CompileOptions& options);
 
 }  // namespace tenon

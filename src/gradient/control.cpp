@@ -1,4 +1,5 @@
-// A body keeps nothing for the way back, so it runs again just before its own backward pass.
+// A body keeps only its calls' results for the way back, so it runs again just before its own
+// backward pass.
 
 #include "ops/control.h"
 
@@ -9,15 +10,6 @@
 
 namespace tenon::gradient {
 namespace {
-
-Values captured(Builder& body, const Values& outer) {
-  return map(outer, [&](Value value) { return value.defined() ? body.capture(value) : value; });
-}
-
-/// The same elements, with sizes spelt as those of `like`.
-Value shaped_like(Builder& b, Value x, Value like) {
-  return x.defined() ? b.compute(b.shape(like), [&](const Exprs& at) { return b.load(x, at); }) : x;
-}
 
 bool mentions(const Graph& graph, const Exprs& symbols) {
   return std::ranges::any_of(graph.nodes, [&](const Node& node) {
@@ -83,8 +75,7 @@ class LoopReverser {
           return ops::LoopValues{turn_back(b, turns - 1 - turn, history, followed, adjoints)};
         }).carried;
 
-    Values result(step_.inputs.size());
-    for (size_t i = 0; i < followed.size(); ++i) result[followed[i]] = first[i];
+    Values result = step_.spread(followed, first);
     for (const int64_t i : stacks_) {
       if (adjoint_of(i).defined())
         result[i] = ops::slice_axis(b_, adjoint_of(i), 0, 0, b_.shape(step_.inputs[i])[0]);
@@ -103,7 +94,7 @@ class LoopReverser {
                .binds = {loop_.counter}});
     Values inputs = captured(b, step_.inputs);
     for (size_t i = 0; i < states.size(); ++i) inputs[states_[i]] = states[i];
-    return {b, body_, inputs};
+    return {b, step_.callees, body_, inputs};
   }
 
   /// From the adjoints after a turn, those before it.
@@ -149,12 +140,12 @@ class LoopReverser {
 }  // namespace
 
 Values through_if(Builder& b, const Step& step, const If& branch) {
-  const Integers wanted =
-      filter(iota(0, std::ssize(step.inputs)), [&](int64_t i) -> bool { return step.wanted[i]; });
+  const Integers wanted = step.wanted_positions();
   const auto back_through = [&](const Graph& body, size_t first) {
     return [&, first](Builder& inner) {
       const size_t end = first + body.inputs.size();
-      Tape tape(inner, body, captured(inner, slice(step.inputs, first, end)));
+      Tape tape(inner, step.callees, body, captured(inner, slice(step.inputs, first, end)),
+                captured(inner, {step.log})[0]);
       Values seeds = captured(inner, step.adjoints);
       for (size_t i = 0; i < seeds.size(); ++i)
         seeds[i] = shaped_like(inner, seeds[i], tape.outputs()[i]);

@@ -19,10 +19,9 @@ size_t find_float(const std::vector<Port>& ports, const std::string& name, std::
   return found - ports.begin();
 }
 
-}  // namespace
-
-Graph differentiate(const Graph& graph, const std::vector<std::string>& inputs,
-                    const std::optional<std::string>& output) {
+Graph with_gradients(const Graph& graph, gradient::Callees& callees,
+                     const std::vector<std::string>& inputs,
+                     const std::optional<std::string>& output) {
   if (!output && graph.outputs.size() != 1)
     general_error("the model has {} outputs, so name one with of=", graph.outputs.size());
   const size_t loss =
@@ -35,9 +34,8 @@ Graph differentiate(const Graph& graph, const std::vector<std::string>& inputs,
       map(inputs, [&](const std::string& name) { return find_float(graph.inputs, name, "input"); });
 
   Builder b;
-  const Values arguments = map(
-      graph.inputs, [&](const Port& input) { return b.input(input.name, input.type, input.part); });
-  gradient::Tape tape(b, graph, arguments);
+  const Values arguments = gradient::same_inputs(b, graph);
+  gradient::Tape tape(b, callees, graph, arguments);
   std::vector<std::string> names = map(graph.outputs, &Port::name);
   for (size_t i = 0; i < names.size(); ++i)
     b.output(names[i], tape.outputs()[i], graph.outputs[i].part);
@@ -54,6 +52,20 @@ Graph differentiate(const Graph& graph, const std::vector<std::string>& inputs,
              gradient::or_zeros(b, gradients[position], arguments[position]));
   }
   return std::move(b).finish();
+}
+
+}  // namespace
+
+Module differentiate(Module module, const std::vector<std::string>& inputs,
+                     const std::optional<std::string>& output,
+                     const std::optional<std::string>& entry) {
+  const auto found =
+      entry ? std::ranges::find(module.entries, *entry, &Entry::name) : module.entries.begin();
+  if (entry && found == module.entries.end()) general_error("there is no entry {}", quote(*entry));
+  gradient::Callees callees(module.functions);
+  found->graph = with_gradients(found->graph, callees, inputs, output);
+  callees.finish();
+  return module;
 }
 
 }  // namespace tenon

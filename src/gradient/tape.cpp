@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "graph/rewrite.h"
+#include "ops/objects.h"
 #include "ops/operands.h"
 #include "support/error.h"
 #include "support/ranges.h"
@@ -10,7 +11,9 @@
 namespace tenon::gradient {
 namespace {
 
-bool is_real(DType type) { return is_float(type) || info(type).category == Category::NarrowFloat; }
+bool is_real(DType type) {
+  return has_adjoint(type) || info(type).category == Category::NarrowFloat;
+}
 
 Values through(Builder& b, const Step& step) {
   return std::visit(
@@ -20,6 +23,9 @@ Values through(Builder& b, const Step& step) {
           [&](const Primitive& primitive) { return through_primitive(b, step, primitive); },
           [&](const If& branch) { return through_if(b, step, branch); },
           [&](const Loop& loop) { return through_loop(b, step, loop); },
+          [&](const Invoke& call) { return through_call(b, step, call); },
+          [&](const Construct&) { return through_construct(b, step); },
+          [&](const Unpack&) { return through_unpack(b, step); },
           [](const auto&) { return Values{}; },
       },
       step.node.action);
@@ -27,7 +33,18 @@ Values through(Builder& b, const Step& step) {
 
 }  // namespace
 
-Tape::Tape(Builder& b, const Graph& graph, const Values& inputs) : b_(b) {
+Integers Step::wanted_positions() const {
+  return filter(iota(0, std::ssize(inputs)), [&](int64_t i) -> bool { return wanted[i]; });
+}
+
+Values Step::spread(const Integers& positions, const Values& values) const {
+  Values result(inputs.size());
+  for (size_t i = 0; i < values.size(); ++i) result[positions[i]] = values[i];
+  return result;
+}
+
+Tape::Tape(Builder& b, Callees& callees, const Graph& graph, const Values& inputs, Value log)
+    : b_(b), callees_(callees) {
   const auto expand = [&](Rewriter& rewriter, const Node& node) -> std::optional<Values> {
     const Op* op = node.as<Op>();
     if (op == nullptr || !has_rule(*op)) return std::nullopt;
@@ -43,12 +60,30 @@ Tape::Tape(Builder& b, const Graph& graph, const Values& inputs) : b_(b) {
   copies_.resize(graph_.types.size());
   for (size_t i = 0; i < inputs.size(); ++i) copies_[graph_.inputs[i].value.id] = inputs[i];
   for (const Requirement& requirement : graph_.requirements) b.copy(requirement);
+  if (log.defined()) {
+    const size_t count = std::ranges::count_if(graph_.nodes, involves<Invoke>);
+    records_ = ops::unpack(b, log, {std::vector(count, ops::object_type())});
+  }
   for (const Node& node : graph_.nodes) {
-    const Values results = b.copy(node, copies_of(node.inputs));
-    for (size_t i = 0; i < results.size(); ++i) copies_[node.outputs[i].id] = results[i];
+    Values results;
+    if (!involves<Invoke>(node)) {
+      results = b.copy(node, copies_of(node.inputs));
+    } else if (log.defined()) {
+      const auto* call = node.as<Invoke>();
+      const auto& types = call != nullptr ? call->results : node.as<If>()->results;
+      results =
+          ops::unpack(b, records_[logs_.size()], {concat(types, {ops::object_type()}), node.binds});
+    } else {
+      results = copy_with_log(b, callees, node, copies_of(node.inputs));
+      records_.push_back(ops::construct(b, 0, results));
+    }
+    if (results.size() > node.outputs.size()) logs_.emplace(&node, results.back());
+    for (size_t i = 0; i < node.outputs.size(); ++i) copies_[node.outputs[i].id] = results[i];
   }
   outputs_ = copies_of(map(graph_.outputs, &Port::value));
 }
+
+Value Tape::make_log() const { return ops::construct(b_, 0, records_); }
 
 Values Tape::copies_of(const Values& values) const {
   return map(values, [&](Value value) { return copies_[value.id]; });
@@ -62,7 +97,7 @@ std::vector<bool> Tape::find_active(const std::vector<bool>& wanted) const {
     if (std::ranges::none_of(node.inputs, [&](Value input) { return is_active[input.id]; }))
       continue;
     // What is computed from its symbols would seem not to depend on it.
-    if (node.as<Read>() != nullptr)
+    if (node.as<Read>() != nullptr && graph_.type(node.inputs[0]).dtype != DType::Object)
       unsupported("{}: there is no gradient for a float that decides a size", node.origin);
     for (const Value output : node.outputs)
       is_active[output.id] = is_real(graph_.type(output).dtype);
@@ -87,12 +122,16 @@ Values Tape::backward(const std::vector<bool>& wanted, const Values& adjoints) {
     if (std::ranges::none_of(adjoints_of(expanded.outputs), &Value::defined)) continue;
     const auto ruled = operators_.find(expanded.outputs[0].id);
     const Node& node = ruled != operators_.end() ? ruled->second : expanded;
-    const Step step{node, copies_of(node.inputs), copies_of(node.outputs),
+    const Step step{node,
+                    copies_of(node.inputs),
+                    copies_of(node.outputs),
                     map(node.inputs, [&](Value input) -> bool { return is_active[input.id]; }),
-                    adjoints_of(node.outputs)};
+                    adjoints_of(node.outputs),
+                    callees_,
+                    logs_.contains(&node) ? logs_.at(&node) : Value()};
     try {
       for (const Value input : node.inputs) {
-        if (is_active[input.id] && !is_float(graph_.type(input).dtype))
+        if (is_active[input.id] && !has_adjoint(graph_.type(input).dtype))
           unsupported("there is no gradient for {}", graph_.type(input).dtype);
       }
       b_.set_origin("gradient of " + node.origin);
@@ -104,12 +143,29 @@ Values Tape::backward(const std::vector<bool>& wanted, const Values& adjoints) {
   return adjoints_of(map(graph_.inputs, &Port::value));
 }
 
+Values same_inputs(Builder& b, const Graph& graph) {
+  return map(graph.inputs,
+             [&](const Port& input) { return b.input(input.name, input.type, input.part); });
+}
+
+Values captured(Builder& body, const Values& outer) {
+  return map(outer, [&](Value value) { return value.defined() ? body.capture(value) : value; });
+}
+
+Value shaped_like(Builder& b, Value x, Value like) {
+  if (!x.defined() || b.shape(x) == b.shape(like)) return x;
+  return b.compute(b.shape(like), [&](const Exprs& at) { return b.load(x, at); });
+}
+
 Value or_zeros(Builder& b, Value adjoint, Value like) {
-  return adjoint.defined() ? adjoint : ops::zeros_of(b, b.dtype(like), b.shape(like));
+  if (adjoint.defined()) return adjoint;
+  return b.dtype(like) == DType::Object ? zero_object(b)
+                                        : ops::zeros_of(b, b.dtype(like), b.shape(like));
 }
 
 Value add_adjoints(Builder& b, Value first, Value second) {
   if (!first.defined() || !second.defined()) return first.defined() ? first : second;
+  if (b.dtype(first) == DType::Object) return add_objects(b, first, second);
   return b.compute(b.shape(first),
                    [&](const Exprs& at) { return b.load(first, at) + b.load(second, at); });
 }

@@ -5,7 +5,7 @@
 
 #include <unordered_map>
 
-#include "graph/builder.h"
+#include "gradient/callees.h"
 
 namespace tenon::gradient {
 
@@ -18,14 +18,23 @@ struct Step {
   std::vector<bool> wanted;
   /// Of the outputs. At least one is defined.
   Values adjoints;
+  Callees& callees;
+  /// Defined if the node is a call or holds one.
+  Value log;
+
+  Integers wanted_positions() const;
+  /// A value for each input: `values` at `positions`, and elsewhere an undefined one.
+  Values spread(const Integers& positions, const Values& values) const;
 };
 
 /// Copies a graph into a builder, as formulas, and can then follow it backward.
 class Tape {
  public:
-  Tape(Builder& b, const Graph& graph, const Values& inputs);
+  /// With the `log` of an earlier run on the same inputs, the graph's calls are not made again.
+  Tape(Builder& b, Callees& callees, const Graph& graph, const Values& inputs, Value log = {});
 
   const Values& outputs() const { return outputs_; }
+  Value make_log() const;
   /// From the outputs' adjoints, those of the inputs that are `wanted`.
   Values backward(const std::vector<bool>& wanted, const Values& adjoints);
 
@@ -34,14 +43,26 @@ class Tape {
   std::vector<bool> find_active(const std::vector<bool>& wanted) const;
 
   Builder& b_;
+  Callees& callees_;
   /// The operators that have rules of their own, on values of `graph_`, by their result's id.
   std::unordered_map<int, Node> operators_;
   Graph graph_;
   /// By id in `graph_`.
   Values copies_;
   Values outputs_;
+  /// For each node that makes calls, an object with its outputs and its log; and that log.
+  Values records_;
+  std::unordered_map<const Node*, Value> logs_;
 };
 
+inline bool has_adjoint(DType type) { return is_float(type) || type == DType::Object; }
+/// Gives `b` the inputs of `graph`.
+Values same_inputs(Builder& b, const Graph& graph);
+Values captured(Builder& body, const Values& outer);
+/// The same elements, with sizes spelt as those of `like`.
+Value shaped_like(Builder& b, Value x, Value like);
+Value zero_object(Builder& b);
+Value add_objects(Builder& b, Value first, Value second);
 Value or_zeros(Builder& b, Value adjoint, Value like);
 Value add_adjoints(Builder& b, Value first, Value second);
 
@@ -54,5 +75,8 @@ Values through_primitive(Builder& b, const Step& step, const Primitive& primitiv
 Values through_formula(Builder& b, const Step& step, const Formula& formula);
 Values through_if(Builder& b, const Step& step, const If& branch);
 Values through_loop(Builder& b, const Step& step, const Loop& loop);
+Values through_call(Builder& b, const Step& step, const Invoke& call);
+Values through_construct(Builder& b, const Step& step);
+Values through_unpack(Builder& b, const Step& step);
 
 }  // namespace tenon::gradient

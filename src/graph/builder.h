@@ -65,7 +65,7 @@ class Builder {
   Exprs read_indices(Value value);
   /// The same for integers that are sizes, as new symbols. A negative one stops the run.
   Shape read_sizes(Value value);
-  /// Adds an `If` or a `Loop` that has all but its outputs.
+  /// Adds a node that the host runs itself, and which has all but its outputs.
   Values control(Node node);
 
   /// A condition that is provably false is a model error. One that is unknown is checked at run

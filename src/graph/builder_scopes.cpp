@@ -94,14 +94,19 @@ Exprs Builder::bind_elements(Value value, const std::function<Expr()>& new_symbo
 }
 
 Values Builder::control(Node node) {
-  node.outputs.clear();
-  if (const auto* branch = node.as<If>()) {
-    for (const TensorType& result : branch->results) node.outputs.push_back(add_value(result));
-  } else if (const auto* loop = node.as<Loop>()) {
-    for (const Port& carried : take(node.bodies[0]->inputs, loop->appends.size())) {
-      node.outputs.push_back(add_value(carried.type));
-    }
-  }
+  using Types = std::vector<TensorType>;
+  const auto results = Overloaded{
+      [](const If& branch) { return branch.results; },
+      [&](const Loop& loop) {
+        return map(take(node.bodies[0]->inputs, loop.appends.size()), &Port::type);
+      },
+      [](const Invoke& call) { return call.results; },
+      [](const Construct&) { return Types{{DType::Object, {}}}; },
+      [](const Unpack& unpack) { return unpack.fields; },
+      [](const auto&) { return Types{}; },
+  };
+  node.outputs = map(std::visit(results, node.action),
+                     [&](const TensorType& result) { return add_value(result); });
   node.origin = origin_;
   return graph_.nodes.emplace_back(std::move(node)).outputs;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <variant>
 
@@ -22,7 +23,8 @@ struct Assertion {
   Message message;
 };
 
-/// Binds a symbol to each element of the node's one input. That is how data decides a size.
+/// Binds a symbol to each element of the node's one input, or to an object's tag. That is how data
+/// decides a size or a branch.
 struct Read {};
 
 /// Runs the first of the node's two bodies if `condition` holds, and else the second. The node's
@@ -47,11 +49,30 @@ struct Loop {
   bool is_conditional = false;
 };
 
+/// Calls one of the module's functions on the node's inputs, whose sizes fit it. The node binds the
+/// symbols that stand for sizes that only the callee knows.
+struct Invoke {
+  int function;
+  std::vector<TensorType> results;
+};
+
+/// Makes an object whose fields are the node's inputs. It holds their sizes too.
+struct Construct {
+  int64_t tag;
+};
+
+/// Gives all the fields of the node's one input. The node binds the symbols that stand for sizes
+/// that only the object knows.
+struct Unpack {
+  std::vector<TensorType> fields;
+};
+
 struct Graph;
 
 struct Node {
   /// A `Tensor` is a constant. A `Formula` loads the node's inputs by their ids.
-  using Action = std::variant<Tensor, Op, Formula, Primitive, Assertion, Read, If, Loop>;
+  using Action = std::variant<Tensor, Op, Formula, Primitive, Assertion, Read, If, Loop, Invoke,
+                              Construct, Unpack>;
 
   Action action;
   Values inputs;
@@ -76,13 +97,15 @@ struct Node {
   }
 };
 
-/// Sequences and optionals are held in plain tensors, which cross a model's boundary as
-/// neighbouring ports of one name.
+/// Sequences, optionals and values of data types cross a model's boundary in plain tensors, which
+/// are neighbouring ports of one name.
 enum class Part : uint8_t {
   Tensor,
-  Presence,  ///< A boolean scalar: whether the optional that follows holds anything.
-  Heap,      ///< The elements of all of a sequence's tensors, as one vector.
-  Table,     ///< int64, with a row for each of them: where it starts in the heap, then its shape.
+  Presence,   ///< A boolean scalar: whether the optional that follows holds anything.
+  Heap,       ///< The elements of all of a sequence's tensors, as one vector.
+  Table,      ///< int64, with a row for each of them: where it starts in the heap, then its shape.
+  Elements,   ///< All of a data value's elements of one type, as one vector.
+  Structure,  ///< An int64 vector of a data value's tags, lengths and sizes.
 };
 
 /// An input or output of a graph.
@@ -110,6 +133,14 @@ struct Graph {
 /// Counts the runs of a model, so that random numbers differ from one to the next. Every graph may
 /// use it.
 const Expr& run_number();
+
+/// Whether the node, or one in its bodies, holds a `T`.
+template <typename T>
+bool involves(const Node& node) {
+  return node.as<T>() != nullptr || std::ranges::any_of(node.bodies, [](const auto& body) {
+           return std::ranges::any_of(body->nodes, involves<T>);
+         });
+}
 
 /// Applies `pass` to the graph, and then to each body within it.
 Graph apply_throughout(Graph graph, const std::function<Graph(Graph)>& pass);

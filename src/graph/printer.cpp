@@ -100,6 +100,18 @@ class GraphPrinter {
                 join(arguments, ", "));
   }
 
+  static std::string print(const Invoke& call, const Values& inputs) {
+    return text("invoke @{}({})", call.function, join(inputs, ", ", print_value));
+  }
+
+  static std::string print(const Construct& construct, const Values& inputs) {
+    return text("construct {}({})", construct.tag, join(inputs, ", ", print_value));
+  }
+
+  static std::string print(const Unpack& /*unpack*/, const Values& inputs) {
+    return "unpack " + print_value(inputs[0]);
+  }
+
   std::string print(const Assertion& assertion, const Values& inputs) {
     return text("assert {} else {}", print_value(inputs[0]),
                 print_message(printer_, assertion.message));
@@ -114,6 +126,19 @@ class GraphPrinter {
 std::string to_string(const Graph& graph) {
   ExprPrinter printer;
   return GraphPrinter(graph, printer).run();
+}
+
+std::string to_string(const Module& module) {
+  std::string result;
+  for (const Entry& entry : module.entries) {
+    const std::string body = to_string(entry.graph);
+    result += entry.name.empty() ? body : text("entry {}:\n{}", entry.name, indent(body));
+  }
+  for (size_t i = 0; i < module.functions.size(); ++i) {
+    const Function& function = module.functions[i];
+    result += text("function @{} {}:\n{}", i, function.name, indent(to_string(function.graph)));
+  }
+  return result;
 }
 
 std::string print_primitive(ExprPrinter& printer, const Primitive& primitive) {

@@ -1,12 +1,13 @@
 #pragma once
 
 #include "expr/printer.h"
-#include "graph/graph.h"
+#include "graph/module.h"
 
 namespace tenon {
 
 /// For people to read. Large constants are left out.
 std::string to_string(const Graph& graph);
+std::string to_string(const Module& module);
 
 /// As in `i0 < 4, i1 < n`.
 std::string print_axes(ExprPrinter& printer, const Exprs& axes);

@@ -64,4 +64,10 @@ RequirementPlan plan_requirements(const Graph& graph) {
   return plan;
 }
 
+bool is_tail(const Graph& graph, const RequirementPlan& plan, const Node& node) {
+  const auto checks = plan.find(&node);
+  return &node == &graph.nodes.back() && (checks == plan.end() || checks->second.empty()) &&
+         std::ranges::equal(node.outputs, graph.outputs, {}, {}, &Port::value);
+}
+
 }  // namespace tenon

@@ -22,4 +22,7 @@ using RequirementPlan = std::unordered_map<const Node*, std::vector<Requirement>
 
 RequirementPlan plan_requirements(const Graph& graph);
 
+/// Whether the node gives the graph's outputs, and nothing is left to do after it.
+bool is_tail(const Graph& graph, const RequirementPlan& plan, const Node& node);
+
 }  // namespace tenon

@@ -13,8 +13,12 @@ namespace {
 class Verifier {
  public:
   /// `symbols` are bound around the graph.
-  Verifier(const Graph& graph, std::unordered_set<Expr> symbols)
-      : graph_(graph), defined_(graph.types.size()), symbols_(std::move(symbols)) {}
+  Verifier(const Graph& graph, const std::vector<Function>& functions,
+           std::unordered_set<Expr> symbols)
+      : graph_(graph),
+        functions_(functions),
+        defined_(graph.types.size()),
+        symbols_(std::move(symbols)) {}
 
   void run() {
     for (const Port& input : graph_.inputs) define(input.value);
@@ -52,9 +56,22 @@ class Verifier {
     } else if (node.as<Assertion>() != nullptr) {
       ensure(node.inputs.size() == 1 && graph_.type(node.inputs[0]) == TensorType{DType::Bool, {}},
              "an assertion reads one boolean");
+    } else if (const auto* call = node.as<Invoke>()) {
+      const Graph& callee = functions_.at(call->function).graph;
+      ensure(fit(node.inputs, callee.inputs) && fit(node.outputs, callee.outputs),
+             "a call has its function's types and ranks");
+    } else if (node.as<Unpack>() != nullptr) {
+      ensure(graph_.type(node.inputs.at(0)).dtype == DType::Object, "only objects are unpacked");
     } else if (!node.bodies.empty()) {
       check_bodies(node);
     }
+  }
+
+  bool fit(const Values& values, const std::vector<Port>& ports) const {
+    return std::ranges::equal(values, ports, [&](Value value, const Port& port) {
+      const TensorType& type = graph_.type(value);
+      return type.dtype == port.type.dtype && type.shape.size() == port.type.shape.size();
+    });
   }
 
   void check_bodies(const Node& node) const {
@@ -64,7 +81,7 @@ class Verifier {
       inputs += body->inputs.size();
       std::unordered_set<Expr> visible = symbols_;
       if (const auto* loop = node.as<Loop>()) visible.insert(loop->counter);
-      Verifier(*body, std::move(visible)).run();
+      Verifier(*body, functions_, std::move(visible)).run();
     }
     ensure(inputs == node.inputs.size(), "a node has its bodies' inputs");
   }
@@ -102,13 +119,14 @@ class Verifier {
   bool exists(Value value) const { return value.defined() && value.id < std::ssize(defined_); }
 
   const Graph& graph_;
+  const std::vector<Function>& functions_;
   std::vector<bool> defined_;
   std::unordered_set<Expr> symbols_;
 };
 
 }  // namespace
 
-void verify(const Graph& graph) {
+void verify(const Graph& graph, const std::vector<Function>& functions) {
   std::unordered_set<Expr> symbols{run_number()};
   for (const Port& input : graph.inputs) {
     for (const Expr& size : input.type.shape) {
@@ -116,7 +134,7 @@ void verify(const Graph& graph) {
       symbols.insert(size);
     }
   }
-  Verifier(graph, std::move(symbols)).run();
+  Verifier(graph, functions, std::move(symbols)).run();
 }
 
 }  // namespace tenon

@@ -2,6 +2,7 @@
 
 #include "expr/arithmetic.h"
 #include "host/writer.h"
+#include "support/error.h"
 #include "support/ranges.h"
 
 namespace tenon::host {
@@ -12,44 +13,53 @@ constexpr Register kContext{runtime::kContextRegister};
 constexpr Register kInputs{runtime::kInputsRegister};
 constexpr Register kOutputs{runtime::kOutputsRegister};
 
+/// Writes one routine.
 class Assembler {
  public:
-  Assembler(const Program& program, bool is_profiled)
-      : program_(program), is_profiled_(is_profiled), failure_(w_.new_label()) {}
+  Assembler(Writer& writer, const Program& program, const Routine& routine, bool is_profiled)
+      : program_(program),
+        routine_(routine),
+        is_profiled_(is_profiled),
+        w_(writer),
+        failure_(w_.new_label()) {}
 
-  Bytecode run() && {
-    w_.bind(run_number(), call("next_run", {}));
+  void run(bool is_entry) {
+    w_.begin({.block_count = routine_.block_count + (is_entry ? 1 : 0),
+              .input_count = std::ssize(routine_.inputs),
+              .output_count = std::ssize(routine_.outputs)});
     w_.bind(loop::thread_count(), call("threads", {kContext}));
     // In a register, since an offset within a relocation would limit the weights to 2 GB.
     weights_ = w_.emit(Opcode::Move, {Address{Address::Of::Weights, "weights"}});
-    bind_inputs();
-    for (const Requirement& requirement : program_.entry.requirements) add(requirement);
-    reserve_arena();
-    outputs_ = map(program_.outputs, [&](const Port&) { return w_.lasting_register(); });
-    add(program_.instructions);
-    w_.emit(Opcode::Return, {0});
+    if (is_entry) {
+      w_.bind(run_number(), call("next_run", {}));
+      bind_inputs();
+      for (const Requirement& requirement : routine_.entry.requirements) add(requirement);
+      reserve_arena();
+      outputs_ = map(routine_.outputs, [&](const Port&) { return w_.lasting_register(); });
+    }
+    add(routine_.instructions);
+    if (is_entry) w_.emit(Opcode::Return, {0});
 
     w_.place(w_.overflow());
     say(Message("a size is too large"));
     w_.place(failure_);
     w_.emit(Opcode::Return, {call("status", {kContext})});
-    return std::move(w_).finish();
   }
 
  private:
   void bind_inputs() {
-    for (int64_t i = 0; i < std::ssize(program_.inputs); ++i) {
-      inputs_.push_back(call_or_fail("input", describe("input", kInputs, i, program_.inputs[i])));
-      const Exprs& sizes = program_.entry.sizes[i];
+    for (int64_t i = 0; i < std::ssize(routine_.inputs); ++i) {
+      inputs_.push_back(call_or_fail("input", describe("input", kInputs, i, routine_.inputs[i])));
+      const Exprs& sizes = routine_.entry.sizes[i];
       for (int64_t axis = 0; axis < std::ssize(sizes); ++axis)
         w_.bind(sizes[axis], call("input_size", {kInputs, i, axis}));
     }
   }
 
-  /// The arena is the block after the program's own.
+  /// The arena is the block after the routine's own.
   void reserve_arena() {
     Expr end = 0;
-    for (const Exprs& sizes : program_.slots) {
+    for (const Exprs& sizes : routine_.slots) {
       offsets_.push_back(w_.evaluate(end));
       Expr largest = 0;
       for (const Expr& size : sizes) largest = max(largest, size);
@@ -60,7 +70,7 @@ class Assembler {
       end = variable("end", DType::Index);
       w_.bind(end, next);
     }
-    arena_ = call_or_fail("reserve", {kContext, program_.block_count, w_.evaluate(end), 0});
+    arena_ = call_or_fail("reserve", {kContext, routine_.block_count, w_.evaluate(end), 0});
   }
 
   void add(const Instructions& instructions) {
@@ -81,7 +91,7 @@ class Assembler {
       w_.scoped([&] { call_or_fail("reserve", arguments); });
       return;
     }
-    const Port& port = program_.outputs[index];
+    const Port& port = routine_.outputs[index];
     const Register shape = w_.emit(Opcode::List, evaluate(port.type.shape));
     w_.move(outputs_[index],
             call_or_fail("output", concat(describe("output", kOutputs, index, port), {shape})));
@@ -105,6 +115,61 @@ class Assembler {
   }
 
   void add(const Swap& swap) { call("swap", {kContext, swap.first.index, swap.second.index}); }
+
+  void add(const Share& share) {
+    w_.scoped(
+        [&] { call("share", concat({kContext, share.target.index}, reference(share.source))); });
+  }
+
+  void add(const Pack& pack) {
+    hand_over(pack.fields, [&](int64_t sizes, int64_t values) {
+      call_or_fail("construct", {kContext, pack.target.index, sizes, values});
+    });
+  }
+
+  void add(const Enter& enter) {
+    pass(enter.arguments, enter.routine);
+    for (const Place& place : enter.dead)
+      w_.scoped([&] { call("share", {kContext, place.index, 0, 0}); });
+    w_.transfer(enter.is_tail ? runtime::TailCalling : runtime::Calling);
+  }
+
+  void add(const Leave& leave) {
+    pass(leave.results, 0);
+    w_.transfer(runtime::Returning);
+  }
+
+  void add(const Receive& receive) {
+    const auto& [sizes, values] = receive.targets;
+    const Operand start = receive.object ? locate(*receive.object) : w_.emit(Opcode::List, {});
+    for (int64_t i = 0; i < std::ssize(sizes); ++i) {
+      if (sizes[i].defined())
+        w_.bind(sizes[i], w_.emit(Opcode::Load, {w_.emit(Opcode::Add, {start, 8 * i}), 8}));
+    }
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      const int64_t word = std::ssize(sizes) + (2 * i);
+      w_.scoped([&] {
+        receive.object ? call("field", {kContext, values[i].index, start, word})
+                       : call("take", {kContext, values[i].index, word});
+      });
+    }
+  }
+
+  void pass(const Bundle& bundle, int64_t callee) {
+    hand_over(bundle, [&](int64_t sizes, int64_t values) {
+      call("pass", {kContext, callee, sizes, values});
+    });
+  }
+
+  /// Puts a bundle in the list for `use`, which is given its counts.
+  void hand_over(const Bundle& bundle, const std::function<void(int64_t, int64_t)>& use) {
+    Operands words = evaluate(bundle.sizes);
+    w_.scoped([&] {
+      for (const Place& place : bundle.values) words = concat(std::move(words), reference(place));
+      w_.emit(Opcode::List, words);
+      use(std::ssize(bundle.sizes), std::ssize(bundle.values));
+    });
+  }
 
   void add(const Assign& assign) {
     for (size_t i = 0; i < assign.symbols.size(); ++i)
@@ -180,9 +245,20 @@ class Assembler {
       case Place::Space::Input: return inputs_[place.index];
       case Place::Space::Output: return outputs_[place.index];
       case Place::Space::Slot: return w_.emit(Opcode::Add, {arena_, offsets_[place.index]});
-      case Place::Space::Block: return call("block", {kContext, place.index});
+      case Place::Space::Block: return data_of(place);
       default: return w_.emit(Opcode::Add, {weights_, place.index});
     }
+  }
+
+  static Register data_of(const Place& block) {
+    return {runtime::kFirstBlockRegister + (2 * static_cast<int>(block.index))};
+  }
+
+  /// A value's data and its owner.
+  Operands reference(const Place& place) {
+    ensure(place.space != Place::Space::Slot, "no slot is shared");
+    if (place.space != Place::Space::Block) return {locate(place), 0};
+    return {data_of(place), Register{data_of(place).number + 1}};
   }
 
   static Operands describe(std::string_view role, Register tensors, int64_t position,
@@ -228,8 +304,9 @@ class Assembler {
   }
 
   const Program& program_;
+  const Routine& routine_;
   bool is_profiled_;
-  Writer w_;
+  Writer& w_;
   Writer::Label failure_;
   Register weights_;
   Register arena_;
@@ -243,7 +320,10 @@ class Assembler {
 }  // namespace
 
 Bytecode assemble(const Program& program, bool is_profiled) {
-  return Assembler(program, is_profiled).run();
+  Writer writer(program.routines.size());
+  for (size_t i = 0; i < program.routines.size(); ++i)
+    Assembler(writer, program, program.routines[i], is_profiled).run(i < program.entry_count);
+  return std::move(writer).finish();
 }
 
 }  // namespace tenon::host

@@ -10,7 +10,7 @@
 namespace tenon::host {
 namespace {
 
-constexpr size_t kHeadWords = sizeof(runtime::InstructionHead) / sizeof(int32_t);
+using runtime::kHeadWords;
 
 constexpr auto kOpcodeNames = std::to_array<std::string_view>(
     {"move",         "add",          "multiply", "checked_add", "checked_multiply",
@@ -33,12 +33,12 @@ std::string print(const Operand& operand) {
 
 }  // namespace
 
-int64_t Bytecode::frame_size() const {
+int64_t Bytecode::longest_list() const {
   size_t longest = 0;
   for (const Operation& operation : operations) {
     if (operation.opcode == Opcode::List) longest = std::max(longest, operation.operands.size());
   }
-  return register_count + static_cast<int64_t>(longest);
+  return static_cast<int64_t>(longest);
 }
 
 bool has_result(Opcode opcode) { return opcode < Opcode::Jump; }
@@ -54,6 +54,8 @@ Encoding encode(const Bytecode& bytecode) {
     starts.push_back(starts.back() + kHeadWords + operation.operands.size());
 
   Encoding result;
+  result.resumptions = map(bytecode.resumptions,
+                           [&](size_t position) { return static_cast<int32_t>(starts[position]); });
   std::map<std::variant<int64_t, Address>, int32_t> numbers;
   const auto word_of = Overloaded{
       [](const Register& one) { return one.number; },
@@ -76,11 +78,23 @@ Encoding encode(const Bytecode& bytecode) {
   return result;
 }
 
-std::string disassemble(const Bytecode& bytecode) {
-  std::string result = text("{} registers\n", bytecode.register_count);
+std::string disassemble(const Program& program, bool is_profiled) {
+  const Bytecode bytecode = assemble(program, is_profiled);
+  std::map<size_t, std::string> headings;
+  for (size_t i = 0; i < bytecode.resumptions.size(); ++i) {
+    std::string& heading = headings[bytecode.resumptions[i]];
+    if (i >= program.routines.size()) {
+      heading = text("resumption {}:\n", i);
+    } else {
+      const std::string& name = program.routines[i].name;
+      heading = text("{}{} registers\n", name.empty() ? "" : text("routine {}, {}: ", i, name),
+                     bytecode.routines[i].register_count);
+    }
+  }
+  std::string result;
   for (size_t position = 0; position < bytecode.operations.size(); ++position) {
     const Operation& operation = bytecode.operations[position];
-    result += text("{:>6}  ", position);
+    result += text("{}{:>6}  ", headings[position], position);
     if (has_result(operation.opcode)) result += print(operation.result) + " = ";
     result += kOpcodeNames[static_cast<size_t>(operation.opcode)];
     if (!operation.operands.empty()) result += " " + join(operation.operands, ", ", print);

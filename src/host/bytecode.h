@@ -1,7 +1,7 @@
 #pragma once
 
 #include "host/program.h"
-#include "runtime/bytecode.h"
+#include "runtime/abi.h"
 
 namespace tenon::host {
 
@@ -44,10 +44,12 @@ struct Helper {
 struct Bytecode {
   std::vector<Operation> operations;
   std::vector<Helper> helpers;
-  int register_count = 0;
+  std::vector<runtime::Routine> routines;
+  /// The positions at which a frame may go on: the start of each routine, and then where each call
+  /// comes back.
+  std::vector<size_t> resumptions;
 
-  /// The registers, and then room for the longest list.
-  int64_t frame_size() const;
+  int64_t longest_list() const;
 };
 
 bool has_result(Opcode opcode);
@@ -59,11 +61,12 @@ Bytecode assemble(const Program& program, bool is_profiled);
 /// As the VM reads it.
 struct Encoding {
   std::vector<int32_t> code;
+  std::vector<int32_t> resumptions;
   /// None is a register.
   std::vector<Operand> constants;
 };
 
 Encoding encode(const Bytecode& bytecode);
-std::string disassemble(const Bytecode& bytecode);
+std::string disassemble(const Program& program, bool is_profiled);
 
 }  // namespace tenon::host

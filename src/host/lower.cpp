@@ -12,8 +12,6 @@
 namespace tenon::host {
 namespace {
 
-using Places = std::vector<Place>;
-
 Expr bytes_of(const TensorType& type) { return product(type.shape) * byte_size(type.dtype); }
 
 /// The same for all copies of a constant, in whichever graph.
@@ -22,7 +20,7 @@ std::string identity_of(const Tensor& tensor) {
               static_cast<const void*>(tensor.bytes().data()));
 }
 
-/// What the lowerings of a graph and of its bodies share.
+/// What the lowerings of all of a module's graphs share.
 struct Shared {
   int function_for(const Kernel& kernel) {
     const auto serial = [](const Expr& symbol) { return std::to_string(symbol.node()->payload); };
@@ -37,9 +35,22 @@ struct Shared {
     return entry->second;
   }
 
+  /// The routine of a member of the module, which is lowered in its turn.
+  int64_t routine_for(size_t member) {
+    const auto [entry, is_new] = routines.try_emplace(member, std::ssize(members));
+    if (is_new) members.push_back(member);
+    return entry->second;
+  }
+
   const Scheduler& scheduler;
+  size_t entry_count;
   Lowered result = {};
+  std::unordered_map<size_t, int64_t> routines = {};
+  /// By routine.
+  std::vector<size_t> members = {};
+  // Of the routine being written. Only an entry has an arena, which a recursion would multiply.
   Storage storage = {};
+  bool has_arena = false;
   int64_t calls = 0;
   std::unordered_map<std::string, int> functions = {};
   std::vector<std::vector<Packing>> packings = {};
@@ -58,6 +69,9 @@ class Lowering {
         requirements_(plan_requirements(graph_)) {
     for (const Node& node : graph_.nodes) {
       if (const auto* tensor = node.as<Tensor>()) constants_.emplace(node.outputs[0].id, *tensor);
+      if (!node.bodies.empty() || node.as<Invoke>() != nullptr || node.as<Construct>() != nullptr) {
+        for (const Value input : node.inputs) may_be_shared_.insert(input.id);
+      }
     }
   }
 
@@ -65,15 +79,31 @@ class Lowering {
     return std::exchange(requirements_[nullptr], {});
   }
 
-  /// The outputs' places are reserved as they are first written.
-  Instructions run(const Places& inputs, const Places& outputs) {
+  /// The outputs' places are reserved as they are first written. Without any, the graph ends its
+  /// routine.
+  Instructions run(const Places& inputs, const std::optional<Places>& outputs) {
     for (size_t i = 0; i < inputs.size(); ++i) places_[graph_.inputs[i].value.id] = inputs[i];
-    for (size_t i = 0; i < outputs.size(); ++i)
-      destinations_[graph_.outputs[i].value.id] = outputs[i];
+    const Values results = map(graph_.outputs, &Port::value);
+    for (size_t i = 0; outputs && i < results.size(); ++i)
+      destinations_[results[i].id] = (*outputs)[i];
+    must_leave_ = !outputs;
     check_after(nullptr);
     for (auto& step : fused_.steps) std::visit([&](auto& one) { add(one); }, step);
-    for (const Port& output : graph_.outputs) place_of(output.value);
+    for (size_t i = 0; outputs && i < results.size(); ++i) {
+      const Place place = place_of(results[i]);
+      if (place != (*outputs)[i]) emit(Share{place, (*outputs)[i]});
+    }
+    if (must_leave_) emit(Leave{bundle(results)});
     return std::move(instructions_);
+  }
+
+  Instructions run_function() {
+    const auto types = map(graph_.inputs, &Port::type);
+    Exprs symbols;
+    for (const TensorType& type : types) symbols = concat(symbols, variables_in(type.shape));
+    const Bundle parameters = targets(map(graph_.inputs, &Port::value), types, symbols);
+    emit(Receive{parameters});
+    return run(parameters.values, std::nullopt);
   }
 
  private:
@@ -103,49 +133,64 @@ class Lowering {
         map(shared_.result.program.functions[function].arguments, [&](int buffer) {
           return packed.contains(buffer) ? packed.at(buffer) : call.arguments[buffer];
         });
-    emit(Call{function, map(values, [&](Value value) { return place_of(value); }), call.origins,
+    emit(Call{function, places_of(values), call.origins,
               map(values, [&](Value value) { return graph_.type(value); }), shared_.calls++});
   }
 
   void add(HostStep& step) {
     const Node& node = graph_.nodes[step.node];
-    const auto place = [&](Value value) { return place_of(value); };
-    const Places inputs = map(node.inputs, place);
+    const Places inputs = places_of(node.inputs);
+    const bool ends = must_leave_ && is_tail(graph_, requirements_, node);
     if (const auto* assertion = node.as<Assertion>()) {
       emit(Check{inputs[0], assertion->message});
     } else if (node.as<Read>() != nullptr) {
       emit(Load{inputs[0], node.binds});
+    } else if (const auto* construct = node.as<Construct>()) {
+      const Bundle fields = bundle(node.inputs);
+      emit(Pack{{concat({construct->tag}, fields.sizes), fields.values},
+                new_blocks(node.outputs)[0]});
+    } else if (const auto* unpack = node.as<Unpack>()) {
+      const Bundle fields = targets(node.outputs, unpack->fields, node.binds);
+      emit(Receive{{concat({Expr()}, fields.sizes), fields.values}, inputs[0]});
+    } else if (const auto* call = node.as<Invoke>()) {
+      if (!ends) shared_.storage.note_call();
+      emit(Enter{shared_.routine_for(shared_.entry_count + call->function), bundle(node.inputs),
+                 ends});
+      if (!ends) emit(Receive{targets(node.outputs, call->results, node.binds)});
+      must_leave_ &= !ends;
     } else {
-      const Places results = map(node.outputs, [&](Value output) {
-        return places_[output.id] = shared_.storage.lasting_block();
-      });
-      Instruction control = node.as<If>() != nullptr
-                                ? lower_if(node, step.bodies, inputs, results)
-                                : lower_loop(node, step.bodies[0], inputs, results);
-      // What the bodies read lives to their end.
-      std::ranges::for_each(node.inputs, place);
+      Instruction control = node.as<If>() != nullptr ? lower_if(node, step.bodies, inputs, ends)
+                                                     : lower_loop(node, step.bodies[0], inputs);
       emit(std::move(control));
     }
     check_after(&node);
   }
 
   Instruction lower_if(const Node& node, std::vector<FusedGraph>& bodies, const Places& inputs,
-                       const Places& results) {
+                       bool ends) {
     const If& branch = *node.as<If>();
+    const auto results = ends ? std::nullopt : std::optional(new_blocks(node.outputs));
     const auto lower_body = [&](FusedGraph& body, const Places& own) {
       Instructions code = Lowering(shared_, body).run(own, results);
-      code.emplace_back(assign_sizes(node, branch.results, map(body.graph.outputs, &Port::type)));
+      if (!ends)
+        code.emplace_back(assign_sizes(node, branch.results, map(body.graph.outputs, &Port::type)));
       return code;
     };
     const size_t first_inputs = bodies[0].graph.inputs.size();
-    return Branch{branch.condition, node.binds, lower_body(bodies[0], take(inputs, first_inputs)),
-                  lower_body(bodies[1], drop(inputs, first_inputs))};
+    Branch lowered{branch.condition, ends ? Exprs() : node.binds,
+                   lower_body(bodies[0], take(inputs, first_inputs)),
+                   lower_body(bodies[1], drop(inputs, first_inputs))};
+    if (!ends) places_of(node.outputs);
+    must_leave_ &= !ends;
+    return lowered;
   }
 
   /// Each carried value has two blocks: what it is, and what the body gives.
-  Instruction lower_loop(const Node& node, FusedGraph& body, const Places& inputs,
-                         const Places& current) {
+  Instruction lower_loop(const Node& node, FusedGraph& body, const Places& inputs) {
     const Loop& loop = *node.as<Loop>();
+    const Places current = map(node.outputs, [&](Value output) {
+      return places_[output.id] = shared_.storage.lasting_block();
+    });
     const size_t count = current.size();
     const auto carried = map(take(body.graph.inputs, count), &Port::type);
     const auto initial =
@@ -171,6 +216,8 @@ class Lowering {
       next[i].shape[0] = carried[i].shape[0] + next[i].shape[0];
     }
     code.emplace_back(assign_sizes(node, carried, next));
+    // What the body reads lives to the loop's end.
+    places_of(node.inputs);
     return Repeat{loop.counter, loop.limit,
                   loop.is_conditional ? std::optional(current[0]) : std::nullopt, node.binds,
                   std::move(code)};
@@ -188,6 +235,37 @@ class Lowering {
       }
     }
     return assign;
+  }
+
+  Bundle bundle(const Values& values) {
+    Bundle result{{}, places_of(values)};
+    for (const Value value : values)
+      result.sizes = concat(std::move(result.sizes), graph_.type(value).shape);
+    return result;
+  }
+
+  /// Where values of these types arrive, and which of their sizes are symbols that they bind.
+  Bundle targets(const Values& values, const std::vector<TensorType>& types, const Exprs& binds) {
+    Bundle result{{}, new_blocks(values)};
+    for (const TensorType& type : types) {
+      for (const Expr& size : type.shape) {
+        result.sizes.push_back(contains(binds, size) && !contains(result.sizes, size) ? size
+                                                                                      : Expr());
+      }
+    }
+    return result;
+  }
+
+  /// For values that no kernel writes.
+  Places new_blocks(const Values& values) {
+    return map(values, [&](Value value) {
+      return places_[value.id] =
+                 shared_.storage.temporary(Place::Space::Block, bytes_of(graph_.type(value)));
+    });
+  }
+
+  Places places_of(const Values& values) {
+    return map(values, [&](Value value) { return place_of(value); });
   }
 
   /// A value that holds a packing: a weight if it can be computed now, else a kernel's result.
@@ -227,7 +305,8 @@ class Lowering {
     if (destinations_.contains(value.id)) {
       place = destinations_.at(value.id);
     } else {
-      const bool fits_arena = std::ranges::all_of(variables_in({bytes}), is_early);
+      const bool fits_arena = shared_.has_arena && !may_be_shared_.contains(value.id) &&
+                              std::ranges::all_of(variables_in({bytes}), is_early);
       place =
           shared_.storage.temporary(fits_arena ? Place::Space::Slot : Place::Space::Block, bytes);
     }
@@ -253,6 +332,10 @@ class Lowering {
   std::unordered_map<int, Tensor> constants_;
   std::unordered_map<int, Place> places_;
   std::unordered_map<int, Place> destinations_;
+  /// These may outlive their last use here, so no slot can hold them.
+  std::unordered_set<int> may_be_shared_;
+  /// Whether the graph ends its routine, and has not yet done so.
+  bool must_leave_ = false;
   Instructions instructions_;
 };
 
@@ -261,23 +344,38 @@ Places numbered(Place::Space space, size_t count) {
              [&](int64_t index) { return Place{space, index}; });
 }
 
+Routine lower_entry(Shared& shared, FusedModule::Member& member) {
+  const Graph& graph = member.fused.graph;
+  Routine routine{member.name, graph.inputs, graph.outputs, plan_entry(graph)};
+  std::unordered_set<Expr> symbols;
+  for (const Exprs& sizes : routine.entry.sizes) symbols.insert(sizes.begin(), sizes.end());
+
+  Lowering lowering(shared, member.fused, std::move(symbols));
+  routine.entry.requirements =
+      concat(routine.entry.requirements, lowering.take_entry_requirements());
+  routine.instructions = lowering.run(numbered(Place::Space::Input, routine.inputs.size()),
+                                      numbered(Place::Space::Output, routine.outputs.size()));
+  return routine;
+}
+
 }  // namespace
 
-Lowered lower(FusedGraph fused, const Scheduler& scheduler) {
-  Shared shared{scheduler};
+Lowered lower(FusedModule module, const Scheduler& scheduler) {
+  Shared shared{scheduler, module.entry_count};
   Program& program = shared.result.program;
-  program.inputs = fused.graph.inputs;
-  program.outputs = fused.graph.outputs;
-  program.entry = plan_entry(fused.graph);
-  std::unordered_set<Expr> symbols;
-  for (const Exprs& sizes : program.entry.sizes) symbols.insert(sizes.begin(), sizes.end());
-
-  Lowering lowering(shared, fused, std::move(symbols));
-  program.entry.requirements =
-      concat(program.entry.requirements, lowering.take_entry_requirements());
-  program.instructions = lowering.run(numbered(Place::Space::Input, program.inputs.size()),
-                                      numbered(Place::Space::Output, program.outputs.size()));
-  shared.storage.settle(program);
+  program.entry_count = module.entry_count;
+  for (size_t entry = 0; entry < module.entry_count; ++entry) shared.routine_for(entry);
+  for (size_t number = 0; number < shared.members.size(); ++number) {
+    FusedModule::Member& member = module.members[shared.members[number]];
+    shared.storage = {};
+    shared.has_arena = number < module.entry_count;
+    Routine routine = shared.has_arena
+                          ? lower_entry(shared, member)
+                          : Routine{.name = text("{}.{}", member.name, number),
+                                    .instructions = Lowering(shared, member.fused).run_function()};
+    shared.storage.settle(routine);
+    program.routines.push_back(std::move(routine));
+  }
   return std::move(shared.result);
 }
 

@@ -15,7 +15,7 @@ struct Lowered {
 };
 
 /// Schedules each distinct kernel once, arranges for the packings that the schedules ask for, and
-/// gives every tensor a place.
-Lowered lower(FusedGraph fused, const Scheduler& scheduler);
+/// gives every tensor a place. A function that no entry reaches is left out.
+Lowered lower(FusedModule module, const Scheduler& scheduler);
 
 }  // namespace tenon::host

@@ -17,19 +17,20 @@ class Printer {
  public:
   explicit Printer(const Program& program) : program_(program) {}
 
-  std::string run() {
+  std::string run(const Routine& routine) {
     std::string result;
-    for (size_t i = 0; i < program_.inputs.size(); ++i) {
-      const Port& port = program_.inputs[i];
-      result += text("bind input{}: {}[{}] {}\n", i, port.type.dtype,
-                     expr_(program_.entry.sizes[i]), quote(port.name));
+    for (size_t i = 0; i < routine.inputs.size(); ++i) {
+      const Port& port = routine.inputs[i];
+      result += text("bind input{}: {}[{}] {}\n", i, port.type.dtype, expr_(routine.entry.sizes[i]),
+                     quote(port.name));
     }
-    for (const Requirement& requirement : program_.entry.requirements)
+    for (const Requirement& requirement : routine.entry.requirements)
       result += print(requirement) + "\n";
-    for (size_t i = 0; i < program_.slots.size(); ++i) {
-      result += text("reserve slot{}: max({}) bytes\n", i, expr_(program_.slots[i]));
+    for (size_t i = 0; i < routine.slots.size(); ++i) {
+      result += text("reserve slot{}: max({}) bytes\n", i, expr_(routine.slots[i]));
     }
-    return result + print(program_.instructions);
+    result += print(routine.instructions);
+    return routine.name.empty() ? result : text("{}:\n{}", routine.name, indent(result));
   }
 
  private:
@@ -72,6 +73,33 @@ class Printer {
     return text("swap {}, {}", print_place(swap.first), print_place(swap.second));
   }
 
+  static std::string print(const Share& share) {
+    return text("share {} with {}", print_place(share.source), print_place(share.target));
+  }
+
+  std::string print(const Bundle& bundle) {
+    const auto print_size = [&](const Expr& size) { return size.defined() ? expr_(size) : "_"; };
+    return text("[{}]({})", join(bundle.sizes, ", ", print_size),
+                join(bundle.values, ", ", print_place));
+  }
+
+  std::string print(const Pack& pack) {
+    return text("pack {} in {}", print(pack.fields), print_place(pack.target));
+  }
+
+  std::string print(const Enter& enter) {
+    return text("{} {}{}{}{}", enter.is_tail ? "jump to" : "enter",
+                program_.routines[enter.routine].name, print(enter.arguments),
+                enter.dead.empty() ? "" : ", dropping ", join(enter.dead, ", ", print_place));
+  }
+
+  std::string print(const Leave& leave) { return "leave with " + print(leave.results); }
+
+  std::string print(const Receive& receive) {
+    return text("receive {}{}", print(receive.targets),
+                receive.object ? " from " + print_place(*receive.object) : "");
+  }
+
   std::string print(const Branch& branch) {
     return text("if {}:\n{}else:\n{}end", expr_(branch.condition), indent(print(branch.then)),
                 indent(print(branch.otherwise)));
@@ -89,6 +117,8 @@ class Printer {
 
 }  // namespace
 
-std::string to_string(const Program& program) { return Printer(program).run(); }
+std::string to_string(const Program& program) {
+  return join(program.routines, "", [&](const Routine& one) { return Printer(program).run(one); });
+}
 
 }  // namespace tenon::host

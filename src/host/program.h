@@ -13,13 +13,17 @@ struct Place {
     Output,
     Weight,
     Slot,   ///< Part of the arena, for a tensor whose size is known on entry.
-    Block,  ///< Memory of its own, which grows as needed and is kept from run to run.
+    Block,  ///< Holds counted memory, which it may share. An entry keeps its own from run to run.
   };
 
   Space space;
   /// The number of the input, output, slot or block, or the weight's offset in bytes.
   int64_t index;
+
+  bool operator==(const Place&) const = default;
 };
+
+using Places = std::vector<Place>;
 
 struct Instruction;
 using Instructions = std::vector<Instruction>;
@@ -27,7 +31,7 @@ using Instructions = std::vector<Instruction>;
 /// Runs all the tasks of a function.
 struct Call {
   int function;
-  std::vector<Place> arguments;
+  Places arguments;
   // For people.
   std::vector<std::string> origins;
   /// Of the arguments.
@@ -68,6 +72,45 @@ struct Swap {
   Place second;
 };
 
+/// Makes a block hold the value at `source`, which is no slot, without a copy.
+struct Share {
+  Place source;
+  Place target;
+};
+
+/// Values on their way into an object or to another routine: all their sizes, and where they lie.
+struct Bundle {
+  Exprs sizes;
+  Places values;
+};
+
+/// Makes an object, whose tag is the first size.
+struct Pack {
+  Bundle fields;
+  Place target;
+};
+
+/// Calls a routine. A tail call does not come back.
+struct Enter {
+  int64_t routine;
+  Bundle arguments;
+  bool is_tail;
+  /// Blocks that nothing reads afterwards, which a deep recursion should not keep.
+  Places dead = {};
+};
+
+/// Returns from a routine that is no entry.
+struct Leave {
+  Bundle results;
+};
+
+/// Takes a bundle into blocks: that of an object, or else the one last passed. Each size is a
+/// symbol to bind, or undefined.
+struct Receive {
+  Bundle targets;
+  std::optional<Place> object = {};
+};
+
 /// Sets the values that symbols will take where a branch or loop next binds them.
 struct Assign {
   Exprs symbols;
@@ -92,21 +135,28 @@ struct Repeat {
   Instructions body;
 };
 
-struct Instruction
-    : std::variant<Call, Check, Requirement, Load, Reserve, Copy, Swap, Assign, Branch, Repeat> {
+struct Instruction : std::variant<Call, Check, Requirement, Load, Reserve, Copy, Swap, Share, Pack,
+                                  Enter, Leave, Receive, Assign, Branch, Repeat> {
   using variant::variant;
 };
 
-/// What one run does: it binds the inputs, checks the entry's requirements, reserves one arena for
-/// all the slots, and follows the instructions.
-struct Program {
-  std::vector<Port> inputs;
-  std::vector<Port> outputs;
-  EntryPlan entry;
+/// An entry binds its inputs, checks their requirements, reserves one arena for all the slots, and
+/// follows the instructions. Any other routine has no ports and no slots.
+struct Routine {
+  std::string name;
+  std::vector<Port> inputs = {};
+  std::vector<Port> outputs = {};
+  EntryPlan entry = {};
   /// For each slot of the arena, the sizes in bytes of the tensors that it holds in turn.
-  std::vector<Exprs> slots;
+  std::vector<Exprs> slots = {};
   int64_t block_count = 0;
-  Instructions instructions;
+  Instructions instructions = {};
+};
+
+struct Program {
+  /// The entries come first.
+  std::vector<Routine> routines;
+  size_t entry_count = 0;
   std::vector<loop::Function> functions;
 };
 

@@ -5,7 +5,8 @@
 namespace tenon::host {
 namespace {
 
-void for_each_place(Instructions& instructions, const std::function<void(Place&)>& visit) {
+void for_each_place(Instructions& instructions, const std::function<void(Place&)>& visit,
+                    const std::function<void(Enter&)>& visit_call) {
   const auto visit_one = Overloaded{
       [&](Call& call) { std::ranges::for_each(call.arguments, visit); },
       [&](Check& check) { visit(check.flag); },
@@ -19,13 +20,30 @@ void for_each_place(Instructions& instructions, const std::function<void(Place&)
         visit(swap.first);
         visit(swap.second);
       },
+      [&](Share& share) {
+        visit(share.source);
+        visit(share.target);
+      },
+      [&](Pack& pack) {
+        std::ranges::for_each(pack.fields.values, visit);
+        visit(pack.target);
+      },
+      [&](Enter& enter) {
+        std::ranges::for_each(enter.arguments.values, visit);
+        if (!enter.is_tail) visit_call(enter);
+      },
+      [&](Leave& leave) { std::ranges::for_each(leave.results.values, visit); },
+      [&](Receive& receive) {
+        std::ranges::for_each(receive.targets.values, visit);
+        if (receive.object) visit(*receive.object);
+      },
       [&](Branch& branch) {
-        for_each_place(branch.then, visit);
-        for_each_place(branch.otherwise, visit);
+        for_each_place(branch.then, visit, visit_call);
+        for_each_place(branch.otherwise, visit, visit_call);
       },
       [&](Repeat& repeat) {
         if (repeat.flag) visit(*repeat.flag);
-        for_each_place(repeat.body, visit);
+        for_each_place(repeat.body, visit, visit_call);
       },
       [](Requirement&) {},
       [](Assign&) {},
@@ -48,17 +66,34 @@ Place Storage::use(Place place) {
   return place;
 }
 
-void Storage::settle(Program& program) const {
+/// For each call, the blocks whose values were last used since the call before it.
+std::vector<Places> Storage::find_dead(const MemoryPlan& blocks) const {
+  std::vector<Places> dead(calls_.size());
+  std::vector<int> next_use(blocks.slots.size(), now_);
+  for (size_t i = blocks_.size(); i-- > 0;) {
+    const int block = blocks.slot_of[i];
+    const auto call = std::ranges::lower_bound(calls_, blocks_[i].last);
+    if (call != calls_.end() && *call < next_use[block])
+      dead[call - calls_.begin()].push_back({Place::Space::Block, lasting_blocks_ + block});
+    next_use[block] = blocks_[i].first;
+  }
+  return dead;
+}
+
+void Storage::settle(Routine& routine) const {
   const MemoryPlan slots = plan_memory(slots_);
   const MemoryPlan blocks = plan_memory(blocks_);
-  for_each_place(program.instructions, [&](Place& place) {
+  const auto settle_place = [&](Place& place) {
     if (place.space == Place::Space::Slot) place.index = slots.slot_of[place.index];
     if (place.space != Place::Space::Block) return;
     place.index =
         place.index < 0 ? -place.index - 1 : lasting_blocks_ + blocks.slot_of[place.index];
-  });
-  program.slots = slots.slots;
-  program.block_count = lasting_blocks_ + std::ssize(blocks.slots);
+  };
+  const std::vector<Places> dead = find_dead(blocks);
+  auto next = dead.begin();
+  for_each_place(routine.instructions, settle_place, [&](Enter& enter) { enter.dead = *next++; });
+  routine.slots = slots.slots;
+  routine.block_count = lasting_blocks_ + std::ssize(blocks.slots);
 }
 
 }  // namespace tenon::host

@@ -33,7 +33,25 @@ std::optional<Opcode> opcode_for(const Expr& expr) {
 
 }  // namespace
 
-Writer::Writer() : overflow_(new_label()) { code_.register_count = runtime::kOutputsRegister + 1; }
+Writer::Writer(size_t routine_count) { code_.resumptions.resize(routine_count); }
+
+void Writer::begin(const runtime::Routine& routine) {
+  code_.resumptions[code_.routines.size()] = code_.operations.size();
+  code_.routines.push_back(routine);
+  code_.routines.back().register_count = runtime::kFirstBlockRegister + (2 * routine.block_count);
+  overflow_ = new_label();
+  known_.clear();
+  trail_.clear();
+  used_.clear();
+  free_.clear();
+}
+
+void Writer::transfer(runtime::Transfer kind) {
+  const bool comes_back = kind == runtime::Calling;
+  if (comes_back) move({runtime::kResumeRegister}, std::ssize(code_.resumptions));
+  emit(Opcode::Return, {int64_t{kind}});
+  if (comes_back) code_.resumptions.push_back(code_.operations.size());
+}
 
 Register Writer::emit(Opcode opcode, Operands operands) {
   Register result;

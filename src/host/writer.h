@@ -17,18 +17,23 @@ class Writer {
     size_t number;
   };
 
-  Writer();
+  explicit Writer(size_t routine_count);
+
+  /// Starts the next routine, which shares no register and nothing computed with the last.
+  void begin(const runtime::Routine& routine);
+  /// Hands control to the runtime. After a plain call, the frame goes on from here.
+  void transfer(runtime::Transfer kind);
 
   /// Its result lasts to the end of the scope.
   Register emit(Opcode opcode, Operands operands);
   void move(Register target, const Operand& value);
-  /// A register that lasts for the whole program.
-  Register lasting_register() { return {code_.register_count++}; }
+  /// A register that lasts for the whole routine.
+  Register lasting_register() { return {static_cast<int>(code_.routines.back().register_count++)}; }
 
   Label new_label();
   void place(Label label) { positions_[label.number] = code_.operations.size(); }
   void jump(Label label, Opcode opcode = Opcode::Jump, Operands operands = {});
-  /// Where a program goes if a size overflows. The caller places it.
+  /// Where a routine goes if a size overflows. The caller places it.
   Label overflow() const { return overflow_; }
 
   void bind(const Expr& symbol, const Operand& value);
@@ -50,7 +55,7 @@ class Writer {
   Bytecode code_;
   /// By label. Until the end, a destination is a label's number.
   std::vector<size_t> positions_;
-  Label overflow_;
+  Label overflow_ = {};
   bool checks_overflow_ = true;
   std::unordered_map<Expr, Operand> known_;
   /// The keys of `known_`, and the registers in use, in the order that they came.

@@ -52,8 +52,7 @@ class InputShapes {
     const auto input = std::ranges::find(inputs, name, &DeclaredInput::name);
     if (input != inputs.end() && input->part == Part::Tensor) return *input;
     if (input != inputs.end())
-      unsupported("input {} is a sequence or an optional, so it takes no shape or constant",
-                  quote(name));
+      unsupported("input {} is no tensor, so it takes no shape or constant", quote(name));
     throw Error(ErrorKind::Input, "the model has no input {}; its inputs are: {}", quote(name),
                 join(inputs, ", ", [](const DeclaredInput& one) { return quote(one.name); }));
   }

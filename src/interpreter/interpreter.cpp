@@ -1,8 +1,13 @@
 #include "interpreter/interpreter.h"
 
+#include <deque>
+
 #include "graph/rewrite.h"
+#include "graph/signature.h"
 #include "interpreter/evaluate.h"
+#include "interpreter/object.h"
 #include "interpreter/primitives.h"
+#include "runtime/limits.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
@@ -20,29 +25,73 @@ Tensor join_rows(const Tensors& pieces) {
   });
 }
 
+/// A graph to run.
+struct Activation {
+  const Graph* graph;
+  /// A constant for each symbol that is bound around the graph.
+  Substitution symbols;
+  Tensors inputs;
+};
+
+struct Plan {
+  explicit Plan(const Graph& graph) : uses(graph), requirements(plan_requirements(graph)) {}
+
+  Uses uses;
+  RequirementPlan requirements;
+};
+
+/// One run of an entry. Branches and calls nest on the heap, and those in tail position do not
+/// nest.
+struct Run {
+  Tensors execute(Activation first);
+
+  const std::vector<Function>& functions;
+  std::unordered_map<const Graph*, Plan> plans = {};
+};
+
 /// One run of one graph.
 class Frame {
  public:
-  /// `symbols` gives a constant for each that is bound around the graph.
-  Frame(const Graph& graph, Substitution symbols)
-      : graph_(graph), symbols_(std::move(symbols)), values_(graph.types.size()) {}
+  Frame(Run& run, Activation activation)
+      : run_(run),
+        graph_(*activation.graph),
+        plan_(run.plans.try_emplace(&graph_, graph_).first->second),
+        symbols_(std::move(activation.symbols)),
+        values_(graph_.types.size()) {
+    for (size_t i = 0; i < graph_.inputs.size(); ++i)
+      values_[graph_.inputs[i].value.id] = std::move(activation.inputs[i]);
+  }
 
-  Tensors run(const Tensors& inputs) {
-    for (size_t i = 0; i < inputs.size(); ++i) values_[graph_.inputs[i].value.id] = inputs[i];
-    const Uses uses(graph_);
-    RequirementPlan requirements = plan_requirements(graph_);
-    check(requirements[nullptr]);
-    for (const Node& node : graph_.nodes) {
-      const Tensors results =
-          std::visit([&](const auto& action) { return step(action, node); }, node.action);
-      for (size_t i = 0; i < results.size(); ++i) values_[node.outputs[i].id] = results[i];
-      check(requirements[&node]);
-      for (const Value input : node.inputs) {
-        if (uses.readers(input).back() == &node && !uses.is_output(input))
-          values_[input.id].reset();
-      }
+  /// Goes on to the end, or to a node that needs another graph run, whose results go to `resume`.
+  std::optional<Activation> advance() {
+    if (next_ == 0) check(plan_.requirements[nullptr]);
+    while (next_ < graph_.nodes.size()) {
+      const Node& node = graph_.nodes[next_];
+      if (const auto* branch = node.as<If>()) return enter(*branch, node);
+      if (const auto* call = node.as<Invoke>()) return enter(*call, node);
+      finish(std::visit([&](const auto& action) { return step(action, node); }, node.action));
     }
-    return map(graph_.outputs, [&](const Port& output) { return tensor(output.value); });
+    return std::nullopt;
+  }
+
+  void resume(const Tensors& results) {
+    const Node& node = graph_.nodes[next_];
+    const auto* branch = node.as<If>();
+    bind_sizes(node, branch != nullptr ? branch->results : node.as<Invoke>()->results, results);
+    finish(results);
+  }
+
+  bool is_at_tail() const { return is_tail(graph_, plan_.requirements, graph_.nodes[next_]); }
+  Tensors results() const { return tensors(map(graph_.outputs, &Port::value)); }
+
+  /// Of the live tensors that it has computed itself.
+  int64_t held_bytes() const {
+    int64_t bytes = 0;
+    for (const Node& node : graph_.nodes) {
+      if (node.as<Formula>() != nullptr && values_[node.outputs[0].id])
+        bytes += std::ssize(tensor(node.outputs[0]).bytes());
+    }
+    return bytes;
   }
 
   void check(const std::vector<Requirement>& requirements) const {
@@ -52,8 +101,37 @@ class Frame {
   }
 
  private:
+  void finish(const Tensors& results) {
+    const Node& node = graph_.nodes[next_++];
+    for (size_t i = 0; i < results.size(); ++i) values_[node.outputs[i].id] = results[i];
+    check(plan_.requirements[&node]);
+    for (const Value input : node.inputs) {
+      if (plan_.uses.readers(input).back() == &node && !plan_.uses.is_output(input))
+        values_[input.id].reset();
+    }
+  }
+
+  Activation enter(const If& branch, const Node& node) const {
+    const bool holds = known(branch.condition).is_true();
+    const size_t first_inputs = node.bodies[0]->inputs.size();
+    return {node.bodies[holds ? 0 : 1].get(), symbols_,
+            tensors(holds ? take(node.inputs, first_inputs) : drop(node.inputs, first_inputs))};
+  }
+
+  Activation enter(const Invoke& call, const Node& node) const {
+    Activation callee{&run_.functions[call.function].graph, {}, tensors(node.inputs)};
+    for (size_t i = 0; i < callee.inputs.size(); ++i) {
+      const Shape& shape = callee.graph->inputs[i].type.shape;
+      for (size_t axis = 0; axis < shape.size(); ++axis) {
+        if (!shape[axis].is_constant())
+          callee.symbols[shape[axis]] = callee.inputs[i].shape()[axis];
+      }
+    }
+    return callee;
+  }
+
   static Tensors step(const Tensor& constant, const Node& /*node*/) { return {constant}; }
-  static Tensors step(const Op& /*op*/, const Node& /*node*/) {
+  static Tensors step(const auto& /*action*/, const Node& /*node*/) {
     internal_error("an operator is not expanded");
   }
 
@@ -80,19 +158,23 @@ class Frame {
   }
 
   Tensors step(const Read& /*read*/, const Node& node) {
+    const Tensor& source = tensor(node.inputs[0]);
     for (int64_t i = 0; i < std::ssize(node.binds); ++i) {
-      symbols_[node.binds[i]] = cast(node.binds[i].type(), element_of(tensor(node.inputs[0]), i));
+      symbols_[node.binds[i]] = source.dtype() == DType::Object
+                                    ? Expr(as_object(source).tag)
+                                    : cast(node.binds[i].type(), element_of(source, i));
     }
     return {};
   }
 
-  Tensors step(const If& branch, const Node& node) {
-    const bool holds = known(branch.condition).is_true();
-    const size_t first_inputs = node.bodies[0]->inputs.size();
-    const Values inputs = holds ? take(node.inputs, first_inputs) : drop(node.inputs, first_inputs);
-    Tensors results = Frame(*node.bodies[holds ? 0 : 1], symbols_).run(tensors(inputs));
-    for (size_t i = 0; i < results.size(); ++i) bind_sizes(node, branch.results[i], results[i]);
-    return results;
+  Tensors step(const Construct& construct, const Node& node) const {
+    return {make_object(construct.tag, tensors(node.inputs))};
+  }
+
+  Tensors step(const Unpack& unpack, const Node& node) {
+    const Tensors& fields = as_object(tensor(node.inputs[0])).fields;
+    bind_sizes(node, unpack.fields, fields);
+    return fields;
   }
 
   Tensors step(const Loop& loop, const Node& node) {
@@ -100,20 +182,22 @@ class Frame {
     const int64_t limit = known(loop.limit).bounds().low;
     Tensors state = tensors(node.inputs);
     for (int64_t turn = 0;; ++turn) {
-      for (size_t i = 0; i < loop.appends.size(); ++i)
-        bind_sizes(node, body.inputs[i].type, state[i]);
+      bind_sizes(node, map(take(body.inputs, loop.appends.size()), &Port::type), state);
       if (turn >= limit || (loop.is_conditional && element_of(state[0], 0).is_false())) break;
       symbols_[loop.counter] = turn;
-      const Tensors next = Frame(body, symbols_).run(state);
+      const Tensors next = run_.execute({&body, symbols_, state});
       for (size_t i = 0; i < next.size(); ++i)
         state[i] = loop.appends[i] ? join_rows({state[i], next[i]}) : next[i];
     }
     return take(state, loop.appends.size());
   }
 
-  void bind_sizes(const Node& node, const TensorType& type, const Tensor& value) {
-    for (size_t axis = 0; axis < type.shape.size(); ++axis) {
-      if (contains(node.binds, type.shape[axis])) symbols_[type.shape[axis]] = value.shape()[axis];
+  void bind_sizes(const Node& node, const std::vector<TensorType>& types, const Tensors& values) {
+    for (size_t i = 0; i < types.size(); ++i) {
+      for (size_t axis = 0; axis < types[i].shape.size(); ++axis) {
+        const Expr& size = types[i].shape[axis];
+        if (contains(node.binds, size)) symbols_[size] = values[i].shape()[axis];
+      }
     }
   }
 
@@ -135,30 +219,66 @@ class Frame {
                 message.render([&](const Expr& number) { return to_string(known(number)); }));
   }
 
+  Run& run_;
   const Graph& graph_;
+  Plan& plan_;
   Substitution symbols_;
   std::vector<std::optional<Tensor>> values_;
+  size_t next_ = 0;
 };
+
+Tensors Run::execute(Activation first) {
+  // A call and a branch or two in it make a level.
+  constexpr size_t kMostFrames = 300'000;
+  std::deque<Frame> frames;
+  // For each frame, what those below it hold.
+  Integers held{0};
+  frames.emplace_back(*this, std::move(first));
+  while (true) {
+    if (std::optional<Activation> inner = frames.back().advance()) {
+      if (frames.back().is_at_tail()) {
+        frames.pop_back();
+      } else {
+        held.push_back(held.back() + frames.back().held_bytes());
+      }
+      if (frames.size() > kMostFrames ||
+          (frames.size() > runtime::kFewCalls && held.back() > runtime::kMostHeldBytes))
+        general_error("the recursion is too deep for the interpreter, or does not end");
+      frames.emplace_back(*this, std::move(*inner));
+      continue;
+    }
+    Tensors results = frames.back().results();
+    frames.pop_back();
+    held.pop_back();
+    if (frames.empty()) return results;
+    frames.back().resume(results);
+  }
+}
 
 }  // namespace
 
-Interpreter::Interpreter(const Graph& graph)
-    : graph_(apply_throughout(graph, expand_operators)), entry_(plan_entry(graph_)) {}
+Interpreter::Interpreter(Module module) : module_(std::move(module)) {
+  for (Graph* graph : module_.graphs())
+    *graph = apply_throughout(std::move(*graph), expand_operators);
+}
 
-Tensors Interpreter::run(const Tensors& inputs) const {
-  ensure(inputs.size() == graph_.inputs.size(), "one tensor for each input");
+Tensors Interpreter::run(const Tensors& inputs, size_t entry) const {
+  const Graph& graph = module_.entries.at(entry).graph;
+  const EntryPlan plan = plan_entry(graph);
+  ensure(inputs.size() == graph.inputs.size(), "one tensor for each input");
   Substitution symbols{{run_number(), integer(DType::UInt64, runs_++)}};
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const TensorType& type = graph_.inputs[i].type;
+    const TensorType& type = graph.inputs[i].type;
     const Integers& shape = inputs[i].shape();
     ensure(inputs[i].dtype() == type.dtype && shape.size() == type.shape.size(),
            "the caller has checked each input's type and rank");
     for (size_t axis = 0; axis < shape.size(); ++axis)
-      symbols.emplace(entry_.sizes[i][axis], shape[axis]);
+      symbols.emplace(plan.sizes[i][axis], shape[axis]);
   }
-  Frame frame(graph_, std::move(symbols));
-  frame.check(entry_.requirements);
-  return frame.run(inputs);
+  Run run{module_.functions};
+  const Activation first{&graph, std::move(symbols), inputs};
+  Frame(run, first).check(plan.requirements);
+  return run.execute(first);
 }
 
 }  // namespace tenon

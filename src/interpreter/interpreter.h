@@ -2,23 +2,21 @@
 
 #include <atomic>
 
-#include "graph/graph.h"
-#include "graph/signature.h"
+#include "graph/module.h"
 
 namespace tenon {
 
-/// Runs a graph from its operators' formulas, with no generated code. It is the reference that the
+/// Runs a module from its operators' formulas, with no generated code. It is the reference that the
 /// compiled executors must agree with, and is slow.
 class Interpreter {
  public:
-  explicit Interpreter(const Graph& graph);
+  explicit Interpreter(Module module);
 
-  /// Inputs and outputs are in the graph's order. Safe to call from several threads.
-  std::vector<Tensor> run(const std::vector<Tensor>& inputs) const;
+  /// Inputs and outputs are in the entry's order. Safe to call from several threads.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, size_t entry = 0) const;
 
  private:
-  Graph graph_;
-  EntryPlan entry_;
+  Module module_;
   mutable std::atomic<int64_t> runs_ = 0;
 };
 

@@ -368,4 +368,11 @@ std::string to_string(const FusedGraph& fused) {
   return result;
 }
 
+std::string to_string(const FusedModule& module) {
+  return join(module.members, "", [](const FusedModule::Member& member) {
+    const std::string body = to_string(member.fused);
+    return member.name.empty() ? body : text("{}:\n{}", member.name, indent(body));
+  });
+}
+
 }  // namespace tenon

@@ -18,7 +18,7 @@ struct KernelCall {
 
 struct FusedGraph;
 
-/// A node that the host runs itself: an assertion, a read, a branch or a loop.
+/// A node that the host runs itself: any but a constant, a formula or a primitive.
 struct HostStep {
   /// Its position in the graph.
   size_t node;
@@ -29,6 +29,17 @@ struct FusedGraph {
   /// Has the signature, the types and the constants. What it computes is now in `steps`.
   Graph graph;
   std::vector<std::variant<KernelCall, HostStep>> steps;
+};
+
+struct FusedModule {
+  struct Member {
+    std::string name;
+    FusedGraph fused;
+  };
+
+  /// The entries, and then the functions.
+  std::vector<Member> members;
+  size_t entry_count;
 };
 
 /// Groups a graph's formulas into kernels, or with `merge` false makes a kernel of each.
@@ -42,5 +53,6 @@ FusedGraph fuse(Graph graph, bool merge);
 KernelCall single_kernel(const Graph& graph, const Formula& formula, Value result);
 
 std::string to_string(const FusedGraph& fused);
+std::string to_string(const FusedModule& module);
 
 }  // namespace tenon

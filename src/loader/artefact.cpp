@@ -39,13 +39,16 @@ std::string read_description(int descriptor) {
   return std::string(read_section(map_file(descriptor).view, kDescriptionSection));
 }
 
-Artefact::Artefact(int descriptor, const std::string& name, int threads)
+Artefact::Artefact(int descriptor, const std::string& name, const std::vector<std::string>& entries,
+                   int threads)
     : library_(dlopen(unique_path(descriptor).c_str(), RTLD_NOW | RTLD_LOCAL), dlclose),
       name_(name),
       threads_(threads) {
   if (!library_) general_error("cannot load the artefact: {}", dlerror());
   find_symbol(library_.get(), name + "_create", create_);
-  find_symbol(library_.get(), name + "_run", run_);
+  for (const std::string& entry : entries)
+    find_symbol(library_.get(), name + (entry.empty() ? "_run" : "_run_" + entry),
+                entries_.emplace_back());
   find_symbol(library_.get(), name + "_release", release_);
   find_symbol(library_.get(), name + "_error", error_);
   find_symbol(library_.get(), name + "_destroy", destroy_);
@@ -56,9 +59,10 @@ Artefact::~Artefact() {
   for (TenonContext* context : idle_) destroy_(context);
 }
 
-void Artefact::run(std::span<const DLTensor> inputs, std::span<DLTensor> outputs) {
+void Artefact::run(size_t entry, std::span<const DLTensor> inputs, std::span<DLTensor> outputs) {
+  const auto function = entries_.at(entry);
   TenonContext* context = take_context();
-  const int status = run_(context, inputs.data(), outputs.data());
+  const int status = function(context, inputs.data(), outputs.data());
   const std::string message = error_(context);
   keep_context(context);
   if (status != runtime::Success) {

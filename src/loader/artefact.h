@@ -18,14 +18,16 @@ std::string read_description(int descriptor);
 /// An artefact, loaded into this process. All share one pool of threads.
 class Artefact {
  public:
-  /// `name` is the prefix of its symbols. With 0 threads, it uses the CPUs that the process may.
-  Artefact(int descriptor, const std::string& name, int threads);
+  /// `name` is the prefix of its symbols. An entry with no name is the model's only one. With 0
+  /// threads, it uses the CPUs that the process may.
+  Artefact(int descriptor, const std::string& name, const std::vector<std::string>& entries,
+           int threads);
   ~Artefact();
   Artefact(const Artefact&) = delete;
   Artefact& operator=(const Artefact&) = delete;
 
   /// Fills in zeroed outputs. Several threads may call it at once.
-  void run(std::span<const DLTensor> inputs, std::span<DLTensor> outputs);
+  void run(size_t entry, std::span<const DLTensor> inputs, std::span<DLTensor> outputs);
   /// Of the run that ended last, if the artefact was compiled for profiling.
   std::vector<runtime::Event> events();
   void release(DLTensor& output) const { release_(&output); }
@@ -38,7 +40,7 @@ class Artefact {
   std::string name_;
   int threads_;
   int (*create_)(const TenonOptions*, TenonContext**);
-  int (*run_)(TenonContext*, const DLTensor*, DLTensor*);
+  std::vector<int (*)(TenonContext*, const DLTensor*, DLTensor*)> entries_;
   void (*release_)(DLTensor*);
   const char* (*error_)(const TenonContext*);
   void (*destroy_)(TenonContext*);

@@ -176,6 +176,11 @@ Values build_if(Builder& b, const Expr& condition, const Branch& then, const Bra
   const Values ours = then(first);
   Builder second = Builder::inside(b);
   const Values theirs = otherwise(second);
+  return join_branches(b, condition, std::move(first), ours, std::move(second), theirs);
+}
+
+Values join_branches(Builder& b, const Expr& condition, Builder&& first, const Values& ours,
+                     Builder&& second, const Values& theirs) {
   if (ours.size() != theirs.size()) {
     model_error("one branch gives {} values, and the other {}", ours.size(), theirs.size());
   }

@@ -13,6 +13,10 @@ using Branch = std::function<Values(Builder& body)>;
 /// symbols.
 Values build_if(Builder& b, const Expr& condition, const Branch& then, const Branch& otherwise);
 
+/// The same for bodies that are built already, and their results.
+Values join_branches(Builder& b, const Expr& condition, Builder&& first, const Values& ours,
+                     Builder&& second, const Values& theirs);
+
 struct LoopValues {
   /// What goes on to the next turn. Its sizes may change, but not its type or rank.
   Values carried;

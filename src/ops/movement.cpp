@@ -28,6 +28,13 @@ Exprs reshaped_indices(const Shape& from, const Shape& to, const Exprs& at) {
   return unflatten(flatten(at, to), from);
 }
 
+/// A slice's start or end, counted from the front and clamped to `[low, high]`.
+Expr slice_bound(const Expr& given, const Expr& size, const Expr& low, const Expr& high) {
+  if (given.bounds().low >= kLargestSize) return high;
+  if (given.bounds().high <= -kLargestSize) return min(low, high);
+  return clamp(select(given < 0, given + size, given), low, high);
+}
+
 Expr pad_index(PadMode mode, const Expr& index, const Expr& size) {
   switch (mode) {
     case PadMode::Edge: return clamp(index, 0, size - 1);
@@ -173,6 +180,27 @@ Value Range::define(Builder& b, const Values& inputs) const {
   return b.compute({count}, [&](const Exprs& at) {
     return b.load(inputs[0], {}) + cast(type, at[0]) * b.load(inputs[1], {});
   });
+}
+
+void narrow_slice(Slice& slice, int64_t axis, const Expr& start, const Expr& end,
+                  const Expr& step) {
+  const Expr size = slice.shape[axis];
+  const Expr backward = select(step < 0, 1, 0);
+  const Expr first = slice_bound(start, size, 0, size - backward);
+  const Expr last = slice_bound(end, size, -backward, size - backward);
+  slice.starts[axis] = first;
+  slice.steps[axis] = step;
+  slice.shape[axis] = max(ceil_div(select(step < 0, first - last, last - first), abs(step)), 0);
+}
+
+Shape complete_shape(Builder& b, Value x, Shape shape) {
+  if (std::ranges::count(shape, Expr(-1)) > 1) model_error("the new shape has more than one -1");
+  if (const auto inferred = std::ranges::find(shape, Expr(-1)); inferred != shape.end()) {
+    const Expr rest = -product(shape);
+    b.require(rest > 0, Message("cannot reshape {} to {}", b.shape(x), shape));
+    *inferred = floor_div(product(b.shape(x)), rest);
+  }
+  return shape;
 }
 
 Value slice_axis(Builder& b, Value x, int64_t axis, const Expr& start, const Expr& count) {

@@ -81,6 +81,10 @@ struct Range {
   Value define(Builder& b, const Values& inputs) const;
 };
 
+/// Narrows one axis of `slice` as Python's `start:end:step` would.
+void narrow_slice(Slice& slice, int64_t axis, const Expr& start, const Expr& end, const Expr& step);
+/// The shape with its -1, if it has one, replaced by the size that keeps the elements of `x`.
+Shape complete_shape(Builder& b, Value x, Shape shape);
 /// `count` elements from `start` along one axis.
 Value slice_axis(Builder& b, Value x, int64_t axis, const Expr& start, const Expr& count);
 /// A vector, reshaped to lie along `axis` of a tensor of rank `rank`, and to broadcast with it.

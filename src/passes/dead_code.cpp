@@ -11,7 +11,7 @@ Graph remove_dead_code(Graph graph) {
   std::vector<Node> kept;
   for (Node& node : std::views::reverse(graph.nodes)) {
     const bool is_live =
-        node.as<Assertion>() != nullptr || !node.binds.empty() ||
+        involves<Assertion>(node) || involves<Invoke>(node) || !node.binds.empty() ||
         std::ranges::any_of(node.outputs, [&](Value value) { return needed[value.id]; });
     if (!is_live) continue;
     for (const Value input : node.inputs) needed[input.id] = true;

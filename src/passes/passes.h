@@ -9,7 +9,7 @@ namespace tenon {
 
 // On any graph.
 
-/// Drops the nodes that no output, no assertion and no symbol needs.
+/// Drops the nodes that no output, assertion, call or symbol needs.
 Graph remove_dead_code(Graph graph);
 
 // On graphs of operators.
@@ -26,7 +26,8 @@ Graph fold_batch_norms(const Graph& graph);
 
 // On graphs of formulas.
 
-/// Gives each output a formula of its own, so that it can be written to the caller's buffer.
+/// Gives each output a formula of its own, so that it can be written to the caller's buffer. It is
+/// for an entry alone, since a body or a function can share what it gives.
 Graph separate_outputs(Graph graph);
 
 /// Substitutes views and other formulas into their readers, wherever that adds little work.

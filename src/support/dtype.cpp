@@ -34,8 +34,9 @@ constexpr auto kTypes = std::to_array<DTypeInfo>({
     {"int2", Category::NarrowInteger, 2, kDLInt},
     {"uint2", Category::NarrowInteger, 2, kDLUInt},
     {"index", Category::Signed, 64, kDLInt},
+    {"object", Category::Opaque, 64, kDLOpaqueHandle},
 });
-static_assert(kTypes.size() == static_cast<size_t>(DType::Index) + 1);
+static_assert(kTypes.size() == static_cast<size_t>(DType::Object) + 1);
 
 }  // namespace
 

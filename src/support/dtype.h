@@ -37,9 +37,11 @@ enum class DType : uint8_t {
   /// Sizes and positions: 64 bits that never overflow, so the laws of algebra apply. Every other
   /// integer type wraps. No tensor has this type.
   Index,
+  /// A value of a data type: a tag and fields. It has rank 0, and no formula loads it.
+  Object,
 };
 
-enum class Category : uint8_t { Bool, Signed, Unsigned, Float, NarrowFloat, NarrowInteger };
+enum class Category : uint8_t { Opaque, Bool, Signed, Unsigned, Float, NarrowFloat, NarrowInteger };
 
 struct DTypeInfo {
   std::string_view name;  ///< As NumPy spells it.

@@ -9,9 +9,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from tenon._arrays import Array
 from tenon._errors import InputError, UnsupportedError, concerning
 from tenon._files import open_for_reading, written_whole
-from tenon._signature import Array, TensorInfo
+from tenon._signature import TensorInfo
 from tenon._values import Value
 
 MADE_UP_SIZE = 64
@@ -35,31 +36,33 @@ def describe(value: Value) -> str:
     return str(TensorInfo("", value.dtype, value.shape))
 
 
-def refuse_sequences(kind: str, infos: Sequence[TensorInfo]) -> None:
+def refuse_nested(kind: str, infos: Sequence[TensorInfo]) -> None:
+    if names := [repr(info.name) for info in infos if info.data_type]:
+        raise UnsupportedError(f"{kind} {', '.join(names)} has a data type, so needs a .json file")
     if names := [repr(info.name) for info in infos if info.is_sequence]:
         raise UnsupportedError(
             f"a .npz file cannot hold a sequence, as {kind} {', '.join(names)} would need; "
-            "run the model from Python"
+            "use a .json file"
         )
 
 
 @contextmanager
-def _reading(path: Path, kind: str) -> Iterator[BinaryIO]:
+def reading(path: Path, kind: str) -> Iterator[BinaryIO]:
     with concerning(path, InputError), open_for_reading(path) as file:
         try:
             yield file
-        except (EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        except (EOFError, RecursionError, ValueError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(f"not a valid {kind} file ({error})") from None
 
 
 def read_array(path: Path) -> Array:
-    with _reading(path, ".npy") as file:
+    with reading(path, ".npy") as file:
         return np.lib.format.read_array(file)
 
 
 def read_inputs(path: Path, infos: Sequence[TensorInfo]) -> dict[str, Value]:
     """An optional that the file lacks is empty."""
-    with _reading(path, ".npz") as file, np.lib.npyio.NpzFile(file) as archive:
+    with reading(path, ".npz") as file, np.lib.npyio.NpzFile(file) as archive:
         inputs: dict[str, Value] = dict(archive)
     for info in infos:
         array = inputs.get(info.name)

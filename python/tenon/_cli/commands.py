@@ -11,14 +11,14 @@ from typing import Annotated
 import typer
 
 from tenon import _loader
-from tenon._cli import arrays, compare, flags, inspecting, race
+from tenon._cli import arrays, compare, flags, inspecting, nested, race
 from tenon._cli.check import Check, Reference
 from tenon._values import Value
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 RunnablePath = Annotated[
-    Path, typer.Argument(metavar="MODEL|ARTEFACT", help="An ONNX file, or a compiled library.")
+    Path, typer.Argument(metavar="MODEL|ARTEFACT", help="An ONNX or .tenon file, or a library.")
 ]
 
 
@@ -67,8 +67,10 @@ def run(
     model: RunnablePath,
     inputs: flags.Inputs = None,
     output: Annotated[
-        Path | None, typer.Option("-o", "--output", metavar="OUT.npz", help="Outputs by name.")
+        Path | None,
+        typer.Option("-o", "--output", metavar="OUT.npz|OUT.json", help="Outputs by name."),
     ] = None,
+    entry: flags.Entry = None,
     threads: flags.Threads = None,
     shape: flags.Shapes = None,
     constant: flags.Constants = None,
@@ -80,16 +82,21 @@ def run(
     """Run once, and print or save the outputs."""
     chosen = flags.ModelFlags(model, shape, constant, target, opt_level, disable_pass, executor)
     chosen.refuse_overwriting(output, inputs=inputs)
-    opened = chosen.open(threads)
-    if output is not None:
-        arrays.refuse_sequences("output", opened.outputs)
+    opened = chosen.open(threads, entry)
+    if output is not None and output.suffix != ".json":
+        arrays.refuse_nested("output", opened.outputs)
     results = opened.run(chosen.inputs_for(opened, inputs))
     named = {info.name: value for info, value in zip(opened.outputs, results, strict=True)}
-    if output is not None:
+    if output is None:
+        for info, value in zip(opened.outputs, results, strict=True):
+            if info.data_type:
+                print(f"{info.name!r}: {info}\n{nested.as_json(value)}")
+            else:
+                _print_value(repr(info.name), value)
+    elif output.suffix == ".json":
+        nested.write_outputs(output, named)
+    else:
         arrays.write_arrays(output, {name: x for name, x in named.items() if x is not None})
-        return
-    for name, value in named.items():
-        _print_value(repr(name), value)
 
 
 def _print_value(title: str, value: Value) -> None:
@@ -107,6 +114,7 @@ def bench(
     against: Annotated[Rival | None, typer.Option(help="Time another engine by turns.")] = None,
     as_json: flags.AsJson = False,
     seconds: Annotated[float, typer.Option(min=0, max=86400, help="Time for each engine.")] = 2,
+    entry: flags.Entry = None,
     inputs: flags.Inputs = None,
     threads: flags.Threads = None,
     shape: flags.Shapes = None,
@@ -119,10 +127,10 @@ def bench(
     """Measure the median time of a run."""
     chosen = flags.ModelFlags(model, shape, constant, target, opt_level, disable_pass, executor)
     if against:
-        chosen.refuse_artefact(against)
+        chosen.require_onnx(against)
     threads = threads or _loader.usable_cpu_count()
     start = time.perf_counter()
-    opened = chosen.open(threads)
+    opened = chosen.open(threads, entry)
     figures: dict[str, float] = {"threads": threads, "startup_s": time.perf_counter() - start}
 
     feed = chosen.inputs_for(opened, inputs)
@@ -166,7 +174,7 @@ def check(
 ) -> None:
     """Compare with a reference, and name the first node that differs."""
     chosen = flags.ModelFlags(model, shape, constant, target, opt_level, disable_pass, executor)
-    chosen.refuse_artefact("check")
+    chosen.require_onnx("check")
     if tolerance is not None and not math.isfinite(tolerance):
         raise typer.BadParameter("it must be a finite number", param_hint="--tolerance")
     threads = threads or _loader.usable_cpu_count()

@@ -13,13 +13,13 @@ import numpy as np
 import typer
 
 import tenon
-from tenon._cli import arrays
+from tenon._arrays import Array
+from tenon._cli import arrays, nested
 from tenon._cli.overwriting import refuse_overwriting
 from tenon._cli.progress import progress_bar
 from tenon._errors import InputError, ModelError, concerning
-from tenon._files import open_for_reading
+from tenon._files import is_text, open_for_reading
 from tenon._model import MOST_THREADS, thread_count
-from tenon._signature import Array
 from tenon._values import Value
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def _compiling(*names: str, **settings: Any) -> Any:
     return typer.Option(*names, rich_help_panel="Compiling", **settings)
 
 
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")]
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or .tenon file.")]
 Shapes = Annotated[
     list[str] | None,
     _compiling("--shape", metavar="NAME=1,3,h,w", help="Fix or name an input's dimensions."),
@@ -73,8 +73,10 @@ Threads = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
 Inputs = Annotated[
-    Path | None, typer.Option(metavar="IN.npz", help="Inputs by name. Default: seeded ones.")
+    Path | None,
+    typer.Option(metavar="IN.npz|IN.json", help="Inputs by name. Default: seeded ones."),
 ]
+Entry = Annotated[str | None, typer.Option(help="One of a module's entries. Default: the first.")]
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,11 @@ class ModelFlags:
         if self.is_artefact():
             raise typer.BadParameter(f"{taker} needs the ONNX file, not an artefact")
 
+    def require_onnx(self, taker: str) -> None:
+        self.refuse_artefact(taker)
+        if is_text(self.path):
+            raise typer.BadParameter(f"{taker} needs an ONNX file, not a .tenon one")
+
     def refuse_overwriting(self, *outputs: Path | None, inputs: Path | None = None) -> None:
         values = (value for _, value in _assignments("--constant", self.constant))
         sources = [inputs, *(Path(value) for value in values if value.endswith(".npy"))]
@@ -106,7 +113,9 @@ class ModelFlags:
 
     def inputs_for(self, model: tenon.Model, path: Path | None) -> dict[str, Value]:
         """From the file if there is one, and otherwise made up."""
-        arrays.refuse_sequences("input", model.inputs)
+        if path and path.suffix == ".json":
+            return nested.read_inputs(path, model.inputs)
+        arrays.refuse_nested("input", model.inputs)
         if path:
             return arrays.read_inputs(path, model.inputs)
         return arrays.made_up_inputs(model.inputs, self.shapes())
@@ -163,8 +172,12 @@ class ModelFlags:
             executor = self.executor or ExecutorName.aot
             return tenon.Model(compilation.executor(executor, thread_count(threads)))
 
-    def open(self, threads: int | None) -> tenon.Model:
+    def open(self, threads: int | None, entry: str | None) -> tenon.Model:
         """For an artefact, the shapes only say what inputs to make up."""
+        model = self._open(threads)
+        return model if entry is None else model[entry]
+
+    def _open(self, threads: int | None) -> tenon.Model:
         if not self.is_artefact():
             return self.compile(threads)
         if keywords := self.keywords():

@@ -77,6 +77,8 @@ def profile(
     chosen.refuse_overwriting(trace, tensors, svg, inputs=inputs)
     if math.isnan(seconds):
         raise typer.BadParameter("it must be a number", param_hint="--seconds")
+    if tensors:
+        chosen.require_onnx("--tensors")
     if tensors and find_spec("onnx") is None:
         raise Error("--tensors needs the onnx package: pip install onnx")
     threads = threads or _loader.usable_cpu_count()

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tenon._errors import Error
-from tenon._files import open_for_reading
+from tenon._files import is_text, open_for_reading
 
 # How protobuf writes the entry that names a tensor's file: its key, then the length of its value.
 LOCATION = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])")
+# How a .tenon file does.
+STORED = re.compile(rb'"([^"\n]+)"\s+at\b')
 
 
 def refuse_overwriting(outputs: Sequence[Path], model: Path, sources: Sequence[Path]) -> None:
@@ -36,7 +38,7 @@ def _external_data(model: Path) -> set[Path]:
     except (OSError, ValueError):
         # The importer will say what is wrong with it.
         return set()
-    names = set()
+    names = set(STORED.findall(data)) if is_text(model) else set()
     for found in LOCATION.finditer(data):
         length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(found[1]))
         names.add(data[found.end() : found.end() + length])

@@ -5,9 +5,9 @@ import time
 import numpy as np
 
 from tenon import _compiler
+from tenon._arrays import Array
 from tenon._artefact import Artefact
 from tenon._compilation import artefact_of
-from tenon._signature import Array
 
 ROW_BYTES = 4 * _compiler.PROBE_ROW
 # The memory probe reads four rows side by side.

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tenon._arrays import Array
 from tenon._artefact import Artefact
 from tenon._cli.outline import Call
 from tenon._model import Model
-from tenon._signature import Array
 from tenon._values import Value
 
 LEAST_RUNS = 3

@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from tenon._arrays import Array
 from tenon._cli.outline import Call
-from tenon._signature import Array
 
 TRACK = {"pid": 1, "tid": 1}
 

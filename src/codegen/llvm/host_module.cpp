@@ -30,23 +30,41 @@ void emit_helper(HostModule& host, const host::Helper& helper) {
                     ir.getInt64Ty()));
 }
 
-void export_functions(HostModule& host, const Library& library, llvm::Function* program) {
+/// A `runtime::Program`.
+llvm::Constant* describe_program(HostModule& host, const host::Bytecode& bytecode,
+                                 size_t entry_count, llvm::Function* step) {
+  Integers routines;
+  for (const runtime::Routine& one : bytecode.routines)
+    routines.insert(routines.end(),
+                    {one.register_count, one.block_count, one.input_count, one.output_count});
+  return host.add_data(
+      "tenon.outline",
+      llvm::ConstantStruct::getAnon(
+          {step,
+           host.add_data("tenon.routines",
+                         llvm::ConstantDataArray::get(host.ir.getContext(), routines)),
+           host.ir.getInt64(entry_count), host.ir.getInt64(bytecode.longest_list())}));
+}
+
+void export_functions(HostModule& host, const Library& library, llvm::Constant* program) {
   llvm::IRBuilder<>& ir = host.ir;
   // Each passes its arguments, and then `extra`, to the runtime's function of that name.
   const auto forward = [&](const std::string& name, llvm::Type* result, size_t count,
-                           const std::vector<Value*>& extra) {
+                           const std::vector<Value*>& extra, const std::string& suffix = "") {
     llvm::Function* function =
-        host.begin_function(text("{}_{}", library.name, name), result, count, true);
+        host.begin_function(text("{}_{}{}", library.name, name, suffix), result, count, true);
     std::vector<Value*> arguments;
     for (llvm::Argument& argument : function->args()) arguments.push_back(&argument);
     Value* value = host.call_runtime(result, name, concat(arguments, extra));
     result->isVoidTy() ? ir.CreateRetVoid() : ir.CreateRet(value);
   };
   Value* features = host.address({Address::Of::Text, std::string(library.target.features)});
-  forward("create", ir.getInt32Ty(), 2,
-          {features, ir.getInt64(library.program.inputs.size()),
-           ir.getInt64(library.program.block_count + 1)});
-  forward("run", ir.getInt32Ty(), 3, {program, ir.getInt64(library.program.outputs.size())});
+  forward("create", ir.getInt32Ty(), 2, {features, program});
+  forward("run", ir.getInt32Ty(), 3, {ir.getInt64(0)});
+  for (size_t entry = 0; entry < library.program.entry_count; ++entry) {
+    const std::string& name = library.program.routines[entry].name;
+    if (!name.empty()) forward("run", ir.getInt32Ty(), 3, {ir.getInt64(entry)}, "_" + name);
+  }
   forward("release", ir.getVoidTy(), 1, {});
   forward("error", ir.getPtrTy(), 1, {});
   forward("pool", ir.getPtrTy(), 1, {});
@@ -99,6 +117,14 @@ Value* HostModule::call_runtime(llvm::Type* result, const std::string& name,
   return call(result, {Address::Of::Runtime, "tenon_" + name}, arguments);
 }
 
+llvm::Constant* HostModule::add_data(const std::string& name, llvm::Constant* data) {
+  auto* global = llvm::cast<llvm::GlobalVariable>(module.getOrInsertGlobal(name, data->getType()));
+  global->setInitializer(data);
+  global->setConstant(true);
+  global->setLinkage(llvm::GlobalValue::InternalLinkage);
+  return global;
+}
+
 void HostModule::add_section(std::string_view symbol, std::string_view section,
                              const std::string& contents) {
   llvm::Constant* data = llvm::ConstantDataArray::getString(module.getContext(), contents, false);
@@ -117,9 +143,10 @@ void emit_host(llvm::Module& module, const Library& library) {
   host.add_section(kWeightsSymbol, kWeightsSection, " ");
   const host::Bytecode bytecode = host::assemble(library.program, library.is_profiled);
   for (const host::Helper& helper : bytecode.helpers) emit_helper(host, helper);
-  llvm::Function* program = host.begin_function(symbol_for("program"), host.ir.getInt32Ty(), 3);
+  llvm::Function* step = host.begin_function(symbol_for("program"), host.ir.getInt32Ty(), 2);
   (library.runs_in_vm ? embed_bytecode : translate_bytecode)(host, bytecode);
-  export_functions(host, library, program);
+  export_functions(host, library,
+                   describe_program(host, bytecode, library.program.entry_count, step));
 }
 
 }  // namespace tenon::codegen

@@ -24,6 +24,7 @@ class HostModule {
   /// The runtime's function `tenon_name`.
   llvm::Value* call_runtime(llvm::Type* result, const std::string& name,
                             const std::vector<llvm::Value*>& arguments);
+  llvm::Constant* add_data(const std::string& name, llvm::Constant* data);
   void add_section(std::string_view symbol, std::string_view section, const std::string& contents);
 
   llvm::Module& module;
@@ -33,7 +34,7 @@ class HostModule {
   std::map<host::Address, llvm::Constant*> addresses_;
 };
 
-/// Each gives the body of the function that the module has begun, a `runtime::HostProgram`.
+/// Each gives the body of the function that the module has begun, a `runtime::Program::step`.
 void translate_bytecode(HostModule& host, const host::Bytecode& bytecode);
 void embed_bytecode(HostModule& host, const host::Bytecode& bytecode);
 

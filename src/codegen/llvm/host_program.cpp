@@ -16,10 +16,6 @@ using host::Operation;
 using llvm::Value;
 using Arguments = std::vector<Value*>;
 
-Arguments arguments_of(llvm::Function& function) {
-  return {function.getArg(0), function.getArg(1), function.getArg(2)};
-}
-
 class Translator {
  public:
   Translator(HostModule& host, const host::Bytecode& bytecode)
@@ -30,13 +26,11 @@ class Translator {
         blocks_(bytecode.operations.size()) {}
 
   void run() {
-    frame_ =
-        host_.call_runtime(ir_.getPtrTy(), "frame",
-                           concat(arguments_of(function_), {ir_.getInt64(bytecode_.frame_size())}));
-    auto* failure = llvm::BasicBlock::Create(ir_.getContext(), "no_frame", &function_);
-    ir_.CreateCondBr(ir_.CreateIsNull(frame_), failure, block_at(0));
-    ir_.SetInsertPoint(failure);
-    ir_.CreateRet(ir_.getInt32(runtime::OutOfMemory));
+    const std::vector<size_t>& places = bytecode_.resumptions;
+    llvm::SwitchInst* resume =
+        ir_.CreateSwitch(read(host::Register{runtime::kResumeRegister}), block_at(places[0]));
+    for (size_t i = 1; i < places.size(); ++i)
+      resume->addCase(ir_.getInt64(i), block_at(places[i]));
 
     for (const Operation& operation : bytecode_.operations) {
       if (host::may_jump(operation.opcode)) block_at(operation.destination);
@@ -60,7 +54,9 @@ class Translator {
     return block;
   }
 
-  Value* slot(uint64_t number) { return ir_.CreateConstGEP1_64(ir_.getInt64Ty(), frame_, number); }
+  Value* slot(uint64_t number) {
+    return ir_.CreateConstGEP1_64(ir_.getInt64Ty(), function_.getArg(0), number);
+  }
 
   Value* read(const host::Operand& operand) {
     const auto* held = std::get_if<host::Register>(&operand);
@@ -90,8 +86,8 @@ class Translator {
       }
       case Opcode::List:
         for (size_t i = 0; i < in.size(); ++i)
-          ir_.CreateStore(in[i], slot(bytecode_.register_count + i));
-        give(ir_.CreatePtrToInt(slot(bytecode_.register_count), ir_.getInt64Ty()));
+          ir_.CreateStore(in[i], ir_.CreateConstGEP1_64(ir_.getInt64Ty(), function_.getArg(1), i));
+        give(ir_.CreatePtrToInt(function_.getArg(1), ir_.getInt64Ty()));
         break;
       case Opcode::Call:
         give(host_.call(ir_.getInt64Ty(), std::get<host::Address>(operation.operands[0]),
@@ -138,16 +134,7 @@ class Translator {
   llvm::Function& function_;
   /// By the position of the operation that starts one.
   std::vector<llvm::BasicBlock*> blocks_;
-  Value* frame_ = nullptr;
 };
-
-llvm::Constant* add_data(llvm::Module& module, const std::string& name, llvm::Constant* data) {
-  auto* global = llvm::cast<llvm::GlobalVariable>(module.getOrInsertGlobal(name, data->getType()));
-  global->setInitializer(data);
-  global->setConstant(true);
-  global->setLinkage(llvm::GlobalValue::InternalLinkage);
-  return global;
-}
 
 }  // namespace
 
@@ -162,12 +149,13 @@ void embed_bytecode(HostModule& host, const host::Bytecode& bytecode) {
       map(encoding.constants, [&](const host::Operand& one) { return host.constant(one); });
   auto* table = llvm::ArrayType::get(ir.getInt64Ty(), constants.size());
   llvm::Constant* program = llvm::ConstantStruct::getAnon(
-      {add_data(host.module, "tenon.code",
-                llvm::ConstantDataArray::get(ir.getContext(), encoding.code)),
-       add_data(host.module, "tenon.constants", llvm::ConstantArray::get(table, constants)),
-       ir.getInt64(bytecode.register_count), ir.getInt64(bytecode.frame_size())});
-  const Arguments arguments = concat(arguments_of(*ir.GetInsertBlock()->getParent()),
-                                     {add_data(host.module, "tenon.bytecode", program)});
+      {host.add_data("tenon.code", llvm::ConstantDataArray::get(ir.getContext(), encoding.code)),
+       host.add_data("tenon.constants", llvm::ConstantArray::get(table, constants)),
+       host.add_data("tenon.resumptions",
+                     llvm::ConstantDataArray::get(ir.getContext(), encoding.resumptions))});
+  const llvm::Function* step = ir.GetInsertBlock()->getParent();
+  const Arguments arguments{step->getArg(0), step->getArg(1),
+                            host.add_data("tenon.bytecode", program)};
   ir.CreateRet(host.call_runtime(ir.getInt32Ty(), "interpret", arguments));
 }
 

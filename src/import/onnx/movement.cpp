@@ -16,13 +16,6 @@ Value transpose(Call& call) {
   return call.b(ops::Transpose{call.integers("perm", reversed)}, {call.input(0)});
 }
 
-/// A slice's start or end, counted from the front and clamped to `[low, high]`.
-Expr slice_bound(const Expr& given, const Expr& size, const Expr& low, const Expr& high) {
-  if (given.bounds().low >= kLargestSize) return high;
-  if (given.bounds().high <= -kLargestSize) return min(low, high);
-  return clamp(select(given < 0, given + size, given), low, high);
-}
-
 Value slice_op(Call& call) {
   Builder& b = call.b;
   const Value x = call.input(0);
@@ -39,15 +32,9 @@ Value slice_op(Call& call) {
 
   ops::Slice op{Exprs(b.rank(x), 0), Exprs(b.rank(x), 1), b.shape(x)};
   for (size_t i = 0; i < axes.size(); ++i) {
-    const Expr size = op.shape[axes[i]];
     const Expr step = clamp(steps[i], -kLargestSize, kLargestSize);
     b.require(!equal(step, 0), Message("a step is 0"));
-    const Expr backward = select(step < 0, 1, 0);
-    const Expr start = slice_bound(starts[i], size, 0, size - backward);
-    const Expr end = slice_bound(ends[i], size, -backward, size - backward);
-    op.starts[axes[i]] = start;
-    op.steps[axes[i]] = step;
-    op.shape[axes[i]] = max(ceil_div(select(step < 0, start - end, end - start), abs(step)), 0);
+    ops::narrow_slice(op, axes[i], starts[i], ends[i], step);
   }
   return b(op, {x});
 }

@@ -57,16 +57,10 @@ Value reshape(Call& call) {
   if (std::ranges::any_of(subexpressions(shape), may_be_a_code)) {
     return b(ops::Reshape{resolve_at_run_time(b, from, shape, allow_zero)}, {call.input(0)});
   }
-  if (std::ranges::count(shape, Expr(-1)) > 1) model_error("the new shape has more than one -1");
   for (size_t axis = 0; axis < shape.size() && !allow_zero; ++axis) {
     shape[axis] = copy_if_zero(b, shape[axis], from, axis);
   }
-  if (const auto inferred = std::ranges::find(shape, Expr(-1)); inferred != shape.end()) {
-    const Expr rest = -product(shape);
-    b.require(rest > 0, Message("cannot reshape {} to {}", from, shape));
-    *inferred = floor_div(product(from), rest);
-  }
-  return b(ops::Reshape{shape}, {call.input(0)});
+  return b(ops::Reshape{ops::complete_shape(b, call.input(0), shape)}, {call.input(0)});
 }
 
 Value flatten_op(Call& call) {

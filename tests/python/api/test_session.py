@@ -74,13 +74,13 @@ def test_a_failed_run_leaves_the_state(model, inputs, words):
 
 
 def test_the_next_run_reads_the_very_buffer_that_the_last_returned(model, monkeypatch):
-    run, calls = model._executor.run, []
+    run, calls = model._run, []
 
     def recorded(inputs):
         calls.append((inputs, run(inputs)))
         return calls[-1][1]
 
-    monkeypatch.setattr(model._executor, "run", recorded)
+    monkeypatch.setattr(model, "_run", recorded)
     session = model.session(START)
     assert (total(session, 1), total(session, 2)) == (1, 5)
     assert calls[1][0][0] is calls[0][1][0]

@@ -1,0 +1,35 @@
+"""NumPy's arrays and element types."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from tenon._errors import InputError
+
+Array: TypeAlias = npt.NDArray[Any]
+# An array as the compiler takes it.
+Raw: TypeAlias = tuple[str, tuple[int, ...], bytes]
+
+ANY_SIZE = "?"
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    if name not in np.sctypeDict:
+        # It teaches NumPy the narrow types' names, but can take a second to load.
+        import ml_dtypes  # noqa: F401
+    return np.dtype(name)
+
+
+def as_array(name: str, value: object) -> Array:
+    """The value as a NumPy array, without a copy where it can be."""
+    try:
+        if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+            value = np.from_dlpack(value)
+        return np.asarray(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"input {name!r} cannot be read as an array: {error}") from None
+
+
+def to_raw(array: Array) -> Raw:
+    return str(array.dtype), array.shape, array.tobytes()

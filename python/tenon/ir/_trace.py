@@ -1,0 +1,114 @@
+"""Collects the text that traced Python functions stand for."""
+
+import itertools
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+
+from tenon._arrays import Raw, as_array, to_raw
+from tenon._errors import ModelError
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    # Where in the user's program it comes from.
+    origin: str
+
+
+@dataclass(frozen=True)
+class Statement:
+    pattern: str
+    lines: list[Line]
+
+
+class Trace:
+    def __init__(self, weights: dict[str, Raw]) -> None:
+        self.weights = weights
+        self.builtins_used: set[str] = set()
+        self._blocks: list[list[Statement]] = []
+        self._numbers = itertools.count()
+        # Each array is kept, so that its id is not reused.
+        self._arrays: dict[int, tuple[str, object]] = {}
+
+    def new_name(self) -> str:
+        """No other in the module is the same, so a value that leaves its block is refused."""
+        return f"_{next(self._numbers)}"
+
+    def weight(self, array: object) -> str:
+        if id(array) not in self._arrays:
+            name = f"_weight{len(self.weights)}"
+            self.weights[name] = to_raw(as_array(name, array))
+            self._arrays[id(array)] = name, array
+        return self._arrays[id(array)][0]
+
+    def let(self, *pieces: str | list[Line], pattern: str = "") -> str:
+        pattern = pattern or self.new_name()
+        self._blocks[-1].append(Statement(pattern, joined(*pieces)))
+        return pattern
+
+    def block(self, body: Callable[[], str]) -> list[Line]:
+        self._blocks.append([])
+        try:
+            value = body()
+        finally:
+            statements = self._blocks.pop()
+        # What comes last stays an expression, so that it takes its type from the block's.
+        is_last = statements and statements[-1].pattern == value
+        last = statements.pop().lines if is_last else joined(value)
+        lines = [x for one in statements for x in joined(f"let {one.pattern} = ", one.lines, ";")]
+        return [Line("{", last[0].origin), *lines, *last, Line("}", last[-1].origin)]
+
+
+def joined(*pieces: str | list[Line]) -> list[Line]:
+    """Each piece starts on the line where the last ends."""
+    lines = [Line("", _caller())]
+    for piece in pieces:
+        first, *rest = [Line(piece.replace("\n", " "), "")] if isinstance(piece, str) else piece
+        is_only_prefix = lines[-1].text.startswith("let ") and len(lines) == 1 and first.origin
+        origin = first.origin if is_only_prefix else lines[-1].origin
+        lines[-1:] = [Line(lines[-1].text + first.text, origin), *rest]
+    return lines
+
+
+def _caller() -> str:
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("tenon.ir"):
+        frame = frame.f_back
+    return origin_at(frame.f_code.co_filename, frame.f_lineno) if frame else ""
+
+
+def origin_at(file: str, line: int) -> str:
+    return f"{ascii(Path(file).name)[1:-1]}, line {line}"
+
+
+_current: ContextVar[Trace] = ContextVar("trace")
+
+
+@contextmanager
+def tracing(trace: Trace) -> Iterator[None]:
+    token = _current.set(trace)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def current() -> Trace:
+    if (trace := _current.get(None)) is None:
+        raise ModelError(
+            "this can be used only within the functions of a Builder; "
+            "the values that a model takes are made with tenon.Data"
+        )
+    return trace
+
+
+def checked_name(name: object) -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+        raise ModelError(f"{name!r} cannot be a name: it must be an ASCII letter, and then a word")
+    return name

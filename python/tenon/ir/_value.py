@@ -1,0 +1,203 @@
+"""What a traced function computes with, and how Python's own values are spelt in the language."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn, TypeAlias
+
+from tenon._data import Data
+from tenon._errors import ModelError
+from tenon.ir._trace import Line, checked_name, current, joined
+
+# The text of a type; or a tuple of those, for a value that Python is to see as a tuple.
+Type: TypeAlias = str | tuple["Type", ...] | None
+
+
+def _infix(symbol: str, *, reflected: bool = False) -> Callable[["Value", object], "Value"]:
+    def method(self: "Value", other: object) -> "Value":
+        left, right = (other, self) if reflected else (self, other)
+        return Value(current().let(f"{spelt(left)} {symbol} {spelt(right)}"))
+
+    return method
+
+
+class Value:
+    """Stands for a value of the language. It has Python's operators, subscripts and calls."""
+
+    __module__ = "tenon.ir"
+    # So that NumPy leaves `array @ value` to this class.
+    __array_ufunc__ = None
+
+    def __init__(self, name: str, result: Type = None) -> None:
+        self._name = name
+        self._result = result
+
+    __add__, __radd__ = _infix("+"), _infix("+", reflected=True)
+    __sub__, __rsub__ = _infix("-"), _infix("-", reflected=True)
+    __mul__, __rmul__ = _infix("*"), _infix("*", reflected=True)
+    __truediv__, __rtruediv__ = _infix("/"), _infix("/", reflected=True)
+    __floordiv__, __rfloordiv__ = _infix("//"), _infix("//", reflected=True)
+    __mod__, __rmod__ = _infix("%"), _infix("%", reflected=True)
+    __pow__, __rpow__ = _infix("**"), _infix("**", reflected=True)
+    __matmul__, __rmatmul__ = _infix("@"), _infix("@", reflected=True)
+    __and__, __rand__ = _infix("&"), _infix("&", reflected=True)
+    __or__, __ror__ = _infix("|"), _infix("|", reflected=True)
+    __xor__, __rxor__ = _infix("^"), _infix("^", reflected=True)
+    __lshift__, __rlshift__ = _infix("<<"), _infix("<<", reflected=True)
+    __rshift__, __rrshift__ = _infix(">>"), _infix(">>", reflected=True)
+    __lt__, __le__, __gt__, __ge__ = _infix("<"), _infix("<="), _infix(">"), _infix(">=")
+    __eq__, __ne__ = _infix("=="), _infix("!=")  # type: ignore[assignment]
+
+    def __neg__(self) -> "Value":
+        return Value(current().let(f"-{spelt(self)}"))
+
+    def __invert__(self) -> "Value":
+        return Value(current().let(f"~{spelt(self)}"))
+
+    def __abs__(self) -> Any:
+        return builtin("abs")(self)
+
+    def __getitem__(self, key: object) -> "Value":
+        subscripts = map(_subscript, key if isinstance(key, tuple) else [key])
+        return Value(current().let(f"{spelt(self)}[{', '.join(subscripts)}]"))
+
+    def __call__(self, /, *positional: object, **named: object) -> Any:
+        """Gives a tuple of values where the result is known to be one, and otherwise a value."""
+        arguments = [*map(spelt, positional)]
+        arguments += [f"{checked_name(name)}={spelt(x)}" for name, x in named.items()]
+        result = Value(current().let(f"{spelt(self)}({', '.join(arguments)})"))
+        return _shaped(result, self._result_for(positional, named))
+
+    def _result_for(self, positional: Sequence[object], named: dict[str, object]) -> Type:
+        return self._result
+
+    @property
+    def shape(self) -> Any:
+        return builtin("shape")(self)
+
+    @property
+    def T(self) -> Any:
+        return builtin("transpose")(self)
+
+    def unpack(self, count: int) -> tuple["Value", ...]:
+        """The parts of a tuple whose length Python does not know."""
+        names = [current().new_name() for _ in range(count)]
+        current().let(spelt(self), pattern=as_tuple(names))
+        return tuple(map(Value, names))
+
+    def __iter__(self) -> Iterator["Value"]:
+        raise ModelError(
+            "a traced value has no length: use .unpack(n) on a tuple, ir.map on a list"
+        )
+
+    def __bool__(self) -> NoReturn:
+        raise ModelError("a traced value is neither true nor false yet: use ir.cond")
+
+    def __repr__(self) -> str:
+        return f"<tenon.ir.Value {self._name}>"
+
+
+class _Builtin(Value):
+    def _result_for(self, positional: Sequence[object], named: dict[str, object]) -> Type:
+        if self._name == "split":
+            count = positional[1] if len(positional) > 1 else named.get("parts")
+            return (None,) * count if isinstance(count, int) and count > 0 else None
+        return (None, None) if self._name in ("scan", "top_k") else None
+
+
+def builtin(name: str) -> Value:
+    return _Builtin(name)
+
+
+@functools.cache
+def builtin_names() -> frozenset[str]:
+    from tenon import _compiler
+
+    return frozenset(_compiler.builtin_names())
+
+
+def spelt(value: object) -> str:
+    """As an operand. A Python function is traced, and an array becomes a weight."""
+    trace = current()
+    if isinstance(value, Value):
+        if isinstance(value, _Builtin):
+            trace.builtins_used.add(value._name)
+        return value._name
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float):
+        text = repr(float(value) if isinstance(value, float) else int(value))
+        return f"({text})" if text.startswith("-") else text
+    if isinstance(value, str):
+        return '"' + "".join(_escaped(byte) for byte in value.encode()) + '"'
+    if isinstance(value, tuple):
+        return as_tuple([*map(spelt, value)])
+    if isinstance(value, list):
+        return f"[{', '.join(map(spelt, value))}]"
+    if value is None:
+        return spelt(builtin("None"))
+    if isinstance(value, Data):
+        constructor = Value(checked_name(value.constructor))
+        return spelt(constructor(*value.fields) if value.fields else constructor)
+    if hasattr(value, "__array__") or hasattr(value, "__dlpack__"):
+        return trace.weight(value)
+    if callable(value):
+        return trace.let("fn", traced_function(value))
+    raise ModelError(f"a {type(value).__name__} is no value of the language")
+
+
+def traced_function(
+    function: Callable[..., object],
+    parameters: Sequence[Type] = (),
+    result: str | None = None,
+    names: Sequence[str] | None = None,
+) -> list[Line]:
+    """From its parameters on."""
+    count = len(parameters) or len(parameters_of(function))
+    names = names or [current().new_name() for _ in range(count)]
+    types = parameters or [None] * count
+    declared = [
+        name + (f": {text}" if (text := type_text(one)) else "")
+        for name, one in zip(names, types, strict=True)
+    ]
+    body = current().block(lambda: spelt(function(*map(_shaped, map(Value, names), types))))
+    return joined(f"({', '.join(declared)}) ", f"-> {result} " if result else "", body)
+
+
+def parameters_of(function: Callable[..., object]) -> list[str]:
+    """Those that must be given."""
+    return [
+        name
+        for name, one in inspect.signature(function).parameters.items()
+        if one.default is one.empty and one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)
+    ]
+
+
+def type_text(declared: Type) -> str | None:
+    """None unless all of it is declared."""
+    if isinstance(declared, tuple):
+        parts = [text for one in declared if (text := type_text(one))]
+        return as_tuple(parts) if len(parts) == len(declared) else None
+    if declared is not None and not isinstance(declared, str):
+        raise ModelError(f"a type is text, such as 'float32[n, 3]', not {declared!r}")
+    return declared
+
+
+def as_tuple(parts: Sequence[str]) -> str:
+    return f"({', '.join(parts)}{',' if len(parts) == 1 else ''})"
+
+
+def _shaped(value: Value, declared: Type) -> Any:
+    if not isinstance(declared, tuple):
+        return value
+    return tuple(map(_shaped, value.unpack(len(declared)), declared))
+
+
+def _subscript(key: object) -> str:
+    if not isinstance(key, slice):
+        return spelt(key)
+    return ":".join("" if x is None else spelt(x) for x in (key.start, key.stop, key.step))
+
+
+def _escaped(byte: int) -> str:
+    return chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\x{byte:02x}"

@@ -1,0 +1,94 @@
+#include "runtime/blocks.h"
+
+#include "runtime/libc.h"
+
+namespace tenon::runtime {
+
+/// The start of an allocation.
+struct Buffer {
+  union {
+    int64_t holders;
+    /// Once it has none: the next that waits to be freed.
+    Buffer* next;
+  };
+  int64_t allocated;
+  /// Of its data. Negative for an object, whose bundle follows this header.
+  int64_t capacity;
+  int32_t sizes;
+  int32_t values;
+
+  int64_t* bundle() { return reinterpret_cast<int64_t*>(this + 1); }
+  Block* fields() { return reinterpret_cast<Block*>(bundle() + sizes); }
+};
+
+namespace {
+
+Buffer* new_buffer(Heap& heap, uint64_t bytes, int64_t capacity) {
+  auto* buffer = static_cast<Buffer*>(malloc(sizeof(Buffer) + bytes));
+  if (buffer == nullptr) return nullptr;
+  *buffer = {{1}, static_cast<int64_t>(sizeof(Buffer) + bytes), capacity, 0, 0};
+  heap.held += buffer->allocated;
+  return buffer;
+}
+
+bool has_room(const Block& block, int64_t bytes) {
+  return block.owner != nullptr && block.owner->holders == 1 && bytes <= block.owner->capacity;
+}
+
+}  // namespace
+
+void* Heap::reserve(Block& block, int64_t bytes, int64_t kept) {
+  if (has_room(block, bytes)) return block.data;
+  if (kept == 0) assign(block);
+  // What is appended to doubles, so that all the copies together take linear time.
+  const int64_t capacity = kept > 0 && bytes / 2 < kept ? 2 * kept : bytes;
+  // `malloc` is several times quicker than `posix_memalign`, and aligns small tensors well enough.
+  const uint64_t alignment = capacity > 16 ? kCacheLine : 1;
+  Buffer* buffer = capacity < 0 ? nullptr : new_buffer(*this, capacity + alignment - 1, capacity);
+  if (buffer == nullptr) return nullptr;
+  auto* data = reinterpret_cast<char*>(buffer + 1);
+  data += -reinterpret_cast<uintptr_t>(data) & (alignment - 1);
+  if (kept > 0) memcpy(data, block.data, kept);
+  assign(block, {data, buffer});
+  return data;
+}
+
+void* Heap::construct(Block& block, const int64_t* bundle, int64_t sizes, int64_t values) {
+  const size_t bytes = (sizes * sizeof(int64_t)) + (values * sizeof(Block));
+  Buffer* buffer = new_buffer(*this, bytes, -1);
+  if (buffer == nullptr) return nullptr;
+  buffer->sizes = static_cast<int32_t>(sizes);
+  buffer->values = static_cast<int32_t>(values);
+  memcpy(buffer->bundle(), bundle, bytes);
+  for (int64_t i = 0; i < values; ++i) retain(buffer->fields()[i]);
+  assign(block, {buffer->bundle(), buffer});
+  return block.data;
+}
+
+void Heap::retain(const Block& block) {
+  if (block.owner != nullptr) ++block.owner->holders;
+}
+
+void Heap::assign(Block& block, Block value) {
+  Buffer* waiting = nullptr;
+  const auto release = [&](Buffer* buffer) {
+    if (buffer == nullptr || --buffer->holders > 0) return;
+    buffer->next = waiting;
+    waiting = buffer;
+  };
+  release(block.owner);
+  block = value;
+  while (waiting != nullptr) {
+    Buffer* buffer = waiting;
+    waiting = buffer->next;
+    for (int i = 0; i < buffer->values; ++i) release(buffer->fields()[i].owner);
+    held -= buffer->allocated;
+    free(buffer);
+  }
+}
+
+void Heap::trim(Block& block) {
+  if (!has_room(block, 0)) assign(block);
+}
+
+}  // namespace tenon::runtime

@@ -1,0 +1,36 @@
+#pragma once
+
+// Reference-counted memory. Values are immutable once shared, so there are no cycles.
+
+#include <stdint.h>
+
+namespace tenon::runtime {
+
+struct Buffer;
+
+/// Holds a tensor, an object or working memory. One that is all zeros is empty.
+struct Block {
+  void* data;
+  /// Null if the data is an input, an output or a weight.
+  Buffer* owner;
+};
+
+/// The memory of one context.
+struct Heap {
+  /// Room that no other block shares, or null if there is no memory. The first `kept` bytes stay.
+  void* reserve(Block& block, int64_t bytes, int64_t kept = 0);
+  /// An object that holds a copy of a bundle, or null if there is no memory.
+  void* construct(Block& block, const int64_t* bundle, int64_t sizes, int64_t values);
+
+  static void retain(const Block& block);
+  /// Gives a block a value that is already retained for it. What that leaves unused is freed,
+  /// without recursion.
+  void assign(Block& block, Block value = {});
+  /// Empties a block, unless it has plain memory to itself, which can serve the next run.
+  void trim(Block& block);
+
+  /// In bytes.
+  int64_t held;
+};
+
+}  // namespace tenon::runtime

@@ -1,0 +1,139 @@
+#include "runtime/frames.h"
+
+#include "runtime/context.h"
+#include "runtime/libc.h"
+#include "runtime/limits.h"
+
+using namespace tenon::runtime;  // NOLINT(*-using-namespace): the C functions cannot be inside it.
+
+namespace {
+
+constexpr const char* kNoMemory = "out of memory for tensors of these sizes";
+
+int64_t bytes_of(const Routine& routine) {
+  return routine.register_count * int64_t{sizeof(int64_t)};
+}
+
+Block& block_of(TenonContext* context, int64_t block) { return context->frame->blocks()[block]; }
+
+/// The calls of one run.
+struct Stack {
+  bool push() {
+    if (depth == 0 && transfers == 0) held_before = context->heap.held;
+    Frame* frame = nullptr;
+    if (depth >= kDeepestCalls) {
+      context->fail(OutOfMemory, "the recursion is over 5,000,000 calls deep, and may not end");
+    } else if (++transfers > kFewCalls && context->heap.held - held_before > kMostHeldBytes) {
+      context->fail(OutOfMemory, "the recursion holds over 4 GiB, and may not end");
+    } else if (frame = new_frame(context, context->callee); frame == nullptr) {
+      context->fail(OutOfMemory, "out of memory for a call");
+    } else {
+      frame->caller = context->frame;
+      context->frame = frame;
+      ++depth;
+    }
+    return frame != nullptr;
+  }
+
+  void pop() {
+    Frame* frame = context->frame;
+    context->frame = frame->caller;
+    free_frame(frame);
+    --depth;
+  }
+
+  TenonContext* context;
+  int64_t depth = 0;
+  int64_t transfers = 0;
+  int64_t held_before = 0;
+};
+
+}  // namespace
+
+Frame* tenon::runtime::new_frame(TenonContext* context, int64_t routine) {
+  const Routine& sizes = context->program->routines[routine];
+  auto* frame = static_cast<Frame*>(malloc(bytes_of(sizes)));
+  if (frame == nullptr) return nullptr;
+  *frame = {context, nullptr, nullptr, routine, nullptr, &sizes};
+  memset(frame->blocks(), 0, sizes.block_count * sizeof(Block));
+  context->heap.held += bytes_of(sizes);
+  return frame;
+}
+
+void tenon::runtime::free_frame(Frame* frame) {
+  Heap& heap = frame->context->heap;
+  for (int64_t i = 0; i < frame->routine->block_count; ++i) {
+    if (frame->blocks()[i].owner != nullptr) heap.assign(frame->blocks()[i]);
+  }
+  heap.held -= bytes_of(*frame->routine);
+  free(frame);
+}
+
+int tenon::runtime::run_entry(TenonContext* context, int64_t entry, const DLTensor* inputs,
+                              DLTensor* outputs) {
+  Frame* first = context->frame = context->entries[entry];
+  first->inputs = inputs;
+  first->outputs = outputs;
+  first->resume = entry;
+  Stack stack{context};
+  while (true) {
+    const int signal =
+        context->program->step(reinterpret_cast<int64_t*>(context->frame), context->list);
+    if (signal < Calling) break;
+    if (signal != Calling) stack.pop();
+    if (signal == Returning || stack.push()) continue;
+    for (int64_t i = 0; i < context->passed_count; ++i) context->heap.assign(context->passed[i]);
+    break;
+  }
+  while (stack.depth > 0) stack.pop();
+  for (int64_t i = 0; i < first->routine->block_count; ++i) context->heap.trim(first->blocks()[i]);
+  return context->status;
+}
+
+void* tenon_reserve(TenonContext* context, int64_t block, int64_t bytes, int64_t kept) {
+  void* start = context->heap.reserve(block_of(context, block), bytes, kept);
+  return start != nullptr ? start : context->fail(OutOfMemory, kNoMemory);
+}
+
+void* tenon_reserve_scratch(TenonContext* context, int64_t bytes) {
+  int64_t all = 0;
+  context->scratch_stride = bytes;
+  void* start = __builtin_mul_overflow(bytes, context->threads, &all)
+                    ? nullptr
+                    : context->heap.reserve(context->scratch, all);
+  context->has_fresh_scratch = start != nullptr && bytes > 0;
+  return start != nullptr ? start : context->fail(OutOfMemory, kNoMemory);
+}
+
+void tenon_swap(TenonContext* context, int64_t first, int64_t second) {
+  const Block held = block_of(context, first);
+  block_of(context, first) = block_of(context, second);
+  block_of(context, second) = held;
+}
+
+void tenon_share(TenonContext* context, int64_t block, void* data, void* owner) {
+  const Block value{data, static_cast<Buffer*>(owner)};
+  Heap::retain(value);
+  context->heap.assign(block_of(context, block), value);
+}
+
+void* tenon_construct(TenonContext* context, int64_t block, int64_t sizes, int64_t values) {
+  void* object = context->heap.construct(block_of(context, block), context->list, sizes, values);
+  return object != nullptr ? object : context->fail(OutOfMemory, "out of memory for an object");
+}
+
+void tenon_pass(TenonContext* context, int64_t callee, int64_t sizes, int64_t values) {
+  context->callee = callee;
+  context->passed = reinterpret_cast<Block*>(context->list + sizes);
+  context->passed_count = values;
+  for (int64_t i = 0; i < values; ++i) Heap::retain(context->passed[i]);
+}
+
+void tenon_take(TenonContext* context, int64_t block, int64_t word) {
+  context->heap.assign(block_of(context, block), *reinterpret_cast<Block*>(context->list + word));
+}
+
+void tenon_field(TenonContext* context, int64_t block, const int64_t* object, int64_t word) {
+  const auto* field = reinterpret_cast<const Block*>(object + word);
+  tenon_share(context, block, field->data, field->owner);
+}

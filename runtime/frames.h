@@ -1,0 +1,30 @@
+#pragma once
+
+#include "runtime/abi.h"
+#include "runtime/blocks.h"
+
+namespace tenon::runtime {
+
+/// The first registers of one activation of a routine. Frames lie on the heap, so the depth of
+/// calls does not depend on the thread's stack.
+struct Frame {
+  Block* blocks() { return reinterpret_cast<Block*>(this + 1); }
+
+  TenonContext* context;
+  const DLTensor* inputs;
+  DLTensor* outputs;
+  int64_t resume;
+  Frame* caller;
+  const Routine* routine;
+};
+static_assert(sizeof(Frame) == kFirstBlockRegister * sizeof(int64_t));
+
+/// Null if there is no memory.
+Frame* new_frame(TenonContext* context, int64_t routine);
+void free_frame(Frame* frame);
+
+/// Runs an entry and all that it calls, and gives the status. However that ends, only the entry's
+/// working memory is left.
+int run_entry(TenonContext* context, int64_t entry, const DLTensor* inputs, DLTensor* outputs);
+
+}  // namespace tenon::runtime

@@ -1,0 +1,14 @@
+#pragma once
+
+// What ends a runaway recursion before it exhausts the machine.
+
+#include <stdint.h>
+
+namespace tenon::runtime {
+
+constexpr int64_t kDeepestCalls = 5'000'000;
+/// What calls may hold in frames, objects and tensors, once there have been more than a few.
+constexpr int64_t kMostHeldBytes = int64_t{4} << 30;
+constexpr int64_t kFewCalls = 1000;
+
+}  // namespace tenon::runtime

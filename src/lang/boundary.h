@@ -1,0 +1,52 @@
+#pragma once
+
+// A data value crosses an entry's boundary as plain tensors: its structure, and a vector of its
+// elements for each element type. `docs/artefacts.md` has the form. The code that converts is
+// generated like any other, so every executor shares it, and it checks what it reads.
+
+#include "lang/elaborator.h"
+
+namespace tenon::lang {
+
+/// The types within one input or output. It must outlive the elaborator's `finish`.
+class Boundary {
+ public:
+  /// `label` names the input or output in errors.
+  Boundary(Elaborator& elaborator, const Type& type, std::string label);
+
+  /// Of the vectors of elements. The structure comes after them.
+  const std::vector<DType>& element_types() const { return element_types_; }
+  std::string types_as_json() const;
+
+  Item decode(const Values& vectors);
+  Values encode(const Item& item);
+
+ private:
+  struct Reader;
+
+  void collect(const Type& type);
+  size_t vector_for(DType dtype) const;
+  Request request(std::string_view name, const Type& type, Type result,
+                  std::function<Item(const Items&)> body) const;
+
+  Item read(const Type& type, Reader& reader);
+  Item read_tensor(const TensorType& type, Reader& reader);
+  Item read_constructor(const Type& type, const Items& state);
+  Item call_read_cells(const Type& list, const Items& arguments);
+  Item read_cells(const Type& list, const Items& arguments);
+  Type read_result(const Type& type) const;
+
+  /// `pieces` has a list of vectors for each vector, last first.
+  void write(const Item& item, const Type& type, Items& pieces);
+  Item call_write(const Item& object, const Items& pieces);
+  Item write_constructor(const Item& object, const Items& before);
+  void push(Items& pieces, size_t vector, Value piece);
+
+  Elaborator& e_;
+  std::string label_;
+  /// The whole type comes first.
+  Types types_;
+  std::vector<DType> element_types_;
+};
+
+}  // namespace tenon::lang

@@ -1,0 +1,145 @@
+// The functions that are left at run time: specialisations, and the dispatchers of stored closures.
+
+#include "lang/elaborator.h"
+#include "support/ranges.h"
+#include "support/setting.h"
+
+namespace tenon::lang {
+namespace {
+
+constexpr const char* kDispatcher = "closure";
+
+}  // namespace
+
+Item Elaborator::call_out(const Request& request, const Items& arguments) {
+  const auto bounded = [&](const auto& self, Item item) -> Item {
+    if (is_nested_in_itself(item)) return stored(item);
+    for (Item& part : item.parts) part = self(self, std::move(part));
+    return item;
+  };
+  Values values;
+  Outline outline =
+      outline_of(*scope_, bounded(bounded, tuple_of(arguments)), values, request.parameters);
+  const int function = is_probing_ ? -1 : specialize(request, std::move(outline));
+  if (has_values(request.result))
+    return scope_->unflatten(request.result,
+                             ops::invoke(scope_->b, function, values, arrival_of(request.result)));
+  ops::invoke(scope_->b, function, values, {});
+  throw Diverges{};
+}
+
+int Elaborator::specialize(const Request& request, Outline arguments) {
+  constexpr int kMostNested = 32;
+  // Sizes that change from one level of a recursion to the next become symbols.
+  int nested = 0;
+  for (int up = current_; up >= 0; up = specializations_[up].parent) {
+    const Specialization& outer = specializations_[up];
+    if (outer.request.variant == request.variant && outer.arguments.form == arguments.form)
+      arguments.widen(outer.arguments);
+    if (outer.request.name == request.name) ++nested;
+  }
+  const std::string key = text("{} {}", request.variant, arguments.key());
+  const auto [entry, is_new] =
+      function_numbers_.try_emplace(key, static_cast<int>(specializations_.size()));
+  if (!is_new) return entry->second;
+  if (nested > kMostNested)
+    model_error("{} is called with new types at each level of a recursion", request.name);
+  specializations_.push_back({request, std::move(arguments), current_, site_});
+  return entry->second;
+}
+
+Graph Elaborator::build(int function) {
+  const Specialization& one = specializations_[function];
+  const Type result = erased(one.request.result);
+  current_ = function;
+  site_ = one.site;
+  Scope scope;
+  try {
+    scope.set_origin(to_string(one.site));
+    const auto given = within(
+        scope, [&] { return stored(one.request.body(one.arguments.as_inputs(scope).parts)); });
+    if (given && !has_values(result)) model_error("the type of its result cannot be inferred");
+    for (const Value value :
+         has_values(result) ? scope.flatten(given ? *given : scope.placeholder(result)) : Values())
+      scope.b.output("", value);
+  } catch (const LocatedError&) {
+    throw;
+  } catch (const Error& error) {
+    throw LocatedError(error.kind(), one.site, error.what());
+  }
+  return std::move(scope.b).finish();
+}
+
+std::vector<Function> Elaborator::finish() {
+  std::vector<Function> functions;
+  // A dispatcher is built again if more kinds of closure have been stored since.
+  std::vector<size_t> closures_seen;
+  for (bool is_settled = false; !std::exchange(is_settled, true);) {
+    for (size_t i = 0; i < specializations_.size(); ++i) {
+      const Request& request = specializations_[i].request;
+      if (i == functions.size()) {
+        functions.push_back({request.name, {}});
+        closures_seen.emplace_back();
+      } else if (!request.variant.starts_with(kDispatcher) ||
+                 closures_seen[i] == closures_.size()) {
+        continue;
+      }
+      closures_seen[i] = closures_.size();
+      functions[i].graph = build(static_cast<int>(i));
+      is_settled = false;
+    }
+  }
+  return functions;
+}
+
+Item Elaborator::stored(const Item& item) {
+  if (item.is(Item::Kind::Tuple))
+    return tuple_of(map(item.parts, [&](const Item& part) { return stored(part); }));
+  if (!item.is(Item::Kind::Function)) return item;
+  Item function = item;
+  function.type = type_of(item);
+  Values values;
+  Outline outline = outline_of(*scope_, function, values);
+  int64_t tag = 0;
+  if (!is_probing_) {
+    const auto [entry, is_new] = closure_tags_.try_emplace(outline.key(), std::ssize(closures_));
+    if (is_new) closures_.push_back(std::move(outline));
+    tag = entry->second;
+  }
+  return scope_->object(ops::construct(scope_->b, tag, values), function.type);
+}
+
+Item Elaborator::call_stored(const Item& closure, const Items& arguments) {
+  const Types& parts = closure.type.parts;
+  const Request request{
+      kDispatcher, kDispatcher, tuple_type(concat({closure.type}, take(parts, arguments.size()))),
+      parts.back(), [this](const Items& own) { return dispatch(own[0], drop(own, 1)); }};
+  return call_out(request, concat({closure}, stored(tuple_of(arguments)).parts));
+}
+
+Item Elaborator::dispatch(const Item& closure, const Items& arguments) {
+  const Integers tags = filter(iota(0, std::ssize(closures_)), [&](int64_t tag) {
+    return fits(closures_[tag].item.type, closure.type);
+  });
+  const auto misfit = [&]() -> Item {
+    scope_->fail(text("a function does not have the sizes of {}", closure.type));
+  };
+  if (tags.empty()) return misfit();
+  const auto run = [&](int64_t tag) {
+    const Outline& outline = closures_[tag];
+    // Each use binds symbols of its own.
+    ops::Arrival arrival;
+    Substitution symbols;
+    for (const TensorType& type : outline.types)
+      arrival.types.push_back(ops::parameter_type(type, symbols));
+    for (const TensorType& type : arrival.types)
+      arrival.binds = variables_in(concat(arrival.binds, type.shape));
+    return call(outline.fill(*scope_, ops::unpack(scope_->b, scope_->use(closure), arrival)),
+                arguments, {closure.type.parts.back()});
+  };
+  const Expr tag = ops::tag_of(scope_->b, scope_->use(closure));
+  return choose(all_of(map(tags, [&](int64_t one) { return !equal(tag, one); })), misfit,
+                [&] { return choose_by_tag(tag, tags, run); });
+}
+
+}  // namespace tenon::lang

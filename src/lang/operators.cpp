@@ -1,0 +1,413 @@
+#include "lang/operators.h"
+
+#include "ops/checks.h"
+#include "ops/conv_transpose.h"
+#include "ops/einsum.h"
+#include "ops/elementwise.h"
+#include "ops/gather.h"
+#include "ops/indexing.h"
+#include "ops/movement.h"
+#include "ops/normalization.h"
+#include "ops/operands.h"
+#include "ops/reduction.h"
+#include "ops/scan.h"
+#include "ops/scatter.h"
+#include "ops/selection.h"
+#include "ops/window.h"
+#include "support/ranges.h"
+
+namespace tenon::lang {
+namespace {
+
+using ops::BinaryFunction;
+using ops::UnaryFunction;
+using Table = std::vector<Operator>;
+
+constexpr double kEpsilon = 1e-5;
+
+/// An operator that gives one tensor. `build` is also given its first argument, which is one too.
+Operator on_tensor(std::string name, std::vector<std::string_view> parameters, size_t required,
+                   std::function<Value(Arguments&, Value)> build) {
+  return {std::move(name), std::move(parameters), required,
+          [build = std::move(build)](Arguments& a) { return a.result(build(a, a.tensor(0))); }};
+}
+
+Operator on_tensors(std::string name, std::vector<std::string_view> parameters, size_t required,
+                    std::function<Value(Arguments&)> build) {
+  return {std::move(name), std::move(parameters), required,
+          [build = std::move(build)](Arguments& a) { return a.result(build(a)); }};
+}
+
+/// A function of floats takes a whole number for one.
+Value real_operand(Arguments& a) {
+  return a.item(0).is(Item::Kind::Number) ? a.scope.use(a.item(0), DType::Float32) : a.tensor(0);
+}
+
+Table elementwise() {
+  Table table;
+  const auto add_unary = [&](const ops::Unary& op, std::string_view name) {
+    const bool takes_integers = op.function == UnaryFunction::Abs ||
+                                op.function == UnaryFunction::Sign ||
+                                op.function == UnaryFunction::Relu;
+    table.push_back(on_tensors(std::string(name), {"x"}, 1, [=](Arguments& a) {
+      return a.b(op, {takes_integers ? a.tensor(0) : real_operand(a)});
+    }));
+  };
+  using enum UnaryFunction;
+  for (const UnaryFunction function :
+       {Abs,  Sign,     Reciprocal, Sqrt,     Floor,    Ceil,     Round, Exp,  Expm1,
+        Log,  Log1p,    Erf,        Sin,      Cos,      Tan,      Asin,  Acos, Atan,
+        Sinh, Cosh,     Tanh,       Asinh,    Acosh,    Atanh,    IsNan, Relu, Sigmoid,
+        Gelu, GeluTanh, Mish,       Softplus, Softsign, HardSwish})
+    add_unary({function}, ops::Unary{function}.name());
+  add_unary({IsInf, 1, 1}, "is_inf");
+  add_unary({Swish, 1}, "silu");
+  add_unary({HardSigmoid, 1.0 / 6, 0.5}, "hard_sigmoid");
+  for (int type = 0; type < static_cast<int>(DType::Index); ++type) {
+    const auto to = static_cast<DType>(type);
+    table.push_back(on_tensors(text("{}", to), {"x"}, 1, [to](Arguments& a) {
+      const Item& x = a.item(0);
+      return x.is(Item::Kind::Number) ? a.b.scalar(cast(to, x.number))
+                                      : a.b(ops::Cast{to}, {a.tensor(0)});
+    }));
+  }
+  return concat(
+      table,
+      {
+          on_tensor("leaky_relu", {"x", "slope"}, 1,
+                    [](Arguments& a, Value x) {
+                      return a.b(ops::Unary{LeakyRelu, a.real(1, 0.01)}, {x});
+                    }),
+          on_tensor(
+              "elu", {"x", "alpha"}, 1,
+              [](Arguments& a, Value x) { return a.b(ops::Unary{Elu, a.real(1, 1), 1}, {x}); }),
+          on_tensors("minimum", {"x", "y"}, 2,
+                     [](Arguments& a) {
+                       return a.b(ops::Binary{BinaryFunction::Min}, a.tensors({0, 1}));
+                     }),
+          on_tensors("maximum", {"x", "y"}, 2,
+                     [](Arguments& a) {
+                       return a.b(ops::Binary{BinaryFunction::Max}, a.tensors({0, 1}));
+                     }),
+          on_tensors("clip", {"x", "low", "high"}, 3,
+                     [](Arguments& a) {
+                       const Values x = a.tensors({0, 1, 2});
+                       return ops::apply(a.b, BinaryFunction::Min,
+                                         ops::apply(a.b, BinaryFunction::Max, x[0], x[1]), x[2]);
+                     }),
+          on_tensor("where", {"condition", "x", "y"}, 3,
+                    [](Arguments& a, Value condition) {
+                      return a.b(ops::Where{}, concat({condition}, a.tensors({1, 2})));
+                    }),
+      });
+}
+
+Value unsqueeze(Builder& b, Value x, int64_t axis) {
+  Shape shape = b.shape(x);
+  shape.insert(shape.begin() + axis, 1);
+  return b(ops::Reshape{shape}, {x});
+}
+
+Value squeeze(Builder& b, Value x, const Integers& axes) {
+  Shape shape;
+  for (int64_t axis = 0; axis < b.rank(x); ++axis) {
+    const Expr size = b.shape(x)[axis];
+    if (contains(axes, axis)) {
+      b.require(equal(size, 1), Message("axis {} has size {}, not 1", axis, size));
+    } else {
+      shape.push_back(size);
+    }
+  }
+  return b(ops::Reshape{shape}, {x});
+}
+
+Table making() {
+  return {
+      {"shape",
+       {"x"},
+       1,
+       [](Arguments& a) {
+         return a.results(map(a.b.shape(a.tensor(0)), [&](const Expr& size) {
+           return a.b.scalar(cast(DType::Int64, size));
+         }));
+       }},
+      on_tensors("zeros", {"shape"}, 1,
+                 [](Arguments& a) { return ops::zeros_of(a.b, DType::Float32, a.indices(0)); }),
+      on_tensors("full", {"shape", "value"}, 2,
+                 [](Arguments& a) {
+                   const Value value = a.tensor(1);
+                   ops::shape_of_rank(a.b, value, 0, "the value");
+                   return a.b.compute(a.indices(0),
+                                      [&](const Exprs&) { return a.b.load(value, {}); });
+                 }),
+      on_tensors("arange", {"count"}, 1,
+                 [](Arguments& a) {
+                   return a.b.compute({max(a.index(0), 0)},
+                                      [](const Exprs& at) { return cast(DType::Int64, at[0]); });
+                 }),
+      on_tensor("one_hot", {"indices", "depth"}, 2,
+                [](Arguments& a, Value x) {
+                  ops::common_type(a.b, {x}, ops::Domain::Integer);
+                  return a.b(ops::OneHot{a.b.rank(x), a.index(1)},
+                             {a.b(ops::Cast{DType::Int64}, {x}),
+                              a.b.elements(DType::Float32, {2}, {0, 1})});
+                }),
+  };
+}
+
+Item split(Arguments& a) {
+  constexpr int64_t kMostParts = 4096;
+  const Value x = a.tensor(0);
+  const int64_t parts = a.integer(1);
+  const int64_t axis = a.axis(2, a.b.rank(x), -1);
+  if (parts < 1 || parts > kMostParts)
+    model_error("there can be 1 to {} parts, not {}", kMostParts, parts);
+  const Expr whole = a.b.shape(x)[axis];
+  a.b.require(equal(floor_mod(whole, parts), 0),
+              Message("{} does not divide into {} parts", whole, parts));
+  const Expr size = floor_div(whole, parts);
+  return a.results(map(iota(0, parts), [&](int64_t part) {
+    return ops::slice_axis(a.b, x, axis, part * size, size);
+  }));
+}
+
+Value pad(Arguments& a, Value x) {
+  const Exprs before = a.indices(1, a.b.rank(x));
+  const Exprs after = a.indices(2, a.b.rank(x));
+  if (before.size() != after.size()) model_error("'before' and 'after' differ in length");
+  const auto mode = static_cast<ops::PadMode>(a.choice(3, {"constant", "edge", "reflect", "wrap"}));
+  const Value value = a.has(4) ? a.tensors({0, 4})[1] : ops::number(a.b, x, 0);
+  ops::shape_of_rank(a.b, value, 0, "the value");
+  return a.b(ops::Pad{before, after, mode}, {x, value});
+}
+
+Table moving() {
+  return {
+      on_tensor("reshape", {"x", "shape"}, 2,
+                [](Arguments& a, Value x) {
+                  return a.b(ops::Reshape{ops::complete_shape(a.b, x, a.indices(1))}, {x});
+                }),
+      on_tensor("transpose", {"x", "order"}, 1,
+                [](Arguments& a, Value x) {
+                  Integers reversed = iota(0, a.b.rank(x));
+                  std::ranges::reverse(reversed);
+                  return a.b(
+                      ops::Transpose{ops::normalize_axes(a.integers(1, 1, reversed), a.b.rank(x))},
+                      {x});
+                }),
+      on_tensor("expand", {"x", "shape"}, 2,
+                [](Arguments& a, Value x) { return a.b(ops::Expand{a.indices(1)}, {x}); }),
+      on_tensor(
+          "unsqueeze", {"x", "axis"}, 2,
+          [](Arguments& a, Value x) { return unsqueeze(a.b, x, a.axis(1, a.b.rank(x) + 1)); }),
+      on_tensor("squeeze", {"x", "axis"}, 2,
+                [](Arguments& a, Value x) { return squeeze(a.b, x, {a.axis(1, a.b.rank(x))}); }),
+      on_tensors("concat", {"tensors", "axis"}, 1,
+                 [](Arguments& a) {
+                   const Values parts = a.tensor_tuple(0);
+                   return a.b(ops::Concat{a.axis(1, a.b.rank(parts[0]))}, parts);
+                 }),
+      on_tensors("stack", {"tensors", "axis"}, 1,
+                 [](Arguments& a) {
+                   const Values parts = a.tensor_tuple(0);
+                   const int64_t axis = a.axis(1, a.b.rank(parts[0]) + 1);
+                   return a.b(ops::Concat{axis}, map(parts, [&](Value part) {
+                                ops::expect_shape(a.b, part, a.b.shape(parts[0]), "a part");
+                                return unsqueeze(a.b, part, axis);
+                              }));
+                 }),
+      {"split", {"x", "parts", "axis"}, 2, split},
+      on_tensor(
+          "tile", {"x", "repeats"}, 2,
+          [](Arguments& a, Value x) { return a.b(ops::Tile{a.indices(1, a.b.rank(x))}, {x}); }),
+      on_tensor("pad", {"x", "before", "after", "mode", "value"}, 3, pad),
+      on_tensor("tril", {"x", "offset"}, 1,
+                [](Arguments& a, Value x) { return a.b(ops::Triangle{false, a.index(1)}, {x}); }),
+      on_tensor("triu", {"x", "offset"}, 1,
+                [](Arguments& a, Value x) { return a.b(ops::Triangle{true, a.index(1)}, {x}); }),
+  };
+}
+
+Integers sorted_axes(Arguments& a, Value x, const Integers& fallback) {
+  Integers axes = ops::normalize_axes(a.integers(1, 1, fallback), a.b.rank(x));
+  std::ranges::sort(axes);
+  return axes;
+}
+
+Operator reduction(std::string name, std::optional<Reducer> reducer) {
+  return on_tensor(std::move(name), {"x", "axes", "keep"}, 1, [reducer](Arguments& a, Value x) {
+    const Integers axes = sorted_axes(a, x, iota(0, a.b.rank(x)));
+    const Value kept = reducer ? a.b(ops::Reduce{*reducer, axes}, {x}) : a.b(ops::Mean{axes}, {x});
+    return a.flag(2) ? kept : squeeze(a.b, kept, axes);
+  });
+}
+
+Operator position_of_extreme(std::string name, Reducer reducer) {
+  return on_tensor(std::move(name), {"x", "axis", "keep"}, 1, [reducer](Arguments& a, Value x) {
+    const int64_t axis = a.axis(1, a.b.rank(x), -1);
+    const Value kept = a.b(ops::ArgReduce{reducer, axis}, {x});
+    return a.flag(2) ? kept : squeeze(a.b, kept, {axis});
+  });
+}
+
+Table reducing() {
+  return {
+      reduction("sum", Reducer::Sum),
+      reduction("prod", Reducer::Product),
+      reduction("min", Reducer::Min),
+      reduction("max", Reducer::Max),
+      reduction("mean", std::nullopt),
+      position_of_extreme("argmin", Reducer::Min),
+      position_of_extreme("argmax", Reducer::Max),
+      on_tensor("cumsum", {"x", "axis"}, 1,
+                [](Arguments& a, Value x) {
+                  return ops::cumulative_sum(a.b, x, a.axis(1, a.b.rank(x), -1));
+                }),
+      {"top_k",
+       {"x", "count", "axis", "largest"},
+       2,
+       [](Arguments& a) {
+         const Value x = a.tensor(0);
+         return a.results(
+             a.b.apply(ops::TopK{a.axis(2, a.b.rank(x), -1), a.index(1), a.flag(3, true)}, {x}));
+       }},
+      on_tensor("nonzero", {"x"}, 1, [](Arguments& a, Value x) { return ops::nonzero(a.b, x); }),
+      on_tensor("softmax", {"x", "axis"}, 1,
+                [](Arguments& a, Value x) {
+                  return a.b(ops::Softmax{{a.axis(1, a.b.rank(x), -1)}}, {x});
+                }),
+      on_tensor("log_softmax", {"x", "axis"}, 1,
+                [](Arguments& a, Value x) {
+                  return a.b(ops::Softmax{{a.axis(1, a.b.rank(x), -1)}, true}, {x});
+                }),
+      on_tensor("layer_norm", {"x", "axes", "epsilon"}, 1,
+                [](Arguments& a, Value x) {
+                  return a.b(ops::LayerNorm{sorted_axes(a, x, {-1}), a.real(2, kEpsilon)}, {x});
+                }),
+      on_tensor("group_norm", {"x", "groups", "epsilon"}, 2,
+                [](Arguments& a, Value x) {
+                  return a.b(ops::GroupNorm{a.integer(1), a.real(2, kEpsilon)}, {x});
+                }),
+      on_tensors("batch_norm", {"x", "scale", "bias", "mean", "variance", "epsilon"}, 5,
+                 [](Arguments& a) {
+                   return a.b(ops::BatchNorm{a.real(5, kEpsilon)}, a.tensors({0, 1, 2, 3, 4}));
+                 }),
+  };
+}
+
+/// An argument with a number for each axis of `x` after the first two.
+Integers spatial(Arguments& a, Value x, size_t position, int64_t fallback) {
+  ops::require_rank_at_least(a.b, x, 3);
+  const size_t count = a.b.rank(x) - 2;
+  Integers values = a.integers(position, count, Integers(count, fallback));
+  if (values.size() != count)
+    model_error("the window has {}, not {}", counted(count, "dimension"), values.size());
+  return values;
+}
+
+ops::Window window_of(Arguments& a, Value x) {
+  const Exprs padding = to_exprs(spatial(a, x, 4, 0));
+  return {spatial(a, x, 3, 1), spatial(a, x, 5, 1), padding, padding};
+}
+
+Value conv_transpose(Arguments& a, Value x) {
+  const ops::Window window = window_of(a, x);
+  const Value filters = a.tensor(1);
+  const Shape taps = drop(ops::shape_of_rank(a.b, filters, a.b.rank(x), "the filters"), 2);
+  Shape size = drop(a.b.shape(x), 2);
+  for (size_t i = 0; i < size.size(); ++i)
+    size[i] = (size[i] - 1) * window.strides[i] + (taps[i] - 1) * window.dilations[i] + 1 -
+              2 * window.before[i];
+  const Value y = a.b(
+      ops::ConvTranspose{window.strides, window.dilations, window.before, size, a.integer(6, 1)},
+      {x, filters});
+  return a.has(2) ? ops::add_bias(a.b, y, a.tensor(2)) : y;
+}
+
+Operator pool(std::string name, ops::PoolKind kind) {
+  return on_tensor(std::move(name), {"x", "size", "strides", "padding"}, 2,
+                   [kind](Arguments& a, Value x) {
+                     const Integers size = spatial(a, x, 1, 1);
+                     const Exprs padding = to_exprs(spatial(a, x, 3, 0));
+                     return a.b(ops::Pool{kind,
+                                          size,
+                                          {a.has(2) ? spatial(a, x, 2, 1) : size,
+                                           Integers(size.size(), 1), padding, padding}},
+                                {x});
+                   });
+}
+
+Table windows() {
+  const std::vector<std::string_view> parameters = {"x",       "filters",   "bias",  "strides",
+                                                    "padding", "dilations", "groups"};
+  return {
+      on_tensor("conv", parameters, 2,
+                [](Arguments& a, Value x) {
+                  return a.b(ops::Conv{window_of(a, x), a.integer(6, 1)},
+                             concat({x}, a.has(2) ? a.tensors({1, 2}) : a.tensors({1})));
+                }),
+      on_tensor("conv_transpose", parameters, 2, conv_transpose),
+      pool("max_pool", ops::PoolKind::Max),
+      pool("average_pool", ops::PoolKind::PaddedAverage),
+  };
+}
+
+Table others() {
+  return {
+      on_tensor("gather", {"x", "indices", "axis"}, 2,
+                [](Arguments& a, Value x) {
+                  return a.b(ops::Gather{a.axis(2, a.b.rank(x))}, {x, a.tensor(1)});
+                }),
+      on_tensor("gather_elements", {"x", "indices", "axis"}, 2,
+                [](Arguments& a, Value x) {
+                  return a.b(ops::GatherElements{a.axis(2, a.b.rank(x))}, {x, a.tensor(1)});
+                }),
+      on_tensor("scatter", {"x", "indices", "updates", "axis", "reduction"}, 3,
+                [](Arguments& a, Value x) {
+                  const auto reduction = static_cast<ops::ScatterReduction>(
+                      a.choice(4, ops::scatter_reduction_names()));
+                  return a.b(ops::ScatterElements{a.axis(3, a.b.rank(x)), reduction},
+                             {x, a.tensor(1), a.tensor(2)});
+                }),
+      on_tensors("einsum", {"equation", "tensors"}, 2,
+                 [](Arguments& a) { return a.b(ops::Einsum{a.words(0)}, a.tensor_tuple(1)); }),
+      {"fail", {"message"}, 1, [](Arguments& a) -> Item { a.scope.fail(a.words(0)); }},
+  };
+}
+
+}  // namespace
+
+const std::vector<Operator>& operators() {
+  static const Table all = [] {
+    Table table;
+    for (const Table& family : {elementwise(), making(), moving(), reducing(), windows(), others()})
+      table = concat(std::move(table), family);
+    return table;
+  }();
+  return all;
+}
+
+Item apply(Scope& scope, const Operator& op, const Items& arguments,
+           const std::vector<std::string>& labels) {
+  try {
+    std::vector<std::optional<Item>> placed(op.parameters.size());
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      const bool is_named = i < labels.size() && !labels[i].empty();
+      const size_t position =
+          is_named ? std::ranges::find(op.parameters, labels[i]) - op.parameters.begin() : i;
+      if (position >= placed.size())
+        model_error("its parameters are {}", join(op.parameters, ", "));
+      if (placed[position]) model_error("{} is given twice", quote(op.parameters[position]));
+      placed[position] = arguments[i];
+    }
+    for (size_t i = 0; i < op.required; ++i) {
+      if (!placed[i]) model_error("{} is missing", quote(op.parameters[i]));
+    }
+    Arguments given(scope, op, std::move(placed));
+    return op.build(given);
+  } catch (const Error& error) {
+    throw error.within(op.name);
+  }
+}
+
+}  // namespace tenon::lang

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "support/error.h"
+
+namespace tenon::lang {
+
+struct Source {
+  std::string text;
+  /// For text that a program wrote, where in that program each line comes from.
+  std::vector<std::string> line_names = {};
+  bool is_prelude = false;
+};
+
+struct Position {
+  const Source* source = nullptr;
+  size_t offset = 0;
+  /// From 1. A column counts characters.
+  int line = 1;
+  int column = 1;
+};
+
+/// As in `line 3, column 7`.
+std::string to_string(const Position& at);
+
+/// An error whose message says where, and shows that line with a caret.
+class LocatedError : public Error {
+ public:
+  LocatedError(ErrorKind kind, const Position& at, std::string_view message);
+};
+
+template <typename... Arguments>
+[[noreturn]] void refuse(const Position& at, std::string_view pattern,
+                         const Arguments&... arguments) {
+  throw LocatedError(ErrorKind::Model, at, text(pattern, arguments...));
+}
+
+/// As in `2 fields`.
+std::string counted(size_t count, std::string_view noun);
+
+inline bool continues_character(char byte) { return (byte & 0xc0) == 0x80; }
+
+}  // namespace tenon::lang

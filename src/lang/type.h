@@ -1,0 +1,65 @@
+#pragma once
+
+#include <map>
+
+#include "graph/value.h"
+#include "lang/syntax.h"
+
+namespace tenon::lang {
+
+/// The type of a value, with no type variables left in it.
+struct Type {
+  enum class Kind : uint8_t {
+    Never,  ///< Has no values, and so fits anywhere. `Nil` is a list of it.
+    Tensor,
+    Tuple,
+    Data,
+    Function,
+  };
+
+  Kind kind = Kind::Never;
+  /// A size that is undefined is `?`. Within a data or function type, the others are constants.
+  TensorType tensor = {};
+  const DataType* data = nullptr;
+  /// A tuple's parts, a data type's arguments, or a function's parameters and then its result.
+  std::vector<Type> parts = {};
+
+  bool is(Kind wanted) const { return kind == wanted; }
+  bool operator==(const Type&) const = default;
+};
+
+using Types = std::vector<Type>;
+using TypeArguments = std::map<std::string, Type>;
+
+inline Type tensor_type(TensorType tensor) { return {Type::Kind::Tensor, std::move(tensor)}; }
+inline Type tuple_type(Types parts) {
+  return {.kind = Type::Kind::Tuple, .parts = std::move(parts)};
+}
+inline Type data_type(const DataType& data, Types arguments) {
+  return {Type::Kind::Data, {}, &data, std::move(arguments)};
+}
+
+/// As it is written, with `_` for `Never`.
+std::string to_string(const Type& type);
+/// The same for all equal types and no others, unless sizes are symbolic.
+std::string key_of(const Type& type);
+
+/// With `?` for each size that is not constant.
+Type erased(Type type);
+/// The narrowest type that both fit, if there is one.
+std::optional<Type> unite(const Type& a, const Type& b);
+/// Whether a value of `actual` may be taken for one of `expected`. A `?` agrees with any size: an
+/// object holds its fields' sizes, and they are checked where it is unpacked.
+bool fits(const Type& actual, const Type& expected);
+
+bool mentions_never(const Type& type);
+/// False if it is plain that there are none. No closure that is stored has `Never` in its type.
+bool has_values(const Type& type);
+
+/// `named_size` gives the value of a size that is a name.
+Type instantiate(const TypeSyntax& syntax, const TypeArguments& arguments,
+                 const std::function<Expr(const TypeSyntax&)>& named_size = {});
+/// As a tuple, for a value of the data type `type`.
+Type fields_of(const Constructor& constructor, const Type& type);
+
+}  // namespace tenon::lang
