@@ -67,6 +67,7 @@ foreach(module compiler loader)
   install(TARGETS _${module} LIBRARY DESTINATION tenon)
 endforeach()
 target_link_libraries(_compiler PRIVATE tenon_compiler)
+target_sources(_loader PRIVATE python/bindings/encoder.cpp)
 target_link_libraries(_loader PRIVATE tenon_base)
 install(FILES include/tenon/runtime.h third_party/dlpack/include/dlpack/dlpack.h DESTINATION tenon/_include)
 

@@ -24,10 +24,9 @@ struct Buffer {
 namespace {
 
 Buffer* new_buffer(Heap& heap, uint64_t bytes, int64_t capacity) {
-  auto* buffer = static_cast<Buffer*>(malloc(sizeof(Buffer) + bytes));
+  auto* buffer = static_cast<Buffer*>(heap.take(sizeof(Buffer) + bytes));
   if (buffer == nullptr) return nullptr;
   *buffer = {{1}, static_cast<int64_t>(sizeof(Buffer) + bytes), capacity, 0, 0};
-  heap.held += buffer->allocated;
   return buffer;
 }
 
@@ -36,6 +35,42 @@ bool has_room(const Block& block, int64_t bytes) {
 }
 
 }  // namespace
+
+void* Heap::take(uint64_t bytes) {
+  const uint64_t steps = (bytes + kStep - 1) / kStep;
+  void* memory = steps < kSizeClasses ? spare[steps] : nullptr;
+  if (memory != nullptr) {
+    spare[steps] = *static_cast<void**>(memory);
+    spare_bytes -= static_cast<int64_t>(steps) * kStep;
+  } else {
+    memory = malloc(steps * kStep);
+  }
+  if (memory != nullptr) held += static_cast<int64_t>(steps) * kStep;
+  return memory;
+}
+
+void Heap::give_back(void* memory, int64_t bytes) {
+  constexpr int64_t kMostSpareBytes = int64_t{1} << 20;
+  const int64_t steps = (bytes + kStep - 1) / kStep;
+  held -= steps * kStep;
+  if (steps >= kSizeClasses || spare_bytes >= kMostSpareBytes) {
+    free(memory);
+    return;
+  }
+  *static_cast<void**>(memory) = spare[steps];
+  spare[steps] = memory;
+  spare_bytes += steps * kStep;
+}
+
+void Heap::drain() {
+  for (int64_t steps = 0; spare_bytes > 0; ++steps) {
+    while (void* memory = spare[steps]) {
+      spare[steps] = *static_cast<void**>(memory);
+      spare_bytes -= steps * kStep;
+      free(memory);
+    }
+  }
+}
 
 void* Heap::reserve(Block& block, int64_t bytes, int64_t kept) {
   if (has_room(block, bytes)) return block.data;
@@ -82,9 +117,13 @@ void Heap::assign(Block& block, Block value) {
     Buffer* buffer = waiting;
     waiting = buffer->next;
     for (int i = 0; i < buffer->values; ++i) release(buffer->fields()[i].owner);
-    held -= buffer->allocated;
-    free(buffer);
+    give_back(buffer, buffer->allocated);
   }
+}
+
+void Heap::shed(Block& block, int64_t bytes) {
+  constexpr int64_t kSlack = 256;
+  if (block.owner != nullptr && (block.owner->capacity - kSlack) / 2 > bytes) assign(block);
 }
 
 void Heap::trim(Block& block) {

@@ -17,6 +17,15 @@ struct Block {
 
 /// The memory of one context.
 struct Heap {
+  /// Small pieces come in multiples of a step, and are reused within a run.
+  static constexpr int64_t kStep = 64;
+  static constexpr int64_t kSizeClasses = 128;
+
+  /// Null if there is no memory.
+  void* take(uint64_t bytes);
+  void give_back(void* memory, int64_t bytes);
+  /// Frees the pieces that wait to be reused.
+  void drain();
   /// Room that no other block shares, or null if there is no memory. The first `kept` bytes stay.
   void* reserve(Block& block, int64_t bytes, int64_t kept = 0);
   /// An object that holds a copy of a bundle, or null if there is no memory.
@@ -28,9 +37,14 @@ struct Heap {
   void assign(Block& block, Block value = {});
   /// Empties a block, unless it has plain memory to itself, which can serve the next run.
   void trim(Block& block);
+  /// Empties a block that has far more room than `bytes`.
+  void shed(Block& block, int64_t bytes);
 
   /// In bytes.
   int64_t held;
+  int64_t spare_bytes;
+  /// For each size, a chain of pieces.
+  void* spare[kSizeClasses];
 };
 
 }  // namespace tenon::runtime

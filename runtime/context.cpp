@@ -83,6 +83,7 @@ void tenon_destroy(TenonContext* context) {
   for (int64_t i = 0; context->entries != nullptr && i < context->program->entry_count; ++i) {
     if (context->entries[i] != nullptr) free_frame(context->entries[i]);
   }
+  context->heap.drain();
   free(context->copies);
   free(static_cast<void*>(context->entries));
   free(context->list);

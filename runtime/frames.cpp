@@ -52,11 +52,10 @@ struct Stack {
 
 Frame* tenon::runtime::new_frame(TenonContext* context, int64_t routine) {
   const Routine& sizes = context->program->routines[routine];
-  auto* frame = static_cast<Frame*>(malloc(bytes_of(sizes)));
+  auto* frame = static_cast<Frame*>(context->heap.take(bytes_of(sizes)));
   if (frame == nullptr) return nullptr;
   *frame = {context, nullptr, nullptr, routine, nullptr, &sizes};
   memset(frame->blocks(), 0, sizes.block_count * sizeof(Block));
-  context->heap.held += bytes_of(sizes);
   return frame;
 }
 
@@ -65,8 +64,7 @@ void tenon::runtime::free_frame(Frame* frame) {
   for (int64_t i = 0; i < frame->routine->block_count; ++i) {
     if (frame->blocks()[i].owner != nullptr) heap.assign(frame->blocks()[i]);
   }
-  heap.held -= bytes_of(*frame->routine);
-  free(frame);
+  heap.give_back(frame, bytes_of(*frame->routine));
 }
 
 int tenon::runtime::run_entry(TenonContext* context, int64_t entry, const DLTensor* inputs,
@@ -87,10 +85,13 @@ int tenon::runtime::run_entry(TenonContext* context, int64_t entry, const DLTens
   }
   while (stack.depth > 0) stack.pop();
   for (int64_t i = 0; i < first->routine->block_count; ++i) context->heap.trim(first->blocks()[i]);
+  context->heap.drain();
   return context->status;
 }
 
 void* tenon_reserve(TenonContext* context, int64_t block, int64_t bytes, int64_t kept) {
+  // What a function computes may be kept by an object, or by each level of a recursion.
+  if (context->frame->caller != nullptr) context->heap.shed(block_of(context, block), bytes);
   void* start = context->heap.reserve(block_of(context, block), bytes, kept);
   return start != nullptr ? start : context->fail(OutOfMemory, kNoMemory);
 }

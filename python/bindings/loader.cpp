@@ -6,6 +6,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "encoder.h"
 #include "errors.h"
 #include "loader/artefact.h"
 #include "runtime/cpu_count.h"
@@ -83,6 +84,9 @@ NB_MODULE(_loader, module) {
       .def(nb::init<int, std::string, std::vector<std::string>, int>())
       .def("run", run)
       .def("events", events);
+  nb::class_<Encoder>(module, "Encoder")
+      .def(nb::init<nb::list, nb::object, nb::object>())
+      .def("encode", &Encoder::encode, nb::arg("whole").none());
   module.def("read_description",
              [](int descriptor) { return to_text(read_description(descriptor)); });
   module.def("type_code", type_code);

@@ -1,26 +1,29 @@
 """Values of data types, and the plain tensors that carry them. See `docs/artefacts.md`."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from tenon import _loader
 from tenon._arrays import ANY_SIZE, Array, as_array, dtype_named
 from tenon._errors import InputError
 
 
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class Data:
     """A value of a data type: the name of its constructor, and its fields."""
 
     __module__ = "tenon"
-    __slots__ = ("constructor", "fields")
-    __match_args__ = ("constructor", "fields")
+    constructor: str
+    fields: tuple[Any, ...]
 
     def __init__(self, constructor: str, /, *fields: Any) -> None:
-        self.constructor = constructor
-        self.fields = fields
+        object.__setattr__(self, "constructor", constructor)
+        object.__setattr__(self, "fields", fields)
 
     def __repr__(self) -> str:
         return f"Data({', '.join(map(repr, (self.constructor, *self.fields)))})"
@@ -35,17 +38,16 @@ class _Type:
     constructors: Sequence[tuple[str, Sequence[int]]]
     dtype: np.dtype[Any]
     shape: tuple[int | str, ...]
-
-
-class _MisfitError(Exception):
-    pass
+    # Which of the vectors holds a tensor's elements.
+    vector: int
 
 
 class Layout:
     """Converts the values of one input or output. No depth of nesting is too much for it."""
 
     def __init__(self, name: str, types: Sequence[Mapping[str, Any]]) -> None:
-        self._name = name
+        names = list(dict.fromkeys(entry["dtype"] for entry in types if "dtype" in entry))
+        self._dtypes = [*map(dtype_named, names)]
         self._types = [
             _Type(
                 entry["kind"],
@@ -54,76 +56,22 @@ class Layout:
                 [(one["name"], one["parts"]) for one in entry.get("constructors", ())],
                 dtype_named(entry.get("dtype", "object")),
                 tuple(entry.get("shape", ())),
+                names.index(entry["dtype"]) if "dtype" in entry else 0,
             )
             for entry in types
         ]
-        self._dtypes = list(dict.fromkeys(one.dtype for one in self._types if one.kind == "tensor"))
+        self._encoder = _loader.Encoder(
+            self._types, functools.partial(_to_array, name), functools.partial(_refuse, name)
+        )
         self.text = self._types[0].text
 
     def encode(self, whole: object) -> list[Array]:
         """The vectors of elements, and then the structure."""
-        pieces: dict[np.dtype[Any], list[Array]] = {x: [np.empty(0, x)] for x in self._dtypes}
-        structure: list[int] = []
-        # A value that holds itself must pass through a list, since the rest are immutable.
-        open_lists: dict[int, None] = {}
-        waiting: list[tuple[Any, int]] = [(whole, 0)]
-        while waiting:
-            value, number = waiting.pop()
-            if number < 0:
-                open_lists.popitem()
-                continue
-            wanted = self._types[number]
-            try:
-                if wanted.kind == "tensor":
-                    pieces[wanted.dtype].append(self._tensor(value, wanted, structure))
-                    continue
-                parts, numbers = self._open(value, wanted, structure)
-            except _MisfitError:
-                raise InputError(
-                    f"input {self._name!r} holds {_describe(value)} where {wanted.text} belongs"
-                ) from None
-            if isinstance(value, list):
-                if id(value) in open_lists:
-                    raise InputError(f"input {self._name!r} holds itself")
-                open_lists[id(value)] = None
-                waiting.append((value, -1))
-            waiting.extend(zip(reversed(parts), reversed(numbers), strict=True))
-        return [*map(np.concatenate, pieces.values()), np.array(structure, np.int64)]
-
-    def _tensor(self, value: object, wanted: _Type, structure: list[int]) -> Array:
-        array = value if type(value) is np.ndarray else from_python(self._name, value, wanted.dtype)
-        if array.dtype != wanted.dtype or array.ndim != len(wanted.shape):
-            raise _MisfitError
-        if array.shape != wanted.shape:
-            for size, declared in zip(array.shape, wanted.shape, strict=True):
-                if declared == ANY_SIZE:
-                    structure.append(size)
-                elif declared != size:
-                    raise _MisfitError
-        return array.reshape(-1)
-
-    def _open(
-        self, value: object, wanted: _Type, structure: list[int]
-    ) -> tuple[Sequence[object], Sequence[int]]:
-        """Its parts and their types."""
-        if wanted.kind == "list" and isinstance(value, list | tuple):
-            structure.append(len(value))
-            return value, [wanted.parts[0]] * len(value)
-        if wanted.kind == "tuple" and isinstance(value, list | tuple):
-            if len(value) == len(wanted.parts) and wanted.text != "_":
-                return value, wanted.parts
-        elif wanted.constructors:
-            name, fields = _constructor_of(value, wanted)
-            for tag, (known, numbers) in enumerate(wanted.constructors):
-                if known == name and len(fields) == len(numbers):
-                    structure.append(tag)
-                    return fields, numbers
-        raise _MisfitError
+        return [*map(np.frombuffer, self._encoder.encode(whole), [*self._dtypes, np.int64])]
 
     def decode(self, vectors: Sequence[Array]) -> object:
         """The reverse of `encode`."""
-        elements = dict(zip(self._dtypes, vectors, strict=False))
-        starts = dict.fromkeys(self._dtypes, 0)
+        starts = [0] * len(vectors)
         structure = iter(vectors[-1].tolist())
         done: list[object] = []
         # A type to read; or one to build, with its constructor, from the last `count` values.
@@ -136,9 +84,9 @@ class Layout:
                 done[first:] = [self._close(wanted, name, done[first:])]
             elif (wanted := self._types[step]).kind == "tensor":
                 shape = [next(structure) if size == ANY_SIZE else size for size in wanted.shape]
-                start = starts[wanted.dtype]
-                end = starts[wanted.dtype] = start + math.prod(shape)
-                done.append(elements[wanted.dtype][start:end].reshape(shape))
+                start = starts[wanted.vector]
+                end = starts[wanted.vector] = start + math.prod(shape)
+                done.append(vectors[wanted.vector][start:end].reshape(shape))
             else:
                 name, numbers = "", wanted.parts
                 if wanted.kind == "list":
@@ -158,17 +106,13 @@ class Layout:
         return Data(name, *parts)
 
 
-def _constructor_of(value: object, wanted: _Type) -> tuple[str, Sequence[object]]:
-    if wanted.kind == "option":
-        if value is None:
-            return "None", ()
-        if not isinstance(value, Data) or value.constructor not in ("None", "Some"):
-            return "Some", (value,)
-    if isinstance(value, Data):
-        return value.constructor, value.fields
-    if isinstance(value, list | tuple) and len(wanted.constructors) == 1:
-        return wanted.constructors[0][0], value
-    raise _MisfitError
+def _to_array(name: str, value: object, wanted: _Type) -> Array:
+    return from_python(name, value, wanted.dtype)
+
+
+def _refuse(name: str, value: object, wanted: _Type | None) -> NoReturn:
+    fault = f"{_describe(value)} where {wanted.text} belongs" if wanted else "itself"
+    raise InputError(f"input {name!r} holds {fault}")
 
 
 def from_python(name: str, value: object, dtype: np.dtype[Any]) -> Array:

@@ -172,7 +172,7 @@ class Lowering {
     const auto results = ends ? std::nullopt : std::optional(new_blocks(node.outputs));
     const auto lower_body = [&](FusedGraph& body, const Places& own) {
       Instructions code = Lowering(shared_, body).run(own, results);
-      if (!ends)
+      if (!ends && !node.binds.empty())
         code.emplace_back(assign_sizes(node, branch.results, map(body.graph.outputs, &Port::type)));
       return code;
     };

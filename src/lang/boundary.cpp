@@ -51,7 +51,16 @@ struct Boundary::Reader {
   }
 
   Exprs take_sizes(int64_t count) {
-    return count > 0 ? scope.b.read_sizes(take(positions.size() - 1, count)) : Exprs();
+    if (count == 0) return {};
+    Builder& b = scope.b;
+    const Value words = take(positions.size() - 1, count);
+    // Unlike `read_sizes`, this leaves the check to the host, which saves a kernel.
+    Exprs sizes = unpack_sizes(scope, scope.tensor(b.compute({count}, [&](const Exprs& at) {
+      return select(in_range(b.load(words, at), kLargestSize), b.load(words, at), kLargestSize);
+    })));
+    for (const Expr& size : sizes)
+      b.require(size < kLargestSize, Message("a size is negative or too large"));
+    return sizes;
   }
 
   /// From a function's result: an item, and the positions after it.

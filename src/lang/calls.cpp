@@ -13,20 +13,15 @@ void require_count(std::string_view taker, size_t count, const Items& arguments)
     model_error("{} takes {}, not {}", taker, counted(count, "argument"), arguments.size());
 }
 
-template <typename Check>
-Items check_each(const Items& arguments, const Check& check) {
+}  // namespace
+
+Items Elaborator::check_each(const Items& arguments,
+                             const std::function<Item(int64_t)>& check) const {
   return map(iota(0, std::ssize(arguments)), [&](int64_t i) {
-    try {
-      return check(i);
-    } catch (const LocatedError&) {
-      throw;
-    } catch (const Error& error) {
-      throw error.within(text("argument {}", i + 1));
-    }
+    // The prelude's own arguments would mean nothing to the user.
+    return in_context(is_in_prelude_ ? "" : text("argument {}", i + 1), [&] { return check(i); });
   });
 }
-
-}  // namespace
 
 Item Elaborator::call(const Item& function, Items arguments, Goals goals) {
   if (function.type.is(Type::Kind::Function)) {
@@ -41,8 +36,11 @@ Item Elaborator::call(const Item& function, Items arguments, Goals goals) {
     return reach(apply(*scope_, **op, arguments), goals);
   if (const auto* constructor = std::get_if<const Constructor*>(&function.meaning))
     return reach(call_constructor(**constructor, arguments, goals), goals);
-  if (const auto* definition = std::get_if<const Definition*>(&function.meaning))
-    return call_definition(**definition, arguments, goals);
+  if (const auto* definition = std::get_if<const Definition*>(&function.meaning)) {
+    const bool enters_prelude = (*definition)->function.at.source->is_prelude && !is_in_prelude_;
+    return in_context(enters_prelude ? (*definition)->name : "",
+                      [&] { return call_definition(**definition, arguments, goals); });
+  }
 
   require_count("the function", function.term->bindings.size(), arguments);
   Activation activation{function.type_arguments};

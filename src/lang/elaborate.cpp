@@ -41,7 +41,7 @@ class EntryBuilder {
   Entry run(const Bindings& bindings) && {
     e_.set_site(function_.at);
     const auto run_body = [&] { return e_.enter(function_, {}, add_parameters(bindings)); };
-    try {
+    located(function_.at, [&] {
       std::optional<Item> result = e_.within(scope_, run_body);
       if (!result && !function_.result) model_error("this entry always fails");
       e_.within(scope_, [&] {
@@ -49,12 +49,7 @@ class EntryBuilder {
                            : scope_.placeholder(instantiate(function_.result.value(), {})));
         return tuple_of({});
       });
-    } catch (const LocatedError&) {
-      throw;
-    } catch (const Error& error) {
-      if (error.kind() == ErrorKind::Input) throw;
-      throw LocatedError(error.kind(), function_.at, error.what());
-    }
+    });
     entry_.graph = std::move(scope_.b).finish();
     return std::move(entry_);
   }

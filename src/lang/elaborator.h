@@ -109,6 +109,7 @@ class Elaborator {
   Item admit(const Item& item, const TypeSyntax& declared, Activation& activation);
   Type declared_type(const TypeSyntax& declared, Activation& activation);
 
+  Items check_each(const Items& arguments, const std::function<Item(int64_t)>& check) const;
   Items admit_all(const Term& function, const Items& arguments, Activation& activation);
   Item call_definition(const Definition& definition, const Items& arguments, const Goals& goals);
   Item call_constructor(const Constructor& constructor, const Items& fields, const Goals& goals);
@@ -128,6 +129,8 @@ class Elaborator {
   Scope* scope_ = nullptr;
   /// The innermost call in the user's own text.
   Position site_;
+  /// Whether the call being made stands in the prelude.
+  bool is_in_prelude_ = false;
   int depth_ = 0;
   int64_t steps_ = 0;
   /// Whether only types are wanted, so that nothing is specialised.

@@ -54,7 +54,7 @@ Graph Elaborator::build(int function) {
   current_ = function;
   site_ = one.site;
   Scope scope;
-  try {
+  located(one.site, [&] {
     scope.set_origin(to_string(one.site));
     const auto given = within(
         scope, [&] { return stored(one.request.body(one.arguments.as_inputs(scope).parts)); });
@@ -62,11 +62,7 @@ Graph Elaborator::build(int function) {
     for (const Value value :
          has_values(result) ? scope.flatten(given ? *given : scope.placeholder(result)) : Values())
       scope.b.output("", value);
-  } catch (const LocatedError&) {
-    throw;
-  } catch (const Error& error) {
-    throw LocatedError(error.kind(), one.site, error.what());
-  }
+  });
   return std::move(scope.b).finish();
 }
 

@@ -389,7 +389,7 @@ const std::vector<Operator>& operators() {
 
 Item apply(Scope& scope, const Operator& op, const Items& arguments,
            const std::vector<std::string>& labels) {
-  try {
+  return in_context(op.name, [&] {
     std::vector<std::optional<Item>> placed(op.parameters.size());
     for (size_t i = 0; i < arguments.size(); ++i) {
       const bool is_named = i < labels.size() && !labels[i].empty();
@@ -405,9 +405,7 @@ Item apply(Scope& scope, const Operator& op, const Items& arguments,
     }
     Arguments given(scope, op, std::move(placed));
     return op.build(given);
-  } catch (const Error& error) {
-    throw error.within(op.name);
-  }
+  });
 }
 
 }  // namespace tenon::lang

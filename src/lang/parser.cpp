@@ -108,14 +108,10 @@ class Parser {
     Integers shape;
     if (in_.accept("[")) in_.read_list("]", [&] { shape.push_back(read_count(in_)); });
     in_.expect("=");
-    try {
-      return {word.text, word.at,
-              in_.sees("[") ? read_elements(in_, *dtype, shape) : stored(*dtype, shape)};
-    } catch (const LocatedError&) {
-      throw;
-    } catch (const Error& error) {
-      refuse(word.at, "{}", error.what());
-    }
+    return located(word.at, [&] {
+      return Weight{word.text, word.at,
+                    in_.sees("[") ? read_elements(in_, *dtype, shape) : stored(*dtype, shape)};
+    });
   }
 
   Tensor stored(DType dtype, const Integers& shape) {

@@ -37,6 +37,33 @@ template <typename... Arguments>
   throw LocatedError(ErrorKind::Model, at, text(pattern, arguments...));
 }
 
+/// Runs `body`, and puts `context`, if any, before the message of an error that has no place yet.
+template <typename Body>
+auto in_context(const std::string& context, const Body& body) {
+  try {
+    return body();
+  } catch (const LocatedError&) {
+    throw;
+  } catch (const Error& error) {
+    if (context.empty()) throw;
+    throw error.within(context);
+  }
+}
+
+/// Runs `body`, and gives an error that has no place this one, unless that is in the prelude.
+template <typename Body>
+auto located(const Position& at, const Body& body) {
+  try {
+    return body();
+  } catch (const LocatedError&) {
+    throw;
+  } catch (const Error& error) {
+    // A binding that does not fit is no fault of the text.
+    if (at.source->is_prelude || error.kind() == ErrorKind::Input) throw;
+    throw LocatedError(error.kind(), at, error.what());
+  }
+}
+
 /// As in `2 fields`.
 std::string counted(size_t count, std::string_view noun);
 

@@ -55,7 +55,9 @@ Item tuple_part(Scope& scope, const Item& tuple, const std::vector<Subscript>& s
 Item apply_symbol(Scope& scope, const std::string& symbol, const Items& operands) {
   // Arithmetic on numbers alone is done in 64 bits, and gives a number.
   bool are_numbers = true;
-  DType dtype = symbol == "/" ? DType::Float64 : DType::Int64;
+  const Item& last = operands.back();
+  const bool inverts = symbol == "**" && last.is(Item::Kind::Number) && (last.number < 0).is_true();
+  DType dtype = symbol == "/" || inverts ? DType::Float64 : DType::Int64;
   for (const Item& operand : operands) {
     if (!operand.is_numeric())
       model_error("{} takes tensors, not {}", quote(symbol), describe(operand));

@@ -54,7 +54,7 @@ Item Elaborator::evaluate(const Term& term, Activation& activation, const Goals&
   constexpr int kDeepest = 600;
   constexpr int64_t kMostSteps = 2'000'000;
   const Setting deeper(depth_, depth_ + 1);
-  try {
+  return located(term.at, [&] {
     if (depth_ > kDeepest)
       model_error(
           "calls nest too deeply to be inlined; a recursive function must declare its result");
@@ -63,12 +63,7 @@ Item Elaborator::evaluate(const Term& term, Activation& activation, const Goals&
           "the program grows too large as its calls are inlined; declare the results of its "
           "functions");
     return compute(term, activation, goals);
-  } catch (const LocatedError&) {
-    throw;
-  } catch (const Error& error) {
-    if (term.at.source->is_prelude) throw;
-    throw LocatedError(error.kind(), term.at, error.what());
-  }
+  });
 }
 
 Item Elaborator::compute(const Term& term, Activation& activation, const Goals& goals) {
@@ -123,13 +118,10 @@ void Elaborator::evaluate_let(const Binding& binding, const Term& term, Activati
   Item item =
       evaluate(term, activation,
                declared ? Goals{instantiate(*declared, activation.type_arguments)} : Goals());
-  try {
+  located(binding.pattern.at, [&] {
     locate(term);
     bind(binding.pattern, declared ? admit(item, *declared, activation) : item, activation);
-  } catch (const Error& error) {
-    if (term.at.source->is_prelude) throw;
-    throw LocatedError(error.kind(), binding.pattern.at, error.what());
-  }
+  });
 }
 
 Item Elaborator::evaluate_name(const Term& term, Activation& activation) {
@@ -157,7 +149,8 @@ Item Elaborator::evaluate_call(const Term& term, Activation& activation, const G
     if (op == nullptr) model_error("only operators take arguments by name");
     return reach(apply(*scope_, **op, arguments, labels), goals);
   }
-  const Setting site(site_, term.at.source->is_prelude ? site_ : term.at);
+  const Setting in_prelude(is_in_prelude_, term.at.source->is_prelude);
+  const Setting site(site_, is_in_prelude_ ? site_ : term.at);
   return call(function, std::move(arguments), goals);
 }
 

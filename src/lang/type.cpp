@@ -39,6 +39,12 @@ size_t size_of(const Type& type) {
   return size;
 }
 
+Type bounded(Type type) {
+  constexpr size_t kLargestType = 1000;
+  if (size_of(type) > kLargestType) model_error("a type grows too large, perhaps without end");
+  return type;
+}
+
 }  // namespace
 
 std::string to_string(const Type& type) { return print(type, false); }
@@ -96,16 +102,14 @@ Type instantiate(const TypeSyntax& syntax, const TypeArguments& arguments,
          })});
   }
   if (syntax.kind == TypeSyntax::Kind::Named && syntax.data == nullptr)
-    return arguments.at(syntax.name);
+    return bounded(arguments.at(syntax.name));
   Type result = tuple_type(map(syntax.parts, [&](const TypeSyntax& part) {
     return instantiate(part, arguments, named_size);
   }));
   if (syntax.kind != TypeSyntax::Kind::Tuple)
     result.kind = syntax.data != nullptr ? Kind::Data : Kind::Function;
   result.data = syntax.data;
-  constexpr size_t kLargestType = 4000;
-  if (size_of(result) > kLargestType) model_error("a type grows too large, perhaps without end");
-  return result;
+  return bounded(std::move(result));
 }
 
 Type fields_of(const Constructor& constructor, const Type& type) {

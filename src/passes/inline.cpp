@@ -86,6 +86,7 @@ class Inliner {
         is_fixed_(graph.types.size()),
         anchors_(graph.types.size(), -1) {
     for (const Node& node : graph.nodes) {
+      if (involves<Invoke>(node)) calls_.push_back(&node - graph.nodes.data());
       const auto* formula = node.as<Formula>();
       const auto fixed = [&](Value input) { return is_fixed_[input.id]; };
       if (node.as<Tensor>() != nullptr || (formula != nullptr && formula->symbols().empty() &&
@@ -103,7 +104,7 @@ class Inliner {
       const Node& node = graph_.nodes[position];
       if (const auto* formula = node.as<Formula>()) {
         const Value value = node.outputs[0];
-        if (!formula->is_reduction()) offer(*formula, value, node.origin);
+        if (!formula->is_reduction()) offer(*formula, value, position);
         if (readers_[value.id].empty() && !uses_.is_output(value)) continue;
       }
       for (const Value input : node.inputs) readers_[input.id].insert(position);
@@ -121,14 +122,21 @@ class Inliner {
     return anchor;
   }
 
-  void offer(const Formula& producer, Value value, const std::string& origin) {
+  void offer(const Formula& producer, Value value, size_t home) {
+    const std::string& origin = graph_.nodes[home].origin;
+    // What it reads would stay live across a call, and so at every level of a recursion.
+    const auto call = std::ranges::upper_bound(calls_, home);
+    const size_t barrier =
+        call != calls_.end() && !is_fixed_[value.id] ? *call : graph_.nodes.size();
     const bool is_free = viewed_load(producer.body).defined() ||
                          (!producer.body.has_loads() && count_operations(producer.body) <= 2);
     if (!is_free && (readers_[value.id].size() > 1 || uses_.is_output(value))) return;
     std::erase_if(readers_[value.id], [&](size_t position) {
       Node& node = graph_.nodes[position];
       auto* reader = std::get_if<Formula>(&node.action);
-      if (reader == nullptr || (!is_free && !suits(*reader, node.outputs[0], value))) return false;
+      if (reader == nullptr || position > barrier ||
+          (!is_free && !suits(*reader, node.outputs[0], value)))
+        return false;
       const Expr body = inlined(*reader, producer, value);
       if (is_contraction(*reader) && !stays_contraction(*reader, body)) return false;
       if (subexpressions({body}).size() > 4 * kMostOperations) return false;
@@ -161,6 +169,8 @@ class Inliner {
   std::vector<bool> is_fixed_;
   /// For each value, the latest contraction from which maps of the same size lead to it, or -1.
   std::vector<int> anchors_;
+  /// The positions of the nodes that make calls.
+  std::vector<size_t> calls_;
 };
 
 }  // namespace

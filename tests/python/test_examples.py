@@ -1,11 +1,22 @@
+import itertools
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
-from support.oracle import reference
+import pytest
+import torch
+import trees
+from support.autograd import by_pytorch
+from support.models import noise
+from support.oracle import assert_same, reference
+from support.programs import EXECUTORS
+from torch.nn import functional
+
+import tenon
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -26,3 +37,70 @@ def test_the_trained_cnn_learns():
     first, *_, last, accuracy = map(float, re.findall(r"\d\.\d+$", printed, re.MULTILINE))
     assert last < first / 4
     assert accuracy > 0.95
+
+
+@pytest.mark.parametrize("executor", EXECUTORS)
+def test_the_cnn_has_the_gradients_of_pytorch(executor):
+    def loss(images, labels, first, second, last, bias):
+        x = functional.max_pool2d(functional.conv2d(images, first, padding=1).relu(), 2)
+        features = functional.conv2d(x, second).relu().mean((2, 3))
+        return functional.cross_entropy(functional.linear(features, last, bias), labels)
+
+    example = runpy.run_path(EXAMPLES / "train.py")
+    weights = {name: noise(*shape) / 3 for name, shape in example["SHAPES"].items()}
+    inputs = example["stripes"](np.random.default_rng(0), 5) | weights
+    source = tenon.grad(onnx.parser.parse_model(example["NETWORK"]), list(weights), of="loss")
+    found, _, *gradients = tenon.compile(source, executor=executor).run(inputs)
+    assert_same([found, *gradients], by_pytorch(loss, inputs, list(weights)))
+
+
+@pytest.mark.parametrize("executor", EXECUTORS)
+def test_the_tree_lstm_agrees_with_pytorch(executor):
+    random = np.random.default_rng(0)
+    weights = trees.EXAMPLE["random_weights"](random)
+    model = tenon.compile(trees.EXAMPLE["tree_lstm"](weights), executor=executor)
+    tensors = {name: torch.from_numpy(weight) for name, weight in weights.items()}
+    for size in (1, 2, 35):
+        tree = trees.EXAMPLE["random_tree"](random, size)
+        expected = trees.in_pytorch(tensors, trees.as_tensors(tree))
+        assert_same(model(tree), [x.numpy() for x in expected])
+
+
+def test_the_tree_lstm_runs_as_a_script():
+    printed = subprocess.check_output([sys.executable, EXAMPLES / "tree_lstm.py"], text=True)
+    assert "(tree: Tree[float32[300]]) -> (h: float32[150], c: float32[150])" in printed
+
+
+def stacked_lstm_in_pytorch(layers, states, xs):
+    def normal(x):
+        return functional.layer_norm(x, x.shape[1:])
+
+    states = [[*map(torch.from_numpy, state)] for state in states]
+    ys = []
+    for x in torch.from_numpy(xs):
+        for layer, state in zip(layers, states, strict=True):
+            w, u, w_gain, u_gain, c_gain = map(torch.from_numpy, layer)
+            i, f, new, o = (normal(x @ w) * w_gain + normal(state[0] @ u) * u_gain).chunk(4, 1)
+            c = normal(f.sigmoid() * state[1] + i.sigmoid() * new.tanh()) * c_gain
+            x = o.sigmoid() * c.tanh()
+            state[:] = x, c
+        ys.append(x)
+    return [x.numpy() for x in (torch.stack(ys), *(x for state in states for x in state))]
+
+
+@pytest.mark.parametrize("executor", EXECUTORS)
+def test_the_stacked_lstm_agrees_with_pytorch(executor):
+    model = tenon.compile(EXAMPLES / "stacked_lstm.tenon", executor=executor, state={"states": "last"})
+    for batch, widths in ((1, [5, 8]), (3, [7, 16, 9, 33])):
+        layers = [
+            (noise(a, 4 * b), noise(b, 4 * b, seed=1), noise(4 * b), noise(4 * b, seed=2), noise(b))
+            for a, b in itertools.pairwise(widths)
+        ]
+        states = [(noise(batch, b, seed=3), noise(batch, b, seed=4)) for b in widths[1:]]
+        xs = noise(6, batch, widths[0], seed=5)
+        expected = stacked_lstm_in_pytorch(layers, states, xs)
+        ys, last = model(layers, states, xs)
+        assert_same([ys, *(x for state in last for x in state.fields)], expected, 1e-4)
+        session = model["step"].session({"states": states})
+        steps = [session.run({"layers": layers, "x": x})[0] for x in xs]
+        assert_same([np.stack(steps)], expected[:1], 1e-4)

@@ -56,7 +56,7 @@ def _best_rates(probe: Artefact, matrix: Array, seconds: float) -> tuple[float, 
     times: list[int] = []
     end = time.perf_counter() + seconds
     while len(times) < LEAST_RUNS or time.perf_counter() < end:
-        probe.run([matrix])
+        probe.run(0, [matrix])
         _, operations, moved, starts, ends = probe.events().T
         times.append(max(int((ends - starts).sum()), 1))
     return 1e9 * int(operations.sum()) / min(times), 1e9 * int(moved.sum()) / min(times)

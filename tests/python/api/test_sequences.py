@@ -91,8 +91,8 @@ def test_rows_may_overlap_in_any_order_and_the_tensors_do_not():
         {"name": "y", "part": "heap", "dtype": "int64", "shape": ["size"]},
         {"name": "y", "part": "table", "dtype": "int64", "shape": ["count", 2]},
     ]
-    (slot,) = slots(tensor_infos(entries))
-    first, second = from_parts(slot.info, [np.arange(9), np.array([[4, 2], [3, 3]])])
+    (slot,) = slots(signatures({"inputs": entries, "outputs": []})[0].inputs)
+    first, second = from_parts(slot, [np.arange(9), np.array([[4, 2], [3, 3]])])
     assert (first.tolist(), second.tolist()) == ([4, 5], [3, 4, 5])
     assert not np.shares_memory(first, second)
 

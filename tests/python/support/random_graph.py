@@ -10,28 +10,13 @@ MOST_ELEMENTS = 30_000
 OPEN_END = 2**63 - 1
 
 
-class RandomGraph:
-    """A tensor is a name and a shape. A size is a tuple, with its value in each of the samples."""
+class RandomShapes:
+    """A size is a tuple, with its value in each of the samples."""
 
     SAMPLES = 2
 
-    def __init__(self, seed, length=9):
+    def __init__(self, seed):
         self.random = np.random.default_rng(seed)
-        self.net = Net()
-        self.samples = [{} for _ in range(self.SAMPLES)]
-        self.symbols = {}
-        self.tensors = [
-            self.new_input([self.any_size() for _ in range(self.pick([1, 2, 3, 4, 4]))])
-        ]
-        steps = [getattr(self, name) for name in dir(self) if name.startswith("step_")]
-        steps += [self.step_conv, self.step_matmul, self.step_binary]
-        while len(self.tensors) <= length:
-            name, shape = self.tensors[-1] if self.chance(0.8) else self.pick(self.tensors)
-            result = self.pick(steps)(name, list(shape))
-            if result and np.prod(np.array(result[1], float), 0).max(initial=0) <= MOST_ELEMENTS:
-                self.tensors.append(result)
-        outputs = {self.tensors[-1][0], self.pick(self.tensors[1:])[0]}
-        self.model = self.net.model(*sorted(outputs))
 
     def pick(self, options):
         return options[self.random.integers(len(options))]
@@ -54,6 +39,51 @@ class RandomGraph:
     def values(self, *shape):
         return self.random.uniform(-1, 1, shape).astype(np.float32)
 
+    def axis(self, shape):
+        return int(self.random.integers(len(shape)))
+
+    def window(self, shape, dilate):
+        """Attributes and the resulting sizes, or None if the window does not fit."""
+        attributes = {"kernel_shape": [], "strides": [], "dilations": [], "pads": []}
+        after, sizes = [], []
+        for size in shape[2:]:
+            taps, stride = self.pick([1, 2, 3, 3, 5]), self.pick([1, 1, 2, 3])
+            dilation = self.pick([1, 1, 2]) if dilate else 1
+            pads = [int(self.random.integers(taps)) for _ in range(2)]
+            room = [n + sum(pads) - (taps - 1) * dilation - 1 for n in size]
+            if min(room) < 0:
+                return None
+            for values, value in zip(
+                attributes.values(), (taps, stride, dilation, pads[0]), strict=True
+            ):
+                values.append(value)
+            after.append(pads[1])
+            sizes.append(tuple(n // stride + 1 for n in room))
+        attributes["pads"] += after
+        return attributes, sizes
+
+
+class RandomGraph(RandomShapes):
+    """A tensor is a name and a shape."""
+
+    def __init__(self, seed, length=9):
+        super().__init__(seed)
+        self.net = Net()
+        self.samples = [{} for _ in range(self.SAMPLES)]
+        self.symbols = {}
+        self.tensors = [
+            self.new_input([self.any_size() for _ in range(self.pick([1, 2, 3, 4, 4]))])
+        ]
+        steps = [getattr(self, name) for name in dir(self) if name.startswith("step_")]
+        steps += [self.step_conv, self.step_matmul, self.step_binary]
+        while len(self.tensors) <= length:
+            name, shape = self.tensors[-1] if self.chance(0.8) else self.pick(self.tensors)
+            result = self.pick(steps)(name, list(shape))
+            if result and np.prod(np.array(result[1], float), 0).max(initial=0) <= MOST_ELEMENTS:
+                self.tensors.append(result)
+        outputs = {self.tensors[-1][0], self.pick(self.tensors[1:])[0]}
+        self.model = self.net.model(*sorted(outputs))
+
     def new_input(self, shape, draw=None):
         name = f"x{len(self.net.inputs)}"
         for i, sample in enumerate(self.samples):
@@ -75,9 +105,6 @@ class RandomGraph:
         if all(map(self.is_fixed, shape)) and self.chance(0.75):
             return draw(*(size[0] for size in shape))
         return self.new_input(shape, draw)[0]
-
-    def axis(self, shape):
-        return int(self.random.integers(len(shape)))
 
     def shape_of(self, x, parts):
         """A shape tensor, as exporters spell it. A part is a size or a list of axes of x."""
@@ -182,26 +209,6 @@ class RandomGraph:
         else:
             right = self.operand([*batch, shape[-1], columns], scale)
         return self.net.MatMul(x, right), [*shape[:-1], columns]
-
-    def window(self, shape, dilate):
-        """Attributes and the resulting sizes, or None if the window does not fit."""
-        attributes = {"kernel_shape": [], "strides": [], "dilations": [], "pads": []}
-        after, sizes = [], []
-        for size in shape[2:]:
-            taps, stride = self.pick([1, 2, 3, 3, 5]), self.pick([1, 1, 2, 3])
-            dilation = self.pick([1, 1, 2]) if dilate else 1
-            pads = [int(self.random.integers(taps)) for _ in range(2)]
-            room = [n + sum(pads) - (taps - 1) * dilation - 1 for n in size]
-            if min(room) < 0:
-                return None
-            for values, value in zip(
-                attributes.values(), (taps, stride, dilation, pads[0]), strict=True
-            ):
-                values.append(value)
-            after.append(pads[1])
-            sizes.append(tuple(n // stride + 1 for n in room))
-        attributes["pads"] += after
-        return attributes, sizes
 
     def step_conv(self, x, shape):
         if (

@@ -1,0 +1,70 @@
+import subprocess
+from pathlib import Path
+
+import pytest
+from support.programs import EXECUTORS, compiled
+
+import tenon
+
+OBJECTS = """
+def depth(xs: List[fn() -> int64], fails_at: int64) -> int64 {
+  match xs {
+    Nil => 0,
+    Cons(f, rest) => if f() == fails_at { fail("stopped") } else { depth(rest, fails_at) + 1 },
+  }
+}
+export def count(cells: int64, fails_at: int64) {
+  let xs = map(fn(i) { fn() { i } }, range(cells));
+  minimum(depth(xs, fails_at), length(xs))
+}
+export def mirror(tree: Tree[int64[?]]) { tree_fold(fn(x, trees) { Node(x, reverse(trees)) }, tree) }
+"""
+
+
+@pytest.mark.parametrize("executor", ["vm", "aot"])
+def test_a_c_program_leaks_nothing_and_needs_little_stack(executor, tmp_path):
+    compiled(OBJECTS, executor=executor, name="m").save(tmp_path / "m.so")
+    flags = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "-fsanitize=address", "-I."]
+    source = Path(__file__).with_name("objects.c")
+    subprocess.run(["gcc", *flags, source, "./m.so"], cwd=tmp_path, check=True)
+    # The program counts the bytes itself, since not every sandbox lets the leak checker run.
+    options = {"ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16"}
+    assert subprocess.check_output(["./a.out"], cwd=tmp_path, env=options) == b"passed\n"
+
+
+def test_the_interpreter_frees_a_long_list_without_recursion():
+    text = "export def main(n: int64) { let xs = range(n); (nth(xs, 2), nth(xs, 5)) }"
+    assert compiled(text, executor="interpreter")(300_000) == (2, 5)
+
+
+@pytest.mark.parametrize("executor", EXECUTORS)
+def test_runaway_recursion_is_an_error(executor):
+    model = compiled(
+        """def down(n: int64) -> int64 { if n == 0 { 0 } else { down(n - 1) + 1 } }
+        export def main(n: int64) { down(n) }""",
+        executor=executor,
+    )
+    with pytest.raises(tenon.Error, match=r"the recursion is .* deep"):
+        model(-1)
+    assert model(50_000) == 50_000
+
+
+def test_a_recursion_that_holds_too_much_is_an_error():
+    model = compiled(
+        """def hoard(kept: List[float32[?]], n: int64) -> int64 { hoard(Cons(zeros(n), kept), n) }
+        export def main(n: int64) { hoard(Nil, n) }"""
+    )
+    with pytest.raises(tenon.Error, match="holds over 4 GiB"):
+        model(500_000)
+
+
+def test_a_deep_recursion_does_not_keep_what_it_has_used():
+    model = compiled(
+        """def walk(n: int64, width: int64) -> float32 {
+          let wide = cumsum(full(width, float32(n)));
+          let last = wide[-1];
+          if n == 0 { 0 } else { let near = last / float32(n * width); walk(n - 1, width) + near }
+        }
+        export def main(n: int64, width: int64) { walk(n, width) }"""
+    )
+    assert model(2400, 2**18) == pytest.approx(2400, rel=0.01)
