@@ -1,0 +1,1 @@
+"""A differential fuzzer for the language. See docs/fuzzing.md."""

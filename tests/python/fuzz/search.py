@@ -1,0 +1,60 @@
+"""Tries a seed, and turns what it finds into a small file."""
+
+import contextlib
+from dataclasses import replace
+
+import tenon
+from fuzz.check import GRAPH_PASSES, PASSES, REFERENCE, Case, Variant
+from fuzz.generator import generate
+from fuzz.shrink import shrink
+from tenon import ir
+
+
+def try_seed(worker, seed, folder):
+    """None, or a finding and the path of the program that shows it."""
+    program = generate(seed)
+    case = Case.of(program)
+    if not (finding := worker.check(case, case.variants())):
+        return None
+    finding = earliest(worker, case, finding)
+
+    def again(candidate):
+        found = worker.check(Case.of(candidate), [finding.variant])
+        is_same = found and (found.variant, found.kind) == (finding.variant, finding.kind)
+        return found if is_same else None
+
+    # Each try of a hang would cost the worker's whole patience.
+    if finding.kind != "hang":
+        program = shrink(program, again)
+        finding = again(program) or finding
+    path = folder / f"seed_{seed}.tenon"
+    save(Case.of(program), finding, path)
+    return finding, path
+
+
+def earliest(worker, case, finding):
+    """The finding with the fewest passes, whose last is then to blame."""
+    executor, passes = finding.variant.executor, finding.variant.passes
+    variants = [Variant(executor, count) for count in range(passes)]
+    return (executor != "interpreter" and worker.check(case, variants)) or finding
+
+
+def every_variant():
+    interpreted = [Variant("interpreter", count + 1) for count in range(GRAPH_PASSES)]
+    counts = range(len(PASSES) + 1)
+    return interpreted + [Variant(each, count) for count in counts for each in ("vm", "aot")]
+
+
+def save(case, finding, path):
+    text = case.text
+    # The parser is safe to call here only if the worker got past it.
+    if finding.variant != REFERENCE or finding.kind not in ("text", "crash", "hang"):
+        with contextlib.suppress(tenon.Error):
+            text = str(ir.parse(text))
+    version, rest = text.split("\n", 1)
+    comments = [
+        f"# Seed {case.seed}, {finding}",
+        f"# The inputs are in {path.stem}.json. To run it: python -m fuzz --replay {path.name}",
+    ]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    replace(case, text="\n".join([version, *comments, rest])).save(path)
