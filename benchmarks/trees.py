@@ -18,13 +18,39 @@ TREES = 40
 ROUNDS = 25
 
 
-def in_pytorch(weights: Mapping[str, Any], tree: Any) -> Any:
-    """As it is usually written: a node's children go through each product together."""
+def linear(weight: Any, bias: Any = None) -> Any:
+    layer = torch.nn.Linear(*weight.shape, bias=bias is not None)
+    layer.load_state_dict({"weight": weight.T} | ({} if bias is None else {"bias": bias}))
+    return layer
+
+
+def with_layers(weights: Mapping[str, Any]) -> Callable[[Any], Any]:
+    """The paper's equations with `nn.Linear`, and the shortcuts of Tenon's model for a leaf."""
+    w, u = linear(weights["w"], weights["bias"]), linear(weights["u"])
+    u_forget = linear(weights["u_forget"])
+
+    def encode(tree: Any) -> Any:
+        x, children = tree
+        own, forget = w(x).split(3 * HIDDEN)
+        kept = 0
+        if children:
+            hs, cs = map(torch.stack, zip(*map(encode, children), strict=True))
+            own = own + u(hs.sum(0))
+            kept = (torch.sigmoid(forget + u_forget(hs)) * cs).sum(0)
+        i, o, new = own.chunk(3)
+        c = torch.sigmoid(i) * torch.tanh(new) + kept
+        return torch.sigmoid(o) * torch.tanh(c), c
+
+    return encode
+
+
+def by_hand(weights: Mapping[str, Any], tree: Any) -> Any:
+    """The same with as few calls as eager PyTorch allows: no layers, and sums within products."""
     x, children = tree
     gates = torch.addmv(weights["bias"], weights["w"].T, x)
     own, kept = gates[: 3 * HIDDEN], None
     if children:
-        states = [in_pytorch(weights, child) for child in children]
+        states = [by_hand(weights, child) for child in children]
         hs, cs = (torch.stack(column) for column in zip(*states, strict=True))
         own = torch.addmv(own, weights["u"].T, hs.sum(0))
         kept = (torch.addmm(gates[3 * HIDDEN :], hs, weights["u_forget"]).sigmoid() * cs).sum(0)
@@ -55,7 +81,8 @@ def main() -> None:
     module = EXAMPLE["tree_lstm"](weights)
     tensors = {name: torch.from_numpy(weight) for name, weight in weights.items()}
     engines: dict[str, tuple[Callable[[Any], Any], list[Any]]] = {
-        "PyTorch": (lambda tree: in_pytorch(tensors, tree), [*map(as_tensors, trees)]),
+        "PyTorch": (with_layers(tensors), [*map(as_tensors, trees)]),
+        "by hand": (lambda tree: by_hand(tensors, tree), [*map(as_tensors, trees)]),
         "aot": (tenon.compile(module, threads=1), trees),
         "vm": (tenon.compile(module, threads=1, executor="vm"), trees),
     }
@@ -65,12 +92,11 @@ def main() -> None:
             np.testing.assert_allclose(results, expected, atol=1e-4)
         # By turns, since the clock speed drifts.
         rounds = [{name: seconds(*one) for name, one in engines.items()} for _ in range(ROUNDS)]
-    print("engine   ms a tree  times PyTorch's speed  time against aot")
+    print("engine   ms a tree  its speed over:", *(f"{name:>8}" for name in engines))
     for name in engines:
         time_each = statistics.median(one[name] for one in rounds)
-        speedup = statistics.median(one["PyTorch"] / one[name] for one in rounds)
-        against = statistics.median(one[name] / one["aot"] for one in rounds)
-        print(f"{name:8} {1000 * time_each:9.3f}  {speedup:21.2f}  {against:16.3f}")
+        ratios = (statistics.median(one[other] / one[name] for one in rounds) for other in engines)
+        print(f"{name:8} {1000 * time_each:9.3f} {'':16}", *(f"{x:8.2f}" for x in ratios))
 
 
 if __name__ == "__main__":

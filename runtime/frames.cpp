@@ -24,7 +24,7 @@ struct Stack {
     if (depth >= kDeepestCalls) {
       context->fail(OutOfMemory, "the recursion is over 5,000,000 calls deep, and may not end");
     } else if (++transfers > kFewCalls && context->heap.held - held_before > kMostHeldBytes) {
-      context->fail(OutOfMemory, "the recursion holds over 4 GiB, and may not end");
+      context->fail(OutOfMemory, kHoldsTooMuch);
     } else if (frame = new_frame(context, context->callee); frame == nullptr) {
       context->fail(OutOfMemory, "out of memory for a call");
     } else {

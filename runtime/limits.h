@@ -9,6 +9,7 @@ namespace tenon::runtime {
 constexpr int64_t kDeepestCalls = 5'000'000;
 /// What calls may hold in frames, objects and tensors, once there have been more than a few.
 constexpr int64_t kMostHeldBytes = int64_t{4} << 30;
-constexpr int64_t kFewCalls = 1000;
+constexpr int64_t kFewCalls = 32;
+constexpr const char* kHoldsTooMuch = "the recursion holds over 4 GiB, and may not end";
 
 }  // namespace tenon::runtime

@@ -11,8 +11,6 @@ Array: TypeAlias = npt.NDArray[Any]
 # An array as the compiler takes it.
 Raw: TypeAlias = tuple[str, tuple[int, ...], bytes]
 
-ANY_SIZE = "?"
-
 
 def dtype_named(name: str) -> np.dtype[Any]:
     if name not in np.sctypeDict:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tenon import _loader
-from tenon._arrays import ANY_SIZE, Array, as_array, dtype_named
+from tenon._arrays import Array, as_array, dtype_named
 from tenon._errors import InputError
 
 
@@ -67,7 +67,8 @@ class Layout:
 
     def encode(self, whole: object) -> list[Array]:
         """The vectors of elements, and then the structure."""
-        return [*map(np.frombuffer, self._encoder.encode(whole), [*self._dtypes, np.int64])]
+        vectors = zip(self._encoder.encode(whole), [*self._dtypes, np.dtype(np.int64)], strict=True)
+        return [np.frombuffer(data, dtype) for data, dtype in vectors]
 
     def decode(self, vectors: Sequence[Array]) -> object:
         """The reverse of `encode`."""
@@ -83,7 +84,9 @@ class Layout:
                 first = len(done) - count
                 done[first:] = [self._close(wanted, name, done[first:])]
             elif (wanted := self._types[step]).kind == "tensor":
-                shape = [next(structure) if size == ANY_SIZE else size for size in wanted.shape]
+                shape = [
+                    size if isinstance(size, int) else next(structure) for size in wanted.shape
+                ]
                 start = starts[wanted.vector]
                 end = starts[wanted.vector] = start + math.prod(shape)
                 done.append(vectors[wanted.vector][start:end].reshape(shape))

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tenon._arrays import ANY_SIZE, dtype_named
+from tenon._arrays import dtype_named
 from tenon._data import Layout
 
+ANY_SIZE = "?"
 ANY_SHAPE = ("...",)
 
 

@@ -11,10 +11,6 @@
 namespace tenon::gradient {
 namespace {
 
-bool is_real(DType type) {
-  return has_adjoint(type) || info(type).category == Category::NarrowFloat;
-}
-
 Values through(Builder& b, const Step& step) {
   return std::visit(
       Overloaded{
@@ -100,7 +96,8 @@ std::vector<bool> Tape::find_active(const std::vector<bool>& wanted) const {
     if (node.as<Read>() != nullptr && graph_.type(node.inputs[0]).dtype != DType::Object)
       unsupported("{}: there is no gradient for a float that decides a size", node.origin);
     for (const Value output : node.outputs)
-      is_active[output.id] = is_real(graph_.type(output).dtype);
+      is_active[output.id] =
+          is_real(graph_.type(output).dtype) || has_adjoint(graph_.type(output).dtype);
   }
   return is_active;
 }

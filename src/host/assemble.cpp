@@ -8,7 +8,6 @@
 namespace tenon::host {
 namespace {
 
-constexpr int64_t kCacheLine = 64;
 constexpr Register kContext{runtime::kContextRegister};
 constexpr Register kInputs{runtime::kInputsRegister};
 constexpr Register kOutputs{runtime::kOutputsRegister};

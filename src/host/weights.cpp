@@ -18,7 +18,6 @@ int64_t Weights::add(const std::string& key, const Formula& formula,
 }
 
 int64_t Weights::add(const std::string& key, Entry entry) {
-  constexpr int64_t kCacheLine = 64;
   const auto [known, is_new] = offsets_.try_emplace(key, round_up(bytes_, kCacheLine));
   if (is_new && entry.bytes > 0) {
     entry.offset = known->second;

@@ -1,5 +1,7 @@
 #include "interpreter/interpreter.h"
 
+#include <malloc.h>
+
 #include <deque>
 
 #include "graph/rewrite.h"
@@ -44,8 +46,14 @@ struct Plan {
 /// nest.
 struct Run {
   Tensors execute(Activation first);
+  /// Stops a recursion that holds too much.
+  void check_memory();
 
   const std::vector<Function>& functions;
+  int64_t calls = 0;
+  /// Of the values made since memory was last measured, which takes a while.
+  int64_t new_bytes = 0;
+  std::optional<int64_t> held_before = {};
   std::unordered_map<const Graph*, Plan> plans = {};
 };
 
@@ -84,16 +92,6 @@ class Frame {
   bool is_at_tail() const { return is_tail(graph_, plan_.requirements, graph_.nodes[next_]); }
   Tensors results() const { return tensors(map(graph_.outputs, &Port::value)); }
 
-  /// Of the live tensors that it has computed itself.
-  int64_t held_bytes() const {
-    int64_t bytes = 0;
-    for (const Node& node : graph_.nodes) {
-      if (node.as<Formula>() != nullptr && values_[node.outputs[0].id])
-        bytes += std::ssize(tensor(node.outputs[0]).bytes());
-    }
-    return bytes;
-  }
-
   void check(const std::vector<Requirement>& requirements) const {
     for (const Requirement& requirement : requirements) {
       if (!known(requirement.condition).is_true()) stop(requirement.message);
@@ -103,7 +101,12 @@ class Frame {
  private:
   void finish(const Tensors& results) {
     const Node& node = graph_.nodes[next_++];
-    for (size_t i = 0; i < results.size(); ++i) values_[node.outputs[i].id] = results[i];
+    constexpr int64_t kOverhead = 256;
+    for (size_t i = 0; i < results.size(); ++i) {
+      values_[node.outputs[i].id] = results[i];
+      run_.new_bytes +=
+          kOverhead + (node.as<Formula>() != nullptr ? std::ssize(results[i].bytes()) : 0);
+    }
     check(plan_.requirements[&node]);
     for (const Value input : node.inputs) {
       if (plan_.uses.readers(input).back() == &node && !plan_.uses.is_output(input))
@@ -119,6 +122,7 @@ class Frame {
   }
 
   Activation enter(const Invoke& call, const Node& node) const {
+    run_.check_memory();
     Activation callee{&run_.functions[call.function].graph, {}, tensors(node.inputs)};
     for (size_t i = 0; i < callee.inputs.size(); ++i) {
       const Shape& shape = callee.graph->inputs[i].type.shape;
@@ -227,29 +231,29 @@ class Frame {
   size_t next_ = 0;
 };
 
+void Run::check_memory() {
+  if (++calls <= runtime::kFewCalls || new_bytes < runtime::kMostHeldBytes / 16) return;
+  new_bytes = 0;
+  const struct mallinfo2 heap = mallinfo2();
+  const auto held = static_cast<int64_t>(heap.uordblks + heap.hblkhd);
+  held_before = held_before.value_or(held);
+  if (held - *held_before > runtime::kMostHeldBytes) general_error(runtime::kHoldsTooMuch);
+}
+
 Tensors Run::execute(Activation first) {
-  // A call and a branch or two in it make a level.
   constexpr size_t kMostFrames = 300'000;
   std::deque<Frame> frames;
-  // For each frame, what those below it hold.
-  Integers held{0};
   frames.emplace_back(*this, std::move(first));
   while (true) {
     if (std::optional<Activation> inner = frames.back().advance()) {
-      if (frames.back().is_at_tail()) {
-        frames.pop_back();
-      } else {
-        held.push_back(held.back() + frames.back().held_bytes());
-      }
-      if (frames.size() > kMostFrames ||
-          (frames.size() > runtime::kFewCalls && held.back() > runtime::kMostHeldBytes))
-        general_error("the recursion is too deep for the interpreter, or does not end");
+      if (frames.back().is_at_tail()) frames.pop_back();
+      if (frames.size() > kMostFrames)
+        general_error("the recursion is too deep for the interpreter, and may not end");
       frames.emplace_back(*this, std::move(*inner));
       continue;
     }
     Tensors results = frames.back().results();
     frames.pop_back();
-    held.pop_back();
     if (frames.empty()) return results;
     frames.back().resume(results);
   }

@@ -95,6 +95,13 @@ void simplify_axes(Nest& nest) {
   if (nest.reduce_axes.size() > 1) put_contiguous_axis_last(nest);
 }
 
+void bind_axes(Nest& nest, size_t count, const Expr& position) {
+  const Exprs bound = take(nest.axes, count);
+  const Exprs values = unflatten(position, extents_of(bound));
+  nest.axes = drop(nest.axes, count);
+  nest.transform([&](const Expr& expr) { return substitute(expr, bound, values); });
+}
+
 void merge_columns(Nest& nest, const IsConstant& is_constant) {
   for (size_t last = nest.axes.size(); last-- > 1;) {
     const auto contraction = as_contraction(nest, is_constant);

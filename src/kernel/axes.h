@@ -9,6 +9,9 @@ namespace tenon {
 /// order. A reduction's longest contiguous axis goes last.
 void simplify_axes(Nest& nest);
 
+/// Makes the nest's first `count` axes those of the flat position `position`.
+void bind_axes(Nest& nest, size_t count, const Expr& position);
+
 /// Merges into a contraction's column the axes before it that only its constant factor tells apart.
 /// That factor is packed, so its positions need not be linear.
 void merge_columns(Nest& nest, const IsConstant& is_constant);

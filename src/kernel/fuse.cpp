@@ -42,14 +42,6 @@ Nest to_nest(const Graph& graph, const Formula& formula, Value result) {
   return nest;
 }
 
-/// Makes the nest's first `count` axes those of the flat position `position`.
-void bind_axes(Nest& nest, size_t count, const Expr& position) {
-  const Exprs bound = take(nest.axes, count);
-  const Exprs values = unflatten(position, extents_of(bound));
-  nest.axes = drop(nest.axes, count);
-  nest.transform([&](const Expr& expr) { return substitute(expr, bound, values); });
-}
-
 /// A kernel in the making.
 class Group {
  public:

@@ -3,7 +3,7 @@
 #include "expr/polynomial.h"
 #include "expr/typical.h"
 #include "expr/walk.h"
-#include "kernel/classify.h"
+#include "kernel/axes.h"
 #include "support/ranges.h"
 
 namespace tenon {
@@ -17,11 +17,9 @@ KernelCall with_single_row(KernelCall call, const Expr& condition) {
   nest.transform([&](const Expr& expr) { return substitute(expr, rows, Exprs(rows.size(), 0)); });
   if (!as_contraction(call.kernel, stage) && reduces_along_rows(nest)) {
     // Positions stay linear if only the last axis is left within the row.
-    const Exprs outer = take(nest.axes, nest.axes.size() - 1);
-    stage.row = axis("row", product(extents_of(outer)));
-    nest.axes = {nest.axes.back()};
-    const Exprs values = unflatten(stage.row, extents_of(outer));
-    nest.transform([&](const Expr& expr) { return substitute(expr, outer, values); });
+    const size_t outer = nest.axes.size() - 1;
+    stage.row = axis("row", product(extents_of(take(nest.axes, outer))));
+    bind_axes(nest, outer, stage.row);
   }
   call.condition = condition;
   return call;

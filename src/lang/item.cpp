@@ -13,11 +13,10 @@ DType usual_type(const Expr& number) {
 }
 
 Expr converted(const Expr& number, DType dtype) {
-  const bool is_real = is_float(dtype) || info(dtype).category == Category::NarrowFloat;
   const bool is_exact = dtype != DType::Bool && number.type() == DType::Int64 &&
                         cast(DType::Int64, cast(dtype, number)) == number &&
                         !(is_unsigned(dtype) && number.as_integer() < 0);
-  if (!is_real && !is_exact) {
+  if (!is_real(dtype) && !is_exact) {
     model_error("the number {} cannot be {}",
                 number.as_real() ? text("{:#}", number.as_real().value_or(0))
                                  : text("{}", number.as_integer().value_or(0)),

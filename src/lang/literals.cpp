@@ -17,10 +17,6 @@ T parse(const std::string& spelling, const Position& at, DType dtype) {
   return value;
 }
 
-bool is_real(DType dtype) {
-  return is_float(dtype) || info(dtype).category == Category::NarrowFloat;
-}
-
 Expr read_element(Lexer& lexer, DType dtype) {
   if (dtype == DType::Bool) {
     if (!lexer.sees("true") && !lexer.sees("false")) lexer.unexpected("true or false");

@@ -8,7 +8,6 @@ namespace {
 
 using Kind = Term::Kind;
 
-constexpr int64_t kWeightAlignment = 64;
 constexpr int kPostfixPrecedence = kPowerPrecedence + 1;
 
 bool is_stored(const Weight& weight) { return weight.tensor.size() > 16; }
@@ -122,7 +121,7 @@ std::string print(const Program& program, const std::optional<std::string>& weig
     result += text("weight {}: {}{} = ", weight.name, tensor.dtype(), bracketed(sizes));
     if (weights_file && is_stored(weight)) {
       result += text("{} at {}\n", to_literal(*weights_file), offset);
-      offset += round_up(std::ssize(tensor.bytes()), kWeightAlignment);
+      offset += round_up(std::ssize(tensor.bytes()), kCacheLine);
     } else {
       result += print_elements(tensor) + "\n";
     }
@@ -133,7 +132,7 @@ std::string print(const Program& program, const std::optional<std::string>& weig
 std::string stored_weights(const Program& program) {
   std::string result;
   for (const Weight& weight : filter(program.weights, is_stored)) {
-    result.resize(round_up(std::ssize(result), kWeightAlignment));
+    result.resize(round_up(std::ssize(result), kCacheLine));
     result.append(reinterpret_cast<const char*>(weight.tensor.bytes().data()),
                   weight.tensor.bytes().size());
   }

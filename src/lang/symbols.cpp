@@ -16,9 +16,9 @@ using ops::BinaryFunction;
 using ops::UnaryFunction;
 
 Value floor_quotient(Builder& b, const Values& x) {
-  const bool is_real = is_float(ops::common_type(b, x, ops::Domain::Number));
+  const bool are_floats = is_float(ops::common_type(b, x, ops::Domain::Number));
   return ops::map_elements(b, x, [&](const Exprs& each) {
-    return is_real ? unary(Kind::Floor, each[0] / each[1]) : floor_div(each[0], each[1]);
+    return are_floats ? unary(Kind::Floor, each[0] / each[1]) : floor_div(each[0], each[1]);
   });
 }
 

@@ -100,9 +100,9 @@ Item Elaborator::compute(const Term& term, Activation& activation, const Goals& 
     }
     case Form::Match: {
       const Item subject = settled(*scope_, evaluate(term.parts[0], activation));
-      std::vector<Candidate> candidates;
-      for (size_t i = 0; i < term.bindings.size(); ++i)
-        candidates.push_back({{&term.bindings[i].pattern}, {}, &term.parts[i + 1]});
+      const auto candidates = map(iota(0, std::ssize(term.bindings)), [&](int64_t i) {
+        return Candidate{{&term.bindings[i].pattern}, {}, &term.parts[i + 1]};
+      });
       locate(term);
       return match({subject}, candidates, activation, goals);
     }

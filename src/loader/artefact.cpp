@@ -47,7 +47,7 @@ Artefact::Artefact(int descriptor, const std::string& name, const std::vector<st
   if (!library_) general_error("cannot load the artefact: {}", dlerror());
   find_symbol(library_.get(), name + "_create", create_);
   for (const std::string& entry : entries)
-    find_symbol(library_.get(), name + (entry.empty() ? "_run" : "_run_" + entry),
+    find_symbol(library_.get(), text("{}_run{}{}", name, entry.empty() ? "" : "_", entry),
                 entries_.emplace_back());
   find_symbol(library_.get(), name + "_release", release_);
   find_symbol(library_.get(), name + "_error", error_);

@@ -93,7 +93,6 @@ class Printer {
 }  // namespace
 
 Expr Function::scratch_offset(int buffer) const {
-  constexpr int kCacheLine = 64;
   const auto is_memo = [](const Buffer& one) { return one.space == Buffer::Space::Memo; };
   Expr offset = std::ranges::any_of(buffers, is_memo) ? kCacheLine : 0;
   for (int earlier = 0; earlier < buffer; ++earlier) {

@@ -56,6 +56,10 @@ std::optional<DType> dtype_named(std::string_view name);
 inline std::string_view to_string(DType type) { return info(type).name; }
 inline int byte_size(DType type) { return (info(type).bits + 7) / 8; }
 inline bool is_float(DType type) { return info(type).category == Category::Float; }
+/// A float, narrow or not.
+inline bool is_real(DType type) {
+  return is_float(type) || info(type).category == Category::NarrowFloat;
+}
 inline bool is_signed(DType type) { return info(type).category == Category::Signed; }
 inline bool is_unsigned(DType type) { return info(type).category == Category::Unsigned; }
 inline bool is_narrow(DType type) { return info(type).category >= Category::NarrowFloat; }

@@ -12,6 +12,9 @@ namespace tenon {
 
 using Integers = std::vector<int64_t>;
 
+/// In bytes, on every target.
+constexpr int kCacheLine = 64;
+
 /// The product of `shape`. A negative size, or more elements than memory could hold, is an error.
 int64_t element_count(const Integers& shape);
 

@@ -9,7 +9,6 @@ import numpy as np
 import onnx
 import pytest
 import torch
-import trees
 from support.autograd import by_pytorch
 from support.models import noise
 from support.oracle import assert_same, reference
@@ -17,6 +16,7 @@ from support.programs import EXECUTORS
 from torch.nn import functional
 
 import tenon
+import trees
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -62,7 +62,7 @@ def test_the_tree_lstm_agrees_with_pytorch(executor):
     tensors = {name: torch.from_numpy(weight) for name, weight in weights.items()}
     for size in (1, 2, 35):
         tree = trees.EXAMPLE["random_tree"](random, size)
-        expected = trees.in_pytorch(tensors, trees.as_tensors(tree))
+        expected = trees.by_hand(tensors, trees.as_tensors(tree))
         assert_same(model(tree), [x.numpy() for x in expected])
 
 
@@ -90,7 +90,9 @@ def stacked_lstm_in_pytorch(layers, states, xs):
 
 @pytest.mark.parametrize("executor", EXECUTORS)
 def test_the_stacked_lstm_agrees_with_pytorch(executor):
-    model = tenon.compile(EXAMPLES / "stacked_lstm.tenon", executor=executor, state={"states": "last"})
+    model = tenon.compile(
+        EXAMPLES / "stacked_lstm.tenon", executor=executor, state={"states": "last"}
+    )
     for batch, widths in ((1, [5, 8]), (3, [7, 16, 9, 33])):
         layers = [
             (noise(a, 4 * b), noise(b, 4 * b, seed=1), noise(4 * b), noise(4 * b, seed=2), noise(b))

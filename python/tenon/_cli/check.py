@@ -10,6 +10,7 @@ from pathlib import Path
 from tenon._cli import compare, race
 from tenon._cli.flags import ExecutorName, ModelFlags
 from tenon._errors import Error, InternalError, concerning
+from tenon._files import is_text
 from tenon._model import Model
 from tenon._values import Value
 
@@ -38,6 +39,9 @@ class Check:
         print(f"The outputs do not agree with {self.against}:")
         for name, fault in faults.items():
             print(f"  {name!r} {fault}", flush=True)
+        if is_text(self.flags.path):
+            self._name_passes(expected)
+            return False
         if find_spec("onnx") is None:
             raise Error("finding the node that differs needs the onnx package: pip install onnx")
         if not self._name_first_node(set(faults)):
@@ -45,8 +49,11 @@ class Check:
         return False
 
     def _results(self, model: Model) -> dict[str, Value]:
-        names = (info.name for info in model.outputs)
-        return dict(zip(names, model.run(self.inputs), strict=True))
+        """A value of a data type is compared as the sequence of tensors that carry it."""
+        return {
+            slot.info.name: layout.encode(value) if (layout := slot.ports[-1].layout) else value
+            for slot, value in zip(model._outputs, model.run(self.inputs), strict=True)
+        }
 
     def _expected(self, path: Path) -> dict[str, Value]:
         if self.against == Reference.onnxruntime:

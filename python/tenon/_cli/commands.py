@@ -13,6 +13,7 @@ import typer
 from tenon import _loader
 from tenon._cli import arrays, compare, flags, inspecting, nested, race
 from tenon._cli.check import Check, Reference
+from tenon._files import is_text
 from tenon._values import Value
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -158,7 +159,9 @@ def bench(
 @app.command()
 def check(
     model: flags.ModelPath,
-    against: Annotated[Reference, typer.Option(help="The reference.")] = Reference.onnxruntime,
+    against: Annotated[
+        Reference | None, typer.Option(help="The reference. Default: by the model's format.")
+    ] = None,
     tolerance: Annotated[
         float | None,
         typer.Option(min=0, help="A share of each value's largest magnitude. Default: by type."),
@@ -174,7 +177,10 @@ def check(
 ) -> None:
     """Compare with a reference, and name the first node that differs."""
     chosen = flags.ModelFlags(model, shape, constant, target, opt_level, disable_pass, executor)
-    chosen.require_onnx("check")
+    chosen.refuse_artefact("check")
+    against = against or (Reference.interpreter if is_text(model) else Reference.onnxruntime)
+    if against == Reference.onnxruntime:
+        chosen.require_onnx(against)
     if tolerance is not None and not math.isfinite(tolerance):
         raise typer.BadParameter("it must be a finite number", param_hint="--tolerance")
     threads = threads or _loader.usable_cpu_count()

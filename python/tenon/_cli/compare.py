@@ -58,7 +58,8 @@ def fault(found: Value, expected: Value, tolerance: float | None) -> str | None:
 
 
 def _usual_tolerance(value: Value) -> float:
-    tensor = value[0] if isinstance(value, list) and value else value
-    if not isinstance(tensor, np.ndarray) or not is_float(tensor.dtype):
+    if isinstance(value, list):
+        return max(map(_usual_tolerance, value), default=0)
+    if value is None or not is_float(value.dtype):
         return 0
-    return NARROW_TOLERANCES.get(tensor.dtype.name, FLOAT_TOLERANCE)
+    return NARROW_TOLERANCES.get(value.dtype.name, FLOAT_TOLERANCE)

@@ -34,7 +34,7 @@ class Module:
         if not inline_weights and (weights := self._program.stored_weights()):
             name = f"{Path(path).stem}-{hashlib.sha256(weights).hexdigest()[:16]}.weights"
         with written_whole(path) as text:
-            text.write(self._program.print(name and os.fsencode(name)).encode())
+            text.write(self._program.print(os.fsencode(name) if name else None).encode())
             if name:
                 with written_whole(Path(path).resolve().with_name(name)) as file:
                     file.write(weights)

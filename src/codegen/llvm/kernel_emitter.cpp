@@ -12,8 +12,6 @@ namespace {
 using llvm::Value;
 using Space = loop::Buffer::Space;
 
-constexpr int kCacheLine = 64;
-
 class KernelEmitter {
  public:
   KernelEmitter(llvm::Function& code, const loop::Function& function, const Target& target)

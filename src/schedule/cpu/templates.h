@@ -8,8 +8,6 @@
 
 namespace tenon::cpu {
 
-constexpr int kCacheLine = 64;
-
 /// What one task of a chain takes of a stage: a contraction's rows, counted through its batch but
 /// all in one matrix; the rows of a stage of rows; or the points of all but a window's last two
 /// axes.

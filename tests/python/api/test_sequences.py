@@ -7,7 +7,7 @@ from support.models import ints, noise
 from support.oracle import assert_same
 
 import tenon
-from tenon._signature import slots, signatures
+from tenon._signature import signatures, slots
 from tenon._values import from_parts
 
 

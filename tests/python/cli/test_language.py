@@ -36,6 +36,9 @@ def test_compile_and_run_take_the_text(command, model):
 
 
 def test_the_other_commands_take_it_too(command):
+    assert "agree with interpreter" in command("check m.tenon").out
+    Path("list.tenon").write_text("tenon 1 export def main(x: float32[3]) { [x, tanh(x)] }")
+    assert "agree with interpreter" in command("check list.tenon").out
     assert "invoke" in command("show m.tenon").out
     assert "enter dots" in command("show m.tenon --stage host").out
     command("show m.tenon --svg m.svg")
@@ -52,7 +55,7 @@ def test_the_other_commands_take_it_too(command):
         ("run m.tenon --entry count", 1, "'shape' has a data type, so needs a .json file"),
         ("run m.tenon --entry count --inputs in.json -o out.npz", 1, "needs a .json file"),
         ("run m.tenon --inputs m.tenon.json", 1, "No such file"),
-        ("check m.tenon", 2, "needs an ONNX file"),
+        ("check m.tenon --against onnxruntime", 2, "needs an ONNX file"),
     ],
 )
 def test_what_cannot_be_done_is_refused(command, line, status, message):
@@ -62,7 +65,8 @@ def test_what_cannot_be_done_is_refused(command, line, status, message):
 def test_an_error_shows_the_file_and_a_caret(command):
     Path("m.tenon").write_text("tenon 1\nexport def main() { 1 + y }")
     assert command("run m.tenon", 1).err.endswith(
-        f"m.tenon: line 2, column 25: 'y' is not defined\n  export def main() {{ 1 + y }}\n{' ' * 26}^\n"
+        "m.tenon: line 2, column 25: 'y' is not defined\n"
+        f"  export def main() {{ 1 + y }}\n{' ' * 26}^\n"
     )
 
 

@@ -135,5 +135,7 @@ def test_an_operator_with_no_gradient_is_refused_within_a_function():
         }
         export def main(x: float32[2], n: int64) { sum(f(x, n)) }"""
     )
-    with pytest.raises(tenon.UnsupportedError, match=r"line 3, column 36: a scatter has a gradient"):
+    with pytest.raises(
+        tenon.UnsupportedError, match=r"line 3, column 36: a scatter has a gradient"
+    ):
         tenon.compile(tenon.grad(program, "x"))

@@ -33,6 +33,7 @@ def identity(type_text, **options):
         ("(bool, (float64[n], uint64), ())", [(True, ([0.1, 2], 2**64 - 1), ())]),
         ("List[Option[(int64, float32[2])]]", [[None, (1, [2, 3]), None]]),
         ("List[()]", [[(), ()]]),
+        ("Option[List[float32]]", [None, [], [1, 2]]),
     ],
 )
 def test_a_value_comes_back_as_it_went_in(type_text, values, executor):
@@ -50,7 +51,11 @@ def test_an_option_of_an_option_keeps_its_constructor():
 def test_narrow_empty_and_strided_tensors_cross():
     tensors = [noise(4, 3).astype(ml_dtypes.bfloat16).T, np.zeros((0, 5), ml_dtypes.bfloat16)]
     for ours, theirs in zip(identity("List[bfloat16[?, ?]]")(tensors), tensors, strict=True):
-        assert (ours.dtype, ours.shape, ours.tolist()) == (theirs.dtype, theirs.shape, theirs.tolist())
+        assert (ours.dtype, ours.shape, ours.tolist()) == (
+            theirs.dtype,
+            theirs.shape,
+            theirs.tolist(),
+        )
 
 
 def test_a_deep_value_crosses_without_recursion():
@@ -138,7 +143,8 @@ def test_threads_run_one_model_at_once():
     model = compiled("export def main(n: int64) { fold(fn(a, b) { a + b }, 0, range(n)) }")
     sums = {}
     threads = [
-        threading.Thread(target=lambda n=n: sums.update({n: model(n)})) for n in range(30_000, 30_004)
+        threading.Thread(target=lambda n=n: sums.update({n: model(n)}))
+        for n in range(30_000, 30_004)
     ]
     for thread in threads:
         thread.start()

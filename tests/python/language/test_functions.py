@@ -51,7 +51,8 @@ def test_tail_calls_go_deeper_than_others_may(text, executor):
 
 def test_arguments_may_change_places_and_be_given_back_twice():
     assert_gives(
-        """def turn(n: int64, a: float32[?], b: float32[?]) -> (float32[?], float32[?], float32[?]) {
+        """def turn(n: int64, a: float32[?], b: float32[?])
+            -> (float32[?], float32[?], float32[?]) {
           if n == 0 { (a, b, a) } else { turn(n - 1, b * 2, a) }
         }
         export def main(n: int64, a: float32[?], b: float32[?]) { (a, turn(n, a, b)) }""",
@@ -78,7 +79,9 @@ def test_a_polymorphic_function_serves_several_types():
         def flip[a, b](e: Either[a, b]) -> Either[b, a] {
           match e { Left(x) => Right(x), Right(x) => Left(x) }
         }
-        export def main(e: Either[int8, (bool, float32[?])]) { (flip(e), flip(flip(Left([1.5])))) }""",
+        export def main(e: Either[int8, (bool, float32[?])]) {
+          (flip(e), flip(flip(Left([1.5]))))
+        }""",
         (Data("Left", 3), (("Right", 3), ("Left", [1.5]))),
         (Data("Right", (True, [1, 2])), (("Left", (True, [1, 2])), ("Left", [1.5]))),
     )
@@ -121,7 +124,8 @@ def test_continuations_nest_without_end():
         """def total(tree: Tree[int64], k: fn(int64) -> int64) -> int64 {
           match tree {
             Node(x, Nil) => k(x),
-            Node(x, Cons(first, rest)) => total(first, fn(a) { total(Node(x, rest), fn(b) { k(a + b) }) }),
+            Node(x, Cons(first, rest)) =>
+              total(first, fn(a) { total(Node(x, rest), fn(b) { k(a + b) }) }),
           }
         }
         export def main(tree: Tree[int64]) { total(tree, fn(x) { x * 10 }) }""",
@@ -151,7 +155,9 @@ def test_declarations_hide_the_prelude_without_changing_it():
     assert_gives(
         """type List = Nil | Cons(int64)
         def reverse(x) { -x }
-        export def main(weight: int64, type: List) { (reverse(weight), map(reverse, [1, 2]), type) }""",
+        export def main(weight: int64, type: List) {
+          (reverse(weight), map(reverse, [1, 2]), type)
+        }""",
         (1, Data("Cons", 5), (-1, [-1, -2], ("Cons", 5))),
     )
 

@@ -17,7 +17,9 @@ export def count(cells: int64, fails_at: int64) {
   let xs = map(fn(i) { fn() { i } }, range(cells));
   minimum(depth(xs, fails_at), length(xs))
 }
-export def mirror(tree: Tree[int64[?]]) { tree_fold(fn(x, trees) { Node(x, reverse(trees)) }, tree) }
+export def mirror(tree: Tree[int64[?]]) {
+  tree_fold(fn(x, trees) { Node(x, reverse(trees)) }, tree)
+}
 """
 
 
@@ -49,10 +51,12 @@ def test_runaway_recursion_is_an_error(executor):
     assert model(50_000) == 50_000
 
 
-def test_a_recursion_that_holds_too_much_is_an_error():
+@pytest.mark.parametrize("executor", ["interpreter", "aot"])
+def test_a_recursion_that_holds_too_much_is_an_error(executor):
     model = compiled(
         """def hoard(kept: List[float32[?]], n: int64) -> int64 { hoard(Cons(zeros(n), kept), n) }
-        export def main(n: int64) { hoard(Nil, n) }"""
+        export def main(n: int64) { hoard(Nil, n) }""",
+        executor=executor,
     )
     with pytest.raises(tenon.Error, match="holds over 4 GiB"):
         model(500_000)

@@ -84,7 +84,8 @@ CASES = {
     "batch_norm(image, v, -v, v / 2, v * v + 1)": "F.batch_norm(image, v / 2, v * v + 1, v, -v)",
     "conv(image, filters, v, (2, 1), 1, groups=2)": "F.conv2d(image, filters, v, (2, 1), 1, 1, 2)",
     "conv(image[:, :2], filters, dilations=2)": "F.conv2d(image[:, :2], filters, dilation=2)",
-    "conv_transpose(image, filters, v[:2], 2, 1)": "F.conv_transpose2d(image, filters, v[:2], 2, 1)",
+    "conv_transpose(image, filters, v[:2], 2, 1)": "F.conv_transpose2d(image, filters, "
+    "v[:2], 2, 1)",
     "max_pool(image, 2)": "F.max_pool2d(image, 2)",
     "average_pool(image, 3, (1, 2), 1)": "F.avg_pool2d(image, 3, (1, 2), 1)",
     "gather(x, k, axis=1)": "x[:, k]",
