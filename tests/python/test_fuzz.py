@@ -22,7 +22,7 @@ SEEDS_IN_A_TEST = 50
 
 CALLS = """
     conv conv_transpose max_pool average_pool batch_norm layer_norm group_norm softmax log_softmax
-    sum mean max min einsum transpose reshape concat split stack pad gather scatter cumsum top_k
+    sum mean max einsum transpose reshape concat split stack pad gather scatter cumsum top_k
     nonzero tile expand tril where float64 fail length nth reverse append zip range map filter fold
     fold_right reduce scan or_else tree_map tree_fold array_read array_write array_list unstack
     stack_list concat_list Cons Some Node
@@ -33,6 +33,7 @@ FEATURES = {
     "an empty tensor": r"export def .*\b(n0_\d+|0)[],]",
     "a size of one": r"export def .*\b1[],]",
     "a branch on a size": r"if \(*shape\(",
+    "arithmetic on sizes": r"arange\(minimum",
     "branches of different sizes": r"let v\d+: float32\[.*\?.*\] = if x\d+ \{",
     "a data type": r"type Data\d+ =",
     "a polymorphic data type": r"type Data\d+\[a\]",
@@ -79,12 +80,12 @@ def test_a_seed_gives_one_program():
 
 
 def sabotage(monkeypatch, damage):
-    """From the pass "fuse" on, the VM is given `damage(text)` of programs that have `tanh`."""
+    """From the pass "fuse" on, the VM is given `damage(text)` of programs that have 0.75."""
     results = check.results
 
     def damaged(case, module, variant):
         is_fused = variant.passes > check.PASSES.index("fuse")
-        if variant.executor == "vm" and is_fused and "tanh(" in case.text:
+        if variant.executor == "vm" and is_fused and "0.75" in case.text:
             module = ir.parse(damage(case.text))
         return results(case, module, variant)
 
@@ -94,14 +95,14 @@ def sabotage(monkeypatch, damage):
 def first_finding(worker, folder):
     """Among long programs."""
     texts = ((seed, str(generate(seed))) for seed in SEEDS)
-    seeds = (seed for seed, text in texts if " tanh(" in text and text.count("\n") > 25)
+    seeds = (seed for seed, text in texts if "* 0.75" in text and text.count("\n") > 25)
     return next(filter(None, (try_seed(worker, seed, folder) for seed in seeds)))
 
 
 @pytest.mark.parametrize(
     ("kind", "damage"),
     [
-        ("difference", lambda text: re.sub(r"\btanh\(", "sin(", text)),
+        ("difference", lambda text: text.replace("0.75", "0.751")),
         ("crash", lambda _: os.kill(os.getpid(), signal.SIGKILL)),
     ],
 )
@@ -119,12 +120,12 @@ def test_a_fault_is_caught_blamed_and_shrunk(kind, damage, monkeypatch, tmp_path
 
 def test_a_hang_does_not_end_the_search(monkeypatch):
     sabotage(monkeypatch, lambda _: time.sleep(1000))
-    text = "tenon 1\nexport def main() { tanh(1.0) }"
+    text = "tenon 1\nexport def main() { 0.75 }"
     case, variant = Case(0, text, {"main": [{}]}, False, True), Variant("vm", len(check.PASSES))
     with Worker(patience=0.5) as worker:
         assert worker.check(case, [variant]).kind == "hang"
         worker.patience = 60
-        assert worker.check(replace(case, text=text.replace("tanh", "sin")), [variant]) is None
+        assert worker.check(replace(case, text=text.replace("0.75", "1")), [variant]) is None
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.file)

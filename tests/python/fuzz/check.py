@@ -126,7 +126,8 @@ def difference(found, expected):
     try:
         assert_same(ours, theirs, TOLERANCE)
     except AssertionError as error:
-        return " ".join(str(error).split())[:300]
+        summary = re.findall(r"Mismatched.*|Max absolute.*|\S+ location mismatch", str(error))
+        return "; ".join(summary) or "the elements differ"
     return None
 
 

@@ -4,7 +4,7 @@ import contextlib
 
 import numpy as np
 
-from fuzz.program import INTEGER, Entry, Program, applied, listed, tensor, tupled
+from fuzz.program import CHANGING, INTEGER, Entry, Program, applied, listed, tensor, tupled
 from fuzz.structures import Structures
 from fuzz.tensors import each_sample
 from fuzz.writer import Scope, UnfitError, element_count, require
@@ -61,7 +61,7 @@ class Generator(Structures):
             with contextlib.suppress(UnfitError):
                 x = self.attempt(windows, x)
         for _ in range(self.pick([1, 2, 2, 3, 4])):
-            x = self.attempt(self.steps("flow_"), x) if self.chance(0.45) else self.tensor_step(x)
+            x = self.flow(x) if self.chance(0.5) else self.tensor_step(x)
             if self.names >= limit:
                 break
         plain = [each for each in self.visible() if not self.holds(each.type, ["fn", "Array"])]
@@ -70,8 +70,12 @@ class Generator(Structures):
         inputs, lets = tuple(scope.parameters), tuple(scope.lets)
         return Entry(name, inputs, lets, (x, *extra), self.chance(0.8))
 
+    def flow(self, x):
+        favoured = [self.flow_structure] * 2 + [self.flow_recursion]
+        return self.attempt(self.steps("flow_") + favoured, x)
+
     def tensor_step(self, x):
-        favoured = [self.step_conv] * 4 + [self.step_product] * 2
+        favoured = [self.step_conv] * 4 + [self.step_product, self.step_normalise] * 2
         return self.attempt(self.steps("step_") + self.steps("gentle_") + favoured, x)
 
     def branch_body(self, x):
@@ -94,10 +98,13 @@ class Generator(Structures):
         type = tensor((a[0], b[1]) for a, b in zip(first, second, strict=True))
         return self.let(f"if {self.flag([True, False])} $ else $", type, *blocks, annotate=True)
 
+    def flow_size_arithmetic(self, x):
+        """The host program's integers decide a size, which the result shows."""
+        count = f"minimum(maximum({self.size_arithmetic()} + 4, 0), 9)"
+        return self.let(f"{x} + float32(sum(arange({count}))) / 32", x.type)
+
     def flow_structure(self, x):
         return self.absorb(x, self.make(self.any_type(x.type, self.pick([1, 1, 2]))))
-
-    flow_structure_again = flow_structure
 
     def flow_closure(self, x):
         return self.absorb(x, self.make(applied("fn", x.type, x.type)))
@@ -161,8 +168,7 @@ class Generator(Structures):
     def flow_growth(self, x):
         axis, shape = self.any_axis(x)
         name, (count, turns) = self.name("grow"), self.count([0, 1, 2, 3, 5])
-        # This size stands for one that changes, and so is printed as `?`.
-        loose = tensor([*shape[:axis], (-1, -2), *shape[axis + 1 :]])
+        loose = tensor([*shape[:axis], CHANGING, *shape[axis + 1 :]])
         left, so_far, piece = map(self.variable, (INTEGER, loose, x.type))
 
         def recur():

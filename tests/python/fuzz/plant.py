@@ -9,7 +9,6 @@ import re
 import shutil
 import subprocess
 import sys
-import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -74,7 +73,6 @@ def prepare(copy):
     settings = {
         "CMAKE_BUILD_TYPE": "Release",
         "TENON_DEVELOPMENT": "ON",
-        "SKBUILD_SABI_COMPONENT": "Development.SABIModule",
         "Python_EXECUTABLE": sys.executable,
         "nanobind_DIR": nanobind.cmake_dir(),
     }
@@ -85,8 +83,8 @@ def prepare(copy):
 def fuzz(copy, out):
     """Rebuilds the copy, and gives what the fuzzer prints up to its first finding."""
     run("cmake", "--build", "build", "--target", "_compiler", cwd=copy)
-    shutil.copy(copy / "build/_compiler.abi3.so", copy / "python/tenon")
-    paths = [copy / "python", ROOT / "tests/python", sysconfig.get_path("purelib")]
+    shutil.copy(next(copy.glob("build/_compiler.*.so")), copy / "python/tenon")
+    paths = [copy / "python", *sys.path]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
     # Without -S, the editable installation would be imported instead.
     command = [sys.executable, "-S", "-m", "fuzz", "--seeds", SEEDS, "--findings=1", "--out", out]

@@ -30,6 +30,8 @@ class Type:
         return f"{self.name}[{listed(parts)}]" if parts else self.name
 
 
+# A size that differs from call to call.
+CHANGING = (-1, -2)
 INTEGER, BOOLEAN = Type("int64"), Type("bool")
 
 
@@ -104,6 +106,8 @@ class Block:
 
 @dataclass(frozen=True)
 class Declaration:
+    """Only the term of a weight has a type."""
+
     names: frozenset
     term: Term
 

@@ -10,7 +10,7 @@ from itertools import islice
 
 from support.random_graph import RandomShapes
 
-from fuzz.program import Block, Let, Term, tupled, words
+from fuzz.program import CHANGING, Block, Entry, Let, Term, Variable, tupled, words
 
 CONSTANTS = {"int64": ["0", "1"], "bool": ["true", "false"], "List": ["Nil"], "Option": ["None"]}
 NEAREST_VARIABLES = 3
@@ -42,6 +42,7 @@ def replaced(items, index, *new):
 
 def smaller_programs(program):
     entries = program.entries
+    yield from lone_blocks(program)
     for i, entry in enumerate(entries):
         if len(entries) > 1:
             yield replace(program, entries=replaced(entries, i))
@@ -51,9 +52,61 @@ def smaller_programs(program):
             )
     used = words(program)
     for i, declaration in enumerate(program.declarations):
-        for term in smaller_insides(declaration.term, ()) if declaration.names & used else ():
+        if not declaration.names & used:
+            continue
+        if type := declaration.term.type:
+            rest = replace(program, declarations=replaced(program.declarations, i))
+            yield from without_weight(rest, Variable(*declaration.names, type))
+        for term in smaller_insides(declaration.term, ()):
             smaller = replace(declaration, term=term)
             yield replace(program, declarations=replaced(program.declarations, i, smaller))
+
+
+def lone_blocks(program):
+    """Programs that are just one block of this one, with inputs for the tensors that it reads."""
+    used = words(program)
+    tops = [entry.body() for entry in program.entries]
+    functions = [b for d in program.declarations if d.names & used for b in d.term.blocks]
+    for block, scope in [pair for top in tops + functions for pair in nested_blocks(top, ())]:
+        needed = [each for each in scope if each.name in words(block)]
+        if block.result.type and all(can_be_drawn(each.type) for each in needed):
+            result = Variable("v0", block.result.type)
+            lets = (*block.lets, Let((result,), block.result))
+            entry, samples = with_inputs(Entry("main", (), lets, (result,), False), *needed)
+            yield replace(program, entries=(entry,), samples=program.samples | samples)
+
+
+def nested_blocks(block, scope):
+    scope = (*scope, *block.parameters)
+    yield block, scope
+    for let in (*block.lets, Let((), block.result)):
+        for inner in let.term.blocks:
+            yield from nested_blocks(inner, scope)
+        scope += let.variables
+
+
+def without_weight(program, weight):
+    """A short constant takes its place, or else an input."""
+    entry, *others = program.entries
+    for text in constants(weight.type):
+        lets = (Let((weight,), Term(text, weight.type), is_annotated=True), *entry.lets)
+        yield replace(program, entries=(replace(entry, lets=lets), *others))
+    if can_be_drawn(weight.type):
+        entry, samples = with_inputs(entry, weight)
+        yield replace(program, entries=(entry, *others), samples=program.samples | samples)
+
+
+def can_be_drawn(type):
+    return type.name == "float32" and CHANGING not in type.shape
+
+
+def with_inputs(entry, *variables):
+    draws = RandomShapes(len(entry.inputs))
+    samples = {
+        each.name: [draws.values(*(n[i] for n in each.type.shape)) for i in range(draws.SAMPLES)]
+        for each in variables
+    }
+    return replace(entry, inputs=(*entry.inputs, *variables)), samples
 
 
 def smaller_entries(entry):
@@ -64,11 +117,8 @@ def smaller_entries(entry):
     for i in range(len(entry.outputs)) if len(entry.outputs) > 1 else ():
         yield replace(entry, outputs=replaced(entry.outputs, i)), {}
     for i, let in reversed(list(enumerate(entry.lets))):
-        if let.term.type.name == "float32":
-            (variable,), draws = let.variables, RandomShapes(i)
-            shapes = [[size[j] for size in variable.type.shape] for j in range(draws.SAMPLES)]
-            smaller = replace(entry, inputs=(*entry.inputs, variable), lets=replaced(entry.lets, i))
-            yield smaller, {variable.name: [draws.values(*shape) for shape in shapes]}
+        if can_be_drawn(let.term.type):
+            yield with_inputs(replace(entry, lets=replaced(entry.lets, i)), *let.variables)
     body = entry.body()
     for block in smaller_blocks(body, ()):
         if block.result == body.result:

@@ -33,11 +33,9 @@ class Structures(TensorSteps):
         return {name: [substituted(each, element) for each in found[name]] for name in found}
 
     def any_type(self, leaf, depth=2):
-        if depth == 0 or self.chance(0.15):
-            return self.pick([leaf, leaf, leaf, INTEGER])
-        kind = self.pick(["List", "List", "Option", "Tree", "Array", "tuple", "fn", "new", "new"])
-        if kind == "fn":
-            return applied("fn", leaf, leaf)
+        if depth == 0:
+            return self.pick([leaf, leaf, leaf, INTEGER, applied("fn", leaf, leaf)])
+        kind = self.pick(["List", "List", "Option", "Tree", "Array", "tuple", "new", "new"])
         parts = [self.any_type(leaf, depth - self.pick([1, depth])) for _ in range(2)]
         if kind == "new":
             return self.new_data_type(parts[0])
@@ -208,7 +206,7 @@ class Structures(TensorSteps):
         return found
 
     def arms(self, x, value, walkers):
-        patterns = self.patterns(value.type, self.pick([1, 1, 2]))
+        patterns = self.patterns(value.type, self.pick([1, 2]))
         if len(patterns) > 2 and self.chance(0.5):
             patterns[self.pick([-1, -2]) :] = [("_", [])]
         blocks = [

@@ -70,7 +70,8 @@ class TensorSteps(Writer):
     def gentle_rotation(self, x):
         axis, _ = self.any_axis(x)
         head = f"{x}[{':, ' * axis}"
-        forms = [f"{head}::-1]", f"concat(({head}1:], {head}:1]), axis={axis})"]
+        cut = self.size_arithmetic() if self.symbolic_sizes() else self.pick([1, -2])
+        forms = [f"{head}::-1]", *[f"concat(({head}{cut}:], {head}:{cut}]), axis={axis})"] * 2]
         return self.let(self.pick(forms), x.type, annotate=True)
 
     def step_bounded_function(self, x):
@@ -184,10 +185,12 @@ class TensorSteps(Writer):
         require(not is_empty(shape))
         forms = [f"log_softmax({x}, {axis})", f"layer_norm({x}, {axis}, epsilon=0.1)"]
         forms += [form.format(x=x, over=f"{axis}, keep=true") for form in COMPOSITES]
-        if len(shape) >= 3:
-            groups = 2 if all(n % 2 == 0 for n in shape[1]) else 1
-            forms.append(f"group_norm({x}, {groups}, epsilon=0.1)")
         return self.let(self.pick(forms), x.type)
+
+    def step_group_norm(self, x):
+        require(len(x.type.shape) >= 3 and not is_empty(x.type.shape))
+        groups = 2 if all(n % 2 == 0 for n in x.type.shape[1]) else 1
+        return self.let(f"group_norm({x}, {groups}, epsilon=0.1)", x.type)
 
     def step_reduce(self, x):
         axis, shape = self.any_axis(x)

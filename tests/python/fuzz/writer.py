@@ -54,8 +54,8 @@ class Writer(RandomShapes):
     def variable(self, type):
         return Variable(self.name("v"), type)
 
-    def declare(self, names, text, *blocks):
-        self.declarations.append(Declaration(frozenset(names), Term(text, None, blocks)))
+    def declare(self, names, text, *blocks, type=None):
+        self.declarations.append(Declaration(frozenset(names), Term(text, type, blocks)))
 
     def visible(self, type=None):
         found = []
@@ -138,7 +138,8 @@ class Writer(RandomShapes):
         require(element_count(shape) <= MOST_ELEMENTS)
         name = self.name("w")
         elements = np.ravel((draw or self.values)(*(size[0] for size in shape))).tolist()
-        self.declare([name], f"weight {name}: {type} = [{listed(f'{e:.3g}' for e in elements)}]")
+        text = f"weight {name}: {type} = [{listed(f'{each:.3g}' for each in elements)}]"
+        self.declare([name], text, type=type)
         return Variable(name, type)
 
     def scaled(self, scale, shift=0):
@@ -154,10 +155,8 @@ class Writer(RandomShapes):
             forms = ["({} + {})", "({} - {})", "({} * {} % 11)", "({} ^ {})", "minimum({}, {})"]
             forms += ["(({} - {}) // 2)", "({} % (abs({}) + 1))", "({} >> ({} & 3))"]
             return self.pick(forms).format(left, right)
-        known = [each.name for each in self.visible(INTEGER)] * 3
+        known = [each.name for each in self.visible(INTEGER)] * 3 + self.symbolic_sizes()
         for each in self.visible():
-            sizes = enumerate(each.type.shape)
-            known += [f"shape({each})[{i}]" for i, size in sizes if not self.is_fixed(size)]
             known += [f"length({each})"] * (each.type.name == "List")
             known += [f"tree_size({each})"] * (each.type.name == "Tree")
             known += [f"array_size({each})"] * (each.type.name == "Array")
@@ -167,7 +166,26 @@ class Writer(RandomShapes):
             return self.new_input(INTEGER, self.between(-3, 9)).name
         return str(self.pick([0, 1, 2, 5]))
 
+    def symbolic_sizes(self):
+        return [
+            f"shape({each})[{axis}]"
+            for each in self.visible()
+            for axis, size in enumerate(each.type.shape)
+            if not self.is_fixed(size)
+        ]
+
+    def size_arithmetic(self):
+        """An int64, often negative, that the host program computes rather than a kernel."""
+        require(sizes := self.symbolic_sizes())
+        a, b, c = self.pick(sizes), self.pick(sizes), self.pick([3, 7, 12])
+        signed = self.pick([f"({c} - {a} * {b})", f"({a} - {c})", f"({a} - 2 * {b})"])
+        divisor = self.pick([2, 3, -3, f"({b} + 2)", f"({b} + 2)"])
+        forms = ["{} % {}", "{} % {}", "{} // {}", "minimum({}, {})", "maximum({}, {})"]
+        return f"({self.pick(forms).format(signed, divisor)})"
+
     def condition(self):
+        if self.symbolic_sizes() and self.chance(0.3):
+            return f"{self.size_arithmetic()} {self.pick(['<', '<=', '=='])} {self.pick([0, 1])}"
         if self.sees_inputs() and self.chance(0.25):
             return self.flag(self.pick([(True, False), (False, True)]))
         left = self.integer()
