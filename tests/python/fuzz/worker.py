@@ -4,7 +4,7 @@ import multiprocessing
 
 from fuzz.check import REFERENCE, Finding, Variant, check
 
-# The compiler's interned expressions are never freed.
+# Bounds the memory that a long search takes.
 CASES_IN_A_PROCESS = 500
 
 
