@@ -22,7 +22,7 @@ struct Stack {
     if (depth == 0 && transfers == 0) held_before = context->heap.held;
     Frame* frame = nullptr;
     if (depth >= kDeepestCalls) {
-      context->fail(OutOfMemory, "the recursion is over 5,000,000 calls deep, and may not end");
+      context->fail(OutOfMemory, kTooDeep);
     } else if (++transfers > kFewCalls && context->heap.held - held_before > kMostHeldBytes) {
       context->fail(OutOfMemory, kHoldsTooMuch);
     } else if (frame = new_frame(context, context->callee); frame == nullptr) {

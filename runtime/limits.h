@@ -7,6 +7,7 @@
 namespace tenon::runtime {
 
 constexpr int64_t kDeepestCalls = 5'000'000;
+constexpr const char* kTooDeep = "the recursion is over 5,000,000 calls deep, and may not end";
 /// What calls may hold in frames, objects and tensors, once there have been more than a few.
 constexpr int64_t kMostHeldBytes = int64_t{4} << 30;
 constexpr int64_t kFewCalls = 32;

@@ -104,8 +104,11 @@ class Layout:
             return parts if wanted.kind == "list" else tuple(parts)
         if wanted.kind == "option" and not parts:
             return None
-        if wanted.kind == "option" and self._types[wanted.constructors[1][1][0]].kind != "option":
-            return parts[0]
+        if wanted.kind == "option":
+            held = self._types[wanted.constructors[1][1][0]]
+            # Without its constructor, it would be read back as the outer option.
+            if not {"None", "Some"} & {name for name, _ in held.constructors}:
+                return parts[0]
         return Data(name, *parts)
 
 

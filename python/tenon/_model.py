@@ -30,6 +30,8 @@ class Model:
     """Made by `tenon.compile` or `tenon.load`. Many threads may run one model at once."""
 
     __module__ = "tenon"
+    # Python would otherwise iterate by subscripts.
+    __iter__ = None
 
     def __init__(self, executor: Executor, entry: int = 0) -> None:
         self._executor = executor

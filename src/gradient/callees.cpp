@@ -15,15 +15,16 @@ Graph with_log(Callees& callees, const Graph& graph) {
   return std::move(b).finish();
 }
 
-Graph backward_of(Callees& callees, const Graph& graph, const std::vector<bool>& wanted) {
+Graph backward_of(Callees& callees, const Graph& graph, const std::vector<bool>& wanted,
+                  const std::vector<bool>& seeded) {
   Builder b;
   const Values inputs = same_inputs(b, graph);
   const Value log = b.input("", ops::object_type());
   Substitution sizes;
-  Values seeds = map(graph.outputs, [&](const Port& output) {
-    return has_adjoint(output.type.dtype) ? b.input("", ops::parameter_type(output.type, sizes))
-                                          : Value();
-  });
+  Values seeds(seeded.size());
+  for (size_t i = 0; i < seeds.size(); ++i) {
+    if (seeded[i]) seeds[i] = b.input("", ops::parameter_type(graph.outputs[i].type, sizes));
+  }
   Tape tape(b, callees, graph, inputs, log);
   for (size_t i = 0; i < seeds.size(); ++i) seeds[i] = shaped_like(b, seeds[i], tape.outputs()[i]);
   const Values found = tape.backward(wanted, seeds);
@@ -40,11 +41,13 @@ int Callees::logging(int function) {
              [this, function](int) { return with_log(*this, Graph(functions_[function].graph)); });
 }
 
-int Callees::backward(int function, const std::vector<bool>& wanted) {
-  const std::string mask = join(wanted, "", [](bool one) { return one ? "1" : "0"; });
+int Callees::backward(int function, const std::vector<bool>& wanted,
+                      const std::vector<bool>& seeded) {
+  const std::string mask =
+      join(concat(wanted, seeded), "", [](bool one) { return one ? "1" : "0"; });
   return add(text("{}_backward{}_{}", functions_[function].name, function, mask),
-             [this, function, wanted](int) {
-               return backward_of(*this, Graph(functions_[function].graph), wanted);
+             [this, function, wanted, seeded](int) {
+               return backward_of(*this, Graph(functions_[function].graph), wanted, seeded);
              });
 }
 
@@ -78,15 +81,13 @@ Values copy_with_log(Builder& b, Callees& callees, Node node, const Values& inpu
 }
 
 Values through_call(Builder& b, const Step& step, const Invoke& call) {
-  Values arguments = concat(step.inputs, {step.log});
-  for (size_t i = 0; i < step.outputs.size(); ++i) {
-    if (has_adjoint(b.dtype(step.outputs[i])))
-      arguments.push_back(or_zeros(b, step.adjoints[i], step.outputs[i]));
-  }
+  const Values arguments = concat(concat(step.inputs, {step.log}),
+                                  filter(step.adjoints, [](Value one) { return one.defined(); }));
+  const int backward =
+      step.callees.backward(call.function, step.wanted, map(step.adjoints, &Value::defined));
   const Integers wanted = step.wanted_positions();
   const auto types = map(wanted, [&](int64_t i) { return b.type(step.inputs[i]); });
-  return step.spread(wanted, ops::invoke(b, step.callees.backward(call.function, step.wanted),
-                                         arguments, {types}));
+  return step.spread(wanted, ops::invoke(b, backward, arguments, {types}));
 }
 
 }  // namespace tenon::gradient

@@ -17,9 +17,9 @@ class Callees {
 
   /// The function with its log as a further result.
   int logging(int function);
-  /// Takes the function's inputs, its log, and an adjoint for each result that can have one. Gives
+  /// Takes the function's inputs, its log, and an adjoint for each result that is `seeded`. Gives
   /// the adjoints of the inputs that are `wanted`.
-  int backward(int function, const std::vector<bool>& wanted);
+  int backward(int function, const std::vector<bool>& wanted, const std::vector<bool>& seeded);
   /// Any other, known by its name. `build` is given its number, and runs in `finish`.
   int add(const std::string& name, std::function<Graph(int)> build);
 

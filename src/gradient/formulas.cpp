@@ -128,6 +128,10 @@ Values through_formula(Builder& b, const Step& step, const Formula& formula) {
     const TensorType type = b.type(step.inputs[input]);
     Debt debt{concat(formula.axes, formula.reduce_axes), map(access.operands(), copied),
               cast(type.dtype, share), cast(type.dtype, copied(slope))};
+    if (!formula.is_reduction() && debt.slope.has_loads()) {
+      // A value that the loss does not use owes nothing, even where its slope is infinite or NaN.
+      debt.slope = select(equal(debt.share, 0) & is_nan(debt.slope - debt.slope), 0, debt.slope);
+    }
     const Exprs element = make_axes("e", type.shape);
     Value owed;
     if (const auto preimage =

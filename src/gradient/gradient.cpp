@@ -46,8 +46,10 @@ Graph with_gradients(const Graph& graph, gradient::Callees& callees,
   for (const size_t position : positions) wanted[position] = true;
   const Values gradients = tape.backward(wanted, seeds);
   for (const size_t position : positions) {
-    const std::string name = "d_" + graph.inputs[position].name;
-    if (contains(names, name)) general_error("two outputs would be named {}", quote(name));
+    if (std::ranges::count(positions, position) > 1)
+      general_error("{} is named twice", quote(graph.inputs[position].name));
+    std::string name = "d_" + graph.inputs[position].name;
+    while (contains(names, name)) name.insert(0, "d_");
     b.output(names.emplace_back(name),
              gradient::or_zeros(b, gradients[position], arguments[position]));
   }

@@ -1,6 +1,7 @@
 // Conditions and matches.
 
 #include "lang/elaborator.h"
+#include "lang/inference.h"
 #include "lang/printer.h"
 #include "ops/control.h"
 #include "support/ranges.h"
@@ -9,19 +10,17 @@
 namespace tenon::lang {
 namespace {
 
-/// With `?` for each size that means nothing outside the branch.
-Type seen_outside(Type type, const Builder& branch) {
-  for (Expr& size : type.tensor.shape) {
-    if (size.defined() && !branch.is_known_outside(size)) size = {};
-  }
-  for (Type& part : type.parts) part = seen_outside(std::move(part), branch);
-  return type;
-}
-
-bool is_loose(const Item& item) {
-  return item.is(Item::Kind::Number) ||
-         (item.is(Item::Kind::Function) && item.type.is(Type::Kind::Never)) ||
-         (item.is(Item::Kind::Tuple) && std::ranges::any_of(item.parts, is_loose));
+/// How readily an item takes its type from another.
+int looseness(const Item& item) {
+  if (item.is(Item::Kind::Number)) return is_float(item.number.type()) ? 1 : 2;
+  if (item.is(Item::Kind::Function))
+    return item.type.is(Type::Kind::Never) &&
+                   mentions_never(tuple_type(declared_parameters(item).value_or(Types(1))))
+               ? 1
+               : 0;
+  int total = 0;
+  for (const Item& part : item.parts) total += looseness(part);
+  return total;
 }
 
 }  // namespace
@@ -30,22 +29,28 @@ Item Elaborator::choose(const Expr& condition, const Arm& then, const Arm& other
   const Expr known = scope_->b.resolve(condition);
   if (known.is_constant()) return known.is_true() ? then() : otherwise();
   std::array scopes{Scope(scope_), Scope(scope_)};
-  const std::array items{within(scopes[0], then), within(scopes[1], otherwise)};
+  // A probe may be at sizes that only the first step of a recursion has.
+  const auto attempt = [&](Scope& scope, const Arm& arm) {
+    return within(scope, [&] { return tolerating(is_probing_, arm); });
+  };
+  const std::array items{attempt(scopes[0], then), attempt(scopes[1], otherwise)};
 
   // An arm that has a type of its own goes first, since the other may take it.
-  const size_t first = items[0] && items[1] && is_loose(*items[0]) && !is_loose(*items[1]) ? 1 : 0;
+  const size_t first = items[0] && items[1] && looseness(*items[0]) > looseness(*items[1]) ? 1 : 0;
   Type type;
   for (const size_t i : {first, 1 - first}) {
     const std::optional<Item>& item = items[i];
     if (!item) continue;
     const Setting inner(scope_, &scopes[i]);
-    const Type own = seen_outside(type_of(*item, type), scopes[i].b);
+    const Type own = erased(type_of(*item, type),
+                            [&](const Expr& size) { return scopes[i].b.is_known_outside(size); });
     const auto both = unite(type, own);
     if (!both)
       model_error("one branch gives {}, and another {}", first == 0 ? type : own,
                   first == 0 ? own : type);
     type = *both;
   }
+  if (!type.is(Type::Kind::Never)) require_storable(type);
   std::array<Values, 2> results;
   for (size_t i = 0; i < 2 && has_values(type); ++i) {
     const Setting inner(scope_, &scopes[i]);
@@ -110,9 +115,7 @@ void require_form(const Pattern& pattern, const Item& item) {
 
 Item Elaborator::match(const Items& subjects, const std::vector<Candidate>& candidates,
                        Activation& activation, const Goals& goals) {
-  constexpr int kDeepest = 600;
-  const Setting deeper(depth_, depth_ + 1);
-  if (depth_ > kDeepest) model_error("these patterns nest too deeply");
+  const auto deeper = descend();
   const Candidate& first = candidates.at(0);
   const size_t column = std::ranges::find_if_not(first.row, matches_anything) - first.row.begin();
   if (column == subjects.size()) {

@@ -13,6 +13,10 @@ void require_count(std::string_view taker, size_t count, const Items& arguments)
     model_error("{} takes {}, not {}", taker, counted(count, "argument"), arguments.size());
 }
 
+bool names_sizes(const TypeSyntax& type) {
+  return type.variable >= 0 || std::ranges::any_of(type.parts, names_sizes);
+}
+
 }  // namespace
 
 Items Elaborator::check_each(const Items& arguments,
@@ -65,11 +69,15 @@ Item Elaborator::call_definition(const Definition& definition, const Items& argu
     if (const auto& declared = function.bindings[i].type)
       inference.observe(*declared, arguments[i]);
   }
+  if (function.result && !goals.empty()) inference.expect(*function.result, erased(goals[0]));
   Activation activation{std::move(inference).finish()};
   if (!function.result || (!is_probing_ && is_small(definition)))
     return enter(function, std::move(activation), arguments, goals);
 
   const Items admitted = admit_all(function, arguments, activation);
+  // A size of the result may be a parameter.
+  for (size_t i = 0; i < admitted.size() && names_sizes(*function.result); ++i)
+    bind(function.bindings[i].pattern, admitted[i], activation);
   const TypeArguments types = activation.type_arguments;
   std::string variant = text("{}", static_cast<const void*>(&definition));
   for (const auto& [name, type] : types) variant += "," + key_of(type);

@@ -9,6 +9,7 @@
 #include "graph/module.h"
 #include "lang/coverage.h"
 #include "lang/outlines.h"
+#include "support/setting.h"
 
 namespace tenon::lang {
 
@@ -93,6 +94,11 @@ class Elaborator {
     Position site;
   };
 
+  /// One level further into the program, unless it is too deep or too large already.
+  Setting<int> descend();
+  /// Runs `body`. If `is_doubtful`, as the run may never come here with these types, an error in it
+  /// stops the run and not the compilation.
+  Item tolerating(bool is_doubtful, const Arm& body);
   Item compute(const Term& term, Activation& activation, const Goals& goals);
   void evaluate_let(const Binding& binding, const Term& term, Activation& activation);
   static Item capture(Item item);
@@ -121,6 +127,7 @@ class Elaborator {
 
   /// With each known function in it made an object.
   Item stored(const Item& item);
+  Outline outline_to_store(Item function, Values& values);
   Item call_stored(const Item& closure, const Items& arguments);
   Item dispatch(const Item& closure, const Items& arguments);
   int specialize(const Request& request, Outline arguments);
@@ -133,6 +140,7 @@ class Elaborator {
   bool is_in_prelude_ = false;
   int depth_ = 0;
   int64_t steps_ = 0;
+  bool is_exhausted_ = false;
   /// Whether only types are wanted, so that nothing is specialised.
   bool is_probing_ = false;
   std::map<std::string, Type> probed_;
@@ -140,6 +148,7 @@ class Elaborator {
 
   std::deque<Specialization> specializations_;
   std::map<std::string, int> function_numbers_;
+  std::map<std::string, int> counts_by_name_;
   /// The specialisation being built, or -1.
   int current_ = -1;
   /// The kinds of closure that are stored, by tag.

@@ -30,6 +30,7 @@ Item Elaborator::call_out(const Request& request, const Items& arguments) {
 
 int Elaborator::specialize(const Request& request, Outline arguments) {
   constexpr int kMostNested = 32;
+  constexpr int kMostOfOneFunction = 4000;
   // Sizes that change from one level of a recursion to the next become symbols.
   int nested = 0;
   for (int up = current_; up >= 0; up = specializations_[up].parent) {
@@ -42,7 +43,7 @@ int Elaborator::specialize(const Request& request, Outline arguments) {
   const auto [entry, is_new] =
       function_numbers_.try_emplace(key, static_cast<int>(specializations_.size()));
   if (!is_new) return entry->second;
-  if (nested > kMostNested)
+  if (nested > kMostNested || ++counts_by_name_[request.name] > kMostOfOneFunction)
     model_error("{} is called with new types at each level of a recursion", request.name);
   specializations_.push_back({request, std::move(arguments), current_, site_});
   return entry->second;
@@ -92,17 +93,41 @@ Item Elaborator::stored(const Item& item) {
   if (item.is(Item::Kind::Tuple))
     return tuple_of(map(item.parts, [&](const Item& part) { return stored(part); }));
   if (!item.is(Item::Kind::Function)) return item;
-  Item function = item;
-  function.type = type_of(item);
+  const Type type = type_of(item);
+  require_storable(type);
   Values values;
-  Outline outline = outline_of(*scope_, function, values);
+  Outline outline = outline_to_store(conform(item, type), values);
   int64_t tag = 0;
   if (!is_probing_) {
     const auto [entry, is_new] = closure_tags_.try_emplace(outline.key(), std::ssize(closures_));
     if (is_new) closures_.push_back(std::move(outline));
     tag = entry->second;
   }
-  return scope_->object(ops::construct(scope_->b, tag, values), function.type);
+  return scope_->object(ops::construct(scope_->b, tag, values), type);
+}
+
+/// A closure that makes more of its own kind, as in a stream, could do so with new sizes or scalars
+/// for ever. So after a few, those are left to the run.
+Outline Elaborator::outline_to_store(Item function, Values& values) {
+  constexpr int kFewKinds = 6;
+  const auto is_kin = [&](const Outline& other) { return other.item.term == function.term; };
+  if (std::ranges::count_if(closures_, is_kin) < kFewKinds)
+    return outline_of(*scope_, function, values);
+  Values own;
+  if (Outline known = outline_of(*scope_, function, own); closure_tags_.contains(known.key())) {
+    values = own;
+    return known;
+  }
+  const auto release_scalars = [&](const auto& self, Item& item) -> void {
+    if (item.constant && item.constant->size() == 1) item = scope_->tensor(scope_->use(item));
+    for (Item& part : item.parts) self(self, part);
+  };
+  release_scalars(release_scalars, function);
+  Outline outline = outline_of(*scope_, function, values);
+  for (const Outline& other : closures_) {
+    if (other.form == outline.form) outline.widen(other);
+  }
+  return outline;
 }
 
 Item Elaborator::call_stored(const Item& closure, const Items& arguments) {
@@ -130,8 +155,11 @@ Item Elaborator::dispatch(const Item& closure, const Items& arguments) {
       arrival.types.push_back(ops::parameter_type(type, symbols));
     for (const TensorType& type : arrival.types)
       arrival.binds = variables_in(concat(arrival.binds, type.shape));
-    return call(outline.fill(*scope_, ops::unpack(scope_->b, scope_->use(closure), arrival)),
-                arguments, {closure.type.parts.back()});
+    const Item function =
+        outline.fill(*scope_, ops::unpack(scope_->b, scope_->use(closure), arrival));
+    // One of another type can come here only by way of a `?`, and may never do so.
+    return tolerating(function.type != closure.type,
+                      [&] { return call(function, arguments, {closure.type.parts.back()}); });
   };
   const Expr tag = ops::tag_of(scope_->b, scope_->use(closure));
   return choose(all_of(map(tags, [&](int64_t one) { return !equal(tag, one); })), misfit,

@@ -62,10 +62,33 @@ void Inference::observe_parameters(const TypeSyntax& declared, const Item& funct
     observe_if_unknown(declared.parts[i], own[i]);
 }
 
+void Inference::expect(const TypeSyntax& declared, const Type& type) {
+  // What a function gives would be known better.
+  if (functions_.empty() && fits(instantiate(declared, found_), type))
+    observe_if_unknown(declared, type);
+}
+
 TypeArguments Inference::finish() && {
   for (const auto& [declared, function] : functions_) observe_parameters(*declared, *function);
+  const TypeArguments start = found_;
+  try {
+    settle({});
+  } catch (const Error&) {
+    // A number may meet its type only within a function, as the 0 of a fold does.
+    for (const auto& [name, type] : start) {
+      if (numbers_.empty() || !type.is(Type::Kind::Tensor)) continue;
+      found_ = start;
+      settle(type);
+      return std::move(found_);
+    }
+    throw;
+  }
+  return std::move(found_);
+}
+
+void Inference::settle(const Type& for_numbers) {
   for (const auto& [declared, number] : numbers_)
-    observe_if_unknown(*declared, elaborator_.type_of(*number));
+    observe_if_unknown(*declared, elaborator_.type_of(*number, for_numbers));
   // What a function gives may widen what it takes, as for the accumulator of a fold.
   constexpr int kMostRounds = 16;
   for (int round = 0; round < kMostRounds; ++round) {
@@ -76,7 +99,7 @@ TypeArguments Inference::finish() && {
       if (has_variables(declared->parts.back()) && has_values(tuple_type(parameters)))
         observe(declared->parts.back(), elaborator_.probe(*function, parameters));
     }
-    if (found_ == before) return std::move(found_);
+    if (found_ == before) return;
   }
   model_error("a function's result would have to hold its own type");
 }

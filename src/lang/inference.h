@@ -13,9 +13,12 @@ class Inference {
   /// The item must outlive this.
   void observe(const TypeSyntax& declared, const Item& item);
   void observe(const TypeSyntax& declared, const Type& type);
+  /// What the result must be, which settles what the arguments leave open. It comes after them.
+  void expect(const TypeSyntax& declared, const Type& type);
   TypeArguments finish() &&;
 
  private:
+  void settle(const Type& for_numbers);
   void observe_if_unknown(const TypeSyntax& declared, const Type& type);
   void observe_parameters(const TypeSyntax& declared, const Item& function);
 

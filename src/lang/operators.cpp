@@ -38,20 +38,22 @@ Operator on_tensors(std::string name, std::vector<std::string_view> parameters, 
           [build = std::move(build)](Arguments& a) { return a.result(build(a)); }};
 }
 
-/// A function of floats takes a whole number for one.
-Value real_operand(Arguments& a) {
-  return a.item(0).is(Item::Kind::Number) ? a.scope.use(a.item(0), DType::Float32) : a.tensor(0);
+/// Of a number it gives a number, computed in 64 bits.
+Item apply_unary(Arguments& a, const ops::Unary& op) {
+  const Item& x = a.item(0);
+  if (!x.is(Item::Kind::Number)) return a.result(a.b(op, {a.tensor(0)}));
+  const bool keeps_integers = op.function == UnaryFunction::Abs ||
+                              op.function == UnaryFunction::Sign ||
+                              op.function == UnaryFunction::Relu;
+  const Value y = a.b(op, {a.scope.use(x, keeps_integers ? x.number.type() : DType::Float64)});
+  return a.b.dtype(y) == DType::Bool ? a.result(y) : number_item(a.b.contents(y).value()[0]);
 }
 
 Table elementwise() {
   Table table;
   const auto add_unary = [&](const ops::Unary& op, std::string_view name) {
-    const bool takes_integers = op.function == UnaryFunction::Abs ||
-                                op.function == UnaryFunction::Sign ||
-                                op.function == UnaryFunction::Relu;
-    table.push_back(on_tensors(std::string(name), {"x"}, 1, [=](Arguments& a) {
-      return a.b(op, {takes_integers ? a.tensor(0) : real_operand(a)});
-    }));
+    table.push_back(
+        {std::string(name), {"x"}, 1, [op](Arguments& a) { return apply_unary(a, op); }});
   };
   using enum UnaryFunction;
   for (const UnaryFunction function :
@@ -71,35 +73,36 @@ Table elementwise() {
                                       : a.b(ops::Cast{to}, {a.tensor(0)});
     }));
   }
-  return concat(
-      table,
-      {
-          on_tensor("leaky_relu", {"x", "slope"}, 1,
-                    [](Arguments& a, Value x) {
-                      return a.b(ops::Unary{LeakyRelu, a.real(1, 0.01)}, {x});
-                    }),
-          on_tensor(
-              "elu", {"x", "alpha"}, 1,
-              [](Arguments& a, Value x) { return a.b(ops::Unary{Elu, a.real(1, 1), 1}, {x}); }),
-          on_tensors("minimum", {"x", "y"}, 2,
-                     [](Arguments& a) {
-                       return a.b(ops::Binary{BinaryFunction::Min}, a.tensors({0, 1}));
-                     }),
-          on_tensors("maximum", {"x", "y"}, 2,
-                     [](Arguments& a) {
-                       return a.b(ops::Binary{BinaryFunction::Max}, a.tensors({0, 1}));
-                     }),
-          on_tensors("clip", {"x", "low", "high"}, 3,
-                     [](Arguments& a) {
-                       const Values x = a.tensors({0, 1, 2});
-                       return ops::apply(a.b, BinaryFunction::Min,
-                                         ops::apply(a.b, BinaryFunction::Max, x[0], x[1]), x[2]);
-                     }),
-          on_tensor("where", {"condition", "x", "y"}, 3,
-                    [](Arguments& a, Value condition) {
-                      return a.b(ops::Where{}, concat({condition}, a.tensors({1, 2})));
-                    }),
-      });
+  return concat(table,
+                {
+                    {"leaky_relu",
+                     {"x", "slope"},
+                     1,
+                     [](Arguments& a) { return apply_unary(a, {LeakyRelu, a.real(1, 0.01)}); }},
+                    {"elu",
+                     {"x", "alpha"},
+                     1,
+                     [](Arguments& a) { return apply_unary(a, {Elu, a.real(1, 1), 1}); }},
+                    on_tensors("minimum", {"x", "y"}, 2,
+                               [](Arguments& a) {
+                                 return a.b(ops::Binary{BinaryFunction::Min}, a.tensors({0, 1}));
+                               }),
+                    on_tensors("maximum", {"x", "y"}, 2,
+                               [](Arguments& a) {
+                                 return a.b(ops::Binary{BinaryFunction::Max}, a.tensors({0, 1}));
+                               }),
+                    on_tensors("clip", {"x", "low", "high"}, 3,
+                               [](Arguments& a) {
+                                 const Values x = a.tensors({0, 1, 2});
+                                 return ops::apply(a.b, BinaryFunction::Min,
+                                                   ops::apply(a.b, BinaryFunction::Max, x[0], x[1]),
+                                                   x[2]);
+                               }),
+                    on_tensor("where", {"condition", "x", "y"}, 3,
+                              [](Arguments& a, Value condition) {
+                                return a.b(ops::Where{}, concat({condition}, a.tensors({1, 2})));
+                              }),
+                });
 }
 
 Value unsqueeze(Builder& b, Value x, int64_t axis) {
@@ -302,6 +305,8 @@ Integers spatial(Arguments& a, Value x, size_t position, int64_t fallback) {
   Integers values = a.integers(position, count, Integers(count, fallback));
   if (values.size() != count)
     model_error("the window has {}, not {}", counted(count, "dimension"), values.size());
+  if (std::ranges::min(values) < fallback)
+    model_error("a window's sizes and steps are at least 1, and its padding at least 0");
   return values;
 }
 

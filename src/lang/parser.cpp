@@ -131,9 +131,8 @@ class Parser {
     const int64_t end = offset + (element_count(shape) * byte_size(dtype));
     if (end > std::ssize(bytes.view))
       refuse(file.at, "the weight ends at byte {}, but the file has {}", end, bytes.view.size());
-    return {dtype,
-            shape,
-            {bytes.owner, reinterpret_cast<const std::byte*>(bytes.view.data()) + offset}};
+    // A copy, since a module may outlive the file's contents.
+    return Tensor::copy_of(dtype, shape, bytes.view.data() + offset);
   }
 
   Definition definition() {

@@ -81,7 +81,16 @@ def tree_fold[a, b](f: fn(a, List[b]) -> b, tree: Tree[a]) -> b {
 def tree_map(f, tree) { tree_fold(fn(x, children) { Node(f(x), children) }, tree) }
 def tree_size(tree) { tree_fold(fn(_, sizes) { fold(fn(a, b) { a + b }, 1, sizes) }, tree) }
 
-def unstack(x) { map(fn(i) { x[i] }, range(shape(x)[0])) }
+# By halves, since the gradient of each part is as large as what it was cut from.
+def _rows_onto[a, b](cut: fn(b, int64, int64) -> b, row: fn(b) -> a, x: b, rest: List[a]) -> List[a] {
+  let count = shape(x)[0];
+  if count > 1 {
+    let later = _rows_onto(cut, row, cut(x, count // 2, count), rest);
+    _rows_onto(cut, row, cut(x, 0, count // 2), later)
+  } else if count == 1 { Cons(row(x), rest) } else { rest }
+}
+
+def unstack(x) { _rows_onto(fn(x, from, to) { x[from:to] }, fn(x) { x[0] }, x, Nil) }
 def concat_list(xs) { reduce(fn(a, b) { concat((a, b)) }, xs) }
 def _concat_backward(xs) { reduce(fn(a, b) { concat((b, a)) }, xs) }
 def stack_list(xs) { concat_list(map(fn(x) { unsqueeze(x, 0) }, xs)) }

@@ -1,5 +1,8 @@
 // The operators that are written as symbols: prefix, infix and subscripts.
 
+#include <array>
+#include <cmath>
+
 #include "lang/operators.h"
 #include "ops/broadcast.h"
 #include "ops/checks.h"
@@ -18,7 +21,12 @@ using ops::UnaryFunction;
 Value floor_quotient(Builder& b, const Values& x) {
   const bool are_floats = is_float(ops::common_type(b, x, ops::Domain::Number));
   return ops::map_elements(b, x, [&](const Exprs& each) {
-    return are_floats ? unary(Kind::Floor, each[0] / each[1]) : floor_div(each[0], each[1]);
+    if (!are_floats) return floor_div(each[0], each[1]);
+    // The quotient alone may round up to a whole number, and so disagree with the remainder.
+    const Expr rest = binary(Kind::Rem, each[0], each[1]);
+    const Expr whole = unary(Kind::Round, (each[0] - rest) / each[1]);
+    const Expr is_below = ((rest < 0) & (each[1] > 0)) | ((rest > 0) & (each[1] < 0));
+    return select(equal(each[1], 0), each[0] / each[1], select(is_below, whole - 1, whole));
   });
 }
 
@@ -36,8 +44,24 @@ Value infix(Builder& b, const std::string& symbol, const Values& x) {
   if (symbol == "!=") return ops::apply(b, UnaryFunction::Not, infix(b, "==", x));
   if (symbol == ">" || symbol == ">=") return infix(b, "<" + symbol.substr(1), {x[1], x[0]});
   if (is_integer(ops::common_type(b, x)) && symbol == "/")
-    model_error("'/' takes floats; '//' divides integers");
+    model_error("it takes floats; '//' divides integers");
   return b(ops::Binary{kFunctions.at(symbol)}, x);
+}
+
+/// Integers wrap and never trap in a run, but in the text that would be a mistake.
+void check_whole_numbers(Scope& scope, const std::string& symbol, const Items& operands) {
+  const Item& last = operands.back();
+  if ((symbol == "//" || symbol == "%") && last.is(Item::Kind::Number) &&
+      last.number.as_integer() == 0)
+    model_error("the divisor is 0");
+  if (!operands[0].is(Item::Kind::Number) || !last.is(Item::Kind::Number) || operands.size() != 2 ||
+      !contains(std::array{"+", "-", "*", "**"}, symbol))
+    return;
+  const Value result =
+      infix(scope.b, symbol,
+            map(operands, [&](const Item& one) { return scope.use(one, DType::Float64); }));
+  if (std::abs(scope.b.contents(result).value()[0].as_real().value()) > 0x1p63)
+    model_error("the result is too large for int64");
 }
 
 Item tuple_part(Scope& scope, const Item& tuple, const std::vector<Subscript>& subscripts) {
@@ -69,10 +93,12 @@ Item apply_symbol(Scope& scope, const std::string& symbol, const Items& operands
     }
   }
   const Values x = map(operands, [&](const Item& operand) { return scope.use(operand, dtype); });
-  const Value result =
-      x.size() == 2
-          ? infix(scope.b, symbol, x)
-          : ops::apply(scope.b, symbol == "-" ? UnaryFunction::Neg : UnaryFunction::Not, x[0]);
+  const Value result = in_context(symbol == "@" ? "" : quote(symbol), [&] {
+    if (is_integer(dtype)) check_whole_numbers(scope, symbol, operands);
+    return x.size() == 2
+               ? infix(scope.b, symbol, x)
+               : ops::apply(scope.b, symbol == "-" ? UnaryFunction::Neg : UnaryFunction::Not, x[0]);
+  });
   if (!are_numbers || scope.b.dtype(result) == DType::Bool) return scope.tensor(result);
   return number_item(scope.b.contents(result).value()[0]);
 }
@@ -104,6 +130,8 @@ Item apply_subscripts(Scope& scope, const Item& subject, const std::vector<Subsc
     const Expr end = part(1, step > 0 ? kLargestSize : -kLargestSize);
     ops::Slice slice{Exprs(b.rank(x), 0), Exprs(b.rank(x), 1), b.shape(x)};
     ops::narrow_slice(slice, axis, start, end, step);
+    // Unlike ONNX, NumPy takes nothing from a backward slice that starts before the axis.
+    if (step < 0) slice.shape[axis] = select(start + b.shape(x)[axis] < 0, 0, slice.shape[axis]);
     x = b(slice, {x});
   }
   return scope.tensor(x);

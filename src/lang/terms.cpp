@@ -26,6 +26,14 @@ size_t count_parts(const Item& item) {
   return count;
 }
 
+/// `Never` where nothing is known.
+Types expected_arguments(const Item& function, const Goals& goals) {
+  const auto* constructor = std::get_if<const Constructor*>(&function.meaning);
+  if (constructor != nullptr && !goals.empty() && goals[0].data == (*constructor)->type)
+    return fields_of(**constructor, goals[0]).parts;
+  return declared_parameters(function).value_or(Types());
+}
+
 /// Items are copied whole, so a tuple or a closure that doubles at each step must be stopped.
 Item bounded(Item item) {
   constexpr size_t kMostParts = 4096;
@@ -50,18 +58,32 @@ std::optional<Item> Elaborator::within(Scope& scope, const Arm& body) {
   }
 }
 
-Item Elaborator::evaluate(const Term& term, Activation& activation, const Goals& goals) {
+Setting<int> Elaborator::descend() {
   constexpr int kDeepest = 600;
   constexpr int64_t kMostSteps = 2'000'000;
-  const Setting deeper(depth_, depth_ + 1);
+  is_exhausted_ |= depth_ >= kDeepest || ++steps_ > kMostSteps;
+  if (depth_ >= kDeepest)
+    model_error(
+        "calls nest too deeply to be inlined; a recursive function must declare its result");
+  if (is_exhausted_)
+    model_error(
+        "the program grows too large as its calls are inlined; declare the results of its "
+        "functions");
+  return {depth_, depth_ + 1};
+}
+
+Item Elaborator::tolerating(bool is_doubtful, const Arm& body) {
+  try {
+    return body();
+  } catch (const Error& error) {
+    if (!is_doubtful || is_exhausted_ || error.kind() != ErrorKind::Model) throw;
+    scope_->fail(error.what());
+  }
+}
+
+Item Elaborator::evaluate(const Term& term, Activation& activation, const Goals& goals) {
   return located(term.at, [&] {
-    if (depth_ > kDeepest)
-      model_error(
-          "calls nest too deeply to be inlined; a recursive function must declare its result");
-    if (++steps_ > kMostSteps)
-      model_error(
-          "the program grows too large as its calls are inlined; declare the results of its "
-          "functions");
+    const auto deeper = descend();
     return compute(term, activation, goals);
   });
 }
@@ -137,10 +159,15 @@ Item Elaborator::evaluate_name(const Term& term, Activation& activation) {
 
 Item Elaborator::evaluate_call(const Term& term, Activation& activation, const Goals& goals) {
   const Item function = evaluate(term.parts[0], activation);
+  const Types expected = expected_arguments(function, goals);
   Items arguments;
   std::vector<std::string> labels;
   for (size_t i = 1; i < term.parts.size(); ++i) {
-    arguments.push_back(evaluate(term.parts[i], activation));
+    // A name has its type already, and its misfit is best told as that of an argument.
+    const bool has_goal = i <= expected.size() && !mentions_never(expected[i - 1]) &&
+                          term.parts[i].kind != Form::Name;
+    arguments.push_back(
+        evaluate(term.parts[i], activation, has_goal ? Goals{expected[i - 1]} : Goals()));
     labels.push_back(term.parts[i].label);
   }
   locate(term);

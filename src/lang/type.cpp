@@ -50,11 +50,11 @@ Type bounded(Type type) {
 std::string to_string(const Type& type) { return print(type, false); }
 std::string key_of(const Type& type) { return print(type, true); }
 
-Type erased(Type type) {
+Type erased(Type type, const std::function<bool(const Expr&)>& stays) {
   for (Expr& size : type.tensor.shape) {
-    if (size.defined() && !size.is_constant()) size = {};
+    if (size.defined() && !stays(size)) size = {};
   }
-  for (Type& part : type.parts) part = erased(std::move(part));
+  for (Type& part : type.parts) part = erased(std::move(part), stays);
   return type;
 }
 
@@ -90,6 +90,13 @@ bool mentions_never(const Type& type) {
 bool has_values(const Type& type) {
   if (type.is(Kind::Tuple)) return std::ranges::all_of(type.parts, has_values);
   return type.is(Kind::Function) ? !mentions_never(type) : !type.is(Kind::Never);
+}
+
+void require_storable(const Type& type) {
+  if (!has_values(type))
+    model_error(
+        "a function that is stored, or chosen at run time, needs a type: declare its parameters "
+        "and its result");
 }
 
 Type instantiate(const TypeSyntax& syntax, const TypeArguments& arguments,

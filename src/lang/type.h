@@ -44,8 +44,8 @@ std::string to_string(const Type& type);
 /// The same for all equal types and no others, unless sizes are symbolic.
 std::string key_of(const Type& type);
 
-/// With `?` for each size that is not constant.
-Type erased(Type type);
+/// With `?` for each size that does not stay.
+Type erased(Type type, const std::function<bool(const Expr&)>& stays = &Expr::is_constant);
 /// The narrowest type that both fit, if there is one.
 std::optional<Type> unite(const Type& a, const Type& b);
 /// Whether a value of `actual` may be taken for one of `expected`. A `?` agrees with any size: an
@@ -55,6 +55,8 @@ bool fits(const Type& actual, const Type& expected);
 bool mentions_never(const Type& type);
 /// False if it is plain that there are none. No closure that is stored has `Never` in its type.
 bool has_values(const Type& type);
+/// For the type of a value that exists: that no function in it lacks part of its type.
+void require_storable(const Type& type);
 
 /// `named_size` gives the value of a size that is a name.
 Type instantiate(const TypeSyntax& syntax, const TypeArguments& arguments,

@@ -52,16 +52,12 @@ Type Elaborator::type_of(const Item& item, const Type& hint) {
     }));
   }
   if (!item.type.is(Type::Kind::Never)) return item.type;
-  if (hint.is(Type::Kind::Function) && has_values(hint)) return hint;
-  if (const auto parameters = declared_parameters(item);
-      parameters && !mentions_never(tuple_type(*parameters))) {
-    Type type{.kind = Type::Kind::Function,
-              .parts = concat(*parameters, {probe(item, *parameters)})};
-    if (has_values(type)) return type;
+  Types parameters = declared_parameters(item).value_or(Types(1));
+  if (mentions_never(tuple_type(parameters))) {
+    require_storable(hint.is(Type::Kind::Function) ? hint : Type());
+    parameters = take(hint.parts, hint.parts.size() - 1);
   }
-  model_error(
-      "a function that is stored, or chosen at run time, needs a type: declare its parameters and "
-      "its result");
+  return {.kind = Type::Kind::Function, .parts = concat(parameters, {probe(item, parameters)})};
 }
 
 Item Elaborator::conform(Item item, const Type& type) {

@@ -24,7 +24,11 @@ DType common_type(const Builder& b, const Values& inputs, Domain domain) {
   for (const Value input : inputs) {
     if (b.dtype(input) != type) model_error("types {} and {} do not match", type, b.dtype(input));
   }
-  if (const auto wanted = mismatch(domain, type)) model_error("it takes {}, not {}", *wanted, type);
+  if (const auto wanted = mismatch(domain, type)) {
+    if (is_narrow(type))
+      model_error("it takes {}, not {}, which is only stored and cast", *wanted, type);
+    model_error("it takes {}, not {}", *wanted, type);
+  }
   return type;
 }
 

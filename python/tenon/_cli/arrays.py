@@ -38,7 +38,7 @@ def describe(value: Value) -> str:
 
 def refuse_nested(kind: str, infos: Sequence[TensorInfo]) -> None:
     if names := [repr(info.name) for info in infos if info.data_type]:
-        raise UnsupportedError(f"{kind} {', '.join(names)} has a data type, so needs a .json file")
+        raise UnsupportedError(f"{kind} {names[0]} has a data type, so needs a .json file")
     if names := [repr(info.name) for info in infos if info.is_sequence]:
         raise UnsupportedError(
             f"a .npz file cannot hold a sequence, as {kind} {', '.join(names)} would need; "

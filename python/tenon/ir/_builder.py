@@ -7,7 +7,7 @@ from typing import TypeAlias
 from tenon._arrays import Raw, as_array, to_raw
 from tenon._errors import ModelError
 from tenon.ir._module import Module, module_of
-from tenon.ir._trace import Line, Trace, checked_name, current, joined, origin_at, tracing
+from tenon.ir._trace import Line, Trace, checked_name, current, is_name, joined, origin_at, tracing
 from tenon.ir._value import (
     Type,
     Value,
@@ -62,28 +62,28 @@ class Builder:
             listed = ", ".join(str(type_text(field)) for field in fields)
             cases.append(self._claim(constructor) + (f"({listed})" if listed else ""))
         self._types += joined(f"type {name} = {' | '.join(cases)}")
-        return tuple(map(Value, constructors))
+        return tuple(Value(constructor, owner=self) for constructor in constructors)
 
     def weight(self, name: str, array: object) -> Value:
         """A named copy of an array. One that a function uses directly is a weight too."""
         self._weights[self._claim(name)] = to_raw(as_array(name, array))
-        return Value(name)
+        return Value(name, owner=self)
 
     def function(
         self, *parameters: Type, returns: Type = None, variables: Sequence[str] = ()
     ) -> Callable[[Function], Value]:
         """A decorator for a function that may recurse, if it says what it `returns`."""
+        type_text(parameters)
 
         def declare(function: Function) -> Value:
             name = getattr(function, "__name__", "")
-            name = name.lstrip("_") if name.isidentifier() and name.isascii() else ""
-            name = name if name[:1].isalpha() else "function"
+            name = name if is_name(name) else "function"
             while name in self._names or name in builtin_names():
                 name += "_"
             listed = f"[{', '.join(variables)}]" if variables else ""
             heading = f"def {self._claim(name)}{listed}"
             self._add(_Definition(heading, function, parameters, type_text(returns)))
-            return Value(name, returns)
+            return Value(name, returns, self)
 
         return declare
 
@@ -91,6 +91,7 @@ class Builder:
         self, *parameters: Type, returns: Type | Mapping[str, Type] = None
     ) -> Callable[[Function], Value]:
         """A decorator for a function that users run. A dict in `returns` names its outputs."""
+        type_text(parameters)
         if isinstance(returns, Mapping):
             named = [f"{checked_name(name)}: {type_text(one)}" for name, one in returns.items()]
             text: str | None = as_tuple(named)
@@ -102,7 +103,7 @@ class Builder:
             name = self._claim(getattr(function, "__name__", ""))
             names = [*map(checked_name, parameters_of(function))]
             self._add(_Definition(f"export def {name}", function, parameters, text, names))
-            return Value(name, result)
+            return Value(name, result, self)
 
         return declare
 
@@ -110,14 +111,17 @@ class Builder:
         """Runs each function once, on values that record what is done with them."""
         from tenon import _compiler
 
-        trace = Trace(dict(self._weights))
+        trace = Trace(self._weights)
+        trace.owners.append(self)
         lines = joined(f"tenon {_compiler.TEXT_FORMAT}") + self._types
         with tracing(trace):
             for definition in self._definitions:
-                trace.builtins_used.clear()
+                trace.globals_used.clear()
+                trace.local_names = set(definition.names or ())
                 lines += definition.lines()
-                if hidden := trace.builtins_used & {*self._names, *(definition.names or ())}:
-                    raise ModelError(f"{min(hidden)!r} hides ir.{min(hidden)}, so rename it")
+                for name, owner in trace.globals_used:
+                    if name in trace.local_names or (owner is not self and name in self._names):
+                        raise ModelError(f"{name!r} names two things, so rename one of them")
         text = "\n".join(line.text for line in lines).encode()
         return module_of(text, None, trace.weights, [line.origin for line in lines])
 

@@ -3,7 +3,7 @@
 import itertools
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from types import FrameType
 
 from tenon._arrays import Raw, as_array, to_raw
 from tenon._errors import ModelError
+
+KEYWORDS = {"def", "else", "false", "fn", "if", "inf", "let", "match", "nan", "true"}
 
 
 @dataclass(frozen=True)
@@ -28,24 +30,27 @@ class Statement:
 
 
 class Trace:
-    def __init__(self, weights: dict[str, Raw]) -> None:
-        self.weights = weights
-        self.builtins_used: set[str] = set()
+    def __init__(self, weights: Mapping[str, Raw]) -> None:
+        self.weights = dict(weights)
+        # In the definition being traced: the names that it takes from around it, with their
+        # owners, and the names of its own that the user chose.
+        self.globals_used: dict[tuple[str, object], None] = {}
+        self.local_names: set[str] = set()
+        # What each value that may be used now belongs to: a builder, or a block that is open.
+        self.owners: list[object] = []
         self._blocks: list[list[Statement]] = []
         self._numbers = itertools.count()
-        # Each array is kept, so that its id is not reused.
-        self._arrays: dict[int, tuple[str, object]] = {}
+        self._unnamed: dict[Raw, str] = {}
 
     def new_name(self) -> str:
-        """No other in the module is the same, so a value that leaves its block is refused."""
         return f"_{next(self._numbers)}"
 
     def weight(self, array: object) -> str:
-        if id(array) not in self._arrays:
-            name = f"_weight{len(self.weights)}"
-            self.weights[name] = to_raw(as_array(name, array))
-            self._arrays[id(array)] = name, array
-        return self._arrays[id(array)][0]
+        """For its contents now."""
+        raw = to_raw(as_array("weight", array))
+        name = self._unnamed.setdefault(raw, f"_weight{len(self._unnamed)}")
+        self.weights.setdefault(name, raw)
+        return name
 
     def let(self, *pieces: str | list[Line], pattern: str = "") -> str:
         pattern = pattern or self.new_name()
@@ -54,10 +59,12 @@ class Trace:
 
     def block(self, body: Callable[[], str]) -> list[Line]:
         self._blocks.append([])
+        self.owners.append(object())
         try:
             value = body()
         finally:
             statements = self._blocks.pop()
+            self.owners.pop()
         # What comes last stays an expression, so that it takes its type from the block's.
         is_last = statements and statements[-1].pattern == value
         last = statements.pop().lines if is_last else joined(value)
@@ -108,7 +115,12 @@ def current() -> Trace:
     return trace
 
 
-def checked_name(name: object) -> str:
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
-        raise ModelError(f"{name!r} cannot be a name: it must be an ASCII letter, and then a word")
+def is_name(name: object) -> bool:
+    is_word = isinstance(name, str) and re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII)
+    return bool(is_word) and name not in KEYWORDS
+
+
+def checked_name(name: str) -> str:
+    if not is_name(name):
+        raise ModelError(f"{name!r} cannot be a name: it must be a word in ASCII, and no keyword")
     return name

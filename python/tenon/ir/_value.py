@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeAlias
 
@@ -28,9 +29,10 @@ class Value:
     # So that NumPy leaves `array @ value` to this class.
     __array_ufunc__ = None
 
-    def __init__(self, name: str, result: Type = None) -> None:
+    def __init__(self, name: str, result: Type = None, owner: object = None) -> None:
         self._name = name
         self._result = result
+        self._owner = owner or current().owners[-1]
 
     __add__, __radd__ = _infix("+"), _infix("+", reflected=True)
     __sub__, __rsub__ = _infix("-"), _infix("-", reflected=True)
@@ -106,7 +108,7 @@ class _Builtin(Value):
 
 
 def builtin(name: str) -> Value:
-    return _Builtin(name)
+    return _Builtin(name, owner=_Builtin)
 
 
 @functools.cache
@@ -120,8 +122,10 @@ def spelt(value: object) -> str:
     """As an operand. A Python function is traced, and an array becomes a weight."""
     trace = current()
     if isinstance(value, Value):
-        if isinstance(value, _Builtin):
-            trace.builtins_used.add(value._name)
+        if value._owner not in (*trace.owners, _Builtin):
+            raise ModelError("a value is used outside the function, branch or Builder that made it")
+        if value._owner in (trace.owners[0], _Builtin):
+            trace.globals_used[value._name, value._owner] = None
         return value._name
     if isinstance(value, bool):
         return str(value).lower()
@@ -129,7 +133,7 @@ def spelt(value: object) -> str:
         text = repr(float(value) if isinstance(value, float) else int(value))
         return f"({text})" if text.startswith("-") else text
     if isinstance(value, str):
-        return '"' + "".join(_escaped(byte) for byte in value.encode()) + '"'
+        return '"' + "".join(_escaped(byte) for byte in value.encode(errors="replace")) + '"'
     if isinstance(value, tuple):
         return as_tuple([*map(spelt, value)])
     if isinstance(value, list):
@@ -137,13 +141,13 @@ def spelt(value: object) -> str:
     if value is None:
         return spelt(builtin("None"))
     if isinstance(value, Data):
-        constructor = Value(checked_name(value.constructor))
+        constructor = Value(checked_name(value.constructor), owner=trace.owners[0])
         return spelt(constructor(*value.fields) if value.fields else constructor)
     if hasattr(value, "__array__") or hasattr(value, "__dlpack__"):
         return trace.weight(value)
     if callable(value):
         return trace.let("fn", traced_function(value))
-    raise ModelError(f"a {type(value).__name__} is no value of the language")
+    raise ModelError(f"the language has no value of type {type(value).__name__}")
 
 
 def traced_function(
@@ -160,6 +164,9 @@ def traced_function(
         name + (f": {text}" if (text := type_text(one)) else "")
         for name, one in zip(names, types, strict=True)
     ]
+    # A word in a type may be a size, which is a variable too.
+    for sizes in re.findall(r"\b(?:bool|[a-z]+\d\w*)\s*\[([^]]*)", " ".join(declared)):
+        current().local_names.update(re.findall(r"\w+", sizes))
     body = current().block(lambda: spelt(function(*map(_shaped, map(Value, names), types))))
     return joined(f"({', '.join(declared)}) ", f"-> {result} " if result else "", body)
 

@@ -42,7 +42,7 @@ def test_shapes_and_constants_apply_to_the_source():
         ("y", None, tenon.Error, "no input 'y'; the inputs are 'unused', 'count', 'x'"),
         ("x", "z", tenon.Error, "no output 'z'"),
         ("count", None, tenon.UnsupportedError, "'count' has no gradient"),
-        (["x", "x"], None, tenon.Error, "two outputs would be named 'd_x'"),
+        (["x", "x"], None, tenon.Error, "'x' is named twice"),
         (3, None, tenon.InputError, "wrt must be"),
         ("x", 0, tenon.InputError, "of must be"),
     ],

@@ -101,13 +101,11 @@ def test_a_second_derivative_through_a_recursion():
         """def powers(x: float64, n: int64) -> List[float64] {
           if n == 0 { [1] } else { map(fn(y) { y * x }, Cons(1, powers(x, n - 1))) }
         }
-        export def main(x: float64, z: float64, n: int64) {
-          reduce(fn(a, b) { a + b }, powers(x + z, n))
-        }"""
+        export def main(x: float64, n: int64) { reduce(fn(a, b) { a + b }, powers(x, n)) }"""
     )
-    second = tenon.grad(tenon.grad(program, "x"), "z", of="d_x")
+    second = tenon.grad(tenon.grad(program, "x"), "x", of="d_x")
     # Of x + x^2 + x^3 + x^3.
-    assert tenon.compile(second)(2.0, 0.0, 3) == (22, 29, 26)
+    assert tenon.compile(second)(2.0, 3) == (22, 29, 26)
 
 
 def test_the_way_back_takes_linear_time():
@@ -120,6 +118,37 @@ def test_the_way_back_takes_linear_time():
     model = tenon.compile(tenon.grad(program, "x", entry="main"))
     assert model["main"](0.5, 150_000) == (75_000.5, 150_001)
     assert model["other"](0.5) == 0.5
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("let y = sqrt(x[1]); if k < 0 { y } else { x[0] * x[1] }", [-1, 4]),
+        ("nth(map(fn(y) { log(y) * log(y) }, unstack(x * 0.25)), 0)", [0, 0]),
+        ("nth(map(sqrt, unstack(x)), 0)", [0.25, 0]),
+        ("both(x, k)[0]", [8, -2]),
+    ],
+)
+def test_a_value_that_is_not_used_adds_no_nan(body, expected):
+    program = module(
+        """def both(x, k: int64) -> (float64, float64) {
+          if k == 0 { (x @ x, x @ sqrt(x)) } else { both(x, k - 1) }
+        }"""
+        + f"export def main(x: float64[n], k: int64) {{ {body} }}"
+    )
+    _, gradient = tenon.compile(tenon.grad(program, "x"))(np.array([4.0, -1]), 1)
+    assert gradient.tolist() == expected
+
+
+def test_the_gradient_of_unstacking_is_not_quadratic():
+    """Were each row cut from the whole, this would move 10^12 bytes."""
+    program = module(
+        """export def main(x: float32[n, 64]) {
+          sum(fold(fn(h, row) { h + row * row }, zeros(64), unstack(x)))
+        }"""
+    )
+    x = noise(40_000, 64)
+    np.testing.assert_array_equal(tenon.compile(tenon.grad(program, "x"))(x)[1], 2 * x)
 
 
 def test_a_data_input_is_refused_by_name():

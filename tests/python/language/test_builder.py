@@ -110,10 +110,13 @@ def escaping(x):
     [
         (lambda x: x if x > 0 else -x, "use ir.cond"),
         (lambda x: [*x], "use .unpack"),
-        (lambda x: x + {}, "a dict is no value"),
+        (lambda x: x + {}, "no value of type dict"),
         (lambda x: ir.cond(x > 0, x, x), "a branch must be a Python function"),
-        (lambda x: ir.sum(x), "'sum' hides ir.sum"),
-        (escaping, "is not defined"),
+        (lambda x: ir.sum(x), "'sum' names two things"),
+        (escaping, "outside the function, branch or Builder"),
+        (lambda x: x + ir.Builder().weight("w", 1.0), "outside the function, branch or Builder"),
+        (lambda x: ir.Builder().weight("inf", 1.0), "no keyword"),
+        (lambda x: ir.Builder().entry(abs), "a type is text"),
     ],
 )
 def test_misuse_is_refused(body, message):
@@ -122,6 +125,30 @@ def test_misuse_is_refused(body, message):
 
     with pytest.raises(tenon.ModelError, match=message):
         entry_of(main, "float32")
+
+
+@pytest.mark.parametrize("name", ["x", "n"])
+def test_no_parameter_or_size_hides_a_weight(name):
+    builder = ir.Builder()
+    w = builder.weight(name, 100)
+
+    @builder.entry("int64[n]")
+    def main(x):
+        return x + w
+
+    with pytest.raises(tenon.ModelError, match=f"'{name}' names two things"):
+        builder.build()
+
+
+def test_an_array_is_taken_as_it_is_at_each_use():
+    def main(x):
+        scale = np.zeros(2, np.float32)
+        for factor in (1, 2, 3):
+            scale[:] = factor
+            x = x * scale
+        return x
+
+    assert plain(tenon.compile(entry_of(main, "float32[2]"))(floats(1, 2))) == [6, 12]
 
 
 def test_values_exist_only_while_tracing():

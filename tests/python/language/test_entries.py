@@ -48,6 +48,11 @@ def test_an_option_of_an_option_keeps_its_constructor():
     assert found == [None, ("Some", None), ("Some", 3), ("Some", 4)]
 
 
+def test_an_option_keeps_its_constructor_around_a_type_with_the_same_names():
+    model = compiled("type M = None | Some(int64) export def main(x: Option[M]) { x }")
+    assert plain(model(model(Data("Some", Data("None"))))) == ("Some", ("None",))
+
+
 def test_narrow_empty_and_strided_tensors_cross():
     tensors = [noise(4, 3).astype(ml_dtypes.bfloat16).T, np.zeros((0, 5), ml_dtypes.bfloat16)]
     for ours, theirs in zip(identity("List[bfloat16[?, ?]]")(tensors), tensors, strict=True):

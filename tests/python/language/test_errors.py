@@ -48,6 +48,9 @@ CASES = [
     (main("x §+ n"), "float32 and int64 do not match"),
     (main("n §* 0.5"), "the number 0.5 cannot be int64"),
     (main("uint8(n) §+ 256"), "the number 256 cannot be uint8"),
+    (main("n §// 0"), "the divisor is 0"),
+    (main("10 §** 20 * x"), "too large for int64"),
+    (main("§tanh(float16(x))"), "only stored and cast"),
     (main("n §/ 2"), "'//' divides integers"),
     (main("x §@ zeros((4, 2))"), "cannot multiply shapes [3] and [4,2]"),
     (main("§x[3]"), "out of range"),
@@ -115,8 +118,9 @@ def test_a_column_counts_characters():
         ("tenon 1 " + main("let a = (x, x);" + "let a = (a, a);" * 60 + "1"), "too many parts"),
         ("tenon 1 " + main("let a = x;" + "let a = Some(a);" * 1500 + "1"), "too large"),
         ("tenon 1 type N[a] = N(Option[N[List[a]]])" + main("1", "n: N[int8]"), "more than 256"),
+        ("tenon 1 def g(x) -> int64 { g(Some(x)) + g([x]) }" + main("g(n)"), "new types at each"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_hostile_text_is_refused(text, message):
     with pytest.raises(tenon.ModelError, match=message):

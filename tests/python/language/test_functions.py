@@ -151,6 +151,65 @@ def test_a_number_takes_the_type_of_what_it_meets():
     assert plain(model(True, 2.0, np.uint8(3))) == (0.1 + 0.2, 0, 3, -3)
 
 
+WIDTHS = "weight a: float32[3, 2] = [1, 0, 0, 1, 1, 1]  weight b: float32[2, 1] = [1, 2]"
+
+
+@pytest.mark.parametrize(
+    ("declarations", "body", "expected"),
+    [
+        ("", "fold(fn(s, y) { s + y }, 0, unstack(x))", 6),
+        ("", "if k > 0 { 1 } else { 0.5 }", 1),
+        (
+            "def g(xs: List[float64]) { xs }",
+            "(g([1, 0.1]), g(Cons(0.1, Cons(2, Nil))))",
+            ([1, 0.1], [0.1, 2]),
+        ),
+        ("", "(if k < 0 { fn(y: int64) { None } } else { fn(y: int64) { Some(y) } })(k)", 3),
+        ("def z(k: int64) -> float32[k] { if k < 0 { z(-k) } else { zeros(k) } }", "z(k)", [0] * 3),
+        (
+            WIDTHS + "def dense(w) { fn(y: float32[?]) { y @ w } }",
+            "fold(fn(y, layer) { layer(y) }, x, [dense(a), dense(b)])",
+            [14],
+        ),
+        (
+            WIDTHS,
+            """let (p, q) = ([fn(y: float32[?]) { sum(y @ b) }], [fn(y: float32[3]) { sum(y) }]);
+            nth(p, 0)(x[:2]) + nth(q, 0)(x)""",
+            11,
+        ),
+        (
+            "type P[a] = P(fn() -> a)  def pure[a](v: a) -> P[a] { P(fn() { v }) }",
+            "let P(get): P[List[int64]] = pure(Nil); length(get())",
+            0,
+        ),
+        (
+            "",
+            """let step = fn(cache, y) {
+              concat((cache, full(1, if y > 1 { cache[-1] + y } else { y })))
+            };
+            fold(step, zeros(0), unstack(x))""",
+            [1, 3, 6],
+        ),
+        (
+            """type G = G(float32[?], fn() -> G)
+            def from(x) -> G { G(x, fn() { from(concat((x, x[:1]))) }) }""",
+            "let G(y, _) = fold(fn(G(_, next), _) { next() }, from(x), range(k * 4)); shape(y)[0]",
+            15,
+        ),
+        (
+            """type G = G(int64, fn() -> G)
+            def from(i: int64) { G(i, fn() -> G { from(i + 1) }) }""",
+            "let G(i, _) = fold(fn(G(_, next), _) { next() }, from(0), range(k * 4)); i",
+            12,
+        ),
+    ],
+    ids=range(11),
+)
+def test_types_are_inferred_as_one_would_expect(declarations, body, expected):
+    text = f"{declarations} export def main(x: float32[3], k: int64) {{ {body} }}"
+    assert_gives(text, (floats(1, 2, 3), 3, expected))
+
+
 def test_declarations_hide_the_prelude_without_changing_it():
     assert_gives(
         """type List = Nil | Cons(int64)

@@ -111,6 +111,13 @@ def test_a_bad_file_of_weights_is_refused(where, message, tmp_path):
         ir.load(tmp_path / "m.tenon")
 
 
+def test_a_module_does_not_depend_on_its_files_once_loaded(tmp_path):
+    weighted(noise(5000)).save(tmp_path / "m.tenon")
+    program = ir.load(tmp_path / "m.tenon")
+    next(tmp_path.glob("*.weights")).write_bytes(b"")
+    np.testing.assert_array_equal(tenon.compile(program)(), noise(5000))
+
+
 def test_a_long_program_needs_no_deep_stack():
     program = module(f"export def main(x: int64[2]) {{ {'let x = x * 3 + 1;' * 3000} x }}")
     expected = np.array([1, 2])
