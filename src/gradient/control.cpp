@@ -140,7 +140,12 @@ class LoopReverser {
 }  // namespace
 
 Values through_if(Builder& b, const Step& step, const If& branch) {
-  const Integers wanted = step.wanted_positions();
+  // A value that both branches take is given one adjoint, at its first position.
+  const auto first_position = [&](int64_t i) {
+    return std::ranges::find(step.node.inputs, step.node.inputs[i]) - step.node.inputs.begin();
+  };
+  const Integers wanted =
+      filter(step.wanted_positions(), [&](int64_t i) { return first_position(i) == i; });
   const auto back_through = [&](const Graph& body, size_t first) {
     return [&, first](Builder& inner) {
       const size_t end = first + body.inputs.size();
@@ -149,8 +154,12 @@ Values through_if(Builder& b, const Step& step, const If& branch) {
       Values seeds = captured(inner, step.adjoints);
       for (size_t i = 0; i < seeds.size(); ++i)
         seeds[i] = shaped_like(inner, seeds[i], tape.outputs()[i]);
-      Values all = concat(Values(first), tape.backward(slice(step.wanted, first, end), seeds));
-      all.resize(step.inputs.size());
+      const Values own = tape.backward(slice(step.wanted, first, end), seeds);
+      Values all(step.inputs.size());
+      for (size_t i = first; i < end; ++i) {
+        Value& sum = all[first_position(static_cast<int64_t>(i))];
+        sum = add_adjoints(inner, sum, own[i - first]);
+      }
       return map(wanted, [&](int64_t i) {
         const Value input = inner.capture(step.inputs[i]);
         return shaped_like(inner, or_zeros(inner, all[i], input), input);

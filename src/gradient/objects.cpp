@@ -56,7 +56,20 @@ Graph opener(const std::vector<TensorType>& types, int self) {
 Value zero_object(Builder& b) { return ops::construct(b, kZero, {}); }
 
 Value add_objects(Builder& b, Value first, Value second) {
-  return ops::construct(b, kSum, {first, second});
+  // Zeros are left out, or they would pile up along a list, and be opened again at each cell.
+  const Expr is_first_zero = equal(ops::tag_of(b, first), kZero);
+  const Expr is_second_zero = equal(ops::tag_of(b, second), kZero);
+  const auto only_one = [&](Builder& outer) {
+    const Values both = captured(outer, {first, second});
+    const auto take_one = [&](size_t i) {
+      return [&, i](Builder& body) { return Values{body.capture(both[i])}; };
+    };
+    return ops::build_if(outer, is_first_zero, take_one(1), take_one(0));
+  };
+  const auto sum = [&](Builder& body) {
+    return Values{ops::construct(body, kSum, captured(body, {first, second}))};
+  };
+  return ops::build_if(b, is_first_zero | is_second_zero, only_one, sum)[0];
 }
 
 Values through_unpack(Builder& b, const Step& step) {
