@@ -10,7 +10,7 @@
 namespace tenon::runtime {
 
 /// What a model's functions return.
-enum Status : uint8_t { Success = 0, BadInput = 1, OutOfMemory = 2, BadSetup = 3 };
+enum Status : uint8_t { Success = 0, BadInput = 1, OutOfMemory = 2, BadSetup = 3, Stopped = 4 };
 
 /// Runs the tasks from `begin` up to `end`. Each argument is a pointer or a size. The first word of
 /// a thread's scratch memory, if it has any, is 0 at the start of a launch.
@@ -28,7 +28,7 @@ struct Event {
 };
 
 /// How a routine hands control to another, after `tenon_pass`.
-enum Transfer : uint8_t { Calling = 4, TailCalling = 5, Returning = 6 };
+enum Transfer : uint8_t { Calling = Stopped + 1, TailCalling, Returning };
 
 /// An entry, or a function that the program calls.
 struct Routine {

@@ -53,9 +53,10 @@ int tenon_create(const TenonOptions* options, TenonContext** context, const char
   }
   TenonOptions chosen = {};
   if (options != nullptr) {
-    if (options->size < sizeof chosen)
+    // A program built with an earlier header has fewer fields.
+    if (options->size < offsetof(TenonOptions, should_stop))
       return refuse_creation(BadSetup, "the options' size is not sizeof(TenonOptions)");
-    chosen = *options;
+    memcpy(&chosen, options, options->size < sizeof chosen ? options->size : sizeof chosen);
   }
   if (chosen.threads < 0) return refuse_creation(BadSetup, "the number of threads is negative");
 
@@ -66,6 +67,7 @@ int tenon_create(const TenonOptions* options, TenonContext** context, const char
   made->owns_pool = chosen.pool == nullptr;
   made->pool = made->owns_pool ? create_thread_pool() : chosen.pool;
   made->program = program;
+  made->should_stop = chosen.should_stop;
   if (made->pool == nullptr || !make_room(made)) {
     tenon_destroy(made);
     return refuse_creation(OutOfMemory, "out of memory");

@@ -9,6 +9,7 @@ struct TenonContext {
   TenonPool* pool;
   bool owns_pool;
   int threads;
+  int (*should_stop)(TenonContext* context);
 
   const tenon::runtime::Program* program;
   tenon::runtime::Heap heap;

@@ -8,6 +8,7 @@ using namespace tenon::runtime;  // NOLINT(*-using-namespace): the C functions c
 
 namespace {
 
+constexpr int64_t kCallsBetweenAsking = 256;
 constexpr const char* kNoMemory = "out of memory for tensors of these sizes";
 
 int64_t bytes_of(const Routine& routine) {
@@ -25,6 +26,9 @@ struct Stack {
       context->fail(OutOfMemory, kTooDeep);
     } else if (++transfers > kFewCalls && context->heap.held - held_before > kMostHeldBytes) {
       context->fail(OutOfMemory, kHoldsTooMuch);
+    } else if (transfers % kCallsBetweenAsking == 0 && context->should_stop != nullptr &&
+               context->should_stop(context) != 0) {
+      context->fail(Stopped, "the run was stopped");
     } else if (frame = new_frame(context, context->callee); frame == nullptr) {
       context->fail(OutOfMemory, "out of memory for a call");
     } else {

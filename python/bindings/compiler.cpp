@@ -21,6 +21,7 @@
 #include "lang/parser.h"
 #include "lang/printer.h"
 #include "lang/resolve.h"
+#include "signals.h"
 #include "support/ranges.h"
 
 namespace tenon::python {
@@ -115,7 +116,7 @@ std::vector<Array> interpret(const Interpreter& interpreter, const std::vector<A
   std::vector<Tensor> tensors = map(inputs, to_tensor);
   {
     const nb::gil_scoped_release unlocked;
-    tensors = interpreter.run(tensors, entry);
+    tensors = interpreter.run(tensors, entry, is_interrupted);
   }
   return map(tensors, to_array);
 }

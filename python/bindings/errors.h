@@ -23,6 +23,7 @@ inline void translate_errors() {
     try {
       std::rethrow_exception(thrown);
     } catch (const Error& error) {
+      if (PyErr_Occurred() != nullptr) return;
       const nb::object type =
           nb::module_::import_("tenon._errors").attr(kClasses[static_cast<size_t>(error.kind())]);
       PyErr_SetObject(type.ptr(), to_text(error.what()).ptr());

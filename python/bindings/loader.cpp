@@ -10,6 +10,7 @@
 #include "errors.h"
 #include "loader/artefact.h"
 #include "runtime/cpu_count.h"
+#include "signals.h"
 #include "support/dtype.h"
 #include "support/ranges.h"
 #include "support/tensor.h"
@@ -81,7 +82,12 @@ int type_code(const std::string& name) {
 NB_MODULE(_loader, module) {
   translate_errors();
   nb::class_<Artefact>(module, "Artefact")
-      .def(nb::init<int, std::string, std::vector<std::string>, int>())
+      .def("__init__",
+           [](Artefact* self, int descriptor, const std::string& name,
+              const std::vector<std::string>& entries, int threads) {
+             new (self) Artefact(descriptor, name, entries, threads,
+                                 [](TenonContext*) { return is_interrupted() ? 1 : 0; });
+           })
       .def("run", run)
       .def("events", events);
   nb::class_<Encoder>(module, "Encoder")

@@ -3,6 +3,8 @@
 // turns a broadcast into a sum, a product into products, and a convolution into its transpose.
 // Otherwise, as for a gather, the points scatter what they owe.
 
+#include <cmath>
+
 #include "gradient/derivative.h"
 #include "gradient/preimage.h"
 #include "gradient/tape.h"
@@ -130,7 +132,8 @@ Values through_formula(Builder& b, const Step& step, const Formula& formula) {
               cast(type.dtype, share), cast(type.dtype, copied(slope))};
     if (!formula.is_reduction() && debt.slope.has_loads()) {
       // A value that the loss does not use owes nothing, even where its slope is infinite or NaN.
-      debt.slope = select(equal(debt.share, 0) & is_nan(debt.slope - debt.slope), 0, debt.slope);
+      debt.slope = select(equal(debt.share, 0) & !(abs(debt.slope) < real(type.dtype, HUGE_VAL)), 0,
+                          debt.slope);
     }
     const Exprs element = make_axes("e", type.shape);
     Value owed;

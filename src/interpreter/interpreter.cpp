@@ -50,6 +50,7 @@ struct Run {
   void check_memory();
 
   const std::vector<Function>& functions;
+  bool (*should_stop)();
   int64_t calls = 0;
   /// Of the values made since memory was last measured, which takes a while.
   int64_t new_bytes = 0;
@@ -122,6 +123,7 @@ class Frame {
   }
 
   Activation enter(const Invoke& call, const Node& node) const {
+    if (run_.should_stop()) general_error("the run was stopped");
     run_.check_memory();
     Activation callee{&run_.functions[call.function].graph, {}, tensors(node.inputs)};
     for (size_t i = 0; i < callee.inputs.size(); ++i) {
@@ -266,7 +268,7 @@ Interpreter::Interpreter(Module module) : module_(std::move(module)) {
     *graph = apply_throughout(std::move(*graph), expand_operators);
 }
 
-Tensors Interpreter::run(const Tensors& inputs, size_t entry) const {
+Tensors Interpreter::run(const Tensors& inputs, size_t entry, bool (*should_stop)()) const {
   const Graph& graph = module_.entries.at(entry).graph;
   const EntryPlan plan = plan_entry(graph);
   ensure(inputs.size() == graph.inputs.size(), "one tensor for each input");
@@ -279,7 +281,7 @@ Tensors Interpreter::run(const Tensors& inputs, size_t entry) const {
     for (size_t axis = 0; axis < shape.size(); ++axis)
       symbols.emplace(plan.sizes[i][axis], shape[axis]);
   }
-  Run run{module_.functions};
+  Run run{module_.functions, should_stop};
   const Activation first{&graph, std::move(symbols), inputs};
   Frame(run, first).check(plan.requirements);
   return run.execute(first);

@@ -40,10 +40,10 @@ std::string read_description(int descriptor) {
 }
 
 Artefact::Artefact(int descriptor, const std::string& name, const std::vector<std::string>& entries,
-                   int threads)
+                   int threads, int (*should_stop)(TenonContext*))
     : library_(dlopen(unique_path(descriptor).c_str(), RTLD_NOW | RTLD_LOCAL), dlclose),
       name_(name),
-      threads_(threads) {
+      options_{sizeof(TenonOptions), threads, shared_pool(), should_stop} {
   if (!library_) general_error("cannot load the artefact: {}", dlerror());
   find_symbol(library_.get(), name + "_create", create_);
   for (const std::string& entry : entries)
@@ -85,8 +85,7 @@ TenonContext* Artefact::take_context() {
   const std::scoped_lock lock(mutex_);
   TenonContext* context = nullptr;
   if (idle_.empty()) {
-    const TenonOptions options{sizeof(TenonOptions), threads_, shared_pool()};
-    if (create_(&options, &context) != runtime::Success) general_error("{}", error_(nullptr));
+    if (create_(&options_, &context) != runtime::Success) general_error("{}", error_(nullptr));
   } else {
     context = idle_.back();
     idle_.pop_back();

@@ -21,7 +21,7 @@ class Artefact {
   /// `name` is the prefix of its symbols. An entry with no name is the model's only one. With 0
   /// threads, it uses the CPUs that the process may.
   Artefact(int descriptor, const std::string& name, const std::vector<std::string>& entries,
-           int threads);
+           int threads, int (*should_stop)(TenonContext*));
   ~Artefact();
   Artefact(const Artefact&) = delete;
   Artefact& operator=(const Artefact&) = delete;
@@ -38,7 +38,7 @@ class Artefact {
 
   std::unique_ptr<void, int (*)(void*)> library_;
   std::string name_;
-  int threads_;
+  TenonOptions options_;
   int (*create_)(const TenonOptions*, TenonContext**);
   std::vector<int (*)(TenonContext*, const DLTensor*, DLTensor*)> entries_;
   void (*release_)(DLTensor*);

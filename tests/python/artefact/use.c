@@ -88,7 +88,7 @@ static void errors(void) {
 }
 
 static void options(void) {
-  TenonOptions chosen = {0, 0, NULL};
+  TenonOptions chosen = {0};
   TenonContext* other;
   CHECK(twice_create(&chosen, &other) != 0 && other == NULL && strstr(twice_error(NULL), "size"));
   chosen.size = sizeof chosen;
@@ -116,7 +116,7 @@ static void pick_many(TenonPool* pool) {
   static int32_t ids[1 << 20];
   int64_t i, count = sizeof ids / sizeof *ids;
   DLTensor input = tensor(ids, kDLInt, 1, &count), output = kUnfilled;
-  TenonOptions chosen = {sizeof(TenonOptions), 3, NULL};
+  TenonOptions chosen = {.size = sizeof(TenonOptions), .threads = 3};
   TenonContext* other;
   chosen.pool = pool;
   for (i = 0; i < count; ++i) ids[i] = (int32_t)(i % 3);

@@ -96,6 +96,26 @@ def test_gradients_agree_with_pytorch(function):
             assert_same(model.run(inputs), by_pytorch(loss, inputs, wrt), 5e-5, str(options))
 
 
+def test_weights_are_trained_on_a_tree_that_is_an_input():
+    program = module(
+        """export def loss(tree: Tree[float32[3]], w: float32[3, 3], u: float32[3, 3]) {
+          let node = fn(x, children) { tanh(fold(fn(a, h) { a + h @ u }, x @ w, children)) };
+          sum(tree_fold(node, tree))
+        }"""
+    )
+    xs = noise(5, 3)
+    tree = (xs[0], [(xs[1], [(xs[2], []), (xs[3], [])]), (xs[4], [])])
+
+    def node(x, children, w, u):
+        return (torch.from_numpy(x) @ w + sum(node(*one, w, u) @ u for one in children)).tanh()
+
+    weights = {"w": noise(3, 3, seed=1), "u": noise(3, 3, seed=2)}
+    expected = by_pytorch(lambda w, u: node(*tree, w, u).sum(), weights, ["w", "u"])
+    for options in VARIANTS:
+        model = tenon.compile(tenon.grad(program, ["w", "u"]), **options)
+        assert_same(model(tree, **weights), expected)
+
+
 def test_a_second_derivative_through_a_recursion():
     program = module(
         """def powers(x: float64, n: int64) -> List[float64] {

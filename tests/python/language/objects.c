@@ -76,11 +76,30 @@ static void trees_cross(void) {
   }
 }
 
+static int always(TenonContext* asking) { return asking == context; }
+
+static void a_run_is_stopped(void) {
+  TenonOptions options = {.size = sizeof options, .should_stop = always};
+  int64_t total = 0;
+  CHECK(m_create(&options, &context) == 0);
+  CHECK(count(1000, -1, &total) == 4 && count(3, -1, &total) == 0);
+  m_destroy(context);
+
+  /* As from a program that was built before that option. */
+  options.size = offsetof(TenonOptions, should_stop);
+  CHECK(m_create(&options, &context) == 0 && count(1000, -1, &total) == 0);
+  m_destroy(context);
+}
+
 static void* run(void* unused) {
+  const size_t before = __sanitizer_get_current_allocated_bytes();
   CHECK(m_create(NULL, &context) == 0);
   lists_are_freed();
   trees_cross();
   m_destroy(context);
+  a_run_is_stopped();
+  context = NULL;
+  CHECK(__sanitizer_get_current_allocated_bytes() == before);
   puts("passed");
   return unused;
 }

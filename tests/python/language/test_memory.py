@@ -1,4 +1,6 @@
+import signal
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -72,3 +74,18 @@ def test_a_deep_recursion_does_not_keep_what_it_has_used():
         export def main(n: int64, width: int64) { walk(n, width) }"""
     )
     assert model(2400, 2**18) == pytest.approx(2400, rel=0.01)
+
+
+@pytest.mark.parametrize("executor", EXECUTORS)
+def test_ctrl_c_ends_an_endless_tail_recursion(executor):
+    model = compiled(
+        """def down(n: int64) -> int64 { if n == 0 { 0 } else { down(n - 2) } }
+        export def main(n: int64) { down(n) }""",
+        executor=executor,
+    )
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        model(1)
+    signal.signal(signal.SIGINT, before)
+    assert model(1000) == 0
