@@ -20,7 +20,7 @@ Block& block_of(TenonContext* context, int64_t block) { return context->frame->b
 /// The calls of one run.
 struct Stack {
   bool push() {
-    if (depth == 0 && transfers == 0) held_before = context->heap.held;
+    if (transfers == 0) held_before = context->heap.held;
     Frame* frame = nullptr;
     if (depth >= kDeepestCalls) {
       context->fail(OutOfMemory, kTooDeep);

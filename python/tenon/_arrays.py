@@ -19,6 +19,11 @@ def dtype_named(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """By name, since NumPy does not count the types of `ml_dtypes` as floating."""
+    return "float" in dtype.name
+
+
 def as_array(name: str, value: object) -> Array:
     """The value as a NumPy array, without a copy where it can be."""
     try:

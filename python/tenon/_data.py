@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tenon import _loader
-from tenon._arrays import Array, as_array, dtype_named
+from tenon._arrays import Array, as_array, dtype_named, is_float
 from tenon._errors import InputError
 
 
@@ -126,10 +126,9 @@ def from_python(name: str, value: object, dtype: np.dtype[Any]) -> Array:
     array = as_array(name, value)
     if isinstance(value, np.generic) or not isinstance(value, int | float | list | tuple):
         return array
-    is_real = "float" in dtype.name
-    if array.size and array.dtype.kind not in (
-        "iuf" if is_real else "iu" if dtype.kind != "b" else ""
-    ):
+    is_real = is_float(dtype)
+    kinds = "iuf" if is_real else "iu"
+    if array.size and (dtype.kind == "b" or array.dtype.kind not in kinds):
         return array
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)

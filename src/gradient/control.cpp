@@ -169,9 +169,8 @@ Values through_if(Builder& b, const Step& step, const If& branch) {
   const auto& bodies = step.node.bodies;
   const Values found = ops::build_if(b, branch.condition, back_through(*bodies[0], 0),
                                      back_through(*bodies[1], bodies[0]->inputs.size()));
-  Values result(step.inputs.size());
-  for (size_t i = 0; i < found.size(); ++i)
-    result[wanted[i]] = shaped_like(b, found[i], step.inputs[wanted[i]]);
+  Values result = step.spread(wanted, found);
+  for (const int64_t i : wanted) result[i] = shaped_like(b, result[i], step.inputs[i]);
   return result;
 }
 

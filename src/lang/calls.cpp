@@ -76,8 +76,10 @@ Item Elaborator::call_definition(const Definition& definition, const Items& argu
 
   const Items admitted = admit_all(function, arguments, activation);
   // A size of the result may be a parameter.
-  for (size_t i = 0; i < admitted.size() && names_sizes(*function.result); ++i)
-    bind(function.bindings[i].pattern, admitted[i], activation);
+  if (names_sizes(*function.result)) {
+    for (size_t i = 0; i < admitted.size(); ++i)
+      bind(function.bindings[i].pattern, admitted[i], activation);
+  }
   const TypeArguments types = activation.type_arguments;
   std::string variant = text("{}", static_cast<const void*>(&definition));
   for (const auto& [name, type] : types) variant += "," + key_of(type);

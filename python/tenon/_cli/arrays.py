@@ -9,18 +9,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tenon._arrays import Array
+from tenon._arrays import Array, is_float
 from tenon._errors import InputError, UnsupportedError, concerning
 from tenon._files import open_for_reading, written_whole
 from tenon._signature import TensorInfo
 from tenon._values import Value
 
 MADE_UP_SIZE = 64
-
-
-def is_float(dtype: np.dtype[Any]) -> bool:
-    """By name, since NumPy does not count the types of `ml_dtypes` as floating."""
-    return "float" in dtype.name
 
 
 def _is_numpys(dtype: np.dtype[Any]) -> bool:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tenon._arrays import Array
-from tenon._cli.arrays import describe, is_float
+from tenon._arrays import Array, is_float
+from tenon._cli.arrays import describe
 from tenon._values import Value
 
 FLOAT_TOLERANCE = 1e-4
