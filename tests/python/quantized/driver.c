@@ -1,0 +1,71 @@
+/* Runs a model on tensors from standard input, and writes its outputs. The arguments count the
+   runs, the inputs and the outputs. An input is its DLPack code, element size, rank and shape, all
+   as int64, and then its data. An output is its rank, shape and data. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "model.h"
+
+enum { kMostTensors = 64, kMostAxes = 8 };
+
+static void take(void* data, size_t bytes) {
+  if (fread(data, 1, bytes, stdin) != bytes) exit(2);
+}
+
+static size_t bytes_of(const DLTensor* tensor) {
+  size_t bytes = tensor->dtype.bits / 8;
+  for (int axis = 0; axis < tensor->ndim; ++axis) bytes *= (size_t)tensor->shape[axis];
+  return bytes;
+}
+
+/* Memory that ends where a page that cannot be read begins. */
+static void* guarded(size_t bytes) {
+  size_t page = (size_t)sysconf(_SC_PAGESIZE);
+  size_t room = (bytes / page + 1) * page;
+  char* start = mmap(NULL, room + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED || mprotect(start + room, page, PROT_NONE) != 0) exit(2);
+  return start + room - bytes;
+}
+
+static DLTensor read_tensor(int64_t* shape) {
+  int64_t header[3];
+  take(header, sizeof header);
+  DLDataType type = {(uint8_t)header[0], (uint8_t)(8 * header[1]), 1};
+  DLTensor tensor = {NULL, {kDLCPU, 0}, (int32_t)header[2], type, shape, NULL, 0};
+  take(shape, sizeof *shape * (size_t)tensor.ndim);
+  tensor.data = guarded(bytes_of(&tensor));
+  take(tensor.data, bytes_of(&tensor));
+  return tensor;
+}
+
+static void write_tensor(const DLTensor* tensor) {
+  int64_t rank = tensor->ndim;
+  fwrite(&rank, sizeof rank, 1, stdout);
+  fwrite(tensor->shape, sizeof rank, (size_t)rank, stdout);
+  fwrite(tensor->data, 1, bytes_of(tensor), stdout);
+}
+
+static int fail(const TenonContext* context) {
+  fprintf(stderr, "%s\n", model_error(context));
+  return 1;
+}
+
+int main(int argc, char** argv) {
+  static DLTensor inputs[kMostTensors], outputs[kMostTensors];
+  static int64_t shapes[kMostTensors][kMostAxes];
+  TenonContext* context;
+  if (argc != 4) return 2;
+  if (model_create(NULL, &context) != 0) return fail(NULL);
+  for (int run = 0; run < atoi(argv[1]); ++run) {
+    for (int i = 0; i < atoi(argv[2]); ++i) inputs[i] = read_tensor(shapes[i]);
+    if (model_run(context, inputs, outputs) != 0) return fail(context);
+    for (int i = 0; i < atoi(argv[3]); ++i) {
+      write_tensor(&outputs[i]);
+      model_release(&outputs[i]);
+    }
+  }
+  model_destroy(context);
+  return 0;
+}
