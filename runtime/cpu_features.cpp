@@ -20,25 +20,39 @@ struct Feature {
   int bit;
   /// The register state that the operating system must save, as bits of XCR0.
   unsigned state;
+  unsigned subleaf = 0;
 };
 
 constexpr unsigned kAvx = 0x6;
 constexpr unsigned kAvx512 = 0xe6;
 constexpr Feature kFeatures[] = {
-    {"ssse3 ", 1, Ecx, 9, 0},           {"fma ", 1, Ecx, 12, kAvx},
-    {"cx16 ", 1, Ecx, 13, 0},           {"sse4_1 ", 1, Ecx, 19, 0},
-    {"sse4_2 ", 1, Ecx, 20, 0},         {"movbe ", 1, Ecx, 22, 0},
-    {"popcnt ", 1, Ecx, 23, 0},         {"avx ", 1, Ecx, 28, kAvx},
-    {"f16c ", 1, Ecx, 29, kAvx},        {"bmi1 ", 7, Ebx, 3, 0},
-    {"avx2 ", 7, Ebx, 5, kAvx},         {"bmi2 ", 7, Ebx, 8, 0},
-    {"avx512f ", 7, Ebx, 16, kAvx512},  {"avx512dq ", 7, Ebx, 17, kAvx512},
-    {"avx512cd ", 7, Ebx, 28, kAvx512}, {"avx512bw ", 7, Ebx, 30, kAvx512},
-    {"avx512vl ", 7, Ebx, 31, kAvx512}, {"abm ", 0x80000001, Ecx, 5, 0},
+    {"ssse3 ", 1, Ecx, 9, 0},
+    {"fma ", 1, Ecx, 12, kAvx},
+    {"cx16 ", 1, Ecx, 13, 0},
+    {"sse4_1 ", 1, Ecx, 19, 0},
+    {"sse4_2 ", 1, Ecx, 20, 0},
+    {"movbe ", 1, Ecx, 22, 0},
+    {"popcnt ", 1, Ecx, 23, 0},
+    {"avx ", 1, Ecx, 28, kAvx},
+    {"f16c ", 1, Ecx, 29, kAvx},
+    {"bmi1 ", 7, Ebx, 3, 0},
+    {"avx2 ", 7, Ebx, 5, kAvx},
+    {"bmi2 ", 7, Ebx, 8, 0},
+    {"avx512f ", 7, Ebx, 16, kAvx512},
+    {"avx512dq ", 7, Ebx, 17, kAvx512},
+    {"avx512cd ", 7, Ebx, 28, kAvx512},
+    {"avx512bw ", 7, Ebx, 30, kAvx512},
+    {"avx512vl ", 7, Ebx, 31, kAvx512},
+    {"abm ", 0x80000001, Ecx, 5, 0},
+    {"avx_vnni ", 7, Eax, 4, kAvx, 1},
+    {"avx512_vnni ", 7, Ecx, 11, kAvx512},
+    {"avx512_bf16 ", 7, Eax, 5, kAvx512, 1},
+    {"avx512_vpopcntdq ", 7, Ecx, 14, kAvx512},
 };
 
-bool cpuid_bit(unsigned leaf, Register word, int bit) {
+bool cpuid_bit(unsigned leaf, Register word, int bit, unsigned subleaf = 0) {
   unsigned words[4] = {};
-  __get_cpuid_count(leaf, 0, &words[Eax], &words[Ebx], &words[Ecx], &words[Edx]);
+  __get_cpuid_count(leaf, subleaf, &words[Eax], &words[Ebx], &words[Ecx], &words[Edx]);
   return ((words[word] >> bit) & 1) != 0;
 }
 
@@ -47,21 +61,34 @@ bool cpuid_bit(unsigned leaf, Register word, int bit) {
   return cpuid_bit(1, Ecx, kOsSavesState) ? static_cast<unsigned>(__builtin_ia32_xgetbv(0)) : 0;
 }
 
-bool has_first(const char* features) {
-  for (const Feature& feature : kFeatures) {
-    if (strncmp(features, feature.name, strlen(feature.name)) != 0) continue;
-    return cpuid_bit(feature.leaf, feature.word, feature.bit) &&
-           (saved_state() & feature.state) == feature.state;
-  }
-  return false;
+bool is_present(const Feature& feature) {
+  return cpuid_bit(feature.leaf, feature.word, feature.bit, feature.subleaf) &&
+         (saved_state() & feature.state) == feature.state;
 }
 
 #else
 
-/// No target asks for more than the architecture's baseline.
-bool has_first(const char* /*features*/) { return false; }
+struct Feature {
+  const char* name;
+  /// Of `AT_HWCAP2`.
+  int bit;
+};
+
+constexpr Feature kFeatures[] = {{"i8mm ", 13}, {"bf16 ", 14}};
+
+bool is_present(const Feature& feature) {
+  constexpr unsigned kSecondCapabilities = 26;
+  return ((getauxval(kSecondCapabilities) >> feature.bit) & 1) != 0;
+}
 
 #endif
+
+bool has_first(const char* features) {
+  for (const Feature& feature : kFeatures) {
+    if (strncmp(features, feature.name, strlen(feature.name)) == 0) return is_present(feature);
+  }
+  return false;
+}
 
 }  // namespace
 

@@ -23,6 +23,7 @@ int pthread_join(uintptr_t thread, void** result);
 int sched_yield();
 int snprintf(char* target, size_t size, const char* format, ...);
 size_t strlen(const char* text);
+unsigned long getauxval(unsigned long type);
 int strncmp(const char* a, const char* b, size_t size);
 long syscall(long number, ...);
 }

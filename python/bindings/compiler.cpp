@@ -143,6 +143,8 @@ NB_MODULE(_compiler, module) {
       .def(nb::init<std::string, std::string, int, std::vector<std::string>, State>(),
            nb::arg("name"), nb::arg("target"), nb::arg("opt_level"), nb::arg("disabled_passes"),
            nb::arg("state") = State())
+      .def_rw("weights", &CompileOptions::weights)
+      .def_rw("precision", &CompileOptions::precision)
       .def_rw("vm", &CompileOptions::vm)
       .def_rw("profile", &CompileOptions::profile)
       .def_rw("progress", &CompileOptions::progress);
@@ -157,6 +159,7 @@ NB_MODULE(_compiler, module) {
              nb::arg("line_names"));
   module.def("builtin_names", lang::builtin_names);
   module.attr("TEXT_FORMAT") = lang::kFormatVersion;
+  module.def("has_precision", has_precision);
   module.def("optimize", optimize, unlocked);
   module.def("compile", compile, unlocked);
   module.def("show", show_stage);

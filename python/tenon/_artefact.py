@@ -5,7 +5,7 @@ import os
 import platform
 import weakref
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from tenon import _loader
 from tenon._arrays import Array
+from tenon._caches import Appender
 from tenon._errors import Error
 from tenon._files import StrPath, written_whole
 from tenon._header import c_header
@@ -37,7 +38,10 @@ class Artefact:
             self._architecture: str = description["architecture"]
             self.entries = signatures(description)
             self.state: dict[str, str] = description["state"]
-        except (IndexError, KeyError, TypeError, ValueError):
+            self._appending = {
+                int(entry): dict(axes) for entry, axes in description.get("appending", {}).items()
+            }
+        except (AttributeError, IndexError, KeyError, TypeError, ValueError):
             raise Error("the artefact's description is damaged") from None
         self._codes = [[*map(_raw_type_code, entry.inputs)] for entry in self.entries]
 
@@ -49,7 +53,7 @@ class Artefact:
                 f"the model was compiled for {self._architecture}, "
                 f"and cannot run on this machine, which is {platform.machine()}"
             )
-        names = [entry.name for entry in self.entries]
+        names = [entry.name for entry in self.entries] + [*map(str, self._appending)]
         return _loader.Artefact(self._descriptor, self._name, names, self._threads)
 
     def load(self) -> None:
@@ -61,12 +65,28 @@ class Artefact:
         return np.array(self._code.events(), np.int64).reshape(-1, EVENT_FIELDS)
 
     def run(self, entry: int, inputs: Sequence[Array]) -> list[Array]:
-        codes, outputs = self._codes[entry], self.entries[entry].outputs
+        return self._call(entry, self._codes[entry], self.entries[entry].outputs, inputs)
+
+    def appender(self, entry: int) -> Appender | None:
+        if entry not in self._appending:
+            return None
+        axes = self._appending[entry]
+        function = len(self.entries) + [*self._appending].index(entry)
+        codes = self._codes[entry] + [None] * len(axes)
+        return Appender(partial(self._call, function, codes, self.entries[entry].outputs), axes)
+
+    def _call(
+        self,
+        function: int,
+        codes: Sequence[int | None],
+        outputs: Sequence[TensorInfo],
+        inputs: Sequence[Array],
+    ) -> list[Array]:
         arrays = [
             array if code is None else array.view(f"u{array.itemsize}")
             for array, code in zip(inputs, codes, strict=True)
         ]
-        results = self._code.run(entry, arrays, codes, len(outputs))
+        results = self._code.run(function, arrays, codes, len(outputs))
         return [
             result if result.dtype == info.dtype else result.view(info.dtype)
             for result, info in zip(results, outputs, strict=True)

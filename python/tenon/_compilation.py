@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 
 from tenon import _compiler
@@ -24,6 +25,8 @@ class Compilation:
         constants: Mapping[str, object] | None = None,
         target: str = "host",
         opt_level: int = 2,
+        weights: str | None = None,
+        precision: str | None = None,
         state: Mapping[str, str] | None = None,
         name: str | None = None,
         disable_passes: Sequence[str] = (),
@@ -33,6 +36,10 @@ class Compilation:
         name = self._origin.default_name() if name is None else name
         sources = _names(state or {})
         self.options = _compiler.Options(name, target, opt_level, disable_passes, sources)
+        self.options.weights, self.options.precision = weights or "", precision or ""
+        if not _compiler.has_precision(self.options):
+            reason = f"target {target} has no instruction to multiply in {precision}"
+            warnings.warn(f"{reason}, so products stay float32", stacklevel=3)
         self._module = self._origin.read(shapes or {}, constants or {})
         if sources:
             with concerning(self._origin):

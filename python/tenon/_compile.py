@@ -15,6 +15,8 @@ def compile(
     target: str = "host",
     opt_level: int = 2,
     executor: Literal["aot", "vm", "interpreter"] = "aot",
+    weights: Literal["float16", "int8", "int4-g32", "int4-g128"] | None = None,
+    precision: Literal["bfloat16", "float16"] | None = None,
     state: Mapping[str, str] | None = None,
     name: str | None = None,
     threads: int | None = None,
@@ -26,11 +28,15 @@ def compile(
         shapes: Fixes or names dimensions of inputs, as in `{"ids": (1, "seq")}`. Otherwise they
             are as the model declares, and symbolic ones stay symbolic.
         constants: Binds inputs now, so that they are no longer inputs.
-        target: `host`, `x86-64-v2`, `x86-64-v3`, `x86-64-v4` or `aarch64`.
+        target: `host`, `x86-64-v2`, `x86-64-v3`, `x86-64-v4` or `aarch64`. Options add
+            instructions, as in `x86-64-v4+vnni+bf16`.
         opt_level: 0 turns off rewrites and fusion, and 1 turns them on. 2 adds Winograd
             convolutions, which round differently and spread a NaN to its neighbours.
         executor: `aot` generates native code. `vm` calls the same kernels from bytecode.
             `interpreter` is a slow reference.
+        weights: Rounds large weights to this format, which is smaller and faster to read.
+        precision: Rounds the factors of products to this type, and sums in float32. A target with
+            no instruction for it keeps float32, with a warning.
         state: Inputs that a session feeds from its last run's outputs, as in
             `{"past": "present"}`.
         name: The prefix of the artefact's C symbols. By default, the file's stem.
@@ -48,6 +54,8 @@ def compile(
         constants=constants,
         target=target,
         opt_level=opt_level,
+        weights=weights,
+        precision=precision,
         state=state,
         name=name,
         disable_passes=disable_passes,

@@ -27,5 +27,8 @@ class Interpreted:
             for dtype, shape, data in results
         ]
 
+    def appender(self, entry: int) -> None:
+        return None
+
     def save(self, path: StrPath) -> None:
         raise Error(f"cannot write {path}: the interpreter has no artefact; use executor='aot'")

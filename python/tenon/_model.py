@@ -6,6 +6,7 @@ from typing import Protocol
 
 from tenon._arrays import Array
 from tenon._artefact import Artefact
+from tenon._caches import Appender
 from tenon._errors import Error, InputError, concerning
 from tenon._files import StrPath, open_for_reading
 from tenon._session import Session, check_state, state_of
@@ -23,6 +24,8 @@ class Executor(Protocol):
 
     def run(self, entry: int, inputs: Sequence[Array]) -> list[Array]: ...
 
+    def appender(self, entry: int) -> Appender | None: ...
+
     def save(self, path: StrPath) -> None: ...
 
 
@@ -34,7 +37,7 @@ class Model:
     __iter__ = None
 
     def __init__(self, executor: Executor, entry: int = 0) -> None:
-        self._executor = executor
+        self._executor, self._entry = executor, entry
         self._signature = executor.entries[entry]
         self._inputs, self._outputs = slots(self._signature.inputs), slots(self._signature.outputs)
         self._run = functools.partial(executor.run, entry)
@@ -76,7 +79,8 @@ class Model:
     def session(self, initial_state: Mapping[str, object]) -> Session:
         """Starts from a copy of `initial_state`, which has a value for each key of `state`."""
         check_state(self.state, self._inputs, self._outputs)
-        return Session(self._run, self._inputs, self._outputs, self.state, initial_state)
+        appender = self._executor.appender(self._entry)
+        return Session(self._run, appender, self._inputs, self._outputs, self.state, initial_state)
 
     def __call__(self, /, *positional: object, **named: object) -> Result | tuple[Result, ...]:
         """Takes inputs in order or by name, and returns the one output or a tuple of them."""

@@ -1,12 +1,16 @@
 """Runs that feed some of their outputs to the next."""
 
+import contextlib
 import threading
 from collections.abc import Callable, Mapping, Sequence
 
 from tenon._arrays import Array
+from tenon._caches import Appender, Cache
 from tenon._errors import InputError
 from tenon._signature import ANY_SHAPE, Signature, Slot, TensorInfo
 from tenon._values import Parts, Result, flattened, from_parts, grouped, to_parts
+
+_Results = list[tuple[Slot, Parts | None]]
 
 
 class Session:
@@ -17,6 +21,7 @@ class Session:
     def __init__(
         self,
         run: Callable[[Sequence[Array]], list[Array]],
+        appender: Appender | None,
         inputs: Sequence[Slot],
         outputs: Sequence[Slot],
         sources: Mapping[str, str],
@@ -25,14 +30,18 @@ class Session:
         self._run, self._inputs, self._outputs, self._sources = run, inputs, outputs, sources
         self._kept = [slot for slot in inputs if slot.info.name in sources]
         self._given = [slot for slot in inputs if slot.info.name not in sources]
+        self._appender = appender
         self._turn = threading.Lock()
         initial = to_parts(self._kept, initial_state, "the initial state")
+        # A name is in one of these two.
         self._state = {name: _copied(parts) for name, parts in initial.items()}
+        self._caches: dict[str, Cache] = {}
 
     @property
     def state(self) -> dict[str, Result]:
         """A copy, by the names of inputs, from which another session can go on."""
-        state = self._state
+        with self._turn:
+            state = self._whole_state()
         return {
             slot.info.name: from_parts(slot, _copied(state[slot.info.name])) for slot in self._kept
         }
@@ -41,12 +50,40 @@ class Session:
         """As `Model.run`, but takes and returns only what is not state."""
         given = to_parts(self._given, inputs, "the session")
         with self._turn:
-            arrays = self._run(flattened(self._inputs, given | self._state))
-            results = list(zip(self._outputs, grouped(self._outputs, arrays), strict=True))
-            named = {slot.info.name: parts for slot, parts in results}
-            self._state = {name: named[source] for name, source in self._sources.items()}
+            results = self._run_in_place(given) or self._run_on_copies(given)
         hidden = set(self._sources.values())
         return [from_parts(slot, parts) for slot, parts in results if slot.info.name not in hidden]
+
+    def _whole_state(self) -> dict[str, Parts | None]:
+        return self._state | {name: [cache.contents] for name, cache in self._caches.items()}
+
+    def _run_in_place(self, given: dict[str, Parts | None]) -> _Results | None:
+        """None if a cache is full. Any other fault is left for the plain run to describe."""
+        caches = self._caches
+        if self._appender is None or not caches:
+            return None
+        stores = {name: [cache.store] for name, cache in caches.items()}
+        arrays = flattened(self._inputs, given | self._state | stores)
+        with contextlib.suppress(InputError):
+            measures = [cache.measure for cache in caches.values()]
+            return self._keep(
+                self._appender.run([*arrays, *measures]),
+                lambda name, axis, measure: Cache(caches[name].store, axis, len(measure)),
+            )
+        return None
+
+    def _run_on_copies(self, given: dict[str, Parts | None]) -> _Results:
+        arrays = self._run(flattened(self._inputs, given | self._whole_state()))
+        return self._keep(arrays, lambda _, axis, array: Cache.holding(array, axis))
+
+    def _keep(self, arrays: list[Array], to_cache: Callable[[str, int, Array], Cache]) -> _Results:
+        results = list(zip(self._outputs, grouped(self._outputs, arrays), strict=True))
+        named = {slot.info.name: parts for slot, parts in results}
+        state = {name: named[source] for name, source in self._sources.items()}
+        axes = self._appender.axes if self._appender else {}
+        caches = {name: to_cache(name, axis, *state.pop(name) or ()) for name, axis in axes.items()}
+        self._state, self._caches = state, caches
+        return results
 
 
 def _copied(parts: Parts | None) -> Parts | None:

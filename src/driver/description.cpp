@@ -37,8 +37,16 @@ Json describe_entry(const Entry& entry) {
 }  // namespace
 
 std::string describe(const Module& module, const CompileOptions& options, const Target& target) {
-  const Json entries = map(module.entries, describe_entry);
-  std::istringstream features{std::string(target.features)};
+  Json entries;
+  Json appending;
+  for (const Entry& entry : module.entries) {
+    if (entry.caches.empty()) {
+      entries.push_back(describe_entry(entry));
+    } else {
+      appending[entry.name] = entry.caches;
+    }
+  }
+  std::istringstream features{target.features};
   Json description = {
       {"format", kFormatVersion},
       {"name", options.name},
@@ -50,6 +58,7 @@ std::string describe(const Module& module, const CompileOptions& options, const 
       {"state", options.state},
   };
   if (!module.entries[0].name.empty()) description["entries"] = entries;
+  if (!appending.is_null()) description["appending"] = appending;
   return description.dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 

@@ -12,6 +12,7 @@
 #include "host/lower.h"
 #include "kernel/chain.h"
 #include "kernel/single_rows.h"
+#include "passes/editor.h"
 #include "passes/passes.h"
 #include "support/elf.h"
 #include "support/error.h"
@@ -55,6 +56,8 @@ class Steps {
     }
   }
 
+  const CompileOptions& options() const { return options_; }
+
   bool is_on(std::string_view pass) const {
     ensure(contains(optional_passes(), pass), "an optional pass is listed");
     return options_.opt_level > 0 && !contains(options_.disabled_passes, pass);
@@ -92,6 +95,33 @@ class Steps {
   const CompileOptions& options_;
 };
 
+/// For quantised and binarised models. Any other gains no values, and so is not inlined again.
+void lower_narrow_products(Module& module, const Steps& steps) {
+  Derivations derivations;
+  const auto lower = [&](std::string_view name, const auto& pass) {
+    steps.optionally(name, module, [&](Graph graph) {
+      const size_t values = graph.types.size();
+      graph = pass(std::move(graph), derivations);
+      if (graph.types.size() == values || !steps.is_on("inline")) return graph;
+      return inline_formulas(remove_dead_code(std::move(graph)));
+    });
+  };
+  lower("binary", lower_binary_products);
+  lower("quantized", lower_quantized_products);
+  steps.optionally("requantize", module,
+                   [&](Graph graph) { return fold_requantization(std::move(graph), derivations); });
+}
+
+void add_entries_for_sessions(Module& module, const CompileOptions& options) {
+  for (size_t i = 0, count = module.entries.size(); i < count; ++i) {
+    auto variant = append_in_place(module.entries[i], options.state);
+    if (!variant) continue;
+    // No entry of the user's has such a name.
+    variant->name = std::to_string(i);
+    module.entries.push_back(std::move(*variant));
+  }
+}
+
 /// The first half of the pipeline, up to the stage `last`.
 Module rewrite_module(Module module, const Steps& steps, Stop last) {
   steps.always("import", module, [](Graph same) { return same; });
@@ -105,7 +135,17 @@ Module rewrite_module(Module module, const Steps& steps, Stop last) {
   for (Entry& entry : module.entries) entry.graph = separate_outputs(std::move(entry.graph));
   // Inlining comes before folding, so that a weight's transposes are never computed.
   steps.optionally("inline", module, inline_formulas);
+  lower_narrow_products(module, steps);
   steps.optionally("fold-constants", module, fold_constants);
+  if (const std::string& name = steps.options().weights; !name.empty()) {
+    const WeightFormat format = find_weight_format(name);
+    Derivations derivations;
+    steps.always("weights", module, [&](Graph graph) {
+      return compress_weights(std::move(graph), format, derivations);
+    });
+  }
+  if (last > Stop::Formulas && !steps.options().state.empty() && steps.is_on("append"))
+    steps.run("append", [&] { add_entries_for_sessions(module, steps.options()); });
   steps.optionally("layout", module, assign_layouts);
   return module;
 }
@@ -136,10 +176,11 @@ std::string run_pipeline(Module module, const CompileOptions& options, Stop last
   FusedModule fused = make_kernels(std::move(module), steps, target);
   if (last == Stop::Fused) return to_string(fused);
 
-  const bool allows_winograd = options.opt_level > 1 && steps.is_on("winograd");
+  const Liberties liberties{options.opt_level > 1 && steps.is_on("winograd"),
+                            options.precision == "bfloat16"};
   const host::Lowered lowered = steps.run("schedule", [&] {
     return host::lower(std::move(fused), [&](const Kernel& kernel) {
-      return schedule_for_cpu(kernel, target, allows_winograd);
+      return schedule_for_cpu(kernel, target, liberties);
     });
   });
   if (last == Stop::Host) return to_string(lowered.program);
@@ -168,8 +209,17 @@ std::string run_pipeline(Module module, const CompileOptions& options, Stop last
 }  // namespace
 
 std::vector<std::string_view> optional_passes() {
-  return {"merge-common", "recognize", "fold-batch-norms", "inline",  "fold-constants", "layout",
-          "fuse",         "chain",     "single-rows",      "winograd"};
+  return {"merge-common", "recognize",  "fold-batch-norms", "inline",  "binary",
+          "quantized",    "requantize", "fold-constants",   "append",  "layout",
+          "fuse",         "chain",      "single-rows",      "winograd"};
+}
+
+bool has_precision(const CompileOptions& options) {
+  const std::string& name = options.precision;
+  if (name == "bfloat16") return find_target(options.target).has(Instruction::DotBfloatPairs);
+  if (!name.empty() && name != "float16")
+    general_error("there is no precision {}; the precisions are bfloat16 and float16", quote(name));
+  return name.empty();
 }
 
 void compile(Module module, const CompileOptions& options, int descriptor) {

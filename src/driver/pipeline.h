@@ -17,6 +17,9 @@ struct CompileOptions {
   std::vector<std::string> disabled_passes;
   /// For each input that a session feeds, the output that it takes from the last run.
   std::map<std::string, std::string> state;
+  /// The format to store weights in, and the type to multiply in. Empty for the model's own.
+  std::string weights;
+  std::string precision;
   /// Whether the VM runs the host program, which otherwise becomes native code.
   bool vm = false;
   /// Whether the artefact records the time of each kernel.
@@ -26,6 +29,9 @@ struct CompileOptions {
 
 /// The passes that can be disabled, in the order that they run.
 std::vector<std::string_view> optional_passes();
+
+/// Whether the target can multiply in the precision that is asked for, if one is.
+bool has_precision(const CompileOptions& options);
 
 /// Writes the artefact to an empty file.
 void compile(Module module, const CompileOptions& options, int descriptor);

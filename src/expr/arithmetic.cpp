@@ -1,6 +1,7 @@
 #include "expr/arithmetic.h"
 
 #include "expr/index_rules.h"
+#include "expr/instruction.h"
 #include "expr/narrow.h"
 #include "expr/polynomial.h"
 #include "expr/scalar.h"
@@ -243,6 +244,7 @@ Expr with_operands(const Expr& original, const Exprs& operands) {
     case Kind::Cast: return cast(original.type(), operands[0]);
     case Kind::Bitcast: return bitcast(original.type(), operands[0]);
     case Kind::MulAdd: return mul_add(operands[0], operands[1], operands[2]);
+    case Kind::Instruction: return apply(instruction_of(original), original.type(), operands);
     default: return choose(kind, operands[0], operands[1], operands[2]);
   }
 }

@@ -22,6 +22,7 @@ enum class Kind : uint8_t {
   Neg,
   Abs,
   Not,
+  PopCount,
   Sqrt,
   Floor,
   Ceil,
@@ -67,6 +68,8 @@ enum class Kind : uint8_t {
   MulAdd,   ///< a * b + c, rounded once or twice as the target prefers.
   Select,   ///< May evaluate both arms.
   Guarded,  ///< A select that reads memory only for the arm that it takes.
+
+  Instruction,  ///< See `instruction.h`.
 };
 
 constexpr bool is_unary(Kind kind) { return kind >= Kind::Neg && kind <= Kind::Cos; }
@@ -82,6 +85,7 @@ struct Interval {
   int64_t high = kHighest;
 
   bool contains(int64_t value) const { return low <= value && value <= high; }
+  bool contains(Interval other) const { return contains(other.low) && contains(other.high); }
 };
 
 /// No dimension is larger.
@@ -143,7 +147,7 @@ struct ExprNode : std::enable_shared_from_this<ExprNode> {
   Kind kind = Kind::Constant;
   DType type = DType::Index;
   bool has_loads = false;
-  /// A constant's bits, a variable's serial number or a load's source.
+  /// A constant's bits, a variable's serial number, a load's source or an instruction.
   int64_t payload = 0;
   Exprs operands;
   Interval bounds;

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "expr/arithmetic.h"
+#include "expr/instruction.h"
 #include "expr/walk.h"
 #include "support/text.h"
 
@@ -15,15 +16,16 @@ struct Spelling {
 };
 
 constexpr auto kSpellings = std::to_array<Spelling>({
-    {"constant"}, {"variable"}, {"load"},  {"cast"},  {"bitcast"}, {"neg"},  {"abs"},   {"not"},
-    {"sqrt"},     {"floor"},    {"ceil"},  {"round"}, {"exp"},     {"log"},  {"erf"},   {"tanh"},
-    {"expm1"},    {"log1p"},    {"tan"},   {"asin"},  {"acos"},    {"atan"}, {"sinh"},  {"cosh"},
-    {"asinh"},    {"acosh"},    {"atanh"}, {"sin"},   {"cos"},     {"+", 4}, {"-", 4},  {"*", 5},
-    {"/", 5},     {"rem"},      {"//", 5}, {"%", 5},  {"min"},     {"max"},  {"pow"},   {"&", 2},
-    {"|", 1},     {"xor"},      {"shl"},   {"shr"},   {"==", 3},   {"<", 3}, {"<=", 3}, {"mul_add"},
-    {"select"},   {"guarded"},
+    {"constant"}, {"variable"}, {"load"},        {"cast"},  {"bitcast"}, {"neg"},   {"abs"},
+    {"not"},      {"popcount"}, {"sqrt"},        {"floor"}, {"ceil"},    {"round"}, {"exp"},
+    {"log"},      {"erf"},      {"tanh"},        {"expm1"}, {"log1p"},   {"tan"},   {"asin"},
+    {"acos"},     {"atan"},     {"sinh"},        {"cosh"},  {"asinh"},   {"acosh"}, {"atanh"},
+    {"sin"},      {"cos"},      {"+", 4},        {"-", 4},  {"*", 5},    {"/", 5},  {"rem"},
+    {"//", 5},    {"%", 5},     {"min"},         {"max"},   {"pow"},     {"&", 2},  {"|", 1},
+    {"xor"},      {"shl"},      {"shr"},         {"==", 3}, {"<", 3},    {"<=", 3}, {"mul_add"},
+    {"select"},   {"guarded"},  {"instruction"},
 });
-static_assert(kSpellings.size() == static_cast<size_t>(Kind::Guarded) + 1);
+static_assert(kSpellings.size() == static_cast<size_t>(Kind::Instruction) + 1);
 
 std::string print_constant(const Expr& constant) {
   const DType type = constant.type();
@@ -85,6 +87,7 @@ std::string ExprPrinter::print_operation(const Expr& expr, int outer_precedence)
   }
   if (expr.is(Kind::Cast)) return text("{}({})", expr.type(), operands);
   if (expr.is(Kind::Bitcast)) return text("bitcast<{}>({})", expr.type(), operands);
+  if (expr.is(Kind::Instruction)) return text("{}({})", instruction_of(expr), operands);
   return text("{}({})", word, operands);
 }
 
@@ -100,6 +103,13 @@ const std::string& ExprPrinter::name_of(const Expr& variable) {
 }
 
 std::string_view to_string(Kind kind) { return kSpellings[static_cast<size_t>(kind)].word; }
+
+std::string_view to_string(Instruction instruction) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"dot_pairs", "dot_quads", "dot_small_quads", "dot_bfloat_pairs", "count_bits",
+       "count_nibbles", "widen_half"});
+  return kNames[static_cast<size_t>(instruction)];
+}
 
 std::string to_string(const Expr& expr) { return ExprPrinter()(expr); }
 

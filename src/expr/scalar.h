@@ -185,6 +185,9 @@ decltype(auto) with_unary(Kind kind, DType dtype, const Use& use) {
     case Kind::Abs:
       return use([=](T x) { return type.less(x, 0) ? type.wrap(wrapping_mul(x, -1)) : x; });
     case Kind::Not: return use([=](T x) { return type.wrap(~x); });
+    case Kind::PopCount:
+      return use(
+          [=](T x) -> T { return std::popcount(static_cast<uint64_t>(x) << (64 - type.bits())); });
     default: internal_error("no such unary operation on integers");
   }
 }

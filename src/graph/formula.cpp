@@ -43,20 +43,4 @@ Exprs moving_axes(const Exprs& axes) {
   return filter(axes, [](const Expr& one) { return one.extent() != 1; });
 }
 
-Expr viewed_load(const Expr& expr) {
-  const bool is_padded =
-      expr.is(Kind::Guarded) && !expr.operand(0).has_loads() && expr.operand(2).is_constant();
-  const Expr& access = is_padded ? expr.operand(1) : expr;
-  if (!access.is(Kind::Load) || std::ranges::any_of(access.operands(), &Expr::has_loads)) return {};
-  return access;
-}
-
-std::optional<std::pair<Expr, Expr>> contraction_factors(Reducer reducer, const Expr& body) {
-  if (reducer != Reducer::Sum || !body.is(Kind::Mul) || !is_float(body.type())) return std::nullopt;
-  const Expr& a = body.operand(0);
-  const Expr& b = body.operand(1);
-  if (a == b || !viewed_load(a).defined() || !viewed_load(b).defined()) return std::nullopt;
-  return std::pair(a, b);
-}
-
 }  // namespace tenon

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "expr/reducer.h"
+#include "graph/factor.h"
 #include "graph/value.h"
 
 namespace tenon {
@@ -28,11 +29,5 @@ Shape extents_of(const Exprs& axes);
 Exprs positions_of(const Exprs& axes);
 /// The axes whose extent is not 1.
 Exprs moving_axes(const Exprs& axes);
-
-/// The load that `expr` is, or that it is wherever a guard holds; else undefined.
-Expr viewed_load(const Expr& expr);
-
-/// The two factors, if `body` reduced by `reducer` is a sum of products of two views.
-std::optional<std::pair<Expr, Expr>> contraction_factors(Reducer reducer, const Expr& body);
 
 }  // namespace tenon

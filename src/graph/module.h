@@ -15,6 +15,8 @@ struct Entry {
   /// `docs/artefacts.md` has the form.
   std::map<std::string, std::string> input_types = {};
   std::map<std::string, std::string> output_types = {};
+  /// Of an entry that `append_in_place` has made: for each cache, the axis along which it grows.
+  std::map<std::string, int64_t> caches = {};
 };
 
 /// A graph that `Invoke` calls. It sees no symbols but those of its inputs.

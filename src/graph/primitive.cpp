@@ -13,7 +13,8 @@ Exprs Primitive::symbols() const {
 }
 
 std::string_view to_string(Primitive::Algorithm algorithm) {
-  constexpr auto kNames = std::to_array<std::string_view>({"scan", "scatter", "sort", "suppress"});
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"scan", "scatter", "sort", "suppress", "append"});
   return kNames[static_cast<size_t>(algorithm)];
 }
 

@@ -23,6 +23,11 @@ struct Primitive {
     /// before suppresses. The result, bool `[rows, n]`, says which are kept. Operands: the kept
     /// item's `width` elements, then the candidate's; `combine` says whether it is suppressed.
     Suppress,
+    /// Inputs: a store, which is an input of the entry, and a tail, which is shorter along one
+    /// axis.
+    /// The result is the store's own memory, with the tail written into it from position `combine`
+    /// along that axis. Only the entries for sessions have it, and they are never interpreted.
+    Append,
   };
 
   Algorithm algorithm;
@@ -33,6 +38,7 @@ struct Primitive {
   Expr combine = {};
 
   Exprs symbols() const;
+  bool is_in_place() const { return algorithm == Algorithm::Append; }
 };
 
 std::string_view to_string(Primitive::Algorithm algorithm);

@@ -5,20 +5,14 @@
 
 #include "expr/arithmetic.h"
 #include "expr/walk.h"
-#include "graph/printer.h"
 #include "host/storage.h"
+#include "interpreter/evaluate.h"
 #include "support/ranges.h"
 
 namespace tenon::host {
 namespace {
 
 Expr bytes_of(const TensorType& type) { return product(type.shape) * byte_size(type.dtype); }
-
-/// The same for all copies of a constant, in whichever graph.
-std::string identity_of(const Tensor& tensor) {
-  return text("{}[{}]@{}", tensor.dtype(), join(tensor.shape(), ","),
-              static_cast<const void*>(tensor.bytes().data()));
-}
 
 /// What the lowerings of all of a module's graphs share.
 struct Shared {
@@ -108,6 +102,10 @@ class Lowering {
 
  private:
   void add(const KernelCall& call) {
+    if (call.kernel.primitive && call.kernel.primitive->is_in_place()) {
+      const Place store = place_of(call.arguments[0]);
+      places_[call.arguments.back().id] = store;
+    }
     if (call.condition.is_true()) {
       add_call(call);
       return;
@@ -279,9 +277,8 @@ class Lowering {
       if (constants_.contains(source.id)) sources.emplace(source.id, constants_.at(source.id));
     }
     if (sources.size() == formula.sources().size() && formula.symbols().empty()) {
-      ExprPrinter printer([&](int source) { return identity_of(constants_.at(source)); });
-      std::string key = print_axes(printer, formula.axes);
-      key += printer(formula.body);
+      const std::string key =
+          identity_of(formula, [&](int source) -> const Tensor& { return constants_.at(source); });
       places_[value.id] = {Place::Space::Weight,
                            shared_.result.weights.add(key, formula, std::move(sources))};
     } else {

@@ -3,6 +3,7 @@
 #include "expr/arithmetic.h"
 #include "expr/scalar.h"
 #include "expr/walk.h"
+#include "graph/printer.h"
 #include "interpreter/block_program.h"
 #include "support/parallel.h"
 #include "support/ranges.h"
@@ -126,6 +127,18 @@ void evaluate_into(const Formula& formula, const TensorLookup& tensors, std::byt
 Tensor evaluate(const Formula& formula, const TensorLookup& tensors) {
   return Tensor::filled(formula.body.type(), map(formula.axes, extent_of),
                         [&](std::byte* data) { evaluate_into(formula, tensors, data); });
+}
+
+std::string identity_of(const Tensor& tensor) {
+  return text("{}[{}]@{}", tensor.dtype(), join(tensor.shape(), ","),
+              static_cast<const void*>(tensor.bytes().data()));
+}
+
+std::string identity_of(const Formula& formula, const TensorLookup& tensors) {
+  ExprPrinter printer([&](int source) { return identity_of(tensors(source)); });
+  std::string result = print_axes(printer, formula.axes);
+  result += text(" {} {} ", formula.reducer, print_axes(printer, formula.reduce_axes));
+  return result + printer(formula.body);
 }
 
 }  // namespace tenon

@@ -15,4 +15,9 @@ void evaluate_into(const Formula& formula, const TensorLookup& tensors, std::byt
 
 Tensor evaluate(const Formula& formula, const TensorLookup& tensors);
 
+/// The same text for all copies of a constant, in whichever graph, while one of them lives.
+std::string identity_of(const Tensor& tensor);
+/// Likewise for what a formula makes of constants.
+std::string identity_of(const Formula& formula, const TensorLookup& tensors);
+
 }  // namespace tenon

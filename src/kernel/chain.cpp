@@ -75,9 +75,11 @@ std::optional<Sweep> sweep_that_reads(const KernelCall& call, Value value) {
   const auto contraction = as_contraction(call.kernel, call.kernel.stages[0]);
   if (!contraction) return std::nullopt;
   const Exprs& depth = call.kernel.stages[0].nests[0].reduce_axes;
-  const Expr& left = contraction->left;
+  const Expr left = view_of(contraction->left);
+  // Any other codes would be decoded by a packing, which is made before the chain runs.
+  if (left != contraction->left && !multiplies_narrow_integers(*contraction)) return std::nullopt;
   if (!left.is(Kind::Load) || left.source() != buffer_of(call, value) || depth.size() != 1 ||
-      viewed_load(contraction->right).source() == left.source() ||
+      load_of(contraction->right).source() == left.source() ||
       stride_along(left.operand(0), depth[0]) != Expr(1)) {
     return std::nullopt;
   }
@@ -171,15 +173,16 @@ std::optional<Plan> plan_window(const KernelCall& middle, Value from, Value to, 
 /// Weights are read again for each block of slabs, so they must stay in cache. And a block of an
 /// image is worth its edges only if the whole would not.
 bool pays(const Triple& calls, const Plan& plan, const Target& target) {
-  const int element_bytes = byte_size(calls[0]->kernel.stages[0].nests[0].term.type());
-  int64_t weights = 0;
+  int64_t weight_bytes = 0;
   for (const KernelCall* call : {calls[0], calls[2]}) {
     const auto contraction =
         as_contraction(call->kernel, call->kernel.stages[0]).value_or(Contraction{});
-    const int right = viewed_load(contraction.right).source();
-    if (call->kernel.is_constant(right)) weights += typical(call->kernel.buffers[right].size);
+    const KernelBuffer& right = call->kernel.buffers[load_of(contraction.right).source()];
+    if (right.role == Role::Constant) weight_bytes += typical(right.size) * byte_size(right.dtype);
   }
-  if (weights * element_bytes > target.l2_bytes / 4) return false;
+  if (weight_bytes > target.l2_bytes / 4) return false;
+  const int element_bytes =
+      byte_size(calls[0]->kernel.buffers[buffer_of(*calls[0], only_output(*calls[0]))].dtype);
   if (calls[1]->kernel.stages[0].row.defined()) return true;
   return !plan.first_size.is_constant() ||
          typical(plan.first_size * plan.chain.first_slabs) * element_bytes > target.l2_bytes;

@@ -16,13 +16,21 @@ std::optional<Contraction> as_contraction(const Nest& nest, const IsConstant& is
   for (const Expr& one : take(nest.axes, nest.axes.size() - 1)) {
     (depends_on(result.right, one) ? result.batch : result.rows).push_back(one);
   }
-  if (result.rows.empty() && !is_constant(viewed_load(result.right).source())) return std::nullopt;
+  if (result.rows.empty() && !is_constant(load_of(result.right).source())) return std::nullopt;
   return result;
 }
 
 std::optional<Contraction> as_contraction(const Kernel& kernel, const Stage& stage) {
   if (stage.row.defined()) return std::nullopt;
   return as_contraction(stage.nests[0], [&](int buffer) { return kernel.is_constant(buffer); });
+}
+
+bool multiplies_narrow_integers(const Contraction& contraction) {
+  const auto is_narrow_integer = [](const Expr& factor) {
+    return factor.type() == DType::Int32 && factor.is(Kind::Cast) &&
+           factor.operand(0).type() != DType::UInt16;
+  };
+  return is_narrow_integer(contraction.left) && is_narrow_integer(contraction.right);
 }
 
 bool reduces_along_rows(const Nest& nest) {

@@ -24,6 +24,9 @@ std::optional<Contraction> as_contraction(const Nest& nest, const IsConstant& is
 /// The same, for a kernel's stage.
 std::optional<Contraction> as_contraction(const Kernel& kernel, const Stage& stage);
 
+/// Whether both factors are integers that an int16 holds, and only widened.
+bool multiplies_narrow_integers(const Contraction& contraction);
+
 /// Whether a reduction runs over enough contiguous elements to fill vectors.
 bool reduces_along_rows(const Nest& nest);
 

@@ -37,9 +37,12 @@ Expr count_operations(const Kernel& kernel) {
   Expr total = kernel.primitive ? kernel.buffers[0].size * kCostOfAFunction : 0;
   for_each_nest(kernel, [&](const Nest& nest, const Expr& points) {
     Expr each = count_operations(map(nest.writes, &Write::value));
-    if (nest.is_reduction())
-      each =
-          each + product(extents_of(nest.reduce_axes)) * (1 + count_operations(Exprs{nest.term}));
+    if (nest.is_reduction()) {
+      // A product's factors are decoded once for many terms.
+      const int64_t term =
+          contraction_factors(nest.reducer, nest.term) ? 1 : count_operations(Exprs{nest.term});
+      each = each + product(extents_of(nest.reduce_axes)) * (1 + term);
+    }
     total = total + points * each;
   });
   return total;

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "expr/arithmetic.h"
+#include "expr/instruction.h"
 #include "expr/walk.h"
 #include "kernel/axes.h"
 #include "kernel/classify.h"
@@ -21,6 +22,32 @@ constexpr size_t kMostFormulas = 48;
 constexpr int kMostPieces = 2;
 
 Expr size_of(const Graph& graph, int id) { return product(graph.types[id].shape); }
+
+/// The first of the ranges that some method gains from which holds all of a constant.
+Interval range_of(const Tensor& tensor) {
+  constexpr std::array<Interval, 3> kRanges{
+      {{0, 15}, {-8, 7}, {-kLargestSmallFactor, kLargestSmallFactor}}};
+  if (tensor.dtype() != DType::Int8 && tensor.dtype() != DType::UInt8) return {};
+  // In the order of unsigned bytes.
+  const uint8_t offset = tensor.dtype() == DType::Int8 ? 128 : 0;
+  uint8_t low = UINT8_MAX;
+  uint8_t high = 0;
+  for (const std::byte element : tensor.bytes()) {
+    low = std::min<uint8_t>(low, static_cast<uint8_t>(element) + offset);
+    high = std::max<uint8_t>(high, static_cast<uint8_t>(element) + offset);
+  }
+  const auto* const found = std::ranges::find_if(
+      kRanges, [&](Interval range) { return range.contains({low - offset, high - offset}); });
+  return found != kRanges.end() ? *found : Interval{};
+}
+
+void note_range_of_weights(KernelCall& call, const Uses& uses) {
+  const auto contraction = as_contraction(call.kernel, call.kernel.stages[0]);
+  if (!contraction) return;
+  const int buffer = load_of(contraction->right).source();
+  if (const Tensor* weights = uses.constant(call.arguments[buffer]))
+    call.kernel.buffers[buffer].range = range_of(*weights);
+}
 
 /// A formula as a nest whose buffers are the graph's values.
 Nest to_nest(const Graph& graph, const Formula& formula, Value result) {
@@ -321,8 +348,10 @@ FusedGraph fuse(Graph graph, bool merge) {
   FusedGraph fused;
   for (Step& step : steps) {
     if (auto* group = std::get_if<Group>(&step)) {
-      fused.steps.emplace_back(
-          std::move(*group).finish(graph, is_constant, [&](int id) { return escapes[id]; }));
+      KernelCall call =
+          std::move(*group).finish(graph, is_constant, [&](int id) { return escapes[id]; });
+      note_range_of_weights(call, uses);
+      fused.steps.emplace_back(std::move(call));
     } else if (const Node* node = std::get<1>(step); node->as<Primitive>() != nullptr) {
       if (size_of(graph, node->outputs[0].id) != 0)
         fused.steps.emplace_back(primitive_kernel(graph, *node));

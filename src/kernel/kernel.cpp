@@ -66,8 +66,10 @@ std::string to_string(const Kernel& kernel) {
   std::string result;
   for (size_t i = 0; i < kernel.buffers.size(); ++i) {
     const KernelBuffer& buffer = kernel.buffers[i];
-    result += text("  {} b{}: {}[{}]\n", kRoles[static_cast<size_t>(buffer.role)], i, buffer.dtype,
-                   printer(buffer.size));
+    const auto [low, high] = buffer.range;
+    result += text("  {} b{}: {}[{}]{}\n", kRoles[static_cast<size_t>(buffer.role)], i,
+                   buffer.dtype, printer(buffer.size),
+                   high == Interval::kHighest ? "" : text(" from {} to {}", low, high));
   }
   if (kernel.primitive) {
     result += text("  {}", print_primitive(printer, *kernel.primitive));

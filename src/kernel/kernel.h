@@ -52,6 +52,9 @@ struct KernelBuffer {
   DType dtype;
   Expr size;
   Role role;
+  /// Holds for the elements of a contraction's weights. It is one of a few, so that layers share
+  /// kernels.
+  Interval range = {};
 };
 
 /// How three stages share their work, so that they can run by turns on a few slabs of it. A slab is

@@ -33,9 +33,9 @@ Expr has_single_row(const KernelCall& call) {
   if (kernel.stages.size() != 1) return boolean(false);
   const Nest& nest = kernel.stages[0].nests[0];
   const auto contraction = as_contraction(kernel, kernel.stages[0]);
-  if (!contraction || contraction->left.is(Kind::Guarded)) return boolean(false);
+  if (!contraction || view_of(contraction->left).is(Kind::Guarded)) return boolean(false);
   const Expr rows = product(extents_of(contraction->rows));
-  const int right = viewed_load(contraction->right).source();
+  const int right = load_of(contraction->right).source();
   const auto is_scaled = [](const Polynomial::Term& term) {
     return std::abs(term.coefficient) != 1 || std::ranges::any_of(term.atoms, [](const Expr& atom) {
              return atom.is(Kind::FloorDiv);

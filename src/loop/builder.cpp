@@ -37,6 +37,12 @@ int Builder::add_buffer(std::string name, DType dtype, const Expr& size, Buffer:
   return static_cast<int>(function_.buffers.size()) - 1;
 }
 
+int Builder::add_padding(const Expr& fill, const Expr& size) {
+  const int buffer = add_buffer("padding", fill.type(), size, Buffer::Space::Padding);
+  function_.buffers[buffer].fill = fill;
+  return buffer;
+}
+
 Expr Builder::load(int buffer, const Expr& position) const {
   return tenon::load(function_.buffers[buffer].dtype, buffer, {position});
 }

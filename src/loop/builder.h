@@ -15,6 +15,8 @@ class Builder {
   using CountedBody = std::function<void(const Expr&)>;
 
   int add_buffer(std::string name, DType dtype, const Expr& size, Buffer::Space space);
+  int add_padding(const Expr& fill, const Expr& size);
+  DType dtype(int buffer) const { return function_.buffers[buffer].dtype; }
   Expr load(int buffer, const Expr& position) const;
 
   /// Makes a task for each point of `extents`, and gives its coordinates. Call it once, first.
@@ -45,6 +47,8 @@ class Builder {
   /// A window onto `base`; see `Point`.
   int point(int base, const Expr& position, const Expr& condition = boolean(true),
             int fallback = -1);
+  /// Has a window read its memory as elements of another type.
+  void retype(int window, DType dtype) { function_.buffers[window].dtype = dtype; }
   /// The same, for a window that exists already.
   void repoint(int window, int base, const Expr& position);
   void prefetch(int buffer, const Expr& position, int level);

@@ -19,7 +19,7 @@ class Printer {
 
   std::string run() {
     constexpr auto kSpaces = std::to_array<std::string_view>(
-        {"read", "write", "stack", "scratch", "memo", "zeros", "window"});
+        {"read", "write", "stack", "scratch", "memo", "padding", "window"});
     open(text("function {}({})", function_.name, expr_(function_.symbols)));
     for (const Buffer& buffer : function_.buffers) {
       if (buffer.space == Buffer::Space::Window) continue;

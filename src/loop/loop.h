@@ -21,14 +21,15 @@ struct Buffer {
     /// One index of scratch memory, which is 0 when a thread starts on a call's tasks. By it a task
     /// can tell what the thread's last task has left in scratch memory.
     Memo,
-    Zeros,   ///< Of constant size.
-    Window,  ///< Another buffer from some position on, as a `Point` sets it.
+    Padding,  ///< Of constant size, and all `fill`.
+    Window,   ///< Another buffer's memory from some position on, as a `Point` sets it.
   };
 
   std::string name;
   DType dtype;
   Expr size;
   Space space;
+  Expr fill = {};
 };
 
 struct Statement;

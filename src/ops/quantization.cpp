@@ -18,6 +18,12 @@ Expr saturated_integer(DType type, const Expr& x) {
   return cast(type, cast(DType::Int32, clamp(x, lowest, lowest + count - 1)));
 }
 
+/// Wide integers are subtracted before they are rounded.
+Expr difference(const Expr& x, const Expr& zero, DType type) {
+  const DType exact = is_integer(x.type()) && info(x.type()).bits > 16 ? DType::Int64 : type;
+  return cast(type, cast(exact, x) - cast(exact, zero));
+}
+
 }  // namespace
 
 Value Quantize::define(Builder& b, const Values& inputs) const {
@@ -41,19 +47,18 @@ Value Quantize::define(Builder& b, const Values& inputs) const {
 Value Dequantize::define(Builder& b, const Values& inputs) const {
   if (!is_float(wide_type(to))) model_error("it makes floats, not {}", to);
   const DType type = wide_type(to);
-  const Value steps = centered(b, inputs[0], inputs.size() > 2 ? inputs[2] : Value{}, type);
-  return map_elements(b, {steps, inputs[1]},
-                      [&](const Exprs& x) { return cast(to, x[0] * cast(type, x[1])); });
+  if (inputs.size() > 2) common_type(b, {inputs[0], inputs[2]});
+  return map_elements(b, inputs, [&](const Exprs& x) {
+    return cast(
+        to, (x.size() > 2 ? difference(x[0], x[2], type) : cast(type, x[0])) * cast(type, x[1]));
+  });
 }
 
 Value centered(Builder& b, Value x, Value zero, DType type) {
   if (!zero.defined()) return b(Cast{type}, {x});
-  const DType stored = common_type(b, {x, zero});
-  // Wide integers are subtracted before they are rounded.
-  const DType exact = is_integer(stored) && info(stored).bits > 16 ? DType::Int64 : type;
-  return map_elements(b, {x, zero}, [&](const Exprs& one) {
-    return cast(type, cast(exact, one[0]) - cast(exact, one[1]));
-  });
+  common_type(b, {x, zero});
+  return map_elements(b, {x, zero},
+                      [&](const Exprs& one) { return difference(one[0], one[1], type); });
 }
 
 }  // namespace tenon::ops

@@ -10,8 +10,10 @@ Graph remove_dead_code(Graph graph) {
   for (const Port& output : graph.outputs) needed[output.value.id] = true;
   std::vector<Node> kept;
   for (Node& node : std::views::reverse(graph.nodes)) {
+    const auto* primitive = node.as<Primitive>();
     const bool is_live =
-        involves<Assertion>(node) || involves<Invoke>(node) || !node.binds.empty() ||
+        (primitive != nullptr && primitive->is_in_place()) || involves<Assertion>(node) ||
+        involves<Invoke>(node) || !node.binds.empty() ||
         std::ranges::any_of(node.outputs, [&](Value value) { return needed[value.id]; });
     if (!is_live) continue;
     for (const Value input : node.inputs) needed[input.id] = true;

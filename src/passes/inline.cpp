@@ -14,7 +14,7 @@ constexpr size_t kMostOperations = 256;
 constexpr int64_t kShortestUntestedRun = 16;
 
 bool is_contraction(const Formula& formula) {
-  return formula.is_reduction() && contraction_factors(formula.reducer, formula.body).has_value();
+  return formula.is_reduction() && contraction_views(formula.reducer, formula.body).has_value();
 }
 
 /// The operations of a formula, leaving out its arithmetic on positions.
@@ -22,6 +22,13 @@ size_t count_operations(const Expr& body) {
   return std::ranges::count_if(subexpressions({body}), [](const Expr& part) {
     return part.type() != DType::Index && !part.is_constant();
   });
+}
+
+bool is_plain_decoding(const Expr& body) {
+  constexpr size_t kMostOfThem = 7;
+  const auto coding = coding_of(body);
+  return coding && coding->codes.is(Kind::Load) && byte_size(coding->codes.type()) == 1 &&
+         count_operations(body) <= kMostOfThem;
 }
 
 Exprs accesses_to(const Formula& reader, Value value) {
@@ -48,7 +55,7 @@ bool reads_once(const Formula& reader, const Expr& access) {
 
 /// Whether a contraction with this body still suits its template.
 bool stays_contraction(const Formula& reader, const Expr& body) {
-  const auto factors = contraction_factors(reader.reducer, body);
+  const auto factors = contraction_views(reader.reducer, body);
   const auto has_long_run = [&](const Expr& factor) {
     if (!factor.is(Kind::Guarded)) return true;
     // One product for each tap is a depthwise window, whose template takes padding as it is.
@@ -130,12 +137,14 @@ class Inliner {
         call != calls_.end() && !is_fixed_[value.id] ? *call : graph_.nodes.size();
     const bool is_free = viewed_load(producer.body).defined() ||
                          (!producer.body.has_loads() && count_operations(producer.body) <= 2);
-    if (!is_free && (readers_[value.id].size() > 1 || uses_.is_output(value))) return;
+    // Each reader dequantises for itself, so that tensors stay narrow.
+    const bool decodes = !is_fixed_[value.id] && is_plain_decoding(producer.body);
+    if (!is_free && !decodes && (readers_[value.id].size() > 1 || uses_.is_output(value))) return;
     std::erase_if(readers_[value.id], [&](size_t position) {
       Node& node = graph_.nodes[position];
       auto* reader = std::get_if<Formula>(&node.action);
-      if (reader == nullptr || position > barrier ||
-          (!is_free && !suits(*reader, node.outputs[0], value)))
+      if (reader == nullptr || position > barrier) return false;
+      if (decodes ? is_contraction(*reader) : !is_free && !suits(*reader, node.outputs[0], value))
         return false;
       const Expr body = inlined(*reader, producer, value);
       if (is_contraction(*reader) && !stays_contraction(*reader, body)) return false;

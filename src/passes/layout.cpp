@@ -102,7 +102,7 @@ class LayoutAssigner {
       if (node.as<Tensor>() != nullptr) is_constant_[node.outputs[0].id] = true;
       const auto* formula = node.as<Formula>();
       if (formula == nullptr || !formula->is_reduction()) continue;
-      const auto factors = contraction_factors(formula->reducer, formula->body);
+      const auto factors = contraction_views(formula->reducer, formula->body);
       if (!factors) continue;
       Expr data = viewed_load(factors->first);
       Expr weights = viewed_load(factors->second);
@@ -130,7 +130,7 @@ class LayoutAssigner {
   /// contraction reads a reordered copy.
   void make_depth_contiguous(Formula& formula, const std::string& origin) {
     constexpr int64_t kFewestChannels = 16;
-    const auto factors = contraction_factors(formula.reducer, formula.body);
+    const auto factors = contraction_views(formula.reducer, formula.body);
     if (!factors) return;
     const Expr& left = factors->first;
     const Expr access = viewed_load(left);
@@ -171,7 +171,7 @@ class LayoutAssigner {
       const Exprs summed = permute(formula.axes, depth);
       return order_by(formula.axes, [&](const Expr& one) { return contains(summed, one); });
     };
-    const auto factors = contraction_factors(formula.reducer, formula.body);
+    const auto factors = contraction_views(formula.reducer, formula.body);
     if (formula.is_reduction() && factors) {
       const auto& [a, b] = *factors;
       const auto owns_an_axis = [&](const Expr& factor, const Expr& other) {

@@ -3,9 +3,11 @@
 // Each pass keeps the graph's results, up to rounding. `driver/pipeline.cpp` has their order,
 // and applies each to the bodies within a graph too.
 
-#include "graph/graph.h"
+#include "graph/module.h"
 
 namespace tenon {
+
+struct Derivations;
 
 // On any graph.
 
@@ -32,6 +34,34 @@ Graph separate_outputs(Graph graph);
 
 /// Substitutes views and other formulas into their readers, wherever that adds little work.
 Graph inline_formulas(Graph graph);
+
+// The next two leave views and maps for `inline_formulas` to take in.
+
+/// Makes a product of a sign and two-valued weights count the bits in which they differ.
+Graph lower_binary_products(Graph graph, Derivations& derivations);
+
+/// Makes a product of dequantised tensors multiply their codes.
+Graph lower_quantized_products(Graph graph, Derivations& derivations);
+
+/// Merges the scales that lead from integers to quantised results.
+Graph fold_requantization(Graph graph, Derivations& derivations);
+
+struct WeightFormat {
+  std::string_view name;
+  int bits;
+  /// How many neighbours along the depth share a scale; 0 for all.
+  int64_t group = 0;
+};
+
+WeightFormat find_weight_format(std::string_view name);
+
+/// Rounds the weights of products, and embeddings, to `format`. It changes the results.
+Graph compress_weights(Graph graph, const WeightFormat& format, Derivations& derivations);
+
+/// If some of a session's state only grows, a variant of the entry that appends to it in place.
+/// `docs/artefacts.md` has its signature.
+std::optional<Entry> append_in_place(const Entry& entry,
+                                     const std::map<std::string, std::string>& state);
 
 /// Evaluates the formulas that read only constants, and moves constants into the bodies that
 /// capture them.

@@ -19,7 +19,14 @@ struct Schedule {
   std::vector<Packing> packings;
 };
 
+/// The ways to round differently that a schedule may take.
+struct Liberties {
+  bool winograd = false;
+  /// Factors rounded to bfloat16, where the target can multiply them.
+  bool bfloat16 = false;
+};
+
 /// Chooses a template and its parameters. The function is named after the template.
-Schedule schedule_for_cpu(const Kernel& kernel, const Target& target, bool allows_winograd);
+Schedule schedule_for_cpu(const Kernel& kernel, const Target& target, const Liberties& liberties);
 
 }  // namespace tenon

@@ -7,45 +7,98 @@
 
 #include "runtime/cpu_features.h"
 #include "support/error.h"
+#include "support/ranges.h"
 
 namespace tenon {
 namespace {
 
+using enum Instruction;
+
 constexpr int64_t kKiB = 1024;
 
-#define TENON_X86_V2 "cx16 popcnt ssse3 sse4_1 sse4_2 "
-#define TENON_X86_V3 TENON_X86_V2 "avx avx2 bmi1 bmi2 f16c fma abm movbe "
-#define TENON_X86_V4 TENON_X86_V3 "avx512f avx512bw avx512cd avx512dq avx512vl "
-
 /// Within an architecture, the better target comes later.
-constexpr auto kTargets = std::to_array<Target>({
-    {"x86-64-v2", "x86_64", "x86-64-v2", "x86-64", TENON_X86_V2, "xmm", 16, 16, false, 256 * kKiB},
-    {"x86-64-v3", "x86_64", "x86-64-v3", "x86-64", TENON_X86_V3, "ymm", 32, 16, true, 512 * kKiB},
-    {"x86-64-v4", "x86_64", "x86-64-v4", "x86-64", TENON_X86_V4, "zmm", 64, 32, true, 1024 * kKiB,
-     7},
-    {"aarch64", "aarch64", "generic", "generic", "", "q", 16, 32, true, 512 * kKiB, 5.5, 1},
+std::vector<Target> plain_targets() {
+  const std::string v2 = "cx16 popcnt ssse3 sse4_1 sse4_2 ";
+  const std::string v3 = v2 + "avx avx2 bmi1 bmi2 f16c fma abm movbe ";
+  const std::string v4 = v3 + "avx512f avx512bw avx512cd avx512dq avx512vl ";
+  const std::vector sse{DotPairs, DotSmallQuads, CountNibbles};
+  const std::vector avx = concat(sse, {WidenHalf});
+  const std::vector neon{DotPairs, CountBits, WidenHalf};
+  return {
+      {"x86-64-v2", "x86_64", "x86-64-v2", "x86-64", v2, sse, "xmm", 16, 16, false, 256 * kKiB},
+      {"x86-64-v3", "x86_64", "x86-64-v3", "x86-64", v3, avx, "ymm", 32, 16, true, 512 * kKiB},
+      {"x86-64-v4", "x86_64", "x86-64-v4", "x86-64", v4, avx, "zmm", 64, 32, true, 1024 * kKiB, 7},
+      {"aarch64", "aarch64", "generic", "generic", "", neon, "q", 16, 32, true, 512 * kKiB, 5.5, 1},
+  };
+}
+
+/// An instruction that some processors of a target have.
+struct Option {
+  std::string_view target;
+  std::string_view name;
+  const char* feature;
+  std::string_view extension;
+  Instruction instruction;
+};
+
+constexpr auto kOptions = std::to_array<Option>({
+    {"x86-64-v3", "vnni", "avx_vnni ", "+avxvnni,+fast-dpwssd", DotQuads},
+    {"x86-64-v4", "vnni", "avx512_vnni ", "+avx512vnni,+fast-dpwssd", DotQuads},
+    {"x86-64-v4", "bf16", "avx512_bf16 ", "+avx512bf16", DotBfloatPairs},
+    {"x86-64-v4", "vpopcnt", "avx512_vpopcntdq ", "+avx512vpopcntdq", CountBits},
+    {"aarch64", "i8mm", "i8mm ", "+i8mm", DotQuads},
+    {"aarch64", "bf16", "bf16 ", "+bf16", DotBfloatPairs},
 });
 
-Target host_target() {
-  for (Target target : std::views::reverse(kTargets)) {
-    if (target.architecture != runtime::kArchitecture) continue;
-    if (runtime::first_missing_feature(std::string(target.features).c_str()) != nullptr) continue;
+std::vector<Option> options_of(const Target& target) {
+  return filter(std::vector(kOptions.begin(), kOptions.end()),
+                [&](const Option& option) { return option.target == target.name; });
+}
 
+Target with_options(Target target, const std::function<bool(const Option&)>& is_wanted) {
+  for (const Option& option : filter(options_of(target), is_wanted)) {
+    target.name += text("+{}", option.name);
+    target.features += option.feature;
+    target.instructions.push_back(option.instruction);
+    target.cpu_extensions.push_back(option.extension);
+  }
+  return target;
+}
+
+bool runs_here(const char* features) { return runtime::first_missing_feature(features) == nullptr; }
+
+Target host_target() {
+  std::vector<Target> targets = plain_targets();
+  for (Target& target : std::views::reverse(targets)) {
+    if (target.architecture != runtime::kArchitecture || !runs_here(target.features.c_str()))
+      continue;
     if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) target.l2_bytes = bytes;
-    return target;
+    return with_options(target, [](const Option& option) { return runs_here(option.feature); });
   }
   general_error("this machine's processor is older than any target");
 }
 
 }  // namespace
 
+bool Target::has(Instruction instruction) const { return contains(instructions, instruction); }
+
 Target find_target(std::string_view name) {
   if (name == "host") return host_target();
-  for (const Target& target : kTargets) {
-    if (target.name == name) return target;
+  std::vector<std::string_view> words;
+  for (const auto word : std::views::split(name, '+')) words.emplace_back(word.begin(), word.end());
+  const std::vector<Target> targets = plain_targets();
+  const auto target = std::ranges::find(targets, name.substr(0, name.find('+')), &Target::name);
+  if (target == targets.end()) {
+    general_error("there is no target {}; the targets are host, {}", quote(name),
+                  join(map(targets, &Target::name), ", "));
   }
-  general_error("there is no target {}; the targets are host, {}", quote(name),
-                join(kTargets, ", ", [](const Target& target) { return target.name; }));
+  const auto known = map(options_of(*target), &Option::name);
+  for (const std::string_view word : drop(words, 1)) {
+    if (contains(known, word)) continue;
+    general_error("the target {} has no option {}; it has {}", target->name, quote(word),
+                  known.empty() ? "none" : join(known, ", "));
+  }
+  return with_options(*target, [&](const Option& option) { return contains(words, option.name); });
 }
 
 }  // namespace tenon

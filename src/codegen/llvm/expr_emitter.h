@@ -17,6 +17,10 @@ llvm::Type* memory_type(llvm::LLVMContext& context, DType type);
 llvm::Value* emit_operation(llvm::IRBuilder<>& ir, const Expr& expr,
                             const std::vector<llvm::Value*>& operands);
 
+/// The same, for a `Kind::Instruction`.
+llvm::Value* emit_instruction(llvm::IRBuilder<>& ir, const Expr& expr,
+                              const std::vector<llvm::Value*>& operands);
+
 /// Emits expressions, each once where that is safe. Within `in_lanes`, what
 /// depends on the lane is a vector, and all else stays a scalar.
 class ExprEmitter {

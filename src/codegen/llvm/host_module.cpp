@@ -58,7 +58,7 @@ void export_functions(HostModule& host, const Library& library, llvm::Constant* 
     Value* value = host.call_runtime(result, name, concat(arguments, extra));
     result->isVoidTy() ? ir.CreateRetVoid() : ir.CreateRet(value);
   };
-  Value* features = host.address({Address::Of::Text, std::string(library.target.features)});
+  Value* features = host.address({Address::Of::Text, library.target.features});
   forward("create", ir.getInt32Ty(), 2, {features, program});
   forward("run", ir.getInt32Ty(), 3, {ir.getInt64(0)});
   for (size_t entry = 0; entry < library.program.entry_count; ++entry) {

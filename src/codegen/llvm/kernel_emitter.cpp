@@ -55,11 +55,13 @@ class KernelEmitter {
           number, {ir_.CreatePtrAdd(code_.getArg(3), expr_(function_.scratch_offset(number)))});
     } else if (buffer.space == Space::Memo) {
       expr_.bind_buffer(number, {code_.getArg(3)});
-    } else if (buffer.space == Space::Zeros) {
-      // Not marked constant, so that it takes no room in the file.
-      auto* memory = new llvm::GlobalVariable(*code_.getParent(), array(), false,
-                                              llvm::GlobalValue::InternalLinkage,
-                                              llvm::Constant::getNullValue(array()), buffer.name);
+    } else if (buffer.space == Space::Padding) {
+      const std::vector elements(array()->getNumElements(),
+                                 llvm::cast<llvm::Constant>(expr_(buffer.fill)));
+      // Not marked constant, so that zeros take no room in the file.
+      auto* memory = new llvm::GlobalVariable(
+          *code_.getParent(), array(), false, llvm::GlobalValue::InternalLinkage,
+          llvm::ConstantArray::get(array(), elements), buffer.name);
       expr_.bind_buffer(number, {memory, true});  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks)
     }
   }
@@ -159,6 +161,7 @@ void emit_kernel(llvm::Module& module, const loop::Function& function, const Tar
   code->setVisibility(llvm::GlobalValue::HiddenVisibility);
   code->addFnAttr(llvm::Attribute::NoUnwind);
   code->addFnAttr("target-cpu", target.cpu);
+  code->addFnAttr("target-features", join(target.cpu_extensions, ","));
   // Without both, LLVM splits 512-bit vectors in two.
   const std::string bits = std::to_string(target.vector_bytes * 8);
   code->addFnAttr("prefer-vector-width", bits);

@@ -36,7 +36,8 @@ std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target, Effort
   // The host program runs before the CPU's features are checked, so it uses none.
   const bool is_quick = effort == Effort::Quick;
   return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
-      triple, is_quick ? target.baseline_cpu : target.cpu, "", {}, llvm::Reloc::PIC_,
+      triple, is_quick ? target.baseline_cpu : target.cpu,
+      is_quick ? "" : join(target.cpu_extensions, ","), {}, llvm::Reloc::PIC_,
       llvm::CodeModel::Small,
       is_quick ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Default));
 }

@@ -42,6 +42,7 @@ Value* unary_operation(Ir& ir, Kind kind, Value* x) {
   switch (kind) {
     case Kind::Neg: return ir.CreateFNeg(x);
     case Kind::Not: return ir.CreateNot(x);
+    case Kind::PopCount: return ir.CreateUnaryIntrinsic(Intrinsic::ctpop, x);
     case Kind::Abs: return ir.CreateUnaryIntrinsic(Intrinsic::fabs, x);
     case Kind::Sqrt: return ir.CreateUnaryIntrinsic(Intrinsic::sqrt, x);
     case Kind::Floor: return ir.CreateUnaryIntrinsic(Intrinsic::floor, x);
@@ -162,6 +163,7 @@ Value* emit_operation(Ir& ir, const Expr& expr, const std::vector<Value*>& opera
       return ir.CreateBitCast(operands[0],
                               type->getWithNewType(register_type(ir.getContext(), expr.type())));
     case Kind::MulAdd: return ir.CreateIntrinsic(Intrinsic::fmuladd, {type}, operands);
+    case Kind::Instruction: return emit_instruction(ir, expr, operands);
     default: return ir.CreateSelect(operands[0], operands[1], operands[2]);
   }
 }

@@ -11,14 +11,18 @@ const std::map<std::string_view, Converter>& converters() {
   static const auto table = [] {
     std::map<std::string_view, Converter> all;
     for (const auto family : {
-             attention_converters,    cast_converters,        contrib_converters,
-             control_converters,      elementwise_converters, generator_converters,
-             indexing_converters,     linear_converters,      loss_converters,
-             movement_converters,     ngram_converters,       normalization_converters,
-             quantization_converters, random_converters,      recurrent_converters,
-             reduction_converters,    reshape_converters,     sampling_converters,
-             scan_converters,         selection_converters,   sequence_converters,
-             signal_converters,       spatial_converters,
+             attention_converters,     cast_converters,
+             contrib_converters,       contrib_quantization_converters,
+             control_converters,       elementwise_converters,
+             generator_converters,     indexing_converters,
+             linear_converters,        loss_converters,
+             movement_converters,      ngram_converters,
+             normalization_converters, quantization_converters,
+             random_converters,        recurrent_converters,
+             reduction_converters,     reshape_converters,
+             sampling_converters,      scan_converters,
+             selection_converters,     sequence_converters,
+             signal_converters,        spatial_converters,
          }) {
       for (const Converter& converter : family()) {
         ensure(all.emplace(converter.op_type, converter).second, "an operator has one converter");

@@ -1,4 +1,4 @@
-#include "ops/quantization.h"
+#include "import/onnx/quantization.h"
 
 #include "expr/narrow.h"
 #include "import/onnx/converters.h"
@@ -9,6 +9,7 @@
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/packing.h"
+#include "ops/quantization.h"
 #include "ops/reduction.h"
 #include "support/error.h"
 #include "support/ranges.h"
@@ -20,30 +21,6 @@ namespace {
 DType read_type(Call& call, std::string_view attribute, DType otherwise) {
   const int64_t code = call.integer(attribute, 0);
   return code == 0 ? otherwise : to_dtype(code);
-}
-
-/// Undefined if it is left out.
-Value optional_input(const Call& call, size_t position) {
-  return call.has_input(position) ? call.input(position) : Value{};
-}
-
-/// A scale or zero point that has one element, as a scalar.
-Value per_tensor(Builder& b, Value parameter) {
-  if (!parameter.defined()) return parameter;
-  b.require(
-      equal(product(b.shape(parameter)), 1),
-      Message("a scale or zero point has shape {}, but must have one element", b.shape(parameter)));
-  return b(ops::Reshape{{}}, {parameter});
-}
-
-/// One that may also have an element for each position along `axis` of `shape`, made to broadcast.
-Value per_axis(Builder& b, Value parameter, const Shape& shape, int64_t axis) {
-  if (!parameter.defined() || b.rank(parameter) != 1) return per_tensor(b, parameter);
-  const int64_t rank = std::ssize(shape);
-  if (b.shape(parameter)[0] == 1 || axis < -rank || axis >= rank) return per_tensor(b, parameter);
-  const Value spread = ops::along_axis(b, parameter, ops::normalize_axis(axis, rank), rank);
-  ops::require_broadcast_to(b, spread, shape);
-  return spread;
 }
 
 /// One with an element for each `block` positions along `axis`, repeated to fill `shape`.
@@ -60,23 +37,6 @@ Value per_block(Builder& b, Value parameter, const Shape& shape, int64_t axis, i
   });
 }
 
-/// The inputs of QuantizeLinear or DequantizeLinear, made to broadcast.
-Values linear_inputs(Call& call) {
-  Builder& b = call.b;
-  const Shape shape = b.shape(call.input(0));
-  const int64_t axis = call.integer("axis", 1);
-  const int64_t block = call.integer("block_size", 0);
-  if (block < 0) model_error("block_size is {}", block);
-  const auto spread = [&](Value parameter) {
-    if (call.opset() < 13 || product(b.shape(parameter)) == 1) return per_tensor(b, parameter);
-    if (block == 0) return per_axis(b, parameter, shape, axis);
-    return per_block(b, parameter, shape, call.axis(1), std::min(block, kLargestSize));
-  };
-  Values inputs{call.input(0), spread(call.input(1))};
-  if (call.has_input(2)) inputs.push_back(spread(call.input(2)));
-  return inputs;
-}
-
 Value quantize_linear(Call& call) {
   Builder& b = call.b;
   const DType to =
@@ -86,37 +46,13 @@ Value quantize_linear(Call& call) {
   if (precision == DType::Int32) precision = DType::Float64;
   if (precision == DType::Float8E8M0) precision = DType::Float32;
   return b(ops::Quantize{to, read_type(call, "precision", precision), call.flag("saturate", true)},
-           linear_inputs(call));
+           linear_inputs(call, call.opset() >= 13));
 }
 
 Value dequantize_linear(Call& call) {
   const DType to = read_type(call, "output_dtype", call.b.dtype(call.input(1)));
   if (to == DType::Float8E8M0) model_error("a scale of {} needs an output_dtype", to);
-  return call.b(ops::Dequantize{to}, linear_inputs(call));
-}
-
-Values dynamic_quantize_linear(Call& call) {
-  Builder& b = call.b;
-  const Value x = call.input(0);
-  if (b.dtype(x) != DType::Float32) model_error("it takes float32, not {}", b.dtype(x));
-  const auto extreme = [&](Reducer reducer) {
-    return b(ops::Reshape{{}}, {b(ops::Reduce{reducer, iota(0, b.rank(x))}, {x})});
-  };
-  const Value lowest = extreme(Reducer::Min);
-  const Value scale = ops::map_elements(b, {lowest, extreme(Reducer::Max)}, [](const Exprs& ends) {
-    const Expr span = max(ends[1], 0) - min(ends[0], 0);
-    return select(equal(span, 0), 1, span / 255);
-  });
-  const Value zero =
-      b(ops::Quantize{DType::UInt8}, {apply(b, ops::UnaryFunction::Neg, lowest), scale});
-  return {b(ops::Quantize{DType::UInt8}, {x, scale, zero}), scale, zero};
-}
-
-/// A float type in which sums of `depth` products of differences of bytes are exact. Floats have
-/// the fastest kernels.
-DType exact_type(const Expr& depth) {
-  constexpr int64_t kDeepest = (1 << 24) / (255 * 255);
-  return depth.bounds().high <= kDeepest ? DType::Float32 : DType::Float64;
+  return call.b(ops::Dequantize{to}, linear_inputs(call, call.opset() >= 13));
 }
 
 /// Whether `x` has bytes that are integers; else they are floats, if that is allowed.
@@ -126,12 +62,6 @@ bool has_integer_bytes(const Builder& b, Value x, bool allows_floats) {
     model_error("it cannot multiply {}", type);
   }
   return is_integer(type);
-}
-
-/// Exact whole floats as int32, which wraps.
-Value to_sums(Builder& b, Value x) {
-  const DType whole = b.dtype(x) == DType::Float32 ? DType::Int32 : DType::Int64;
-  return b(ops::Cast{DType::Int32}, {b(ops::Cast{whole}, {x})});
 }
 
 /// A scale or zero point of one factor of a matrix product. It does not vary along `depth_axis`,
@@ -145,18 +75,6 @@ Value per_line(Builder& b, Value parameter, Value factor, int64_t depth_axis) {
   return parameter;
 }
 
-/// Gives int32, or float32 if a factor has floats.
-Value centered_product(Builder& b, const Values& factors, const Values& zeros, bool allows_floats) {
-  ops::require_rank_at_least(b, factors[0], 1);
-  const bool left_is_whole = has_integer_bytes(b, factors[0], allows_floats);
-  const bool is_whole = has_integer_bytes(b, factors[1], allows_floats) && left_is_whole;
-  const DType type = is_whole ? exact_type(b.shape(factors[0]).back()) : DType::Float32;
-  const Value left = ops::centered(b, factors[0], per_line(b, zeros[0], factors[0], -1), type);
-  const Value right = ops::centered(b, factors[1], per_line(b, zeros[1], factors[1], -2), type);
-  const Value sums = b(ops::MatMul{}, {left, right});
-  return is_whole ? to_sums(b, sums) : sums;
-}
-
 /// The int32 convolution of two of the call's inputs. It uses up the first three.
 Value centered_convolution(Call& call, const Values& factors, const Values& zeros) {
   Builder& b = call.b;
@@ -165,21 +83,18 @@ Value centered_convolution(Call& call, const Values& factors, const Values& zero
     ops::require_rank_at_least(b, factor, 3);
   }
   const Shape weights = b.shape(factors[1]);
-  const DType type = exact_type(product(drop(weights, 1)));
+  const DType type = DType::Int32;
   call.replace_input(0, ops::centered(b, factors[0], per_tensor(b, zeros[0]), type));
   call.replace_input(1, ops::centered(b, factors[1], per_axis(b, zeros[1], weights, 0), type));
   if (call.has_input(2)) call.replace_input(2, {});
-  return to_sums(b, find_converter("", "Conv")->convert(call).at(0).tensor);
+  return find_converter("", "Conv")->convert(call).at(0).tensor;
 }
 
-/// Quantizes sums of products, given the factors' scales. Inputs 6 and 7 describe the result.
-Value requantize(Call& call, Value sums, Value first_scale, Value second_scale) {
+/// Quantizes sums of products, which have `scale`. Inputs 6 and 7 describe the result.
+Value requantize(Call& call, Value sums, Value scale) {
   Builder& b = call.b;
-  const Value ratio = ops::map_elements(
-      b, {first_scale, second_scale, per_tensor(b, call.input(6))}, [](const Exprs& scales) {
-        const auto wide = map(scales, [](const Expr& one) { return cast(DType::Float32, one); });
-        return wide[0] * wide[1] / wide[2];
-      });
+  const Value ratio =
+      ops::div(b, scale, b(ops::Cast{DType::Float32}, {per_tensor(b, call.input(6))}));
   const Value scaled = b(ops::Dequantize{DType::Float32}, {sums, ratio});
   const Value zero = per_tensor(b, call.input(7));
   return b(ops::Quantize{b.dtype(zero)}, {scaled, ops::number(b, scaled, 1), zero});
@@ -195,16 +110,7 @@ Value qlinear_matmul(Call& call) {
   const Value left = call.input(0);
   const Value right = call.input(3);
   const Value sums = centered_product(b, {left, right}, {call.input(2), call.input(5)}, true);
-  // Beside a vector, the result has no axis where the other factor has its depth.
-  const auto scale = [&](size_t position, Value factor, int64_t depth_axis, Value other) {
-    const Value spread = per_line(b, call.input(position), factor, depth_axis);
-    Shape shape = b.shape(spread);
-    if (b.rank(other) > 1 || shape.size() < 2) return spread;
-    shape.erase(shape.end() + depth_axis);
-    return b(ops::Reshape{shape}, {spread});
-  };
-  const Value left_scale = scale(1, left, -1, right);
-  return requantize(call, sums, left_scale, scale(4, right, -2, left));
+  return requantize(call, sums, product_scale(b, {left, right}, {call.input(1), call.input(4)}));
 }
 
 Value conv_integer(Call& call) {
@@ -219,7 +125,7 @@ Value qlinear_conv(Call& call) {
       centered_convolution(call, {call.input(0), call.input(3)}, {call.input(2), call.input(5)});
   const Shape shape = b.shape(sums);
   if (call.has_input(8)) sums = ops::add(b, sums, per_axis(b, call.input(8), shape, 1));
-  return requantize(call, sums, input_scale, per_axis(b, call.input(4), shape, 1));
+  return requantize(call, sums, ops::mul(b, input_scale, per_axis(b, call.input(4), shape, 1)));
 }
 
 ops::Packing read_packing(Call& call) {
@@ -252,13 +158,89 @@ Value dequantize_packed(Call& call) {
 
 }  // namespace
 
+Value optional_input(const Call& call, size_t position) {
+  return call.has_input(position) ? call.input(position) : Value{};
+}
+
+Value per_tensor(Builder& b, Value parameter) {
+  if (!parameter.defined()) return parameter;
+  b.require(
+      equal(product(b.shape(parameter)), 1),
+      Message("a scale or zero point has shape {}, but must have one element", b.shape(parameter)));
+  return b(ops::Reshape{{}}, {parameter});
+}
+
+Value per_axis(Builder& b, Value parameter, const Shape& shape, int64_t axis) {
+  if (!parameter.defined() || b.rank(parameter) != 1) return per_tensor(b, parameter);
+  const int64_t rank = std::ssize(shape);
+  if (b.shape(parameter)[0] == 1 || axis < -rank || axis >= rank) return per_tensor(b, parameter);
+  const Value spread = ops::along_axis(b, parameter, ops::normalize_axis(axis, rank), rank);
+  ops::require_broadcast_to(b, spread, shape);
+  return spread;
+}
+
+Values linear_inputs(Call& call, bool allows_axis) {
+  Builder& b = call.b;
+  const Shape shape = b.shape(call.input(0));
+  const int64_t axis = call.integer("axis", 1);
+  const int64_t block = call.integer("block_size", 0);
+  if (block < 0) model_error("block_size is {}", block);
+  const auto spread = [&](Value parameter) {
+    if (!allows_axis || product(b.shape(parameter)) == 1) return per_tensor(b, parameter);
+    if (block == 0) return per_axis(b, parameter, shape, axis);
+    return per_block(b, parameter, shape, call.axis(1), std::min(block, kLargestSize));
+  };
+  Values inputs{call.input(0), spread(call.input(1))};
+  if (call.has_input(2)) inputs.push_back(spread(call.input(2)));
+  return inputs;
+}
+
+Values quantize_dynamically(Builder& b, Value x) {
+  if (b.dtype(x) != DType::Float32) model_error("it takes float32, not {}", b.dtype(x));
+  const auto extreme = [&](Reducer reducer) {
+    return b(ops::Reshape{{}}, {b(ops::Reduce{reducer, iota(0, b.rank(x))}, {x})});
+  };
+  const Value lowest = extreme(Reducer::Min);
+  const Value scale = ops::map_elements(b, {lowest, extreme(Reducer::Max)}, [](const Exprs& ends) {
+    const Expr span = max(ends[1], 0) - min(ends[0], 0);
+    return select(equal(span, 0), 1, span / 255);
+  });
+  const Value zero =
+      b(ops::Quantize{DType::UInt8}, {apply(b, ops::UnaryFunction::Neg, lowest), scale});
+  return {b(ops::Quantize{DType::UInt8}, {x, scale, zero}), scale, zero};
+}
+
+Value centered_product(Builder& b, const Values& factors, const Values& zeros, bool allows_floats) {
+  ops::require_rank_at_least(b, factors[0], 1);
+  const bool left_is_whole = has_integer_bytes(b, factors[0], allows_floats);
+  const bool is_whole = has_integer_bytes(b, factors[1], allows_floats) && left_is_whole;
+  const DType type = is_whole ? DType::Int32 : DType::Float32;
+  const Value left = ops::centered(b, factors[0], per_line(b, zeros[0], factors[0], -1), type);
+  const Value right = ops::centered(b, factors[1], per_line(b, zeros[1], factors[1], -2), type);
+  return b(ops::MatMul{}, {left, right});
+}
+
+Value product_scale(Builder& b, const Values& factors, const Values& scales) {
+  // Beside a vector, the result has no axis where the other factor has its depth.
+  const auto scale = [&](size_t own, int64_t depth_axis) {
+    const Value spread = per_line(b, scales[own], factors[own], depth_axis);
+    Shape shape = b.shape(spread);
+    if (b.rank(factors[1 - own]) > 1 || shape.size() < 2) return spread;
+    shape.erase(shape.end() + depth_axis);
+    return b(ops::Reshape{shape}, {spread});
+  };
+  const Value left = b(ops::Cast{DType::Float32}, {scale(0, -1)});
+  return ops::mul(b, left, b(ops::Cast{DType::Float32}, {scale(1, -2)}));
+}
+
 Converters quantization_converters() {
   return map(
       Converters{
           {"ConvInteger", 4, conv_integer},
           {"DequantizeLinear", 3, dequantize_linear},
           {"DequantizePacked", 1, dequantize_packed},
-          {"DynamicQuantizeLinear", 1, dynamic_quantize_linear},
+          {"DynamicQuantizeLinear", 1,
+           [](Call& call) { return quantize_dynamically(call.b, call.input(0)); }},
           {"MatMulInteger", 4, matmul_integer},
           {"Pack", 1, pack},
           {"QLinearConv", 9, qlinear_conv},

@@ -5,7 +5,7 @@ namespace tenon {
 namespace cpu {
 namespace {
 
-std::string schedule_kernel(Sketch& sketch, bool allows_winograd) {
+std::string schedule_kernel(Sketch& sketch) {
   const Kernel& kernel = sketch.kernel;
   if (kernel.primitive) {
     schedule_primitive(sketch);
@@ -15,7 +15,8 @@ std::string schedule_kernel(Sketch& sketch, bool allows_winograd) {
     schedule_chain(sketch, *kernel.chain);
     return "chain";
   }
-  if (const auto plan = allows_winograd ? plan_winograd(kernel, sketch.target) : std::nullopt) {
+  if (const auto plan =
+          sketch.liberties.winograd ? plan_winograd(kernel, sketch.target) : std::nullopt) {
     schedule_winograd(sketch, *plan);
     return "winograd";
   }
@@ -40,9 +41,9 @@ std::string schedule_stage(Sketch& sketch, const Stage& stage) {
 
 }  // namespace cpu
 
-Schedule schedule_for_cpu(const Kernel& kernel, const Target& target, bool allows_winograd) {
-  cpu::Sketch sketch(kernel, target);
-  std::string name = cpu::schedule_kernel(sketch, allows_winograd);
+Schedule schedule_for_cpu(const Kernel& kernel, const Target& target, const Liberties& liberties) {
+  cpu::Sketch sketch(kernel, target, liberties);
+  std::string name = cpu::schedule_kernel(sketch);
   return std::move(sketch).finish(std::move(name));
 }
 

@@ -52,6 +52,17 @@ ColumnParameters choose_parameters(const Nest& nest, const Expr& line, const Exp
   return with_tiles();
 }
 
+/// Widens a padded factor within its guard, where that joins its load.
+Expr widen_within_guards(const Expr& term) {
+  Substitution swapped;
+  for (const Expr& factor : term.operands()) {
+    if (!factor.is(Kind::Cast) || !factor.operand(0).is(Kind::Guarded)) continue;
+    const Exprs& arms = factor.operand(0).operands();
+    swapped[factor] = guarded(arms[0], cast(factor.type(), arms[1]), cast(factor.type(), arms[2]));
+  }
+  return substitute(term, swapped);
+}
+
 /// Takes out of a padded term the tests that depend on none of `inner`. Where they fail, the term
 /// changes nothing, so whole rows of the window are skipped.
 Expr hoist_padding_tests(Nest& nest, const Exprs& inner) {
@@ -62,7 +73,7 @@ Expr hoist_padding_tests(Nest& nest, const Exprs& inner) {
     if (!padded.is(Kind::Guarded) || padded.operand(2) != identity(nest.reducer, padded.type()))
       continue;
     // Skipping a product with zero is right only if the other factor is finite, as weights are.
-    if (!viewed_load(padded).defined()) continue;
+    if (padded.operand(0).has_loads()) continue;
     Exprs outer;
     Exprs rest;
     for (const Expr& test : conjuncts(padded.operand(0)))
@@ -88,7 +99,7 @@ class ColumnTemplate {
 
     const Exprs order =
         concat(concat(take(nest_.axes, nest_.axes.size() - 1), nest_.reduce_axes), {column_});
-    nest_.term = sketch.pack_strided_constants(nest_.term, order);
+    nest_.term = sketch.pack_strided_constants(widen_within_guards(nest_.term), order);
     looped_ = nest_.reduce_axes;
     tap_ = axis("tap", 1);
     if (!looped_.empty() &&

@@ -1,10 +1,10 @@
-// Tiles of rows meet panels of columns. The left factor is read in place, and the right one is
-// packed in the order that it is read. If all of it stays in cache, each tile takes every panel in
-// turn. Otherwise a block of tiles shares one panel, and prefetches the next.
+// Tiles of rows meet panels of columns. The left factor is read in place, or staged a few rows at a
+// time, and the right one is packed in the order that it is read. If all of it stays in cache, each
+// tile takes every panel in turn. Otherwise a block of tiles shares one panel, and prefetches the
+// next.
 
 #include "kernel/cost.h"
-#include "schedule/cpu/left_rows.h"
-#include "schedule/cpu/tile.h"
+#include "schedule/cpu/operands.h"
 #include "support/ranges.h"
 
 namespace tenon::cpu {
@@ -22,26 +22,30 @@ class ContractionTemplate {
         type_(nest.term.type()),
         rows_(sketch.part ? sketch.part->count : product(extents_of(axes_.rows))),
         columns_(axes_.column.extent()),
-        depth_(product(extents_of(nest.reduce_axes))),
-        size_{sketch.part ? sketch.part->typical_count : typical(rows_), typical(columns_),
-              typical(depth_), byte_size(type_), rows_.is_constant()},
+        operands_(sketch, nest, contraction),
+        size_{sketch.part ? sketch.part->typical_count : typical(rows_),
+              typical(columns_),
+              typical(operands_.steps()),
+              byte_size(type_),
+              rows_.is_constant(),
+              operands_.method().temporaries},
         shape_(choose_tile(size_, sketch.target)),
-        tile_(sketch, type_, shape_),
+        tile_(sketch, type_, shape_, operands_.method().arithmetic),
         panels_(ceil_div(columns_, tile_.panel_width())),
-        left_(find_left_rows(sketch, nest, contraction)),
-        right_(pack_right()),
-        edge_(b_.add_buffer("edge", type_, shape_.rows * tile_.columns(), Space::Stack)) {
-    if (!left_.inside.is_true())
-      zeros_ = b_.add_buffer("zeros", type_, left_.depth.back().extent(), Space::Zeros);
-  }
+        edge_(b_.add_buffer("edge", type_, shape_.rows * tile_.columns(), Space::Stack)) {}
 
   void run() {
     const bool fits_cache = fits(size_.columns * size_.depth, 2);
     if (shape_.panels > 1) {
-      for_each_task({ceil_div(panels_, shape_.panels)},
-                    [&](const Exprs& task) { emit_tile(0, task[0] * shape_.panels); });
+      operands_.prepare(tile_, 1);
+      for_each_task({ceil_div(panels_, shape_.panels)}, [&](const Exprs& task) {
+        stage_once(0, task[0], 0, 1);
+        emit_tile(0, task[0] * shape_.panels);
+      });
     } else if (fits_cache && size_.rows > shape_.rows) {
+      operands_.prepare(tile_, shape_.rows);
       for_each_task({tile_.count_for(rows_)}, [&](const Exprs& task) {
+        stage(task[0], 1);
         b_.loop("panel", panels_, [&](const Expr& panel) { emit_tile(task[0], panel); });
       });
     } else {
@@ -51,17 +55,12 @@ class ContractionTemplate {
 
  private:
   /// Whether elements take no more than a share of the second-level cache.
-  bool fits(int64_t elements, int shares) const {
-    return elements <= sketch_.target.l2_bytes / shares / size_.element_bytes;
+  bool fits(int64_t elements, int shares, int bytes) const {
+    return elements <= sketch_.target.l2_bytes / shares / bytes;
   }
-
-  int pack_right() {
-    const Expr panel = axis("panel", panels_);
-    const Expr within = axis("within", tile_.panel_width());
-    const Expr column = panel * tile_.panel_width() + within;
-    const Expr element = substitute(left_.right, {{axes_.column, column}});
-    return sketch_.pack({concat(concat(axes_.batch, {panel}), concat(left_.depth, {within})),
-                         guarded(column < columns_, element, real(type_, 0))});
+  /// The same, for words of the right factor.
+  bool fits(int64_t words, int shares) const {
+    return fits(words, shares, byte_size(operands_.method().word()));
   }
 
   /// For each matrix of the batch, and each point of `extents`.
@@ -78,14 +77,52 @@ class ContractionTemplate {
         first_row_ = b_.let("first_row", part->first - number * all_rows);
       }
       at_ = with({}, axes_.batch, matrix);
-      matrix_start_ = flatten(matrix, batch) * panels_ * depth_ * tile_.panel_width();
+      matrix_ = flatten(matrix, batch);
       body(drop(task, task.size() - extents.size()));
     });
   }
 
+  /// Stages the rows of some tiles, if the method needs that.
+  void stage(const Expr& first_tile, const Expr& tiles) {
+    if (!operands_.stages()) return;
+    first_staged_ = b_.let("first_staged", Tile::first_row(first_tile, split_));
+    fill_slots(first_tile + tiles);
+  }
+
+  /// The same, for a block whose tasks take a turn each, unless the thread's last task has done it.
+  void stage_once(const Expr& block, const Expr& turn, const Expr& first_tile, const Expr& tiles) {
+    if (!operands_.stages()) return;
+    first_staged_ = b_.let("first_staged", Tile::first_row(first_tile, split_));
+    if (sketch_.part) {
+      b_.when(equal(turn, 0), [&] { fill_slots(first_tile + tiles); });
+      return;
+    }
+    const int memo = b_.add_buffer("held_block", DType::Index, 1, Space::Memo);
+    const Expr name = matrix_ * rows_ + block + 1;
+    b_.when(!equal(b_.load(memo, 0), name), [&] {
+      b_.store(memo, 0, name);
+      fill_slots(first_tile + tiles);
+    });
+  }
+
+  void fill_slots(const Expr& end_tile) {
+    const Expr count = min(Tile::first_row(end_tile, split_), rows_) - first_staged_;
+    b_.loop("slot", b_.let("slots", max(count, 0)),
+            [&](const Expr& slot) { operands_.stage(locate_rows(first_staged_ + slot, 1)[0]); });
+  }
+
+  /// Staged rows too must stay in cache.
+  int64_t most_tiles_in_block() const {
+    constexpr int64_t kMostRows = 256;
+    constexpr int64_t kFewestRows = 24;
+    const int64_t room =
+        sketch_.target.l2_bytes / 2 / std::max<int64_t>(operands_.staged_bytes(), 1);
+    return std::clamp(room, kFewestRows, kMostRows) / shape_.rows;
+  }
+
   void run_in_blocks() {
-    constexpr int64_t kMostBlockRows = 256;
-    const int64_t most_tiles = kMostBlockRows / shape_.rows;
+    const int64_t most_tiles = most_tiles_in_block();
+    operands_.prepare(tile_, most_tiles * shape_.rows);
     const Expr tiles = tile_.count_for(rows_);
     const Expr blocks = ceil_div(tiles, most_tiles);
     split_depth();
@@ -95,6 +132,7 @@ class ContractionTemplate {
     for_each_task({blocks, panels_}, [&](const Exprs& task) {
       const Expr most = b_.let("most", clamp(ceil_div(tiles, max(blocks, 1)), 1, most_tiles));
       const Expr count = b_.let("tiles", clamp(tiles - task[0] * most, 0, most));
+      stage_once(task[0], task[1], task[0] * most, count);
       share_ = tile_.share_of(tile_.panel_width(), count);
       b_.loop("slice", slice_.defined() ? slice_.extent() : 1, [&](const Expr& slice) {
         if (slice_.defined()) at_[slice_] = slice;
@@ -109,9 +147,9 @@ class ContractionTemplate {
   /// A panel and the next must both stay in cache, so a deep one is taken in slices.
   void split_depth() {
     constexpr int64_t kShortestSlice = 256;
-    const auto extent = left_.depth[0].extent().as_integer();
+    const auto extent = operands_.sliceable_extent();
     const int64_t elements = size_.depth * tile_.panel_width();
-    if (!extent || size_.rows <= shape_.rows || fits(elements, 3) || !depth_.is_constant()) return;
+    if (!extent || size_.rows <= shape_.rows || fits(elements, 3)) return;
     int64_t slices = 1;
     for (int64_t more = 2; size_.depth / more >= kShortestSlice && !fits(elements / slices, 4);
          ++more) {
@@ -119,10 +157,7 @@ class ContractionTemplate {
     }
     if (slices == 1) return;
     slice_ = axis("slice", slices);
-    const Expr rest = axis("rest", *extent / slices);
-    if (left_.depth.size() == 1)
-      left_.position = left_.position + slice_ * rest.extent() * left_.stride;
-    left_.respell(0, {slice_ * rest.extent() + rest}, {rest});
+    operands_.slice(slice_);
   }
 
   void emit_tile(const Expr& number, const Expr& panel) {
@@ -133,7 +168,7 @@ class ContractionTemplate {
     const Expr from_registers = boolean(writes_from_registers()) & is_wide();
 
     const auto [first, height] = tile_.locate(number, split_, [&](const Expr& start, int count) {
-      const std::vector<Substitution> rows = locate_rows(first_row_ + start, count);
+      const std::vector<Substitution> rows = locate_rows(start, count);
       b_.when(is_last, [&] { prefetch_epilogue(rows); });
       b_.when(
           equal(slice, 0), [&] { tile_.clear(count); },
@@ -153,19 +188,20 @@ class ContractionTemplate {
           },
           [&] { tile_.save(count, partial_, partial, tile_.columns()); });
     });
-    b_.when(is_last & !from_registers, [&] { write_from_memory(first_row_ + first, height); });
+    b_.when(is_last & !from_registers, [&] { write_from_memory(first, height); });
   }
 
   /// Division by a symbol is slow, so only the first row takes any.
   std::vector<Substitution> locate_rows(const Expr& first, int count) {
     const Exprs extents = extents_of(axes_.rows);
-    Exprs coordinates = unflatten(first, extents);
+    Exprs coordinates = unflatten(first_row_ + first, extents);
     std::vector<Substitution> rows;
     for (int row = 0; row < count; ++row) {
       if (row > 0) advance(coordinates, extents);
       for (size_t i = 0; coordinates.size() > 1 && i < coordinates.size(); ++i)
         coordinates[i] = b_.let_below("row", coordinates[i], extents[i]);
       rows.push_back(with(at_, axes_.rows, coordinates));
+      if (operands_.stages()) rows.back()[operands_.slot()] = first + row - first_staged_;
     }
     return rows;
   }
@@ -181,27 +217,16 @@ class ContractionTemplate {
   }
 
   void multiply(const std::vector<Substitution>& rows, const Expr& panel, const Expr& slice) {
-    const Exprs outer = take(left_.depth, left_.depth.size() - 1);
-    const Expr length = left_.depth.back().extent();
-    const Expr depth = product(extents_of(left_.depth));
-    const Exprs starts = map(iota(0, shape_.panels), [&](int64_t i) {
+    const Exprs panels = map(iota(0, shape_.panels), [&](int64_t i) {
       // Past the last panel, a row repeats it.
-      const Expr own = i == 0 ? panel : b_.let("panel", min(panel + i, panels_ - 1));
-      return matrix_start_ + (own * depth_ + slice * depth) * tile_.panel_width();
+      return matrix_ * panels_ + (i == 0 ? panel : b_.let("panel", min(panel + i, panels_ - 1)));
     });
-    b_.loops(outer, [&](const Exprs& point) {
-      const Expr done = flatten(point, extents_of(outer)) * length;
-      Steps steps{length, {}, left_.stride, right_, map(starts, [&](const Expr& start) {
-                    return start + done * tile_.panel_width();
-                  })};
-      for (const Substitution& row : rows) {
-        const Substitution at = with(row, outer, point);
-        steps.rows.push_back(tile_.row_at(left_.buffer, substitute(left_.position, at),
-                                          substitute(left_.inside, at), zeros_));
-      }
+    const Expr depth = operands_.steps_of_a_slice();
+    operands_.for_each_run(rows, panels, slice * depth, [&](Steps steps, const Expr& done) {
       if (share_.defined()) {
-        const Expr next = starts[0] + depth * tile_.panel_width();
-        steps.upcoming.push_back({right_, next + (tile_in_block_ * depth + done) * share_, share_});
+        const Expr next = steps.starts[0] + (depth - done) * tile_.panel_width();
+        steps.upcoming.push_back(
+            {steps.right, next + (tile_in_block_ * depth + done) * share_, share_});
       }
       tile_.accumulate(steps);
     });
@@ -210,7 +235,9 @@ class ContractionTemplate {
   /// A block goes down the columns of its results, which the processor does not foresee. So a tile
   /// asks for the lines that its epilogue will touch, if they are too many to be in cache.
   void prefetch_epilogue(const std::vector<Substitution>& rows) {
-    if (sketch_.part || fits(size_.rows * size_.columns, 2)) return;
+    if (sketch_.part ||
+        fits(size_.rows * size_.columns, 2, byte_size(nest_.writes[0].value.type())))
+      return;
     const Exprs accesses = streamed_by_epilogue(nest_, axes_);
     for (const Substitution& row : rows) {
       for (const Expr& access : accesses) {
@@ -265,15 +292,14 @@ class ContractionTemplate {
   /// Of one matrix, or of the chain's part of it.
   Expr rows_;
   Expr columns_;
-  Expr depth_;
+  Operands operands_;
   ProductSize size_;
   TileShape shape_;
   Tile tile_;
   Expr panels_;
-  LeftRows left_;
-  int right_;
+
   int edge_;
-  int zeros_ = -1;
+
   /// If the depth is split: its outermost axis, and where totals wait between slices.
   Expr slice_;
   int partial_ = -1;
@@ -282,7 +308,8 @@ class ContractionTemplate {
   Tile::Split split_;
   Expr first_row_ = 0;
   Expr first_column_;
-  Expr matrix_start_;
+  Expr matrix_;
+  Expr first_staged_;
   Expr tile_in_block_;
   Expr share_;
 };

@@ -255,6 +255,22 @@ void schedule_suppress(Sketch& sketch) {
   });
 }
 
+void schedule_append(Sketch& sketch) {
+  constexpr int kTail = 1;
+  constexpr int kResult = 2;
+  loop::Builder& b = sketch.b;
+  const Shape& store = sketch.kernel.shapes[0];
+  const Shape& tail = sketch.kernel.shapes[kTail];
+  const size_t along = std::ranges::mismatch(store, tail).in1 - store.begin();
+  const Expr length = product(drop(tail, along));
+  const Expr row = b.tasks({product(take(tail, along))})[0];
+  const Expr start =
+      (row * store[along] + sketch.kernel.primitive->combine) * product(drop(tail, along + 1));
+  for_each_in_vectors(b, length, sketch.width_for(b.dtype(kTail)), [&](const Expr& element) {
+    b.store(kResult, start + element, b.load(kTail, row * length + element));
+  });
+}
+
 }  // namespace
 
 void schedule_primitive(Sketch& sketch) {
@@ -263,6 +279,7 @@ void schedule_primitive(Sketch& sketch) {
     case Primitive::Algorithm::Scatter: schedule_scatter(sketch); break;
     case Primitive::Algorithm::Sort: schedule_sort(sketch); break;
     case Primitive::Algorithm::Suppress: schedule_suppress(sketch); break;
+    case Primitive::Algorithm::Append: schedule_append(sketch); break;
   }
 }
 

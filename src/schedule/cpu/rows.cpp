@@ -23,7 +23,22 @@ void emit_map(Sketch& sketch, const Nest& nest, const Substitution& at) {
   });
 }
 
-Expr emit_reduction(Sketch& sketch, const Nest& nest, const Substitution& at) {
+void emit_row(Sketch& sketch, const std::vector<Nest>& nests, const Substitution& in_row) {
+  for (const Nest& nest : nests) {
+    if (!nest.is_reduction()) {
+      emit_map(sketch, nest, in_row);
+      continue;
+    }
+    sketch.b.loops(nest.axes, [&](const Exprs& point) {
+      const Substitution at = with(in_row, nest.axes, point);
+      sketch.write(nest, with(at, {nest.reduced}, {reduce_row(sketch, nest, at)}));
+    });
+  }
+}
+
+}  // namespace
+
+Expr reduce_row(Sketch& sketch, const Nest& nest, const Substitution& at) {
   if (nest.reduce_axes.empty()) return substitute(nest.term, at);
   loop::Builder& b = sketch.b;
   const DType type = nest.term.type();
@@ -61,21 +76,6 @@ Expr emit_reduction(Sketch& sketch, const Nest& nest, const Substitution& at) {
   }
   return b.let("reduced", b.load(totals, 0));
 }
-
-void emit_row(Sketch& sketch, const std::vector<Nest>& nests, const Substitution& in_row) {
-  for (const Nest& nest : nests) {
-    if (!nest.is_reduction()) {
-      emit_map(sketch, nest, in_row);
-      continue;
-    }
-    sketch.b.loops(nest.axes, [&](const Exprs& point) {
-      const Substitution at = with(in_row, nest.axes, point);
-      sketch.write(nest, with(at, {nest.reduced}, {emit_reduction(sketch, nest, at)}));
-    });
-  }
-}
-
-}  // namespace
 
 void schedule_rows(Sketch& sketch, Stage stage) {
   for (Nest& nest : stage.nests) {

@@ -18,7 +18,8 @@ loop::Buffer::Space space_of(const KernelBuffer& buffer) {
 
 }  // namespace
 
-Sketch::Sketch(const Kernel& kernel, const Target& target) : kernel(kernel), target(target) {
+Sketch::Sketch(const Kernel& kernel, const Target& target, const Liberties& liberties)
+    : kernel(kernel), target(target), liberties(liberties) {
   for (size_t i = 0; i < kernel.buffers.size(); ++i) {
     const KernelBuffer& buffer = kernel.buffers[i];
     b.add_buffer(text("b{}", i), buffer.dtype, buffer.size, space_of(buffer));
@@ -79,7 +80,10 @@ void Sketch::write_run(const Nest& nest, const Expr& count,
                : part.is(Kind::Load) && stride_along(part.operand(0), nest.axes.back()) != Expr(1);
   };
   const auto functions = std::ranges::count_if(parts, is_polynomial);
-  const bool interleaves = functions > 0 && std::ranges::none_of(parts, is_irregular);
+  // Several vectors narrow to bytes with fewer shuffles each.
+  const bool narrows = std::ranges::any_of(
+      nest.writes, [](const Write& write) { return info(write.value.type()).bits == 8; });
+  const bool interleaves = (functions > 0 || narrows) && std::ranges::none_of(parts, is_irregular);
   int vectors = interleaves ? kInterleavedVectors / (functions > 2 ? 2 : 1) : 1;
   // If each step starts at a multiple of a divisor, as of an upsampling, its lanes need no
   // division.

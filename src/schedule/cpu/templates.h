@@ -20,7 +20,7 @@ struct Part {
 /// What a template writes a schedule with.
 class Sketch {
  public:
-  Sketch(const Kernel& kernel, const Target& target);
+  Sketch(const Kernel& kernel, const Target& target, const Liberties& liberties);
 
   bool is_constant(int buffer) const;
   /// How many elements of `type` a vector holds. Narrower types count as 32 bits wide, since
@@ -47,6 +47,7 @@ class Sketch {
 
   const Kernel& kernel;
   const Target& target;
+  Liberties liberties;
   loop::Builder b;
   /// Set while a stage of a chain is being written.
   std::optional<Part> part;
@@ -66,10 +67,12 @@ void schedule_contraction(Sketch& sketch, const Nest& nest, const Contraction& c
 void schedule_columns(Sketch& sketch, const Nest& nest);
 /// Reductions along contiguous rows, with the maps over the same rows: softmax, layer norm.
 void schedule_rows(Sketch& sketch, Stage stage);
+/// One result of such a reduction.
+Expr reduce_row(Sketch& sketch, const Nest& nest, const Substitution& at);
 
 /// Attention, and inverted residual blocks.
 void schedule_chain(Sketch& sketch, const Chain& chain);
-/// Scan, scatter, sort and suppression.
+/// Scan, scatter, sort, suppression and appending.
 void schedule_primitive(Sketch& sketch);
 
 }  // namespace tenon::cpu

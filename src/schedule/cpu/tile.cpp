@@ -16,12 +16,13 @@ Exprs streamed_by_epilogue(const Nest& nest, const Contraction& contraction) {
       });
 }
 
-Tile::Tile(Sketch& sketch, DType type, const TileShape& shape)
+Tile::Tile(Sketch& sketch, DType type, const TileShape& shape, Arithmetic arithmetic)
     : b_(sketch.b),
       type_(type),
       shape_(shape),
+      arithmetic_(std::move(arithmetic)),
       width_(sketch.width_for(type)),
-      line_(kCacheLine / byte_size(type)),
+
       totals_(b_.add_buffer("totals", type, shape.rows * columns(), loop::Buffer::Space::Stack)) {}
 
 Tile::Split Tile::split(const Expr& rows) {
@@ -36,7 +37,7 @@ Tile::Split Tile::split(const Expr& rows) {
 std::pair<Expr, Expr> Tile::locate(const Expr& number, const Split& split,
                                    const std::function<void(const Expr&, int)>& body) {
   const auto& [least, taller] = split;
-  const Expr first = b_.let("first", max(number * least + min(number, taller), 0));
+  const Expr first = b_.let("first", first_row(number, split));
   const Expr height =
       b_.let("height", clamp(select(number < taller, least + 1, least), 1, shape_.rows));
   const auto branch_from = [&](const auto& self, int count) -> void {
@@ -63,8 +64,8 @@ void Tile::for_each(int height, const std::function<void(int, const Expr&, const
 
 /// If LLVM saw how rows relate, it would hold in registers the loads that overlapping rows share,
 /// and take long to find their strides.
-int Tile::row_at(int buffer, const Expr& start, const Expr& inside, int zeros) {
-  return b_.point(buffer, b_.let_opaque("start", start), inside, zeros);
+int Tile::row_at(int buffer, const Expr& start, const Expr& inside, int padding) {
+  return b_.point(buffer, b_.let_opaque("start", start), inside, padding);
 }
 
 void Tile::clear(int height) {
@@ -89,42 +90,59 @@ void Tile::accumulate(const Steps& steps) {
   constexpr int64_t kUnrolledSteps = 4;
   constexpr int64_t kMostStepsWrittenOut = 9;
 
-  int64_t group = shape_.panels > 1 ? 1 : kUnrolledSteps;
-  if (steps.count.is_constant() && steps.count.bounds().low <= kMostStepsWrittenOut)
+  const int height = static_cast<int>(steps.rows.size());
+  int sums = totals_;
+  if (steps.settle) {
+    sums = b_.add_buffer("sums", type_, shape_.rows * columns(), loop::Buffer::Space::Stack);
+    for_each(height, [&](int row, const Expr& column, const Expr&) {
+      b_.store(sums, slot(row, column), real(type_, 0));
+    });
+  }
+  int64_t group = shape_.panels > 1 || arithmetic_.turns > 1 ? 1 : kUnrolledSteps;
+  if (steps.count.is_constant() &&
+      steps.count.bounds().low * arithmetic_.turns <= kMostStepsWrittenOut)
     group = std::max<int64_t>(steps.count.bounds().low, 1);
   const Expr groups = floor_div(steps.count, group);
   b_.loop("k", groups, [&](const Expr& k) {
     for (const Upcoming& upcoming : steps.upcoming) prefetch(upcoming, k * group, group);
-    for (int64_t step = 0; step < group; ++step) emit_step(steps, k * group + step);
+    for (int64_t step = 0; step < group; ++step) emit_step(steps, k * group + step, sums);
   });
   b_.loop("k", floor_mod(steps.count, group),
-          [&](const Expr& k) { emit_step(steps, groups * group + k); });
+          [&](const Expr& k) { emit_step(steps, groups * group + k, sums); });
+  if (!steps.settle) return;
+  for_each(height, [&](int row, const Expr& column, const Expr& total) {
+    b_.store(totals_, slot(row, column),
+             steps.settle(row, column, b_.load(sums, slot(row, column)), total));
+  });
 }
 
 Expr Tile::share_of(const Expr& size, const Expr& steps) {
-  return b_.let("share",
-                clamp(ceil_div(size, max(steps, 1)), 0, std::max(line_, panel_width() / 2)));
+  return b_.let("share", clamp(ceil_div(size, max(steps, 1)), 0,
+                               std::max(kCacheLine / byte_size(type_), panel_width() / 2)));
 }
 
 /// Asking for one line at every step costs a third of the speed on Zen 3, so there is one request
 /// for each line, or for each group of steps.
 void Tile::prefetch(const Upcoming& upcoming, const Expr& step, int64_t count) {
+  const int line = kCacheLine / byte_size(b_.dtype(upcoming.buffer));
   const auto request_from = [&](const auto& self, int64_t at) -> void {
     b_.prefetch(upcoming.buffer, upcoming.start + step * upcoming.share + at, 2);
-    b_.when(at + line_ < upcoming.share * count, [&] { self(self, at + line_); });
+    b_.when(at + line < upcoming.share * count, [&] { self(self, at + line); });
   };
   request_from(request_from, 0);
 }
 
-void Tile::emit_step(const Steps& steps, const Expr& step) {
-  for_each(
-      static_cast<int>(steps.rows.size()), [&](int row, const Expr& column, const Expr& total) {
-        const int64_t panel = column.bounds().low / panel_width();
-        const Expr left = b_.load(steps.rows[row], step * steps.stride);
-        const Expr right =
-            b_.load(steps.right, steps.starts[panel] + (step - panel) * panel_width() + column);
-        b_.store(totals_, slot(row, column), mul_add(left, right, total));
-      });
+void Tile::emit_step(const Steps& steps, const Expr& step, int sums) {
+  for (int turn = 0; turn < arithmetic_.turns; ++turn) {
+    for_each(static_cast<int>(steps.rows.size()), [&](int row, const Expr& column, const Expr&) {
+      const int64_t panel = column.bounds().low / panel_width();
+      const Expr left = b_.load(steps.rows[row], (step * arithmetic_.turns + turn) * steps.stride);
+      const Expr right =
+          b_.load(steps.right, steps.starts[panel] + (step - panel) * panel_width() + column);
+      b_.store(sums, slot(row, column),
+               arithmetic_.multiply(turn, left, right, b_.load(sums, slot(row, column))));
+    });
+  }
 }
 
 }  // namespace tenon::cpu

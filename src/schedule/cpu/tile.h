@@ -12,16 +12,28 @@ struct Upcoming {
   Expr share;
 };
 
+/// What a step does with a word of the right factor: for each turn, it takes the next element of
+/// the left one, and gives a new total.
+struct Arithmetic {
+  int turns = 1;
+  std::function<Expr(int turn, const Expr& left, const Expr& right, const Expr& total)> multiply =
+      [](int, const Expr& left, const Expr& right, const Expr& total) {
+        return mul_add(left, right, total);
+      };
+};
+
 /// Consecutive steps of a tile's reduction.
 struct Steps {
   Expr count;
-  /// A window onto the left factor for each row, and the distance between its steps.
+  /// A window onto the left factor for each row, and the distance between its elements.
   std::vector<int> rows;
   Expr stride;
   /// The packed right factor, and where these steps start in each panel.
   int right;
   Exprs starts;
   std::vector<Upcoming> upcoming = {};
+  /// If set, these steps have sums of their own, and it gives each new total.
+  std::function<Expr(int row, const Expr& column, const Expr& sum, const Expr& total)> settle = {};
 };
 
 /// As loads, what a contraction's epilogue reads or writes anew for each row, a column after
@@ -32,7 +44,7 @@ Exprs streamed_by_epilogue(const Nest& nest, const Contraction& contraction);
 /// against a few vectors of the right.
 class Tile {
  public:
-  Tile(Sketch& sketch, DType type, const TileShape& shape);
+  Tile(Sketch& sketch, DType type, const TileShape& shape, Arithmetic arithmetic = {});
 
   int panel_width() const { return shape_.vectors * width_; }
   /// The columns of all its panels.
@@ -47,13 +59,16 @@ class Tile {
 
   /// It divides, so call it outside the loops over tiles.
   Split split(const Expr& rows);
+  static Expr first_row(const Expr& number, const Split& split) {
+    return max(number * split.least + min(number, split.taller), 0);
+  }
   /// Calls `body` with the first row of tile `number`, in a branch for each height that it may
   /// have, and then gives that row and the height.
   std::pair<Expr, Expr> locate(const Expr& number, const Split& split,
                                const std::function<void(const Expr& first, int height)>& body);
 
-  /// A window onto a row of the left factor, or onto `zeros` unless it lies `inside`.
-  int row_at(int buffer, const Expr& start, const Expr& inside = boolean(true), int zeros = -1);
+  /// A window onto a row of the left factor, or onto `padding` unless it lies `inside`.
+  int row_at(int buffer, const Expr& start, const Expr& inside = boolean(true), int padding = -1);
   void clear(int height);
   void accumulate(const Steps& steps);
   /// Calls `body` in lanes, with each accumulator's value.
@@ -69,14 +84,13 @@ class Tile {
  private:
   Expr slot(int row, const Expr& column) const { return row * columns() + column; }
   void prefetch(const Upcoming& upcoming, const Expr& step, int64_t count);
-  void emit_step(const Steps& steps, const Expr& step);
+  void emit_step(const Steps& steps, const Expr& step, int sums);
 
   loop::Builder& b_;
   DType type_;
   TileShape shape_;
+  Arithmetic arithmetic_;
   int width_;
-  /// Elements in a cache line.
-  int line_;
   int totals_;
 };
 

@@ -34,7 +34,8 @@ TileShape choose_for_many_rows(const ProductSize& size, const Target& target) {
     for (int rows = 1; rows <= std::min<int64_t>(kMostTileRows, size.rows); ++rows) {
       // The panel's vectors are held if rows share them. One register broadcasts, and without FMA
       // another holds a product.
-      const int registers = (rows * vectors) + (rows > 1 ? vectors : 1) + (target.has_fma ? 1 : 2);
+      const int registers =
+          (rows * vectors) + (rows > 1 ? vectors : 1) + (target.has_fma ? 1 : 2) + size.temporaries;
       const double cycles = product_cycles(size, {rows, vectors}, target);
       if (registers + (rows * target.registers_for_a_row) > target.vector_registers ||
           cycles >= least)
@@ -77,9 +78,10 @@ TileShape choose_tile(const ProductSize& size, const Target& target) {
     if (!size.rows_are_fixed) planned.rows = kManyRows;
     return choose_for_many_rows(planned, target);
   }
-  const int vectors =
-      choose_for_many_rows({kManyRows, size.columns, size.depth, size.element_bytes, false}, target)
-          .vectors;
+  const int vectors = choose_for_many_rows({kManyRows, size.columns, size.depth, size.element_bytes,
+                                            false, size.temporaries},
+                                           target)
+                          .vectors;
   const int64_t panels =
       ceil_div(size.columns * size.element_bytes, int64_t{vectors} * target.vector_bytes);
   return {1, vectors,

@@ -13,6 +13,8 @@ struct ProductSize {
   int64_t depth;
   int element_bytes;
   bool rows_are_fixed;
+  /// Vector registers that a step needs beyond those of a plain product.
+  int temporaries = 0;
 };
 
 /// The accumulators in registers. The right factor is packed in panels `vectors` wide.

@@ -152,7 +152,7 @@ class WinogradTemplate {
   }
 
   /// A window onto the channels of one point of a tile's input.
-  int point_at(Substitution at, const Exprs& groups, int64_t point, int zeros) {
+  int point_at(Substitution at, const Exprs& groups, int64_t point, int padding) {
     const Expr& left = plan_.contraction.left;
     const Integers steps{point / x_.method.points(), point % x_.method.points()};
     Expr inside = boolean(true);
@@ -168,17 +168,17 @@ class WinogradTemplate {
     at[plan_.channel] = 0;
     if (left.is(Kind::Guarded)) inside = inside & substitute(left.operand(0), at);
     const Expr access = viewed_load(left);
-    return b_.point(access.source(), substitute(access.operand(0), at), inside, zeros);
+    return b_.point(access.source(), substitute(access.operand(0), at), inside, padding);
   }
 
   void transform_inputs(const Expr& tile) {
     const Substitution at = locate(tile);
     const Expr channels = plan_.bundles * plan_.channel.extent();
-    const int zeros = b_.add_buffer("zeros", kType, channels, Space::Zeros);
+    const int padding = b_.add_padding(fill_of(plan_.contraction.left), channels);
     const Exprs groups{y_.groups, x_.groups};
     b_.loops(make_axes("group", groups), [&](const Exprs& group) {
       const auto windows = map(iota(0, plan_.points()),
-                               [&](int64_t point) { return point_at(at, group, point, zeros); });
+                               [&](int64_t point) { return point_at(at, group, point, padding); });
       const Expr start = tile * input_row_ + flatten(group, groups) * channels;
       for_each_vector(channels, [&](const Expr& first, const Expr& lane) {
         transform(

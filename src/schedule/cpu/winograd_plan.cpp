@@ -66,9 +66,10 @@ std::optional<WinogradPlan> as_convolution(const Kernel& kernel, int64_t width) 
   const auto contraction = as_contraction(kernel, kernel.stages[0]);
   if (!contraction || contraction->left.type() != DType::Float32) return std::nullopt;
   const Expr& left = contraction->left;
-  if (!kernel.is_constant(viewed_load(contraction->right).source()) ||
+  if (coding_of(left) || coding_of(contraction->right) ||
+      !kernel.is_constant(viewed_load(contraction->right).source()) ||
       !contraction->column.extent().is_constant() ||
-      (left.is(Kind::Guarded) && left.operand(2) != real(left.type(), 0))) {
+      !std::isfinite(fill_of(left).as_real().value_or(0))) {
     return std::nullopt;
   }
   WinogradPlan plan{kernel.stages[0].nests[0], *contraction, contraction->rows};

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "expr/expr.h"
+
+namespace tenon {
+
+/// What a processor may do to each 32-bit lane of a whole vector. A target lists those that it has,
+/// and only templates use them. All but the last take two words and a total, and give a new total.
+enum class Instruction : uint8_t {
+  /// Adds two products of int16. A second word of 16 bits holds two int8.
+  DotPairs,
+  /// Adds four products of uint8 and int8.
+  DotQuads,
+  /// The same, if no int8 is further than `kLargestSmallFactor` from zero.
+  DotSmallQuads,
+  /// Adds two products of bfloat16 to a float32.
+  DotBfloatPairs,
+  /// Adds the number of bits in which the words differ.
+  CountBits,
+  /// The same for each byte apart, whose high four bits are zero.
+  CountNibbles,
+  /// One float16 as a float32.
+  WidenHalf,
+};
+
+/// Two products of it with 255 fit an int16.
+constexpr int64_t kLargestSmallFactor = 64;
+
+inline Expr apply(Instruction instruction, DType type, Exprs operands) {
+  return detail::intern(Kind::Instruction, type, std::move(operands),
+                        static_cast<int64_t>(instruction));
+}
+
+inline Instruction instruction_of(const Expr& expr) {
+  return static_cast<Instruction>(expr.node()->payload);
+}
+
+std::string_view to_string(Instruction instruction);
+
+}  // namespace tenon

@@ -1,0 +1,243 @@
+// Where both factors are 1 or -1, a sum of n products is n less twice the number that differ. A set
+// bit stands for -1. Word `w` of `n` holds the channels `w`, `w + n`, `w + 2n` and so on, so that
+// whole vectors of words are packed at once.
+
+#include <cmath>
+#include <unordered_map>
+
+#include "expr/arithmetic.h"
+#include "expr/walk.h"
+#include "passes/editor.h"
+#include "passes/passes.h"
+#include "support/ranges.h"
+
+namespace tenon {
+namespace {
+
+constexpr int64_t kWordBits = 16;
+constexpr int64_t kFewestChannels = 32;
+constexpr DType kWord = DType::UInt16;
+
+/// An expression that is `size` or `-size`, and perhaps 0.
+struct Sign {
+  double size;
+  bool has_zero;
+};
+
+/// `body` where `x` is below `limit`, equal to it or above it, as `side` is -1, 0 or 1.
+Expr on_side(const Expr& body, const Expr& x, const Expr& limit, int side) {
+  if (side == 0) return substitute(body, {{x, limit}});
+  return substitute(body, {{x < limit, boolean(side < 0)},
+                           {x <= limit, boolean(side < 0)},
+                           {limit < x, boolean(side > 0)},
+                           {limit <= x, boolean(side > 0)},
+                           {equal(x, limit), boolean(false)}});
+}
+
+/// However it is spelt, a sign depends only on how one number compares with a constant.
+std::optional<Sign> as_sign(const Expr& body) {
+  std::optional<Sign> found;
+  for (const Expr& test : subexpressions({body})) {
+    if (!is_comparison(test.kind()) || !is_float(test.operand(0).type())) continue;
+    const size_t own = test.operand(0).is_constant() ? 1 : 0;
+    if (!test.operand(1 - own).is_constant()) continue;
+    const auto value = [&](int side) {
+      return on_side(body, test.operand(own), test.operand(1 - own), side).as_real().value_or(NAN);
+    };
+    const double size = std::abs(value(1));
+    if (!std::isnormal(size) || value(-1) != -value(1)) continue;
+    if (std::abs(value(0)) == size) return Sign{size, false};
+    if (value(0) == 0) found = Sign{size, true};
+  }
+  return found;
+}
+
+/// Of weights `[channels..., taps..., depth]`: their words, each channel's magnitude, and the sum
+/// of each tap's signs. Nothing, unless a channel's weights differ only in sign.
+std::vector<Tensor> pack_weights(const Tensor& weights, size_t channel_rank) {
+  const std::span values(reinterpret_cast<const float*>(weights.bytes().data()), weights.size());
+  const Integers channels = take(weights.shape(), channel_rank);
+  const Integers taps = take(weights.shape(), weights.shape().size() - 1);
+  const int64_t depth = weights.shape().back();
+  const int64_t count = ceil_div(depth, kWordBits);
+  const int64_t each = weights.size() / element_count(channels);
+  std::vector<float> sizes(element_count(channels));
+  std::vector<int32_t> sums(element_count(taps));
+  std::vector<uint16_t> words(sums.size() * count);
+  for (int64_t i = 0; i < weights.size(); ++i) {
+    if (i % each == 0) sizes[i / each] = std::abs(values[i]);
+    if (std::abs(values[i]) != sizes[i / each] || !std::isfinite(values[i])) return {};
+    const int is_negative = values[i] < 0 ? 1 : 0;
+    words[(i / depth * count) + (i % depth % count)] |= is_negative << (i % depth / count);
+    sums[i / depth] += 1 - (2 * is_negative);
+  }
+  return {Tensor::copy_of(kWord, concat(taps, {count}), words.data()),
+          Tensor::copy_of(DType::Float32, channels, sizes.data()),
+          Tensor::copy_of(DType::Int32, taps, sums.data())};
+}
+
+/// For each row of a table of tests: where it changes, and how it starts. Nothing, if one changes
+/// twice.
+std::vector<Tensor> find_thresholds(const Tensor& table) {
+  const Integers rows = take(table.shape(), table.shape().size() - 1);
+  const int64_t length = table.shape().back();
+  std::vector<int32_t> changes;
+  std::vector<std::byte> starts;
+  for (int64_t first = 0; first < table.size(); first += length) {
+    const auto row = table.bytes().subspan(first, length);
+    const auto change = std::ranges::find_if(row, [&](std::byte one) { return one != row[0]; });
+    if (std::find(change, row.end(), row[0]) != row.end()) return {};
+    changes.push_back(static_cast<int32_t>(change - row.begin() - (length / 2)));
+    starts.push_back(row[0]);
+  }
+  return {Tensor::copy_of(DType::Int32, rows, changes.data()),
+          Tensor::copy_of(DType::Bool, rows, starts.data())};
+}
+
+class Binarizer {
+ public:
+  std::optional<Formula> operator()(Editor& editor, const Formula& formula) {
+    const auto product = as_product(editor, formula);
+    if (!product || !product->has_columns || formula.body.type() != DType::Float32)
+      return std::nullopt;
+    const Expr access = viewed_load(product->data);
+    const Formula* signs = editor.producer(access);
+    const auto sign =
+        signs != nullptr && !signs->is_reduction() ? as_sign(signs->body) : std::nullopt;
+    if (!sign) return std::nullopt;
+    const bool is_padded = product->data.is(Kind::Guarded);
+    const Expr inside = is_padded ? product->data.operand(0) : boolean(true);
+    const double fill =
+        is_padded ? product->data.operand(2).as_real().value_or(NAN) / sign->size : 1;
+    const Expr channel = std::ranges::max(
+        formula.reduce_axes, {}, [](const Expr& one) { return one.extent().bounds().low; });
+    const Exprs taps = filter(formula.reduce_axes, [&](const Expr& one) { return one != channel; });
+    const Exprs own = axes_of(product->weights, formula.axes);
+    const Formula weights{concat(concat(own, taps), {channel}), product->weights};
+    const Exprs deep =
+        filter(access.operands(), [&](const Expr& index) { return depends_on(index, channel); });
+    const auto is_plain = [&](const Expr& one) { return one == channel || contains(own, one); };
+    if ((fill != 0 && std::abs(fill) != 1) || channel.extent().bounds().low < kFewestChannels ||
+        depends_on(inside, channel) || !editor.is_fixed(weights) ||
+        !std::ranges::all_of(variables_in(deep), is_plain)) {
+      return std::nullopt;
+    }
+    const auto packed = editor.derive(text("bits {}", own.size()), weights, [&](const Tensor& all) {
+      return pack_weights(all, own.size());
+    });
+    if (packed.empty()) return std::nullopt;
+
+    // A sign that may be 0 is the mean of two that never are.
+    Exprs planes{as_threshold(editor, *signs, signs->body < 0)};
+    if (sign->has_zero) planes.push_back(as_threshold(editor, *signs, signs->body <= 0));
+    if (planes.front() == planes.back()) planes.resize(1);
+    const Expr plane = axis("plane", planes.size());
+    const Expr word = axis("word", packed[0].shape().back());
+    const Expr is_negative = select(equal(plane, 0), planes.front(), planes.back());
+    const Expr words =
+        pack_signs(editor, {signs->axes, is_negative}, access, channel, moving_axes({plane, word}));
+    const Expr differences =
+        editor.add({formula.axes,
+                    differing_bits(guarded(inside, words, integer(kWord, 0)),
+                                   editor.add(packed[0], concat(concat(own, taps), {word}))),
+                    concat(taps, moving_axes({plane, word}))});
+
+    const int64_t depth = tenon::product(extents_of(formula.reduce_axes)).bounds().low;
+    Expr sums = depth - differences * (2 / planes.size());
+    if (fill != 1) {
+      // The words count the padding as ones.
+      const Expr missed = select(inside, 0, editor.add(packed[2], concat(own, taps)));
+      sums = sums -
+             editor.add({axes_of(missed, formula.axes), missed, taps}) * static_cast<int>(1 - fill);
+    }
+    sums = editor.add({formula.axes, sums});
+    depths_[sums.source()] = depth;
+    const Expr size =
+        editor.uniform(own, editor.add(packed[1], own) * real(DType::Float32, sign->size));
+    return Formula{formula.axes, cast(DType::Float32, sums) * editor.hoist(own, size)};
+  }
+
+ private:
+  /// The word that holds the bits which `access` reads along `channel`. It is the last of `inner`.
+  static Expr pack_signs(Editor& editor, const Formula& bits, const Expr& access,
+                         const Expr& channel, const Exprs& inner) {
+    const Expr& word = inner.back();
+    const Expr bit = axis("bit", kWordBits);
+    const Expr own = bit * word.extent() + word;
+    Exprs axes;
+    Exprs at;
+    Substitution deep;
+    for (size_t i = 0; i < bits.axes.size(); ++i) {
+      const Expr& index = access.operand(i);
+      if (depends_on(index, channel)) {
+        deep[bits.axes[i]] = substitute(index, {{channel, own}});
+      } else {
+        axes.push_back(bits.axes[i]);
+        at.push_back(index);
+      }
+    }
+    const Expr is_set =
+        guarded(own < channel.extent(), substitute(bits.body, deep), boolean(false));
+    // Those of groups.
+    const Exprs further = filter(variables_in({is_set}), [&](const Expr& one) {
+      return one.extent().defined() && !contains(concat(concat(axes, inner), {bit}), one);
+    });
+    const Expr term =
+        select(is_set, binary(Kind::ShiftLeft, integer(kWord, 1), cast(kWord, bit)), 0);
+    const Expr words =
+        editor.add_in_place_of(access, {concat(concat(axes, further), inner), term, {bit}});
+    return load(kWord, words.source(), concat(concat(at, further), inner));
+  }
+
+  /// `test`, as a comparison of the last layer's sums, if it is one. It is tried on all that those
+  /// can be, so the result is the same whatever lay between.
+  Expr as_threshold(Editor& editor, const Formula& signs, const Expr& test) {
+    constexpr int kMostSteps = 6;
+    constexpr int64_t kLargestTable = 1 << 25;
+    Expr expanded = test;
+    for (int step = 0; step < kMostSteps; ++step) {
+      const Exprs open =
+          filter(loads_in(expanded), [&](const Expr& one) { return !editor.is_fixed(one); });
+      const Formula* producer = open.size() == 1 ? editor.producer(open[0]) : nullptr;
+      if (producer == nullptr || producer->is_reduction()) break;
+      const Expr& sums = open[0];
+      if (!depths_.contains(sums.source())) {
+        expanded = substitute(
+            expanded, {{sums, substitute(producer->body, producer->axes, sums.operands())}});
+        continue;
+      }
+      const int64_t depth = depths_.at(sums.source());
+      const Expr candidate = axis("sum", (2 * depth) + 1);
+      const Expr tried = substitute(expanded, {{sums, cast(DType::Int32, candidate - depth)}});
+      const Exprs channels = axes_of(tried, signs.axes);
+      const Formula table{concat(channels, {candidate}), tried};
+      if (!editor.is_fixed(table) || product(extents_of(table.axes)).bounds().high > kLargestTable)
+        break;
+      const auto found = editor.derive("thresholds", table, find_thresholds);
+      if (found.empty()) break;
+      if (found != last_found_ || sums != last_sums_) {
+        last_threshold_ = binary(Kind::Xor, sums >= editor.add(found[0], channels),
+                                 editor.add(found[1], channels));
+      }
+      last_found_ = found;
+      last_sums_ = sums;
+      return last_threshold_;
+    }
+    return test;
+  }
+
+  /// By the id of a layer's sums, the most that they can be.
+  std::unordered_map<int, int64_t> depths_;
+  // Equal thresholds are one expression.
+  std::vector<Tensor> last_found_;
+  Expr last_sums_;
+  Expr last_threshold_;
+};
+
+}  // namespace
+
+Graph lower_binary_products(Graph graph, Derivations& derivations) {
+  return Editor::run(std::move(graph), derivations, Binarizer());
+}
+
+}  // namespace tenon

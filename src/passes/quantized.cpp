@@ -1,0 +1,240 @@
+// A product of dequantised tensors becomes a product of their codes, with the zero points and the
+// scales applied to its sums. One that has floats on its left keeps its weights as codes.
+
+#include <cmath>
+
+#include "expr/arithmetic.h"
+#include "expr/scalar.h"
+#include "expr/walk.h"
+#include "passes/editor.h"
+#include "passes/passes.h"
+#include "support/ranges.h"
+
+namespace tenon {
+namespace {
+
+Expr wide(const Expr& x) { return cast(DType::Int32, x); }
+
+/// A factor that views a dequantised tensor.
+struct Quantized {
+  /// The axes of that tensor, and its coding in terms of them. Its zero point is defined.
+  Exprs axes;
+  Coding coding;
+  /// Where the tensor is not padding.
+  Expr inside;
+  /// The factor.
+  Expr view;
+
+  Expr seen(const Expr& part) const { return substitute(part, axes, viewed_load(view).operands()); }
+  bool is_padded() const { return view.is(Kind::Guarded) || !inside.is_true(); }
+  /// The most that a code can lie from its zero point.
+  int64_t reach() const {
+    const scalar::IntegerType type(coding.codes.type());
+    const auto zero = wide(coding.zero).as_integer();
+    return zero ? std::max(type.highest() - *zero, *zero - type.lowest())
+                : type.highest() - type.lowest();
+  }
+};
+
+std::optional<Quantized> as_quantized(Editor& editor, const Expr& view) {
+  const Formula* producer = editor.producer(viewed_load(view));
+  const Expr nothing = integer(view.type(), 0);
+  const auto is_padded = [&](const Expr& x) {
+    return x.is(Kind::Guarded) && x.operand(2) == nothing;
+  };
+  if (producer == nullptr || producer->is_reduction() ||
+      (view.is(Kind::Guarded) && !is_padded(view)))
+    return std::nullopt;
+  const Expr& body = producer->body;
+  auto coding = coding_of(is_padded(body) ? body.operand(1) : body);
+  if (!coding || !is_integer(coding->codes.type())) return std::nullopt;
+  // A parameter that is read behind the guard cannot be read anywhere else.
+  const auto is_guarded = [&](const Expr& parameter) {
+    return is_padded(body) && parameter.defined() &&
+           depends_on_any(parameter, variables_in({body.operand(0)}));
+  };
+  if (is_guarded(coding->zero) || is_guarded(coding->scale)) return std::nullopt;
+  coding->zero = coding->zero.defined() ? editor.uniform(producer->axes, coding->zero) : nothing;
+  return Quantized{producer->axes, *coding, is_padded(body) ? body.operand(0) : boolean(true),
+                   view};
+}
+
+/// Whether the zero point is a value of the codes' type.
+bool has_whole_zero(const Quantized& factor) {
+  const Expr& zero = factor.coding.zero;
+  const DType type = factor.coding.codes.type();
+  if (zero.is_constant()) return cast(zero.type(), cast(type, zero)) == zero;
+  return zero.is(Kind::Cast) && zero.operand(0).type() == type;
+}
+
+/// A view of codes, whose padding is their zero point, an int32.
+struct Codes {
+  Expr view;
+  Expr zero;
+};
+
+/// As `type`, which has the codes' width or else takes their differences from the zero point.
+Codes recode(Editor& editor, const Quantized& factor, DType type) {
+  const Expr& codes = factor.coding.codes;
+  const Expr& given = factor.coding.zero;
+  Expr zero = wide(given.is(Kind::Cast) ? given.operand(0) : given);
+  Expr shift = std::exchange(zero, integer(DType::Int32, 0));
+  if (byte_size(type) == byte_size(codes.type())) {
+    const int64_t step =
+        scalar::IntegerType(codes.type()).lowest() - scalar::IntegerType(type).lowest();
+    zero = shift - step;
+    shift = integer(DType::Int32, step);
+  }
+  const Expr fill = cast(type, zero);
+  const Expr element = type == codes.type() ? codes : cast(type, wide(codes) - shift);
+  const Expr stored = editor.add_in_place_of(viewed_load(factor.view),
+                                             {factor.axes, guarded(factor.inside, element, fill)});
+  const Expr inside = factor.view.is(Kind::Guarded) ? factor.view.operand(0) : boolean(true);
+  return {guarded(inside, factor.seen(stored), fill), factor.seen(zero)};
+}
+
+class IntegerProduct {
+ public:
+  IntegerProduct(Editor& editor, const Formula& formula, Quantized data, Quantized weights)
+      : editor_(editor),
+        formula_(formula),
+        data_(std::move(data)),
+        weights_(std::move(weights)),
+        depth_(product(extents_of(formula.reduce_axes))) {}
+
+  bool is_possible() const {
+    const auto suits = [&](const Quantized& factor) {
+      const Expr& scale = factor.coding.scale;
+      return has_whole_zero(factor) &&
+             (byte_size(factor.coding.codes.type()) == 1 || has_plain_zero(factor)) &&
+             !(scale.defined() && depends_on_any(factor.seen(scale), formula_.reduce_axes));
+    };
+    // A product of integers wraps, but one of floats must not.
+    return suits(data_) && suits(weights_) &&
+           (!is_float(formula_.body.type()) || sums_are_below(int64_t{1} << 31));
+  }
+
+  Expr build(bool has_columns) {
+    // A depthwise window has nothing for a dot instruction to sum, and floats multiply fastest.
+    const bool in_floats = !has_columns && editor_.is_fixed(weights_.view) &&
+                           byte_size(weights_.coding.codes.type()) == 1 && sums_are_below(1 << 23);
+    const DType type = in_floats ? DType::Float32 : DType::Int32;
+    const Codes left = recode(editor_, data_, type_for(data_, DType::UInt8));
+    const Codes right =
+        recode(editor_, weights_, in_floats ? type : type_for(weights_, DType::Int8));
+    const auto sum = [&](const Exprs& axes, const Expr& term) {
+      return editor_.add({axes, term, formula_.reduce_axes});
+    };
+    const auto own_sum = [&](const Codes& codes) {
+      return sum(axes_of(codes.view, formula_.axes), cast(type, codes.view));
+    };
+    Expr total = sum(formula_.axes, cast(type, left.view) * cast(type, right.view));
+    if (left.zero != wide(0)) total = total - hoisted(cast(type, left.zero) * own_sum(right));
+    if (right.zero != wide(0))
+      total = total - right.zero * (own_sum(left) - left.zero * wide(depth_));
+
+    Expr scale = integer(formula_.body.type(), 1);
+    for (const Quantized* factor : {&data_, &weights_}) {
+      if (factor->coding.scale.defined()) scale = scale * factor->seen(factor->coding.scale);
+    }
+    return cast(scale.type(), total) * hoisted(scale);
+  }
+
+ private:
+  bool sums_are_below(int64_t limit) const {
+    return depth_.bounds().high < limit / data_.reach() / weights_.reach();
+  }
+
+  /// Whether the zero point can be taken out of the sums.
+  bool has_plain_zero(const Quantized& factor) const {
+    return factor.coding.zero.is_constant() ||
+           (!factor.is_padded() &&
+            !depends_on_any(factor.seen(factor.coding.zero), formula_.reduce_axes));
+  }
+
+  /// Dot instructions take unsigned bytes on the left, and signed ones on the right.
+  DType type_for(const Quantized& factor, DType bytes) const {
+    return byte_size(factor.coding.codes.type()) == 1 && has_plain_zero(factor) ? bytes
+                                                                                : DType::Int16;
+  }
+
+  Expr hoisted(const Expr& expr) {
+    return editor_.is_fixed(expr) ? editor_.hoist(formula_.axes, expr) : expr;
+  }
+
+  Editor& editor_;
+  const Formula& formula_;
+  Quantized data_;
+  Quantized weights_;
+  Expr depth_;
+};
+
+/// Splits the axis along which a scale serves blocks of codes, so that the last half is within one.
+void split_at_blocks(Formula& formula, const Expr& parameter) {
+  for (const Expr& part : subexpressions({parameter})) {
+    if (!part.is(Kind::FloorDiv) || part.type() != DType::Index) continue;
+    const auto whole = std::ranges::find(formula.reduce_axes, part.operand(0));
+    if (whole == formula.reduce_axes.end()) continue;
+    const int64_t extent = whole->extent().bounds().low;
+    const int64_t size = std::gcd(extent, part.operand(1).as_integer().value_or(1));
+    const Expr block = axis("block", extent / size);
+    const Expr within = axis("within", size);
+    const Expr first = positions_of({block})[0] * size;
+    formula.body = substitute(
+        formula.body, {{part, floor_div(first, part.operand(1))}, {*whole, first + within}});
+    formula.reduce_axes.erase(whole);
+    formula.reduce_axes = moving_axes(concat(formula.reduce_axes, {block, within}));
+  }
+}
+
+/// A convolution is bound by arithmetic, and is faster with floats, as Winograd's method takes.
+std::optional<Formula> with_coded_weights(Editor& editor, Formula formula, const Product& product,
+                                          const Quantized& weights) {
+  constexpr int64_t kShortestBlock = 8;
+  const auto slides = [&](const Expr& index) {
+    return depends_on_any(index, formula.axes) && depends_on_any(index, formula.reduce_axes);
+  };
+  if (!product.has_columns || !editor.is_fixed(weights.view) || weights.is_padded() ||
+      std::ranges::any_of(viewed_load(product.data).operands(), slides)) {
+    return std::nullopt;
+  }
+  const Expr scale =
+      weights.coding.scale.defined() ? weights.seen(weights.coding.scale) : real(DType::Float32, 1);
+  const Expr codes =
+      editor.add(editor.evaluate({weights.axes, weights.coding.codes}), weights.view.operands());
+  formula.body = product.data *
+                 Coding{codes, weights.seen(weights.coding.zero), scale}.decoded(DType::Float32);
+  split_at_blocks(formula, formula.body.operand(1));
+  const Expr& data = formula.body.operand(0);
+  Coding coding = coding_of(formula.body.operand(1)).value_or(Coding{});
+  Exprs within = formula.reduce_axes;
+  for (Expr* parameter : {&coding.zero, &coding.scale}) {
+    if (!parameter->defined()) continue;
+    std::erase_if(within, [&](const Expr& one) { return depends_on(*parameter, one); });
+    *parameter = editor.hoist(concat(formula.axes, formula.reduce_axes), *parameter);
+  }
+  if (tenon::product(extents_of(within)).bounds().low < kShortestBlock) return std::nullopt;
+  formula.body = data * coding.decoded(DType::Float32);
+  return formula;
+}
+
+std::optional<Formula> lower_product(Editor& editor, const Formula& formula) {
+  const auto product = as_product(editor, formula);
+  if (!product || editor.is_fixed(formula)) return std::nullopt;
+  const auto weights = as_quantized(editor, product->weights);
+  if (!weights) return std::nullopt;
+  if (const auto data = as_quantized(editor, product->data)) {
+    IntegerProduct integers(editor, formula, *data, *weights);
+    if (integers.is_possible()) return Formula{formula.axes, integers.build(product->has_columns)};
+  }
+  if (formula.body.type() != DType::Float32) return std::nullopt;
+  return with_coded_weights(editor, formula, *product, *weights);
+}
+
+}  // namespace
+
+Graph lower_quantized_products(Graph graph, Derivations& derivations) {
+  return Editor::run(std::move(graph), derivations, lower_product);
+}
+
+}  // namespace tenon

@@ -1,0 +1,168 @@
+// Between two quantised layers lie a scale, a bias, perhaps a residual, a division and a rounding.
+// They become a multiply-add for each integer, and a rounding that takes no conversion.
+
+#include <cmath>
+
+#include "expr/arithmetic.h"
+#include "expr/walk.h"
+#include "passes/editor.h"
+#include "passes/passes.h"
+#include "support/ranges.h"
+
+namespace tenon {
+namespace {
+
+constexpr DType kType = DType::Float32;
+
+/// `clamp(round(steps) + zero, low, high)`, as `ops::Quantize` spells it.
+struct Rounding {
+  Expr steps;
+  Expr zero;
+  Expr low;
+  Expr high;
+};
+
+std::optional<Rounding> as_rounding(const Expr& whole) {
+  constexpr double kWidest = 1 << 16;
+  const auto is_limit = [&](const Expr& x, Kind kind) {
+    const double limit = x.is(kind) ? x.operand(1).as_real().value_or(NAN) : NAN;
+    return std::abs(limit) <= kWidest && limit == std::floor(limit);
+  };
+  if (!whole.is(Kind::Cast) || whole.type() != DType::Int32) return std::nullopt;
+  const Expr& capped = whole.operand(0);
+  if (capped.type() != kType || !is_limit(capped, Kind::Min) ||
+      !is_limit(capped.operand(0), Kind::Max))
+    return std::nullopt;
+  const Expr& sum = capped.operand(0).operand(0);
+  const Expr& rounded = sum.is(Kind::Add) ? sum.operand(0) : sum;
+  Expr zero = sum.is(Kind::Add) ? sum.operand(1) : real(kType, 0);
+  const double constant = zero.as_real().value_or(NAN);
+  if (const auto coding = coding_of(zero); coding && zero.is(Kind::Cast)) {
+    zero = coding->codes;
+  } else if (!(std::abs(constant) <= kWidest) || constant != std::floor(constant)) {
+    return std::nullopt;
+  }
+  if (!rounded.is(Kind::Round)) return std::nullopt;
+  return Rounding{rounded.operand(0), cast(DType::Int32, zero), capped.operand(0).operand(1),
+                  capped.operand(1)};
+}
+
+/// A sum of whole numbers times gains, and an offset. Gains and offset are fixed.
+struct Linear {
+  std::vector<std::pair<Expr, Expr>> terms;
+  Expr offset = real(kType, 0);
+};
+
+class Requantizer {
+ public:
+  Requantizer(Editor& editor, const Formula& formula)
+      : editor_(editor), axes_(concat(formula.axes, formula.reduce_axes)) {}
+
+  Expr rewrite(const Expr& expr) {
+    Substitution done;
+    for (const Expr& part : subexpressions({expr})) {
+      const auto operands = map(part.operands(), [&](const Expr& one) { return done.at(one); });
+      const Expr same = operands.empty() ? part : with_operands(part, operands);
+      done[part] = round_quickly(same).value_or(same);
+    }
+    return done.at(expr);
+  }
+
+ private:
+  std::optional<Expr> round_quickly(const Expr& whole) {
+    // Added to a smaller number, it leaves that in the low bits, with halves rounded to even.
+    constexpr double kShifter = 3 << 22;
+    constexpr double kFarBelow = -(1 << 21);
+    const auto rounding = as_rounding(whole);
+    if (!rounding) return std::nullopt;
+    visits_ = 0;
+    const auto folded = scaled(rounding->steps, real(kType, 1));
+    // A NaN comes out as the lowest code, and must be 0.
+    if (!folded && rounding->low.as_real() != 0) return std::nullopt;
+    const Expr steps = folded.value_or(rounding->steps);
+    const Expr least = real(kType, kFarBelow);
+    const Expr shifter = real(kType, kShifter);
+    const Expr code = bitcast(DType::Int32, select(least < steps, steps, least) + shifter) +
+                      (rounding->zero - bitcast(DType::Int32, shifter));
+    return clamp(code, cast(DType::Int32, rounding->low), cast(DType::Int32, rounding->high));
+  }
+
+  /// `x * gain`, if `x` is linear in whole numbers, perhaps with limits.
+  std::optional<Expr> scaled(const Expr& x, const Expr& gain) {
+    const bool is_by_constant = is_binary(x.kind()) && x.operand(1).is_constant();
+    if (is_by_constant && x.is(Kind::Div) && std::isnormal(x.operand(1).as_real().value_or(0)))
+      return scaled(x.operand(0), gain / x.operand(1));
+    if (is_by_constant && (x.is(Kind::Min) || x.is(Kind::Max)) && gain.as_real() > 0) {
+      const auto inner = scaled(x.operand(0), gain);
+      return inner ? std::optional(binary(x.kind(), *inner, x.operand(1) * gain)) : std::nullopt;
+    }
+    Linear linear;
+    if (!collect(x, gain, linear)) return std::nullopt;
+    Expr result = editor_.hoist(axes_, linear.offset);
+    for (const auto& [term, factor] : linear.terms)
+      result = mul_add(term, editor_.hoist(axes_, factor), result);
+    return result;
+  }
+
+  bool collect(const Expr& x, const Expr& gain, Linear& linear) {
+    constexpr int kMostVisits = 64;
+    if (++visits_ > kMostVisits) return false;
+    if (is_parameter(x)) {
+      linear.offset = linear.offset + x * gain;
+      return true;
+    }
+    if (is_whole(x)) {
+      linear.terms.emplace_back(x, gain);
+      return true;
+    }
+    if (!is_binary(x.kind())) return false;
+    const Expr& a = x.operand(0);
+    const Expr& b = x.operand(1);
+    switch (x.kind()) {
+      case Kind::Add: return collect(a, gain, linear) && collect(b, gain, linear);
+      case Kind::Sub: return collect(a, gain, linear) && collect(b, -gain, linear);
+      case Kind::Mul:
+        if (is_parameter(a)) return collect(b, gain * a, linear);
+        return is_parameter(b) && collect(a, gain * b, linear);
+      case Kind::Div: return is_parameter(b) && collect(a, gain / b, linear);
+      default: return false;
+    }
+  }
+
+  /// Fixed, and the same along all axes but those of channels.
+  bool is_parameter(const Expr& x) const {
+    constexpr int64_t kMostChannels = 1 << 16;
+    const Formula formula{axes_of(x, axes_), x};
+    return editor_.is_fixed(formula) &&
+           product(extents_of(formula.axes)).bounds().high <= kMostChannels;
+  }
+
+  /// An integer, or a depthwise window's sum of codes.
+  bool is_whole(const Expr& x) const {
+    if (x.is(Kind::Cast)) return is_integer(x.operand(0).type());
+    const Formula* sum = x.is(Kind::Load) ? editor_.producer(x) : nullptr;
+    const auto factors =
+        sum != nullptr ? contraction_factors(sum->reducer, sum->body) : std::nullopt;
+    return factors && factors->first.is(Kind::Cast);
+  }
+
+  Editor& editor_;
+  Exprs axes_;
+  int visits_ = 0;
+};
+
+}  // namespace
+
+Graph fold_requantization(Graph graph, Derivations& derivations) {
+  return Editor::run(
+      std::move(graph), derivations, [](Editor& editor, Formula formula) -> std::optional<Formula> {
+        const auto rounds = [](const Expr& part) { return as_rounding(part).has_value(); };
+        if (std::ranges::none_of(subexpressions({formula.body}), rounds) ||
+            editor.is_fixed(formula))
+          return std::nullopt;
+        formula.body = Requantizer(editor, formula).rewrite(formula.body);
+        return formula;
+      });
+}
+
+}  // namespace tenon

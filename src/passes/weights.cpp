@@ -1,0 +1,162 @@
+#include <array>
+#include <cmath>
+
+#include "expr/arithmetic.h"
+#include "expr/walk.h"
+#include "interpreter/evaluate.h"
+#include "passes/editor.h"
+#include "passes/passes.h"
+#include "support/error.h"
+#include "support/parallel.h"
+#include "support/ranges.h"
+
+namespace tenon {
+namespace {
+
+constexpr DType kType = DType::Float32;
+constexpr int64_t kFewestWeights = 4096;
+constexpr int64_t kSmallestGroup = 16;
+
+constexpr auto kFormats = std::to_array<WeightFormat>(
+    {{"float16", 16}, {"int8", 8}, {"int4-g32", 4, 32}, {"int4-g128", 4, 128}});
+
+std::span<const float> floats_of(const Tensor& tensor) {
+  return {reinterpret_cast<const float*>(tensor.bytes().data()),
+          static_cast<size_t>(tensor.size())};
+}
+
+/// Gives the scale. Four bits have so few codes that the largest weight takes the extra one, -8,
+/// whatever its sign.
+float quantize_group(std::span<const float> group, int bits, int8_t* codes) {
+  // Added and taken away, it rounds.
+  constexpr float kShifter = 3 << 22;
+  const auto half = static_cast<float>(1 << (bits - 1));
+  float low = 0;
+  float high = 0;
+  for (const float weight : group) {
+    low = std::min(low, weight);
+    high = std::max(high, weight);
+  }
+  const float largest = -low >= high ? low : high;
+  const float scale = bits < 8 ? largest / -half : std::abs(largest) / (half - 1);
+  const float divisor = scale != 0 ? scale : 1;
+  for (const float weight : group)
+    *codes++ =
+        static_cast<int8_t>(std::clamp(weight / divisor, -half, half - 1) + kShifter - kShifter);
+  return scale;
+}
+
+/// The codes, and a scale for each point of the first `rank` axes.
+std::vector<Tensor> quantize(const Tensor& weights, int bits, size_t rank) {
+  const Integers shape = take(weights.shape(), rank);
+  const int64_t groups = element_count(shape);
+  const int64_t size = weights.size() / groups;
+  std::vector<float> scales(groups);
+  const Tensor codes = Tensor::filled(DType::Int8, weights.shape(), [&](std::byte* data) {
+    const int64_t shares = compiler_threads();
+    parallel_for(shares, [&](int64_t share) {
+      for (int64_t i = groups * share / shares; i < groups * (share + 1) / shares; ++i) {
+        scales[i] = quantize_group(floats_of(weights).subspan(i * size, size), bits,
+                                   reinterpret_cast<int8_t*>(data) + (i * size));
+      }
+    });
+  });
+  return {codes, Tensor::copy_of(kType, shape, scales.data())};
+}
+
+Tensor to_halves(const Tensor& weights) {
+  const Exprs axes = make_axes("i", to_exprs(weights.shape()));
+  return evaluate({axes, cast(DType::Float16, load(kType, 0, axes))},
+                  [&](int) -> const Tensor& { return weights; });
+}
+
+/// The element at `at` of a fixed formula, from `bits` each, with a scale for each point of its
+/// first `rank` axes. Undefined if the format cannot hold some weight.
+Expr compressed(Editor& editor, const Formula& weights, int bits, size_t rank, const Exprs& at) {
+  const auto parts = editor.derive(text("{} {}", bits, rank), weights, [&](const Tensor& all) {
+    constexpr float kLargestHalf = 65504;
+    const float limit = bits == 16 ? kLargestHalf : std::numeric_limits<float>::max();
+    if (!std::ranges::all_of(floats_of(all), [&](float one) { return std::abs(one) <= limit; }))
+      return std::vector<Tensor>();
+    return bits == 16 ? std::vector{to_halves(all)} : quantize(all, bits, rank);
+  });
+  if (parts.empty()) return {};
+  Coding coding{editor.add(parts[0], at)};
+  if (parts.size() > 1) coding.scale = editor.add(parts[1], take(at, rank));
+  return coding.decoded(kType);
+}
+
+bool is_worth_it(const Editor& editor, const Formula& weights) {
+  return weights.body.type() == kType && editor.is_fixed(weights) &&
+         product(extents_of(weights.axes)).bounds().low >= kFewestWeights;
+}
+
+std::optional<Formula> compress_product(Editor& editor, Formula formula, Product product,
+                                        const WeightFormat& format) {
+  const Exprs channels = axes_of(product.weights, formula.axes);
+  Exprs depth = axes_of(product.weights, formula.reduce_axes);
+  if (!product.has_columns || depth.empty() || editor.is_fixed(formula) ||
+      !is_worth_it(editor, {concat(channels, depth), product.weights})) {
+    return std::nullopt;
+  }
+  size_t rank = channels.size();
+  int bits = format.bits;
+  if (format.group > 0) {
+    const Expr longest =
+        std::ranges::max(depth, {}, [](const Expr& one) { return one.extent().bounds().low; });
+    const int64_t size = std::gcd(longest.extent().bounds().low, format.group);
+    bits = size < kSmallestGroup ? 8 : bits;
+    if (size >= kSmallestGroup) {
+      const Exprs halves = make_axes("g", {floor_div(longest.extent(), size), size});
+      const Expr position = flatten(positions_of(halves), extents_of(halves));
+      for (Expr* factor : {&product.data, &product.weights})
+        *factor = substitute(*factor, {{longest, position}});
+      for (Exprs* axes : {&depth, &formula.reduce_axes}) {
+        std::erase(*axes, longest);
+        *axes = concat(*axes, moving_axes(halves));
+      }
+      rank += depth.size() - 1;
+    }
+  }
+  const Exprs axes = concat(channels, depth);
+  const Expr small = compressed(editor, {axes, product.weights}, bits, rank, axes);
+  if (!small.defined()) return std::nullopt;
+  formula.body = product.data * small;
+  return formula;
+}
+
+/// Embeddings. Few of their rows are read in a run, so only their size matters.
+std::optional<Formula> compress_tables(Editor& editor, Formula formula,
+                                       const WeightFormat& format) {
+  const Expr before = formula.body;
+  formula.body = rewrite_loads(before, [&](const Expr& access) {
+    const Exprs& at = access.operands();
+    if (at.size() != 2 || editor.is_fixed(at[0]) || at[1].has_loads()) return access;
+    const Exprs axes = make_axes("i", editor.type(access).shape);
+    const Formula table{axes, load(access.type(), access.source(), axes)};
+    if (!is_worth_it(editor, table) || axes[1].extent().bounds().low < kSmallestGroup)
+      return access;
+    const Expr small = compressed(editor, table, std::max(format.bits, 8), 1, at);
+    return small.defined() ? small : access;
+  });
+  return formula.body != before ? std::optional(formula) : std::nullopt;
+}
+
+}  // namespace
+
+WeightFormat find_weight_format(std::string_view name) {
+  const auto* const found = std::ranges::find(kFormats, name, &WeightFormat::name);
+  if (found != kFormats.end()) return *found;
+  general_error("there is no format {} for weights; the formats are {}", quote(name),
+                join(map(kFormats, &WeightFormat::name), ", "));
+}
+
+Graph compress_weights(Graph graph, const WeightFormat& format, Derivations& derivations) {
+  return Editor::run(std::move(graph), derivations, [&](Editor& editor, const Formula& formula) {
+    const auto product = as_product(editor, formula);
+    return product ? compress_product(editor, formula, *product, format)
+                   : compress_tables(editor, formula, format);
+  });
+}
+
+}  // namespace tenon

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "schedule/cpu/method.h"
+
+namespace tenon::cpu {
+
+/// Rows of a left factor, converted and padded in scratch memory, each in a slot.
+class StagedRows {
+ public:
+  /// `slot` is a variable that each row binds.
+  StagedRows(Sketch& sketch, const Method& method, Expr slot);
+
+  /// What one slot takes.
+  int64_t typical_bytes() const { return typical(row_size_) * byte_size(type_); }
+  /// Their runs are whole words, and may end in zeros beyond the depth. They lack their buffer.
+  LeftRows rows() const;
+  /// Gives that buffer.
+  int reserve(int64_t slots);
+
+  /// Fills the slot that `row` binds.
+  void fill(const Substitution& row);
+  /// The sum of a run's elements as they were, if the method has a zero point.
+  Expr sum(const Substitution& row, const Expr& run) const;
+
+ private:
+  void fill_run(const Substitution& at, const Expr& run);
+
+  Sketch& sketch_;
+  loop::Builder& b_;
+  const Method& method_;
+  const LeftRows& source_;
+  DType type_;
+  /// Of the source.
+  Expr runs_;
+  /// The staged runs, and the elements in each.
+  Exprs extents_;
+  Expr row_size_;
+  Expr slot_;
+  int buffer_ = -1;
+  int sums_ = -1;
+};
+
+}  // namespace tenon::cpu
