@@ -9,32 +9,41 @@ from importlib import metadata
 from pathlib import Path
 
 from networks import race
-from networks.cases import CASES
+from networks.cases import ALL_CASES, CASES, QUANTIZED
 from networks.chart import chart
 from networks.results import ENGINES, RIVALS
 from networks.tables import tables, with_section
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "performance.md"
 CHART = PAGE.with_suffix(".svg")
+CPU_INFO = Path("/proc/cpuinfo")
 
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="benchmarks/run",
         description="Races Tenon, ONNX Runtime and OpenVINO, and prints the results. "
-        "If no model is named, it races all of them and updates docs/performance.md.",
+        "If no model is named, it races those in float32 and updates docs/performance.md.",
     )
-    parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(CASES))
+    parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(ALL_CASES))
+    parser.add_argument("--quantized", action="store_true", help="name every int8 and int4 model")
     parser.add_argument("--build", action="store_true", help="only build, and print the paths")
     parser.add_argument("--cache", type=Path, required=True, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    if unknown := [name for name in arguments.models if name not in CASES]:
-        parser.error(f"there is no model {', '.join(unknown)}; the models are {', '.join(CASES)}")
+    if unknown := [name for name in arguments.models if name not in ALL_CASES]:
+        known = ", ".join(ALL_CASES)
+        parser.error(f"there is no model {', '.join(unknown)}; the models are {known}")
+    if arguments.quantized:
+        arguments.models += QUANTIZED
     return arguments
 
 
+def _has_bfloat16() -> bool:
+    return bool({"avx512_bf16", "bf16"} & set(CPU_INFO.read_text().split()))
+
+
 def _machine() -> str:
-    cpu = Path("/proc/cpuinfo").read_text()
+    cpu = CPU_INFO.read_text()
     name = next(iter(re.findall(r"model name\s*: (.*)", cpu)), platform.machine())
     vectors = {"avx512f": "AVX-512", "avx2": "AVX2", "asimd": "NEON"}
     widest = [title for flag, title in vectors.items() if flag in cpu.split()][:1]
@@ -47,7 +56,9 @@ def _machine() -> str:
 def main() -> None:
     arguments = _arguments()
     cache = arguments.cache
-    cases = [CASES[name] for name in arguments.models or CASES]
+    cases = [ALL_CASES[name] for name in arguments.models or CASES]
+    if any(case.precision for case in cases) and not (arguments.build or _has_bfloat16()):
+        sys.exit("This CPU has no instruction for bfloat16 products, so there is nothing to race.")
     for case in cases:
         case.build(cache)
     if arguments.build:
@@ -58,7 +69,7 @@ def main() -> None:
     for case in cases:
         print(f"Racing {case.title}.", file=sys.stderr)
         try:
-            results.append(race.measure(case.title, case.model(cache), case.inputs(cache)))
+            results.append(race.measure(case, cache))
         except race.RaceError as error:
             failures.append(f"{case.title}: {error}")
     report = f"{_machine()}\n\n{tables(results)}" if results else ""

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 
@@ -14,27 +14,44 @@ class Case:
     title: str
     network: str
     sample: str = "inputs"
+    # One of `quantized.SCHEMES`.
+    scheme: str = ""
+    # What Tenon multiplies in. OpenVINO is then left to its own default.
+    precision: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.network}-{self.scheme}" if self.scheme else self.network
+
+    @property
+    def original(self) -> "Case":
+        """The same in float32."""
+        return replace(self, scheme="", precision="")
 
     def model(self, cache: Path) -> Path:
-        return cache / self.network / f"{self.network}.onnx"
+        return cache / self.name / f"{self.name}.onnx"
 
     def inputs(self, cache: Path) -> Path:
-        return cache / self.network / f"{self.sample}.npz"
+        return cache / self.name / f"{self.sample}.npz"
 
     def build(self, cache: Path) -> None:
         """In another process, which takes PyTorch's memory and threads away with it."""
-        if (cache / self.network).exists():
+        maker = ["networks.exports", self.network]
+        if self.scheme:
+            self.original.build(cache)
+            maker = ["networks.quantized", self.scheme, str(self.original.model(cache))]
+        if (cache / self.name).exists():
             return
-        print(f"Building {self.network}.", file=sys.stderr)
+        print(f"Building {self.name}.", file=sys.stderr)
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as draft:
             model = self.model(Path(draft))
             model.parent.mkdir()
-            command = [sys.executable, "-P", "-m", "networks.exports", self.network, str(model)]
+            command = [sys.executable, "-P", "-m", *maker, str(model)]
             done = subprocess.run(command, capture_output=True, text=True)
             if done.returncode:
-                sys.exit(f"{done.stderr}\nCannot build {self.network}.")
-            model.parent.rename(cache / self.network)
+                sys.exit(f"{done.stderr}\nCannot build {self.name}.")
+            model.parent.rename(cache / self.name)
 
 
 CASES = {
@@ -51,3 +68,13 @@ CASES = {
     "lstm": Case("LSTM 2 x 512, 64 steps", "lstm"),
     "whisper": Case("Whisper-tiny encoder", "whisper"),
 }
+QUANTIZED = {
+    "resnet50-int8": Case("ResNet-50, static int8", "resnet50", scheme="static"),
+    "mobilenet-int8": Case("MobileNet-V2, static int8", "mobilenet", scheme="static"),
+    "minilm16-int8": Case("MiniLM-L6, dynamic int8, 16 tokens", "minilm", "16", "dynamic"),
+    "minilm128-int8": Case("MiniLM-L6, dynamic int8, 128 tokens", "minilm", "128", "dynamic"),
+    "bert4-int4": Case("BERT-base, 4 bits, 4 tokens", "bert", "4", "nbits"),
+    "bert128-int4": Case("BERT-base, 4 bits, 128 tokens", "bert", scheme="nbits"),
+}
+BFLOAT16 = {"bert-bfloat16": Case("BERT-base, bfloat16, 128 tokens", "bert", precision="bfloat16")}
+ALL_CASES = CASES | QUANTIZED | BFLOAT16

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from networks.cases import Case
 from networks.results import ENGINES, THREADS, Result
 
 ROUNDS = 5
@@ -61,22 +62,35 @@ def _started(engine: str, model: Path, inputs: Path, threads: int) -> Iterator[R
             process.kill()
 
 
-def measure(title: str, model: Path, inputs: Path) -> Result:
+def measure(case: Case, cache: Path) -> Result:
+    model, inputs = case.model(cache), case.inputs(cache)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         files = dict.fromkeys(ENGINES, model) | {"tenon": folder / "model.so"}
         with _started("tenon", model, inputs, 1) as compiler:
-            result = Result(title, compiler.ask("compile", str(files["tenon"])))
+            result = Result(
+                case.title, compiler.ask("compile", str(files["tenon"]), case.precision)
+            )
+        with _started("onnxruntime", case.original.model(cache), inputs, 1) as reference:
+            reference.ask("load", False)
+            expected = _outputs(reference, folder)
         for threads in THREADS:
             with ExitStack() as stack:
                 workers = {}
                 for engine, file in files.items():
                     workers[engine] = stack.enter_context(_started(engine, file, inputs, threads))
-                    seconds = workers[engine].ask("load")
+                    seconds = workers[engine].ask("load", bool(case.precision))
                     result.load_seconds[engine] = min(
                         seconds, result.load_seconds.get(engine, seconds)
                     )
-                _check_outputs(workers, folder)
+                # This run also warms each engine up.
+                outputs = {engine: _outputs(worker, folder) for engine, worker in workers.items()}
+                _check_shapes(outputs, expected)
+                if case == case.original:
+                    _check_values(outputs, expected)
+                else:
+                    # No engine is refused, as the rivals' sums of int8 saturate on AVX2.
+                    result.errors = {engine: _error(x, expected) for engine, x in outputs.items()}
                 result.run_seconds[threads] = _medians(workers)
                 for engine, worker in workers.items():
                     peak = worker.ask("peak_bytes")
@@ -84,17 +98,26 @@ def measure(title: str, model: Path, inputs: Path) -> Result:
     return result
 
 
-def _check_outputs(workers: Mapping[str, Remote], folder: Path) -> None:
-    """Against ONNX Runtime's. This run also warms each engine up."""
-    outputs = {}
-    for engine, worker in workers.items():
-        worker.ask("save_outputs", str(folder / "outputs.npz"))
-        with np.load(folder / "outputs.npz") as archive:
-            outputs[engine] = list(archive.values())
-    expected = outputs.pop("onnxruntime")
+def _outputs(worker: Remote, folder: Path) -> list[Any]:
+    worker.ask("save_outputs", str(folder / "outputs.npz"))
+    with np.load(folder / "outputs.npz") as archive:
+        return list(archive.values())
+
+
+def _error(found: list[Any], expected: list[Any]) -> float:
+    """The root mean square, as a share of the output's own. For the worst output."""
+    pairs = zip(found, expected, strict=True)
+    return float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]))
+
+
+def _check_shapes(outputs: Mapping[str, list[Any]], expected: list[Any]) -> None:
     for engine, found in outputs.items():
         if [x.shape for x in found] != [x.shape for x in expected]:
             raise RaceError(f"{ENGINES[engine]}'s outputs have other shapes than ONNX Runtime's")
+
+
+def _check_values(outputs: Mapping[str, list[Any]], expected: list[Any]) -> None:
+    for engine, found in outputs.items():
         for a, b in zip(found, expected, strict=True):
             # Written so that a NaN fails.
             if not (share := np.abs(a - b).max() / np.abs(b).max()) <= TOLERANCE:

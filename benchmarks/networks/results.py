@@ -17,6 +17,8 @@ class Result:
     load_seconds: dict[str, float] = field(default_factory=dict)
     peak_bytes: dict[str, int] = field(default_factory=dict)
     run_seconds: dict[int, dict[str, float]] = field(default_factory=dict)
+    # For a model of low precision: how far the outputs are from those in float32.
+    errors: dict[str, float] = field(default_factory=dict)
 
     def speedup(self, rival: str, threads: int) -> float:
         """Above 1 if Tenon is faster."""

@@ -13,7 +13,10 @@ MEAN = "**Geometric mean**"
 
 def tables(results: Sequence[Result]) -> str:
     parts = [f"### {threads_in_words(count)}\n\n{_speeds(results, count)}" for count in THREADS]
-    return "\n\n".join([*parts, f"### Start-up and memory\n\n{_costs(results)}"])
+    parts.append(f"### Start-up and memory\n\n{_costs(results)}")
+    if rounded := [result for result in results if result.errors]:
+        parts.append(f"### Root-mean-square error against float32\n\n{_errors(rounded)}")
+    return "\n\n".join(parts)
 
 
 def with_section(page: str, section: str) -> str:
@@ -50,12 +53,23 @@ def _costs(results: Sequence[Result]) -> str:
     return _table(results, titles, rows)
 
 
+def _errors(results: Sequence[Result]) -> str:
+    titles = [f"{name}, %" for name in ENGINES.values()]
+    rows = [[f"{100 * result.errors[engine]:.2f}" for engine in ENGINES] for result in results]
+    lines = [[result.title, *row] for result, row in zip(results, rows, strict=True)]
+    return _padded([["Model", *titles], *lines])
+
+
 def _table(results: Sequence[Result], titles: Sequence[str], rows: Sequence[list[float]]) -> str:
-    """Padded, so that it can be read on a terminal too."""
     means = [geometric_mean(column) for column in zip(*rows, strict=True)]
     names = [*(result.title for result in results), MEAN]
     cells = [["Model", *titles]]
     cells += [[name, *map(_figure, row)] for name, row in zip(names, [*rows, means], strict=True)]
+    return _padded(cells)
+
+
+def _padded(cells: Sequence[Sequence[str]]) -> str:
+    """So that the table can be read on a terminal too."""
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
     lines = [_line([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells]
     lines.insert(1, _line(["-" * first, *(":".rjust(width, "-") for width in widths)]))

@@ -21,14 +21,14 @@ Arrays: TypeAlias = dict[str, Any]
 Run: TypeAlias = Callable[[Arrays], Sequence[Any]]
 
 
-def open_tenon(tenon: Any, path: str, threads: int) -> Run:
+def open_tenon(tenon: Any, path: str, threads: int, _narrow: bool) -> Run:
     model = tenon.load(path, threads=threads)
     # Otherwise the library is loaded by the first run, and its time would not be counted.
     model._executor.load()
     return lambda inputs: model.run(inputs)
 
 
-def open_onnxruntime(onnxruntime: Any, path: str, threads: int) -> Run:
+def open_onnxruntime(onnxruntime: Any, path: str, threads: int, _narrow: bool) -> Run:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
@@ -36,17 +36,17 @@ def open_onnxruntime(onnxruntime: Any, path: str, threads: int) -> Run:
     return lambda inputs: session.run(None, inputs)
 
 
-def open_openvino(openvino: Any, path: str, threads: int) -> Run:
+def open_openvino(openvino: Any, path: str, threads: int, narrow: bool) -> Run:
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
-        # Its defaults are narrower: bfloat16 where the CPU has it, and bytes for attention's cache.
-        "INFERENCE_PRECISION_HINT": "f32",
-        "KV_CACHE_PRECISION": "f32",
         # Like the others, it may use any of the CPUs that the process may.
         "ENABLE_HYPER_THREADING": True,
         "ENABLE_CPU_PINNING": False,
     }
+    if not narrow:
+        # Its defaults are bfloat16 where the CPU has it, and bytes for attention's cache.
+        settings |= {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"}
     request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
     return lambda inputs: request.infer(inputs, share_inputs=True).to_tuple()
 
@@ -61,19 +61,20 @@ class Worker:
         self._inputs = dict(np.load(inputs))
         self._threads = int(threads)
 
-    def compile(self, artefact: str) -> float:
+    def compile(self, artefact: str, precision: str) -> float:
         """For Tenon. Gives the seconds that it took, less those for saving."""
         importlib.import_module("tenon._compiler")
         start = time.perf_counter()
-        model = self._engine.compile(self._model)
+        model = self._engine.compile(self._model, precision=precision or None)
         seconds = time.perf_counter() - start
         model.save(artefact)
         return seconds
 
-    def load(self) -> float:
-        """Gives the seconds that it took."""
+    def load(self, narrow: bool) -> float:
+        """Gives the seconds that it took. If `narrow`, OpenVINO may choose its own precision."""
+        opener = OPENERS[self._engine.__name__]
         start = time.perf_counter()
-        self._run = OPENERS[self._engine.__name__](self._engine, self._model, self._threads)
+        self._run = opener(self._engine, self._model, self._threads, narrow)
         return time.perf_counter() - start
 
     def save_outputs(self, path: str) -> None:

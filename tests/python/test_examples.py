@@ -106,3 +106,27 @@ def test_the_stacked_lstm_agrees_with_pytorch(executor):
         session = model["step"].session({"states": states})
         steps = [session.run({"layers": layers, "x": x})[0] for x in xs]
         assert_same([np.stack(steps)], expected[:1], 1e-4)
+
+
+def test_the_binarised_network_agrees_with_float32():
+    printed = subprocess.check_output([sys.executable, EXAMPLES / "quicknet.py", "32"], text=True)
+    assert "The scores agree" in printed
+    assert printed.count(" ms\n") == 2
+
+
+def test_gpt2_generates_the_tokens_of_pytorch():
+    transformers = pytest.importorskip("transformers")
+    example = runpy.run_path(EXAMPLES / "generate.py")
+    torch.manual_seed(0)
+    # With the usual small weights, it would repeat one token.
+    sizes = {"vocab_size": 97, "n_positions": 32, "n_embd": 32, "n_layer": 2, "n_head": 2}
+    config = transformers.GPT2Config(
+        **sizes, initializer_range=0.5, bos_token_id=None, eos_token_id=None
+    )
+    network = transformers.GPT2LMHeadModel(config).eval()
+    prompt = [1, 2, 3]
+    (expected,) = network.generate(torch.tensor([prompt]), max_new_tokens=20, do_sample=False)
+
+    model = tenon.compile(example["export"](network), state=example["cache_names"](config))
+    tokens = example["greedy_tokens"](model.session(example["blank_cache"](config)), prompt)
+    assert [*prompt, *itertools.islice(tokens, 20)] == expected.tolist()

@@ -29,22 +29,58 @@ class Check:
     threads: int
 
     def run(self, model: Model) -> bool:
-        """Prints the findings, and returns whether the model agrees with the reference."""
-        found, expected = self._results(model), self._expected(self.flags.path)
+        """Prints the findings, and returns whether Tenon is right.
+
+        Rounding that the flags ask for is reported, but is no fault.
+        """
+        found = self._results(model)
+        options = {"--weights": self.flags.weights, "--precision": self.flags.precision}
+        rounding = " ".join(f"{flag} {value}" for flag, value in options.items() if value)
+        if not rounding:
+            return self._agrees(found)
+        plain = dataclasses.replace(self.flags, weights=None, precision=None)
+        unrounded = self._results(plain.compile(self.threads))
+        print(f"With {rounding}, against the same model without:")
+        for name, value in found.items():
+            print(f"  {name!r} {compare.fault(value, unrounded[name], 0) or 'is unchanged'}")
+        print(f"Without {rounding}:", flush=True)
+        if not dataclasses.replace(self, flags=plain)._agrees(unrounded):
+            return False
+        if self.flags.weights and self.against == Reference.interpreter:
+            return self._agrees_on_rounded_weights()
+        return True
+
+    def _agrees_on_rounded_weights(self) -> bool:
+        """The interpreter keeps the level, since rewrites change the weights that are rounded."""
+        compiled = dataclasses.replace(self.flags, precision=None)
+        interpreted = dataclasses.replace(compiled, executor=ExecutorName.interpreter)
+        print(f"With --weights {self.flags.weights} on both sides:", flush=True)
+        found, expected = (self._results(x.compile(self.threads)) for x in (compiled, interpreted))
+        return not self._report(found, expected)
+
+    def _report(self, found: Mapping[str, Value], expected: Mapping[str, Value]) -> set[str]:
+        """Prints the verdict, and returns the outputs that differ."""
         faults = self._faults(found, expected)
         if not faults:
             share = compare.largest_difference(list(found.values()), list(expected.values()))
             print(f"The outputs agree with {self.against}, to {share:.1e} of their range.")
-            return True
+            return set()
         print(f"The outputs do not agree with {self.against}:")
         for name, fault in faults.items():
             print(f"  {name!r} {fault}", flush=True)
+        return set(faults)
+
+    def _agrees(self, found: Mapping[str, Value]) -> bool:
+        """With the reference. If not, it looks for the cause."""
+        expected = self._expected(self.flags.path)
+        if not (differing := self._report(found, expected)):
+            return True
         if is_text(self.flags.path):
             self._name_passes(expected)
             return False
         if find_spec("onnx") is None:
             raise Error("finding the node that differs needs the onnx package: pip install onnx")
-        if not self._name_first_node(set(faults)):
+        if not self._name_first_node(differing):
             self._name_passes(expected)
         return False
 

@@ -51,13 +51,25 @@ def compile_command(
     target: flags.Target = None,
     opt_level: flags.OptLevel = None,
     disable_pass: flags.DisabledPasses = None,
+    weights: flags.Weights = None,
+    precision: flags.Precision = None,
     executor: flags.Executor = None,
     name: flags.Name = None,
     state: flags.State = None,
 ) -> None:
     """Write a shared library, and its C header beside it."""
     chosen = flags.ModelFlags(
-        model, shape, constant, target, opt_level, disable_pass, executor, name, state
+        model,
+        shape,
+        constant,
+        target,
+        opt_level,
+        disable_pass,
+        weights,
+        precision,
+        executor,
+        name,
+        state,
     )
     chosen.refuse_overwriting(output)
     chosen.compile().save(output)
@@ -78,10 +90,14 @@ def run(
     target: flags.Target = None,
     opt_level: flags.OptLevel = None,
     disable_pass: flags.DisabledPasses = None,
+    weights: flags.Weights = None,
+    precision: flags.Precision = None,
     executor: flags.Executor = None,
 ) -> None:
     """Run once, and print or save the outputs."""
-    chosen = flags.ModelFlags(model, shape, constant, target, opt_level, disable_pass, executor)
+    chosen = flags.ModelFlags(
+        model, shape, constant, target, opt_level, disable_pass, weights, precision, executor
+    )
     chosen.refuse_overwriting(output, inputs=inputs)
     opened = chosen.open(threads, entry)
     if output is not None and output.suffix != ".json":
@@ -123,10 +139,14 @@ def bench(
     target: flags.Target = None,
     opt_level: flags.OptLevel = None,
     disable_pass: flags.DisabledPasses = None,
+    weights: flags.Weights = None,
+    precision: flags.Precision = None,
     executor: flags.Executor = None,
 ) -> None:
     """Measure the median time of a run."""
-    chosen = flags.ModelFlags(model, shape, constant, target, opt_level, disable_pass, executor)
+    chosen = flags.ModelFlags(
+        model, shape, constant, target, opt_level, disable_pass, weights, precision, executor
+    )
     if against:
         chosen.require_onnx(against)
     threads = threads or _loader.usable_cpu_count()
@@ -173,10 +193,14 @@ def check(
     target: flags.Target = None,
     opt_level: flags.OptLevel = None,
     disable_pass: flags.DisabledPasses = None,
+    weights: flags.Weights = None,
+    precision: flags.Precision = None,
     executor: flags.Executor = None,
 ) -> None:
     """Compare with a reference, and name the first node that differs."""
-    chosen = flags.ModelFlags(model, shape, constant, target, opt_level, disable_pass, executor)
+    chosen = flags.ModelFlags(
+        model, shape, constant, target, opt_level, disable_pass, weights, precision, executor
+    )
     chosen.refuse_artefact("check")
     against = against or (Reference.interpreter if is_text(model) else Reference.onnxruntime)
     if against == Reference.onnxruntime:

@@ -50,13 +50,23 @@ Constants = Annotated[
     ),
 ]
 Target = Annotated[
-    str | None, _compiling(help="host (the default), x86-64-v2, -v3, -v4 or aarch64.")
+    str | None,
+    _compiling(
+        help="host (the default), x86-64-v2, -v3, -v4 or aarch64. Options follow, as in "
+        "x86-64-v4+vnni+bf16."
+    ),
 ]
 OptLevel = Annotated[
     int | None,
     _compiling(
         "-O", "--opt-level", min=0, max=2, help="0: no rewrites. 1: no Winograd. Default: 2."
     ),
+]
+Weights = Annotated[
+    str | None, _compiling(help="Round the weights to float16, int8, int4-g32 or int4-g128.")
+]
+Precision = Annotated[
+    str | None, _compiling(help="Multiply in bfloat16 or float16, if the target can.")
 ]
 Executor = Annotated[ExecutorName | None, _compiling(help="The interpreter is a slow reference.")]
 Name = Annotated[str | None, _compiling(help="Prefix of the C symbols. Default: the file's stem.")]
@@ -89,6 +99,8 @@ class ModelFlags:
     target: str | None
     opt_level: int | None
     disable_passes: list[str] | None
+    weights: str | None
+    precision: str | None
     executor: ExecutorName | None = None
     name: str | None = None
     state: list[str] | None = None
@@ -146,6 +158,8 @@ class ModelFlags:
             "target": self.target,
             "opt_level": self.opt_level,
             "disable_passes": self.disable_passes or None,
+            "weights": self.weights,
+            "precision": self.precision,
             "executor": self.executor,
             "name": self.name,
             "state": dict(_assignments("--state", self.state)) or None,

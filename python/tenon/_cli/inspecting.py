@@ -68,11 +68,15 @@ def profile(
     target: flags.Target = None,
     opt_level: flags.OptLevel = None,
     disable_pass: flags.DisabledPasses = None,
+    weights: flags.Weights = None,
+    precision: flags.Precision = None,
 ) -> None:
     """Measure each kernel's time and speed, beside the machine's roofline."""
     from tenon._cli.roofline import Roofline
 
-    chosen = flags.ModelFlags(model, shape, constant, target, opt_level, disable_pass)
+    chosen = flags.ModelFlags(
+        model, shape, constant, target, opt_level, disable_pass, weights, precision
+    )
     chosen.refuse_artefact("profile")
     chosen.refuse_overwriting(trace, tensors, svg, inputs=inputs)
     if math.isnan(seconds):
@@ -114,6 +118,8 @@ def show(
     target: flags.Target = None,
     opt_level: flags.OptLevel = None,
     disable_pass: flags.DisabledPasses = None,
+    weights: flags.Weights = None,
+    precision: flags.Precision = None,
 ) -> None:
     """Print the model at one stage of the compiler, or draw its kernels."""
     if svg and stage not in (None, Stage.fused):
@@ -122,7 +128,9 @@ def show(
         raise typer.BadParameter("--profile needs --svg")
     if (inputs or threads) and not timed:
         raise typer.BadParameter("--inputs and --threads need --profile")
-    chosen = flags.ModelFlags(model, shape, constant, target, opt_level, disable_pass)
+    chosen = flags.ModelFlags(
+        model, shape, constant, target, opt_level, disable_pass, weights, precision
+    )
     chosen.refuse_artefact("show")
     chosen.refuse_overwriting(svg, inputs=inputs)
     if not svg:

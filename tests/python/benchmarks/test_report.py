@@ -42,6 +42,15 @@ def test_the_means_are_geometric():
     assert two[3:] == ["2.00", "1.00"]
 
 
+def test_errors_are_listed_only_for_models_of_low_precision():
+    assert "error" not in tables(RESULTS)
+    rounded = result("Rounded", 0.001)
+    rounded.errors = {"tenon": 0, "onnxruntime": 0.125, "openvino": float("nan")}
+    *_, rule, row = tables([*RESULTS, rounded]).splitlines()
+    assert "---" in rule
+    assert row.replace("|", " ").split() == ["Rounded", "0.00", "12.50", "nan"]
+
+
 def test_bars_are_in_proportion_and_inside_the_chart():
     root = ElementTree.fromstring(chart(RESULTS))
     bars = root.findall("{*}rect[@class='bar']")
