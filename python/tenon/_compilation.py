@@ -36,7 +36,7 @@ class Compilation:
         name = self._origin.default_name() if name is None else name
         sources = _names(state or {})
         self.options = _compiler.Options(name, target, opt_level, disable_passes, sources)
-        self.options.weights, self.options.precision = weights or "", precision or ""
+        self.options.weights, self.options.precision = str(weights or ""), str(precision or "")
         if not _compiler.has_precision(self.options):
             reason = f"target {target} has no instruction to multiply in {precision}"
             warnings.warn(f"{reason}, so products stay float32", stacklevel=3)

@@ -49,6 +49,7 @@ class Steps {
       general_error("{} cannot be the name: it must be an identifier in C, other than 'tenon'",
                     quote(options.name));
     }
+    if (!options.weights.empty()) find_weight_format(options.weights);
     for (const std::string& name : options.disabled_passes) {
       if (contains(optional_passes(), name)) continue;
       general_error("there is no pass {}; the passes are {}", quote(name),
@@ -177,7 +178,8 @@ std::string run_pipeline(Module module, const CompileOptions& options, Stop last
   if (last == Stop::Fused) return to_string(fused);
 
   const Liberties liberties{options.opt_level > 1 && steps.is_on("winograd"),
-                            options.precision == "bfloat16"};
+                            options.precision == "bfloat16",
+                            options.opt_level > 1 && steps.is_on("fixed-point")};
   const host::Lowered lowered = steps.run("schedule", [&] {
     return host::lower(std::move(fused), [&](const Kernel& kernel) {
       return schedule_for_cpu(kernel, target, liberties);
@@ -209,9 +211,9 @@ std::string run_pipeline(Module module, const CompileOptions& options, Stop last
 }  // namespace
 
 std::vector<std::string_view> optional_passes() {
-  return {"merge-common", "recognize",  "fold-batch-norms", "inline",  "binary",
-          "quantized",    "requantize", "fold-constants",   "append",  "layout",
-          "fuse",         "chain",      "single-rows",      "winograd"};
+  return {"merge-common", "recognize",  "fold-batch-norms", "inline",   "binary",
+          "quantized",    "requantize", "fold-constants",   "append",   "layout",
+          "fuse",         "chain",      "single-rows",      "winograd", "fixed-point"};
 }
 
 bool has_precision(const CompileOptions& options) {

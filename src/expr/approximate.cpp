@@ -120,6 +120,10 @@ Expr one_plus_erf(const Expr& x) {
 
 }  // namespace
 
+Expr rounded_into_bits(const Expr& x) {
+  return bitcast(DType::Int32, x + bitcast(DType::Float32, integer(DType::Int32, kBitsOfZero)));
+}
+
 Expr approximate(const Expr& call) {
   if (call.type() != DType::Float32) return {};
   switch (call.kind()) {

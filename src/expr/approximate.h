@@ -11,4 +11,9 @@ Expr approximate(const Expr& call);
 /// Where that does not hold, and the function itself must be called.
 Expr is_beyond_approximation(const Expr& call);
 
+/// For a float32 within 2^22 of zero: `kBitsOfZero` plus the nearest integer, with halves going to
+/// even, as an int32. It takes one addition.
+Expr rounded_into_bits(const Expr& x);
+constexpr int64_t kBitsOfZero = 0x4b400000;
+
 }  // namespace tenon

@@ -4,8 +4,9 @@
 
 namespace tenon {
 
-/// What a processor may do to each 32-bit lane of a whole vector. A target lists those that it has,
-/// and only templates use them. All but the last take two words and a total, and give a new total.
+/// What a processor may do to each lane of a whole vector. A target lists those that it has,
+/// and only templates use them. All but the last take two words, mostly of 32 bits, and a total,
+/// and give a new total.
 enum class Instruction : uint8_t {
   /// Adds two products of int16. A second word of 16 bits holds two int8.
   DotPairs,
@@ -17,8 +18,9 @@ enum class Instruction : uint8_t {
   DotBfloatPairs,
   /// Adds the number of bits in which the words differ.
   CountBits,
-  /// The same for each byte apart, whose high four bits are zero.
-  CountNibbles,
+  /// In lanes of bytes: the second, which is below 16, picks what to add from the first's 16 bytes
+  /// around it.
+  AddLookedUp,
   /// One float16 as a float32.
   WidenHalf,
 };

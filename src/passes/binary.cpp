@@ -118,7 +118,7 @@ class Binarizer {
         filter(access.operands(), [&](const Expr& index) { return depends_on(index, channel); });
     const auto is_plain = [&](const Expr& one) { return one == channel || contains(own, one); };
     if ((fill != 0 && std::abs(fill) != 1) || channel.extent().bounds().low < kFewestChannels ||
-        depends_on(inside, channel) || !editor.is_fixed(weights) ||
+        depends_on_any(inside, concat(own, {channel})) || !editor.is_fixed(weights) ||
         !std::ranges::all_of(variables_in(deep), is_plain)) {
       return std::nullopt;
     }
@@ -147,8 +147,8 @@ class Binarizer {
     if (fill != 1) {
       // The words count the padding as ones.
       const Expr missed = select(inside, 0, editor.add(packed[2], concat(own, taps)));
-      sums = sums -
-             editor.add({axes_of(missed, formula.axes), missed, taps}) * static_cast<int>(1 - fill);
+      sums = sums - editor.add({concat(axes_of(inside, formula.axes), own), missed, taps}) *
+                        static_cast<int>(1 - fill);
     }
     sums = editor.add({formula.axes, sums});
     depths_[sums.source()] = depth;

@@ -17,7 +17,8 @@ Expr wide(const Expr& x) { return cast(DType::Int32, x); }
 
 /// A factor that views a dequantised tensor.
 struct Quantized {
-  /// The axes of that tensor, and its coding in terms of them. Its zero point is defined.
+  /// The axes of that tensor, and its coding in terms of them. Its zero point and scale are
+  /// defined.
   Exprs axes;
   Coding coding;
   /// Where the tensor is not padding.
@@ -55,6 +56,7 @@ std::optional<Quantized> as_quantized(Editor& editor, const Expr& view) {
   };
   if (is_guarded(coding->zero) || is_guarded(coding->scale)) return std::nullopt;
   coding->zero = coding->zero.defined() ? editor.uniform(producer->axes, coding->zero) : nothing;
+  if (!coding->scale.defined()) coding->scale = integer(view.type(), 1);
   return Quantized{producer->axes, *coding, is_padded(body) ? body.operand(0) : boolean(true),
                    view};
 }
@@ -104,10 +106,9 @@ class IntegerProduct {
 
   bool is_possible() const {
     const auto suits = [&](const Quantized& factor) {
-      const Expr& scale = factor.coding.scale;
       return has_whole_zero(factor) &&
              (byte_size(factor.coding.codes.type()) == 1 || has_plain_zero(factor)) &&
-             !(scale.defined() && depends_on_any(factor.seen(scale), formula_.reduce_axes));
+             !depends_on_any(factor.seen(factor.coding.scale), formula_.reduce_axes);
     };
     // A product of integers wraps, but one of floats must not.
     return suits(data_) && suits(weights_) &&
@@ -133,10 +134,7 @@ class IntegerProduct {
     if (right.zero != wide(0))
       total = total - right.zero * (own_sum(left) - left.zero * wide(depth_));
 
-    Expr scale = integer(formula_.body.type(), 1);
-    for (const Quantized* factor : {&data_, &weights_}) {
-      if (factor->coding.scale.defined()) scale = scale * factor->seen(factor->coding.scale);
-    }
+    const Expr scale = data_.seen(data_.coding.scale) * weights_.seen(weights_.coding.scale);
     return cast(scale.type(), total) * hoisted(scale);
   }
 
@@ -169,52 +167,60 @@ class IntegerProduct {
   Expr depth_;
 };
 
-/// Splits the axis along which a scale serves blocks of codes, so that the last half is within one.
-void split_at_blocks(Formula& formula, const Expr& parameter) {
-  for (const Expr& part : subexpressions({parameter})) {
-    if (!part.is(Kind::FloorDiv) || part.type() != DType::Index) continue;
-    const auto whole = std::ranges::find(formula.reduce_axes, part.operand(0));
-    if (whole == formula.reduce_axes.end()) continue;
-    const int64_t extent = whole->extent().bounds().low;
-    const int64_t size = std::gcd(extent, part.operand(1).as_integer().value_or(1));
-    const Expr block = axis("block", extent / size);
-    const Expr within = axis("within", size);
-    const Expr first = positions_of({block})[0] * size;
-    formula.body = substitute(
-        formula.body, {{part, floor_div(first, part.operand(1))}, {*whole, first + within}});
-    formula.reduce_axes.erase(whole);
-    formula.reduce_axes = moving_axes(concat(formula.reduce_axes, {block, within}));
-  }
+/// Respells an axis of the reduction in blocks, if `parameters` divide it, so that they are the
+/// same within each. Gives where the blocks, which may overhang it, are within the axis.
+Expr split_at_blocks(Formula& formula, const Expr& whole, const Exprs& parameters) {
+  const Exprs divisions = filter(subexpressions(parameters), [&](const Expr& part) {
+    return part.is(Kind::FloorDiv) && part.operand(0) == whole && part.operand(1).is_constant();
+  });
+  int64_t size = 0;
+  for (const Expr& division : divisions) size = std::gcd(size, division.operand(1).bounds().low);
+  if (size == 0) return boolean(true);
+  const Exprs halves = make_axes("block", {ceil_div(whole.extent(), size), size});
+  const Expr position = flatten(positions_of(halves), extents_of(halves));
+  Substitution split{{whole, position}};
+  for (const Expr& division : divisions)
+    split[division] = floor_div(positions_of(halves)[0] * size, division.operand(1));
+  formula.body = substitute(formula.body, split);
+  std::erase(formula.reduce_axes, whole);
+  formula.reduce_axes = concat(formula.reduce_axes, moving_axes(halves));
+  return position < whole.extent();
 }
 
 /// A convolution is bound by arithmetic, and is faster with floats, as Winograd's method takes.
 std::optional<Formula> with_coded_weights(Editor& editor, Formula formula, const Product& product,
                                           const Quantized& weights) {
   constexpr int64_t kShortestBlock = 8;
+  constexpr DType kType = DType::Float32;
   const auto slides = [&](const Expr& index) {
     return depends_on_any(index, formula.axes) && depends_on_any(index, formula.reduce_axes);
   };
-  if (!product.has_columns || !editor.is_fixed(weights.view) || weights.is_padded() ||
-      std::ranges::any_of(viewed_load(product.data).operands(), slides)) {
+  const Expr decoded = weights.seen(weights.coding.decoded(kType));
+  if (!product.has_columns ||
+      !editor.is_fixed(
+          Formula{axes_of(decoded, concat(formula.axes, formula.reduce_axes)), decoded}) ||
+      weights.is_padded() || std::ranges::any_of(viewed_load(product.data).operands(), slides)) {
     return std::nullopt;
   }
-  const Expr scale =
-      weights.coding.scale.defined() ? weights.seen(weights.coding.scale) : real(DType::Float32, 1);
-  const Expr codes =
-      editor.add(editor.evaluate({weights.axes, weights.coding.codes}), weights.view.operands());
-  formula.body = product.data *
-                 Coding{codes, weights.seen(weights.coding.zero), scale}.decoded(DType::Float32);
-  split_at_blocks(formula, formula.body.operand(1));
-  const Expr& data = formula.body.operand(0);
-  Coding coding = coding_of(formula.body.operand(1)).value_or(Coding{});
+  formula.body = product.data * decoded;
+  const Exprs parameters{weights.seen(weights.coding.zero), weights.seen(weights.coding.scale)};
+  Expr exists = boolean(true);
+  for (const Expr& whole : axes_of(decoded, formula.reduce_axes))
+    exists = exists & split_at_blocks(formula, whole, parameters);
+
+  auto coding = coding_of(formula.body.operand(1));
+  if (!coding) return std::nullopt;
+  const Exprs axes = concat(formula.axes, formula.reduce_axes);
   Exprs within = formula.reduce_axes;
-  for (Expr* parameter : {&coding.zero, &coding.scale}) {
+  for (Expr* parameter : {&coding->zero, &coding->scale}) {
     if (!parameter->defined()) continue;
     std::erase_if(within, [&](const Expr& one) { return depends_on(*parameter, one); });
-    *parameter = editor.hoist(concat(formula.axes, formula.reduce_axes), *parameter);
+    *parameter = editor.hoist(axes, *parameter);
   }
   if (tenon::product(extents_of(within)).bounds().low < kShortestBlock) return std::nullopt;
-  formula.body = data * coding.decoded(DType::Float32);
+  const Formula codes{axes_of(coding->codes, axes), guarded(exists, coding->codes, 0)};
+  if (!codes.body.is(Kind::Load)) coding->codes = editor.add(editor.evaluate(codes), codes.axes);
+  formula.body = guarded(exists, formula.body.operand(0), 0) * coding->decoded(kType);
   return formula;
 }
 

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "expr/approximate.h"
 #include "expr/arithmetic.h"
 #include "expr/walk.h"
 #include "passes/editor.h"
@@ -70,8 +71,6 @@ class Requantizer {
 
  private:
   std::optional<Expr> round_quickly(const Expr& whole) {
-    // Added to a smaller number, it leaves that in the low bits, with halves rounded to even.
-    constexpr double kShifter = 3 << 22;
     constexpr double kFarBelow = -(1 << 21);
     const auto rounding = as_rounding(whole);
     if (!rounding) return std::nullopt;
@@ -81,9 +80,9 @@ class Requantizer {
     if (!folded && rounding->low.as_real() != 0) return std::nullopt;
     const Expr steps = folded.value_or(rounding->steps);
     const Expr least = real(kType, kFarBelow);
-    const Expr shifter = real(kType, kShifter);
-    const Expr code = bitcast(DType::Int32, select(least < steps, steps, least) + shifter) +
-                      (rounding->zero - bitcast(DType::Int32, shifter));
+    // Too large a number still gives too large a code.
+    const Expr code =
+        rounded_into_bits(select(least < steps, steps, least)) + (rounding->zero - kBitsOfZero);
     return clamp(code, cast(DType::Int32, rounding->low), cast(DType::Int32, rounding->high));
   }
 

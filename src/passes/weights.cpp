@@ -86,6 +86,28 @@ Expr compressed(Editor& editor, const Formula& weights, int bits, size_t rank, c
   return coding.decoded(kType);
 }
 
+/// For each position along the depth, the mean of the first `rank` axes' channels. Nothing, unless
+/// one stands out from their spread.
+std::vector<Tensor> find_shared_part(const Tensor& weights, size_t rank) {
+  constexpr int64_t kFewestChannels = 256;
+  const Integers shape = drop(weights.shape(), rank);
+  const int64_t depth = element_count(shape);
+  const int64_t channels = weights.size() / depth;
+  std::vector<float> means(depth);
+  std::vector<float> squares(depth);
+  const float share = 1 / static_cast<float>(channels);
+  for (int64_t channel = 0; channel < channels; ++channel) {
+    const auto row = floats_of(weights).subspan(channel * depth, depth);
+    for (int64_t i = 0; i < depth; ++i) {
+      means[i] += row[i] * share;
+      squares[i] += row[i] * row[i] * share;
+    }
+  }
+  const auto stands_out = [&](int64_t i) { return 2 * means[i] * means[i] > squares[i]; };
+  if (channels < kFewestChannels || std::ranges::none_of(iota(0, depth), stands_out)) return {};
+  return {Tensor::copy_of(kType, shape, means.data())};
+}
+
 bool is_worth_it(const Editor& editor, const Formula& weights) {
   return weights.body.type() == kType && editor.is_fixed(weights) &&
          product(extents_of(weights.axes)).bounds().low >= kFewestWeights;
@@ -119,10 +141,22 @@ std::optional<Formula> compress_product(Editor& editor, Formula formula, Product
     }
   }
   const Exprs axes = concat(channels, depth);
-  const Expr small = compressed(editor, {axes, product.weights}, bits, rank, axes);
+  // A language model's last layer has a few huge inputs, whose weights are nearly the same for all
+  // words. Their rounding would swamp the rest, so what all channels share stays in float32.
+  Expr shared = real(kType, 0);
+  if (bits < 16 && !depends_on_any(product.data, channels)) {
+    const auto means =
+        editor.derive(text("mean {}", channels.size()), {axes, product.weights},
+                      [&](const Tensor& all) { return find_shared_part(all, channels.size()); });
+    if (!means.empty()) shared = editor.add(means[0], depth);
+  }
+  const Expr small = compressed(editor, {axes, product.weights - shared}, bits, rank, axes);
   if (!small.defined()) return std::nullopt;
   formula.body = product.data * small;
-  return formula;
+  if (shared.is_constant()) return formula;
+  const Expr common =
+      editor.add({axes_of(product.data, formula.axes), product.data * shared, formula.reduce_axes});
+  return Formula{formula.axes, editor.add(formula) + common};
 }
 
 /// Embeddings. Few of their rows are read in a run, so only their size matters.

@@ -24,6 +24,8 @@ struct Liberties {
   bool winograd = false;
   /// Factors rounded to bfloat16, where the target can multiply them.
   bool bfloat16 = false;
+  /// The floats that meet 4-bit weights rounded to 16 bits, with a scale for each group.
+  bool fixed_point = false;
 };
 
 /// Chooses a template and its parameters. The function is named after the template.

@@ -21,7 +21,7 @@ std::vector<Target> plain_targets() {
   const std::string v2 = "cx16 popcnt ssse3 sse4_1 sse4_2 ";
   const std::string v3 = v2 + "avx avx2 bmi1 bmi2 f16c fma abm movbe ";
   const std::string v4 = v3 + "avx512f avx512bw avx512cd avx512dq avx512vl ";
-  const std::vector sse{DotPairs, DotSmallQuads, CountNibbles};
+  const std::vector sse{DotPairs, DotSmallQuads, AddLookedUp};
   const std::vector avx = concat(sse, {WidenHalf});
   const std::vector neon{DotPairs, CountBits, WidenHalf};
   return {

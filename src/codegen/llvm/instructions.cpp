@@ -9,7 +9,6 @@
 #include "codegen/llvm/expr_emitter.h"
 #include "expr/instruction.h"
 #include "support/error.h"
-#include "support/ranges.h"
 
 namespace tenon::codegen {
 namespace {
@@ -48,11 +47,7 @@ class InstructionEmitter {
       }
       case Instruction::CountBits:
         return add(total, ir_.CreateUnaryIntrinsic(llvm::Intrinsic::ctpop, ir_.CreateXor(a, b)));
-      case Instruction::CountNibbles: {
-        Value* counts = call(kLookUpBytes, {nibble_counts(), ir_.CreateXor(a, b)});
-        // No byte overflows into the next.
-        return add(total, ir_.CreateBitCast(counts, total->getType()));
-      }
+      case Instruction::AddLookedUp: return add(total, call(kLookUpBytes, {a, b}));
       default: internal_error("no such dot instruction");
     }
   }
@@ -105,13 +100,6 @@ class InstructionEmitter {
     return ir_.CreateAdd(every_other(0), every_other(1));
   }
 
-  Value* nibble_counts() {
-    const auto counts = map(iota(0, int64_t{lanes_} * 4), [](int64_t i) {
-      return static_cast<uint8_t>(std::popcount(static_cast<unsigned>(i % 16)));
-    });
-    return llvm::ConstantDataVector::get(ir_.getContext(), counts);
-  }
-
   llvm::IRBuilder<>& ir_;
   llvm::Module& module_;
   unsigned lanes_;
@@ -127,7 +115,7 @@ Value* emit_instruction(llvm::IRBuilder<>& ir, const Expr& expr,
     return ir.CreateFPExt(ir.CreateBitCast(operands[0], type->getWithNewType(ir.getHalfTy())),
                           type->getWithNewType(ir.getFloatTy()));
   }
-  return InstructionEmitter(ir, llvm::cast<llvm::FixedVectorType>(type)->getNumElements())
+  return InstructionEmitter(ir, type->getPrimitiveSizeInBits().getFixedValue() / kLaneBits)
       .dot(instruction_of(expr), operands[0], operands[1], operands[2]);
 }
 

@@ -19,16 +19,18 @@ class ContractionTemplate {
         b_(sketch.b),
         nest_(nest),
         axes_(contraction),
-        type_(nest.term.type()),
+
         rows_(sketch.part ? sketch.part->count : product(extents_of(axes_.rows))),
         columns_(axes_.column.extent()),
         operands_(sketch, nest, contraction),
+        type_(operands_.method().total),
         size_{sketch.part ? sketch.part->typical_count : typical(rows_),
               typical(columns_),
               typical(operands_.steps()),
-              byte_size(type_),
+              byte_size(operands_.method().arithmetic.sum),
               rows_.is_constant(),
-              operands_.method().temporaries},
+              operands_.method().temporaries,
+              operands_.method().arithmetic.turns > 1},
         shape_(choose_tile(size_, sketch.target)),
         tile_(sketch, type_, shape_, operands_.method().arithmetic),
         panels_(ceil_div(columns_, tile_.panel_width())),
@@ -60,7 +62,7 @@ class ContractionTemplate {
   }
   /// The same, for words of the right factor.
   bool fits(int64_t words, int shares) const {
-    return fits(words, shares, byte_size(operands_.method().word()));
+    return fits(words, shares, byte_size(operands_.method().word_type()));
   }
 
   /// For each matrix of the batch, and each point of `extents`.
@@ -228,6 +230,13 @@ class ContractionTemplate {
         steps.upcoming.push_back(
             {steps.right, next + (tile_in_block_ * depth + done) * share_, share_});
       }
+      // Decoding keeps a core too busy for it to look far enough ahead by itself.
+      if (shape_.panels > 1 &&
+          (operands_.method().elements > 1 || byte_size(b_.dtype(steps.right)) < 4)) {
+        for (const Expr& start : steps.starts)
+          steps.upcoming.push_back(
+              {steps.right, start + depth * tile_.columns(), tile_.panel_width()});
+      }
       tile_.accumulate(steps);
     });
   }
@@ -253,7 +262,8 @@ class ContractionTemplate {
   }
 
   Substitution point_of(const Substitution& row, const Expr& column, const Expr& total) const {
-    return with(row, {axes_.column, nest_.reduced}, {first_column_ + column, total});
+    return with(row, {axes_.column, nest_.reduced},
+                {first_column_ + column, cast(nest_.reduced.type(), total)});
   }
 
   void write_from_memory(const Expr& first_row, const Expr& rows) {
@@ -280,7 +290,7 @@ class ContractionTemplate {
   /// A long epilogue is written once, as a loop, and not for each accumulator.
   bool writes_from_registers() const {
     constexpr int64_t kLongestUnrolledEpilogue = 10;
-    return shape_.panels == 1 &&
+    return shape_.panels == 1 && size_.element_bytes > 1 &&
            count_operations(map(nest_.writes, &Write::value)) <= kLongestUnrolledEpilogue;
   }
 
@@ -288,11 +298,12 @@ class ContractionTemplate {
   loop::Builder& b_;
   const Nest& nest_;
   const Contraction& axes_;
-  DType type_;
+
   /// Of one matrix, or of the chain's part of it.
   Expr rows_;
   Expr columns_;
   Operands operands_;
+  DType type_;
   ProductSize size_;
   TileShape shape_;
   Tile tile_;

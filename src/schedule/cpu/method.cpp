@@ -1,6 +1,8 @@
 #include "schedule/cpu/method.h"
 
-#include "expr/instruction.h"
+#include <array>
+
+#include "expr/approximate.h"
 #include "support/ranges.h"
 
 namespace tenon::cpu {
@@ -10,28 +12,38 @@ using enum Instruction;
 
 constexpr int kWordBits = 32;
 constexpr int kNibbleBits = 4;
+constexpr int kNibbleValues = 1 << kNibbleBits;
 constexpr int kNibbles = kWordBits / kNibbleBits;
+
+Expr shift_right(const Expr& x, const Expr& count) {
+  return count == 0 ? x : binary(Kind::ShiftRight, x, cast(x.type(), count));
+}
 
 Interval range_of(const Sketch& sketch, const Expr& view) {
   return view.is(Kind::Load) ? sketch.kernel.buffers[view.source()].range : Interval{};
 }
 
+/// Has a word hold neighbours, of `bits` each, in that `order`.
+void join_words(Method& method, const Integers& order, int bits) {
+  method.elements = static_cast<int>(order.size());
+  method.word = [=](const Method::Elements& element, const Expr& step) {
+    return join_bits(map(order, [&](int64_t i) { return element(step * order.size() + i); }), bits);
+  };
+}
+
 /// The method of a dot instruction, whose left elements `convert` gives.
-Method by_instruction(Instruction instruction, LeftRows left, const Expr& right,
+Method by_instruction(Instruction instruction, const LeftRows& left, const Expr& right,
                       const std::function<Expr(const Expr&)>& convert) {
   const Expr element = variable("element", left.fill.type());
-  const int elements = kWordBits / info(convert(element).type()).bits;
-  const bool is_in_place = convert(element) == element && left.stride == 1 &&
-
-                           floor_mod(left.length(), elements) == 0;
-  Method method{std::move(left), right, elements, info(right.type()).bits};
-  method.reads_words = true;
-  method.arithmetic.multiply = [=](int, const Expr& a, const Expr& b, const Expr& total) {
-    return apply(instruction, total.type(), {a, b, total});
-  };
+  Method method{left, right, arithmetic_of(instruction)};
+  join_words(method, iota(0, kWordBits / info(convert(element).type()).bits),
+             info(right.type()).bits);
+  method.left_word = DType::UInt32;
   if (instruction == DotPairs || instruction == CountBits) method.temporaries = 1;
-  if (instruction == DotSmallQuads || instruction == CountNibbles) method.temporaries = 2;
-  if (!is_in_place) method.convert = [=](const Expr& x, const Expr&) { return convert(x); };
+  if (instruction == DotSmallQuads) method.temporaries = 2;
+  if (convert(element) != element || left.stride != 1 ||
+      floor_mod(left.length(), method.elements) != 0)
+    method.convert = convert;
   return method;
 }
 
@@ -47,46 +59,80 @@ Method for_integers(const Sketch& sketch, const LeftRows& left, const Expr& righ
   return by_instruction(DotPairs, left, right.type() == DType::Int8 ? right : widen(right), widen);
 }
 
-Method for_bits(const Sketch& sketch, const LeftRows& left, const Expr& right) {
-  if (sketch.target.has(CountBits)) return by_instruction(CountBits, left, right, std::identity());
-  // Both factors get a byte for each nibble beforehand, which spares the inner loop its shifts.
+/// With no instruction to count bits, a nibble of the left factor picks a table of its distances
+/// from all nibbles, in which a vector looks up a column in each byte.
+Method by_tables(Sketch& sketch, const LeftRows& left, const Expr& right) {
+  // Addressing multiplies by it for nothing.
+  constexpr int kAddressScale = 8;
+  constexpr int kSteps = 4;
+  const int width = sketch.target.vector_bytes;
+  const Exprs at = make_axes("i", {kNibbleValues, width});
+  const auto byte = [](const Expr& x) { return cast(DType::UInt8, x); };
+  const int tables =
+      sketch.pack({at, unary(Kind::PopCount, binary(Kind::Xor, byte(at[0]),
+                                                    byte(floor_mod(at[1], kNibbleValues))))});
+
+  Method method{left, right, {.sum = DType::UInt8}};
+  method.arithmetic.multiply = [=](const Turn& turn) {
+    const Expr table =
+        load(DType::UInt8, tables, {cast(DType::Index, turn.left) * kAddressScale + turn.lane});
+    return apply(AddLookedUp, DType::UInt8, {table, turn.right, turn.sum});
+  };
+  const Expr bits = product(extents_of(left.depth)) * kSteps * kNibbleBits;
+  method.total = bits.bounds().high <= UINT16_MAX ? DType::UInt16 : DType::Int32;
+  method.steps = kSteps;
+  // Both put the nibbles in the order 0, 2, 1, 3.
   const auto spread = [](const Expr& x) {
     const Expr word = cast(DType::UInt32, x);
     return (word | binary(Kind::ShiftLeft, word, 12)) & 0x0f0f0f0f;
   };
-  Method method = by_instruction(CountNibbles, left, spread(right), spread);
-  method.sums_bytes = true;
+  method.word = [=](const Method::Elements& element, const Expr& step) {
+    return byte(shift_right(spread(element(floor_div(step, kSteps))), floor_mod(step, kSteps) * 8));
+  };
+  method.convert = [=](const Expr& x) { return spread(x) * (width / kAddressScale); };
+  method.left_word = DType::UInt8;
+  method.temporaries = 2;
+  method.longest_run = UINT8_MAX / (kSteps * kNibbleBits);
   return method;
 }
 
 Expr bfloat_bits(const Expr& x) { return bitcast(DType::UInt16, cast(DType::BFloat16, x)); }
 
-/// A nibble is masked where it lies, and the left factor is staged smaller to match. That takes a
-/// third less time than shifting it down. The highest is shifted, since it holds the sign bit.
-void use_nibbles(Method& method, int64_t lowest) {
-  const auto shift_of = [](const Expr& place) {
-    return cast(DType::UInt32, floor_mod(floor_mod(place, kNibbles), kNibbles - 1) * kNibbleBits);
-  };
+/// Rounds each run of the left factor to 16 bits, which takes half the instructions.
+void use_fixed_point(Method& method) {
+  join_words(method, {0, 2, 4, 6, 1, 3, 5, 7}, kNibbleBits);
+  method.arithmetic = {DType::Int32, kNibbles / 2, [](const Turn& turn) {
+                         const Expr codes =
+                             shift_right(turn.right, turn.number * kNibbleBits) & 0x000f000f;
+                         return apply(DotPairs, DType::Int32, {turn.left, codes, turn.sum});
+                       }};
+  method.left_word = DType::UInt32;
+  method.temporaries++;
+  method.peak = INT16_MAX;
+  method.convert = [](const Expr& x) { return cast(DType::Int16, rounded_into_bits(x)); };
+}
+
+void use_nibbles(Method& method, int64_t lowest, bool may_round) {
+  // Each has a scale of its own, so a long one would lose its small elements.
+  constexpr int64_t kLongestRoundedRun = 256;
   method.right = method.right - lowest;
   if (lowest != 0)
     method.zero = (method.zero.defined() ? method.zero : real(DType::Float32, 0)) - lowest;
-  method.elements = method.arithmetic.turns = kNibbles;
-  method.bits = kNibbleBits;
-  method.temporaries = 3;
-  method.convert = [=](const Expr& x, const Expr& place) {
-    constexpr int kFractionBits = 23;
-    constexpr int kBias = 127;
-    return x *
-           bitcast(DType::Float32, binary(Kind::ShiftLeft, kBias - shift_of(place), kFractionBits));
-  };
-  method.arithmetic.multiply = [=](int turn, const Expr& a, const Expr& word, const Expr& total) {
-    const Expr code = turn == kNibbles - 1 ? binary(Kind::ShiftRight, word, turn * kNibbleBits)
-                                           : word & (int64_t{0xf} << (turn * kNibbleBits));
-    return mul_add(a, cast(DType::Float32, cast(DType::Int32, code)), total);
-  };
+  method.temporaries = 1;
+  if (may_round && method.has_parameters() &&
+      method.left.length().bounds().high <= kLongestRoundedRun) {
+    use_fixed_point(method);
+    return;
+  }
+  join_words(method, iota(0, kNibbles), kNibbleBits);
+  method.arithmetic = {
+      DType::Float32, kNibbles, [](const Turn& turn) {
+        const Expr code = shift_right(turn.right, turn.number * kNibbleBits) & (kNibbleValues - 1);
+        return mul_add(turn.left, cast(DType::Float32, cast(DType::Int32, code)), turn.sum);
+      }};
 }
 
-/// Floats times codes, which become floats in registers.
+/// Floats times codes, which are expanded in registers.
 std::optional<Method> for_codes(Sketch& sketch, const Nest& nest, const Expr& left,
                                 const Coding& right) {
   const Exprs breaks = filter(nest.reduce_axes, [&](const Expr& one) {
@@ -95,45 +141,53 @@ std::optional<Method> for_codes(Sketch& sketch, const Nest& nest, const Expr& le
     });
   });
   if (breaks.size() == nest.reduce_axes.size()) return std::nullopt;
-  Method method{find_left_rows(sketch, nest, left, breaks), right.codes};
+  Method method{find_left_rows(sketch, nest, left, breaks), right.codes, {}};
   method.zero = right.zero;
   method.scale = right.scale;
   const bool widens = right.codes.type() == DType::Float16 && sketch.target.has(WidenHalf);
-  method.arithmetic.multiply = [=](int, const Expr& a, const Expr& code, const Expr& total) {
-    return mul_add(a, widens ? apply(WidenHalf, a.type(), {code}) : cast(a.type(), code), total);
+  method.arithmetic.multiply = [=](const Turn& turn) {
+    const DType type = turn.sum.type();
+    return mul_add(turn.left,
+                   widens ? apply(WidenHalf, type, {turn.right}) : cast(type, turn.right),
+                   turn.sum);
   };
-  // Staging also finds the sums that a zero point needs.
-  if (right.zero.defined()) method.convert = [](const Expr& x, const Expr&) { return x; };
   const Interval range = range_of(sketch, right.codes);
-  if (range.high < Interval::kHighest && range.high - range.low < 1 << kNibbleBits &&
+  if (range.high < kNibbleValues && range.high - range.low < kNibbleValues &&
       floor_mod(method.left.length(), kNibbles) == 0) {
-    use_nibbles(method, range.low);
+    use_nibbles(method, range.low, sketch.liberties.fixed_point);
   }
+  // Staging finds the sums that a zero point needs.
+  if (method.zero.defined() && !method.convert) method.convert = std::identity();
   return method;
 }
 
 }  // namespace
 
-DType Method::word() const {
-  if (elements == 1) return right.type();
-  return elements * bits == kWordBits ? DType::UInt32 : DType::UInt16;
-}
-
-Expr Method::join(const Exprs& parts) const {
-  if (elements == 1) return parts[0];
+Expr join_bits(const Exprs& parts, int bits) {
+  const DType type = std::ssize(parts) * bits == kWordBits ? DType::UInt32 : DType::UInt16;
   Expr result;
-  for (int i = 0; i < elements; ++i) {
-    const Expr part = cast(word(), parts[i]) & ((int64_t{1} << bits) - 1);
+  for (int i = 0; i < std::ssize(parts); ++i) {
+    const Expr part = cast(type, parts[i]) & ((int64_t{1} << bits) - 1);
     result = i == 0 ? part : result | binary(Kind::ShiftLeft, part, i * bits);
   }
   return result;
+}
+
+Arithmetic arithmetic_of(Instruction instruction) {
+  return {instruction == DotBfloatPairs ? DType::Float32 : DType::Int32, 1, [=](const Turn& turn) {
+            return apply(instruction, turn.sum.type(), {turn.left, turn.right, turn.sum});
+          }};
 }
 
 Method choose_method(Sketch& sketch, const Nest& nest, const Contraction& contraction) {
   const Expr& left = contraction.left;
   const Expr& right = contraction.right;
   const auto rows_of = [&](const Expr& factor) { return find_left_rows(sketch, nest, factor); };
-  if (left.type() != nest.term.type()) return for_bits(sketch, rows_of(left), right);
+  if (left.type() != nest.term.type()) {
+    return sketch.target.has(CountBits)
+               ? by_instruction(CountBits, rows_of(left), right, std::identity())
+               : by_tables(sketch, rows_of(left), right);
+  }
   if (multiplies_narrow_integers(contraction))
     return for_integers(sketch, rows_of(view_of(left)), view_of(right));
   if (left.type() == DType::Float32) {
@@ -143,7 +197,7 @@ Method choose_method(Sketch& sketch, const Nest& nest, const Contraction& contra
     if (sketch.liberties.bfloat16 && sketch.target.has(DotBfloatPairs))
       return by_instruction(DotBfloatPairs, rows_of(left), bfloat_bits(right), bfloat_bits);
   }
-  return {rows_of(left), right};
+  return {rows_of(left), right, {left.type()}};
 }
 
 }  // namespace tenon::cpu

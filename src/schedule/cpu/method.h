@@ -6,21 +6,27 @@
 namespace tenon::cpu {
 
 /// How a contraction's factors are stored and multiplied. At each step of a tile, a lane holds one
-/// word of the right factor, with `elements` neighbours along the depth.
+/// word of the right factor.
 struct Method {
+  /// Gives the right factor's element at a place along a run.
+  using Elements = std::function<Expr(const Expr& place)>;
+
   LeftRows left;
-  /// One element of a word. Any but a float's is an integer of `bits`.
   Expr right;
+  Arithmetic arithmetic;
+  /// The type of the tile's totals.
+  DType total = arithmetic.sum;
+  /// So many elements along the depth take so many steps. One of the two is 1.
   int elements = 1;
-  int bits = 0;
-  Arithmetic arithmetic = {};
+  int steps = 1;
+  std::function<Expr(const Elements& element, const Expr& step)> word =
+      [](const Elements& element, const Expr& step) { return element(step); };
+  /// What a turn reads of the left factor's memory, if not one element.
+  std::optional<DType> left_word = {};
   /// The vector registers that it needs beyond those of a plain product.
   int temporaries = 0;
-  /// If set, the left factor is not read in place. It is staged as these elements, which depend on
-  /// their place in the run.
-  std::function<Expr(const Expr& element, const Expr& place)> convert = {};
-  /// Whether a step reads the left factor's elements as one word.
-  bool reads_words = false;
+  /// If set, the left factor is not read in place, but staged as these elements.
+  std::function<Expr(const Expr&)> convert = {};
 
   // Where one of the rest is set, each run has sums of its own, which are then added to the totals.
 
@@ -28,18 +34,24 @@ struct Method {
   /// Either may be undefined.
   Expr zero = {};
   Expr scale = {};
-  /// Whether the sums are a byte each, and so a run has at most `kMostStepsOfBytes`.
-  bool sums_bytes = false;
+  /// If not 0, each run of the left factor is scaled to reach this before it is converted.
+  double peak = 0;
+  /// If not 0, the sums of a longer run would overflow.
+  int64_t longest_run = 0;
 
-  static constexpr int64_t kMostStepsOfBytes = 60;
-
-  DType word() const;
-  /// The word of some elements.
-  Expr join(const Exprs& parts) const;
-  bool settles_runs() const { return zero.defined() || scale.defined() || sums_bytes; }
+  DType word_type() const {
+    return word([&](const Expr&) { return right; }, 0).type();
+  }
+  bool has_parameters() const { return zero.defined() || scale.defined(); }
+  bool settles_runs() const { return has_parameters() || longest_run > 0; }
 };
 
 /// The fastest that the target has. All are exact for integers.
 Method choose_method(Sketch& sketch, const Nest& nest, const Contraction& contraction);
+
+/// Some integers of `bits` each as one word, with the first lowest.
+Expr join_bits(const Exprs& parts, int bits);
+/// Of a dot instruction.
+Arithmetic arithmetic_of(Instruction instruction);
 
 }  // namespace tenon::cpu

@@ -1,6 +1,5 @@
 #include "schedule/cpu/operands.h"
 
-#include "expr/instruction.h"
 #include "support/ranges.h"
 
 namespace tenon::cpu {
@@ -11,18 +10,17 @@ Operands::Operands(Sketch& sketch, const Nest& nest, const Contraction& contract
 
       axes_(contraction),
       method_(choose_method(sketch, nest, contraction)),
-      left_(method_.convert ? staged_.emplace(sketch, method_, slot_).rows() : method_.left),
-      element_(axis("element", method_.elements)),
-      exists_(flatten(left_.depth, extents_of(left_.depth)) <
-              product(extents_of(nest.reduce_axes))) {
-  if (product(extents_of(left_.depth)) == product(extents_of(nest.reduce_axes)))
-    exists_ = boolean(true);
-  if (method_.elements > 1) {
-    const Expr word = axis("word", floor_div(left_.length(), method_.elements));
-    const Expr place = word * method_.elements + element_;
-    exists_ = substitute(exists_, {{left_.depth.back(), place}});
-    left_.respell(left_.depth.size() - 1, {place}, {word});
-  }
+      left_(method_.convert ? staged_.emplace(sketch, method_, slot_).rows() : method_.left) {
+  const Exprs extents = extents_of(left_.depth);
+  const Expr depth = product(extents_of(nest.reduce_axes));
+  const Expr exists =
+      product(extents) == depth ? boolean(true) : flatten(left_.depth, extents) < depth;
+  const Expr element =
+      guarded(exists, substitute(method_.right, left_.spelling), real(method_.right.type(), 0));
+  const Expr step = axis("step", floor_div(left_.length(), method_.elements) * method_.steps);
+  word_ = method_.word(
+      [&](const Expr& place) { return substitute(element, {{left_.depth.back(), place}}); }, step);
+  left_.depth.back() = step;
   steps_ = steps_of_a_slice();
 }
 
@@ -45,11 +43,7 @@ void Operands::prepare(Tile& tile, int64_t rows) {
   if (staged_) left_.buffer = staged_->reserve(rows);
   if (!left_.inside.is_true())
     padding_ = b_.add_padding(left_.fill, left_.length() * method_.elements);
-  const Expr element =
-      guarded(exists_, substitute(method_.right, left_.spelling), real(method_.right.type(), 0));
-  right_ = pack(left_.depth, method_.join(map(iota(0, method_.elements), [&](int64_t i) {
-    return substitute(element, {{element_, i}});
-  })));
+  right_ = pack(left_.depth, word_);
   const auto pack_parameter = [&](const Expr& parameter) {
     if (!parameter.defined() || parameter.is_constant()) return -1;
     return pack(left_.outer(), substitute(parameter, left_.spelling));
@@ -85,14 +79,22 @@ void Operands::for_each_run(const std::vector<Substitution>& rows, const Exprs& 
       const Substitution at = with(row, outer, point);
       steps.rows.push_back(tile_->row_at(left_.buffer, substitute(left_.position, at),
                                          substitute(left_.inside, at), padding_));
-      if (method_.reads_words) b_.retype(steps.rows.back(), DType::UInt32);
+      if (method_.left_word) b_.retype(steps.rows.back(), *method_.left_word);
+    }
+    const Expr runs = product(extents_of(outer));
+    const auto parameters = [&](const Expr& panel) { return (panel * runs + run) * width; };
+    for (const int buffer : {scales_, zero_points_}) {
+      for (int column = 0; buffer >= 0 && runs != 1 && column < width;
+           column += kCacheLine / sizeof(float)) {
+        for (const Expr& panel : panels)
+          b_.prefetch(buffer, parameters(panel + panels.size()) + column, 2);
+      }
     }
     if (method_.settles_runs()) {
       steps.settle = [&](int row, const Expr& column, const Expr& sum, const Expr& total) {
         const int64_t panel = column.bounds().low / width;
-        const Expr parameter =
-            (panels[panel] * product(extents_of(outer)) + run - panel) * width + column;
-        return settle(rows[row], run, parameter, sum, total);
+        return settle(rows[row], run, parameters(panels[panel]) + column - panel * width, sum,
+                      total);
       };
     }
     body(steps, done);
@@ -102,15 +104,11 @@ void Operands::for_each_run(const std::vector<Substitution>& rows, const Exprs& 
 /// `parameter` is the position of the run's scale and zero point.
 Expr Operands::settle(const Substitution& row, const Expr& run, const Expr& parameter, Expr sum,
                       const Expr& total) const {
-  constexpr int64_t kOnes = 0x01010101;
-  if (method_.sums_bytes)
-    return apply(Instruction::DotSmallQuads, total.type(),
-                 {sum, integer(sum.type(), kOnes), total});
   const auto read = [&](int buffer, const Expr& constant) {
     return buffer < 0 ? constant : b_.load(buffer, parameter);
   };
-  if (staged_ && method_.zero.defined())
-    sum = mul_add(-read(zero_points_, method_.zero), staged_->sum(row, run), sum);
+  sum = cast(total.type(), sum);
+  if (staged_) sum = staged_->unstaged(row, run, sum, read(zero_points_, method_.zero));
   return method_.scale.defined() ? mul_add(sum, read(scales_, method_.scale), total) : sum + total;
 }
 

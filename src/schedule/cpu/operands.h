@@ -48,12 +48,10 @@ class Operands {
   Method method_;
   Expr slot_ = variable("slot", DType::Index);
   std::optional<StagedRows> staged_;
-  /// Its depth is in words.
+  /// The last axis of its depth counts steps.
   LeftRows left_;
-  /// Counts the elements of a word.
-  Expr element_;
-  /// False for those beyond the depth.
-  Expr exists_;
+  /// Of the right factor, at each point of that depth.
+  Expr word_;
   Expr steps_;
   Tile* tile_ = nullptr;
   int right_ = -1;

@@ -8,11 +8,14 @@ namespace {
 /// Words run on from one of the source's runs to the next, unless those have scales of their own.
 Exprs staged_extents(const Method& method) {
   Exprs extents = extents_of(method.left.depth);
-  if (!method.reads_words) return extents;
-  const Expr words = ceil_div(product(extents), method.elements);
-  const Expr runs = method.sums_bytes ? ceil_div(words, Method::kMostStepsOfBytes) : 1;
-  const Expr length = ceil_div(words, max(runs, 1)) * method.elements;
-  return runs == 1 ? Exprs{length} : Exprs{runs, length};
+  if (method.has_parameters()) return extents;
+  const Expr depth = product(extents);
+  if (method.longest_run == 0) return {ceil_div(depth, method.elements) * method.elements};
+  // Ending a run costs about as much as one more element.
+  const int64_t length = std::ranges::min(iota(1, method.longest_run + 1), {}, [&](int64_t one) {
+    return ceil_div(typical(depth), one) * (one + 1);
+  });
+  return {ceil_div(depth, length), length};
 }
 
 }  // namespace
@@ -22,7 +25,7 @@ StagedRows::StagedRows(Sketch& sketch, const Method& method, Expr slot)
       b_(sketch.b),
       method_(method),
       source_(method.left),
-      type_(method.convert(source_.fill, 0).type()),
+      type_(method.convert(source_.fill).type()),
       runs_(product(extents_of(source_.outer()))),
       extents_(staged_extents(method)),
       slot_(std::move(slot)) {
@@ -33,14 +36,17 @@ StagedRows::StagedRows(Sketch& sketch, const Method& method, Expr slot)
 
 int StagedRows::reserve(int64_t slots) {
   buffer_ = b_.add_buffer("staged", type_, slots * row_size_, loop::Buffer::Space::Scratch);
-  if (method_.zero.defined())
-    sums_ = b_.add_buffer("sums", type_, slots * runs_, loop::Buffer::Space::Scratch);
+  const auto for_each_run = [&](const char* name) {
+    return b_.add_buffer(name, DType::Float32, slots * runs_, loop::Buffer::Space::Scratch);
+  };
+  if (method_.zero.defined()) sums_ = for_each_run("sums");
+  if (method_.peak > 0) units_ = for_each_run("units");
   return buffer_;
 }
 
 LeftRows StagedRows::rows() const {
   LeftRows rows = source_;
-  if (method_.reads_words) {
+  if (!method_.has_parameters()) {
     const Exprs axes = make_axes("run", extents_);
     rows.respell(0, unflatten(flatten(axes, extents_), extents_of(rows.depth)), axes);
   }
@@ -68,15 +74,34 @@ void StagedRows::fill_run(const Substitution& at, const Expr& run) {
   constexpr int kVectorsAtOnce = 2;
   const Expr& length = source_.length();
   const Expr start = at.at(slot_) * row_size_ + run * length;
-  const auto copy = [&](const std::function<Expr(const Expr&)>& element) {
+  const Expr own = at.at(slot_) * runs_ + run;
+  const auto reduce = [&](Reducer reducer, const Method::Elements& term) {
+    const Expr place = axis("place", length);
+    return reduce_row(sketch_, {.reduce_axes = {place}, .reducer = reducer, .term = term(place)},
+                      {});
+  };
+  const auto copy = [&](const Method::Elements& element) {
+    Expr gain = integer(source_.fill.type(), 1);
+    if (units_ >= 0) {
+      // The bits of magnitudes are in their order, with NaN last.
+      const Expr least = real(DType::Float32, 0x1p-100);
+      const Expr bits = reduce(Reducer::Max, [&](const Expr& place) {
+        return bitcast(DType::Int32, abs(element(place)));
+      });
+      const Expr largest = max(bitcast(DType::Float32, bits), least);
+      gain = b_.let("gain", real(DType::Float32, method_.peak) / largest);
+      // An infinity gives NaN, since its code means nothing.
+      b_.store(units_, own, mul_add(largest, real(DType::Float32, 1 / method_.peak), largest * 0));
+    }
     b_.overlapping_loop(length, sketch_.target.vector_bytes / byte_size(type_), kVectorsAtOnce,
                         [&](const Expr& place) {
-                          b_.store(buffer_, start + place, method_.convert(element(place), place));
+                          b_.store(buffer_, start + place, method_.convert(element(place) * gain));
                         });
     if (sums_ < 0) return;
-    const Expr place = axis("place", length);
-    b_.store(sums_, at.at(slot_) * runs_ + run,
-             reduce_row(sketch_, {.reduce_axes = {place}, .term = element(place)}, {}));
+    const DType exact = is_float(type_) ? type_ : DType::Int32;
+    b_.store(sums_, own, cast(DType::Float32, reduce(Reducer::Sum, [&](const Expr& place) {
+                                return cast(exact, b_.load(buffer_, start + place));
+                              })));
   };
   const auto read = [&](const Expr& place) {
     return b_.load(source_.buffer, substitute(source_.position, at) + place * source_.stride);
@@ -86,8 +111,11 @@ void StagedRows::fill_run(const Substitution& at, const Expr& run) {
       [&] { copy([&](const Expr&) { return source_.fill; }); });
 }
 
-Expr StagedRows::sum(const Substitution& row, const Expr& run) const {
-  return b_.load(sums_, row.at(slot_) * runs_ + run);
+Expr StagedRows::unstaged(const Substitution& row, const Expr& run, Expr sum,
+                          const Expr& zero) const {
+  const Expr own = row.at(slot_) * runs_ + run;
+  if (sums_ >= 0) sum = mul_add(-zero, b_.load(sums_, own), sum);
+  return units_ >= 0 ? sum * b_.load(units_, own) : sum;
 }
 
 }  // namespace tenon::cpu

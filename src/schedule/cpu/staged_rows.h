@@ -19,8 +19,8 @@ class StagedRows {
 
   /// Fills the slot that `row` binds.
   void fill(const Substitution& row);
-  /// The sum of a run's elements as they were, if the method has a zero point.
-  Expr sum(const Substitution& row, const Expr& run) const;
+  /// A run's sum of products, as it would be for the row itself and codes less `zero`.
+  Expr unstaged(const Substitution& row, const Expr& run, Expr sum, const Expr& zero) const;
 
  private:
   void fill_run(const Substitution& at, const Expr& run);
@@ -37,7 +37,9 @@ class StagedRows {
   Expr row_size_;
   Expr slot_;
   int buffer_ = -1;
+  // For each slot and run: the sum of its staged elements, and what 1 stands for.
   int sums_ = -1;
+  int units_ = -1;
 };
 
 }  // namespace tenon::cpu

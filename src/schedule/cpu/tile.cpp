@@ -21,7 +21,7 @@ Tile::Tile(Sketch& sketch, DType type, const TileShape& shape, Arithmetic arithm
       type_(type),
       shape_(shape),
       arithmetic_(std::move(arithmetic)),
-      width_(sketch.width_for(type)),
+      width_(sketch.target.vector_bytes / byte_size(arithmetic_.sum)),
 
       totals_(b_.add_buffer("totals", type, shape.rows * columns(), loop::Buffer::Space::Stack)) {}
 
@@ -93,12 +93,16 @@ void Tile::accumulate(const Steps& steps) {
   const int height = static_cast<int>(steps.rows.size());
   int sums = totals_;
   if (steps.settle) {
-    sums = b_.add_buffer("sums", type_, shape_.rows * columns(), loop::Buffer::Space::Stack);
+    sums =
+        b_.add_buffer("sums", arithmetic_.sum, shape_.rows * columns(), loop::Buffer::Space::Stack);
     for_each(height, [&](int row, const Expr& column, const Expr&) {
-      b_.store(sums, slot(row, column), real(type_, 0));
+      b_.store(sums, slot(row, column), real(arithmetic_.sum, 0));
     });
   }
-  int64_t group = shape_.panels > 1 || arithmetic_.turns > 1 ? 1 : kUnrolledSteps;
+  // A single row's steps are long, so it takes together only those that share a cache line.
+  const int sharing = std::max(kCacheLine / byte_size(b_.dtype(steps.right)) / panel_width(), 1);
+  int64_t group = shape_.panels > 1 ? std::min<int64_t>(sharing, kUnrolledSteps) : kUnrolledSteps;
+  if (arithmetic_.turns > 1) group = 1;
   if (steps.count.is_constant() &&
       steps.count.bounds().low * arithmetic_.turns <= kMostStepsWrittenOut)
     group = std::max<int64_t>(steps.count.bounds().low, 1);
@@ -117,8 +121,9 @@ void Tile::accumulate(const Steps& steps) {
 }
 
 Expr Tile::share_of(const Expr& size, const Expr& steps) {
-  return b_.let("share", clamp(ceil_div(size, max(steps, 1)), 0,
-                               std::max(kCacheLine / byte_size(type_), panel_width() / 2)));
+  return b_.let("share",
+                clamp(ceil_div(size, max(steps, 1)), 0,
+                      std::max(kCacheLine / byte_size(arithmetic_.sum), panel_width() / 2)));
 }
 
 /// Asking for one line at every step costs a third of the speed on Zen 3, so there is one request
@@ -134,13 +139,20 @@ void Tile::prefetch(const Upcoming& upcoming, const Expr& step, int64_t count) {
 
 void Tile::emit_step(const Steps& steps, const Expr& step, int sums) {
   for (int turn = 0; turn < arithmetic_.turns; ++turn) {
-    for_each(static_cast<int>(steps.rows.size()), [&](int row, const Expr& column, const Expr&) {
-      const int64_t panel = column.bounds().low / panel_width();
-      const Expr left = b_.load(steps.rows[row], (step * arithmetic_.turns + turn) * steps.stride);
-      const Expr right =
-          b_.load(steps.right, steps.starts[panel] + (step - panel) * panel_width() + column);
-      b_.store(sums, slot(row, column),
-               arithmetic_.multiply(turn, left, right, b_.load(sums, slot(row, column))));
+    b_.lanes(width_, width_, [&](const Expr& lane) {
+      // All come before any is stored, so that they share their loads.
+      Exprs results;
+      for (const int row : steps.rows) {
+        const Expr left = b_.load(row, (step * arithmetic_.turns + turn) * steps.stride);
+        for (int column = 0; column < columns(); column += width_) {
+          const int panel = column / panel_width();
+          const Expr right = b_.load(
+              steps.right, steps.starts[panel] + (step - panel) * panel_width() + column + lane);
+          const Expr sum = b_.load(sums, results.size() * width_ + lane);
+          results.push_back(b_.let("sum", arithmetic_.multiply({turn, left, right, sum, lane})));
+        }
+      }
+      for (size_t i = 0; i < results.size(); ++i) b_.store(sums, i * width_ + lane, results[i]);
     });
   }
 }

@@ -12,14 +12,24 @@ struct Upcoming {
   Expr share;
 };
 
-/// What a step does with a word of the right factor: for each turn, it takes the next element of
-/// the left one, and gives a new total.
+/// One use of a word of the right factor, with the next of the left one.
+struct Turn {
+  int number;
+  Expr left;
+  Expr right;
+  Expr sum;
+  Expr lane;
+};
+
+/// What a step does.
 struct Arithmetic {
+  /// Vectors of it hold the sums.
+  DType sum = DType::Float32;
   int turns = 1;
-  std::function<Expr(int turn, const Expr& left, const Expr& right, const Expr& total)> multiply =
-      [](int, const Expr& left, const Expr& right, const Expr& total) {
-        return mul_add(left, right, total);
-      };
+  /// Gives the new sum.
+  std::function<Expr(const Turn&)> multiply = [](const Turn& turn) {
+    return mul_add(turn.left, turn.right, turn.sum);
+  };
 };
 
 /// Consecutive steps of a tile's reduction.

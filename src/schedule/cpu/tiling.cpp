@@ -34,8 +34,8 @@ TileShape choose_for_many_rows(const ProductSize& size, const Target& target) {
     for (int rows = 1; rows <= std::min<int64_t>(kMostTileRows, size.rows); ++rows) {
       // The panel's vectors are held if rows share them. One register broadcasts, and without FMA
       // another holds a product.
-      const int registers =
-          (rows * vectors) + (rows > 1 ? vectors : 1) + (target.has_fma ? 1 : 2) + size.temporaries;
+      const int registers = (rows * vectors) + (rows > 1 ? vectors : 1) + (target.has_fma ? 1 : 2) +
+                            size.temporaries + (size.holds_words ? vectors : 0);
       const double cycles = product_cycles(size, {rows, vectors}, target);
       if (registers + (rows * target.registers_for_a_row) > target.vector_registers ||
           cycles >= least)
@@ -73,20 +73,18 @@ TileShape choose_tile(const ProductSize& size, const Target& target) {
   // Four streams read DRAM a quarter faster than one, on Zen 3.
   constexpr int64_t kStreams = 4;
   constexpr int64_t kManyRows = 96;
-  if (size.rows > 1 || !size.rows_are_fixed) {
-    ProductSize planned = size;
-    if (!size.rows_are_fixed) planned.rows = kManyRows;
-    return choose_for_many_rows(planned, target);
-  }
-  const int vectors = choose_for_many_rows({kManyRows, size.columns, size.depth, size.element_bytes,
-                                            false, size.temporaries},
-                                           target)
-                          .vectors;
+  if (size.rows > 1 && size.rows_are_fixed) return choose_for_many_rows(size, target);
+  ProductSize planned = size;
+  planned.rows = kManyRows;
+  planned.rows_are_fixed = false;
+  const TileShape tile = choose_for_many_rows(planned, target);
+  if (!size.rows_are_fixed) return tile;
+  const int vectors = tile.vectors;
+  const int room = (target.vector_registers - 3 - size.temporaries) / (size.holds_words ? 2 : 1);
   const int64_t panels =
       ceil_div(size.columns * size.element_bytes, int64_t{vectors} * target.vector_bytes);
   return {1, vectors,
-          static_cast<int>(
-              std::min({kStreams, panels, int64_t{(target.vector_registers - 3) / vectors}}))};
+          static_cast<int>(std::min({kStreams, panels, int64_t{std::max(room / vectors, 1)}}))};
 }
 
 }  // namespace tenon::cpu

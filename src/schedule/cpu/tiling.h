@@ -15,6 +15,8 @@ struct ProductSize {
   bool rows_are_fixed;
   /// Vector registers that a step needs beyond those of a plain product.
   int temporaries = 0;
+  /// Whether a step holds the words of the right factor, as well as what it takes out of them.
+  bool holds_words = false;
 };
 
 /// The accumulators in registers. The right factor is packed in panels `vectors` wide.

@@ -4,7 +4,7 @@
 
 #include "schedule/cpu/winograd.h"
 
-#include "schedule/cpu/tile.h"
+#include "schedule/cpu/method.h"
 #include "support/ranges.h"
 
 namespace tenon::cpu {
@@ -13,18 +13,25 @@ namespace {
 using Space = loop::Buffer::Space;
 using Transform = Exprs (ToomCook::*)(const Exprs&) const;
 
-constexpr DType kType = DType::Float32;
-/// Elements in a cache line.
+/// Elements of 32 bits in a cache line.
 constexpr int64_t kLine = kCacheLine / sizeof(float);
 
 /// An odd number of cache lines, so that the points of a tile fall in different sets.
 int64_t unaliased(int64_t elements) { return (ceil_div(elements, kLine) | 1) * kLine; }
 
+/// Whole weights are so many times the true ones.
+int gain_of(const ToomCook& method, DType type) {
+  return is_float(type) || method.points() == 1 ? 1 : 2;
+}
+
 /// What each tap adds to the filter's value at `point`, an axis.
-Expr tap_weight(const ToomCook& method, const Expr& point, int tap) {
-  Expr result = real(kType, method.tap_weight(0, tap));
+Expr tap_weight(const ToomCook& method, const Expr& point, int tap, DType type) {
+  const auto at = [&](int one) {
+    return real(type, method.tap_weight(one, tap) * gain_of(method, type));
+  };
+  Expr result = at(0);
   for (int other = 1; other < method.points(); ++other)
-    result = select(equal(point, other), real(kType, method.tap_weight(other, tap)), result);
+    result = select(equal(point, other), at(other), result);
   return result;
 }
 
@@ -37,17 +44,20 @@ class WinogradTemplate {
         y_(plan.slides[0]),
         x_(plan.slides[1]),
         column_(plan.contraction.column),
-        width_(sketch.width_for(kType)),
-        tile_(sketch, kType, plan.tile),
+        factor_type_(plan.is_whole ? DType::Int16 : DType::Float32),
+        sum_type_(plan.nest.term.type()),
+        tile_(sketch, sum_type_, plan.tile,
+              plan.is_whole ? arithmetic_of(Instruction::DotPairs) : Arithmetic()),
         blocks_(ceil_div(column_.extent(), plan.block_columns)),
         panels_(plan.block_columns / tile_.panel_width()),
         input_row_(plan.bundles * plan.depth()),
-        input_stride_(unaliased(plan.block_tiles * input_row_)),
+        input_stride_(unaliased(plan.block_tiles * input_row_ / plan.pack()) * plan.pack()),
         product_stride_(unaliased(plan.block_tiles * plan.block_columns)),
         weights_(pack_weights()),
-        inputs_(b_.add_buffer("inputs", kType, plan.points() * input_stride_, Space::Scratch)),
-        products_(
-            b_.add_buffer("products", kType, plan.points() * product_stride_, Space::Scratch)) {}
+        inputs_(
+            b_.add_buffer("inputs", factor_type_, plan.points() * input_stride_, Space::Scratch)),
+        products_(b_.add_buffer("products", sum_type_, plan.points() * product_stride_,
+                                Space::Scratch)) {}
 
   void run() {
     const Expr tiles = plan_.tiles();
@@ -74,26 +84,30 @@ class WinogradTemplate {
 
  private:
   int pack_weights() {
-    const Exprs axes =
-        make_axes("i", {blocks_, y_.method.points(), x_.method.points(), panels_, y_.groups,
-                        x_.groups, plan_.channel.extent(), tile_.panel_width()});
+    const Exprs axes = make_axes(
+        "i", {blocks_, y_.method.points(), x_.method.points(), panels_, y_.groups, x_.groups,
+              floor_div(plan_.channel.extent(), plan_.pack()), tile_.panel_width()});
     const Expr column = axes[0] * plan_.block_columns + axes[3] * tile_.panel_width() + axes[7];
-    const auto along = [](const Slide& slide, const Expr& point, const Expr& group,
-                          const Expr& weight) {
+    const auto along = [&](const Slide& slide, const Expr& point, const Expr& group,
+                           const Expr& weight) {
       Expr sum;
       for (int tap = 0; tap < slide.method.taps(); ++tap) {
         const Expr own = group * slide.method.taps() + tap;
         const Expr element = guarded(own < slide.tap.extent(),
-                                     substitute(weight, {{slide.tap, own}}), real(kType, 0));
-        const Expr factor = tap_weight(slide.method, point, tap);
+                                     substitute(weight, {{slide.tap, own}}), real(factor_type_, 0));
+        const Expr factor = tap_weight(slide.method, point, tap, factor_type_);
         sum = sum.defined() ? mul_add(factor, element, sum) : factor * element;
       }
       return sum;
     };
-    const Expr weight =
-        substitute(plan_.contraction.right, {{column_, column}, {plan_.channel, axes[6]}});
-    const Expr value = along(y_, axes[1], axes[4], along(x_, axes[2], axes[5], weight));
-    return sketch_.pack({axes, guarded(column < column_.extent(), value, real(kType, 0))});
+    const Exprs values = map(iota(0, plan_.pack()), [&](int64_t i) {
+      const Expr weight =
+          substitute(plan_.contraction.right,
+                     {{column_, column}, {plan_.channel, axes[6] * plan_.pack() + i}});
+      return along(y_, axes[1], axes[4], along(x_, axes[2], axes[5], cast(factor_type_, weight)));
+    });
+    const Expr word = plan_.is_whole ? join_bits(values, info(factor_type_).bits) : values[0];
+    return sketch_.pack({axes, guarded(column < column_.extent(), word, real(word.type(), 0))});
   }
 
   /// Binds the images, and each slide's position to the tile's first.
@@ -113,12 +127,13 @@ class WinogradTemplate {
   }
 
   /// The last vector overlaps the one before.
-  void for_each_vector(const Expr& count,
+  void for_each_vector(const Expr& count, DType type,
                        const std::function<void(const Expr& start, const Expr& lane)>& body) {
-    b_.loop("v", ceil_div(count, width_), [&](const Expr& step) {
+    const int width = sketch_.target.vector_bytes / byte_size(type);
+    b_.loop("v", ceil_div(count, width), [&](const Expr& step) {
       // LLVM would take seconds to find strides for a transform's many addresses.
-      const Expr start = b_.let_opaque("start", min(step * width_, count - width_));
-      b_.lanes(width_, width_, [&](const Expr& lane) { body(start, lane); });
+      const Expr start = b_.let_opaque("start", min(step * width, count - width));
+      b_.lanes(width, width, [&](const Expr& lane) { body(start, lane); });
     });
   }
 
@@ -126,19 +141,21 @@ class WinogradTemplate {
   void transform(Transform apply, const Expr& lane, const std::function<Expr(int64_t)>& read,
                  const std::function<void(int64_t, const Expr&)>& write) {
     const int across = x_.method.points();
-    const int between = b_.add_buffer("between", kType, plan_.points() * width_, Space::Stack);
+    const Expr& width = lane.extent();
+    const int between =
+        b_.add_buffer("between", read(0).type(), plan_.points() * width, Space::Stack);
     int64_t lines = 0;
     for (int x = 0; x < across; ++x) {
       const Exprs values = (y_.method.*apply)(
           map(iota(0, y_.method.points()), [&](int64_t y) { return read((y * across) + x); }));
       lines = std::ssize(values);
       store_all(values, [&](int64_t y, const Expr& value) {
-        b_.store(between, ((y * across) + x) * width_ + lane, value);
+        b_.store(between, ((y * across) + x) * width + lane, value);
       });
     }
     for (int64_t y = 0; y < lines; ++y) {
       const Exprs values = (x_.method.*apply)(map(iota(0, across), [&](int64_t x) {
-        return b_.load(between, ((y * across) + x) * width_ + lane);
+        return b_.load(between, ((y * across) + x) * width + lane);
       }));
       store_all(values,
                 [&](int64_t x, const Expr& value) { write((y * std::ssize(values)) + x, value); });
@@ -180,10 +197,12 @@ class WinogradTemplate {
       const auto windows = map(iota(0, plan_.points()),
                                [&](int64_t point) { return point_at(at, group, point, padding); });
       const Expr start = tile * input_row_ + flatten(group, groups) * channels;
-      for_each_vector(channels, [&](const Expr& first, const Expr& lane) {
+      for_each_vector(channels, factor_type_, [&](const Expr& first, const Expr& lane) {
         transform(
             &ToomCook::transform_inputs, lane,
-            [&](int64_t point) { return b_.load(windows[point], first + lane); },
+            [&](int64_t point) {
+              return cast(factor_type_, b_.load(windows[point], first + lane));
+            },
             [&](int64_t point, const Expr& value) {
               b_.store(inputs_, point * input_stride_ + start + first + lane, value);
             });
@@ -206,8 +225,9 @@ class WinogradTemplate {
   /// fetch this block's results and the next block's inputs. Each point has `turns` tiles.
   std::vector<Region> regions_to_prefetch(const Expr& turns) {
     const int64_t pixels = plan_.typical_tiles * y_.method.outputs() * x_.method.outputs();
-    const int64_t bytes = pixels * std::max(plan_.block_columns, input_row_) * byte_size(kType);
-    if (blocks_ != 1 || bytes <= 2 * sketch_.target.l2_bytes) return {};
+    const int64_t bytes = pixels * std::max(plan_.block_columns, input_row_) *
+                          byte_size(plan_.contraction.left.type());
+    if (plan_.is_whole || blocks_ != 1 || bytes <= 2 * sketch_.target.l2_bytes) return {};
     std::vector<Region> regions;
     const auto add = [&](const Expr& access, const Substitution& corner, int lines) {
       const Expr& position = access.operand(0);
@@ -245,18 +265,18 @@ class WinogradTemplate {
   }
 
   void multiply(const Expr& block) {
-    const int64_t depth = plan_.depth();
+    const int64_t depth = plan_.steps();
     const int64_t panel_size = depth * tile_.panel_width();
     const Expr count = b_.let("count", tile_.count_for(tiles_));
     // Constant, since the inner loop has no registers to spare for two ladders of tests.
     const Expr weight_share = tile_.share_of(
         tile_.panel_width(), tile_.count_for(std::min(plan_.typical_tiles, plan_.block_tiles)));
-    const Expr input_share = tile_.share_of(plan_.tile.rows, panels_);
+    const Expr input_share = tile_.share_of(plan_.tile.rows * plan_.pack(), panels_);
     // A shallow panel is used up before the next could arrive.
     constexpr int64_t kLeastLookahead = 2048;
     const int64_t lookahead = round_up(kLeastLookahead, panel_size);
     const bool inputs_fit =
-        plan_.points() * input_stride_ * byte_size(kType) <= sketch_.target.l2_bytes / 2;
+        plan_.points() * input_stride_ * byte_size(factor_type_) <= sketch_.target.l2_bytes / 2;
     const Tile::Split split = tile_.split(tiles_);
     const Exprs extents{plan_.points(), panels_, count};
     const std::vector<Region> regions = regions_to_prefetch(panels_ * count);
@@ -269,14 +289,17 @@ class WinogradTemplate {
           min(floor_div(column * plan_.bundles, column_.extent()), plan_.bundles - 1);
       tile_.locate(at[2], split, [&](const Expr& first, int height) {
         Steps steps{depth, {}, 1, weights_, {start}};
-        for (int row = 0; row < height; ++row)
+        for (int row = 0; row < height; ++row) {
           steps.rows.push_back(tile_.row_at(
               inputs_, point * input_stride_ + (first + row) * input_row_ + bundle * depth));
+          b_.retype(steps.rows.back(), b_.dtype(weights_));
+        }
         steps.upcoming.push_back(
             {weights_, start + lookahead + at[2] * depth * weight_share, weight_share});
         if (!inputs_fit && plan_.bundles == 1) {
           steps.upcoming.push_back(
-              {inputs_, (point + 1) * input_stride_ + (first + at[1] * input_share) * depth,
+              {inputs_,
+               (point + 1) * input_stride_ + (first * plan_.pack() + at[1] * input_share) * depth,
                input_share});
         }
         tile_.clear(height);
@@ -292,15 +315,18 @@ class WinogradTemplate {
   void write_results(const Expr& tile, const Expr& first_column) {
     const int64_t columns = plan_.block_columns;
     const Exprs outputs{y_.method.outputs(), x_.method.outputs()};
-    const int results = b_.add_buffer("results", kType, product(outputs) * columns, Space::Stack);
-    for_each_vector(columns, [&](const Expr& start, const Expr& lane) {
+    const int results =
+        b_.add_buffer("results", sum_type_, product(outputs) * columns, Space::Stack);
+    const int gain = gain_of(y_.method, sum_type_) * gain_of(x_.method, sum_type_);
+    for_each_vector(columns, sum_type_, [&](const Expr& start, const Expr& lane) {
       transform(
           &ToomCook::transform_products, lane,
           [&](int64_t point) {
             return b_.load(products_, point * product_stride_ + tile * columns + start + lane);
           },
           [&](int64_t output, const Expr& value) {
-            b_.store(results, output * columns + start + lane, value);
+            b_.store(results, output * columns + start + lane,
+                     gain == 1 ? value : binary(Kind::ShiftRight, value, gain / 2));
           });
     });
 
@@ -336,7 +362,8 @@ class WinogradTemplate {
   const Slide& y_;
   const Slide& x_;
   const Expr& column_;
-  int width_;
+  DType factor_type_;
+  DType sum_type_;
   Tile tile_;
   /// The blocks of columns, and the panels in each.
   Expr blocks_;

@@ -40,11 +40,18 @@ struct WinogradPlan {
   int64_t block_tiles = 0;
   int64_t block_columns = 0;
   TileShape tile = {};
+  /// Bytes are transformed to int16 and multiplied in pairs. With four points for each axis, and
+  /// twice the weights, every value is whole, so the sums are exact.
+  bool is_whole = false;
+
+  /// The elements in 32 bits.
+  int pack() const { return is_whole ? 2 : 1; }
 
   int points() const { return slides[0].method.points() * slides[1].method.points(); }
   int64_t depth() const {
     return channel.extent().bounds().low * slides[0].groups * slides[1].groups;
   }
+  int64_t steps() const { return depth() / pack(); }
   Expr tiles() const { return product(extents_of(images)) * slides[0].tiles() * slides[1].tiles(); }
 };
 

@@ -62,9 +62,26 @@ bool bundle_groups(WinogradPlan& plan, int64_t width) {
   return true;
 }
 
-std::optional<WinogradPlan> as_convolution(const Kernel& kernel, int64_t width) {
-  const auto contraction = as_contraction(kernel, kernel.stages[0]);
-  if (!contraction || contraction->left.type() != DType::Float32) return std::nullopt;
+/// Whether it multiplies bytes, which the target can do only in pairs, and four times any sum fits.
+bool suits_whole_points(const Nest& nest, const Contraction& contraction, const Target& target) {
+  constexpr int64_t kDeepest = INT32_MAX / (4 * 255 * 128);
+  return multiplies_narrow_integers(contraction) && !target.has(Instruction::DotQuads) &&
+         contraction.batch.empty() && view_of(contraction.left).type() == DType::UInt8 &&
+         view_of(contraction.right).type() == DType::Int8 &&
+         product(extents_of(nest.reduce_axes)).bounds().high <= kDeepest;
+}
+
+std::optional<WinogradPlan> as_convolution(const Kernel& kernel, const Target& target) {
+  const int64_t width = target.vector_bytes / kElementBytes;
+  auto contraction = as_contraction(kernel, kernel.stages[0]);
+  if (!contraction) return std::nullopt;
+  const bool is_whole = suits_whole_points(kernel.stages[0].nests[0], *contraction, target);
+  if (is_whole) {
+    contraction->left = view_of(contraction->left);
+    contraction->right = view_of(contraction->right);
+  } else if (contraction->left.type() != DType::Float32) {
+    return std::nullopt;
+  }
   const Expr& left = contraction->left;
   if (coding_of(left) || coding_of(contraction->right) ||
       !kernel.is_constant(viewed_load(contraction->right).source()) ||
@@ -73,6 +90,7 @@ std::optional<WinogradPlan> as_convolution(const Kernel& kernel, int64_t width) 
     return std::nullopt;
   }
   WinogradPlan plan{kernel.stages[0].nests[0], *contraction, contraction->rows};
+  plan.is_whole = is_whole;
   std::vector<Slide> slides;
   for (const Expr& one : plan.nest.reduce_axes) {
     const bool is_padded = left.is(Kind::Guarded) && depends_on(left.operand(0), one);
@@ -87,7 +105,8 @@ std::optional<WinogradPlan> as_convolution(const Kernel& kernel, int64_t width) 
   }
   if (!plan.channel.defined() || slides.empty() || slides.size() > 2) return std::nullopt;
   if (!contraction->batch.empty() && !bundle_groups(plan, width)) return std::nullopt;
-  if (plan.channel.extent().bounds().low < kFewestChannels) return std::nullopt;
+  const int64_t channels = plan.channel.extent().bounds().low;
+  if (channels < kFewestChannels * plan.pack() || channels % plan.pack() != 0) return std::nullopt;
   plan.slides = {slides.size() == 2 ? slides[0] : Slide{axis("unit", 1), axis("unit", 1)},
                  slides.back()};
   return plan;
@@ -145,14 +164,17 @@ double choose_blocks(WinogradPlan& plan, const Target& target) {
   const int64_t tiles = typical_for_one_image(plan.tiles(), plan);
   plan.typical_tiles = tiles;
   plan.block_columns = choose_block_columns(columns, width);
-  const int64_t weights = plan.points() * plan.depth() * round_up(columns, plan.block_columns);
+  const int64_t weights = plan.points() * plan.steps() * round_up(columns, plan.block_columns);
   // Each block reads all the weights, from a slower cache the more they are.
   const int64_t most =
       (weights * kElementBytes <= 2 * target.l2_bytes ? 3 : 7) * std::max<int64_t>(width, 8);
   plan.block_tiles = plan.tiles().is_constant() ? ceil_div(tiles, ceil_div(tiles, most)) : most;
   const ProductSize size{std::max<int64_t>(std::min(plan.block_tiles, tiles), 2),
                          plan.bundles > 1 ? columns / plan.bundles : plan.block_columns,
-                         plan.depth(), kElementBytes, plan.tiles().is_constant()};
+                         plan.steps(),
+                         kElementBytes,
+                         plan.tiles().is_constant(),
+                         plan.is_whole ? 1 : 0};
   plan.tile = choose_tile(size, target);
   if (plan.bundles > 1) {
     // No panel may straddle two bundles.
@@ -171,7 +193,7 @@ double choose_blocks(WinogradPlan& plan, const Target& target) {
   const double passes = plan.slides[0].method.points() > 1 ? 2 : 1.5;
   const double transforms =
       count(tiles) *
-      count(ceil_div(plan.bundles * plan.depth(), width) + ceil_div(columns, width)) * passes *
+      count(ceil_div(plan.bundles * plan.steps(), width) + ceil_div(columns, width)) * passes *
       kCyclesPerTransformedVector;
   return with_weights(plan.points() * products, weights, target) + (plan.points() * transforms);
 }
@@ -182,13 +204,14 @@ std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& ta
   // Winograd rounds worse, so it must gain at least this much.
   constexpr double kLeastGain = 1.2;
   constexpr double kCyclesToStartARun = 10;
-  const auto convolution = as_convolution(kernel, target.vector_bytes / kElementBytes);
+  const auto convolution = as_convolution(kernel, target);
   if (!convolution) return std::nullopt;
   const Contraction direct = as_contraction(kernel, kernel.stages[0]).value_or(Contraction{});
   const Expr rows = product(extents_of(convolution->contraction.rows));
-  const ProductSize size{typical_for_one_image(rows, *convolution), typical(direct.column.extent()),
-                         typical(product(extents_of(kernel.stages[0].nests[0].reduce_axes))),
-                         kElementBytes, rows.is_constant()};
+  const ProductSize size{
+      typical_for_one_image(rows, *convolution), typical(direct.column.extent()),
+      typical(product(extents_of(kernel.stages[0].nests[0].reduce_axes))) / convolution->pack(),
+      kElementBytes, rows.is_constant()};
   if (size.rows == 1) return std::nullopt;
   const TileShape tile = choose_tile(size, target);
   const int64_t runs =
@@ -197,10 +220,11 @@ std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& ta
       typical(convolution->slides[0].tap.extent() * convolution->slides[1].tap.extent());
   const double one_group = with_weights(
       product_cycles(size, tile, target) + (static_cast<double>(runs) * kCyclesToStartARun),
-      size.columns * size.depth, target);
+      size.columns * size.depth / convolution->pack(), target);
   double least =
       one_group * static_cast<double>(typical(product(extents_of(direct.batch)))) / kLeastGain;
-  const int most_points = convolution->slides[0].tap.extent() == 1 ? 8 : 6;
+  int most_points = convolution->slides[0].tap.extent() == 1 ? 8 : 6;
+  if (convolution->is_whole) most_points = 4;
   std::optional<WinogradPlan> best;
   WinogradPlan plan = *convolution;
   for (const Slide& first : methods_for(convolution->slides[0], most_points)) {
