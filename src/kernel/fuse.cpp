@@ -5,6 +5,7 @@
 
 #include "expr/arithmetic.h"
 #include "expr/instruction.h"
+#include "expr/typical.h"
 #include "expr/walk.h"
 #include "kernel/axes.h"
 #include "kernel/classify.h"
@@ -20,8 +21,13 @@ using Origins = std::vector<std::string>;
 constexpr size_t kMostExpressions = 400;
 constexpr size_t kMostFormulas = 48;
 constexpr int kMostPieces = 2;
+constexpr int64_t kMostGrowthOfARow = 64;
 
 Expr size_of(const Graph& graph, int id) { return product(graph.types[id].shape); }
+
+Expr points_of(const Nest& nest) {
+  return product(extents_of(concat(nest.axes, nest.reduce_axes)));
+}
 
 /// The first of the ranges that some method gains from which holds all of a constant.
 Interval range_of(const Tensor& tensor) {
@@ -201,6 +207,10 @@ class Group {
     Nest simple = nest;
     simplify_axes(simple);
     if (nest.is_reduction() && (as_contraction(simple, is_constant) || !reduces_along_rows(simple)))
+      return false;
+    // One row is one task, which would keep a much larger nest from the other threads.
+    if (row_.extent() == 1 &&
+        typical(points_of(nest)) > kMostGrowthOfARow * typical(points_of(nests_[0])))
       return false;
     size_t count = 0;
     while (product(extents_of(take(nest.axes, count))) != row_.extent()) {

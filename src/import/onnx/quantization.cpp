@@ -198,7 +198,9 @@ Values linear_inputs(Call& call, bool allows_axis) {
 Values quantize_dynamically(Builder& b, Value x) {
   if (b.dtype(x) != DType::Float32) model_error("it takes float32, not {}", b.dtype(x));
   const auto extreme = [&](Reducer reducer) {
-    return b(ops::Reshape{{}}, {b(ops::Reduce{reducer, iota(0, b.rank(x))}, {x})});
+    // Rows come first, since threads can share those, and they may still be in cache.
+    const Value rows = b.rank(x) > 1 ? b(ops::Reduce{reducer, {b.rank(x) - 1}}, {x}) : x;
+    return b(ops::Reshape{{}}, {b(ops::Reduce{reducer, iota(0, b.rank(x))}, {rows})});
   };
   const Value lowest = extreme(Reducer::Min);
   const Value scale = ops::map_elements(b, {lowest, extreme(Reducer::Max)}, [](const Exprs& ends) {

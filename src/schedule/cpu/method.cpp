@@ -39,8 +39,8 @@ Method by_instruction(Instruction instruction, const LeftRows& left, const Expr&
   join_words(method, iota(0, kWordBits / info(convert(element).type()).bits),
              info(right.type()).bits);
   method.left_word = DType::UInt32;
-  if (instruction == DotPairs || instruction == CountBits) method.temporaries = 1;
-  if (instruction == DotSmallQuads) method.temporaries = 2;
+  if (instruction != DotQuads && instruction != DotBfloatPairs)
+    method.temporaries = kTemporariesOfASequence;
   if (convert(element) != element || left.stride != 1 ||
       floor_mod(left.length(), method.elements) != 0)
     method.convert = convert;
@@ -59,23 +59,24 @@ Method for_integers(const Sketch& sketch, const LeftRows& left, const Expr& righ
   return by_instruction(DotPairs, left, right.type() == DType::Int8 ? right : widen(right), widen);
 }
 
-/// With no instruction to count bits, a nibble of the left factor picks a table of its distances
-/// from all nibbles, in which a vector looks up a column in each byte.
+/// With no instruction to count bits, the nibbles of two rows pick a table of their distances from
+/// all nibbles, in which a vector looks up a column in each byte.
 Method by_tables(Sketch& sketch, const LeftRows& left, const Expr& right) {
-  // Addressing multiplies by it for nothing.
-  constexpr int kAddressScale = 8;
   constexpr int kSteps = 4;
   const int width = sketch.target.vector_bytes;
-  const Exprs at = make_axes("i", {kNibbleValues, width});
+  const Exprs at = make_axes("i", {kNibbleValues, kNibbleValues, width});
   const auto byte = [](const Expr& x) { return cast(DType::UInt8, x); };
-  const int tables =
-      sketch.pack({at, unary(Kind::PopCount, binary(Kind::Xor, byte(at[0]),
-                                                    byte(floor_mod(at[1], kNibbleValues))))});
+  const auto distance = [&](const Expr& nibble) {
+    return unary(Kind::PopCount,
+                 binary(Kind::Xor, byte(nibble), byte(floor_mod(at[2], kNibbleValues))));
+  };
+  const int tables = sketch.pack({at, distance(at[0]) * kNibbleValues + distance(at[1])});
 
-  Method method{left, right, {.sum = DType::UInt8}};
+  Method method{
+      left, right, {.sum = DType::UInt8, .paired_steps = (kNibbleValues - 1) / kNibbleBits}};
   method.arithmetic.multiply = [=](const Turn& turn) {
     const Expr table =
-        load(DType::UInt8, tables, {cast(DType::Index, turn.left) * kAddressScale + turn.lane});
+        load(DType::UInt8, tables, {cast(DType::Index, turn.left) * width + turn.lane});
     return apply(AddLookedUp, DType::UInt8, {table, turn.right, turn.sum});
   };
   const Expr bits = product(extents_of(left.depth)) * kSteps * kNibbleBits;
@@ -89,9 +90,9 @@ Method by_tables(Sketch& sketch, const LeftRows& left, const Expr& right) {
   method.word = [=](const Method::Elements& element, const Expr& step) {
     return byte(shift_right(spread(element(floor_div(step, kSteps))), floor_mod(step, kSteps) * 8));
   };
-  method.convert = [=](const Expr& x) { return spread(x) * (width / kAddressScale); };
+  method.convert = spread;
   method.left_word = DType::UInt8;
-  method.temporaries = 2;
+  method.temporaries = sketch.target.vector_registers / 4;
   method.longest_run = UINT8_MAX / (kSteps * kNibbleBits);
   return method;
 }

@@ -5,6 +5,9 @@
 
 namespace tenon::cpu {
 
+/// What a dot instruction needs that is really a few.
+constexpr int kTemporariesOfASequence = 2;
+
 /// How a contraction's factors are stored and multiplied. At each step of a tile, a lane holds one
 /// word of the right factor.
 struct Method {

@@ -12,9 +12,12 @@ Exprs staged_extents(const Method& method) {
   const Expr depth = product(extents);
   if (method.longest_run == 0) return {ceil_div(depth, method.elements) * method.elements};
   // Ending a run costs about as much as one more element.
-  const int64_t length = std::ranges::min(iota(1, method.longest_run + 1), {}, [&](int64_t one) {
-    return ceil_div(typical(depth), one) * (one + 1);
-  });
+  const auto is_whole = [&](int64_t one) {
+    return one % std::max(method.arithmetic.paired_steps, 1) == 0;
+  };
+  const int64_t length =
+      std::ranges::min(filter(iota(1, method.longest_run + 1), is_whole), {},
+                       [&](int64_t one) { return ceil_div(typical(depth), one) * (one + 1); });
   return {ceil_div(depth, length), length};
 }
 
@@ -67,6 +70,15 @@ void StagedRows::fill(const Substitution& row) {
   const Expr depth = runs_ * source_.length();
   b_.loop("spare", product(extents_) - depth, [&](const Expr& spare) {
     b_.store(buffer_, row.at(slot_) * row_size_ + depth + spare, integer(type_, 0));
+  });
+  if (method_.arithmetic.paired_steps == 0) return;
+  b_.when(row.at(slot_) > 0, [&] {
+    b_.overlapping_loop(product(extents_), sketch_.width_for(type_), 1, [&](const Expr& place) {
+      const Expr own = row.at(slot_) * row_size_ + place;
+      b_.store(
+          buffer_, own - row_size_,
+          b_.load(buffer_, own - row_size_) | binary(Kind::ShiftLeft, b_.load(buffer_, own), 4));
+    });
   });
 }
 

@@ -87,18 +87,26 @@ void Tile::restore(int height, int buffer, const Expr& start, const Expr& row_st
 }
 
 void Tile::accumulate(const Steps& steps) {
+  if (!steps.settle) {
+    emit_steps(steps, totals_);
+    return;
+  }
+  const int height = static_cast<int>(steps.rows.size());
+  const int sums =
+      b_.add_buffer("sums", arithmetic_.sum, shape_.rows * columns(), loop::Buffer::Space::Stack);
+  for_each(height, [&](int row, const Expr& column, const Expr&) {
+    b_.store(sums, slot(row, column), real(arithmetic_.sum, 0));
+  });
+  arithmetic_.paired_steps > 0 ? emit_paired_steps(steps, sums) : emit_steps(steps, sums);
+  for_each(height, [&](int row, const Expr& column, const Expr& total) {
+    b_.store(totals_, slot(row, column),
+             steps.settle(row, column, b_.load(sums, slot(row, column)), total));
+  });
+}
+
+void Tile::emit_steps(const Steps& steps, int sums) {
   constexpr int64_t kUnrolledSteps = 4;
   constexpr int64_t kMostStepsWrittenOut = 9;
-
-  const int height = static_cast<int>(steps.rows.size());
-  int sums = totals_;
-  if (steps.settle) {
-    sums =
-        b_.add_buffer("sums", arithmetic_.sum, shape_.rows * columns(), loop::Buffer::Space::Stack);
-    for_each(height, [&](int row, const Expr& column, const Expr&) {
-      b_.store(sums, slot(row, column), real(arithmetic_.sum, 0));
-    });
-  }
   // A single row's steps are long, so it takes together only those that share a cache line.
   const int sharing = std::max(kCacheLine / byte_size(b_.dtype(steps.right)) / panel_width(), 1);
   int64_t group = shape_.panels > 1 ? std::min<int64_t>(sharing, kUnrolledSteps) : kUnrolledSteps;
@@ -113,10 +121,40 @@ void Tile::accumulate(const Steps& steps) {
   });
   b_.loop("k", floor_mod(steps.count, group),
           [&](const Expr& k) { emit_step(steps, groups * group + k, sums); });
-  if (!steps.settle) return;
-  for_each(height, [&](int row, const Expr& column, const Expr& total) {
-    b_.store(totals_, slot(row, column),
-             steps.settle(row, column, b_.load(sums, slot(row, column)), total));
+}
+
+/// The first row of a pair sums whole bytes, and is rid of the second's share at the end.
+void Tile::emit_paired_steps(const Steps& steps, int sums) {
+  constexpr int kNibbleBits = 4;
+  const int height = static_cast<int>(steps.rows.size());
+  const int count = arithmetic_.paired_steps;
+  const int vectors = columns() / width_;
+  const auto firsts =
+      map(iota(0, ceil_div(height, 2)), [&](int64_t pair) { return steps.rows[2 * pair]; });
+  b_.loop("k", floor_div(steps.count, count), [&](const Expr& k) {
+    for (const Upcoming& upcoming : steps.upcoming) prefetch(upcoming, k * count, count);
+    b_.lanes(width_, width_, [&](const Expr& lane) {
+      Exprs pairs(firsts.size() * vectors, integer(arithmetic_.sum, 0));
+      for (int step = 0; step < count; ++step)
+        pairs = multiply(steps, firsts, k * count + step, 0, lane, pairs);
+      for (int i = 0; i < height * vectors; ++i) {
+        const int row = i / vectors;
+        Expr share = pairs[(row / 2 * vectors) + (i % vectors)];
+        if (row % 2 == 1) {
+          share = binary(Kind::ShiftRight, share, kNibbleBits);
+        } else if (row + 1 == height) {
+          share = share & ((1 << kNibbleBits) - 1);
+        }
+        b_.store(sums, i * width_ + lane, b_.load(sums, i * width_ + lane) + share);
+      }
+    });
+  });
+  for_each(height, [&](int row, const Expr& column, const Expr&) {
+    if (row % 2 == 0) return;
+    const Expr first = slot(row - 1, column);
+    b_.store(sums, first,
+             b_.load(sums, first) -
+                 binary(Kind::ShiftLeft, b_.load(sums, slot(row, column)), kNibbleBits));
   });
 }
 
@@ -137,22 +175,31 @@ void Tile::prefetch(const Upcoming& upcoming, const Expr& step, int64_t count) {
   request_from(request_from, 0);
 }
 
+/// Gives all the new sums before any is stored, so that they share their loads.
+Exprs Tile::multiply(const Steps& steps, const std::vector<int>& rows, const Expr& step, int turn,
+                     const Expr& lane, const Exprs& sums) {
+  Exprs results;
+  for (const int row : rows) {
+    const Expr left = b_.load(row, (step * arithmetic_.turns + turn) * steps.stride);
+    for (int column = 0; column < columns(); column += width_) {
+      const int panel = column / panel_width();
+      const Expr right = b_.load(
+          steps.right, steps.starts[panel] + (step - panel) * panel_width() + column + lane);
+      results.push_back(
+          b_.let("sum", arithmetic_.multiply({turn, left, right, sums[results.size()], lane})));
+    }
+  }
+  return results;
+}
+
 void Tile::emit_step(const Steps& steps, const Expr& step, int sums) {
+  const Integers vectors = iota(0, std::ssize(steps.rows) * columns() / width_);
   for (int turn = 0; turn < arithmetic_.turns; ++turn) {
     b_.lanes(width_, width_, [&](const Expr& lane) {
-      // All come before any is stored, so that they share their loads.
-      Exprs results;
-      for (const int row : steps.rows) {
-        const Expr left = b_.load(row, (step * arithmetic_.turns + turn) * steps.stride);
-        for (int column = 0; column < columns(); column += width_) {
-          const int panel = column / panel_width();
-          const Expr right = b_.load(
-              steps.right, steps.starts[panel] + (step - panel) * panel_width() + column + lane);
-          const Expr sum = b_.load(sums, results.size() * width_ + lane);
-          results.push_back(b_.let("sum", arithmetic_.multiply({turn, left, right, sum, lane})));
-        }
-      }
-      for (size_t i = 0; i < results.size(); ++i) b_.store(sums, i * width_ + lane, results[i]);
+      const Exprs results =
+          multiply(steps, steps.rows, step, turn, lane,
+                   map(vectors, [&](int64_t i) { return b_.load(sums, i * width_ + lane); }));
+      for (const int64_t i : vectors) b_.store(sums, i * width_ + lane, results[i]);
     });
   }
 }

@@ -30,6 +30,9 @@ struct Arithmetic {
   std::function<Expr(const Turn&)> multiply = [](const Turn& turn) {
     return mul_add(turn.left, turn.right, turn.sum);
   };
+  /// If not 0, a row's elements hold the next row's too, and `multiply` adds to both in the two
+  /// nibbles of a byte, which can take so many steps. The number of steps is a multiple of it.
+  int paired_steps = 0;
 };
 
 /// Consecutive steps of a tile's reduction.
@@ -94,7 +97,11 @@ class Tile {
  private:
   Expr slot(int row, const Expr& column) const { return row * columns() + column; }
   void prefetch(const Upcoming& upcoming, const Expr& step, int64_t count);
+  Exprs multiply(const Steps& steps, const std::vector<int>& rows, const Expr& step, int turn,
+                 const Expr& lane, const Exprs& sums);
   void emit_step(const Steps& steps, const Expr& step, int sums);
+  void emit_paired_steps(const Steps& steps, int sums);
+  void emit_steps(const Steps& steps, int sums);
 
   loop::Builder& b_;
   DType type_;

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "schedule/cpu/method.h"
 #include "schedule/cpu/winograd.h"
 #include "support/ranges.h"
 
@@ -174,7 +175,7 @@ double choose_blocks(WinogradPlan& plan, const Target& target) {
                          plan.steps(),
                          kElementBytes,
                          plan.tiles().is_constant(),
-                         plan.is_whole ? 1 : 0};
+                         plan.is_whole ? kTemporariesOfASequence : 0};
   plan.tile = choose_tile(size, target);
   if (plan.bundles > 1) {
     // No panel may straddle two bundles.

@@ -3,7 +3,13 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support.low_precision import MICROSOFT, assert_right, codes, saved_size
+from support.low_precision import (
+    MICROSOFT,
+    assert_right,
+    assert_right_with_nibbles,
+    codes,
+    saved_size,
+)
 from support.models import Net, dense_model, noise
 from support.oracle import reference
 
@@ -55,7 +61,7 @@ class NBits:
 
     def check(self, **options):
         samples = ({"x": noise(2, rows, self.depth, dtype=self.dtype)} for rows in (0, 1, 3, 50))
-        assert_right(self.model(2, "rows"), *samples, oracle=self.oracle, **options)
+        assert_right_with_nibbles(self.model(2, "rows"), *samples, oracle=self.oracle, **options)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +97,7 @@ def test_matmul_nbits_compiled_in_other_ways(options):
 )
 def test_the_packing_is_that_of_onnx_runtime(bits, zeros):
     case = NBits(bits, depth=80, zeros=zeros, bias=True)
-    assert_right(case.model(1), {"x": noise(1, 80)}, oracle=reference)
+    assert_right_with_nibbles(case.model(1), {"x": noise(1, 80)}, oracle=reference)
 
 
 def test_matmul_nbits_of_float16():
@@ -101,7 +107,7 @@ def test_matmul_nbits_of_float16():
 def test_scales_and_zero_points_may_be_flat():
     case = NBits(zeros="packed")
     case.operands |= {name: case.operands[name].ravel() for name in ("scales", "zeros")}
-    assert_right(case.model(3), {"x": noise(3, 96)}, oracle=case.oracle)
+    assert_right_with_nibbles(case.model(3), {"x": noise(3, 96)}, oracle=case.oracle)
 
 
 def test_the_operands_of_matmul_nbits_may_come_at_run_time():
@@ -113,7 +119,7 @@ def test_the_operands_of_matmul_nbits_may_come_at_run_time():
 def test_large_weights_on_two_threads():
     case = NBits(depth=2048, columns=1100)
     samples = ({"x": noise(rows, 2048)} for rows in (1, 2, 70))
-    assert_right(case.model("rows"), *samples, oracle=case.oracle, threads=2)
+    assert_right_with_nibbles(case.model("rows"), *samples, oracle=case.oracle, threads=2)
 
 
 @pytest.mark.parametrize(
@@ -181,7 +187,7 @@ def test_weights_that_are_dequantised_stay_small(dtype, block, has_zeros, tmp_pa
     w = net.DequantizeLinear(*operands, axis=0 if block else 1, block_size=block)
     model = net.model(net.MatMul(net.input("x", ["rows", depth]), w))
     samples = ({"x": noise(rows, depth)} for rows in (1, 3, 40))
-    assert_right(model, *samples, oracle=lambda _, inputs: [F(inputs["x"] @ weights)])
+    assert_right_with_nibbles(model, *samples, oracle=lambda _, inputs: [F(inputs["x"] @ weights)])
     size = saved_size(model, tmp_path) - saved_size(dense_model(1, 1, 1), tmp_path)
     assert size < (limits.bits / 8 + 0.4) * depth * columns
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.low_precision import assert_right, codes, saved_size
+from support.low_precision import assert_right, assert_right_with_nibbles, codes, saved_size
 from support.models import Net, dense_model, ints, noise
 from support.oracle import assert_same, reference
 
@@ -63,7 +63,9 @@ def assert_within(found, w, bound):
 @each_format
 def test_weights_that_the_format_holds_give_the_float_result(weights):
     samples = ({"x": noise(rows, 256)} for rows in (0, 1, 2, 3, 7, 100))
-    assert_right(product("rows", held_exactly(weights, 256, 77)), *samples, weights=weights)
+    assert_right_with_nibbles(
+        product("rows", held_exactly(weights, 256, 77)), *samples, weights=weights
+    )
 
 
 @pytest.mark.parametrize("weights", FORMATS[:3])
@@ -71,7 +73,7 @@ def test_fixed_counts_of_rows(weights):
     net, w = Net(), held_exactly(weights, 128, 50)
     inputs = {f"x{rows}": noise(rows, 128) for rows in (1, 3, 7, 100)}
     outputs = [net.MatMul(net.input(name, x.shape), w) for name, x in inputs.items()]
-    assert_right(net.model(*outputs), inputs, weights=weights)
+    assert_right_with_nibbles(net.model(*outputs), inputs, weights=weights)
 
 
 @pytest.mark.parametrize("target", ["x86-64-v2", "aarch64"])
@@ -79,13 +81,15 @@ def test_fixed_counts_of_rows(weights):
 def test_other_targets(weights, target):
     samples = ({"x": noise(rows, 128)} for rows in (1, 9))
     model = product("rows", held_exactly(weights, 128, 45))
-    assert_right(model, *samples, weights=weights, target=target)
+    assert_right_with_nibbles(model, *samples, weights=weights, target=target)
 
 
 @pytest.mark.parametrize("weights", ["int8", "int4-g128"])
 def test_large_weights_on_two_threads(weights):
     model = product("rows", held_exactly(weights, 8192, 150))
-    assert_right(model, *({"x": noise(n, 8192)} for n in (1, 3, 70)), weights=weights, threads=2)
+    assert_right_with_nibbles(
+        model, *({"x": noise(n, 8192)} for n in (1, 3, 70)), weights=weights, threads=2
+    )
 
 
 @pytest.mark.parametrize("weights", FORMATS[:3])
@@ -94,7 +98,7 @@ def test_a_convolution_and_a_gemm(weights):
     filters = filters_held_exactly(weights, 16, 64, 3, 3)
     y = net.Conv(net.input("x", [2, 64, 4, 4]), filters, noise(16), pads=[1] * 4)
     y = net.Gemm(net.Flatten(y), held_exactly(weights, 256, 30).T.copy(), noise(30), transB=1)
-    assert_right(net.model(y), {"x": noise(2, 64, 4, 4)}, weights=weights)
+    assert_right_with_nibbles(net.model(y), {"x": noise(2, 64, 4, 4)}, weights=weights)
 
 
 @pytest.mark.parametrize("weights", FORMATS[:3])
@@ -102,7 +106,7 @@ def test_an_lstm(weights):
     net = Net()
     w, r = (filters_held_exactly(weights, 256, depth)[None] for depth in (96, 64))
     model = net.model(net.LSTM(net.input("x", ["steps", 2, 96]), w, r, hidden_size=64))
-    assert_right(model, {"x": noise(5, 2, 96)}, oracle=reference, weights=weights)
+    assert_right_with_nibbles(model, {"x": noise(5, 2, 96)}, oracle=reference, weights=weights)
 
 
 def test_float16_rounds_to_nearest():
