@@ -1,5 +1,6 @@
 #include "loop/builder.h"
 
+#include <bit>
 #include <set>
 
 #include "expr/walk.h"
@@ -124,7 +125,10 @@ void Builder::overlapping_loop(const Expr& extent, int width, int vectors,
     loop("v", floor_div(extent, wide), [&](const Expr& step) { step_at(step * wide, wide, wide); });
   if (rest.is_constant()) {
     const Expr tail = floor_mod(rest, width);
-    step_at(extent - rest, wide, rest - tail);
+    // LLVM would carry three vectors from block to block as scalars.
+    for (auto left = static_cast<uint64_t>((rest - tail).bounds().low / width); left > 0;
+         left -= std::bit_floor(left))
+      step_at(extent - tail - left * width, wide, std::bit_floor(left) * width);
     step_at(extent - tail, width, tail);
     return;
   }
