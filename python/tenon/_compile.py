@@ -31,7 +31,8 @@ def compile(
         target: `host`, `x86-64-v2`, `x86-64-v3`, `x86-64-v4` or `aarch64`. Options add
             instructions, as in `x86-64-v4+vnni+bf16`.
         opt_level: 0 turns off rewrites and fusion, and 1 turns them on. 2 adds Winograd
-            convolutions, which round differently and spread a NaN to its neighbours.
+            convolutions, which round differently and spread a NaN to its neighbours, and rounds
+            what 4-bit weights multiply to 16 bits.
         executor: `aot` generates native code. `vm` calls the same kernels from bytecode.
             `interpreter` is a slow reference.
         weights: Rounds large weights to this format, which is smaller and faster to read.

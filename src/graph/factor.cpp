@@ -48,6 +48,8 @@ Expr viewed_load(const Expr& expr) {
   return access;
 }
 
+Expr guard_of(const Expr& view) { return view.is(Kind::Guarded) ? view.operand(0) : boolean(true); }
+
 Expr fill_of(const Expr& view) {
   return view.is(Kind::Guarded) ? view.operand(2) : integer(view.type(), 0);
 }

@@ -22,7 +22,8 @@ std::optional<Coding> coding_of(const Expr& number);
 /// The load that `expr` is, or that it is wherever a guard holds; else undefined.
 Expr viewed_load(const Expr& expr);
 
-/// What a view is where its guard fails; 0 if it has none.
+/// Where a view is its load, and what it is elsewhere. With no guard, true and 0.
+Expr guard_of(const Expr& view);
 Expr fill_of(const Expr& view);
 
 /// What a factor reads: its codes, or else itself.

@@ -21,7 +21,7 @@ std::optional<Contraction> as_contraction(const Nest& nest, const IsConstant& is
 }
 
 std::optional<Contraction> as_contraction(const Kernel& kernel, const Stage& stage) {
-  if (stage.row.defined()) return std::nullopt;
+  if (stage.row.defined() || !stage.may_pack) return std::nullopt;
   return as_contraction(stage.nests[0], [&](int buffer) { return kernel.is_constant(buffer); });
 }
 

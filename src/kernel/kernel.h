@@ -38,6 +38,8 @@ struct Stage {
   /// If defined, an axis outside all the nests: they run in turn for each row. Otherwise there is
   /// one nest.
   Expr row = {};
+  /// False for a product with too few rows to pay for packing its right factor.
+  bool may_pack = true;
 };
 
 struct KernelBuffer {

@@ -9,12 +9,23 @@
 namespace tenon {
 namespace {
 
+/// The constant factor of a size.
+int64_t multiple_in(const Expr& size) {
+  const Polynomial value(size);
+  return value.terms().size() == 1 ? value.terms()[0].coefficient : 1;
+}
+
 KernelCall with_single_row(KernelCall call, const Expr& condition) {
   Stage& stage = call.kernel.stages[0];
   const Exprs rows = as_contraction(call.kernel, stage).value_or(Contraction{}).rows;
   Nest& nest = stage.nests[0];
-  std::erase_if(nest.axes, [&](const Expr& one) { return contains(rows, one); });
-  nest.transform([&](const Expr& expr) { return substitute(expr, rows, Exprs(rows.size(), 0)); });
+  const Exprs few =
+      map(rows, [](const Expr& one) { return axis(one.name(), multiple_in(one.extent())); });
+  nest.axes = map(nest.axes, [&](const Expr& one) { return substitute(one, rows, few); });
+  std::erase_if(nest.axes,
+                [&](const Expr& one) { return contains(few, one) && one.extent() == 1; });
+  nest.transform([&](const Expr& expr) { return substitute(expr, rows, positions_of(few)); });
+  stage.may_pack = moving_axes(few).empty();
   if (!as_contraction(call.kernel, stage) && reduces_along_rows(nest)) {
     // Positions stay linear if only the last axis is left within the row.
     const size_t outer = nest.axes.size() - 1;
@@ -36,18 +47,27 @@ Expr has_single_row(const KernelCall& call) {
   if (!contraction || view_of(contraction->left).is(Kind::Guarded)) return boolean(false);
   const Expr rows = product(extents_of(contraction->rows));
   const int right = load_of(contraction->right).source();
-  const auto is_scaled = [](const Polynomial::Term& term) {
-    return std::abs(term.coefficient) != 1 || std::ranges::any_of(term.atoms, [](const Expr& atom) {
-             return atom.is(Kind::FloorDiv);
-           });
+  // A few heads of queries may share their keys and values.
+  constexpr int64_t kMostHeads = 8;
+  const int64_t heads =
+      product(
+          map(contraction->rows, [](const Expr& one) { return Expr(multiple_in(one.extent())); }))
+          .bounds()
+          .low;
+  if (heads < 1 || heads > (kernel.is_constant(right) ? 1 : kMostHeads)) return boolean(false);
+  const auto is_scaled = [&](const Polynomial::Term& term) {
+    return std::abs(term.coefficient) != heads ||
+           std::ranges::any_of(term.atoms,
+                               [](const Expr& atom) { return atom.is(Kind::FloorDiv); });
   };
   const Polynomial count(rows);
+  if (heads > 1 && count.terms().size() > 1) return boolean(false);
   if (rows.is_constant() || nest.reduce_axes.size() > 2 ||
       std::ranges::any_of(count.terms(), is_scaled) ||
       (kernel.is_constant(right) && typical(kernel.buffers[right].size) < kFewestWeights)) {
     return boolean(false);
   }
-  return equal(rows, 1);
+  return equal(rows, heads);
 }
 
 void specialize_single_rows(FusedGraph& fused) {

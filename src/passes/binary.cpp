@@ -106,7 +106,7 @@ class Binarizer {
         signs != nullptr && !signs->is_reduction() ? as_sign(signs->body) : std::nullopt;
     if (!sign) return std::nullopt;
     const bool is_padded = product->data.is(Kind::Guarded);
-    const Expr inside = is_padded ? product->data.operand(0) : boolean(true);
+    const Expr inside = guard_of(product->data);
     const double fill =
         is_padded ? product->data.operand(2).as_real().value_or(NAN) / sign->size : 1;
     const Expr channel = std::ranges::max(
@@ -199,7 +199,8 @@ class Binarizer {
       const Exprs open =
           filter(loads_in(expanded), [&](const Expr& one) { return !editor.is_fixed(one); });
       const Formula* producer = open.size() == 1 ? editor.producer(open[0]) : nullptr;
-      if (producer == nullptr || producer->is_reduction()) break;
+      const bool is_guarded = contains(map(subexpressions({expanded}), &Expr::kind), Kind::Guarded);
+      if (producer == nullptr || producer->is_reduction() || is_guarded) break;
       const Expr& sums = open[0];
       if (!depths_.contains(sums.source())) {
         expanded = substitute(

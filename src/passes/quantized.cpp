@@ -37,6 +37,17 @@ struct Quantized {
   }
 };
 
+/// A float16 model rounds what it dequantises, only to widen it again.
+Expr without_rounding(const Expr& body) {
+  if (!body.is(Kind::Bitcast)) return body;
+  for (const Expr& part : subexpressions({body})) {
+    if (part.is(Kind::Mul) && coding_of(part) &&
+        cast(body.type(), cast(DType::Float16, part)) == body)
+      return part;
+  }
+  return body;
+}
+
 std::optional<Quantized> as_quantized(Editor& editor, const Expr& view) {
   const Formula* producer = editor.producer(viewed_load(view));
   const Expr nothing = integer(view.type(), 0);
@@ -47,24 +58,25 @@ std::optional<Quantized> as_quantized(Editor& editor, const Expr& view) {
       (view.is(Kind::Guarded) && !is_padded(view)))
     return std::nullopt;
   const Expr& body = producer->body;
-  auto coding = coding_of(is_padded(body) ? body.operand(1) : body);
-  if (!coding || !is_integer(coding->codes.type())) return std::nullopt;
-  // A parameter that is read behind the guard cannot be read anywhere else.
-  const auto is_guarded = [&](const Expr& parameter) {
-    return is_padded(body) && parameter.defined() &&
-           depends_on_any(parameter, variables_in({body.operand(0)}));
-  };
-  if (is_guarded(coding->zero) || is_guarded(coding->scale)) return std::nullopt;
+  auto coding = coding_of(is_padded(body) ? body.operand(1) : without_rounding(body));
+  if (!coding) return std::nullopt;
   coding->zero = coding->zero.defined() ? editor.uniform(producer->axes, coding->zero) : nothing;
   if (!coding->scale.defined()) coding->scale = integer(view.type(), 1);
-  return Quantized{producer->axes, *coding, is_padded(body) ? body.operand(0) : boolean(true),
+  Quantized result{producer->axes, *coding, is_padded(body) ? body.operand(0) : boolean(true),
                    view};
+  // A parameter that is read behind a guard cannot be read anywhere else.
+  const Exprs tested = variables_in({result.seen(result.inside), guard_of(view)});
+  if (depends_on_any(result.seen(coding->zero), tested) ||
+      depends_on_any(result.seen(coding->scale), tested))
+    return std::nullopt;
+  return result;
 }
 
 /// Whether the zero point is a value of the codes' type.
 bool has_whole_zero(const Quantized& factor) {
   const Expr& zero = factor.coding.zero;
   const DType type = factor.coding.codes.type();
+  if (!is_integer(type)) return false;
   if (zero.is_constant()) return cast(zero.type(), cast(type, zero)) == zero;
   return zero.is(Kind::Cast) && zero.operand(0).type() == type;
 }
@@ -91,8 +103,7 @@ Codes recode(Editor& editor, const Quantized& factor, DType type) {
   const Expr element = type == codes.type() ? codes : cast(type, wide(codes) - shift);
   const Expr stored = editor.add_in_place_of(viewed_load(factor.view),
                                              {factor.axes, guarded(factor.inside, element, fill)});
-  const Expr inside = factor.view.is(Kind::Guarded) ? factor.view.operand(0) : boolean(true);
-  return {guarded(inside, factor.seen(stored), fill), factor.seen(zero)};
+  return {guarded(guard_of(factor.view), factor.seen(stored), fill), factor.seen(zero)};
 }
 
 class IntegerProduct {
@@ -218,7 +229,8 @@ std::optional<Formula> with_coded_weights(Editor& editor, Formula formula, const
     *parameter = editor.hoist(axes, *parameter);
   }
   if (tenon::product(extents_of(within)).bounds().low < kShortestBlock) return std::nullopt;
-  const Formula codes{axes_of(coding->codes, axes), guarded(exists, coding->codes, 0)};
+  const Formula codes{axes_of(coding->codes, axes),
+                      guarded(exists, coding->codes, real(coding->codes.type(), 0))};
   if (!codes.body.is(Kind::Load)) coding->codes = editor.add(editor.evaluate(codes), codes.axes);
   formula.body = guarded(exists, formula.body.operand(0), 0) * coding->decoded(kType);
   return formula;

@@ -50,8 +50,12 @@ std::optional<Rounding> as_rounding(const Expr& whole) {
 
 /// A sum of whole numbers times gains, and an offset. Gains and offset are fixed.
 struct Linear {
-  std::vector<std::pair<Expr, Expr>> terms;
+  using Term = std::pair<Expr, Expr>;
+
+  std::vector<Term> terms;
   Expr offset = real(kType, 0);
+  /// Whether a term has a scale, and so was rounded before the division anyway.
+  bool is_scaled = false;
 };
 
 class Requantizer {
@@ -96,7 +100,13 @@ class Requantizer {
       return inner ? std::optional(binary(x.kind(), *inner, x.operand(1) * gain)) : std::nullopt;
     }
     Linear linear;
-    if (!collect(x, gain, linear)) return std::nullopt;
+    if (!collect(x, gain, linear) || !linear.is_scaled) return std::nullopt;
+    const auto is_finite = [&](const Expr& one) {
+      return editor_.uniform(axes_, equal(one - one, 0)).is_true();
+    };
+    if (!std::ranges::all_of(concat(map(linear.terms, &Linear::Term::second), {linear.offset}),
+                             is_finite))
+      return std::nullopt;
     Expr result = editor_.hoist(axes_, linear.offset);
     for (const auto& [term, factor] : linear.terms)
       result = mul_add(term, editor_.hoist(axes_, factor), result);
@@ -121,6 +131,7 @@ class Requantizer {
       case Kind::Add: return collect(a, gain, linear) && collect(b, gain, linear);
       case Kind::Sub: return collect(a, gain, linear) && collect(b, -gain, linear);
       case Kind::Mul:
+        linear.is_scaled = true;
         if (is_parameter(a)) return collect(b, gain * a, linear);
         return is_parameter(b) && collect(a, gain * b, linear);
       case Kind::Div: return is_parameter(b) && collect(a, gain / b, linear);
@@ -136,13 +147,17 @@ class Requantizer {
            product(extents_of(formula.axes)).bounds().high <= kMostChannels;
   }
 
-  /// An integer, or a depthwise window's sum of codes.
+  /// A code, or what is made of a sum of products of codes.
   bool is_whole(const Expr& x) const {
-    if (x.is(Kind::Cast)) return is_integer(x.operand(0).type());
-    const Formula* sum = x.is(Kind::Load) ? editor_.producer(x) : nullptr;
-    const auto factors =
-        sum != nullptr ? contraction_factors(sum->reducer, sum->body) : std::nullopt;
-    return factors && factors->first.is(Kind::Cast);
+    const auto sums_codes = [&](const Expr& access) {
+      const Formula* sum = editor_.producer(access);
+      const auto factors =
+          sum != nullptr ? contraction_factors(sum->reducer, sum->body) : std::nullopt;
+      return factors && factors->first.is(Kind::Cast);
+    };
+    if (x.is(Kind::Load)) return sums_codes(x);
+    return x.is(Kind::Cast) && is_integer(x.operand(0).type()) &&
+           (byte_size(x.operand(0).type()) == 1 || std::ranges::any_of(loads_in(x), sums_codes));
   }
 
   Editor& editor_;

@@ -162,15 +162,17 @@ std::optional<Formula> compress_product(Editor& editor, Formula formula, Product
 /// Embeddings. Few of their rows are read in a run, so only their size matters.
 std::optional<Formula> compress_tables(Editor& editor, Formula formula,
                                        const WeightFormat& format) {
+  constexpr int64_t kWidestRotation = 256;
   const Expr before = formula.body;
   formula.body = rewrite_loads(before, [&](const Expr& access) {
     const Exprs& at = access.operands();
     if (at.size() != 2 || editor.is_fixed(at[0]) || at[1].has_loads()) return access;
     const Exprs axes = make_axes("i", editor.type(access).shape);
     const Formula table{axes, load(access.type(), access.source(), axes)};
-    if (!is_worth_it(editor, table) || axes[1].extent().bounds().low < kSmallestGroup)
-      return access;
-    const Expr small = compressed(editor, table, std::max(format.bits, 8), 1, at);
+    if (!is_worth_it(editor, table)) return access;
+    // A narrower one may be the sines of a rotary embedding, which 8 bits would harm.
+    const bool is_wide = axes[1].extent().bounds().low > kWidestRotation;
+    const Expr small = compressed(editor, table, format.bits < 16 && is_wide ? 8 : 16, 1, at);
     return small.defined() ? small : access;
   });
   return formula.body != before ? std::optional(formula) : std::nullopt;

@@ -81,6 +81,12 @@ Value qlinear_concat(Call& call) {
   return b(ops::Quantize{b.dtype(call.input(2))}, described(call, whole, 0));
 }
 
+Value qlinear_where(Call& call) {
+  const Values inputs{call.input(0), dequantized(call, 1), dequantized(call, 4)};
+  const Value chosen = call.b(ops::Where{}, inputs);
+  return call.b(ops::Quantize{call.b.dtype(call.input(1))}, described(call, chosen, 7));
+}
+
 Value qgemm(Call& call) {
   Builder& b = call.b;
   const auto matrix = [&](size_t position, std::string_view transposed) {
@@ -218,6 +224,7 @@ Converters contrib_quantization_converters() {
       qlinear_binary("com.microsoft.QLinearMul", ops::BinaryFunction::Mul),
       qlinear_unary("com.microsoft.QLinearSigmoid", std::bind_front(as_standard, "Sigmoid")),
       qlinear_unary("com.microsoft.QLinearSoftmax", softmax),
+      {"com.microsoft.QLinearWhere", 9, qlinear_where},
       {"com.microsoft.QuantizeLinear", 3, quantize_linear},
   };
 }

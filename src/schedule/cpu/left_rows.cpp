@@ -24,7 +24,7 @@ std::optional<LeftRows> rows_in_place(const Expr& left, const Exprs& reduce_axes
     const Exprs outer = filter(reduce_axes, [&](const Expr& one) { return one != inner; });
     best = {access.source(),
             position - *stride * inner,
-            is_padded ? left.operand(0) : boolean(true),
+            guard_of(left),
             fill_of(left),
             *stride,
             concat(outer, {inner}),

@@ -108,7 +108,7 @@ void use_fixed_point(Method& method) {
                          return apply(DotPairs, DType::Int32, {turn.left, codes, turn.sum});
                        }};
   method.left_word = DType::UInt32;
-  method.temporaries++;
+
   method.peak = INT16_MAX;
   method.convert = [](const Expr& x) { return cast(DType::Int16, rounded_into_bits(x)); };
 }
@@ -119,7 +119,7 @@ void use_nibbles(Method& method, int64_t lowest, bool may_round) {
   method.right = method.right - lowest;
   if (lowest != 0)
     method.zero = (method.zero.defined() ? method.zero : real(DType::Float32, 0)) - lowest;
-  method.temporaries = 1;
+  method.temporaries = kTemporariesOfASequence;
   if (may_round && method.has_parameters() &&
       method.left.length().bounds().high <= kLongestRoundedRun) {
     use_fixed_point(method);
@@ -129,7 +129,8 @@ void use_nibbles(Method& method, int64_t lowest, bool may_round) {
   method.arithmetic = {
       DType::Float32, kNibbles, [](const Turn& turn) {
         const Expr code = shift_right(turn.right, turn.number * kNibbleBits) & (kNibbleValues - 1);
-        return mul_add(turn.left, cast(DType::Float32, cast(DType::Int32, code)), turn.sum);
+        return mul_add(turn.left, cast(DType::Float32, cast(DType::Int32, code)) - turn.zero,
+                       turn.sum);
       }};
 }
 
@@ -145,20 +146,24 @@ std::optional<Method> for_codes(Sketch& sketch, const Nest& nest, const Expr& le
   Method method{find_left_rows(sketch, nest, left, breaks), right.codes, {}};
   method.zero = right.zero;
   method.scale = right.scale;
+  if (right.zero.defined()) method.temporaries = kTemporariesOfASequence;
   const bool widens = right.codes.type() == DType::Float16 && sketch.target.has(WidenHalf);
   method.arithmetic.multiply = [=](const Turn& turn) {
     const DType type = turn.sum.type();
-    return mul_add(turn.left,
-                   widens ? apply(WidenHalf, type, {turn.right}) : cast(type, turn.right),
-                   turn.sum);
+    return mul_add(
+        turn.left,
+        widens ? apply(WidenHalf, type, {turn.right}) : cast(type, turn.right) - turn.zero,
+        turn.sum);
   };
   const Interval range = range_of(sketch, right.codes);
   if (range.high < kNibbleValues && range.high - range.low < kNibbleValues &&
       floor_mod(method.left.length(), kNibbles) == 0) {
-    use_nibbles(method, range.low, sketch.liberties.fixed_point);
+    // A small product takes too little time to be worth any error.
+    constexpr int64_t kFewestWeights = 1 << 16;
+    const bool is_large =
+        typical(sketch.kernel.buffers[right.codes.source()].size) >= kFewestWeights;
+    use_nibbles(method, range.low, sketch.liberties.fixed_point && is_large);
   }
-  // Staging finds the sums that a zero point needs.
-  if (method.zero.defined() && !method.convert) method.convert = std::identity();
   return method;
 }
 

@@ -33,8 +33,7 @@ struct Method {
 
   // Where one of the rest is set, each run has sums of its own, which are then added to the totals.
 
-  /// A run's sums, less `zero` times the sum of its left elements, are multiplied by `scale`.
-  /// Either may be undefined.
+  /// Of the right factor's codes, and the same throughout a run. Either may be undefined.
   Expr zero = {};
   Expr scale = {};
   /// If not 0, each run of the left factor is scaled to reach this before it is converted.

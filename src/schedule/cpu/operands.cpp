@@ -90,26 +90,22 @@ void Operands::for_each_run(const std::vector<Substitution>& rows, const Exprs& 
           b_.prefetch(buffer, parameters(panel + panels.size()) + column, 2);
       }
     }
+    const auto read = [&](int buffer, const Expr& constant, const Expr& column) {
+      const int64_t panel = column.bounds().low / width;
+      return buffer < 0 ? constant
+                        : b_.load(buffer, parameters(panels[panel]) + column - panel * width);
+    };
+    if (method_.zero.defined()) steps.zero = std::bind_front(read, zero_points_, method_.zero);
     if (method_.settles_runs()) {
-      steps.settle = [&](int row, const Expr& column, const Expr& sum, const Expr& total) {
-        const int64_t panel = column.bounds().low / width;
-        return settle(rows[row], run, parameters(panels[panel]) + column - panel * width, sum,
-                      total);
+      steps.settle = [&](int row, const Expr& column, const Expr& own, const Expr& total) {
+        Expr sum = cast(total.type(), own);
+        if (staged_) sum = staged_->unstaged(rows[row], run, sum, steps.zero(column));
+        return method_.scale.defined() ? mul_add(sum, read(scales_, method_.scale, column), total)
+                                       : sum + total;
       };
     }
     body(steps, done);
   });
-}
-
-/// `parameter` is the position of the run's scale and zero point.
-Expr Operands::settle(const Substitution& row, const Expr& run, const Expr& parameter, Expr sum,
-                      const Expr& total) const {
-  const auto read = [&](int buffer, const Expr& constant) {
-    return buffer < 0 ? constant : b_.load(buffer, parameter);
-  };
-  sum = cast(total.type(), sum);
-  if (staged_) sum = staged_->unstaged(row, run, sum, read(zero_points_, method_.zero));
-  return method_.scale.defined() ? mul_add(sum, read(scales_, method_.scale), total) : sum + total;
 }
 
 }  // namespace tenon::cpu

@@ -38,8 +38,6 @@ class Operands {
  private:
   /// A buffer with `element` for each panel, each point of `depth` and each column in the panel.
   int pack(const Exprs& depth, const Expr& element);
-  Expr settle(const Substitution& row, const Expr& run, const Expr& parameter, Expr sum,
-              const Expr& total) const;
 
   Sketch& sketch_;
   loop::Builder& b_;

@@ -42,8 +42,10 @@ int StagedRows::reserve(int64_t slots) {
   const auto for_each_run = [&](const char* name) {
     return b_.add_buffer(name, DType::Float32, slots * runs_, loop::Buffer::Space::Scratch);
   };
-  if (method_.zero.defined()) sums_ = for_each_run("sums");
-  if (method_.peak > 0) units_ = for_each_run("units");
+  if (method_.peak > 0) {
+    sums_ = for_each_run("sums");
+    units_ = for_each_run("units");
+  }
   return buffer_;
 }
 
@@ -110,10 +112,10 @@ void StagedRows::fill_run(const Substitution& at, const Expr& run) {
                           b_.store(buffer_, start + place, method_.convert(element(place) * gain));
                         });
     if (sums_ < 0) return;
-    const DType exact = is_float(type_) ? type_ : DType::Int32;
-    b_.store(sums_, own, cast(DType::Float32, reduce(Reducer::Sum, [&](const Expr& place) {
-                                return cast(exact, b_.load(buffer_, start + place));
-                              })));
+    const auto code = [&](const Expr& place) {
+      return cast(DType::Int32, b_.load(buffer_, start + place));
+    };
+    b_.store(sums_, own, cast(DType::Float32, reduce(Reducer::Sum, code)));
   };
   const auto read = [&](const Expr& place) {
     return b_.load(source_.buffer, substitute(source_.position, at) + place * source_.stride);
@@ -125,9 +127,9 @@ void StagedRows::fill_run(const Substitution& at, const Expr& run) {
 
 Expr StagedRows::unstaged(const Substitution& row, const Expr& run, Expr sum,
                           const Expr& zero) const {
+  if (units_ < 0) return sum;
   const Expr own = row.at(slot_) * runs_ + run;
-  if (sums_ >= 0) sum = mul_add(-zero, b_.load(sums_, own), sum);
-  return units_ >= 0 ? sum * b_.load(units_, own) : sum;
+  return mul_add(-zero, b_.load(sums_, own), sum) * b_.load(units_, own);
 }
 
 }  // namespace tenon::cpu

@@ -19,7 +19,8 @@ class StagedRows {
 
   /// Fills the slot that `row` binds.
   void fill(const Substitution& row);
-  /// A run's sum of products, as it would be for the row itself and codes less `zero`.
+  /// If rows are in fixed point, a run's sum of products as it would be for the row itself, and for
+  /// codes less `zero`.
   Expr unstaged(const Substitution& row, const Expr& run, Expr sum, const Expr& zero) const;
 
  private:

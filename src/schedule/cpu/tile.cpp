@@ -185,8 +185,8 @@ Exprs Tile::multiply(const Steps& steps, const std::vector<int>& rows, const Exp
       const int panel = column / panel_width();
       const Expr right = b_.load(
           steps.right, steps.starts[panel] + (step - panel) * panel_width() + column + lane);
-      results.push_back(
-          b_.let("sum", arithmetic_.multiply({turn, left, right, sums[results.size()], lane})));
+      results.push_back(b_.let("sum", arithmetic_.multiply({turn, left, right, sums[results.size()],
+                                                            lane, steps.zero(column + lane)})));
     }
   }
   return results;

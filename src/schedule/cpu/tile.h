@@ -19,6 +19,8 @@ struct Turn {
   Expr right;
   Expr sum;
   Expr lane;
+  /// The zero point of its column, or 0.
+  Expr zero;
 };
 
 /// What a step does.
@@ -45,6 +47,9 @@ struct Steps {
   int right;
   Exprs starts;
   std::vector<Upcoming> upcoming = {};
+  std::function<Expr(const Expr& column)> zero = [](const Expr&) {
+    return real(DType::Float32, 0);
+  };
   /// If set, these steps have sums of their own, and it gives each new total.
   std::function<Expr(int row, const Expr& column, const Expr& sum, const Expr& total)> settle = {};
 };

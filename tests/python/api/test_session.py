@@ -73,7 +73,8 @@ def test_a_failed_run_leaves_the_state(model, inputs, words):
     assert total(session, 1) == 5
 
 
-def test_the_next_run_reads_the_very_buffer_that_the_last_returned(model, monkeypatch):
+def test_the_next_run_reads_the_very_buffer_that_the_last_returned(monkeypatch):
+    model = tenon.compile(SOURCE, state=STATE, disable_passes=["append"])
     run, calls = model._run, []
 
     def recorded(inputs):

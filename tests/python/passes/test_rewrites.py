@@ -174,7 +174,11 @@ def work_for_every_pass(net, x):
     return net.MatMul(net.Reshape(y, ints(-1, 512)), noise(512, 32))
 
 
-@pytest.mark.parametrize("name", _compiler.optional_passes())
+# These have nothing to do for a float model with no state. The quantised tests cover them.
+NARROW_PASSES = {"binary", "quantized", "requantize", "append", "fixed-point"}
+
+
+@pytest.mark.parametrize("name", sorted({*_compiler.optional_passes()} - NARROW_PASSES))
 def test_disabling_a_pass_changes_the_kernels_but_not_the_results(name):
     model = checked(work_for_every_pass, ("n", 4, 8, 8))
     assert listing(model, "host", disable_passes=[name]) != listing(model, "host")
@@ -184,3 +188,11 @@ def test_disabling_a_pass_changes_the_kernels_but_not_the_results(name):
 @pytest.mark.parametrize("level", [0, 1, 2])
 def test_every_level_gives_the_same_results(level):
     assert_agrees(cnn_model(), *({"x": noise(n, 3, 20, 20)} for n in (1, 3)), opt_level=level)
+
+
+def test_a_window_that_is_padded_with_ones_still_takes_winograds_method():
+    def build(net, x):
+        padded = net.Pad(x, ints(0, 0, 1, 1, 0, 0, 1, 1), F(1))
+        return net.Conv(padded, noise(32, 32, 3, 3) / 16)
+
+    assert "winograd" in kernel_calls(checked(build, (1, 32, 15, 15)))

@@ -209,3 +209,10 @@ def test_near_misses_keep_their_values():
     outputs = [net.MatMul(left, w) for left in lefts]
     outputs.append(net.MatMul(by_where(net, x), w * noise(64, 1)))
     assert_right(net.model(*outputs), sample(3, 64))
+
+
+def test_padding_before_the_second_sign():
+    net = Net()
+    y = net.Conv(by_where(net, net.input("x", [1, 32, 6, 6])), signs(32, 32, 1, 1))
+    y = by_where(net, net.Pad(y, ints(0, 0, 1, 1, 0, 0, 1, 1), F(0)))
+    assert_binary(net.model(net.Conv(y, signs(32, 32, 3, 3))), sample(1, 32, 6, 6), layers=2)

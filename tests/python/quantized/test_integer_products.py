@@ -10,6 +10,7 @@ from support.low_precision import (
     codes,
     drive,
     exact,
+    stage,
 )
 from support.models import Net, noise
 from support.oracle import assert_same
@@ -18,6 +19,7 @@ import tenon
 
 F, U8, S8 = np.float32, np.uint8, np.int8
 SIGNS = list(itertools.product([U8, S8], repeat=2))
+OPERATORS = ["MatMulInteger16"]
 each_target = pytest.mark.parametrize("target", INTEGER_TARGETS)
 
 
@@ -265,3 +267,16 @@ def test_qlinear_conv(options):
         rest = F(scale), dtype(60), codes(np.int32, shape[0], limit=20000)
         outputs.append(net.QLinearConv(x[dtype], F(0.02), dtype(90), *filters, *rest, **window))
     assert_right(net.model(*outputs), of_both_signs(1, 12, 8, 9), **options)
+
+
+@pytest.mark.parametrize("target", ["host", "x86-64-v2", "aarch64"])
+@pytest.mark.parametrize("window", [(3, 3), (1, 3)])
+def test_winograds_method_is_exact(target, window):
+    w = codes(np.int8, 72, 96, *window)
+    w[0], w[1] = 127, -128
+    net = Net()
+    x = net.input("x", [2, 96, 13, "width"], np.uint8)
+    model = net.model(net.ConvInteger(x, w, np.uint8(7), pads=[1, 1, 1, 1]))
+    images = codes(np.uint8, 2, 96, 13, 17), np.full((2, 96, 13, 4), 255, np.uint8)
+    assert_right(model, *({"x": image} for image in images), target=target)
+    assert window != (3, 3) or "winograd" in stage(model, "host", target="x86-64-v3")

@@ -10,10 +10,13 @@ from support.low_precision import (
     exact,
     passed_types,
     results,
+    stage,
     sum_types,
 )
-from support.models import Net, noise
-from support.oracle import assert_same
+from support.models import Net, ints, noise
+from support.oracle import assert_same, reference
+
+import tenon
 
 F, U8, S8 = np.float32, np.uint8, np.int8
 PADS = [1, 1, 1, 1]
@@ -254,3 +257,33 @@ def test_quantising_floats_rounds_ties_to_even_and_saturates(target):
             steps = np.rint(x / scale) + zero
         limits = np.iinfo(zero.dtype)
         assert_same([ours], [np.clip(steps, limits.min, limits.max).astype(zero.dtype)])
+
+
+def test_a_scale_for_each_row_is_not_read_for_rows_of_padding():
+    net = Net()
+    x = net.DequantizeLinear(net.input("x", [4, 32], S8), net.input("scale", [4]), axis=0)
+    w = net.DequantizeLinear(codes(S8, 32, 16), F(0.01))
+    model = net.model(net.MatMul(net.Pad(x, ints(0, 0, 4, 0)), w))
+    scale = F([0.1] * 4 + [np.nan] * 4)[:4]
+    assert_right(model, {"x": codes(S8, 4, 32), "scale": scale}, oracle=reference)
+
+
+def test_a_division_of_plain_integers_keeps_its_ties():
+    net, x = Net(), np.arange(60000, dtype=np.int32)
+    y = net.Round(net.Div(net.Cast(net.input("x", x.shape, x.dtype), to=1), F(14)))
+    model = net.model(net.Cast(net.Clip(y, F(0), F(65535)), to=6))
+    assert_right(model, {"x": x}, oracle=reference)
+
+
+def test_a_scale_of_zero_saturates():
+    net = Net()
+    x = net.DequantizeLinear(net.input("x", [2, 2], U8), F(0.1), U8(100))
+    model = tenon.compile(net.model(net.QuantizeLinear(x, F([0.1, 0]), S8([0, 0]), axis=1)))
+    assert model(U8([[0, 0], [200, 200]])).tolist() == [[-100, -128], [100, 127]]
+
+
+@pytest.mark.parametrize("name", ["quantized", "requantize"])
+def test_a_pass_can_be_left_out(name):
+    model, inputs = built(residual_block)
+    assert stage(model, "formulas", disable_passes=[name]) != stage(model, "formulas")
+    assert_right(model, inputs, disable_passes=[name])

@@ -58,6 +58,7 @@ CASES = [
     contrib("QLinearAdd", *operand(S8, 3, 1), *operand(S8, 2, 1, 19, seed=1), *grid(S8, 0.0311)),
     contrib("QLinearMul", *operand(U8, 19), *OTHER, *grid(U8, 0.0511)),
     contrib("QLinearMul", *operand(S8, 5, 19), *operand(S8, seed=1), *grid(S8, 0.0311)),
+    contrib("QLinearWhere", noise(2, 3, 19) > 0, *operand(U8, 2, 3, 19), *OTHER, *grid(U8, 0.0411)),
     contrib("QLinearSigmoid", *operand(U8, 9, 33), *grid(U8, 1 / 256, 0)),
     contrib("QLinearSigmoid", *operand(S8, 9, 33), *grid(S8, 0.01)),
     contrib("QLinearLeakyRelu", *operand(U8, 9, 33), *grid(U8, 0.0137, 20)),

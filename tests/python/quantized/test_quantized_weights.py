@@ -4,9 +4,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support.low_precision import (
+    INTEGER_TARGETS,
     MICROSOFT,
     assert_right,
-    assert_right_with_nibbles,
     codes,
     saved_size,
 )
@@ -16,6 +16,7 @@ from support.oracle import reference
 import tenon
 
 F, U8 = np.float32, np.uint8
+OPERATORS = ["MatMulNBits"]
 
 
 def packed(values, bits):
@@ -61,7 +62,7 @@ class NBits:
 
     def check(self, **options):
         samples = ({"x": noise(2, rows, self.depth, dtype=self.dtype)} for rows in (0, 1, 3, 50))
-        assert_right_with_nibbles(self.model(2, "rows"), *samples, oracle=self.oracle, **options)
+        assert_right(self.model(2, "rows"), *samples, oracle=self.oracle, **options)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +98,7 @@ def test_matmul_nbits_compiled_in_other_ways(options):
 )
 def test_the_packing_is_that_of_onnx_runtime(bits, zeros):
     case = NBits(bits, depth=80, zeros=zeros, bias=True)
-    assert_right_with_nibbles(case.model(1), {"x": noise(1, 80)}, oracle=reference)
+    assert_right(case.model(1), {"x": noise(1, 80)}, oracle=reference)
 
 
 def test_matmul_nbits_of_float16():
@@ -107,7 +108,7 @@ def test_matmul_nbits_of_float16():
 def test_scales_and_zero_points_may_be_flat():
     case = NBits(zeros="packed")
     case.operands |= {name: case.operands[name].ravel() for name in ("scales", "zeros")}
-    assert_right_with_nibbles(case.model(3), {"x": noise(3, 96)}, oracle=case.oracle)
+    assert_right(case.model(3), {"x": noise(3, 96)}, oracle=case.oracle)
 
 
 def test_the_operands_of_matmul_nbits_may_come_at_run_time():
@@ -119,7 +120,7 @@ def test_the_operands_of_matmul_nbits_may_come_at_run_time():
 def test_large_weights_on_two_threads():
     case = NBits(depth=2048, columns=1100)
     samples = ({"x": noise(rows, 2048)} for rows in (1, 2, 70))
-    assert_right_with_nibbles(case.model("rows"), *samples, oracle=case.oracle, threads=2)
+    assert_right(case.model("rows"), *samples, oracle=case.oracle, threads=2)
 
 
 @pytest.mark.parametrize(
@@ -187,7 +188,7 @@ def test_weights_that_are_dequantised_stay_small(dtype, block, has_zeros, tmp_pa
     w = net.DequantizeLinear(*operands, axis=0 if block else 1, block_size=block)
     model = net.model(net.MatMul(net.input("x", ["rows", depth]), w))
     samples = ({"x": noise(rows, depth)} for rows in (1, 3, 40))
-    assert_right_with_nibbles(model, *samples, oracle=lambda _, inputs: [F(inputs["x"] @ weights)])
+    assert_right(model, *samples, oracle=lambda _, inputs: [F(inputs["x"] @ weights)])
     size = saved_size(model, tmp_path) - saved_size(dense_model(1, 1, 1), tmp_path)
     assert size < (limits.bits / 8 + 0.4) * depth * columns
 
@@ -199,3 +200,46 @@ def test_dequantised_filters_and_transposed_weights():
     y = net.Conv(net.input("x", [2, 32, 6, 5]), filters, noise(40), pads=[1] * 4)
     w = net.DequantizeLinear(codes(U8, 40, 1200), scales, codes(U8, 40), axis=0)
     assert_right(net.model(net.Gemm(net.Flatten(y), w, transB=1)), {"x": noise(2, 32, 6, 5)})
+
+
+@pytest.mark.parametrize("target", INTEGER_TARGETS)
+def test_a_large_product_rounds_its_floats_to_16_bits(target):
+    NBits(depth=300, columns=250, zeros="packed").check(target=target, tolerance=1e-4)
+
+
+def test_fixed_point_keeps_to_its_bound_and_can_be_left_out():
+    case = NBits(depth=256, columns=256)
+    x = noise(6, 256) * F([[1], [1e-25], [1e25], [0], [1], [1]])
+    x[4, 7], x[5, 200] = np.inf, np.nan
+    found = tenon.compile(case.model(6))(x)
+    largest = np.abs(x[:4]).reshape(4, -1, 32).max(-1).repeat(32, -1)
+    errors = np.abs(found[:4] - x[:4] @ case.weights)
+    assert (errors <= largest / 2**16 @ np.abs(case.weights)).all()
+    assert np.isnan(found[4:]).all()
+    for options in ({"opt_level": 1}, {"disable_passes": ["fixed-point"]}):
+        exact = tenon.compile(case.model(6), **options)(x)
+        assert np.abs(exact[0] - x[0] @ case.weights).max() < errors[0].max() / 5
+
+
+@pytest.mark.parametrize(("dtype", "zero"), [(U8, 128), (np.uint16, 32768)])
+def test_a_zero_point_cancels_before_the_sum(dtype, zero):
+    steps = codes(np.int8, 4096, 24, limit=40).astype(int)
+    steps[0] = 0
+    x = np.abs(noise(3, 4096))
+    x[:, 0] = 1e6
+    net = Net()
+    w = net.DequantizeLinear((steps + zero).astype(dtype), F(1 / 64), dtype(zero))
+    model = net.model(net.MatMul(net.input("x", x.shape), w))
+    assert_right(model, {"x": x}, oracle=lambda *_: [F(x @ steps / 64)])
+
+
+@pytest.mark.parametrize("is_quantized", [False, True])
+def test_the_weights_of_a_float16_model_stay_small(is_quantized, tmp_path):
+    steps, scale = codes(np.int8, 1024, 960), np.float16(1 / 512)
+    net, x = Net(), noise(5, 1024, dtype=np.float16)
+    w = net.DequantizeLinear(steps, scale) if is_quantized else steps * scale
+    model = net.model(net.MatMul(net.input("x", x.shape, x.dtype), w))
+    assert_right(
+        model, {"x": x}, oracle=lambda *_: [np.float16(F(x) @ steps / 512)], tolerance=1e-4
+    )
+    assert saved_size(model, tmp_path) < steps.size * (2 - is_quantized) + 100_000

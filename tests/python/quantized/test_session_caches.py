@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from support.low_precision import stage
 from support.models import Net, ints, noise
-from support.oracle import assert_same, reference
+from support.oracle import assert_agrees, assert_same, reference
 
 import tenon
 
@@ -220,3 +221,19 @@ def test_an_output_that_is_the_cache_itself_is_never_overwritten():
         (seen,) = session.run({"new": rows[count - 1 : count]})
         np.testing.assert_array_equal(seen, rows[:count])
         seen[:] = F(0)
+
+
+def test_heads_that_share_a_cache_read_it_where_it_lies():
+    net = Net()
+    keys = net.Concat(
+        net.input("past", [2, 1, "seen", 16]), net.input("k", [2, 1, "n", 16]), axis=2
+    )
+    scores = net.MatMul(net.input("q", [2, 3, "n", 16]), net.Transpose(keys, perm=[0, 1, 3, 2]))
+    source = net.model(net.MatMul(net.Softmax(scores), keys), keys)
+    state = {"past": source.graph.output[1].name}
+    steps = [{"q": noise(2, 3, n, 16), "k": noise(2, 1, n, 16, seed=n)} for n in (4, 1, 1, 2, 1)]
+    assert_mirrors(source, state, {"past": noise(2, 1, 5, 16)}, steps)
+    assert_agrees(source, steps[1] | {"past": noise(2, 1, 5, 16)})
+    assert "unpacked" in stage(source, "fused")
+    assert "append" in stage(source, "host", state=state)
+    assert "append" not in stage(source, "host", state=state, disable_passes=["append"])

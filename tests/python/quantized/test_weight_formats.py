@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.low_precision import assert_right, assert_right_with_nibbles, codes, saved_size
+from support.low_precision import assert_right, codes, saved_size
 from support.models import Net, dense_model, ints, noise
 from support.oracle import assert_same, reference
 
@@ -63,9 +63,7 @@ def assert_within(found, w, bound):
 @each_format
 def test_weights_that_the_format_holds_give_the_float_result(weights):
     samples = ({"x": noise(rows, 256)} for rows in (0, 1, 2, 3, 7, 100))
-    assert_right_with_nibbles(
-        product("rows", held_exactly(weights, 256, 77)), *samples, weights=weights
-    )
+    assert_right(product("rows", held_exactly(weights, 256, 77)), *samples, weights=weights)
 
 
 @pytest.mark.parametrize("weights", FORMATS[:3])
@@ -73,7 +71,7 @@ def test_fixed_counts_of_rows(weights):
     net, w = Net(), held_exactly(weights, 128, 50)
     inputs = {f"x{rows}": noise(rows, 128) for rows in (1, 3, 7, 100)}
     outputs = [net.MatMul(net.input(name, x.shape), w) for name, x in inputs.items()]
-    assert_right_with_nibbles(net.model(*outputs), inputs, weights=weights)
+    assert_right(net.model(*outputs), inputs, weights=weights)
 
 
 @pytest.mark.parametrize("target", ["x86-64-v2", "aarch64"])
@@ -81,15 +79,13 @@ def test_fixed_counts_of_rows(weights):
 def test_other_targets(weights, target):
     samples = ({"x": noise(rows, 128)} for rows in (1, 9))
     model = product("rows", held_exactly(weights, 128, 45))
-    assert_right_with_nibbles(model, *samples, weights=weights, target=target)
+    assert_right(model, *samples, weights=weights, target=target)
 
 
 @pytest.mark.parametrize("weights", ["int8", "int4-g128"])
 def test_large_weights_on_two_threads(weights):
     model = product("rows", held_exactly(weights, 8192, 150))
-    assert_right_with_nibbles(
-        model, *({"x": noise(n, 8192)} for n in (1, 3, 70)), weights=weights, threads=2
-    )
+    assert_right(model, *({"x": noise(n, 8192)} for n in (1, 3, 70)), weights=weights, threads=2)
 
 
 @pytest.mark.parametrize("weights", FORMATS[:3])
@@ -98,7 +94,7 @@ def test_a_convolution_and_a_gemm(weights):
     filters = filters_held_exactly(weights, 16, 64, 3, 3)
     y = net.Conv(net.input("x", [2, 64, 4, 4]), filters, noise(16), pads=[1] * 4)
     y = net.Gemm(net.Flatten(y), held_exactly(weights, 256, 30).T.copy(), noise(30), transB=1)
-    assert_right_with_nibbles(net.model(y), {"x": noise(2, 64, 4, 4)}, weights=weights)
+    assert_right(net.model(y), {"x": noise(2, 64, 4, 4)}, weights=weights)
 
 
 @pytest.mark.parametrize("weights", FORMATS[:3])
@@ -106,7 +102,7 @@ def test_an_lstm(weights):
     net = Net()
     w, r = (filters_held_exactly(weights, 256, depth)[None] for depth in (96, 64))
     model = net.model(net.LSTM(net.input("x", ["steps", 2, 96]), w, r, hidden_size=64))
-    assert_right_with_nibbles(model, {"x": noise(5, 2, 96)}, oracle=reference, weights=weights)
+    assert_right(model, {"x": noise(5, 2, 96)}, oracle=reference, weights=weights)
 
 
 def test_float16_rounds_to_nearest():
@@ -206,7 +202,7 @@ def test_the_artefact_shrinks(weights, bytes_each, tmp_path):
 
 @pytest.mark.parametrize("weights", FORMATS[:3])
 def test_a_large_table_is_stored_by_row(weights, tmp_path):
-    table = noise(4000, 256) * np.logspace(-2, 2, 4000, dtype=F)[:, None]
+    table = noise(4000, 384) * np.logspace(-2, 2, 4000, dtype=F)[:, None]
     net = Net()
     model = net.model(net.Gather(table, net.input("ids", ["n"], np.int64)))
     bytes_each = 2 if weights == "float16" else 1
@@ -225,3 +221,18 @@ def test_an_unknown_format_is_refused_with_the_known_ones(name):
     with pytest.raises(tenon.Error) as caught:
         tenon.compile(dense_model(), weights=name)
     assert all(known in str(caught.value) for known in [name, *FORMATS])
+
+
+def test_what_all_channels_share_is_not_rounded():
+    w, x = noise(64, 512) / 100, noise(3, 64)
+    w[5] += 1
+    x[:, 5] = 200
+    errors = tenon.compile(product(3, w), weights="int4-g32")(x) - x @ w
+    assert np.abs(errors).max() < 200 * np.abs(w - w.mean(1, keepdims=True)).max() / 4
+
+
+def test_a_narrow_table_keeps_16_bits():
+    net, table = Net(), np.sin(noise(512, 64))
+    model = net.model(net.Gather(table, net.input("rows", [3], np.int64)))
+    found = tenon.compile(model, weights="int4-g32")(np.array([0, 511, 7]))
+    np.testing.assert_array_equal(found, table[[0, 511, 7]].astype(np.float16))

@@ -244,12 +244,6 @@ def assert_nearly(found, expected, tolerance=2e-5, context=""):
             assert_same([ours], [theirs], tolerance, where)
 
 
-def assert_right_with_nibbles(model, *samples, **options):
-    """The default level rounds what 4-bit weights multiply to 16 bits, and nothing else does."""
-    assert_right(model, *samples, **{"tolerance": 1e-4} | options)
-    assert_right(model, *samples, disable_passes=["fixed-point"], **options)
-
-
 def assert_right(model, *samples, oracle=exact, tolerance=2e-5, **options):
     """One compiled model must serve every sample."""
     for inputs, found in zip(samples, results(model, samples, **options), strict=True):
