@@ -69,14 +69,15 @@ std::optional<std::string> to_path(const std::optional<nb::bytes>& folder) {
 
 Module import_onnx(const std::variant<int, nb::bytes>& source,
                    const std::optional<nb::bytes>& folder, const Shapes& shapes,
-                   const Arrays& constants) {
+                   const Arrays& constants, const Arrays& weights) {
   const Bindings bindings = to_bindings(shapes, constants);
+  const auto tensors = to_bindings({}, weights).constants;
   const int* descriptor = std::get_if<int>(&source);
   const Bytes file = descriptor != nullptr ? map_file(*descriptor)
                                            : own_bytes(to_string(std::get<nb::bytes>(source)));
   const auto path = to_path(folder);
   const nb::gil_scoped_release unlocked;
-  return module_of(onnx::import_model(file, path, bindings));
+  return module_of(onnx::import_model(file, path, bindings, tensors));
 }
 
 struct Program {
@@ -152,7 +153,7 @@ NB_MODULE(_compiler, module) {
       .def(nb::init<Module>(), unlocked)
       .def("run", interpret);
   module.def("import_onnx", import_onnx, nb::arg("source"), nb::arg("folder").none(),
-             nb::arg("shapes"), nb::arg("constants"));
+             nb::arg("shapes"), nb::arg("constants"), nb::arg("weights") = Arrays());
   module.def("differentiate", differentiate, nb::arg("module"), nb::arg("inputs"),
              nb::arg("output").none(), nb::arg("entry").none(), unlocked);
   module.def("parse", parse, nb::arg("text"), nb::arg("folder").none(), nb::arg("weights"),

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from tenon import _compiler
 from tenon._artefact import Artefact
 from tenon._errors import InputError, concerning
+from tenon._frontends import Tracing
 from tenon._interpreted import Interpreted
 from tenon._session import check_state, state_of
 from tenon._signature import signatures, slots
@@ -23,6 +24,8 @@ class Compilation:
         *,
         shapes: Mapping[str, Sequence[int | str]] | None = None,
         constants: Mapping[str, object] | None = None,
+        example_inputs: object = None,
+        dynamic_shapes: object = None,
         target: str = "host",
         opt_level: int = 2,
         weights: str | None = None,
@@ -31,7 +34,7 @@ class Compilation:
         name: str | None = None,
         disable_passes: Sequence[str] = (),
     ) -> None:
-        self._origin = Source(source)
+        self._origin = Source(source, Tracing(example_inputs, dynamic_shapes))
         self.target = target
         name = self._origin.default_name() if name is None else name
         sources = _names(state or {})
@@ -41,6 +44,7 @@ class Compilation:
             reason = f"target {target} has no instruction to multiply in {precision}"
             warnings.warn(f"{reason}, so products stay float32", stacklevel=3)
         self._module = self._origin.read(shapes or {}, constants or {})
+        self.calling = self._origin.calling
         if sources:
             with concerning(self._origin):
                 entries = signatures(json.loads(self._module.describe(self.options)))

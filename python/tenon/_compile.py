@@ -12,6 +12,8 @@ def compile(
     *,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
     constants: Mapping[str, object] | None = None,
+    example_inputs: object = None,
+    dynamic_shapes: object = None,
     target: str = "host",
     opt_level: int = 2,
     executor: Literal["aot", "vm", "interpreter"] = "aot",
@@ -22,12 +24,14 @@ def compile(
     threads: int | None = None,
     disable_passes: Sequence[str] = (),
 ) -> Model:
-    """Compiles an ONNX or `.tenon` file, an `onnx.ModelProto`, an `ir.Module`, or a gradient.
+    """Compiles a model's file, an `onnx.ModelProto`, an `ir.Module`, a framework's model, or a
+    gradient.
 
     Args:
         shapes: Fixes or names dimensions of inputs, as in `{"ids": (1, "seq")}`. Otherwise they
             are as the model declares, and symbolic ones stay symbolic.
         constants: Binds inputs now, so that they are no longer inputs.
+        example_inputs, dynamic_shapes: For a PyTorch module, as in `torch.export`.
         target: `host`, `x86-64-v2`, `x86-64-v3`, `x86-64-v4` or `aarch64`. Options add
             instructions, as in `x86-64-v4+vnni+bf16`.
         opt_level: 0 turns off rewrites and fusion, and 1 turns them on. 2 adds Winograd
@@ -53,6 +57,8 @@ def compile(
         source,
         shapes=shapes,
         constants=constants,
+        example_inputs=example_inputs,
+        dynamic_shapes=dynamic_shapes,
         target=target,
         opt_level=opt_level,
         weights=weights,
@@ -61,4 +67,4 @@ def compile(
         name=name,
         disable_passes=disable_passes,
     )
-    return Model(compilation.executor(executor, count))
+    return Model(compilation.executor(executor, count), calling=compilation.calling)

@@ -41,6 +41,7 @@ def import_onnx(
     folder: bytes | None,
     shapes: Mapping[str, Sequence[int | str]],
     constants: Mapping[str, _Raw],
+    weights: Mapping[str, _Raw] = ...,
 ) -> Module: ...
 def differentiate(
     module: Module, inputs: Sequence[str], output: str | None, entry: str | None

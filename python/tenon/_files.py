@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from tenon._errors import concerning
+from tenon._frontends import front_end_of
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -15,6 +16,11 @@ StrPath: TypeAlias = str | os.PathLike[str]
 def is_text(path: Path) -> bool:
     """Whether it names a module of Tenon's own language."""
     return path.suffix == ".tenon"
+
+
+def is_onnx(path: Path) -> bool:
+    """Any suffix that no other kind of model has will do."""
+    return not is_text(path) and front_end_of(path) is None
 
 
 def open_for_reading(path: StrPath) -> BinaryIO:

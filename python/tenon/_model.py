@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from tenon._arrays import Array
 from tenon._artefact import Artefact
 from tenon._caches import Appender
 from tenon._errors import Error, InputError, concerning
 from tenon._files import StrPath, open_for_reading
+from tenon._frontends import Calling
 from tenon._session import Session, check_state, state_of
 from tenon._signature import Signature, TensorInfo, slots
 from tenon._values import Result, flattened, from_parts, grouped, to_parts
@@ -36,7 +37,8 @@ class Model:
     # Python would otherwise iterate by subscripts.
     __iter__ = None
 
-    def __init__(self, executor: Executor, entry: int = 0) -> None:
+    def __init__(self, executor: Executor, entry: int = 0, calling: Calling | None = None) -> None:
+        self._calling = calling
         self._executor, self._entry = executor, entry
         self._signature = executor.entries[entry]
         self._inputs, self._outputs = slots(self._signature.inputs), slots(self._signature.outputs)
@@ -82,8 +84,13 @@ class Model:
         appender = self._executor.appender(self._entry)
         return Session(self._run, appender, self._inputs, self._outputs, self.state, initial_state)
 
-    def __call__(self, /, *positional: object, **named: object) -> Result | tuple[Result, ...]:
-        """Takes inputs in order or by name, and returns the one output or a tuple of them."""
+    def __call__(self, /, *positional: object, **named: object) -> Any:
+        """Takes inputs in order or by name, and returns the one output or a tuple of them.
+
+        One that was compiled from PyTorch takes and returns what its source would.
+        """
+        if self._calling is not None:
+            return self._calling.nest(self.run(self._calling.flatten(positional, named)))
         infos = self.inputs
         if len(positional) > len(infos):
             raise InputError(f"the model takes {len(infos)} inputs, not {len(positional)}")

@@ -6,18 +6,21 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tenon import _compiler
+from tenon import _compiler, _frontends
 from tenon._arrays import as_array, to_raw
-from tenon._errors import InputError, ModelError, concerning
+from tenon._errors import Error, InputError, ModelError, concerning
 from tenon._files import is_text, open_for_reading
 from tenon._grad import Gradient
 from tenon.ir import _module as text
 
 
 class Source:
-    """A path, an `onnx.ModelProto`, an `ir.Module`, or a gradient of one of those."""
+    """A path, an `onnx.ModelProto`, an `ir.Module`, a framework's model, or a gradient of one."""
 
-    def __init__(self, source: object) -> None:
+    def __init__(self, source: object, tracing: _frontends.Tracing | None = None) -> None:
+        self._tracing = tracing or _frontends.Tracing()
+        # Known once the source is read.
+        self.calling: _frontends.Calling | None = None
         self._gradients: list[Gradient] = []
         while isinstance(source, Gradient):
             self._gradients.insert(0, source)
@@ -50,6 +53,15 @@ class Source:
         sizes = {name: _dimensions(name, shape) for name, shape in shapes.items()}
         bound = {name: to_raw(as_array(name, value)) for name, value in constants.items()}
         with concerning(self, ModelError):
+            source = self._source if self._path is None else self._path
+            if front_end := _frontends.front_end_of(source):
+                translation = _frontends.translate(front_end, source, self._tracing)
+                # Bound inputs and gradients change what the model takes and gives.
+                self.calling = None if bound or self._gradients else translation.calling
+                weights = {name: to_raw(array) for name, array in translation.weights.items()}
+                return _compiler.import_onnx(translation.graph, None, sizes, bound, weights)
+            if any(value is not None for value in vars(self._tracing).values()):
+                raise Error("example_inputs and dynamic_shapes are for PyTorch and Keras models")
             if isinstance(self._source, text.Module):
                 return self._source._program.elaborate(sizes, bound)
             if self._path is not None and is_text(self._path):
@@ -61,9 +73,8 @@ class Source:
             serialize = getattr(self._source, "SerializeToString", None)
             if serialize is None:
                 kind = type(self._source).__name__
-                raise ModelError(
-                    f"expected a path, an onnx.ModelProto or an ir.Module, not a {kind}"
-                )
+                kinds = "an onnx.ModelProto, an ir.Module, or a PyTorch or Keras model"
+                raise ModelError(f"expected a path, {kinds}, not a {kind}")
             return _compiler.import_onnx(serialize(), None, sizes, bound)
 
 

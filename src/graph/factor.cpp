@@ -64,7 +64,7 @@ std::optional<std::pair<Expr, Expr>> contraction_factors(Reducer reducer, const 
   const bool counts_bits = body.is(Kind::Cast) && body.operand(0).is(Kind::PopCount);
   const Expr& product = counts_bits ? body.operand(0).operand(0) : body;
   if (reducer != Reducer::Sum || !product.is(counts_bits ? Kind::Xor : Kind::Mul) ||
-      !(is_float(body.type()) || body.type() == DType::Int32)) {
+      (!is_float(body.type()) && body.type() != DType::Int32)) {
     return std::nullopt;
   }
   const Expr& a = product.operand(0);

@@ -102,7 +102,7 @@ class Requantizer {
     Linear linear;
     if (!collect(x, gain, linear) || !linear.is_scaled) return std::nullopt;
     const auto is_finite = [&](const Expr& one) {
-      return editor_.uniform(axes_, equal(one - one, 0)).is_true();
+      return editor_.uniform(axes_, abs(one) < real(kType, HUGE_VAL)).is_true();
     };
     if (!std::ranges::all_of(concat(map(linear.terms, &Linear::Term::second), {linear.offset}),
                              is_finite))

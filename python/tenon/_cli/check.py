@@ -10,7 +10,7 @@ from pathlib import Path
 from tenon._cli import compare, race
 from tenon._cli.flags import ExecutorName, ModelFlags
 from tenon._errors import Error, InternalError, concerning
-from tenon._files import is_text
+from tenon._files import is_onnx
 from tenon._model import Model
 from tenon._values import Value
 
@@ -75,7 +75,7 @@ class Check:
         expected = self._expected(self.flags.path)
         if not (differing := self._report(found, expected)):
             return True
-        if is_text(self.flags.path):
+        if not is_onnx(self.flags.path):
             self._name_passes(expected)
             return False
         if find_spec("onnx") is None:

@@ -13,7 +13,7 @@ import typer
 from tenon import _loader
 from tenon._cli import arrays, compare, flags, inspecting, nested, race
 from tenon._cli.check import Check, Reference
-from tenon._files import is_text
+from tenon._files import is_onnx
 from tenon._values import Value
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -202,7 +202,7 @@ def check(
         model, shape, constant, target, opt_level, disable_pass, weights, precision, executor
     )
     chosen.refuse_artefact("check")
-    against = against or (Reference.interpreter if is_text(model) else Reference.onnxruntime)
+    against = against or (Reference.onnxruntime if is_onnx(model) else Reference.interpreter)
     if against == Reference.onnxruntime:
         chosen.require_onnx(against)
     if tolerance is not None and not math.isfinite(tolerance):

@@ -18,7 +18,7 @@ from tenon._cli import arrays, nested
 from tenon._cli.overwriting import refuse_overwriting
 from tenon._cli.progress import progress_bar
 from tenon._errors import InputError, ModelError, concerning
-from tenon._files import is_text, open_for_reading
+from tenon._files import is_onnx, open_for_reading
 from tenon._model import MOST_THREADS, thread_count
 from tenon._values import Value
 
@@ -115,8 +115,8 @@ class ModelFlags:
 
     def require_onnx(self, taker: str) -> None:
         self.refuse_artefact(taker)
-        if is_text(self.path):
-            raise typer.BadParameter(f"{taker} needs an ONNX file, not a .tenon one")
+        if not is_onnx(self.path):
+            raise typer.BadParameter(f"{taker} needs an ONNX file, not a {self.path.suffix} one")
 
     def refuse_overwriting(self, *outputs: Path | None, inputs: Path | None = None) -> None:
         values = (value for _, value in _assignments("--constant", self.constant))

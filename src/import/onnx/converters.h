@@ -16,7 +16,7 @@ struct Converter {
   Converter(std::string_view op_type, size_t most_inputs, Convert convert)
       : op_type(op_type),
         most_inputs(most_inputs),
-        convert([convert](Call& call) { return to_items(convert(call)); }) {}
+        convert([convert = std::move(convert)](Call& call) { return to_items(convert(call)); }) {}
 
   std::string_view op_type;
   size_t most_inputs;

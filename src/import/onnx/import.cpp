@@ -68,12 +68,14 @@ void add_output(Builder& b, std::string_view name, const Item& item) {
 }  // namespace
 
 Graph import_model(const Bytes& file, const std::optional<std::string>& folder,
-                   const Bindings& bindings) {
+                   const Bindings& bindings, const std::map<std::string, Tensor>& weights) {
   const ModelProto model = parse_model(file.view);
   const GraphProto& graph = model.graph;
   Context context{model, TensorReader(file, folder)};
   Builder b;
   Scope scope(context, b);
+  b.set_origin("a weight");
+  for (const auto& [name, tensor] : weights) scope.define(name, b.constant(tensor));
   scope.import_initializers(graph);
   import_inputs(scope, graph, bindings);
   Items outputs;

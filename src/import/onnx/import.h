@@ -5,10 +5,11 @@
 
 namespace tenon::onnx {
 
-/// Reads a serialised model. Its external data, if any, lies in `folder`.
+/// Reads a serialised model. Its external data, if any, lies in `folder`, and it may also read
+/// `weights` by name.
 /// One error of kind `Unsupported` lists everything that cannot be handled.
 Graph import_model(const Bytes& file, const std::optional<std::string>& folder,
-                   const Bindings& bindings);
+                   const Bindings& bindings, const std::map<std::string, Tensor>& weights = {});
 
 /// The operators that have a converter, sorted.
 std::vector<std::string_view> supported_operators();
