@@ -82,7 +82,7 @@ class Model:
         """Starts from a copy of `initial_state`, which has a value for each key of `state`."""
         check_state(self.state, self._inputs, self._outputs)
         appender = self._executor.appender(self._entry)
-        return Session(self._run, appender, self._inputs, self._outputs, self.state, initial_state)
+        return Session(self._run, self._inputs, self._outputs, self.state, initial_state, appender)
 
     def __call__(self, /, *positional: object, **named: object) -> Any:
         """Takes inputs in order or by name, and returns the one output or a tuple of them.

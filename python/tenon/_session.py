@@ -21,11 +21,11 @@ class Session:
     def __init__(
         self,
         run: Callable[[Sequence[Array]], list[Array]],
-        appender: Appender | None,
         inputs: Sequence[Slot],
         outputs: Sequence[Slot],
         sources: Mapping[str, str],
         initial_state: Mapping[str, object],
+        appender: Appender | None = None,
     ) -> None:
         self._run, self._inputs, self._outputs, self._sources = run, inputs, outputs, sources
         self._kept = [slot for slot in inputs if slot.info.name in sources]

@@ -94,6 +94,20 @@ std::vector<Tensor> find_thresholds(const Tensor& table) {
           Tensor::copy_of(DType::Bool, rows, starts.data())};
 }
 
+/// A test of a layer's sums, as `find_thresholds` gives it for each point of `channels`.
+struct Threshold {
+  Expr sums;
+  Exprs channels;
+  std::vector<Tensor> tables;
+
+  bool operator==(const Threshold&) const = default;
+
+  Expr test(Editor& editor) const {
+    return binary(Kind::Xor, sums >= editor.add(tables[0], channels),
+                  editor.add(tables[1], channels));
+  }
+};
+
 class Binarizer {
  public:
   std::optional<Formula> operator()(Editor& editor, const Formula& formula) {
@@ -127,10 +141,7 @@ class Binarizer {
     });
     if (packed.empty()) return std::nullopt;
 
-    // A sign that may be 0 is the mean of two that never are.
-    Exprs planes{as_threshold(editor, *signs, signs->body < 0)};
-    if (sign->has_zero) planes.push_back(as_threshold(editor, *signs, signs->body <= 0));
-    if (planes.front() == planes.back()) planes.resize(1);
+    const Exprs planes = find_planes(editor, *signs, *sign);
     const Expr plane = axis("plane", planes.size());
     const Expr word = axis("word", packed[0].shape().back());
     const Expr is_negative = select(equal(plane, 0), planes.front(), planes.back());
@@ -189,9 +200,22 @@ class Binarizer {
     return load(kWord, words.source(), concat(concat(at, further), inner));
   }
 
+  /// Where each plane of bits is -1. A sign that may be 0 is the mean of two that never are.
+  Exprs find_planes(Editor& editor, const Formula& signs, const Sign& sign) const {
+    const Exprs tests = take(Exprs{signs.body < 0, signs.body <= 0}, sign.has_zero ? 2 : 1);
+    const auto found =
+        map(tests, [&](const Expr& test) { return as_threshold(editor, signs, test); });
+    const bool is_never_zero = found.front() && found.front() == found.back();
+    return map(iota(0, is_never_zero ? 1 : std::ssize(tests)), [&](int64_t i) {
+      const std::optional<Threshold>& threshold = found[i];
+      return threshold ? threshold->test(editor) : tests[i];
+    });
+  }
+
   /// `test`, as a comparison of the last layer's sums, if it is one. It is tried on all that those
   /// can be, so the result is the same whatever lay between.
-  Expr as_threshold(Editor& editor, const Formula& signs, const Expr& test) {
+  std::optional<Threshold> as_threshold(Editor& editor, const Formula& signs,
+                                        const Expr& test) const {
     constexpr int kMostSteps = 6;
     constexpr int64_t kLargestTable = 1 << 25;
     Expr expanded = test;
@@ -216,23 +240,13 @@ class Binarizer {
         break;
       const auto found = editor.derive("thresholds", table, find_thresholds);
       if (found.empty()) break;
-      if (found != last_found_ || sums != last_sums_) {
-        last_threshold_ = binary(Kind::Xor, sums >= editor.add(found[0], channels),
-                                 editor.add(found[1], channels));
-      }
-      last_found_ = found;
-      last_sums_ = sums;
-      return last_threshold_;
+      return Threshold{sums, channels, found};
     }
-    return test;
+    return std::nullopt;
   }
 
   /// By the id of a layer's sums, the most that they can be.
   std::unordered_map<int, int64_t> depths_;
-  // Equal thresholds are one expression.
-  std::vector<Tensor> last_found_;
-  Expr last_sums_;
-  Expr last_threshold_;
 };
 
 }  // namespace

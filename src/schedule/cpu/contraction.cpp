@@ -19,7 +19,6 @@ class ContractionTemplate {
         b_(sketch.b),
         nest_(nest),
         axes_(contraction),
-
         rows_(sketch.part ? sketch.part->count : product(extents_of(axes_.rows))),
         columns_(axes_.column.extent()),
         operands_(sketch, nest, contraction),

@@ -108,7 +108,6 @@ void use_fixed_point(Method& method) {
                          return apply(DotPairs, DType::Int32, {turn.left, codes, turn.sum});
                        }};
   method.left_word = DType::UInt32;
-
   method.peak = INT16_MAX;
   method.convert = [](const Expr& x) { return cast(DType::Int16, rounded_into_bits(x)); };
 }

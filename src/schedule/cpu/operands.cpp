@@ -7,7 +7,6 @@ namespace tenon::cpu {
 Operands::Operands(Sketch& sketch, const Nest& nest, const Contraction& contraction)
     : sketch_(sketch),
       b_(sketch.b),
-
       axes_(contraction),
       method_(choose_method(sketch, nest, contraction)),
       left_(method_.convert ? staged_.emplace(sketch, method_, slot_).rows() : method_.left) {

@@ -85,44 +85,42 @@ void StagedRows::fill(const Substitution& row) {
 }
 
 void StagedRows::fill_run(const Substitution& at, const Expr& run) {
-  constexpr int kVectorsAtOnce = 2;
-  const Expr& length = source_.length();
-  const Expr start = at.at(slot_) * row_size_ + run * length;
-  const Expr own = at.at(slot_) * runs_ + run;
-  const auto reduce = [&](Reducer reducer, const Method::Elements& term) {
-    const Expr place = axis("place", length);
-    return reduce_row(sketch_, {.reduce_axes = {place}, .reducer = reducer, .term = term(place)},
-                      {});
-  };
-  const auto copy = [&](const Method::Elements& element) {
-    Expr gain = integer(source_.fill.type(), 1);
-    if (units_ >= 0) {
-      // The bits of magnitudes are in their order, with NaN last.
-      const Expr least = real(DType::Float32, 0x1p-100);
-      const Expr bits = reduce(Reducer::Max, [&](const Expr& place) {
-        return bitcast(DType::Int32, abs(element(place)));
-      });
-      const Expr largest = max(bitcast(DType::Float32, bits), least);
-      gain = b_.let("gain", real(DType::Float32, method_.peak) / largest);
-      // An infinity gives NaN, since its code means nothing.
-      b_.store(units_, own, mul_add(largest, real(DType::Float32, 1 / method_.peak), largest * 0));
-    }
-    b_.overlapping_loop(length, sketch_.target.vector_bytes / byte_size(type_), kVectorsAtOnce,
-                        [&](const Expr& place) {
-                          b_.store(buffer_, start + place, method_.convert(element(place) * gain));
-                        });
-    if (sums_ < 0) return;
-    const auto code = [&](const Expr& place) {
-      return cast(DType::Int32, b_.load(buffer_, start + place));
-    };
-    b_.store(sums_, own, cast(DType::Float32, reduce(Reducer::Sum, code)));
+  const auto fill_with = [&](const Method::Elements& element) {
+    const Expr start = at.at(slot_) * row_size_ + run * source_.length();
+    method_.peak > 0 ? copy_in_fixed_point(start, at.at(slot_) * runs_ + run, element)
+                     : copy(start, element);
   };
   const auto read = [&](const Expr& place) {
     return b_.load(source_.buffer, substitute(source_.position, at) + place * source_.stride);
   };
   b_.when(
-      substitute(source_.inside, at), [&] { copy(read); },
-      [&] { copy([&](const Expr&) { return source_.fill; }); });
+      substitute(source_.inside, at), [&] { fill_with(read); },
+      [&] { fill_with([&](const Expr&) { return source_.fill; }); });
+}
+
+void StagedRows::copy(const Expr& start, const Method::Elements& element) {
+  constexpr int kVectorsAtOnce = 2;
+  b_.overlapping_loop(source_.length(), sketch_.target.vector_bytes / byte_size(type_),
+                      kVectorsAtOnce, [&](const Expr& place) {
+                        b_.store(buffer_, start + place, method_.convert(element(place)));
+                      });
+}
+
+void StagedRows::copy_in_fixed_point(const Expr& start, const Expr& number,
+                                     const Method::Elements& element) {
+  const Expr place = axis("place", source_.length());
+  const auto reduce = [&](Reducer reducer, const Expr& term) {
+    return reduce_row(sketch_, {.reduce_axes = {place}, .reducer = reducer, .term = term}, {});
+  };
+  // The bits of magnitudes are in their order, with NaN last.
+  const Expr bits = reduce(Reducer::Max, bitcast(DType::Int32, abs(element(place))));
+  const Expr largest = max(bitcast(DType::Float32, bits), real(DType::Float32, 0x1p-100));
+  const Expr gain = b_.let("gain", real(DType::Float32, method_.peak) / largest);
+  // An infinity gives NaN, since its code means nothing.
+  b_.store(units_, number, mul_add(largest, real(DType::Float32, 1 / method_.peak), largest * 0));
+  copy(start, [&](const Expr& one) { return element(one) * gain; });
+  const Expr sum = reduce(Reducer::Sum, cast(DType::Int32, b_.load(buffer_, start + place)));
+  b_.store(sums_, number, cast(DType::Float32, sum));
 }
 
 Expr StagedRows::unstaged(const Substitution& row, const Expr& run, Expr sum,

@@ -25,6 +25,9 @@ class StagedRows {
 
  private:
   void fill_run(const Substitution& at, const Expr& run);
+  void copy(const Expr& start, const Method::Elements& element);
+  /// `number` counts the runs of all slots.
+  void copy_in_fixed_point(const Expr& start, const Expr& number, const Method::Elements& element);
 
   Sketch& sketch_;
   loop::Builder& b_;
