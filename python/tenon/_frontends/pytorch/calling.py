@@ -1,0 +1,126 @@
+"""Nested arguments and results, and the flat names that they have in a model."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+from torch.utils._pytree import TreeSpec
+
+from tenon._errors import InputError, UnsupportedError
+from tenon._frontends.pytorch.tensors import to_array, to_tensor
+from tenon._values import Result
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A tensor, a symbolic number, or a constant that the program was exported with."""
+
+    name: str
+    kind: str
+    constant: object = None
+
+
+@dataclass(frozen=True)
+class NestedCalling:
+    arguments: Mapping[str, TreeSpec]
+    # The names that positional arguments take, in order.
+    positions: Sequence[str]
+    inputs: Sequence[Leaf]
+    results: TreeSpec
+    outputs: Sequence[Leaf]
+
+    def flatten(
+        self, positional: Sequence[object], named: Mapping[str, object]
+    ) -> Mapping[str, object]:
+        flat = {}
+        for leaf, value in zip(self.inputs, self._leaves(positional, named), strict=True):
+            if leaf.kind != "constant":
+                flat[leaf.name] = _as_input(leaf.name, value)
+            elif repr(value) != repr(leaf.constant):
+                expected = f"{leaf.constant!r}, which the model was exported with"
+                raise InputError(f"argument {leaf.name!r} must be {expected}, not {value!r}")
+        return flat
+
+    def _leaves(self, positional: Sequence[object], named: Mapping[str, object]) -> list[object]:
+        if len(positional) > len(self.positions):
+            counts = f"{len(self.positions)} positional arguments, not {len(positional)}"
+            raise InputError(f"the model takes {counts}")
+        given = dict(zip(self.positions, positional, strict=False))
+        if twice := given.keys() & named.keys():
+            raise InputError(f"argument {min(twice)!r} is given twice")
+        given |= named
+        if given.keys() != self.arguments.keys():
+            listings = f"({', '.join(self.arguments)}), not ({', '.join(given)})"
+            raise InputError(f"the model was exported with the arguments {listings}")
+        leaves = []
+        for name, spec in self.arguments.items():
+            try:
+                leaves += spec.flatten_up_to(given[name])
+            except ValueError as error:
+                raise InputError(f"argument {name!r} is not nested as exported: {error}") from None
+        return leaves
+
+    def nest(self, outputs: Sequence[Result]) -> object:
+        arrays = map(np.asarray, outputs)
+        leaves = []
+        for leaf in self.outputs:
+            if leaf.kind == "constant":
+                leaves.append(leaf.constant)
+            else:
+                array = next(arrays)
+                leaves.append(to_tensor(array) if leaf.kind == "tensor" else array.item())
+        return self.results.unflatten(leaves)
+
+
+def _as_input(name: str, value: Any) -> object:
+    try:
+        return to_array(value) if isinstance(value, torch.Tensor) else value
+    except (RuntimeError, TypeError, UnsupportedError) as error:
+        raise InputError(f"input {name!r} cannot be read as an array: {error}") from None
+
+
+def arguments_of(program: ExportedProgram) -> dict[str, TreeSpec]:
+    positional, named = program.call_spec.in_spec.children()
+    count = positional.num_children
+    names = program.module_call_graph[0].signature.forward_arg_names or []
+    if len(names) < count:
+        names = [f"input_{index}" for index in range(count)]
+    specs = [*positional.children(), *named.children()]
+    return dict(zip([*names[:count], *named.context], specs, strict=True))
+
+
+def positions_of(program: ExportedProgram, forward: Callable[..., object] | None) -> list[str]:
+    """Without the function, the places of arguments that were exported by keyword are unknown."""
+    count = program.call_spec.in_spec.child(0).num_children
+    parameters = inspect.signature(forward).parameters.values() if forward else ()
+    declared = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    return [*[*arguments_of(program)][:count], *declared[count:]]
+
+
+def paths_in(spec: TreeSpec) -> Iterator[tuple[object, ...]]:
+    """The keys, fields or positions that lead to each leaf."""
+    if spec.is_leaf():
+        yield ()
+        return
+    keys = getattr(spec.context, "_fields", spec.context)
+    if isinstance(keys, list) and keys and isinstance(keys[0], list):
+        # A dataclass lists the fields that it has, and then those that are None.
+        keys = keys[0]
+    if not isinstance(keys, list | tuple) or len(keys) != spec.num_children:
+        keys = range(spec.num_children)
+    for key, child in zip(keys, spec.children(), strict=True):
+        yield from ((key, *path) for path in paths_in(child))
+
+
+def flat_name(path: Sequence[object], taken: set[str]) -> str:
+    """Adds the name to those that are taken."""
+    name = re.sub(r"\W", "_", "_".join(map(str, path))) or "_"
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name

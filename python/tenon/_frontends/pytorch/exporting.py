@@ -1,0 +1,80 @@
+"""Gets an `ExportedProgram`, and decomposes it into the operators that have converters."""
+
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.pt2_archive._package import load_pt2
+
+from tenon._errors import Error, ModelError, UnsupportedError
+from tenon._files import open_for_reading
+from tenon._frontends import Tracing
+from tenon._frontends.pytorch.recurrent import DECOMPOSITIONS, layers_kept_whole
+from tenon._frontends.pytorch.site import CONVERTERS
+
+
+@contextmanager
+def _failing_as(kind: type[Error], what: str) -> Iterator[None]:
+    """Tracing runs the user's code, which may raise anything."""
+    try:
+        yield
+    except Exception as error:
+        raise kind(f"{what}: {type(error).__name__}: {str(error).strip()}") from error
+
+
+def exported(source: object, tracing: Tracing) -> ExportedProgram:
+    if isinstance(source, torch.nn.Module):
+        return _export(source, tracing)
+    if not isinstance(source, Path | ExportedProgram):
+        kinds = "a torch.nn.Module or an ExportedProgram"
+        raise ModelError(f"expected {kinds}, not a {type(source).__name__}")
+    if tracing.example_inputs is not None or tracing.dynamic_shapes is not None:
+        raise Error("a program that is already exported takes no example_inputs or dynamic_shapes")
+    return _load(source) if isinstance(source, Path) else source
+
+
+def _export(module: torch.nn.Module, tracing: Tracing) -> ExportedProgram:
+    examples = tracing.example_inputs
+    if examples is None:
+        raise Error("a torch.nn.Module needs example_inputs")
+    if isinstance(examples, Mapping):
+        positional, named = (), dict(examples)
+    else:
+        positional = tuple(examples) if isinstance(examples, tuple | list) else (examples,)
+        named = {}
+    with _failing_as(ModelError, "torch.export failed"), torch.no_grad(), layers_kept_whole():
+        return torch.export.export(
+            module, _distinct(positional), _distinct(named), dynamic_shapes=tracing.dynamic_shapes
+        )
+
+
+def _distinct(examples: object) -> object:
+    """A tensor that is the example for two arguments would be traced as one input."""
+    return torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, examples)
+
+
+def _load(path: Path) -> ExportedProgram:
+    with open_for_reading(path) as file:
+        if not zipfile.is_zipfile(file):
+            raise ModelError("the file is damaged, or was not written by torch.export.save")
+        file.seek(0)
+        with _failing_as(ModelError, "PyTorch cannot load the file"), layers_kept_whole():
+            programs = load_pt2(file).exported_programs
+    if "model" not in programs:
+        raise ModelError("the file holds no program that was written by torch.export.save")
+    return programs["model"]
+
+
+def decomposed(program: ExportedProgram) -> ExportedProgram:
+    """Also makes it functional: a mutation becomes an output."""
+    table = {
+        operator: decomposition
+        for operator, decomposition in torch.export.default_decompositions().items()
+        if operator not in CONVERTERS
+    }
+    failure = _failing_as(UnsupportedError, "PyTorch cannot decompose the program")
+    with failure, torch.no_grad(), layers_kept_whole():
+        return program.run_decompositions(table | DECOMPOSITIONS)

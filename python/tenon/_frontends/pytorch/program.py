@@ -1,0 +1,104 @@
+"""Writes a whole program: its weights, its inputs, its graph and its outputs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+
+from tenon._frontends import Translation
+from tenon._frontends.pytorch import calling
+from tenon._frontends.pytorch.calling import Leaf
+from tenon._frontends.pytorch.guards import Guards
+from tenon._frontends.pytorch.site import Value, dtype_of, refuse_if
+from tenon._frontends.pytorch.tensors import numpy_dtype, to_array
+from tenon._frontends.pytorch.walker import walk
+from tenon._frontends.writer import NOTHING, Writer
+
+
+def write_program(
+    original: ExportedProgram, program: ExportedProgram, forward: Callable[..., object] | None
+) -> Translation:
+    """`program` is `original`, decomposed. `forward` is the function that was exported."""
+    writer = Writer()
+    arguments = calling.arguments_of(original)
+    paths = ((name, *path) for name, spec in arguments.items() for path in calling.paths_in(spec))
+    guards = Guards(writer, original, program)
+    weights = _Weights(writer, program)
+    taken: set[str] = set()
+    inputs: list[Leaf] = []
+    values: list[object] = []
+    placeholders = program.graph.find_nodes(op="placeholder")
+    for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
+        traced = node.meta.get("val")
+        if spec.kind != InputKind.USER_INPUT:
+            values.append(Value(weights.write(spec.target) if node.users else NOTHING, traced))
+            continue
+        name = calling.flat_name(path := next(paths), taken)
+        if isinstance(spec.arg, ConstantArgument):
+            inputs.append(Leaf(name, "constant", spec.arg.value))
+            values.append(spec.arg.value)
+            continue
+        inputs.append(_leaf(name, traced))
+        values.append(value := Value(name, traced))
+        with writer.translating(f"input {name!r}"):
+            writer.input(name, numpy_dtype(dtype_of(traced)), guards.declare(path, value))
+    with writer.translating("the exported sizes"):
+        guards.require_all()
+    outputs = _write_outputs(writer, program, walk(writer, program.graph_module, values), taken)
+    positions = calling.positions_of(original, forward)
+    results = program.call_spec.out_spec
+    return writer.finish(calling.NestedCalling(arguments, positions, inputs, results, outputs))
+
+
+def _leaf(name: str, traced: object) -> Leaf:
+    return Leaf(name, "tensor" if isinstance(traced, torch.Tensor) else "number")
+
+
+def _write_outputs(
+    writer: Writer, program: ExportedProgram, results: list[Any], taken: set[str]
+) -> list[Leaf]:
+    paths = calling.paths_in(program.call_spec.out_spec)
+    outputs = []
+    for spec, result in zip(program.graph_signature.output_specs, results, strict=True):
+        if spec.kind != OutputKind.USER_OUTPUT:
+            with writer.translating(spec.target or "forward"):
+                refuse_if(spec.kind == OutputKind.TOKEN, "a side effect")
+                what = "an input" if spec.kind == OutputKind.USER_INPUT_MUTATION else "a buffer"
+                refuse_if(True, f"changing {what} in place")
+            continue
+        path = next(paths)
+        name = calling.flat_name(
+            path if path and isinstance(path[0], str) else ("output", *path), taken
+        )
+        if isinstance(result, Value):
+            writer.output(name, result.name)
+            outputs.append(_leaf(name, result.meta))
+        else:
+            outputs.append(Leaf(name, "constant", result))
+    return outputs
+
+
+class _Weights:
+    """Tied weights are written once."""
+
+    def __init__(self, writer: Writer, program: ExportedProgram) -> None:
+        self._writer = writer
+        self._tensors = {**program.constants, **program.state_dict}
+        self._written: dict[object, str] = {}
+
+    def write(self, target: str | None) -> str:
+        with self._writer.translating(target or "forward"):
+            tensor = self._tensors.get(target)
+            refuse_if(target is None, "a side effect")
+            plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
+            refuse_if(not plain, f"a weight of the class {type(tensor).__name__}")
+            assert tensor is not None
+            refuse_if(tensor.is_meta, "a weight that has no data")
+            refuse_if(tensor.layout != torch.strided, "a sparse weight")
+            key = tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+            if key not in self._written:
+                self._written[key] = self._writer.constant(to_array(tensor.cpu()))
+            return self._written[key]
+        return NOTHING

@@ -1,0 +1,127 @@
+"""Sizes and other symbolic numbers: Python's arithmetic on them, and assertions about them."""
+
+import functools
+import math
+import operator
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from tenon._frontends.pytorch import elementwise
+from tenon._frontends.pytorch.site import CONVERTERS, Operand, Site, Value, converts, dtype_of
+from tenon._frontends.writer import Writer
+
+_ARITHMETIC: dict[object, str] = {
+    operator.add: "Add",
+    operator.sub: "Sub",
+    operator.mul: "Mul",
+    operator.truediv: "Div",
+    operator.pow: "Pow",
+    operator.neg: "Neg",
+    operator.pos: "Identity",
+    operator.abs: "Abs",
+    torch.sym_max: "Max",
+    torch.sym_min: "Min",
+    torch.sym_float: "Identity",
+    torch._sym_sqrt: "Sqrt",
+}
+_ROUNDING: dict[object, str] = {
+    math.floor: "Floor",
+    math.ceil: "Ceil",
+    round: "Round",
+    math.trunc: "Identity",
+    torch.sym_int: "Identity",
+}
+_RELATIONS = {getattr(operator, name): name for name in elementwise.RELATIONS}
+
+
+def _round(op: str, site: Site, x: Operand) -> str:
+    return site.op(op, site.cast(x, torch.float64))
+
+
+for function, op in _ARITHMETIC.items():
+    converts(function)(functools.partial(elementwise.plain, op))
+for function, op in _ROUNDING.items():
+    converts(function)(functools.partial(_round, op))
+for function, name in _RELATIONS.items():
+    converts(function)(functools.partial(elementwise.compare, name))
+converts(operator.and_)(functools.partial(elementwise.bitwise, "And"))
+converts(operator.or_)(functools.partial(elementwise.bitwise, "Or"))
+converts(torch.sym_not)(functools.partial(elementwise.logical, "Not"))
+converts(torch.sym_ite)(elementwise.where)
+converts(operator.mod)(elementwise.remainder)
+
+
+def _traced(operand: object) -> Any:
+    return operand.meta if isinstance(operand, Value) else operand
+
+
+def apply(writer: Writer, function: Any, *operands: Any) -> Value:
+    """For arithmetic that was never traced. A `meta` is then any number of the right type."""
+    if function in _RELATIONS or function is torch.sym_not:
+        sample: object = False
+    elif function in _ROUNDING:
+        sample = 0
+    elif function in (operator.truediv, torch.sym_float, torch._sym_sqrt):
+        sample = 0.0
+    else:
+        dtypes = {dtype_of(_traced(each)) for each in operands}
+        sample = 0.0 if torch.float64 in dtypes else 0 if torch.int64 in dtypes else False
+    site = Site(writer, sample)
+    return Value(site.cast(CONVERTERS[function](site, *operands)), sample)
+
+
+@converts(operator.floordiv)
+def _floor_divide(site: Site, x: Operand, y: Operand) -> str:
+    dividend, divisor = _traced(x), _traced(y)
+    if isinstance(dividend, torch.SymInt) and isinstance(divisor, int | torch.SymInt):
+        # The plain quotient is one that the compiler's arithmetic on sizes can simplify.
+        positive = statically_known_true(divisor > 0)
+        if positive and dividend.node.expr.is_nonnegative:
+            return site.compute("Div", x, y)
+    return elementwise.floor_divide(site, x, y)
+
+
+@converts(torch.sym_sum)
+def _sum(site: Site, *terms: Any) -> str:
+    listed = terms[0] if isinstance(terms[0], list | tuple) else terms
+    return site.wide(functools.reduce(functools.partial(site.compute, "Add"), listed))
+
+
+@converts("sym_size.int")
+def _size(site: Site, x: Value, dim: int) -> int | str:
+    return site.size(x, dim)
+
+
+@converts("sym_numel")
+def _count(site: Site, x: Value) -> str:
+    return site.op("Size", x)
+
+
+@converts("_local_scalar_dense")
+def _item(site: Site, x: Value) -> str:
+    return site.reshape(x, [])
+
+
+@converts("_assert_scalar _assert_async _assert_async.msg")
+def _assert(site: Site, condition: Operand, message: str = "an assertion failed") -> None:
+    site.writer.require(site.reshape(site.cast(condition, torch.bool), []), message)
+
+
+@converts("sym_constrain_range")
+def _constrain(site: Site, size: Value | int, least: int | None, most: int | None) -> None:
+    if least is not None:
+        site.writer.require(site.op("GreaterOrEqual", size, least), f"a size is below {least}")
+    if most is not None:
+        site.writer.require(site.op("LessOrEqual", size, most), f"a size is above {most}")
+
+
+@converts("sym_constrain_range_for_size")
+def _constrain_size(site: Site, size: Value | int, least: int | None, most: int | None) -> None:
+    _constrain(site, size, least or 0, most)
+
+
+@converts("_assert_tensor_metadata")
+def _assert_metadata(site: Site, *_: object) -> None:
+    """Tracing has checked it."""

@@ -1,0 +1,125 @@
+"""Writes the nodes of an FX graph, and of the graphs of its control flow."""
+
+import operator
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import torch
+
+from tenon._errors import UnsupportedError
+from tenon._frontends.pytorch.site import CONVERTERS, Site, Value, converts, dtype_of, refuse_if
+from tenon._frontends.pytorch.tensors import numpy_dtype
+from tenon._frontends.writer import NOTHING, Writer
+
+# Importing a family registers its converters.
+FAMILIES = "creation elementwise indexing layers movement recurrent reduction scalars spatial"
+for family in FAMILIES.split():
+    import_module(f"{__package__}.{family}")
+
+
+def walk(writer: Writer, module: torch.fx.GraphModule, arguments: Sequence[object]) -> list[Any]:
+    """Arguments and results are `Value`s or Python's constants."""
+    placeholders = module.graph.find_nodes(op="placeholder")
+    values: dict[torch.fx.Node, Any] = dict(zip(placeholders, arguments, strict=True))
+    for node in module.graph.nodes:
+        if node.op == "get_attr":
+            values[node] = operator.attrgetter(node.target)(module)
+        elif node.op == "call_function":
+            positional, named = torch.fx.node.map_arg((node.args, node.kwargs), values.get)
+            if node.target is operator.getitem:
+                values[node] = positional[0][positional[1]]
+                continue
+            # Past a refusal the walk goes on with these, to find the others.
+            values[node] = _typed(node.meta.get("val"), NOTHING)
+            with writer.translating(_origin(node)):
+                try:
+                    values[node] = _convert(writer, node, positional, named)
+                except UnsupportedError as error:
+                    name = getattr(node.target, "__name__", node.target)
+                    name = node.target if hasattr(node.target, "_schema") else name
+                    raise UnsupportedError(f"{name}: {error}") from None
+    results = torch.fx.node.map_arg(module.graph.output_node().args[0], values.get)
+    return list(results) if isinstance(results, list | tuple) else [results]
+
+
+def _origin(node: torch.fx.Node) -> str:
+    layers = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values() if path]
+    return "/".join([*layers[-1:], node.name])
+
+
+def _convert(writer: Writer, node: torch.fx.Node, positional: Any, named: Any) -> Any:
+    traced = node.meta.get("val")
+    refuse_if(node.target not in CONVERTERS, "the operator")
+    if isinstance(traced, int | float):
+        return traced
+    for each in traced if isinstance(traced, list | tuple) else [traced]:
+        if isinstance(each, torch.Tensor):
+            numpy_dtype(each.dtype)
+            refuse_if(each.layout != torch.strided or each.is_nested, "a sparse or nested tensor")
+    if isinstance(node.target, torch._ops.OpOverload):
+        rest = node.target._schema.arguments[len(positional) :]
+        positional = [*positional, *(named.get(each.name, each.default_value) for each in rest)]
+    else:
+        refuse_if(named, f"the keyword {', '.join(named)}")
+    used = {user.args[1] for user in node.users if user.target is operator.getitem and user.users}
+    site = Site(writer, traced, used)
+    names = CONVERTERS[node.target](site, *positional)
+    if names is None:
+        return None
+    if not isinstance(names, list):
+        return Value(site.cast(names), traced)
+    refuse_if(max(used, default=-1) >= len(names), "reading its auxiliary results")
+    # A loaded program has no record of the results that it does not read.
+    return [
+        Value(site.cast(names[index], dtype_of(each)), each) if index in used else None
+        for index, each in enumerate(traced)
+    ]
+
+
+def _typed(traced: object, name: str) -> Any:
+    if isinstance(traced, list | tuple):
+        return [Value(name, each) for each in traced]
+    return Value(name, traced)
+
+
+def _names(site: Site, values: Sequence[Any]) -> list[str]:
+    refuse_if(any(each is None for each in values), "None as a result of control flow")
+    return [
+        each.name if isinstance(each, Value) else site.cast(each, dtype_of(each)) for each in values
+    ]
+
+
+def _truth(site: Site, value: Any) -> str:
+    return site.reshape(site.cast(value, torch.bool), [])
+
+
+@converts(torch.ops.higher_order.cond)
+def _cond(site: Site, predicate: Any, taken: Any, other: Any, operands: list[Any]) -> list[str]:
+    graphs = {}
+    for attribute, branch in {"then_branch": taken, "else_branch": other}.items():
+        with site.writer.body() as body:
+            results = _names(site, walk(site.writer, branch, operands))
+            body.give(*(site.op("Identity", name) for name in results))
+        graphs[attribute] = body.graph
+    return site.ops("If", len(site.result), _truth(site, predicate), **graphs)
+
+
+@converts(torch.ops.higher_order.while_loop)
+def _while_loop(
+    site: Site, condition: Any, step: Any, carried: list[Any], others: list[Any]
+) -> list[str]:
+    def goes_on(names: list[str]) -> str:
+        return _truth(site, walk(site.writer, condition, [*within(names), *others])[0])
+
+    def within(names: list[str]) -> list[Value]:
+        placeholders = step.graph.find_nodes(op="placeholder")
+        return [
+            Value(name, node.meta["val"]) for name, node in zip(names, placeholders, strict=False)
+        ]
+
+    initial = _names(site, carried)
+    with site.writer.body(2 + len(carried)) as body:
+        results = _names(site, walk(site.writer, step, [*within(body.inputs[2:]), *others]))
+        body.give(goes_on(results), *(site.op("Identity", name) for name in results))
+    return site.ops("Loop", len(carried), None, goes_on(initial), *initial, body=body.graph)
