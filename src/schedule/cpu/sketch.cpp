@@ -85,6 +85,11 @@ void Sketch::write_run(const Nest& nest, const Expr& count,
       nest.writes, [](const Write& write) { return info(write.value.type()).bits == 8; });
   const bool interleaves = (functions > 0 || narrows) && std::ranges::none_of(parts, is_irregular);
   int vectors = interleaves ? kInterleavedVectors / (functions > 2 ? 2 : 1) : 1;
+  // LLVM rebuilds what three vectors share from scalars, which pays only while they are short.
+  constexpr int kThreeShortVectors = 24;
+  if (vectors == kInterleavedVectors && !narrows && count == kThreeShortVectors &&
+      width_for(DType::Float32) * 3 == kThreeShortVectors)
+    vectors = 3;
   // If each step starts at a multiple of a divisor, as of an upsampling, its lanes need no
   // division.
   for (const Expr& part : parts) {
