@@ -1,0 +1,83 @@
+"""The front end for `.tflite` files."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from tenon._errors import Error, ModelError, UnsupportedError
+from tenon._files import open_for_reading
+from tenon._frontends import Tracing, Translation
+from tenon._frontends.tflite.model import Model, Signature, Tensor
+from tenon._frontends.tflite.reader import read_model
+from tenon._frontends.tflite.subgraphs import Translator
+from tenon._frontends.writer import NOTHING, Writer
+
+DEFAULT_SIGNATURE = "serving_default"
+
+
+def translate(source: object, tracing: Tracing) -> Translation:
+    assert isinstance(source, Path)
+    if any(value is not None for value in vars(tracing).values()):
+        raise Error("example_inputs and dynamic_shapes are for PyTorch and Keras models")
+    with open_for_reading(source) as file:
+        model = read_model(file.read() if source.is_file() else b"")
+    signature = _signature(model)
+    subgraph = model.subgraph(signature.subgraph)
+    writer, taken = Writer(), set[str]()
+
+    inputs = []
+    for name, tensor in _named(subgraph.inputs, signature.inputs, taken, "input"):
+        inputs.append(name)
+        with writer.translating(f"input {name!r}"):
+            tensor.require_supported()
+            if not tensor.has_rank:
+                raise UnsupportedError("the file gives no rank for it")
+            writer.input(name, tensor.dtype, _sizes(tensor, len(inputs) - 1))
+    results = Translator(model, writer).inline(signature.subgraph, inputs)
+    values = dict(zip(subgraph.outputs, results, strict=True))
+    for name, tensor in _named(subgraph.outputs, signature.outputs, taken, "output"):
+        writer.output(name, values.get(tensor, NOTHING))
+    return writer.finish()
+
+
+def _signature(model: Model) -> Signature:
+    signatures = model.signatures
+    if DEFAULT_SIGNATURE in signatures:
+        return signatures[DEFAULT_SIGNATURE]
+    if len(signatures) > 1:
+        names = ", ".join(map(repr, signatures))
+        raise UnsupportedError(f"none of its signatures, {names}, is {DEFAULT_SIGNATURE!r}")
+    return next(iter(signatures.values()), Signature(0, [], []))
+
+
+def _named(
+    tensors: Sequence[Tensor], aliases: Sequence[tuple[str, Tensor]], taken: set[str], kind: str
+) -> list[tuple[str, Tensor]]:
+    """Each tensor with its name in the signature, or else its own. No two are the same."""
+    unused: dict[Tensor, list[str]] = {tensor: [] for tensor in tensors}
+    for name, tensor in aliases:
+        if tensor not in unused:
+            raise ModelError(f"the signature's {kind} {name!r} is no {kind} of the graph")
+        unused[tensor].append(name)
+    pairs = [(unused[x].pop(0) if unused[x] else x.name, x) for x in tensors]
+    if kind == "output":
+        pairs += [(name, tensor) for tensor, names in unused.items() for name in names]
+
+    named = []
+    for position, (name, tensor) in enumerate(pairs):
+        # The writer keeps numbers in parentheses for itself.
+        if re.fullmatch(r"|\(\d+\)", name):
+            name = f"{kind}_{position}"
+        while name in taken:
+            name = f"{name}_{position}"
+        taken.add(name)
+        named.append((name, tensor))
+    return named
+
+
+def _sizes(tensor: Tensor, position: int) -> list[int | str]:
+    """The file does not say which free sizes are equal, so each is a symbol of its own."""
+    return [
+        f"input{position}_axis{axis}" if axis in tensor.free_axes else size
+        for axis, size in enumerate(tensor.shape)
+    ]

@@ -1,0 +1,80 @@
+"""What a `.tflite` file holds, as plain data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tenon._arrays import Array
+from tenon._errors import ModelError, UnsupportedError
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A code stands for `scale * (code - zero)`. Both are scalars, or vectors along `axis`."""
+
+    scale: Array
+    zero: Array
+    axis: int
+
+    def same_as(self, other: "Grid | None") -> bool:
+        return (
+            other is not None
+            and np.array_equal(self.scale, other.scale)
+            and np.array_equal(self.zero, other.zero)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    name: str
+    dtype: np.dtype[Any]
+    # Unless it is an input or a constant, this is only what the converter expected.
+    shape: tuple[int, ...]
+    free_axes: frozenset[int] = frozenset()
+    grid: Grid | None = None
+    data: Array | None = None
+    has_rank: bool = True
+    # What it is, if that cannot be handled.
+    refusal: str | None = None
+
+    def require_supported(self) -> None:
+        if self.refusal is not None:
+            raise UnsupportedError(f"tensor {self.name!r} {self.refusal}")
+
+
+@dataclass(frozen=True)
+class Operator:
+    # As the schema spells it, such as CONV_2D.
+    kind: str
+    inputs: Sequence[Tensor | None]
+    outputs: Sequence[Tensor]
+    # By the names of the schema's accessors, such as StrideW.
+    options: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    tensors: Sequence[Tensor]
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    operators: Sequence[Operator]
+
+
+@dataclass(frozen=True)
+class Signature:
+    subgraph: int
+    inputs: Sequence[tuple[str, Tensor]]
+    outputs: Sequence[tuple[str, Tensor]]
+
+
+@dataclass(frozen=True)
+class Model:
+    subgraphs: Sequence[Subgraph]
+    signatures: Mapping[str, Signature]
+
+    def subgraph(self, index: int) -> Subgraph:
+        if not 0 <= index < len(self.subgraphs):
+            raise ModelError(f"there is no subgraph {index}")
+        return self.subgraphs[index]

@@ -1,0 +1,112 @@
+"""Convolutions and matrix products."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tenon._errors import ModelError, UnsupportedError
+from tenon._frontends.tflite.call import Call, Rules
+from tenon._frontends.tflite.spatial import CHANNELS_FIRST, CHANNELS_LAST, is_same, window
+
+
+def _weights(call: Call, order: Sequence[int], data: int = 0) -> str:
+    # LiteRT reads such bytes as signed, whatever the file says.
+    if call.tensor(data).grid is None and call.tensor(1).dtype == np.uint8:
+        raise UnsupportedError("it has uint8 weights, but its input is not quantised")
+    return call.real(1, order)
+
+
+def _bias(call: Call, position: int = 2, data: int = 0) -> list[str]:
+    """None or one. Integers are on the scale of the sums, whatever the file says."""
+    if not call.has(position):
+        return []
+    bias, left, right = call.raw(position), call.tensor(data).grid, call.tensor(1).grid
+    dtype = call.tensor(position).dtype
+    if left is None or right is None or dtype.kind == "f":
+        return [bias]
+    if left.scale.ndim > 0:
+        raise UnsupportedError("its input has a scale for each channel")
+    with np.errstate(all="ignore"):
+        scale = call.writer.constant(left.scale * right.scale)
+    if dtype == np.int32:
+        return [call.node("DequantizeLinear", bias, scale, axis=0)]
+    return [call.node("Mul", call.cast(bias, np.float32), scale)]
+
+
+def _convolve(call: Call, weights: str, groups: int, axes: str = "HW") -> str:
+    rank = len(axes) + 2
+    x = call.real(0, [0, rank - 1, *range(1, rank - 1)])
+    dilations = [call.option(f"Dilation{axis}Factor") for axis in axes]
+    attributes = {"group": groups, "dilations": dilations, **window(call, axes)}
+    y = call.node("Conv", x, weights, *_bias(call), **attributes)
+    return call.activated(call.node("Transpose", y, perm=[0, *range(2, rank), 1]))
+
+
+def _conv(call: Call) -> str:
+    x, depth = call.tensor(0), call.shape(1, 4)[3]
+    # If the channels are not declared, and there are groups after all, the compiler says so.
+    channels = x.shape[3] if len(x.shape) == 4 and 3 not in x.free_axes else depth
+    return _convolve(call, _weights(call, CHANNELS_FIRST), max(channels // max(depth, 1), 1))
+
+
+def _depthwise(call: Call) -> str:
+    x, filters = call.tensor(0), call.shape(1, 4)[3]
+    if len(x.shape) == 4 and 3 not in x.free_axes:
+        channels = x.shape[3]
+    else:
+        channels = filters // max(call.option("DepthMultiplier"), 1)
+    return _convolve(call, _weights(call, (3, 0, 1, 2)), channels)
+
+
+def _transposed(call: Call) -> str:
+    """LiteRT cuts a result of the size asked for from the whole one, which has zeros around it."""
+    strides, taps = [call.option("StrideH"), call.option("StrideW")], call.shape(1, 4)[1:3]
+    if min(strides) < 1:
+        raise ModelError("strides must be positive")
+    weights = _weights(call, (3, 0, 1, 2), data=2)
+    y = call.node("ConvTranspose", call.real(2, CHANNELS_FIRST), weights, strides=strides)
+
+    sizes = call.node("Slice", call.integers(0), [1], [3])
+    cut = call.value([0, 0])
+    if is_same(call):
+        last = call.node("Sub", sizes, 1)
+        # The last window of the forward convolution starts this far before the last element.
+        slack = call.node("Mod", last, strides)
+        overhang = call.node("Max", call.node("Sub", [size - 1 for size in taps], slack), 0)
+        cut = call.node("Div", overhang, 2)
+    after = call.node("Sub", call.node("Add", sizes, cut), call.node("Shape", y, start=2))
+    y = call.node("Pad", y, call.join([0, 0], call.node("Neg", cut), [0, 0], after))
+    y = call.node("Transpose", y, perm=CHANNELS_LAST)
+    for bias in _bias(call, 3, data=2):
+        y = call.node("Add", y, bias)
+    return call.activated(y)
+
+
+def _fully_connected(call: Call) -> str:
+    x = call.real(0)
+    if not call.option("KeepNumDims"):
+        x = call.node("Reshape", x, [-1, call.shape(1, 2)[1]])
+    y = call.node("MatMul", x, _weights(call, (1, 0)))
+    for bias in _bias(call):
+        y = call.node("Add", y, bias)
+    return call.activated(y)
+
+
+def _batch_matmul(call: Call) -> str:
+    def factor(position: int, option: str) -> str:
+        if not call.option(option):
+            return call.real(position)
+        order = [*range(call.rank(position))]
+        return call.real(position, [*order[:-2], *order[:-3:-1]] or [0])
+
+    return call.stored(call.node("MatMul", factor(0, "AdjX"), factor(1, "AdjY")))
+
+
+RULES: Rules = {
+    "BATCH_MATMUL": _batch_matmul,
+    "CONV_2D": _conv,
+    "CONV_3D": lambda call: _convolve(call, _weights(call, (4, 3, 0, 1, 2)), 1, "DHW"),
+    "DEPTHWISE_CONV_2D": _depthwise,
+    "FULLY_CONNECTED": _fully_connected,
+    "TRANSPOSE_CONV": _transposed,
+}
