@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tenon import _compiler, _frontends
 from tenon._arrays import as_array, to_raw
-from tenon._errors import Error, InputError, ModelError, concerning
+from tenon._errors import InputError, ModelError, concerning
 from tenon._files import is_text, open_for_reading
 from tenon._grad import Gradient
 from tenon.ir import _module as text
@@ -60,8 +60,7 @@ class Source:
                 self.calling = None if bound or self._gradients else translation.calling
                 weights = {name: to_raw(array) for name, array in translation.weights.items()}
                 return _compiler.import_onnx(translation.graph, None, sizes, bound, weights)
-            if any(value is not None for value in vars(self._tracing).values()):
-                raise Error("example_inputs and dynamic_shapes are for PyTorch and Keras models")
+            self._tracing.require_none()
             if isinstance(self._source, text.Module):
                 return self._source._program.elaborate(sizes, bound)
             if self._path is not None and is_text(self._path):

@@ -165,11 +165,13 @@ class Inliner {
     if (is_fixed_[value.id] && !is_fixed_[result.id]) return false;
     // What can be one product's epilogue is not put off to another's, which would read more.
     if (anchors_[value.id] >= 0 && anchors_[result.id] > anchors_[value.id]) return false;
-    // Quantised values stay in their producer's epilogue, which a reshaped reader may not join.
+    // Quantised values stay in their producer's epilogue, which such readers may not join.
     const TensorType& type = graph_.type(value);
-    if (!is_fixed_[value.id] && is_integer(type.dtype) && byte_size(type.dtype) == 1 &&
-        !reader.is_reduction() &&
-        moving_axes(reader.axes).size() != moving_axes(make_axes("i", type.shape)).size())
+    const bool is_apart =
+        reader.is_reduction()
+            ? anchors_[value.id] >= 0
+            : moving_axes(reader.axes).size() != moving_axes(make_axes("i", type.shape)).size();
+    if (!is_fixed_[value.id] && is_integer(type.dtype) && byte_size(type.dtype) == 1 && is_apart)
       return false;
     const Exprs accesses = accesses_to(reader, value);
     return accesses.size() == 1 && reads_once(reader, accesses[0]) &&

@@ -47,6 +47,10 @@ class Tracing:
     example_inputs: object = None
     dynamic_shapes: object = None
 
+    def require_none(self) -> None:
+        if self.example_inputs is not None or self.dynamic_shapes is not None:
+            raise Error("example_inputs and dynamic_shapes are for PyTorch and Keras models")
+
 
 def front_end_of(source: object) -> str | None:
     if isinstance(source, Path):

@@ -83,4 +83,4 @@ def test_int8_networks_reach_integer_kernels(name, products, folder):
     """Depthwise layers are not counted: they sum their codes in float32."""
     path, shapes = folder / f"{name}.tflite", {"pixels": images(1).shape}
     assert sum_types(path, shapes=shapes).count("int32") == products
-    assert passed_types(path, shapes=shapes) <= {"int8", "uint8", "int32"}
+    assert passed_types(path, shapes=shapes) <= {"int8", "uint8"}

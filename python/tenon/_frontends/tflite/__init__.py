@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tenon._errors import Error, ModelError, UnsupportedError
+from tenon._errors import ModelError, UnsupportedError
 from tenon._files import open_for_reading
 from tenon._frontends import Tracing, Translation
 from tenon._frontends.tflite.model import Model, Signature, Tensor
@@ -17,8 +17,7 @@ DEFAULT_SIGNATURE = "serving_default"
 
 def translate(source: object, tracing: Tracing) -> Translation:
     assert isinstance(source, Path)
-    if any(value is not None for value in vars(tracing).values()):
-        raise Error("example_inputs and dynamic_shapes are for PyTorch and Keras models")
+    tracing.require_none()
     with open_for_reading(source) as file:
         model = read_model(file.read() if source.is_file() else b"")
     signature = _signature(model)
