@@ -1,0 +1,233 @@
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from support.oracle import assert_same
+from torch import Tensor, nn
+from torch.export import Dim
+from torch.jit._script import script
+from torch.jit._serialization import save
+from torch.jit._trace import trace
+from torch.utils._pytree import tree_flatten
+
+import tenon
+
+pytestmark = pytest.mark.filterwarnings(r"ignore:`torch\.jit\.\w+` is deprecated:FutureWarning")
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def write(module):
+        save(module if isinstance(module, torch.jit.ScriptModule) else script(module), path)
+        return path
+
+    path = tmp_path / "model.pt"
+    torch.manual_seed(0)
+    return write
+
+
+def assert_agrees(model, module, *positional, **named):
+    found, structure = tree_flatten(model(*positional, **named))
+    expected, expected_structure = tree_flatten(module(*positional, **named))
+    assert structure == expected_structure
+    assert_same([x.numpy() for x in found], [x.detach().numpy() for x in expected], 1e-4)
+
+
+class Layer(nn.Module):
+    def __init__(self, before, after):
+        super().__init__()
+        self.from_input, self.from_state = nn.Linear(before, 4 * after), nn.Linear(after, 4 * after)
+        self.norm = nn.LayerNorm(after)
+
+    def forward(self, xs, h, c):
+        ys = []
+        for time in range(xs.size(0)):
+            i, f, new, o = (self.from_input(xs[time]) + self.from_state(h)).chunk(4, 1)
+            c = self.norm(f.sigmoid() * c + i.sigmoid() * new.tanh())
+            h = o.sigmoid() * c.tanh()
+            ys.append(h)
+        return torch.stack(ys), h, c
+
+
+class Stacked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList([Layer(5, 8), Layer(8, 8)])
+
+    def forward(self, xs, state: tuple[Tensor, Tensor]):
+        hs, cs = [], []
+        for number, layer in enumerate(self.layers):
+            xs, h, c = layer(xs, state[0][number], state[1][number])
+            hs.append(h)
+            cs.append(c)
+        return xs, (torch.stack(hs), torch.stack(cs))
+
+
+def test_a_stacked_lstm_keeps_its_loop(saved):
+    def inputs(length, batch):
+        return torch.randn(length, batch, 5), (torch.randn(2, batch, 8), torch.randn(2, batch, 8))
+
+    module, batch = Stacked(), Dim("batch")
+    shapes = {"xs": {0: Dim("length"), 1: batch}, "state": ({1: batch}, [None, batch, Dim.STATIC])}
+    model = tenon.compile(saved(module), example_inputs=inputs(4, 2), dynamic_shapes=shapes)
+    assert [(x.name, x.shape) for x in model.inputs] == [
+        ("xs", ("length", "batch", 5)),
+        ("state_0", (2, "batch", 8)),
+        ("state_1", (2, "batch", 8)),
+    ]
+    for sizes in ((1, 1), (4, 2), (37, 3)):
+        assert_agrees(model, module, *inputs(*sizes))
+
+
+def test_a_traced_cnn(saved):
+    module = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten()).eval()
+    x = torch.randn(2, 3, 8, 8)
+    path = saved(trace(module, x))
+    model = tenon.compile(path, example_inputs=(x,), dynamic_shapes=({0: Dim.AUTO},))
+    assert_agrees(model, module, torch.randn(5, 3, 8, 8, requires_grad=True))
+
+
+def test_a_module_is_compiled_for_inference_and_left_as_it_was():
+    module = script(nn.Sequential(nn.Linear(4, 4), nn.Dropout()))
+    x = torch.randn(3, 4)
+    model = tenon.compile(module, example_inputs=(x,))
+    assert module.training
+    assert_agrees(model, module.eval(), x)
+
+
+class Branching(nn.Module):
+    def forward(self, x, turns: int = 2, scale: float = 0.5):
+        for _ in range(turns):
+            x = x * scale if bool(x.sum() > 0) else x + 1
+        return [x, -x]
+
+
+def test_numbers_stay_inputs_and_branches_stay_branches(saved):
+    model = tenon.compile(saved(Branching()), example_inputs=(torch.ones(3),))
+    assert_agrees(model, Branching(), torch.ones(3))
+    assert_agrees(model, Branching(), -torch.ones(3), 5, scale=3)
+    with pytest.raises(tenon.InputError, match=r"takes \(x, turns, scale\)"):
+        model(y=torch.ones(3))
+
+
+class Parts(nn.Module):
+    def forward(self, x):
+        return x.sum(), [x + 1, x * 2]
+
+
+@pytest.mark.parametrize(
+    "make", [script, lambda module: trace(module, torch.ones(3), strict=False)]
+)
+def test_a_list_among_the_results(make):
+    model = tenon.compile(make(Parts()), example_inputs={"x": torch.ones(3)})
+    assert_agrees(model, Parts(), torch.randn(3))
+
+
+class Writing(nn.Module):
+    def forward(self, x, unread):
+        y = x.clone()
+        y[0].mul_(2)
+        for row in range(y.size(0)):
+            y[row, 1:] += 1
+        left, right = (y * 2).chunk(2, 1)
+        return y, left.sigmoid_() * right.tanh_(), (x + 1).view(-1).relu_()
+
+
+def test_writes_that_the_exporter_follows():
+    inputs = torch.randn(3, 4), torch.ones(1)
+    assert_agrees(tenon.compile(script(Writing()), example_inputs=inputs), Writing(), *inputs)
+
+
+class ThroughView(nn.Module):
+    def forward(self, x):
+        y = x.clone()
+        y.view(-1).add_(1)
+        return y
+
+
+class ThroughPiece(nn.Module):
+    def forward(self, x):
+        y = x.clone()
+        y.chunk(3)[0].add_(1)
+        return y
+
+
+class UnderView(nn.Module):
+    def forward(self, x):
+        y = x.clone()
+        head = y[:1]
+        for _ in range(x.size(0)):
+            x = x + head
+            y.add_(1)
+        return x
+
+
+class Special(nn.Module):
+    def forward(self, x):
+        return torch.lgamma(x) + torch.digamma(x)
+
+
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.calls = 0
+        self.register_buffer("total", torch.zeros(3))
+
+    def forward(self, x):
+        self.calls += 1
+        self.total.add_(x)
+        return x.relu_() * self.calls + self.total
+
+
+class Listed(nn.Module):
+    def forward(self, states: list[tuple[Tensor, Tensor]]):
+        return states[0][0] + states[0][1]
+
+
+@pytest.mark.parametrize(
+    ("module", "example", "message"),
+    [
+        (Special, torch.ones(3), "lacks aten::digamma, aten::lgamma"),
+        (Counting, torch.ones(3), "writes to 'total', 'x', 'calls'"),
+        (ThroughView, torch.ones(3), "aten::add_ writes .* another view"),
+        (ThroughPiece, torch.ones(3), "another view"),
+        (UnderView, torch.ones(3), "another view"),
+        (Listed, [(torch.ones(3), torch.ones(3))], "'states' is a list"),
+    ],
+)
+def test_what_the_exporter_cannot_hold_is_refused(saved, module, example, message):
+    with pytest.raises(tenon.UnsupportedError, match=message):
+        tenon.compile(saved(module()), example_inputs=(example,))
+
+
+def test_examples_must_be_there_and_fit(saved):
+    path, x = saved(nn.Linear(4, 2)), torch.ones(1, 4)
+    with pytest.raises(tenon.Error, match=r"example_inputs=\(input,\)"):
+        tenon.compile(path)
+    with pytest.raises(tenon.InputError, match=r"fails on example_inputs: .*multiplied"):
+        tenon.compile(path, example_inputs=(x.T,))
+    for shapes in ({"y": {0: Dim.AUTO}}, ({2: Dim.AUTO},)):
+        with pytest.raises(tenon.Error, match="dynamic_shapes"):
+            tenon.compile(path, example_inputs=(x,), dynamic_shapes=shapes)
+
+
+class Loud:
+    def __reduce__(self):
+        return print, ("unpickled",)
+
+
+@pytest.mark.parametrize("write", [torch.save, lambda x, path: path.write_bytes(pickle.dumps(x))])
+def test_a_pickle_is_not_loaded(tmp_path, capsys, write):
+    write({"weight": Loud()}, tmp_path / "state.pt")
+    with pytest.raises(tenon.ModelError, match=r"state\.pt: it is not TorchScript"):
+        tenon.compile(tmp_path / "state.pt")
+    assert capsys.readouterr().out == ""
+
+
+def test_mask_rcnn_gets_the_detections_of_pytorch():
+    pytest.importorskip("torchvision")
+    example = Path(__file__).parents[3] / "examples/detect.py"
+    assert "the same 10 objects" in subprocess.check_output([sys.executable, example], text=True)
