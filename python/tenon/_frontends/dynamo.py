@@ -1,0 +1,210 @@
+"""The back end of `torch.compile(model, backend="tenon")`.
+
+Dynamo passes weights as arguments, and gives one graph to all instances of a class. So a graph is
+compiled when it is called, once for each set of weights, which become constants.
+"""
+
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from tenon._compile import compile
+from tenon._errors import InputError, ModelError, UnsupportedError
+from tenon._model import Model
+
+# For each graph. A deep network's layers may all share one, and fewer would evict each in its turn.
+MOST_MODELS = 128
+
+
+def backend(graph: Any, example_inputs: Sequence[object]) -> Callable[..., Sequence[object]]:
+    return _Graph(graph).run
+
+
+@dataclass(frozen=True)
+class _Compiled:
+    model: Model
+    # Weak, so that a cached model keeps no module alive.
+    weights: list[weakref.ref[Any]]
+    stamps: list[tuple[int, int]]
+
+    def is_alive(self) -> bool:
+        """Once a weight is gone, its `id` may be another's."""
+        return all(weight() is not None for weight in self.weights)
+
+
+class _Graph:
+    """One of Dynamo's graphs. Its arguments are known by their positions."""
+
+    def __init__(self, module: Any) -> None:
+        self._module = module
+        placeholders = module.graph.find_nodes(op="placeholder")
+        self._examples = [node.meta["example_value"] for node in placeholders]
+        (output,) = module.graph.find_nodes(op="output")
+        self._results = [node.meta["example_value"] for node in output.args[0]]
+        # The graph may end in another mode than it began in.
+        switches = module.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
+        self._grad_mode = switches[-1].args[0] if switches else None
+
+        self._weights = [n for n, node in enumerate(placeholders) if _is_weight(node)]
+        self._numbers = [n for n, node in enumerate(placeholders) if _is_number(node)]
+        self._inputs = sorted({*range(len(placeholders))} - {*self._weights, *self._numbers})
+        self._symbols = {
+            position: self._examples[position].node.expr
+            for position in self._numbers
+            if isinstance(self._examples[position], torch.SymInt)
+        }
+        # The sizes that Dynamo leaves open, and whether each value of them needs its own model.
+        self._open = [
+            (position, axis)
+            for position in self._inputs
+            for axis, size in enumerate(self._examples[position].shape)
+            if isinstance(size, torch.SymInt)
+        ]
+        self._is_exact = not self._open
+        sizes = {self._examples[n].shape[axis].node.expr: (n, axis) for n, axis in self._open}
+        # A number that is an input's size is read from that input. Any other is a constant.
+        self._sizes = {n: sizes[symbol] for n, symbol in self._symbols.items() if symbol in sizes}
+        self._numbers = [position for position in self._numbers if position not in self._sizes]
+
+        self._cache: OrderedDict[Hashable, _Compiled] = OrderedDict()
+        self._lock = threading.Lock()
+        # Dynamo holds its graphs past Python's exit, where nanobind would report the models leaked.
+        weakref.finalize(self, self._cache.clear)
+
+    def run(self, *arguments: Any) -> Sequence[object]:
+        # A tensor made in inference mode counts no writes, so it cannot be a constant.
+        bound = [n for n in self._weights if not arguments[n].is_inference()]
+        inputs = self._inputs
+        if len(bound) < len(self._weights):
+            inputs = sorted({*inputs, *self._weights} - {*bound})
+
+        def call(exact: bool) -> Any:
+            with self._lock:
+                model = self._model(arguments, bound, inputs, exact)
+            return iter(model(*(arguments[position] for position in inputs)))
+
+        exact = self._is_exact
+        try:
+            tensors = call(exact)
+        except (InputError, ModelError, UnsupportedError) as error:
+            # Exporting may assume more of the sizes than Dynamo did, or fail on symbolic ones.
+            if exact:
+                raise
+            tensors = call(exact=True)
+            self._is_exact |= not isinstance(error, InputError)
+        if self._grad_mode is not None:
+            torch.set_grad_enabled(self._grad_mode)
+        return [
+            next(tensors) if isinstance(result, torch.Tensor) else self._number(result, arguments)
+            for result in self._results
+        ]
+
+    def _number(self, result: Any, arguments: Sequence[Any]) -> object:
+        if isinstance(result, int | float):
+            return result
+        values = {symbol: arguments[position] for position, symbol in self._symbols.items()}
+        value = result.node.expr.subs(values)
+        if value.free_symbols:
+            raise UnsupportedError("a graph of torch.compile returns a number that depends on data")
+        return result.node.pytype(value)
+
+    def _model(
+        self, arguments: Sequence[Any], bound: list[int], inputs: list[int], exact: bool
+    ) -> Model:
+        weights = [arguments[position] for position in bound]
+        stamps = [(weight._version, weight.data_ptr()) for weight in weights]
+        key = (
+            tuple(map(id, weights)),
+            tuple(repr(_plain(arguments[position])) for position in self._numbers),
+            tuple(arguments[position].shape[axis] for position, axis in self._open if exact),
+        )
+        found = self._cache.get(key)
+        if found is not None and found.stamps == stamps and found.is_alive():
+            self._cache.move_to_end(key)
+            return found.model
+
+        for other, entry in list(self._cache.items()):
+            if other == key or not entry.is_alive():
+                del self._cache[other]
+        model = self._compile(arguments, bound, inputs, exact)
+        self._cache[key] = _Compiled(model, [weakref.ref(weight) for weight in weights], stamps)
+        if len(self._cache) > MOST_MODELS:
+            self._cache.popitem(last=False)
+        return model
+
+    def _compile(
+        self, arguments: Sequence[Any], bound: list[int], inputs: list[int], exact: bool
+    ) -> Model:
+        if any(getattr(result, "requires_grad", False) for result in self._results):
+            raise UnsupportedError(
+                'torch.compile(backend="tenon") computes no gradients, but a result needs them: '
+                "call the model under torch.no_grad() or torch.inference_mode()"
+            )
+        if devices := {str(x.device) for x in arguments if torch.is_tensor(x) and not x.is_cpu}:
+            raise UnsupportedError(f"tensors must be on the CPU, not {', '.join(sorted(devices))}")
+
+        # The graph calls `item` on a float, which NumPy's scalars have too.
+        numbers = {
+            n: arguments[n].numpy()[()] if torch.is_tensor(arguments[n]) else arguments[n]
+            for n in self._numbers
+        }
+        weights = {position: arguments[position].detach() for position in bound}
+        auto = torch.export.Dim.AUTO
+        shapes = tuple({axis: auto for n, axis in self._open if n == owner} for owner in inputs)
+        with torch.no_grad():
+            return compile(
+                _Bound(self._module, weights, numbers, inputs, self._sizes),
+                example_inputs=tuple(arguments[position].detach() for position in inputs),
+                dynamic_shapes=None if exact else (shapes,),
+            )
+
+
+class _Bound(torch.nn.Module):  # type: ignore[misc]
+    """A graph as a function from its inputs alone to the tensors among its results."""
+
+    def __init__(
+        self,
+        graph: Any,
+        weights: Mapping[int, Any],
+        numbers: Mapping[int, object],
+        inputs: Sequence[int],
+        sizes: Mapping[int, tuple[int, int]],
+    ) -> None:
+        super().__init__()
+        self.graph, self.numbers, self.inputs, self.sizes = graph, numbers, inputs, sizes
+        self.bound = list(weights)
+        for position, weight in weights.items():
+            self.register_buffer(f"weight_{position}", weight)
+
+    def forward(self, *inputs: Any) -> tuple[Any, ...]:
+        given = {**self.numbers, **dict(zip(self.inputs, inputs, strict=True))}
+        given |= {position: getattr(self, f"weight_{position}") for position in self.bound}
+        given |= {n: given[owner].shape[axis] for n, (owner, axis) in self.sizes.items()}
+        results = self.graph(*(given[position] for position in range(len(given))))
+        return tuple(result for result in results if isinstance(result, torch.Tensor))
+
+
+def _is_weight(placeholder: Any) -> bool:
+    """Dynamo marks a module's parameters and buffers as static."""
+    example = placeholder.meta["example_value"]
+    is_static = placeholder.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
+    if not (is_static or isinstance(example, torch.nn.Parameter)):
+        return False
+    return all(isinstance(size, int) for size in example.shape)
+
+
+def _is_number(placeholder: Any) -> bool:
+    """Dynamo passes a float as a tensor, which the graph unwraps."""
+    if not isinstance(placeholder.meta["example_value"], torch.Tensor):
+        return True
+    is_unwrapped = all(user.target == "item" for user in placeholder.users)
+    return is_unwrapped and bool(placeholder.meta["grapharg"].pass_arg_as_tensor)
+
+
+def _plain(number: Any) -> object:
+    return number.item() if isinstance(number, torch.Tensor) else number

@@ -1,0 +1,152 @@
+import gc
+import weakref
+
+import pytest
+import torch
+from support.oracle import assert_same
+from torch import nn
+from torch.utils._pytree import tree_leaves
+
+import tenon
+from tenon._frontends import dynamo
+
+
+@pytest.fixture(autouse=True)
+def models(monkeypatch):
+    """Each model that the back end compiles."""
+
+    def record(*positional, **named):
+        made.append(tenon.compile(*positional, **named))
+        return made[-1]
+
+    made = []
+    monkeypatch.setattr(dynamo, "compile", record)
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield made
+
+
+def assert_agrees(function, *inputs, **options):
+    found = torch.compile(function, backend="tenon", **options)(*inputs)
+    found, expected = (
+        [torch.as_tensor(x).numpy() for x in tree_leaves(results)]
+        for results in (found, function(*inputs))
+    )
+    assert_same(found, expected, 1e-4)
+
+
+def test_weights_and_buffers_are_bound_once(models):
+    module = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten()).eval()
+    for _ in range(3):
+        assert_agrees(module, torch.randn(2, 3, 8, 8))
+    assert [len(model.inputs) for model in models] == [1]
+
+
+def test_changed_weights_are_noticed(models):
+    module, x = nn.Linear(4, 3), torch.randn(2, 4)
+    assert_agrees(module, x)
+    module.load_state_dict(nn.Linear(4, 3).state_dict())
+    assert_agrees(module, x)
+    module.bias = nn.Parameter(torch.randn(3))
+    assert_agrees(module, x)
+    module.weight.data = torch.randn(3, 4)
+    assert_agrees(module, x)
+    assert len(models) == 4
+
+
+def test_instances_have_their_own_models_in_a_bounded_cache(models, monkeypatch):
+    monkeypatch.setattr(dynamo, "MOST_MODELS", 2)
+    modules = [nn.Linear(4, 3) for _ in range(3)]
+    for number, count in ((0, 1), (1, 2), (0, 2), (2, 3), (0, 3), (1, 4)):
+        assert_agrees(modules[number], torch.randn(2, 4))
+        assert len(models) == count
+
+
+def test_the_cache_keeps_no_weights_alive():
+    modules = [nn.Linear(4, 3), nn.Linear(4, 3)]
+    assert_agrees(modules[0], torch.randn(2, 4))
+    assert_agrees(modules[1], torch.randn(2, 4))
+    weight = weakref.ref(modules.pop().weight)
+    gc.collect()
+    assert weight() is None
+
+
+def test_weights_that_count_no_writes_stay_inputs(models):
+    with torch.inference_mode():
+        module = nn.Linear(4, 3)
+        for _ in range(2):
+            module.weight.add_(1)
+            assert_agrees(module, torch.randn(2, 4))
+    assert [len(model.inputs) for model in models] == [3]
+
+
+def test_one_model_serves_all_sizes(models):
+    module = nn.Sequential(nn.Linear(6, 8), nn.LayerNorm(8), nn.GELU())
+
+    def function(x):
+        return module(x).reshape(x.shape[0], -1) / x.shape[1], x.shape[1] * 2
+
+    for batch, length in ((2, 5), (3, 9), (7, 2)):
+        assert_agrees(function, torch.randn(length, batch, 6).transpose(0, 1), dynamic=True)
+    assert len(models) == 1
+
+
+def test_sizes_that_the_export_does_not_cover_get_their_own_model(models, monkeypatch):
+    def bounded(module, **options):
+        if options["dynamic_shapes"] is not None:
+            options["dynamic_shapes"] = (({0: torch.export.Dim("size", max=8)},),)
+        return record(module, **options)
+
+    record = dynamo.compile
+    monkeypatch.setattr(dynamo, "compile", bounded)
+    for size in (4, 9, 5, 9):
+        assert_agrees(lambda x: x + 1, torch.randn(size), dynamic=True)
+    assert [model.inputs[0].shape for model in models] == [("size",), (9,)]
+
+
+def test_numbers_that_vary():
+    for count, scale in ((2, 0.5), (3, 1.5), (4, 2.5), (3, 0.25)):
+        assert_agrees(lambda x, count, scale: x[:count] * scale, torch.randn(6), count, scale)
+
+
+def test_a_graph_break(models):
+    def function(x):
+        y = x.sin()
+        return y * 2 if y.sum() > 0 else y - 1
+
+    assert_agrees(function, torch.ones(3))
+    assert_agrees(function, -torch.ones(3))
+    assert len(models) == 3
+
+
+def test_tensors_are_not_copied(monkeypatch):
+    def watch(model, inputs):
+        outputs = run(model, inputs)
+        addresses.extend(torch.from_dlpack(x).data_ptr() for x in (*inputs.values(), *outputs))
+        return outputs
+
+    addresses, run, x = [], tenon.Model.run, torch.randn(100)
+    monkeypatch.setattr(tenon.Model, "run", watch)
+    y = torch.compile(lambda x: x + 1, backend="tenon")(x)
+    assert addresses == [x.data_ptr(), y.data_ptr()]
+
+
+def test_gradients_are_refused_only_where_needed():
+    module, x = nn.Linear(4, 3), torch.randn(2, 4)
+
+    def inference(x):
+        with torch.no_grad():
+            return module(x)
+
+    with torch.enable_grad():
+        with pytest.raises(tenon.UnsupportedError, match=r"no gradients.*torch\.no_grad"):
+            torch.compile(module, backend="tenon")(x)
+        assert_agrees(inference, x)
+        assert torch.is_grad_enabled()
+
+
+@pytest.mark.parametrize("function", [lambda x: x.add_(1) * 2, nn.BatchNorm1d(4)])
+def test_writes_to_inputs_and_buffers_are_refused(function):
+    with pytest.raises(tenon.UnsupportedError):
+        torch.compile(function, backend="tenon")(torch.randn(3, 4))
