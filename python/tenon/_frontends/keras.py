@@ -1,0 +1,335 @@
+"""Keras 3, through its PyTorch back end and `torch.export`.
+
+Keras chooses its back end for good when it is imported. So it is imported here only where that
+choice is PyTorch already, and otherwise a process of its own runs this module.
+"""
+
+import functools
+import importlib.util
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import warnings
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+
+from tenon._arrays import Array, as_array
+from tenon._errors import Error, InputError, InternalError, ModelError, UnsupportedError
+from tenon._files import open_for_reading
+from tenon._frontends import Tracing, Translation, pytorch
+
+if importlib.util.find_spec("keras") is None:
+    raise ModuleNotFoundError(name="keras")
+
+USE_TORCH = "set KERAS_BACKEND=torch before importing Keras, and give tenon.compile the model"
+GIVE_SIZE = "give the size in keras.Input, or give example_inputs"
+# What stands for an open size while tracing. Strides must leave more than 1, which PyTorch fixes.
+OPEN_BATCH, OPEN_SIZE = 3, 128
+
+
+def translate(source: object, tracing: Tracing) -> Translation:
+    if tracing.dynamic_shapes is not None:
+        raise Error("a Keras model takes no dynamic_shapes: its sizes that are None are symbolic")
+    if isinstance(source, Path):
+        with open_for_reading(source) as file:
+            if not zipfile.is_zipfile(file):
+                raise ModelError("it is not a .keras file, which is a zip archive")
+    given: Any = tracing.example_inputs
+    examples = None if given is None else torch.utils._pytree.tree_map(_example, given)
+    keras = sys.modules.get("keras")
+    if keras is not None and not isinstance(source, Path | keras.Model):
+        raise ModelError(f"expected a keras.Model, not a {type(source).__name__}")
+    if (keras.backend.backend() if keras else os.environ.get("KERAS_BACKEND")) == "torch":
+        return _translate_here(source, examples)
+    return _translate_apart(source, examples)
+
+
+def _example(value: Any) -> Any:
+    return as_array("example_inputs", value.detach() if torch.is_tensor(value) else value)
+
+
+def _translate_apart(source: Any, examples: object) -> Translation:
+    with tempfile.TemporaryDirectory() as folder:
+        path, message = Path(folder, "model.keras"), Path(folder, "message")
+        if not isinstance(source, Path):
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    source.save(path)
+            except Exception as error:
+                raise UnsupportedError(f"it cannot be saved ({error}): {USE_TORCH}") from None
+        message.write_bytes(pickle.dumps((source if isinstance(source, Path) else path, examples)))
+        settings = {"KERAS_BACKEND": "torch", "KERAS_TORCH_DEVICE": "cpu"}
+        child = subprocess.run(
+            [sys.executable, "-P", "-m", __name__, message],
+            env=os.environ | settings | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            capture_output=True,
+            text=True,
+        )
+        if child.returncode != 0:
+            raise InternalError(f"reading Keras ended with {child.returncode}:\n{child.stderr}")
+        answer: Translation | Error = pickle.loads(message.read_bytes())
+    if isinstance(answer, Error):
+        raise answer
+    return answer
+
+
+def _answer(message: Path) -> None:
+    try:
+        answer: object = _translate_here(*pickle.loads(message.read_bytes()))
+    except Error as error:
+        answer = error
+    message.write_bytes(pickle.dumps(answer))
+
+
+def _translate_here(source: Any, examples: object) -> Translation:
+    with warnings.catch_warnings(action="ignore"):
+        model = _load(source) if isinstance(source, Path) else source
+        if not model.built:
+            raise ModelError("the Keras model is not built, so it has no weights")
+        layers = model._flatten_layers()
+        if stateful := [repr(x.name) for x in layers if getattr(x, "stateful", False)]:
+            raise UnsupportedError(f"stateful layers are not supported: {', '.join(stateful)}")
+        structure, inputs = _declared_inputs(model, examples)
+        wanted = _example_shapes(inputs, examples)
+        outputs: list[str] = []
+        module = _as_module(model, structure, outputs)
+        with _exportable(layers, may_fix=examples is not None):
+            proto, weights = _trace(module, inputs, wanted)
+    _rename(proto.graph, list(inputs), outputs)
+    return Translation(proto.SerializeToString(), weights)
+
+
+def _trace(
+    module: Any, inputs: Mapping[str, Any], wanted: Mapping[str, Sequence[int]], least: int = 2
+) -> tuple[onnx.ModelProto, Mapping[str, Array]]:
+    """An open size is traced at `least` or more, as PyTorch would fix 1. A layer may fix it too,
+    but only at the size that is `wanted`."""
+    tensors, open_axes = [], []
+    for name, x in inputs.items():
+        sizes = wanted.get(name) or [OPEN_BATCH, *[OPEN_SIZE] * x.ndim]
+        shape = [fixed or max(size, least) for fixed, size in zip(x.shape, sizes, strict=False)]
+        tensors.append(torch.zeros(shape, dtype=getattr(torch, x.dtype)))
+        open_axes.append({n: torch.export.Dim.AUTO for n, size in enumerate(x.shape) if not size})
+    try:
+        translation = pytorch.translate(module, Tracing(tuple(tensors), (tuple(open_axes),)))
+    except ModelError as error:
+        raise UnsupportedError(str(error).partition("Arguments received")[0].strip()) from None
+    proto = onnx.load_from_string(translation.graph)
+    for name, axes, port in zip(inputs, open_axes, proto.graph.input, strict=True):
+        for axis in axes:
+            size = port.type.tensor_type.shape.dim[axis]
+            if not size.dim_param and not wanted:
+                raise UnsupportedError(f"a layer fixes axis {axis} of input {name!r}: {GIVE_SIZE}")
+            if not size.dim_param and size.dim_value != wanted[name][axis] and least > 0:
+                return _trace(module, inputs, wanted, least=0)
+    return proto, translation.weights
+
+
+def _load(path: Path) -> Any:
+    import keras
+
+    try:
+        return keras.saving.load_model(path.absolute(), compile=False, safe_mode=True)
+    except Exception as error:
+        # Keras wraps the reason once for each level of nesting, with all of the configuration.
+        reason = str(error).rpartition("Exception encountered: ")[2].partition(". ")[0]
+        if "Could not locate" in reason or "Lambda" in reason or "lambda" in reason:
+            raise UnsupportedError(f"it needs Python code ({reason}): {USE_TORCH}") from None
+        raise ModelError(f"Keras cannot load it: {reason}") from None
+
+
+def _declared_inputs(model: Any, examples: object) -> tuple[object, dict[str, Any]]:
+    """How the inputs nest, and each one's name and `KerasTensor`."""
+    import keras
+
+    functional = model._functional if isinstance(model, keras.Sequential) else model
+    structure = getattr(functional, "_inputs_struct", None)
+    if structure is not None:
+        tensors = keras.tree.flatten(structure)
+        return structure, dict(
+            zip(_names(structure, [x.name for x in tensors]), tensors, strict=True)
+        )
+    if examples is None:
+        raise Error("the model has no keras.Input, so it needs example_inputs")
+    structure = examples[0] if isinstance(examples, tuple) and len(examples) == 1 else examples
+    arrays = keras.tree.flatten(structure)
+    tensors = [keras.KerasTensor((None, *x.shape[1:])[: x.ndim], x.dtype.name) for x in arrays]
+    return structure, dict(zip(_names(structure, _numbered("input", arrays)), tensors, strict=True))
+
+
+def _names(structure: object, others: Sequence[str]) -> list[str]:
+    """A plain dict's keys, in the order in which Keras flattens it, or else `others`."""
+    import keras
+
+    if isinstance(structure, Mapping) and not any(map(keras.tree.is_nested, structure.values())):
+        return [str(key) for (key,), _ in keras.tree.flatten_with_path(structure)]
+    return list(others)
+
+
+def _numbered(stem: str, items: Sequence[object]) -> list[str]:
+    return [stem] if len(items) == 1 else [f"{stem}_{n}" for n in range(len(items))]
+
+
+def _example_shapes(inputs: Mapping[str, Any], examples: object) -> dict[str, Sequence[int]]:
+    import keras
+
+    for name, x in inputs.items():
+        if not hasattr(torch, x.dtype) or x.sparse or x.ragged:
+            raise UnsupportedError(f"input {name!r} is not a dense tensor of numbers: {x}")
+    if examples is None:
+        return {}
+    shapes = [example.shape for example in keras.tree.flatten(examples)]
+    declared = [x.shape for x in inputs.values()]
+    if [*map(len, shapes)] != [*map(len, declared)] or any(
+        fixed not in (None, size)
+        for fixed, size in zip(sum(declared, ()), sum(shapes, ()), strict=True)
+    ):
+        raise InputError(f"example_inputs have the shapes {shapes}, but the model takes {declared}")
+    return dict(zip(inputs, shapes, strict=True))
+
+
+def _as_module(model: Any, structure: object, outputs: list[str]) -> Any:
+    """The model as a function between flat tuples. A run fills `outputs` with their names."""
+    import keras
+
+    def forward(*inputs: Any) -> tuple[Any, ...]:
+        values = [(x, getattr(module, f"variable_{n}")) for n, x in enumerate(model.variables)]
+        with keras.StatelessScope(values):
+            results = model(keras.tree.pack_sequence_as(structure, inputs), training=False)
+        flat = keras.tree.flatten(results)
+        own = getattr(getattr(model, "_functional", model), "output_names", ())
+        outputs[:] = _names(results, own if len(own) == len(flat) else _numbered("output", flat))
+        return tuple(flat)
+
+    module = torch.nn.Module()
+    module.forward = forward
+    for number, variable in enumerate(model.variables):
+        module.register_buffer(f"variable_{number}", variable.value.detach())
+    return module.eval()
+
+
+def _rename(graph: onnx.GraphProto, inputs: list[str], outputs: list[str]) -> None:
+    """Gives the inputs and outputs Keras's names, and calls the first open size `batch`."""
+    taken = list(inputs)
+    for name in outputs:
+        while name in taken:
+            name += "_"
+        taken.append(name)
+    ports = [*graph.input, *graph.output]
+    names = {port.name: name for port, name in zip(ports, taken, strict=True)}
+
+    def visit(body: onnx.GraphProto) -> None:
+        for port in (*body.input, *body.output):
+            port.name = names.get(port.name, port.name)
+        for node in body.node:
+            node.input[:] = [names.get(name, name) for name in node.input]
+            node.output[:] = [names.get(name, name) for name in node.output]
+            for attribute in node.attribute:
+                if attribute.HasField("g"):
+                    visit(attribute.g)
+
+    visit(graph)
+    symbols: dict[str, str] = {}
+    for number, port in enumerate(graph.input):
+        for axis, size in enumerate(port.type.tensor_type.shape.dim):
+            if size.dim_param:
+                name = "batch" if axis == 0 else f"size{axis}"
+                name += f"_{number}" * (name in symbols.values())
+                size.dim_param = symbols.setdefault(size.dim_param, name)
+
+
+@contextmanager
+def _exportable(layers: Sequence[Any], may_fix: bool) -> Iterator[None]:
+    """Stands in for the methods of Keras that unroll time, or that fix the batch."""
+    import keras
+
+    recurrent = (keras.layers.RNN, keras.layers.LSTM, keras.layers.GRU)
+    with ExitStack() as stack:
+        for layer in layers:
+            if type(layer) is keras.layers.TimeDistributed:
+                method, function = "call", functools.partial(_over_frames, layer)
+            elif getattr(type(layer), "inner_loop", None) in [x.inner_loop for x in recurrent]:
+                method, function = "inner_loop", functools.partial(_over_time, layer, may_fix)
+            else:
+                continue
+            vars(layer)[method] = function
+            stack.callback(vars(layer).pop, method)
+        yield
+
+
+def _over_frames(layer: Any, inputs: Any, training: Any = None, mask: Any = None) -> Any:
+    """All frames as one batch, unless the wrapped layer might mix the samples of a batch."""
+    import keras
+
+    def keeps_apart(part: Any) -> bool:
+        return (
+            type(part).__module__.startswith(("keras.src.layers", "keras.src.models"))
+            and not isinstance(part, keras.layers.Lambda)
+            and 0 not in keras.tree.flatten(getattr(part, "axis", ()))
+            and all(isinstance(x, keras.Layer) for x in getattr(part, "operations", ()))
+        )
+
+    if mask is not None or not all(map(keeps_apart, layer.layer._flatten_layers())):
+        return type(layer).call(layer, inputs, training, mask)
+    mode = {"training": training} if layer.layer._call_has_training_arg else {}
+    return layer.layer.call(inputs.flatten(0, 1), **mode).unflatten(0, inputs.shape[:2])
+
+
+def _over_time(
+    layer: Any, may_fix: bool, sequences: Any, initial_state: Any, mask: Any, training: Any
+) -> Any:
+    """Gives the last output, all outputs and the last states. Plain LSTMs and GRUs stay whole."""
+    import keras
+
+    cell, tree, states = layer.cell, keras.tree, initial_state
+    mask = mask[0] if tree.is_nested(mask) else mask
+    if layer.go_backwards:
+        sequences, mask = sequences.flip(1), None if mask is None else mask.flip(1)
+    is_lstm = type(cell) is keras.layers.LSTMCell
+    is_gru = type(cell) is keras.layers.GRUCell and cell.reset_after
+    usual = keras.activations.tanh, keras.activations.sigmoid
+    if (is_lstm or is_gru) and (cell.activation, cell.recurrent_activation) == usual:
+        weights = [
+            x if x is None else x.value for x in (cell.kernel, cell.recurrent_kernel, cell.bias)
+        ]
+        if mask is None and sequences.dtype == cell.kernel.value.dtype:
+            rnn = keras.src.backend.torch.rnn
+            prepare = rnn.prepare_lstm_params if is_lstm else rnn.prepare_gru_params
+            whole, first = torch.lstm if is_lstm else torch.gru, [x[None] for x in states]
+            # With biases, one layer, no dropout, not training, one direction, batch first.
+            options = True, 1, 0.0, False, False, True
+            parameters = prepare(*weights, sequences.device)
+            outputs, *last = whole(sequences, first if is_lstm else first[0], parameters, *options)
+            return last[0][0], outputs, [x[0] for x in last]
+
+    if isinstance(sequences.shape[1], torch.SymInt) and not may_fix:
+        raise UnsupportedError(f"layer {layer.name!r} needs a fixed number of steps: {GIVE_SIZE}")
+    steps: list[Any] = []
+    mode = {"training": training} if getattr(cell, "_call_has_training_arg", False) else {}
+    for time in range(sequences.shape[1]):
+        output, new = cell(sequences[:, time], tuple(states), **mode)
+        new = tree.pack_sequence_as(states, tree.flatten(new))
+        if mask is not None:
+            choose = functools.partial(_where, mask[:, time])
+            is_held = steps and not layer.zero_output_for_mask
+            output = choose(output, steps[-1] if is_held else torch.zeros_like(output))
+            new = tree.map_structure(choose, new, states)
+        steps.append(output)
+        states = new
+    return steps[-1], torch.stack(steps, 1), states
+
+
+def _where(mask: Any, new: Any, old: Any) -> Any:
+    return torch.where(mask.bool()[(..., *[None] * (new.ndim - mask.ndim))], new, old)
+
+
+if __name__ == "__main__":
+    _answer(Path(sys.argv[1]))

@@ -1,0 +1,168 @@
+import importlib.util
+import os
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+from support.models import noise
+from support.oracle import assert_same
+
+import tenon
+
+with pytest.MonkeyPatch.context() as patch:
+    patch.setenv("KERAS_BACKEND", "torch")
+    keras = pytest.importorskip("keras")
+layers = keras.layers
+
+pytestmark = [
+    pytest.mark.skipif(keras.backend.backend() != "torch", reason="Keras has another back end"),
+    pytest.mark.filterwarnings("ignore:__array__ implementation doesn't accept:DeprecationWarning"),
+]
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    keras.utils.set_random_seed(0)
+
+
+def assert_agrees(network, *samples, source=None, **options):
+    model = tenon.compile(source or network, **options)
+    for inputs in samples:
+        found = keras.tree.flatten(model(*keras.tree.flatten(inputs)))
+        expected = [x.detach().numpy() for x in keras.tree.flatten(network(inputs))]
+        for ours, theirs in zip(found, expected, strict=True):
+            span = np.ptp(theirs)
+            assert span > 0
+            assert_same([ours / span], [theirs / span], 1e-4)
+    return model
+
+
+def signature(model):
+    return {x.name: x.shape for x in model.inputs}
+
+
+# A symbolic batch doubles the time that PyTorch takes to export.
+@pytest.mark.parametrize(
+    ("name", "batch", "options"),
+    [("MobileNet", 8, {"alpha": 0.25}), ("MobileNetV3Small", 8, {}), ("VGG16", None, {})],
+)
+def test_applications(name, batch, options):
+    build, images = getattr(keras.applications, name), keras.Input((32, 32, 3), batch)
+    network = build(weights=None, include_top=False, input_tensor=images, **options)
+    # Without statistics that fit, the values of an untrained network fade to nothing.
+    for layer in network.layers:
+        if isinstance(layer, layers.BatchNormalization):
+            layer.momentum = 0.0
+    network([noise(8, 32, 32, 3) * 50], training=True)
+    assert_agrees(network, [noise(batch or 1, 32, 32, 3, seed=1) * 50])
+
+
+def test_a_cnn_over_frames_feeds_an_lstm():
+    cnn = keras.Sequential(
+        [layers.Conv2D(4, 3, activation="relu"), layers.MaxPooling2D(), layers.Flatten()]
+    )
+    network = keras.Sequential(
+        [
+            keras.Input((None, 8, 8, 3), name="video"),
+            layers.TimeDistributed(cnn),
+            layers.LSTM(6),
+            layers.Dropout(0.5),
+            layers.Dense(3, activation="softmax"),
+        ]
+    )
+    model = assert_agrees(network, noise(1, 1, 8, 8, 3), noise(2, 7, 8, 8, 3))
+    assert signature(model) == {"video": ("batch", "size1", 8, 8, 3)}
+
+
+def test_recurrent_layers_of_any_length():
+    x = keras.Input((None, 4))
+    both = layers.Bidirectional(layers.GRU(3, return_sequences=True))(x)
+    ys, h, c = layers.LSTM(5, return_sequences=True, return_state=True, use_bias=False)(both)
+    last = layers.LSTM(5, go_backwards=True)(ys, initial_state=[h, c])
+    assert_agrees(keras.Model(x, [ys, c, last]), noise(1, 9, 4), noise(4, 2, 4))
+
+
+@pytest.mark.filterwarnings("ignore:Layer .*destroy the mask:UserWarning")
+def test_masks_and_other_cells():
+    ids = keras.Input((3,), dtype="int32")
+    x = layers.Embedding(9, 4, mask_zero=True)(ids)
+    outputs = [
+        layers.Bidirectional(layers.SimpleRNN(3, return_sequences=True))(x),
+        layers.LSTM(3, return_sequences=True)(x),
+        layers.GRU(3, reset_after=False, go_backwards=True)(x),
+        layers.RNN([layers.SimpleRNNCell(2), layers.SimpleRNNCell(3)])(x),
+    ]
+    padded = np.array([[1, 0, 2], [0, 3, 0]], np.int32)
+    assert_agrees(keras.Model(ids, outputs), padded, padded[1:])
+
+
+def test_a_length_that_cannot_stay_open_comes_from_an_example():
+    network = keras.Sequential([keras.Input((None, 4), name="x"), layers.SimpleRNN(3)])
+    with pytest.raises(tenon.UnsupportedError, match=r"fixed .*example_inputs"):
+        tenon.compile(network)
+    model = assert_agrees(network, noise(5, 3, 4), example_inputs=(noise(1, 3, 4),))
+    assert signature(model) == {"x": ("batch", 3, 4)}
+
+
+def test_a_nested_model_in_a_file_keeps_its_names(tmp_path):
+    shared = keras.Sequential([layers.Dense(4, activation="gelu"), layers.LayerNormalization()])
+    right, left = keras.Input((5, 3), name="right"), keras.Input((5, 3), name="left")
+    mixed = layers.MultiHeadAttention(2, 2, name="mixed")(shared(right), shared(left))
+    network = keras.Model([right, left], [mixed, layers.Subtract(name="gap")([right, left])])
+    network.save(tmp_path / "m.keras")
+    inputs = [noise(2, 5, 3), noise(2, 5, 3, seed=1)]
+    model = assert_agrees(network, inputs, source=tmp_path / "m.keras")
+    assert [x.name for x in model.inputs + model.outputs] == ["right", "left", "mixed", "gap"]
+
+
+def test_a_subclass_needs_an_example():
+    class Twice(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.dense = layers.Dense(3)
+
+        def call(self, inputs):
+            return {"b": self.dense(inputs["x"]), "a": inputs["y"] * 2}
+
+    network, inputs = Twice(), {"y": noise(2, 4), "x": noise(2, 5)}
+    with pytest.raises(tenon.ModelError, match="not built"):
+        tenon.compile(network)
+    network(inputs)
+    with pytest.raises(tenon.Error, match="needs example_inputs"):
+        tenon.compile(network)
+    model = assert_agrees(network, inputs, example_inputs=(inputs,))
+    assert [x.name for x in model.inputs + model.outputs] == ["x", "y", "a", "b"]
+
+
+def test_state_between_calls_is_refused():
+    network = keras.Sequential([keras.Input((2, 3), 1), layers.GRU(2, stateful=True, name="g")])
+    with pytest.raises(tenon.UnsupportedError, match=r"stateful.*'g'"):
+        tenon.compile(network)
+
+
+def test_files_that_cannot_be_loaded(tmp_path):
+    path = tmp_path / "m.keras"
+    keras.Sequential([keras.Input((3,)), layers.Lambda(lambda x: x + 1)]).save(path)
+    with pytest.raises(tenon.UnsupportedError, match="needs Python code"):
+        tenon.compile(path)
+    zipfile.ZipFile(path, "w").close()
+    with pytest.raises(tenon.ModelError, match="Keras cannot load it"):
+        tenon.compile(path)
+    path.write_text("text")
+    with pytest.raises(tenon.ModelError, match=r"not a \.keras file"):
+        tenon.compile(path)
+
+
+def test_a_model_of_tensorflows_back_end():
+    program = """
+import keras, numpy as np, tenon
+network = keras.Sequential([keras.Input((None, 4)), keras.layers.GRU(3), keras.layers.Dense(2)])
+x = np.random.default_rng(0).random((2, 5, 4), np.float32)
+np.testing.assert_allclose(tenon.compile(network)(x), network(x), atol=1e-5)
+"""
+    if importlib.util.find_spec("tensorflow") is None:
+        pytest.skip("TensorFlow is not installed")
+    environment = os.environ | {"KERAS_BACKEND": "tensorflow"}
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True)
