@@ -77,7 +77,8 @@ def test_bert_with_a_symbolic_length():
         num_attention_heads=2,
         intermediate_size=64,
     )
-    shapes = dict.fromkeys(inputs(1), {1: torch.export.Dim("length", max=512)})
+    length = torch.export.Dim("length", max=512)
+    shapes = {name: {1: length} for name in inputs(1)}
     model = check(transformers.BertModel(config), inputs(8), [inputs(1), inputs(21)], shapes)
     assert [(each.name, tuple(each.shape)) for each in (*model.inputs, *model.outputs)] == [
         ("input_ids", (2, "length")),

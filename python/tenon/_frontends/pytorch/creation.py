@@ -68,5 +68,11 @@ def _random(op: str, site: Site, shape: Value | list[Size], *_: object) -> str:
     return site.op(op, site.op("Expand", site.cast(0), sizes))
 
 
+@converts("randperm")
+def _permutation(site: Site, count: Size, *_: object) -> str:
+    keys = site.op("RandomUniformLike", site.op("Expand", site.cast(0, torch.float64), [count]))
+    return site.ops("TopK", 2, keys, [count])[1]
+
+
 converts("rand rand_like")(partial(_random, "RandomUniformLike"))
 converts("randn randn_like")(partial(_random, "RandomNormalLike"))

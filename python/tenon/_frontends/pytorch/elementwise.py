@@ -42,7 +42,11 @@ def bitwise(op: str, site: Site, *operands: Operand) -> str:
     return site.op(op if site.dtype == torch.bool else f"Bitwise{op}", *map(site.cast, operands))
 
 
-def _promoted(x: Any, y: Any) -> torch.dtype:
+def _shift(direction: str, site: Site, x: Operand, count: Operand) -> str:
+    return site.op("BitShift", site.cast(x), site.cast(count), direction=direction)
+
+
+def promoted(x: Any, y: Any) -> torch.dtype:
     def stand_in(operand: Any) -> object:
         if not isinstance(operand, Value):
             return operand
@@ -58,7 +62,7 @@ def _promoted(x: Any, y: Any) -> torch.dtype:
 
 
 def compare(relation: str, site: Site, x: Operand, y: Operand) -> str:
-    dtype = _promoted(x, y)
+    dtype = promoted(x, y)
     dtype = torch.uint8 if dtype == torch.bool else dtype
     result = site.op(RELATIONS[relation], site.cast(x, dtype), site.cast(y, dtype))
     return site.op("Not", result) if relation == "ne" else result
@@ -81,6 +85,11 @@ for op in ("And", "Or", "Xor"):
     converts(f"bitwise_{op.lower()}.Tensor bitwise_{op.lower()}.Scalar")(partial(bitwise, op))
 converts("logical_not")(partial(logical, "Not"))
 converts("bitwise_not")(partial(bitwise, "Not"))
+for side in ("left", "right"):
+    converts(
+        f"__{side[0]}shift__.Tensor __{side[0]}shift__.Scalar",
+        f"bitwise_{side}_shift.Tensor bitwise_{side}_shift.Tensor_Scalar",
+    )(partial(_shift, side.upper()))
 for op in ("Ceil", "Floor", "Round"):
     converts(op.lower())(partial(_whole, op))
 for op in ("IsInf", "IsNaN"):
@@ -94,6 +103,10 @@ _FORMULAS: dict[str, Callable[..., str]] = {
     "exp2": lambda s, x: s.compute("Pow", 2, x),
     "log2": lambda s, x: s.compute("Div", s.compute("Log", x), math.log(2)),
     "log10": lambda s, x: s.compute("Div", s.compute("Log", x), math.log(10)),
+    "signbit": lambda s, x: _has_sign(s, x),
+    "copysign.Tensor copysign.Scalar": lambda s, x, y: s.op(
+        "Where", _has_sign(s, y), s.op("Neg", s.compute("Abs", x)), s.compute("Abs", x)
+    ),
     "fmax": lambda s, x, y: _ignoring_nan(s, "Max", x, y),
     "fmin": lambda s, x, y: _ignoring_nan(s, "Min", x, y),
     "silu": lambda s, x: s.compute("Mul", x, s.compute("Sigmoid", x)),
@@ -164,20 +177,22 @@ def _divide(site: Site, x: Operand, y: Operand, mode: str | None) -> str:
     return _truncate(site, quotient) if mode == "trunc" else quotient
 
 
+def _has_sign(site: Site, x: Operand) -> str:
+    """True of -0 too."""
+    exact, zero = site.cast(x, torch.float64), site.cast(0, torch.float64)
+    inverse = site.op("Reciprocal", exact)
+    return site.op("Or", site.op("Less", exact, zero), site.op("Less", inverse, zero))
+
+
 @converts("atan2")
 def _atan2(site: Site, y: Value, x: Value) -> str:
-    def has_sign(value: Value) -> str:
-        """True of -0 too."""
-        inverse = site.compute("Less", site.compute("Reciprocal", value), 0)
-        return site.op("Or", site.compute("Less", value, 0), inverse)
-
     rise, run = site.compute("Abs", y), site.compute("Abs", x)
     # Two zeros or two infinities have no quotient.
     level = site.op("Equal", rise, run)
     slope = site.op("Where", level, site.op("Sign", rise), site.op("Div", rise, run))
     angle = site.op("Atan", slope)
-    angle = site.op("Where", has_sign(x), site.compute("Sub", math.pi, angle), angle)
-    return site.op("Where", has_sign(y), site.op("Neg", angle), angle)
+    angle = site.op("Where", _has_sign(site, x), site.compute("Sub", math.pi, angle), angle)
+    return site.op("Where", _has_sign(site, y), site.op("Neg", angle), angle)
 
 
 @converts("clamp hardtanh clamp.Tensor")

@@ -2,18 +2,38 @@
 
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.export._patches import _register_rnn_while_loop_decomposition
 from torch.export.pt2_archive._package import load_pt2
 
 from tenon._errors import Error, ModelError, UnsupportedError
 from tenon._files import open_for_reading
 from tenon._frontends import Tracing
-from tenon._frontends.pytorch.recurrent import DECOMPOSITIONS, layers_kept_whole
+from tenon._frontends.pytorch import recurrent
 from tenon._frontends.pytorch.site import CONVERTERS
+
+
+def _max_pool1d(*arguments: Any, **named: Any) -> Any:
+    return torch.ops.aten.max_pool1d_with_indices(*arguments, **named)[0]
+
+
+# PyTorch's own decompositions of these would fix a symbolic length.
+_STAND_INS = {**recurrent.STAND_INS, torch.ops.aten.max_pool1d.default: _max_pool1d}
+
+
+@contextmanager
+def _standing_in() -> Iterator[None]:
+    with ExitStack() as stack:
+        for operator, stand_in in _STAND_INS.items():
+            stack.callback(operator._dispatch_cache.clear)
+            stack.enter_context(_register_rnn_while_loop_decomposition(operator, stand_in))
+            operator._dispatch_cache.clear()
+        yield
 
 
 @contextmanager
@@ -45,15 +65,24 @@ def _export(module: torch.nn.Module, tracing: Tracing) -> ExportedProgram:
     else:
         positional = tuple(examples) if isinstance(examples, tuple | list) else (examples,)
         named = {}
-    with _failing_as(ModelError, "torch.export failed"), torch.no_grad(), layers_kept_whole():
-        return torch.export.export(
-            module, _distinct(positional), _distinct(named), dynamic_shapes=tracing.dynamic_shapes
-        )
+    with _failing_as(ModelError, "torch.export failed"), torch.no_grad(), _standing_in():
+        shapes = tracing.dynamic_shapes
+        if isinstance(shapes, torch.export.ShapesCollection):
+            # It knows tensors by their identity.
+            shapes = shapes.dynamic_shapes(module, positional, named)
+        return torch.export.export(module, *_distinct((positional, named)), dynamic_shapes=shapes)
 
 
-def _distinct(examples: object) -> object:
+def _distinct(examples: object) -> Any:
     """A tensor that is the example for two arguments would be traced as one input."""
-    return torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, examples)
+    seen: set[int] = set()
+
+    def distinct(tensor: torch.Tensor) -> torch.Tensor:
+        repeated = id(tensor) in seen
+        seen.add(id(tensor))
+        return tensor.detach() if repeated else tensor
+
+    return torch.utils._pytree.tree_map_only(torch.Tensor, distinct, examples)
 
 
 def _load(path: Path) -> ExportedProgram:
@@ -61,7 +90,7 @@ def _load(path: Path) -> ExportedProgram:
         if not zipfile.is_zipfile(file):
             raise ModelError("the file is damaged, or was not written by torch.export.save")
         file.seek(0)
-        with _failing_as(ModelError, "PyTorch cannot load the file"), layers_kept_whole():
+        with _failing_as(ModelError, "PyTorch cannot load the file"), _standing_in():
             programs = load_pt2(file).exported_programs
     if "model" not in programs:
         raise ModelError("the file holds no program that was written by torch.export.save")
@@ -76,5 +105,5 @@ def decomposed(program: ExportedProgram) -> ExportedProgram:
         if operator not in CONVERTERS
     }
     failure = _failing_as(UnsupportedError, "PyTorch cannot decompose the program")
-    with failure, torch.no_grad(), layers_kept_whole():
-        return program.run_decompositions(table | DECOMPOSITIONS)
+    with failure, torch.no_grad(), _standing_in():
+        return program.run_decompositions(table | _STAND_INS)

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import keyword
 import math
 import operator
 import re
@@ -12,7 +13,9 @@ import sympy
 import torch
 from torch.export import ExportedProgram
 from torch.export.exported_program import _get_shape_env
+from torch.utils._sympy.functions import FloorDiv
 from torch.utils._sympy.printers import PythonPrinter
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from tenon._errors import UnsupportedError
 from tenon._frontends.pytorch.scalars import apply
@@ -63,6 +66,8 @@ class Guards:
     def __init__(self, writer: Writer, original: ExportedProgram, program: ExportedProgram) -> None:
         self._site, self._original = Site(writer), original
         self._environment = _get_shape_env(program.graph_module)
+        traced_in = _get_shape_env(original.graph_module)
+        self._loaded = traced_in is not None and not traced_in.tracked_fakes
         self._given = _names_of_dims(original)
         # For each symbolic expression among the inputs, its name; and for each name, its value.
         self._names: dict[sympy.Expr, str] = {}
@@ -81,7 +86,8 @@ class Guards:
             expression = size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
             if not expression.is_number and expression not in self._names:
                 name = self._given.get(expression, f"{value.name}_{axis}")
-                while name in self._values or name in self._names.values():
+                name = name if name.isidentifier() else f"_{name}"
+                while name in self._values or keyword.iskeyword(name):
                     name += "_"
                 self._names[expression] = name
                 self._values[name] = Value(str(self._site.size(value, axis)), 0)
@@ -105,7 +111,7 @@ class Guards:
             unknown = [*(expression.free_symbols - roots.keys())]
             if len(unknown) == 1 and (slope := expression.diff(unknown[0])).is_Integer:
                 offset = expression.subs(unknown[0], 0).xreplace(roots)
-                roots[unknown[0]] = torch.utils._sympy.functions.FloorDiv(symbol - offset, slope)
+                roots[unknown[0]] = FloorDiv(symbol - offset, slope)
             conditions.append(sympy.Eq(symbol, expression.xreplace(roots)))
         for expression, bounds in self._original.range_constraints.items():
             size = self._environment.replace(expression)
@@ -116,14 +122,25 @@ class Guards:
                     conditions.append(size.xreplace(roots) <= bounds.upper)
         for guard in self._environment.guards:
             condition = self._environment.replace(guard.expr)
-            if condition.free_symbols <= roots.keys():
+            if condition.free_symbols <= roots.keys() and not self._rules_out_only_one(condition):
                 conditions.append(condition.xreplace(roots))
         return [PythonPrinter().doprint(each) for each in conditions if each != sympy.true]
 
+    def _rules_out_only_one(self, condition: sympy.Expr) -> bool:
+        """Loading forgets `TRACED_MINIMUM`, so decomposing then guards on what tracing assumed."""
+        if not self._loaded:
+            return False
+        ranges = dict(self._environment.var_to_range)
+        for symbol in condition.free_symbols & self._names.keys():
+            if ranges[symbol].lower < TRACED_MINIMUM <= ranges[symbol].upper:
+                ranges[symbol] = ValueRanges(TRACED_MINIMUM, ranges[symbol].upper)
+        if ranges == self._environment.var_to_range:
+            return False
+        return bool(bound_sympy(condition, ranges).lower == sympy.true)
+
     def _saved_guards(self) -> list[str]:
         """A program that was loaded from a file has its guards only as Python's source."""
-        environment = _get_shape_env(self._original.graph_module)
-        if environment is None or environment.tracked_fakes:
+        if not self._loaded:
             return []
 
         def respelled(match: re.Match[str]) -> str:

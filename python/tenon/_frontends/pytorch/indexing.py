@@ -1,12 +1,23 @@
 """Operators that read or write at places given by tensors."""
 
 import functools
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
+from tenon._frontends.pytorch.elementwise import promoted
 from tenon._frontends.pytorch.movement import take_slice
-from tenon._frontends.pytorch.site import Operand, Site, Size, Value, converts, refuse_if
+from tenon._frontends.pytorch.site import (
+    Operand,
+    Site,
+    Size,
+    Value,
+    along_an_axis,
+    converts,
+    refuse_if,
+)
 
 _REDUCTIONS = {
     "sum": "add",
@@ -24,15 +35,64 @@ def _embedding(site: Site, table: Value, indices: Value, *_: object) -> str:
     return site.op("Gather", table, indices)
 
 
+def _runs(site: Site, starts: Value | str, total: Size) -> str:
+    """For each of `total` places, how many of the `starts` are at or before it."""
+    marks = site.op("Expand", 0, [site.op("Add", total, 1)])
+    places = site.cast(starts, torch.int64)
+    ones = site.op("Expand", 1, site.op("Shape", places))
+    counts = site.op("CumSum", site.op("ScatterElements", marks, places, ones, reduction="add"), 0)
+    return take_slice(site, counts, 0, 0, total)
+
+
+@converts("repeat_interleave.Tensor")
+def _repeat_positions(site: Site, counts: Value, _total: Size | None) -> str:
+    wide = site.cast(counts, torch.int64)
+    least = site.op("ReduceMin", wide, keepdims=0)
+    site.writer.require(site.op("GreaterOrEqual", least, 0), "a count of repeats is negative")
+    return _runs(site, site.op("CumSum", wide, 0), site.op("ReduceSum", wide, keepdims=0))
+
+
+@converts("_embedding_bag _embedding_bag_forward_only")
+def _embedding_bag(
+    site: Site, table: Value, indices: Value, offsets: Value, *options: Any
+) -> list[str]:
+    _, mode, _, weights, last_is_end, padding = options
+    summing, largest = mode == 0, mode == 2
+    # Ignored rows go to one more bag, which is then dropped.
+    bags = site.op("Sub", site.size(offsets, 0), int(last_is_end))
+    owners = site.op("Sub", _runs(site, offsets, site.size(indices, 0)), 1)
+    padded = site.op("Equal", site.cast(indices, torch.int64), padding)
+    owners = site.unsqueeze(site.op("Where", padded, bags, owners), [1])
+
+    def pooled(rows: str, start: float, reduction: str) -> str:
+        shape = site.op(
+            "Concat", [site.op("Add", bags, 1)], site.op("Shape", rows, start=1), axis=0
+        )
+        empty = site.op("Expand", site.wide(start), shape)
+        return take_slice(
+            site, site.op("ScatterND", empty, owners, rows, reduction=reduction), 0, 0, bags
+        )
+
+    rows = site.wide(site.op("Gather", table, indices))
+    rows = site.compute("Mul", rows, site.unsqueeze(weights, [1])) if weights else rows
+    result = pooled(rows, -math.inf, "max") if largest else pooled(rows, 0, "add")
+    if summing:
+        return [result]
+    counts = pooled(site.op("Expand", site.wide(1), [site.size(indices, 0), 1]), 0, "add")
+    result = result if largest else site.op("Div", result, counts)
+    return [site.op("Where", site.compute("Equal", counts, 0), site.wide(0), result)]
+
+
 @converts("index_select")
+@along_an_axis
 def _index_select(site: Site, x: Value, dim: int, indices: Value) -> str:
-    places = site.unsqueeze(indices, range(1 - indices.rank))
-    return site.op("Gather", x, places, axis=x.axis(dim))
+    return site.op("Gather", x, indices, axis=x.axis(dim))
 
 
 @converts("gather")
+@along_an_axis
 def _gather(site: Site, x: Value, dim: int, indices: Value, _sparse: bool) -> str:
-    return site.op("GatherElements", x, indices, axis=x.axis(dim))
+    return site.op("GatherElements", x, site.cast(indices, torch.int64), axis=x.axis(dim))
 
 
 @converts("nonzero")
@@ -123,7 +183,6 @@ def _updates(site: Site, indices: Value, source: Operand) -> str:
     return site.op("Expand", site.cast(source), site.sizes(indices))
 
 
-@converts("scatter.src scatter.value scatter.reduce scatter.value_reduce")
 def _scatter(
     site: Site, x: Value, dim: int, indices: Value, source: Operand, reduce: str | None = None
 ) -> str:
@@ -132,12 +191,12 @@ def _scatter(
     return site.op("ScatterElements", x, indices, updates, axis=x.axis(dim), reduction=reduction)
 
 
-@converts("scatter_add")
-def _scatter_add(site: Site, x: Value, dim: int, indices: Value, source: Value) -> str:
-    return _scatter(site, x, dim, indices, source, "sum")
+converts("scatter.src scatter.value scatter.reduce scatter.value_reduce")(along_an_axis(_scatter))
+converts("scatter_add")(along_an_axis(functools.partial(_scatter, reduce="sum")))
 
 
 @converts("scatter_reduce.two")
+@along_an_axis
 def _scatter_reduce(
     site: Site, x: Value, dim: int, indices: Value, source: Value, reduce: str, include_self: bool
 ) -> str:
@@ -171,6 +230,23 @@ def _slice_scatter(
     places = site.unsqueeze(places, [each for each in range(x.rank) if each != axis])
     places = site.op("Expand", places, site.sizes(source))
     return site.op("ScatterElements", x, places, site.cast(source), axis=axis)
+
+
+@converts("masked_select")
+def _masked_select(site: Site, x: Value, mask: Value) -> str:
+    shape = site.op("Shape", site.op("Where", mask, x, x))
+    return site.op(
+        "Compress", *(site.reshape(site.op("Expand", each, shape), [-1]) for each in (x, mask))
+    )
+
+
+@converts("bucketize.Tensor")
+def _bucketize(site: Site, x: Value, edges: Value, _narrow: bool, right: bool) -> str:
+    """Counts the edges that are passed. NaN passes all."""
+    dtype = promoted(x, edges)
+    column = site.unsqueeze(site.cast(x, dtype), [-1])
+    short = site.op("Less" if right else "LessOrEqual", column, site.cast(edges, dtype))
+    return site.op("ReduceSum", site.cast(site.op("Not", short)), [-1], keepdims=0)
 
 
 @converts("masked_scatter")

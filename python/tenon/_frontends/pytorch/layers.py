@@ -114,9 +114,9 @@ def _batch_norm(
 
 @converts("_native_batch_norm_legit_functional")
 def _updating_batch_norm(site: Site, *arguments: Any) -> list[str]:
-    *tensors, training, momentum, epsilon = arguments
+    x, weight, bias, mean, variance, training, momentum, epsilon = arguments
     refuse_if(training, "batch normalisation in training mode (call eval())")
-    return _batch_norm(site, *tensors, momentum, epsilon)
+    return _batch_norm(site, x, weight, bias, mean, variance, momentum, epsilon)
 
 
 @converts("_native_batch_norm_legit.no_stats")

@@ -141,8 +141,8 @@ def _as_strided(
     dense = all(traced[axis] == step for axis, step in zip(spanned[::-1], steps, strict=False))
     refuse_if(not dense or x.meta.storage_offset(), "a view of part of a tensor")
     places = np.full(site.result.shape, offset or 0, np.int64)
-    for index, stride in zip(np.indices(places.shape, sparse=True), strides, strict=True):
-        places += index * np.array(stride)
+    for axis, stride in enumerate(strides):
+        places += np.indices(places.shape, sparse=True)[axis] * np.array(stride)
     refuse_if(places.max(initial=-1) >= x.meta.numel(), "reading beyond a view")
     flat = site.reshape(site.permute(x, order), [-1])
     return site.op("Gather", flat, site.writer.constant(places))

@@ -44,7 +44,7 @@ def write_program(
         values.append(value := Value(name, traced))
         with writer.translating(f"input {name!r}"):
             writer.input(name, numpy_dtype(dtype_of(traced)), guards.declare(path, value))
-    with writer.translating("the exported sizes"):
+    with writer.translating("guards"):
         guards.require_all()
     outputs = _write_outputs(writer, program, walk(writer, program.graph_module, values), taken)
     positions = calling.positions_of(original, forward)

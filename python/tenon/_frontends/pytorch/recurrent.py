@@ -4,18 +4,15 @@ PyTorch unrolls them even to find the shapes of their results, which fixes their
 traces, each stands for one operator of Tenon's own, whose shapes are stated.
 """
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
 import torch
-from torch.export._patches import _register_rnn_while_loop_decomposition
 
 from tenon._frontends.pytorch.movement import take_slice
 from tenon._frontends.pytorch.site import Site, Value, converts, refuse_if
 
-# ONNX's operator, the places that its gates have in PyTorch's order, and its attributes for one way.
+# ONNX's operator, the places of its gates in PyTorch's order, and its attributes for one way.
 _CELLS: dict[str, tuple[str, list[int], dict[str, Any]]] = {
     "lstm": ("LSTM", [0, 3, 1, 2], {}),
     "gru": ("GRU", [1, 0, 2], {"linear_before_reset": 1}),
@@ -44,17 +41,7 @@ def _stand_in(cell: str, x: Any, state: Any, *options: Any) -> tuple[Any, ...]:
     return tuple(torch.ops.tenon.recurrent(cell, x, states, *options))
 
 
-DECOMPOSITIONS = {getattr(torch.ops.aten, cell).input: partial(_stand_in, cell) for cell in _CELLS}
-
-
-@contextmanager
-def layers_kept_whole() -> Iterator[None]:
-    with ExitStack() as stack:
-        for operator, stand_in in DECOMPOSITIONS.items():
-            stack.callback(operator._dispatch_cache.clear)
-            stack.enter_context(_register_rnn_while_loop_decomposition(operator, stand_in))
-            operator._dispatch_cache.clear()
-        yield
+STAND_INS = {getattr(torch.ops.aten, cell).input: partial(_stand_in, cell) for cell in _CELLS}
 
 
 @converts(torch.ops.tenon.recurrent.default)

@@ -6,7 +6,16 @@ from typing import TypeAlias
 
 import torch
 
-from tenon._frontends.pytorch.site import Operand, Site, Size, Value, converts, fixed, widened
+from tenon._frontends.pytorch.site import (
+    Operand,
+    Site,
+    Size,
+    Value,
+    along_an_axis,
+    converts,
+    fixed,
+    widened,
+)
 
 Dims: TypeAlias = int | list[int] | None
 
@@ -111,6 +120,14 @@ def _distances(site: Site, x: Value, y: Value, order: float, _mode: object) -> s
     return _norm(site, differences, order, [-1], False)
 
 
+@converts("_pdist_forward")
+def _pairwise_distances(site: Site, x: Value, order: float) -> str:
+    count = site.size(x, 0)
+    above = site.op("Trilu", site.op("Expand", 1, [count, count]), 1)
+    pairs = site.permute(site.op("NonZero", above), [1, 0])
+    return site.op("GatherND", _distances(site, x, x, order, None), pairs)
+
+
 def _scan(op: str, site: Site, x: Value, dim: int, *_: object) -> str:
     return site.op(op, site.wide(site.cast(x)), dim) if x.rank else x.name
 
@@ -119,25 +136,34 @@ converts("cumsum")(partial(_scan, "CumSum"))
 converts("cumprod")(partial(_scan, "CumProd"))
 
 
+@converts("logcumsumexp")
+@along_an_axis
+def _log_cumulative_sum(site: Site, x: Value, dim: int) -> str:
+    return site.op("LogCumSumExp", x, axis=dim)
+
+
 def _softmax(op: str, site: Site, x: Value, dim: int, _half_to_float: bool) -> str:
     return site.op(op, site.cast(x), axis=x.axis(dim))
 
 
-converts("_softmax")(partial(_softmax, "Softmax"))
-converts("_log_softmax")(partial(_softmax, "LogSoftmax"))
+converts("_softmax")(along_an_axis(partial(_softmax, "Softmax")))
+converts("_log_softmax")(along_an_axis(partial(_softmax, "LogSoftmax")))
 
 
-@converts("topk")
 def _top(site: Site, x: Value, count: Size, dim: int, largest: bool, *_: object) -> list[str]:
     values = site.cast(x, widened(x.dtype))
     return site.ops("TopK", 2, values, [count], axis=x.axis(dim), largest=int(largest))
 
 
-@converts("sort")
 def _sort(site: Site, x: Value, dim: int, descending: bool) -> list[str]:
     return _top(site, x, site.size(x, x.axis(dim)), dim, descending)
 
 
+converts("topk")(along_an_axis(_top))
+converts("sort")(along_an_axis(_sort))
+
+
 @converts("sort.stable")
+@along_an_axis
 def _sort_stably(site: Site, x: Value, _stable: object, dim: int, descending: bool) -> list[str]:
     return _sort(site, x, dim, descending)

@@ -64,6 +64,26 @@ def converts(*operators: object) -> Callable[[_Converter], _Converter]:
     return register
 
 
+def along_an_axis(converter: Callable[..., Any]) -> Callable[..., Any]:
+    """For these operators PyTorch takes a tensor of rank 0 as a vector of one element."""
+
+    def convert(site: "Site", *arguments: Any) -> Any:
+        lifted = (
+            site.as_vector(each)
+            if isinstance(each, Value) and isinstance(each.meta, torch.Tensor)
+            else each
+            for each in arguments
+        )
+        names = converter(site, *lifted)
+        if site.first.dim():
+            return names
+        if isinstance(names, list):
+            return [site.reshape(name, []) for name in names]
+        return site.reshape(names, [])
+
+    return convert
+
+
 def _aten(name: str) -> object:
     return operator.attrgetter(name if "." in name else f"{name}.default")(torch.ops.aten)
 
@@ -178,6 +198,10 @@ class Site:
         if list(order) == sorted(order):
             return self._input(x)
         return self.op("Transpose", x, perm=list(order))
+
+    def as_vector(self, x: Value) -> Value:
+        meta = torch.empty(1, dtype=x.dtype, device="meta")
+        return x if x.rank else Value(self.unsqueeze(x, [0]), meta)
 
     def range(self, count: Size) -> str:
         return self.op("Range", 0, count, 1)

@@ -13,7 +13,9 @@ from tenon._frontends.pytorch.tensors import numpy_dtype
 from tenon._frontends.writer import NOTHING, Writer
 
 # Importing a family registers its converters.
-FAMILIES = "creation elementwise indexing layers movement recurrent reduction scalars spatial"
+FAMILIES = (
+    "creation elementwise indexing layers movement recurrent reduction scalars spatial transformer"
+)
 for family in FAMILIES.split():
     import_module(f"{__package__}.{family}")
 

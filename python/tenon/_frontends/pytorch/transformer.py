@@ -1,0 +1,64 @@
+"""The fused operators of `nn.MultiheadAttention` and `nn.TransformerEncoderLayer`.
+
+Only graphs from `torch.compile` hold them, since exporting turns these fast paths off.
+"""
+
+from typing import Any
+
+import torch
+
+from tenon._frontends.pytorch.site import Site, Value, converts
+
+# ONNX's `qk_matmul_output_mode` for the scores after the softmax.
+_PROBABILITIES = 3
+
+
+def _affine(site: Site, x: Value | str, weight: Value | str, bias: Value | str) -> str:
+    return site.op("Add", site.op("MatMul", x, site.op("Transpose", weight)), bias)
+
+
+def _visible(site: Site, mask: Value | None) -> str | None:
+    """A mask hides wherever it is not 0."""
+    return site.op("Not", site.cast(mask, torch.bool)) if mask else None
+
+
+@converts("_native_multi_head_attention")
+def _attention(site: Site, query: Any, key: Any, value: Any, *options: Any) -> list[str]:
+    width, heads, weight, bias, *projection, mask, with_weights, averaged, mask_type = options
+    weights, biases = (site.ops("Split", 3, each, [width] * 3) for each in (weight, bias))
+    operands = [
+        _affine(site, *each) for each in zip((query, key, value), weights, biases, strict=True)
+    ]
+    visible = _visible(site, mask)
+    if visible and mask_type == 1:
+        # It has a row for each sequence, not for each query.
+        visible = site.unsqueeze(visible, [1, 2])
+    scored = with_weights and 1 in site.used
+    attributes = {"qk_matmul_output_mode": _PROBABILITIES} if scored else {}
+    attributes |= {"q_num_heads": heads, "kv_num_heads": heads}
+    mixed, *rest = site.ops("Attention", 4 if scored else 1, *operands, visible, **attributes)
+    scores = [site.op("ReduceMean", x, [1], keepdims=0) if averaged else x for x in rest[2:]]
+    return [_affine(site, mixed, *projection), *scores]
+
+
+@converts("_transformer_encoder_layer_fwd")
+def _encoder_layer(site: Site, x: Value, *options: Any) -> str:
+    gelu, norm_first, epsilon = options[6:9]
+    norms, dense, (mask, mask_type) = options[9:13], options[13:17], options[17:]
+
+    def attend(y: str) -> str:
+        return _attention(site, y, y, y, *options[:6], mask, False, False, mask_type)[0]
+
+    def feed_forward(y: str) -> str:
+        hidden = site.op("Gelu" if gelu else "Relu", _affine(site, y, *dense[:2]))
+        return _affine(site, hidden, *dense[2:])
+
+    result = x.name
+    for block, affine in ((attend, norms[:2]), (feed_forward, norms[2:])):
+        if norm_first:
+            normal = site.op("LayerNormalization", result, *affine, epsilon=epsilon)
+            result = site.op("Add", result, block(normal))
+        else:
+            total = site.op("Add", result, block(result))
+            result = site.op("LayerNormalization", total, *affine, epsilon=epsilon)
+    return result
