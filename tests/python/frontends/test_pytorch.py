@@ -214,6 +214,16 @@ def test_all_refusals_come_at_once():
         assert any(line.strip().startswith(layer) and reason in line for line in lines), reason
 
 
+def test_a_scale_that_leaves_the_size_as_it_is():
+    module, x = nn.Upsample(scale_factor=1.1), torch.randn(1, 1, 12, 12)
+    with pytest.raises(tenon.UnsupportedError, match="give the size instead"):
+        tenon.compile(module, example_inputs=x[..., :5])
+    model = tenon.compile(module, example_inputs=x, dynamic_shapes=[{3: Dim.AUTO}])
+    check(model, module, x[..., :11])
+    with pytest.raises(tenon.InputError, match="give the size instead"):
+        model(x[..., :5])
+
+
 def test_a_failed_export_gives_its_reason():
     with pytest.raises(tenon.ModelError, match=r"torch\.export failed: .*reduction dim"):
         tenon.compile(nn.Linear(3, 3), example_inputs=torch.ones(1, 4))

@@ -110,6 +110,20 @@ def _resized(site: Site, x: Value, shape: list[Size] | None, scales: Any) -> lis
     ]
 
 
+def _require_no_shortcut(site: Site, x: Value, scales: Any, ratios: tuple[int, ...]) -> None:
+    """Where sizes come to one of these ratios, only some of PyTorch's kernels use the scale."""
+    pairs = zip(site.sizes(x)[2:], _resized(site, x, None, scales), strict=True)
+    for scale, (length, count) in zip(fixed(scales), pairs, strict=True):
+        what = f"the scale {scale} for this size (give the size instead)"
+        for ratio in (each for each in ratios if each < scale < each + 1):
+            if isinstance(length, int):
+                refuse_if(length > 1 and int(length * scale) == length * ratio, what)
+            else:
+                grows = site.op("Greater", count, site.op("Mul", length, ratio))
+                holds = site.op("Or", grows, site.op("LessOrEqual", length, 1))
+                site.writer.require(holds, f"{what} is not supported")
+
+
 def _nearest(offset: float, site: Site, x: Value, shape: list[Size] | None, scales: Any) -> str:
     pairs = zip(x.shape[2:], site.result.shape[2:], strict=True)
     factors = (
@@ -121,6 +135,8 @@ def _nearest(offset: float, site: Site, x: Value, shape: list[Size] | None, scal
         whole = site.writer.constant([1, 1, *factors], np.float32)
         modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
         return site.op("Resize", x, None, whole, **modes)
+    if scales:
+        _require_no_shortcut(site, x, scales, (1,) if offset else (1, 2))
     # Which element is nearest depends on rounding, so this is PyTorch's own arithmetic.
     single = partial(site.cast, dtype=torch.float32)
     result = x.name
@@ -143,10 +159,11 @@ def _interpolate(
     resize = partial(site.op, "Resize", x, None, mode=mode, coordinate_transformation_mode=mapping)
     if shape or corners:
         return resize(None, [*site.sizes(x)[:2], *_resized(site, x, shape, scales)])
+    _require_no_shortcut(site, x, scales, (1,))
     for scale, n, m in zip(fixed(scales), x.shape[2:], site.result.shape[2:], strict=True):
-        # ONNX finds the size in float32, and PyTorch copies an axis whose size stays the same.
+        # ONNX finds the size in float32, and PyTorch in float64.
         if isinstance(n, int):
-            agree = int(np.float32(n) * np.float32(scale)) == m and (m != n or scale == 1)
+            agree = int(np.float32(n) * np.float32(scale)) == m
         else:
             agree = float(np.float32(scale)) == scale
         refuse_if(not agree, f"the scale {scale} for this size (give the size instead)")
