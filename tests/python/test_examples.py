@@ -115,7 +115,8 @@ def test_the_binarised_network_agrees_with_float32():
 
 
 def test_gpt2_generates_the_tokens_of_pytorch():
-    transformers = pytest.importorskip("transformers")
+    import transformers
+
     example = runpy.run_path(EXAMPLES / "generate.py")
     torch.manual_seed(0)
     # With the usual small weights, it would repeat one token.

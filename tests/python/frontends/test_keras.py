@@ -13,11 +13,10 @@ import tenon
 
 with pytest.MonkeyPatch.context() as patch:
     patch.setenv("KERAS_BACKEND", "torch")
-    keras = pytest.importorskip("keras")
+    import keras
 layers = keras.layers
 
 pytestmark = [
-    pytest.mark.skipif(keras.backend.backend() != "torch", reason="Keras has another back end"),
     pytest.mark.filterwarnings("ignore:__array__ implementation doesn't accept:DeprecationWarning"),
 ]
 

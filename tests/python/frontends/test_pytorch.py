@@ -4,10 +4,10 @@ import collections
 
 import numpy as np
 import pytest
+import torch
 
 import tenon
 
-torch = pytest.importorskip("torch")
 nn, Dim = torch.nn, torch.export.Dim
 # PyTorch's recurrent layers do this themselves.
 pytestmark = pytest.mark.filterwarnings("ignore:The tensor attributes .*_flat_weights:UserWarning")

@@ -1,12 +1,11 @@
 """Small seeded versions of well-known networks, against eager PyTorch."""
 
 import pytest
+import torch
+import torchvision
+import transformers
 
 import tenon
-
-torch = pytest.importorskip("torch")
-torchvision = pytest.importorskip("torchvision")
-transformers = pytest.importorskip("transformers")
 
 
 @pytest.fixture(autouse=True)

@@ -3,10 +3,10 @@
 import math
 
 import pytest
+import torch
 
 import tenon
 
-torch = pytest.importorskip("torch")
 F = torch.nn.functional
 
 

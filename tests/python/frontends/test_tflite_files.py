@@ -6,10 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
-pytest.importorskip("tflite")
-pytest.importorskip("ai_edge_litert")
-
 from support.tflite_files import (
     SAME,
     TANH,

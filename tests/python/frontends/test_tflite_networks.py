@@ -1,19 +1,12 @@
 """Whole networks from TensorFlow's converter, beside LiteRT's reference kernels."""
 
 import copy
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
-
-pytest.importorskip("tflite")
-pytest.importorskip("ai_edge_litert")
-
 from support.low_precision import passed_types, sum_types
 from support.tflite_files import File, assert_agrees, interpreter, schema
 from support.tflite_networks import converted, images
-
-pytestmark = pytest.mark.skipif(find_spec("tensorflow") is None, reason="needs TensorFlow")
 
 
 @pytest.fixture(scope="module")

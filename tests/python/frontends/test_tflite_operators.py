@@ -4,10 +4,6 @@ import itertools
 
 import numpy as np
 import pytest
-
-pytest.importorskip("tflite")
-pytest.importorskip("ai_edge_litert")
-
 from support.tflite_files import (
     RELU,
     RELU6,

@@ -2,10 +2,6 @@
 
 import numpy as np
 import pytest
-
-pytest.importorskip("tflite")
-pytest.importorskip("ai_edge_litert")
-
 from support.low_precision import sum_types
 from support.tflite_files import (
     RELU,

@@ -228,6 +228,5 @@ def test_a_pickle_is_not_loaded(tmp_path, capsys, write):
 
 
 def test_mask_rcnn_gets_the_detections_of_pytorch():
-    pytest.importorskip("torchvision")
     example = Path(__file__).parents[3] / "examples/detect.py"
     assert "the same 10 objects" in subprocess.check_output([sys.executable, example], text=True)
