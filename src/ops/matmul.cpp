@@ -22,7 +22,10 @@ Value MatMul::define(Builder& b, const Values& inputs) {
   const Shape batch = broadcast_shapes(b, left_batch, right_batch);
   const Shape shape = concat(concat(batch, slice(left, left_batch.size(), left.size() - 1)),
                              drop(right, right_batch.size() + 1));
-  return b.reduce(Reducer::Sum, shape, {left.back()}, [&](const Exprs& at, const Exprs& over) {
+  // Weights can be packed beforehand only if their depth is spelt as a constant.
+  const Expr& depth =
+      right[right_batch.size()].is_constant() ? right[right_batch.size()] : left.back();
+  return b.reduce(Reducer::Sum, shape, {depth}, [&](const Exprs& at, const Exprs& over) {
     const auto batch_of = [&](const Shape& own) {
       return broadcast_indices(b.resolve(own), batch, take(at, batch.size()));
     };

@@ -196,3 +196,11 @@ def test_a_window_that_is_padded_with_ones_still_takes_winograds_method():
         return net.Conv(padded, noise(32, 32, 3, 3) / 16)
 
     assert "winograd" in kernel_calls(checked(build, (1, 32, 15, 15)))
+
+
+def test_weights_are_packed_beforehand_though_the_depth_is_a_sum_of_sizes():
+    net = Net()
+    joined = net.Concat(net.input("x", [3, "a"]), net.input("y", [3, "b"]), axis=1)
+    model = net.model(net.MatMul(joined, noise(40, 24)))
+    assert_agrees(model, {"x": noise(3, 15), "y": noise(3, 25)})
+    assert "packing" not in listing(model, "host")
