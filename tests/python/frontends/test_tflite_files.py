@@ -61,7 +61,8 @@ def network():
 def test_the_manual_lists_every_operator():
     manual = (Path(__file__).parents[3] / "docs" / "tflite.md").read_text()
     table = manual.partition("## Operators")[2].split("\n\n")[1]
-    assert set(re.findall(r"\b[A-Z][A-Z_0-9]+\b", table)) == set(RULES)
+    custom = {f"custom operator {name!r}" for name in re.findall(r"`(\w+)`", table)}
+    assert set(re.findall(r"\b[A-Z][A-Z_0-9]+\b", table)) | custom == set(RULES)
 
 
 def test_names_are_the_tensors_without_a_signature(tmp_path):

@@ -1,5 +1,6 @@
 """The front end for `.tflite` files."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from tenon._files import open_for_reading
 from tenon._frontends import Tracing, Translation
 from tenon._frontends.tflite.model import Model, Signature, Tensor
 from tenon._frontends.tflite.reader import read_model
+from tenon._frontends.tflite.recurrent import starting_afresh
 from tenon._frontends.tflite.subgraphs import Translator
 from tenon._frontends.writer import NOTHING, Writer
 
@@ -22,6 +24,9 @@ def translate(source: object, tracing: Tracing) -> Translation:
         model = read_model(file.read() if source.is_file() else b"")
     signature = _signature(model)
     subgraph = model.subgraph(signature.subgraph)
+    # A subgraph that is called may run again, from the states that it left.
+    subgraphs = [starting_afresh(x) if x is subgraph else x for x in model.subgraphs]
+    model = dataclasses.replace(model, subgraphs=subgraphs)
     writer, taken = Writer(), set[str]()
 
     inputs = []

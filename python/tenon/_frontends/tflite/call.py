@@ -17,7 +17,8 @@ Rules: TypeAlias = Mapping[str, Rule]
 
 # The bounds of each fused activation, by its number in the schema.
 ACTIVATIONS = {0: None, 1: (0, None), 2: (-1, 1), 3: (0, 6)}
-REFUSED_ACTIVATIONS = {4: "TANH", 5: "SIGN_BIT"}
+TANH = 4
+REFUSED_ACTIVATIONS = {TANH: "TANH", 5: "SIGN_BIT"}
 CODE_TYPES = ("int8", "uint8", "int16")
 # These repeat what the tensors say, or choose among LiteRT's ways of rounding.
 REDUNDANT_OPTIONS = {
@@ -119,6 +120,13 @@ class Call:
             axis = order.index(axis)
         return self.node("DequantizeLinear", x, *self._parameters(tensor.grid), axis=axis)
 
+    def weights(self, position: int, order: Sequence[int], data: int = 0) -> str:
+        """As `real`, for what multiplies the input at `data`."""
+        # LiteRT reads such bytes as signed, whatever the file says.
+        if self.tensor(data).grid is None and self.tensor(position).dtype == np.uint8:
+            raise UnsupportedError("it has uint8 weights, but its input is not quantised")
+        return self.real(position, order)
+
     def stored(self, y: str) -> str:
         """The output, from the numbers that it stands for."""
         output = self.output
@@ -133,12 +141,15 @@ class Call:
 
     def activated(self, y: str) -> str:
         """The output, from the numbers before the fused activation."""
+        return self.stored(self.fused_activation(y))
+
+    def fused_activation(self, y: str) -> str:
         code = self.option("FusedActivationFunction")
         if code not in ACTIVATIONS:
             name = REFUSED_ACTIVATIONS.get(code, code)
             raise UnsupportedError(f"the fused activation {name} is not supported")
         bounds = ACTIVATIONS[code]
-        return self.stored(y if bounds is None else self.clip(y, *bounds))
+        return y if bounds is None else self.clip(y, *bounds)
 
     def keeps_grid(self, position: int) -> bool:
         grid = self.tensor(position).grid
@@ -165,7 +176,7 @@ class Call:
     def cast(self, x: str, dtype: np.typing.DTypeLike) -> str:
         return self.node("Cast", x, to=type_code(dtype))
 
-    def clip(self, x: str, low: int, high: int | None) -> str:
+    def clip(self, x: str, low: float, high: float | None) -> str:
         if high is None:
             return self.node("Relu", x)
         return self.node("Clip", x, self.number(low), self.number(high))

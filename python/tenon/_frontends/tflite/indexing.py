@@ -60,10 +60,9 @@ def _strided_slice(call: Call) -> str:
     return x
 
 
-def _reverse(call: Call) -> str:
-    axes = call.known(1, "axes")
+def reversed_along(call: Call, x: str, axes: list[int]) -> str:
     down = [-1] * len(axes)
-    return call.node("Slice", call.raw(0), down, [BEFORE_ALL] * len(axes), axes, down)
+    return call.node("Slice", x, down, [BEFORE_ALL] * len(axes), axes, down)
 
 
 def _gather(call: Call) -> str:
@@ -124,7 +123,7 @@ RULES: Rules = {
     "GATHER": _gather,
     "GATHER_ND": lambda call: call.node("GatherND", call.raw(0), call.integers(1)),
     "ONE_HOT": _one_hot,
-    "REVERSE_V2": _reverse,
+    "REVERSE_V2": lambda call: reversed_along(call, call.raw(0), call.known(1, "axes")),
     "SCATTER_ND": _scatter,
     "SLICE": _slice,
     "STRIDED_SLICE": _strided_slice,

@@ -9,6 +9,9 @@ import numpy as np
 from tenon._arrays import Array
 from tenon._errors import ModelError, UnsupportedError
 
+# The kind of the one custom operator whose options are read.
+DETECTION = "custom operator 'TFLite_Detection_PostProcess'"
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -38,6 +41,7 @@ class Tensor:
     has_rank: bool = True
     # What it is, if that cannot be handled.
     refusal: str | None = None
+    is_variable: bool = False
 
     def require_supported(self) -> None:
         if self.refusal is not None:
@@ -50,7 +54,7 @@ class Operator:
     kind: str
     inputs: Sequence[Tensor | None]
     outputs: Sequence[Tensor]
-    # By the names of the schema's accessors, such as StrideW.
+    # By the names of the schema's accessors, such as StrideW, or by a custom operator's own.
     options: Mapping[str, Any]
 
 

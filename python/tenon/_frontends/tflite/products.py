@@ -1,19 +1,11 @@
 """Convolutions and matrix products."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from tenon._errors import ModelError, UnsupportedError
+from tenon._frontends.tflite import recurrent
 from tenon._frontends.tflite.call import Call, Rules
 from tenon._frontends.tflite.spatial import CHANNELS_FIRST, CHANNELS_LAST, is_same, window
-
-
-def _weights(call: Call, order: Sequence[int], data: int = 0) -> str:
-    # LiteRT reads such bytes as signed, whatever the file says.
-    if call.tensor(data).grid is None and call.tensor(1).dtype == np.uint8:
-        raise UnsupportedError("it has uint8 weights, but its input is not quantised")
-    return call.real(1, order)
 
 
 def _bias(call: Call, position: int = 2, data: int = 0) -> list[str]:
@@ -46,7 +38,7 @@ def _conv(call: Call) -> str:
     x, depth = call.tensor(0), call.shape(1, 4)[3]
     # If the channels are not declared, and there are groups after all, the compiler says so.
     channels = x.shape[3] if len(x.shape) == 4 and 3 not in x.free_axes else depth
-    return _convolve(call, _weights(call, CHANNELS_FIRST), max(channels // max(depth, 1), 1))
+    return _convolve(call, call.weights(1, CHANNELS_FIRST), max(channels // max(depth, 1), 1))
 
 
 def _depthwise(call: Call) -> str:
@@ -55,7 +47,7 @@ def _depthwise(call: Call) -> str:
         channels = x.shape[3]
     else:
         channels = filters // max(call.option("DepthMultiplier"), 1)
-    return _convolve(call, _weights(call, (3, 0, 1, 2)), channels)
+    return _convolve(call, call.weights(1, (3, 0, 1, 2)), channels)
 
 
 def _transposed(call: Call) -> str:
@@ -63,7 +55,7 @@ def _transposed(call: Call) -> str:
     strides, taps = [call.option("StrideH"), call.option("StrideW")], call.shape(1, 4)[1:3]
     if min(strides) < 1:
         raise ModelError("strides must be positive")
-    weights = _weights(call, (3, 0, 1, 2), data=2)
+    weights = call.weights(1, (3, 0, 1, 2), data=2)
     y = call.node("ConvTranspose", call.real(2, CHANNELS_FIRST), weights, strides=strides)
 
     sizes = call.node("Slice", call.integers(0), [1], [3])
@@ -86,7 +78,7 @@ def _fully_connected(call: Call) -> str:
     x = call.real(0)
     if not call.option("KeepNumDims"):
         x = call.node("Reshape", x, [-1, call.shape(1, 2)[1]])
-    y = call.node("MatMul", x, _weights(call, (1, 0)))
+    y = call.node("MatMul", x, call.weights(1, (1, 0)))
     for bias in _bias(call):
         y = call.node("Add", y, bias)
     return call.activated(y)
@@ -103,9 +95,10 @@ def _batch_matmul(call: Call) -> str:
 
 
 RULES: Rules = {
+    **recurrent.RULES,
     "BATCH_MATMUL": _batch_matmul,
     "CONV_2D": _conv,
-    "CONV_3D": lambda call: _convolve(call, _weights(call, (4, 3, 0, 1, 2)), 1, "DHW"),
+    "CONV_3D": lambda call: _convolve(call, call.weights(1, (4, 3, 0, 1, 2)), 1, "DHW"),
     "DEPTHWISE_CONV_2D": _depthwise,
     "FULLY_CONNECTED": _fully_connected,
     "TRANSPOSE_CONV": _transposed,

@@ -8,10 +8,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 import tflite
+from flatbuffers import flexbuffers  # type: ignore[import-untyped]
 
 from tenon._arrays import Array
 from tenon._errors import ModelError
-from tenon._frontends.tflite.model import Grid, Model, Operator, Signature, Subgraph, Tensor
+from tenon._frontends.tflite.model import (
+    DETECTION,
+    Grid,
+    Model,
+    Operator,
+    Signature,
+    Subgraph,
+    Tensor,
+)
 
 T = TypeVar("T")
 
@@ -35,7 +44,7 @@ def read_model(content: bytes) -> Model:
     try:
         return _Reader(content).model()
     # These are how the flatbuffers package meets an offset that leads outside the file.
-    except (struct.error, TypeError, ValueError, OverflowError):
+    except (struct.error, TypeError, ValueError, OverflowError, LookupError):
         raise ModelError("the file is damaged or cut short") from None
 
 
@@ -129,14 +138,15 @@ class _Reader:
 
         operators = [
             Operator(
-                _pick(kinds, operator.OpcodeIndex(), "operator code"),
+                kind := _pick(kinds, operator.OpcodeIndex(), "operator code"),
                 [
                     None if index == LEFT_OUT else _pick(tensors, index, "tensor")
                     for index in self._numbers(operator, "Inputs")
                 ],
                 listed(operator, "Outputs"),
                 self._options(operator, "BuiltinOptions")
-                | self._options(operator, "BuiltinOptions2"),
+                | self._options(operator, "BuiltinOptions2")
+                | (self._custom_options(operator) if kind == DETECTION else {}),
             )
             for operator in self._tables(table, "Operators")
         ]
@@ -163,6 +173,17 @@ class _Reader:
                 options[name] = member(table)
         return options
 
+    def _custom_options(self, operator: Any) -> dict[str, Any]:
+        """The numbers in a flexbuffer's map. Names with a leading `_` are the converter's notes."""
+        table = flexbuffers.GetRoot(bytes(self._numbers(operator, "CustomOptions"))).AsMap
+        self._spend(len(table))
+        names, options = table.Keys, {}
+        for index in range(len(table)):
+            name, value = self._text(bytes(names[index].AsKeyBytes)), table[index]
+            if not name.startswith("_") and (value.IsNumeric or value.IsBool):
+                options[name] = value.Value
+        return options
+
     def _tensor(self, table: Any, buffers: Sequence[Array], flags_ranks: bool) -> Tensor:
         name, shape = self._text(table.Name()), tuple(self._numbers(table, "Shape"))
         signature = self._numbers(table, "ShapeSignature") or shape
@@ -173,7 +194,9 @@ class _Reader:
         type_name = _names("TensorType").get(table.Type(), f"number {table.Type()}")
         is_packed = type_name == "INT4" and stored.size > 0
         if refusal := self._refusal(table, "INT8" if is_packed else type_name):
-            return Tensor(name, np.dtype(np.float32), shape, refusal=refusal)
+            return Tensor(
+                name, np.dtype(np.float32), shape, refusal=refusal, is_variable=table.IsVariable()
+            )
 
         dtype = np.dtype(np.int8 if is_packed else type_name.lower())
         count, data = math.prod(shape), None

@@ -1,0 +1,181 @@
+"""The fused LSTMs and RNNs over a sequence.
+
+Each is a Loop, since ONNX's LSTM can neither clip the cell, as TensorFlow's converter asks it to,
+nor project or normalise.
+"""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from tenon._errors import ModelError, UnsupportedError
+from tenon._frontends.tflite.call import TANH, Call, Rule, Rules
+from tenon._frontends.tflite.indexing import reversed_along
+from tenon._frontends.tflite.model import Operator, Subgraph, Tensor
+
+# The positions of an LSTM's inputs, from the first of its direction. In each, the gates are input,
+# forget, candidate and output. The candidate has no peephole.
+INPUT_WEIGHTS, RECURRENT_WEIGHTS, BIASES, NORMS = 0, 4, 11, 19
+INPUT, FORGET, CANDIDATE, OUTPUT = range(4)
+PEEPHOLES = {INPUT: 8, FORGET: 9, OUTPUT: 10}
+PROJECTION, PROJECTION_BIAS = 15, 16
+NORM_EPSILON = 1e-8
+
+
+@dataclass(frozen=True)
+class Cell:
+    # What each step takes from the sequence is its product with these.
+    weights: str
+    state_sizes: Sequence[int]
+    # From that product and the states, to the next states. The first is also the output.
+    step: Callable[[str, Sequence[str]], list[str]]
+
+
+# It takes the position of its first input.
+MakeCell: TypeAlias = Callable[[Call, int], Cell]
+
+
+@dataclass(frozen=True)
+class Form:
+    """The cell, and the positions of an operator's inputs."""
+
+    cell: MakeCell
+    directions: Sequence[int]
+    states: Sequence[int]
+    auxiliary: Sequence[int] = ()
+
+
+def _rnn(call: Call, first: int) -> Cell:
+    recurrent, bias = call.weights(first + 1, (1, 0)), call.real(first + 2)
+
+    def step(product: str, states: Sequence[str]) -> list[str]:
+        total = call.node("Add", product, call.node("MatMul", states[0], recurrent))
+        return [_activate(call, call.node("Add", total, bias))]
+
+    return Cell(call.weights(first, (1, 0)), call.shape(first, 2)[:1], step)
+
+
+def _lstm(call: Call, first: int) -> Cell:
+    # Without weights of its own, the input gate lets in what the forget gate lets go.
+    gates = range(INPUT if call.has(first + INPUT_WEIGHTS) else FORGET, OUTPUT + 1)
+    weights, recurrent = (
+        call.node("Concat", *(call.weights(first + group + gate, (1, 0)) for gate in gates), axis=1)
+        for group in (INPUT_WEIGHTS, RECURRENT_WEIGHTS)
+    )
+    units, width = call.shape(first + RECURRENT_WEIGHTS + OUTPUT, 2)
+    cell_limit, projection_limit = call.option("CellClip"), call.option("ProjClip")
+    # In the bidirectional form, other inputs lie where these would.
+    has_norms = call.input_count == first + NORMS + 4 and call.has(first + NORMS + FORGET)
+
+    def opened(gate: int, total: str, memory: str) -> str:
+        if gate in PEEPHOLES and call.has(first + PEEPHOLES[gate]):
+            peek = call.node("Mul", memory, call.real(first + PEEPHOLES[gate]))
+            total = call.node("Add", total, peek)
+        if has_norms:
+            scale = call.real(first + NORMS + gate)
+            total = call.node("LayerNormalization", total, scale, epsilon=NORM_EPSILON)
+        total = call.node("Add", total, call.real(first + BIASES + gate))
+        return _activate(call, total) if gate == CANDIDATE else call.node("Sigmoid", total)
+
+    def projected(y: str) -> str:
+        y = call.node("MatMul", y, call.weights(first + PROJECTION, (1, 0)))
+        if call.has(first + PROJECTION_BIAS):
+            y = call.node("Add", y, call.real(first + PROJECTION_BIAS))
+        return _limited(call, y, projection_limit)
+
+    def step(product: str, states: Sequence[str]) -> list[str]:
+        hidden, memory = states
+        total = call.node("Add", product, call.node("MatMul", hidden, recurrent))
+        parts = call.writer.nodes("Split", len(gates), total, axis=1, num_outputs=len(gates))
+        totals = dict(zip(gates, parts, strict=True))
+        kept = opened(FORGET, totals[FORGET], memory)
+        let_in = opened(INPUT, totals[INPUT], memory) if INPUT in gates else None
+        candidate = opened(CANDIDATE, totals[CANDIDATE], memory)
+        news = call.node("Mul", let_in or call.node("Sub", 1.0, kept), candidate)
+        memory = _limited(call, call.node("Add", call.node("Mul", kept, memory), news), cell_limit)
+        y = call.node("Mul", opened(OUTPUT, totals[OUTPUT], memory), _activate(call, memory))
+        return [projected(y) if call.has(first + PROJECTION) else y, memory]
+
+    return Cell(weights, [width, units], step)
+
+
+def _activate(call: Call, x: str) -> str:
+    is_tanh = call.option("FusedActivationFunction") == TANH
+    return call.node("Tanh", x) if is_tanh else call.fused_activation(x)
+
+
+def _limited(call: Call, x: str, limit: float) -> str:
+    return call.clip(x, -limit, limit) if limit > 0 else x
+
+
+def _run(call: Call, cell: Cell, x: str) -> str:
+    """Time is the first axis of `x`, and of the result."""
+    products, steps, batch = call.node("MatMul", x, cell.weights), call.size(x, 0), call.size(x, 1)
+    zeros = [call.node("Expand", 0.0, call.join(batch, [size])) for size in cell.state_sizes]
+    frame = call.node("Shape", zeros[0])
+
+    def turn(carried: Sequence[str]) -> list[str]:
+        time, outputs, *states = carried
+        states = cell.step(call.node("Gather", products, time), states)
+        outputs = call.join(outputs, call.node("Unsqueeze", states[0], [0]))
+        return [call.node("Add", time, 1), outputs, *states]
+
+    initial = [call.value(0), call.node("Expand", 0.0, call.join([0], frame)), *zeros]
+    outputs = call.writer.loop(initial, lambda state: call.node("Less", state[0], steps), turn)[1]
+    return call.node("Reshape", outputs, call.join(steps, frame), allowzero=1)
+
+
+def _run_backward(call: Call, cell: Cell, x: str) -> str:
+    return reversed_along(call, _run(call, cell, reversed_along(call, x, [0])), [0])
+
+
+def _rule(form: Form) -> Rule:
+    def rule(call: Call) -> list[str]:
+        if call.tensor(0).dtype != np.float32:
+            raise UnsupportedError(f"its input is {call.tensor(0).dtype}, not float32")
+        if any(map(call.has, form.auxiliary)):
+            raise UnsupportedError("it has an auxiliary input")
+        if any(map(call.has, form.states)):
+            raise ModelError("its states are not variables")
+        order = (0, 1, 2) if call.option("TimeMajor") else (1, 0, 2)
+        x = call.real(0, order)
+        results = [
+            call.node("Transpose", run(call, form.cell(call, first), x), perm=order)
+            for run, first in zip((_run, _run_backward), form.directions, strict=False)
+        ]
+        return [call.node("Concat", *results, axis=2)] if call.option("MergeOutputs") else results
+
+    return rule
+
+
+def starting_afresh(subgraph: Subgraph) -> Subgraph:
+    """Leaves out each state that only its own operator touches, which then starts from zeros."""
+    uses = Counter[Tensor | None]([*subgraph.inputs, *subgraph.outputs])
+    for operator in subgraph.operators:
+        uses.update([*operator.inputs, *operator.outputs])
+
+    def is_private(tensor: Tensor | None) -> bool:
+        return tensor is not None and tensor.is_variable and uses[tensor] == 1
+
+    def afresh(operator: Operator) -> Operator:
+        states = FORMS[operator.kind].states if operator.kind in FORMS else ()
+        inputs = [
+            None if position in states and is_private(tensor) else tensor
+            for position, tensor in enumerate(operator.inputs)
+        ]
+        return dataclasses.replace(operator, inputs=inputs)
+
+    return dataclasses.replace(subgraph, operators=[*map(afresh, subgraph.operators)])
+
+
+FORMS = {
+    "BIDIRECTIONAL_SEQUENCE_LSTM": Form(_lstm, (1, 18), range(35, 39), range(39, 48)),
+    "BIDIRECTIONAL_SEQUENCE_RNN": Form(_rnn, (1, 5), (4, 8), range(9, 12)),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": Form(_lstm, (1,), (18, 19)),
+    "UNIDIRECTIONAL_SEQUENCE_RNN": Form(_rnn, (1,), (4,)),
+}
+RULES: Rules = {kind: _rule(form) for kind, form in FORMS.items()}
