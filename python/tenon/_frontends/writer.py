@@ -1,7 +1,7 @@
 """Writes a graph of ONNX's operators, a node at a time. A value is its name."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -76,14 +76,45 @@ class Writer:
         finally:
             self._origin = outer
 
-    @contextmanager
-    def body(self, inputs: int = 0) -> Iterator["Body"]:
-        """The nodes within make a body for an If or a Loop, which sees all values around it."""
-        outer, self._graph = self._graph, onnx.GraphProto()
+    def branch(
+        self, condition: str, taken: Callable[[], Sequence[str]], other: Callable[[], Sequence[str]]
+    ) -> list[str]:
+        """An If on a boolean of one element. Each function writes a branch, and gives its results."""
+        first, second = self._body(0, lambda _: taken()), self._body(0, lambda _: other())
+        branches = {"then_branch": first, "else_branch": second}
+        return self.nodes("If", len(first.output), self._scalar(condition), **branches)
+
+    def loop(
+        self,
+        initial: Sequence[str],
+        goes_on: Callable[[Sequence[str]], str],
+        step: Callable[[Sequence[str]], Sequence[str]],
+    ) -> list[str]:
+        """A Loop. From a state, `goes_on` writes a boolean of one element, and `step` the next."""
+
+        def turn(inputs: Sequence[str]) -> list[str]:
+            # A body first takes the number of the turn and the condition.
+            state = step(inputs[2:])
+            return [self._scalar(goes_on(state)), *state]
+
+        body, starts = self._body(2 + len(initial), turn), self._scalar(goes_on(initial))
+        return self.nodes("Loop", len(initial), NOTHING, starts, *initial, body=body)
+
+    def _scalar(self, value: str) -> str:
+        return self.node("Reshape", value, self.constant([], np.int64))
+
+    def _body(self, count: int, write: Callable[[list[str]], Sequence[str]]) -> onnx.GraphProto:
+        """A graph of `count` inputs, which also sees all values around it."""
+        inputs = [*itertools.islice(self._names, count)]
+        body = onnx.GraphProto(input=[onnx.ValueInfoProto(name=name) for name in inputs])
+        outer, self._graph = self._graph, body
         try:
-            yield Body(self._graph, [*itertools.islice(self._names, inputs)])
+            for result in write(inputs):
+                # An output must be made in the graph that gives it.
+                body.output.add(name=self.node("Identity", result))
         finally:
             self._graph = outer
+        return body
 
     def finish(self, calling: Calling | None = None) -> Translation:
         if (count := len(self._refusals)) > 0:
@@ -93,14 +124,3 @@ class Writer:
         opsets = [onnx.helper.make_opsetid(*pair) for pair in versions.items()]
         model = onnx.helper.make_model(self._graph, opset_imports=opsets)
         return Translation(model.SerializeToString(), self._weights, calling)
-
-
-class Body:
-    """Its `graph` is the value of an attribute."""
-
-    def __init__(self, graph: onnx.GraphProto, inputs: list[str]) -> None:
-        self.graph, self.inputs = graph, inputs
-        graph.input.extend(onnx.ValueInfoProto(name=name) for name in inputs)
-
-    def give(self, *outputs: str) -> None:
-        self.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)

@@ -1,7 +1,7 @@
 """Writes the nodes of an FX graph, and of the graphs of its control flow."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -92,36 +92,25 @@ def _names(site: Site, values: Sequence[Any]) -> list[str]:
     ]
 
 
-def _truth(site: Site, value: Any) -> str:
-    return site.reshape(site.cast(value, torch.bool), [])
-
-
 @converts(torch.ops.higher_order.cond)
 def _cond(site: Site, predicate: Any, taken: Any, other: Any, operands: list[Any]) -> list[str]:
-    graphs = {}
-    for attribute, branch in {"then_branch": taken, "else_branch": other}.items():
-        with site.writer.body() as body:
-            results = _names(site, walk(site.writer, branch, operands))
-            body.give(*(site.op("Identity", name) for name in results))
-        graphs[attribute] = body.graph
-    return site.ops("If", len(site.result), _truth(site, predicate), **graphs)
+    def branch(graph: Any) -> Callable[[], list[str]]:
+        return lambda: _names(site, walk(site.writer, graph, operands))
+
+    return site.writer.branch(site.cast(predicate, torch.bool), branch(taken), branch(other))
 
 
 @converts(torch.ops.higher_order.while_loop)
 def _while_loop(
     site: Site, condition: Any, step: Any, carried: list[Any], others: list[Any]
 ) -> list[str]:
-    def goes_on(names: list[str]) -> str:
-        return _truth(site, walk(site.writer, condition, [*within(names), *others])[0])
+    def results(graph: Any, state: Sequence[str]) -> list[Any]:
+        pairs = zip(state, step.graph.find_nodes(op="placeholder"), strict=False)
+        values = [Value(name, node.meta["val"]) for name, node in pairs]
+        return walk(site.writer, graph, [*values, *others])
 
-    def within(names: list[str]) -> list[Value]:
-        placeholders = step.graph.find_nodes(op="placeholder")
-        return [
-            Value(name, node.meta["val"]) for name, node in zip(names, placeholders, strict=False)
-        ]
-
-    initial = _names(site, carried)
-    with site.writer.body(2 + len(carried)) as body:
-        results = _names(site, walk(site.writer, step, [*within(body.inputs[2:]), *others]))
-        body.give(goes_on(results), *(site.op("Identity", name) for name in results))
-    return site.ops("Loop", len(carried), None, goes_on(initial), *initial, body=body.graph)
+    return site.writer.loop(
+        _names(site, carried),
+        lambda state: site.cast(results(condition, state)[0], torch.bool),
+        lambda state: _names(site, results(step, state)),
+    )

@@ -1,10 +1,9 @@
 """Operators that call subgraphs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tenon._errors import ModelError
 from tenon._frontends.tflite.call import Call, Rules
-from tenon._frontends.writer import NOTHING
 
 
 def _results(call: Call, subgraph: str, inputs: Sequence[str], count: int) -> list[str]:
@@ -12,29 +11,22 @@ def _results(call: Call, subgraph: str, inputs: Sequence[str], count: int) -> li
     results = call.inline(index, inputs)
     if len(results) != count:
         raise ModelError(f"subgraph {index} gives {len(results)} outputs, not {count}")
-    return [call.node("Identity", result) for result in results]
+    return results
 
 
 def _if(call: Call) -> list[str]:
-    condition, count = call.node("Reshape", call.raw(0), []), len(call.outputs)
-    branches = {}
-    for name in ("Then", "Else"):
-        with call.writer.body() as body:
-            body.give(*_results(call, f"{name}SubgraphIndex", call.all_raw()[1:], count))
-        branches[f"{name.lower()}_branch"] = body.graph
-    return call.writer.nodes("If", count, condition, **branches)
+    def branch(subgraph: str) -> Callable[[], list[str]]:
+        return lambda: _results(call, subgraph, call.all_raw()[1:], len(call.outputs))
+
+    return call.writer.branch(call.raw(0), branch("ThenSubgraphIndex"), branch("ElseSubgraphIndex"))
 
 
 def _while(call: Call) -> list[str]:
-    def goes_on(state: Sequence[str]) -> str:
-        return call.node("Reshape", *_results(call, "CondSubgraphIndex", state, 1), [])
-
-    initial, count = call.all_raw(), call.input_count
-    # A Loop's body first takes the turn and the condition.
-    with call.writer.body(2 + count) as body:
-        state = _results(call, "BodySubgraphIndex", body.inputs[2:], count)
-        body.give(goes_on(state), *state)
-    return call.writer.nodes("Loop", count, NOTHING, goes_on(initial), *initial, body=body.graph)
+    return call.writer.loop(
+        call.all_raw(),
+        lambda state: _results(call, "CondSubgraphIndex", state, 1)[0],
+        lambda state: _results(call, "BodySubgraphIndex", state, call.input_count),
+    )
 
 
 def _composite(call: Call) -> list[str]:
