@@ -132,6 +132,8 @@ Module rewrite_module(Module module, const Steps& steps, Stop last) {
   steps.optionally("fold-batch-norms", module, fold_batch_norms);
   if (last == Stop::Graph) return module;
 
+  steps.optionally("batch-turns", module, batch_turns);
+
   steps.always("expand", module, expand_operators);
   for (Entry& entry : module.entries) entry.graph = separate_outputs(std::move(entry.graph));
   // Inlining comes before folding, so that a weight's transposes are never computed.
@@ -211,9 +213,9 @@ std::string run_pipeline(Module module, const CompileOptions& options, Stop last
 }  // namespace
 
 std::vector<std::string_view> optional_passes() {
-  return {"merge-common", "recognize",  "fold-batch-norms", "inline",   "binary",
-          "quantized",    "requantize", "fold-constants",   "append",   "layout",
-          "fuse",         "chain",      "single-rows",      "winograd", "fixed-point"};
+  return {"merge-common", "recognize",   "fold-batch-norms", "batch-turns", "inline", "binary",
+          "quantized",    "requantize",  "fold-constants",   "append",      "layout", "fuse",
+          "chain",        "single-rows", "winograd",         "fixed-point"};
 }
 
 bool has_precision(const CompileOptions& options) {

@@ -210,6 +210,13 @@ Value slice_axis(Builder& b, Value x, int64_t axis, const Expr& start, const Exp
   return b(slice, {x});
 }
 
+Value move_axis(Builder& b, Value x, int64_t from, int64_t to) {
+  Integers order = iota(0, b.rank(x));
+  order.erase(order.begin() + normalize_axis(from, b.rank(x)));
+  order.insert(order.begin() + normalize_axis(to, b.rank(x)), normalize_axis(from, b.rank(x)));
+  return b(Transpose{order}, {x});
+}
+
 Value along_axis(Builder& b, Value vector, int64_t axis, int64_t rank) {
   Shape shape(rank - axis, 1);
   shape[0] = product(b.shape(vector));

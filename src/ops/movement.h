@@ -87,6 +87,8 @@ void narrow_slice(Slice& slice, int64_t axis, const Expr& start, const Expr& end
 Shape complete_shape(Builder& b, Value x, Shape shape);
 /// `count` elements from `start` along one axis.
 Value slice_axis(Builder& b, Value x, int64_t axis, const Expr& start, const Expr& count);
+/// Moves axis `from` to position `to`. Either may count from the end.
+Value move_axis(Builder& b, Value x, int64_t from, int64_t to);
 /// A vector, reshaped to lie along `axis` of a tensor of rank `rank`, and to broadcast with it.
 Value along_axis(Builder& b, Value vector, int64_t axis, int64_t rank);
 

@@ -26,6 +26,10 @@ Graph recognize_composites(const Graph& graph);
 /// Folds a batch norm with constant parameters into the convolution before it.
 Graph fold_batch_norms(const Graph& graph);
 
+/// Takes the products that need nothing from earlier turns out of a loop, and computes them for all
+/// its turns at once. A body that it changes is left as formulas.
+Graph batch_turns(const Graph& graph);
+
 // On graphs of formulas.
 
 /// Gives each output a formula of its own, so that it can be written to the caller's buffer. It is

@@ -19,14 +19,14 @@ struct BecameConditional : std::exception {};
 /// The layouts of the items that pass through one branch or loop.
 class Layouts {
  public:
-  Values to_values(Builder& b, const Items& items) {
+  Values to_values(Builder& b, const Items& items, bool leaves_body = true) {
     if (layouts_.empty()) layouts_.resize(items.size());
     if (layouts_.size() != items.size())
       model_error("it has {} values in one case and {} in another", layouts_.size(), items.size());
     bool has_changed = false;
     Values values;
     for (size_t i = 0; i < items.size(); ++i) {
-      has_changed |= layouts_[i].admit(b, items[i]);
+      has_changed |= layouts_[i].admit(b, items[i], leaves_body);
       values = concat(std::move(values), layouts_[i].to_values(b, items[i]));
     }
     if (has_changed) throw StartAgain();
@@ -127,15 +127,6 @@ Items loop_op(Call& call) {
   }
 }
 
-/// Moves axis `from` to position `to`.
-Value move_axis(Builder& b, Value x, int64_t from, int64_t to) {
-  Integers order = iota(0, b.rank(x));
-  order.erase(order.begin() + ops::normalize_axis(from, b.rank(x)));
-  order.insert(order.begin() + ops::normalize_axis(to, b.rank(x)),
-               ops::normalize_axis(from, b.rank(x)));
-  return b(ops::Transpose{order}, {x});
-}
-
 Value reverse_first_axis(Builder& b, Value x) {
   ops::Slice slice{Exprs(b.rank(x), 0), Exprs(b.rank(x), 1), b.shape(x)};
   slice.starts[0] = slice.shape[0] - 1;
@@ -172,7 +163,7 @@ Values scan(Scope& scope, const ScanPlan& plan, const Values& inputs) {
   const size_t states = inputs.size() - plan.input_axes.size();
   Values scanned = drop(inputs, states);
   for (size_t i = 0; i < scanned.size(); ++i) {
-    scanned[i] = move_axis(b, scanned[i], plan.input_axes[i], 0);
+    scanned[i] = ops::move_axis(b, scanned[i], plan.input_axes[i], 0);
     if (plan.input_directions[i] != 0) scanned[i] = reverse_first_axis(b, scanned[i]);
   }
   const auto run_body = [&](Builder& inner, const Expr& turn, const Values& carried) {
@@ -187,7 +178,7 @@ Values scan(Scope& scope, const ScanPlan& plan, const Values& inputs) {
       ops::build_loop(b, common_length(b, scanned), take(inputs, states), run_body);
   for (size_t i = 0; i < stacks.size(); ++i) {
     if (plan.output_directions[i] != 0) stacks[i] = reverse_first_axis(b, stacks[i]);
-    stacks[i] = move_axis(b, stacks[i], 0, plan.output_axes[i]);
+    stacks[i] = ops::move_axis(b, stacks[i], 0, plan.output_axes[i]);
   }
   return concat(finals, stacks);
 }
@@ -293,7 +284,7 @@ LoopItems loop_over(Call& call, const Expr& limit, const Items& initial,
     return ops::LoopValues{layouts.to_values(inner, next.carried), next.stacked};
   };
   const ops::LoopValues results = until_settled([&] {
-    return ops::build_loop(call.b, limit, layouts.to_values(call.b, initial), run_body,
+    return ops::build_loop(call.b, limit, layouts.to_values(call.b, initial, false), run_body,
                            is_conditional);
   });
   return {layouts.to_items(results.carried), results.stacked};

@@ -11,6 +11,9 @@ struct Sequence {
   /// The tensors themselves, where the list is known at compile time. The heap is then empty, and
   /// gives only their type, and there is no table.
   std::optional<Values> known = {};
+  /// Where a stored list's tensors are known to have one shape, and to fill the heap in their
+  /// order.
+  std::optional<Shape> uniform = {};
 };
 
 /// What a name in an ONNX graph stands for: a tensor or a sequence, either of which may be

@@ -91,6 +91,11 @@ Value concat_from_sequence(Call& call) {
   };
   if (list.known)
     return b(ops::Concat{axis}, map(*list.known, [&](Value tensor) { return as_part(b, tensor); }));
+  if (list.uniform) {
+    Shape shape = b.shape(as_part(b, first));
+    shape[axis] = shape[axis] * length_of(b, list);
+    return b(ops::Reshape{shape}, {ops::move_axis(b, stacked(b, list), 0, axis)});
+  }
   const auto join_next = [&](Scope& body, const Expr& turn, const Items& carried) {
     const Value next = element_at(body.b, *body.capture(call.scope(), list).sequence, turn + 1);
     return LoopItems{{body.b(ops::Concat{axis}, {carried[0].tensor, as_part(body.b, next)})}};

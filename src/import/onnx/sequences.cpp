@@ -21,6 +21,14 @@ void require_width(Builder& b, const Expr& found, const Expr& wanted) {
   b.require(equal(found, wanted), Message("a sequence holds tensors of different ranks"));
 }
 
+/// The shape that all the tensors have, if the list is not empty and `stored` gives it as uniform.
+std::optional<Shape> uniform_shape(const Builder& b, const Sequence& list) {
+  if (!list.known) return list.uniform ? std::optional(b.resolve(*list.uniform)) : std::nullopt;
+  const auto shapes = map(*list.known, [&](Value tensor) { return b.shape(tensor); });
+  if (shapes.empty() || std::ranges::count(shapes, shapes[0]) < std::ssize(shapes)) return {};
+  return shapes[0];
+}
+
 /// The list in its heap and table.
 Sequence stored(Builder& b, const Sequence& list, const Expr& width) {
   if (!list.known) return list;
@@ -73,6 +81,10 @@ Value element_at(Builder& b, const Sequence& list, const Expr& position) {
   const Expr width = table_width(b, list);
   if (!width.is_constant()) unsupported("the rank of the sequence's tensors is not declared");
   const Sequence held = stored(b, list, width);
+  if (const auto shape = uniform_shape(b, list)) {
+    const Expr count = product(*shape);
+    return b(ops::Reshape{*shape}, {ops::slice_axis(b, held.heap, 0, place * count, count)});
+  }
   const Shape row = b.read_sizes(ops::slice_axis(b, held.table, 0, place, 1));
 
   const Shape shape = drop(row, 1);
@@ -94,8 +106,17 @@ Sequence with_inserted(Builder& b, const Sequence& list, const Expr& position, V
   require_width(b, b.shape(held.table)[1], width);
   const Value row =
       b.elements(DType::Int64, {1, width}, concat(b.shape(held.heap), b.shape(tensor)));
+  const bool is_uniform =
+      place == length_of(b, list) &&
+      ((list.known && list.known->empty()) || uniform_shape(b, list) == b.shape(tensor));
   return {b(ops::Concat{0}, {held.heap, ops::to_vector(b, tensor)}),
-          splice(b, held.table, place, 0, {row})};
+          splice(b, held.table, place, 0, {row}), std::nullopt,
+          is_uniform ? std::optional(b.shape(tensor)) : std::nullopt};
+}
+
+Value stacked(Builder& b, const Sequence& list) {
+  const Shape shape = concat({length_of(b, list)}, list.uniform.value());
+  return b(ops::Reshape{shape}, {ops::slice_axis(b, list.heap, 0, 0, product(shape))});
 }
 
 Sequence without(Builder& b, const Sequence& list, const Expr& position) {
@@ -132,14 +153,23 @@ Item map_values(Item item, const std::function<Value(Value)>& change) {
   return item;
 }
 
-bool Layout::admit(const Builder& b, const Item& item) {
+bool Layout::admit(const Builder& b, const Item& item, bool leaves_body) {
   if (is_used_ && is_sequence_ != item.sequence.has_value())
     model_error("a value is a sequence in one case and a tensor in another");
   is_sequence_ = item.sequence.has_value();
   bool has_changed = item.presence.defined() && !std::exchange(is_optional_, true);
-  if (item.sequence && !width_.defined()) {
-    width_ = table_width(b, *item.sequence);
-    has_changed |= width_.defined();
+  if (item.sequence && table_width(b, *item.sequence).defined()) {
+    auto shape = uniform_shape(b, *item.sequence);
+    const auto is_outer = [&](const Expr& size) { return b.is_known_outside(size); };
+    if (shape && leaves_body && !std::ranges::all_of(*shape, is_outer)) shape.reset();
+    if (!width_.defined()) {
+      width_ = table_width(b, *item.sequence);
+      uniform_ = shape;
+      has_changed = true;
+    } else if (uniform_ && shape != b.resolve(*uniform_)) {
+      uniform_.reset();
+      has_changed = true;
+    }
   }
   return std::exchange(is_used_, true) && has_changed;
 }
@@ -164,7 +194,8 @@ Item Layout::take_item(std::span<const Value>& values) const {
   Item item = next();
   // With no rank to go by, the list is still the empty one.
   if (is_sequence_)
-    item = Sequence{item.tensor, next(), width_.defined() ? std::nullopt : std::optional(Values())};
+    item = Sequence{item.tensor, next(), width_.defined() ? std::nullopt : std::optional(Values()),
+                    uniform_};
   item.presence = presence;
   return item;
 }

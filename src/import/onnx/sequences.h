@@ -16,6 +16,9 @@ Value element_at(Builder& b, const Sequence& list, const Expr& position);
 Sequence with_inserted(Builder& b, const Sequence& list, const Expr& position, Value tensor);
 Sequence without(Builder& b, const Sequence& list, const Expr& position);
 
+/// The tensors of a uniform list, along a new first axis.
+Value stacked(Builder& b, const Sequence& list);
+
 /// What an optional holds; a run in which it is empty stops. Any other item as it is.
 Item unwrapped(Builder& b, Item item);
 
@@ -26,7 +29,7 @@ Item map_values(Item item, const std::function<Value(Value)>& change);
 class Layout {
  public:
   /// Makes room for `item` too. Returns whether the tensors of earlier items are now out of date.
-  bool admit(const Builder& b, const Item& item);
+  bool admit(const Builder& b, const Item& item, bool leaves_body = false);
 
   std::vector<Part> parts() const;
   Values to_values(Builder& b, const Item& item) const;
@@ -39,6 +42,7 @@ class Layout {
   bool is_optional_ = false;
   /// Of the table. Unknown while all the sequences are empty.
   Expr width_;
+  std::optional<Shape> uniform_;
 };
 
 }  // namespace tenon::onnx

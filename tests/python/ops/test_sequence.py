@@ -70,6 +70,46 @@ MODELS = {
 }
 
 
+def grown_list(first="SequenceEmpty()", piece="Mul(x, f)", place="", join="axis = 0"):
+    return f"""(int64 n, float[k,3] x, float[1,3] z) => (float[m,l] y, float[p,3] last)
+        <bool go = {{1}}, int64 zero = {{0}}, int64 end = {{-1}}, int64[1] from = {{0}}> {{
+        some = {first}
+        list = Loop(n, go, some) <body = step (int64 i, bool on, seq(float) held)
+        => (bool still, seq(float) more) {{
+            still = Identity(on)
+            f = Cast<to = 1>(i)
+            to = Unsqueeze(i, from)
+            v = {piece}
+            more = SequenceInsert(held, v{place})
+        }}>
+        y = ConcatFromSequence<{join}>(list)
+        last = SequenceAt(list, end)
+    }}"""
+
+
+GROWN_LISTS = {
+    "of-one-shape": grown_list(),
+    "joined-along-a-later-axis": grown_list(join="axis = 1"),
+    "with-a-start": grown_list(first="SequenceConstruct(x, x)"),
+    "with-a-start-of-another-shape": grown_list(first="SequenceConstruct(z)"),
+    "of-growing-pieces": grown_list(piece="Slice(x, from, to)"),
+    "from-the-front": grown_list(place=", zero"),
+}
+MODELS |= {
+    f"a-list-{name}": (
+        text,
+        [{"n": np.array(n), "x": noise(k, 3), "z": noise(1, 3)} for n, k in ((2, 1), (5, 4))],
+    )
+    for name, text in GROWN_LISTS.items()
+}
+
+
+def test_a_list_of_one_shape_keeps_that_shape():
+    model = tenon.compile(parse(GROWN_LISTS["of-one-shape"]))
+    assert [info.shape[1] for info in model.outputs] == [3, 3]
+    assert model.outputs[1].shape[0] == "k"
+
+
 @pytest.mark.parametrize("options", EXECUTIONS, ids=str)
 @pytest.mark.parametrize("name", MODELS)
 def test_agrees_with_onnxruntime(name, options):

@@ -174,8 +174,8 @@ def work_for_every_pass(net, x):
     return net.MatMul(net.Reshape(y, ints(-1, 512)), noise(512, 32))
 
 
-# These have nothing to do for a float model with no state. The quantised tests cover them.
-NARROW_PASSES = {"binary", "quantized", "requantize", "append", "fixed-point"}
+# These have nothing to do for a float model with no state and no loop. Other tests cover them.
+NARROW_PASSES = {"batch-turns", "binary", "quantized", "requantize", "append", "fixed-point"}
 
 
 @pytest.mark.parametrize("name", sorted({*_compiler.optional_passes()} - NARROW_PASSES))
