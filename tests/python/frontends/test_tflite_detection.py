@@ -1,11 +1,11 @@
-"""TFLite_Detection_PostProcess, beside LiteRT."""
+"""TFLite's operators that keep the best boxes, beside LiteRT."""
 
 import contextlib
 
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
-from support.tflite_files import File, Tensor, given, interpreter, result, sample
+from support.tflite_files import File, Tensor, assert_agrees, given, interpreter, result, sample
 
 import tenon
 from tenon._compilation import Compilation
@@ -90,6 +90,23 @@ def assert_same_detections(found, engine, labels=1):
 def test_invalid_options(changes, error, message, tmp_path):
     with pytest.raises(error, match=message):
         tenon.compile(detector(**changes).save(tmp_path))
+
+
+def test_suppression_of_one_class(tmp_path):
+    """The first two boxes overlap by just the threshold, and the third's score is just its own."""
+    boxes, scores = sample((ANCHORS, 4)), sample((ANCHORS,))
+    boxes[:3], scores[:3] = [[8, 8, 9, 10], [8, 8, 9, 9], [6, 6, 7, 7]], [9, 8, 0.25]
+    inputs = [given(boxes), given(scores), 40, np.float32(0.5), np.float32(0.25)]
+    outputs = [result(dtype) for dtype in (np.int32, np.int32, np.int32, np.float32, np.int32)]
+    file = File(
+        ("NON_MAX_SUPPRESSION_V4", inputs, outputs[:2]),
+        ("NON_MAX_SUPPRESSION_V5", [*inputs, np.float32(0)], outputs[2:]),
+        outputs=outputs,
+    )
+    assert_agrees(file.save(tmp_path), file.samples)
+    soft = File(("NON_MAX_SUPPRESSION_V5", [*inputs, np.float32(0.5)], outputs[2:]))
+    with pytest.raises(tenon.UnsupportedError, match="soft suppression"):
+        tenon.compile(soft.save(tmp_path))
 
 
 def test_damaged_options_are_never_a_traceback(tmp_path):

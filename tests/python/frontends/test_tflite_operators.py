@@ -114,6 +114,12 @@ FAMILIES = {
         transposed(13, 19, (5, 2), SAME, 2),
         transposed(21, 20, (2, 1), SAME, 3),
         transposed(9, 22, (3, 3), VALID, 1),
+        op(
+            *("CONV_3D_TRANSPOSE", [1, 5, 4, 6, 3], sample((3, 2, 2, 3, 2))),
+            *(given(sample((1, 3, 4, 2, 2))), sample((3,))),
+            to=F,
+            by=options("Conv3D", padding=SAME, strideD=2, strideH=1, strideW=3, dilationHFactor=2),
+        ),
     ],
     "products": [
         op("FULLY_CONNECTED", X, sample((5, 12)), sample((5,))),
@@ -195,6 +201,7 @@ FAMILIES = {
         strided([1, 0, 1], [2, 0, 4], [1, 1, 2], ellipsis=0b010),
         strided([0, -9], [2, 0], [1, -1], end=0b10),
         op("REVERSE_V2", X, [1]),
+        op("REVERSE_SEQUENCE", X, [2, 4, 1], by=options("ReverseSequence", batchDim=1, seqDim=2)),
         op("DYNAMIC_UPDATE_SLICE", X, sample((1, 2, 2)), given(I32([1, 5, -1]))),
     ],
     "gathering": [

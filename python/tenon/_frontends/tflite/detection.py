@@ -1,12 +1,13 @@
-"""The custom operator that ends an SSD detector: it decodes boxes, and keeps the best."""
+"""Operators that keep the best boxes, such as the custom one that ends an SSD detector."""
 
 import math
 
 import numpy as np
 
 from tenon._errors import ModelError, UnsupportedError
-from tenon._frontends.tflite.call import Call, Rules
+from tenon._frontends.tflite.call import Call, Operand, Rules
 from tenon._frontends.tflite.model import DETECTION
+from tenon._frontends.writer import NOTHING
 
 DETECTIONS_PER_CLASS = 100
 COORDINATES = 4
@@ -109,13 +110,45 @@ def _detect(call: Call) -> list[str]:
     else:
         raise UnsupportedError("max_classes_per_detection is more than num_classes")
 
-    def filled(x: str, *sizes: int) -> str:
-        margins = call.join([0], call.node("Sub", rows, call.size(x, 0)))
-        return call.node("Reshape", call.node("Pad", x, margins, 0.0, [0]), [1, rows, *sizes])
-
-    boxes = filled(call.node("Gather", boxes, anchors), COORDINATES)
-    classes, count = (call.cast(x, np.float32) for x in (classes, count))
-    return [boxes, filled(classes), filled(scores), count]
+    found = call.node("Gather", boxes, anchors), call.cast(classes, np.float32), scores
+    filled = (call.node("Unsqueeze", _filled(call, x, [rows]), [0]) for x in found)
+    return [*filled, call.cast(count, np.float32)]
 
 
-RULES: Rules = {DETECTION: _detect}
+def _filled(call: Call, x: str, rows: Operand) -> str:
+    """With zeros after its last row."""
+    margins = call.join([0], call.node("Sub", rows, call.size(x, 0)))
+    return call.node("Pad", x, margins, NOTHING, [0])
+
+
+def _known_float(call: Call, position: int, what: str) -> float:
+    data = call.tensor(position).data
+    if data is None:
+        raise UnsupportedError(f"its {what} must be constant")
+    if data.size != 1 or data.dtype != np.float32:
+        raise ModelError(f"its {what} must be one float32")
+    return float(data.item())
+
+
+def _suppress_one_class(call: Call) -> list[str]:
+    """Gives the positions of the boxes that stay, their scores, and their count."""
+    overlap = _known_float(call, 3, "overlap threshold")
+    if not 0 < overlap <= 1:
+        raise UnsupportedError(f"its overlap threshold is {overlap}")
+    if call.has(5) and _known_float(call, 5, "sigma") != 0:
+        raise UnsupportedError("soft suppression is not supported")
+    # LiteRT drops a box whose overlap equals the threshold, and NonMaxSuppression would not.
+    below = float(np.nextafter(np.float32(overlap), np.float32(0)))
+    boxes, scores = call.node("Unsqueeze", call.raw(0), [0]), call.raw(1)
+    most = call.node("Reshape", call.integers(2), [1])
+    inputs = boxes, call.node("Unsqueeze", scores, [0, 1]), most, below, call.raw(4)
+    kept = call.node("Gather", call.node("NonMaxSuppression", *inputs), BOX, axis=1)
+    found = call.cast(kept, np.int32), call.node("Gather", scores, kept)
+    return [*(_filled(call, x, most) for x in found), call.cast(call.node("Size", kept), np.int32)]
+
+
+RULES: Rules = {
+    DETECTION: _detect,
+    "NON_MAX_SUPPRESSION_V4": lambda call: _suppress_one_class(call)[::2],
+    "NON_MAX_SUPPRESSION_V5": _suppress_one_class,
+}

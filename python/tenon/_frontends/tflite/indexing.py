@@ -65,6 +65,16 @@ def reversed_along(call: Call, x: str, axes: list[int]) -> str:
     return call.node("Slice", x, down, [BEFORE_ALL] * len(axes), axes, down)
 
 
+def _reverse_sequence(call: Call) -> str:
+    axes, rank = [call.option("BatchDim"), call.option("SeqDim")], call.rank(0)
+    if axes[0] == axes[1] or not all(0 <= axis < rank for axis in axes):
+        raise ModelError(f"the axes {axes} do not fit an input of rank {rank}")
+    order = [*axes, *(axis for axis in range(rank) if axis not in axes)]
+    x = call.node("Transpose", call.raw(0), perm=order)
+    y = call.node("ReverseSequence", x, call.integers(1), batch_axis=0, time_axis=1)
+    return call.node("Transpose", y, perm=[*map(order.index, range(rank))])
+
+
 def _gather(call: Call) -> str:
     x, indices = call.raw(0), call.integers(1)
     axis, batch = call.option("Axis"), call.option("BatchDims")
@@ -123,6 +133,7 @@ RULES: Rules = {
     "GATHER": _gather,
     "GATHER_ND": lambda call: call.node("GatherND", call.raw(0), call.integers(1)),
     "ONE_HOT": _one_hot,
+    "REVERSE_SEQUENCE": _reverse_sequence,
     "REVERSE_V2": lambda call: reversed_along(call, call.raw(0), call.known(1, "axes")),
     "SCATTER_ND": _scatter,
     "SLICE": _slice,

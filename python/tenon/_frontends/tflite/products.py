@@ -5,7 +5,7 @@ import numpy as np
 from tenon._errors import ModelError, UnsupportedError
 from tenon._frontends.tflite import recurrent
 from tenon._frontends.tflite.call import Call, Rules
-from tenon._frontends.tflite.spatial import CHANNELS_FIRST, CHANNELS_LAST, is_same, window
+from tenon._frontends.tflite.spatial import CHANNELS_FIRST, is_same, window
 
 
 def _bias(call: Call, position: int = 2, data: int = 0) -> list[str]:
@@ -50,28 +50,37 @@ def _depthwise(call: Call) -> str:
     return _convolve(call, call.weights(1, (3, 0, 1, 2)), channels)
 
 
-def _transposed(call: Call) -> str:
+def _transposed(call: Call, weights: str, axes: str, dilations: list[int]) -> str:
     """LiteRT cuts a result of the size asked for from the whole one, which has zeros around it."""
-    strides, taps = [call.option("StrideH"), call.option("StrideW")], call.shape(1, 4)[1:3]
-    if min(strides) < 1:
-        raise ModelError("strides must be positive")
-    weights = call.weights(1, (3, 0, 1, 2), data=2)
-    y = call.node("ConvTranspose", call.real(2, CHANNELS_FIRST), weights, strides=strides)
+    rank, strides = len(axes) + 2, [call.option(f"Stride{axis}") for axis in axes]
+    if min(*strides, *dilations) < 1:
+        raise ModelError("strides and dilations must be positive")
+    x = call.real(2, [0, rank - 1, *range(1, rank - 1)])
+    y = call.node("ConvTranspose", x, weights, strides=strides, dilations=dilations)
 
-    sizes = call.node("Slice", call.integers(0), [1], [3])
-    cut = call.value([0, 0])
+    sizes = call.node("Slice", call.integers(0), [1], [rank - 1])
+    cut = call.value([0] * len(axes))
     if is_same(call):
-        last = call.node("Sub", sizes, 1)
+        reach = call.node("Sub", call.node("Shape", weights, start=2), 1)
         # The last window of the forward convolution starts this far before the last element.
-        slack = call.node("Mod", last, strides)
-        overhang = call.node("Max", call.node("Sub", [size - 1 for size in taps], slack), 0)
-        cut = call.node("Div", overhang, 2)
+        slack = call.node("Mod", call.node("Sub", sizes, 1), strides)
+        overhang = call.node("Sub", call.node("Mul", reach, dilations), slack)
+        cut = call.node("Div", call.node("Max", overhang, 0), 2)
     after = call.node("Sub", call.node("Add", sizes, cut), call.node("Shape", y, start=2))
     y = call.node("Pad", y, call.join([0, 0], call.node("Neg", cut), [0, 0], after))
-    y = call.node("Transpose", y, perm=CHANNELS_LAST)
+    y = call.node("Transpose", y, perm=[0, *range(2, rank), 1])
     for bias in _bias(call, 3, data=2):
         y = call.node("Add", y, bias)
     return call.activated(y)
+
+
+def _transposed_2d(call: Call) -> str:
+    return _transposed(call, call.weights(1, (3, 0, 1, 2), data=2), "HW", [1, 1])
+
+
+def _transposed_3d(call: Call) -> str:
+    dilations = [call.option(f"Dilation{axis}Factor") for axis in "DHW"]
+    return _transposed(call, call.weights(1, (4, 3, 0, 1, 2), data=2), "DHW", dilations)
 
 
 def _fully_connected(call: Call) -> str:
@@ -99,7 +108,8 @@ RULES: Rules = {
     "BATCH_MATMUL": _batch_matmul,
     "CONV_2D": _conv,
     "CONV_3D": lambda call: _convolve(call, call.weights(1, (4, 3, 0, 1, 2)), 1, "DHW"),
+    "CONV_3D_TRANSPOSE": _transposed_3d,
     "DEPTHWISE_CONV_2D": _depthwise,
     "FULLY_CONNECTED": _fully_connected,
-    "TRANSPOSE_CONV": _transposed,
+    "TRANSPOSE_CONV": _transposed_2d,
 }
