@@ -7,6 +7,7 @@ choice is PyTorch already, and otherwise a process of its own runs this module.
 import importlib.util
 import os
 import pickle
+import re
 import subprocess
 import sys
 import tempfile
@@ -14,7 +15,7 @@ import warnings
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import onnx
 import torch
@@ -23,10 +24,13 @@ from tenon._arrays import Array, as_array
 from tenon._errors import Error, InputError, InternalError, ModelError, UnsupportedError
 from tenon._files import open_for_reading
 from tenon._frontends import Tracing, Translation, pytorch
-from tenon._frontends.keras_layers import GIVE_SIZE, exportable
+from tenon._frontends.keras_layers import exportable, reason_of
+from tenon._frontends.keras_recurrent import GIVE_SIZE
 
 if importlib.util.find_spec("keras") is None:
     raise ModuleNotFoundError(name="keras")
+
+Shapes: TypeAlias = Mapping[str, Sequence[int | str]]
 
 USE_TORCH = "set KERAS_BACKEND=torch before importing Keras, and give tenon.compile the model"
 # What stands for an open size while tracing. Strides must leave more than 1, which PyTorch fixes.
@@ -39,22 +43,22 @@ def translate(source: object, tracing: Tracing) -> Translation:
     if isinstance(source, Path):
         with open_for_reading(source) as file:
             if not zipfile.is_zipfile(file):
-                raise ModelError("it is not a .keras file, which is a zip archive")
+                raise ModelError("it is cut short, or not a .keras file, which is a zip archive")
     given: Any = tracing.example_inputs
     examples = None if given is None else torch.utils._pytree.tree_map(_example, given)
     keras = sys.modules.get("keras")
     if keras is not None and not isinstance(source, Path | keras.Model):
         raise ModelError(f"expected a keras.Model, not a {type(source).__name__}")
     if (keras.backend.backend() if keras else os.environ.get("KERAS_BACKEND")) == "torch":
-        return _translate_here(source, examples)
-    return _translate_apart(source, examples)
+        return _translate_here(source, examples, tracing.shapes)
+    return _translate_apart(source, examples, tracing.shapes)
 
 
 def _example(value: Any) -> Any:
     return as_array("example_inputs", value.detach() if torch.is_tensor(value) else value)
 
 
-def _translate_apart(source: Any, examples: object) -> Translation:
+def _translate_apart(source: Any, examples: object, shapes: Shapes) -> Translation:
     with tempfile.TemporaryDirectory() as folder:
         path, message = Path(folder, "model.keras"), Path(folder, "message")
         if not isinstance(source, Path):
@@ -63,7 +67,8 @@ def _translate_apart(source: Any, examples: object) -> Translation:
                     source.save(path)
             except Exception as error:
                 raise UnsupportedError(f"it cannot be saved ({error}): {USE_TORCH}") from None
-        message.write_bytes(pickle.dumps((source if isinstance(source, Path) else path, examples)))
+        saved = source if isinstance(source, Path) else path
+        message.write_bytes(pickle.dumps((saved, examples, shapes)))
         settings = {"KERAS_BACKEND": "torch", "KERAS_TORCH_DEVICE": "cpu"}
         child = subprocess.run(
             [sys.executable, "-P", "-m", __name__, message],
@@ -87,20 +92,26 @@ def _answer(message: Path) -> None:
     message.write_bytes(pickle.dumps(answer))
 
 
-def _translate_here(source: Any, examples: object) -> Translation:
+def _translate_here(source: Any, examples: object, shapes: Shapes) -> Translation:
     with warnings.catch_warnings(action="ignore"):
         model = _load(source) if isinstance(source, Path) else source
         if not model.built:
             raise ModelError("the Keras model is not built, so it has no weights")
-        layers = model._flatten_layers()
-        if stateful := [repr(x.name) for x in layers if getattr(x, "stateful", False)]:
-            raise UnsupportedError(f"stateful layers are not supported: {', '.join(stateful)}")
         structure, inputs = _declared_inputs(model, examples)
         wanted = _example_shapes(inputs, examples)
+        inputs = {name: _narrowed(name, x, shapes.get(name, x.shape)) for name, x in inputs.items()}
         outputs: list[str] = []
         module = _as_module(model, structure, outputs)
-        with exportable(layers, may_fix=examples is not None):
-            proto, weights = _trace(module, inputs, wanted)
+        refusals: dict[str, None] = {}
+        try:
+            with exportable(model._flatten_layers(), examples is not None, refusals):
+                proto, weights = _trace(module, inputs, wanted)
+        except UnsupportedError as error:
+            # If there are several, a heading comes first.
+            refusals |= dict.fromkeys(str(error).split("\n  ")[1:] or [str(error)])
+    if refusals:
+        heading = [f"{len(refusals)} parts are not supported:"] if len(refusals) > 1 else []
+        raise UnsupportedError("\n  ".join([*heading, *refusals]))
     _rename(proto.graph, list(inputs), outputs)
     return Translation(proto.SerializeToString(), weights)
 
@@ -119,7 +130,7 @@ def _trace(
     try:
         translation = pytorch.translate(module, Tracing(tuple(tensors), (tuple(open_axes),)))
     except ModelError as error:
-        raise UnsupportedError(str(error).partition("Arguments received")[0].strip()) from None
+        raise UnsupportedError(reason_of(error)) from None
     proto = onnx.load_from_string(translation.graph)
     for name, axes, port in zip(inputs, open_axes, proto.graph.input, strict=True):
         for axis in axes:
@@ -194,6 +205,18 @@ def _example_shapes(inputs: Mapping[str, Any], examples: object) -> dict[str, Se
     return dict(zip(inputs, shapes, strict=True))
 
 
+def _narrowed(name: str, x: Any, shape: Sequence[int | str | None]) -> Any:
+    """The input with the sizes that `shapes=` fixes. Tracing builds a fixed size into the graph."""
+    import keras
+
+    if len(shape) != x.ndim or any(
+        fixed not in (None, size) or (isinstance(size, int) and size < 0)
+        for fixed, size in zip(x.shape, shape, strict=True)
+    ):
+        raise InputError(f"input {name!r} cannot be {tuple(shape)}: the model takes {x.shape}")
+    return keras.KerasTensor([size if isinstance(size, int) else None for size in shape], x.dtype)
+
+
 def _as_module(model: Any, structure: object, outputs: list[str]) -> Any:
     """The model as a function between flat tuples. A run fills `outputs` with their names."""
     import keras
@@ -203,9 +226,12 @@ def _as_module(model: Any, structure: object, outputs: list[str]) -> Any:
         with keras.StatelessScope(values):
             results = model(keras.tree.pack_sequence_as(structure, inputs), training=False)
         flat = keras.tree.flatten(results)
+        if not all(map(torch.is_tensor, flat)):
+            raise UnsupportedError("an output is not a tensor")
         own = getattr(getattr(model, "_functional", model), "output_names", ())
         outputs[:] = _names(results, own if len(own) == len(flat) else _numbered("output", flat))
-        return tuple(flat)
+        # For an output that is a view, PyTorch would require sizes that differ from its base's.
+        return tuple(y.clone() for y in flat)
 
     module = torch.nn.Module()
     module.forward = forward
@@ -242,6 +268,11 @@ def _rename(graph: onnx.GraphProto, inputs: list[str], outputs: list[str]) -> No
                 name = "batch" if axis == 0 else f"size{axis}"
                 name += f"_{number}" * (name in symbols.values())
                 size.dim_param = symbols.setdefault(size.dim_param, name)
+    for node in graph.node:
+        if node.op_type == "Require":
+            (message,) = node.attribute
+            words = re.split(r"(\w+)", message.s.decode())
+            message.s = "".join(symbols.get(word, word) for word in words).encode()
 
 
 if __name__ == "__main__":

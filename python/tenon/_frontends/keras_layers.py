@@ -1,34 +1,103 @@
-"""Keras's layers over time, in forms that `torch.export` keeps whole."""
+"""Stand-ins for Keras's layers, while `torch.export` traces them."""
 
 import functools
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 
 from tenon._errors import UnsupportedError
-
-GIVE_SIZE = "give the size in keras.Input, or give example_inputs"
+from tenon._frontends.keras_recurrent import over_time
 
 
 @contextmanager
-def exportable(layers: Sequence[Any], may_fix: bool) -> Iterator[None]:
-    """Stands in for the methods of Keras that unroll time, or that fix the batch."""
+def exportable(layers: Sequence[Any], may_fix: bool, refusals: dict[str, None]) -> Iterator[None]:
+    """Stands in for what unrolls time or branches on a size. Adds a line to `refusals` for each
+    layer that cannot be traced."""
     import keras
 
-    recurrent = (keras.layers.RNN, keras.layers.LSTM, keras.layers.GRU)
+    recurrent = [x.inner_loop for x in (keras.layers.RNN, keras.layers.LSTM, keras.layers.GRU)]
+    nn = keras.src.backend.torch.ops.nn
     with ExitStack() as stack:
+        pad = functools.partial(_pad_same, nn._apply_same_padding)
+        stack.enter_context(mock.patch.object(nn, "_apply_same_padding", pad))
         for layer in layers:
-            if type(layer) is keras.layers.TimeDistributed:
-                method, function = "call", functools.partial(_over_frames, layer)
-            elif getattr(type(layer), "inner_loop", None) in [x.inner_loop for x in recurrent]:
-                method, function = "inner_loop", functools.partial(_over_time, layer, may_fix)
-            else:
-                continue
-            vars(layer)[method] = function
-            stack.callback(vars(layer).pop, method)
+            is_distributed = type(layer) is keras.layers.TimeDistributed
+            call = functools.partial(_over_frames, layer) if is_distributed else layer.call
+            methods = {"call": _noting_failure(layer, call, refusals)}
+            if getattr(type(layer), "inner_loop", None) in recurrent:
+                methods["inner_loop"] = functools.partial(over_time, layer, may_fix)
+            # A layer's own way of setting an attribute would track it.
+            for name, method in methods.items():
+                if name in vars(layer):
+                    stack.callback(vars(layer).update, {name: vars(layer)[name]})
+                else:
+                    stack.callback(vars(layer).pop, name)
+                vars(layer)[name] = method
         yield
+
+
+def reason_of(error: Exception) -> str:
+    """One line, without the arguments and the terminal's codes that Keras adds."""
+    emphasised = re.search(r"\x1b\[1m(.*?)\x1b\[0m", str(error), re.DOTALL)
+    text = emphasised[1] if emphasised else str(error)
+    return text.strip().partition("\n")[0] or type(error).__name__
+
+
+def _noting_failure(
+    layer: Any, call: Callable[..., Any], refusals: dict[str, None]
+) -> Callable[..., Any]:
+    """Where the layer declares its outputs, tracing goes on with zeros, to find the others."""
+    import keras
+
+    @functools.wraps(call)
+    def noting(*arguments: Any, **named: Any) -> Any:
+        try:
+            if getattr(layer, "stateful", False):
+                raise UnsupportedError("stateful layers are not supported")
+            return call(*arguments, **named)
+        except Exception as error:
+            tensors = [*filter(torch.is_tensor, keras.tree.flatten((arguments, named)))]
+            refusal = f"layer {layer.name!r} ({type(layer).__name__}): {reason_of(error)}"
+            if not tensors or not hasattr(layer, "output"):
+                raise UnsupportedError(refusal) from None
+            refusals[refusal] = None
+            return keras.tree.map_structure(functools.partial(_zeros, tensors[0]), layer.output)
+
+    return noting
+
+
+def _zeros(x: Any, declared: Any) -> Any:
+    """An open size is taken from the same axis of the input `x`."""
+    sizes = [*x.shape, *[1] * declared.ndim]
+    shape = [fixed or size for fixed, size in zip(declared.shape, sizes, strict=False)]
+    return torch.zeros(shape, dtype=getattr(torch, declared.dtype))
+
+
+def _pad_same(
+    original: Callable[..., Any],
+    inputs: Any,
+    kernel_size: Sequence[int],
+    strides: Sequence[int],
+    data_format: str,
+    padding_mode: str = "constant",
+    dilation_rate: int | Sequence[int] = 1,
+) -> Any:
+    """With a stride, Keras asks whether the two margins are equal, which an open size decides."""
+    sizes = inputs.shape[2:]
+    if all(isinstance(size, int) or step == 1 for size, step in zip(sizes, strides, strict=True)):
+        return original(inputs, kernel_size, strides, data_format, padding_mode, dilation_rate)
+    rates = [dilation_rate] * len(sizes) if isinstance(dilation_rate, int) else dilation_rate
+    margins: list[Any] = []
+    for size, taps, step, rate in zip(sizes, kernel_size, strides, rates, strict=True):
+        window = (taps - 1) * rate + 1
+        total = (size - 1) // step * step + window - size
+        total = torch.sym_max(total, 0) if window < step else total
+        margins[:0] = total // 2, total - total // 2
+    return torch.nn.functional.pad(inputs, margins, padding_mode), 0
 
 
 def _over_frames(layer: Any, inputs: Any, training: Any = None, mask: Any = None) -> Any:
@@ -36,62 +105,19 @@ def _over_frames(layer: Any, inputs: Any, training: Any = None, mask: Any = None
     import keras
 
     def keeps_apart(part: Any) -> bool:
+        # An axis that counts from the end may be the batch's too.
+        axes = keras.tree.flatten(getattr(part, "axis", ()))
         return (
             type(part).__module__.startswith(("keras.src.layers", "keras.src.models"))
             and not isinstance(part, keras.layers.Lambda)
-            and 0 not in keras.tree.flatten(getattr(part, "axis", ()))
+            and all(axis is not None and (axis > 0 or axis == -1) for axis in axes)
             and all(isinstance(x, keras.Layer) for x in getattr(part, "operations", ()))
         )
 
-    if mask is not None or not all(map(keeps_apart, layer.layer._flatten_layers())):
+    inner = layer.layer
+    if not all(map(keeps_apart, inner._flatten_layers())):
         return type(layer).call(layer, inputs, training, mask)
-    mode = {"training": training} if layer.layer._call_has_training_arg else {}
-    return layer.layer.call(inputs.flatten(0, 1), **mode).unflatten(0, inputs.shape[:2])
-
-
-def _over_time(
-    layer: Any, may_fix: bool, sequences: Any, initial_state: Any, mask: Any, training: Any
-) -> Any:
-    """Gives the last output, all outputs and the last states. Plain LSTMs and GRUs stay whole."""
-    import keras
-
-    cell, tree, states = layer.cell, keras.tree, initial_state
-    mask = mask[0] if tree.is_nested(mask) else mask
-    if layer.go_backwards:
-        sequences, mask = sequences.flip(1), None if mask is None else mask.flip(1)
-    is_lstm = type(cell) is keras.layers.LSTMCell
-    is_gru = type(cell) is keras.layers.GRUCell and cell.reset_after
-    usual = keras.activations.tanh, keras.activations.sigmoid
-    if (is_lstm or is_gru) and (cell.activation, cell.recurrent_activation) == usual:
-        weights = [
-            x if x is None else x.value for x in (cell.kernel, cell.recurrent_kernel, cell.bias)
-        ]
-        if mask is None and sequences.dtype == cell.kernel.value.dtype:
-            rnn = keras.src.backend.torch.rnn
-            prepare = rnn.prepare_lstm_params if is_lstm else rnn.prepare_gru_params
-            whole, first = torch.lstm if is_lstm else torch.gru, [x[None] for x in states]
-            # With biases, one layer, no dropout, not training, one direction, batch first.
-            options = True, 1, 0.0, False, False, True
-            parameters = prepare(*weights, sequences.device)
-            outputs, *last = whole(sequences, first if is_lstm else first[0], parameters, *options)
-            return last[0][0], outputs, [x[0] for x in last]
-
-    if isinstance(sequences.shape[1], torch.SymInt) and not may_fix:
-        raise UnsupportedError(f"layer {layer.name!r} needs a fixed number of steps: {GIVE_SIZE}")
-    steps: list[Any] = []
-    mode = {"training": training} if getattr(cell, "_call_has_training_arg", False) else {}
-    for time in range(sequences.shape[1]):
-        output, new = cell(sequences[:, time], tuple(states), **mode)
-        new = tree.pack_sequence_as(states, tree.flatten(new))
-        if mask is not None:
-            choose = functools.partial(_where, mask[:, time])
-            is_held = steps and not layer.zero_output_for_mask
-            output = choose(output, steps[-1] if is_held else torch.zeros_like(output))
-            new = tree.map_structure(choose, new, states)
-        steps.append(output)
-        states = new
-    return steps[-1], torch.stack(steps, 1), states
-
-
-def _where(mask: Any, new: Any, old: Any) -> Any:
-    return torch.where(mask.bool()[(..., *[None] * (new.ndim - mask.ndim))], new, old)
+    named = {"training": training} if inner._call_has_training_arg else {}
+    if mask is not None and inner._call_has_mask_arg:
+        named["mask"] = mask.flatten(0, 1)
+    return inner.call(inputs.flatten(0, 1), **named).unflatten(0, inputs.shape[:2])

@@ -88,8 +88,7 @@ def test_masks_and_other_cells():
     ids = keras.Input((3,), dtype="int32")
     x = layers.Embedding(9, 4, mask_zero=True)(ids)
     outputs = [
-        layers.Bidirectional(layers.SimpleRNN(3, return_sequences=True))(x),
-        layers.LSTM(3, return_sequences=True)(x),
+        layers.Bidirectional(layers.SimpleRNN(3, "elu", return_sequences=True))(x),
         layers.GRU(3, reset_after=False, go_backwards=True)(x),
         layers.RNN([layers.SimpleRNNCell(2), layers.SimpleRNNCell(3)])(x),
     ]
@@ -97,12 +96,49 @@ def test_masks_and_other_cells():
     assert_agrees(keras.Model(ids, outputs), padded, padded[1:])
 
 
-def test_a_length_that_cannot_stay_open_comes_from_an_example():
-    network = keras.Sequential([keras.Input((None, 4), name="x"), layers.SimpleRNN(3)])
+@pytest.mark.filterwarnings("ignore:Layer .*destroy the mask:UserWarning")
+def test_masked_sequences_of_any_length():
+    ids, start = keras.Input((None,), 4, "int32"), keras.Input((3,), 4)
+    x = layers.Embedding(9, 4, mask_zero=True)(ids)
+    both = layers.Bidirectional(layers.GRU(3, return_sequences=True))(x)
+    lstm = layers.LSTM(3, return_sequences=True, return_state=True)
+    outputs = [
+        layers.TimeDistributed(layers.Dense(2))(both),
+        *lstm(x, initial_state=[start, start]),
+        layers.SimpleRNN(3, "relu", bias_initializer="ones", go_backwards=True)(x),
+    ]
+    padded = np.array([[1, 0, 2, 0, 5], [0, 0, 3, 4, 0], [0] * 5, [6, 7, 8, 1, 2]], np.int32)
+    samples = ([each, noise(4, 3)] for each in (padded, padded[:, :1]))
+    assert_agrees(keras.Model([ids, start], outputs), *samples)
+
+
+def test_a_layer_over_frames_may_mix_the_batch():
+    over_batch = layers.TimeDistributed(layers.Softmax(axis=-2))
+    assert_agrees(keras.Sequential([keras.Input((3, 4), 2), over_batch]), noise(2, 3, 4))
+
+
+def test_strides_over_any_length():
+    x = keras.Input((None, 4), 1)
+    outputs = [
+        layers.Conv1D(2, 3, 2, "same")(x),
+        layers.MaxPool1D(2, 3, "same")(x),
+        layers.AveragePooling1D(3, 2, "same")(x),
+    ]
+    model = assert_agrees(keras.Model(x, outputs), *(noise(1, n, 4) for n in (7, 8, 12)))
+    with pytest.raises(tenon.InputError, match=r"holds only where .*size1"):
+        model(noise(1, 1, 4))
+
+
+def test_a_length_that_cannot_stay_open_is_given():
+    network = keras.Sequential([keras.Input((None, 4), name="x"), layers.SimpleRNN(3, "elu")])
     with pytest.raises(tenon.UnsupportedError, match=r"fixed .*example_inputs"):
         tenon.compile(network)
     model = assert_agrees(network, noise(5, 3, 4), example_inputs=(noise(1, 3, 4),))
     assert signature(model) == {"x": ("batch", 3, 4)}
+    assert_agrees(network, noise(1, 2, 4), shapes={"x": (1, 2, 4)})
+    for shape in [(1, 2, "features"), (-1, 2, 4), (1, 2)]:
+        with pytest.raises(tenon.InputError, match=r"the model takes \(None, None, 4\)"):
+            tenon.compile(network, shapes={"x": shape})
 
 
 def test_a_nested_model_in_a_file_keeps_its_names(tmp_path):
@@ -135,10 +171,30 @@ def test_a_subclass_needs_an_example():
     assert [x.name for x in model.inputs + model.outputs] == ["x", "y", "a", "b"]
 
 
-def test_state_between_calls_is_refused():
-    network = keras.Sequential([keras.Input((2, 3), 1), layers.GRU(2, stateful=True, name="g")])
-    with pytest.raises(tenon.UnsupportedError, match=r"stateful.*'g'"):
-        tenon.compile(network)
+def test_one_error_lists_all_that_is_refused():
+    refused = [
+        layers.GRU(2, stateful=True, return_sequences=True, name="g"),
+        layers.Lambda(lambda x: x.numpy(), lambda shape: shape, name="eager"),
+        layers.LSTM(2, "elu", name="l"),
+        layers.Lambda(lambda x: x.digamma(), lambda shape: shape),
+    ]
+    with pytest.raises(tenon.UnsupportedError) as caught:
+        tenon.compile(keras.Sequential([keras.Input((None, 3), 1), *refused]))
+    parts = ["'g' (GRU): stateful", "'eager' (Lambda)", "'l' (LSTM): it needs a fixed", "digamma"]
+    lines = str(caught.value).splitlines()[1:]
+    assert all(part in line for part, line in zip(parts, lines, strict=True)), lines
+    assert all(line.isprintable() for line in lines)
+
+
+def test_a_subclass_that_branches_on_data_is_refused():
+    class Choosy(keras.Model):
+        def call(self, x):
+            return x if x.sum() > 0 else -x
+
+    network, x = Choosy(), noise(2, 3)
+    network(x)
+    with pytest.raises(tenon.UnsupportedError, match=r"\(Choosy\): .*data-dependent"):
+        tenon.compile(network, example_inputs=(x,))
 
 
 def test_files_that_cannot_be_loaded(tmp_path):
