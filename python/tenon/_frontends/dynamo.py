@@ -14,15 +14,26 @@ from typing import Any
 import torch
 
 from tenon._compile import compile
-from tenon._errors import InputError, ModelError, UnsupportedError
+from tenon._errors import Error, InputError, ModelError, UnsupportedError
+from tenon._frontends.pytorch.aliases import Aliases
 from tenon._model import Model
 
 # For each graph. A deep network's layers may all share one, and fewer would evict each in its turn.
 MOST_MODELS = 128
+# The keywords of `tenon.compile` that `torch.compile(options=...)` may give.
+OPTIONS = ("disable_passes", "executor", "opt_level", "precision", "target", "threads", "weights")
 
 
-def backend(graph: Any, example_inputs: Sequence[object]) -> Callable[..., Sequence[object]]:
-    return _Graph(graph).run
+def backend(
+    graph: Any,
+    example_inputs: Sequence[object],
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Sequence[object]]:
+    """The modes are Inductor's, and change nothing here."""
+    if unknown := (options or {}).keys() - {*OPTIONS}:
+        raise Error(f"there is no option {min(unknown)!r}; the options are {', '.join(OPTIONS)}")
+    return _Graph(graph, options or {}).run
 
 
 @dataclass(frozen=True)
@@ -40,12 +51,12 @@ class _Compiled:
 class _Graph:
     """One of Dynamo's graphs. Its arguments are known by their positions."""
 
-    def __init__(self, module: Any) -> None:
-        self._module = module
+    def __init__(self, module: Any, options: Mapping[str, Any]) -> None:
+        self._module, self._options = module, options
         placeholders = module.graph.find_nodes(op="placeholder")
         self._examples = [node.meta["example_value"] for node in placeholders]
-        (output,) = module.graph.find_nodes(op="output")
-        self._results = [node.meta["example_value"] for node in output.args[0]]
+        self._aliases = Aliases(module)
+        self._results = [node.meta["example_value"] for node in module.graph.output_node().args[0]]
         # The graph may end in another mode than it began in.
         switches = module.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
         self._grad_mode = switches[-1].args[0] if switches else None
@@ -99,10 +110,11 @@ class _Graph:
             self._is_exact |= not isinstance(error, InputError)
         if self._grad_mode is not None:
             torch.set_grad_enabled(self._grad_mode)
-        return [
+        results = [
             next(tensors) if isinstance(result, torch.Tensor) else self._number(result, arguments)
             for result in self._results
         ]
+        return self._aliases.restored(arguments, results, lambda n: self._number(n, arguments))
 
     def _number(self, result: Any, arguments: Sequence[Any]) -> object:
         if isinstance(result, int | float):
@@ -161,6 +173,7 @@ class _Graph:
                 _Bound(self._module, weights, numbers, inputs, self._sizes),
                 example_inputs=tuple(arguments[position].detach() for position in inputs),
                 dynamic_shapes=None if exact else (shapes,),
+                **self._options,
             )
 
 
@@ -186,7 +199,9 @@ class _Bound(torch.nn.Module):  # type: ignore[misc]
         given |= {position: getattr(self, f"weight_{position}") for position in self.bound}
         given |= {n: given[owner].shape[axis] for n, (owner, axis) in self.sizes.items()}
         results = self.graph(*(given[position] for position in range(len(given))))
-        return tuple(result for result in results if isinstance(result, torch.Tensor))
+        tensors = tuple(result for result in results if isinstance(result, torch.Tensor))
+        # A model needs an output, and a graph with none must still have its writes refused.
+        return tensors or (torch.zeros(()),)
 
 
 def _is_weight(placeholder: Any) -> bool:

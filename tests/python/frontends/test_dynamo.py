@@ -120,6 +120,40 @@ def test_a_graph_break(models):
     assert len(models) == 3
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_results_share_memory_as_in_pytorch(dynamic):
+    @torch.compiler.disable
+    def write(*views):
+        for view in views:
+            view.mul_(3)
+
+    def function(x):
+        y = x.T * 2
+        last, flat, row = y[-1], y.T.view(-1), x[1:, 1]
+        write(last, flat[:2], row)
+        return y + 1, x + 1
+
+    fast = torch.compile(function, backend="tenon", dynamic=dynamic)
+    for rows in (3, 5):
+        x = torch.randn(rows + 1, 4)
+        torch.testing.assert_close(fast(x.clone()[1:]), function(x[1:]))
+
+
+def test_a_view_of_arguments_that_overlapped_when_traced():
+    fast, x = torch.compile(lambda x, y: (x + 1, y[0]), backend="tenon"), torch.randn(3, 2)
+    for y in (x[:2], torch.randn(2, 2)):
+        torch.testing.assert_close(fast(x, y), (x + 1, y[0]))
+
+
+def test_options_reach_the_compiler():
+    x = torch.randn(3)
+    assert_agrees(lambda x: x + 1, x, mode="max-autotune")
+    with pytest.raises(tenon.Error, match="nowhere"):
+        assert_agrees(lambda x: x + 2, x, options={"target": "nowhere"})
+    with pytest.raises(Exception, match="no option 'speed'; the options are"):
+        assert_agrees(lambda x: x + 3, x, options={"speed": 3})
+
+
 def test_tensors_are_not_copied(monkeypatch):
     def watch(model, inputs):
         outputs = run(model, inputs)
@@ -146,7 +180,9 @@ def test_gradients_are_refused_only_where_needed():
         assert torch.is_grad_enabled()
 
 
-@pytest.mark.parametrize("function", [lambda x: x.add_(1) * 2, nn.BatchNorm1d(4)])
+@pytest.mark.parametrize(
+    "function", [lambda x: x.add_(1) * 2, lambda x: x.add_(1), nn.BatchNorm1d(4)]
+)
 def test_writes_to_inputs_and_buffers_are_refused(function):
     with pytest.raises(tenon.UnsupportedError):
         torch.compile(function, backend="tenon")(torch.randn(3, 4))
