@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import tenon
+from tenon._compilation import Compilation
 
 F = torch.nn.functional
 
@@ -141,6 +142,9 @@ FAMILIES = {
         "adaptive": lambda x, i: (
             F.adaptive_avg_pool2d(x, (4, 3)) + F.adaptive_max_pool2d(x, (4, 3))
         ),
+        "channels last": lambda x, i: F.adaptive_avg_pool2d(
+            x.permute(3, 2, 0, 1).contiguous().permute(0, 3, 1, 2), 1
+        ),
         "nearest": lambda x, i: F.interpolate(x, scale_factor=2),
         "nearest, uneven": lambda x, i: (
             F.interpolate(x, (9, 5)) + F.interpolate(x, (9, 5), mode="nearest-exact")
@@ -182,10 +186,11 @@ def test_operators(family, symbolic):
     module = Family(FAMILIES[family])
     length = torch.export.Dim.DYNAMIC
     shapes = ({3: length}, {1: length}) if symbolic else None
-    # The networks' tests cover compiled code. This is about what the operators mean.
-    model = tenon.compile(
-        module, example_inputs=inputs(7), dynamic_shapes=shapes, executor="interpreter"
-    )
-    for length in (7, 10) if symbolic else (7,):
-        actual, expected = model(*inputs(length)), module(*inputs(length))
-        assert [name for name in expected if not agrees(actual[name], expected[name])] == []
+    # Exporting takes longest, so the executors share it.
+    compilation = Compilation(module, example_inputs=inputs(7), dynamic_shapes=shapes)
+    for executor in ("interpreter", "aot"):
+        model = tenon.Model(compilation.executor(executor, 1), calling=compilation.calling)
+        for length in (7, 10) if symbolic else (7,):
+            actual, expected = model(*inputs(length)), module(*inputs(length))
+            wrong = [name for name in expected if not agrees(actual[name], expected[name])]
+            assert wrong == [], executor

@@ -2,6 +2,7 @@
 
 import itertools
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -127,11 +128,21 @@ def _unfold(site: Site, x: Value, dim: int, size: Size, step: Size) -> str:
     return site.permute(windows, [*range(axis + 1), *range(axis + 2, x.rank + 1), axis + 1])
 
 
+def _reads_in_place(source: Any, view: Any) -> bool:
+    """PyTorch marks a tensor as channels-last by changing the strides of its axes of size 1."""
+    if source.dim() != view.dim() or not same(source.storage_offset(), view.storage_offset()):
+        return False
+    axes = zip(source.shape, view.shape, source.stride(), view.stride(), strict=True)
+    return all(same(n, m) and (same(n, 1) or same(old, new)) for n, m, old, new in axes)
+
+
 @converts("as_strided as_strided_copy")
 def _as_strided(
     site: Site, x: Value, shape: list[Size], strides: list[Size], offset: Size | None
 ) -> str:
     """The strides are those of the memory that was traced, so it is laid out in that order."""
+    if _reads_in_place(x.meta, site.result):
+        return x.name
     traced = x.meta.stride()
     numbers = [*shape, *strides, offset or 0, *x.shape, *traced, x.meta.storage_offset()]
     refuse_if(not all(isinstance(each, int) for each in numbers), "a symbolic size")
