@@ -4,6 +4,7 @@ import operator
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tenon import _compiler, _frontends
@@ -55,7 +56,9 @@ class Source:
         with concerning(self, ModelError):
             source = self._source if self._path is None else self._path
             if front_end := _frontends.front_end_of(source):
-                translation = _frontends.translate(front_end, source, self._tracing)
+                tracing = replace(self._tracing, shapes=sizes)
+                translation = _frontends.translate(front_end, source, tracing)
+                _keep_traced_sizes(translation.traced, sizes)
                 # Bound inputs and gradients change what the model takes and gives.
                 self.calling = None if bound or self._gradients else translation.calling
                 weights = {name: to_raw(array) for name, array in translation.weights.items()}
@@ -75,6 +78,18 @@ class Source:
                 kinds = "an onnx.ModelProto, an ir.Module, or a PyTorch or Keras model"
                 raise ModelError(f"expected a path, {kinds}, not a {kind}")
             return _compiler.import_onnx(serialize(), None, sizes, bound)
+
+
+def _keep_traced_sizes(
+    traced: Mapping[str, Sequence[int | str]], shapes: Mapping[str, Sequence[int | str]]
+) -> None:
+    for name, shape in shapes.items():
+        for axis, (had, given) in enumerate(zip(traced.get(name, ()), shape, strict=False)):
+            if isinstance(had, int) and isinstance(given, str):
+                raise InputError(
+                    f"axis {axis} of input {name!r} cannot be {given!r}, since tracing fixed it at "
+                    f"{had}: export the module with dynamic_shapes"
+                )
 
 
 def _dimensions(name: str, shape: Sequence[int | str]) -> list[int | str]:

@@ -33,11 +33,15 @@ class Calling(Protocol):
 
 @dataclass(frozen=True)
 class Translation:
-    """`graph` is a serialised `onnx.ModelProto`, which reads `weights` by name."""
+    """`graph` is a serialised `onnx.ModelProto`, which reads `weights` by name.
+
+    `traced` has the shapes of inputs whose fixed sizes may be built into the graph.
+    """
 
     graph: bytes
     weights: Mapping[str, Array] = field(default_factory=dict)
     calling: Calling | None = None
+    traced: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ class Tracing:
 
     example_inputs: object = None
     dynamic_shapes: object = None
+    shapes: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
 
     def require_none(self) -> None:
         if self.example_inputs is not None or self.dynamic_shapes is not None:

@@ -2,30 +2,34 @@
 
 import copy
 import io
-import itertools
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import onnx
 import torch
 from torch.jit import _serialization
+from torch.jit._script import ScriptMethodStub
 from torch.onnx._internal.torchscript_exporter import utils as exporter
 from torch.utils import _pytree as pytree
 
-from tenon._errors import Error, InputError, ModelError, UnsupportedError
+from tenon._errors import InputError, ModelError, UnsupportedError
 from tenon._files import open_for_reading
 from tenon._frontends import Tracing, Translation
-from tenon._frontends.pytorch.tensors import to_array, to_tensor
-from tenon._values import Result
+from tenon._frontends.pytorch import calling, script_inputs
+from tenon._frontends.pytorch.calling import Leaf
+from tenon._frontends.pytorch.script_views import refuse_writes_to_views
+from tenon._frontends.pytorch.site import dtype_of
+from tenon._frontends.pytorch.tensors import numpy_dtype
+from tenon._frontends.writer import type_code
 
 # The newest that the exporter writes.
 OPSET = 20
-_READ_NO_DATA = ("aten::size", "aten::dim", "prim::dtype", "prim::device")
 
 
 def translate(source: object, tracing: Tracing) -> Translation:
@@ -35,104 +39,16 @@ def translate(source: object, tracing: Tracing) -> Translation:
         module: Any = _load(source) if isinstance(source, Path) else copy.deepcopy(source)
         if not module._c._has_method("forward"):
             raise ModelError("the TorchScript module has no `forward` method")
-        module.eval()
-        parameters = _Parameters.of(module)
-        arguments = parameters.examples(tracing.example_inputs)
-        inputs = dict(_tensors(arguments))
-        axes = _symbolic_axes(arguments, tracing.dynamic_shapes)
-        results, structure = _results(_trial_run(module, arguments))
-        _refuse_writes_to_views(module.inlined_graph)
-        outputs = ["output"] if len(results) == 1 else [f"output_{n}" for n in range(len(results))]
-        outputs = [f"{name}_" if name in inputs else name for name in outputs]
-        graph = _export(module, tuple(arguments.values()), list(inputs), outputs, axes)
-    used = {port.name for port in onnx.load_from_string(graph).graph.input}
-    return Translation(graph, calling=_Calling(parameters, used, structure))
-
-
-@dataclass(frozen=True)
-class _Parameters:
-    """Those of `forward`."""
-
-    names: list[str]
-    defaults: dict[str, object]
-    floats: set[str]
-
-    @staticmethod
-    def of(module: Any) -> "_Parameters":
-        listed = module.forward.schema.arguments[1:]
-        defaults = {x.name: x.default_value for x in listed if x.has_default_value()}
-        floats = {x.name for x in listed if isinstance(x.type, torch.FloatType)}
-        return _Parameters([x.name for x in listed], defaults, floats)
-
-    def bind(self, positional: Sequence[object], named: Mapping[str, object]) -> dict[str, object]:
-        given = dict(zip(self.names, positional, strict=False))
-        bound = {**self.defaults, **given, **named}
-        if len(positional) > len(given) or given.keys() & named or bound.keys() != {*self.names}:
-            found = ", ".join([f"{len(positional)} by position", *named])
-            raise InputError(f"the script takes ({', '.join(self.names)}), but is given {found}")
-        bound |= {n: float(x) for n, x in bound.items() if n in self.floats and isinstance(x, int)}
-        return {name: bound[name] for name in self.names}
-
-    def examples(self, examples: object) -> dict[str, object]:
-        if examples is None and self.defaults.keys() != {*self.names}:
-            raise Error(
-                "TorchScript does not hold the shapes of inputs: "
-                f"call tenon.compile with example_inputs=({', '.join(self.names)},)"
-            )
-        if isinstance(examples, Mapping | None):
-            return self.bind((), examples or {})
-        return self.bind(examples if isinstance(examples, tuple | list) else (examples,), {})
-
-
-@dataclass(frozen=True)
-class _Calling:
-    parameters: _Parameters
-    # The exporter drops the inputs that a script does not read.
-    used: set[str]
-    structure: Any
-
-    def flatten(
-        self, positional: Sequence[object], named: Mapping[str, object]
-    ) -> Mapping[str, object]:
-        return {
-            name: to_array(_as_tensor(value)) if isinstance(value, _TENSORS) else value
-            for name, value in _leaves(self.parameters.bind(positional, named))
-            if name in self.used
-        }
-
-    def nest(self, outputs: Sequence[Result]) -> object:
-        return self.structure.unflatten(pytree.tree_map(to_tensor, outputs))
-
-
-# A Python number is an input of rank 0.
-_TENSORS = torch.Tensor | int | float
-
-
-def _as_tensor(value: Any) -> Any:
-    return torch.as_tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
-
-
-def _leaves(arguments: Mapping[str, object]) -> Iterator[tuple[str, Any]]:
-    """Item 1 of the tuple `state` is `state_1`."""
-    for name, value in arguments.items():
-        if isinstance(value, tuple):
-            yield from _leaves({f"{name}_{n}": item for n, item in enumerate(value)})
-        else:
-            yield name, value
-
-
-def _tensors(arguments: Mapping[str, object]) -> list[tuple[str, Any]]:
-    leaves = list(_leaves(arguments))
-    if others := [
-        f"{n!r} is a {type(x).__name__}" for n, x in leaves if not isinstance(x, _TENSORS)
-    ]:
-        raise UnsupportedError(
-            "PyTorch's older ONNX exporter takes tensors, numbers and tuples of them, "
-            f"but input {', '.join(others)}"
-        )
-    if len(dict(leaves)) < len(leaves):
-        raise UnsupportedError(f"two inputs would share a name: {[name for name, _ in leaves]}")
-    return leaves
+        arguments, results = _first_accepted(module.eval(), tracing)
+        refuse_writes_to_views(module.inlined_graph)
+        nested = _calling(arguments, results, script_inputs.defaults_of(module))
+        names = [leaf.name for leaf in nested.inputs]
+        pairs = zip(nested.inputs, _leaves(arguments), strict=True)
+        inputs = {leaf.name: value for leaf, value in pairs if leaf.kind != "constant"}
+        axes = script_inputs.symbolic_axes(arguments, names, tracing)
+        outputs = [leaf.name for leaf in nested.outputs]
+        graph = _export(_flattened(module, arguments), inputs, outputs, axes)
+    return Translation(_with_all_inputs(graph, inputs, axes), calling=nested)
 
 
 def _load(path: Path) -> Any:
@@ -147,49 +63,42 @@ def _load(path: Path) -> Any:
                 "it is not TorchScript. If torch.save wrote it, it holds pickled objects, which "
                 "Tenon does not load: load it yourself, and give the module to tenon.compile"
             )
+        is_trace = "traced_inputs.pkl" in members
         file.seek(0)
         try:
-            return _serialization.load(file, map_location="cpu")
+            return _serialization.load(file, map_location="cpu", _restore_shapes=is_trace)
         except Exception as error:
             raise ModelError(f"PyTorch cannot load it: {_reason(error)}") from None
 
 
-def _symbolic_axes(arguments: Mapping[str, object], shapes: Any) -> dict[str, dict[int, str]]:
-    """`torch.export`'s `dynamic_shapes`, as the exporter's `dynamic_axes`."""
-    if shapes is None:
-        return {}
-    if isinstance(shapes, tuple | list) and len(shapes) <= len(arguments):
-        shapes = dict(zip(arguments, shapes, strict=False))
-    if not isinstance(shapes, Mapping) or not shapes.keys() <= arguments.keys():
-        raise Error(f"dynamic_shapes must match the inputs ({', '.join(arguments)}): {shapes!r}")
-    axes: dict[str, dict[int, str]] = {}
-    for name, shape in shapes.items():
-        value: Any = arguments[name]
-        if isinstance(value, tuple):
-            axes |= _symbolic_axes({f"{name}_{n}": item for n, item in enumerate(value)}, shape)
-        elif shape is not None:
-            sizes = dict(enumerate(shape)) if isinstance(shape, tuple | list) else shape
-            rank = _as_tensor(value).ndim
-            if not isinstance(sizes, Mapping) or any(axis not in range(rank) for axis in sizes):
-                raise Error(f"dynamic_shapes has {shape!r} for {name!r}, whose rank is {rank}")
-            axes[name] = {
-                axis: size if isinstance(size, str) else getattr(size, "__name__", f"{name}_{axis}")
-                for axis, size in sizes.items()
-                if not isinstance(size, int | None) and size != torch.export.Dim.STATIC
-            }
-    return axes
+def _leaves(arguments: Mapping[str, object]) -> list[Any]:
+    return list(pytree.tree_leaves(list(arguments.values())))
+
+
+def _first_accepted(module: Any, tracing: Tracing) -> tuple[dict[str, object], object]:
+    """Arguments that the script runs on, and its results."""
+    reasons = []
+    for arguments in script_inputs.candidates(module, tracing):
+        try:
+            return arguments, _trial_run(module, arguments)
+        except (RuntimeError, torch.jit.Error) as error:
+            reasons.append(_reason(error))
+    what = "example_inputs"
+    if tracing.example_inputs is None:
+        tensors = [each for each in _leaves(arguments) if isinstance(each, torch.Tensor)]
+        listing = ", ".join(f"{numpy_dtype(each.dtype)}{list(each.shape)}" for each in tensors)
+        what = f"made-up inputs ({listing}), so it may need example_inputs"
+    raise InputError(f"the script fails on {what}: {reasons[-1]}")
 
 
 def _trial_run(module: Any, arguments: Mapping[str, object]) -> object:
     """Refuses a script with effects, which the exporter would silently drop."""
     copies = pytree.tree_map_only(torch.Tensor, torch.clone, dict(arguments))
-    watched = {**module.state_dict(keep_vars=True), **dict(_leaves(copies))}
-    versions = {n: x._version for n, x in watched.items() if isinstance(x, torch.Tensor)}
-    try:
-        results = module(*copies.values())
-    except Exception as error:
-        raise InputError(f"the script fails on example_inputs: {_reason(error)}") from None
-    written = [name for name, version in versions.items() if watched[name]._version != version]
+    watched = [*module.state_dict(keep_vars=True).items()]
+    watched += [(name, leaf) for name, x in copies.items() for leaf in pytree.tree_leaves(x)]
+    versions = [(name, x, x._version) for name, x in watched if isinstance(x, torch.Tensor)]
+    results = module(*copies.values())
+    written = [name for name, tensor, version in versions if tensor._version != version]
     graph = module.inlined_graph
     written += [node.s("name") for node in graph.findAllNodes("prim::SetAttr")]
     if written:
@@ -198,97 +107,142 @@ def _trial_run(module: Any, arguments: Mapping[str, object]) -> object:
     return results
 
 
-def _refuse_writes_to_views(graph: Any) -> None:
-    """The exporter shows a write only to its target, and to what that is a subscript of."""
-    # For each value, by its number: itself, what it is a view of, and so on.
-    bases: dict[int, list[Any]] = {}
-    for node in _nodes(graph):
-        schema = None if node.schema() == "(no schema)" else torch._C.parse_schema(node.schema())
-        alias = schema.returns[0].alias_info if schema and schema.returns else None
-        if not (alias or node.kind() == "prim::ListUnpack") or node.kind() == "aten::append":
-            continue
-        first = node.inputsAt(0)
-        if node.kind() in ("prim::ListUnpack", "aten::__getitem__") and first.unique() not in bases:
-            continue
-        chain = bases.setdefault(first.unique(), [first])
-        if alias and alias.is_write and isinstance(first.type(), torch.TensorType):
-            shown = 1 + len([*itertools.takewhile(_is_subscript, chain)])
-            for other in bases.values():
-                # The pieces of a split do not overlap.
-                apart = any(a.node() is b.node() and a is not b for a in chain for b in other[:-1])
-                hidden = other[-1] is chain[-1] and other[0] not in chain[:shown] and not apart
-                if hidden and _is_read_after(other[0], node):
-                    raise UnsupportedError(
-                        f"{node.kind()} writes to a tensor that is later read through another "
-                        "view, which PyTorch's older ONNX exporter would miss"
-                    )
-        bases |= {value.unique(): [value, *chain] for value in node.outputs()}
+def _calling(
+    arguments: Mapping[str, object], results: object, defaults: Mapping[str, object]
+) -> calling.NestedCalling:
+    taken: set[str] = set()
+    specs = {name: pytree.tree_structure(value) for name, value in arguments.items()}
+    pairs = zip(calling.paths_of_arguments(specs), _leaves(arguments), strict=True)
+    inputs = [_input(calling.flat_name(path, taken), value) for path, value in pairs]
+    # A list is one output, since its length may vary.
+    leaves, structure = pytree.tree_flatten(results, lambda x: not isinstance(x, tuple))
+    pairs = zip(calling.paths_in(structure), leaves, strict=True)
+    outputs = [_output(calling.result_name(path, taken), value) for path, value in pairs]
+    return calling.NestedCalling(specs, list(arguments), inputs, structure, outputs, defaults)
 
 
-def _nodes(block: Any) -> Iterator[Any]:
-    for node in block.nodes():
-        yield node
-        for inner in node.blocks():
-            yield from _nodes(inner)
+def _input(name: str, value: object) -> Leaf:
+    if isinstance(value, torch.Tensor):
+        return Leaf(name, "tensor")
+    if not isinstance(value, int | float | str | None):
+        raise UnsupportedError(
+            f"input {name!r} is a {type(value).__name__}, but a script's inputs must be tensors, "
+            "numbers, strings or None, or tuples, lists and dicts of them"
+        )
+    return Leaf(name, "number" if isinstance(value, int | float) else "constant", value)
 
 
-def _is_subscript(value: Any) -> bool:
-    """The result of a write in place counts, being all of its target."""
-    kind: str = value.node().kind()
-    return kind in ("aten::select", "aten::slice") or (kind[-1] == "_" and kind[-2] != "_")
-
-
-def _is_read_after(value: Any, write: Any) -> bool:
-    """A loop's next turn reads again what was made outside it."""
-    start = outer = write
-    while (outer := outer.owningBlock().owningNode()) is not None:
-        if outer.kind() == "prim::Loop" and value.node().isBefore(outer):
-            start = next(outer.blocks()).paramNode()
-    readers = [use.user for use in value.uses() if use.user.kind() not in _READ_NO_DATA]
-    return any(reader.isAfter(start) for reader in readers)
-
-
-def _results(nested: object) -> tuple[list[object], Any]:
-    """The outputs and their structure. A list is one output, since its length may vary."""
-    results, structure = pytree.tree_flatten(nested, lambda x: not isinstance(x, tuple))
-    items = [item for x in results for item in (x if isinstance(x, list) else [x])]
+def _output(name: str, value: object) -> Leaf:
+    items = value if isinstance(value, list) else [value]
     if others := sorted({type(x).__name__ for x in items if not isinstance(x, torch.Tensor)}):
         raise UnsupportedError(
             "PyTorch's older ONNX exporter returns tensors, lists of tensors and tuples of those, "
             f"but the result holds: {', '.join(others)}"
         )
-    return results, structure
+    return Leaf(name, "sequence" if isinstance(value, list) else "tensor")
+
+
+def _flattened(module: Any, arguments: Mapping[str, object]) -> Any:
+    try:
+        return _Flattened(module, arguments)
+    except RuntimeError as error:
+        reason = " ".join(str(error).strip().splitlines()[:2])
+        raise UnsupportedError(f"the script cannot take such examples: {reason}") from None
+
+
+class _Flattened(torch.jit.ScriptModule):  # type: ignore[misc]
+    """A script that calls another, and takes only the tensors and numbers among its arguments."""
+
+    def __init__(self, module: Any, arguments: Mapping[str, object]) -> None:
+        super().__init__()
+        self.inner = module
+        parameters = ["self"]
+        scope: dict[str, object] = {"Tensor": torch.Tensor}
+
+        def spelled(value: object) -> str:
+            if isinstance(value, tuple):
+                maker = f"Tuple{id(type(value))}" if hasattr(value, "_fields") else ""
+                scope[maker] = type(value)
+                return f"{maker}({''.join(f'{spelled(item)}, ' for item in value)})"
+            if isinstance(value, list):
+                return f"[{', '.join(map(spelled, value))}]"
+            if isinstance(value, dict):
+                return f"{{{', '.join(f'{key!r}: {spelled(x)}' for key, x in value.items())}}}"
+            if value is None or isinstance(value, str):
+                return repr(value)
+            name = f"input_{len(parameters)}"
+            kind = "Tensor" if isinstance(value, torch.Tensor) else type(value).__name__
+            parameters.append(f"{name}: {kind}")
+            return name
+
+        call = f"self.inner({', '.join(map(spelled, arguments.values()))})"
+        tree = torch._C._parse_source_def(f"def forward({', '.join(parameters)}): return {call}\n")
+        self._methods["forward"] = ScriptMethodStub(scope.get, tree, None)
 
 
 def _export(
     module: Any,
-    arguments: tuple[object, ...],
-    inputs: list[str],
-    outputs: list[str],
+    inputs: Mapping[str, object],
+    outputs: Sequence[str],
     axes: Mapping[str, Mapping[int, str]],
 ) -> bytes:
-    file = io.BytesIO()
-    try:
-        torch.onnx.export(
-            module,
-            arguments,
-            file,
-            dynamo=False,
-            opset_version=OPSET,
-            input_names=inputs,
-            output_names=outputs,
-            dynamic_axes=axes,
-        )
-    except Exception as error:
-        reason = _reason(error)
-        if isinstance(error, torch.onnx.errors.UnsupportedOperatorError):
-            with suppress(Exception):
-                _, lacking = exporter.unconvertible_ops(module, arguments, opset_version=OPSET)
-                reason = f"it lacks {', '.join(sorted({*lacking}))}" if lacking else reason
-        raise UnsupportedError(
-            f"PyTorch's older ONNX exporter cannot hold the script: {reason}"
-        ) from None
+    file, arguments = io.BytesIO(), tuple(inputs.values())
+    with _quietly():
+        try:
+            torch.onnx.export(
+                module.eval(),
+                arguments,
+                file,
+                dynamo=False,
+                opset_version=OPSET,
+                input_names=list(inputs),
+                output_names=outputs,
+                dynamic_axes=axes,
+            )
+        except Exception as error:
+            reason = _reason(error)
+            if isinstance(error, torch.onnx.errors.UnsupportedOperatorError):
+                reason = f"it lacks {', '.join(_lacking(module, arguments, reason))}"
+            raise UnsupportedError(
+                f"PyTorch's older ONNX exporter cannot hold the script: {reason}"
+            ) from None
     return file.getvalue()
+
+
+def _lacking(module: Any, arguments: tuple[object, ...], reason: str) -> list[str]:
+    """The operator that stopped the exporter, and the others that it can list."""
+    names = re.findall(r"\w+::\w+", reason)
+    with suppress(Exception):
+        _, listed = exporter.unconvertible_ops(module, arguments, opset_version=OPSET)
+        # It takes `__not__` and the like for writes in place, and so misses their converters.
+        names += [name for name in listed if not name.endswith("__")]
+    return sorted({*names})
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter always turns its log on, which prints the whole graph on a failure."""
+    with mock.patch.object(exporter, "setup_onnx_logging", nullcontext):
+        was_on = torch._C._jit_is_onnx_log_enabled()
+        torch._C._jit_set_onnx_log_enabled(False)
+        try:
+            yield
+        finally:
+            torch._C._jit_set_onnx_log_enabled(was_on)
+
+
+def _with_all_inputs(
+    graph: bytes, inputs: Mapping[str, object], axes: Mapping[str, Mapping[int, str]]
+) -> bytes:
+    """The exporter drops the inputs that a script does not read."""
+    model = onnx.load_from_string(graph)
+    del model.graph.input[:]
+    for name, value in inputs.items():
+        sizes = enumerate(getattr(value, "shape", ()))
+        shape = [axes.get(name, {}).get(axis, size) for axis, size in sizes]
+        code = type_code(numpy_dtype(dtype_of(value)))
+        model.graph.input.append(onnx.helper.make_tensor_value_info(name, code, shape))
+    return bytes(model.SerializeToString())
 
 
 def _reason(error: Exception) -> str:

@@ -79,7 +79,7 @@ class Writer:
     def branch(
         self, condition: str, taken: Callable[[], Sequence[str]], other: Callable[[], Sequence[str]]
     ) -> list[str]:
-        """An If on a boolean of one element. Each function writes a branch, and gives its results."""
+        """An If on a boolean of one element. Each function writes a branch's results."""
         first, second = self._body(0, lambda _: taken()), self._body(0, lambda _: other())
         branches = {"then_branch": first, "else_branch": second}
         return self.nodes("If", len(first.output), self._scalar(condition), **branches)

@@ -224,6 +224,14 @@ def test_a_scale_that_leaves_the_size_as_it_is():
         model(x[..., :5])
 
 
+def test_shapes_cannot_open_a_size_that_tracing_fixed():
+    module, x = module_of(lambda x: x / x.shape[0]), torch.randn(2, 3)
+    with pytest.raises(tenon.InputError, match=r"axis 0 of input 'x' .* dynamic_shapes"):
+        tenon.compile(module, example_inputs=x, shapes={"x": ("n", 3)})
+    opened = {"example_inputs": x, "dynamic_shapes": [{0: Dim.AUTO}]}
+    check(tenon.compile(module, shapes={"x": ("n", 3)}, **opened), module, torch.randn(5, 3))
+
+
 def test_a_failed_export_gives_its_reason():
     with pytest.raises(tenon.ModelError, match=r"torch\.export failed: .*reduction dim"):
         tenon.compile(nn.Linear(3, 3), example_inputs=torch.ones(1, 4))

@@ -2,6 +2,7 @@ import pickle
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 import torch
@@ -12,8 +13,10 @@ from torch.jit._script import script
 from torch.jit._serialization import save
 from torch.jit._trace import trace
 from torch.utils._pytree import tree_flatten
+from typer.testing import CliRunner
 
 import tenon
+from tenon._cli import app
 
 pytestmark = pytest.mark.filterwarnings(r"ignore:`torch\.jit\.\w+` is deprecated:FutureWarning")
 
@@ -82,6 +85,72 @@ def test_a_stacked_lstm_keeps_its_loop(saved):
         assert_agrees(model, module, *inputs(*sizes))
 
 
+def test_the_command_takes_shapes_for_examples(saved, tmp_path):
+    module, artefact = Stacked(), tmp_path / "model.so"
+    shapes = ["xs=length,batch,5", "state_0=2,batch,8", "state_1=2,batch,8"]
+    flags = [f"--shape={shape}" for shape in shapes]
+    result = CliRunner().invoke(app, ["compile", str(saved(module)), "-o", str(artefact), *flags])
+    assert result.exit_code == 0, result.output
+    xs, h, c = torch.randn(7, 3, 5), *torch.randn(2, 2, 3, 8)
+    with torch.no_grad():
+        expected = [x.numpy() for x in tree_flatten(module(xs, (h, c)))[0]]
+    assert_same(tenon.load(artefact)(xs, h, c), expected, 1e-4)
+
+
+def test_made_up_examples_suit_the_script(saved):
+    module = nn.Sequential(nn.Embedding(5, 4), nn.Unflatten(1, (1, -1)), nn.Conv2d(1, 2, (9, 1)))
+    module.double()
+    model = tenon.compile(saved(module), shapes={"input": ("batch", "length")})
+    assert_agrees(model, module, torch.randint(5, (3, 20)))
+
+
+class Sized(nn.Module):
+    def forward(self, x):
+        return x.view(x.size(0), -1) * x.size(0)
+
+
+def test_a_trace_holds_its_inputs(saved):
+    x = torch.randint(9, (5, 3, 2), dtype=torch.int32)
+    path = saved(trace(Sized(), x[:2]))
+    assert_agrees(tenon.compile(path), Sized(), x[2:4])
+    assert_agrees(tenon.compile(path, shapes={"x": ("n", 3, 2)}), Sized(), x)
+    model = tenon.compile(path, example_inputs=x[:2], shapes={"x": ("n", 3, 2)})
+    assert_agrees(model, Sized(), x)
+
+
+class State(NamedTuple):
+    h: Tensor
+    c: Tensor
+
+
+class Nested(nn.Module):
+    def forward(
+        self,
+        states: list[State],
+        extra: dict[str, Tensor],
+        mask: Tensor | None = None,
+        way: str = "up",
+    ):
+        h = states[0].h - states[1].c + extra["b"]
+        if mask is not None:
+            h = h * mask
+        return State(h, h + 1 if way == "up" else h - 1)
+
+
+@pytest.mark.parametrize("rest", [(), (torch.tensor([1.0, 0.0, 2.0]), "down")])
+def test_nested_and_optional_arguments(saved, rest):
+    def arguments():
+        a, b, *states = torch.randn(6, 3)
+        return [State(*states[:2]), State(*states[2:])], {"a": a, "b": b}, *rest
+
+    model = tenon.compile(saved(Nested()), example_inputs=arguments())
+    assert [x.name for x in (model.inputs[3], *model.outputs)] == ["states_1_c", "h", "c"]
+    given = arguments()
+    torch.testing.assert_close(tuple(model(*given)), tuple(Nested()(*given)))
+    with pytest.raises(tenon.InputError, match="'way' must be"):
+        model(*given[:3], way="other")
+
+
 def test_a_traced_cnn(saved):
     module = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten()).eval()
     x = torch.randn(2, 3, 8, 8)
@@ -109,7 +178,7 @@ def test_numbers_stay_inputs_and_branches_stay_branches(saved):
     model = tenon.compile(saved(Branching()), example_inputs=(torch.ones(3),))
     assert_agrees(model, Branching(), torch.ones(3))
     assert_agrees(model, Branching(), -torch.ones(3), 5, scale=3)
-    with pytest.raises(tenon.InputError, match=r"takes \(x, turns, scale\)"):
+    with pytest.raises(tenon.InputError, match=r"arguments \(x, turns, scale\)"):
         model(y=torch.ones(3))
 
 
@@ -182,9 +251,9 @@ class Counting(nn.Module):
         return x.relu_() * self.calls + self.total
 
 
-class Listed(nn.Module):
-    def forward(self, states: list[tuple[Tensor, Tensor]]):
-        return states[0][0] + states[0][1]
+class Keyed(nn.Module):
+    def forward(self, x):
+        return {"x": x}
 
 
 @pytest.mark.parametrize(
@@ -195,18 +264,23 @@ class Listed(nn.Module):
         (ThroughView, torch.ones(3), "aten::add_ writes .* another view"),
         (ThroughPiece, torch.ones(3), "another view"),
         (UnderView, torch.ones(3), "another view"),
-        (Listed, [(torch.ones(3), torch.ones(3))], "'states' is a list"),
+        (Keyed, torch.ones(3), "the result holds: dict"),
     ],
 )
-def test_what_the_exporter_cannot_hold_is_refused(saved, module, example, message):
+def test_what_the_exporter_cannot_hold_is_refused(saved, capfd, module, example, message):
     with pytest.raises(tenon.UnsupportedError, match=message):
         tenon.compile(saved(module()), example_inputs=(example,))
+    assert capfd.readouterr().out == ""
 
 
 def test_examples_must_be_there_and_fit(saved):
     path, x = saved(nn.Linear(4, 2)), torch.ones(1, 4)
-    with pytest.raises(tenon.Error, match=r"example_inputs=\(input,\)"):
+    with pytest.raises(tenon.Error, match=r"--shape input=SIZES, or in Python .* example_inputs"):
         tenon.compile(path)
+    with pytest.raises(tenon.InputError, match=r"no input 'x' \(the script takes 'input'\)"):
+        tenon.compile(path, shapes={"x": (1, 4)})
+    with pytest.raises(tenon.InputError, match=r"inputs \(float32\[2, 5\]\).*multiplied"):
+        tenon.compile(path, shapes={"input": ("n", 5)})
     with pytest.raises(tenon.InputError, match=r"fails on example_inputs: .*multiplied"):
         tenon.compile(path, example_inputs=(x.T,))
     for shapes in ({"y": {0: Dim.AUTO}}, ({2: Dim.AUTO},)):

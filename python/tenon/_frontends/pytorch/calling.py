@@ -3,8 +3,8 @@
 import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -18,11 +18,11 @@ from tenon._values import Result
 
 @dataclass(frozen=True)
 class Leaf:
-    """A tensor, a symbolic number, or a constant that the program was exported with."""
+    """A constant is one that the program was exported with. A sequence is a list of tensors."""
 
     name: str
-    kind: str
-    constant: object = None
+    kind: Literal["tensor", "number", "sequence", "constant"]
+    example: object = None
 
 
 @dataclass(frozen=True)
@@ -33,27 +33,24 @@ class NestedCalling:
     inputs: Sequence[Leaf]
     results: TreeSpec
     outputs: Sequence[Leaf]
+    defaults: Mapping[str, object] = field(default_factory=dict)
 
     def flatten(
         self, positional: Sequence[object], named: Mapping[str, object]
     ) -> Mapping[str, object]:
-        flat = {}
+        flat: dict[str, object] = {}
         for leaf, value in zip(self.inputs, self._leaves(positional, named), strict=True):
-            if leaf.kind != "constant":
+            if leaf.kind == "number" and isinstance(leaf.example, float) and type(value) is int:
+                flat[leaf.name] = float(value)
+            elif leaf.kind != "constant":
                 flat[leaf.name] = _as_input(leaf.name, value)
-            elif repr(value) != repr(leaf.constant):
-                expected = f"{leaf.constant!r}, which the model was exported with"
+            elif repr(value) != repr(leaf.example):
+                expected = f"{leaf.example!r}, which the model was exported with"
                 raise InputError(f"argument {leaf.name!r} must be {expected}, not {value!r}")
         return flat
 
     def _leaves(self, positional: Sequence[object], named: Mapping[str, object]) -> list[object]:
-        if len(positional) > len(self.positions):
-            counts = f"{len(self.positions)} positional arguments, not {len(positional)}"
-            raise InputError(f"the model takes {counts}")
-        given = dict(zip(self.positions, positional, strict=False))
-        if twice := given.keys() & named.keys():
-            raise InputError(f"argument {min(twice)!r} is given twice")
-        given |= named
+        given = {**self.defaults, **by_name(self.positions, positional, named)}
         if given.keys() != self.arguments.keys():
             listings = f"({', '.join(self.arguments)}), not ({', '.join(given)})"
             raise InputError(f"the model was exported with the arguments {listings}")
@@ -66,15 +63,38 @@ class NestedCalling:
         return leaves
 
     def nest(self, outputs: Sequence[Result]) -> object:
-        arrays = map(np.asarray, outputs)
-        leaves = []
-        for leaf in self.outputs:
-            if leaf.kind == "constant":
-                leaves.append(leaf.constant)
-            else:
-                array = next(arrays)
-                leaves.append(to_tensor(array) if leaf.kind == "tensor" else array.item())
+        rest = iter(outputs)
+        leaves = [
+            leaf.example if leaf.kind == "constant" else _as_result(leaf, next(rest))
+            for leaf in self.outputs
+        ]
         return self.results.unflatten(leaves)
+
+
+def by_name(
+    positions: Sequence[str], positional: Sequence[object], named: Mapping[str, object]
+) -> dict[str, object]:
+    if len(positional) > len(positions):
+        counts = f"{len(positions)} positional arguments, not {len(positional)}"
+        raise InputError(f"the model takes {counts}")
+    given = dict(zip(positions, positional, strict=False))
+    if twice := given.keys() & named.keys():
+        raise InputError(f"argument {min(twice)!r} is given twice")
+    return {**given, **named}
+
+
+def split_examples(examples: object) -> tuple[tuple[object, ...], dict[str, object]]:
+    """`example_inputs`, as positional and named arguments."""
+    if isinstance(examples, Mapping):
+        return (), dict(examples)
+    return tuple(examples) if isinstance(examples, tuple | list) else (examples,), {}
+
+
+def _as_result(leaf: Leaf, output: Any) -> object:
+    if leaf.kind == "sequence":
+        return [to_tensor(array) for array in output]
+    array = np.asarray(output)
+    return to_tensor(array) if leaf.kind == "tensor" else array.item()
 
 
 def _as_input(name: str, value: Any) -> object:
@@ -115,6 +135,14 @@ def paths_in(spec: TreeSpec) -> Iterator[tuple[object, ...]]:
         keys = range(spec.num_children)
     for key, child in zip(keys, spec.children(), strict=True):
         yield from ((key, *path) for path in paths_in(child))
+
+
+def paths_of_arguments(arguments: Mapping[str, TreeSpec]) -> Iterator[tuple[object, ...]]:
+    return ((name, *path) for name, spec in arguments.items() for path in paths_in(spec))
+
+
+def result_name(path: Sequence[object], taken: set[str]) -> str:
+    return flat_name(path if path and isinstance(path[0], str) else ("output", *path), taken)
 
 
 def flat_name(path: Sequence[object], taken: set[str]) -> str:

@@ -1,7 +1,7 @@
 """Gets an `ExportedProgram`, and decomposes it into the operators that have converters."""
 
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from tenon._errors import Error, ModelError, UnsupportedError
 from tenon._files import open_for_reading
 from tenon._frontends import Tracing
 from tenon._frontends.pytorch import recurrent
+from tenon._frontends.pytorch.calling import split_examples
 from tenon._frontends.pytorch.site import CONVERTERS
 
 
@@ -60,11 +61,7 @@ def _export(module: torch.nn.Module, tracing: Tracing) -> ExportedProgram:
     examples = tracing.example_inputs
     if examples is None:
         raise Error("a torch.nn.Module needs example_inputs")
-    if isinstance(examples, Mapping):
-        positional, named = (), dict(examples)
-    else:
-        positional = tuple(examples) if isinstance(examples, tuple | list) else (examples,)
-        named = {}
+    positional, named = split_examples(examples)
     with _failing_as(ModelError, "torch.export failed"), torch.no_grad(), _standing_in():
         shapes = tracing.dynamic_shapes
         if isinstance(shapes, torch.export.ShapesCollection):

@@ -1,6 +1,7 @@
 """Writes a whole program: its weights, its inputs, its graph and its outputs."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -23,12 +24,13 @@ def write_program(
     """`program` is `original`, decomposed. `forward` is the function that was exported."""
     writer = Writer()
     arguments = calling.arguments_of(original)
-    paths = ((name, *path) for name, spec in arguments.items() for path in calling.paths_in(spec))
+    paths = calling.paths_of_arguments(arguments)
     guards = Guards(writer, original, program)
     weights = _Weights(writer, program)
     taken: set[str] = set()
     inputs: list[Leaf] = []
     values: list[object] = []
+    shapes: dict[str, list[int | str]] = {}
     placeholders = program.graph.find_nodes(op="placeholder")
     for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
         traced = node.meta.get("val")
@@ -43,13 +45,15 @@ def write_program(
         inputs.append(_leaf(name, traced))
         values.append(value := Value(name, traced))
         with writer.translating(f"input {name!r}"):
-            writer.input(name, numpy_dtype(dtype_of(traced)), guards.declare(path, value))
+            shapes[name] = guards.declare(path, value)
+            writer.input(name, numpy_dtype(dtype_of(traced)), shapes[name])
     with writer.translating("guards"):
         guards.require_all()
     outputs = _write_outputs(writer, program, walk(writer, program.graph_module, values), taken)
     positions = calling.positions_of(original, forward)
     results = program.call_spec.out_spec
-    return writer.finish(calling.NestedCalling(arguments, positions, inputs, results, outputs))
+    nested = calling.NestedCalling(arguments, positions, inputs, results, outputs)
+    return replace(writer.finish(nested), traced=shapes)
 
 
 def _leaf(name: str, traced: object) -> Leaf:
@@ -68,10 +72,7 @@ def _write_outputs(
                 what = "an input" if spec.kind == OutputKind.USER_INPUT_MUTATION else "a buffer"
                 refuse_if(True, f"changing {what} in place")
             continue
-        path = next(paths)
-        name = calling.flat_name(
-            path if path and isinstance(path[0], str) else ("output", *path), taken
-        )
+        name = calling.result_name(next(paths), taken)
         if isinstance(result, Value):
             writer.output(name, result.name)
             outputs.append(_leaf(name, result.meta))
