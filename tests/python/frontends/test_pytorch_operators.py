@@ -63,6 +63,10 @@ FAMILIES = {
             F.pad(x, (1, 2, 0, 1), mode) for mode in ("reflect", "replicate", "circular")
         ),
         "diagonal": lambda x, i: x.diagonal(-1, 1, 2),
+        "diagonal, written": lambda x, i: x.diagonal_scatter(x.diagonal(1, 3, 1) + 9, 1, 3, 1),
+        "triangles": lambda x, i: (
+            i[(*torch.tril_indices(6, 4, -1),)] + torch.triu_indices(2, 9, 2).sum()
+        ),
         "strides": lambda x, i: torch.arange(12.0).view(3, 4).T.as_strided((2, 3), (4, 1), 1),
         "unfold": lambda x, i: x.unfold(3, 3, 2),
         "shuffle": lambda x, i: F.pixel_shuffle(x, 2),
@@ -91,6 +95,10 @@ FAMILIES = {
         "masked_scatter": lambda x, i: x[0].masked_scatter(i > 0, x),
         "masked_select": lambda x, i: x.masked_select(i > 0),
         "buckets": lambda x, i: torch.bucketize(i, torch.tensor([-2.0, 0.5, 3.0]), right=True),
+        "search": lambda x, i: (
+            torch.searchsorted(i.sort()[0], i, side="right") * 9
+            + torch.searchsorted(x[0, 0, 0].sort()[0], x)
+        ),
         "repeats": lambda x, i: x.repeat_interleave(i[:, 0].abs(), 2),
         "bags": lambda x, i: sum(
             F.embedding_bag(

@@ -245,8 +245,15 @@ def _bucketize(site: Site, x: Value, edges: Value, _narrow: bool, right: bool) -
     """Counts the edges that are passed. NaN passes all."""
     dtype = promoted(x, edges)
     column = site.unsqueeze(site.cast(x, dtype), [-1])
-    short = site.op("Less" if right else "LessOrEqual", column, site.cast(edges, dtype))
+    row = site.unsqueeze(site.cast(edges, dtype), [-2] if edges.rank > 1 else [])
+    short = site.op("Less" if right else "LessOrEqual", column, row)
     return site.op("ReduceSum", site.cast(site.op("Not", short)), [-1], keepdims=0)
+
+
+@converts("searchsorted.Tensor")
+def _search_sorted(site: Site, edges: Value, x: Value, *options: Any) -> str:
+    narrow, right, side, _order = options
+    return _bucketize(site, x, edges, narrow, right or side == "right")
 
 
 @converts("masked_scatter")

@@ -101,13 +101,19 @@ def _triangle(upper: int, site: Site, x: Value, diagonal: Size) -> str:
     return site.op("Trilu", x, diagonal, upper=upper)
 
 
+def _triangle_places(upper: int, site: Site, rows: Size, columns: Size, *options: Any) -> str:
+    ones = site.op("Expand", 1, [rows, columns])
+    return site.op("NonZero", site.op("Trilu", ones, options[0], upper=upper))
+
+
+converts("tril_indices")(partial(_triangle_places, 0))
+converts("triu_indices")(partial(_triangle_places, 1))
 converts("tril")(partial(_triangle, 0))
 converts("triu")(partial(_triangle, 1))
 
 
-@converts("diagonal diagonal_copy")
-def _diagonal(site: Site, x: Value, offset: int, first: int, second: int) -> str:
-    axes = [x.axis(first), x.axis(second)]
+def _diagonal_in(site: Site, x: Value, offset: int, axes: list[int]) -> tuple[list[int], str, str]:
+    """The order that puts two axes last, `x` with those merged, and the diagonal's places there."""
     others = [axis for axis in range(x.rank) if axis not in axes]
     rows, columns = (site.size(x, axis) for axis in axes)
     top, left = max(-offset, 0), max(offset, 0)
@@ -115,8 +121,22 @@ def _diagonal(site: Site, x: Value, offset: int, first: int, second: int) -> str
     steps = site.op("Mul", site.range(length), site.op("Add", columns, 1))
     places = site.op("Add", steps, site.op("Add", site.op("Mul", columns, top), left))
     shape = [*(site.size(x, axis) for axis in others), site.count(x, axes)]
-    flat = site.reshape(site.permute(x, others + axes), shape)
+    return others + axes, site.reshape(site.permute(x, others + axes), shape), places
+
+
+@converts("diagonal diagonal_copy")
+def _diagonal(site: Site, x: Value, offset: int, first: int, second: int) -> str:
+    _, flat, places = _diagonal_in(site, x, offset, [x.axis(first), x.axis(second)])
     return site.op("Gather", flat, places, axis=-1)
+
+
+@converts("diagonal_scatter")
+def _diagonal_scatter(site: Site, x: Value, source: Value, offset: int, *dims: int) -> str:
+    order, flat, places = _diagonal_in(site, x, offset, [x.axis(dim) for dim in dims])
+    places = site.op("Expand", places, site.sizes(source))
+    written = site.op("ScatterElements", flat, places, site.cast(source), axis=-1)
+    split = site.reshape(written, [site.size(x, axis) for axis in order])
+    return site.permute(split, [order.index(axis) for axis in range(x.rank)])
 
 
 @converts("unfold unfold_copy")
