@@ -1,14 +1,15 @@
 # Builds, for each architecture, the files that the compiler embeds and links into every artefact:
-# the runtime as one object, and stubs of libc and libm. Sets TENON_EMBEDDED_FOLDER and
+# the runtime as one object, its part for oneDNN as another, and stubs of libc and libm. Sets TENON_EMBEDDED_FOLDER and
 # TENON_EMBEDDED_FILES.
 
 set(TENON_EMBEDDED_FOLDER ${PROJECT_BINARY_DIR}/embedded)
 set(TENON_EMBEDDED_FILES "")
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
-file(GLOB runtime_headers CONFIGURE_DEPENDS runtime/*.h include/tenon/*.h)
+file(GLOB dnnl_sources CONFIGURE_DEPENDS runtime/dnnl/*.cpp)
+file(GLOB_RECURSE runtime_headers CONFIGURE_DEPENDS runtime/*.h include/tenon/*.h)
 
 # Gives the runtime's sources their compile commands for this machine, which the linter needs.
-add_library(tenon_runtime_sources OBJECT EXCLUDE_FROM_ALL ${runtime_sources})
+add_library(tenon_runtime_sources OBJECT EXCLUDE_FROM_ALL ${runtime_sources} ${dnnl_sources})
 target_include_directories(tenon_runtime_sources PRIVATE include .)
 target_include_directories(tenon_runtime_sources SYSTEM PRIVATE third_party/dlpack/include)
 
@@ -28,14 +29,16 @@ foreach(architecture x86_64 aarch64)
     list(APPEND flags -mno-outline-atomics)
   endif()
 
-  add_custom_command(OUTPUT ${folder}/runtime.o
-    COMMAND ${TENON_CLANG} ${flags} -std=c++20 -Wall -Wextra -Werror -fno-exceptions -fno-rtti -fvisibility=hidden
-      -ffunction-sections -fno-strict-aliasing
-      -I. -Iinclude -Ithird_party/dlpack/include -r ${runtime_sources} -o ${folder}/runtime.o
-    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-    DEPENDS ${runtime_sources} ${runtime_headers}
-    VERBATIM)
-  list(APPEND TENON_EMBEDDED_FILES ${folder}/runtime.o)
+  foreach(part runtime dnnl)
+    add_custom_command(OUTPUT ${folder}/${part}.o
+      COMMAND ${TENON_CLANG} ${flags} -std=c++20 -Wall -Wextra -Werror -fno-exceptions -fno-rtti -fvisibility=hidden
+        -ffunction-sections -fno-strict-aliasing
+        -I. -Iinclude -Ithird_party/dlpack/include -r ${${part}_sources} -o ${folder}/${part}.o
+      WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+      DEPENDS ${${part}_sources} ${runtime_headers}
+      VERBATIM)
+    list(APPEND TENON_EMBEDDED_FILES ${folder}/${part}.o)
+  endforeach()
 
   foreach(library libc libm)
     add_custom_command(OUTPUT ${folder}/${library}.so

@@ -5,12 +5,20 @@
 #include <dlpack/dlpack.h>
 
 #include "runtime/bytecode.h"
+#include "tenon/offload.h"
 #include "tenon/runtime.h"
 
 namespace tenon::runtime {
 
 /// What a model's functions return.
-enum Status : uint8_t { Success = 0, BadInput = 1, OutOfMemory = 2, BadSetup = 3, Stopped = 4 };
+enum Status : uint8_t {
+  Success = 0,
+  BadInput = 1,
+  OutOfMemory = 2,
+  BadSetup = 3,
+  Stopped = 4,
+  RegionFailed = 5
+};
 
 /// Runs the tasks from `begin` up to `end`. Each argument is a pointer or a size. The first word of
 /// a thread's scratch memory, if it has any, is 0 at the start of a launch.
@@ -28,7 +36,7 @@ struct Event {
 };
 
 /// How a routine hands control to another, after `tenon_pass`.
-enum Transfer : uint8_t { Calling = Stopped + 1, TailCalling, Returning };
+enum Transfer : uint8_t { Calling = RegionFailed + 1, TailCalling, Returning };
 
 /// An entry, or a function that the program calls.
 struct Routine {
@@ -47,6 +55,10 @@ struct Program {
   const Routine* routines;
   int64_t entry_count;
   int64_t longest_list;
+  /// The functions' numbers stay below this, if any is a region's.
+  int64_t region_count;
+  /// Each says why no context can be created, or returns null. A null ends the list.
+  const char* (*const* checks)();
 };
 
 }  // namespace tenon::runtime
@@ -99,6 +111,9 @@ void tenon_field(TenonContext* context, int64_t block, const int64_t* object, in
 void* tenon_reserve_scratch(TenonContext* context, int64_t bytes);
 void tenon_launch(TenonContext* context, tenon::runtime::Kernel kernel, const int64_t* arguments,
                   int64_t tasks, int64_t operations, int64_t bytes);
+/// The arguments are so many tensors, and then the sizes.
+void* tenon_call_region(TenonContext* context, TenonRegion function, const char* name,
+                        int64_t number, const int64_t* arguments, int64_t tensors);
 /// These two go around a launch, and record an event.
 void* tenon_begin_event(TenonContext* context, int64_t call, int64_t operations, int64_t bytes);
 void tenon_end_event(TenonContext* context);

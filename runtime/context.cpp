@@ -9,7 +9,7 @@ using namespace tenon::runtime;  // NOLINT(*-using-namespace): the C functions c
 
 namespace {
 
-thread_local char creation_failure[128];
+thread_local char creation_failure[512];
 
 int refuse_creation(Status status, const char* cause, const char* feature = "") {
   int length = 0;
@@ -22,7 +22,9 @@ bool make_room(TenonContext* context) {
   const Program& program = *context->program;
   context->list = allocate_zeroed<int64_t>(program.longest_list);
   context->entries = allocate_zeroed<Frame*>(program.entry_count);
-  if (context->list == nullptr || context->entries == nullptr) return false;
+  context->calls = allocate_zeroed<TenonCall>(program.region_count);
+  if (context->list == nullptr || context->entries == nullptr || context->calls == nullptr)
+    return false;
   int64_t inputs = 0;
   for (int64_t entry = 0; entry < program.entry_count; ++entry) {
     if (program.routines[entry].input_count > inputs) inputs = program.routines[entry].input_count;
@@ -50,6 +52,9 @@ int tenon_create(const TenonOptions* options, TenonContext** context, const char
   if (const char* missing = first_missing_feature(features)) {
     return refuse_creation(
         BadSetup, "the model was compiled for a CPU feature that this one lacks: ", missing);
+  }
+  for (const auto* check = program->checks; *check != nullptr; ++check) {
+    if (const char* cause = (*check)()) return refuse_creation(BadSetup, cause);
   }
   TenonOptions chosen = {};
   if (options != nullptr) {
@@ -86,6 +91,11 @@ void tenon_destroy(TenonContext* context) {
     if (context->entries[i] != nullptr) free_frame(context->entries[i]);
   }
   context->heap.drain();
+  for (int64_t i = 0; context->calls != nullptr && i < context->program->region_count; ++i) {
+    const TenonCall& call = context->calls[i];
+    if (call.release != nullptr) call.release(call.state);
+  }
+  free(context->calls);
   free(context->copies);
   free(static_cast<void*>(context->entries));
   free(context->list);

@@ -33,6 +33,9 @@ struct TenonContext {
   tenon::runtime::Block events;
   int64_t event_count;
 
+  /// By the number of a region's function.
+  TenonCall* calls;
+
   int status;
   char message[1024];
 };

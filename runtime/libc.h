@@ -8,6 +8,9 @@
 
 extern "C" {
 int clock_gettime(int clock, int64_t* seconds_and_nanoseconds);
+char* dlerror();
+void* dlopen(const char* name, int flags);
+void* dlsym(void* library, const char* name);
 int fclose(void* file);
 void* fopen(const char* path, const char* mode);
 void free(void* memory);

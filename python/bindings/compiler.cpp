@@ -21,6 +21,7 @@
 #include "lang/parser.h"
 #include "lang/printer.h"
 #include "lang/resolve.h"
+#include "offload.h"
 #include "signals.h"
 #include "support/ranges.h"
 
@@ -140,12 +141,14 @@ NB_MODULE(_compiler, module) {
           },
           nb::arg("weights_file").none())
       .def("stored_weights", stored_weights);
+  bind_offload(module);
   nb::class_<CompileOptions>(module, "Options")
       .def(nb::init<std::string, std::string, int, std::vector<std::string>, State>(),
            nb::arg("name"), nb::arg("target"), nb::arg("opt_level"), nb::arg("disabled_passes"),
            nb::arg("state") = State())
       .def_rw("weights", &CompileOptions::weights)
       .def_rw("precision", &CompileOptions::precision)
+      .def_rw("backends", &CompileOptions::backends)
       .def_rw("vm", &CompileOptions::vm)
       .def_rw("profile", &CompileOptions::profile)
       .def_rw("progress", &CompileOptions::progress);

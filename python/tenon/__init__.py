@@ -1,6 +1,6 @@
 """Tenon compiles trained models into small, fast, self-contained native libraries."""
 
-from tenon import ir
+from tenon import ir, offload
 from tenon._compile import compile
 from tenon._data import Data
 from tenon._errors import Error, InputError, InternalError, ModelError, UnsupportedError
@@ -23,4 +23,5 @@ __all__ = [
     "grad",
     "ir",
     "load",
+    "offload",
 ]

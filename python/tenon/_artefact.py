@@ -1,11 +1,14 @@
 """An artefact's file, and its code once loaded."""
 
+import contextlib
+import ctypes
 import json
 import os
 import platform
 import weakref
 from collections.abc import Sequence
 from functools import cached_property, partial
+from importlib import metadata
 from pathlib import Path
 from typing import BinaryIO
 
@@ -38,6 +41,7 @@ class Artefact:
             self._architecture: str = description["architecture"]
             self.entries = signatures(description)
             self.state: dict[str, str] = description["state"]
+            self.backends = list(description.get("offload", ()))
             self._appending = {
                 int(entry): dict(axes) for entry, axes in description.get("appending", {}).items()
             }
@@ -45,14 +49,20 @@ class Artefact:
             raise Error("the artefact's description is damaged") from None
         self._codes = [[*map(_raw_type_code, entry.inputs)] for entry in self.entries]
 
+    @property
+    def is_native(self) -> bool:
+        return self._architecture == platform.machine()
+
     @cached_property
     def _code(self) -> _loader.Artefact:
         """Loaded at the first run, so that a model for another machine can still be saved."""
-        if self._architecture != platform.machine():
+        if not self.is_native:
             raise Error(
                 f"the model was compiled for {self._architecture}, "
                 f"and cannot run on this machine, which is {platform.machine()}"
             )
+        if "dnnl" in self.backends:
+            _load_packaged_dnnl()
         names = [entry.name for entry in self.entries] + [*map(str, self._appending)]
         return _loader.Artefact(self._descriptor, self._name, names, self._threads)
 
@@ -103,6 +113,16 @@ class Artefact:
             offset = 0
             while sent := os.sendfile(library.fileno(), self._descriptor, offset, 1 << 30):
                 offset += sent
+
+
+def _load_packaged_dnnl() -> None:
+    """The artefact asks for it by name, and the system does not search where pip puts it."""
+    for package in metadata.distributions(name="onednn-cpu-gomp"):
+        for file in package.files or ():
+            if file.name == "libdnnl.so.3":
+                # The artefact will say what it lacks.
+                with contextlib.suppress(OSError):
+                    ctypes.CDLL(str(file.locate()))
 
 
 def _raw_type_code(info: TensorInfo) -> int | None:

@@ -13,6 +13,7 @@ from tenon._interpreted import Interpreted
 from tenon._session import check_state, state_of
 from tenon._signature import signatures, slots
 from tenon._source import Source
+from tenon.offload._backend import Backend, native_backends
 
 
 class Compilation:
@@ -32,6 +33,7 @@ class Compilation:
         precision: str | None = None,
         state: Mapping[str, str] | None = None,
         name: str | None = None,
+        offload: Sequence[str | Backend] = (),
         disable_passes: Sequence[str] = (),
     ) -> None:
         self._origin = Source(source, Tracing(example_inputs, dynamic_shapes))
@@ -40,6 +42,7 @@ class Compilation:
         sources = _names(state or {})
         self.options = _compiler.Options(name, target, opt_level, disable_passes, sources)
         self.options.weights, self.options.precision = str(weights or ""), str(precision or "")
+        self.options.backends = native_backends(offload or ())
         if not _compiler.has_precision(self.options):
             reason = f"target {target} has no instruction to multiply in {precision}"
             warnings.warn(f"{reason}, so products stay float32", stacklevel=3)

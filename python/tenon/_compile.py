@@ -5,6 +5,7 @@ from typing import Literal
 
 from tenon._errors import Error
 from tenon._model import Model, thread_count
+from tenon.offload import Backend
 
 
 def compile(
@@ -21,6 +22,7 @@ def compile(
     precision: Literal["bfloat16", "float16"] | None = None,
     state: Mapping[str, str] | None = None,
     name: str | None = None,
+    offload: Sequence[str | Backend] = (),
     threads: int | None = None,
     disable_passes: Sequence[str] = (),
 ) -> Model:
@@ -45,6 +47,8 @@ def compile(
         state: Inputs that a session feeds from its last run's outputs, as in
             `{"past": "present"}`.
         name: The prefix of the artefact's C symbols. By default, the file's stem.
+        offload: Back ends to hand parts of the graph to, by priority: `"dnnl"`, a
+            `tenon.offload.Backend`, or `"MODULE:NAME"` for one that can be imported.
         threads: As for `load`.
         disable_passes: Passes to leave out, for finding a faulty rewrite.
     """
@@ -65,6 +69,7 @@ def compile(
         precision=precision,
         state=state,
         name=name,
+        offload=offload,
         disable_passes=disable_passes,
     )
     return Model(compilation.executor(executor, count), calling=compilation.calling)

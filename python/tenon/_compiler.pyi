@@ -6,7 +6,36 @@ _Raw: TypeAlias = tuple[str, Sequence[int], bytes]
 PROBE_ROW: int
 TEXT_FORMAT: int
 
+_Constants: TypeAlias = Mapping[int, Module]
+
+class Pattern:
+    @staticmethod
+    def any(name: str, /) -> Pattern: ...
+    @staticmethod
+    def constant(name: str, /) -> Pattern: ...
+    @staticmethod
+    def op(name: str, inputs: Sequence[Pattern] | None) -> Pattern: ...
+    def either(self, other: Pattern, /) -> Pattern: ...
+    def named(self, name: str, /) -> Pattern: ...
+    def unless(self, objection: Callable[[str, _Constants], str | None], /) -> Pattern: ...
+
+class Backend:
+    @staticmethod
+    def dnnl() -> Backend: ...
+    @staticmethod
+    def in_python(
+        name: str,
+        patterns: Sequence[tuple[str, Pattern]],
+        emit: Callable[[str, _Constants], str],
+        build: Callable[[Sequence[str]], bytes],
+        libraries: Sequence[bytes],
+        merges: bool,
+        binds_constants: bool,
+        /,
+    ) -> Backend: ...
+
 class Options:
+    backends: Sequence[Backend]
     weights: str
     precision: str
     vm: bool

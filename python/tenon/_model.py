@@ -121,7 +121,11 @@ def load(path: StrPath, *, threads: int | None = None) -> Model:
     """
     count = thread_count(threads)
     with concerning(path), open_for_reading(path) as file:
-        return Model(Artefact(file, count))
+        artefact = Artefact(file, count)
+        # A library that a back end needs may be missing.
+        if artefact.backends and artefact.is_native:
+            artefact.load()
+        return Model(artefact)
 
 
 def thread_count(threads: int | None) -> int:

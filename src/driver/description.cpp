@@ -36,7 +36,8 @@ Json describe_entry(const Entry& entry) {
 
 }  // namespace
 
-std::string describe(const Module& module, const CompileOptions& options, const Target& target) {
+std::string describe(const Module& module, const CompileOptions& options, const Target& target,
+                     const std::vector<std::string>& backends) {
   Json entries;
   Json appending;
   for (const Entry& entry : module.entries) {
@@ -58,6 +59,7 @@ std::string describe(const Module& module, const CompileOptions& options, const 
       {"state", options.state},
   };
   if (!module.entries[0].name.empty()) description["entries"] = entries;
+  if (!backends.empty()) description["offload"] = backends;
   if (!appending.is_null()) description["appending"] = appending;
   return description.dump(-1, ' ', true, Json::error_handler_t::replace);
 }

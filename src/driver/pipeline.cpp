@@ -12,6 +12,7 @@
 #include "host/lower.h"
 #include "kernel/chain.h"
 #include "kernel/single_rows.h"
+#include "offload/offload.h"
 #include "passes/editor.h"
 #include "passes/passes.h"
 #include "support/elf.h"
@@ -24,6 +25,7 @@ namespace {
 
 enum class Stop : uint8_t {
   Graph,
+  Offload,
   Formulas,
   Fused,
   Host,
@@ -36,7 +38,7 @@ enum class Stop : uint8_t {
 };
 
 constexpr auto kStageNames = std::to_array<std::string_view>(
-    {"graph", "formulas", "fused", "host", "bytecode", "loops", "llvm", "asm"});
+    {"graph", "offload", "formulas", "fused", "host", "bytecode", "loops", "llvm", "asm"});
 
 /// Runs the steps of one compilation, and takes the blame for their bugs.
 class Steps {
@@ -124,13 +126,17 @@ void add_entries_for_sessions(Module& module, const CompileOptions& options) {
 }
 
 /// The first half of the pipeline, up to the stage `last`.
-Module rewrite_module(Module module, const Steps& steps, Stop last) {
+Module rewrite_module(Module module, const Steps& steps, offload::Offloader& offloader, Stop last) {
   steps.always("import", module, [](Graph same) { return same; });
   // Merging comes first, since a pattern that names a value twice must meet one value.
   steps.optionally("merge-common", module, merge_common_nodes);
   steps.optionally("recognize", module, recognize_composites);
   steps.optionally("fold-batch-norms", module, fold_batch_norms);
   if (last == Stop::Graph) return module;
+
+  if (!steps.options().backends.empty())
+    steps.always("offload", module, [&](Graph graph) { return offloader.run(std::move(graph)); });
+  if (last == Stop::Offload) return module;
 
   steps.optionally("batch-turns", module, batch_turns);
 
@@ -172,10 +178,12 @@ FusedModule make_kernels(Module module, const Steps& steps, const Target& target
 std::string run_pipeline(Module module, const CompileOptions& options, Stop last, int descriptor) {
   const Steps steps(options);
   const Target target = find_target(options.target);
-  module = rewrite_module(std::move(module), steps, last);
+  offload::Offloader offloader(options.backends);
+  module = rewrite_module(std::move(module), steps, offloader, last);
+  if (last == Stop::Offload) return offloader.report();
   if (last <= Stop::Formulas) return to_string(module);
 
-  const std::string description = describe(module, options, target);
+  const std::string description = describe(module, options, target, offloader.names());
   FusedModule fused = make_kernels(std::move(module), steps, target);
   if (last == Stop::Fused) return to_string(fused);
 
@@ -192,8 +200,15 @@ std::string run_pipeline(Module module, const CompileOptions& options, Stop last
   if (last == Stop::Outline) return outline_of(lowered.program);
   if (last == Stop::Loops) return join(lowered.program.functions, "\n");
 
-  const codegen::Library library{options.name,    lowered.program, target,          description,
-                                 options.profile, options.vm,      options.progress};
+  const codegen::Library library{
+      options.name,
+      lowered.program,
+      target,
+      description,
+      options.profile,
+      options.vm,
+      options.progress,
+      last == Stop::Artefact ? offloader.build() : std::vector<offload::Linkage>()};
   std::string code = steps.run("generate-code", [&] {
     if (last == Stop::Llvm) return codegen::print_llvm(library);
     return last == Stop::Asm ? codegen::print_assembly(library) : codegen::link_library(library);
@@ -243,7 +258,10 @@ std::string outline(Module module, const CompileOptions& options) {
 }
 
 Module optimize(Module module, const CompileOptions& options) {
-  return rewrite_module(std::move(module), Steps(options), Stop::Formulas);
+  if (!options.backends.empty())
+    general_error("the interpreter cannot offload; use another executor");
+  offload::Offloader none(options.backends);
+  return rewrite_module(std::move(module), Steps(options), none, Stop::Formulas);
 }
 
 }  // namespace tenon

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "graph/module.h"
+#include "offload/backend.h"
 #include "support/progress.h"
 
 namespace tenon {
@@ -20,6 +21,8 @@ struct CompileOptions {
   /// The format to store weights in, and the type to multiply in. Empty for the model's own.
   std::string weights;
   std::string precision;
+  /// By priority.
+  offload::Backends backends;
   /// Whether the VM runs the host program, which otherwise becomes native code.
   bool vm = false;
   /// Whether the artefact records the time of each kernel.
@@ -36,8 +39,8 @@ bool has_precision(const CompileOptions& options);
 /// Writes the artefact to an empty file.
 void compile(Module module, const CompileOptions& options, int descriptor);
 
-/// The model as text at one of the stages graph, formulas, fused, host, bytecode, loops, llvm and
-/// asm.
+/// The model as text at one of the stages graph, offload, formulas, fused, host, bytecode, loops,
+/// llvm and asm.
 std::string show(Module module, const CompileOptions& options, std::string_view stage);
 
 /// The calls of kernels that `compile` would make; see `driver/outline.h`.

@@ -101,6 +101,7 @@ Values Builder::control(Node node) {
         return map(take(node.bodies[0]->inputs, loop.appends.size()), &Port::type);
       },
       [](const Invoke& call) { return call.results; },
+      [](const External& call) { return call.results; },
       [](const Construct&) { return Types{{DType::Object, {}}}; },
       [](const Unpack& unpack) { return unpack.fields; },
       [](const auto&) { return Types{}; },

@@ -67,12 +67,24 @@ struct Unpack {
   std::vector<TensorType> fields;
 };
 
+/// Calls the code that a back end has made for a region of the graph.
+struct External {
+  /// For people.
+  std::string name;
+  /// A `TenonRegion`, and the sizes that it is given.
+  std::string function;
+  Exprs sizes;
+  std::vector<TensorType> results;
+  /// About how many it takes.
+  Expr operations;
+};
+
 struct Graph;
 
 struct Node {
   /// A `Tensor` is a constant. A `Formula` loads the node's inputs by their ids.
   using Action = std::variant<Tensor, Op, Formula, Primitive, Assertion, Read, If, Loop, Invoke,
-                              Construct, Unpack>;
+                              Construct, Unpack, External>;
 
   Action action;
   Values inputs;
@@ -150,10 +162,14 @@ class Uses {
  public:
   explicit Uses(const Graph& graph);
 
+  const Graph& graph() const { return *graph_; }
   /// Null for an input of the graph.
   const Node* producer(Value value) const { return entries_[value.id].producer; }
   /// Null unless the value is a constant.
   const Tensor* constant(Value value) const;
+  /// Whether it is known at compile time: a constant, or what depends on constants alone. The first
+  /// call works that out for all values.
+  bool is_fixed(Value value) const;
   const std::vector<const Node*>& readers(Value value) const { return entries_[value.id].readers; }
   bool is_output(Value value) const { return entries_[value.id].is_output; }
 
@@ -164,7 +180,9 @@ class Uses {
     bool is_output = false;
   };
 
+  const Graph* graph_;
   std::vector<Entry> entries_;
+  mutable std::vector<bool> is_fixed_;
 };
 
 }  // namespace tenon

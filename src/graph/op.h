@@ -39,6 +39,8 @@ class Op {
 
   std::string_view name() const { return held_->name(); }
   Attributes attributes() const { return held_->attributes(); }
+  /// Those among its attributes.
+  Exprs expressions() const;
   Values define(Builder& builder, const Values& inputs) const {
     return held_->define(builder, inputs);
   }

@@ -3,8 +3,15 @@
 #include <cmath>
 
 #include "expr/arithmetic.h"
+#include "support/ranges.h"
 
 namespace tenon {
+
+struct Pattern::Progress {
+  Match match;
+  /// Still to be asked, each about one value.
+  std::vector<std::pair<const Objection*, Value>> objections = {};
+};
 
 std::optional<double> scalar_value(const Uses& uses, Value value) {
   const Tensor* tensor = uses.constant(value);
@@ -12,35 +19,53 @@ std::optional<double> scalar_value(const Uses& uses, Value value) {
   return element_of(*tensor, 0).as_real();
 }
 
-Pattern Pattern::any(std::string_view name) {
-  return Pattern([name](const Uses&, Value value, const Captures& captures, const Rest& rest) {
-    Captures extended = captures;
-    return extended.emplace(name, value).first->second == value && rest(extended);
+Pattern Pattern::any(const std::string& name) {
+  return Pattern([name](Value value, const Progress& progress, const Rest& rest) {
+    if (name.empty()) return rest(progress);
+    Progress extended = progress;
+    return extended.match.captures.emplace(name, value).first->second == value && rest(extended);
+  });
+}
+
+Pattern Pattern::constant(const std::string& name) {
+  return any(name).unless([name](const Match& match) -> std::optional<std::string> {
+    if (match.uses->is_fixed(match.value)) return std::nullopt;
+    return text("{} is not a constant", name.empty() ? "an input" : quote(name));
   });
 }
 
 Pattern Pattern::near(double value) {
   constexpr double kTolerance = 2e-6;
-  return Pattern([value](const Uses& uses, Value found, const Captures& captures,
-                         const Rest& rest) {
-    const auto number = scalar_value(uses, found);
-    return number && std::abs(*number - value) <= kTolerance * std::abs(value) && rest(captures);
+  return Pattern([value](Value found, const Progress& progress, const Rest& rest) {
+    const auto number = scalar_value(*progress.match.uses, found);
+    return number && std::abs(*number - value) <= kTolerance * std::abs(value) && rest(progress);
   });
 }
 
-Pattern Pattern::node(Test test, std::vector<Pattern> inputs) {
+Pattern Pattern::node(Test test, std::optional<std::vector<Pattern>> inputs) {
   return Pattern([test = std::move(test), inputs = std::move(inputs)](
-                     const Uses& uses, Value value, const Captures& captures, const Rest& rest) {
-    const Node* node = uses.producer(value);
-    if (node == nullptr || node->inputs.size() != inputs.size() || !test(*node)) return false;
-    const auto from = [&](const auto& self, size_t position, const Captures& so_far) -> bool {
-      if (position == inputs.size()) return rest(so_far);
-      return (*inputs[position].matcher_)(
-          uses, node->inputs[position], so_far,
-          [&](const Captures& more) { return self(self, position + 1, more); });
+                     Value value, const Progress& progress, const Rest& rest) {
+    const Node* node = progress.match.uses->producer(value);
+    if (node == nullptr || (inputs && node->inputs.size() != inputs->size()) || !test(*node))
+      return false;
+    const auto from = [&](const auto& self, size_t position, const Progress& so_far) -> bool {
+      if (!inputs || position == inputs->size()) return rest(so_far);
+      return (*(*inputs)[position].matcher_)(
+          node->inputs[position], so_far,
+          [&](const Progress& more) { return self(self, position + 1, more); });
     };
-    return from(from, 0, captures);
+    Progress extended = progress;
+    std::vector<const Node*>& nodes = extended.match.nodes;
+    if (!contains(nodes, node)) nodes.insert(std::ranges::lower_bound(nodes, node), node);
+    return from(from, 0, extended);
   });
+}
+
+Pattern Pattern::op(std::string name, std::optional<std::vector<Pattern>> inputs) {
+  const auto test = [name = std::move(name)](const Node& found) {
+    return found.as<Op>() != nullptr && found.as<Op>()->name() == name;
+  };
+  return node(test, std::move(inputs));
 }
 
 Pattern Pattern::operator|(const Pattern& other) const {
@@ -49,18 +74,40 @@ Pattern Pattern::operator|(const Pattern& other) const {
   });
 }
 
-Pattern Pattern::named(std::string_view name) const {
+Pattern Pattern::optionally(const std::function<Pattern(const Pattern&)>& more) const {
+  return more(*this) | *this;
+}
+
+Pattern Pattern::named(const std::string& name) const {
   return Pattern([inner = matcher_, capture = any(name).matcher_](
-                     const Uses& uses, Value value, const Captures& captures, const Rest& rest) {
-    return (*inner)(uses, value, captures,
-                    [&](const Captures& more) { return (*capture)(uses, value, more, rest); });
+                     Value value, const Progress& progress, const Rest& rest) {
+    return (*inner)(value, progress,
+                    [&](const Progress& more) { return (*capture)(value, more, rest); });
   });
 }
 
-std::optional<Pattern::Captures> Pattern::match(const Uses& uses, Value value) const {
-  std::optional<Captures> result;
-  (*matcher_)(uses, value, {}, [&](const Captures& captures) {
-    result = captures;
+Pattern Pattern::unless(Objection objection) const {
+  return Pattern([inner = matcher_, objection = std::move(objection)](
+                     Value value, const Progress& progress, const Rest& rest) {
+    return (*inner)(value, progress, [&](Progress more) {
+      more.objections.emplace_back(&objection, value);
+      return rest(more);
+    });
+  });
+}
+
+std::optional<Match> Pattern::match(const Uses& uses, Value value, std::string* reason) const {
+  std::optional<Match> result;
+  (*matcher_)(value, {{&uses, value}}, [&](const Progress& progress) {
+    Match part = progress.match;
+    for (const auto& [objection, about] : progress.objections) {
+      part.value = about;
+      if (const auto raised = (*objection)(part)) {
+        if (reason != nullptr && reason->empty()) *reason = *raised;
+        return false;
+      }
+    }
+    result = progress.match;
     return true;
   });
   return result;

@@ -104,6 +104,11 @@ class GraphPrinter {
     return text("invoke @{}({})", call.function, join(inputs, ", ", print_value));
   }
 
+  std::string print(const External& call, const Values& inputs) {
+    return text("external {}[{}]({})", call.name, printer_(call.sizes),
+                join(inputs, ", ", print_value));
+  }
+
   static std::string print(const Construct& construct, const Values& inputs) {
     return text("construct {}({})", construct.tag, join(inputs, ", ", print_value));
   }

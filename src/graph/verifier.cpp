@@ -60,6 +60,8 @@ class Verifier {
       const Graph& callee = functions_.at(call->function).graph;
       ensure(fit(node.inputs, callee.inputs) && fit(node.outputs, callee.outputs),
              "a call has its function's types and ranks");
+    } else if (const auto* external = node.as<External>()) {
+      check_bound(variables_in(external->sizes));
     } else if (node.as<Unpack>() != nullptr) {
       ensure(graph_.type(node.inputs.at(0)).dtype == DType::Object, "only objects are unpacked");
     } else if (!node.bodies.empty()) {

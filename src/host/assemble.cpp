@@ -207,8 +207,9 @@ class Assembler {
 
   void add(const Call& launch) {
     const loop::Function& function = program_.functions[launch.function];
+    const bool is_external = !function.external.empty();
     const Operand scratch = w_.evaluate(function.scratch_bytes());
-    const Operand tasks = w_.evaluate(function.task.extent());
+    const Operand tasks = is_external ? 0 : w_.evaluate(function.task.extent());
     w_.scoped([&] {
       if (function.scratch_bytes() != 0) call_or_fail("reserve_scratch", {kContext, scratch});
       const Operands buffers =
@@ -217,8 +218,15 @@ class Assembler {
       const Operand operations = w_.estimate(function.operations);
       const Operand bytes = w_.estimate(function.bytes);
       if (is_profiled_) call_or_fail("begin_event", {kContext, launch.number, operations, bytes});
-      call("launch", {kContext, Address{Address::Of::Kernel, function.name},
-                      w_.emit(Opcode::List, arguments), tasks, operations, bytes});
+      const Register list = w_.emit(Opcode::List, arguments);
+      if (is_external) {
+        call_or_fail("call_region", {kContext, Address{Address::Of::Runtime, function.external},
+                                     Address{Address::Of::Text, function.name},
+                                     int64_t{launch.function}, list, std::ssize(buffers)});
+      } else {
+        call("launch", {kContext, Address{Address::Of::Kernel, function.name}, list, tasks,
+                        operations, bytes});
+      }
       if (is_profiled_) call("end_event", {kContext});
     });
   }

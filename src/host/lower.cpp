@@ -23,10 +23,15 @@ struct Shared {
     if (is_new) {
       Schedule schedule = scheduler(kernel);
       schedule.function.name += text("_{}", entry->second);
-      result.program.functions.push_back(std::move(schedule.function));
-      packings.push_back(std::move(schedule.packings));
+      add(std::move(schedule));
     }
     return entry->second;
+  }
+
+  int add(Schedule schedule) {
+    result.program.functions.push_back(std::move(schedule.function));
+    packings.push_back(std::move(schedule.packings));
+    return static_cast<int>(packings.size()) - 1;
   }
 
   /// The routine of a member of the module, which is lowered in its turn.
@@ -143,6 +148,8 @@ class Lowering {
       emit(Check{inputs[0], assertion->message});
     } else if (node.as<Read>() != nullptr) {
       emit(Load{inputs[0], node.binds});
+    } else if (const auto* external = node.as<External>()) {
+      add_external(node, *external);
     } else if (const auto* construct = node.as<Construct>()) {
       const Bundle fields = bundle(node.inputs);
       emit(Pack{{concat({construct->tag}, fields.sizes), fields.values},
@@ -162,6 +169,26 @@ class Lowering {
       emit(std::move(control));
     }
     check_after(&node);
+  }
+
+  void add_external(const Node& node, const External& call) {
+    const Values values = concat(node.inputs, node.outputs);
+    const auto types = map(values, [&](Value value) { return graph_.type(value); });
+    loop::Function function{.name = call.name,
+                            .operations = call.operations,
+                            .bytes = 0,
+                            .symbols = call.sizes,
+                            .external = call.function};
+    for (const TensorType& type : types) {
+      using Space = loop::Buffer::Space;
+      const bool is_input = function.buffers.size() < node.inputs.size();
+      function.arguments.push_back(static_cast<int>(function.buffers.size()));
+      function.buffers.push_back(
+          {"", type.dtype, product(type.shape), is_input ? Space::ReadOnly : Space::Writable});
+      function.bytes = function.bytes + bytes_of(type);
+    }
+    emit(Call{shared_.add({std::move(function), {}}), places_of(values),
+              concat(node.inlined, {node.origin}), types, shared_.calls++});
   }
 
   Instruction lower_if(const Node& node, std::vector<FusedGraph>& bodies, const Places& inputs,

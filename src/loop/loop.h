@@ -107,6 +107,8 @@ struct Function {
   /// A call passes the buffers of `arguments`, and then these dimensions.
   Exprs symbols;
   std::vector<int> arguments;
+  /// If not empty, the function of a back end that stands in for the body.
+  std::string external;
 
   /// Where `buffer` starts in a thread's scratch memory, in bytes.
   Expr scratch_offset(int buffer) const;

@@ -65,16 +65,6 @@ Pattern gated(const Pattern& x, const Pattern& curve) {
   return (x * gate) * half | (x * half) * gate | x * (gate * half);
 }
 
-struct Match {
-  const Uses& uses;
-  Pattern::Captures captures;
-
-  template <typename T>
-  const T& op_of(std::string_view name) const {
-    return *uses.producer(captures.at(name))->as<T>();
-  }
-};
-
 /// If `pattern` matches, the operator that `replace` gives, if any, is applied to its capture "x".
 struct Rule {
   Pattern pattern;
@@ -102,7 +92,7 @@ Rule layer_norm(const Pattern& x) {
   return {centred / call(UnaryFunction::Sqrt, variance + Pattern::any("epsilon")),
           [](const Match& match) -> std::optional<Op> {
             const Integers& axes = match.op_of<ops::Mean>("mean").axes;
-            const auto epsilon = scalar_value(match.uses, match.captures.at("epsilon"));
+            const auto epsilon = scalar_value(*match.uses, match["epsilon"]);
             if (!epsilon || axes != match.op_of<ops::Mean>("variance").axes) return std::nullopt;
             return ops::LayerNorm{axes, *epsilon};
           }};
@@ -145,11 +135,11 @@ Graph recognize_composites(const Graph& graph) {
     if (const auto* norm = node.as<ops::LayerNorm>()) return group_norm(rewriter, node, *norm);
     if (node.as<ops::Binary>() == nullptr) return std::nullopt;
     for (const Rule& rule : rules) {
-      const auto captures = rule.pattern.match(rewriter.old_uses(), node.outputs[0]);
+      const auto match = rule.pattern.match(rewriter.old_uses(), node.outputs[0]);
       // A constant with one element may still add axes by broadcasting.
-      if (!captures || graph.type(captures->at("x")) != graph.type(node.outputs[0])) continue;
-      if (const auto replacement = rule.replace({rewriter.old_uses(), *captures})) {
-        return rewriter.builder().apply(*replacement, {rewriter[captures->at("x")]});
+      if (!match || graph.type((*match)["x"]) != graph.type(node.outputs[0])) continue;
+      if (const auto replacement = rule.replace(*match)) {
+        return rewriter.builder().apply(*replacement, {rewriter[(*match)["x"]]});
       }
     }
     return std::nullopt;

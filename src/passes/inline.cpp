@@ -90,16 +90,11 @@ class Inliner {
       : graph_(graph),
         uses_(graph),
         readers_(graph.types.size()),
-        is_fixed_(graph.types.size()),
         anchors_(graph.types.size(), -1) {
     for (const Node& node : graph.nodes) {
       if (involves<Invoke>(node)) calls_.push_back(&node - graph.nodes.data());
       const auto* formula = node.as<Formula>();
-      const auto fixed = [&](Value input) { return is_fixed_[input.id]; };
-      if (node.as<Tensor>() != nullptr || (formula != nullptr && formula->symbols().empty() &&
-                                           std::ranges::all_of(node.inputs, fixed))) {
-        is_fixed_[node.outputs[0].id] = true;
-      } else if (formula != nullptr) {
+      if (formula != nullptr && !uses_.is_fixed(node.outputs[0])) {
         anchors_[node.outputs[0].id] = find_anchor(*formula, node.outputs[0]);
       }
     }
@@ -134,11 +129,11 @@ class Inliner {
     // What it reads would stay live across a call, and so at every level of a recursion.
     const auto call = std::ranges::upper_bound(calls_, home);
     const size_t barrier =
-        call != calls_.end() && !is_fixed_[value.id] ? *call : graph_.nodes.size();
+        call != calls_.end() && !uses_.is_fixed(value) ? *call : graph_.nodes.size();
     const bool is_free = viewed_load(producer.body).defined() ||
                          (!producer.body.has_loads() && count_operations(producer.body) <= 2);
     // Each reader dequantises for itself, so that tensors stay narrow.
-    const bool decodes = !is_fixed_[value.id] && is_plain_decoding(producer.body);
+    const bool decodes = !uses_.is_fixed(value) && is_plain_decoding(producer.body);
     if (!is_free && !decodes && (readers_[value.id].size() > 1 || uses_.is_output(value))) return;
     std::erase_if(readers_[value.id], [&](size_t position) {
       Node& node = graph_.nodes[position];
@@ -150,7 +145,7 @@ class Inliner {
       if (is_contraction(*reader) && !stays_contraction(*reader, body)) return false;
       if (subexpressions({body}).size() > 4 * kMostOperations) return false;
       reader->body = body;
-      if (!is_free && !is_fixed_[value.id] && !contains(node.inlined, origin))
+      if (!is_free && !uses_.is_fixed(value) && !contains(node.inlined, origin))
         node.inlined.insert(node.inlined.begin(), origin);
       node.inputs = reader->sources();
       for (const Value input : producer.sources()) {
@@ -162,7 +157,7 @@ class Inliner {
 
   /// Whether `value`, which takes arithmetic to compute, is best computed within its one reader.
   bool suits(const Formula& reader, Value result, Value value) const {
-    if (is_fixed_[value.id] && !is_fixed_[result.id]) return false;
+    if (uses_.is_fixed(value) && !uses_.is_fixed(result)) return false;
     // What can be one product's epilogue is not put off to another's, which would read more.
     if (anchors_[value.id] >= 0 && anchors_[result.id] > anchors_[value.id]) return false;
     // Quantised values stay in their producer's epilogue, which such readers may not join.
@@ -171,7 +166,7 @@ class Inliner {
         reader.is_reduction()
             ? anchors_[value.id] >= 0
             : moving_axes(reader.axes).size() != moving_axes(make_axes("i", type.shape)).size();
-    if (!is_fixed_[value.id] && is_integer(type.dtype) && byte_size(type.dtype) == 1 && is_apart)
+    if (!uses_.is_fixed(value) && is_integer(type.dtype) && byte_size(type.dtype) == 1 && is_apart)
       return false;
     const Exprs accesses = accesses_to(reader, value);
     return accesses.size() == 1 && reads_once(reader, accesses[0]) &&
@@ -182,8 +177,6 @@ class Inliner {
   Uses uses_;
   /// For each value, the positions of the nodes that still read it.
   std::vector<std::set<size_t>> readers_;
-  /// For each value, whether it is known at compile time.
-  std::vector<bool> is_fixed_;
   /// For each value, the latest contraction from which maps of the same size lead to it, or -1.
   std::vector<int> anchors_;
   /// The positions of the nodes that make calls.

@@ -12,7 +12,8 @@ Graph separate_outputs(Graph graph) {
   for (Port& output : graph.outputs) {
     const Node* producer = uses.producer(output.value);
     const bool is_computed = producer != nullptr && (producer->as<Formula>() != nullptr ||
-                                                     producer->as<Primitive>() != nullptr);
+                                                     producer->as<Primitive>() != nullptr ||
+                                                     producer->as<External>() != nullptr);
     if (is_computed && taken.insert(output.value.id).second) continue;
     const TensorType type = graph.type(output.value);
     const Exprs axes = make_axes("i", type.shape);

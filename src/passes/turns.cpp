@@ -30,10 +30,7 @@ std::vector<Variation> variations_of(const Node& node, const Graph& body) {
     if (const auto* formula = step.as<Formula>()) {
       parts = formula->symbols();
     } else if (const auto* op = step.as<Op>()) {
-      for (const Attribute& attribute : op->attributes()) {
-        if (const auto* one = std::get_if<Expr>(&attribute.value)) parts.push_back(*one);
-        if (const auto* many = std::get_if<Exprs>(&attribute.value)) parts = concat(parts, *many);
-      }
+      parts = op->expressions();
     } else if (step.as<Tensor>() == nullptr) {
       continue;
     }

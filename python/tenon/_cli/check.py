@@ -52,7 +52,7 @@ class Check:
 
     def _agrees_on_rounded_weights(self) -> bool:
         """The interpreter keeps the level, since rewrites change the weights that are rounded."""
-        compiled = dataclasses.replace(self.flags, precision=None)
+        compiled = dataclasses.replace(self.flags, precision=None, offload=None)
         interpreted = dataclasses.replace(compiled, executor=ExecutorName.interpreter)
         print(f"With --weights {self.flags.weights} on both sides:", flush=True)
         found, expected = (self._results(x.compile(self.threads)) for x in (compiled, interpreted))
@@ -96,7 +96,7 @@ class Check:
             inputs = {**self.inputs, **self.flags.constants()}
             return race.onnxruntime_reference(path, inputs, self.threads)
         plain = dataclasses.replace(
-            self.flags, path=path, opt_level=0, executor=ExecutorName.interpreter
+            self.flags, path=path, opt_level=0, offload=None, executor=ExecutorName.interpreter
         )
         return self._results(plain.compile(self.threads))
 

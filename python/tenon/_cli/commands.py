@@ -53,6 +53,7 @@ def compile_command(
     disable_pass: flags.DisabledPasses = None,
     weights: flags.Weights = None,
     precision: flags.Precision = None,
+    offload: flags.Offload = None,
     executor: flags.Executor = None,
     name: flags.Name = None,
     state: flags.State = None,
@@ -67,6 +68,7 @@ def compile_command(
         disable_pass,
         weights,
         precision,
+        offload,
         executor,
         name,
         state,
@@ -92,11 +94,21 @@ def run(
     disable_pass: flags.DisabledPasses = None,
     weights: flags.Weights = None,
     precision: flags.Precision = None,
+    offload: flags.Offload = None,
     executor: flags.Executor = None,
 ) -> None:
     """Run once, and print or save the outputs."""
     chosen = flags.ModelFlags(
-        model, shape, constant, target, opt_level, disable_pass, weights, precision, executor
+        model,
+        shape,
+        constant,
+        target,
+        opt_level,
+        disable_pass,
+        weights,
+        precision,
+        offload,
+        executor,
     )
     chosen.refuse_overwriting(output, inputs=inputs)
     opened = chosen.open(threads, entry)
@@ -141,11 +153,21 @@ def bench(
     disable_pass: flags.DisabledPasses = None,
     weights: flags.Weights = None,
     precision: flags.Precision = None,
+    offload: flags.Offload = None,
     executor: flags.Executor = None,
 ) -> None:
     """Measure the median time of a run."""
     chosen = flags.ModelFlags(
-        model, shape, constant, target, opt_level, disable_pass, weights, precision, executor
+        model,
+        shape,
+        constant,
+        target,
+        opt_level,
+        disable_pass,
+        weights,
+        precision,
+        offload,
+        executor,
     )
     if against:
         chosen.require_onnx(against)
@@ -195,11 +217,21 @@ def check(
     disable_pass: flags.DisabledPasses = None,
     weights: flags.Weights = None,
     precision: flags.Precision = None,
+    offload: flags.Offload = None,
     executor: flags.Executor = None,
 ) -> None:
     """Compare with a reference, and name the first node that differs."""
     chosen = flags.ModelFlags(
-        model, shape, constant, target, opt_level, disable_pass, weights, precision, executor
+        model,
+        shape,
+        constant,
+        target,
+        opt_level,
+        disable_pass,
+        weights,
+        precision,
+        offload,
+        executor,
     )
     chosen.refuse_artefact("check")
     against = against or (Reference.onnxruntime if is_onnx(model) else Reference.interpreter)

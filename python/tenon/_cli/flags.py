@@ -68,6 +68,10 @@ Weights = Annotated[
 Precision = Annotated[
     str | None, _compiling(help="Multiply in bfloat16 or float16, if the target can.")
 ]
+Offload = Annotated[
+    list[str] | None,
+    _compiling("--offload", metavar="dnnl|MODULE:NAME", help="Hand parts to a back end."),
+]
 Executor = Annotated[ExecutorName | None, _compiling(help="The interpreter is a slow reference.")]
 Name = Annotated[str | None, _compiling(help="Prefix of the C symbols. Default: the file's stem.")]
 State = Annotated[
@@ -101,6 +105,7 @@ class ModelFlags:
     disable_passes: list[str] | None
     weights: str | None
     precision: str | None
+    offload: list[str] | None
     executor: ExecutorName | None = None
     name: str | None = None
     state: list[str] | None = None
@@ -160,6 +165,7 @@ class ModelFlags:
             "disable_passes": self.disable_passes or None,
             "weights": self.weights,
             "precision": self.precision,
+            "offload": self.offload or None,
             "executor": self.executor,
             "name": self.name,
             "state": dict(_assignments("--state", self.state)) or None,

@@ -35,6 +35,7 @@ Svg = Annotated[Path | None, typer.Option(metavar="OUT.svg", help="Draw the grap
 
 class Stage(StrEnum):
     graph = "graph"
+    offload = "offload"
     formulas = "formulas"
     fused = "fused"
     host = "host"
@@ -70,12 +71,13 @@ def profile(
     disable_pass: flags.DisabledPasses = None,
     weights: flags.Weights = None,
     precision: flags.Precision = None,
+    offload: flags.Offload = None,
 ) -> None:
     """Measure each kernel's time and speed, beside the machine's roofline."""
     from tenon._cli.roofline import Roofline
 
     chosen = flags.ModelFlags(
-        model, shape, constant, target, opt_level, disable_pass, weights, precision
+        model, shape, constant, target, opt_level, disable_pass, weights, precision, offload
     )
     chosen.refuse_artefact("profile")
     chosen.refuse_overwriting(trace, tensors, svg, inputs=inputs)
@@ -87,7 +89,8 @@ def profile(
         raise Error("--tensors needs the onnx package: pip install onnx")
     threads = threads or _loader.usable_cpu_count()
     run = _profiled_run(chosen, inputs, threads, seconds)
-    figures = profile_of(run.timing, Roofline(run.target, threads), run.target, threads)
+    roofline = Roofline(run.target, threads)
+    figures = profile_of(run.timing, roofline, run.target, threads, run.offload)
 
     if tensors:
         _save_tensors(tensors, chosen, run, threads)
@@ -106,7 +109,9 @@ def profile(
 
 def show(
     model: flags.ModelPath,
-    stage: Annotated[Stage | None, typer.Option(help="How far to compile. Default: graph.")] = None,
+    stage: Annotated[
+        Stage | None, typer.Option(help="How far to compile. Default: graph, or offload.")
+    ] = None,
     svg: Svg = None,
     timed: Annotated[
         bool, typer.Option("--profile", help="Run the model, and shade the drawing by time.")
@@ -120,6 +125,7 @@ def show(
     disable_pass: flags.DisabledPasses = None,
     weights: flags.Weights = None,
     precision: flags.Precision = None,
+    offload: flags.Offload = None,
 ) -> None:
     """Print the model at one stage of the compiler, or draw its kernels."""
     if svg and stage not in (None, Stage.fused):
@@ -129,13 +135,13 @@ def show(
     if (inputs or threads) and not timed:
         raise typer.BadParameter("--inputs and --threads need --profile")
     chosen = flags.ModelFlags(
-        model, shape, constant, target, opt_level, disable_pass, weights, precision
+        model, shape, constant, target, opt_level, disable_pass, weights, precision, offload
     )
     chosen.refuse_artefact("show")
     chosen.refuse_overwriting(svg, inputs=inputs)
     if not svg:
         with chosen.compiling() as compilation:
-            listing = compilation.listing(stage or Stage.graph)
+            listing = compilation.listing(stage or (Stage.offload if offload else Stage.graph))
         print(listing, end="")
     elif timed:
         run = _profiled_run(chosen, inputs, threads or _loader.usable_cpu_count(), SECONDS)
@@ -153,6 +159,7 @@ class _ProfiledRun:
     inputs: Mapping[str, Value]
     outputs: frozenset[str]
     timing: Timing
+    offload: list[str]
 
 
 def _profiled_run(
@@ -162,11 +169,13 @@ def _profiled_run(
         compilation.options.profile = True
         outline = Outline.from_json(compilation.outline())
         artefact = compilation.artefact(threads)
+        report = compilation.listing(Stage.offload) if chosen.offload else ""
     model = Model(artefact)
     feed = chosen.inputs_for(model, inputs)
     timing = time_calls(artefact, outline.calls, feed, seconds)
     outputs = frozenset(info.name for info in model.outputs)
-    return _ProfiledRun(compilation.target, outline, feed, outputs, timing)
+    lines = [printable(line) for line in report.split("\n")[:-1]]
+    return _ProfiledRun(compilation.target, outline, feed, outputs, timing, lines)
 
 
 def _save_tensors(path: Path, chosen: flags.ModelFlags, run: _ProfiledRun, threads: int) -> None:

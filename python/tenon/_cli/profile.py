@@ -1,6 +1,7 @@
 """Each kernel's speed, beside the most that the machine allows."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -48,9 +49,13 @@ class Profile:
     weights: Bandwidth
     bandwidths: list[Bandwidth]
     kernels: list[KernelFigures]
+    # The lines of `tenon show --stage offload`.
+    offload: list[str]
 
 
-def profile_of(timing: Timing, roofline: "Roofline", target: str, threads: int) -> Profile:
+def profile_of(
+    timing: Timing, roofline: "Roofline", target: str, threads: int, offload: Sequence[str] = ()
+) -> Profile:
     # Between two uses of a weight, all the others pass through the caches.
     weights = sum(timed.weight_bytes // timed.count for timed in timing.calls)
     weight_bandwidth = roofline.bandwidth(weights)
@@ -67,6 +72,7 @@ def profile_of(timing: Timing, roofline: "Roofline", target: str, threads: int) 
         weights=Bandwidth(weights, weight_bandwidth / GIGA),
         bandwidths=[Bandwidth(size, x / GIGA) for size, x in sorted(roofline.bandwidths.items())],
         kernels=kernels,
+        offload=list(offload),
     )
 
 

@@ -34,6 +34,8 @@ def profile_lines(profile: Profile, top: int | None, width: int | None) -> Itera
     if rest := profile.kernels[len(shown) :]:
         ms, share = sum(kernel.ms for kernel in rest), sum(kernel.share for kernel in rest)
         yield f"{len(rest)} more: {ms:.3f} ms, {share:.1%}. --top {len(profile.kernels)} lists all."
+    if profile.offload:
+        yield from ["", *profile.offload]
 
 
 def _summary(profile: Profile) -> Iterator[str]:

@@ -22,8 +22,9 @@ std::vector<std::string> compile_modules(const Library& library, Form form) {
   parallel_for(std::ssize(outputs), [&](int64_t number) {
     const auto fill_host = [&](llvm::Module& module) { emit_host(module, library); };
     const auto fill_kernels = [&](llvm::Module& module) {
-      for (size_t i = number - 1; i < functions.size(); i += kernel_modules)
-        emit_kernel(module, functions[i], library.target);
+      for (size_t i = number - 1; i < functions.size(); i += kernel_modules) {
+        if (functions[i].external.empty()) emit_kernel(module, functions[i], library.target);
+      }
     };
     outputs[number] = number == 0
                           ? compile_module(library.target, Effort::Quick, form, fill_host)
@@ -36,7 +37,7 @@ std::vector<std::string> compile_modules(const Library& library, Form form) {
 }  // namespace
 
 std::string link_library(const Library& library) {
-  return link_objects(compile_modules(library, Form::Object), library.target);
+  return link_objects(compile_modules(library, Form::Object), library.target, library.linkages);
 }
 
 std::string print_llvm(const Library& library) {

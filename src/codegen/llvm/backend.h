@@ -5,6 +5,7 @@
 #include <string>
 
 #include "host/program.h"
+#include "offload/linkage.h"
 #include "support/progress.h"
 #include "target/target.h"
 
@@ -22,6 +23,8 @@ struct Library {
   /// Whether the host program stays bytecode.
   bool runs_in_vm;
   const Progress& progress;
+  /// What the regions of back ends need.
+  std::vector<offload::Linkage> linkages;
 };
 
 /// A shared library with the kernels, the host program and the runtime. Its weights section is a

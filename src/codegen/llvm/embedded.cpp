@@ -9,9 +9,11 @@
 
 #define TENON_FOR_EACH_FILE(F)        \
   F(x86_runtime, "x86_64/runtime.o")  \
+  F(x86_dnnl, "x86_64/dnnl.o")        \
   F(x86_libc, "x86_64/libc.so")       \
   F(x86_libm, "x86_64/libm.so")       \
   F(arm_runtime, "aarch64/runtime.o") \
+  F(arm_dnnl, "aarch64/dnnl.o")       \
   F(arm_libc, "aarch64/libc.so")      \
   F(arm_libm, "aarch64/libm.so")
 

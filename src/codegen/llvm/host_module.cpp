@@ -32,7 +32,15 @@ void emit_helper(HostModule& host, const host::Helper& helper) {
 
 /// A `runtime::Program`.
 llvm::Constant* describe_program(HostModule& host, const host::Bytecode& bytecode,
-                                 size_t entry_count, llvm::Function* step) {
+                                 const Library& library, llvm::Function* step) {
+  const auto is_external = [](const loop::Function& one) { return !one.external.empty(); };
+  const std::vector<loop::Function>& functions = library.program.functions;
+  std::vector<llvm::Constant*> checks;
+  for (const offload::Linkage& linkage : library.linkages) {
+    if (!linkage.check.empty())
+      checks.push_back(host.address({Address::Of::Runtime, linkage.check}));
+  }
+  checks.push_back(llvm::ConstantPointerNull::get(host.ir.getPtrTy()));
   Integers routines;
   for (const runtime::Routine& one : bytecode.routines)
     routines.insert(routines.end(),
@@ -43,7 +51,11 @@ llvm::Constant* describe_program(HostModule& host, const host::Bytecode& bytecod
           {step,
            host.add_data("tenon.routines",
                          llvm::ConstantDataArray::get(host.ir.getContext(), routines)),
-           host.ir.getInt64(entry_count), host.ir.getInt64(bytecode.longest_list())}));
+           host.ir.getInt64(library.program.entry_count), host.ir.getInt64(bytecode.longest_list()),
+           host.ir.getInt64(std::ranges::any_of(functions, is_external) ? functions.size() : 0),
+           host.add_data("tenon.checks",
+                         llvm::ConstantArray::get(
+                             llvm::ArrayType::get(host.ir.getPtrTy(), checks.size()), checks))}));
 }
 
 void export_functions(HostModule& host, const Library& library, llvm::Constant* program) {
@@ -145,8 +157,7 @@ void emit_host(llvm::Module& module, const Library& library) {
   for (const host::Helper& helper : bytecode.helpers) emit_helper(host, helper);
   llvm::Function* step = host.begin_function(symbol_for("program"), host.ir.getInt32Ty(), 2);
   (library.runs_in_vm ? embed_bytecode : translate_bytecode)(host, bytecode);
-  export_functions(host, library,
-                   describe_program(host, bytecode, library.program.entry_count, step));
+  export_functions(host, library, describe_program(host, bytecode, library, step));
 }
 
 }  // namespace tenon::codegen

@@ -13,7 +13,8 @@ LLD_HAS_DRIVER(elf)
 
 namespace tenon::codegen {
 
-std::string link_objects(const std::vector<std::string>& objects, const Target& target) {
+std::string link_objects(const std::vector<std::string>& objects, const Target& target,
+                         const std::vector<offload::Linkage>& linkages) {
   const TemporaryFolder folder;
   const std::string output = folder.path_of("library.so");
   std::vector<std::string> arguments{"ld.lld",      "-shared",
@@ -27,6 +28,17 @@ std::string link_objects(const std::vector<std::string>& objects, const Target& 
     write_file(arguments.back(), contents);
   };
   for (size_t i = 0; i < objects.size(); ++i) add(text("{}.o", i), objects[i]);
+  bool has_foreign_code = false;
+  for (const offload::Linkage& linkage : linkages) {
+    if (!linkage.embedded.empty())
+      add(linkage.embedded, embedded_file(target.architecture, linkage.embedded));
+    for (const std::string& object : linkage.objects)
+      add(text("foreign{}.o", arguments.size()), object);
+    arguments = concat(std::move(arguments), linkage.libraries);
+    has_foreign_code |= !linkage.objects.empty();
+  }
+  // It may use more of libc and libm than the stubs have.
+  if (has_foreign_code) arguments.insert(arguments.end(), {"-z", "undefs", "--no-as-needed"});
   for (const char* name : {"runtime.o", "libc.so", "libm.so"})
     add(name, embedded_file(target.architecture, name));
   arguments.emplace_back("-T");
@@ -40,6 +52,8 @@ std::string link_objects(const std::vector<std::string>& objects, const Target& 
   llvm::raw_string_ostream stream(messages);
   const lld::Result result = lld::lldMain(map(arguments, &std::string::c_str), stream, stream,
                                           {{lld::Gnu, &lld::elf::link}});
+  if (result.retCode != 0 && has_foreign_code)
+    general_error("cannot link the code of the back ends: {}", messages);
   if (result.retCode != 0) internal_error("linking failed: {}", messages);
   return std::string(map_file(output).view);
 }

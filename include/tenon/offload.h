@@ -1,0 +1,29 @@
+/* How an artefact calls the code that a back end has made for a region. */
+#ifndef TENON_OFFLOAD_H_
+#define TENON_OFFLOAD_H_
+
+#include <stdint.h>
+
+/* NOLINTBEGIN(modernize-use-using): this header is C. */
+
+/* Each context has one for each region. */
+typedef struct TenonCall {
+  /* The region's inputs and then its outputs. All are row-major, and no output overlaps another
+     tensor. */
+  void* const* tensors;
+  /* The values of the region's symbolic sizes. */
+  const int64_t* sizes;
+  /* How many threads the context may use. */
+  int threads;
+  /* NULL at first, and the back end's own from call to call. If release is set, it is given the
+     state when the context is destroyed. */
+  void* state;
+  void (*release)(void* state);
+} TenonCall;
+
+/* Returns NULL, or why it has failed. */
+typedef const char* (*TenonRegion)(TenonCall* call);
+
+/* NOLINTEND(modernize-use-using) */
+
+#endif /* TENON_OFFLOAD_H_ */

@@ -1,0 +1,71 @@
+#include "offload.h"
+
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "offload/description.h"
+#include "offload/dnnl/dnnl.h"
+#include "support/ranges.h"
+
+namespace tenon::python {
+namespace {
+
+namespace nb = nanobind;
+
+using offload::Backend;
+using Strings = std::vector<std::string>;
+
+/// Is given a description.
+template <typename Result>
+using Reader = std::function<Result(std::string, std::map<int, Module>)>;
+
+template <typename Result, typename Subject>
+Result ask(const Reader<Result>& reader, const Subject& subject) {
+  auto [json, constants] = offload::describe(subject);
+  return reader(std::move(json), std::move(constants));
+}
+
+Pattern unless(const Pattern& pattern, const Reader<std::optional<std::string>>& objection) {
+  return pattern.unless([objection](const Match& match) { return ask(objection, match); });
+}
+
+/// `build` makes one object file of the sources.
+Backend backend_in_python(std::string name, std::vector<std::pair<std::string, Pattern>> patterns,
+                          const Reader<std::string>& emit,
+                          const std::function<nb::bytes(Strings)>& build,
+                          const std::vector<nb::bytes>& libraries, bool merges,
+                          bool binds_constants) {
+  const auto to_string = [](const nb::bytes& x) { return std::string(x.c_str(), x.size()); };
+  return {std::move(name),
+          std::move(patterns),
+          [emit](offload::Region& region) {
+            return offload::Code{region.symbol, {}, ask(emit, region)};
+          },
+          [build, to_string, paths = map(libraries, to_string)](const Strings& sources) {
+            const nb::gil_scoped_acquire locked;
+            return offload::Linkage{{to_string(build(sources))}, paths};
+          },
+          merges,
+          binds_constants};
+}
+
+}  // namespace
+
+void bind_offload(nb::module_& module) {
+  nb::class_<Pattern>(module, "Pattern")
+      .def_static("any", Pattern::any)
+      .def_static("constant", Pattern::constant)
+      .def_static("op", Pattern::op, nb::arg("name"), nb::arg("inputs").none())
+      .def("either", &Pattern::operator|)
+      .def("named", &Pattern::named)
+      .def("unless", unless);
+  nb::class_<Backend>(module, "Backend")
+      .def_static("dnnl", offload::dnnl::backend)
+      .def_static("in_python", backend_in_python);
+}
+
+}  // namespace tenon::python

@@ -1,0 +1,103 @@
+"""Back ends that write C, and those that Tenon has built in."""
+
+import os
+import pkgutil
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from importlib import resources
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tenon._errors import Error
+from tenon._files import StrPath
+from tenon.offload._patterns import Pattern, checked
+from tenon.offload._views import Reader, Region
+
+if TYPE_CHECKING:
+    from tenon import _compiler
+
+
+@dataclass(frozen=True)
+class Backend:
+    """For `tenon.compile(..., offload=[backend])`.
+
+    Args:
+        name: An identifier in C.
+        patterns: By name, in order of priority.
+        emit: Gives the C that defines `const char* SYMBOL(TenonCall* call)` for a region.
+        preamble: C that comes once, before all the regions.
+        merges: Whether neighbouring composites share a region.
+        binds_constants: Whether `emit` puts constants in its code. Otherwise they are inputs.
+        compiler: The command that compiles C for the target. By default `$CC`, or `cc`, with `-O2`.
+        libraries: The paths of static or shared libraries to link with.
+    """
+
+    __module__ = "tenon.offload"
+
+    name: str
+    patterns: Mapping[str, Pattern]
+    emit: Callable[[Region], str]
+    _: KW_ONLY
+    preamble: str = ""
+    merges: bool = True
+    binds_constants: bool = False
+    compiler: Sequence[str] | None = None
+    libraries: Sequence[StrPath] = ()
+
+    def _source(self, json: str, constants: Mapping[int, "_compiler.Module"]) -> str:
+        source = self.emit(Reader(json, constants).region())
+        if not isinstance(source, str):
+            raise Error(f"the back end {self.name!r} must emit a str, not {type(source).__name__}")
+        return source
+
+    def _object(self, sources: Sequence[str]) -> bytes:
+        header = (resources.files("tenon") / "_include" / "offload.h").read_text("utf-8")
+        text = "\n".join([header, f'#line 1 "{self.name}.c"', self.preamble, *sources])
+        compiler = self.compiler or [*shlex.split(os.environ.get("CC") or "cc"), "-O2"]
+        with tempfile.TemporaryDirectory() as folder:
+            output = Path(folder, "regions.o")
+            flags = ["-fPIC", "-fvisibility=hidden", "-c", "-o", str(output), "-x", "c", "-"]
+            try:
+                done = subprocess.run([*compiler, *flags], input=text.encode(), capture_output=True)
+            except OSError as error:
+                raise Error(f"the back end {self.name!r} needs a C compiler: {error}") from None
+            if done.returncode != 0:
+                messages = done.stderr.decode(errors="replace")
+                raise Error(f"the C of the back end {self.name!r} does not compile:\n{messages}")
+            return output.read_bytes()
+
+
+def native_backends(choices: Sequence[str | Backend]) -> list["_compiler.Backend"]:
+    if isinstance(choices, str | Backend):
+        raise Error('offload takes a list of back ends, as in ["dnnl"]')
+    return [_native(choice) for choice in choices]
+
+
+def _native(choice: object) -> "_compiler.Backend":
+    from tenon import _compiler
+
+    if choice == "dnnl":
+        return _compiler.Backend.dnnl()
+    backend = choice
+    if isinstance(choice, str) and ":" in choice:
+        try:
+            backend = pkgutil.resolve_name(choice)
+        except (AttributeError, ImportError, ValueError) as error:
+            raise Error(f"cannot find the back end {choice!r}: {error}") from None
+    if not isinstance(backend, Backend):
+        raise Error(
+            f"{choice!r} is no back end: give 'dnnl', a tenon.offload.Backend, or 'MODULE:NAME'"
+        )
+    patterns = [(key, checked(x)._build(_compiler.Pattern)) for key, x in backend.patterns.items()]
+    return _compiler.Backend.in_python(
+        backend.name,
+        patterns,
+        backend._source,
+        backend._object,
+        [os.fsencode(Path(path).absolute()) for path in backend.libraries],
+        bool(backend.merges),
+        bool(backend.binds_constants),
+    )

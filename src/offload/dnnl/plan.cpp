@@ -1,0 +1,137 @@
+
+
+#include "offload/dnnl/dnnl.h"
+#include "ops/reduction.h"
+#include "ops/window.h"
+#include "support/ranges.h"
+
+namespace tenon::offload::dnnl {
+namespace {
+
+using runtime::dnnl::kNone;
+using runtime::dnnl::Operand;
+using runtime::dnnl::Size;
+using runtime::dnnl::Step;
+
+class Planner {
+ public:
+  explicit Planner(Region& region) : region_(region), uses_(*region.composites[0].match.uses) {}
+
+  Tensor run() && {
+    for (const Composite& composite : region_.composites)
+      steps_.push_back(step_for(composite.match));
+    const runtime::dnnl::Plan head{std::ssize(region_.sizes), std::ssize(tensors_),
+                                   std::ssize(steps_)};
+    std::string bytes;
+    const auto append = [&](const auto* first, size_t count) {
+      bytes.append(reinterpret_cast<const char*>(first), count * sizeof(*first));
+    };
+    append(&head, 1);
+    append(tensors_.data(), tensors_.size());
+    append(steps_.data(), steps_.size());
+    return Tensor::copy_of(DType::Int64, {std::ssize(bytes) / 8}, bytes.data());
+  }
+
+ private:
+  Step step_for(const Match& match) {
+    const Node& head = *match.nodes[0];
+    const size_t rank = shape(match.value).size();
+    Step step{};
+    step.source = operand(head.inputs[0], rank);
+    step.result = operand(match.value, rank);
+    std::vector<Tail> tail = tail_of(match);
+    if (const auto* conv = head.as<ops::Conv>()) {
+      step.algorithm = Algorithm::Direct;
+      Shape filter = shape(head.inputs[1]);
+      if (conv->groups > 1)
+        filter = concat({conv->groups, floor_div(filter[0], conv->groups)}, drop(filter, 1));
+      step.weights = operand(head.inputs[1], filter);
+      if (head.inputs.size() > 2) step.bias = operand(head.inputs[2], 1);
+      slide(step, conv->window);
+    } else if (const auto* pool = head.as<ops::Pool>()) {
+      add_pool(step, *pool, shape(head.inputs[0]), shape(match.value));
+    } else if (head.as<ops::Mean>() != nullptr) {
+      step.algorithm = Algorithm::AveragePool;
+      encode(step.window, drop(shape(head.inputs[0]), 2));
+      std::ranges::fill(step.strides, 1);
+    } else {
+      step.algorithm = Algorithm::MatMul;
+      step.weights = operand(head.inputs[1], rank);
+      // Every implementation of a product has a bias, but not every one has post-ops.
+      if (!tail.empty() && as_post_op(*tail[0].node)->algorithm == Algorithm::Add &&
+          shape(tail[0].operand) == Shape{shape(match.value).back()}) {
+        step.bias = operand(tail[0].operand, rank);
+        tail = drop(tail, 1);
+      }
+    }
+    for (const auto& [node, other] : tail) {
+      const auto [algorithm, alpha, beta] = *as_post_op(*node);
+      step.post_ops[step.post_op_count++] = {
+          algorithm, other.defined() ? operand(other, rank) : Operand{}, alpha, beta};
+    }
+    return step;
+  }
+
+  void add_pool(Step& step, const ops::Pool& pool, const Shape& input, const Shape& result) {
+    step.algorithm = pool.kind == ops::PoolKind::Max       ? Algorithm::MaxPool
+                     : pool.kind == ops::PoolKind::Average ? Algorithm::AveragePool
+                                                           : Algorithm::PaddedAveragePool;
+    encode(step.window, to_exprs(pool.size));
+    ops::Window window = pool.window;
+    // oneDNN always rounds down, so the padding reaches as far as the last window does.
+    for (size_t axis = 0; pool.round_up && axis < pool.size.size(); ++axis) {
+      const Expr end = (result[axis + 2] - 1) * window.strides[axis] + pool.size[axis];
+      window.after[axis] = max(end - input[axis + 2] - window.before[axis], 0);
+    }
+    slide(step, window);
+  }
+
+  void slide(Step& step, const ops::Window& window) {
+    encode(step.strides, to_exprs(window.strides));
+    encode(step.gaps, map(window.dilations, [](int64_t dilation) { return Expr(dilation - 1); }));
+    encode(step.before, window.before);
+    encode(step.after, window.after);
+  }
+
+  /// With axes of size 1 in front, up to `rank`.
+  Operand operand(Value value, size_t rank) {
+    return operand(value, concat(Shape(rank - shape(value).size(), 1), shape(value)));
+  }
+
+  Operand operand(Value value, const Shape& sizes) {
+    const auto [entry, is_new] = numbers_.try_emplace(value.id, std::ssize(tensors_));
+    if (is_new) {
+      const Values arguments = concat(concat({Value()}, region_.inputs), region_.outputs);
+      const auto found = std::ranges::find(arguments, value);
+      tensors_.push_back({found != arguments.end() ? found - arguments.begin() : kNone,
+                          uses_.is_fixed(value) ? 1 : 0, 0});
+    }
+    tensors_[entry->second].last_use = std::ssize(steps_);
+    Operand result{entry->second, std::ssize(sizes), {}};
+    encode(result.shape, sizes);
+    return result;
+  }
+
+  void encode(Size* target, const Exprs& sizes) {
+    for (const Expr& size : sizes) {
+      if (!size.is_constant() && !contains(region_.sizes, size)) region_.sizes.push_back(size);
+      const int64_t position = std::ranges::find(region_.sizes, size) - region_.sizes.begin();
+      *target++ = size.as_integer().value_or(~position);
+    }
+  }
+
+  const Shape& shape(Value value) const { return uses_.graph().type(value).shape; }
+
+  Region& region_;
+  const Uses& uses_;
+  /// By value id.
+  std::map<int, int64_t> numbers_;
+  std::vector<runtime::dnnl::Tensor> tensors_;
+  std::vector<Step> steps_;
+};
+
+}  // namespace
+
+Tensor plan_for(Region& region) { return Planner(region).run(); }
+
+}  // namespace tenon::offload::dnnl

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace tenon::offload {
+
+/// What an artefact needs for one back end's regions.
+struct Linkage {
+  /// The contents of object files.
+  std::vector<std::string> objects = {};
+  /// The paths of static or shared libraries.
+  std::vector<std::string> libraries = {};
+  /// One of the files that `codegen::embedded_file` has.
+  std::string embedded = {};
+  /// A function of no arguments, which says why no context can be created, or returns null.
+  std::string check = {};
+};
+
+}  // namespace tenon::offload
