@@ -64,6 +64,10 @@ class _Graph:
         self._weights = [n for n, node in enumerate(placeholders) if _is_weight(node)]
         self._numbers = [n for n, node in enumerate(placeholders) if _is_number(node)]
         self._inputs = sorted({*range(len(placeholders))} - {*self._weights, *self._numbers})
+        # The model writes to copies of these, and returns them. Exporting refuses other writes.
+        self._written = [n for n in self._inputs if self._examples[n]._version]
+        if self._written and any(map(_reshapes_in_place, module.graph.nodes)):
+            self._written = []
         self._symbols = {
             position: self._examples[position].node.expr
             for position in self._numbers
@@ -88,6 +92,8 @@ class _Graph:
         weakref.finalize(self, self._cache.clear)
 
     def run(self, *arguments: Any) -> Sequence[object]:
+        for position in self._written:
+            _refuse_overlap(arguments, position)
         # A tensor made in inference mode counts no writes, so it cannot be a constant.
         bound = [n for n in self._weights if not arguments[n].is_inference()]
         inputs = self._inputs
@@ -108,6 +114,8 @@ class _Graph:
                 raise
             tensors = call(exact=True)
             self._is_exact |= not isinstance(error, InputError)
+        for position in self._written:
+            arguments[position].detach().copy_(next(tensors))
         if self._grad_mode is not None:
             torch.set_grad_enabled(self._grad_mode)
         results = [
@@ -152,7 +160,8 @@ class _Graph:
     def _compile(
         self, arguments: Sequence[Any], bound: list[int], inputs: list[int], exact: bool
     ) -> Model:
-        if any(getattr(result, "requires_grad", False) for result in self._results):
+        written = [self._examples[n] for n in self._written if self._examples[n].grad_fn]
+        if written or any(getattr(result, "requires_grad", False) for result in self._results):
             raise UnsupportedError(
                 'torch.compile(backend="tenon") computes no gradients, but a result needs them: '
                 "call the model under torch.no_grad() or torch.inference_mode()"
@@ -170,7 +179,7 @@ class _Graph:
         shapes = tuple({axis: auto for n, axis in self._open if n == owner} for owner in inputs)
         with torch.no_grad():
             return compile(
-                _Bound(self._module, weights, numbers, inputs, self._sizes),
+                _Bound(self._module, weights, numbers, inputs, self._sizes, self._written),
                 example_inputs=tuple(arguments[position].detach() for position in inputs),
                 dynamic_shapes=None if exact else (shapes,),
                 **self._options,
@@ -178,7 +187,7 @@ class _Graph:
 
 
 class _Bound(torch.nn.Module):  # type: ignore[misc]
-    """A graph as a function from its inputs alone to the tensors among its results."""
+    """A graph as a function from its inputs to those written and the tensors among its results."""
 
     def __init__(
         self,
@@ -187,10 +196,11 @@ class _Bound(torch.nn.Module):  # type: ignore[misc]
         numbers: Mapping[int, object],
         inputs: Sequence[int],
         sizes: Mapping[int, tuple[int, int]],
+        written: Sequence[int],
     ) -> None:
         super().__init__()
         self.graph, self.numbers, self.inputs, self.sizes = graph, numbers, inputs, sizes
-        self.bound = list(weights)
+        self.bound, self.written = list(weights), written
         for position, weight in weights.items():
             self.register_buffer(f"weight_{position}", weight)
 
@@ -198,10 +208,30 @@ class _Bound(torch.nn.Module):  # type: ignore[misc]
         given = {**self.numbers, **dict(zip(self.inputs, inputs, strict=True))}
         given |= {position: getattr(self, f"weight_{position}") for position in self.bound}
         given |= {n: given[owner].shape[axis] for n, (owner, axis) in self.sizes.items()}
-        results = self.graph(*(given[position] for position in range(len(given))))
+        copies = {position: given[position].clone() for position in self.written}
+        given |= copies
+        results = [*copies.values(), *self.graph(*(given[n] for n in range(len(given))))]
         tensors = tuple(result for result in results if isinstance(result, torch.Tensor))
         # A model needs an output, and a graph with none must still have its writes refused.
         return tensors or (torch.zeros(()),)
+
+
+def _reshapes_in_place(node: Any) -> bool:
+    """Such as `t_`, whose effect on an argument no copy of its elements has."""
+    name = str(getattr(node.target, "__name__", node.target)).partition(".")[0]
+    is_in_place = node.op.startswith("call_") and name[-1] == "_" and name[0] != "_"
+    packet = getattr(torch.ops.aten, name, None) if is_in_place else None
+    overloads = [getattr(packet, each) for each in packet.overloads()] if packet else []
+    return any(torch.Tag.inplace_view in overload.tags for overload in overloads)
+
+
+def _refuse_overlap(arguments: Sequence[Any], written: int) -> None:
+    memory = arguments[written].untyped_storage().data_ptr()
+    others = (x for n, x in enumerate(arguments) if n != written and torch.is_tensor(x))
+    if memory and any(other.untyped_storage().data_ptr() == memory for other in others):
+        raise UnsupportedError(
+            "a graph of torch.compile writes to an input that shares memory with another"
+        )
 
 
 def _is_weight(placeholder: Any) -> bool:

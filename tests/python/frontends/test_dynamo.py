@@ -180,9 +180,26 @@ def test_gradients_are_refused_only_where_needed():
         assert torch.is_grad_enabled()
 
 
-@pytest.mark.parametrize(
-    "function", [lambda x: x.add_(1) * 2, lambda x: x.add_(1), nn.BatchNorm1d(4)]
-)
-def test_writes_to_inputs_and_buffers_are_refused(function):
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_writes_to_inputs(mode):
+    def function(x, y):
+        x += 1
+        y[0] = x[1]
+        return x.relu_(), y * 2
+
+    fast = torch.compile(function, backend="tenon", dynamic=True)
+    with mode():
+        for rows in (3, 5):
+            ours = torch.randn(rows, 4), torch.randn(4, 2).T
+            theirs = [x.clone() for x in ours]
+            results = fast(*ours)
+            torch.testing.assert_close((results, ours), (function(*theirs), theirs))
+            assert results[0] is ours[0]
+        with pytest.raises(tenon.UnsupportedError, match="shares memory"):
+            fast(ours[0], ours[0][:2])
+
+
+@pytest.mark.parametrize("function", [lambda x: torch.ops.aten.t_(x.mul_(2)), nn.BatchNorm1d(4)])
+def test_other_writes_are_refused(function):
     with pytest.raises(tenon.UnsupportedError):
-        torch.compile(function, backend="tenon")(torch.randn(3, 4))
+        torch.compile(function, backend="tenon")(torch.randn(4, 4))

@@ -9,6 +9,7 @@ import torch
 from support.oracle import assert_same
 from torch import Tensor, nn
 from torch.export import Dim
+from torch.jit._freeze import freeze
 from torch.jit._script import script
 from torch.jit._serialization import save
 from torch.jit._trace import trace
@@ -165,6 +166,13 @@ def test_a_module_is_compiled_for_inference_and_left_as_it_was():
     model = tenon.compile(module, example_inputs=(x,))
     assert module.training
     assert_agrees(model, module.eval(), x)
+
+
+@pytest.mark.parametrize("make", [lambda module, x: freeze(script(module)), trace])
+def test_frozen_and_traced_modules_in_memory(make):
+    module, x = nn.Sequential(nn.Conv1d(3, 4, 2), nn.BatchNorm1d(4)).eval(), torch.randn(2, 3, 5)
+    model = tenon.compile(make(module, x), example_inputs=x, dynamic_shapes=[{2: Dim("n")}])
+    assert_agrees(model, module, torch.randn(2, 3, 9))
 
 
 class Branching(nn.Module):
