@@ -14,6 +14,8 @@ from fuzz.generator import generate
 from fuzz.plant import FAULTS
 from fuzz.search import every_variant, try_seed
 from fuzz.worker import Worker
+from support.backends import OPERATORS, random_backends
+from support.oracle import listing
 
 from tenon import ir
 
@@ -73,6 +75,16 @@ def test_seeds_cover_the_language():
     assert {"List", "Option", "Tree", "tuple"} <= {each.type.name for each in outputs}
     inputs = str([Case.of(program).runs for program in programs if not program.is_finite])
     assert {"nan", "inf", "-inf"} <= set(re.findall(r"-?\b(?:nan|inf)\b", inputs))
+
+
+def test_seeds_give_both_back_ends_regions_of_every_operator():
+    regions = []
+    for seed in SEEDS:
+        listing(ir.parse(str(generate(seed))), "offload", offload=random_backends(seed, regions))
+    composites = [composite for region in regions for composite in region.composites]
+    assert {node.operator for each in composites for node in each.nodes} == set(OPERATORS)
+    assert any(len(each.nodes) > 1 for each in composites)
+    assert {each.backend for each in regions if len(each.outputs) > 1} == {"one", "two"}
 
 
 def test_a_seed_gives_one_program():

@@ -36,7 +36,7 @@ def _compiling(*names: str, **settings: Any) -> Any:
     return typer.Option(*names, rich_help_panel="Compiling", **settings)
 
 
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or .tenon file.")]
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file, or that of another front end.")]
 Shapes = Annotated[
     list[str] | None,
     _compiling("--shape", metavar="NAME=1,3,h,w", help="Fix or name an input's dimensions."),

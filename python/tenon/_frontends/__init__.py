@@ -16,7 +16,13 @@ from tenon._values import Result
 
 # By a file's suffix, and by the package of a class that the source derives from: the module that
 # translates it, and the extra that installs what that needs.
-SUFFIXES = {".pt2": "pytorch", ".pt": "torchscript", ".tflite": "tflite", ".keras": "keras"}
+SUFFIXES = {
+    ".pt2": "pytorch",
+    ".pt": "torchscript",
+    ".tflite": "tflite",
+    ".keras": "keras",
+    ".h5": "keras",
+}
 PACKAGES = {"keras": "keras", "torch": "pytorch"}
 EXTRAS = {"pytorch": "torch", "torchscript": "torch", "tflite": "tflite", "keras": "keras"}
 

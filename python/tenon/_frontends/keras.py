@@ -41,6 +41,8 @@ def translate(source: object, tracing: Tracing) -> Translation:
     if tracing.dynamic_shapes is not None:
         raise Error("a Keras model takes no dynamic_shapes: its sizes that are None are symbolic")
     if isinstance(source, Path):
+        if source.suffix == ".h5":
+            raise UnsupportedError("it has Keras's older format: load it, and save it as .keras")
         with open_for_reading(source) as file:
             if not zipfile.is_zipfile(file):
                 raise ModelError("it is cut short, or not a .keras file, which is a zip archive")

@@ -31,7 +31,7 @@ def search(worker, options):
         if programs and programs % PROGRESS_EVERY == 0:
             report()
         programs += 1
-        if found := try_seed(worker, seed, options.out):
+        if found := try_seed(worker, seed, options.out, options.offloading):
             findings += 1
             print(f"seed {seed}, {found[0]}\n  {found[1]}", flush=True)
     report()
@@ -51,6 +51,7 @@ def main():
     add("--out", type=Path, default="build/fuzz", help="for shrunk programs; default: build/fuzz")
     add("--seconds", type=float, default="inf", help="start no seed after this long")
     add("--findings", type=int, help="stop after this many")
+    add("--offloading", action="store_true", help="run only the way that has back ends")
     add("--replay", type=Path, metavar="FILE", help="check a shrunk program instead")
     options = parser.parse_args()
     with Worker() as worker:

@@ -5,6 +5,7 @@ import re
 from dataclasses import asdict, dataclass
 
 import numpy as np
+from support.backends import random_backends
 from support.oracle import assert_same
 
 import tenon
@@ -18,14 +19,15 @@ FAILED = "a failed run"
 
 @dataclass(frozen=True)
 class Variant:
-    """An executor, with so many of the passes."""
+    """An executor, with so many of the passes, and perhaps the seed's two back ends."""
 
     executor: str
     passes: int
+    offloads: bool = False
 
     def __str__(self):
         stage = f"after {PASSES[self.passes - 1]}" if self.passes else "with no passes"
-        return f"{self.executor} {stage}"
+        return f"{self.executor} {stage}" + ", offloading" * self.offloads
 
 
 REFERENCE = Variant("interpreter", 0)
@@ -81,6 +83,7 @@ class Case:
             *(Variant("interpreter", count + 1) for count in range(GRAPH_PASSES)),
             Variant(whole, len(PASSES)),
             Variant(partial, stops[self.seed // 2 % len(stops)]),
+            Variant(partial, len(PASSES) if self.seed % 3 else 0, offloads=True),
         ]
 
 
@@ -135,9 +138,13 @@ def results(case, module, variant):
     """Of every run. They are compared after the last, which must not overwrite the others."""
     # Winograd's method spreads a NaN.
     level = 0 if variant.passes == 0 else 2 if case.is_finite else 1
-    skipped = PASSES[variant.passes :]
     model = tenon.compile(
-        module, executor=variant.executor, opt_level=level, disable_passes=skipped, threads=1
+        module,
+        executor=variant.executor,
+        opt_level=level,
+        disable_passes=PASSES[variant.passes :],
+        offload=random_backends(case.seed) if variant.offloads else [],
+        threads=1,
     )
     found = []
     for entry, samples in case.runs.items():

@@ -1,6 +1,7 @@
 """Tries a seed, and turns what it finds into a small file."""
 
 import contextlib
+import itertools
 from dataclasses import replace
 
 import tenon
@@ -10,11 +11,12 @@ from fuzz.shrink import shrink
 from tenon import ir
 
 
-def try_seed(worker, seed, folder):
+def try_seed(worker, seed, folder, only_offloading=False):
     """None, or a finding and the path of the program that shows it."""
     program = generate(seed)
     case = Case.of(program)
-    if not (finding := worker.check(case, case.variants())):
+    variants = [each for each in case.variants() if each.offloads or not only_offloading]
+    if not (finding := worker.check(case, variants)):
         return None
     finding = earliest(worker, case, finding)
 
@@ -34,15 +36,15 @@ def try_seed(worker, seed, folder):
 
 def earliest(worker, case, finding):
     """The finding with the fewest passes, whose last is then to blame."""
-    executor, passes = finding.variant.executor, finding.variant.passes
-    variants = [Variant(executor, count) for count in range(passes)]
-    return (executor != "interpreter" and worker.check(case, variants)) or finding
+    variant = finding.variant
+    variants = [replace(variant, passes=count) for count in range(variant.passes)]
+    return (variant.executor != "interpreter" and worker.check(case, variants)) or finding
 
 
 def every_variant():
     interpreted = [Variant("interpreter", count + 1) for count in range(GRAPH_PASSES)]
-    counts = range(len(PASSES) + 1)
-    return interpreted + [Variant(each, count) for count in counts for each in ("vm", "aot")]
+    ways = itertools.product((False, True), range(len(PASSES) + 1), ("vm", "aot"))
+    return interpreted + [Variant(each, count, offloads) for offloads, count, each in ways]
 
 
 def save(case, finding, path):

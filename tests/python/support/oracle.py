@@ -7,6 +7,7 @@ import onnxruntime
 import tenon
 from tenon import _compiler
 from tenon._source import Source
+from tenon.offload._backend import native_backends
 
 
 def reference(model, inputs):
@@ -45,8 +46,9 @@ def assert_agrees(model, *samples, tolerance=2e-5, **options):
         assert_same(compiled.run(inputs), reference(model, inputs), tolerance, str(options))
 
 
-def listing(model, stage, target="host", opt_level=2, disable_passes=()):
+def listing(model, stage, target="host", opt_level=2, disable_passes=(), offload=()):
     options = _compiler.Options("m", target, opt_level, disable_passes)
+    options.backends = native_backends(offload)
     return _compiler.show(Source(model).read({}, {}), options, stage)
 
 

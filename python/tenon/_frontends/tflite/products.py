@@ -3,7 +3,6 @@
 import numpy as np
 
 from tenon._errors import ModelError, UnsupportedError
-from tenon._frontends.tflite import recurrent
 from tenon._frontends.tflite.call import Call, Rules
 from tenon._frontends.tflite.spatial import CHANNELS_FIRST, is_same, window
 
@@ -104,7 +103,6 @@ def _batch_matmul(call: Call) -> str:
 
 
 RULES: Rules = {
-    **recurrent.RULES,
     "BATCH_MATMUL": _batch_matmul,
     "CONV_2D": _conv,
     "CONV_3D": lambda call: _convolve(call, call.weights(1, (4, 3, 0, 1, 2)), 1, "DHW"),

@@ -1,7 +1,6 @@
 """Operators that combine the elements along an axis."""
 
 from tenon._errors import ModelError
-from tenon._frontends.tflite import detection
 from tenon._frontends.tflite.call import Call, Rule, Rules
 
 REDUCTIONS = {
@@ -62,7 +61,6 @@ def _top_k(call: Call) -> list[str]:
 
 
 RULES: Rules = {
-    **detection.RULES,
     **{kind: _reduce(op) for kind, op in REDUCTIONS.items()},
     "ARG_MAX": _position("ArgMax"),
     "ARG_MIN": _position("ArgMin"),

@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 from tenon._errors import ModelError, UnsupportedError
 from tenon._frontends.tflite import (
     control,
+    detection,
     elementwise,
     indexing,
     movement,
     products,
+    recurrent,
     reductions,
     spatial,
 )
@@ -16,7 +18,17 @@ from tenon._frontends.tflite.call import Call
 from tenon._frontends.tflite.model import Model, Operator, Tensor
 from tenon._frontends.writer import NOTHING, Writer
 
-FAMILIES = (control, elementwise, indexing, movement, products, reductions, spatial)
+FAMILIES = (
+    control,
+    detection,
+    elementwise,
+    indexing,
+    movement,
+    products,
+    recurrent,
+    reductions,
+    spatial,
+)
 RULES = {kind: rule for family in FAMILIES for kind, rule in family.RULES.items()}
 
 # Inlining can multiply a model's size at each level. These bound it.
