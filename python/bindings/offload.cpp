@@ -33,21 +33,22 @@ Pattern unless(const Pattern& pattern, const Reader<std::optional<std::string>>&
   return pattern.unless([objection](const Match& match) { return ask(objection, match); });
 }
 
-/// `build` makes one object file of the sources.
-Backend backend_in_python(std::string name, std::vector<std::pair<std::string, Pattern>> patterns,
-                          const Reader<std::string>& emit,
-                          const std::function<nb::bytes(Strings)>& build,
-                          const std::vector<nb::bytes>& libraries, bool merges,
-                          bool binds_constants) {
+/// `build` makes one object file of the sources, and says how to link it.
+Backend backend_in_python(
+    std::string name, std::vector<std::pair<std::string, Pattern>> patterns,
+    const Reader<std::string>& emit,
+    const std::function<std::pair<nb::bytes, std::vector<nb::bytes>>(Strings)>& build, bool merges,
+    bool binds_constants) {
   const auto to_string = [](const nb::bytes& x) { return std::string(x.c_str(), x.size()); };
   return {std::move(name),
           std::move(patterns),
           [emit](offload::Region& region) {
             return offload::Code{region.symbol, {}, ask(emit, region)};
           },
-          [build, to_string, paths = map(libraries, to_string)](const Strings& sources) {
+          [build, to_string](const Strings& sources) {
             const nb::gil_scoped_acquire locked;
-            return offload::Linkage{{to_string(build(sources))}, paths};
+            const auto [object, arguments] = build(sources);
+            return offload::Linkage{{to_string(object)}, map(arguments, to_string)};
           },
           merges,
           binds_constants};

@@ -48,6 +48,8 @@ struct Tensor {
   int64_t is_constant;
   /// The last step that reads it.
   int64_t last_use;
+  /// Whether steps see it in different shapes, which only row-major memory can serve.
+  int64_t is_reshaped;
 };
 
 /// A tensor as one step takes it: a row-major one may have any shape with as many elements.

@@ -11,9 +11,15 @@ struct Numbers {
   int64_t values[kSizesLength] = {};
 };
 
+/// Where a step has left a tensor: as `memory`, or else row-major in its argument or in `slot`.
+struct Held {
+  Handle memory;
+  int64_t slot;
+};
+
 class Preparer {
  public:
-  Preparer(Program& program, Shared& shared, const Plan& plan, const TenonCall& call, Handle* held)
+  Preparer(Program& program, Shared& shared, const Plan& plan, const TenonCall& call, Held* held)
       : program_(program),
         shared_(shared),
         api_(shared.api),
@@ -41,7 +47,7 @@ class Preparer {
     if (is_empty(step.result)) return;
     // oneDNN would write nothing for a sum of no terms, so that becomes one of a single zero.
     const bool has_no_terms = is_empty(step.source) || is_empty(step.weights);
-    if (has_no_terms && step.algorithm != Algorithm::MatMul) status_ = kEmptyInput;
+    if (has_no_terms && step.weights.tensor == kNone) status_ = kEmptyInput;
     Handle description = describe(step);
     if (status_ != 0) return;
 
@@ -60,13 +66,19 @@ class Preparer {
     Handle layout = layout_of(description, kResult);
     Handle row_major = plain(step.result);
     if (status_ != 0) return;
-    const bool is_direct =
-        tensor.argument != kNone && api_.memory_desc_equal(layout, row_major) != 0;
-    Handle result = is_direct ? bind(layout, tensor.argument) : temporary(layout, tensor.last_use);
-    held_[step.result.tensor] = result;
+    const bool needs_row_major = tensor.argument != kNone || tensor.is_reshaped != 0;
+    const bool is_direct = needs_row_major && api_.memory_desc_equal(layout, row_major) != 0;
+    Held& held = held_[step.result.tensor];
+    const auto home = [&] {
+      if (tensor.argument != kNone) return bind(row_major, tensor.argument);
+      held.slot = reserve(row_major, tensor.last_use);
+      return bind(row_major, kNone, held.slot);
+    };
+    Handle result = is_direct ? home() : temporary(layout, tensor.last_use);
+    if (tensor.is_reshaped == 0) held.memory = result;
     execution.arguments[execution.count++] = {kResult, result};
     append(execution, description);
-    if (tensor.argument != kNone && !is_direct) reorder(result, bind(row_major, tensor.argument));
+    if (needs_row_major && !is_direct) reorder(result, home());
   }
 
   Handle describe(const Step& step) {
@@ -87,8 +99,13 @@ class Preparer {
     const int algorithm = static_cast<int>(step.algorithm);
     const Numbers strides = known(step.strides, kMostWindowRank);
     const Numbers gaps = known(step.gaps, kMostWindowRank);
-    const Numbers before = known(step.before, kMostWindowRank);
-    const Numbers after = known(step.after, kMostWindowRank);
+    Numbers before = known(step.before, kMostWindowRank);
+    Numbers after = known(step.after, kMostWindowRank);
+    // The zero that stands for an empty axis takes the place of some padding.
+    const Numbers source_shape = known(step.source.shape, step.source.rank);
+    for (int64_t i = 0; i < kMostWindowRank && i + 2 < step.source.rank; ++i) {
+      if (source_shape.values[i + 2] == 0) --(after.values[i] > 0 ? after : before).values[i];
+    }
     if (step.algorithm == Algorithm::MatMul) {
       const bool packs = plan_.tensors()[step.weights.tensor].is_constant != 0;
       return own(api_.primitive_desc_destroy, api_.matmul_primitive_desc_create, shared_.engine,
@@ -101,7 +118,7 @@ class Preparer {
                  plain(step.bias), any(step.result), strides.values, gaps.values, before.values,
                  after.values, settings);
     }
-    Handle source = held_[step.source.tensor];
+    Handle source = held_[step.source.tensor].memory;
     return own(api_.primitive_desc_destroy, api_.pooling_forward_primitive_desc_create,
                shared_.engine, kInference, algorithm,
                source != nullptr ? layout_of(source) : plain(step.source), any(step.result),
@@ -114,8 +131,8 @@ class Preparer {
     if (status_ != 0) return nullptr;
     if (is_empty(operand)) return zeros(wanted);
     const Tensor& tensor = plan_.tensors()[operand.tensor];
-    Handle memory = held_[operand.tensor];
-    if (memory == nullptr) memory = bind(plain(operand), tensor.argument);
+    auto [memory, slot] = held_[operand.tensor];
+    if (memory == nullptr) memory = bind(plain(operand), tensor.argument, slot);
     if (status_ != 0 || api_.memory_desc_equal(layout_of(memory), wanted) != 0) return memory;
     if (tensor.is_constant != 0) return packed(operand.tensor, memory, wanted);
     Handle copy = temporary(wanted, now_);
@@ -199,14 +216,19 @@ class Preparer {
   }
 
   Handle temporary(Handle layout, int64_t last_use) {
-    if (status_ != 0) return nullptr;
+    return bind(layout, kNone, reserve(layout, last_use));
+  }
+
+  /// Gives the number of a slot.
+  int64_t reserve(Handle layout, int64_t last_use) {
+    if (status_ != 0) return kNone;
     int64_t number = 0;
     while (number < program_.slot_count && program_.slots[number].busy_until >= now_) ++number;
     if (number == program_.slot_count) ++program_.slot_count;
     Slot& slot = program_.slots[number];
     const size_t bytes = api_.memory_desc_get_size(layout);
     slot = {bytes > slot.bytes ? bytes : slot.bytes, 0, last_use};
-    return bind(layout, kNone, number);
+    return number;
   }
 
   /// The library's own scratch memory belongs to one thread, and a context may move between them.
@@ -284,8 +306,8 @@ class Preparer {
   const Library& api_;
   const Plan& plan_;
   const TenonCall& call_;
-  /// By tensor, the memory in which a step has left it.
-  Handle* held_;
+  /// By tensor.
+  Held* held_;
   int64_t now_ = 0;
   int status_ = 0;
   /// An argument takes two layouts, and a reorder's settings, description and primitive.
@@ -302,14 +324,14 @@ int Program::prepare(Shared& shared, const Plan& plan, const TenonCall& call) {
   executions = allocate_zeroed<Execution>(most);
   bindings = allocate_zeroed<Binding>(3 * most);
   slots = allocate_zeroed<Slot>(3 * most);
-  auto* held = allocate_zeroed<Handle>(plan.tensor_count);
+  auto* held = allocate_zeroed<Held>(plan.tensor_count);
   int status = kNoMemory;
   if (sizes != nullptr && executions != nullptr && bindings != nullptr && slots != nullptr &&
       held != nullptr) {
     memcpy(sizes, call.sizes, plan.size_count * sizeof(int64_t));
     status = Preparer(*this, shared, plan, call, held).run();
   }
-  free(static_cast<void*>(held));
+  free(held);
   return status;
 }
 

@@ -108,7 +108,7 @@ void Program::clear(const Library& api) {
 
 }  // namespace tenon::runtime::dnnl
 
-extern "C" const char* tenon_dnnl_run(TenonCall* call) {
+extern "C" const char* tenon_run_dnnl(TenonCall* call) {
   namespace dnnl = tenon::runtime::dnnl;
   if (const char* failure = call->state == nullptr ? dnnl::start(*call) : nullptr) return failure;
   auto& state = *static_cast<dnnl::State*>(call->state);
@@ -118,6 +118,6 @@ extern "C" const char* tenon_dnnl_run(TenonCall* call) {
   if (threads > 0) api.omp_set_num_threads(call->threads);
   const int status = dnnl::run(state, *call);
   if (threads > 0) api.omp_set_num_threads(threads);
-  if (status == dnnl::kEmptyInput) return "oneDNN takes no window over an empty tensor";
+  if (status == dnnl::kEmptyInput) return "oneDNN pools no empty tensor";
   return status != 0 ? api.status2str(status) : nullptr;
 }

@@ -9,8 +9,8 @@ namespace tenon::offload {
 struct Linkage {
   /// The contents of object files.
   std::vector<std::string> objects = {};
-  /// The paths of static or shared libraries.
-  std::vector<std::string> libraries = {};
+  /// For the linker, a word each. They name all the libraries that the objects need, even libc.
+  std::vector<std::string> arguments = {};
   /// One of the files that `codegen::embedded_file` has.
   std::string embedded = {};
   /// A function of no arguments, which says why no context can be created, or returns null.

@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from tenon import _compiler
 
 
+# What a compiler adds when it links a shared library.
+SYSTEM_FILES = ("crtbeginS.o", "libm.so", "libc.so", "libgcc.a", "crtendS.o")
+
+
 @dataclass(frozen=True)
 class Backend:
     """For `tenon.compile(..., offload=[backend])`.
@@ -47,27 +51,54 @@ class Backend:
     compiler: Sequence[str] | None = None
     libraries: Sequence[StrPath] = ()
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not isinstance(self.preamble, str):
+            raise Error("a back end's name and preamble are strings")
+        if not isinstance(self.patterns, Mapping) or {*map(type, self.patterns)} - {str}:
+            raise Error("a back end's patterns are a dict by name")
+        for pattern in self.patterns.values():
+            checked(pattern)
+        if not all(isinstance(x, list | tuple) for x in (self.compiler or (), self.libraries)):
+            raise Error("a back end's compiler and libraries are lists")
+
     def _source(self, json: str, constants: Mapping[int, "_compiler.Module"]) -> str:
         source = self.emit(Reader(json, constants).region())
         if not isinstance(source, str):
             raise Error(f"the back end {self.name!r} must emit a str, not {type(source).__name__}")
         return source
 
-    def _object(self, sources: Sequence[str]) -> bytes:
+    def _build(self, sources: Sequence[str]) -> tuple[bytes, list[bytes]]:
+        """An object file, and the arguments that link it."""
         header = (resources.files("tenon") / "_include" / "offload.h").read_text("utf-8")
         text = "\n".join([header, f'#line 1 "{self.name}.c"', self.preamble, *sources])
+        flags = ["-fPIC", "-fno-lto", "-fvisibility=hidden", "-c", "-x", "c", "-"]
+        with tempfile.NamedTemporaryFile(suffix=".o") as output:
+            self._run_compiler([*flags, "-o", output.name], text)
+            code = Path(output.name).read_bytes()
+        arguments = []
+        for path in (Path(each).absolute() for each in self.libraries):
+            if not path.is_file():
+                raise Error(f"the back end {self.name!r} lacks its library {path}")
+            arguments += [f"-L{path.parent}", f"-l:{path.name}"]
+            if path.suffix != ".a":
+                arguments.append(f"-rpath={path.parent}")
+        for name in SYSTEM_FILES:
+            found = Path(os.fsdecode(self._run_compiler([f"-print-file-name={name}"]).strip()))
+            if not found.is_absolute():
+                raise Error(f"the C compiler of the back end {self.name!r} has no {name}")
+            arguments.append(str(found.resolve()))
+        return code, [*map(os.fsencode, arguments)]
+
+    def _run_compiler(self, flags: Sequence[str], text: str = "") -> bytes:
         compiler = self.compiler or [*shlex.split(os.environ.get("CC") or "cc"), "-O2"]
-        with tempfile.TemporaryDirectory() as folder:
-            output = Path(folder, "regions.o")
-            flags = ["-fPIC", "-fvisibility=hidden", "-c", "-o", str(output), "-x", "c", "-"]
-            try:
-                done = subprocess.run([*compiler, *flags], input=text.encode(), capture_output=True)
-            except OSError as error:
-                raise Error(f"the back end {self.name!r} needs a C compiler: {error}") from None
-            if done.returncode != 0:
-                messages = done.stderr.decode(errors="replace")
-                raise Error(f"the C of the back end {self.name!r} does not compile:\n{messages}")
-            return output.read_bytes()
+        try:
+            done = subprocess.run([*compiler, *flags], input=text.encode(), capture_output=True)
+        except OSError as error:
+            raise Error(f"the back end {self.name!r} needs a C compiler: {error}") from None
+        if done.returncode != 0:
+            messages = done.stderr.decode(errors="replace")
+            raise Error(f"the C of the back end {self.name!r} does not compile:\n{messages}")
+        return done.stdout
 
 
 def native_backends(choices: Sequence[str | Backend]) -> list["_compiler.Backend"]:
@@ -91,13 +122,12 @@ def _native(choice: object) -> "_compiler.Backend":
         raise Error(
             f"{choice!r} is no back end: give 'dnnl', a tenon.offload.Backend, or 'MODULE:NAME'"
         )
-    patterns = [(key, checked(x)._build(_compiler.Pattern)) for key, x in backend.patterns.items()]
+    patterns = [(key, x._build(_compiler.Pattern)) for key, x in backend.patterns.items()]
     return _compiler.Backend.in_python(
         backend.name,
         patterns,
         backend._source,
-        backend._object,
-        [os.fsencode(Path(path).absolute()) for path in backend.libraries],
+        backend._build,
         bool(backend.merges),
         bool(backend.binds_constants),
     )

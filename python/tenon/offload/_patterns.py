@@ -48,6 +48,8 @@ class Pattern:
 
 def operator(name: str, *inputs: Pattern) -> Pattern:
     """The result of an operator whose inputs match, in order. With none given, any will do."""
+    if not isinstance(name, str) or not name.islower():
+        raise Error(f"{name!r} is no operator of Tenon's: `tenon show` prints those of a model")
     for pattern in inputs:
         checked(pattern)
     return Pattern(lambda native: native.op(name, [x._build(native) for x in inputs] or None))

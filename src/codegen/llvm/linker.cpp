@@ -34,11 +34,14 @@ std::string link_objects(const std::vector<std::string>& objects, const Target& 
       add(linkage.embedded, embedded_file(target.architecture, linkage.embedded));
     for (const std::string& object : linkage.objects)
       add(text("foreign{}.o", arguments.size()), object);
-    arguments = concat(std::move(arguments), linkage.libraries);
     has_foreign_code |= !linkage.objects.empty();
   }
-  // It may use more of libc and libm than the stubs have.
-  if (has_foreign_code) arguments.insert(arguments.end(), {"-z", "undefs", "--no-as-needed"});
+  // A true libc comes first, and so takes the place of the stub.
+  for (const offload::Linkage& linkage : linkages) {
+    for (const std::string& word : linkage.arguments) {
+      if (!contains(arguments, word)) arguments.push_back(word);
+    }
+  }
   for (const char* name : {"runtime.o", "libc.so", "libm.so"})
     add(name, embedded_file(target.architecture, name));
   arguments.emplace_back("-T");

@@ -139,7 +139,7 @@ Backend backend() {
           {{"conv", with_tail(Pattern::op("conv", {}).unless(against_window))},
            {"matmul", with_tail(Pattern::op("matmul", {}).unless(against_matmul))},
            {"pool", with_tail((pool.unless(against_pool) | mean).unless(against_window))}},
-          [](Region& region) { return Code{"tenon_dnnl_run", {plan_for(region)}}; },
+          [](Region& region) { return Code{"tenon_run_dnnl", {plan_for(region)}}; },
           [](const auto&) { return Linkage{.embedded = "dnnl.o", .check = "tenon_dnnl_check"}; }};
 }
 

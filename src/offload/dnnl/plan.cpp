@@ -15,7 +15,11 @@ using runtime::dnnl::Step;
 
 class Planner {
  public:
-  explicit Planner(Region& region) : region_(region), uses_(*region.composites[0].match.uses) {}
+  explicit Planner(Region& region) : region_(region), uses_(*region.composites[0].match.uses) {
+    // The plan itself comes first.
+    for (const Value value : concat(region.inputs, region.outputs))
+      arguments_.emplace(value.id, std::ssize(arguments_) + 1);
+  }
 
   Tensor run() && {
     for (const Composite& composite : region_.composites)
@@ -78,6 +82,10 @@ class Planner {
                                                            : Algorithm::PaddedAveragePool;
     encode(step.window, to_exprs(pool.size));
     ops::Window window = pool.window;
+    // oneDNN refuses a dilation beyond the input, even between no taps.
+    for (size_t axis = 0; axis < pool.size.size(); ++axis) {
+      if (pool.size[axis] == 1) window.dilations[axis] = 1;
+    }
     // oneDNN always rounds down, so the padding reaches as far as the last window does.
     for (size_t axis = 0; pool.round_up && axis < pool.size.size(); ++axis) {
       const Expr end = (result[axis + 2] - 1) * window.strides[axis] + pool.size[axis];
@@ -101,11 +109,11 @@ class Planner {
   Operand operand(Value value, const Shape& sizes) {
     const auto [entry, is_new] = numbers_.try_emplace(value.id, std::ssize(tensors_));
     if (is_new) {
-      const Values arguments = concat(concat({Value()}, region_.inputs), region_.outputs);
-      const auto found = std::ranges::find(arguments, value);
-      tensors_.push_back({found != arguments.end() ? found - arguments.begin() : kNone,
-                          uses_.is_fixed(value) ? 1 : 0, 0});
+      const auto found = arguments_.find(value.id);
+      tensors_.push_back(
+          {found != arguments_.end() ? found->second : kNone, uses_.is_fixed(value) ? 1 : 0, 0, 0});
     }
+    if (sizes != shape(value)) tensors_[entry->second].is_reshaped = 1;
     tensors_[entry->second].last_use = std::ssize(steps_);
     Operand result{entry->second, std::ssize(sizes), {}};
     encode(result.shape, sizes);
@@ -125,6 +133,7 @@ class Planner {
   Region& region_;
   const Uses& uses_;
   /// By value id.
+  std::map<int, int64_t> arguments_;
   std::map<int, int64_t> numbers_;
   std::vector<runtime::dnnl::Tensor> tensors_;
   std::vector<Step> steps_;

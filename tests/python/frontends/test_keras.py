@@ -208,6 +208,8 @@ def test_files_that_cannot_be_loaded(tmp_path):
     path.write_text("text")
     with pytest.raises(tenon.ModelError, match=r"not a \.keras file"):
         tenon.compile(path)
+    with pytest.raises(tenon.UnsupportedError, match=r"save it as \.keras"):
+        tenon.compile(path.rename(tmp_path / "m.h5"))
 
 
 def test_a_model_of_tensorflows_back_end():

@@ -97,7 +97,7 @@ def test_a_region_may_fail(executor):
 @pytest.mark.parametrize("kind", ["a", "so"])
 def test_a_back_end_links_its_library(kind, tmp_path):
     (tmp_path / "k.c").write_text("float kernel(float x) { return x + 5; }")
-    steps = "gcc -fPIC -c k.c && ar rc libk.a k.o && gcc -shared k.o -o libk.so"
+    steps = "gcc -fPIC -c k.c && ar rc libk.a k.o && gcc -shared k.o -o libk.so -Wl,-hlibk.so"
     subprocess.run(steps, shell=True, cwd=tmp_path, check=True)
     settings = {"preamble": "float kernel(float);", "libraries": [tmp_path / f"libk.{kind}"]}
     assert compiled(on_tanh("y[0] = kernel(x[0]); return 0;", **settings))(np.float32([2])) == 7
@@ -111,11 +111,10 @@ def test_a_back_end_links_its_library(kind, tmp_path):
         (["os:sep"], "'os:sep' is no back end"),
         (["dnnl", "dnnl"], "named twice"),
         ([replace(DENSE, name="a b")], "must be an identifier"),
-        ([replace(DENSE, patterns={"x": "tanh"})], "is no pattern"),
         ([on_tanh("nonsense")], "(?s)does not compile.*nonsense"),
         ([on_tanh("return 0;", compiler=["/no/compiler"])], "needs a C compiler"),
         ([on_tanh("return 0;", libraries=["/no/library.a"])], "/no/library.a"),
-        ([on_tanh("extern float lost(); y[0] = lost(); return 0;")], "lost"),
+        ([on_tanh("extern float lost(); y[0] = lost(); return 0;")], "(?s)cannot link.*lost"),
         ([replace(on_tanh(""), emit=lambda region: None)], "must emit a str"),
         ([replace(on_tanh(""), emit=lambda region: "")], "mine_region_0"),
     ],
@@ -124,6 +123,34 @@ def test_a_bad_back_end_is_named(backends, message):
     with pytest.raises(tenon.Error, match=message) as caught:
         compiled(*backends)(noise(1))
     assert not isinstance(caught.value, tenon.InternalError)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: replace(DENSE, patterns={"x": "tanh"}), "is no pattern"),
+        (lambda: replace(DENSE, patterns=[operator("tanh")]), "a dict by name"),
+        (lambda: replace(DENSE, compiler="gcc"), "are lists"),
+        (lambda: replace(DENSE, libraries="libm.so"), "are lists"),
+        (lambda: replace(DENSE, preamble=None), "are strings"),
+        (lambda: operator("MatMul"), "no operator of Tenon's"),
+    ],
+)
+def test_a_bad_argument_is_refused_at_once(make, message):
+    with pytest.raises(tenon.Error, match=message):
+        make()
+
+
+def test_a_region_has_the_c_library_of_its_compiler():
+    # The oldest version of realpath allocates nothing.
+    body = """
+        char* path = realpath("/", 0);
+        y[0] = (path != 0) + !!__builtin_cpu_supports("sse2") + (atexit(nothing) == 0);
+        free(path);
+        return 0;
+    """
+    preamble = "#include <stdlib.h>\nstatic void nothing(void) {}"
+    assert compiled(on_tanh(body, preamble=preamble))(noise(1)) == 3
 
 
 def test_an_exception_of_the_back_end_passes_through():

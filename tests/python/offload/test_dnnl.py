@@ -110,6 +110,30 @@ def test_blocked_tensors_pass_between_steps_and_leave_row_major():
     assert_agrees(model, {"x": noise(1, 3, 8, 8)}, {"x": noise(3, 3, 2, 8)}, **DNNL)
 
 
+@pytest.mark.parametrize(
+    "finish",
+    [
+        lambda net, y, z: net.MatMul(y, net.Transpose(z, perm=[0, 1, 3, 2])),
+        lambda net, y, z: net.MatMul(net.MatMul(z, noise(5, 20)), y),
+        lambda net, y, z: net.Add(net.Tanh(net.MatMul(z, noise(5, 5))), y),
+        lambda net, y, z: net.Conv(noise(1, 40, 9), y, group=2),
+    ],
+)
+def test_a_step_reads_the_result_of_another_in_another_shape(finish):
+    net = Net()
+    y = net.Relu(net.Conv(net.input("x", [2, 3, 5]), noise(20, 3, 1)))
+    model = net.model(finish(net, y, net.input("z", [3, 2, 20, 5])))
+    assert listing(model, "offload", **DNNL).startswith("dnnl: 1 region, with 100.0%")
+    assert_agrees(model, {"x": noise(2, 3, 5), "z": noise(3, 2, 20, 5)}, **DNNL)
+
+
+def test_windows_on_the_shortest_axes():
+    check(lambda net, x: net.AveragePool(x, kernel_shape=[1], dilations=[2]), (1, 2, 1), 1)
+    net = Net()
+    model = net.model(net.Conv(net.input("x", [1, 3, "n"]), noise(2, 3, 1), noise(2), pads=[2, 0]))
+    assert_agrees(model, {"x": noise(1, 3, 0)}, **DNNL)
+
+
 def test_empty_products():
     net = Net()
     product = net.MatMul(net.input("x", ["m", "k"]), net.input("y", ["k", 3]))
