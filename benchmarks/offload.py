@@ -3,6 +3,7 @@
 import argparse
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ def main() -> None:
     inputs = dict(np.load(path.with_name(f"{arguments.sample}.npz")))
     print("threads  Tenon, ms  with oneDNN, ms  ONNX Runtime, ms    error")
     for threads in (1, 2):
-        runs = {
+        runs: dict[str, Any] = {
             "own": partial(tenon.compile(path, threads=threads).run, inputs),
             "dnnl": partial(tenon.compile(path, threads=threads, offload=["dnnl"]).run, inputs),
             "rival": onnxruntime_run(path, inputs, threads),

@@ -14,6 +14,7 @@
 #include "driver/pipeline.h"
 #include "driver/probes.h"
 #include "errors.h"
+#include "expressions.h"
 #include "gradient/gradient.h"
 #include "import/onnx/import.h"
 #include "interpreter/interpreter.h"
@@ -24,45 +25,16 @@
 #include "offload.h"
 #include "signals.h"
 #include "support/ranges.h"
+#include "tasks.h"
+#include "tensors.h"
 
 namespace tenon::python {
 namespace {
 
-/// A tensor crosses as its type's name, its shape and its row-major bytes.
-using Array = std::tuple<std::string, Integers, nb::bytes>;
-
+using Operators = std::map<std::string, nb::callable>;
 using State = std::map<std::string, std::string>;
 
 std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
-
-Tensor to_tensor(const Array& array) {
-  const auto& [name, shape, data] = array;
-  const auto dtype = dtype_named(name);
-  if (!dtype) unsupported("tensors of {} are not supported", name);
-  ensure(std::cmp_equal(data.size(), element_count(shape) * byte_size(*dtype)),
-         "an array has its shape's bytes");
-  return Tensor::copy_of(*dtype, shape, data.c_str());
-}
-
-Array to_array(const Tensor& tensor) {
-  return {std::string(tenon::to_string(tensor.dtype())), tensor.shape(),
-          nb::bytes(tensor.bytes().data(), tensor.bytes().size())};
-}
-
-using Shapes = std::map<std::string, Dimensions>;
-using Arrays = std::map<std::string, Array>;
-
-Bindings to_bindings(const Shapes& shapes, const Arrays& constants) {
-  Bindings bindings{shapes, {}};
-  for (const auto& [name, array] : constants) {
-    if (!dtype_named(std::get<0>(array))) {
-      throw Error(ErrorKind::Input, "constant {} has type {}, which no model takes", quote(name),
-                  std::get<0>(array));
-    }
-    bindings.constants.emplace(name, to_tensor(array));
-  }
-  return bindings;
-}
 
 std::optional<std::string> to_path(const std::optional<nb::bytes>& folder) {
   return folder ? std::optional(to_string(*folder)) : std::nullopt;
@@ -70,8 +42,9 @@ std::optional<std::string> to_path(const std::optional<nb::bytes>& folder) {
 
 Module import_onnx(const std::variant<int, nb::bytes>& source,
                    const std::optional<nb::bytes>& folder, const Shapes& shapes,
-                   const Arrays& constants, const Arrays& weights) {
-  const Bindings bindings = to_bindings(shapes, constants);
+                   const Arrays& constants, const Arrays& weights, const Operators& operators) {
+  Bindings bindings = to_bindings(shapes, constants);
+  for (const auto& [name, define] : operators) bindings.operators[name] = to_definer(define);
   const auto tensors = to_bindings({}, weights).constants;
   const int* descriptor = std::get_if<int>(&source);
   const Bytes file = descriptor != nullptr ? map_file(*descriptor)
@@ -141,7 +114,9 @@ NB_MODULE(_compiler, module) {
           },
           nb::arg("weights_file").none())
       .def("stored_weights", stored_weights);
+  bind_expressions(module);
   bind_offload(module);
+  bind_tasks(module);
   nb::class_<CompileOptions>(module, "Options")
       .def(nb::init<std::string, std::string, int, std::vector<std::string>, State>(),
            nb::arg("name"), nb::arg("target"), nb::arg("opt_level"), nb::arg("disabled_passes"),
@@ -149,6 +124,7 @@ NB_MODULE(_compiler, module) {
       .def_rw("weights", &CompileOptions::weights)
       .def_rw("precision", &CompileOptions::precision)
       .def_rw("backends", &CompileOptions::backends)
+      .def_rw("parameters", &CompileOptions::parameters, nb::arg("chooser").none())
       .def_rw("vm", &CompileOptions::vm)
       .def_rw("profile", &CompileOptions::profile)
       .def_rw("progress", &CompileOptions::progress);
@@ -156,7 +132,8 @@ NB_MODULE(_compiler, module) {
       .def(nb::init<Module>(), unlocked)
       .def("run", interpret);
   module.def("import_onnx", import_onnx, nb::arg("source"), nb::arg("folder").none(),
-             nb::arg("shapes"), nb::arg("constants"), nb::arg("weights") = Arrays());
+             nb::arg("shapes"), nb::arg("constants"), nb::arg("weights") = Arrays(),
+             nb::arg("operators") = Operators());
   module.def("differentiate", differentiate, nb::arg("module"), nb::arg("inputs"),
              nb::arg("output").none(), nb::arg("entry").none(), unlocked);
   module.def("parse", parse, nb::arg("text"), nb::arg("folder").none(), nb::arg("weights"),

@@ -29,7 +29,9 @@ EVENT_FIELDS = 5
 class Artefact:
     """Holds the file open, so that it is the same model even if its path is given to another."""
 
-    def __init__(self, file: BinaryIO, threads: int) -> None:
+    def __init__(self, file: BinaryIO, threads: int, outline: str = "") -> None:
+        # If it was compiled for profiling. See `src/driver/outline.h`.
+        self.outline = outline
         self._descriptor = os.dup(file.fileno())
         weakref.finalize(self, os.close, self._descriptor)
         self._threads = threads

@@ -3,17 +3,24 @@
 import json
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from tenon import _compiler
 from tenon._artefact import Artefact
 from tenon._errors import InputError, concerning
+from tenon._files import StrPath
 from tenon._frontends import Tracing
 from tenon._interpreted import Interpreted
 from tenon._session import check_state, state_of
-from tenon._signature import signatures, slots
+from tenon._signature import Signature, signatures, slots
 from tenon._source import Source
+from tenon._tune import KernelInfo
+from tenon._tuning.choosing import Chooser, UsersChooser, names_in
+from tenon._tuning.log import Log
+from tenon._tuning.space import Parameters, Point, Space
 from tenon.offload._backend import Backend, native_backends
+from tenon.te._function import Operator
 
 
 class Compilation:
@@ -34,9 +41,14 @@ class Compilation:
         state: Mapping[str, str] | None = None,
         name: str | None = None,
         offload: Sequence[str | Backend] = (),
+        operators: Mapping[str, Operator] | None = None,
+        tuning: StrPath | None = None,
+        parameters: Mapping[str, Parameters] | None = None,
         disable_passes: Sequence[str] = (),
     ) -> None:
-        self._origin = Source(source, Tracing(example_inputs, dynamic_shapes))
+        self._origin = Source(source, Tracing(example_inputs, dynamic_shapes), operators)
+        self._log = None if tuning is None else Log(tuning)
+        self._by_hand = parameters or {}
         self.target = target
         name = self._origin.default_name() if name is None else name
         sources = _names(state or {})
@@ -50,13 +62,16 @@ class Compilation:
         self.calling = self._origin.calling
         if sources:
             with concerning(self._origin):
-                entries = signatures(json.loads(self._module.describe(self.options)))
+                entries = self.signatures()
                 for entry in entries:
                     own = state_of(entry, entries, sources)
                     check_state(own, slots(entry.inputs), slots(entry.outputs))
 
-    def artefact(self, threads: int) -> Artefact:
-        with concerning(self._origin):
+    def signatures(self) -> tuple[Signature, ...]:
+        return signatures(json.loads(self._module.describe(self.options)))
+
+    def artefact(self, threads: int, chooser: Chooser | None = None) -> Artefact:
+        with self._scheduling(chooser):
             return artefact_of(self._module, self.options, threads)
 
     def executor(self, name: str, threads: int) -> Artefact | Interpreted:
@@ -67,19 +82,45 @@ class Compilation:
         return self.artefact(threads)
 
     def listing(self, stage: str) -> str:
-        with concerning(self._origin):
+        with self._scheduling():
             return _compiler.show(self._module, self.options, stage)
 
     def outline(self) -> str:
         """As JSON. See `src/driver/outline.h`."""
-        with concerning(self._origin):
+        with self._scheduling():
             return _compiler.outline(self._module, self.options)
+
+    def choices(self) -> list[tuple[Space, Parameters]]:
+        """For each call of a kernel."""
+        chooser = UsersChooser(self._by_hand, self._log)
+        with self._scheduling(chooser):
+            _compiler.outline(self._module, self.options)
+        return chooser.calls
+
+    def kernels(self) -> list[KernelInfo]:
+        origins: dict[tuple[str, Point], list[str]] = {}
+        for space, parameters in self.choices():
+            origins.setdefault((space.key, space.point(parameters)), []).extend(space.origins)
+        return [
+            KernelInfo(key, point.template, tuple(names_in(own)), point.values, point.choices)
+            for (key, point), own in origins.items()
+        ]
+
+    @contextmanager
+    def _scheduling(self, chooser: Chooser | None = None) -> Iterator[None]:
+        if chooser is None and (self._by_hand or self._log):
+            chooser = UsersChooser(self._by_hand, self._log)
+        self.options.parameters = chooser
+        with concerning(self._origin):
+            yield
+            if chooser and chooser.calls:
+                chooser.finish()
 
 
 def artefact_of(module: _compiler.Module, options: _compiler.Options, threads: int) -> Artefact:
     with os.fdopen(os.memfd_create("tenon"), "w+b") as file:
-        _compiler.compile(module, options, file.fileno())
-        return Artefact(file, threads)
+        outline = _compiler.compile(module, options, file.fileno())
+        return Artefact(file, threads, outline)
 
 
 def _names(state: Mapping[str, str]) -> dict[str, str]:

@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from tenon._errors import Error
+from tenon._files import StrPath
 from tenon._model import Model, thread_count
 from tenon.offload import Backend
+from tenon.te._function import Operator
 
 
 def compile(
@@ -23,11 +25,14 @@ def compile(
     state: Mapping[str, str] | None = None,
     name: str | None = None,
     offload: Sequence[str | Backend] = (),
+    operators: Mapping[str, Operator] | None = None,
+    tuning: StrPath | None = None,
+    parameters: Mapping[str, Mapping[str, int]] | None = None,
     threads: int | None = None,
     disable_passes: Sequence[str] = (),
 ) -> Model:
-    """Compiles a model's file, an `onnx.ModelProto`, an `ir.Module`, a framework's model, or a
-    gradient.
+    """Compiles a model's file, an `onnx.ModelProto`, an `ir.Module`, a `te.Function`, a
+    framework's model, or a gradient.
 
     Args:
         shapes: Fixes or names dimensions of inputs, as in `{"ids": (1, "seq")}`. Otherwise they
@@ -49,6 +54,10 @@ def compile(
         name: The prefix of the artefact's C symbols. By default, the file's stem.
         offload: Back ends to hand parts of the graph to, by priority: `"dnnl"`, a
             `tenon.offload.Backend`, or `"MODULE:NAME"` for one that can be imported.
+        operators: Definitions of custom ONNX nodes in `tenon.te`, as in `{"my.domain.Op": define}`.
+        tuning: The path of a log that `tenon.tune` has written.
+        parameters: Those of kernels, set by hand, as in `{"conv": {"rows": 4}}`. `tenon.kernels`
+            lists them.
         threads: As for `load`.
         disable_passes: Passes to leave out, for finding a faulty rewrite.
     """
@@ -70,6 +79,9 @@ def compile(
         state=state,
         name=name,
         offload=offload,
+        operators=operators,
+        tuning=tuning,
+        parameters=parameters,
         disable_passes=disable_passes,
     )
     return Model(compilation.executor(executor, count), calling=compilation.calling)

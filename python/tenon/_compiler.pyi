@@ -6,6 +6,11 @@ _Raw: TypeAlias = tuple[str, Sequence[int], bytes]
 PROBE_ROW: int
 TEXT_FORMAT: int
 
+_Shape: TypeAlias = Sequence[int | str]
+Flattened: TypeAlias = tuple[list[tuple[str, list[int], str, int]], Sequence[_Raw], list[int]]
+Definer: TypeAlias = Callable[
+    [Sequence[tuple[str, _Shape] | None], Mapping[str, object]], Flattened
+]
 _Constants: TypeAlias = Mapping[int, Module]
 
 class Pattern:
@@ -27,14 +32,23 @@ class Backend:
         name: str,
         patterns: Sequence[tuple[str, Pattern]],
         emit: Callable[[str, _Constants], str],
-        build: Callable[[Sequence[str]], bytes],
-        libraries: Sequence[bytes],
+        build: Callable[[Sequence[str]], tuple[bytes, Sequence[bytes]]],
         merges: bool,
         binds_constants: bool,
         /,
     ) -> Backend: ...
 
+class Task:
+    def identity(self) -> str: ...
+    def origins(self) -> list[str]: ...
+    def target(self) -> str: ...
+    def general(self) -> Task | None: ...
+    def decide(
+        self, parameters: Mapping[str, int], adjusts: bool, /
+    ) -> tuple[str, list[tuple[str, int, list[int]]], dict[str, float]]: ...
+
 class Options:
+    parameters: Callable[[Task], Mapping[str, int]] | None
     backends: Sequence[Backend]
     weights: str
     precision: str
@@ -71,6 +85,15 @@ def import_onnx(
     shapes: Mapping[str, Sequence[int | str]],
     constants: Mapping[str, _Raw],
     weights: Mapping[str, _Raw] = ...,
+    operators: Mapping[str, Definer] = ...,
+) -> Module: ...
+def import_expressions(
+    flattened: Flattened,
+    inputs: Sequence[tuple[str, str, _Shape]],
+    outputs: Sequence[str],
+    shapes: Mapping[str, _Shape],
+    constants: Mapping[str, _Raw],
+    /,
 ) -> Module: ...
 def differentiate(
     module: Module, inputs: Sequence[str], output: str | None, entry: str | None
@@ -81,7 +104,7 @@ def parse(
 def builtin_names() -> list[str]: ...
 def has_precision(options: Options, /) -> bool: ...
 def optimize(module: Module, options: Options, /) -> Module: ...
-def compile(module: Module, options: Options, descriptor: int, /) -> None: ...
+def compile(module: Module, options: Options, descriptor: int, /) -> str: ...
 def show(module: Module, options: Options, stage: str, /) -> str: ...
 def outline(module: Module, options: Options, /) -> str: ...
 def arithmetic_probe() -> Module: ...

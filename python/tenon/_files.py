@@ -1,6 +1,8 @@
 """Reading and writing files."""
 
+import mmap
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +13,11 @@ from tenon._errors import concerning
 from tenon._frontends import front_end_of
 
 StrPath: TypeAlias = str | os.PathLike[str]
+
+# How protobuf writes the entry that names a tensor's file: its key, then the length of its value.
+LOCATION = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])")
+# How a .tenon file does.
+STORED = re.compile(rb'"([^"\n]+)"\s+at\b')
 
 
 def is_text(path: Path) -> bool:
@@ -44,3 +51,18 @@ def written_whole(path: StrPath, mode: int = 0o666) -> Iterator[BinaryIO]:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def external_data(model: Path) -> set[Path]:
+    """The files of its weights. A search needs neither the onnx package nor a copy of them."""
+    try:
+        with open_for_reading(model) as file:
+            data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+    except (OSError, ValueError):
+        # The importer will say what is wrong with it.
+        return set()
+    names = set(STORED.findall(data)) if is_text(model) else set()
+    for found in LOCATION.finditer(data):
+        length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(found[1]))
+        names.add(data[found.end() : found.end() + length])
+    return {model.parent / os.fsdecode(name) for name in names if b"\0" not in name}

@@ -9,16 +9,28 @@ from pathlib import Path
 
 from tenon import _compiler, _frontends
 from tenon._arrays import as_array, to_raw
-from tenon._errors import InputError, ModelError, concerning
+from tenon._errors import Error, InputError, ModelError, concerning
 from tenon._files import is_text, open_for_reading
 from tenon._grad import Gradient
 from tenon.ir import _module as text
+from tenon.te._function import Function, Operator, definer
 
 
 class Source:
-    """A path, an `onnx.ModelProto`, an `ir.Module`, a framework's model, or a gradient of one."""
+    """Anything that `tenon.compile` takes."""
 
-    def __init__(self, source: object, tracing: _frontends.Tracing | None = None) -> None:
+    def __init__(
+        self,
+        source: object,
+        tracing: _frontends.Tracing | None = None,
+        operators: Mapping[str, Operator] | None = None,
+    ) -> None:
+        operators = operators or {}
+        if not isinstance(operators, Mapping) or not all(
+            isinstance(k, str) and callable(x) for k, x in operators.items()
+        ):
+            raise Error("operators must be a dict from names of operators to functions")
+        self._definers = {name: definer(each) for name, each in operators.items()}
         self._tracing = tracing or _frontends.Tracing()
         # Known once the source is read.
         self.calling: _frontends.Calling | None = None
@@ -64,6 +76,8 @@ class Source:
                 weights = {name: to_raw(array) for name, array in translation.weights.items()}
                 return _compiler.import_onnx(translation.graph, None, sizes, bound, weights)
             self._tracing.require_none()
+            if isinstance(self._source, Function):
+                return self._source._read(sizes, bound)
             if isinstance(self._source, text.Module):
                 return self._source._program.elaborate(sizes, bound)
             if self._path is not None and is_text(self._path):
@@ -71,13 +85,15 @@ class Source:
             if self._path is not None:
                 with open_for_reading(self._path) as file:
                     folder = os.fsencode(self._path.parent)
-                    return _compiler.import_onnx(file.fileno(), folder, sizes, bound)
+                    return _compiler.import_onnx(
+                        file.fileno(), folder, sizes, bound, {}, self._definers
+                    )
             serialize = getattr(self._source, "SerializeToString", None)
             if serialize is None:
                 kind = type(self._source).__name__
-                kinds = "an onnx.ModelProto, an ir.Module, or a PyTorch or Keras model"
+                kinds = "an onnx.ModelProto, an ir.Module, a te.Function, or a framework's model"
                 raise ModelError(f"expected a path, {kinds}, not a {kind}")
-            return _compiler.import_onnx(serialize(), None, sizes, bound)
+            return _compiler.import_onnx(serialize(), None, sizes, bound, {}, self._definers)
 
 
 def _keep_traced_sizes(

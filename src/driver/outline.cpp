@@ -101,6 +101,7 @@ class Outliner {
     }
     calls_.push_back({{"kernel", function.name},
                       {"nodes", call.origins},
+                      {"task", call.task},
                       {"depth", depth},
                       {"weight_bytes", weight_bytes},
                       {"reads", reads}});

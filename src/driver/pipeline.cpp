@@ -191,9 +191,14 @@ std::string run_pipeline(Module module, const CompileOptions& options, Stop last
                             options.precision == "bfloat16",
                             options.opt_level > 1 && steps.is_on("fixed-point")};
   const host::Lowered lowered = steps.run("schedule", [&] {
-    return host::lower(std::move(fused), [&](const Kernel& kernel) {
-      return schedule_for_cpu(kernel, target, liberties);
-    });
+    const auto choose = [&](const KernelCall& call) {
+      if (!options.parameters) return Parameters();
+      return options.parameters({call.kernel, call.origins, target, liberties});
+    };
+    const auto schedule = [&](const Kernel& kernel, const Parameters& parameters) {
+      return schedule_for_cpu(kernel, target, liberties, parameters);
+    };
+    return host::lower(std::move(fused), {choose, schedule});
   });
   if (last == Stop::Host) return to_string(lowered.program);
   if (last == Stop::Bytecode) return disassemble(lowered.program, options.profile);
@@ -222,7 +227,7 @@ std::string run_pipeline(Module module, const CompileOptions& options, Stop last
     lowered.weights.write(descriptor, std::ssize(code), options.progress);
     write_at(descriptor, std::ssize(code) + lowered.weights.bytes(), "\n");
   });
-  return {};
+  return options.profile ? outline_of(lowered.program) : "";
 }
 
 }  // namespace
@@ -241,8 +246,8 @@ bool has_precision(const CompileOptions& options) {
   return name.empty();
 }
 
-void compile(Module module, const CompileOptions& options, int descriptor) {
-  run_pipeline(std::move(module), options, Stop::Artefact, descriptor);
+std::string compile(Module module, const CompileOptions& options, int descriptor) {
+  return run_pipeline(std::move(module), options, Stop::Artefact, descriptor);
 }
 
 std::string show(Module module, const CompileOptions& options, std::string_view stage) {

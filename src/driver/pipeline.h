@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "driver/task.h"
 #include "graph/module.h"
 #include "offload/backend.h"
 #include "support/progress.h"
@@ -23,6 +24,8 @@ struct CompileOptions {
   std::string precision;
   /// By priority.
   offload::Backends backends;
+  /// If set, it is asked about each task in turn.
+  std::function<Parameters(Task)> parameters;
   /// Whether the VM runs the host program, which otherwise becomes native code.
   bool vm = false;
   /// Whether the artefact records the time of each kernel.
@@ -36,8 +39,8 @@ std::vector<std::string_view> optional_passes();
 /// Whether the target can multiply in the precision that is asked for, if one is.
 bool has_precision(const CompileOptions& options);
 
-/// Writes the artefact to an empty file.
-void compile(Module module, const CompileOptions& options, int descriptor);
+/// Writes the artefact to an empty file. If it is for profiling, gives its outline.
+std::string compile(Module module, const CompileOptions& options, int descriptor);
 
 /// The model as text at one of the stages graph, offload, formulas, fused, host, bytecode, loops,
 /// llvm and asm.

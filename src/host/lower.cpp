@@ -16,12 +16,13 @@ Expr bytes_of(const TensorType& type) { return product(type.shape) * byte_size(t
 
 /// What the lowerings of all of a module's graphs share.
 struct Shared {
-  int function_for(const Kernel& kernel) {
+  int function_for(const Kernel& kernel, const Parameters& parameters) {
     const auto serial = [](const Expr& symbol) { return std::to_string(symbol.node()->payload); };
-    const std::string key = to_string(kernel) + join(kernel.symbols(), " ", serial);
+    std::string key = to_string(kernel) + join(kernel.symbols(), " ", serial);
+    for (const auto& [name, value] : parameters) key += text(" {}={}", name, value);
     const auto [entry, is_new] = functions.try_emplace(key, static_cast<int>(packings.size()));
     if (is_new) {
-      Schedule schedule = scheduler(kernel);
+      Schedule schedule = scheduler.schedule(kernel, parameters);
       schedule.function.name += text("_{}", entry->second);
       add(std::move(schedule));
     }
@@ -51,6 +52,7 @@ struct Shared {
   Storage storage = {};
   bool has_arena = false;
   int64_t calls = 0;
+  int64_t task = -1;
   std::unordered_map<std::string, int> functions = {};
   std::vector<std::vector<Packing>> packings = {};
 };
@@ -111,8 +113,10 @@ class Lowering {
       const Place store = place_of(call.arguments[0]);
       places_[call.arguments.back().id] = store;
     }
+    const Parameters parameters = shared_.scheduler.choose(call);
+    ++shared_.task;
     if (call.condition.is_true()) {
-      add_call(call);
+      add_call(call, parameters);
       return;
     }
     // Whichever call runs, its outputs must have their places.
@@ -120,13 +124,13 @@ class Lowering {
       if (call.kernel.buffers[i].role == KernelBuffer::Role::Output) place_of(call.arguments[i]);
     }
     Instructions outer = std::exchange(instructions_, {});
-    add_call(call);
+    add_call(call, parameters);
     Branch branch{call.condition, {}, std::exchange(instructions_, std::move(outer)), {}};
     instructions_.emplace_back(std::move(branch));
   }
 
-  void add_call(const KernelCall& call) {
-    const int function = shared_.function_for(call.kernel);
+  void add_call(const KernelCall& call, const Parameters& parameters) {
+    const int function = shared_.function_for(call.kernel, parameters);
     std::unordered_map<int, Value> packed;
     // A copy, since packing may schedule more kernels.
     for (const Packing& packing : std::vector(shared_.packings[function])) {
@@ -137,7 +141,8 @@ class Lowering {
           return packed.contains(buffer) ? packed.at(buffer) : call.arguments[buffer];
         });
     emit(Call{function, places_of(values), call.origins,
-              map(values, [&](Value value) { return graph_.type(value); }), shared_.calls++});
+              map(values, [&](Value value) { return graph_.type(value); }), shared_.calls++,
+              shared_.task});
   }
 
   void add(HostStep& step) {
@@ -311,7 +316,7 @@ class Lowering {
     } else {
       KernelCall call = single_kernel(graph_, formula, value);
       call.origins = {"packing for " + origins[0]};
-      add(call);
+      add_call(call, {});
     }
     return value;
   }

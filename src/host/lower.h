@@ -7,7 +7,11 @@
 
 namespace tenon::host {
 
-using Scheduler = std::function<Schedule(const Kernel&)>;
+struct Scheduler {
+  /// Is asked once for each call, less those that only pack, in the order of their tasks' numbers.
+  std::function<Parameters(const KernelCall&)> choose;
+  std::function<Schedule(const Kernel&, const Parameters&)> schedule;
+};
 
 struct Lowered {
   Program program;

@@ -38,6 +38,8 @@ struct Call {
   std::vector<TensorType> types;
   /// Counts the program's calls in their order.
   int64_t number;
+  /// Counts the choices of parameters. A packing has that of the call that it serves.
+  int64_t task = -1;
 };
 
 /// Stops the run unless the boolean at `flag` is true.

@@ -4,7 +4,7 @@
 #include <string>
 #include <variant>
 
-#include "graph/builder.h"
+#include "import/expressions.h"
 
 namespace tenon {
 
@@ -20,10 +20,12 @@ struct DeclaredInput {
   Part part = Part::Tensor;
 };
 
-/// What the user says about a model's inputs at compile time.
+/// What the user says about a model at compile time.
 struct Bindings {
   std::map<std::string, Dimensions> shapes;
   std::map<std::string, Tensor> constants;
+  /// By ONNX's names for them, after their domain and a dot if they have one.
+  std::map<std::string, Definer> operators = {};
 };
 
 /// Adds each input to the graph, as an input or a constant, and returns their values. Fixing a

@@ -85,6 +85,8 @@ struct Kernel {
   std::optional<Primitive> primitive = {};
   /// Of a primitive's inputs.
   std::vector<Shape> shapes = {};
+  /// If it serves a single row, the kernel for any number.
+  std::shared_ptr<const Kernel> general = {};
 
   bool is_constant(int buffer) const {
     return buffers[buffer].role == KernelBuffer::Role::Constant;

@@ -16,6 +16,7 @@ int64_t multiple_in(const Expr& size) {
 }
 
 KernelCall with_single_row(KernelCall call, const Expr& condition) {
+  call.kernel.general = std::make_shared<Kernel>(call.kernel);
   Stage& stage = call.kernel.stages[0];
   const Exprs rows = as_contraction(call.kernel, stage).value_or(Contraction{}).rows;
   Nest& nest = stage.nests[0];

@@ -6,6 +6,7 @@
 
 #include "ops/broadcast.h"
 #include "ops/checks.h"
+#include "support/error.h"
 
 namespace tenon::ops {
 namespace {
@@ -236,6 +237,14 @@ Value Binary::define(Builder& b, const Values& inputs) const {
     common_type(b, inputs, row.domain);
   }
   return map_elements(b, inputs, [&](const Exprs& x) { return row.compute(x[0], x[1]); });
+}
+
+Expr compute_named(std::string_view name, const Exprs& x) {
+  const auto* const unary = std::ranges::find(kUnary, name, &UnaryRow::name);
+  if (unary != kUnary.end()) return unary->compute(x.at(0), {});
+  const auto* const binary = std::ranges::find(kBinary, name, &BinaryRow::name);
+  ensure(binary != kBinary.end(), "a function has a known name");
+  return binary->compute(x.at(0), x.at(1));
 }
 
 Value Where::define(Builder& b, const Values& inputs) {

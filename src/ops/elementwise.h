@@ -90,6 +90,9 @@ struct Binary {
   Value define(Builder& b, const Values& inputs) const;
 };
 
+/// What the unary or binary operator of that name, with no attributes, makes of single elements.
+Expr compute_named(std::string_view name, const Exprs& x);
+
 /// Inputs: condition, value if true, value if false.
 struct Where {
   static std::string_view name() { return "where"; }

@@ -2,6 +2,7 @@
 
 #include "kernel/kernel.h"
 #include "loop/loop.h"
+#include "schedule/parameters.h"
 #include "target/target.h"
 
 namespace tenon {
@@ -28,7 +29,11 @@ struct Liberties {
   bool fixed_point = false;
 };
 
-/// Chooses a template and its parameters. The function is named after the template.
-Schedule schedule_for_cpu(const Kernel& kernel, const Target& target, const Liberties& liberties);
+/// Chooses a template, and the parameters that are not given. The function is named after it.
+Schedule schedule_for_cpu(const Kernel& kernel, const Target& target, const Liberties& liberties,
+                          const Parameters& parameters);
+/// Only makes those choices, and gives the name.
+std::string decide_for_cpu(const Kernel& kernel, const Target& target, const Liberties& liberties,
+                           Decider& decider);
 
 }  // namespace tenon

@@ -1,5 +1,6 @@
 """The `tenon` command."""
 
+import logging
 import sys
 import traceback
 import warnings
@@ -13,24 +14,38 @@ FAULT_OF_MODEL = 1
 FAULT_OF_TENON = 70
 
 
-@contextmanager
-def _plain_warnings() -> Iterator[None]:
+class _Notes(logging.Handler):
     """Prints each as one line, and only once, though a command may compile several times."""
-    shown: set[str] = set()
 
-    def show(message: Warning | str, *_: object, **__: object) -> None:
-        if str(message) not in shown:
-            shown.add(str(message))
-            print(f"tenon: warning: {message}", file=sys.stderr)
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown: set[str] = set()
 
-    with warnings.catch_warnings(action="always", category=UserWarning):
-        warnings.showwarning = show
-        yield
+    def emit(self, record: logging.LogRecord) -> None:
+        self.show(record.getMessage())
+
+    def show(self, line: str) -> None:
+        if line not in self._shown:
+            self._shown.add(line)
+            print(f"tenon: {line}", file=sys.stderr)
+
+
+@contextmanager
+def _plain_notes() -> Iterator[None]:
+    notes, logger = _Notes(), logging.getLogger("tenon")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(notes)
+    try:
+        with warnings.catch_warnings(action="always", category=UserWarning):
+            warnings.showwarning = lambda message, *_, **__: notes.show(f"warning: {message}")
+            yield
+    finally:
+        logger.removeHandler(notes)
 
 
 def main() -> None:
     try:
-        with _plain_warnings():
+        with _plain_notes():
             app(prog_name="tenon")
     except InternalError as error:
         print(f"tenon: internal error, please report it: {error}", file=sys.stderr)

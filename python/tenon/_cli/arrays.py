@@ -15,20 +15,10 @@ from tenon._files import open_for_reading, written_whole
 from tenon._signature import TensorInfo
 from tenon._values import Value
 
-MADE_UP_SIZE = 64
-
 
 def _is_numpys(dtype: np.dtype[Any]) -> bool:
     """Only those have a name in a .npy file."""
     return dtype.type.__module__ == "numpy"
-
-
-def describe(value: Value) -> str:
-    if value is None:
-        return "an empty optional"
-    if isinstance(value, list):
-        return f"a sequence of {len(value)}"
-    return str(TensorInfo("", value.dtype, value.shape))
 
 
 def refuse_nested(kind: str, infos: Sequence[TensorInfo]) -> None:
@@ -95,43 +85,3 @@ def _widened(array: Array) -> Array:
     if is_float(array.dtype):
         return array.astype(np.float32)
     return array.astype(np.uint8 if array.dtype.name.startswith("u") else np.int8)
-
-
-def made_up_inputs(
-    infos: Sequence[TensorInfo], shapes: Mapping[str, Sequence[int | str]]
-) -> dict[str, Value]:
-    """Seeded. Integers are 0 or 1, which suits indices and masks alike.
-
-    A symbol that `shapes` does not fix is 1 if it looks like a batch, and otherwise 64.
-    """
-    if unknown := shapes.keys() - {info.name for info in infos}:
-        raise InputError(f"there is no input {', '.join(map(repr, sorted(unknown)))}")
-    sizes: dict[int | str, int] = {}
-    for info in infos:
-        for symbol, size in zip(info.shape, shapes.get(info.name, ()), strict=False):
-            if isinstance(size, int):
-                sizes[symbol] = size
-
-    random = np.random.default_rng(0)
-    arrays: dict[str, Value] = {}
-    for info in infos:
-        declared = shapes.get(info.name, info.shape)
-        shape = [
-            size
-            if isinstance(size, int)
-            else sizes.setdefault(size, 1 if axis == 0 and len(declared) > 1 else MADE_UP_SIZE)
-            for axis, size in enumerate(declared)
-        ]
-        try:
-            arrays[info.name] = _made_up(random, info.dtype, shape)
-        except ValueError:
-            raise InputError(f"input {info.name!r} cannot have shape {shape}") from None
-    return arrays
-
-
-def _made_up(random: np.random.Generator, dtype: np.dtype[Any], shape: Sequence[int]) -> Array:
-    if not is_float(dtype):
-        return np.asarray(random.integers(0, 2, shape)).astype(dtype)
-    values = np.asarray(random.standard_normal(shape))
-    # This type holds only positive powers of two.
-    return np.asarray(np.abs(values) if dtype.name == "float8_e8m0fnu" else values).astype(dtype)

@@ -7,7 +7,8 @@ from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
 
-from tenon._cli import compare, race
+from tenon import _compare as compare
+from tenon._cli import race
 from tenon._cli.flags import ExecutorName, ModelFlags
 from tenon._errors import Error, InternalError, concerning
 from tenon._files import is_onnx

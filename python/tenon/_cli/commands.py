@@ -10,8 +10,9 @@ from typing import Annotated
 
 import typer
 
+from tenon import _compare as compare
 from tenon import _loader
-from tenon._cli import arrays, compare, flags, inspecting, nested, race
+from tenon._cli import arrays, flags, inspecting, nested, race, tuning
 from tenon._cli.check import Check, Reference
 from tenon._files import is_onnx
 from tenon._values import Value
@@ -43,43 +44,20 @@ def tenon_command(
 
 
 @app.command("compile")
+@flags.with_model_flags(omit=())
 def compile_command(
-    model: flags.ModelPath,
+    chosen: flags.ModelFlags,
     output: Annotated[Path, typer.Option("-o", "--output", metavar="OUT.so", help="The library.")],
-    shape: flags.Shapes = None,
-    constant: flags.Constants = None,
-    target: flags.Target = None,
-    opt_level: flags.OptLevel = None,
-    disable_pass: flags.DisabledPasses = None,
-    weights: flags.Weights = None,
-    precision: flags.Precision = None,
-    offload: flags.Offload = None,
-    executor: flags.Executor = None,
-    name: flags.Name = None,
-    state: flags.State = None,
 ) -> None:
     """Write a shared library, and its C header beside it."""
-    chosen = flags.ModelFlags(
-        model,
-        shape,
-        constant,
-        target,
-        opt_level,
-        disable_pass,
-        weights,
-        precision,
-        offload,
-        executor,
-        name,
-        state,
-    )
     chosen.refuse_overwriting(output)
     chosen.compile().save(output)
 
 
 @app.command()
+@flags.with_model_flags(RunnablePath)
 def run(
-    model: RunnablePath,
+    chosen: flags.ModelFlags,
     inputs: flags.Inputs = None,
     output: Annotated[
         Path | None,
@@ -87,29 +65,8 @@ def run(
     ] = None,
     entry: flags.Entry = None,
     threads: flags.Threads = None,
-    shape: flags.Shapes = None,
-    constant: flags.Constants = None,
-    target: flags.Target = None,
-    opt_level: flags.OptLevel = None,
-    disable_pass: flags.DisabledPasses = None,
-    weights: flags.Weights = None,
-    precision: flags.Precision = None,
-    offload: flags.Offload = None,
-    executor: flags.Executor = None,
 ) -> None:
     """Run once, and print or save the outputs."""
-    chosen = flags.ModelFlags(
-        model,
-        shape,
-        constant,
-        target,
-        opt_level,
-        disable_pass,
-        weights,
-        precision,
-        offload,
-        executor,
-    )
     chosen.refuse_overwriting(output, inputs=inputs)
     opened = chosen.open(threads, entry)
     if output is not None and output.suffix != ".json":
@@ -129,7 +86,7 @@ def run(
 
 
 def _print_value(title: str, value: Value) -> None:
-    print(f"{title}: {arrays.describe(value)}")
+    print(f"{title}: {compare.describe(value)}")
     if isinstance(value, list):
         for position, tensor in enumerate(value):
             _print_value(f"{title}[{position}]", tensor)
@@ -138,37 +95,17 @@ def _print_value(title: str, value: Value) -> None:
 
 
 @app.command()
+@flags.with_model_flags(RunnablePath)
 def bench(
-    model: RunnablePath,
+    chosen: flags.ModelFlags,
     against: Annotated[Rival | None, typer.Option(help="Time another engine by turns.")] = None,
     as_json: flags.AsJson = False,
     seconds: Annotated[float, typer.Option(min=0, max=86400, help="Time for each engine.")] = 2,
     entry: flags.Entry = None,
     inputs: flags.Inputs = None,
     threads: flags.Threads = None,
-    shape: flags.Shapes = None,
-    constant: flags.Constants = None,
-    target: flags.Target = None,
-    opt_level: flags.OptLevel = None,
-    disable_pass: flags.DisabledPasses = None,
-    weights: flags.Weights = None,
-    precision: flags.Precision = None,
-    offload: flags.Offload = None,
-    executor: flags.Executor = None,
 ) -> None:
     """Measure the median time of a run."""
-    chosen = flags.ModelFlags(
-        model,
-        shape,
-        constant,
-        target,
-        opt_level,
-        disable_pass,
-        weights,
-        precision,
-        offload,
-        executor,
-    )
     if against:
         chosen.require_onnx(against)
     threads = threads or _loader.usable_cpu_count()
@@ -180,7 +117,7 @@ def bench(
     engines: dict[str, race.Run] = {"tenon": lambda: opened.run(feed)}
     results = opened.run(feed)
     if against:
-        engines[against] = race.onnxruntime_run(model, feed | chosen.constants(), threads)
+        engines[against] = race.onnxruntime_run(chosen.path, feed | chosen.constants(), threads)
         figures["difference"] = compare.largest_difference(results, engines[against]())
     times = race.median_times(engines, seconds)
     figures |= {f"{name}_ms": 1000 * median for name, median in times.items()}
@@ -199,8 +136,9 @@ def bench(
 
 
 @app.command()
+@flags.with_model_flags()
 def check(
-    model: flags.ModelPath,
+    chosen: flags.ModelFlags,
     against: Annotated[
         Reference | None, typer.Option(help="The reference. Default: by the model's format.")
     ] = None,
@@ -210,31 +148,10 @@ def check(
     ] = None,
     inputs: flags.Inputs = None,
     threads: flags.Threads = None,
-    shape: flags.Shapes = None,
-    constant: flags.Constants = None,
-    target: flags.Target = None,
-    opt_level: flags.OptLevel = None,
-    disable_pass: flags.DisabledPasses = None,
-    weights: flags.Weights = None,
-    precision: flags.Precision = None,
-    offload: flags.Offload = None,
-    executor: flags.Executor = None,
 ) -> None:
     """Compare with a reference, and name the first node that differs."""
-    chosen = flags.ModelFlags(
-        model,
-        shape,
-        constant,
-        target,
-        opt_level,
-        disable_pass,
-        weights,
-        precision,
-        offload,
-        executor,
-    )
     chosen.refuse_artefact("check")
-    against = against or (Reference.onnxruntime if is_onnx(model) else Reference.interpreter)
+    against = against or (Reference.onnxruntime if is_onnx(chosen.path) else Reference.interpreter)
     if against == Reference.onnxruntime:
         chosen.require_onnx(against)
     if tolerance is not None and not math.isfinite(tolerance):
@@ -248,3 +165,4 @@ def check(
 
 app.command()(inspecting.profile)
 app.command()(inspecting.show)
+app.command()(tuning.tune)

@@ -1,13 +1,14 @@
 """The flags that several commands share, and the model that they describe."""
 
+import inspect
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Protocol
 
 import numpy as np
 import typer
@@ -19,6 +20,8 @@ from tenon._cli.overwriting import refuse_overwriting
 from tenon._cli.progress import progress_bar
 from tenon._errors import InputError, ModelError, concerning
 from tenon._files import is_onnx, open_for_reading
+from tenon._importing import imported
+from tenon._made_up import made_up_inputs
 from tenon._model import MOST_THREADS, thread_count
 from tenon._values import Value
 
@@ -36,7 +39,9 @@ def _compiling(*names: str, **settings: Any) -> Any:
     return typer.Option(*names, rich_help_panel="Compiling", **settings)
 
 
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file, or that of another front end.")]
+ModelPath = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="An ONNX file, or that of another front end.")
+]
 Shapes = Annotated[
     list[str] | None,
     _compiling("--shape", metavar="NAME=1,3,h,w", help="Fix or name an input's dimensions."),
@@ -72,6 +77,15 @@ Offload = Annotated[
     list[str] | None,
     _compiling("--offload", metavar="dnnl|MODULE:NAME", help="Hand parts to a back end."),
 ]
+Operators = Annotated[
+    list[str] | None,
+    _compiling("--operator", metavar="DOMAIN.OP=MODULE:NAME", help="Define a custom ONNX node."),
+]
+Tuning = Annotated[Path | None, _compiling(metavar="LOG", help="Apply what `tenon tune` found.")]
+Parameters = Annotated[
+    list[str] | None,
+    _compiling("--parameter", metavar="NODE:NAME=N", help="Set a kernel's parameter by hand."),
+]
 Executor = Annotated[ExecutorName | None, _compiling(help="The interpreter is a slow reference.")]
 Name = Annotated[str | None, _compiling(help="Prefix of the C symbols. Default: the file's stem.")]
 State = Annotated[
@@ -93,22 +107,30 @@ Inputs = Annotated[
 Entry = Annotated[str | None, typer.Option(help="One of a module's entries. Default: the first.")]
 
 
+class _Taker(Protocol):
+    @property
+    def inputs(self) -> list[tenon.TensorInfo]: ...
+
+
 @dataclass(frozen=True)
 class ModelFlags:
     """None is a flag that was not given."""
 
     path: Path
-    shape: list[str] | None
-    constant: list[str] | None
-    target: str | None
-    opt_level: int | None
-    disable_passes: list[str] | None
-    weights: str | None
-    precision: str | None
-    offload: list[str] | None
-    executor: ExecutorName | None = None
-    name: str | None = None
-    state: list[str] | None = None
+    shape: Shapes = None
+    constant: Constants = None
+    target: Target = None
+    opt_level: OptLevel = None
+    disable_passes: DisabledPasses = None
+    weights: Weights = None
+    precision: Precision = None
+    offload: Offload = None
+    operator: Operators = None
+    tuning: Tuning = None
+    parameter: Parameters = None
+    executor: Executor = None
+    name: Name = None
+    state: State = None
 
     def is_artefact(self) -> bool:
         with concerning(self.path, ModelError), open_for_reading(self.path) as file:
@@ -125,17 +147,21 @@ class ModelFlags:
 
     def refuse_overwriting(self, *outputs: Path | None, inputs: Path | None = None) -> None:
         values = (value for _, value in _assignments("--constant", self.constant))
-        sources = [inputs, *(Path(value) for value in values if value.endswith(".npy"))]
+        sources = [
+            inputs,
+            self.tuning,
+            *(Path(value) for value in values if value.endswith(".npy")),
+        ]
         refuse_overwriting(list(filter(None, outputs)), self.path, list(filter(None, sources)))
 
-    def inputs_for(self, model: tenon.Model, path: Path | None) -> dict[str, Value]:
+    def inputs_for(self, model: _Taker, path: Path | None) -> dict[str, Value]:
         """From the file if there is one, and otherwise made up."""
         if path and path.suffix == ".json":
             return nested.read_inputs(path, model.inputs)
         arrays.refuse_nested("input", model.inputs)
         if path:
             return arrays.read_inputs(path, model.inputs)
-        return arrays.made_up_inputs(model.inputs, self.shapes())
+        return made_up_inputs(model.inputs, self.shapes(), {})
 
     def shapes(self) -> dict[str, list[int | str]]:
         shapes: dict[str, list[int | str]] = {}
@@ -166,11 +192,28 @@ class ModelFlags:
             "weights": self.weights,
             "precision": self.precision,
             "offload": self.offload or None,
+            "operators": self._operators() or None,
+            "tuning": self.tuning,
+            "parameters": self._parameters() or None,
             "executor": self.executor,
             "name": self.name,
             "state": dict(_assignments("--state", self.state)) or None,
         }
         return {keyword: value for keyword, value in keywords.items() if value is not None}
+
+    def _operators(self) -> dict[str, object]:
+        return {
+            name: imported(x, "the operator")
+            for name, x in _assignments("--operator", self.operator)
+        }
+
+    def _parameters(self) -> dict[str, dict[str, int]]:
+        parameters: dict[str, dict[str, int]] = {}
+        for item in self.parameter or []:
+            if not (found := re.fullmatch(r"(.+):(\w+)=(-?\d{1,15})", item, re.ASCII)):
+                raise typer.BadParameter(f"{item!r} is not NODE:NAME=N", param_hint="--parameter")
+            parameters.setdefault(found[1], {})[found[2]] = int(found[3])
+        return parameters
 
     def read(self) -> "Compilation":
         from tenon._compilation import Compilation
@@ -203,6 +246,28 @@ class ModelFlags:
         if keywords := self.keywords():
             raise typer.BadParameter(f"{self.path} is compiled already: drop {', '.join(keywords)}")
         return tenon.load(self.path, threads=threads)
+
+
+def with_model_flags(
+    path: object = ModelPath, omit: Sequence[str] = ("name", "state")
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command the model's path and flags, which it gets as its first argument."""
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    model, *others = inspect.signature(ModelFlags).parameters.values()
+    shared = [model.replace(annotation=path), *(x for x in others if x.name not in omit)]
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        def with_flags(**given: Any) -> None:
+            command(ModelFlags(**{x.name: given.pop(x.name) for x in shared}), **given)
+
+        _, *own = inspect.signature(command).parameters.values()
+        signature = inspect.Signature([x.replace(kind=keyword) for x in (*own, *shared)])
+        with_flags.__signature__ = signature  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {x.name: x.annotation for x in (*own, *shared)}
+        with_flags.__name__, with_flags.__doc__ = command.__name__, command.__doc__
+        return with_flags
+
+    return decorate
 
 
 def _assignments(flag: str, items: list[str] | None) -> list[tuple[str, str]]:

@@ -38,6 +38,7 @@ class Stage(StrEnum):
     offload = "offload"
     formulas = "formulas"
     fused = "fused"
+    parameters = "parameters"
     host = "host"
     bytecode = "bytecode"
     loops = "loops"
@@ -45,8 +46,9 @@ class Stage(StrEnum):
     asm = "asm"
 
 
+@flags.with_model_flags(omit=("executor", "name", "state"))
 def profile(
-    model: flags.ModelPath,
+    chosen: flags.ModelFlags,
     trace: Annotated[
         Path | None, typer.Option(metavar="T.json", help="Write one run as a Perfetto trace.")
     ] = None,
@@ -64,21 +66,10 @@ def profile(
     seconds: Annotated[float, typer.Option(min=0, max=86400, help="Time for the runs.")] = SECONDS,
     inputs: flags.Inputs = None,
     threads: flags.Threads = None,
-    shape: flags.Shapes = None,
-    constant: flags.Constants = None,
-    target: flags.Target = None,
-    opt_level: flags.OptLevel = None,
-    disable_pass: flags.DisabledPasses = None,
-    weights: flags.Weights = None,
-    precision: flags.Precision = None,
-    offload: flags.Offload = None,
 ) -> None:
     """Measure each kernel's time and speed, beside the machine's roofline."""
     from tenon._cli.roofline import Roofline
 
-    chosen = flags.ModelFlags(
-        model, shape, constant, target, opt_level, disable_pass, weights, precision, offload
-    )
     chosen.refuse_artefact("profile")
     chosen.refuse_overwriting(trace, tensors, svg, inputs=inputs)
     if math.isnan(seconds):
@@ -95,9 +86,9 @@ def profile(
     if tensors:
         _save_tensors(tensors, chosen, run, threads)
     if trace:
-        _write(trace, trace_of(printable(model.name), run.outline.calls, run.timing.events))
+        _write(trace, trace_of(printable(chosen.path.name), run.outline.calls, run.timing.events))
     if svg:
-        _write(svg, svg_of(printable(model.name), run.outline, run.timing))
+        _write(svg, svg_of(printable(chosen.path.name), run.outline, run.timing))
     if as_json:
         print(json.dumps(dataclasses.asdict(figures)))
     elif sys.stdout.isatty():
@@ -107,8 +98,9 @@ def profile(
         print(*profile_lines(figures, top, None), sep="\n")
 
 
+@flags.with_model_flags(omit=("executor", "name", "state"))
 def show(
-    model: flags.ModelPath,
+    chosen: flags.ModelFlags,
     stage: Annotated[
         Stage | None, typer.Option(help="How far to compile. Default: graph, or offload.")
     ] = None,
@@ -118,14 +110,6 @@ def show(
     ] = False,
     inputs: flags.Inputs = None,
     threads: flags.Threads = None,
-    shape: flags.Shapes = None,
-    constant: flags.Constants = None,
-    target: flags.Target = None,
-    opt_level: flags.OptLevel = None,
-    disable_pass: flags.DisabledPasses = None,
-    weights: flags.Weights = None,
-    precision: flags.Precision = None,
-    offload: flags.Offload = None,
 ) -> None:
     """Print the model at one stage of the compiler, or draw its kernels."""
     if svg and stage not in (None, Stage.fused):
@@ -134,22 +118,28 @@ def show(
         raise typer.BadParameter("--profile needs --svg")
     if (inputs or threads) and not timed:
         raise typer.BadParameter("--inputs and --threads need --profile")
-    chosen = flags.ModelFlags(
-        model, shape, constant, target, opt_level, disable_pass, weights, precision, offload
-    )
     chosen.refuse_artefact("show")
     chosen.refuse_overwriting(svg, inputs=inputs)
-    if not svg:
+    if stage == Stage.parameters:
         with chosen.compiling() as compilation:
-            listing = compilation.listing(stage or (Stage.offload if offload else Stage.graph))
+            kernels = compilation.kernels()
+        for kernel in kernels:
+            print(f"{kernel.key} {kernel.template}: {printable(', '.join(kernel.nodes))}")
+            for name, value in kernel.parameters.items():
+                print(f"  {name} = {value}, of {' '.join(map(str, kernel.choices[name]))}")
+    elif not svg:
+        with chosen.compiling() as compilation:
+            listing = compilation.listing(
+                stage or (Stage.offload if chosen.offload else Stage.graph)
+            )
         print(listing, end="")
     elif timed:
         run = _profiled_run(chosen, inputs, threads or _loader.usable_cpu_count(), SECONDS)
-        _write(svg, svg_of(printable(model.name), run.outline, run.timing))
+        _write(svg, svg_of(printable(chosen.path.name), run.outline, run.timing))
     else:
         with chosen.compiling() as compilation:
             outline = Outline.from_json(compilation.outline())
-        _write(svg, svg_of(printable(model.name), outline))
+        _write(svg, svg_of(printable(chosen.path.name), outline))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -167,8 +157,8 @@ def _profiled_run(
 ) -> _ProfiledRun:
     with chosen.compiling() as compilation:
         compilation.options.profile = True
-        outline = Outline.from_json(compilation.outline())
         artefact = compilation.artefact(threads)
+        outline = Outline.from_json(artefact.outline)
         report = compilation.listing(Stage.offload) if chosen.offload else ""
     model = Model(artefact)
     feed = chosen.inputs_for(model, inputs)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeAlias
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -36,13 +36,22 @@ class _Bar:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Report]:
-    """Draws on standard error if that is a terminal, and leaves nothing behind."""
-    bar = _Bar()
-    # Rich's own test can be forced by the environment, which would put the bar into logs.
+def live(view: RenderableType, *, transient: bool) -> Iterator[None]:
+    """Draws on standard error if that is a terminal."""
+    # Rich's own test can be forced by the environment, which would put the view into logs.
     if not sys.stderr or not sys.stderr.isatty():
-        yield bar.report
+        yield
         return
     console = Console(stderr=True)
-    with Live(bar, console=console, transient=True, refresh_per_second=10, redirect_stdout=False):
+    with Live(
+        view, console=console, transient=transient, refresh_per_second=10, redirect_stdout=False
+    ):
+        yield
+
+
+@contextmanager
+def progress_bar() -> Iterator[Report]:
+    """It leaves nothing behind."""
+    bar = _Bar()
+    with live(bar, transient=True):
         yield bar.report

@@ -1,7 +1,6 @@
 """Back ends that write C, and those that Tenon has built in."""
 
 import os
-import pkgutil
 import shlex
 import subprocess
 import tempfile
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from tenon._errors import Error
 from tenon._files import StrPath
+from tenon._importing import imported
 from tenon.offload._patterns import Pattern, checked
 from tenon.offload._views import Reader, Region
 
@@ -112,12 +112,8 @@ def _native(choice: object) -> "_compiler.Backend":
 
     if choice == "dnnl":
         return _compiler.Backend.dnnl()
-    backend = choice
-    if isinstance(choice, str) and ":" in choice:
-        try:
-            backend = pkgutil.resolve_name(choice)
-        except (AttributeError, ImportError, ValueError) as error:
-            raise Error(f"cannot find the back end {choice!r}: {error}") from None
+    is_name = isinstance(choice, str) and ":" in choice
+    backend = imported(str(choice), "the back end") if is_name else choice
     if not isinstance(backend, Backend):
         raise Error(
             f"{choice!r} is no back end: give 'dnnl', a tenon.offload.Backend, or 'MODULE:NAME'"

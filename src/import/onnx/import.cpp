@@ -71,7 +71,7 @@ Graph import_model(const Bytes& file, const std::optional<std::string>& folder,
                    const Bindings& bindings, const std::map<std::string, Tensor>& weights) {
   const ModelProto model = parse_model(file.view);
   const GraphProto& graph = model.graph;
-  Context context{model, TensorReader(file, folder)};
+  Context context{model, TensorReader(file, folder), bindings.operators};
   Builder b;
   Scope scope(context, b);
   b.set_origin("a weight");

@@ -1,7 +1,7 @@
 #include "import/onnx/scope.h"
 
 #include "import/onnx/control.h"
-#include "import/onnx/converters.h"
+#include "import/onnx/custom.h"
 #include "import/onnx/order.h"
 #include "import/onnx/sequences.h"
 #include "ops/elementwise.h"
@@ -171,6 +171,11 @@ Items Scope::convert(const NodeProto& node, const Items& inputs) {
     return one.name == node.op_type && one.domain == node.domain && one.overload == node.overload;
   });
   const Converter* converter = find_converter(node.domain, node.op_type);
+  const auto defined = context_.operators.find(
+      text("{}{}{}", node.domain, node.domain.empty() ? "" : ".", node.op_type));
+  std::optional<Converter> custom;
+  if (defined != context_.operators.end())
+    converter = &custom.emplace(custom_converter(node, defined->second));
   if (function == functions.end() && converter == nullptr)
     unsupported("the operator is not supported");
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -178,7 +183,7 @@ Items Scope::convert(const NodeProto& node, const Items& inputs) {
     if (!inputs[i].defined() && !inputs[i].presence.defined() && !node.inputs[i].empty())
       throw AlreadyRefused();
   }
-  if (function != functions.end()) return call_function(*function, node, inputs);
+  if (function != functions.end() && !custom) return call_function(*function, node, inputs);
 
   if (inputs.size() > converter->most_inputs)
     model_error("it has {} inputs, but takes at most {}", inputs.size(), converter->most_inputs);

@@ -13,6 +13,7 @@ namespace tenon::onnx {
 struct Context {
   const ModelProto& model;
   TensorReader tensors;
+  const std::map<std::string, Definer>& operators;
   /// What is unsupported. The import goes on past it, so that the user learns of it all at once.
   std::vector<std::string> refusals = {};
   /// Counts a node again each time that a function, a loop or a branch repeats its import.

@@ -1,6 +1,8 @@
 // A task takes a block of slabs through all three stages. What passes between them lies in scratch
 // memory, behind windows that make it look like the whole tensor.
 
+#include <array>
+
 #include "schedule/cpu/templates.h"
 #include "support/ranges.h"
 
@@ -79,7 +81,13 @@ class ChainTemplate {
     const Expr bytes = first_.size * (chain_.stride * byte_size(first_.dtype)) +
                        (is_in_place_ ? 0 : second_.size * byte_size(second_.dtype));
     const Expr room = floor_div(sketch_.target.l2_bytes / 2, max(bytes, 1));
-    if (!sketch_.kernel.stages[1].row.defined()) return clamp(room - 1, 2, kMostLines);
+    const bool has_rows = sketch_.kernel.stages[1].row.defined();
+    // 0 leaves it to the sizes of each run.
+    const int64_t chosen = sketch_.decider.choose(
+        "slabs", 0,
+        has_rows ? Integers{12, 16, 24, 32, 48, 64, 96, 128} : Integers{1, 2, 3, 4, 7, 8, 14});
+    if (chosen > 0) return chosen;
+    if (!has_rows) return clamp(room - 1, 2, kMostLines);
     const Expr most =
         clamp(floor_div(room + kRowStep / 2, kRowStep) * kRowStep, kFewestRows, kMostRows);
     const Expr blocks = max(ceil_div(chain_.slabs, most), 1);
@@ -114,6 +122,7 @@ class ChainTemplate {
   void run_stage(size_t stage, const Expr& slab, const Expr& slabs, const Expr& scale,
                  int64_t typical_slabs) {
     sketch_.part = {b_.let("first", slab * scale), slabs * scale, typical_slabs * typical(scale)};
+    sketch_.decider.prefix = std::array{"first_", "middle_", "last_"}[stage];
     schedule_stage(sketch_, sketch_.kernel.stages[stage]);
   }
 

@@ -8,16 +8,18 @@ namespace {
 std::string schedule_kernel(Sketch& sketch) {
   const Kernel& kernel = sketch.kernel;
   if (kernel.primitive) {
-    schedule_primitive(sketch);
+    if (!sketch.only_decides) schedule_primitive(sketch);
     return std::string(to_string(kernel.primitive->algorithm));
   }
   if (kernel.chain) {
     schedule_chain(sketch, *kernel.chain);
     return "chain";
   }
-  if (const auto plan =
-          sketch.liberties.winograd ? plan_winograd(kernel, sketch.target) : std::nullopt) {
-    schedule_winograd(sketch, *plan);
+  if (const auto plan = sketch.liberties.winograd
+                            ? plan_winograd(kernel, sketch.target, sketch.decider)
+                            : std::nullopt) {
+    sketch.decide_interleave(plan->nest);
+    if (!sketch.only_decides) schedule_winograd(sketch, *plan);
     return "winograd";
   }
   return schedule_stage(sketch, kernel.stages[0]);
@@ -26,6 +28,7 @@ std::string schedule_kernel(Sketch& sketch) {
 }  // namespace
 
 std::string schedule_stage(Sketch& sketch, const Stage& stage) {
+  sketch.interleave.reset();
   if (stage.row.defined()) {
     schedule_rows(sketch, stage);
     return "rows";
@@ -41,10 +44,22 @@ std::string schedule_stage(Sketch& sketch, const Stage& stage) {
 
 }  // namespace cpu
 
-Schedule schedule_for_cpu(const Kernel& kernel, const Target& target, const Liberties& liberties) {
-  cpu::Sketch sketch(kernel, target, liberties);
+Schedule schedule_for_cpu(const Kernel& kernel, const Target& target, const Liberties& liberties,
+                          const Parameters& parameters) {
+  Decider decider(parameters);
+  cpu::Sketch sketch(kernel, target, liberties, decider);
   std::string name = cpu::schedule_kernel(sketch);
+  decider.finish();
   return std::move(sketch).finish(std::move(name));
+}
+
+std::string decide_for_cpu(const Kernel& kernel, const Target& target, const Liberties& liberties,
+                           Decider& decider) {
+  cpu::Sketch sketch(kernel, target, liberties, decider);
+  sketch.only_decides = true;
+  std::string name = cpu::schedule_kernel(sketch);
+  decider.finish();
+  return name;
 }
 
 }  // namespace tenon

@@ -16,23 +16,15 @@ struct ColumnParameters {
   int64_t tiles = 1;  ///< Of a task.
 };
 
-ColumnParameters choose_parameters(const Nest& nest, const Expr& line, const Expr& column,
-                                   int width) {
-  constexpr int64_t kAccumulators = 8;
-  // A multiple of every step that a run may take.
-  constexpr int64_t kElementsOfATask = 3840;
-  constexpr int64_t kTermsOfAnElement = 16;
-  constexpr int64_t kMostOperationsTiled = 100;
-  ColumnParameters parameters{.span = kElementsOfATask};
-  const int64_t columns = typical(column.extent());
-  const int64_t terms = typical(product(extents_of(nest.reduce_axes)));
-  const auto with_tiles = [&] {
-    parameters.tiles = std::max<int64_t>(
-        kElementsOfATask / columns / parameters.lines / ceil_div(terms, kTermsOfAnElement), 1);
-    return parameters;
-  };
-  if (!nest.is_reduction() || count_operations(Exprs{nest.term}) > kMostOperationsTiled)
-    return with_tiles();
+constexpr int64_t kAccumulators = 8;
+/// A multiple of every step that a run may take.
+constexpr int64_t kElementsOfATask = 3840;
+
+void decide_tile(ColumnParameters& parameters, Sketch& sketch, const Nest& nest, int width) {
+  constexpr int64_t kMostLines = 16;
+  const Expr& line = nest.axes[nest.axes.size() - 2];
+  const int64_t vectors =
+      std::clamp<int64_t>(typical(nest.axes.back().extent()) / width, 1, kAccumulators);
   const auto slides = [&](const Expr& access) {
     const auto stride = stride_along(access.operand(0), line);
     return stride != Expr(0) && !nest.reduce_axes.empty() &&
@@ -40,16 +32,48 @@ ColumnParameters choose_parameters(const Nest& nest, const Expr& line, const Exp
             typical(*stride) <=
                 4 * typical(stride_along(access.operand(0), nest.reduce_axes.back()).value_or(1)));
   };
-  if (line.extent() != 1 &&
-      (columns < kAccumulators * width || std::ranges::any_of(loads_in(nest.term), slides))) {
-    // Images are often a multiple of 7 wide.
-    const int64_t lines = line.extent().as_integer().value_or(kAccumulators - 1);
-    parameters.lines = static_cast<int>(ceil_div(lines, ceil_div(lines, kAccumulators)));
-  } else {
-    parameters.vectors = static_cast<int>(std::clamp<int64_t>(columns / width, 1, kAccumulators));
-    parameters.span = int64_t{4} * kAccumulators * width;
+  const bool is_tall = line.extent() != 1 && (vectors < kAccumulators ||
+                                              std::ranges::any_of(loads_in(nest.term), slides));
+  // Images are often a multiple of 7 wide.
+  const int64_t lines = line.extent().as_integer().value_or(kAccumulators - 1);
+  parameters.lines = static_cast<int>(
+      sketch.decider.choose("lines", is_tall ? ceil_div(lines, ceil_div(lines, kAccumulators)) : 1,
+                            iota(1, std::min(line.extent().bounds().high, kMostLines) + 1),
+                            "a tile must fit both the lines and the registers"));
+  const int64_t most =
+      std::min<int64_t>(vectors, sketch.target.vector_registers / parameters.lines);
+  parameters.vectors = static_cast<int>(sketch.decider.choose(
+      "vectors", parameters.lines == 1 && !is_tall ? vectors : 1, iota(1, most + 1),
+      "a tile must fit both the columns and the registers"));
+  sketch.decider.note("tile_sums", parameters.lines * parameters.vectors);
+  if (!is_tall) parameters.span = 4 * kAccumulators * width;
+}
+
+ColumnParameters decide_parameters(Sketch& sketch, const Nest& nest, int width) {
+  constexpr int64_t kTermsOfAnElement = 16;
+  constexpr int64_t kMostOperationsTiled = 100;
+  ColumnParameters parameters{.span = kElementsOfATask};
+  if (!nest.is_reduction()) {
+    sketch.decide_interleave(nest);
+  } else if (count_operations(Exprs{nest.term}) <= kMostOperationsTiled) {
+    decide_tile(parameters, sketch, nest, width);
   }
-  return with_tiles();
+  const Expr& columns = nest.axes.back().extent();
+  const Expr& lines = nest.axes[nest.axes.size() - 2].extent();
+  const auto below = [](const Expr& size, const Integers& choices) {
+    return filter(choices, [&](int64_t choice) { return choice / 2 < size.bounds().high; });
+  };
+  const int64_t span = parameters.span;
+  parameters.span = sketch.decider.choose("task_columns", span,
+                                          below(columns, {span / 4, span / 2, span * 2, span * 4}));
+  const int64_t terms = typical(product(extents_of(nest.reduce_axes)));
+  const int64_t tiles =
+      kElementsOfATask / typical(columns) / parameters.lines / ceil_div(terms, kTermsOfAnElement);
+  if (lines != 1)
+    parameters.tiles =
+        sketch.decider.choose("task_tiles", std::max<int64_t>(tiles, 1),
+                              below(ceil_div(lines, parameters.lines), {1, 2, 4, 8, 16, 32, 64}));
+  return parameters;
 }
 
 /// Widens a padded factor within its guard, where that joins its load.
@@ -94,7 +118,7 @@ class ColumnTemplate {
     line_ = nest_.axes[nest_.axes.size() - 2];
     column_ = nest_.axes.back();
     width_ = sketch.width_for(nest_.is_reduction() ? nest_.term.type() : DType::Float32);
-    parameters_ = choose_parameters(nest_, line_, column_, width_);
+    parameters_ = decide_parameters(sketch, nest_, width_);
     if (!nest_.is_reduction()) return;
 
     const Exprs order =

@@ -17,6 +17,7 @@ class ContractionTemplate {
   ContractionTemplate(Sketch& sketch, const Nest& nest, const Contraction& contraction)
       : sketch_(sketch),
         b_(sketch.b),
+        decider_(sketch.decider),
         nest_(nest),
         axes_(contraction),
         rows_(sketch.part ? sketch.part->count : product(extents_of(axes_.rows))),
@@ -29,21 +30,26 @@ class ContractionTemplate {
               byte_size(operands_.method().arithmetic.sum),
               rows_.is_constant(),
               operands_.method().temporaries,
-              operands_.method().arithmetic.turns > 1},
-        shape_(choose_tile(size_, sketch.target)),
+              operands_.method().arithmetic.turns > 1,
+              byte_size(operands_.method().word_type())},
+        shape_(decide_tile(size_, sketch.target, sketch.decider)),
         tile_(sketch, type_, shape_, operands_.method().arithmetic),
         panels_(ceil_div(columns_, tile_.panel_width())),
         edge_(b_.add_buffer("edge", type_, shape_.rows * tile_.columns(), Space::Stack)) {}
 
   void run() {
+    decide_epilogue();
     const bool fits_cache = fits(size_.columns * size_.depth, 2);
     if (shape_.panels > 1) {
+      // Decoding keeps a core too busy for it to look far enough ahead by itself.
+      prefetches_ = decider_.flag("prefetch_weights",
+                                  operands_.method().elements > 1 || size_.word_bytes < 4);
       operands_.prepare(tile_, 1);
       for_each_task({ceil_div(panels_, shape_.panels)}, [&](const Exprs& task) {
         stage_once(0, task[0], 0, 1);
         emit_tile(0, task[0] * shape_.panels);
       });
-    } else if (fits_cache && size_.rows > shape_.rows) {
+    } else if (!decider_.flag("columns_outside", !fits_cache || size_.rows <= shape_.rows)) {
       operands_.prepare(tile_, shape_.rows);
       for_each_task({tile_.count_for(rows_)}, [&](const Exprs& task) {
         stage(task[0], 1);
@@ -60,9 +66,7 @@ class ContractionTemplate {
     return elements <= sketch_.target.l2_bytes / shares / bytes;
   }
   /// The same, for words of the right factor.
-  bool fits(int64_t words, int shares) const {
-    return fits(words, shares, byte_size(operands_.method().word_type()));
-  }
+  bool fits(int64_t words, int shares) const { return fits(words, shares, size_.word_bytes); }
 
   /// For each matrix of the batch, and each point of `extents`.
   void for_each_task(const Exprs& extents, const std::function<void(const Exprs&)>& body) {
@@ -113,16 +117,21 @@ class ContractionTemplate {
   }
 
   /// Staged rows too must stay in cache.
-  int64_t most_tiles_in_block() const {
+  int64_t decide_tiles_in_block() const {
     constexpr int64_t kMostRows = 256;
     constexpr int64_t kFewestRows = 24;
     const int64_t room =
         sketch_.target.l2_bytes / 2 / std::max<int64_t>(operands_.staged_bytes(), 1);
-    return std::clamp(room, kFewestRows, kMostRows) / shape_.rows;
+    const Integers choices = filter(Integers{24, 48, 96, 160, 256, 512, 1024}, [&](int64_t rows) {
+      return !size_.rows_are_fixed || rows < size_.rows * 2;
+    });
+    return decider_.choose("block_rows", std::clamp(room, kFewestRows, kMostRows), choices) /
+           shape_.rows;
   }
 
   void run_in_blocks() {
-    const int64_t most_tiles = most_tiles_in_block();
+    const int64_t most_tiles = decide_tiles_in_block();
+    prefetches_ = decider_.flag("prefetch_weights", true);
     operands_.prepare(tile_, most_tiles * shape_.rows);
     const Expr tiles = tile_.count_for(rows_);
     const Expr blocks = ceil_div(tiles, most_tiles);
@@ -134,7 +143,7 @@ class ContractionTemplate {
       const Expr most = b_.let("most", clamp(ceil_div(tiles, max(blocks, 1)), 1, most_tiles));
       const Expr count = b_.let("tiles", clamp(tiles - task[0] * most, 0, most));
       stage_once(task[0], task[1], task[0] * most, count);
-      share_ = tile_.share_of(tile_.panel_width(), count);
+      if (prefetches_) share_ = tile_.share_of(tile_.panel_width(), count);
       b_.loop("slice", slice_.defined() ? slice_.extent() : 1, [&](const Expr& slice) {
         if (slice_.defined()) at_[slice_] = slice;
         b_.loop("tile", count, [&](const Expr& tile) {
@@ -148,14 +157,21 @@ class ContractionTemplate {
   /// A panel and the next must both stay in cache, so a deep one is taken in slices.
   void split_depth() {
     constexpr int64_t kShortestSlice = 256;
+    constexpr int64_t kMostSlices = 16;
     const auto extent = operands_.sliceable_extent();
     const int64_t elements = size_.depth * tile_.panel_width();
-    if (!extent || size_.rows <= shape_.rows || fits(elements, 3)) return;
+    if (!extent) return;
+    const Integers choices = filter(iota(1, kMostSlices + 1), [&](int64_t count) {
+      return *extent % count == 0 && (count == 1 || size_.depth / count >= kShortestSlice / 4);
+    });
     int64_t slices = 1;
-    for (int64_t more = 2; size_.depth / more >= kShortestSlice && !fits(elements / slices, 4);
-         ++more) {
+    const bool is_deep = size_.rows > shape_.rows && !fits(elements, 3);
+    for (int64_t more = 2;
+         is_deep && size_.depth / more >= kShortestSlice && !fits(elements / slices, 4); ++more) {
       if (*extent % more == 0) slices = more;
     }
+    slices =
+        decider_.choose("slices", slices, choices, "they must divide the depth, and not be short");
     if (slices == 1) return;
     slice_ = axis("slice", slices);
     operands_.slice(slice_);
@@ -166,7 +182,7 @@ class ContractionTemplate {
     const Expr is_last = slice_.defined() ? equal(slice + 1, slice_.extent()) : boolean(true);
     const Expr partial = slice_.defined() ? tile_in_block_ * shape_.rows * tile_.columns() : 0;
     first_column_ = panel * tile_.panel_width();
-    const Expr from_registers = boolean(writes_from_registers()) & is_wide();
+    const Expr from_registers = boolean(writes_from_registers_) & is_wide();
 
     const auto [first, height] = tile_.locate(number, split_, [&](const Expr& start, int count) {
       const std::vector<Substitution> rows = locate_rows(start, count);
@@ -229,9 +245,7 @@ class ContractionTemplate {
         steps.upcoming.push_back(
             {steps.right, next + (tile_in_block_ * depth + done) * share_, share_});
       }
-      // Decoding keeps a core too busy for it to look far enough ahead by itself.
-      if (shape_.panels > 1 &&
-          (operands_.method().elements > 1 || byte_size(b_.dtype(steps.right)) < 4)) {
+      if (shape_.panels > 1 && prefetches_) {
         for (const Expr& start : steps.starts)
           steps.upcoming.push_back(
               {steps.right, start + depth * tile_.columns(), tile_.panel_width()});
@@ -243,9 +257,7 @@ class ContractionTemplate {
   /// A block goes down the columns of its results, which the processor does not foresee. So a tile
   /// asks for the lines that its epilogue will touch, if they are too many to be in cache.
   void prefetch_epilogue(const std::vector<Substitution>& rows) {
-    if (sketch_.part ||
-        fits(size_.rows * size_.columns, 2, byte_size(nest_.writes[0].value.type())))
-      return;
+    if (!prefetches_results_) return;
     const Exprs accesses = streamed_by_epilogue(nest_, axes_);
     for (const Substitution& row : rows) {
       for (const Expr& access : accesses) {
@@ -276,7 +288,7 @@ class ContractionTemplate {
     };
     const Expr rest = floor_mod(columns_, tile_.columns());
     b_.when(
-        is_wide() & boolean(!writes_from_registers()), [&] { write_columns(tile_.columns()); },
+        is_wide() & boolean(!writes_from_registers_), [&] { write_columns(tile_.columns()); },
         [&] { write_columns(rest); });
   }
 
@@ -286,15 +298,22 @@ class ContractionTemplate {
                                                      : first_column_ + tile_.columns() <= columns_;
   }
 
-  /// A long epilogue is written once, as a loop, and not for each accumulator.
-  bool writes_from_registers() const {
-    constexpr int64_t kLongestUnrolledEpilogue = 10;
-    return shape_.panels == 1 && size_.element_bytes > 1 &&
-           count_operations(map(nest_.writes, &Write::value)) <= kLongestUnrolledEpilogue;
+  void decide_epilogue() {
+    // A long one is written once, as a loop, and not for each accumulator.
+    constexpr int64_t kLongestUnrolled = 10;
+    const int64_t operations = count_operations(map(nest_.writes, &Write::value));
+    writes_from_registers_ = shape_.panels == 1 && size_.element_bytes > 1 &&
+                             operations <= 4 * kLongestUnrolled &&
+                             decider_.flag("unroll_epilogue", operations <= kLongestUnrolled);
+    if (!writes_from_registers_) sketch_.decide_interleave(nest_);
+    const int bytes = byte_size(nest_.writes[0].value.type());
+    prefetches_results_ = decider_.flag(
+        "prefetch_results", !sketch_.part && !fits(size_.rows * size_.columns, 2, bytes));
   }
 
   Sketch& sketch_;
   loop::Builder& b_;
+  Decider& decider_;
   const Nest& nest_;
   const Contraction& axes_;
 
@@ -309,6 +328,9 @@ class ContractionTemplate {
   Expr panels_;
 
   int edge_;
+  bool writes_from_registers_ = false;
+  bool prefetches_ = false;
+  bool prefetches_results_ = false;
 
   /// If the depth is split: its outermost axis, and where totals wait between slices.
   Expr slice_;

@@ -6,9 +6,6 @@
 namespace tenon::cpu {
 namespace {
 
-/// Enough independent sums to hide the latency of an addition.
-constexpr int kAccumulators = 4;
-
 void emit_map(Sketch& sketch, const Nest& nest, const Substitution& at) {
   if (nest.axes.empty()) {
     sketch.write(nest, at);
@@ -23,7 +20,8 @@ void emit_map(Sketch& sketch, const Nest& nest, const Substitution& at) {
   });
 }
 
-void emit_row(Sketch& sketch, const std::vector<Nest>& nests, const Substitution& in_row) {
+void emit_row(Sketch& sketch, const std::vector<Nest>& nests, const Substitution& in_row,
+              int sums) {
   for (const Nest& nest : nests) {
     if (!nest.is_reduction()) {
       emit_map(sketch, nest, in_row);
@@ -31,22 +29,21 @@ void emit_row(Sketch& sketch, const std::vector<Nest>& nests, const Substitution
     }
     sketch.b.loops(nest.axes, [&](const Exprs& point) {
       const Substitution at = with(in_row, nest.axes, point);
-      sketch.write(nest, with(at, {nest.reduced}, {reduce_row(sketch, nest, at)}));
+      sketch.write(nest, with(at, {nest.reduced}, {reduce_row(sketch, nest, at, sums)}));
     });
   }
 }
 
 }  // namespace
 
-Expr reduce_row(Sketch& sketch, const Nest& nest, const Substitution& at) {
+Expr reduce_row(Sketch& sketch, const Nest& nest, const Substitution& at, int sums) {
   if (nest.reduce_axes.empty()) return substitute(nest.term, at);
   loop::Builder& b = sketch.b;
   const DType type = nest.term.type();
   const int width = sketch.width_for(type);
   const Exprs outer = take(nest.reduce_axes, nest.reduce_axes.size() - 1);
   const Expr& column = nest.reduce_axes.back();
-  const int vectors =
-      column.extent().bounds().high >= int64_t{kAccumulators} * width ? kAccumulators : 1;
+  const int vectors = column.extent().bounds().high >= int64_t{sums} * width ? sums : 1;
   const int totals = b.add_buffer("totals", type, vectors * width, loop::Buffer::Space::Stack);
 
   b.lanes(width, width, [&](const Expr& lane) {
@@ -83,10 +80,12 @@ void schedule_rows(Sketch& sketch, Stage stage) {
       nest.term = sketch.pack_strided_constants(
           nest.term, concat(concat({stage.row}, nest.axes), nest.reduce_axes));
   }
+  const auto sums = static_cast<int>(sketch.decider.choose("sums", kRowSums, {1, 2, 4, 8}));
   const Part part = sketch.part.value_or(Part{0, stage.row.extent(), 0});
   sketch.tasks({part.count}, [&](const Exprs& task) {
     emit_row(sketch, stage.nests,
-             {{stage.row, sketch.b.let_below("row", part.first + task[0], stage.row.extent())}});
+             {{stage.row, sketch.b.let_below("row", part.first + task[0], stage.row.extent())}},
+             sums);
   });
 }
 

@@ -16,10 +16,46 @@ loop::Buffer::Space space_of(const KernelBuffer& buffer) {
   }
 }
 
+/// The polynomial of a function is one long chain, on which a single vector would wait.
+constexpr int kInterleavedVectors = 4;
+
+/// Several vectors narrow to bytes with fewer shuffles each.
+bool narrows(const Nest& nest) {
+  return std::ranges::any_of(nest.writes,
+                             [](const Write& write) { return info(write.value.type()).bits == 8; });
+}
+
+int preferred_interleave(const Nest& nest) {
+  const Exprs parts = subexpressions(map(nest.writes, &Write::value));
+  const auto is_polynomial = [](const Expr& part) {
+    return part.type() == DType::Float32 && part.kind() >= Kind::Exp && part.kind() <= Kind::Tanh;
+  };
+  const auto is_irregular = [&](const Expr& part) {
+    if (nest.axes.empty() || !depends_on(part, nest.axes.back())) return false;
+    return part.is(Kind::Guarded)
+               ? depends_on(part.operand(0), nest.axes.back())
+               : part.is(Kind::Load) && stride_along(part.operand(0), nest.axes.back()) != Expr(1);
+  };
+  const auto functions = std::ranges::count_if(parts, is_polynomial);
+  const bool interleaves =
+      (functions > 0 || narrows(nest)) && std::ranges::none_of(parts, is_irregular);
+  int vectors = interleaves ? kInterleavedVectors / (functions > 2 ? 2 : 1) : 1;
+  // If each step starts at a multiple of a divisor, as of an upsampling, its lanes need no
+  // division.
+  for (const Expr& part : parts) {
+    const bool divides = part.is(Kind::FloorDiv) && !nest.axes.empty() &&
+                         part.type() == DType::Index && depends_on(part, nest.axes.back());
+    const int64_t divisor = divides ? part.operand(1).as_integer().value_or(0) : 0;
+    if (divisor == 3 || divisor == 5) vectors = static_cast<int>(divisor);
+  }
+  return vectors;
+}
+
 }  // namespace
 
-Sketch::Sketch(const Kernel& kernel, const Target& target, const Liberties& liberties)
-    : kernel(kernel), target(target), liberties(liberties) {
+Sketch::Sketch(const Kernel& kernel, const Target& target, const Liberties& liberties,
+               Decider& decider)
+    : kernel(kernel), target(target), liberties(liberties), decider(decider) {
   for (size_t i = 0; i < kernel.buffers.size(); ++i) {
     const KernelBuffer& buffer = kernel.buffers[i];
     b.add_buffer(text("b{}", i), buffer.dtype, buffer.size, space_of(buffer));
@@ -35,6 +71,7 @@ int Sketch::width_for(DType type) const {
 }
 
 void Sketch::tasks(const Exprs& extents, const std::function<void(const Exprs&)>& body) {
+  if (only_decides) return;
   part ? b.loops(make_axes("t", extents), body) : body(b.tasks(extents));
 }
 
@@ -65,39 +102,20 @@ void Sketch::write(const Nest& nest, const Substitution& at) {
     b.store(one.buffer, substitute(one.position, at), substitute(one.value, at));
 }
 
+void Sketch::decide_interleave(const Nest& nest) {
+  const int preferred = preferred_interleave(nest);
+  const auto chosen = static_cast<int>(decider.choose("interleave", preferred, {1, 2, 4}));
+  if (chosen != preferred) interleave = chosen;
+}
+
 void Sketch::write_run(const Nest& nest, const Expr& count,
                        const std::function<Substitution(const Expr&)>& at) {
-  // The polynomial of a function is one long chain, on which a single vector would wait.
-  constexpr int kInterleavedVectors = 4;
-  const Exprs parts = subexpressions(map(nest.writes, &Write::value));
-  const auto is_polynomial = [](const Expr& part) {
-    return part.type() == DType::Float32 && part.kind() >= Kind::Exp && part.kind() <= Kind::Tanh;
-  };
-  const auto is_irregular = [&](const Expr& part) {
-    if (nest.axes.empty() || !depends_on(part, nest.axes.back())) return false;
-    return part.is(Kind::Guarded)
-               ? depends_on(part.operand(0), nest.axes.back())
-               : part.is(Kind::Load) && stride_along(part.operand(0), nest.axes.back()) != Expr(1);
-  };
-  const auto functions = std::ranges::count_if(parts, is_polynomial);
-  // Several vectors narrow to bytes with fewer shuffles each.
-  const bool narrows = std::ranges::any_of(
-      nest.writes, [](const Write& write) { return info(write.value.type()).bits == 8; });
-  const bool interleaves = (functions > 0 || narrows) && std::ranges::none_of(parts, is_irregular);
-  int vectors = interleaves ? kInterleavedVectors / (functions > 2 ? 2 : 1) : 1;
+  int vectors = interleave.value_or(preferred_interleave(nest));
   // LLVM rebuilds what three vectors share from scalars, which pays only while they are short.
   constexpr int kThreeShortVectors = 24;
-  if (vectors == kInterleavedVectors && !narrows && count == kThreeShortVectors &&
+  if (vectors == kInterleavedVectors && !narrows(nest) && count == kThreeShortVectors &&
       width_for(DType::Float32) * 3 == kThreeShortVectors)
     vectors = 3;
-  // If each step starts at a multiple of a divisor, as of an upsampling, its lanes need no
-  // division.
-  for (const Expr& part : parts) {
-    const bool divides = part.is(Kind::FloorDiv) && !nest.axes.empty() &&
-                         part.type() == DType::Index && depends_on(part, nest.axes.back());
-    const int64_t divisor = divides ? part.operand(1).as_integer().value_or(0) : 0;
-    if (divisor == 3 || divisor == 5) vectors = static_cast<int>(divisor);
-  }
   b.overlapping_loop(count, width_for(DType::Float32), vectors,
                      [&](const Expr& element) { write(nest, at(element)); });
 }

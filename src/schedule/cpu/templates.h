@@ -20,7 +20,7 @@ struct Part {
 /// What a template writes a schedule with.
 class Sketch {
  public:
-  Sketch(const Kernel& kernel, const Target& target, const Liberties& liberties);
+  Sketch(const Kernel& kernel, const Target& target, const Liberties& liberties, Decider& decider);
 
   bool is_constant(int buffer) const;
   /// How many elements of `type` a vector holds. Narrower types count as 32 bits wide, since
@@ -39,6 +39,8 @@ class Sketch {
   /// Stores a nest's writes for one point: `at` gives its axes and its reduction's result.
   void write(const Nest& nest, const Substitution& at);
 
+  /// Decides how many vectors `write_run` takes at once, for a stage of this one nest.
+  void decide_interleave(const Nest& nest);
   /// Stores them for `count` neighbours along its last axis. `at` gives the point of each.
   void write_run(const Nest& nest, const Expr& count,
                  const std::function<Substitution(const Expr&)>& at);
@@ -48,9 +50,14 @@ class Sketch {
   const Kernel& kernel;
   const Target& target;
   Liberties liberties;
+  /// No decision is made within a task, since with `only_decides` there are none.
+  Decider& decider;
+  bool only_decides = false;
   loop::Builder b;
   /// Set while a stage of a chain is being written.
   std::optional<Part> part;
+  /// Set if the decision was not the preferred one.
+  std::optional<int> interleave;
 
  private:
   std::vector<Packing> packings_;
@@ -67,8 +74,10 @@ void schedule_contraction(Sketch& sketch, const Nest& nest, const Contraction& c
 void schedule_columns(Sketch& sketch, const Nest& nest);
 /// Reductions along contiguous rows, with the maps over the same rows: softmax, layer norm.
 void schedule_rows(Sketch& sketch, Stage stage);
+/// Enough independent sums to hide the latency of an addition.
+constexpr int kRowSums = 4;
 /// One result of such a reduction.
-Expr reduce_row(Sketch& sketch, const Nest& nest, const Substitution& at);
+Expr reduce_row(Sketch& sketch, const Nest& nest, const Substitution& at, int sums = kRowSums);
 
 /// Attention, and inverted residual blocks.
 void schedule_chain(Sketch& sketch, const Chain& chain);

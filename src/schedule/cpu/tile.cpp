@@ -105,12 +105,8 @@ void Tile::accumulate(const Steps& steps) {
 }
 
 void Tile::emit_steps(const Steps& steps, int sums) {
-  constexpr int64_t kUnrolledSteps = 4;
   constexpr int64_t kMostStepsWrittenOut = 9;
-  // A single row's steps are long, so it takes together only those that share a cache line.
-  const int sharing = std::max(kCacheLine / byte_size(b_.dtype(steps.right)) / panel_width(), 1);
-  int64_t group = shape_.panels > 1 ? std::min<int64_t>(sharing, kUnrolledSteps) : kUnrolledSteps;
-  if (arithmetic_.turns > 1) group = 1;
+  int64_t group = shape_.unroll;
   if (steps.count.is_constant() &&
       steps.count.bounds().low * arithmetic_.turns <= kMostStepsWrittenOut)
     group = std::max<int64_t>(steps.count.bounds().low, 1);

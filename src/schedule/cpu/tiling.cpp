@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "support/ranges.h"
+#include "support/text.h"
 
 namespace tenon::cpu {
 namespace {
@@ -11,6 +12,8 @@ namespace {
 /// Each row needs a general register for its address.
 constexpr int kMostTileRows = 8;
 constexpr int kMostTileVectors = 8;
+/// Four streams read DRAM a quarter faster than one, on Zen 3.
+constexpr int kStreams = 4;
 
 /// Cycles for one step of a tile, on a core with two FMA pipes and two load ports.
 double step_cycles(int64_t rows, int vectors, const Target& target) {
@@ -27,19 +30,32 @@ double step_cycles(int64_t rows, int vectors, const Target& target) {
          (loads * kCyclesPerLoad) + (streamed * kCyclesPerByte);
 }
 
+int most_rows(int vectors, const ProductSize& size, const Target& target) {
+  // The panel's vectors are held if rows share them. One register broadcasts, and without FMA
+  // another holds a product.
+  const int others =
+      vectors + (target.has_fma ? 1 : 2) + size.temporaries + (size.holds_words ? vectors : 0);
+  return (target.vector_registers - others) / (vectors + target.registers_for_a_row);
+}
+
+int64_t count_panels(const ProductSize& size, int vectors, const Target& target) {
+  return ceil_div(size.columns * size.element_bytes, int64_t{vectors} * target.vector_bytes);
+}
+
+int most_panels(int vectors, const ProductSize& size, const Target& target) {
+  const int room = (target.vector_registers - 3 - size.temporaries) / (size.holds_words ? 2 : 1);
+  return static_cast<int>(
+      std::max<int64_t>(std::min<int64_t>(count_panels(size, vectors, target), room / vectors), 1));
+}
+
 TileShape choose_for_many_rows(const ProductSize& size, const Target& target) {
   TileShape best{};
   double least = HUGE_VAL;
   for (int vectors = 1; vectors <= kMostTileVectors; ++vectors) {
-    for (int rows = 1; rows <= std::min<int64_t>(kMostTileRows, size.rows); ++rows) {
-      // The panel's vectors are held if rows share them. One register broadcasts, and without FMA
-      // another holds a product.
-      const int registers = (rows * vectors) + (rows > 1 ? vectors : 1) + (target.has_fma ? 1 : 2) +
-                            size.temporaries + (size.holds_words ? vectors : 0);
+    const int most = std::min(kMostTileRows, most_rows(vectors, size, target));
+    for (int rows = 1; rows <= std::min<int64_t>(most, size.rows); ++rows) {
       const double cycles = product_cycles(size, {rows, vectors}, target);
-      if (registers + (rows * target.registers_for_a_row) > target.vector_registers ||
-          cycles >= least)
-        continue;
+      if (cycles >= least) continue;
       least = cycles;
       best = {rows, vectors};
     }
@@ -54,8 +70,7 @@ double product_cycles(const ProductSize& size, const TileShape& tile, const Targ
   constexpr int64_t kAliasingBytes = 4096;
   constexpr int kMostAliasingRows = 4;
   constexpr double kPenaltyForAliasing = 1.03;
-  const int64_t panels =
-      ceil_div(size.columns * size.element_bytes, int64_t{tile.vectors} * target.vector_bytes);
+  const int64_t panels = count_panels(size, tile.vectors, target);
   const auto tiles = [&](int64_t count, int64_t rows) {
     return static_cast<double>(count) * step_cycles(rows, tile.vectors, target);
   };
@@ -70,8 +85,6 @@ double product_cycles(const ProductSize& size, const TileShape& tile, const Targ
 }
 
 TileShape choose_tile(const ProductSize& size, const Target& target) {
-  // Four streams read DRAM a quarter faster than one, on Zen 3.
-  constexpr int64_t kStreams = 4;
   constexpr int64_t kManyRows = 96;
   if (size.rows > 1 && size.rows_are_fixed) return choose_for_many_rows(size, target);
   ProductSize planned = size;
@@ -79,12 +92,46 @@ TileShape choose_tile(const ProductSize& size, const Target& target) {
   planned.rows_are_fixed = false;
   const TileShape tile = choose_for_many_rows(planned, target);
   if (!size.rows_are_fixed) return tile;
-  const int vectors = tile.vectors;
-  const int room = (target.vector_registers - 3 - size.temporaries) / (size.holds_words ? 2 : 1);
-  const int64_t panels =
-      ceil_div(size.columns * size.element_bytes, int64_t{vectors} * target.vector_bytes);
-  return {1, vectors,
-          static_cast<int>(std::min({kStreams, panels, int64_t{std::max(room / vectors, 1)}}))};
+  return {1, tile.vectors, std::min(kStreams, most_panels(tile.vectors, size, target))};
+}
+
+TileShape decide_tile(const ProductSize& size, const Target& target, Decider& decider) {
+  constexpr int kTallest = 14;
+  const auto choose = [&](std::string_view name, int preferred, int64_t most,
+                          std::string_view limit) {
+    return static_cast<int>(decider.choose(name, preferred, iota(1, most + 1), limit));
+  };
+  const TileShape preferred = choose_tile(size, target);
+  int widest = static_cast<int>(std::min<int64_t>(kMostTileVectors, count_panels(size, 1, target)));
+  while (widest > 1 && most_rows(widest, size, target) < 1) --widest;
+  TileShape tile{1, choose("vectors", preferred.vectors, widest,
+                           "a tile must fit both the columns and the registers")};
+  const std::string limit = text("the target has {} vector registers, and the tile is {} wide",
+                                 target.vector_registers, tile.vectors);
+  if (size.rows <= 1 && size.rows_are_fixed) {
+    const int most = most_panels(tile.vectors, size, target);
+    tile.panels = choose("panels", std::min(kStreams, most), std::min(most, 2 * kStreams), limit);
+  } else {
+    int most = std::clamp(most_rows(tile.vectors, size, target), 1, kTallest);
+    const bool is_short = size.rows_are_fixed && size.rows < most;
+    if (is_short) most = static_cast<int>(size.rows);
+    tile.rows = choose(
+        "rows", tile.vectors == preferred.vectors ? preferred.rows : std::min(most, kMostTileRows),
+        most, is_short ? "the product has no more" : limit);
+  }
+  // A single row's steps are long, so it takes together only those that share a cache line.
+  const int step_bytes = tile.vectors * target.vector_bytes / size.element_bytes * size.word_bytes;
+  if (tile.panels > 1) tile.unroll = std::clamp(kCacheLine / step_bytes, 1, tile.unroll);
+  tile.unroll =
+      size.holds_words ? 1 : static_cast<int>(decider.choose("unroll", tile.unroll, {1, 2, 4, 8}));
+  decider.note("product_rows", static_cast<double>(size.rows));
+  decider.note("product_columns", static_cast<double>(size.columns));
+  decider.note("product_depth", static_cast<double>(size.depth));
+  decider.note("tile_sums", tile.rows * tile.vectors * tile.panels);
+  if (size.rows > 0)
+    decider.note("tile_cycles",
+                 product_cycles(size, tile, target) / product_cycles(size, preferred, target));
+  return tile;
 }
 
 }  // namespace tenon::cpu

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "schedule/parameters.h"
 #include "target/target.h"
 
 namespace tenon::cpu {
@@ -17,6 +18,7 @@ struct ProductSize {
   int temporaries = 0;
   /// Whether a step holds the words of the right factor, as well as what it takes out of them.
   bool holds_words = false;
+  int word_bytes = element_bytes;
 };
 
 /// The accumulators in registers. The right factor is packed in panels `vectors` wide.
@@ -26,11 +28,16 @@ struct TileShape {
   /// A single row has too few accumulators, and waits for memory, so it reads several panels at
   /// once.
   int panels = 1;
+  /// The steps in one turn of the innermost loop.
+  int unroll = 4;
 };
 
 /// By a cost model of the target. One row gets the panels of any number of rows, so that the two
 /// can share their weights.
 TileShape choose_tile(const ProductSize& size, const Target& target);
+
+/// The same, with each of its numbers open to the decider.
+TileShape decide_tile(const ProductSize& size, const Target& target, Decider& decider);
 
 /// What a product takes with that tile, if its factors are in cache.
 double product_cycles(const ProductSize& size, const TileShape& tile, const Target& target);

@@ -55,8 +55,9 @@ struct WinogradPlan {
   Expr tiles() const { return product(extents_of(images)) * slides[0].tiles() * slides[1].tiles(); }
 };
 
-/// The best plan, if the kernel is a convolution for which one is faster than the direct sum.
-std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& target);
+/// Prefers the best plan, if the kernel is a convolution for which one beats the direct sum.
+std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& target,
+                                          Decider& decider);
 
 void schedule_winograd(Sketch& sketch, const WinogradPlan& plan);
 

@@ -3,6 +3,7 @@
 #include "schedule/cpu/method.h"
 #include "schedule/cpu/winograd.h"
 #include "support/ranges.h"
+#include "support/text.h"
 
 namespace tenon::cpu {
 namespace {
@@ -157,7 +158,7 @@ double with_weights(double cycles, int64_t weights, const Target& target) {
 }
 
 /// Completes the plan, and gives its cycles.
-double choose_blocks(WinogradPlan& plan, const Target& target) {
+double choose_blocks(WinogradPlan& plan, const Target& target, Decider& decider) {
   constexpr double kCyclesPerTransformedVector = 2.2;
   constexpr double kCyclesToStartATile = 20;
   const int64_t width = target.vector_bytes / kElementBytes;
@@ -165,10 +166,18 @@ double choose_blocks(WinogradPlan& plan, const Target& target) {
   const int64_t tiles = typical_for_one_image(plan.tiles(), plan);
   plan.typical_tiles = tiles;
   plan.block_columns = choose_block_columns(columns, width);
+  if (plan.bundles == 1) {
+    const auto fits = [&](int64_t block) { return block <= round_up(columns, width); };
+    plan.block_columns = decider.choose("block_columns", plan.block_columns,
+                                        filter(Integers{32, 48, 64, 96, 128, 192, 256}, fits));
+  }
   const int64_t weights = plan.points() * plan.steps() * round_up(columns, plan.block_columns);
   // Each block reads all the weights, from a slower cache the more they are.
-  const int64_t most =
+  const int64_t preferred =
       (weights * kElementBytes <= 2 * target.l2_bytes ? 3 : 7) * std::max<int64_t>(width, 8);
+  const auto is_useful = [&](int64_t block) { return block / 2 < plan.tiles().bounds().high; };
+  const int64_t most = decider.choose(
+      "block_tiles", preferred, filter(Integers{12, 18, 24, 36, 48, 72, 112, 200}, is_useful));
   plan.block_tiles = plan.tiles().is_constant() ? ceil_div(tiles, ceil_div(tiles, most)) : most;
   const ProductSize size{std::max<int64_t>(std::min(plan.block_tiles, tiles), 2),
                          plan.bundles > 1 ? columns / plan.bundles : plan.block_columns,
@@ -176,7 +185,7 @@ double choose_blocks(WinogradPlan& plan, const Target& target) {
                          kElementBytes,
                          plan.tiles().is_constant(),
                          plan.is_whole ? kTemporariesOfASequence : 0};
-  plan.tile = choose_tile(size, target);
+  plan.tile = plan.bundles > 1 ? choose_tile(size, target) : decide_tile(size, target, decider);
   if (plan.bundles > 1) {
     // No panel may straddle two bundles.
     plan.tile.vectors = static_cast<int>(std::gcd(plan.tile.vectors, size.columns / width));
@@ -199,9 +208,26 @@ double choose_blocks(WinogradPlan& plan, const Target& target) {
   return with_weights(plan.points() * products, weights, target) + (plan.points() * transforms);
 }
 
+/// One of `methods`, by its groups and then its points.
+Slide decide_method(std::vector<Slide> methods, const Slide& preferred, std::string_view along,
+                    Decider& decider) {
+  const auto narrow = [&](std::string_view name, const auto& measure) {
+    const Integers choices = map(methods, measure);
+    const int64_t chosen = decider.choose(
+        text("{}_{}", name, along),
+        contains(choices, measure(preferred)) ? measure(preferred) : choices.back(), choices);
+    methods = filter(methods, [&](const Slide& one) { return measure(one) == chosen; });
+  };
+  if (methods.size() == 1) return methods[0];
+  narrow("tap_groups", [](const Slide& one) -> int64_t { return one.groups; });
+  narrow("points", [](const Slide& one) -> int64_t { return one.method.points(); });
+  return methods[0];
+}
+
 }  // namespace
 
-std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& target) {
+std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& target,
+                                          Decider& decider) {
   // Winograd rounds worse, so it must gain at least this much.
   constexpr double kLeastGain = 1.2;
   constexpr double kCyclesToStartARun = 10;
@@ -222,23 +248,36 @@ std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& ta
   const double one_group = with_weights(
       product_cycles(size, tile, target) + (static_cast<double>(runs) * kCyclesToStartARun),
       size.columns * size.depth / convolution->pack(), target);
-  double least =
-      one_group * static_cast<double>(typical(product(extents_of(direct.batch)))) / kLeastGain;
+  const double direct_cycles =
+      one_group * static_cast<double>(typical(product(extents_of(direct.batch))));
   int most_points = convolution->slides[0].tap.extent() == 1 ? 8 : 6;
   if (convolution->is_whole) most_points = 4;
-  std::optional<WinogradPlan> best;
   WinogradPlan plan = *convolution;
-  for (const Slide& first : methods_for(convolution->slides[0], most_points)) {
-    for (const Slide& second : methods_for(convolution->slides[1], most_points)) {
+  const auto methods = map(plan.slides, [&](const Slide& slide) {
+    return filter(methods_for(slide, most_points),
+                  [&](const Slide& one) { return plan.bundles == 1 || one.groups == 1; });
+  });
+  if (methods[0].empty() || methods[1].empty()) return std::nullopt;
+  double least = HUGE_VAL;
+  std::array<Slide, 2> best{methods[0][0], methods[1][0]};
+  for (const Slide& first : methods[0]) {
+    for (const Slide& second : methods[1]) {
       plan.slides = {first, second};
-      if (plan.bundles > 1 && first.groups * second.groups > 1) continue;
-      const double cycles = choose_blocks(plan, target);
+      Decider by_default;
+      const double cycles = choose_blocks(plan, target, by_default);
       if (cycles >= least) continue;
       least = cycles;
-      best = plan;
+      best = plan.slides;
     }
   }
-  return best;
+  if (!decider.flag("winograd", least < direct_cycles / kLeastGain)) {
+    decider.note("method_cycles", direct_cycles / least);
+    return std::nullopt;
+  }
+  plan.slides = {decide_method(methods[0], best[0], "y", decider),
+                 decide_method(methods[1], best[1], "x", decider)};
+  decider.note("method_cycles", choose_blocks(plan, target, decider) / least);
+  return plan;
 }
 
 }  // namespace tenon::cpu

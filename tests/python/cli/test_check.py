@@ -5,7 +5,7 @@ import onnx
 import pytest
 from support.models import Net, cnn_model, dense_model, embedding_model, ints, noise
 
-from tenon._cli.compare import fault
+from tenon._compare import fault
 
 
 @pytest.fixture

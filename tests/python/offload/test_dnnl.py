@@ -56,11 +56,11 @@ def test_convolutions(shape, filters, settings):
     [
         *(
             lambda net, y, z, name=name: net.node(name, y)
-            for name in "LeakyRelu Abs Tanh Sigmoid HardSigmoid HardSwish Gelu".split()
+            for name in ["LeakyRelu", "Abs", "Tanh", "Sigmoid", "HardSigmoid", "HardSwish", "Gelu"]
         ),
         *(
             lambda net, y, z, name=name: net.node(name, y, z)
-            for name in "Add Sub Mul Div Max Min".split()
+            for name in ["Add", "Sub", "Mul", "Div", "Max", "Min"]
         ),
         lambda net, y, z: net.Gelu(y, approximate="tanh"),
         lambda net, y, z: net.Clip(y, np.float32(0), np.float32(0.5)),

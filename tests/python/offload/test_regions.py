@@ -9,8 +9,10 @@ from support.text_models import branching_loop, parse
 
 from tenon.offload import constant, operator, wildcard
 
+SAMPLES = [{"x": noise(3, 4)}]
 
-def regions_of(model, *backends, samples=({"x": noise(3, 4)},), **settings):
+
+def regions_of(model, *backends, samples=SAMPLES, **settings):
     """Each back end is a name and its patterns."""
     for options in ({"opt_level": 0, "executor": "vm"}, {}):
         regions = []

@@ -6,12 +6,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from tenon._arrays import Array, is_float
-from tenon._cli.arrays import describe
+from tenon._signature import TensorInfo
 from tenon._values import Value
 
 FLOAT_TOLERANCE = 1e-4
 # Four steps of the type's rounding.
 NARROW_TOLERANCES = {"float16": 2**-8, "bfloat16": 2**-5}
+
+
+def describe(value: Value) -> str:
+    if value is None:
+        return "an empty optional"
+    if isinstance(value, list):
+        return f"a sequence of {len(value)}"
+    return str(TensorInfo("", value.dtype, value.shape))
 
 
 def largest_difference(found: Sequence[Value], expected: Sequence[Value]) -> float:

@@ -1,0 +1,157 @@
+"""What the tuner finds, and how fast tensor expressions are. docs/tuning.md has the figures."""
+
+import argparse
+import math
+import runpy
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+import tenon
+from tenon import te
+from tenon._cli.race import median_times
+from tenon._compilation import Compilation
+from tenon._tuning.job import Job
+from tenon._tuning.log import Log
+from tenon._tuning.space import Space
+from tenon._tuning.tuner import Tuner
+
+OPERATORS = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "operators.py"))
+BUILDS = 3
+
+
+def compare(inputs: Mapping[str, Any], threads: int, *ways: Mapping[str, Any]) -> list[float]:
+    """The milliseconds of each way to compile. Where memory lies matters, so each is built anew."""
+
+    def race() -> dict[str, float]:
+        models = [tenon.compile(**way, threads=threads) for way in ways]
+        return median_times({str(i): lambda x=x: x.run(inputs) for i, x in enumerate(models)}, 1)
+
+    races = [race() for _ in range(BUILDS)]
+    return [1000 * statistics.geometric_mean(x[way] for x in races) for way in races[0]]
+
+
+def bad_parameters(space: Space) -> dict[str, int]:
+    """The first of each parameter's choices: no Winograd, a tile of one vector, no prefetching."""
+    values: dict[str, int] = {}
+    while names := [x for x in space.open_names(space.point(values)) if x not in values]:
+        values[names[0]] = space.point(values).choices[names[0]][0]
+    return space.point(values).values
+
+
+class Network:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.path, self.threads = options.model, options.threads
+        self.inputs = dict(np.load(self.path.with_name(f"{options.sample}.npz")))
+        self.bad = {x.key: bad_parameters(x) for x, _ in Compilation(self.path).choices()}
+
+    def times(self, *keywords: Mapping[str, Any]) -> list[float]:
+        return compare(self.inputs, self.threads, *({"source": self.path, **x} for x in keywords))
+
+    @contextmanager
+    def badly_started(self, strategy: str, seed: int) -> Iterator[Tuner]:
+        """Only its steps are taken, so it never falls back on the defaults."""
+        job = Job(self.path, {}, None, self.threads)
+        with tempfile.NamedTemporaryFile() as file:
+            log = Log(file.name)
+            spaces = (space for space, _ in Compilation(self.path).choices())
+            log.append(log.choose(x.key, x.target, self.bad[x.key]) for x in spaces)
+            samples = job.samples([], [self.inputs])
+            with job.tuner(file.name, samples, strategy, "local", seed) as tuner:
+                yield tuner
+
+    def searched(self, strategy: str, seed: int, trials: float, seconds: float) -> dict[str, Any]:
+        end = time.monotonic() + seconds
+        with self.badly_started(strategy, seed) as tuner:
+            while time.monotonic() < end and tuner.step(trials):
+                pass
+            return {"parameters": {key: each[0] for key, each in tuner.plan().items()}}
+
+
+def gain(options: argparse.Namespace) -> None:
+    network = Network(options)
+    with tempfile.NamedTemporaryFile() as file:
+        log = options.log or file.name
+        settings = {"minutes": options.minutes, "threads": options.threads}
+        result = tenon.tune(network.path, log, inputs=[network.inputs], **settings)
+        default, tuned = network.times({}, {"tuning": log})
+    figures = f"default {default:.2f} ms, tuned {tuned:.2f} ms, ratio {default / tuned:.3f}"
+    print(f"{result.trials} trials: {figures}")
+
+
+def recovery(options: argparse.Namespace) -> None:
+    network = Network(options)
+    found = network.searched("guided", 0, math.inf, 60 * options.minutes)
+    default, start, end = network.times({}, {"parameters": network.bad}, found)
+    print(f"Times the default's {default:.2f} ms: {start / default:.2f}, then {end / default:.3f}")
+
+
+def strategies(options: argparse.Namespace) -> None:
+    network, trials = Network(options), options.trials
+    print(f"seed  random, {trials} trials, ms  guided, {trials // 3} trials, ms")
+    ratios = []
+    for seed in range(5):
+        budgets = {"random": trials, "guided": trials // 3}
+        found = (network.searched(name, seed, x, math.inf) for name, x in budgets.items())
+        random, guided = network.times(*found)
+        ratios.append(random / guided)
+        print(f"{seed:4}  {random:22.2f}  {guided:22.2f}", flush=True)
+    print(f"Geometric mean of random / guided: {statistics.geometric_mean(ratios):.3f}")
+
+
+def expressions(options: argparse.Namespace) -> None:
+    image, pads = (1, 64, 56, 56), [1] * 4
+    cases: list[Any] = [
+        ("MatMul", (128, 768), (768, 3072), {}, {}),
+        ("Conv", image, (64, 64, 3, 3), {"pad": 1}, {"pads": pads}),
+        (
+            "Conv",
+            image,
+            (128, 64, 3, 3),
+            {"pad": 1, "stride": 2},
+            {"pads": pads, "strides": [2, 2]},
+        ),
+    ]
+    print("operator  weights              built in, ms  tenon.te, ms  ratio")
+    for name, *shapes, own, theirs in cases:
+        x, w = (np.random.default_rng(0).standard_normal(shape, np.float32) for shape in shapes)
+        given = te.placeholder(x.shape, name="x")
+        written = te.Function([given], OPERATORS[name.lower()](given, te.constant(w), **own))
+        ports = [helper.make_tensor_value_info(n, TensorProto.FLOAT, None) for n in "xy"]
+        node, weights = helper.make_node(name, "xw", "y", **theirs), numpy_helper.from_array(w, "w")
+        model = helper.make_model(helper.make_graph([node], name, ports[:1], ports[1:], [weights]))
+        ways = {"source": model, "shapes": {"x": x.shape}}, {"source": written}
+        built_in, ours = compare({"x": x}, options.threads, *ways)
+        print(f"{name:8}  {w.shape!s:19}  {built_in:12.3f}  {ours:12.3f}  {ours / built_in:5.2f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--threads", type=int, default=1)
+    commands = parser.add_subparsers(required=True)
+    for run in (gain, recovery, strategies, expressions):
+        command = commands.add_parser(run.__name__)
+        command.set_defaults(run=run)
+        if run is expressions:
+            continue
+        command.add_argument("model", type=Path, help="as `benchmarks/run --build` prints it")
+        command.add_argument("sample", nargs="?", default="inputs", help="an .npz file beside it")
+        if run is strategies:
+            command.add_argument("--trials", type=int, default=600)
+        else:
+            command.add_argument("--minutes", type=float, default=10)
+        if run is gain:
+            command.add_argument("--log", type=Path, help="keep the log here")
+    options = parser.parse_args()
+    options.run(options)
+
+
+if __name__ == "__main__":
+    main()

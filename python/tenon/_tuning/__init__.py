@@ -1,0 +1,1 @@
+"""The search for kernels' parameters, and the log that keeps what it finds."""

@@ -1,0 +1,57 @@
+"""Operators of your own, written element by element. See docs/tensor-expressions.md."""
+
+from tenon.te._function import Function
+from tenon.te._scalars import (
+    Expr,
+    ceil,
+    cos,
+    erf,
+    exp,
+    floor,
+    log,
+    maximum,
+    minimum,
+    sigmoid,
+    sin,
+    sqrt,
+    tanh,
+    where,
+)
+from tenon.te._tensors import (
+    Tensor,
+    compute,
+    constant,
+    max,
+    min,
+    placeholder,
+    prod,
+    reduce_axis,
+    sum,
+)
+
+__all__ = [
+    "Expr",
+    "Function",
+    "Tensor",
+    "ceil",
+    "compute",
+    "constant",
+    "cos",
+    "erf",
+    "exp",
+    "floor",
+    "log",
+    "max",
+    "maximum",
+    "min",
+    "minimum",
+    "placeholder",
+    "prod",
+    "reduce_axis",
+    "sigmoid",
+    "sin",
+    "sqrt",
+    "sum",
+    "tanh",
+    "where",
+]

@@ -1,0 +1,20 @@
+#include "driver/task.h"
+
+#include "support/text.h"
+
+namespace tenon {
+
+std::string Task::identity() const {
+  return text("{}{} {} {}", kernel, liberties.winograd, liberties.bfloat16, liberties.fixed_point);
+}
+
+std::string Task::decide(Decider& decider) const {
+  return decide_for_cpu(kernel, target, liberties, decider);
+}
+
+std::optional<Task> Task::general() const {
+  if (kernel.general == nullptr) return std::nullopt;
+  return Task{*kernel.general, origins, target, liberties};
+}
+
+}  // namespace tenon

@@ -1,0 +1,103 @@
+#include "import/expressions.h"
+
+#include <bit>
+
+#include "import/safe_loads.h"
+#include "ops/elementwise.h"
+#include "support/error.h"
+#include "support/ranges.h"
+
+namespace tenon {
+namespace {
+
+DType type_named(const std::string& name) {
+  return name == "index" ? DType::Index : dtype_named(name).value();
+}
+
+Expr literal(DType type, int64_t number) {
+  return is_float(type) ? real(type, std::bit_cast<double>(number)) : integer(type, number);
+}
+
+Expr call(const std::string& name, const Exprs& x) {
+  if (name != "floor_div" && name != "floor_mod") return ops::compute_named(name, x);
+  const Kind kind = name == "floor_div" ? Kind::FloorDiv : Kind::FloorMod;
+  return binary(kind, x[0], x[1]);
+}
+
+class Reader {
+ public:
+  Reader(Builder& b, const Definition& definition, const Values& inputs, bool names_origins)
+      : b_(b), definition_(definition), inputs_(inputs), names_origins_(names_origins) {}
+
+  Values run() {
+    for (const Term& term : definition_.terms) results_.push_back(read(term));
+    return map(definition_.outputs, [&](int64_t term) { return tensor(term); });
+  }
+
+ private:
+  using Result = std::variant<Expr, Value>;
+
+  Value tensor(int64_t term) const { return std::get<Value>(results_.at(term)); }
+  Exprs scalars(const Integers& terms) const {
+    return map(terms, [&](int64_t term) { return std::get<Expr>(results_.at(term)); });
+  }
+
+  Result read(const Term& term) {
+    const auto& [kind, operands, words, number] = term;
+    if (kind == "input") return inputs_.at(number);
+    if (kind == "constant") return b_.constant(definition_.constants.at(number));
+    if (kind == "size") return b_.shape(tensor(operands[0])).at(number);
+    if (kind == "literal") return literal(type_named(words), number);
+    if (kind == "load") {
+      const Value source = tensor(operands[0]);
+      return load(b_.dtype(source), source.id, scalars(drop(operands, 1)));
+    }
+    const Exprs x = scalars(operands);
+    if (kind == "cast") return cast(type_named(words), x[0]);
+    if (kind == "where") return guarded(x[0], x[1], x[2]);
+    if (kind == "call") return call(words, x);
+    if (kind == "same") {
+      b_.require(equal(x[0], x[1]), Message("{} is {}, not {}", words, x[0], x[1]));
+      return x[0];
+    }
+    if (kind == "axis") {
+      b_.require(x[0] >= 0, Message("an axis would have {} elements", x[0]));
+      return axis("i", x[0]);
+    }
+    return add_formula(term, x);
+  }
+
+  Value add_formula(const Term& term, const Exprs& x) {
+    const std::array reducers{Reducer::Sum, Reducer::Product, Reducer::Min, Reducer::Max};
+    const Reducer reducer =
+        *std::ranges::find(reducers, term.kind, [](Reducer one) { return to_string(one); });
+    const std::string origin = text("tensor {}", quote(term.text));
+    if (names_origins_) b_.set_origin(origin);
+    const Exprs axes = drop(x, 1);
+    const Shape extents = extents_of(axes);
+    try {
+      return b_.reduce(
+          reducer, take(extents, term.number), drop(extents, term.number),
+          [&, body = with_safe_loads(b_, x[0], axes)](const Exprs& at, const Exprs& over) {
+            return substitute(body, axes, concat(at, over));
+          });
+    } catch (const Error& error) {
+      throw error.within(origin);
+    }
+  }
+
+  Builder& b_;
+  const Definition& definition_;
+  const Values& inputs_;
+  bool names_origins_;
+  std::vector<Result> results_;
+};
+
+}  // namespace
+
+Values add_definition(Builder& b, const Definition& definition, const Values& inputs,
+                      bool names_origins) {
+  return Reader(b, definition, inputs, names_origins).run();
+}
+
+}  // namespace tenon
