@@ -15,12 +15,16 @@ def conv(x: te.Tensor, w: te.Tensor, *, stride: int = 1, pad: int = 0) -> te.Ten
     """As ONNX's, of an image `[batch, channels, height, width]`."""
     batch, _, height, width = x.shape
     filters, channels, rows, columns = w.shape
+    def or_zero(n: te.Expr, c: te.Expr, i: te.Expr, j: te.Expr) -> te.Expr:
+        is_inside = (i >= pad) & (i < height + pad) & (j >= pad) & (j < width + pad)
+        return te.where(is_inside, x[n, c, i - pad, j - pad], 0)
+
+    padded = te.compute((batch, channels, height + 2 * pad, width + 2 * pad), or_zero, name="pad")
     c, dy, dx = te.reduce_axis(channels), te.reduce_axis(rows), te.reduce_axis(columns)
 
     def element(n: te.Expr, f: te.Expr, i: te.Expr, j: te.Expr) -> te.Expr:
-        row, column = i * stride + dy - pad, j * stride + dx - pad
-        is_inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
-        return te.sum(te.where(is_inside, x[n, c, row, column], 0) * w[f, c, dy, dx], (c, dy, dx))
+        term = padded[n, c, i * stride + dy, j * stride + dx] * w[f, c, dy, dx]
+        return te.sum(term, (c, dy, dx))
 
     sizes = (height + 2 * pad - rows) // stride + 1, (width + 2 * pad - columns) // stride + 1
     return te.compute((batch, filters, *sizes), element, name="conv")

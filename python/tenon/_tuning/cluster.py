@@ -67,14 +67,21 @@ def _files_of(model: Path) -> dict[str, bytes]:
         return {str(x): (model.parent / x).read_bytes() for x in names if ".." not in x.parts}
 
 
+def _connect(address: str, attempts: int = 3) -> Any:
+    try:
+        return ray.init(address, allow_multiple=True, logging_level=logging.ERROR)
+    except (ConnectionError, RuntimeError, ValueError) as error:
+        # The cluster starts a server for each client, which sometimes fails to come up.
+        if isinstance(error, ConnectionAbortedError) and attempts > 1:
+            return _connect(address, attempts - 1)
+        raise Error(f"cannot use the Ray cluster at {address}: {error}") from None
+
+
 class RayRunner:
     def __init__(
         self, address: str, source: object, keywords: Any, own: Compilation, workload: Workload
     ) -> None:
-        try:
-            self._client = ray.init(address, allow_multiple=True, logging_level=logging.ERROR)
-        except (ConnectionError, RuntimeError, ValueError) as error:
-            raise Error(f"cannot use the Ray cluster at {address}: {error}") from None
+        self._client = _connect(address)
         # By the name of the node.
         self._workers: dict[str, Any] = {}
         try:

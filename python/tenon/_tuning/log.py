@@ -83,11 +83,10 @@ class Log:
                 self.choices[record.kernel, record.target] = record
 
     def _read(self, data: bytes) -> None:
-        lines = [line for line in data.splitlines() if line.strip()]
+        # Where a log with a cut end was joined to another, one line holds two starts.
+        lines = data.replace(START, b"\n" + START).splitlines()
         damaged = newer = 0
-        for number, line in enumerate(lines, 1):
-            # Where a log with a cut end was joined to another, one line holds two starts.
-            text = line[max(line.rfind(START), 0) :]
+        for number, text in enumerate(filter(bytes.strip, lines), 1):
             try:
                 entry = json.loads(text)
                 if entry["format"] > FORMAT_VERSION:

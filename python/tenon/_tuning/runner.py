@@ -1,8 +1,8 @@
 """Runs a bench in a child process, which a candidate may crash or hang."""
 
 import multiprocessing
-import os
 import signal
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -37,6 +37,11 @@ def _serve(bench: Bench, connection: Connection, parents_end: Connection) -> Non
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # It ends even a loop in native code, and even if the parent has been killed.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    # The thread that was forked may own OpenMP's threads, which a back end would wait for.
+    threading.Thread(target=_answer, args=(bench, connection)).start()
+
+
+def _answer(bench: Bench, connection: Connection) -> None:
     while True:
         try:
             job, limit = connection.recv()
@@ -48,7 +53,7 @@ def _serve(bench: Bench, connection: Connection, parents_end: Connection) -> Non
             signal.setitimer(signal.ITIMER_REAL, 0)
             connection.send(answer)
         except (EOFError, ConnectionError):
-            os._exit(0)
+            return
 
 
 class LocalRunner:

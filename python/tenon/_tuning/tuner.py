@@ -81,21 +81,21 @@ class Tuner:
         return others | {key: [kernel.incumbent.values] for key, kernel in changed.items()}
 
     def run(self, seconds: float, trials: float, report: Callable[[Progress], None]) -> None:
-        race_seconds = min(seconds * RACE_SHARE / CONFIRMATIONS, LONGEST_RACE)
         self._confirm(0)
         self._first_seconds = self.progress.races[0][1]
-        last_race = time.monotonic()
-        end = self._start + seconds
+        last_race = self._start
         while True:
             self._estimate()
             report(self.progress)
-            left = end - time.monotonic() - self._race_seconds - race_seconds
+            now = time.monotonic()
+            race_seconds = min((now - last_race) * RACE_SHARE, LONGEST_RACE)
+            left = self._start + seconds - now - self._race_seconds - race_seconds
             if left < self._job_seconds or not self.step(trials):
                 break
-            if time.monotonic() - last_race > seconds / CONFIRMATIONS and left > seconds / 10:
+            if now - last_race > seconds / CONFIRMATIONS and left > seconds / 10:
                 self._confirm(race_seconds)
                 last_race = time.monotonic()
-        self._confirm(race_seconds if math.isfinite(seconds) else 1)
+        self._confirm(race_seconds)
         report(self.progress)
 
     def step(self, most_trials: float) -> bool:

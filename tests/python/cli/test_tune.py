@@ -99,7 +99,7 @@ def test_an_operator_is_defined_by_a_flag(command, monkeypatch):
         ("-o log --chart log", 1, "two of the command's outputs"),
         ("-o no/log --sizes rows=1", 1, "No such file"),
         ("-o log --sizes rows", 2, "NAME=SIZE"),
-        ("-o log --sizes rows=1 --minutes nan", 1, "minutes"),
+        ("-o log --sizes rows=1 --minutes nan", 2, "minutes"),
     ],
 )
 def test_mistakes_are_named(flags, status, message, command):

@@ -23,7 +23,7 @@ def snake(x, *, frequency):
 def network(activation):
     net = Net()
     x = net.Conv(net.input("x", ["n", 3, "h", 9]), noise(16, 3, 3, 3), strides=[2, 2], name="conv")
-    return net.model(net.Relu(activation(net, x)))
+    return net.model(net.Conv(activation(net, x), noise(8, 16, 1, 1)))
 
 
 CUSTOM = network(lambda net, x: net.Snake(x, frequency=1.5, domain="my.ops", name="snake"))
@@ -55,7 +55,7 @@ def test_it_may_replace_a_built_in_operator_within_a_loop():
     calls = []
 
     def matmul(a, b):
-        calls.append(a.shape == b.shape)
+        calls.append(a)
         return OPERATORS["matmul"](a, b)
 
     assert_same(

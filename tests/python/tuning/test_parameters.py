@@ -66,7 +66,7 @@ MODELS = {
     "depthwise": built(conv((150, 1, 3, 3), group=150, **PADS), x=[1, 150, 9, "n"]),
     "cnn": cnn_model(batch="n"),
     "attention": built(attention, q=[2, "n", 32], k=[2, 90, 32], v=[2, 90, 48]),
-    "inverted residual": built(inverted_residual, x=[1, 16, 57, 56]),
+    "inverted residual": built(inverted_residual, x=[1, 16, 113, 112]),
     "rows": built(lambda net, x: net.LayerNormalization(x, noise(333)), x=["n", 333]),
     "map": built(lambda net, x, y: net.Erf(net.Add(x, y)), x=["n", 5000], y=[5000]),
     "quantized": built(quantized, x=[1, 32, "n", 9]),
@@ -99,7 +99,7 @@ def test_the_models_reach_every_template_and_parameter():
     templates = {"contraction", "winograd", "chain", "window", "rows", "map"}
     assert {kernel.template for kernel in kernels} == templates
     names = {name for kernel in kernels for name in kernel.parameters}
-    assert {"slices", "panels", "points_x", "slabs", "middle_lines", "last_rows", "sums"} <= names
+    assert {"panels", "points_x", "slabs", "middle_lines", "last_rows", "sums"} <= names
 
 
 def product(**keywords):
@@ -122,7 +122,7 @@ def test_they_change_the_code():
         return Compilation(MODELS["fixed"], parameters={"n0": parameters}).listing("loops")
 
     (kernel,) = tenon.kernels(MODELS["fixed"])
-    for name in ("vectors", "rows", "unroll", "columns_outside", "unroll_epilogue"):
+    for name in ("vectors", "rows", "unroll", "columns_outside", "prefetch_results"):
         assert len({loops(**{name: value}) for value in kernel.choices[name][:2]}) == 2, name
 
 
