@@ -72,6 +72,7 @@ Target host_target() {
   for (Target& target : std::views::reverse(targets)) {
     if (target.architecture != runtime::kArchitecture || !runs_here(target.features.c_str()))
       continue;
+    if (const int64_t bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) target.l1_bytes = bytes;
     if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) target.l2_bytes = bytes;
     return with_options(target, [](const Option& option) { return runs_here(option.feature); });
   }

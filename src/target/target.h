@@ -34,6 +34,7 @@ struct Target {
   int registers_for_a_row = 0;
   /// What its options add to `cpu`, as LLVM names it.
   std::vector<std::string_view> cpu_extensions = {};
+  int64_t l1_bytes = int64_t{32} * 1024;
 
   bool has(Instruction instruction) const;
 };

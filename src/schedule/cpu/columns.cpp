@@ -42,8 +42,11 @@ void decide_tile(ColumnParameters& parameters, Sketch& sketch, const Nest& nest,
                             "a tile must fit both the lines and the registers"));
   const int64_t most =
       std::min<int64_t>(vectors, sketch.target.vector_registers / parameters.lines);
+  // A tall tile's sums may take half the registers.
+  const int64_t beside =
+      std::clamp<int64_t>(sketch.target.vector_registers / 2 / kAccumulators, 1, most);
   parameters.vectors = static_cast<int>(sketch.decider.choose(
-      "vectors", parameters.lines == 1 && !is_tall ? vectors : 1, iota(1, most + 1),
+      "vectors", parameters.lines == 1 && !is_tall ? vectors : beside, iota(1, most + 1),
       "a tile must fit both the columns and the registers"));
   sketch.decider.note("tile_sums", parameters.lines * parameters.vectors);
   if (!is_tall) parameters.span = 4 * kAccumulators * width;

@@ -1,7 +1,7 @@
 // Tiles of rows meet panels of columns. The left factor is read in place, or staged a few rows at a
-// time, and the right one is packed in the order that it is read. If all of it stays in cache, each
-// tile takes every panel in turn. Otherwise a block of tiles shares one panel, and prefetches the
-// next.
+// time, and the right one is packed in the order that it is read. If all of it stays in cache for
+// many rows, each tile takes every panel in turn. Otherwise a block of tiles shares one panel, and
+// prefetches the next.
 
 #include "kernel/cost.h"
 #include "schedule/cpu/operands.h"
@@ -11,6 +11,8 @@ namespace tenon::cpu {
 namespace {
 
 using Space = loop::Buffer::Space;
+
+constexpr int64_t kMostBlockRows = 256;
 
 class ContractionTemplate {
  public:
@@ -39,7 +41,6 @@ class ContractionTemplate {
 
   void run() {
     decide_epilogue();
-    const bool fits_cache = fits(size_.columns * size_.depth, 2);
     if (shape_.panels > 1) {
       // Decoding keeps a core too busy for it to look far enough ahead by itself.
       prefetches_ = decider_.flag("prefetch_weights",
@@ -49,7 +50,7 @@ class ContractionTemplate {
         stage_once(0, task[0], 0, 1);
         emit_tile(0, task[0] * shape_.panels);
       });
-    } else if (!decider_.flag("columns_outside", !fits_cache || size_.rows <= shape_.rows)) {
+    } else if (!decider_.flag("columns_outside", prefers_blocks())) {
       operands_.prepare(tile_, shape_.rows);
       for_each_task({tile_.count_for(rows_)}, [&](const Exprs& task) {
         stage(task[0], 1);
@@ -67,6 +68,23 @@ class ContractionTemplate {
   }
   /// The same, for words of the right factor.
   bool fits(int64_t words, int shares) const { return fits(words, shares, size_.word_bytes); }
+
+  /// Weights are in a far cache at first, since those of other layers have passed through.
+  bool has_cold_weights() const {
+    return !sketch_.part && sketch_.is_constant(load_of(axes_.right).source());
+  }
+
+  bool prefers_blocks() const {
+    const int64_t words = size_.columns * size_.depth;
+    if (!fits(words, 2) || size_.rows <= shape_.rows) return true;
+    // The first tile would wait for all the weights, which takes a third of the time for 49 rows.
+    // Blocks hide that, but pay for it at each run of a window.
+    const Exprs symbols = variables_in({rows_});
+    const int64_t fewest = typical(substitute(rows_, symbols, Exprs(symbols.size(), 1)));
+    const int64_t least_bytes = sketch_.target.l1_bytes * (symbols.empty() ? 1 : 4);
+    return has_cold_weights() && nest_.reduce_axes.size() == 1 && fewest <= kMostBlockRows &&
+           words * size_.word_bytes > least_bytes;
+  }
 
   /// For each matrix of the batch, and each point of `extents`.
   void for_each_task(const Exprs& extents, const std::function<void(const Exprs&)>& body) {
@@ -118,14 +136,13 @@ class ContractionTemplate {
 
   /// Staged rows too must stay in cache.
   int64_t decide_tiles_in_block() const {
-    constexpr int64_t kMostRows = 256;
     constexpr int64_t kFewestRows = 24;
     const int64_t room =
         sketch_.target.l2_bytes / 2 / std::max<int64_t>(operands_.staged_bytes(), 1);
     const Integers choices = filter(Integers{24, 48, 96, 160, 256, 512, 1024}, [&](int64_t rows) {
       return !size_.rows_are_fixed || rows < size_.rows * 2;
     });
-    return decider_.choose("block_rows", std::clamp(room, kFewestRows, kMostRows), choices) /
+    return decider_.choose("block_rows", std::clamp(room, kFewestRows, kMostBlockRows), choices) /
            shape_.rows;
   }
 
@@ -134,7 +151,10 @@ class ContractionTemplate {
     prefetches_ = decider_.flag("prefetch_weights", true);
     operands_.prepare(tile_, most_tiles * shape_.rows);
     const Expr tiles = tile_.count_for(rows_);
-    const Expr blocks = ceil_div(tiles, most_tiles);
+    Expr blocks = ceil_div(tiles, most_tiles);
+    // Blocks shrink until each thread has a task.
+    if (!sketch_.part && axes_.batch.empty())
+      blocks = max(blocks, min(ceil_div(loop::thread_count(), max(panels_, 1)), tiles));
     split_depth();
     if (slice_.defined())
       partial_ = b_.add_buffer("partial", type_, most_tiles * shape_.rows * tile_.columns(),
@@ -170,6 +190,11 @@ class ContractionTemplate {
          is_deep && size_.depth / more >= kShortestSlice && !fits(elements / slices, 4); ++more) {
       if (*extent % more == 0) slices = more;
     }
+    // A slice that stays in the first-level cache is sooner fetched too.
+    const auto near = std::ranges::find_if(choices, [&](int64_t count) {
+      return elements / count * size_.word_bytes <= sketch_.target.l1_bytes * 3 / 4;
+    });
+    if (has_cold_weights() && size_.rows > shape_.rows && near != choices.end()) slices = *near;
     slices =
         decider_.choose("slices", slices, choices, "they must divide the depth, and not be short");
     if (slices == 1) return;
