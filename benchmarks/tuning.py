@@ -1,4 +1,4 @@
-"""What the tuner finds, and how fast tensor expressions are. docs/tuning.md has the figures."""
+"""What the tuner finds, and how fast tensor expressions are. See docs/performance.md."""
 
 import argparse
 import math

@@ -15,6 +15,7 @@ def conv(x: te.Tensor, w: te.Tensor, *, stride: int = 1, pad: int = 0) -> te.Ten
     """As ONNX's, of an image `[batch, channels, height, width]`."""
     batch, _, height, width = x.shape
     filters, channels, rows, columns = w.shape
+
     def or_zero(n: te.Expr, c: te.Expr, i: te.Expr, j: te.Expr) -> te.Expr:
         is_inside = (i >= pad) & (i < height + pad) & (j >= pad) & (j < width + pad)
         return te.where(is_inside, x[n, c, i - pad, j - pad], 0)

@@ -15,13 +15,23 @@ DType type_named(const std::string& name) {
 }
 
 Expr literal(DType type, int64_t number) {
-  return is_float(type) ? real(type, std::bit_cast<double>(number)) : integer(type, number);
+  return is_real(type) ? real(type, std::bit_cast<double>(number)) : integer(type, number);
+}
+
+/// The simplifier takes a size that divides for at least 1. Dividing by 0 and by 1 give the same.
+Expr safe_divisor(const Expr& dividend, const Expr& divisor) {
+  if (divisor.type() != DType::Index || divisor.bounds().low != 0) return divisor;
+  const auto vanishes_with_it = [&](const Expr& one) {
+    return one.extent().defined() && substitute(one.extent(), {divisor}, {0}) == Expr(0);
+  };
+  return std::ranges::any_of(variables_in({dividend}), vanishes_with_it) ? divisor
+                                                                         : max(divisor, 1);
 }
 
 Expr call(const std::string& name, const Exprs& x) {
   if (name != "floor_div" && name != "floor_mod") return ops::compute_named(name, x);
   const Kind kind = name == "floor_div" ? Kind::FloorDiv : Kind::FloorMod;
-  return binary(kind, x[0], x[1]);
+  return binary(kind, x[0], safe_divisor(x[0], x[1]));
 }
 
 class Reader {

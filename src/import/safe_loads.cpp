@@ -1,9 +1,13 @@
 #include "import/safe_loads.h"
 
+#include "support/error.h"
 #include "support/ranges.h"
 
 namespace tenon {
 namespace {
+
+/// A value that several arms share is checked in each, which can double with every level.
+constexpr int kMostArms = 4096;
 
 /// Conditions that all hold where `condition` has the value `truth`.
 Exprs facts_from(const Expr& condition, bool truth) {
@@ -39,26 +43,63 @@ std::optional<Exprs> extremes_of(const Expr& index, const Exprs& axes) {
   return extremes;
 }
 
+/// What the arms of one formula have in common.
+struct Common {
+  Builder& b;
+  const Exprs& axes;
+  /// What has only loads that are in range everywhere.
+  Substitution safe;
+  int arms = 0;
+};
+
 /// Rewrites what is evaluated where some facts hold.
 class Arm {
  public:
-  Arm(Builder& b, const Exprs& axes, Exprs facts = {})
-      : b_(b), axes_(axes), facts_(std::move(facts)) {}
+  explicit Arm(Common& common, const Arm* parent = nullptr, Exprs facts = {})
+      : common_(common),
+        b_(common.b),
+        axes_(common.axes),
+        parent_(parent),
+        facts_(std::move(facts)) {
+    if (++common.arms <= kMostArms) return;
+    unsupported(
+        "its uses of te.where nest in too many ways: give a shared value a compute of its own");
+  }
 
   Expr rewrite(const Expr& expr) {
     if (!expr.has_loads()) return expr;
-    if (const auto known = done_.find(expr); known != done_.end()) return known->second;
-    if (expr.is(Kind::Guarded)) return done_[expr] = rewrite_guard(expr);
-    const Exprs operands = map(expr.operands(), [&](const Expr& one) { return rewrite(one); });
-    return done_[expr] = expr.is(Kind::Load) ? safe_load({expr.source()}, operands)
-                                             : with_operands(expr, operands);
+    if (const auto known = common_.safe.find(expr); known != common_.safe.end())
+      return known->second;
+    for (const Arm* arm = this; arm != nullptr; arm = arm->parent_) {
+      if (const auto known = arm->done_.find(expr); known != arm->done_.end()) return known->second;
+    }
+    const Expr result = expr.is(Kind::Guarded) ? rewrite_guard(expr) : rewrite_operation(expr);
+    return (is_safe(expr) ? common_.safe : done_)[expr] = result;
   }
 
  private:
+  /// Its operands have been rewritten.
+  bool is_safe(const Expr& expr) const {
+    for (size_t i = 0; i < expr.operands().size(); ++i) {
+      const Expr operand = expr.operand(i);
+      if (operand.has_loads() && !common_.safe.contains(operand)) return false;
+      if (expr.is(Kind::Load) &&
+          !b_.resolve(in_range(operand, b_.shape(Value{expr.source()})[i])).is_true())
+        return false;
+    }
+    return true;
+  }
+
+  Expr rewrite_operation(const Expr& expr) {
+    const Exprs operands = map(expr.operands(), [&](const Expr& one) { return rewrite(one); });
+    return expr.is(Kind::Load) ? safe_load({expr.source()}, operands)
+                               : with_operands(expr, operands);
+  }
+
   Expr rewrite_guard(const Expr& guard) {
     const Expr condition = rewrite(guard.operand(0));
-    Arm taken(b_, axes_, concat(facts_, facts_from(condition, true)));
-    Arm other(b_, axes_, concat(facts_, facts_from(condition, false)));
+    Arm taken(common_, this, concat(facts_, facts_from(condition, true)));
+    Arm other(common_, this, concat(facts_, facts_from(condition, false)));
     const Expr first = taken.rewrite(guard.operand(1));
     const Expr second = other.rewrite(guard.operand(2));
     if (!taken.needs_facts_ && !other.needs_facts_) return select(condition, first, second);
@@ -104,8 +145,10 @@ class Arm {
     return result;
   }
 
+  Common& common_;
   Builder& b_;
   const Exprs& axes_;
+  const Arm* parent_;
   Exprs facts_;
   bool needs_facts_ = false;
   Substitution done_;
@@ -114,7 +157,8 @@ class Arm {
 }  // namespace
 
 Expr with_safe_loads(Builder& b, const Expr& body, const Exprs& axes) {
-  return Arm(b, axes).rewrite(body);
+  Common common{b, axes};
+  return Arm(common).rewrite(body);
 }
 
 }  // namespace tenon

@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -54,11 +55,11 @@ class Job:
             if unknown := own.keys() - symbols:
                 known = ", ".join(map(repr, sorted(symbols))) or "none"
                 raise InputError(f"there is no size {unknown.pop()!r}; the model has {known}")
-            if not all(isinstance(size, int) and size >= 0 for size in own.values()):
+            if not all(isinstance(size, Integral) and size >= 0 for size in own.values()):
                 raise InputError(f"sizes are whole numbers, unlike those of {dict(own)}")
             if nested := [x.name for x in self.inputs if x.data_type or x.is_sequence]:
                 raise InputError(f"input {nested[0]!r} cannot be made up: give samples of inputs")
-            chosen: dict[int | str, int] = dict(own.items())
+            chosen: dict[int | str, int] = {name: int(size) for name, size in own.items()}
             given.append(made_up_inputs(self.inputs, {}, chosen))
             if guessed := [f"{x!r} as {chosen[x]}" for x in sorted(symbols - own.keys())]:
                 warnings.warn(

@@ -57,8 +57,13 @@ class Log:
                 self._read(file.read())
 
     def choose(self, kernel: str, target: str, parameters: Mapping[str, int]) -> Choice:
-        """Later than the choice that it replaces, whatever the clocks say."""
+        """Later than the choice that it replaces, whatever the clocks say.
+
+        To keep the defaults is no opinion, and gives way to any choice in a log that is merged.
+        """
         before = self.choices.get((kernel, target))
+        if before is None and not parameters:
+            return Choice(kernel, target, {}, 0)
         now = max(time.time(), before.time + 1 if before else 0)
         return Choice(kernel, target, dict(parameters), round(now, 3))
 

@@ -77,6 +77,8 @@ class LocalRunner:
         self._child = None
 
     def _start(self) -> tuple[BaseProcess, Connection]:
+        if multiprocessing.current_process().daemon:
+            raise Error("tuning needs a child process, which a pool's daemonic worker cannot have")
         context = multiprocessing.get_context("fork")
         ours, theirs = context.Pipe()
         process = context.Process(target=_serve, args=(self._bench, theirs, ours), daemon=True)

@@ -26,6 +26,7 @@ LEAST_SHARE = 0.002
 LIMIT_FACTOR, LIMIT_SECONDS = 15, 20
 # How often the whole model is raced, the share of the time that this takes, and its most seconds.
 CONFIRMATIONS, RACE_SHARE, LONGEST_RACE = 4, 0.1, 15
+MOST_SECONDS_BETWEEN_RACES = 300
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,8 @@ class Tuner:
             for key, space in self._spaces.items()
             if seconds[key].sum() > self._kernel_seconds * LEAST_SHARE
         ]
+        # The samples can say nothing of the kernels that they do not reach.
+        self._untouched = {key: x for key, x in self._confirmed.items() if not seconds[key].any()}
         self._raced: Plan | None = None
         self._race_seconds = self._job_seconds
 
@@ -84,6 +87,7 @@ class Tuner:
         self._confirm(0)
         self._first_seconds = self.progress.races[0][1]
         last_race = self._start
+        interval = min(seconds / CONFIRMATIONS, MOST_SECONDS_BETWEEN_RACES)
         while True:
             self._estimate()
             report(self.progress)
@@ -92,7 +96,7 @@ class Tuner:
             left = self._start + seconds - now - self._race_seconds - race_seconds
             if left < self._job_seconds or not self.step(trials):
                 break
-            if now - last_race > seconds / CONFIRMATIONS and left > seconds / 10:
+            if now - last_race > interval and left > interval / 2:
                 self._confirm(race_seconds)
                 last_race = time.monotonic()
         self._confirm(race_seconds)
@@ -214,16 +218,17 @@ class Tuner:
         if self._raced == self.plan():
             return
         began, self._raced = time.monotonic(), self.plan()
-        rivals = [{}, self._confirmed, self._raced]
+        rivals = [self._untouched, self._confirmed, self._raced]
         plans = [plan for i, plan in enumerate(rivals) if plan not in rivals[:i]]
         times = self._runner.run([Race(plans, seconds)], self._limit + seconds)[0]
         if isinstance(times, Failure):
             # Small errors may add up.
             times = self._must_run(Race(plans[:-1] or plans, seconds), self._limit + seconds)
-        winner = 0
-        for rival in range(1, len(times)):
-            if _beats(times[rival], times[winner]) and _beats(times[rival], times[0]):
-                winner = rival
+        winner = min(plans.index(self._confirmed), len(times) - 1)
+        if _beats(times[0], times[winner]):
+            winner = 0
+        if _beats(times[-1], times[winner]) and _beats(times[-1], times[0]):
+            winner = len(times) - 1
         self._confirmed = plans[winner]
         progress = self.progress
         if not progress.races:

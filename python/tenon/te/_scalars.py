@@ -1,6 +1,7 @@
 """Scalar expressions, and the rules for their types."""
 
 import struct
+import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn, TypeAlias
 
@@ -109,11 +110,14 @@ class Expr(Term):
 
 
 def _is_literal(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, np.generic)
+    """NumPy's float64 is a Python float, as what `np.sqrt(64)` gives should be."""
+    return isinstance(value, int | float | np.integer)
 
 
 def _literal(type: str, value: float) -> Expr:
     if type in FLOATS:
+        if isinstance(value, int) and abs(value) > sys.float_info.max:
+            raise ModelError(f"an integer of {value.bit_length()} bits is no {type}")
         return Expr("literal", type, (), type, struct.unpack("q", struct.pack("d", value))[0])
     limits = np.iinfo("int8" if type == "bool" else stored(type))
     low, high = (0, 1) if type == "bool" else (limits.min, limits.max)
@@ -144,24 +148,29 @@ def cast(type: str, value: Expr) -> Expr:
     return value if value._type == type else Expr("cast", type, [value], type)
 
 
-def _alike(*values: Scalar) -> list[Expr]:
+def _common_type(values: Sequence[Scalar]) -> str:
     """Python's numbers, sizes and positions take the type of the data that they meet."""
-    plain = [int(x) if isinstance(x, np.integer) else x for x in values]
-    data = {as_expr(x)._type for x in plain if not _is_literal(x)} - {INDEX}
+    data = {as_expr(x)._type for x in values if not _is_literal(x)} - {INDEX}
     if len(data) > 1:
         raise ModelError(f"types {' and '.join(sorted(data))} do not match: use astype")
-    own = data or {as_expr(x)._type for x in plain}
+    own = data or {"float32" if isinstance(x, float) else as_expr(x)._type for x in values}
     type = next((each for each in ("float32", "int64", INDEX) if each in own), min(own))
-    if type == "bool" and any(isinstance(x, Expr) and x._type == INDEX for x in plain):
+    if type == "bool" and _has_position(values):
         raise ModelError("types bool and int64 do not match: use astype")
-    return [
-        _literal(type, x) if isinstance(x, int | float) else cast(type, as_expr(x)) for x in plain
-    ]
+    return type
+
+
+def _has_position(values: Sequence[Scalar]) -> bool:
+    return any(isinstance(x, Expr) and x._type == INDEX for x in values)
+
+
+def _converted(type: str, value: Scalar) -> Expr:
+    plain = int(value) if isinstance(value, np.integer) else value
+    return _literal(type, plain) if isinstance(plain, int | float) else cast(type, as_expr(plain))
 
 
 def call(name: str, types: Sequence[str], *values: Scalar) -> Expr:
-    operands = _alike(*values)
-    type = operands[0]._type
+    type = _common_type(values)
     if type not in types:
         wanted = "floats" if types == FLOATS else "integers" if type in FLOATS else "numbers"
         raise ModelError(f"{name} takes {wanted}, not {stored(type)}: use astype")
@@ -169,10 +178,13 @@ def call(name: str, types: Sequence[str], *values: Scalar) -> Expr:
         name = "floor_mod"
     if name not in INDEX_FUNCTIONS:
         type = stored(type)
-    operands = [cast(computed(type), each) for each in operands]
+    # A position keeps its whole value until the result is known.
+    widens = type in INTEGERS and type != "uint64" and _has_position(values)
+    wide = "int64" if widens else computed(type)
+    operands = [_converted(wide, each) for each in values]
     if name in COMPARISONS:
         return Expr("call", "bool", operands, name)
-    return cast(type, Expr("call", computed(type), operands, name))
+    return cast(type, Expr("call", wide, operands, name))
 
 
 def where(condition: Scalar, then: Scalar, otherwise: Scalar) -> Expr:
@@ -180,7 +192,8 @@ def where(condition: Scalar, then: Scalar, otherwise: Scalar) -> Expr:
     test = as_expr(condition)
     if test._type != "bool":
         raise ModelError(f"a condition is a bool, not {test.dtype}")
-    arms = _alike(then, otherwise)
+    type = _common_type([then, otherwise])
+    arms = [_converted(type, arm) for arm in (then, otherwise)]
     if arms[0]._type == INDEX and test._has_loads:
         arms = [cast("int64", arm) for arm in arms]
     return Expr("where", arms[0]._type, [test, *arms])
@@ -197,7 +210,10 @@ def maximum(a: Scalar, b: Scalar) -> Expr:
 
 
 def _function(name: str) -> Callable[[Scalar], Expr]:
-    return lambda x: call(name, FLOATS, float(x) if isinstance(x, int) else x)
+    def function(x: Scalar) -> Expr:
+        return call(name, FLOATS, _converted("float32", x) if _common_type([x]) == INDEX else x)
+
+    return function
 
 
 ceil = _function("ceil")

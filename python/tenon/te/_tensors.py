@@ -56,7 +56,7 @@ def _size(size: Size) -> Expr:
     result = Expr("symbol", INDEX, (), size) if isinstance(size, str) else as_expr(size)
     is_negative = result._kind == "literal" and result._number < 0
     if result._type != INDEX or result._axes or result._has_loads or is_negative:
-        raise ModelError(f"{size!r} is no size: it takes integers, names and arithmetic on them")
+        raise ModelError(f"{size!r} is no size: give 0 to 2**48, a name, or arithmetic on sizes")
     return result
 
 

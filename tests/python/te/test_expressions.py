@@ -60,6 +60,7 @@ def each(element):
         lambda m, a, b: (a * 100).astype("int32") // 7 % -5,
         lambda m, a, b: a.astype("float64") * 0.1,
         lambda m, a, b: a.astype("float16") * b.astype("float16"),
+        lambda m, a, b: m.where(a < 0, a.astype("float16") * 0.5, 3) + 1,
         lambda m, a, b: a <= b,
     ],
 )
@@ -94,6 +95,50 @@ def test_positions_are_numbers():
     check(define, [x], x * (i - 3) // 2 + (j - 5) % (i - 7) + abs(i - j) + (j & 1))
     check(lambda x: te.compute(x.shape, lambda i, j: i * x.shape[1] + j), [x], x)
     check(lambda x: te.compute(x.shape, lambda i, j: j / 2.0), [x], np.float32(j / 2))
+
+
+def test_positions_keep_their_values_beside_narrow_data():
+    def ranged(element):
+        return lambda x: te.compute(x.shape, lambda i: element(x[i], i, x.shape[0]))
+
+    x, i = np.full(300, 100, np.uint8), np.arange(300)
+    check(ranged(lambda a, i, n: a < i), [x], i > 100)
+    check(ranged(lambda a, i, n: te.minimum(a, i)), [x], np.uint8(np.minimum(100, i)))
+    halves = np.full(80000, 40000, np.float16)
+    check(ranged(lambda a, i, n: a / n), [halves], np.full_like(halves, 0.5))
+    scaled = ranged(lambda a, i, n: a / te.sqrt(n) / np.sqrt(4))
+    check(scaled, [noise(64)], noise(64) / 16)
+
+
+def test_a_position_may_divide_by_zero():
+    def define(x):
+        return te.compute([3, 4], lambda i, j: x[j % i] + x[j // i] + x[(j * i) // i])
+
+    x, (i, j) = noise(4), np.indices([3, 4])
+    safe = np.maximum(i, 1)
+    check(define, [x], x[j % safe] + x[j // safe] + x[(j * i) // safe])
+
+    x = te.placeholder(["n"], name="x")
+    model = tenon.compile(te.Function([x], te.compute([5], lambda i: x[i % x.shape[0]])))
+    assert model(np.float32([1, 2])).tolist() == [1, 2, 1, 2, 1]
+    with pytest.raises(tenon.InputError, match="out of range"):
+        model(noise(0))
+
+
+def test_arms_that_share_values_compile_in_linear_time():
+    def folded(m, value, steer):
+        for step in range(40):
+            value = m.where(steer(value) > step / 40, value * 0.9, value + 0.01)
+        return value
+
+    def gathered(steer):
+        return lambda x, ids: te.compute(ids.shape, lambda i: folded(te, x[ids[i]], steer(x, i)))
+
+    x, ids = noise(9), ints(8, 0, 3)
+    check(each(lambda a, b: folded(te, a, lambda _: b)), [x, -x], folded(np, x, lambda _: -x))
+    check(gathered(lambda x, i: lambda y: y), [x, ids], folded(np, x[ids], lambda y: y))
+    with pytest.raises(tenon.UnsupportedError, match="a compute of its own"):
+        tenon.compile(function(gathered(lambda x, i: lambda _: x[i]), [x, ids]))
 
 
 @pytest.mark.parametrize("name", ["sum", "prod", "min", "max"])
@@ -289,6 +334,7 @@ def deep(value):
         (lambda: X[0] + IDS[0], "float32 and int32 do not match"),
         (lambda: IDS[0] * 0.5, "0.5 is no int32"),
         (lambda: IDS[0] + 2**31, "is no int32"),
+        (lambda: X[0] + 10**400, "is no float32"),
         (lambda: IDS[0] / 2, "takes floats"),
         (lambda: X[0] & X[1], "takes integers"),
         (lambda: X[0] if X[0] > 0 else 0, "use te.where"),

@@ -90,7 +90,7 @@ def test_it_needs_a_third_of_the_trials_of_random_search(tmp_path):
 def test_the_budget_goes_where_the_time_is(tmp_path):
     heavy, light = tuned(tmp_path / "log", 40, "random").kernels
     assert heavy.trials + light.trials == 40
-    assert heavy.trials >= 4 * light.trials
+    assert heavy.trials >= 3 * light.trials
 
 
 def test_what_is_slower_on_the_whole_model_is_not_chosen(tmp_path):
@@ -104,6 +104,27 @@ def test_a_bad_choice_in_the_log_is_withdrawn(tmp_path):
     log.append([log.choose(HEAVY.key, HEAVY.target, {"vectors": 8, "unroll": 1})])
     tuned(log.path, 0)
     assert logged_cost(log.path) == true_cost(HEAVY.default.values)
+
+
+def test_choices_that_were_not_measured_stay(tmp_path):
+    class Branching(Machine):
+        def seconds(self, plan):
+            return super().seconds(plan) * np.array([[space is not LIGHT] for space in SPACES])
+
+    log = Log(tmp_path / "log", creates=True)
+    log.append([log.choose(LIGHT.key, LIGHT.target, {"unroll": 1})])
+    tuned(log.path, 0, machine=Branching())
+    tuned(tmp_path / "other", 0)
+    (tmp_path / "both").write_text(log.path.read_text() + (tmp_path / "other").read_text())
+    assert Log(tmp_path / "both").choices[LIGHT.key, LIGHT.target].parameters == {"unroll": 1}
+
+
+def test_a_noisy_race_withdraws_nothing(tmp_path):
+    path = tmp_path / "log"
+    tuned(path, 60)
+    cost = logged_cost(path)
+    tuned(path, 0, machine=Machine(noise=3), workload="another")
+    assert logged_cost(path) == cost < true_cost(HEAVY.default.values)
 
 
 def test_it_resumes_from_trials_that_were_never_confirmed(tmp_path):

@@ -20,7 +20,7 @@ from tenon._tuning.log import Log
 
 @pytest.mark.parametrize("strategy", ["guided", "random"])
 def test_a_tuned_model_is_right_at_any_size(strategy, tmp_path):
-    log, sizes = tmp_path / "log", [{"batch": 1}, {"batch": 3}]
+    log, sizes = tmp_path / "log", [{"batch": 1}, {"batch": np.int64(3)}]
     result = tenon.tune(cnn_model(), log, trials=14, sizes=sizes, strategy=strategy, minutes=0.3)
     assert result.tuned_ms <= result.default_ms
     assert 0 < result.trials <= 14
