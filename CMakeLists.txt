@@ -41,18 +41,18 @@ file(GLOB base_sources CONFIGURE_DEPENDS src/support/*.cpp src/loader/*.cpp)
 add_library(tenon_base STATIC ${base_sources} runtime/cpu_count.cpp runtime/cpu_features.cpp runtime/thread_pool.cpp)
 target_include_directories(tenon_base PUBLIC src include .)
 target_include_directories(tenon_base SYSTEM PUBLIC third_party/dlpack/include)
+set_source_files_properties(src/support/embedded.cpp PROPERTIES
+  OBJECT_DEPENDS "${TENON_EMBEDDED_FILES}"
+  COMPILE_OPTIONS -Wa,-I${TENON_EMBEDDED_FOLDER})
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER core_sources EXCLUDE REGEX "/src/(support|loader|codegen|driver)/[^;]*$")
+list(FILTER core_sources EXCLUDE REGEX "/src/(support|loader|codegen/llvm|driver)/[^;]*$")
 add_library(tenon_core STATIC ${core_sources})
 target_link_libraries(tenon_core PUBLIC tenon_base PRIVATE nlohmann_json::nlohmann_json)
 
-file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS src/codegen/*.cpp src/driver/*.cpp)
+file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS src/codegen/llvm/*.cpp src/driver/*.cpp)
 add_library(tenon_compiler STATIC ${compiler_sources})
 target_include_directories(tenon_compiler SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
-set_source_files_properties(src/codegen/llvm/embedded.cpp PROPERTIES
-  OBJECT_DEPENDS "${TENON_EMBEDDED_FILES}"
-  COMPILE_OPTIONS -Wa,-I${TENON_EMBEDDED_FOLDER})
 llvm_map_components_to_libnames(llvm_libraries passes lto dtlto option ${LLVM_TARGETS_TO_BUILD})
 target_link_libraries(tenon_compiler
   PUBLIC tenon_core
@@ -72,7 +72,7 @@ foreach(part expressions offload tasks tensors)
 endforeach()
 target_sources(_loader PRIVATE python/bindings/encoder.cpp)
 target_link_libraries(_loader PRIVATE tenon_base)
-install(FILES include/tenon/offload.h include/tenon/runtime.h third_party/dlpack/include/dlpack/dlpack.h DESTINATION tenon/_include)
+install(FILES include/tenon/allocator.h include/tenon/offload.h include/tenon/runtime.h third_party/dlpack/include/dlpack/dlpack.h DESTINATION tenon/_include)
 
 if(TENON_DEVELOPMENT)
   find_package(GTest REQUIRED CONFIG)

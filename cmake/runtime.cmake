@@ -1,15 +1,15 @@
-# Builds, for each architecture, the files that the compiler embeds and links into every artefact:
-# the runtime as one object, its part for oneDNN as another, and stubs of libc and libm. Sets TENON_EMBEDDED_FOLDER and
-# TENON_EMBEDDED_FILES.
+# Builds, for each architecture, the files that Tenon embeds: the runtime as one object, its part for oneDNN as
+# another, stubs of libc and libm, and the runner. Sets TENON_EMBEDDED_FOLDER and TENON_EMBEDDED_FILES.
 
 set(TENON_EMBEDDED_FOLDER ${PROJECT_BINARY_DIR}/embedded)
 set(TENON_EMBEDDED_FILES "")
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
 file(GLOB dnnl_sources CONFIGURE_DEPENDS runtime/dnnl/*.cpp)
+set(runner_sources ${PROJECT_SOURCE_DIR}/runtime/runner/main.cpp ${PROJECT_SOURCE_DIR}/runtime/cpu_count.cpp)
 file(GLOB_RECURSE runtime_headers CONFIGURE_DEPENDS runtime/*.h include/tenon/*.h)
 
 # Gives the runtime's sources their compile commands for this machine, which the linter needs.
-add_library(tenon_runtime_sources OBJECT EXCLUDE_FROM_ALL ${runtime_sources} ${dnnl_sources})
+add_library(tenon_runtime_sources OBJECT EXCLUDE_FROM_ALL ${runtime_sources} ${dnnl_sources} runtime/runner/main.cpp)
 target_include_directories(tenon_runtime_sources PRIVATE include .)
 target_include_directories(tenon_runtime_sources SYSTEM PRIVATE third_party/dlpack/include)
 
@@ -21,6 +21,9 @@ foreach(library libc libm)
   file(CONFIGURE OUTPUT ${TENON_EMBEDDED_FOLDER}/${library}.c CONTENT "void ${definitions}(void) {}\n")
 endforeach()
 
+set(x86_64_loader /lib64/ld-linux-x86-64.so.2)
+set(aarch64_loader /lib/ld-linux-aarch64.so.1)
+
 foreach(architecture x86_64 aarch64)
   set(folder ${TENON_EMBEDDED_FOLDER}/${architecture})
   file(MAKE_DIRECTORY ${folder})
@@ -29,11 +32,12 @@ foreach(architecture x86_64 aarch64)
     list(APPEND flags -mno-outline-atomics)
   endif()
 
+  set(compile ${TENON_CLANG} ${flags} -std=c++20 -Wall -Wextra -Werror -fno-exceptions -fno-rtti -fvisibility=hidden
+    -ffunction-sections -fno-strict-aliasing -I. -Iinclude -Ithird_party/dlpack/include)
+
   foreach(part runtime dnnl)
     add_custom_command(OUTPUT ${folder}/${part}.o
-      COMMAND ${TENON_CLANG} ${flags} -std=c++20 -Wall -Wextra -Werror -fno-exceptions -fno-rtti -fvisibility=hidden
-        -ffunction-sections -fno-strict-aliasing
-        -I. -Iinclude -Ithird_party/dlpack/include -r ${${part}_sources} -o ${folder}/${part}.o
+      COMMAND ${compile} -r ${${part}_sources} -o ${folder}/${part}.o
       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
       DEPENDS ${${part}_sources} ${runtime_headers}
       VERBATIM)
@@ -48,4 +52,12 @@ foreach(architecture x86_64 aarch64)
       VERBATIM)
     list(APPEND TENON_EMBEDDED_FILES ${folder}/${library}.so)
   endforeach()
+
+  add_custom_command(OUTPUT ${folder}/runner
+    COMMAND ${compile} -mstackrealign -pie -s -Wl,--dynamic-linker=${${architecture}_loader} ${runner_sources}
+      ${folder}/libc.so -o ${folder}/runner
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    DEPENDS ${runner_sources} ${runtime_headers} ${folder}/libc.so
+    VERBATIM)
+  list(APPEND TENON_EMBEDDED_FILES ${folder}/runner)
 endforeach()

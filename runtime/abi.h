@@ -59,6 +59,9 @@ struct Program {
   int64_t region_count;
   /// Each says why no context can be created, or returns null. A null ends the list.
   const char* (*const* checks)();
+  /// What the CPU must have, with a space after each, and the program for one that does not.
+  const char* features;
+  const Program* lesser;
 };
 
 }  // namespace tenon::runtime
@@ -66,7 +69,7 @@ struct Program {
 extern "C" {
 
 // Behind the model's own functions.
-int tenon_create(const TenonOptions* options, TenonContext** context, const char* features,
+int tenon_create(const TenonOptions* options, TenonContext** context,
                  const tenon::runtime::Program* program);
 int tenon_run(TenonContext* context, const DLTensor* inputs, DLTensor* outputs, int64_t entry);
 void tenon_release(DLTensor* output);

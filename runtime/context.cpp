@@ -45,11 +45,12 @@ decltype(nullptr) TenonContext::fail(Status cause, const char* words) {
   return nullptr;
 }
 
-int tenon_create(const TenonOptions* options, TenonContext** context, const char* features,
-                 const Program* program) {
+int tenon_create(const TenonOptions* options, TenonContext** context, const Program* program) {
   if (context == nullptr) return refuse_creation(BadSetup, "there is nowhere to put the context");
   *context = nullptr;
-  if (const char* missing = first_missing_feature(features)) {
+  while (const char* missing = first_missing_feature(program->features)) {
+    program = program->lesser;
+    if (program != nullptr) continue;
     return refuse_creation(
         BadSetup, "the model was compiled for a CPU feature that this one lacks: ", missing);
   }

@@ -70,15 +70,19 @@ bool is_present(const Feature& feature) {
 
 struct Feature {
   const char* name;
-  /// Of `AT_HWCAP2`.
+  /// The entry of the auxiliary vector.
+  unsigned word;
   int bit;
 };
 
-constexpr Feature kFeatures[] = {{"i8mm ", 13}, {"bf16 ", 14}};
+constexpr unsigned kCapabilities = 16;
+constexpr unsigned kSecondCapabilities = 26;
+constexpr Feature kFeatures[] = {{"asimddp ", kCapabilities, 20},
+                                 {"i8mm ", kSecondCapabilities, 13},
+                                 {"bf16 ", kSecondCapabilities, 14}};
 
 bool is_present(const Feature& feature) {
-  constexpr unsigned kSecondCapabilities = 26;
-  return ((getauxval(kSecondCapabilities) >> feature.bit) & 1) != 0;
+  return ((getauxval(feature.word) >> feature.bit) & 1) != 0;
 }
 
 #endif

@@ -3,17 +3,6 @@
 
 using namespace tenon::runtime;  // NOLINT(*-using-namespace): the C functions cannot be inside it.
 
-namespace {
-
-int64_t now() {
-  constexpr int kMonotonicClock = 1;
-  int64_t time[2];
-  clock_gettime(kMonotonicClock, time);
-  return (time[0] * 1'000'000'000) + time[1];
-}
-
-}  // namespace
-
 void* tenon_begin_event(TenonContext* context, int64_t call, int64_t operations, int64_t bytes) {
   const int64_t held = context->event_count * int64_t{sizeof(Event)};
   auto* events = static_cast<Event*>(

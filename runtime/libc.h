@@ -8,9 +8,14 @@
 
 extern "C" {
 int clock_gettime(int clock, int64_t* seconds_and_nanoseconds);
+int close(int descriptor);
+int dlclose(void* library);
 char* dlerror();
 void* dlopen(const char* name, int flags);
 void* dlsym(void* library, const char* name);
+int dup(int descriptor);
+int dup2(int descriptor, int number);
+[[noreturn]] void _exit(int status);  // NOLINT(bugprone-reserved-identifier)
 int fclose(void* file);
 void* fopen(const char* path, const char* mode);
 void free(void* memory);
@@ -18,17 +23,21 @@ int fscanf(void* file, const char* format, ...);
 int getpid();
 void* malloc(size_t size);
 void* memcpy(void* target, const void* source, size_t size);
+int memfd_create(const char* name, unsigned flags);
 void* memset(void* target, int value, size_t size);
+int poll(void* requests, unsigned long count, int timeout);
 int posix_memalign(void** memory, size_t alignment, size_t size);
 int pthread_create(uintptr_t* thread, const void* attributes, void* (*start)(void*),
                    void* argument);
 int pthread_join(uintptr_t thread, void** result);
+long read(int descriptor, void* data, size_t size);
 int sched_yield();
 int snprintf(char* target, size_t size, const char* format, ...);
 size_t strlen(const char* text);
 unsigned long getauxval(unsigned long type);
 int strncmp(const char* a, const char* b, size_t size);
 long syscall(long number, ...);
+long write(int descriptor, const void* data, size_t size);
 }
 
 namespace tenon::runtime {
@@ -42,6 +51,14 @@ constexpr long kGetAffinityCall = 123;
 #endif
 
 constexpr size_t kCacheLine = 64;
+
+/// In nanoseconds.
+inline int64_t now() {
+  constexpr int kMonotonicClock = 1;
+  int64_t time[2];
+  clock_gettime(kMonotonicClock, time);
+  return (time[0] * 1'000'000'000) + time[1];
+}
 
 /// Aligned to a cache line. Null if there is no memory.
 inline void* allocate(size_t bytes) {

@@ -11,6 +11,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "driver/description.h"
+#include "driver/libraries.h"
 #include "driver/pipeline.h"
 #include "driver/probes.h"
 #include "errors.h"
@@ -103,7 +104,7 @@ NB_MODULE(_compiler, module) {
   const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
   nb::class_<Module>(module, "Module")
       .def("describe", [](const Module& own, const CompileOptions& options) {
-        return describe(own, options, find_target(options.target));
+        return describe(own, options, find_levels(options.target));
       });
   nb::class_<Program>(module, "Program")
       .def("elaborate", elaborate)
@@ -128,6 +129,20 @@ NB_MODULE(_compiler, module) {
       .def_rw("vm", &CompileOptions::vm)
       .def_rw("profile", &CompileOptions::profile)
       .def_rw("progress", &CompileOptions::progress);
+  nb::class_<source::Needs>(module, "Needs")
+      .def_ro("constants", &source::Needs::constants)
+      .def_ro("workspace", &source::Needs::workspace)
+      .def_ro("live", &source::Needs::live)
+      .def_ro("stack", &source::Needs::stack);
+  nb::class_<Compiled>(module, "Compiled")
+      .def_ro("outline", &Compiled::outline)
+      .def_ro("needs", &Compiled::needs)
+      .def(
+          "write_static_library",
+          [](const Compiled& own, int library, int descriptor) {
+            write_static_library(own.objects, library, descriptor);
+          },
+          unlocked);
   nb::class_<Interpreter>(module, "Interpreter")
       .def(nb::init<Module>(), unlocked)
       .def("run", interpret);
@@ -140,6 +155,8 @@ NB_MODULE(_compiler, module) {
              nb::arg("line_names"));
   module.def("builtin_names", lang::builtin_names);
   module.attr("TEXT_FORMAT") = lang::kFormatVersion;
+  module.def("architecture_of",
+             [](std::string_view target) { return find_levels(target)[0].architecture; });
   module.def("has_precision", has_precision);
   module.def("optimize", optimize, unlocked);
   module.def("compile", compile, unlocked);

@@ -12,6 +12,7 @@
 #include "runtime/cpu_count.h"
 #include "signals.h"
 #include "support/dtype.h"
+#include "support/embedded.h"
 #include "support/ranges.h"
 #include "support/tensor.h"
 
@@ -95,6 +96,10 @@ NB_MODULE(_loader, module) {
       .def("encode", &Encoder::encode, nb::arg("whole").none());
   module.def("read_description",
              [](int descriptor) { return to_text(read_description(descriptor)); });
+  module.def("runner_for", [](const std::string& architecture) {
+    const std::string_view program = embedded_file(architecture, "runner");
+    return nb::bytes(program.data(), program.size());
+  });
   module.def("type_code", type_code);
   module.def("usable_cpu_count", runtime::usable_cpu_count);
 }

@@ -1,16 +1,13 @@
 """An artefact's file, and its code once loaded."""
 
-import contextlib
-import ctypes
 import json
 import os
 import platform
 import weakref
 from collections.abc import Sequence
 from functools import cached_property, partial
-from importlib import metadata
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
@@ -18,10 +15,15 @@ from tenon import _loader
 from tenon._arrays import Array
 from tenon._caches import Appender
 from tenon._errors import Error
-from tenon._files import StrPath, written_whole
+from tenon._files import StrPath, append_file, written_with_header
 from tenon._header import c_header
+from tenon._machines import HERE, Code, Library, Machine
 from tenon._signature import TensorInfo, signatures
 
+if TYPE_CHECKING:
+    from tenon._compiler import Compiled
+
+ARCHITECTURES = ("x86_64", "aarch64")
 FORMAT_VERSION = 1
 EVENT_FIELDS = 5
 
@@ -29,9 +31,16 @@ EVENT_FIELDS = 5
 class Artefact:
     """Holds the file open, so that it is the same model even if its path is given to another."""
 
-    def __init__(self, file: BinaryIO, threads: int, outline: str = "") -> None:
+    def __init__(
+        self,
+        file: BinaryIO,
+        threads: int,
+        machine: Machine = HERE,
+        compiled: "Compiled | None" = None,
+    ) -> None:
+        self.machine, self._compiled = machine, compiled
         # If it was compiled for profiling. See `src/driver/outline.h`.
-        self.outline = outline
+        self.outline = compiled.outline if compiled else ""
         self._descriptor = os.dup(file.fileno())
         weakref.finalize(self, os.close, self._descriptor)
         self._threads = threads
@@ -40,7 +49,7 @@ class Artefact:
             if description["format"] > FORMAT_VERSION:
                 raise Error(f"its format, {description['format']}, needs a newer Tenon")
             self._name: str = description["name"]
-            self._architecture: str = description["architecture"]
+            self.architecture = ARCHITECTURES[ARCHITECTURES.index(description["architecture"])]
             self.entries = signatures(description)
             self.state: dict[str, str] = description["state"]
             self.backends = list(description.get("offload", ()))
@@ -53,20 +62,17 @@ class Artefact:
 
     @property
     def is_native(self) -> bool:
-        return self._architecture == platform.machine()
+        return self.architecture == platform.machine()
 
     @cached_property
-    def _code(self) -> _loader.Artefact:
+    def _code(self) -> Code:
         """Loaded at the first run, so that a model for another machine can still be saved."""
-        if not self.is_native:
-            raise Error(
-                f"the model was compiled for {self._architecture}, "
-                f"and cannot run on this machine, which is {platform.machine()}"
-            )
-        if "dnnl" in self.backends:
-            _load_packaged_dnnl()
         names = [entry.name for entry in self.entries] + [*map(str, self._appending)]
-        return _loader.Artefact(self._descriptor, self._name, names, self._threads)
+        return self.machine.load(
+            Library(
+                self._descriptor, self._name, self.architecture, self.backends, names, self._threads
+            )
+        )
 
     def load(self) -> None:
         """Does now what the first run otherwise would."""
@@ -105,26 +111,17 @@ class Artefact:
         ]
 
     def save(self, path: StrPath) -> None:
-        if Path(path).suffix == ".h" or not Path(path).name:
-            raise Error(f"cannot write {path}: name the library, as in model.so")
-        with (
-            written_whole(Path(path).with_suffix(".h")) as header,
-            written_whole(path, mode=0o777) as library,
-        ):
-            header.write(c_header(self._name, self.entries).encode())
-            offset = 0
-            while sent := os.sendfile(library.fileno(), self._descriptor, offset, 1 << 30):
-                offset += sent
-
-
-def _load_packaged_dnnl() -> None:
-    """The artefact asks for it by name, and the system does not search where pip puts it."""
-    for package in metadata.distributions(name="onednn-cpu-gomp"):
-        for file in package.files or ():
-            if file.name == "libdnnl.so.3":
-                # The artefact will say what it lacks.
-                with contextlib.suppress(OSError):
-                    ctypes.CDLL(str(file.locate()))
+        suffix = Path(path).suffix
+        if suffix == ".c":
+            raise Error(f"cannot write {path}: C source needs the target c")
+        if suffix == ".a" and self._compiled is None:
+            raise Error(f"cannot write {path}: a static library must be compiled from the model")
+        header = c_header(self._name, self.entries)
+        with written_with_header(path, header, 0o666 if suffix == ".a" else 0o777) as file:
+            if suffix == ".a" and self._compiled:
+                self._compiled.write_static_library(self._descriptor, file.fileno())
+            else:
+                append_file(file, self._descriptor)
 
 
 def _raw_type_code(info: TensorInfo) -> int | None:

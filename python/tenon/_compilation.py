@@ -12,6 +12,8 @@ from tenon._errors import InputError, concerning
 from tenon._files import StrPath
 from tenon._frontends import Tracing
 from tenon._interpreted import Interpreted
+from tenon._machines import HERE, Machine
+from tenon._portable import Portable
 from tenon._session import check_state, state_of
 from tenon._signature import Signature, signatures, slots
 from tenon._source import Source
@@ -53,6 +55,7 @@ class Compilation:
         name = self._origin.default_name() if name is None else name
         sources = _names(state or {})
         self.options = _compiler.Options(name, target, opt_level, disable_passes, sources)
+        self.architecture = _compiler.architecture_of(target)
         self.options.weights, self.options.precision = str(weights or ""), str(precision or "")
         self.options.backends = native_backends(offload or ())
         if not _compiler.has_precision(self.options):
@@ -70,16 +73,23 @@ class Compilation:
     def signatures(self) -> tuple[Signature, ...]:
         return signatures(json.loads(self._module.describe(self.options)))
 
-    def artefact(self, threads: int, chooser: Chooser | None = None) -> Artefact:
+    def artefact(
+        self, threads: int, chooser: Chooser | None = None, machine: Machine = HERE
+    ) -> Artefact:
         with self._scheduling(chooser):
-            return artefact_of(self._module, self.options, threads)
+            return artefact_of(self._module, self.options, threads, machine)
 
-    def executor(self, name: str, threads: int) -> Artefact | Interpreted:
+    def executor(
+        self, name: str, threads: int, machine: Machine = HERE
+    ) -> Artefact | Interpreted | Portable:
         if name == "interpreter":
             with concerning(self._origin):
                 return Interpreted(self._module, self.options)
         self.options.vm = name == "vm"
-        return self.artefact(threads)
+        if self.architecture != "c":
+            return self.artefact(threads, machine=machine)
+        with self._scheduling():
+            return Portable(self._module, self.options)
 
     def listing(self, stage: str) -> str:
         with self._scheduling():
@@ -117,10 +127,11 @@ class Compilation:
                 chooser.finish()
 
 
-def artefact_of(module: _compiler.Module, options: _compiler.Options, threads: int) -> Artefact:
+def artefact_of(
+    module: _compiler.Module, options: _compiler.Options, threads: int, machine: Machine
+) -> Artefact:
     with os.fdopen(os.memfd_create("tenon"), "w+b") as file:
-        outline = _compiler.compile(module, options, file.fileno())
-        return Artefact(file, threads, outline)
+        return Artefact(file, threads, machine, _compiler.compile(module, options, file.fileno()))
 
 
 def _names(state: Mapping[str, str]) -> dict[str, str]:

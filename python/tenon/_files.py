@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
-from tenon._errors import concerning
+from tenon._errors import Error, concerning
 from tenon._frontends import front_end_of
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -51,6 +51,24 @@ def written_whole(path: StrPath, mode: int = 0o666) -> Iterator[BinaryIO]:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def written_with_header(path: StrPath, header: str, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """The same, with a C header beside it."""
+    if Path(path).suffix == ".h" or not Path(path).name:
+        raise Error(f"cannot write {path}: name the library, as in model.so")
+    with written_whole(Path(path).with_suffix(".h")) as beside, written_whole(path, mode) as file:
+        beside.write(header.encode())
+        yield file
+
+
+def append_file(file: BinaryIO, descriptor: int) -> None:
+    """Adds all of another file, whose position does not move."""
+    file.flush()
+    offset = 0
+    while sent := os.sendfile(file.fileno(), descriptor, offset, 1 << 30):
+        offset += sent
 
 
 def external_data(model: Path) -> set[Path]:

@@ -1,6 +1,7 @@
 """The C header of an artefact."""
 
 import json
+import math
 from collections.abc import Sequence
 from importlib import resources
 
@@ -16,8 +17,43 @@ _MEANINGS = {
 
 
 def c_header(name: str, entries: Sequence[Signature]) -> str:
-    inputs, outputs = entries[0].inputs, entries[0].outputs
+    return _header(name, entries[0], ["dlpack.h", "runtime.h"], _library(name, entries))
+
+
+def portable_header(name: str, entry: Signature, workspace: int) -> str:
+    """For a model that is compiled to C. `src/codegen/source/backend.cpp` has its functions."""
+    sizes = "".join(
+        f"#define {name}_{role}_{i}_BYTES {byte_count(port)}\n"
+        for role, ports in (("INPUT", entry.inputs), ("OUTPUT", entry.outputs))
+        for i, port in enumerate(ports)
+    )
+    declarations = f"""\
+{sizes}#define {name}_WORKSPACE_BYTES {workspace}
+
+/* Returns 0 on success. Each input and output is a row-major array, and no two overlap. The
+   workspace is aligned to 8 bytes, and holds nothing between runs. */
+int {name}_run(const void* const* inputs, void* const* outputs, void* workspace, size_t bytes);
+
+/* The same, but the allocator gives the workspace, and each output that is NULL. On success, those
+   outputs are the caller's to release. All else that it took is released before it returns. */
+int {name}_run_allocating(const void* const* inputs, void** outputs,
+    const TenonAllocator* allocator);
+
+/* What a status means. */
+const char* {name}_error(int status);
+"""
+    return _header(name, entry, ["allocator.h"], declarations)
+
+
+def byte_count(port: Port) -> int:
+    """Of one whose shape is static."""
+    return math.prod(map(int, port.shape)) * port.dtype.itemsize
+
+
+def _header(name: str, entry: Signature, included: Sequence[str], declarations: str) -> str:
+    inputs, outputs = entry.inputs, entry.outputs
     shared = resources.files("tenon") / "_include"
+    types = "\n".join((shared / each).read_text("utf-8") for each in included)
     return f"""\
 /* The model {name}, compiled by Tenon.
 
@@ -28,14 +64,24 @@ def c_header(name: str, entries: Sequence[Signature]) -> str:
 #ifndef TENON_MODEL_{name}_H_
 #define TENON_MODEL_{name}_H_
 
-{(shared / "dlpack.h").read_text("utf-8")}
-{(shared / "runtime.h").read_text("utf-8")}
+{types}
 #ifdef __cplusplus
 extern "C" {{
 #endif
 
 enum {{ {name}_INPUT_COUNT = {len(inputs)}, {name}_OUTPUT_COUNT = {len(outputs)} }};
 
+{declarations}
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+"""
+
+
+def _library(name: str, entries: Sequence[Signature]) -> str:
+    return f"""\
 /* Returns 0 on success. NULL options are the defaults. */
 int {name}_create(const TenonOptions* options, TenonContext** context);
 
@@ -53,12 +99,6 @@ const char* {name}_error(const TenonContext* context);
 TenonPool* {name}_pool(TenonContext* context);
 
 void {name}_destroy(TenonContext* context);
-
-#ifdef __cplusplus
-}}
-#endif
-
-#endif
 """
 
 

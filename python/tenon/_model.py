@@ -10,6 +10,7 @@ from tenon._caches import Appender
 from tenon._errors import Error, InputError, concerning
 from tenon._files import StrPath, open_for_reading
 from tenon._frontends import Calling
+from tenon._machines import Machine, machine_named
 from tenon._session import Session, check_state, state_of
 from tenon._signature import Signature, TensorInfo, slots
 from tenon._values import Result, flattened, from_parts, grouped, to_parts
@@ -102,7 +103,10 @@ class Model:
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def save(self, path: StrPath) -> None:
-        """Writes the shared library, and beside it a C header with the suffix `.h`."""
+        """Writes a shared library, and beside it a C header with the suffix `.h`.
+
+        With the suffix `.a` it is a static library. For the target `c` it is source, with `.c`.
+        """
         self._executor.save(path)
 
     def __repr__(self) -> str:
@@ -113,19 +117,23 @@ class Model:
         return f"<tenon.Model ({inputs}) -> ({outputs})>"
 
 
-def load(path: StrPath, *, threads: int | None = None) -> Model:
+def load(path: StrPath, *, threads: int | None = None, runner: str = "local") -> Model:
     """Opens a saved artefact. It is native code, so load only files that you trust.
 
     Args:
         threads: How many threads a run may use. By default, the CPUs that the process may use.
+        runner: Where it runs: `local`, `exec:COMMAND` as for an emulator, or `ssh://HOST`.
     """
-    count = thread_count(threads)
+    return Model(open_artefact(path, thread_count(threads), machine_named(runner)))
+
+
+def open_artefact(path: StrPath, threads: int, machine: Machine) -> Artefact:
     with concerning(path), open_for_reading(path) as file:
-        artefact = Artefact(file, count)
+        artefact = Artefact(file, threads, machine)
         # A library that a back end needs may be missing.
         if artefact.backends and artefact.is_native:
             artefact.load()
-        return Model(artefact)
+        return artefact
 
 
 def thread_count(threads: int | None) -> int:

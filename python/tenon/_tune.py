@@ -62,7 +62,7 @@ def tune(
         entry: Which of a module's entries to run. By default, the first.
         threads: As many as the model will run on. By default, the CPUs that the process may use.
         strategy: `guided` is evolutionary search with a learned cost model.
-        runner: `local`, or the `ray://` address of a cluster.
+        runner: `local`, `exec:COMMAND`, `ssh://HOST`, or the `ray://` address of a cluster.
         keywords: Those of `compile` that decide the kernels. The log applies with the same ones.
     """
     from tenon._tuning.job import Job

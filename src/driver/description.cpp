@@ -36,7 +36,7 @@ Json describe_entry(const Entry& entry) {
 
 }  // namespace
 
-std::string describe(const Module& module, const CompileOptions& options, const Target& target,
+std::string describe(const Module& module, const CompileOptions& options, const Levels& levels,
                      const std::vector<std::string>& backends) {
   Json entries;
   Json appending;
@@ -47,12 +47,12 @@ std::string describe(const Module& module, const CompileOptions& options, const 
       appending[entry.name] = entry.caches;
     }
   }
-  std::istringstream features{target.features};
+  std::istringstream features{levels.back().features};
   Json description = {
       {"format", kFormatVersion},
       {"name", options.name},
-      {"target", target.name},
-      {"architecture", target.architecture},
+      {"target", join(levels, ",", [](const Target& level) { return level.name; })},
+      {"architecture", levels[0].architecture},
       {"features", std::vector(std::istream_iterator<std::string>(features), {})},
       {"inputs", entries[0]["inputs"]},
       {"outputs", entries[0]["outputs"]},

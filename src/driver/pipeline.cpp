@@ -4,6 +4,7 @@
 
 #include "codegen/llvm/backend.h"
 #include "driver/description.h"
+#include "driver/libraries.h"
 #include "driver/outline.h"
 #include "graph/printer.h"
 #include "graph/rewrite.h"
@@ -15,9 +16,7 @@
 #include "offload/offload.h"
 #include "passes/editor.h"
 #include "passes/passes.h"
-#include "support/elf.h"
 #include "support/error.h"
-#include "support/file.h"
 #include "support/ranges.h"
 
 namespace tenon {
@@ -33,17 +32,20 @@ enum class Stop : uint8_t {
   Loops,
   Llvm,
   Asm,
+  Source,
   Outline,
   Artefact
 };
 
-constexpr auto kStageNames = std::to_array<std::string_view>(
-    {"graph", "offload", "formulas", "fused", "host", "bytecode", "loops", "llvm", "asm"});
+constexpr auto kStageNames =
+    std::to_array<std::string_view>({"graph", "offload", "formulas", "fused", "host", "bytecode",
+                                     "loops", "llvm", "asm", "source"});
 
 /// Runs the steps of one compilation, and takes the blame for their bugs.
 class Steps {
  public:
-  explicit Steps(const CompileOptions& options) : options_(options) {
+  explicit Steps(const CompileOptions& options)
+      : options_(options), levels_(find_levels(options.target)) {
     if (options.opt_level < 0 || options.opt_level > 2)
       general_error("the optimisation level is 0, 1 or 2, not {}", options.opt_level);
     // The runtime's own symbols start with that.
@@ -60,6 +62,7 @@ class Steps {
   }
 
   const CompileOptions& options() const { return options_; }
+  const Levels& levels() const { return levels_; }
 
   bool is_on(std::string_view pass) const {
     ensure(contains(optional_passes(), pass), "an optional pass is listed");
@@ -96,7 +99,16 @@ class Steps {
 
  private:
   const CompileOptions& options_;
+  Levels levels_;
 };
+
+IntegerHabits habits_of(const Levels& levels) {
+  const auto needs_signs = [](const Target& level) {
+    return level.has(Instruction::DotSignedQuads) && !level.has(Instruction::DotQuads);
+  };
+  return {std::ranges::any_of(levels, needs_signs) ? DType::Int8 : DType::UInt8,
+          !levels[0].has(Instruction::MultiplyWidening) && !levels[0].is_portable()};
+}
 
 /// For quantised and binarised models. Any other gains no values, and so is not inlined again.
 void lower_narrow_products(Module& module, const Steps& steps) {
@@ -110,7 +122,9 @@ void lower_narrow_products(Module& module, const Steps& steps) {
     });
   };
   lower("binary", lower_binary_products);
-  lower("quantized", lower_quantized_products);
+  lower("quantized", [&](Graph graph, Derivations& known) {
+    return lower_quantized_products(std::move(graph), known, habits_of(steps.levels()));
+  });
   steps.optionally("requantize", module,
                    [&](Graph graph) { return fold_requantization(std::move(graph), derivations); });
 }
@@ -164,7 +178,9 @@ FusedModule make_kernels(Module module, const Steps& steps, const Target& target
   const auto add = [&](const std::string& name, Graph& graph) {
     FusedGraph fused =
         steps.run("fuse", [&] { return fuse(std::move(graph), steps.is_on("fuse")); });
-    if (steps.is_on("chain")) steps.run("chain", [&] { chain_kernels(fused, target); });
+    // Chains are for caches, and take memory.
+    if (steps.is_on("chain") && !target.is_portable())
+      steps.run("chain", [&] { chain_kernels(fused, target); });
     if (steps.is_on("single-rows"))
       steps.run("single-rows", [&] { specialize_single_rows(fused); });
     result.members.push_back({name, std::move(fused)});
@@ -174,60 +190,98 @@ FusedModule make_kernels(Module module, const Steps& steps, const Target& target
   return result;
 }
 
-/// The whole pipeline. Returns the text of the stage `last`, or writes the artefact.
-std::string run_pipeline(Module module, const CompileOptions& options, Stop last, int descriptor) {
+host::Program schedule_kernels(FusedModule fused, const Steps& steps, const Target& target,
+                               host::Weights& weights) {
+  const CompileOptions& options = steps.options();
+  const Liberties liberties{
+      options.opt_level > 1 && steps.is_on("winograd") && !target.is_portable(),
+      options.precision == "bfloat16", options.opt_level > 1 && steps.is_on("fixed-point")};
+  const auto choose = [&](const KernelCall& call) {
+    if (!options.parameters) return Parameters();
+    return options.parameters({call.kernel, call.origins, target, liberties});
+  };
+  const auto schedule = [&](const Kernel& kernel, const Parameters& parameters) {
+    return schedule_for_cpu(kernel, target, liberties, parameters);
+  };
+  const auto memory = target.is_portable() ? host::Memory::Fixed : host::Memory::Growing;
+  return steps.run("schedule", [&] {
+    return host::lower(std::move(fused), {choose, schedule}, memory, weights);
+  });
+}
+
+/// Refuses what the target cannot have.
+void check_target(const Steps& steps, Stop last) {
+  const CompileOptions& options = steps.options();
+  if (options.profile && steps.levels().size() > 1)
+    general_error("profiling and tuning take one level at a time, not {}", quote(options.target));
+  if (!steps.levels()[0].is_portable()) {
+    if (last == Stop::Source) general_error("only target c has source; try the stage llvm or asm");
+  } else if (last == Stop::Bytecode || last == Stop::Llvm || last == Stop::Asm) {
+    general_error("target c has no such stage; try the stage source");
+  } else if (options.vm || options.profile || !options.backends.empty()) {
+    general_error("target c cannot be profiled, tuned, offloaded or run by the VM");
+  }
+}
+
+/// One of the stages from `Host` to `Loops`.
+std::string print_program(const host::Program& program, Stop stage, bool is_profiled) {
+  if (stage == Stop::Host) return to_string(program);
+  return stage == Stop::Loops ? join(program.functions, "\n") : disassemble(program, is_profiled);
+}
+
+/// The whole pipeline. Gives the text of the stage `last`, or writes the artefact.
+std::variant<std::string, Compiled> run_pipeline(Module module, const CompileOptions& options,
+                                                 Stop last, int descriptor) {
   const Steps steps(options);
-  const Target target = find_target(options.target);
+  check_target(steps, last);
+  const bool is_portable = steps.levels()[0].is_portable();
+  if (is_portable && last >= Stop::Host) source::require_fixed_shapes(module);
   offload::Offloader offloader(options.backends);
   module = rewrite_module(std::move(module), steps, offloader, last);
   if (last == Stop::Offload) return offloader.report();
   if (last <= Stop::Formulas) return to_string(module);
 
-  const std::string description = describe(module, options, target, offloader.names());
-  FusedModule fused = make_kernels(std::move(module), steps, target);
-  if (last == Stop::Fused) return to_string(fused);
+  host::Weights weights;
+  std::vector<codegen::Level> levels;
+  std::string listing;
+  for (const Target& target : steps.levels()) {
+    if (steps.levels().size() > 1) listing += text("# {}\n", target.name);
+    FusedModule fused = make_kernels(module, steps, target);
+    if (last == Stop::Fused) {
+      listing += to_string(fused);
+      continue;
+    }
+    levels.push_back({target, schedule_kernels(std::move(fused), steps, target, weights)});
+    if (last <= Stop::Loops) listing += print_program(levels.back().program, last, options.profile);
+  }
+  if (last <= Stop::Loops) return listing;
+  const host::Program& best = levels[0].program;
+  if (last == Stop::Outline) return outline_of(best);
 
-  const Liberties liberties{options.opt_level > 1 && steps.is_on("winograd"),
-                            options.precision == "bfloat16",
-                            options.opt_level > 1 && steps.is_on("fixed-point")};
-  const host::Lowered lowered = steps.run("schedule", [&] {
-    const auto choose = [&](const KernelCall& call) {
-      if (!options.parameters) return Parameters();
-      return options.parameters({call.kernel, call.origins, target, liberties});
-    };
-    const auto schedule = [&](const Kernel& kernel, const Parameters& parameters) {
-      return schedule_for_cpu(kernel, target, liberties, parameters);
-    };
-    return host::lower(std::move(fused), {choose, schedule});
-  });
-  if (last == Stop::Host) return to_string(lowered.program);
-  if (last == Stop::Bytecode) return disassemble(lowered.program, options.profile);
-  if (last == Stop::Outline) return outline_of(lowered.program);
-  if (last == Stop::Loops) return join(lowered.program.functions, "\n");
-
+  if (is_portable) {
+    if (last == Stop::Source) return source::print_c(options.name, best);
+    return steps.run("write", [&] {
+      return Compiled{
+          .needs = source::write_c(options.name, best, weights, options.progress, descriptor)};
+    });
+  }
   const codegen::Library library{
       options.name,
-      lowered.program,
-      target,
-      description,
+      levels,
+      describe(module, options, steps.levels(), offloader.names()),
       options.profile,
       options.vm,
       options.progress,
       last == Stop::Artefact ? offloader.build() : std::vector<offload::Linkage>()};
-  std::string code = steps.run("generate-code", [&] {
-    if (last == Stop::Llvm) return codegen::print_llvm(library);
-    return last == Stop::Asm ? codegen::print_assembly(library) : codegen::link_library(library);
-  });
-  if (last != Stop::Artefact) return code;
-
-  steps.run("write", [&] {
-    // A segment cannot be empty, so the last byte is a spare.
-    move_section_to_end(code, kWeightsSection, lowered.weights.bytes() + 1);
-    write_at(descriptor, 0, code);
-    lowered.weights.write(descriptor, std::ssize(code), options.progress);
-    write_at(descriptor, std::ssize(code) + lowered.weights.bytes(), "\n");
-  });
-  return options.profile ? outline_of(lowered.program) : "";
+  // What the weights need, they hold.
+  module = {};
+  if (last == Stop::Llvm) return steps.run("generate-code", [&] { return print_llvm(library); });
+  if (last == Stop::Asm) return steps.run("generate-code", [&] { return print_assembly(library); });
+  Compiled compiled{options.profile ? outline_of(best) : "",
+                    steps.run("generate-code", [&] { return compile_objects(library); })};
+  steps.run("write",
+            [&] { write_shared_library(compiled.objects, weights, options.progress, descriptor); });
+  return compiled;
 }
 
 }  // namespace
@@ -240,26 +294,27 @@ std::vector<std::string_view> optional_passes() {
 
 bool has_precision(const CompileOptions& options) {
   const std::string& name = options.precision;
-  if (name == "bfloat16") return find_target(options.target).has(Instruction::DotBfloatPairs);
+  const auto has_it = [](const Target& level) { return level.has(Instruction::DotBfloatPairs); };
+  if (name == "bfloat16") return std::ranges::any_of(find_levels(options.target), has_it);
   if (!name.empty() && name != "float16")
     general_error("there is no precision {}; the precisions are bfloat16 and float16", quote(name));
   return name.empty();
 }
 
-std::string compile(Module module, const CompileOptions& options, int descriptor) {
-  return run_pipeline(std::move(module), options, Stop::Artefact, descriptor);
+Compiled compile(Module module, const CompileOptions& options, int descriptor) {
+  return std::get<Compiled>(run_pipeline(std::move(module), options, Stop::Artefact, descriptor));
 }
 
 std::string show(Module module, const CompileOptions& options, std::string_view stage) {
   const auto* const found = std::ranges::find(kStageNames, stage);
   if (found == kStageNames.end())
     general_error("there is no stage {}; the stages are {}", quote(stage), join(kStageNames, ", "));
-  return run_pipeline(std::move(module), options, static_cast<Stop>(found - kStageNames.begin()),
-                      -1);
+  const auto last = static_cast<Stop>(found - kStageNames.begin());
+  return std::get<std::string>(run_pipeline(std::move(module), options, last, -1));
 }
 
 std::string outline(Module module, const CompileOptions& options) {
-  return run_pipeline(std::move(module), options, Stop::Outline, -1);
+  return std::get<std::string>(run_pipeline(std::move(module), options, Stop::Outline, -1));
 }
 
 Module optimize(Module module, const CompileOptions& options) {

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "codegen/llvm/linker.h"
+#include "codegen/source/backend.h"
 #include "driver/task.h"
 #include "graph/module.h"
 #include "offload/backend.h"
@@ -39,14 +41,24 @@ std::vector<std::string_view> optional_passes();
 /// Whether the target can multiply in the precision that is asked for, if one is.
 bool has_precision(const CompileOptions& options);
 
-/// Writes the artefact to an empty file. If it is for profiling, gives its outline.
-std::string compile(Module module, const CompileOptions& options, int descriptor);
+/// What is known of an artefact beside its file.
+struct Compiled {
+  /// If it is for profiling.
+  std::string outline;
+  /// Of a library.
+  codegen::Objects objects = {};
+  /// Of C source.
+  source::Needs needs = {};
+};
+
+/// Writes a shared library, or C source less its header, to an empty file.
+Compiled compile(Module module, const CompileOptions& options, int descriptor);
 
 /// The model as text at one of the stages graph, offload, formulas, fused, host, bytecode, loops,
-/// llvm and asm.
+/// llvm, asm and source.
 std::string show(Module module, const CompileOptions& options, std::string_view stage);
 
-/// The calls of kernels that `compile` would make; see `driver/outline.h`.
+/// The calls of kernels that `compile` would make for its best level; see `driver/outline.h`.
 std::string outline(Module module, const CompileOptions& options);
 
 /// The module of formulas that `compile` would make kernels of.

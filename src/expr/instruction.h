@@ -14,6 +14,10 @@ enum class Instruction : uint8_t {
   DotQuads,
   /// The same, if no int8 is further than `kLargestSmallFactor` from zero.
   DotSmallQuads,
+  /// Adds four products of int8.
+  DotSignedQuads,
+  /// Adds one product of int16. It also takes lanes that fill several vectors.
+  MultiplyWidening,
   /// Adds two products of bfloat16 to a float32.
   DotBfloatPairs,
   /// Adds the number of bits in which the words differ.

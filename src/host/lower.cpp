@@ -30,7 +30,7 @@ struct Shared {
   }
 
   int add(Schedule schedule) {
-    result.program.functions.push_back(std::move(schedule.function));
+    program.functions.push_back(std::move(schedule.function));
     packings.push_back(std::move(schedule.packings));
     return static_cast<int>(packings.size()) - 1;
   }
@@ -44,7 +44,9 @@ struct Shared {
 
   const Scheduler& scheduler;
   size_t entry_count;
-  Lowered result = {};
+  Memory memory;
+  Weights& weights;
+  Program program = {};
   std::unordered_map<size_t, int64_t> routines = {};
   /// By routine.
   std::vector<size_t> members = {};
@@ -92,7 +94,8 @@ class Lowering {
     for (auto& step : fused_.steps) std::visit([&](auto& one) { add(one); }, step);
     for (size_t i = 0; outputs && i < results.size(); ++i) {
       const Place place = place_of(results[i]);
-      if (place != (*outputs)[i]) emit(Share{place, (*outputs)[i]});
+      if (place != (*outputs)[i])
+        emit(Share{place, (*outputs)[i], bytes_of(graph_.type(results[i]))});
     }
     if (must_leave_) emit(Leave{bundle(results)});
     return std::move(instructions_);
@@ -136,13 +139,16 @@ class Lowering {
     for (const Packing& packing : std::vector(shared_.packings[function])) {
       packed[packing.buffer] = pack(packing.formula, call.arguments, call.origins);
     }
-    const Values values =
-        map(shared_.result.program.functions[function].arguments, [&](int buffer) {
-          return packed.contains(buffer) ? packed.at(buffer) : call.arguments[buffer];
-        });
+    const Values values = map(shared_.program.functions[function].arguments, [&](int buffer) {
+      return packed.contains(buffer) ? packed.at(buffer) : call.arguments[buffer];
+    });
+    const Expr scratch = shared_.program.functions[function].scratch_bytes();
+    const bool has_slot = shared_.memory == Memory::Fixed && scratch != 0;
     emit(Call{function, places_of(values), call.origins,
               map(values, [&](Value value) { return graph_.type(value); }), shared_.calls++,
-              shared_.task});
+              shared_.task,
+              has_slot ? std::optional(shared_.storage.temporary(Place::Space::Slot, scratch))
+                       : std::nullopt});
   }
 
   void add(HostStep& step) {
@@ -312,7 +318,7 @@ class Lowering {
       const std::string key =
           identity_of(formula, [&](int source) -> const Tensor& { return constants_.at(source); });
       places_[value.id] = {Place::Space::Weight,
-                           shared_.result.weights.add(key, formula, std::move(sources))};
+                           shared_.weights.add(key, formula, std::move(sources))};
     } else {
       KernelCall call = single_kernel(graph_, formula, value);
       call.origins = {"packing for " + origins[0]};
@@ -327,7 +333,7 @@ class Lowering {
     Place& place = places_[value.id];
     if (const auto constant = constants_.find(value.id); constant != constants_.end()) {
       return place = {Place::Space::Weight,
-                      shared_.result.weights.add(identity_of(constant->second), constant->second)};
+                      shared_.weights.add(identity_of(constant->second), constant->second)};
     }
     const Expr bytes = bytes_of(graph_.type(value));
     const auto is_early = [&](const Expr& symbol) { return entry_symbols_.contains(symbol); };
@@ -389,9 +395,9 @@ Routine lower_entry(Shared& shared, FusedModule::Member& member) {
 
 }  // namespace
 
-Lowered lower(FusedModule module, const Scheduler& scheduler) {
-  Shared shared{scheduler, module.entry_count};
-  Program& program = shared.result.program;
+Program lower(FusedModule module, const Scheduler& scheduler, Memory memory, Weights& weights) {
+  Shared shared{scheduler, module.entry_count, memory, weights};
+  Program& program = shared.program;
   program.entry_count = module.entry_count;
   for (size_t entry = 0; entry < module.entry_count; ++entry) shared.routine_for(entry);
   for (size_t number = 0; number < shared.members.size(); ++number) {
@@ -402,10 +408,10 @@ Lowered lower(FusedModule module, const Scheduler& scheduler) {
                           ? lower_entry(shared, member)
                           : Routine{.name = text("{}.{}", member.name, number),
                                     .instructions = Lowering(shared, member.fused).run_function()};
-    shared.storage.settle(routine);
+    shared.storage.settle(routine, memory);
     program.routines.push_back(std::move(routine));
   }
-  return std::move(shared.result);
+  return std::move(program);
 }
 
 }  // namespace tenon::host

@@ -13,13 +13,8 @@ struct Scheduler {
   std::function<Schedule(const Kernel&, const Parameters&)> schedule;
 };
 
-struct Lowered {
-  Program program;
-  Weights weights;
-};
-
 /// Schedules each distinct kernel once, arranges for the packings that the schedules ask for, and
 /// gives every tensor a place. A function that no entry reaches is left out.
-Lowered lower(FusedModule module, const Scheduler& scheduler);
+Program lower(FusedModule module, const Scheduler& scheduler, Memory memory, Weights& weights);
 
 }  // namespace tenon::host

@@ -18,7 +18,7 @@ void include_size(Exprs& sizes, const Expr& size) {
 
 }  // namespace
 
-MemoryPlan plan_memory(const std::vector<Lifetime>& tensors) {
+MemoryPlan plan_memory(const std::vector<Lifetime>& tensors, Memory memory) {
   MemoryPlan plan;
   std::vector<int64_t> capacities;
   std::multimap<int64_t, int> free_by_capacity;
@@ -41,7 +41,7 @@ MemoryPlan plan_memory(const std::vector<Lifetime>& tensors) {
     }
     capacities[slot] = std::max(capacities[slot], bytes);
     include_size(plan.slots[slot], tensor.bytes);
-    busy_until.emplace(tensor.last, slot);
+    if (memory == Memory::Growing) busy_until.emplace(tensor.last, slot);
     plan.slot_of.push_back(slot);
   }
   return plan;

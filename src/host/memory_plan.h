@@ -11,6 +11,9 @@ struct Lifetime {
   int last;
 };
 
+/// Whether a run finds its memory as it goes, or has all of it laid out beforehand.
+enum class Memory : uint8_t { Growing, Fixed };
+
 struct MemoryPlan {
   /// For each slot, the sizes of what it holds, less those that are provably not the largest.
   std::vector<Exprs> slots;
@@ -18,7 +21,8 @@ struct MemoryPlan {
   std::vector<int> slot_of;
 };
 
-/// Lets tensors that are never live together share a slot. They come in order of first use.
-MemoryPlan plan_memory(const std::vector<Lifetime>& tensors);
+/// Lets tensors that are never live together share a slot, unless memory is fixed, when
+/// `plan_workspace` does better. They come in order of first use.
+MemoryPlan plan_memory(const std::vector<Lifetime>& tensors, Memory memory = Memory::Growing);
 
 }  // namespace tenon::host

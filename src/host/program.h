@@ -2,6 +2,7 @@
 
 #include "graph/graph.h"
 #include "graph/signature.h"
+#include "host/memory_plan.h"
 #include "loop/loop.h"
 
 namespace tenon::host {
@@ -40,6 +41,8 @@ struct Call {
   int64_t number;
   /// Counts the choices of parameters. A packing has that of the call that it serves.
   int64_t task = -1;
+  /// With fixed memory, the slot for the function's scratch memory, if it has any.
+  std::optional<Place> scratch = {};
 };
 
 /// Stops the run unless the boolean at `flag` is true.
@@ -78,6 +81,7 @@ struct Swap {
 struct Share {
   Place source;
   Place target;
+  Expr bytes;
 };
 
 /// Values on their way into an object or to another routine: all their sizes, and where they lie.
@@ -153,6 +157,8 @@ struct Routine {
   std::vector<Exprs> slots = {};
   int64_t block_count = 0;
   Instructions instructions = {};
+  /// With fixed memory, those of the slots and then of the blocks, which hold one tensor each.
+  std::vector<Lifetime> lifetimes = {};
 };
 
 struct Program {

@@ -80,9 +80,9 @@ std::vector<Places> Storage::find_dead(const MemoryPlan& blocks) const {
   return dead;
 }
 
-void Storage::settle(Routine& routine) const {
-  const MemoryPlan slots = plan_memory(slots_);
-  const MemoryPlan blocks = plan_memory(blocks_);
+void Storage::settle(Routine& routine, Memory memory) const {
+  const MemoryPlan slots = plan_memory(slots_, memory);
+  const MemoryPlan blocks = plan_memory(blocks_, memory);
   const auto settle_place = [&](Place& place) {
     if (place.space == Place::Space::Slot) place.index = slots.slot_of[place.index];
     if (place.space != Place::Space::Block) return;
@@ -94,6 +94,9 @@ void Storage::settle(Routine& routine) const {
   for_each_place(routine.instructions, settle_place, [&](Enter& enter) { enter.dead = *next++; });
   routine.slots = slots.slots;
   routine.block_count = lasting_blocks_ + std::ssize(blocks.slots);
+  if (memory == Memory::Fixed)
+    routine.lifetimes =
+        concat(concat(slots_, std::vector(lasting_blocks_, Lifetime{0, 0, now_})), blocks_);
 }
 
 }  // namespace tenon::host

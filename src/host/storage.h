@@ -20,7 +20,7 @@ class Storage {
   void note_call() { calls_.push_back(now_); }
 
   /// Gives the routine's places their final indices, and each such call its dead blocks.
-  void settle(Routine& routine) const;
+  void settle(Routine& routine, Memory memory) const;
 
  private:
   std::vector<Lifetime>& lifetimes(Place::Space space) {

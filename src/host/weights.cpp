@@ -2,7 +2,6 @@
 
 #include "expr/arithmetic.h"
 #include "interpreter/evaluate.h"
-#include "support/file.h"
 #include "support/ranges.h"
 
 namespace tenon::host {
@@ -27,7 +26,7 @@ int64_t Weights::add(const std::string& key, Entry entry) {
   return known->second;
 }
 
-void Weights::write(int descriptor, int64_t start, const Progress& progress) const {
+void Weights::for_each(const Progress& progress, const Visitor& visit) const {
   std::vector<std::byte> packed;
   for (const Entry& entry : entries_) {
     const std::byte* data = nullptr;
@@ -40,8 +39,9 @@ void Weights::write(int descriptor, int64_t start, const Progress& progress) con
     } else {
       data = entry.sources.begin()->second.bytes().data();
     }
-    write_at(descriptor, start + entry.offset,
-             {reinterpret_cast<const char*>(data), static_cast<size_t>(entry.bytes)});
+    visit(entry.offset,
+          entry.formula ? entry.formula->body.type() : entry.sources.begin()->second.dtype(),
+          {reinterpret_cast<const char*>(data), static_cast<size_t>(entry.bytes)});
     progress("write", entry.offset + entry.bytes, bytes_);
   }
 }

@@ -18,8 +18,9 @@ class Weights {
   int64_t add(const std::string& key, const Formula& formula, std::map<int, Tensor> sources);
 
   int64_t bytes() const { return bytes_; }
-  /// Writes them to a file, from `start`.
-  void write(int descriptor, int64_t start, const Progress& progress) const;
+  using Visitor = std::function<void(int64_t offset, DType type, std::string_view bytes)>;
+  /// Computes each that is not empty in turn.
+  void for_each(const Progress& progress, const Visitor& visit) const;
 
  private:
   struct Entry {

@@ -2,25 +2,14 @@
 
 #include <dlfcn.h>
 
-#include <atomic>
-
 #include "runtime/thread_pool.h"
+#include "runtime/unique_path.h"
 #include "support/elf.h"
 #include "support/error.h"
 #include "support/file.h"
 
 namespace tenon {
 namespace {
-
-/// A path to an open file that no earlier call gave. `dlopen` returns whatever it has loaded under
-/// the same name before, even if that was another file, so the path spells a serial number in
-/// steps that lead nowhere.
-std::string unique_path(int descriptor) {
-  static std::atomic<uint64_t> serial = 1;
-  std::string path = "/proc/self/fd/";
-  for (uint64_t bits = serial++; bits != 0; bits /= 2) path += bits % 2 == 0 ? "/" : "./";
-  return path + std::to_string(descriptor);
-}
 
 template <typename Function>
 void find_symbol(void* library, const std::string& symbol, Function& function) {
@@ -41,7 +30,7 @@ std::string read_description(int descriptor) {
 
 Artefact::Artefact(int descriptor, const std::string& name, const std::vector<std::string>& entries,
                    int threads, int (*should_stop)(TenonContext*))
-    : library_(dlopen(unique_path(descriptor).c_str(), RTLD_NOW | RTLD_LOCAL), dlclose),
+    : library_(dlopen(runtime::UniquePath(descriptor).text, RTLD_NOW | RTLD_LOCAL), dlclose),
       name_(name),
       options_{sizeof(TenonOptions), threads, shared_pool(), should_stop} {
   if (!library_) general_error("cannot load the artefact: {}", dlerror());

@@ -11,7 +11,7 @@ struct Linkage {
   std::vector<std::string> objects = {};
   /// For the linker, a word each. They name all the libraries that the objects need, even libc.
   std::vector<std::string> arguments = {};
-  /// One of the files that `codegen::embedded_file` has.
+  /// One of the files that `embedded_file` has.
   std::string embedded = {};
   /// A function of no arguments, which says why no context can be created, or returns null.
   std::string check = {};

@@ -44,8 +44,16 @@ Graph inline_formulas(Graph graph);
 /// Makes a product of a sign and two-valued weights count the bits in which they differ.
 Graph lower_binary_products(Graph graph, Derivations& derivations);
 
+/// What a target multiplies fastest. No result depends on it.
+struct IntegerHabits {
+  /// For the left factor of a dot instruction. The right one is signed.
+  DType left_bytes = DType::UInt8;
+  /// A depthwise window has nothing for a dot instruction to sum.
+  bool windows_in_floats = true;
+};
+
 /// Makes a product of dequantised tensors multiply their codes.
-Graph lower_quantized_products(Graph graph, Derivations& derivations);
+Graph lower_quantized_products(Graph graph, Derivations& derivations, const IntegerHabits& habits);
 
 /// Merges the scales that lead from integers to quantised results.
 Graph fold_requantization(Graph graph, Derivations& derivations);

@@ -126,21 +126,26 @@ class IntegerProduct {
            (!is_float(formula_.body.type()) || sums_are_below(int64_t{1} << 31));
   }
 
-  Expr build(bool has_columns) {
-    // A depthwise window has nothing for a dot instruction to sum, and floats multiply fastest.
-    const bool in_floats = !has_columns && editor_.is_fixed(weights_.view) &&
+  Expr build(bool has_columns, const IntegerHabits& habits) {
+    // Floats hold the sums of a small window exactly, and all targets go on from them alike.
+    const bool is_window = !has_columns && editor_.is_fixed(weights_.view) &&
                            byte_size(weights_.coding.codes.type()) == 1 && sums_are_below(1 << 23);
-    const DType type = in_floats ? DType::Float32 : DType::Int32;
-    const Codes left = recode(editor_, data_, type_for(data_, DType::UInt8));
+    const bool in_floats = is_window && habits.windows_in_floats;
+    const DType type = is_window ? DType::Float32 : DType::Int32;
+    const DType factor_type = in_floats ? DType::Float32 : DType::Int32;
+    const DType window_type = in_floats ? DType::Float32 : DType::Int16;
+    const Codes left =
+        recode(editor_, data_, type_for(data_, has_columns ? habits.left_bytes : DType::UInt8));
     const Codes right =
-        recode(editor_, weights_, in_floats ? type : type_for(weights_, DType::Int8));
+        recode(editor_, weights_, is_window ? window_type : type_for(weights_, DType::Int8));
     const auto sum = [&](const Exprs& axes, const Expr& term) {
       return editor_.add({axes, term, formula_.reduce_axes});
     };
     const auto own_sum = [&](const Codes& codes) {
       return sum(axes_of(codes.view, formula_.axes), cast(type, codes.view));
     };
-    Expr total = sum(formula_.axes, cast(type, left.view) * cast(type, right.view));
+    Expr total = cast(
+        type, sum(formula_.axes, cast(factor_type, left.view) * cast(factor_type, right.view)));
     if (left.zero != wide(0)) total = total - hoisted(cast(type, left.zero) * own_sum(right));
     if (right.zero != wide(0))
       total = total - right.zero * (own_sum(left) - left.zero * wide(depth_));
@@ -161,7 +166,6 @@ class IntegerProduct {
             !depends_on_any(factor.seen(factor.coding.zero), formula_.reduce_axes));
   }
 
-  /// Dot instructions take unsigned bytes on the left, and signed ones on the right.
   DType type_for(const Quantized& factor, DType bytes) const {
     return byte_size(factor.coding.codes.type()) == 1 && has_plain_zero(factor) ? bytes
                                                                                 : DType::Int16;
@@ -236,14 +240,16 @@ std::optional<Formula> with_coded_weights(Editor& editor, Formula formula, const
   return formula;
 }
 
-std::optional<Formula> lower_product(Editor& editor, const Formula& formula) {
+std::optional<Formula> lower_product(Editor& editor, const Formula& formula,
+                                     const IntegerHabits& habits) {
   const auto product = as_product(editor, formula);
   if (!product || editor.is_fixed(formula)) return std::nullopt;
   const auto weights = as_quantized(editor, product->weights);
   if (!weights) return std::nullopt;
   if (const auto data = as_quantized(editor, product->data)) {
     IntegerProduct integers(editor, formula, *data, *weights);
-    if (integers.is_possible()) return Formula{formula.axes, integers.build(product->has_columns)};
+    if (integers.is_possible())
+      return Formula{formula.axes, integers.build(product->has_columns, habits)};
   }
   if (formula.body.type() != DType::Float32) return std::nullopt;
   return with_coded_weights(editor, formula, *product, *weights);
@@ -251,8 +257,10 @@ std::optional<Formula> lower_product(Editor& editor, const Formula& formula) {
 
 }  // namespace
 
-Graph lower_quantized_products(Graph graph, Derivations& derivations) {
-  return Editor::run(std::move(graph), derivations, lower_product);
+Graph lower_quantized_products(Graph graph, Derivations& derivations, const IntegerHabits& habits) {
+  return Editor::run(std::move(graph), derivations, [&](Editor& editor, const Formula& formula) {
+    return lower_product(editor, formula, habits);
+  });
 }
 
 }  // namespace tenon

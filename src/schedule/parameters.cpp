@@ -12,6 +12,9 @@ int64_t Decider::choose(std::string_view name, int64_t preferred, Integers choic
   choices.push_back(preferred);
   std::ranges::sort(choices);
   choices.erase(std::ranges::unique(choices).begin(), choices.end());
+  if (const auto own = preferences.find(std::string(name));
+      own != preferences.end() && contains(choices, own->second))
+    preferred = own->second;
   const std::string key = prefix + std::string(name);
   const auto given = given_.find(key);
   const int64_t wanted = given != given_.end() ? given->second : preferred;

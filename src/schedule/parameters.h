@@ -34,6 +34,8 @@ class Decider {
   /// Refuses a parameter that was never asked for, unless it adjusts.
   void finish() const;
 
+  /// Each takes the place of the preferred value of that name, if it is legal.
+  Parameters preferences;
   /// Comes before each name.
   std::string prefix;
   std::vector<Decision> decisions;

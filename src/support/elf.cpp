@@ -3,9 +3,11 @@
 #include <elf.h>
 
 #include <cstring>
+#include <functional>
 
 #include "support/error.h"
 #include "support/ranges.h"
+#include "support/tensor.h"
 
 namespace tenon {
 namespace {
@@ -50,6 +52,23 @@ uint64_t find_section_header(std::string_view file, std::string_view name) {
   general_error("not a Tenon artefact");
 }
 
+/// Visits each global symbol that an object file defines, with its place and its name.
+void for_each_definition(
+    std::string_view file,
+    const std::function<void(uint64_t, Elf64_Sym, const std::string&)>& visit) {
+  const auto table = read<Elf64_Shdr>(file, find_section_header(file, ".symtab"));
+  const std::string_view names = read_section(file, ".strtab");
+  for (uint64_t i = table.sh_info; i < table.sh_size / sizeof(Elf64_Sym); ++i) {
+    const uint64_t place = table.sh_offset + (i * sizeof(Elf64_Sym));
+    const auto symbol = read<Elf64_Sym>(file, place);
+    if (symbol.st_shndx != SHN_UNDEF) visit(place, symbol, &names[symbol.st_name]);
+  }
+}
+
+bool is_exported(const Elf64_Sym& symbol) {
+  return ELF64_ST_VISIBILITY(symbol.st_other) == STV_DEFAULT;
+}
+
 }  // namespace
 
 std::string_view read_section(std::string_view file, std::string_view name) {
@@ -63,15 +82,17 @@ std::string_view read_section(std::string_view file, std::string_view name) {
 }
 
 void move_section_to_end(std::string& file, std::string_view name, int64_t size) {
-  file.resize(round_up(std::ssize(file), kLargestPage));
+  const auto header = read<Elf64_Ehdr>(file, 0);
+  const bool is_object = header.e_type == ET_REL;
+  file.resize(round_up(std::ssize(file), is_object ? kCacheLine : kLargestPage));
   const uint64_t place = find_section_header(file, name);
   auto section = read<Elf64_Shdr>(file, place);
   section.sh_offset = file.size();
   section.sh_size = size;
+  section.sh_addralign = kCacheLine;
   write(file, place, section);
 
-  const auto header = read<Elf64_Ehdr>(file, 0);
-  bool moved = false;
+  bool moved = is_object;
   for (int number = 0; number < header.e_phnum; ++number) {
     auto segment = read<Elf64_Phdr>(file, segment_header(header, number));
     if (segment.p_type != PT_LOAD) continue;
@@ -82,6 +103,31 @@ void move_section_to_end(std::string& file, std::string_view name, int64_t size)
     write(file, segment_header(header, number), segment);
   }
   ensure(moved, "the moved section starts the last segment");
+}
+
+void prefix_symbols(std::string& file, const std::string& prefix) {
+  std::string names(read_section(file, ".strtab"));
+  for_each_definition(file, [&](uint64_t place, Elf64_Sym symbol, const std::string& name) {
+    if (is_exported(symbol) && name.starts_with(prefix + "_")) return;
+    symbol.st_name = names.size();
+    symbol.st_other = STV_HIDDEN;
+    names += prefix + "." + name + '\0';
+    write(file, place, symbol);
+  });
+  const uint64_t place = find_section_header(file, ".strtab");
+  auto section = read<Elf64_Shdr>(file, place);
+  section.sh_offset = file.size();
+  section.sh_size = names.size();
+  write(file, place, section);
+  file += names;
+}
+
+std::vector<std::string> exported_symbols(std::string_view file) {
+  std::vector<std::string> names;
+  for_each_definition(file, [&](uint64_t, Elf64_Sym symbol, const std::string& name) {
+    if (is_exported(symbol)) names.push_back(name);
+  });
+  return names;
 }
 
 }  // namespace tenon

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tenon {
 
@@ -16,8 +17,16 @@ constexpr int64_t kLargestPage = 65536;
 /// The contents of a section of a 64-bit ELF file. Checks that the whole file is there.
 std::string_view read_section(std::string_view file, std::string_view name);
 
-/// Makes the section `name`, which is alone in the last segment, stand for `size` bytes that the
-/// caller appends to the file. Pads the file up to where they start.
+/// Makes the section `name`, which is alone in the last segment if there are any, stand for `size`
+/// bytes that the caller appends to the file. Pads the file up to where they start.
 void move_section_to_end(std::string& file, std::string_view name, int64_t size);
+
+// For an object file.
+
+/// Puts `prefix` and a dot before each global symbol that it defines, unless that is exported and
+/// starts with `prefix` and an underscore. So two such files have no symbol in common.
+void prefix_symbols(std::string& file, const std::string& prefix);
+/// Those that it defines and does not hide.
+std::vector<std::string> exported_symbols(std::string_view file);
 
 }  // namespace tenon

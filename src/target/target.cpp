@@ -23,12 +23,18 @@ std::vector<Target> plain_targets() {
   const std::string v4 = v3 + "avx512f avx512bw avx512cd avx512dq avx512vl ";
   const std::vector sse{DotPairs, DotSmallQuads, AddLookedUp};
   const std::vector avx = concat(sse, {WidenHalf});
-  const std::vector neon{DotPairs, CountBits, WidenHalf};
+  const std::vector neon{DotPairs, CountBits, MultiplyWidening, WidenHalf};
+  // A microcontroller has a dozen registers, no cache, and little room for code.
+  Target portable{"c", "c", "", "", "", {}, "", 4, 14, false, 256 * kKiB, 5.5, 1};
+  portable.preferences = {{"columns_outside", 0}, {"interleave", 1}, {"lines", 1},
+                          {"panels", 2},          {"sums", 1},       {"unroll", 1},
+                          {"unroll_epilogue", 0}, {"vectors", 2}};
   return {
       {"x86-64-v2", "x86_64", "x86-64-v2", "x86-64", v2, sse, "xmm", 16, 16, false, 256 * kKiB},
       {"x86-64-v3", "x86_64", "x86-64-v3", "x86-64", v3, avx, "ymm", 32, 16, true, 512 * kKiB},
       {"x86-64-v4", "x86_64", "x86-64-v4", "x86-64", v4, avx, "zmm", 64, 32, true, 1024 * kKiB, 7},
       {"aarch64", "aarch64", "generic", "generic", "", neon, "q", 16, 32, true, 512 * kKiB, 5.5, 1},
+      portable,
   };
 }
 
@@ -46,6 +52,7 @@ constexpr auto kOptions = std::to_array<Option>({
     {"x86-64-v4", "vnni", "avx512_vnni ", "+avx512vnni,+fast-dpwssd", DotQuads},
     {"x86-64-v4", "bf16", "avx512_bf16 ", "+avx512bf16", DotBfloatPairs},
     {"x86-64-v4", "vpopcnt", "avx512_vpopcntdq ", "+avx512vpopcntdq", CountBits},
+    {"aarch64", "dotprod", "asimddp ", "+dotprod", DotSignedQuads},
     {"aarch64", "i8mm", "i8mm ", "+i8mm", DotQuads},
     {"aarch64", "bf16", "bf16 ", "+bf16", DotBfloatPairs},
 });
@@ -79,16 +86,18 @@ Target host_target() {
   general_error("this machine's processor is older than any target");
 }
 
-}  // namespace
-
-bool Target::has(Instruction instruction) const { return contains(instructions, instruction); }
+std::vector<std::string_view> split(std::string_view whole, char separator) {
+  std::vector<std::string_view> words;
+  for (const auto word : std::views::split(whole, separator))
+    words.emplace_back(word.begin(), word.end());
+  return words.empty() ? std::vector{whole} : words;
+}
 
 Target find_target(std::string_view name) {
   if (name == "host") return host_target();
-  std::vector<std::string_view> words;
-  for (const auto word : std::views::split(name, '+')) words.emplace_back(word.begin(), word.end());
+  const std::vector<std::string_view> words = split(name, '+');
   const std::vector<Target> targets = plain_targets();
-  const auto target = std::ranges::find(targets, name.substr(0, name.find('+')), &Target::name);
+  const auto target = std::ranges::find(targets, words[0], &Target::name);
   if (target == targets.end()) {
     general_error("there is no target {}; the targets are host, {}", quote(name),
                   join(map(targets, &Target::name), ", "));
@@ -100,6 +109,30 @@ Target find_target(std::string_view name) {
                   known.empty() ? "none" : join(known, ", "));
   }
   return with_options(*target, [&](const Option& option) { return contains(words, option.name); });
+}
+
+}  // namespace
+
+bool Target::has(Instruction instruction) const { return contains(instructions, instruction); }
+
+Levels find_levels(std::string_view names) {
+  Levels levels;
+  for (const Target& level : map(split(names, ','), find_target)) {
+    if (!levels.empty() && level.architecture != levels[0].architecture)
+      general_error("the targets {} and {} cannot share an artefact", levels[0].name, level.name);
+    if (!contains(map(levels, &Target::name), level.name)) levels.push_back(level);
+  }
+  std::ranges::sort(levels, std::greater(), [](const Target& level) {
+    return std::tuple(level.vector_bytes, level.cpu_extensions.size(), level.name);
+  });
+  if (levels.size() == 1) return levels;
+  const auto leader = std::make_shared<Target>(levels[0]);
+  leader->shares_panels = true;
+  for (Target& level : levels) {
+    level.shares_panels = true;
+    level.leader = leader;
+  }
+  return levels;
 }
 
 }  // namespace tenon

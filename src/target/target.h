@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -36,11 +38,26 @@ struct Target {
   std::vector<std::string_view> cpu_extensions = {};
   int64_t l1_bytes = int64_t{32} * 1024;
 
+  /// Parameters of templates that it wants wherever they are legal, whatever their cost models say.
+  std::map<std::string, int64_t> preferences = {};
+  /// If an artefact has several levels, they pack weights in panels of one width, and take their
+  /// algorithms from the best, so that the weights are stored once.
+  bool shares_panels = false;
+  std::shared_ptr<const Target> leader = nullptr;
+
   bool has(Instruction instruction) const;
+  /// Whether its code is C, with no vectors.
+  bool is_portable() const { return architecture == "c"; }
+  /// How many elements of so many bytes a vector holds. At least one.
+  int lanes_of(int bytes) const { return vector_bytes > bytes ? vector_bytes / bytes : 1; }
 };
 
-/// A name may end in options, as `x86-64-v4+vnni+bf16` does. `host` is the best target that this
-/// machine can run, with all the options that it can, and with this machine's caches.
-Target find_target(std::string_view name);
+/// Those of one artefact, with the best first. They have one architecture.
+using Levels = std::vector<Target>;
+
+/// From names with commas between them. A name may end in options, as `x86-64-v4+vnni+bf16` does.
+/// `host` is the best target that this machine can run, with all the options that it can, and with
+/// this machine's caches.
+Levels find_levels(std::string_view names);
 
 }  // namespace tenon

@@ -131,3 +131,22 @@ def test_gpt2_generates_the_tokens_of_pytorch():
     model = tenon.compile(example["export"](network), state=example["cache_names"](config))
     tokens = example["greedy_tokens"](model.session(example["blank_cache"](config)), prompt)
     assert [*prompt, *itertools.islice(tokens, 20)] == expected.tolist()
+
+
+def test_a_cortex_m4_gives_the_hosts_scores_in_little_memory(tmp_path):
+    script = EXAMPLES / "cortex_m" / "keywords.py"
+    printed = subprocess.check_output([sys.executable, script, tmp_path], text=True)
+    assert "scores equal this machine's" in printed
+    assert int(re.search(r"^\.text +(\d+)", printed, re.MULTILINE)[1]) < 30_000
+    # Two layers' results, of 25 x 5 x 64 bytes.
+    assert int(re.search(r"^\.bss +(\d+)", printed, re.MULTILINE)[1]) <= 1.1 * 2 * 8000
+
+
+def test_cmake_links_two_models_into_one_program(tmp_path):
+    command = Path(sys.executable).with_name("tenon")
+    configure = ["cmake", "-GNinja", "-S", EXAMPLES / "two_models", "-B", tmp_path]
+    subprocess.run([*configure, f"-DTENON={command}"], check=True)
+    subprocess.run(["cmake", "--build", tmp_path], check=True)
+    printed = subprocess.check_output([tmp_path / "two_models"], env={}, text=True)
+    expected = (4 * torch.tanh(torch.tensor([1, 2, 3]) * 0.5)).softmax(0)
+    np.testing.assert_allclose([float(line) for line in printed.split()], expected, atol=1e-6)

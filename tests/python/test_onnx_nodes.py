@@ -1,8 +1,10 @@
 """ONNX's own node tests. Each is right, or is listed in known_refusals.txt and refused.
 
-Set TENON_RECORD_REFUSALS=1 to rewrite the list's entries for the tests that are run.
+Set TENON_RECORD_REFUSALS=1 to rewrite the list's entries for the tests that are run. One in so many
+is also compiled to C: set TENON_C_STRIDE=1 for all.
 """
 
+import contextlib
 import os
 import re
 import warnings
@@ -12,6 +14,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx.backend.test.loader import load_model_tests
+from support.targets import strictly
 
 import tenon
 from tenon import backend
@@ -70,8 +73,8 @@ def assert_elements_match(found, expected, test, share):
     np.testing.assert_allclose(found, expected, rtol=test.rtol, atol=test.atol + share * scale)
 
 
-def run(test):
-    prepared = backend.prepare(test.model)
+def run(test, **options):
+    prepared = backend.prepare(test.model, **options)
     for inputs, expected in map(plain, test.data_sets):
         share = share_of_range(test, inputs + expected)
         assert_matches(list(prepared.run(inputs)), expected, test, share)
@@ -89,6 +92,18 @@ def test_node(name, refusals):
         refusals.add(name)
     else:
         assert name not in refusals, f"it is right now: take it out of {REFUSALS.name}"
+
+
+def test_nodes_as_c(refusals):
+    """Those whose sizes depend on their inputs are refused."""
+    names = sorted(TESTS.keys() - refusals)[:: int(os.environ.get("TENON_C_STRIDE", 13))]
+    right = 0
+    for name in names:
+        with strictly(), contextlib.suppress(tenon.UnsupportedError):
+            print(name)
+            run(TESTS[name], target="c")
+            right += 1
+    assert right > 0.75 * len(names)
 
 
 def test_every_known_refusal_is_a_test(refusals):

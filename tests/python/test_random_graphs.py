@@ -3,8 +3,9 @@
 import os
 
 import pytest
-from support.oracle import assert_agrees
+from support.oracle import assert_agrees, assert_same, reference
 from support.random_graph import RandomGraph
+from support.targets import ALL_LEVELS, run_as_c
 
 from tenon import _compiler
 
@@ -23,3 +24,12 @@ def test_random_graph_agrees_with_onnxruntime(seed):
     ]
     for options in variants:
         assert_agrees(graph.model, *graph.samples, tolerance=1e-4, **options)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::3])
+def test_it_agrees_as_c_and_with_several_levels(seed):
+    graph = RandomGraph(seed)
+    inputs = graph.samples[0]
+    found = run_as_c(graph.model, inputs, opt_level=2 * (seed % 4 > 0))
+    assert_same(found, reference(graph.model, inputs), 1e-4)
+    assert_agrees(graph.model, *graph.samples, tolerance=1e-4, target=ALL_LEVELS)

@@ -11,10 +11,10 @@ from typing import Annotated
 import typer
 
 from tenon import _compare as compare
-from tenon import _loader
 from tenon._cli import arrays, flags, inspecting, nested, race, tuning
 from tenon._cli.check import Check, Reference
 from tenon._files import is_onnx
+from tenon._machines import HERE
 from tenon._values import Value
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -44,14 +44,21 @@ def tenon_command(
 
 
 @app.command("compile")
-@flags.with_model_flags(omit=())
+@flags.with_model_flags(omit=("runner",))
 def compile_command(
     chosen: flags.ModelFlags,
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="OUT.so", help="The library.")],
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="OUT.so|OUT.a|OUT.c", help="What to write.")
+    ],
 ) -> None:
-    """Write a shared library, and its C header beside it."""
+    """Write a shared or static library, or C source, and its header beside it."""
+    from tenon._portable import Portable
+
     chosen.refuse_overwriting(output)
-    chosen.compile().save(output)
+    compiled = chosen.compiled()
+    compiled.save(output)
+    if isinstance(compiled, Portable):
+        print(compiled.summary())
 
 
 @app.command()
@@ -108,7 +115,9 @@ def bench(
     """Measure the median time of a run."""
     if against:
         chosen.require_onnx(against)
-    threads = threads or _loader.usable_cpu_count()
+    if chosen.machine is not HERE and (against or chosen.executor == "interpreter"):
+        raise typer.BadParameter(f"{against or 'the interpreter'} cannot run on a runner")
+    threads = chosen.thread_count(threads)
     start = time.perf_counter()
     opened = chosen.open(threads, entry)
     figures: dict[str, float] = {"threads": threads, "startup_s": time.perf_counter() - start}
@@ -119,7 +128,7 @@ def bench(
     if against:
         engines[against] = race.onnxruntime_run(chosen.path, feed | chosen.constants(), threads)
         figures["difference"] = compare.largest_difference(results, engines[against]())
-    times = race.median_times(engines, seconds)
+    times = race.median_times(engines, seconds, chosen.machine.clock)
     figures |= {f"{name}_ms": 1000 * median for name, median in times.items()}
     if against:
         figures["speedup"] = times[against] / times["tenon"]
@@ -156,7 +165,7 @@ def check(
         chosen.require_onnx(against)
     if tolerance is not None and not math.isfinite(tolerance):
         raise typer.BadParameter("it must be a finite number", param_hint="--tolerance")
-    threads = threads or _loader.usable_cpu_count()
+    threads = chosen.thread_count(threads)
     compiled = chosen.compile(threads)
     feed = chosen.inputs_for(compiled, inputs)
     if not Check(chosen, feed, against, tolerance, threads).run(compiled):

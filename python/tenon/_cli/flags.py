@@ -15,14 +15,17 @@ import typer
 
 import tenon
 from tenon._arrays import Array
+from tenon._artefact import Artefact
 from tenon._cli import arrays, nested
 from tenon._cli.overwriting import refuse_overwriting
 from tenon._cli.progress import progress_bar
 from tenon._errors import InputError, ModelError, concerning
 from tenon._files import is_onnx, open_for_reading
 from tenon._importing import imported
+from tenon._machines import HERE, Machine, machine_named
 from tenon._made_up import made_up_inputs
-from tenon._model import MOST_THREADS, thread_count
+from tenon._model import MOST_THREADS, open_artefact
+from tenon._model import Executor as AnyExecutor
 from tenon._values import Value
 
 if TYPE_CHECKING:
@@ -57,8 +60,8 @@ Constants = Annotated[
 Target = Annotated[
     str | None,
     _compiling(
-        help="host (the default), x86-64-v2, -v3, -v4 or aarch64. Options follow, as in "
-        "x86-64-v4+vnni+bf16."
+        help="host (the default), x86-64-v2, -v3, -v4, aarch64 or c. Options follow, as in "
+        "x86-64-v4+vnni+bf16. Several levels take commas."
     ),
 ]
 OptLevel = Annotated[
@@ -96,6 +99,12 @@ DisabledPasses = Annotated[
     list[str] | None,
     _compiling("--disable-pass", metavar="NAME", help="Leave out a pass, to find a faulty one."),
 ]
+Runner = Annotated[
+    Machine | None,
+    typer.Option(
+        parser=machine_named, metavar="local|exec:COMMAND|ssh://HOST", help="Where it runs."
+    ),
+]
 Threads = Annotated[
     int | None, typer.Option(min=1, max=MOST_THREADS, help="Default: the CPUs that it may use.")
 ]
@@ -131,6 +140,26 @@ class ModelFlags:
     executor: Executor = None
     name: Name = None
     state: State = None
+    runner: Runner = None
+
+    @property
+    def machine(self) -> Machine:
+        return self.runner or HERE
+
+    def thread_count(self, given: int | None) -> int:
+        """By default, the CPUs of the machine that it runs on."""
+        return given or self.machine.cpu_count(self._architecture())
+
+    def _architecture(self) -> str:
+        if self.is_artefact():
+            with concerning(self.path), open_for_reading(self.path) as file:
+                return Artefact(file, 0).architecture
+        from tenon import _compiler
+
+        architecture = _compiler.architecture_of(self.target or "host")
+        if architecture == "c" and self.machine is not HERE:
+            raise typer.BadParameter("target c has no runner")
+        return architecture
 
     def is_artefact(self) -> bool:
         with concerning(self.path, ModelError), open_for_reading(self.path) as file:
@@ -230,10 +259,12 @@ class ModelFlags:
             compilation.options.progress = report
             yield compilation
 
-    def compile(self, threads: int | None = None) -> tenon.Model:
+    def compile(self, threads: int | None) -> tenon.Model:
+        return tenon.Model(self.compiled(self.thread_count(threads)))
+
+    def compiled(self, threads: int = 0) -> AnyExecutor:
         with self.compiling() as compilation:
-            executor = self.executor or ExecutorName.aot
-            return tenon.Model(compilation.executor(executor, thread_count(threads)))
+            return compilation.executor(self.executor or ExecutorName.aot, threads, self.machine)
 
     def open(self, threads: int | None, entry: str | None) -> tenon.Model:
         """For an artefact, the shapes only say what inputs to make up."""
@@ -245,7 +276,7 @@ class ModelFlags:
             return self.compile(threads)
         if keywords := self.keywords():
             raise typer.BadParameter(f"{self.path} is compiled already: drop {', '.join(keywords)}")
-        return tenon.load(self.path, threads=threads)
+        return tenon.Model(open_artefact(self.path, threads or 0, self.machine))
 
 
 def with_model_flags(

@@ -15,7 +15,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from tenon import Model, _loader
+from tenon import Model
 from tenon._cli import arrays, flags
 from tenon._cli.outline import Outline, printable
 from tenon._cli.profile import profile_of
@@ -44,6 +44,7 @@ class Stage(StrEnum):
     loops = "loops"
     llvm = "llvm"
     asm = "asm"
+    source = "source"
 
 
 @flags.with_model_flags(omit=("executor", "name", "state"))
@@ -78,9 +79,9 @@ def profile(
         chosen.require_onnx("--tensors")
     if tensors and find_spec("onnx") is None:
         raise Error("--tensors needs the onnx package: pip install onnx")
-    threads = threads or _loader.usable_cpu_count()
+    threads = chosen.thread_count(threads)
     run = _profiled_run(chosen, inputs, threads, seconds)
-    roofline = Roofline(run.target, threads)
+    roofline = Roofline(run.target, threads, chosen.machine)
     figures = profile_of(run.timing, roofline, run.target, threads, run.offload)
 
     if tensors:
@@ -116,8 +117,8 @@ def show(
         raise typer.BadParameter(f"--svg draws the stage fused, not {stage}")
     if timed and not svg:
         raise typer.BadParameter("--profile needs --svg")
-    if (inputs or threads) and not timed:
-        raise typer.BadParameter("--inputs and --threads need --profile")
+    if (inputs or threads or chosen.runner) and not timed:
+        raise typer.BadParameter("--inputs, --threads and --runner need --profile")
     chosen.refuse_artefact("show")
     chosen.refuse_overwriting(svg, inputs=inputs)
     if stage == Stage.parameters:
@@ -134,7 +135,7 @@ def show(
             )
         print(listing, end="")
     elif timed:
-        run = _profiled_run(chosen, inputs, threads or _loader.usable_cpu_count(), SECONDS)
+        run = _profiled_run(chosen, inputs, chosen.thread_count(threads), SECONDS)
         _write(svg, svg_of(printable(chosen.path.name), run.outline, run.timing))
     else:
         with chosen.compiling() as compilation:
@@ -157,7 +158,7 @@ def _profiled_run(
 ) -> _ProfiledRun:
     with chosen.compiling() as compilation:
         compilation.options.profile = True
-        artefact = compilation.artefact(threads)
+        artefact = compilation.artefact(threads, machine=chosen.machine)
         outline = Outline.from_json(artefact.outline)
         report = compilation.listing(Stage.offload) if chosen.offload else ""
     model = Model(artefact)

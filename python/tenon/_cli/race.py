@@ -51,7 +51,9 @@ def _onnxruntime(
         raise Error(f"ONNX Runtime cannot run {path}: {error}") from None
 
 
-def median_times(engines: Mapping[str, Run], seconds: float) -> dict[str, float]:
+def median_times(
+    engines: Mapping[str, Run], seconds: float, clock: Callable[[], float] = time.perf_counter
+) -> dict[str, float]:
     """Seconds for a run. The engines go by turns, so that a drifting machine slows all alike."""
     times: dict[str, list[float]] = {name: [] for name in engines}
     for _ in range(ROUNDS):
@@ -60,10 +62,10 @@ def median_times(engines: Mapping[str, Run], seconds: float) -> dict[str, float]
                 time.sleep(PAUSE_SECONDS)
             run()
             end = time.perf_counter() + seconds / ROUNDS
-            stop = 0.0
-            while stop < end:
-                start = time.perf_counter()
+            while True:
+                start = clock()
                 run()
-                stop = time.perf_counter()
-                times[name].append(stop - start)
+                times[name].append(clock() - start)
+                if time.perf_counter() >= end:
+                    break
     return {name: statistics.median(samples) for name, samples in times.items()}

@@ -8,6 +8,7 @@ from tenon import _compiler
 from tenon._arrays import Array
 from tenon._artefact import Artefact
 from tenon._compilation import artefact_of
+from tenon._machines import Machine
 
 ROW_BYTES = 4 * _compiler.PROBE_ROW
 # The memory probe reads four rows side by side.
@@ -23,11 +24,11 @@ LEAST_RUNS = 4
 class Roofline:
     """Each figure is the best of several runs."""
 
-    def __init__(self, target: str, threads: int) -> None:
+    def __init__(self, target: str, threads: int, machine: Machine) -> None:
         options = _compiler.Options("probe", target, 2, [])
         options.profile = True
-        arithmetic = artefact_of(_compiler.arithmetic_probe(), options, threads)
-        self._memory = artefact_of(_compiler.memory_probe(), options, threads)
+        arithmetic = artefact_of(_compiler.arithmetic_probe(), options, threads, machine)
+        self._memory = artefact_of(_compiler.memory_probe(), options, threads, machine)
         rows = ARITHMETIC_ROWS_PER_THREAD * threads
         # In operations a second.
         self.peak, _ = _best_rates(arithmetic, _matrix(rows), ARITHMETIC_SECONDS)

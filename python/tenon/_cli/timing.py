@@ -62,9 +62,9 @@ def time_calls(
     while len(runs) < LEAST_RUNS or (
         time.perf_counter() < end and len(runs) < MOST_RUNS and kept < MOST_EVENTS
     ):
-        start = time.perf_counter()
+        start = artefact.machine.clock()
         model.run(inputs)
-        times.append(time.perf_counter() - start)
+        times.append(artefact.machine.clock() - start)
         runs.append(artefact.events())
         kept += len(runs[-1])
     median = statistics.median_low(times)

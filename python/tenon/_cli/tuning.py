@@ -17,7 +17,7 @@ class Strategy(StrEnum):
     random = "random"
 
 
-@flags.with_model_flags(omit=("executor", "name", "tuning", "parameter"))
+@flags.with_model_flags(omit=("executor", "name", "tuning", "parameter", "runner"))
 def tune(
     chosen: flags.ModelFlags,
     log: Annotated[
@@ -35,7 +35,8 @@ def tune(
     ] = None,
     strategy: Annotated[Strategy, typer.Option(help="How to pick candidates.")] = Strategy.guided,
     runner: Annotated[
-        str, typer.Option(metavar="local|ray://HOST:PORT", help="Where to build and measure.")
+        str,
+        typer.Option(metavar="local|exec:COMMAND|ssh://HOST|ray://HOST", help="Where to measure."),
     ] = "local",
     seed: Annotated[int, typer.Option(help="For the search.")] = 0,
     chart: Annotated[

@@ -14,6 +14,7 @@ from tenon._artefact import Artefact
 from tenon._compare import fault
 from tenon._compilation import Compilation
 from tenon._errors import Error
+from tenon._machines import Machine, machine_named
 from tenon._tuning.choosing import Chooser, Plan
 
 TURNS = 5
@@ -34,6 +35,7 @@ class Workload:
     entry: int
     samples: Sequence[Sequence[Array]]
     threads: int
+    runner: str = "local"
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,11 @@ class Bench:
     def run(self, job: Duel | Race) -> Times | Array:
         return self._duel(job) if isinstance(job, Duel) else self._race(job)
 
+    @cached_property
+    def _machine(self) -> Machine:
+        """Made in the process that measures, so that its link ends with that."""
+        return machine_named(self._workload.runner)
+
     def _duel(self, duel: Duel) -> Times:
         if self._incumbent is None or self._incumbent.plan != duel.incumbent:
             self._incumbent = self._checked(duel.incumbent, profile=True)
@@ -105,9 +112,9 @@ class Bench:
         return build.artefact.run(self._workload.entry, sample)
 
     def _time_whole(self, build: _Build, sample: Sequence[Array]) -> Array:
-        start = time.perf_counter()
+        start = self._machine.clock()
         self._run(build, sample)
-        return np.array(time.perf_counter() - start)
+        return np.array(self._machine.clock() - start)
 
     def _time_tasks(self, build: _Build, sample: Sequence[Array]) -> Array:
         self._run(build, sample)
@@ -118,7 +125,7 @@ class Bench:
     def _build(self, plan: Plan, *, profile: bool) -> _Build:
         chooser = Chooser(plan)
         self._compilation.options.profile = profile
-        artefact = self._compilation.artefact(self._workload.threads, chooser)
+        artefact = self._compilation.artefact(self._workload.threads, chooser, self._machine)
         calls = json.loads(artefact.outline)["calls"] if profile else []
         keys = [space.key for space, _ in chooser.calls]
         return _Build(plan, artefact, keys, np.array([call["task"] for call in calls], int))

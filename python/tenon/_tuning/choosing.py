@@ -59,7 +59,7 @@ class UsersChooser(Chooser):
             raise Error('parameters takes integers for each node, as in {"conv": {"rows": 4}}')
         self._by_hand, self._log = by_hand, log
         self._unused = dict.fromkeys(by_hand)
-        self._matched: dict[str, Parameters] = {}
+        self._matched: dict[tuple[str, str], Parameters] = {}
         self._misfits: dict[str, str] = {}
 
     def finish(self) -> None:
@@ -67,7 +67,7 @@ class UsersChooser(Chooser):
             raise Error(f"no kernel computes {next(iter(self._unused))!r}, or has that key")
         if self._log is None:
             return
-        path, spaces = self._log.path, {space.key: space for space, _ in self.calls}
+        path, spaces = self._log.path, {(space.key, space.target) for space, _ in self.calls}
         for key, reason in self._misfits.items():
             warnings.warn(f"{path}: skipped the record of kernel {key}: {reason}", stacklevel=1)
         matched = [parameters for key, parameters in self._matched.items() if key in spaces]
@@ -98,4 +98,4 @@ class UsersChooser(Chooser):
         except Error as error:
             self._misfits[space.key] = str(error)
             return {}
-        return self._matched.setdefault(space.key, choice.parameters)
+        return self._matched.setdefault((space.key, space.target), choice.parameters)

@@ -10,11 +10,11 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from tenon import _loader
 from tenon._arrays import Array
 from tenon._compilation import Compilation
 from tenon._errors import Error, InputError
 from tenon._files import StrPath
+from tenon._machines import machine_named
 from tenon._made_up import made_up_inputs
 from tenon._model import thread_count
 from tenon._signature import slots
@@ -34,8 +34,10 @@ class Job:
             raise Error(f"tuning takes no {refused.pop()}")
         self._source = Path(source) if isinstance(source, str | os.PathLike) else source
         self._keywords = keywords
-        self._threads = thread_count(threads) or _loader.usable_cpu_count()
+        self._threads = thread_count(threads)
         self._compilation = Compilation(source, **keywords)
+        if self._compilation.architecture == "c":
+            raise Error("target c cannot be tuned")
         entries = self._compilation.signatures()
         names = [each.name for each in entries]
         if entry is not None and (not entry or entry not in names):
@@ -89,18 +91,19 @@ class Job:
         self, log: StrPath, samples: Sequence[Sequence[Array]], strategy: str, place: str, seed: int
     ) -> Iterator[Tuner]:
         search = strategy_named(strategy, seed)
-        workload = Workload(self._entry, samples, self._threads)
+        runner = "local" if place.startswith("ray://") else place
+        machine = machine_named(runner)
+        threads = self._threads or machine.cpu_count(self._compilation.architecture)
+        workload = Workload(self._entry, samples, threads, runner)
         shapes = [[array.shape for array in sample] for sample in samples]
-        name = hashlib.sha256(repr((self._threads, shapes)).encode()).hexdigest()[:8]
+        name = hashlib.sha256(repr((threads, shapes)).encode()).hexdigest()[:8]
         spaces = [space for space, _ in self._compilation.choices()]
-        with closing(self._runner(place, workload)) as runner:
-            yield Tuner(spaces, runner, search, Log(log, creates=True), name)
+        with closing(self._runner(place, workload)) as measurer:
+            yield Tuner(spaces, measurer, search, Log(log, creates=True), name)
 
     def _runner(self, place: str, workload: Workload) -> Runner:
-        if place == "local":
-            return LocalRunner(Bench(self._compilation, workload))
         if not place.startswith("ray://"):
-            raise Error(f"there is no runner {place!r}; give local or ray://HOST:PORT")
+            return LocalRunner(Bench(self._compilation, workload))
         try:
             from tenon._tuning.cluster import RayRunner
         except ImportError as error:

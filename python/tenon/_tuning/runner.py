@@ -10,6 +10,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any, Protocol
 
 from tenon._errors import Error
+from tenon._link import Unreachable
 from tenon._tuning.bench import Bench, Duel, Race, WrongResult
 
 
@@ -98,4 +99,7 @@ class LocalRunner:
         # Its memory may be damaged.
         if isinstance(answer, Failure):
             self.close()
+            # That is no fault of a candidate's.
+            if isinstance(answer.error, Unreachable):
+                raise answer.error
         return answer

@@ -1,8 +1,6 @@
 """Back ends that write C, and those that Tenon has built in."""
 
 import os
-import shlex
-import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -10,6 +8,7 @@ from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tenon._c_compiler import run_c_compiler
 from tenon._errors import Error
 from tenon._files import StrPath
 from tenon._importing import imported
@@ -90,15 +89,7 @@ class Backend:
         return code, [*map(os.fsencode, arguments)]
 
     def _run_compiler(self, flags: Sequence[str], text: str = "") -> bytes:
-        compiler = self.compiler or [*shlex.split(os.environ.get("CC") or "cc"), "-O2"]
-        try:
-            done = subprocess.run([*compiler, *flags], input=text.encode(), capture_output=True)
-        except OSError as error:
-            raise Error(f"the back end {self.name!r} needs a C compiler: {error}") from None
-        if done.returncode != 0:
-            messages = done.stderr.decode(errors="replace")
-            raise Error(f"the C of the back end {self.name!r} does not compile:\n{messages}")
-        return done.stdout
+        return run_c_compiler(f"the back end {self.name!r}", flags, text, self.compiler)
 
 
 def native_backends(choices: Sequence[str | Backend]) -> list["_compiler.Backend"]:

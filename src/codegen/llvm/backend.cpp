@@ -3,7 +3,6 @@
 #include <atomic>
 
 #include "codegen/llvm/emitters.h"
-#include "codegen/llvm/linker.h"
 #include "codegen/llvm/machine.h"
 #include "support/parallel.h"
 #include "support/text.h"
@@ -15,20 +14,29 @@ namespace {
 std::vector<std::string> compile_modules(const Library& library, Form form) {
   // A constant, so that the library does not depend on the machine that compiles it.
   constexpr size_t kMostKernelModules = 16;
-  const std::vector<loop::Function>& functions = library.program.functions;
-  const size_t kernel_modules = std::min(functions.size(), kMostKernelModules);
-  std::vector<std::string> outputs(kernel_modules + 1);
+  std::vector<std::pair<size_t, size_t>> shares;
+  for (size_t level = 0; level < library.levels.size(); ++level) {
+    const size_t count = library.levels[level].program.functions.size();
+    for (size_t first = 0; first < std::min(count, kMostKernelModules); ++first)
+      shares.emplace_back(level, first);
+  }
+  const auto compile_kernels = [&](size_t level, size_t first) {
+    const Target& target = library.levels[level].target;
+    const std::vector<loop::Function>& functions = library.levels[level].program.functions;
+    return compile_module(target, Effort::Full, form, [&](llvm::Module& module) {
+      for (size_t i = first; i < functions.size(); i += kMostKernelModules) {
+        if (functions[i].external.empty())
+          emit_kernel(module, symbol_for(functions[i].name, level), functions[i], target);
+      }
+    });
+  };
+  std::vector<std::string> outputs(shares.size() + 1);
   std::atomic<int64_t> done = 0;
   parallel_for(std::ssize(outputs), [&](int64_t number) {
     const auto fill_host = [&](llvm::Module& module) { emit_host(module, library); };
-    const auto fill_kernels = [&](llvm::Module& module) {
-      for (size_t i = number - 1; i < functions.size(); i += kernel_modules) {
-        if (functions[i].external.empty()) emit_kernel(module, functions[i], library.target);
-      }
-    };
     outputs[number] = number == 0
-                          ? compile_module(library.target, Effort::Quick, form, fill_host)
-                          : compile_module(library.target, Effort::Full, form, fill_kernels);
+                          ? compile_module(library.levels[0].target, Effort::Quick, form, fill_host)
+                          : std::apply(compile_kernels, shares[number - 1]);
     library.progress("generate-code", ++done, std::ssize(outputs));
   });
   return outputs;
@@ -36,8 +44,9 @@ std::vector<std::string> compile_modules(const Library& library, Form form) {
 
 }  // namespace
 
-std::string link_library(const Library& library) {
-  return link_objects(compile_modules(library, Form::Object), library.target, library.linkages);
+Objects compile_objects(const Library& library) {
+  return {library.name, library.levels[0].target.architecture,
+          compile_modules(library, Form::Object), library.linkages};
 }
 
 std::string print_llvm(const Library& library) {

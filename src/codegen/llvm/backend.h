@@ -1,21 +1,26 @@
 #pragma once
 
-// The only header of this folder for the rest of the compiler. It includes nothing of LLVM's.
+// This and `linker.h` are for the rest of the compiler. They include nothing of LLVM's.
 
 #include <string>
 
+#include "codegen/llvm/linker.h"
 #include "host/program.h"
-#include "offload/linkage.h"
 #include "support/progress.h"
 #include "target/target.h"
 
 namespace tenon::codegen {
 
+struct Level {
+  const Target& target;
+  host::Program program;
+};
+
 struct Library {
   /// The prefix of the exported functions.
   std::string name;
-  const host::Program& program;
-  const Target& target;
+  /// The best comes first. A context takes the first that its CPU can run.
+  const std::vector<Level>& levels;
   /// What goes into the description section.
   std::string description;
   /// Whether each call of a kernel records an event.
@@ -27,9 +32,8 @@ struct Library {
   std::vector<offload::Linkage> linkages;
 };
 
-/// A shared library with the kernels, the host program and the runtime. Its weights section is a
-/// placeholder: see `move_section_to_end`.
-std::string link_library(const Library& library);
+/// The kernels and the host programs. `linker.h` makes libraries of them.
+Objects compile_objects(const Library& library);
 
 /// The optimised LLVM IR, or the assembly, of the kernels and the host program.
 std::string print_llvm(const Library& library);

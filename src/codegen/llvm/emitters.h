@@ -11,11 +11,14 @@ namespace tenon::codegen {
 /// The symbol of the placeholder for the weights.
 constexpr std::string_view kWeightsSymbol = "tenon.weights";
 
-/// The hidden symbol of a kernel or helper.
-inline std::string symbol_for(const std::string& name) { return "tenon." + name; }
+/// The hidden symbol of a kernel or helper, for one of a library's levels.
+inline std::string symbol_for(const std::string& name, size_t level) {
+  return "tenon." + name + (level > 0 ? "." + std::to_string(level) : "");
+}
 
 /// Adds a function of type `runtime::Kernel`.
-void emit_kernel(llvm::Module& module, const loop::Function& function, const Target& target);
+void emit_kernel(llvm::Module& module, const std::string& symbol, const loop::Function& function,
+                 const Target& target);
 
 /// Adds the host program, the exported functions and the artefact's own sections.
 void emit_host(llvm::Module& module, const Library& library);

@@ -44,16 +44,7 @@ Value* ExprEmitter::operator()(const Expr& expr) {
     if (const auto number = expr.as_real()) return llvm::ConstantFP::get(type, *number);
     return llvm::ConstantInt::get(type, expr.node()->payload, is_signed(expr.type()));
   }
-  if (const auto entry = known_.find(expr); entry != known_.end()) {
-    const auto [value, generation] = entry->second;
-    read_writable_ |= generation != 0;
-    if (generation == 0 || generation == generation_) return value;
-  }
-  const bool outer_read_writable = std::exchange(read_writable_, false);
-  Value* value = compute(expr);
-  remember(expr, value, read_writable_);
-  read_writable_ |= outer_read_writable;
-  return value;
+  return get(expr, [&] { return compute(expr); });
 }
 
 Value* ExprEmitter::compute(const Expr& expr) {
@@ -136,7 +127,7 @@ Value* ExprEmitter::load(const Expr& access) {
   llvm::Type* element = memory_type(ir_.getContext(), access.type());
   llvm::Type* vector = llvm::FixedVectorType::get(element, length_);
   Value* zeros = llvm::Constant::getNullValue(vector);
-  read_writable_ |= !memory.is_read_only;
+  if (!memory.is_read_only) note_writable();
 
   const auto at = [&](Value* offset) { return address(access.source(), access.type(), offset); };
   const auto plain = [&](llvm::Type* type) -> Value* {
@@ -208,12 +199,6 @@ void ExprEmitter::store(int buffer, const Expr& position, const Expr& value) {
   forget_writable();
 }
 
-void ExprEmitter::scoped(const std::function<void()>& body) {
-  const size_t mark = trail_.size();
-  body();
-  for (; trail_.size() > mark; trail_.pop_back()) known_.erase(trail_.back());
-}
-
 void ExprEmitter::branch(Value* condition, const std::function<void()>& then,
                          const std::function<void()>& otherwise) {
   llvm::Function* function = ir_.GetInsertBlock()->getParent();
@@ -276,11 +261,6 @@ Value* ExprEmitter::widen(Value* value) {
 
 bool ExprEmitter::varies(const Expr& expr) const {
   return lane_.defined() && depends_on(expr, lane_);
-}
-
-void ExprEmitter::remember(const Expr& expr, Value* value, bool from_writable) {
-  known_[expr] = {value, from_writable ? generation_ : 0};
-  trail_.push_back(expr);
 }
 
 }  // namespace tenon::codegen

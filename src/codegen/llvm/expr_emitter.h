@@ -4,7 +4,7 @@
 
 #include <unordered_map>
 
-#include "expr/expr.h"
+#include "codegen/known_values.h"
 
 namespace tenon::codegen {
 
@@ -23,7 +23,7 @@ llvm::Value* emit_instruction(llvm::IRBuilder<>& ir, const Expr& expr,
 
 /// Emits expressions, each once where that is safe. Within `in_lanes`, what
 /// depends on the lane is a vector, and all else stays a scalar.
-class ExprEmitter {
+class ExprEmitter : public KnownValues<llvm::Value*> {
  public:
   struct Memory {
     llvm::Value* start = nullptr;
@@ -35,27 +35,16 @@ class ExprEmitter {
   explicit ExprEmitter(llvm::IRBuilder<>& ir) : ir_(ir) {}
 
   llvm::Value* operator()(const Expr& expr);
-  void bind(const Expr& variable, llvm::Value* value) { remember(variable, value, false); }
   void bind_buffer(int buffer, const Memory& memory) { memories_[buffer] = memory; }
   bool is_read_only(int buffer) const { return memories_.at(buffer).is_read_only; }
   llvm::Value* address(int buffer, DType type, llvm::Value* position);
   void store(int buffer, const Expr& position, const Expr& value);
 
-  /// Runs `body`, and then forgets what it computed or bound.
-  void scoped(const std::function<void()>& body);
-  /// Forgets what was read from writable memory.
-  void forget_writable() { ++generation_; }
   void branch(llvm::Value* condition, const std::function<void()>& then,
               const std::function<void()>& otherwise);
   void in_lanes(const Expr& lane, int width, const std::function<void()>& body);
 
  private:
-  struct Known {
-    llvm::Value* value;
-    /// 0, or the value of `generation_` when it was computed from writable memory.
-    int64_t generation;
-  };
-
   llvm::Value* compute(const Expr& expr);
   llvm::Value* compute_approximated(const Expr& call, const Expr& arithmetic);
 
@@ -68,16 +57,9 @@ class ExprEmitter {
   llvm::Value* choose(llvm::Value* condition, const std::function<llvm::Value*()>& then,
                       const std::function<llvm::Value*()>& otherwise);
   bool varies(const Expr& expr) const;
-  void remember(const Expr& expr, llvm::Value* value, bool from_writable);
 
   llvm::IRBuilder<>& ir_;
   std::unordered_map<int, Memory> memories_;
-  std::unordered_map<Expr, Known> known_;
-  /// The keys of `known_`, in the order that they were set.
-  Exprs trail_;
-  int64_t generation_ = 1;
-  bool read_writable_ = false;
-
   Expr lane_;
   unsigned length_ = 1;
   /// Null if all lanes are active.

@@ -16,7 +16,8 @@ using llvm::Value;
 
 void emit_helper(HostModule& host, const host::Helper& helper) {
   llvm::IRBuilder<>& ir = host.ir;
-  const llvm::Function* function = host.begin_function(symbol_for(helper.name), ir.getInt64Ty(), 1);
+  const llvm::Function* function =
+      host.begin_function(symbol_for(helper.name, host.level), ir.getInt64Ty(), 1);
   ExprEmitter expr(ir);
   for (size_t i = 0; i < helper.parameters.size(); ++i) {
     const Expr& parameter = helper.parameters[i];
@@ -30,11 +31,17 @@ void emit_helper(HostModule& host, const host::Helper& helper) {
                     ir.getInt64Ty()));
 }
 
-/// A `runtime::Program`.
-llvm::Constant* describe_program(HostModule& host, const host::Bytecode& bytecode,
-                                 const Library& library, llvm::Function* step) {
+/// Gives the `runtime::Program` of the module's present level.
+llvm::Constant* emit_program(HostModule& host, const Library& library, llvm::Constant* lesser) {
+  const auto& [target, program] = library.levels[host.level];
+  const host::Bytecode bytecode = host::assemble(program, library.is_profiled);
+  for (const host::Helper& helper : bytecode.helpers) emit_helper(host, helper);
+  llvm::Function* step =
+      host.begin_function(symbol_for("program", host.level), host.ir.getInt32Ty(), 2);
+  (library.runs_in_vm ? embed_bytecode : translate_bytecode)(host, bytecode);
+
   const auto is_external = [](const loop::Function& one) { return !one.external.empty(); };
-  const std::vector<loop::Function>& functions = library.program.functions;
+  const std::vector<loop::Function>& functions = program.functions;
   std::vector<llvm::Constant*> checks;
   for (const offload::Linkage& linkage : library.linkages) {
     if (!linkage.check.empty())
@@ -46,16 +53,16 @@ llvm::Constant* describe_program(HostModule& host, const host::Bytecode& bytecod
     routines.insert(routines.end(),
                     {one.register_count, one.block_count, one.input_count, one.output_count});
   return host.add_data(
-      "tenon.outline",
+      "outline",
       llvm::ConstantStruct::getAnon(
           {step,
-           host.add_data("tenon.routines",
-                         llvm::ConstantDataArray::get(host.ir.getContext(), routines)),
-           host.ir.getInt64(library.program.entry_count), host.ir.getInt64(bytecode.longest_list()),
+           host.add_data("routines", llvm::ConstantDataArray::get(host.ir.getContext(), routines)),
+           host.ir.getInt64(program.entry_count), host.ir.getInt64(bytecode.longest_list()),
            host.ir.getInt64(std::ranges::any_of(functions, is_external) ? functions.size() : 0),
-           host.add_data("tenon.checks",
+           host.add_data("checks",
                          llvm::ConstantArray::get(
-                             llvm::ArrayType::get(host.ir.getPtrTy(), checks.size()), checks))}));
+                             llvm::ArrayType::get(host.ir.getPtrTy(), checks.size()), checks)),
+           host.address({Address::Of::Text, target.features}), lesser}));
 }
 
 void export_functions(HostModule& host, const Library& library, llvm::Constant* program) {
@@ -70,11 +77,11 @@ void export_functions(HostModule& host, const Library& library, llvm::Constant* 
     Value* value = host.call_runtime(result, name, concat(arguments, extra));
     result->isVoidTy() ? ir.CreateRetVoid() : ir.CreateRet(value);
   };
-  Value* features = host.address({Address::Of::Text, library.target.features});
-  forward("create", ir.getInt32Ty(), 2, {features, program});
+  const host::Program& best = library.levels[0].program;
+  forward("create", ir.getInt32Ty(), 2, {program});
   forward("run", ir.getInt32Ty(), 3, {ir.getInt64(0)});
-  for (size_t entry = 0; entry < library.program.entry_count; ++entry) {
-    const std::string& name = library.program.routines[entry].name;
+  for (size_t entry = 0; entry < best.entry_count; ++entry) {
+    const std::string& name = best.routines[entry].name;
     if (!name.empty()) forward("run", ir.getInt32Ty(), 3, {ir.getInt64(entry)}, "_" + name);
   }
   forward("release", ir.getVoidTy(), 1, {});
@@ -94,17 +101,18 @@ llvm::Constant* HostModule::constant(const host::Operand& operand) {
 }
 
 llvm::Constant* HostModule::address(const Address& address) {
-  llvm::Constant*& known = addresses_[address];
-  if (known != nullptr) return known;
-  if (address.of == Address::Of::Text)
-    return known = ir.CreateGlobalString(address.name, "text", 0, &module);
-  if (address.of == Address::Of::Weights) return known = module.getNamedGlobal(kWeightsSymbol);
+  if (address.of == Address::Of::Text) {
+    llvm::Constant*& known = texts_[address.name];
+    return known != nullptr ? known
+                            : known = ir.CreateGlobalString(address.name, "text", 0, &module);
+  }
+  if (address.of == Address::Of::Weights) return module.getNamedGlobal(kWeightsSymbol);
   const std::string symbol =
-      address.of == Address::Of::Runtime ? address.name : symbol_for(address.name);
+      address.of == Address::Of::Runtime ? address.name : symbol_for(address.name, level);
   auto* function =
       llvm::cast<llvm::Function>(module.getOrInsertFunction(symbol, ir.getVoidTy()).getCallee());
   function->setVisibility(llvm::GlobalValue::HiddenVisibility);
-  return known = function;
+  return function;
 }
 
 llvm::Function* HostModule::begin_function(const std::string& name, llvm::Type* result,
@@ -130,7 +138,8 @@ Value* HostModule::call_runtime(llvm::Type* result, const std::string& name,
 }
 
 llvm::Constant* HostModule::add_data(const std::string& name, llvm::Constant* data) {
-  auto* global = llvm::cast<llvm::GlobalVariable>(module.getOrInsertGlobal(name, data->getType()));
+  auto* global = llvm::cast<llvm::GlobalVariable>(
+      module.getOrInsertGlobal(symbol_for(name, level), data->getType()));
   global->setInitializer(data);
   global->setConstant(true);
   global->setLinkage(llvm::GlobalValue::InternalLinkage);
@@ -153,11 +162,10 @@ void emit_host(llvm::Module& module, const Library& library) {
   HostModule host(module);
   host.add_section("tenon.description", kDescriptionSection, library.description);
   host.add_section(kWeightsSymbol, kWeightsSection, " ");
-  const host::Bytecode bytecode = host::assemble(library.program, library.is_profiled);
-  for (const host::Helper& helper : bytecode.helpers) emit_helper(host, helper);
-  llvm::Function* step = host.begin_function(symbol_for("program"), host.ir.getInt32Ty(), 2);
-  (library.runs_in_vm ? embed_bytecode : translate_bytecode)(host, bytecode);
-  export_functions(host, library, describe_program(host, bytecode, library, step));
+  llvm::Constant* program = llvm::ConstantPointerNull::get(host.ir.getPtrTy());
+  for (host.level = library.levels.size(); host.level-- > 0;)
+    program = emit_program(host, library, program);
+  export_functions(host, library, program);
 }
 
 }  // namespace tenon::codegen

@@ -29,9 +29,11 @@ class HostModule {
 
   llvm::Module& module;
   llvm::IRBuilder<> ir;
+  /// Whose kernels and helpers an address means.
+  size_t level = 0;
 
  private:
-  std::map<host::Address, llvm::Constant*> addresses_;
+  std::map<std::string, llvm::Constant*> texts_;
 };
 
 /// Each gives the body of the function that the module has begun, a `runtime::Program::step`.

@@ -149,13 +149,12 @@ void embed_bytecode(HostModule& host, const host::Bytecode& bytecode) {
       map(encoding.constants, [&](const host::Operand& one) { return host.constant(one); });
   auto* table = llvm::ArrayType::get(ir.getInt64Ty(), constants.size());
   llvm::Constant* program = llvm::ConstantStruct::getAnon(
-      {host.add_data("tenon.code", llvm::ConstantDataArray::get(ir.getContext(), encoding.code)),
-       host.add_data("tenon.constants", llvm::ConstantArray::get(table, constants)),
-       host.add_data("tenon.resumptions",
+      {host.add_data("code", llvm::ConstantDataArray::get(ir.getContext(), encoding.code)),
+       host.add_data("constants", llvm::ConstantArray::get(table, constants)),
+       host.add_data("resumptions",
                      llvm::ConstantDataArray::get(ir.getContext(), encoding.resumptions))});
   const llvm::Function* step = ir.GetInsertBlock()->getParent();
-  const Arguments arguments{step->getArg(0), step->getArg(1),
-                            host.add_data("tenon.bytecode", program)};
+  const Arguments arguments{step->getArg(0), step->getArg(1), host.add_data("bytecode", program)};
   ir.CreateRet(host.call_runtime(ir.getInt32Ty(), "interpret", arguments));
 }
 

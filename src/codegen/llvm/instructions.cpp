@@ -26,6 +26,7 @@ constexpr Names kMultiplyBytes{"x86.ssse3.pmadd.ub.sw.128", "x86.avx2.pmadd.ub.s
 constexpr Names kLookUpBytes{"x86.ssse3.pshuf.b.128", "x86.avx2.pshuf.b", "x86.avx512.pshuf.b.512"};
 constexpr Names kDotQuads{"", "x86.avx512.vpdpbusd.256", "x86.avx512.vpdpbusd.512",
                           "aarch64.neon.usdot"};
+constexpr Names kDotSignedQuads{"", "", "", "aarch64.neon.sdot"};
 constexpr Names kDotBfloats{"", "", "x86.avx512bf16.dpbf16ps.512", "aarch64.neon.bfdot"};
 
 class InstructionEmitter {
@@ -40,6 +41,9 @@ class InstructionEmitter {
     switch (instruction) {
       case Instruction::DotPairs: return add(total, multiply_pairs(a, b));
       case Instruction::DotQuads: return call(kDotQuads, {total, a, b}, ir_.getInt8Ty());
+      case Instruction::DotSignedQuads:
+        return call(kDotSignedQuads, {total, a, b}, ir_.getInt8Ty());
+      case Instruction::MultiplyWidening: return multiply_widening(a, b, total);
       case Instruction::DotBfloatPairs: return call(kDotBfloats, {total, a, b}, ir_.getBFloatTy());
       case Instruction::DotSmallQuads: {
         Value* ones = llvm::ConstantInt::get(filled_with(ir_.getInt16Ty()), 1);
@@ -91,6 +95,26 @@ class InstructionEmitter {
     return ir_.CreateSExt(ir_.CreateBitCast(words, pairs_of(given)), pairs_of(bits));
   }
 
+  /// Lanes that make no whole vectors are left to LLVM.
+  Value* multiply_widening(Value* a, Value* b, Value* total) {
+    constexpr unsigned kLanes = 4;
+    llvm::Type* type = total->getType();
+    if (lanes_ % kLanes != 0)
+      return ir_.CreateAdd(total, ir_.CreateMul(ir_.CreateSExt(a, type), ir_.CreateSExt(b, type)));
+    std::vector<Value*> sums;
+    for (unsigned first = 0; first < lanes_; first += kLanes) {
+      const auto part = [&](Value* whole) {
+        return ir_.CreateShuffleVector(whole, llvm::createSequentialMask(first, kLanes, 0));
+      };
+      Value* own = part(total);
+      sums.push_back(add(
+          own, ir_.CreateIntrinsic(own->getType(),
+                                   llvm::Intrinsic::lookupIntrinsicID("llvm.aarch64.neon.smull"),
+                                   {part(a), part(b)})));
+    }
+    return sums.size() == 1 ? sums[0] : llvm::concatenateVectors(ir_, sums);
+  }
+
   Value* multiply_pairs(Value* a, Value* b) {
     if (!is_arm_) return call(kMultiplyPairs, {a, halves(b, kLaneBits / 2)});
     Value* products = ir_.CreateMul(halves(a, kLaneBits), halves(b, kLaneBits));
@@ -115,7 +139,8 @@ Value* emit_instruction(llvm::IRBuilder<>& ir, const Expr& expr,
     return ir.CreateFPExt(ir.CreateBitCast(operands[0], type->getWithNewType(ir.getHalfTy())),
                           type->getWithNewType(ir.getFloatTy()));
   }
-  return InstructionEmitter(ir, type->getPrimitiveSizeInBits().getFixedValue() / kLaneBits)
+  const auto bits = operands[2]->getType()->getPrimitiveSizeInBits().getFixedValue();
+  return InstructionEmitter(ir, bits / kLaneBits)
       .dot(instruction_of(expr), operands[0], operands[1], operands[2]);
 }
 

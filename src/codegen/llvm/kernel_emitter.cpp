@@ -152,12 +152,12 @@ class KernelEmitter {
 
 }  // namespace
 
-void emit_kernel(llvm::Module& module, const loop::Function& function, const Target& target) {
+void emit_kernel(llvm::Module& module, const std::string& symbol, const loop::Function& function,
+                 const Target& target) {
   llvm::IRBuilder<> ir(module.getContext());
   auto* type = llvm::FunctionType::get(
       ir.getVoidTy(), {ir.getPtrTy(), ir.getInt64Ty(), ir.getInt64Ty(), ir.getPtrTy()}, false);
-  auto* code = llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage,
-                                      symbol_for(function.name), module);
+  auto* code = llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage, symbol, module);
   code->setVisibility(llvm::GlobalValue::HiddenVisibility);
   code->addFnAttr(llvm::Attribute::NoUnwind);
   code->addFnAttr("target-cpu", target.cpu);

@@ -4,16 +4,22 @@
 #include <vector>
 
 #include "offload/linkage.h"
-#include "target/target.h"
 
 namespace tenon::codegen {
 
-/// Links object files with the runtime into a shared library, by LLD within this process.
-std::string link_objects(const std::vector<std::string>& objects, const Target& target,
-                         const std::vector<offload::Linkage>& linkages);
+/// An artefact's code. The weights' section is a placeholder: see `move_section_to_end`.
+struct Objects {
+  /// The prefix of the exported functions.
+  std::string name;
+  std::string_view architecture;
+  std::vector<std::string> files;
+  std::vector<offload::Linkage> linkages;
+};
 
-/// A file that was built for each architecture when Tenon was: `runtime.o`, `dnnl.o`, `libc.so` or
-/// `libm.so`. The two libraries are stubs, which only say where the symbols will be found.
-std::string_view embedded_file(std::string_view architecture, std::string_view name);
+// Both add the runtime, and run LLD within this process.
+
+std::string link_shared_library(const Objects& objects);
+/// One object file, in which every global symbol starts with the name.
+std::string link_relocatable(const Objects& objects);
 
 }  // namespace tenon::codegen

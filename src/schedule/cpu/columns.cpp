@@ -40,11 +40,11 @@ void decide_tile(ColumnParameters& parameters, Sketch& sketch, const Nest& nest,
       sketch.decider.choose("lines", is_tall ? ceil_div(lines, ceil_div(lines, kAccumulators)) : 1,
                             iota(1, std::min(line.extent().bounds().high, kMostLines) + 1),
                             "a tile must fit both the lines and the registers"));
-  const int64_t most =
-      std::min<int64_t>(vectors, sketch.target.vector_registers / parameters.lines);
+  // The sums of a widening product fill two registers each.
+  const int registers = sketch.target.vector_registers * sketch.width_for(nest.term.type()) / width;
+  const int64_t most = std::clamp<int64_t>(registers / parameters.lines, 1, vectors);
   // A tall tile's sums may take half the registers.
-  const int64_t beside =
-      std::clamp<int64_t>(sketch.target.vector_registers / 2 / kAccumulators, 1, most);
+  const int64_t beside = std::clamp<int64_t>(registers / 2 / kAccumulators, 1, most);
   parameters.vectors = static_cast<int>(sketch.decider.choose(
       "vectors", parameters.lines == 1 && !is_tall ? vectors : beside, iota(1, most + 1),
       "a tile must fit both the columns and the registers"));
@@ -79,15 +79,26 @@ ColumnParameters decide_parameters(Sketch& sketch, const Nest& nest, int width) 
   return parameters;
 }
 
-/// Widens a padded factor within its guard, where that joins its load.
+/// A padded factor is widened within its guard, where that joins its load.
+Expr widened(DType type, const Expr& factor) {
+  if (!factor.is(Kind::Guarded)) return cast(type, factor);
+  return guarded(factor.operand(0), cast(type, factor.operand(1)), cast(type, factor.operand(2)));
+}
+
 Expr widen_within_guards(const Expr& term) {
   Substitution swapped;
   for (const Expr& factor : term.operands()) {
-    if (!factor.is(Kind::Cast) || !factor.operand(0).is(Kind::Guarded)) continue;
-    const Exprs& arms = factor.operand(0).operands();
-    swapped[factor] = guarded(arms[0], cast(factor.type(), arms[1]), cast(factor.type(), arms[2]));
+    if (factor.is(Kind::Cast)) swapped[factor] = widened(factor.type(), factor.operand(0));
   }
   return substitute(term, swapped);
+}
+
+/// Whether it sums products of integers that an int16 holds, as the target can in one step.
+bool multiplies_widening(const Nest& nest, const Target& target) {
+  const Expr& term = nest.term;
+  return nest.is_reduction() && nest.reducer == Reducer::Sum && term.is(Kind::Mul) &&
+         target.has(Instruction::MultiplyWidening) &&
+         multiplies_narrow_integers({term.operand(0), term.operand(1)});
 }
 
 /// Takes out of a padded term the tests that depend on none of `inner`. Where they fail, the term
@@ -121,11 +132,21 @@ class ColumnTemplate {
     line_ = nest_.axes[nest_.axes.size() - 2];
     column_ = nest_.axes.back();
     width_ = sketch.width_for(nest_.is_reduction() ? nest_.term.type() : DType::Float32);
+    const bool is_widening = multiplies_widening(nest_, sketch.target);
+    if (is_widening) width_ *= 2;
     parameters_ = decide_parameters(sketch, nest_, width_);
     if (!nest_.is_reduction()) return;
 
     const Exprs order =
         concat(concat(take(nest_.axes, nest_.axes.size() - 1), nest_.reduce_axes), {column_});
+    const auto factor = [&](size_t i) {
+      return widened(DType::Int16, view_of(nest_.term.operand(i)));
+    };
+    if (is_widening) {
+      total_ = variable("total", DType::Int32);
+      nest_.term =
+          apply(Instruction::MultiplyWidening, DType::Int32, {factor(0), factor(1), total_});
+    }
     nest_.term = sketch.pack_strided_constants(widen_within_guards(nest_.term), order);
     looped_ = nest_.reduce_axes;
     tap_ = axis("tap", 1);
@@ -250,7 +271,10 @@ class ColumnTemplate {
         for (const auto& [p, tap] : in_order_of_loads(points.size())) {
           const Expr term =
               substitute(nest_.term, with(with(points[p], looped_, step), {tap_}, {tap}));
-          b_.store(totals, slot(p), accumulate(nest_.reducer, b_.load(totals, slot(p)), term));
+          const Expr total = b_.load(totals, slot(p));
+          b_.store(totals, slot(p),
+                   total_.defined() ? substitute(term, {{total_, total}})
+                                    : accumulate(nest_.reducer, total, term));
         }
       });
     };
@@ -288,6 +312,8 @@ class ColumnTemplate {
   Exprs looped_;
   Expr tap_;
   Expr row_test_;
+  /// If defined, the term adds to it, and gives the new total.
+  Expr total_;
 
   // Of the task.
   Substitution at_;

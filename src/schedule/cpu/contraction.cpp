@@ -37,24 +37,25 @@ class ContractionTemplate {
         shape_(decide_tile(size_, sketch.target, sketch.decider)),
         tile_(sketch, type_, shape_, operands_.method().arithmetic),
         panels_(ceil_div(columns_, tile_.panel_width())),
+        groups_(ceil_div(panels_, shape_.panels)),
         edge_(b_.add_buffer("edge", type_, shape_.rows * tile_.columns(), Space::Stack)) {}
 
   void run() {
     decide_epilogue();
-    if (shape_.panels > 1) {
+    if (streams()) {
       // Decoding keeps a core too busy for it to look far enough ahead by itself.
       prefetches_ = decider_.flag("prefetch_weights",
                                   operands_.method().elements > 1 || size_.word_bytes < 4);
       operands_.prepare(tile_, 1);
-      for_each_task({ceil_div(panels_, shape_.panels)}, [&](const Exprs& task) {
+      for_each_task({groups_}, [&](const Exprs& task) {
         stage_once(0, task[0], 0, 1);
-        emit_tile(0, task[0] * shape_.panels);
+        emit_tile(0, task[0]);
       });
     } else if (!decider_.flag("columns_outside", prefers_blocks())) {
       operands_.prepare(tile_, shape_.rows);
       for_each_task({tile_.count_for(rows_)}, [&](const Exprs& task) {
         stage(task[0], 1);
-        b_.loop("panel", panels_, [&](const Expr& panel) { emit_tile(task[0], panel); });
+        b_.loop("panel", groups_, [&](const Expr& group) { emit_tile(task[0], group); });
       });
     } else {
       run_in_blocks();
@@ -62,6 +63,9 @@ class ContractionTemplate {
   }
 
  private:
+  /// Whether a single row reads several panels at once.
+  bool streams() const { return size_.is_single_row() && shape_.panels > 1; }
+
   /// Whether elements take no more than a share of the second-level cache.
   bool fits(int64_t elements, int shares, int bytes) const {
     return elements <= sketch_.target.l2_bytes / shares / bytes;
@@ -154,12 +158,12 @@ class ContractionTemplate {
     Expr blocks = ceil_div(tiles, most_tiles);
     // Blocks shrink until each thread has a task.
     if (!sketch_.part && axes_.batch.empty())
-      blocks = max(blocks, min(ceil_div(loop::thread_count(), max(panels_, 1)), tiles));
+      blocks = max(blocks, min(ceil_div(loop::thread_count(), max(groups_, 1)), tiles));
     split_depth();
     if (slice_.defined())
       partial_ = b_.add_buffer("partial", type_, most_tiles * shape_.rows * tile_.columns(),
                                Space::Scratch);
-    for_each_task({blocks, panels_}, [&](const Exprs& task) {
+    for_each_task({blocks, groups_}, [&](const Exprs& task) {
       const Expr most = b_.let("most", clamp(ceil_div(tiles, max(blocks, 1)), 1, most_tiles));
       const Expr count = b_.let("tiles", clamp(tiles - task[0] * most, 0, most));
       stage_once(task[0], task[1], task[0] * most, count);
@@ -179,7 +183,7 @@ class ContractionTemplate {
     constexpr int64_t kShortestSlice = 256;
     constexpr int64_t kMostSlices = 16;
     const auto extent = operands_.sliceable_extent();
-    const int64_t elements = size_.depth * tile_.panel_width();
+    const int64_t elements = size_.depth * tile_.columns();
     if (!extent) return;
     const Integers choices = filter(iota(1, kMostSlices + 1), [&](int64_t count) {
       return *extent % count == 0 && (count == 1 || size_.depth / count >= kShortestSlice / 4);
@@ -202,7 +206,8 @@ class ContractionTemplate {
     operands_.slice(slice_);
   }
 
-  void emit_tile(const Expr& number, const Expr& panel) {
+  void emit_tile(const Expr& number, const Expr& group) {
+    const Expr panel = group * shape_.panels;
     const Expr slice = slice_.defined() ? at_.at(slice_) : 0;
     const Expr is_last = slice_.defined() ? equal(slice + 1, slice_.extent()) : boolean(true);
     const Expr partial = slice_.defined() ? tile_in_block_ * shape_.rows * tile_.columns() : 0;
@@ -215,7 +220,7 @@ class ContractionTemplate {
       b_.when(
           equal(slice, 0), [&] { tile_.clear(count); },
           [&] { tile_.restore(count, partial_, partial, tile_.columns()); });
-      multiply(rows, panel, slice);
+      multiply(rows, panel, slice, is_last);
       b_.when(
           is_last,
           [&] {
@@ -258,22 +263,24 @@ class ContractionTemplate {
     coordinates[0] = coordinates[0] + carry;
   }
 
-  void multiply(const std::vector<Substitution>& rows, const Expr& panel, const Expr& slice) {
+  void multiply(const std::vector<Substitution>& rows, const Expr& panel, const Expr& slice,
+                const Expr& is_last) {
     const Exprs panels = map(iota(0, shape_.panels), [&](int64_t i) {
       // Past the last panel, a row repeats it.
       return matrix_ * panels_ + (i == 0 ? panel : b_.let("panel", min(panel + i, panels_ - 1)));
     });
     const Expr depth = operands_.steps_of_a_slice();
     operands_.for_each_run(rows, panels, slice * depth, [&](Steps steps, const Expr& done) {
-      if (share_.defined()) {
-        const Expr next = steps.starts[0] + (depth - done) * tile_.panel_width();
-        steps.upcoming.push_back(
-            {steps.right, next + (tile_in_block_ * depth + done) * share_, share_});
-      }
-      if (shape_.panels > 1 && prefetches_) {
-        for (const Expr& start : steps.starts)
+      for (const Expr& start : steps.starts) {
+        if (share_.defined()) {
+          const Expr skipped = select(is_last, operands_.steps() * (shape_.panels - 1), 0);
+          const Expr next = start + (depth - done + skipped) * tile_.panel_width();
+          steps.upcoming.push_back(
+              {steps.right, next + (tile_in_block_ * depth + done) * share_, share_});
+        } else if (streams() && prefetches_) {
           steps.upcoming.push_back(
               {steps.right, start + depth * tile_.columns(), tile_.panel_width()});
+        }
       }
       tile_.accumulate(steps);
     });
@@ -327,7 +334,7 @@ class ContractionTemplate {
     // A long one is written once, as a loop, and not for each accumulator.
     constexpr int64_t kLongestUnrolled = 10;
     const int64_t operations = count_operations(map(nest_.writes, &Write::value));
-    writes_from_registers_ = shape_.panels == 1 && size_.element_bytes > 1 &&
+    writes_from_registers_ = !streams() && size_.element_bytes > 1 &&
                              operations <= 4 * kLongestUnrolled &&
                              decider_.flag("unroll_epilogue", operations <= kLongestUnrolled);
     if (!writes_from_registers_) sketch_.decide_interleave(nest_);
@@ -351,6 +358,8 @@ class ContractionTemplate {
   TileShape shape_;
   Tile tile_;
   Expr panels_;
+  /// Of the panels that a tile takes at once.
+  Expr groups_;
 
   int edge_;
   bool writes_from_registers_ = false;

@@ -39,7 +39,7 @@ Method by_instruction(Instruction instruction, const LeftRows& left, const Expr&
   join_words(method, iota(0, kWordBits / info(convert(element).type()).bits),
              info(right.type()).bits);
   method.left_word = DType::UInt32;
-  if (instruction != DotQuads && instruction != DotBfloatPairs)
+  if (instruction != DotQuads && instruction != DotSignedQuads && instruction != DotBfloatPairs)
     method.temporaries = kTemporariesOfASequence;
   if (convert(element) != element || left.stride != 1 ||
       floor_mod(left.length(), method.elements) != 0)
@@ -55,8 +55,33 @@ Method for_integers(const Sketch& sketch, const LeftRows& left, const Expr& righ
     if (is_small && sketch.target.has(DotSmallQuads))
       return by_instruction(DotSmallQuads, left, right, std::identity());
   }
+  if (left.fill.type() == DType::Int8 && right.type() == DType::Int8 &&
+      sketch.target.has(DotSignedQuads))
+    return by_instruction(DotSignedQuads, left, right, std::identity());
   const auto widen = [](const Expr& x) { return cast(DType::Int16, x); };
-  return by_instruction(DotPairs, left, right.type() == DType::Int8 ? right : widen(right), widen);
+  if (sketch.target.has(MultiplyWidening)) {
+    Method method{left, right, {DType::Int32, 1, [=](const Turn& turn) {
+                                  return apply(MultiplyWidening, DType::Int32,
+                                               {turn.left, widen(turn.right), turn.sum});
+                                }}};
+    if (left.fill.type() != DType::Int16) method.convert = widen;
+    return method;
+  }
+  if (sketch.target.has(DotPairs))
+    return by_instruction(DotPairs, left, right.type() == DType::Int8 ? right : widen(right),
+                          widen);
+  return {left, right, {DType::Int32, 1, [](const Turn& turn) {
+                          return turn.sum +
+                                 cast(DType::Int32, turn.left) * cast(DType::Int32, turn.right);
+                        }}};
+}
+
+Method by_counting(const LeftRows& left, const Expr& right) {
+  return {left, right, {DType::Int32, 1, [](const Turn& turn) {
+                          return turn.sum + cast(DType::Int32,
+                                                 unary(Kind::PopCount,
+                                                       binary(Kind::Xor, turn.left, turn.right)));
+                        }}};
 }
 
 /// With no instruction to count bits, the nibbles of two rows pick a table of their distances from
@@ -161,7 +186,8 @@ std::optional<Method> for_codes(Sketch& sketch, const Nest& nest, const Expr& le
     constexpr int64_t kFewestWeights = 1 << 16;
     const bool is_large =
         typical(sketch.kernel.buffers[right.codes.source()].size) >= kFewestWeights;
-    use_nibbles(method, range.low, sketch.liberties.fixed_point && is_large);
+    use_nibbles(method, range.low,
+                sketch.liberties.fixed_point && is_large && sketch.target.has(DotPairs));
   }
   return method;
 }
@@ -189,9 +215,10 @@ Method choose_method(Sketch& sketch, const Nest& nest, const Contraction& contra
   const Expr& right = contraction.right;
   const auto rows_of = [&](const Expr& factor) { return find_left_rows(sketch, nest, factor); };
   if (left.type() != nest.term.type()) {
-    return sketch.target.has(CountBits)
-               ? by_instruction(CountBits, rows_of(left), right, std::identity())
-               : by_tables(sketch, rows_of(left), right);
+    if (sketch.target.has(CountBits))
+      return by_instruction(CountBits, rows_of(left), right, std::identity());
+    return sketch.target.has(AddLookedUp) ? by_tables(sketch, rows_of(left), right)
+                                          : by_counting(rows_of(left), right);
   }
   if (multiplies_narrow_integers(contraction))
     return for_integers(sketch, rows_of(view_of(left)), view_of(right));

@@ -56,6 +56,7 @@ int preferred_interleave(const Nest& nest) {
 Sketch::Sketch(const Kernel& kernel, const Target& target, const Liberties& liberties,
                Decider& decider)
     : kernel(kernel), target(target), liberties(liberties), decider(decider) {
+  decider.preferences = target.preferences;
   for (size_t i = 0; i < kernel.buffers.size(); ++i) {
     const KernelBuffer& buffer = kernel.buffers[i];
     b.add_buffer(text("b{}", i), buffer.dtype, buffer.size, space_of(buffer));
@@ -66,9 +67,7 @@ bool Sketch::is_constant(int buffer) const {
   return buffer < std::ssize(kernel.buffers) && kernel.is_constant(buffer);
 }
 
-int Sketch::width_for(DType type) const {
-  return target.vector_bytes / std::max(byte_size(type), 4);
-}
+int Sketch::width_for(DType type) const { return target.lanes_of(std::max(byte_size(type), 4)); }
 
 void Sketch::tasks(const Exprs& extents, const std::function<void(const Exprs&)>& body) {
   if (only_decides) return;

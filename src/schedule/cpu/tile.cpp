@@ -21,8 +21,7 @@ Tile::Tile(Sketch& sketch, DType type, const TileShape& shape, Arithmetic arithm
       type_(type),
       shape_(shape),
       arithmetic_(std::move(arithmetic)),
-      width_(sketch.target.vector_bytes / byte_size(arithmetic_.sum)),
-
+      width_(sketch.target.lanes_of(byte_size(arithmetic_.sum))),
       totals_(b_.add_buffer("totals", type, shape.rows * columns(), loop::Buffer::Space::Stack)) {}
 
 Tile::Split Tile::split(const Expr& rows) {
@@ -155,9 +154,8 @@ void Tile::emit_paired_steps(const Steps& steps, int sums) {
 }
 
 Expr Tile::share_of(const Expr& size, const Expr& steps) {
-  return b_.let("share",
-                clamp(ceil_div(size, max(steps, 1)), 0,
-                      std::max(kCacheLine / byte_size(arithmetic_.sum), panel_width() / 2)));
+  return b_.let("share", clamp(ceil_div(size, max(steps, 1)), 0,
+                               std::max(kCacheLine / byte_size(arithmetic_.sum), columns() / 2)));
 }
 
 /// Asking for one line at every step costs a third of the speed on Zen 3, so there is one request

@@ -49,15 +49,18 @@ int most_panels(int vectors, const ProductSize& size, const Target& target) {
 }
 
 TileShape choose_for_many_rows(const ProductSize& size, const Target& target) {
-  TileShape best{};
+  // A shared panel is a cache line wide.
+  const int step = target.shares_panels ? kCacheLine / target.vector_bytes : 1;
+  TileShape best{1, step};
   double least = HUGE_VAL;
-  for (int vectors = 1; vectors <= kMostTileVectors; ++vectors) {
+  for (int vectors = step; vectors <= kMostTileVectors; vectors += step) {
     const int most = std::min(kMostTileRows, most_rows(vectors, size, target));
     for (int rows = 1; rows <= std::min<int64_t>(most, size.rows); ++rows) {
       const double cycles = product_cycles(size, {rows, vectors}, target);
       if (cycles >= least) continue;
       least = cycles;
-      best = {rows, vectors};
+      best =
+          target.shares_panels ? TileShape{rows, step, vectors / step} : TileShape{rows, vectors};
     }
   }
   return best;
@@ -70,9 +73,10 @@ double product_cycles(const ProductSize& size, const TileShape& tile, const Targ
   constexpr int64_t kAliasingBytes = 4096;
   constexpr int kMostAliasingRows = 4;
   constexpr double kPenaltyForAliasing = 1.03;
-  const int64_t panels = count_panels(size, tile.vectors, target);
+  const int vectors = size.is_single_row() ? tile.vectors : tile.all_vectors();
+  const int64_t panels = count_panels(size, vectors, target);
   const auto tiles = [&](int64_t count, int64_t rows) {
-    return static_cast<double>(count) * step_cycles(rows, tile.vectors, target);
+    return static_cast<double>(count) * step_cycles(rows, vectors, target);
   };
   const int64_t count = ceil_div(size.rows, tile.rows);
   const int64_t tall = size.rows % count;
@@ -108,26 +112,33 @@ TileShape decide_tile(const ProductSize& size, const Target& target, Decider& de
                            "a tile must fit both the columns and the registers")};
   const std::string limit = text("the target has {} vector registers, and the tile is {} wide",
                                  target.vector_registers, tile.vectors);
-  if (size.rows <= 1 && size.rows_are_fixed) {
+  if (size.is_single_row()) {
     const int most = most_panels(tile.vectors, size, target);
     tile.panels = choose("panels", std::min(kStreams, most), std::min(most, 2 * kStreams), limit);
   } else {
-    int most = std::clamp(most_rows(tile.vectors, size, target), 1, kTallest);
+    if (target.shares_panels) {
+      tile.panels = choose("panels", tile.vectors == preferred.vectors ? preferred.panels : 1,
+                           widest / tile.vectors, limit);
+    }
+    int most = std::clamp(most_rows(tile.all_vectors(), size, target), 1, kTallest);
     const bool is_short = size.rows_are_fixed && size.rows < most;
     if (is_short) most = static_cast<int>(size.rows);
-    tile.rows = choose(
-        "rows", tile.vectors == preferred.vectors ? preferred.rows : std::min(most, kMostTileRows),
-        most, is_short ? "the product has no more" : limit);
+    tile.rows =
+        choose("rows",
+               tile.all_vectors() == preferred.all_vectors() ? preferred.rows
+                                                             : std::min(most, kMostTileRows),
+               most, is_short ? "the product has no more" : limit);
   }
   // A single row's steps are long, so it takes together only those that share a cache line.
-  const int step_bytes = tile.vectors * target.vector_bytes / size.element_bytes * size.word_bytes;
-  if (tile.panels > 1) tile.unroll = std::clamp(kCacheLine / step_bytes, 1, tile.unroll);
+  const int step_bytes = tile.vectors * target.lanes_of(size.element_bytes) * size.word_bytes;
+  if (size.is_single_row() && tile.panels > 1)
+    tile.unroll = std::clamp(kCacheLine / step_bytes, 1, tile.unroll);
   tile.unroll =
       size.holds_words ? 1 : static_cast<int>(decider.choose("unroll", tile.unroll, {1, 2, 4, 8}));
   decider.note("product_rows", static_cast<double>(size.rows));
   decider.note("product_columns", static_cast<double>(size.columns));
   decider.note("product_depth", static_cast<double>(size.depth));
-  decider.note("tile_sums", tile.rows * tile.vectors * tile.panels);
+  decider.note("tile_sums", tile.rows * tile.all_vectors());
   if (size.rows > 0)
     decider.note("tile_cycles",
                  product_cycles(size, tile, target) / product_cycles(size, preferred, target));

@@ -19,6 +19,8 @@ struct ProductSize {
   /// Whether a step holds the words of the right factor, as well as what it takes out of them.
   bool holds_words = false;
   int word_bytes = element_bytes;
+
+  bool is_single_row() const { return rows <= 1 && rows_are_fixed; }
 };
 
 /// The accumulators in registers. The right factor is packed in panels `vectors` wide.
@@ -26,10 +28,12 @@ struct TileShape {
   int rows;
   int vectors;
   /// A single row has too few accumulators, and waits for memory, so it reads several panels at
-  /// once.
+  /// once. So does any tile whose panels are narrow because other targets share them.
   int panels = 1;
   /// The steps in one turn of the innermost loop.
   int unroll = 4;
+
+  int all_vectors() const { return vectors * panels; }
 };
 
 /// By a cost model of the target. One row gets the panels of any number of rows, so that the two

@@ -50,6 +50,7 @@ class WinogradTemplate {
               plan.is_whole ? arithmetic_of(Instruction::DotPairs) : Arithmetic()),
         blocks_(ceil_div(column_.extent(), plan.block_columns)),
         panels_(plan.block_columns / tile_.panel_width()),
+        groups_(plan.block_columns / tile_.columns()),
         input_row_(plan.bundles * plan.depth()),
         input_stride_(unaliased(plan.block_tiles * input_row_ / plan.pack()) * plan.pack()),
         product_stride_(unaliased(plan.block_tiles * plan.block_columns)),
@@ -266,29 +267,31 @@ class WinogradTemplate {
 
   void multiply(const Expr& block) {
     const int64_t depth = plan_.steps();
-    const int64_t panel_size = depth * tile_.panel_width();
+    const int64_t group_size = depth * tile_.columns();
     const Expr count = b_.let("count", tile_.count_for(tiles_));
     // Constant, since the inner loop has no registers to spare for two ladders of tests.
     const Expr weight_share = tile_.share_of(
-        tile_.panel_width(), tile_.count_for(std::min(plan_.typical_tiles, plan_.block_tiles)));
-    const Expr input_share = tile_.share_of(plan_.tile.rows * plan_.pack(), panels_);
+        tile_.columns(), tile_.count_for(std::min(plan_.typical_tiles, plan_.block_tiles)));
+    const Expr input_share = tile_.share_of(plan_.tile.rows * plan_.pack(), groups_);
     // A shallow panel is used up before the next could arrive.
     constexpr int64_t kLeastLookahead = 2048;
-    const int64_t lookahead = round_up(kLeastLookahead, panel_size);
+    const int64_t lookahead = round_up(kLeastLookahead, group_size);
     const bool inputs_fit =
         plan_.points() * input_stride_ * byte_size(factor_type_) <= sketch_.target.l2_bytes / 2;
     const Tile::Split split = tile_.split(tiles_);
-    const Exprs extents{plan_.points(), panels_, count};
-    const std::vector<Region> regions = regions_to_prefetch(panels_ * count);
+    const Exprs extents{plan_.points(), groups_, count};
+    const std::vector<Region> regions = regions_to_prefetch(groups_ * count);
     b_.loops(make_axes("t", extents), [&](const Exprs& at) {
       const Expr& point = at[0];
       for (const Region& region : regions) prefetch(region, point, at[1] * count + at[2]);
-      const Expr start = ((block * plan_.points() + point) * panels_ + at[1]) * panel_size;
-      const Expr column = block * plan_.block_columns + at[1] * tile_.panel_width();
+      const Expr start = ((block * plan_.points() + point) * groups_ + at[1]) * group_size;
+      const Expr column = block * plan_.block_columns + at[1] * tile_.columns();
       const Expr bundle =
           min(floor_div(column * plan_.bundles, column_.extent()), plan_.bundles - 1);
       tile_.locate(at[2], split, [&](const Expr& first, int height) {
-        Steps steps{depth, {}, 1, weights_, {start}};
+        Steps steps{depth, {}, 1, weights_};
+        for (int panel = 0; panel < plan_.tile.panels; ++panel)
+          steps.starts.push_back(start + panel * depth * tile_.panel_width());
         for (int row = 0; row < height; ++row) {
           steps.rows.push_back(tile_.row_at(
               inputs_, point * input_stride_ + (first + row) * input_row_ + bundle * depth));
@@ -304,10 +307,9 @@ class WinogradTemplate {
         }
         tile_.clear(height);
         tile_.accumulate(steps);
-        tile_.save(
-            height, products_,
-            point * product_stride_ + first * plan_.block_columns + at[1] * tile_.panel_width(),
-            plan_.block_columns);
+        tile_.save(height, products_,
+                   point * product_stride_ + first * plan_.block_columns + at[1] * tile_.columns(),
+                   plan_.block_columns);
       });
     });
   }
@@ -365,9 +367,10 @@ class WinogradTemplate {
   DType factor_type_;
   DType sum_type_;
   Tile tile_;
-  /// The blocks of columns, and the panels in each.
+  /// The blocks of columns, the panels in each, and the groups in which tiles take those.
   Expr blocks_;
   int64_t panels_;
+  int64_t groups_;
   /// The inputs of one tile at one point.
   int64_t input_row_;
   /// Between the matrices of two points.

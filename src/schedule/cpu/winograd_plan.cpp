@@ -64,11 +64,12 @@ bool bundle_groups(WinogradPlan& plan, int64_t width) {
   return true;
 }
 
-/// Whether it multiplies bytes, which the target can do only in pairs, and four times any sum fits.
+/// Whether it multiplies bytes, which the target does best in pairs, and four times any sum fits.
 bool suits_whole_points(const Nest& nest, const Contraction& contraction, const Target& target) {
   constexpr int64_t kDeepest = INT32_MAX / (4 * 255 * 128);
   return multiplies_narrow_integers(contraction) && !target.has(Instruction::DotQuads) &&
-         contraction.batch.empty() && view_of(contraction.left).type() == DType::UInt8 &&
+         !target.has(Instruction::MultiplyWidening) && contraction.batch.empty() &&
+         view_of(contraction.left).type() == DType::UInt8 &&
          view_of(contraction.right).type() == DType::Int8 &&
          product(extents_of(nest.reduce_axes)).bounds().high <= kDeepest;
 }
@@ -157,15 +158,16 @@ double with_weights(double cycles, int64_t weights, const Target& target) {
   return std::pow(std::pow(cycles, kOverlap) + std::pow(fetching, kOverlap), 1 / kOverlap);
 }
 
-/// Completes the plan, and gives its cycles.
-double choose_blocks(WinogradPlan& plan, const Target& target, Decider& decider) {
+/// Completes the plan, and gives its cycles. `led` is the plan of the target's leader.
+double choose_blocks(WinogradPlan& plan, const std::optional<WinogradPlan>& led,
+                     const Target& target, Decider& decider) {
   constexpr double kCyclesPerTransformedVector = 2.2;
   constexpr double kCyclesToStartATile = 20;
   const int64_t width = target.vector_bytes / kElementBytes;
   const int64_t columns = plan.contraction.column.extent().bounds().low;
   const int64_t tiles = typical_for_one_image(plan.tiles(), plan);
   plan.typical_tiles = tiles;
-  plan.block_columns = choose_block_columns(columns, width);
+  plan.block_columns = led ? led->block_columns : choose_block_columns(columns, width);
   if (plan.bundles == 1) {
     const auto fits = [&](int64_t block) { return block <= round_up(columns, width); };
     plan.block_columns = decider.choose("block_columns", plan.block_columns,
@@ -188,15 +190,16 @@ double choose_blocks(WinogradPlan& plan, const Target& target, Decider& decider)
   plan.tile = plan.bundles > 1 ? choose_tile(size, target) : decide_tile(size, target, decider);
   if (plan.bundles > 1) {
     // No panel may straddle two bundles.
-    plan.tile.vectors = static_cast<int>(std::gcd(plan.tile.vectors, size.columns / width));
+    plan.tile.vectors = static_cast<int>(std::gcd(plan.tile.all_vectors(), size.columns / width));
+    plan.tile.panels = 1;
     plan.block_columns = choose_block_columns(columns, plan.tile.vectors * width);
   }
-  plan.block_columns = round_up(plan.block_columns, plan.tile.vectors * width);
+  plan.block_columns = round_up(plan.block_columns, plan.tile.all_vectors() * width);
   plan.block_tiles = round_up(plan.block_tiles, plan.tile.rows);
 
   const auto count = [](int64_t number) { return static_cast<double>(number); };
   const int64_t visits =
-      ceil_div(size.rows, plan.tile.rows) * ceil_div(size.columns, plan.tile.vectors * width);
+      ceil_div(size.rows, plan.tile.rows) * ceil_div(size.columns, plan.tile.all_vectors() * width);
   const double products =
       (product_cycles(size, plan.tile, target) + (kCyclesToStartATile * count(visits))) *
       count(ceil_div(columns, size.columns) * tiles) / count(size.rows);
@@ -243,7 +246,7 @@ std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& ta
   const TileShape tile = choose_tile(size, target);
   const int64_t runs =
       ceil_div(size.rows, tile.rows) *
-      ceil_div(size.columns * kElementBytes, int64_t{tile.vectors} * target.vector_bytes) *
+      ceil_div(size.columns * kElementBytes, int64_t{tile.all_vectors()} * target.vector_bytes) *
       typical(convolution->slides[0].tap.extent() * convolution->slides[1].tap.extent());
   const double one_group = with_weights(
       product_cycles(size, tile, target) + (static_cast<double>(runs) * kCyclesToStartARun),
@@ -258,25 +261,30 @@ std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& ta
                   [&](const Slide& one) { return plan.bundles == 1 || one.groups == 1; });
   });
   if (methods[0].empty() || methods[1].empty()) return std::nullopt;
+  Decider leading;
+  const auto led = target.leader ? plan_winograd(kernel, *target.leader, leading) : std::nullopt;
   double least = HUGE_VAL;
   std::array<Slide, 2> best{methods[0][0], methods[1][0]};
   for (const Slide& first : methods[0]) {
     for (const Slide& second : methods[1]) {
       plan.slides = {first, second};
       Decider by_default;
-      const double cycles = choose_blocks(plan, target, by_default);
+      const double cycles = choose_blocks(plan, led, target, by_default);
       if (cycles >= least) continue;
       least = cycles;
       best = plan.slides;
     }
   }
-  if (!decider.flag("winograd", least < direct_cycles / kLeastGain)) {
+  if (led) best = led->slides;
+  // Integers are packed for each level's own instructions in any case.
+  const bool follows = target.leader && !plan.is_whole;
+  if (!decider.flag("winograd", follows ? led.has_value() : least < direct_cycles / kLeastGain)) {
     decider.note("method_cycles", direct_cycles / least);
     return std::nullopt;
   }
   plan.slides = {decide_method(methods[0], best[0], "y", decider),
                  decide_method(methods[1], best[1], "x", decider)};
-  decider.note("method_cycles", choose_blocks(plan, target, decider) / least);
+  decider.note("method_cycles", choose_blocks(plan, led, target, decider) / least);
   return plan;
 }
 

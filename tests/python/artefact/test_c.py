@@ -7,11 +7,12 @@ import pytest
 from support.cases import floats
 from support.models import Net, cnn_model, noise
 from support.oracle import assert_same, reference
+from support.targets import ALL_LEVELS, STRICT
 
 import tenon
 
 HERE = Path(__file__).parent
-STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "-I."]
+FLAGS = [*STRICT, "-I."]
 CROSS = ["clang-22", "--target=aarch64-linux-gnu", "-fuse-ld=lld"]
 IMAGES = noise(2, 3, 20, 20)
 
@@ -22,13 +23,15 @@ def folder(tmp_path_factory):
     net = Net()
     # A name that would end the header's comment, or form a trigraph.
     x = net.input("x */ /* ??/\n", ["rows", 2])
-    tenon.compile(net.model(net.Add(x, x)), name="twice").save(folder / "twice.so")
+    twice = tenon.compile(net.model(net.Add(x, x)), name="twice")
     net = Net()
     picked = net.Gather(floats(10, 20, 30), net.input("ids", ["count"], np.int32))
-    tenon.compile(net.model(picked), name="pick").save(folder / "pick.so")
-    subprocess.run(
-        ["gcc", *STRICT, HERE / "use.c", "./twice.so", "./pick.so"], cwd=folder, check=True
-    )
+    pick = tenon.compile(net.model(picked), name="pick")
+    for kind in ("so", "a"):
+        twice.save(folder / f"twice.{kind}")
+        pick.save(folder / f"pick.{kind}")
+        files = [HERE / "use.c", f"./twice.{kind}", f"./pick.{kind}", "-o", f"with_{kind}"]
+        subprocess.run(["gcc", *FLAGS, *files], cwd=folder, check=True)
     return folder
 
 
@@ -44,8 +47,9 @@ def folder(tmp_path_factory):
         "own_pool",
     ],
 )
-def test_the_c_interface(folder, scenario):
-    assert subprocess.check_output(["./a.out", scenario], cwd=folder, env={}) == b"passed\n"
+@pytest.mark.parametrize("program", ["./with_so", "./with_a"])
+def test_the_c_interface(folder, program, scenario):
+    assert subprocess.check_output([program, scenario], cwd=folder, env={}) == b"passed\n"
 
 
 def test_a_library_needs_only_the_c_library(folder):
@@ -65,9 +69,14 @@ def test_a_library_exports_only_its_interface(folder):
     assert all(symbol.startswith("pick_") for symbol in symbols.split())
 
 
-def classify(folder, target, compiler, emulator):
-    tenon.compile(cnn_model(), name="cnn", target=target).save(folder / "cnn.so")
-    subprocess.run([*compiler, *STRICT, HERE / "classify.c", "./cnn.so"], cwd=folder, check=True)
+def test_a_loaded_library_cannot_become_a_static_one(folder):
+    with pytest.raises(tenon.Error, match="must be compiled from the model"):
+        tenon.load(folder / "pick.so").save(folder / "other.a")
+
+
+def classify(folder, target, compiler, emulator, library="./cnn.so"):
+    tenon.compile(cnn_model(), name="cnn", target=target).save(folder / library)
+    subprocess.run([*compiler, *FLAGS, HERE / "classify.c", library, "-lm"], cwd=folder, check=True)
     return subprocess.run(
         [*emulator, "./a.out"], cwd=folder, input=IMAGES.tobytes(), capture_output=True
     )
@@ -78,12 +87,20 @@ def classify(folder, target, compiler, emulator):
     [
         ("aarch64", CROSS, ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]),
         ("x86-64-v2", ["gcc"], ["qemu-x86_64", "-cpu", "Nehalem"]),
+        (ALL_LEVELS, ["gcc"], ["qemu-x86_64", "-cpu", "Haswell"]),
     ],
-    ids=["aarch64", "x86-64-v2"],
+    ids=["aarch64", "x86-64-v2", "levels"],
 )
-def test_a_library_runs_on_its_target(tmp_path, target, compiler, emulator):
-    done = classify(tmp_path, target, compiler, emulator)
+@pytest.mark.parametrize("library", ["./cnn.so", "cnn.a"])
+def test_a_library_runs_on_its_target(tmp_path, target, compiler, emulator, library):
+    done = classify(tmp_path, target, compiler, emulator, library)
     assert done.returncode == 0, done.stderr
+    scores = np.frombuffer(done.stdout, np.float32).reshape(2, 10)
+    assert_same([scores], reference(cnn_model(), {"x": IMAGES}))
+
+
+def test_a_program_may_be_wholly_static(tmp_path):
+    done = classify(tmp_path, "host", ["gcc", "-static"], [], "cnn.a")
     scores = np.frombuffer(done.stdout, np.float32).reshape(2, 10)
     assert_same([scores], reference(cnn_model(), {"x": IMAGES}))
 

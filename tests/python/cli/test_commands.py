@@ -159,3 +159,16 @@ def test_the_model_is_never_written_over(command):
 )
 def test_bad_usage_has_status_two(command, line):
     assert "Usage" in command(line, status=2).err
+
+
+def test_c_source_is_written_with_its_needs_and_is_shown(command):
+    flags = "dense.onnx --target c --shape x=2,24"
+    printed = command(f"compile {flags} -o dense.c").out
+    assert printed.startswith(
+        f"Flash: {4 * (24 * 40 + 40):,} bytes of constants, and the code.\nRAM: 0"
+    )
+    assert "int dense_run(" in Path("dense.h").read_text()
+    assert "TENON_KERNEL contraction_0(" in command(f"show {flags} --stage source").out
+    assert "outputs agree" in command(f"check {flags}").out
+    assert "cannot be profiled" in command(f"profile {flags}", status=1).err
+    assert "has no runner" in command(f"run {flags} --runner exec:", status=2).err

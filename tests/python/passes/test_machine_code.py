@@ -4,15 +4,9 @@ from pathlib import Path
 import pytest
 from support.models import cnn_model, dense_model, noise
 from support.oracle import assert_agrees, listing
+from support.targets import innermost_loops
 
 V4_FEATURES = {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
-
-
-def innermost_loops(assembly):
-    """The blocks that branch to their own label."""
-    blocks = re.findall(r"^(\.LBB\w+):(.*?)(?=^\.L|\Z)", assembly, re.MULTILINE | re.DOTALL)
-    loops = (re.match(rf".*\s{re.escape(label)}\b", body, re.DOTALL) for label, body in blocks)
-    return [loop[0] for loop in loops if loop]
 
 
 @pytest.mark.parametrize(

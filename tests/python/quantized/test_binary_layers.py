@@ -125,6 +125,8 @@ def two_layers(shape, binarize=by_where):
         "host",
         "x86-64-v2",
         "aarch64",
+        "c",
+        "x86-64-v2,x86-64-v3",
         native("x86-64-v4", "avx512bw", "avx512vl"),
         native("x86-64-v4+vpopcnt", "avx512_vpopcntdq"),
     ],

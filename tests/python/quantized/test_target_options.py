@@ -3,8 +3,9 @@ import re
 import numpy as np
 import pytest
 from onnx import TensorProto
-from support.low_precision import CPU_FEATURES, QEMU_ARM, codes, drive, stage
+from support.low_precision import CPU_FEATURES, assert_right, codes, drive, results, stage
 from support.models import Net, dense_model, noise
+from support.targets import QEMU_ARM, innermost_loops
 
 import tenon
 
@@ -24,18 +25,27 @@ def words_product():
     return net.model(net.MatMul(*(net.Cast(x, to=TensorProto.INT32) for x in factors)))
 
 
+def depthwise(dtype):
+    net = Net(21)
+    x = net.Transpose(net.input("x", [1, 30, 30, 32], dtype), perm=[0, 3, 1, 2])
+    x = net.DequantizeLinear(x, np.float32(0.1), dtype(3))
+    w = net.DequantizeLinear(codes(np.int8, 32, 1, 3, 3), np.float32(0.1))
+    return net.model(net.Transpose(net.Conv(x, w, group=32), perm=[0, 2, 3, 1]))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16])
+def test_a_depthwise_window_of_integers_gives_the_same_bits_on_arm(dtype):
+    inputs = {"x": codes(dtype, 1, 30, 30, 32)}
+    assert_right(depthwise(dtype), inputs, target="aarch64")
+    (theirs,), (ours,) = (results(depthwise(dtype), [inputs], x)[0] for x in ("aarch64", "host"))
+    np.testing.assert_array_equal(theirs, ours)
+
+
 def bits_product():
     net = Net()
     x = net.GreaterOrEqual(net.input("x", [96, 8 * DEPTH]), np.float32(0))
     x = net.Where(x, np.float32(1), np.float32(-1))
     return net.model(net.MatMul(x, np.sign(noise(8 * DEPTH, COLUMNS))))
-
-
-def innermost_loops(assembly):
-    """The blocks that branch to their own label."""
-    blocks = re.findall(r"^(\.LBB\w+):(.*?)(?=^\.L|\Z)", assembly, re.MULTILINE | re.DOTALL)
-    loops = (re.match(rf".*\s{re.escape(label)}\b", body, re.DOTALL) for label, body in blocks)
-    return [loop[0] for loop in loops if loop]
 
 
 def assert_inner_loops(model, target, instruction, **options):
@@ -63,6 +73,11 @@ def test_weights_that_could_saturate_are_multiplied_as_words(limit):
         (bytes_product(dtype=np.int8), "x86-64-v3+vnni", "vpdpbusd.*%ymm"),
         (bytes_product(), ALL_OF_V4, "vpdpbusd.*%zmm"),
         (bytes_product(), "aarch64+i8mm+bf16", r"usdot\s+v\d+\.4s"),
+        (bytes_product(), "aarch64", r"smlal2?\s+v\d+\.4s"),
+        (bytes_product(), "aarch64+dotprod", r"\ssdot\s+v\d+\.4s"),
+        (words_product(), "aarch64", r"smlal2?\s+v\d+\.4s"),
+        (depthwise(np.uint8), "aarch64", r"smlal2?\s+v\d+\.4s"),
+        (depthwise(np.int16), "aarch64+dotprod", r"smlal2?\s+v\d+\.4s"),
         (words_product(), "x86-64-v3", "vpmaddwd.*%ymm"),
         (words_product(), "x86-64-v3+vnni", "vpdpwssd.*%ymm"),
         (words_product(), "x86-64-v4+vnni", "vpdpwssd.*%zmm"),
@@ -108,9 +123,10 @@ def test_an_unknown_option_is_refused_with_the_known_ones(target, known):
     [
         ("x86-64-v3+vnni", ["qemu-x86_64", "-cpu", "Haswell"], "avx_vnni"),
         ("aarch64+i8mm", [*QEMU_ARM, "cortex-a53"], "i8mm"),
+        ("aarch64+dotprod", [*QEMU_ARM, "cortex-a53"], "asimddp"),
         ("aarch64+bf16", [*QEMU_ARM, "cortex-a53"], "bf16"),
     ],
-    ids=["vnni", "i8mm", "bf16"],
+    ids=["vnni", "i8mm", "dotprod", "bf16"],
 )
 def test_a_cpu_that_lacks_an_option_is_told_which(target, emulator, feature):
     compiled = tenon.compile(bytes_product(), target=target)

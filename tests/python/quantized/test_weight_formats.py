@@ -74,7 +74,7 @@ def test_fixed_counts_of_rows(weights):
     assert_right(net.model(*outputs), inputs, weights=weights)
 
 
-@pytest.mark.parametrize("target", ["x86-64-v2", "aarch64"])
+@pytest.mark.parametrize("target", ["x86-64-v2", "aarch64", "c", "x86-64-v2,x86-64-v3"])
 @pytest.mark.parametrize("weights", FORMATS[:3])
 def test_other_targets(weights, target):
     samples = ({"x": noise(rows, 128)} for rows in (1, 9))

@@ -16,11 +16,11 @@ from onnx import helper, numpy_helper
 import tenon
 from support.models import dense_model
 from support.oracle import assert_same
+from support.targets import ALL_LEVELS, QEMU_ARM, run_as_c
 from tenon._compilation import Compilation
 
 MICROSOFT = "com.microsoft"
 CPU_FEATURES = set(Path("/proc/cpuinfo").read_text().split())
-QEMU_ARM = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu"]
 DLPACK_CODES = "iuf"
 
 
@@ -35,7 +35,10 @@ INTEGER_TARGETS = [
     "host",
     "x86-64-v2",
     "aarch64",
+    "aarch64+dotprod",
     "aarch64+i8mm",
+    "c",
+    ALL_LEVELS,
     native("x86-64-v3+vnni", "avx_vnni"),
     native("x86-64-v4", "avx512bw", "avx512vl"),
     native("x86-64-v4+vnni", "avx512_vnni"),
@@ -225,6 +228,8 @@ def drive(compiled, samples, emulator=()):
 
 def results(model, samples, target="host", **options):
     """The outputs for each sample. AArch64 with no options runs on a CPU that has none."""
+    if target == "c":
+        return [run_as_c(model, inputs, **options) for inputs in samples]
     compiled = tenon.compile(model, target=target, **options)
     if target.startswith("aarch64"):
         return drive(compiled, samples, [*QEMU_ARM, "max" if "+" in target else "cortex-a53"])

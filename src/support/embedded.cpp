@@ -1,4 +1,5 @@
-#include "codegen/llvm/linker.h"
+#include "support/embedded.h"
+
 #include "support/error.h"
 
 // The build puts the files on the assembler's search path.
@@ -12,6 +13,8 @@
   F(x86_dnnl, "x86_64/dnnl.o")        \
   F(x86_libc, "x86_64/libc.so")       \
   F(x86_libm, "x86_64/libm.so")       \
+  F(x86_runner, "x86_64/runner")      \
+  F(arm_runner, "aarch64/runner")     \
   F(arm_runtime, "aarch64/runtime.o") \
   F(arm_dnnl, "aarch64/dnnl.o")       \
   F(arm_libc, "aarch64/libc.so")      \
@@ -19,7 +22,7 @@
 
 TENON_FOR_EACH_FILE(TENON_EMBED)
 
-namespace tenon::codegen {
+namespace tenon {
 
 std::string_view embedded_file(std::string_view architecture, std::string_view name) {
   const std::string wanted = text("{}/{}", architecture, name);
@@ -29,4 +32,4 @@ std::string_view embedded_file(std::string_view architecture, std::string_view n
   internal_error("{} is not embedded", wanted);
 }
 
-}  // namespace tenon::codegen
+}  // namespace tenon

@@ -1,0 +1,85 @@
+"""Where an artefact runs: in this process, or on a runner."""
+
+import contextlib
+import ctypes
+import platform
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Protocol
+
+from tenon import _loader
+from tenon._arrays import Array
+from tenon._errors import Error
+
+
+@dataclass(frozen=True)
+class Library:
+    """A function with no name is the model's only one. 0 threads are as many as there are CPUs."""
+
+    descriptor: int
+    name: str
+    architecture: str
+    backends: Sequence[str]
+    functions: Sequence[str]
+    threads: int
+
+
+class Code(Protocol):
+    """A loaded library. A type that NumPy lacks crosses as its bits, with its code."""
+
+    def run(
+        self, function: int, inputs: Sequence[Array], codes: Sequence[int | None], count: int, /
+    ) -> list[Array]: ...
+
+    def events(self) -> list[list[int]]: ...
+
+
+class Machine(Protocol):
+    def load(self, library: Library) -> Code: ...
+
+    def cpu_count(self, architecture: str) -> int: ...
+
+    def clock(self) -> float:
+        """In seconds. Across a run, it goes on by the time of that run."""
+
+
+class ThisProcess:
+    clock = staticmethod(time.perf_counter)
+
+    def load(self, library: Library) -> Code:
+        if library.architecture != platform.machine():
+            raise Error(
+                f"the model was compiled for {library.architecture}, and cannot run on this "
+                f"machine, which is {platform.machine()}: give it a runner"
+            )
+        if "dnnl" in library.backends:
+            _load_packaged_dnnl()
+        return _loader.Artefact(
+            library.descriptor, library.name, library.functions, library.threads
+        )
+
+    def cpu_count(self, architecture: str) -> int:
+        return _loader.usable_cpu_count()
+
+
+HERE = ThisProcess()
+
+
+def machine_named(runner: str) -> Machine:
+    if runner == "local":
+        return HERE
+    from tenon._remote import Remote
+
+    return Remote(runner)
+
+
+def _load_packaged_dnnl() -> None:
+    """The artefact asks for it by name, and the system does not search where pip puts it."""
+    for package in metadata.distributions(name="onednn-cpu-gomp"):
+        for file in package.files or ():
+            if file.name == "libdnnl.so.3":
+                # The artefact will say what it lacks.
+                with contextlib.suppress(OSError):
+                    ctypes.CDLL(str(file.locate()))

@@ -1,0 +1,91 @@
+"""A model that has been compiled to C."""
+
+import ctypes
+import json
+import os
+import tempfile
+import weakref
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from tenon import _compiler
+from tenon._arrays import Array
+from tenon._c_compiler import run_c_compiler
+from tenon._errors import Error, InputError
+from tenon._files import StrPath, append_file, written_with_header
+from tenon._header import byte_count, portable_header
+from tenon._signature import Port, TensorInfo, signatures
+
+
+class Portable:
+    def __init__(self, module: _compiler.Module, options: _compiler.Options) -> None:
+        self._source = os.memfd_create("tenon")
+        weakref.finalize(self, os.close, self._source)
+        self.needs = _compiler.compile(module, options, self._source).needs
+        description = json.loads(module.describe(options))
+        self._name: str = description["name"]
+        self.entries = signatures(description)
+        self.state: dict[str, str] = description["state"]
+
+    def save(self, path: StrPath) -> None:
+        if Path(path).suffix != ".c":
+            raise Error(f"cannot write {path}: target c gives source, as in model.c")
+        header = portable_header(self._name, self.entries[0], self.needs.workspace)
+        with written_with_header(path, header) as file:
+            # So the two files may have any names.
+            file.write(f"{header}\n".encode())
+            append_file(file, self._source)
+
+    def summary(self) -> str:
+        entry, needs = self.entries[0], self.needs
+        inputs, outputs = (sum(map(byte_count, x)) for x in (entry.inputs, entry.outputs))
+        return (
+            f"Flash: {needs.constants:,} bytes of constants, and the code.\n"
+            f"RAM: {needs.workspace:,} bytes of workspace, for at most {needs.live:,} at once; "
+            f"{inputs:,} of inputs; {outputs:,} of outputs; "
+            f"and {needs.stack:,} of arrays on the stack."
+        )
+
+    @cached_property
+    def _library(self) -> ctypes.CDLL:
+        with tempfile.TemporaryDirectory() as folder:
+            source, library = f"{folder}/model.c", f"{folder}/model.so"
+            self.save(source)
+            flags = ["-std=c99", "-shared", "-fPIC", source, "-o", library, "-lm"]
+            run_c_compiler("a run with target c", flags)
+            return ctypes.CDLL(library)
+
+    def run(self, entry: int, inputs: Sequence[Array]) -> list[Array]:
+        """With this machine's C compiler, which the first run calls."""
+        signature = self.entries[entry]
+        given = [*map(_checked, signature.inputs, inputs)]
+        outputs = [np.empty([*map(int, port.shape)], port.dtype) for port in signature.outputs]
+        workspace = np.empty(self.needs.workspace // 8, np.int64)
+        status = self._library[f"{self._name}_run"](
+            _pointers(given),
+            _pointers(outputs),
+            ctypes.c_void_p(workspace.ctypes.data),
+            ctypes.c_size_t(workspace.nbytes),
+        )
+        if status != 0:
+            explain = self._library[f"{self._name}_error"]
+            explain.restype = ctypes.c_char_p
+            raise InputError(explain(status).decode(errors="replace"))
+        return outputs
+
+    def appender(self, entry: int) -> None:
+        return None
+
+
+def _checked(port: Port, array: Array) -> Array:
+    if (array.dtype, array.shape) != (port.dtype, port.shape):
+        found = TensorInfo(port.name, array.dtype, array.shape)
+        raise InputError(f"input {port.name!r} is {found}, but must be {port}")
+    return np.require(array, requirements="CA")
+
+
+def _pointers(arrays: Sequence[Array]) -> "ctypes.Array[ctypes.c_void_p]":
+    return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))

@@ -1,0 +1,147 @@
+#include "codegen/source/backend.h"
+
+#include "codegen/source/spelling.h"
+#include "codegen/source/writers.h"
+#include "expr/arithmetic.h"
+#include "expr/scalar.h"
+#include "support/file.h"
+#include "support/ranges.h"
+
+namespace tenon::source {
+namespace {
+
+/// 0 is the model's name, 1 the sizes of its outputs, and 2 the cases of its own messages.
+constexpr std::string_view kInterface = R"(
+int {0}_run(const void* const* inputs, void* const* outputs, void* workspace, size_t bytes) {{
+  const size_t needed = {0}_WORKSPACE_BYTES;
+  for (int i = 0; i < {0}_INPUT_COUNT; ++i) {{
+    if (inputs == NULL || inputs[i] == NULL) return 1;
+  }}
+  for (int i = 0; i < {0}_OUTPUT_COUNT; ++i) {{
+    if (outputs == NULL || outputs[i] == NULL) return 1;
+  }}
+  if (bytes < needed || (workspace == NULL && needed > 0) || (uintptr_t)workspace % 8 != 0) return 3;
+  return tenon_entry(inputs, outputs, workspace);
+}}
+
+int {0}_run_allocating(const void* const* inputs, void** outputs, const TenonAllocator* allocator) {{
+  /* The last is the workspace. */
+  static const size_t sizes[] = {{{1}{0}_WORKSPACE_BYTES}};
+  void* taken[{0}_OUTPUT_COUNT + 1] = {{NULL}};
+  int status = 0;
+  if (outputs == NULL || allocator == NULL) return 1;
+  for (int i = 0; status == 0 && i <= {0}_OUTPUT_COUNT; ++i) {{
+    const int is_output = i < {0}_OUTPUT_COUNT;
+    if (is_output ? outputs[i] != NULL : sizes[i] == 0) continue;
+    taken[i] = allocator->allocate(allocator->user, sizes[i] > 0 ? sizes[i] : 1);
+    if (taken[i] == NULL) status = 2;
+    if (is_output) outputs[i] = taken[i];
+  }}
+  if (status == 0) status = {0}_run(inputs, outputs, taken[{0}_OUTPUT_COUNT], {0}_WORKSPACE_BYTES);
+  for (int i = {0}_OUTPUT_COUNT; i >= 0; --i) {{
+    const int is_output = i < {0}_OUTPUT_COUNT;
+    if (taken[i] == NULL || (is_output && status == 0)) continue;
+    allocator->release(allocator->user, taken[i]);
+    if (is_output) outputs[i] = NULL;
+  }}
+  return status;
+}}
+
+const char* {0}_error(int status) {{
+  switch (status) {{
+    case 0: return "";
+    case 1: return "an argument, input or output is NULL";
+    case 2: return "out of memory";
+    case 3: return "the workspace is too small, or is not aligned to 8 bytes";
+{2}    default: return "there is no such status";
+  }}
+}}
+)";
+
+std::string write_functions(const std::string& name, const host::Program& program,
+                            const host::Workspace& workspace) {
+  const Entry entry = write_entry(program, workspace);
+  std::string code = join(program.functions, "\n", write_kernel);
+  code += text(
+      "\nstatic int tenon_entry(const void* const* inputs, void* const* outputs, "
+      "unsigned char* workspace) {{\n{}}}\n",
+      entry.body);
+  const auto size = [&](int64_t i) { return text("{}_OUTPUT_{}_BYTES, ", name, i); };
+  const auto message = [&](int64_t i) {
+    return text("    case {}: return {};\n", kFirstMessage + i, spell_string(entry.messages[i]));
+  };
+  return code + text(kInterface, name,
+                     join(iota(0, std::ssize(program.routines[0].outputs)), "", size),
+                     join(iota(0, std::ssize(entry.messages)), "", message));
+}
+
+std::string write_weight(int64_t offset, DType type, std::string_view bytes) {
+  constexpr size_t kLongestLine = 88;
+  std::string code = text("static const {} {}[] = {{", type_name(type), weight_name(offset));
+  size_t line = 0;
+  scalar::with_storage(type, [&]<typename Stored>(Stored) {
+    for (int64_t i = 0; i < std::ssize(bytes) / byte_size(type); ++i) {
+      if (i == 0 || code.size() - line > kLongestLine) line = (code += "\n ").size();
+      code += " " +
+              spell_number(
+                  type, scalar::read<Stored>(reinterpret_cast<const std::byte*>(bytes.data()), i)) +
+              ",";
+    }
+  });
+  return code + "\n};\n\n";
+}
+
+int64_t bytes_in(const loop::Function& function, loop::Buffer::Space space) {
+  int64_t bytes = 0;
+  for (const loop::Buffer& buffer : function.buffers) {
+    if (buffer.space == space) bytes += buffer.size.bounds().high * byte_size(buffer.dtype);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+void require_fixed_shapes(const Module& module) {
+  if (module.entries.size() > 1) unsupported("target c takes a module with one entry");
+  const Graph& graph = module.entries[0].graph;
+  for (const Port& port : graph.inputs) {
+    if (to_integers(port.type.shape)) continue;
+    unsupported(
+        "target c needs static shapes, but input {} is {}: fix its sizes with --shape or shapes=",
+        quote(port.name), port.type);
+  }
+  for (const Port& port : graph.outputs) {
+    if (to_integers(port.type.shape)) continue;
+    unsupported("target c needs static shapes, but the size of output {} depends on data",
+                quote(port.name));
+  }
+}
+
+Needs write_c(const std::string& name, const host::Program& program, const host::Weights& weights,
+              const Progress& progress, int descriptor) {
+  const host::Workspace workspace = plan_workspace(program.routines[0]);
+  const std::string functions = write_functions(name, program, workspace);
+  Needs needs{.workspace = workspace.bytes, .live = workspace.live_bytes};
+  for (const loop::Function& function : program.functions) {
+    needs.constants += bytes_in(function, loop::Buffer::Space::Padding);
+    needs.stack = std::max(needs.stack, bytes_in(function, loop::Buffer::Space::Stack));
+  }
+  int64_t end = 0;
+  const auto append = [&](std::string_view code) {
+    write_at(descriptor, std::exchange(end, end + std::ssize(code)), code);
+  };
+  append(text("{}\n", prelude()));
+  weights.for_each(progress, [&](int64_t offset, DType type, std::string_view bytes) {
+    needs.constants += std::ssize(bytes);
+    append(write_weight(offset, type, bytes));
+  });
+  append(functions);
+  return needs;
+}
+
+std::string print_c(const std::string& name, const host::Program& program) {
+  return text("{}\n{}", prelude(),
+              write_functions(name, program, plan_workspace(program.routines[0])));
+}
+
+}  // namespace tenon::source

@@ -1,0 +1,131 @@
+#include "host/workspace.h"
+
+#include <map>
+
+#include "expr/arithmetic.h"
+#include "support/error.h"
+#include "support/ranges.h"
+
+namespace tenon::host {
+namespace {
+
+/// So that 32 bits hold every position.
+constexpr int64_t kLargestWorkspace = INT32_MAX;
+
+int64_t most_of(const Expr& size) {
+  if (size.bounds().high <= kLargestWorkspace) return std::max<int64_t>(size.bounds().high, 0);
+  if (size.is_constant()) unsupported("target c cannot have a workspace of over 2 GB");
+  unsupported("target c needs a bound on every size, and {} depends on data", size);
+}
+
+/// Finds the most that each block may hold.
+class Capacities {
+ public:
+  explicit Capacities(const Routine& routine) : bytes(routine.block_count) {
+    follow(routine.instructions, 1);
+  }
+
+  Integers bytes;
+
+ private:
+  void follow(const Instructions& instructions, const Expr& turns) {
+    const auto visit = Overloaded{
+        [&](const Reserve& reserve) {
+          if (reserve.kept == 0) return hold(reserve.place, most_of(reserve.bytes));
+          // It grows by a piece in each turn.
+          const int64_t growth = most_of(turns) * most_of(reserve.bytes - reserve.kept);
+          hold(reserve.place, bytes[reserve.place.index] + growth);
+        },
+        [&](const Share& share) { hold(share.target, most_of(share.bytes)); },
+        [&](const Swap& swap) {
+          hold(swap.first, bytes[swap.second.index]);
+          hold(swap.second, bytes[swap.first.index]);
+        },
+        [&](const Branch& branch) {
+          follow(branch.then, turns);
+          follow(branch.otherwise, turns);
+        },
+        [&](const Repeat& repeat) { follow(repeat.body, repeat.limit); },
+        [](const auto&) {},
+    };
+    for (const Instruction& instruction : instructions) std::visit(visit, instruction);
+  }
+
+  void hold(const Place& place, int64_t size) {
+    if (place.space == Place::Space::Block) bytes[place.index] = std::max(bytes[place.index], size);
+  }
+};
+
+struct Tenant {
+  int64_t bytes;
+  int first;
+  int last;
+};
+
+int64_t most_live(const std::vector<Tenant>& tenants) {
+  std::map<int, int64_t> changes;
+  for (const Tenant& tenant : tenants) {
+    changes[tenant.first] += tenant.bytes;
+    changes[tenant.last + 1] -= tenant.bytes;
+  }
+  int64_t live = 0;
+  int64_t most = 0;
+  for (const auto& [time, change] : changes) most = std::max(most, live += change);
+  return most;
+}
+
+/// Puts each in turn in the lowest gap that it fits.
+Workspace place_in_order(const std::vector<Tenant>& tenants, const Integers& order) {
+  Workspace plan{Integers(tenants.size())};
+  std::multimap<int64_t, const Tenant*> placed;
+  for (const int64_t number : order) {
+    const Tenant& own = tenants[number];
+    int64_t offset = 0;
+    for (const auto& [start, other] : placed) {
+      if (start >= offset + own.bytes) break;
+      if (other->first <= own.last && own.first <= other->last)
+        offset = std::max(offset, start + other->bytes);
+    }
+    placed.emplace(plan.offsets[number] = offset, &own);
+    plan.bytes = std::max(plan.bytes, offset + own.bytes);
+  }
+  return plan;
+}
+
+/// The largest go first. Then, again and again, one that sticks out goes before all the others.
+Workspace place(const std::vector<Tenant>& tenants) {
+  constexpr int64_t kMostComparisons = 100'000'000;
+  constexpr int64_t kMostAttempts = 200;
+  const int64_t count = std::ssize(tenants);
+  const int64_t least = most_live(tenants);
+  Integers order = iota(0, count);
+  std::ranges::sort(order, {}, [&](int64_t i) { return std::pair(-tenants[i].bytes, i); });
+  Workspace best = place_in_order(tenants, order);
+  Workspace last = best;
+  for (int64_t attempts = std::min(kMostAttempts, kMostComparisons / ((count * count) + 1));
+       attempts > 0 && best.bytes > least; --attempts) {
+    const auto highest = std::ranges::max_element(
+        order, {}, [&](int64_t i) { return last.offsets[i] + tenants[i].bytes; });
+    std::rotate(order.begin(), highest, highest + 1);
+    last = place_in_order(tenants, order);
+    if (last.bytes < best.bytes) best = last;
+  }
+  best.live_bytes = least;
+  return best;
+}
+
+}  // namespace
+
+Workspace plan_workspace(const Routine& routine) {
+  const Integers sizes =
+      concat(map(routine.slots, [](const Exprs& slot) { return most_of(slot[0]); }),
+             Capacities(routine).bytes);
+  Workspace plan = place(map(iota(0, std::ssize(sizes)), [&](int64_t i) {
+    const Lifetime& life = routine.lifetimes[i];
+    return Tenant{round_up(sizes[i], Workspace::kAlignment), life.first, life.last};
+  }));
+  most_of(plan.bytes);
+  return plan;
+}
+
+}  // namespace tenon::host

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "host/program.h"
+
+namespace tenon::host {
+
+/// One piece of memory for a whole run. A block keeps its place, so a `Share` must copy.
+struct Workspace {
+  static constexpr int64_t kAlignment = 8;
+
+  /// For each slot, and then for each block.
+  Integers offsets;
+  int64_t bytes = 0;
+  /// The most that is live at once, which no plan can beat.
+  int64_t live_bytes = 0;
+};
+
+/// For an entry that was lowered with fixed memory. It is refused if a size has no bound.
+Workspace plan_workspace(const Routine& routine);
+
+}  // namespace tenon::host
