@@ -24,16 +24,19 @@ std::vector<Target> plain_targets() {
   const std::vector sse{DotPairs, DotSmallQuads, AddLookedUp};
   const std::vector avx = concat(sse, {WidenHalf});
   const std::vector neon{DotPairs, CountBits, MultiplyWidening, WidenHalf};
+  Target arm{"aarch64", "aarch64", "generic", "generic",  "",  neon, "q",
+             16,        32,        true,      512 * kKiB, 5.5, 1,    2};
+  arm.preferences = {{"steady_prefetch", 1}};
   // A microcontroller has a dozen registers, no cache, and little room for code.
-  Target portable{"c", "c", "", "", "", {}, "", 4, 14, false, 256 * kKiB, 5.5, 1};
-  portable.preferences = {{"columns_outside", 0}, {"interleave", 1}, {"lines", 1},
-                          {"panels", 2},          {"sums", 1},       {"unroll", 1},
-                          {"unroll_epilogue", 0}, {"vectors", 2}};
+  Target portable{"c", "c", "", "", "", {}, "", 4, 14, false, 256 * kKiB, 5.5, 1, 1};
+  portable.preferences = {
+      {"columns_outside", 0}, {"lines", 1},           {"panels", 2}, {"sums", 1},
+      {"unroll", 1},          {"unroll_epilogue", 0}, {"vectors", 2}};
   return {
       {"x86-64-v2", "x86_64", "x86-64-v2", "x86-64", v2, sse, "xmm", 16, 16, false, 256 * kKiB},
       {"x86-64-v3", "x86_64", "x86-64-v3", "x86-64", v3, avx, "ymm", 32, 16, true, 512 * kKiB},
       {"x86-64-v4", "x86_64", "x86-64-v4", "x86-64", v4, avx, "zmm", 64, 32, true, 1024 * kKiB, 7},
-      {"aarch64", "aarch64", "generic", "generic", "", neon, "q", 16, 32, true, 512 * kKiB, 5.5, 1},
+      arm,
       portable,
   };
 }

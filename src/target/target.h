@@ -34,6 +34,8 @@ struct Target {
   double memory_bytes_per_cycle = 5.5;
   /// NEON multiplies by an element of a register, and LLVM loads each row's a step ahead.
   int registers_for_a_row = 0;
+  /// How many vectors a map may have in flight. NEON holds every constant in a register too.
+  int most_interleaved = 4;
   /// What its options add to `cpu`, as LLVM names it.
   std::vector<std::string_view> cpu_extensions = {};
   int64_t l1_bytes = int64_t{32} * 1024;

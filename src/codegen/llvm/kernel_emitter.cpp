@@ -109,9 +109,12 @@ class KernelEmitter {
   }
 
   void emit(const loop::Vacate& /*unused*/) {
-    const std::string clobbers = join(iota(0, target_.vector_registers), ",", [&](int64_t number) {
+    std::string clobbers = join(iota(0, target_.vector_registers), ",", [&](int64_t number) {
       return text("~{{{}{}}}", target_.vector_register_name, number);
     });
+    // With so many, LLVM would keep outer loops' values in them, and spill the inner loop's.
+    if (code_.getParent()->getTargetTriple().isAArch64())
+      clobbers += join(iota(0, 18), "", [](int64_t number) { return text(",~{{x{}}}", number); });
     auto* type = llvm::FunctionType::get(ir_.getVoidTy(), false);
     llvm::CallInst* call = ir_.CreateCall(llvm::InlineAsm::get(type, "", clobbers, true));
     // Without these, nothing that might trap would be hoisted past it.

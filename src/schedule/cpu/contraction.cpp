@@ -156,6 +156,10 @@ class ContractionTemplate {
     operands_.prepare(tile_, most_tiles * shape_.rows);
     const Expr tiles = tile_.count_for(rows_);
     Expr blocks = ceil_div(tiles, most_tiles);
+    // A constant rate of prefetching takes no registers, but suits only one number of rows.
+    const Expr usual = ceil_div(tiles, max(blocks, 1));
+    const bool is_steady =
+        usual.is_constant() || (prefetches_ && decider_.flag("steady_prefetch", false));
     // Blocks shrink until each thread has a task.
     if (!sketch_.part && axes_.batch.empty())
       blocks = max(blocks, min(ceil_div(loop::thread_count(), max(groups_, 1)), tiles));
@@ -167,7 +171,8 @@ class ContractionTemplate {
       const Expr most = b_.let("most", clamp(ceil_div(tiles, max(blocks, 1)), 1, most_tiles));
       const Expr count = b_.let("tiles", clamp(tiles - task[0] * most, 0, most));
       stage_once(task[0], task[1], task[0] * most, count);
-      if (prefetches_) share_ = tile_.share_of(tile_.panel_width(), count);
+      if (prefetches_)
+        share_ = tile_.share_of(tile_.panel_width(), is_steady ? typical(usual) : count);
       b_.loop("slice", slice_.defined() ? slice_.extent() : 1, [&](const Expr& slice) {
         if (slice_.defined()) at_[slice_] = slice;
         b_.loop("tile", count, [&](const Expr& tile) {

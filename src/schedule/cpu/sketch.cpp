@@ -25,7 +25,7 @@ bool narrows(const Nest& nest) {
                              [](const Write& write) { return info(write.value.type()).bits == 8; });
 }
 
-int preferred_interleave(const Nest& nest) {
+int preferred_interleave(const Nest& nest, const Target& target) {
   const Exprs parts = subexpressions(map(nest.writes, &Write::value));
   const auto is_polynomial = [](const Expr& part) {
     return part.type() == DType::Float32 && part.kind() >= Kind::Exp && part.kind() <= Kind::Tanh;
@@ -40,6 +40,7 @@ int preferred_interleave(const Nest& nest) {
   const bool interleaves =
       (functions > 0 || narrows(nest)) && std::ranges::none_of(parts, is_irregular);
   int vectors = interleaves ? kInterleavedVectors / (functions > 2 ? 2 : 1) : 1;
+  vectors = std::min(vectors, target.most_interleaved);
   // If each step starts at a multiple of a divisor, as of an upsampling, its lanes need no
   // division.
   for (const Expr& part : parts) {
@@ -102,14 +103,14 @@ void Sketch::write(const Nest& nest, const Substitution& at) {
 }
 
 void Sketch::decide_interleave(const Nest& nest) {
-  const int preferred = preferred_interleave(nest);
+  const int preferred = preferred_interleave(nest, target);
   const auto chosen = static_cast<int>(decider.choose("interleave", preferred, {1, 2, 4}));
   if (chosen != preferred) interleave = chosen;
 }
 
 void Sketch::write_run(const Nest& nest, const Expr& count,
                        const std::function<Substitution(const Expr&)>& at) {
-  int vectors = interleave.value_or(preferred_interleave(nest));
+  int vectors = interleave.value_or(preferred_interleave(nest, target));
   // LLVM rebuilds what three vectors share from scalars, which pays only while they are short.
   constexpr int kThreeShortVectors = 24;
   if (vectors == kInterleavedVectors && !narrows(nest) && count == kThreeShortVectors &&

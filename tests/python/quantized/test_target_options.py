@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto
 from support.low_precision import CPU_FEATURES, assert_right, codes, drive, results, stage
 from support.models import Net, dense_model, noise
-from support.targets import QEMU_ARM, innermost_loops
+from support.targets import ON_THE_STACK, QEMU_ARM, innermost_loops
 
 import tenon
 
@@ -53,7 +53,7 @@ def assert_inner_loops(model, target, instruction, **options):
     loops = [loop for loop in innermost_loops(assembly) if re.search(instruction, loop)]
     assert max((len(re.findall(instruction, loop)) for loop in loops), default=0) >= 8
     for loop in loops:
-        assert not re.search(r"\(%rsp|\[(sp|x29)", loop)
+        assert not re.search(ON_THE_STACK, loop)
     return assembly
 
 
@@ -74,7 +74,7 @@ def test_weights_that_could_saturate_are_multiplied_as_words(limit):
         (bytes_product(), ALL_OF_V4, "vpdpbusd.*%zmm"),
         (bytes_product(), "aarch64+i8mm+bf16", r"usdot\s+v\d+\.4s"),
         (bytes_product(), "aarch64", r"smlal2?\s+v\d+\.4s"),
-        (bytes_product(), "aarch64+dotprod", r"\ssdot\s+v\d+\.4s"),
+        (bytes_product(), "aarch64+dotprod", r"sdot(?<!usdot)\s+v\d+\.4s"),
         (words_product(), "aarch64", r"smlal2?\s+v\d+\.4s"),
         (depthwise(np.uint8), "aarch64", r"smlal2?\s+v\d+\.4s"),
         (depthwise(np.int16), "aarch64+dotprod", r"smlal2?\s+v\d+\.4s"),

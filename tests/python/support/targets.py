@@ -12,6 +12,8 @@ import tenon
 QEMU_ARM = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu"]
 ARM_RUNNER = f"exec:{' '.join(QEMU_ARM)} max"
 ALL_LEVELS = "x86-64-v2,x86-64-v3,x86-64-v4"
+# What an instruction that spills has, on either architecture.
+ON_THE_STACK = r"\(%rsp|\[sp"
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
 # Undefined behaviour ends the tests.
 STRICT_C = os.environ.get("TENON_CC", "gcc -O2 -fsanitize=undefined -fno-sanitize-recover")
@@ -34,7 +36,14 @@ def on_runner(compiled, folder, runner, **options):
 
 
 def innermost_loops(assembly):
-    """The blocks that branch to their own label."""
-    blocks = re.findall(r"^(\.LBB\w+):(.*?)(?=^\.L|\Z)", assembly, re.MULTILINE | re.DOTALL)
-    loops = (re.match(rf".*\s{re.escape(label)}\b", body, re.DOTALL) for label, body in blocks)
-    return [loop[0] for loop in loops if loop]
+    """The stretches from a label to a branch back to it, with no other loop within."""
+    labels, spans = {}, []
+    for found in re.finditer(r"^(\.LBB\w+):|\s(\.LBB\w+)$|^\.Lfunc_end", assembly, re.MULTILINE):
+        if found[1]:
+            labels[found[1]] = found.start()
+        elif found[2] in labels:
+            spans.append((labels[found[2]], found.end()))
+        elif not found[2]:
+            labels = {}
+    inner = (x for x in spans if not any(x[0] < start and end < x[1] for start, end in spans))
+    return [assembly[start:end] for start, end in inner]
