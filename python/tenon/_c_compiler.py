@@ -12,10 +12,10 @@ def run_c_compiler(
     owner: str, flags: Sequence[str], text: str = "", compiler: Sequence[str] | None = None
 ) -> bytes:
     """Gives what it prints. By default it is `$CC`, or `cc`, with `-O2`."""
-    command = compiler or [*shlex.split(os.environ.get("CC") or "cc"), "-O2"]
     try:
+        command = compiler or [*shlex.split(os.environ.get("CC") or "cc"), "-O2"]
         done = subprocess.run([*command, *flags], input=text.encode(), capture_output=True)
-    except OSError as error:
+    except (OSError, ValueError) as error:
         raise Error(f"{owner} needs a C compiler: {error}") from None
     if done.returncode != 0:
         raise Error(f"the C of {owner} does not compile:\n{done.stderr.decode(errors='replace')}")

@@ -14,7 +14,7 @@ import numpy as np
 from tenon import _compiler
 from tenon._arrays import Array
 from tenon._c_compiler import run_c_compiler
-from tenon._errors import Error, InputError
+from tenon._errors import Error, InputError, concerning
 from tenon._files import StrPath, append_file, written_with_header
 from tenon._header import byte_count, portable_header
 from tenon._signature import Port, TensorInfo, signatures
@@ -54,9 +54,19 @@ class Portable:
         with tempfile.TemporaryDirectory() as folder:
             source, library = f"{folder}/model.c", f"{folder}/model.so"
             self.save(source)
-            flags = ["-std=c99", "-shared", "-fPIC", source, "-o", library, "-lm"]
+            flags = [
+                "-std=c99",
+                "-shared",
+                "-fPIC",
+                "-fvisibility=default",
+                source,
+                "-o",
+                library,
+                "-lm",
+            ]
             run_c_compiler("a run with target c", flags)
-            return ctypes.CDLL(library)
+            with concerning("a run with target c needs $CC to build for this machine"):
+                return ctypes.CDLL(library)
 
     def run(self, entry: int, inputs: Sequence[Array]) -> list[Array]:
         """With this machine's C compiler, which the first run calls."""

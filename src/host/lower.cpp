@@ -254,6 +254,7 @@ class Lowering {
     code.emplace_back(assign_sizes(node, carried, next));
     // What the body reads lives to the loop's end.
     places_of(node.inputs);
+    for (const Place& place : concat(current, given)) shared_.storage.use(place);
     return Repeat{loop.counter, loop.limit,
                   loop.is_conditional ? std::optional(current[0]) : std::nullopt, node.binds,
                   std::move(code)};

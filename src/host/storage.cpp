@@ -58,11 +58,15 @@ Place Storage::temporary(Place::Space space, const Expr& bytes) {
   return {space, std::ssize(lifetimes(space)) - 1};
 }
 
-Place Storage::lasting_block() { return {Place::Space::Block, -++lasting_blocks_}; }
+Place Storage::lasting_block() {
+  lasting_.push_back({0, now_, now_});
+  return {Place::Space::Block, -std::ssize(lasting_)};
+}
 
 Place Storage::use(Place place) {
-  if (place.space >= Place::Space::Slot && place.index >= 0)
-    lifetimes(place.space)[place.index].last = now_;
+  if (place.space >= Place::Space::Slot)
+    (place.index < 0 ? lasting_[-place.index - 1] : lifetimes(place.space)[place.index]).last =
+        now_;
   return place;
 }
 
@@ -74,7 +78,7 @@ std::vector<Places> Storage::find_dead(const MemoryPlan& blocks) const {
     const int block = blocks.slot_of[i];
     const auto call = std::ranges::lower_bound(calls_, blocks_[i].last);
     if (call != calls_.end() && *call < next_use[block])
-      dead[call - calls_.begin()].push_back({Place::Space::Block, lasting_blocks_ + block});
+      dead[call - calls_.begin()].push_back({Place::Space::Block, std::ssize(lasting_) + block});
     next_use[block] = blocks_[i].first;
   }
   return dead;
@@ -87,16 +91,14 @@ void Storage::settle(Routine& routine, Memory memory) const {
     if (place.space == Place::Space::Slot) place.index = slots.slot_of[place.index];
     if (place.space != Place::Space::Block) return;
     place.index =
-        place.index < 0 ? -place.index - 1 : lasting_blocks_ + blocks.slot_of[place.index];
+        place.index < 0 ? -place.index - 1 : std::ssize(lasting_) + blocks.slot_of[place.index];
   };
   const std::vector<Places> dead = find_dead(blocks);
   auto next = dead.begin();
   for_each_place(routine.instructions, settle_place, [&](Enter& enter) { enter.dead = *next++; });
   routine.slots = slots.slots;
-  routine.block_count = lasting_blocks_ + std::ssize(blocks.slots);
-  if (memory == Memory::Fixed)
-    routine.lifetimes =
-        concat(concat(slots_, std::vector(lasting_blocks_, Lifetime{0, 0, now_})), blocks_);
+  routine.block_count = std::ssize(lasting_) + std::ssize(blocks.slots);
+  if (memory == Memory::Fixed) routine.lifetimes = concat(concat(slots_, lasting_), blocks_);
 }
 
 }  // namespace tenon::host

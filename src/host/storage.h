@@ -32,7 +32,7 @@ class Storage {
   std::vector<Lifetime> slots_;
   std::vector<Lifetime> blocks_;
   /// Their provisional indices count down from -1.
-  int64_t lasting_blocks_ = 0;
+  std::vector<Lifetime> lasting_;
   int now_ = 0;
   std::vector<int> calls_;
 };

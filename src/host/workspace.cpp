@@ -15,17 +15,38 @@ constexpr int64_t kLargestWorkspace = INT32_MAX;
 int64_t most_of(const Expr& size) {
   if (size.bounds().high <= kLargestWorkspace) return std::max<int64_t>(size.bounds().high, 0);
   if (size.is_constant()) unsupported("target c cannot have a workspace of over 2 GB");
-  unsupported("target c needs a bound on every size, and {} depends on data", size);
+  unsupported("target c needs static shapes, but a size within the model depends on data");
 }
 
-/// Finds the most that each block may hold.
+/// The nodes of the first kernel that has such a size, if any does.
+std::string first_to_vary(const Instructions& instructions) {
+  const auto is_fixed = [](const TensorType& type) { return to_integers(type.shape).has_value(); };
+  const auto visit = Overloaded{
+      [&](const Call& call) {
+        return std::ranges::all_of(call.types, is_fixed) ? "" : join(call.origins, ", ");
+      },
+      [](const Branch& branch) {
+        return std::max(first_to_vary(branch.then), first_to_vary(branch.otherwise));
+      },
+      [](const Repeat& repeat) { return first_to_vary(repeat.body); },
+      [](const auto&) { return std::string(); },
+  };
+  for (const Instruction& instruction : instructions) {
+    if (std::string nodes = std::visit(visit, instruction); !nodes.empty()) return nodes;
+  }
+  return "";
+}
+
+/// Finds the most that each block may hold, and when. Two that swap are alike in both.
 class Capacities {
  public:
-  explicit Capacities(const Routine& routine) : bytes(routine.block_count) {
+  explicit Capacities(const Routine& routine)
+      : bytes(routine.block_count), lives(drop(routine.lifetimes, routine.slots.size())) {
     follow(routine.instructions, 1);
   }
 
   Integers bytes;
+  std::vector<Lifetime> lives;
 
  private:
   void follow(const Instructions& instructions, const Expr& turns) {
@@ -33,6 +54,8 @@ class Capacities {
         [&](const Reserve& reserve) {
           if (reserve.kept == 0) return hold(reserve.place, most_of(reserve.bytes));
           // It grows by a piece in each turn.
+          if (turns.bounds().high > kLargestWorkspace)
+            unsupported("target c needs a constant trip count for a loop that gathers its results");
           const int64_t growth = most_of(turns) * most_of(reserve.bytes - reserve.kept);
           hold(reserve.place, bytes[reserve.place.index] + growth);
         },
@@ -40,6 +63,7 @@ class Capacities {
         [&](const Swap& swap) {
           hold(swap.first, bytes[swap.second.index]);
           hold(swap.second, bytes[swap.first.index]);
+          lives[swap.second.index] = lives[swap.first.index];
         },
         [&](const Branch& branch) {
           follow(branch.then, turns);
@@ -116,16 +140,19 @@ Workspace place(const std::vector<Tenant>& tenants) {
 
 }  // namespace
 
-Workspace plan_workspace(const Routine& routine) {
+Workspace plan_workspace(const Routine& routine) try {
+  const Capacities blocks(routine);
   const Integers sizes =
-      concat(map(routine.slots, [](const Exprs& slot) { return most_of(slot[0]); }),
-             Capacities(routine).bytes);
+      concat(map(routine.slots, [](const Exprs& slot) { return most_of(slot[0]); }), blocks.bytes);
+  const auto lives = concat(take(routine.lifetimes, routine.slots.size()), blocks.lives);
   Workspace plan = place(map(iota(0, std::ssize(sizes)), [&](int64_t i) {
-    const Lifetime& life = routine.lifetimes[i];
-    return Tenant{round_up(sizes[i], Workspace::kAlignment), life.first, life.last};
+    return Tenant{round_up(sizes[i], Workspace::kAlignment), lives[i].first, lives[i].last};
   }));
   most_of(plan.bytes);
   return plan;
+} catch (const Error& error) {
+  const std::string nodes = first_to_vary(routine.instructions);
+  throw nodes.empty() ? error : error.within(nodes);
 }
 
 }  // namespace tenon::host

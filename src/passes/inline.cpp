@@ -162,10 +162,12 @@ class Inliner {
     if (anchors_[value.id] >= 0 && anchors_[result.id] > anchors_[value.id]) return false;
     // Quantised values stay in their producer's epilogue, which such readers may not join.
     const TensorType& type = graph_.type(value);
-    const bool is_apart =
-        reader.is_reduction()
-            ? anchors_[value.id] >= 0
-            : moving_axes(reader.axes).size() != moving_axes(make_axes("i", type.shape)).size();
+    const bool changes_rank =
+        !reader.is_reduction() &&
+        moving_axes(reader.axes).size() != moving_axes(make_axes("i", type.shape)).size();
+    const bool changes_size =
+        reader.is_reduction() || product(extents_of(reader.axes)) != product(type.shape);
+    const bool is_apart = changes_rank || (changes_size && anchors_[value.id] >= 0);
     if (!uses_.is_fixed(value) && is_integer(type.dtype) && byte_size(type.dtype) == 1 && is_apart)
       return false;
     const Exprs accesses = accesses_to(reader, value);

@@ -28,6 +28,14 @@ Integers order_by(const Exprs& axes, const Key& key) {
   return order;
 }
 
+/// Whether it makes bytes of sums, which had better not be stored.
+bool quantizes(const Formula& formula) {
+  const DType type = formula.body.type();
+  return is_integer(type) && byte_size(type) == 1 &&
+         std::ranges::any_of(loads_in(formula.body),
+                             [](const Expr& access) { return access.type() == DType::Int32; });
+}
+
 class LayoutAssigner {
  public:
   explicit LayoutAssigner(Graph& graph)
@@ -59,7 +67,9 @@ class LayoutAssigner {
       node.inputs = formula->sources();
       const Value value = node.outputs[0];
       const Integers order = choose_order(*formula, depths_[value.id]);
-      if (std::ranges::is_sorted(order) || (is_pinned[value.id] && !formula->is_reduction())) {
+      const bool reorders_itself =
+          is_pinned[value.id] && !formula->is_reduction() && !quantizes(*formula);
+      if (std::ranges::is_sorted(order) || reorders_itself) {
         graph_.nodes.push_back(std::move(node));
         continue;
       }

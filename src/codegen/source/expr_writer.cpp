@@ -49,6 +49,10 @@ std::string ExprWriter::compute(const Expr& expr) {
                                             memory.name, position));
   }
   const auto directly = [&] {
+    // They also warn of a variable that is compared with itself.
+    if (compares(expr) && operand(0) == operand(1))
+      return spell_operation(expr,
+                             {code_.define(type_of(expr.operand(0)), operand(0)), operand(1)});
     return spell_operation(expr, map(expr.operands(), [&](const Expr& one) {
                              const bool is_named = one.is_constant() && compares(expr);
                              return is_named ? code_.define(type_of(one), (*this)(one))

@@ -1,3 +1,4 @@
+#include "schedule/cpu/left_rows.h"
 #include "schedule/cpu/templates.h"
 #include "schedule/cpu/winograd.h"
 
@@ -34,7 +35,13 @@ std::string schedule_stage(Sketch& sketch, const Stage& stage) {
     return "rows";
   }
   const Nest& nest = stage.nests[0];
-  if (const auto contraction = as_contraction(sketch.kernel, stage)) {
+  const auto contraction = as_contraction(sketch.kernel, stage);
+  const auto copies_data = [&] {
+    return !sketch.is_constant(load_of(contraction->right).source()) ||
+           !can_read_in_place(nest, view_of(contraction->left));
+  };
+  // A microcontroller has no memory to spare for that.
+  if (contraction && !(sketch.target.is_portable() && copies_data())) {
     schedule_contraction(sketch, nest, *contraction);
     return "contraction";
   }

@@ -59,6 +59,10 @@ void LeftRows::respell(size_t first, const Exprs& values, const Exprs& axes) {
   depth = concat(concat(take(depth, first), axes), drop(depth, first + values.size()));
 }
 
+bool can_read_in_place(const Nest& nest, const Expr& left) {
+  return rows_in_place(left, nest.reduce_axes, {}).has_value();
+}
+
 LeftRows find_left_rows(Sketch& sketch, const Nest& nest, const Expr& left, const Exprs& breaks) {
   if (auto rows = rows_in_place(left, nest.reduce_axes, breaks)) {
     while (lengthen_run(*rows, breaks)) {

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.low_precision import assert_right, codes
 from support.models import AWKWARD_NAME, Net, cnn_model, dense_model, ints, noise
 from support.oracle import assert_same, reference
 from support.programs import module
@@ -98,7 +99,49 @@ def test_the_workspace_is_as_small_as_the_live_tensors():
     assert needs.workspace == needs.live == 2 * 4 * (280 + 90)
 
 
+def workspace_of(model):
+    return tenon.compile(model, target="c")._executor.needs.workspace
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_first_layer_stores_only_its_codes(channels):
+    net, scale = Net(), np.float32(0.1)
+    x = net.input("x", [1, channels, 32, 32], np.int8)
+    for before in (channels, 8):
+        weights = codes(np.int8, 8, before, 3, 3), scale, np.int8(0)
+        x = net.QLinearConv(x, scale, np.int8(1), *weights, scale * 50, np.int8(1), pads=[1] * 4)
+    model = net.model(x)
+    assert_right(model, {"x": codes(np.int8, 1, channels, 32, 32)}, target="c")
+    assert workspace_of(model) <= 2 * 8 * 34 * 34
+
+
+def test_one_loop_reuses_the_memory_of_another():
+    def loops(count):
+        body = "b (int64 i, bool go, float[99] a) => (bool on, c) { on = Identity(go) c = Cos(a) }"
+        nodes = " ".join(f"x{i + 1} = Loop(n, , x{i}) <body = {body}>" for i in range(count))
+        return parse(f"(float[99] x0, int64 n) => (x{count}) {{ {nodes} }}")
+
+    inputs = {"x0": noise(99), "n": np.array(3)}
+    assert_same(run_as_c(loops(6), inputs), reference(loops(6), inputs))
+    assert workspace_of(loops(6)) < 2.1 * workspace_of(loops(1))
+
+
+def test_nothing_is_compared_with_itself():
+    net = Net()
+    x = net.input("x", [3], np.int32)
+    model = net.model(net.Max(x, x), net.Less(x, x))
+    inputs = {"x": np.int32([1, -2, 3])}
+    assert_same(run_as_c(model, inputs), reference(model, inputs))
+
+
 def refused_models():
+    endless = """(float[8] x, bool go) => (total) {
+        y, all = Loop(, go, x) <body = b (int64 i, bool on, float[8] a) => (bool more, c, d) {
+            c = Cos(a)  d = Sin(a)  s = ReduceSum<keepdims = 0>(c)  t = Cos(s)  more = Less(s, t)
+        }>
+        total = ReduceMax(all)
+    }"""
+    yield parse(endless), "constant trip count"
     net = Net()
     found = net.NonZero(net.input("x", [5]))
     yield dense_model(), "input 'x' is float32\\[rows,24\\]: fix its sizes"
@@ -106,7 +149,10 @@ def refused_models():
     net = Net()
     ones = net.ConstantOfShape(net.input("x", [1], np.int64))
     noisy = net.RandomUniformLike(ones)
-    yield net.model(net.ReduceSum(net.CumSum(noisy, np.array(0)))), "a bound on every size"
+    yield (
+        net.model(net.ReduceSum(net.CumSum(noisy, np.array(0)))),
+        r"\(CumSum\).*a size within the model depends on data",
+    )
     yield module("export def a() { 1 }\nexport def b() { 2 }"), "one entry"
     recursive = "def f(n: int64) -> int64 { if n < 1 { 1 } else { n * f(n - 1) } }"
     yield module(f"{recursive}\nexport def main(n: int64) {{ f(n) }}"), "no recursion"
@@ -127,5 +173,8 @@ def test_the_wrong_kind_of_file_or_executor_is_refused(tmp_path, monkeypatch):
         tenon.compile(lookup(), target="c", executor="vm")
     monkeypatch.setenv("CC", "no-such-compiler")
     with pytest.raises(tenon.Error, match="needs a C compiler"):
+        tenon.compile(lookup(), target="c")(ints(0, 0, 0))
+    monkeypatch.setenv("CC", "clang-22 --target=aarch64-linux-gnu -fuse-ld=lld")
+    with pytest.raises(tenon.Error, match="to build for this machine"):
         tenon.compile(lookup(), target="c")(ints(0, 0, 0))
     assert not [*tmp_path.iterdir()]
