@@ -6,6 +6,7 @@ import runpy
 import statistics
 import tempfile
 import time
+import timeit
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +17,6 @@ from onnx import TensorProto, helper, numpy_helper
 
 import tenon
 from tenon import te
-from tenon._cli.race import median_times
 from tenon._compilation import Compilation
 from tenon._tuning.job import Job
 from tenon._tuning.log import Log
@@ -24,18 +24,27 @@ from tenon._tuning.space import Space
 from tenon._tuning.tuner import Tuner
 
 OPERATORS = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "operators.py"))
-BUILDS = 3
+BUILDS, SECONDS_OF_A_WAY = 8, 0.6
 
 
 def compare(inputs: Mapping[str, Any], threads: int, *ways: Mapping[str, Any]) -> list[float]:
     """The milliseconds of each way to compile. Where memory lies matters, so each is built anew."""
 
-    def race() -> dict[str, float]:
-        models = [tenon.compile(**way, threads=threads) for way in ways]
-        return median_times({str(i): lambda x=x: x.run(inputs) for i, x in enumerate(models)}, 1)
+    def seconds(model: tenon.Model) -> float:
+        """The first run takes the caches back from the others."""
+        model.run(inputs)
+        return timeit.timeit(lambda: model.run(inputs), number=1)
 
-    races = [race() for _ in range(BUILDS)]
-    return [1000 * statistics.geometric_mean(x[way] for x in races) for way in races[0]]
+    def race(first: int) -> Any:
+        order = np.roll(range(len(ways)), first)
+        models = {i: tenon.compile(**ways[i], threads=threads) for i in order}
+        turns, end = [], time.monotonic() + SECONDS_OF_A_WAY * len(ways)
+        while time.monotonic() < end:
+            turns.append([seconds(models[i]) for i in range(len(ways))])
+        times = np.array(turns)
+        return np.median(times[:, 0]) * np.median(times / times[:, :1], axis=0)
+
+    return [1000 * statistics.geometric_mean(x) for x in np.transpose([*map(race, range(BUILDS))])]
 
 
 def bad_parameters(space: Space) -> dict[str, int]:
