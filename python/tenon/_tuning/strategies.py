@@ -72,22 +72,25 @@ class CostModel:
         if sum(len(kernel.costs) for kernel in kernels) <= self._examples * 1.05:
             return
         self._examples = sum(len(kernel.costs) for kernel in kernels)
-        rows, losses = [], []
+        rows, losses, priors = [], [], []
         for kernel in kernels:
             estimates = kernel.estimates()
             rows += [_features(kernel, point) for point in estimates]
+            priors += [_prior(kernel, point) for point in estimates]
             losses += [math.log(cost / kernel.incumbent_cost) for cost in estimates.values()]
         self._columns = {name: i for i, name in enumerate(sorted({x for r in rows for x in r}))}
         labels = np.minimum(losses, self.WORST)
         weights = np.exp(-2 * np.maximum(labels, 0))
-        data = self._xgboost.DMatrix(self._matrix(rows), labels, weight=weights, nthread=1)
+        matrix = self._matrix(rows)
+        data = self._xgboost.DMatrix(matrix, labels, weight=weights, base_margin=priors, nthread=1)
         self._booster = self._xgboost.train(dict(self.SETTINGS), data, self.TREES)
 
     def predict(self, kernel: Kernel, points: Sequence[Point]) -> Array:
+        priors = np.array([_prior(kernel, point) for point in points])
         if self._booster is None or not points:
-            return np.zeros(len(points))
+            return priors
         rows = [_features(kernel, point) for point in points]
-        return np.asarray(self._booster.inplace_predict(self._matrix(rows)))
+        return np.asarray(self._booster.inplace_predict(self._matrix(rows), base_margin=priors))
 
     def _matrix(self, rows: Sequence[Mapping[str, float]]) -> Array:
         matrix = np.full((len(rows), len(self._columns)), np.nan, np.float32)
@@ -95,6 +98,16 @@ class CostModel:
             for name in row.keys() & self._columns.keys():
                 line[self._columns[name]] = row[name]
         return matrix
+
+
+def _prior(kernel: Kernel, point: Point) -> float:
+    """The loss that the compiler's own cost model expects, from which the trees go on."""
+
+    def cycles(one: Point) -> float:
+        shares = [x for name, x in one.notes.items() if name.endswith("_cycles") and x > 0]
+        return float(np.mean(np.log(shares or [1])))
+
+    return min(cycles(point) - cycles(kernel.incumbent), CostModel.WORST)
 
 
 def _features(kernel: Kernel, point: Point) -> dict[str, float]:
@@ -110,27 +123,40 @@ def _features(kernel: Kernel, point: Point) -> dict[str, float]:
     return own | changes | about | {"changes": sum(map(bool, changes.values()))}
 
 
+def _fittest(kernel: Kernel) -> list[Point]:
+    estimates = kernel.estimates()
+    return sorted(estimates, key=estimates.__getitem__)
+
+
 class Guided(Random):
     """Breeds from the best that were measured, and lets the cost model pick among the young."""
 
     PARENTS = 6
     GENERATIONS = 2
     BROOD = 16
-    # The shares of proposals that ignore the model, and of the young that have no parents.
-    UNGUIDED, STRANGERS = 0.15, 0.06
+    # The share of proposals that ignore the model.
+    UNGUIDED = 0.1
+    # The shares of the young that have no parents, and that come from kernels of the same template.
+    STRANGERS, COUSINS = 0.25, 0.3
 
     def __init__(self, chance: random.Random) -> None:
         super().__init__(chance)
         self._model = CostModel()
         # By kernel, the best that were bred but not proposed.
         self._survivors: dict[str, list[Point]] = {}
+        # By template, each kernel's best.
+        self._elite: dict[str, list[Point]] = {}
 
     def learn(self, kernels: Sequence[Kernel]) -> None:
         self._model.fit(kernels)
+        self._elite = {}
+        for kernel in kernels:
+            if kernel.costs:
+                best = _fittest(kernel)[0]
+                self._elite.setdefault(best.template, []).append(best)
 
     def propose(self, kernel: Kernel) -> Point | None:
-        estimates = kernel.estimates()
-        measured = sorted(estimates, key=estimates.__getitem__)[: self.PARENTS]
+        measured = _fittest(kernel)[: self.PARENTS]
         if self._chance.random() < self.UNGUIDED:
             child = self._breed(kernel, measured)
             if child not in kernel.tried:
@@ -147,8 +173,11 @@ class Guided(Random):
     def _breed(self, kernel: Kernel, parents: Sequence[Point]) -> Point:
         space, chance = kernel.space, self._chance
         first, second = chance.choices(parents, [1 / (i + 1) for i in range(len(parents))], k=2)
-        if chance.random() < self.STRANGERS:
+        origin, cousins = chance.random(), self._elite.get(first.template)
+        if origin < self.STRANGERS or not self._elite:
             return space.sample(chance)
+        if origin < self.STRANGERS + self.COUSINS and cousins:
+            return space.point(first.values | chance.choice(cousins).values)
         if first != second and chance.random() < 0.4:
             return space.cross(first, second, chance)
         return space.mutate(first, chance)
