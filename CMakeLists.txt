@@ -46,17 +46,20 @@ set_source_files_properties(src/support/embedded.cpp PROPERTIES
   COMPILE_OPTIONS -Wa,-I${TENON_EMBEDDED_FOLDER})
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER core_sources EXCLUDE REGEX "/src/(support|loader|codegen/llvm|driver)/[^;]*$")
+list(FILTER core_sources EXCLUDE REGEX "/src/(support|loader|codegen/llvm|codegen/gpu|driver)/[^;]*$")
 add_library(tenon_core STATIC ${core_sources})
 target_link_libraries(tenon_core PUBLIC tenon_base PRIVATE nlohmann_json::nlohmann_json)
 
-file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS src/codegen/llvm/*.cpp src/driver/*.cpp)
+file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS src/codegen/gpu/*.cpp src/codegen/llvm/*.cpp src/driver/*.cpp)
 add_library(tenon_compiler STATIC ${compiler_sources})
 target_include_directories(tenon_compiler SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 llvm_map_components_to_libnames(llvm_libraries passes lto dtlto option ${LLVM_TARGETS_TO_BUILD})
 target_link_libraries(tenon_compiler
   PUBLIC tenon_core
   PRIVATE nlohmann_json::nlohmann_json ${LLVM_LIBRARY_DIR}/liblldELF.a ${LLVM_LIBRARY_DIR}/liblldCommon.a ${llvm_libraries})
+set(glslang_parts glslang glslang-default-resource-limits SPIRV MachineIndependent GenericCodeGen OGLCompiler OSDependent
+  HLSL SPIRV-Tools-opt SPIRV-Tools)
+target_link_libraries(tenon_compiler PRIVATE ${glslang_parts})
 
 if(TENON_DEVELOPMENT)
   set(keep_symbols NOSTRIP)

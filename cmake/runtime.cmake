@@ -1,15 +1,20 @@
-# Builds, for each architecture, the files that Tenon embeds: the runtime as one object, its part for oneDNN as
-# another, stubs of libc and libm, and the runner. Sets TENON_EMBEDDED_FOLDER and TENON_EMBEDDED_FILES.
+# Builds, for each architecture, the files that Tenon embeds: the runtime as one object, its parts for oneDNN
+# and for each GPU API as others, stubs of libc and libm, and the runner. Sets TENON_EMBEDDED_FOLDER and TENON_EMBEDDED_FILES.
 
 set(TENON_EMBEDDED_FOLDER ${PROJECT_BINARY_DIR}/embedded)
 set(TENON_EMBEDDED_FILES "")
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
 file(GLOB dnnl_sources CONFIGURE_DEPENDS runtime/dnnl/*.cpp)
+foreach(api vulkan opencl)
+  file(GLOB ${api}_sources CONFIGURE_DEPENDS runtime/device/*.cpp runtime/device/${api}/*.cpp)
+endforeach()
+find_path(TENON_VULKAN_HEADERS vulkan/vulkan_core.h REQUIRED)
 set(runner_sources ${PROJECT_SOURCE_DIR}/runtime/runner/main.cpp ${PROJECT_SOURCE_DIR}/runtime/cpu_count.cpp)
 file(GLOB_RECURSE runtime_headers CONFIGURE_DEPENDS runtime/*.h include/tenon/*.h)
 
 # Gives the runtime's sources their compile commands for this machine, which the linter needs.
-add_library(tenon_runtime_sources OBJECT EXCLUDE_FROM_ALL ${runtime_sources} ${dnnl_sources} runtime/runner/main.cpp)
+add_library(tenon_runtime_sources OBJECT EXCLUDE_FROM_ALL ${runtime_sources} ${dnnl_sources} ${vulkan_sources} ${opencl_sources}
+  runtime/runner/main.cpp)
 target_include_directories(tenon_runtime_sources PRIVATE include .)
 target_include_directories(tenon_runtime_sources SYSTEM PRIVATE third_party/dlpack/include)
 
@@ -32,10 +37,11 @@ foreach(architecture x86_64 aarch64)
     list(APPEND flags -mno-outline-atomics)
   endif()
 
-  set(compile ${TENON_CLANG} ${flags} -std=c++20 -Wall -Wextra -Werror -fno-exceptions -fno-rtti -fvisibility=hidden
-    -ffunction-sections -fno-strict-aliasing -I. -Iinclude -Ithird_party/dlpack/include)
+  set(compile ${TENON_CLANG} ${flags} -std=c++20 -Wall -Wextra -Wno-missing-field-initializers -Werror -fno-exceptions -fno-rtti -fvisibility=hidden
+    -ffunction-sections -fno-strict-aliasing -I. -Iinclude -Ithird_party/dlpack/include
+    -idirafter ${TENON_VULKAN_HEADERS})
 
-  foreach(part runtime dnnl)
+  foreach(part runtime dnnl vulkan opencl)
     add_custom_command(OUTPUT ${folder}/${part}.o
       COMMAND ${compile} -r ${${part}_sources} -o ${folder}/${part}.o
       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}

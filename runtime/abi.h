@@ -17,6 +17,7 @@ enum Status : uint8_t {
   OutOfMemory = 2,
   BadSetup = 3,
   Stopped = 4,
+  /// Or a GPU did.
   RegionFailed = 5
 };
 
@@ -47,6 +48,38 @@ struct Routine {
   int64_t output_count;
 };
 
+/// A kernel for a GPU. It takes so many addresses, and then so many other words.
+struct Shader {
+  const char* name;
+  const char* code;
+  int64_t code_bytes;
+  int64_t addresses;
+  int64_t words;
+  int64_t threads;
+  int64_t shared_bytes;
+};
+
+/// How a context uses a GPU, which all of a library's contexts share, and take turns on.
+struct Device {
+  /// Null if there is no memory.
+  void* (*allocate)(int64_t bytes);
+  void (*release)(void* address, int64_t bytes);
+  void (*copy)(void* target, const void* source, int64_t bytes);
+  /// All else comes between these two. The second waits, and sets the context's status on failure.
+  void (*begin)();
+  void (*end)(TenonContext* context);
+  void (*close)();
+};
+
+struct DeviceProgram {
+  /// Gives null and a cause on failure.
+  const Device* (*open)(const DeviceProgram* program, const char** cause);
+  const Shader* shaders;
+  int64_t shader_count;
+  const void* weights;
+  int64_t weight_bytes;
+};
+
 /// The generated host program.
 struct Program {
   /// Runs a frame until it ends or transfers. It calls the functions below.
@@ -62,6 +95,8 @@ struct Program {
   /// What the CPU must have, with a space after each, and the program for one that does not.
   const char* features;
   const Program* lesser;
+  /// Null unless it runs on a GPU.
+  const DeviceProgram* device;
 };
 
 }  // namespace tenon::runtime
@@ -124,6 +159,20 @@ void tenon_end_event(TenonContext* context);
 int64_t tenon_next_run();
 int64_t tenon_threads(const TenonContext* context);
 void tenon_copy(void* target, const void* source, int64_t bytes);
+
+// Only for a program on a GPU. Its blocks, and so its tensors, are in the device's memory. These
+// only queue their work, but for fetching. A failure is reported by the next fetch, or at the run's
+// end.
+
+const tenon::runtime::Device* tenon_device_open(const tenon::runtime::DeviceProgram* program,
+                                                const char** cause);
+void* tenon_device_weights();
+void tenon_device_upload(void* target, const void* source, int64_t bytes);
+void tenon_device_download(void* target, const void* source, int64_t bytes);
+void tenon_device_copy(void* target, const void* source, int64_t bytes);
+/// Gives a copy, which lasts until the next.
+const void* tenon_device_fetch(TenonContext* context, const void* source, int64_t bytes);
+void tenon_device_launch(int64_t shader, const int64_t* arguments, int64_t groups, int64_t waits);
 
 /// These two add to the message of a run that fails because of its inputs.
 void tenon_say(TenonContext* context, const char* words);

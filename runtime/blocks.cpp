@@ -1,5 +1,6 @@
 #include "runtime/blocks.h"
 
+#include "runtime/abi.h"
 #include "runtime/libc.h"
 
 namespace tenon::runtime {
@@ -16,6 +17,8 @@ struct Buffer {
   int64_t capacity;
   int32_t sizes;
   int32_t values;
+  /// Its data, if that is on a device.
+  void* remote;
 
   int64_t* bundle() { return reinterpret_cast<int64_t*>(this + 1); }
   Block* fields() { return reinterpret_cast<Block*>(bundle() + sizes); }
@@ -26,12 +29,17 @@ namespace {
 Buffer* new_buffer(Heap& heap, uint64_t bytes, int64_t capacity) {
   auto* buffer = static_cast<Buffer*>(heap.take(sizeof(Buffer) + bytes));
   if (buffer == nullptr) return nullptr;
-  *buffer = {{1}, static_cast<int64_t>(sizeof(Buffer) + bytes), capacity, 0, 0};
+  *buffer = {{1}, static_cast<int64_t>(sizeof(Buffer) + bytes), capacity, 0, 0, nullptr};
   return buffer;
 }
 
 bool has_room(const Block& block, int64_t bytes) {
   return block.owner != nullptr && block.owner->holders == 1 && bytes <= block.owner->capacity;
+}
+
+/// What is appended to doubles, so that all the copies together take linear time.
+int64_t capacity_for(int64_t bytes, int64_t kept) {
+  return kept > 0 && bytes / 2 < kept ? 2 * kept : bytes;
 }
 
 }  // namespace
@@ -75,8 +83,7 @@ void Heap::drain() {
 void* Heap::reserve(Block& block, int64_t bytes, int64_t kept) {
   if (has_room(block, bytes)) return block.data;
   if (kept == 0) assign(block);
-  // What is appended to doubles, so that all the copies together take linear time.
-  const int64_t capacity = kept > 0 && bytes / 2 < kept ? 2 * kept : bytes;
+  const int64_t capacity = capacity_for(bytes, kept);
   // `malloc` is several times quicker than `posix_memalign`, and aligns small tensors well enough.
   const uint64_t alignment = capacity > 16 ? kCacheLine : 1;
   Buffer* buffer = capacity < 0 ? nullptr : new_buffer(*this, capacity + alignment - 1, capacity);
@@ -84,6 +91,22 @@ void* Heap::reserve(Block& block, int64_t bytes, int64_t kept) {
   auto* data = reinterpret_cast<char*>(buffer + 1);
   data += -reinterpret_cast<uintptr_t>(data) & (alignment - 1);
   if (kept > 0) memcpy(data, block.data, kept);
+  assign(block, {data, buffer});
+  return data;
+}
+
+void* Heap::reserve_tensor(Block& block, int64_t bytes, int64_t kept) {
+  if (device == nullptr || has_room(block, bytes)) return reserve(block, bytes, kept);
+  if (kept == 0) assign(block);
+  Buffer* buffer = bytes < 0 ? nullptr : new_buffer(*this, 0, capacity_for(bytes, kept));
+  if (buffer == nullptr) return nullptr;
+  void* data = buffer->remote = device->allocate(buffer->capacity);
+  if (data == nullptr) {
+    give_back(buffer, buffer->allocated);
+    return nullptr;
+  }
+  held += buffer->capacity;
+  if (kept > 0) device->copy(data, block.data, kept);
   assign(block, {data, buffer});
   return data;
 }
@@ -117,6 +140,10 @@ void Heap::assign(Block& block, Block value) {
     Buffer* buffer = waiting;
     waiting = buffer->next;
     for (int i = 0; i < buffer->values; ++i) release(buffer->fields()[i].owner);
+    if (buffer->remote != nullptr) {
+      device->release(buffer->remote, buffer->capacity);
+      held -= buffer->capacity;
+    }
     give_back(buffer, buffer->allocated);
   }
 }

@@ -7,6 +7,7 @@
 namespace tenon::runtime {
 
 struct Buffer;
+struct Device;
 
 /// Holds a tensor, an object or working memory. One that is all zeros is empty.
 struct Block {
@@ -28,6 +29,8 @@ struct Heap {
   void drain();
   /// Room that no other block shares, or null if there is no memory. The first `kept` bytes stay.
   void* reserve(Block& block, int64_t bytes, int64_t kept = 0);
+  /// The same for a tensor, which lies on the device if there is one.
+  void* reserve_tensor(Block& block, int64_t bytes, int64_t kept);
   /// An object that holds a copy of a bundle, or null if there is no memory.
   void* construct(Block& block, const int64_t* bundle, int64_t sizes, int64_t values);
 
@@ -40,6 +43,7 @@ struct Heap {
   /// Empties a block that has far more room than `bytes`.
   void shed(Block& block, int64_t bytes);
 
+  const Device* device;
   /// In bytes.
   int64_t held;
   int64_t spare_bytes;

@@ -78,6 +78,13 @@ int tenon_create(const TenonOptions* options, TenonContext** context, const Prog
     tenon_destroy(made);
     return refuse_creation(OutOfMemory, "out of memory");
   }
+  if (const char* cause = nullptr; program->device != nullptr) {
+    made->heap.device = program->device->open(program->device, &cause);
+    if (made->heap.device == nullptr) {
+      tenon_destroy(made);
+      return refuse_creation(BadSetup, cause);
+    }
+  }
   *context = made;
   return Success;
 }
@@ -88,10 +95,16 @@ void tenon_destroy(TenonContext* context) {
   for (int64_t i = 0; i < context->copy_count; ++i) context->heap.assign(context->copies[i]);
   context->heap.assign(context->scratch);
   context->heap.assign(context->events);
+  const Device* device = context->heap.device;
+  if (device != nullptr) device->begin();
   for (int64_t i = 0; context->entries != nullptr && i < context->program->entry_count; ++i) {
     if (context->entries[i] != nullptr) free_frame(context->entries[i]);
   }
   context->heap.drain();
+  if (device != nullptr) {
+    device->end(context);
+    device->close();
+  }
   for (int64_t i = 0; context->calls != nullptr && i < context->program->region_count; ++i) {
     const TenonCall& call = context->calls[i];
     if (call.release != nullptr) call.release(call.state);

@@ -78,6 +78,8 @@ int tenon::runtime::run_entry(TenonContext* context, int64_t entry, const DLTens
   first->outputs = outputs;
   first->resume = entry;
   Stack stack{context};
+  const Device* device = context->heap.device;
+  if (device != nullptr) device->begin();
   while (true) {
     const int signal =
         context->program->step(reinterpret_cast<int64_t*>(context->frame), context->list);
@@ -90,13 +92,14 @@ int tenon::runtime::run_entry(TenonContext* context, int64_t entry, const DLTens
   while (stack.depth > 0) stack.pop();
   for (int64_t i = 0; i < first->routine->block_count; ++i) context->heap.trim(first->blocks()[i]);
   context->heap.drain();
+  if (device != nullptr) device->end(context);
   return context->status;
 }
 
 void* tenon_reserve(TenonContext* context, int64_t block, int64_t bytes, int64_t kept) {
   // What a function computes may be kept by an object, or by each level of a recursion.
   if (context->frame->caller != nullptr) context->heap.shed(block_of(context, block), bytes);
-  void* start = context->heap.reserve(block_of(context, block), bytes, kept);
+  void* start = context->heap.reserve_tensor(block_of(context, block), bytes, kept);
   return start != nullptr ? start : context->fail(OutOfMemory, kNoMemory);
 }
 

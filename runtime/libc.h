@@ -3,6 +3,7 @@
 // What the runtime takes from libc. It is built for every target with no sysroot, so it declares
 // these itself. Each must also be in `stubs/libc.txt`.
 
+#include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -20,6 +21,7 @@ int fclose(void* file);
 void* fopen(const char* path, const char* mode);
 void free(void* memory);
 int fscanf(void* file, const char* format, ...);
+char* getenv(const char* name);
 int getpid();
 void* malloc(size_t size);
 void* memcpy(void* target, const void* source, size_t size);
@@ -30,13 +32,18 @@ int posix_memalign(void** memory, size_t alignment, size_t size);
 int pthread_create(uintptr_t* thread, const void* attributes, void* (*start)(void*),
                    void* argument);
 int pthread_join(uintptr_t thread, void** result);
+int pthread_mutex_lock(void* mutex);
+int pthread_mutex_unlock(void* mutex);
+void* realloc(void* memory, size_t size);
 long read(int descriptor, void* data, size_t size);
 int sched_yield();
 int snprintf(char* target, size_t size, const char* format, ...);
 size_t strlen(const char* text);
 unsigned long getauxval(unsigned long type);
 int strncmp(const char* a, const char* b, size_t size);
+char* strstr(const char* text, const char* part);
 long syscall(long number, ...);
+int vsnprintf(char* target, size_t size, const char* format, va_list arguments);
 long write(int descriptor, const void* data, size_t size);
 }
 

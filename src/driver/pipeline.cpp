@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "codegen/gpu/shaders.h"
 #include "codegen/llvm/backend.h"
 #include "driver/description.h"
 #include "driver/libraries.h"
@@ -167,7 +168,8 @@ Module rewrite_module(Module module, const Steps& steps, offload::Offloader& off
       return compress_weights(std::move(graph), format, derivations);
     });
   }
-  if (last > Stop::Formulas && !steps.options().state.empty() && steps.is_on("append"))
+  if (last > Stop::Formulas && !steps.options().state.empty() && steps.is_on("append") &&
+      !steps.levels()[0].is_gpu())
     steps.run("append", [&] { add_entries_for_sessions(module, steps.options()); });
   steps.optionally("layout", module, assign_layouts);
   return module;
@@ -179,7 +181,7 @@ FusedModule make_kernels(Module module, const Steps& steps, const Target& target
     FusedGraph fused =
         steps.run("fuse", [&] { return fuse(std::move(graph), steps.is_on("fuse")); });
     // Chains are for caches, and take memory.
-    if (steps.is_on("chain") && !target.is_portable())
+    if (steps.is_on("chain") && !target.is_portable() && !target.is_gpu())
       steps.run("chain", [&] { chain_kernels(fused, target); });
     if (steps.is_on("single-rows"))
       steps.run("single-rows", [&] { specialize_single_rows(fused); });
@@ -201,12 +203,14 @@ host::Program schedule_kernels(FusedModule fused, const Steps& steps, const Targ
     return options.parameters({call.kernel, call.origins, target, liberties});
   };
   const auto schedule = [&](const Kernel& kernel, const Parameters& parameters) {
-    return schedule_for_cpu(kernel, target, liberties, parameters);
+    return schedule_kernel(kernel, target, liberties, parameters);
   };
   const auto memory = target.is_portable() ? host::Memory::Fixed : host::Memory::Growing;
-  return steps.run("schedule", [&] {
+  host::Program program = steps.run("schedule", [&] {
     return host::lower(std::move(fused), {choose, schedule}, memory, weights);
   });
+  program.is_on_device = target.is_gpu();
+  return program;
 }
 
 /// Refuses what the target cannot have.
@@ -214,8 +218,11 @@ void check_target(const Steps& steps, Stop last) {
   const CompileOptions& options = steps.options();
   if (options.profile && steps.levels().size() > 1)
     general_error("profiling and tuning take one level at a time, not {}", quote(options.target));
-  if (!steps.levels()[0].is_portable()) {
-    if (last == Stop::Source) general_error("only target c has source; try the stage llvm or asm");
+  if (steps.levels()[0].is_gpu()) {
+    if (!options.backends.empty()) general_error("target {} cannot offload", options.target);
+  } else if (!steps.levels()[0].is_portable()) {
+    if (last == Stop::Source)
+      general_error("a CPU's target has no source; try the stage llvm or asm");
   } else if (last == Stop::Bytecode || last == Stop::Llvm || last == Stop::Asm) {
     general_error("target c has no such stage; try the stage source");
   } else if (options.vm || options.profile || !options.backends.empty()) {
@@ -265,14 +272,23 @@ std::variant<std::string, Compiled> run_pipeline(Module module, const CompileOpt
           .needs = source::write_c(options.name, best, weights, options.progress, descriptor)};
     });
   }
-  const codegen::Library library{
+  codegen::Library library{
       options.name,
       levels,
       describe(module, options, steps.levels(), offloader.names()),
       options.profile,
       options.vm,
       options.progress,
-      last == Stop::Artefact ? offloader.build() : std::vector<offload::Linkage>()};
+      last == Stop::Artefact ? offloader.build() : std::vector<offload::Linkage>(),
+      {},
+      weights.bytes()};
+  if (const Target& target = levels[0].target; target.is_gpu()) {
+    if (last == Stop::Source) return codegen::print_shaders(best, target.gpu);
+    library.shaders = steps.run("build-shaders", [&] {
+      return codegen::build_shaders(best, target.gpu, options.progress);
+    });
+    library.linkages.push_back({.embedded = target.name + ".o"});
+  }
   // What the weights need, they hold.
   module = {};
   if (last == Stop::Llvm) return steps.run("generate-code", [&] { return print_llvm(library); });

@@ -9,7 +9,7 @@ std::string Task::identity() const {
 }
 
 std::string Task::decide(Decider& decider) const {
-  return decide_for_cpu(kernel, target, liberties, decider);
+  return decide_kernel(kernel, target, liberties, decider);
 }
 
 std::optional<Task> Task::general() const {

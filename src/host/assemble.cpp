@@ -19,24 +19,31 @@ class Assembler {
       : program_(program),
         routine_(routine),
         is_profiled_(is_profiled),
+        on_device_(program.is_on_device),
         w_(writer),
         failure_(w_.new_label()) {}
 
   void run(bool is_entry) {
-    w_.begin({.block_count = routine_.block_count + (is_entry ? 1 : 0),
+    const int64_t ports = std::ssize(routine_.inputs) + std::ssize(routine_.outputs);
+    w_.begin({.block_count = routine_.block_count + (on_device_ ? 2 + ports
+                                                     : is_entry ? 1
+                                                                : 0),
               .input_count = std::ssize(routine_.inputs),
               .output_count = std::ssize(routine_.outputs)});
     w_.bind(loop::thread_count(), call("threads", {kContext}));
     // In a register, since an offset within a relocation would limit the weights to 2 GB.
-    weights_ = w_.emit(Opcode::Move, {Address{Address::Of::Weights, "weights"}});
+    weights_ = on_device_ ? call("device_weights", {})
+                          : w_.emit(Opcode::Move, {Address{Address::Of::Weights, "weights"}});
     if (is_entry) {
       w_.bind(run_number(), call("next_run", {}));
       bind_inputs();
       for (const Requirement& requirement : routine_.entry.requirements) add(requirement);
       reserve_arena();
+      if (on_device_) upload_inputs();
       outputs_ = map(routine_.outputs, [&](const Port&) { return w_.lasting_register(); });
     }
     add(routine_.instructions);
+    if (is_entry && on_device_) download_outputs();
     if (is_entry) w_.emit(Opcode::Return, {0});
 
     w_.place(w_.overflow());
@@ -53,6 +60,39 @@ class Assembler {
       for (int64_t axis = 0; axis < std::ssize(sizes); ++axis)
         w_.bind(sizes[axis], call("input_size", {kInputs, i, axis}));
     }
+  }
+
+  // On a device, the arena's block is followed by one for scratch memory, and one for each port.
+  int64_t scratch_block() const { return routine_.block_count + 1; }
+  int64_t port_block(size_t number) const {
+    return scratch_block() + 1 + static_cast<int64_t>(number);
+  }
+  Place output_block(size_t number) const {
+    return {Place::Space::Block, port_block(routine_.inputs.size() + number)};
+  }
+
+  Operand bytes_of(const Port& port) {
+    return w_.evaluate(product(port.type.shape) * byte_size(port.type.dtype));
+  }
+
+  void upload_inputs() {
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const Operand bytes = bytes_of(routine_.inputs[i]);
+      const Register own = call_or_fail("reserve", {kContext, port_block(i), bytes, 0});
+      call("device_upload", {own, std::exchange(inputs_[i], own), bytes});
+    }
+  }
+
+  void download_outputs() {
+    for (size_t i = 0; i < outputs_.size(); ++i)
+      call("device_download",
+           {outputs_[i], data_of(output_block(i)), bytes_of(routine_.outputs[i])});
+  }
+
+  /// Where the host can read the first bytes of a tensor.
+  Operand fetch(const Place& place, int64_t bytes) {
+    return on_device_ ? call_or_fail("device_fetch", {kContext, locate(place), bytes})
+                      : locate(place);
   }
 
   /// The arena is the block after the routine's own.
@@ -94,10 +134,13 @@ class Assembler {
     const Register shape = w_.emit(Opcode::List, evaluate(port.type.shape));
     w_.move(outputs_[index],
             call_or_fail("output", concat(describe("output", kOutputs, index, port), {shape})));
+    if (on_device_) add(Reserve{output_block(index), reserve.bytes});
   }
 
   void add(const Load& load) {
-    const Operand source = locate(load.source);
+    if (load.symbols.empty()) return;
+    const Operand source =
+        fetch(load.source, std::ssize(load.symbols) * byte_size(load.symbols[0].type()));
     for (int64_t i = 0; i < std::ssize(load.symbols); ++i) {
       const DType type = load.symbols[i].type();
       const int64_t bytes = byte_size(type);
@@ -110,7 +153,8 @@ class Assembler {
   void add(const Copy& copy) {
     const Register target =
         w_.emit(Opcode::Add, {locate(copy.target), w_.evaluate(copy.target_offset)});
-    call("copy", {target, locate(copy.source), w_.evaluate(copy.bytes)});
+    call(on_device_ ? "device_copy" : "copy",
+         {target, locate(copy.source), w_.evaluate(copy.bytes)});
   }
 
   void add(const Swap& swap) { call("swap", {kContext, swap.first.index, swap.second.index}); }
@@ -208,12 +252,16 @@ class Assembler {
   void add(const Call& launch) {
     const loop::Function& function = program_.functions[launch.function];
     const bool is_external = !function.external.empty();
-    const Operand scratch = w_.evaluate(function.scratch_bytes());
+    const Operand scratch =
+        w_.evaluate(function.scratch_bytes() * (on_device_ ? function.task.extent() : 1));
     const Operand tasks = is_external ? 0 : w_.evaluate(function.task.extent());
     w_.scoped([&] {
-      if (function.scratch_bytes() != 0) call_or_fail("reserve_scratch", {kContext, scratch});
-      const Operands buffers =
-          map(launch.arguments, [&](const Place& place) { return locate(place); });
+      Operands buffers = map(launch.arguments, [&](const Place& place) { return locate(place); });
+      if (function.scratch_bytes() != 0 && on_device_) {
+        buffers.emplace_back(call_or_fail("reserve", {kContext, scratch_block(), scratch, 0}));
+      } else if (function.scratch_bytes() != 0) {
+        call_or_fail("reserve_scratch", {kContext, scratch});
+      }
       const Operands arguments = concat(buffers, evaluate(function.symbols));
       const Operand operations = w_.estimate(function.operations);
       const Operand bytes = w_.estimate(function.bytes);
@@ -223,6 +271,8 @@ class Assembler {
         call_or_fail("call_region", {kContext, Address{Address::Of::Runtime, function.external},
                                      Address{Address::Of::Text, function.name},
                                      int64_t{launch.function}, list, std::ssize(buffers)});
+      } else if (on_device_) {
+        call("device_launch", {int64_t{launch.function}, list, tasks, int64_t{is_profiled_}});
       } else {
         call("launch", {kContext, Address{Address::Of::Kernel, function.name}, list, tasks,
                         operations, bytes});
@@ -245,12 +295,13 @@ class Assembler {
     return map(exprs, [&](const Expr& expr) { return w_.evaluate(expr); });
   }
 
-  Register flag_at(const Place& place) { return w_.emit(Opcode::Load, {locate(place), 1}); }
+  Register flag_at(const Place& place) { return w_.emit(Opcode::Load, {fetch(place, 1), 1}); }
 
   Operand locate(const Place& place) {
     switch (place.space) {
       case Place::Space::Input: return inputs_[place.index];
-      case Place::Space::Output: return outputs_[place.index];
+      case Place::Space::Output:
+        return on_device_ ? data_of(output_block(place.index)) : outputs_[place.index];
       case Place::Space::Slot: return w_.emit(Opcode::Add, {arena_, offsets_[place.index]});
       case Place::Space::Block: return data_of(place);
       default: return w_.emit(Opcode::Add, {weights_, place.index});
@@ -313,6 +364,7 @@ class Assembler {
   const Program& program_;
   const Routine& routine_;
   bool is_profiled_;
+  bool on_device_;
   Writer& w_;
   Writer::Label failure_;
   Register weights_;

@@ -166,6 +166,8 @@ struct Program {
   std::vector<Routine> routines;
   size_t entry_count = 0;
   std::vector<loop::Function> functions;
+  /// Whether the tensors lie in a GPU's memory, and the functions run there.
+  bool is_on_device = false;
 };
 
 /// Leaves out the functions' bodies.

@@ -26,7 +26,7 @@ void collect_buffers(const Block& block, std::set<int>& buffers, Exprs& exprs) {
       },
       [&](const Point& point) { buffers.insert(point.base); },
       [&](const Prefetch& prefetch) { buffers.insert(prefetch.buffer); },
-      [](const Vacate&) {},
+      [](const auto&) {},
   };
   for (const Statement& statement : block) std::visit(collect, statement);
 }

@@ -21,6 +21,8 @@ class Builder {
 
   /// Makes a task for each point of `extents`, and gives its coordinates. Call it once, first.
   Exprs tasks(const Exprs& extents);
+  /// Has a group of so many threads run each task, and gives the thread's number.
+  Expr threads(int count) { return function_.thread = axis("thread", count); }
   void loop(const std::string& name, const Expr& extent, const CountedBody& body);
   /// A loop for each of `axes`, with the first outermost.
   void loops(const Exprs& axes, const std::function<void(const Exprs&)>& body);

@@ -19,14 +19,15 @@ class Printer {
 
   std::string run() {
     constexpr auto kSpaces = std::to_array<std::string_view>(
-        {"read", "write", "stack", "scratch", "memo", "padding", "window"});
+        {"read", "write", "stack", "scratch", "memo", "padding", "window", "shared"});
     open(text("function {}({})", function_.name, expr_(function_.symbols)));
     for (const Buffer& buffer : function_.buffers) {
       if (buffer.space == Buffer::Space::Window) continue;
       line(text("{} {}: {}[{}]", kSpaces[static_cast<size_t>(buffer.space)], buffer.name,
                 buffer.dtype, expr_(buffer.size)));
     }
-    nested("parallel " + range(function_.task), function_.body);
+    const std::string threads = function_.thread.defined() ? ", " + range(function_.thread) : "";
+    nested("parallel " + range(function_.task) + threads, function_.body);
     return result_;
   }
 
@@ -41,6 +42,8 @@ class Printer {
   }
 
   void print(const Vacate& /*unused*/) { line("vacate registers"); }
+
+  void print(const Barrier& /*unused*/) { line("barrier"); }
 
   void print(const If& branch) {
     nested("if " + expr_(branch.condition), branch.then);
@@ -101,6 +104,14 @@ Expr Function::scratch_offset(int buffer) const {
     offset = offset + ceil_div(one.size * byte_size(one.dtype), kCacheLine) * kCacheLine;
   }
   return offset;
+}
+
+int64_t Function::bytes_in(Buffer::Space space) const {
+  int64_t total = 0;
+  for (const Buffer& buffer : buffers) {
+    if (buffer.space == space) total += buffer.size.bounds().high * byte_size(buffer.dtype);
+  }
+  return total;
 }
 
 const Expr& thread_count() {

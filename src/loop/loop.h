@@ -17,12 +17,13 @@ struct Buffer {
     /// Of constant size, and kept in registers if its positions are constant. Inactive lanes may be
     /// read and rewritten, so it is padded to whole vectors.
     Stack,
-    Scratch,  ///< Private to the thread.
+    Scratch,  ///< Private to the thread, or on a GPU to the task.
     /// One index of scratch memory, which is 0 when a thread starts on a call's tasks. By it a task
     /// can tell what the thread's last task has left in scratch memory.
     Memo,
     Padding,  ///< Of constant size, and all `fill`.
     Window,   ///< Another buffer's memory from some position on, as a `Point` sets it.
+    Shared,   ///< Of constant size, in the fast memory of a GPU's group of threads.
   };
 
   std::string name;
@@ -90,7 +91,10 @@ struct Prefetch {
 /// No value stays in a vector register across it, so that what follows can have them all.
 struct Vacate {};
 
-struct Statement : std::variant<For, Lanes, If, Let, Store, Point, Prefetch, Vacate> {
+/// Each of a group's threads waits for the others, and then sees what they have written.
+struct Barrier {};
+
+struct Statement : std::variant<For, Lanes, If, Let, Store, Point, Prefetch, Vacate, Barrier> {
   using variant::variant;
 };
 
@@ -109,9 +113,13 @@ struct Function {
   std::vector<int> arguments;
   /// If not empty, the function of a back end that stands in for the body.
   std::string external;
+  /// On a GPU, a group of threads runs each task, and this axis tells them apart.
+  Expr thread = {};
 
   /// Where `buffer` starts in a thread's scratch memory, in bytes.
   Expr scratch_offset(int buffer) const;
+  /// What its buffers in one space take, if their sizes are constant.
+  int64_t bytes_in(Buffer::Space space) const;
   Expr scratch_bytes() const { return scratch_offset(static_cast<int>(buffers.size())); }
 };
 

@@ -30,10 +30,10 @@ struct Liberties {
 };
 
 /// Chooses a template, and the parameters that are not given. The function is named after it.
-Schedule schedule_for_cpu(const Kernel& kernel, const Target& target, const Liberties& liberties,
-                          const Parameters& parameters);
+Schedule schedule_kernel(const Kernel& kernel, const Target& target, const Liberties& liberties,
+                         const Parameters& parameters);
 /// Only makes those choices, and gives the name.
-std::string decide_for_cpu(const Kernel& kernel, const Target& target, const Liberties& liberties,
-                           Decider& decider);
+std::string decide_kernel(const Kernel& kernel, const Target& target, const Liberties& liberties,
+                          Decider& decider);
 
 }  // namespace tenon

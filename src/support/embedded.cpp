@@ -11,6 +11,10 @@
 #define TENON_FOR_EACH_FILE(F)        \
   F(x86_runtime, "x86_64/runtime.o")  \
   F(x86_dnnl, "x86_64/dnnl.o")        \
+  F(x86_vulkan, "x86_64/vulkan.o")    \
+  F(x86_opencl, "x86_64/opencl.o")    \
+  F(arm_vulkan, "aarch64/vulkan.o")   \
+  F(arm_opencl, "aarch64/opencl.o")   \
   F(x86_libc, "x86_64/libc.so")       \
   F(x86_libm, "x86_64/libm.so")       \
   F(x86_runner, "x86_64/runner")      \

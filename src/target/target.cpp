@@ -89,6 +89,18 @@ Target host_target() {
   general_error("this machine's processor is older than any target");
 }
 
+std::vector<Target> gpu_targets() {
+  const std::vector<Target> hosts = plain_targets();
+  const Target& host = *std::ranges::find(hosts, runtime::kArchitecture, &Target::architecture);
+  const auto gpu = [&](const char* name, Api api) {
+    return Target{.name = name,
+                  .architecture = host.architecture,
+                  .baseline_cpu = host.baseline_cpu,
+                  .gpu = {api}};
+  };
+  return {gpu("vulkan", Api::Vulkan), gpu("opencl", Api::OpenCl)};
+}
+
 std::vector<std::string_view> split(std::string_view whole, char separator) {
   std::vector<std::string_view> words;
   for (const auto word : std::views::split(whole, separator))
@@ -99,7 +111,7 @@ std::vector<std::string_view> split(std::string_view whole, char separator) {
 Target find_target(std::string_view name) {
   if (name == "host") return host_target();
   const std::vector<std::string_view> words = split(name, '+');
-  const std::vector<Target> targets = plain_targets();
+  const std::vector<Target> targets = concat(plain_targets(), gpu_targets());
   const auto target = std::ranges::find(targets, words[0], &Target::name);
   if (target == targets.end()) {
     general_error("there is no target {}; the targets are host, {}", quote(name),
@@ -121,7 +133,8 @@ bool Target::has(Instruction instruction) const { return contains(instructions, 
 Levels find_levels(std::string_view names) {
   Levels levels;
   for (const Target& level : map(split(names, ','), find_target)) {
-    if (!levels.empty() && level.architecture != levels[0].architecture)
+    if (!levels.empty() &&
+        (level.architecture != levels[0].architecture || level.gpu.api != levels[0].gpu.api))
       general_error("the targets {} and {} cannot share an artefact", levels[0].name, level.name);
     if (!contains(map(levels, &Target::name), level.name)) levels.push_back(level);
   }

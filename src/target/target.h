@@ -11,6 +11,17 @@
 
 namespace tenon {
 
+enum class Api : uint8_t { None, Vulkan, OpenCl, Cuda };
+
+/// What a kernel may ask of a GPU. The runtime checks that its device has as much.
+struct Gpu {
+  Api api = Api::None;
+  int group_threads = 256;
+  int64_t shared_bytes = int64_t{32} * 1024;
+  /// So many groups keep a large one busy.
+  int64_t enough_groups = 264;
+};
+
 /// All that schedules and code generation know of a machine.
 struct Target {
   std::string name;
@@ -47,6 +58,10 @@ struct Target {
   bool shares_panels = false;
   std::shared_ptr<const Target> leader = nullptr;
 
+  /// If it has one, the kernels run there, and the rest of this record is for the host program.
+  Gpu gpu = {};
+
+  bool is_gpu() const { return gpu.api != Api::None; }
   bool has(Instruction instruction) const;
   /// Whether its code is C, with no vectors.
   bool is_portable() const { return architecture == "c"; }

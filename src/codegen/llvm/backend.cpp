@@ -16,7 +16,8 @@ std::vector<std::string> compile_modules(const Library& library, Form form) {
   constexpr size_t kMostKernelModules = 16;
   std::vector<std::pair<size_t, size_t>> shares;
   for (size_t level = 0; level < library.levels.size(); ++level) {
-    const size_t count = library.levels[level].program.functions.size();
+    const host::Program& program = library.levels[level].program;
+    const size_t count = program.is_on_device ? 0 : program.functions.size();
     for (size_t first = 0; first < std::min(count, kMostKernelModules); ++first)
       shares.emplace_back(level, first);
   }

@@ -30,6 +30,9 @@ struct Library {
   const Progress& progress;
   /// What the regions of back ends need.
   std::vector<offload::Linkage> linkages;
+  /// For a GPU: each kernel as its driver takes it, and the size of the weights to upload.
+  std::vector<std::string> shaders;
+  int64_t weight_bytes;
 };
 
 /// The kernels and the host programs. `linker.h` makes libraries of them.

@@ -31,6 +31,33 @@ void emit_helper(HostModule& host, const host::Helper& helper) {
                     ir.getInt64Ty()));
 }
 
+/// A `runtime::DeviceProgram`, or null.
+llvm::Constant* describe_device(HostModule& host, const Library& library) {
+  llvm::IRBuilder<>& ir = host.ir;
+  const host::Program& program = library.levels[0].program;
+  if (!program.is_on_device) return llvm::ConstantPointerNull::get(ir.getPtrTy());
+  std::vector<llvm::Constant*> shaders;
+  for (size_t i = 0; i < program.functions.size(); ++i) {
+    const loop::Function& function = program.functions[i];
+    const std::string& code = library.shaders[i];
+    auto* data = llvm::cast<llvm::GlobalVariable>(host.add_data(
+        text("shader{}", i), llvm::ConstantDataArray::getString(ir.getContext(), code)));
+    data->setAlignment(llvm::Align(8));
+    shaders.push_back(llvm::ConstantStruct::getAnon(
+        {host.address({Address::Of::Text, function.name}), data, ir.getInt64(code.size()),
+         ir.getInt64(function.arguments.size() + (function.scratch_bytes() != 0 ? 1 : 0)),
+         ir.getInt64(function.symbols.size()), ir.getInt64(function.thread.extent().bounds().high),
+         ir.getInt64(function.bytes_in(loop::Buffer::Space::Shared))}));
+  }
+  return host.add_data(
+      "device",
+      llvm::ConstantStruct::getAnon(
+          {host.address({Address::Of::Runtime, "tenon_device_open"}),
+           host.add_data("shaders", llvm::ConstantStruct::getAnon(ir.getContext(), shaders)),
+           ir.getInt64(shaders.size()), host.address({Address::Of::Weights, ""}),
+           ir.getInt64(library.weight_bytes)}));
+}
+
 /// Gives the `runtime::Program` of the module's present level.
 llvm::Constant* emit_program(HostModule& host, const Library& library, llvm::Constant* lesser) {
   const auto& [target, program] = library.levels[host.level];
@@ -62,7 +89,8 @@ llvm::Constant* emit_program(HostModule& host, const Library& library, llvm::Con
            host.add_data("checks",
                          llvm::ConstantArray::get(
                              llvm::ArrayType::get(host.ir.getPtrTy(), checks.size()), checks)),
-           host.address({Address::Of::Text, target.features}), lesser}));
+           host.address({Address::Of::Text, target.features}), lesser,
+           describe_device(host, library)}));
 }
 
 void export_functions(HostModule& host, const Library& library, llvm::Constant* program) {

@@ -3,6 +3,7 @@
 
 #include "codegen/llvm/emitters.h"
 #include "codegen/llvm/expr_emitter.h"
+#include "support/error.h"
 #include "support/ranges.h"
 #include "support/text.h"
 
@@ -107,6 +108,8 @@ class KernelEmitter {
                         {address(prefetch.buffer, prefetch.position), ir_.getInt32(kRead),
                          ir_.getInt32(locality), ir_.getInt32(kData)});
   }
+
+  static void emit(const loop::Barrier& /*unused*/) { internal_error("a CPU has no barriers"); }
 
   void emit(const loop::Vacate& /*unused*/) {
     std::string clobbers = join(iota(0, target_.vector_registers), ",", [&](int64_t number) {

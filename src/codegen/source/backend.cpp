@@ -61,7 +61,8 @@ const char* {0}_error(int status) {{
 std::string write_functions(const std::string& name, const host::Program& program,
                             const host::Workspace& workspace) {
   const Entry entry = write_entry(program, workspace);
-  std::string code = join(program.functions, "\n", write_kernel);
+  std::string code = join(program.functions, "\n",
+                          [](const loop::Function& one) { return write_kernel(one, kC); });
   code += text(
       "\nstatic int tenon_entry(const void* const* inputs, void* const* outputs, "
       "unsigned char* workspace) {{\n{}}}\n",
@@ -83,20 +84,12 @@ std::string write_weight(int64_t offset, DType type, std::string_view bytes) {
     for (int64_t i = 0; i < std::ssize(bytes) / byte_size(type); ++i) {
       if (i == 0 || code.size() - line > kLongestLine) line = (code += "\n ").size();
       code += " " +
-              spell_number(
+              Spelling(kC).number(
                   type, scalar::read<Stored>(reinterpret_cast<const std::byte*>(bytes.data()), i)) +
               ",";
     }
   });
   return code + "\n};\n\n";
-}
-
-int64_t bytes_in(const loop::Function& function, loop::Buffer::Space space) {
-  int64_t bytes = 0;
-  for (const loop::Buffer& buffer : function.buffers) {
-    if (buffer.space == space) bytes += buffer.size.bounds().high * byte_size(buffer.dtype);
-  }
-  return bytes;
 }
 
 }  // namespace
@@ -123,14 +116,14 @@ Needs write_c(const std::string& name, const host::Program& program, const host:
   const std::string functions = write_functions(name, program, workspace);
   Needs needs{.workspace = workspace.bytes, .live = workspace.live_bytes};
   for (const loop::Function& function : program.functions) {
-    needs.constants += bytes_in(function, loop::Buffer::Space::Padding);
-    needs.stack = std::max(needs.stack, bytes_in(function, loop::Buffer::Space::Stack));
+    needs.constants += function.bytes_in(loop::Buffer::Space::Padding);
+    needs.stack = std::max(needs.stack, function.bytes_in(loop::Buffer::Space::Stack));
   }
   int64_t end = 0;
   const auto append = [&](std::string_view code) {
     write_at(descriptor, std::exchange(end, end + std::ssize(code)), code);
   };
-  append(text("{}\n", prelude()));
+  append(text("{}\n", kC.prelude));
   weights.for_each(progress, [&](int64_t offset, DType type, std::string_view bytes) {
     needs.constants += std::ssize(bytes);
     append(write_weight(offset, type, bytes));
@@ -140,7 +133,7 @@ Needs write_c(const std::string& name, const host::Program& program, const host:
 }
 
 std::string print_c(const std::string& name, const host::Program& program) {
-  return text("{}\n{}", prelude(),
+  return text("{}\n{}", kC.prelude,
               write_functions(name, program, plan_workspace(program.routines[0])));
 }
 

@@ -1,5 +1,4 @@
 #include "codegen/source/expr_writer.h"
-#include "codegen/source/spelling.h"
 #include "codegen/source/writers.h"
 #include "expr/arithmetic.h"
 #include "expr/walk.h"
@@ -71,8 +70,8 @@ class EntryWriter {
       arguments.push_back(text("({}void*){}", is_written ? "" : "const ",
                                locate(call.arguments[i], product(call.types[i].shape))));
     }
-    for (const Expr& symbol : function.symbols) arguments.push_back(value_of(symbol));
     if (call.scratch) arguments.push_back(locate(*call.scratch));
+    for (const Expr& symbol : function.symbols) arguments.push_back(value_of(symbol));
     code_.line(text("{}({});", function.name, join(arguments, ", ")));
   }
 
@@ -169,7 +168,7 @@ class EntryWriter {
   const host::Routine& routine_;
   const host::Workspace& workspace_;
   Code code_;
-  ExprWriter expr_{code_};
+  ExprWriter expr_{code_, kC};
   /// Of the inputs.
   Substitution sizes_;
   std::unordered_map<Expr, std::string> cells_;

@@ -2,9 +2,9 @@
 
 #include <cfloat>
 
-#include "codegen/source/spelling.h"
 #include "expr/approximate.h"
 #include "expr/arithmetic.h"
+#include "expr/compose.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
@@ -29,7 +29,26 @@ bool compares(const Expr& expr) {
 }  // namespace
 
 std::string ExprWriter::operator()(const Expr& expr) {
-  return expr.is_constant() ? spell_constant(expr) : get(expr, [&] { return compute(expr); });
+  return expr.is_constant() ? spell.constant(expr) : get(expr, [&] { return compute(expr); });
+}
+
+std::string ExprWriter::assignable(std::string_view type, const std::string& value) const {
+  return dialect_.is_glsl ? spell.convert(type, value) : value;
+}
+
+std::string ExprWriter::define(const Expr& like, const std::string& value) {
+  const std::string_view type = spell.type_of(like);
+  // Or a driver may regroup its sums.
+  const bool is_precise = dialect_.is_glsl && is_float(like.type());
+  return code_.define(text("{}{}", is_precise ? "precise " : "", type), assignable(type, value));
+}
+
+std::string ExprWriter::element(int buffer, DType type, const Expr& position) {
+  const Memory& memory = memories.at(buffer);
+  const std::string at = (*this)(position);
+  if (!memory.is_address) return text("{}[{}]", memory.name, assignable("int", at));
+  return text("At_{}({} + uint64_t({}) * {}).value", type_name(type), memory.name, at,
+              byte_size(type));
 }
 
 void ExprWriter::block(const std::string& head, const std::function<void()>& body) {
@@ -42,29 +61,27 @@ std::string ExprWriter::compute(const Expr& expr) {
   if (expr.is(Kind::Guarded))
     return choose(expr.operand(0), expr, [&] { return operand(1); }, [&] { return operand(2); });
   if (expr.is(Kind::Load)) {
-    const std::string position = operand(0);
-    const Memory& memory = memories.at(expr.source());
-    if (!memory.is_read_only) note_writable();
-    return code_.define(type_of(expr), text(expr.type() == DType::Bool ? "{}[{}] != 0" : "{}[{}]",
-                                            memory.name, position));
+    const std::string value = element(expr.source(), expr.type(), expr.operand(0));
+    if (!memories.at(expr.source()).is_read_only) note_writable();
+    return define(expr, expr.type() == DType::Bool ? value + " != 0" : value);
   }
   const auto directly = [&] {
     // They also warn of a variable that is compared with itself.
     if (compares(expr) && operand(0) == operand(1))
-      return spell_operation(expr,
-                             {code_.define(type_of(expr.operand(0)), operand(0)), operand(1)});
-    return spell_operation(expr, map(expr.operands(), [&](const Expr& one) {
-                             const bool is_named = one.is_constant() && compares(expr);
-                             return is_named ? code_.define(type_of(one), (*this)(one))
-                                             : (*this)(one);
+      return spell.operation(expr, {define(expr.operand(0), operand(0)), operand(1)});
+    return spell.operation(expr, map(expr.operands(), [&](const Expr& one) {
+                             return one.is_constant() && compares(expr) ? define(one, (*this)(one))
+                                                                        : (*this)(one);
                            }));
   };
   if (const Expr arithmetic = approximate(expr); arithmetic.defined()) {
-    const Expr is_beyond = needs_library(expr);
+    const Expr is_beyond = dialect_.is_glsl ? is_beyond_approximation(expr) : needs_library(expr);
     if (is_beyond.is_false()) return (*this)(arithmetic);
     return choose(is_beyond, expr, directly, [&] { return (*this)(arithmetic); });
   }
-  return code_.define(type_of(expr), directly());
+  if (const Expr composed = dialect_.is_glsl ? compose(expr) : Expr(); composed.defined())
+    return (*this)(composed);
+  return define(expr, directly());
 }
 
 std::string ExprWriter::choose(const Expr& condition, const Expr& like,
@@ -72,9 +89,13 @@ std::string ExprWriter::choose(const Expr& condition, const Expr& like,
                                const std::function<std::string()>& otherwise) {
   const std::string test = (*this)(condition);
   std::string name = code_.fresh('v');
-  code_.line(text("{} {};", type_of(like), name));
-  block(text("if ({})", test), [&] { code_.line(text("{} = {};", name, then())); });
-  block("else", [&] { code_.line(text("{} = {};", name, otherwise())); });
+  const std::string_view type = spell.type_of(like);
+  const auto assign = [&](const std::string& value) {
+    code_.line(text("{} = {};", name, assignable(type, value)));
+  };
+  code_.line(text("{} {};", type, name));
+  block(text("if ({})", test), [&] { assign(then()); });
+  block("else", [&] { assign(otherwise()); });
   return name;
 }
 

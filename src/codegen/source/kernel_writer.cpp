@@ -1,6 +1,8 @@
+#include <map>
+
 #include "codegen/source/expr_writer.h"
-#include "codegen/source/spelling.h"
 #include "codegen/source/writers.h"
+#include "expr/arithmetic.h"
 #include "support/ranges.h"
 #include "support/text.h"
 
@@ -9,52 +11,132 @@ namespace {
 
 using Space = loop::Buffer::Space;
 
+/// The list's first word is the address of a flag. Mesa's software device cuts short all of a
+/// thread's loops after 65,535 turns, which the last loop here notices.
+constexpr std::string_view kShader =
+    R"({0}layout(buffer_reference, buffer_reference_align = 8) readonly buffer List {{ uint64_t words[]; }};
+layout(push_constant) uniform Arguments {{ List list; }};
+layout(local_size_x = {1}) in;
+
+void main() {{
+{2}  uint left = 2 + uint(list.words[0] & 1);
+  while (left > 0) left /= 2;
+  if (left > 0) At_int32_t(list.words[0]).value = 1;
+}}
+)";
+
 class KernelWriter {
  public:
-  explicit KernelWriter(const loop::Function& function) : function_(function) {}
+  KernelWriter(const loop::Function& function, const Dialect& dialect)
+      : function_(function), dialect_(dialect), expr_(code_, dialect) {}
 
   std::string run() {
-    std::vector<std::string> names;
-    std::vector<std::string> parameters;
-    const auto add_parameter = [&](std::string_view type, const std::string& name) {
-      names.push_back(name);
-      parameters.push_back(text("{} {}", type, name));
-      return name;
-    };
     for (const int number : function_.arguments) {
       const bool is_read_only = function_.buffers[number].space == Space::ReadOnly;
-      expr_.memories[number] = {add_parameter(pointer_to(number, is_read_only), code_.fresh('b')),
-                                is_read_only};
+      expr_.memories[number] = {take_pointer(pointer_to(number, is_read_only)), is_read_only,
+                                dialect_.is_glsl};
     }
-    for (const Expr& symbol : function_.symbols)
-      expr_.bind(symbol, add_parameter(type_of(symbol), code_.fresh('n')));
-    if (function_.scratch_bytes() != 0) add_parameter("unsigned char*", "scratch");
-    for (int number = 0; number < std::ssize(function_.buffers); ++number) allocate(number);
-    write_loop(function_.task, function_.body);
-    return text("TENON_KERNEL {}({}) {{\n{}}}\n", function_.name,
-                parameters.empty() ? "void" : join(parameters, ", "), code_.finish(names));
+    if (function_.scratch_bytes() != 0)
+      scratch_ = take_pointer(text("{}uint8_t*", dialect_.global));
+    for (const Expr& symbol : function_.symbols) expr_.bind(symbol, take_symbol(symbol));
+    is_grouped() ? write_group() : write_tasks();
+    const int64_t threads = is_grouped() ? function_.thread.extent().bounds().high : 1;
+    if (dialect_.is_glsl)
+      return text(kShader, declare_pointers() + globals_, threads, code_.finish({}));
+    return text("{}({}) {{\n{}{}}}\n", text(dialect_.kernel, function_.name, threads),
+                parameters_.empty() ? "void" : join(parameters_, ", "), globals_,
+                code_.finish(names_));
   }
 
  private:
+  bool is_grouped() const { return function_.thread.defined(); }
+
   std::string pointer_to(int buffer, bool is_read_only) const {
-    return text("{}{}*", is_read_only ? "const " : "", type_name(function_.buffers[buffer].dtype));
+    return text("{}{}{}*", dialect_.global, is_read_only ? "const " : "",
+                type_name(function_.buffers[buffer].dtype));
   }
 
-  void allocate(int number) {
+  std::string take(std::string_view type, char letter) {
+    if (dialect_.is_glsl) return text("list.words[{}]", ++words_);
+    names_.push_back(code_.fresh(letter));
+    parameters_.push_back(text("{} {}", type, names_.back()));
+    return names_.back();
+  }
+
+  std::string take_pointer(const std::string& type) {
+    if (dialect_.is_glsl) return code_.define("uint64_t", take(type, 'b'));
+    if (&dialect_ != &kOpenCl) return take(type, 'b');
+    // An argument can only be the start of a buffer.
+    const std::string start = take("__global uint8_t*", 'b');
+    return code_.define(type, text("({})({} + {})", type, start, take("int64_t", 'n')));
+  }
+
+  /// A GPU's kernel takes a word, with the symbol's bits.
+  std::string take_symbol(const Expr& symbol) {
+    if (!is_grouped()) return take(expr_.spell.type_of(symbol), 'n');
+    const Expr word = variable("word", DType::Int64);
+    expr_.bind(word, expr_.define(word, take("int64_t", 'n')));
+    if (!is_float(symbol.type())) return expr_.define(symbol, expr_(word));
+    return expr_(
+        bitcast(symbol.type(), symbol.type() == DType::Float32 ? cast(DType::Int32, word) : word));
+  }
+
+  /// A type of pointer for each type of element, by which an address is read.
+  std::string declare_pointers() const {
+    std::map<std::string_view, int> sizes{{"int32_t", 4}};
+    for (const loop::Buffer& buffer : function_.buffers)
+      sizes[type_name(buffer.dtype)] = byte_size(buffer.dtype);
+    return join(sizes, "", [](const auto& one) {
+      return text(
+          "layout(buffer_reference, buffer_reference_align = {1}) buffer At_{0} {{ {0} value; "
+          "}};\n",
+          one.first, one.second);
+    });
+  }
+
+  void write_tasks() {
+    allocate_all(0);
+    write_loop(function_.task, function_.body);
+  }
+
+  void write_group() {
+    for (const auto& [axis, number] :
+         {std::pair(function_.task, dialect_.group), std::pair(function_.thread, dialect_.thread)})
+      expr_.bind(axis, expr_.define(axis, std::string(number)));
+    // Vulkan's groups fill a rectangle.
+    if (dialect_.is_glsl)
+      code_.line(
+          text("if (int64_t({}) >= {}) return;", dialect_.group, expr_(function_.task.extent())));
+    allocate_all(function_.task * function_.scratch_bytes());
+    write(function_.body);
+  }
+
+  void allocate_all(const Expr& scratch_start) {
+    for (int number = 0; number < std::ssize(function_.buffers); ++number)
+      allocate(number, scratch_start);
+  }
+
+  void allocate(int number, const Expr& scratch_start) {
     const loop::Buffer& buffer = function_.buffers[number];
     if (buffer.space <= Space::Writable || buffer.space == Space::Window) return;
+    if (buffer.space == Space::Scratch) {
+      const std::string type = dialect_.is_glsl ? "uint64_t" : pointer_to(number, false);
+      const std::string offset = expr_(scratch_start + function_.scratch_offset(number));
+      const std::string start = expr_.spell.convert(type, text("{} + {}", scratch_, offset));
+      expr_.memories[number] = {code_.define(type, start), false, dialect_.is_glsl};
+      return;
+    }
     const std::string name = code_.fresh('b');
     const std::string_view type = type_name(buffer.dtype);
     const int64_t size = std::max<int64_t>(buffer.size.bounds().high, 1);
     expr_.memories[number] = {name, buffer.space == Space::Padding};
-    if (buffer.space == Space::Scratch) {
-      code_.declare(name, text("{}* {} = (void*)(scratch + {});", type, name,
-                               expr_(function_.scratch_offset(number))));
+    if (buffer.space == Space::Shared) {
+      globals_ += text("  {}{} {}[{}];\n", dialect_.shared, type, name, size);
     } else if (buffer.space == Space::Padding) {
       code_.declare(name, text("static const {} {}[] = {{{}}};", type, name,
                                join(std::vector(size, expr_(buffer.fill)), ", ")));
     } else {
-      code_.declare(name, text("{} {}[{}] = {{0}};", type, name, size));
+      code_.declare(name, text("{} {}[{}]{};", type, name, size, dialect_.is_glsl ? "" : " = {0}"));
     }
   }
 
@@ -71,15 +153,21 @@ class KernelWriter {
 
   void write(const loop::Let& let) {
     const std::string value = expr_(let.value);
-    const std::string_view type = type_of(let.variable);
-    const bool is_same = type == type_of(let.value) && !let.value.is_constant();
-    expr_.bind(let.variable, is_same ? value : code_.define(type, text("({}){}", type, value)));
+    const std::string_view type = expr_.spell.type_of(let.variable);
+    const bool is_same = type == expr_.spell.type_of(let.value) && !let.value.is_constant();
+    expr_.bind(let.variable,
+               is_same ? value : code_.define(type, expr_.spell.convert(type, value)));
   }
 
   void write(const loop::Store& store) {
-    const std::string position = expr_(store.position);
-    code_.line(
-        text("{}[{}] = {};", expr_.memories.at(store.buffer).name, position, expr_(store.value)));
+    const DType type = store.value.type();
+    const std::string value = expr_.assignable(type_name(type), expr_(store.value));
+    code_.line(text("{} = {};", expr_.element(store.buffer, type, store.position), value));
+    expr_.forget_writable();
+  }
+
+  void write(const loop::Barrier& /*unused*/) {
+    code_.line(std::string(dialect_.barrier));
     expr_.forget_writable();
   }
 
@@ -102,8 +190,9 @@ class KernelWriter {
 
   void write_loop(const Expr& counter, const loop::Block& body) {
     const std::string name = code_.fresh('i');
-    const std::string head = text("for ({0} {1} = 0; {1} < {2}; ++{1})", type_of(counter.extent()),
-                                  name, expr_(counter.extent()));
+    const std::string head =
+        text("for ({0} {1} = 0; {1} < {2}; ++{1})", expr_.spell.type_of(counter.extent()), name,
+             expr_(counter.extent()));
     expr_.forget_writable();
     expr_.block(head, [&] {
       expr_.bind(counter, name);
@@ -112,12 +201,21 @@ class KernelWriter {
   }
 
   const loop::Function& function_;
+  const Dialect& dialect_;
   Code code_;
-  ExprWriter expr_{code_};
+  ExprWriter expr_;
+  std::vector<std::string> names_;
+  std::vector<std::string> parameters_;
+  int words_ = 0;
+  std::string scratch_;
+  /// The declarations of what the group shares.
+  std::string globals_;
 };
 
 }  // namespace
 
-std::string write_kernel(const loop::Function& function) { return KernelWriter(function).run(); }
+std::string write_kernel(const loop::Function& function, const Dialect& dialect) {
+  return KernelWriter(function, dialect).run();
+}
 
 }  // namespace tenon::source

@@ -1,30 +1,49 @@
 #pragma once
 
-// Types, constants and operations in C99. `expr/scalar.h` says what they must compute.
+// Types, constants and operations in source code. `expr/scalar.h` says what they must compute.
 
 #include <string>
 #include <vector>
 
+#include "codegen/source/dialect.h"
 #include "expr/expr.h"
 
 namespace tenon::source {
 
-/// A narrow type is held as its bits.
+/// In memory. A narrow type is held as its bits.
 std::string_view type_name(DType type);
-/// An index takes 32 bits if its bounds allow.
-std::string_view type_of(const Expr& expr);
-
-// These three need no brackets around them.
-std::string spell_number(DType type, double value);
-std::string spell_number(DType type, int64_t value);
-std::string spell_constant(const Expr& constant);
 std::string spell_string(std::string_view words);
 
-/// Of an operation that is not a leaf, a load or a guard, as the initialiser of a variable of its
-/// type. The operands are names or constants.
-std::string spell_operation(const Expr& expr, const std::vector<std::string>& operands);
+class Spelling {
+ public:
+  using Names = std::vector<std::string>;
 
-/// What those spellings need at the start of a file.
-std::string_view prelude();
+  explicit Spelling(const Dialect& dialect) : dialect_(dialect) {}
+
+  /// In a variable. An index takes 32 bits if its bounds allow.
+  std::string_view type_of(const Expr& expr) const;
+  std::string convert(std::string_view type, const std::string& x) const;
+
+  // These three need no brackets around them.
+  std::string number(DType type, double value) const;
+  std::string number(DType type, int64_t value) const;
+  std::string constant(const Expr& constant) const;
+
+  /// Of one that is not a leaf, a load or a guard. The operands are names or constants. It has yet
+  /// to be converted to the expression's type, as a variable's initialiser is in C.
+  std::string operation(const Expr& expr, Names operands) const;
+
+ private:
+  /// What comes before a bracket to convert its contents.
+  std::string to(std::string_view type) const;
+  std::string function(std::string_view name, DType type, const Names& operands) const;
+  std::string cast(const Expr& expr, const std::string& x) const;
+  std::string bitcast(DType from, DType into, const std::string& x) const;
+  std::string float_operation(const Expr& expr, const Names& x) const;
+  std::string division(const Expr& expr, const std::string& a, const std::string& b) const;
+  std::string integer_operation(const Expr& expr, const Names& x) const;
+
+  const Dialect& dialect_;
+};
 
 }  // namespace tenon::source

@@ -1,11 +1,13 @@
 #pragma once
 
+#include "codegen/source/dialect.h"
 #include "host/workspace.h"
 
 namespace tenon::source {
 
-/// It runs all its tasks. It takes its buffers, its symbols, and its scratch memory if it has any.
-std::string write_kernel(const loop::Function& function);
+/// In C it runs all its tasks, and on a GPU a group runs each. It takes its buffers, its scratch
+/// memory if it has any, and its symbols.
+std::string write_kernel(const loop::Function& function, const Dialect& dialect);
 
 /// The array that holds a weight.
 inline std::string weight_name(int64_t offset) { return "weights_" + std::to_string(offset); }

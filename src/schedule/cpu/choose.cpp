@@ -2,11 +2,9 @@
 #include "schedule/cpu/templates.h"
 #include "schedule/cpu/winograd.h"
 
-namespace tenon {
-namespace cpu {
-namespace {
+namespace tenon::cpu {
 
-std::string schedule_kernel(Sketch& sketch) {
+std::string apply_template(Sketch& sketch) {
   const Kernel& kernel = sketch.kernel;
   if (kernel.primitive) {
     if (!sketch.only_decides) schedule_primitive(sketch);
@@ -25,8 +23,6 @@ std::string schedule_kernel(Sketch& sketch) {
   }
   return schedule_stage(sketch, kernel.stages[0]);
 }
-
-}  // namespace
 
 std::string schedule_stage(Sketch& sketch, const Stage& stage) {
   sketch.interleave.reset();
@@ -49,24 +45,4 @@ std::string schedule_stage(Sketch& sketch, const Stage& stage) {
   return nest.is_reduction() ? "window" : "map";
 }
 
-}  // namespace cpu
-
-Schedule schedule_for_cpu(const Kernel& kernel, const Target& target, const Liberties& liberties,
-                          const Parameters& parameters) {
-  Decider decider(parameters);
-  cpu::Sketch sketch(kernel, target, liberties, decider);
-  std::string name = cpu::schedule_kernel(sketch);
-  decider.finish();
-  return std::move(sketch).finish(std::move(name));
-}
-
-std::string decide_for_cpu(const Kernel& kernel, const Target& target, const Liberties& liberties,
-                           Decider& decider) {
-  cpu::Sketch sketch(kernel, target, liberties, decider);
-  sketch.only_decides = true;
-  std::string name = cpu::schedule_kernel(sketch);
-  decider.finish();
-  return name;
-}
-
-}  // namespace tenon
+}  // namespace tenon::cpu

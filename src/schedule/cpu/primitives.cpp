@@ -8,10 +8,6 @@ namespace {
 
 using Space = loop::Buffer::Space;
 
-Expr combined(const Primitive& primitive, const Exprs& operands) {
-  return substitute(primitive.combine, primitive.operands, operands);
-}
-
 /// An index that statements change.
 class Counter {
  public:

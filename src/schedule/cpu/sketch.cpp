@@ -1,19 +1,11 @@
-#include "kernel/cost.h"
 #include "schedule/cpu/templates.h"
 #include "support/ranges.h"
-#include "support/text.h"
 
 namespace tenon::cpu {
 namespace {
 
-loop::Buffer::Space space_of(const KernelBuffer& buffer) {
-  using Space = loop::Buffer::Space;
-  switch (buffer.role) {
-    case KernelBuffer::Role::Output: return Space::Writable;
-    case KernelBuffer::Role::Local: return buffer.size == 1 ? Space::Stack : Space::Scratch;
-    case KernelBuffer::Role::Link: return Space::Window;
-    default: return Space::ReadOnly;
-  }
+loop::Buffer::Space local_space(const KernelBuffer& buffer) {
+  return buffer.size == 1 ? loop::Buffer::Space::Stack : loop::Buffer::Space::Scratch;
 }
 
 /// The polynomial of a function is one long chain, on which a single vector would wait.
@@ -56,30 +48,13 @@ int preferred_interleave(const Nest& nest, const Target& target) {
 
 Sketch::Sketch(const Kernel& kernel, const Target& target, const Liberties& liberties,
                Decider& decider)
-    : kernel(kernel), target(target), liberties(liberties), decider(decider) {
-  decider.preferences = target.preferences;
-  for (size_t i = 0; i < kernel.buffers.size(); ++i) {
-    const KernelBuffer& buffer = kernel.buffers[i];
-    b.add_buffer(text("b{}", i), buffer.dtype, buffer.size, space_of(buffer));
-  }
-}
-
-bool Sketch::is_constant(int buffer) const {
-  return buffer < std::ssize(kernel.buffers) && kernel.is_constant(buffer);
-}
+    : BasicSketch(kernel, target, decider, local_space), liberties(liberties) {}
 
 int Sketch::width_for(DType type) const { return target.lanes_of(std::max(byte_size(type), 4)); }
 
 void Sketch::tasks(const Exprs& extents, const std::function<void(const Exprs&)>& body) {
   if (only_decides) return;
   part ? b.loops(make_axes("t", extents), body) : body(b.tasks(extents));
-}
-
-int Sketch::pack(const Formula& formula) {
-  const int buffer = b.add_buffer(text("packed{}", packings_.size()), formula.body.type(),
-                                  product(extents_of(formula.axes)), loop::Buffer::Space::ReadOnly);
-  packings_.push_back({buffer, formula});
-  return buffer;
 }
 
 Expr Sketch::pack_strided_constants(const Expr& expr, const Exprs& axes) {
@@ -95,11 +70,6 @@ Expr Sketch::pack_strided_constants(const Expr& expr, const Exprs& axes) {
       return access;
     return b.load(pack(packed), flatten(packed.axes, extents_of(packed.axes)));
   });
-}
-
-void Sketch::write(const Nest& nest, const Substitution& at) {
-  for (const Write& one : nest.writes)
-    b.store(one.buffer, substitute(one.position, at), substitute(one.value, at));
 }
 
 void Sketch::decide_interleave(const Nest& nest) {
@@ -118,19 +88,6 @@ void Sketch::write_run(const Nest& nest, const Expr& count,
     vectors = 3;
   b.overlapping_loop(count, width_for(DType::Float32), vectors,
                      [&](const Expr& element) { write(nest, at(element)); });
-}
-
-Schedule Sketch::finish(std::string name) && {
-  Schedule schedule{std::move(b).finish(kernel.symbols()), std::move(packings_)};
-  schedule.function.name = std::move(name);
-  schedule.function.operations = count_operations(kernel);
-  schedule.function.bytes = count_bytes(kernel);
-  return schedule;
-}
-
-Substitution with(Substitution at, const Exprs& axes, const Exprs& values) {
-  for (size_t i = 0; i < axes.size(); ++i) at[axes[i]] = values[i];
-  return at;
 }
 
 }  // namespace tenon::cpu

@@ -1,10 +1,6 @@
 #pragma once
 
-#include "expr/typical.h"
-#include "expr/walk.h"
-#include "kernel/classify.h"
-#include "loop/builder.h"
-#include "schedule/schedule.h"
+#include "schedule/sketch.h"
 
 namespace tenon::cpu {
 
@@ -17,12 +13,10 @@ struct Part {
   int64_t typical_count;
 };
 
-/// What a template writes a schedule with.
-class Sketch {
+class Sketch : public BasicSketch {
  public:
   Sketch(const Kernel& kernel, const Target& target, const Liberties& liberties, Decider& decider);
 
-  bool is_constant(int buffer) const;
   /// How many elements of `type` a vector holds. Narrower types count as 32 bits wide, since
   /// kernels mix them with floats.
   int width_for(DType type) const;
@@ -31,13 +25,8 @@ class Sketch {
   /// loops.
   void tasks(const Exprs& extents, const std::function<void(const Exprs&)>& body);
 
-  /// Asks for a buffer that holds `formula`.
-  int pack(const Formula& formula);
   /// `expr`, with each constant that is strided along the last of `axes` packed in their order.
   Expr pack_strided_constants(const Expr& expr, const Exprs& axes);
-
-  /// Stores a nest's writes for one point: `at` gives its axes and its reduction's result.
-  void write(const Nest& nest, const Substitution& at);
 
   /// Decides how many vectors `write_run` takes at once, for a stage of this one nest.
   void decide_interleave(const Nest& nest);
@@ -45,27 +34,15 @@ class Sketch {
   void write_run(const Nest& nest, const Expr& count,
                  const std::function<Substitution(const Expr&)>& at);
 
-  Schedule finish(std::string name) &&;
-
-  const Kernel& kernel;
-  const Target& target;
   Liberties liberties;
-  /// No decision is made within a task, since with `only_decides` there are none.
-  Decider& decider;
-  bool only_decides = false;
-  loop::Builder b;
   /// Set while a stage of a chain is being written.
   std::optional<Part> part;
   /// Set if the decision was not the preferred one.
   std::optional<int> interleave;
-
- private:
-  std::vector<Packing> packings_;
 };
 
-/// `at`, with `axes` bound to `values` too.
-Substitution with(Substitution at, const Exprs& axes, const Exprs& values);
-
+/// Chooses one, and gives its name.
+std::string apply_template(Sketch& sketch);
 /// Chooses one of the next three, and gives its name.
 std::string schedule_stage(Sketch& sketch, const Stage& stage);
 /// Matrix products and convolutions.

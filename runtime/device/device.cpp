@@ -1,0 +1,161 @@
+// The device that a library's contexts share. It is open while any of them lives.
+
+#include "runtime/context.h"
+#include "runtime/device/pool.h"
+
+namespace tenon::runtime {
+namespace {
+
+// Zeros are an unlocked mutex.
+int64_t mutex[8];
+int64_t users;
+int process;
+char* weights;
+Pool pool;
+char failure[512];
+char* fetched;
+
+void shut() {
+  driver::wait();
+  pool.clear();
+  if (weights != nullptr) driver::release(weights);
+  free(fetched);
+  weights = fetched = nullptr;
+  driver::close();
+}
+
+/// A driver's threads and queues are not inherited.
+bool is_forked() { return users > 0 && process != getpid(); }
+
+void begin() {
+  pthread_mutex_lock(mutex);
+  failure[0] = '\0';
+  if (is_forked())
+    driver::fail("a GPU cannot be used in a process that was forked while it was open");
+}
+
+void end(TenonContext* context) {
+  if (!is_forked()) driver::wait();
+  if (driver::has_failed()) {
+    context->message[0] = '\0';
+    context->fail(RegionFailed, failure);
+  }
+  pthread_mutex_unlock(mutex);
+}
+
+void close() {
+  begin();
+  if (!is_forked() && --users == 0) shut();
+  pthread_mutex_unlock(mutex);
+}
+
+constexpr Device kDevice{
+    [](int64_t bytes) -> void* { return driver::has_failed() ? nullptr : pool.allocate(bytes); },
+    [](void* address, int64_t bytes) {
+      if (!is_forked()) pool.release(static_cast<char*>(address), bytes);
+    },
+    tenon_device_copy,
+    begin,
+    end,
+    close};
+
+void start(const DeviceProgram& program) {
+  process = getpid();
+  driver::open(program);
+  if (!driver::has_failed() && (weights = driver::allocate(program.weight_bytes + 1)) == nullptr)
+    driver::fail("the GPU has no room for %lld bytes of weights",
+                 static_cast<long long>(program.weight_bytes));
+  tenon_device_upload(weights, program.weights, program.weight_bytes);
+  if (driver::has_failed()) shut();
+}
+
+}  // namespace
+
+namespace driver {
+
+void fail(const char* pattern, ...) {  // NOLINT(*-variadic-*)
+  va_list arguments;
+  va_start(arguments, pattern);
+  if (!has_failed()) vsnprintf(failure, sizeof failure, pattern, arguments);
+  va_end(arguments);
+}
+
+bool has_failed() { return failure[0] != '\0'; }
+
+void* open_library(const char* name, const char* api) {
+  constexpr int kBindNow = 2;
+  void* library = dlopen(name, kBindNow);
+  if (library == nullptr) fail("the model needs a driver for %s: %s", api, dlerror());
+  return library;
+}
+
+bool Choice::consider(const char* name, int merit) {
+  const size_t length = strlen(names);
+  snprintf(names + length, sizeof names - length, "%s%s", length > 0 ? "; " : "", name);
+  const char* wanted = getenv("TENON_DEVICE");
+  if (merit <= best || (wanted != nullptr && strstr(name, wanted) == nullptr)) return false;
+  best = merit;
+  return true;
+}
+
+bool Choice::is_made(const char* api) const {
+  if (best < 0 && names[0] == '\0') fail("there is no %s device", api);
+  if (best < 0) fail("no %s device has TENON_DEVICE in its name; the devices are %s", api, names);
+  return best >= 0;
+}
+
+void check_limits(const DeviceProgram& program, int64_t threads, int64_t shared_bytes) {
+  for (int64_t i = 0; i < program.shader_count; ++i) {
+    const Shader& shader = program.shaders[i];
+    if (shader.threads <= threads && shader.shared_bytes <= shared_bytes) continue;
+    fail("the kernel %s needs %d threads and %d bytes of shared memory, but the GPU has %d and %d",
+         shader.name, static_cast<int>(shader.threads), static_cast<int>(shader.shared_bytes),
+         static_cast<int>(threads), static_cast<int>(shared_bytes));
+  }
+}
+
+}  // namespace driver
+}  // namespace tenon::runtime
+
+using namespace tenon::runtime;  // NOLINT(*-using-namespace): the C functions cannot be inside it.
+
+const Device* tenon_device_open(const DeviceProgram* program, const char** cause) {
+  static thread_local char own[sizeof failure];
+  begin();
+  if (users == 0) start(*program);
+  const bool is_open = !driver::has_failed();
+  users += is_open ? 1 : 0;
+  *cause = static_cast<char*>(memcpy(own, failure, sizeof own));
+  pthread_mutex_unlock(mutex);
+  return is_open ? &kDevice : nullptr;
+}
+
+void* tenon_device_weights() { return weights; }
+
+void tenon_device_upload(void* target, const void* source, int64_t bytes) {
+  if (bytes > 0 && !driver::has_failed())
+    driver::upload(static_cast<char*>(target), static_cast<const char*>(source), bytes);
+}
+
+void tenon_device_download(void* target, const void* source, int64_t bytes) {
+  if (bytes > 0 && !driver::has_failed())
+    driver::download(static_cast<char*>(target), static_cast<const char*>(source), bytes);
+}
+
+void tenon_device_copy(void* target, const void* source, int64_t bytes) {
+  if (bytes > 0 && !driver::has_failed())
+    driver::copy(static_cast<char*>(target), static_cast<const char*>(source), bytes);
+}
+
+const void* tenon_device_fetch(TenonContext* context, const void* source, int64_t bytes) {
+  free(fetched);
+  fetched = static_cast<char*>(malloc(bytes));
+  if (fetched == nullptr) return context->fail(OutOfMemory, "out of memory");
+  tenon_device_download(fetched, source, bytes);
+  return driver::has_failed() ? context->fail(RegionFailed, "") : fetched;
+}
+
+void tenon_device_launch(int64_t shader, const int64_t* arguments, int64_t groups, int64_t waits) {
+  if (groups > 0 && !driver::has_failed()) driver::launch(shader, arguments, groups);
+  if (waits != 0 && !driver::has_failed()) driver::wait();
+}

@@ -1,0 +1,82 @@
+#pragma once
+
+// What each GPU API gives the rest of this folder. A library is linked with just one. Work is done
+// in the order that it is asked for. After a failure, nothing more is asked until the next run.
+
+#include "runtime/abi.h"
+#include "runtime/libc.h"
+
+namespace tenon::runtime::driver {
+
+/// Chooses a device and prepares the shaders. `close` undoes it, even if it failed.
+void open(const DeviceProgram& program);
+void close();
+
+/// Null, which is no failure, if there is no memory. Addresses within it may be added to.
+char* allocate(int64_t bytes);
+/// No work is pending.
+void release(char* address);
+
+void upload(char* target, const char* source, int64_t bytes);
+/// It waits.
+void download(char* target, const char* source, int64_t bytes);
+void copy(char* target, const char* source, int64_t bytes);
+void launch(int64_t shader, const int64_t* arguments, int64_t groups);
+void wait();
+
+// For the drivers.
+
+/// Only the first of a run is kept.
+[[gnu::format(printf, 1, 2)]] void fail(const char* pattern, ...);
+bool has_failed();
+
+/// Fails if it is missing. It is never closed, since drivers leave threads behind.
+void* open_library(const char* name, const char* api);
+
+template <typename Function>
+bool find(void* library, const char* name, Function& function) {
+  function = reinterpret_cast<Function>(dlsym(library, name));
+  if (function == nullptr) fail("the GPU's driver is too old: it lacks %s", name);
+  return function != nullptr;
+}
+
+/// Is shown each device in turn, and keeps the best, or the one whose name has `$TENON_DEVICE` in
+/// it.
+struct Choice {
+  /// Whether it is the best so far.
+  bool consider(const char* name, int merit);
+  /// Fails if there was none.
+  bool is_made(const char* api) const;
+
+  int best = -1;
+  char names[256] = "";
+};
+
+/// Fails if a shader needs more.
+void check_limits(const DeviceProgram& program, int64_t threads, int64_t shared_bytes);
+
+/// A growing array of plain values.
+template <typename T>
+struct List {
+  bool add(const T& item) {
+    if ((count & (count - 1)) == 0) {
+      void* more =
+          realloc(static_cast<void*>(items), 2 * (count + 1) * sizeof(T));  // NOLINT(*-sizeof-*)
+      if (more == nullptr) return false;
+      items = static_cast<T*>(more);
+    }
+    items[count++] = item;
+    return true;
+  }
+  void clear() {
+    free(static_cast<void*>(items));
+    *this = {};
+  }
+  T* begin() const { return items; }
+  T* end() const { return items + count; }
+
+  T* items = nullptr;
+  int64_t count = 0;
+};
+
+}  // namespace tenon::runtime::driver

@@ -1,0 +1,42 @@
+#include <glslang/Include/glslang_c_interface.h>
+#include <glslang/Public/resource_limits_c.h>
+
+#include <memory>
+#include <mutex>
+
+#include "codegen/gpu/shaders.h"
+#include "support/error.h"
+
+namespace tenon::codegen {
+
+std::string glsl_to_spirv(const std::string& source) {
+  static std::once_flag initialised;
+  std::call_once(initialised, glslang_initialize_process);
+  const glslang_input_t input{.language = GLSLANG_SOURCE_GLSL,
+                              .stage = GLSLANG_STAGE_COMPUTE,
+                              .client = GLSLANG_CLIENT_VULKAN,
+                              .client_version = GLSLANG_TARGET_VULKAN_1_2,
+                              .target_language = GLSLANG_TARGET_SPV,
+                              .target_language_version = GLSLANG_TARGET_SPV_1_5,
+                              .code = source.c_str(),
+                              .default_version = 450,
+                              .default_profile = GLSLANG_NO_PROFILE,
+                              .messages = GLSLANG_MSG_DEFAULT_BIT,
+                              .resource = glslang_default_resource()};
+  const std::unique_ptr<glslang_shader_t, decltype(&glslang_shader_delete)> shader(
+      glslang_shader_create(&input), glslang_shader_delete);
+  if (glslang_shader_preprocess(shader.get(), &input) == 0 ||
+      glslang_shader_parse(shader.get(), &input) == 0)
+    internal_error("invalid GLSL: {}", glslang_shader_get_info_log(shader.get()));
+  const std::unique_ptr<glslang_program_t, decltype(&glslang_program_delete)> program(
+      glslang_program_create(), glslang_program_delete);
+  glslang_program_add_shader(program.get(), shader.get());
+  if (glslang_program_link(program.get(),
+                           GLSLANG_MSG_SPV_RULES_BIT | GLSLANG_MSG_VULKAN_RULES_BIT) == 0)
+    internal_error("invalid GLSL: {}", glslang_program_get_info_log(program.get()));
+  glslang_program_SPIRV_generate(program.get(), input.stage);
+  return {reinterpret_cast<const char*>(glslang_program_SPIRV_get_ptr(program.get())),
+          glslang_program_SPIRV_get_size(program.get()) * sizeof(uint32_t)};
+}
+
+}  // namespace tenon::codegen

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string_view>
+
+namespace tenon::source {
+
+/// What differs between the languages of the C family. `{}` stands for a type or a name.
+struct Dialect {
+  /// Defines C's names for types, constants and functions.
+  std::string_view prelude;
+  /// Whether it has a type for booleans, converts with `T(x)`, has no pointers and flushes
+  /// denormals.
+  bool is_glsl = false;
+  /// Before the type of a pointer, and of a group's array.
+  std::string_view global = "";
+  std::string_view shared = "";
+  /// Starts a kernel, given its name and its threads.
+  std::string_view kernel = "TENON_KERNEL {0}";
+  std::string_view group = "";
+  std::string_view thread = "";
+  std::string_view barrier = "";
+};
+
+extern const Dialect kC;
+extern const Dialect kOpenCl;
+extern const Dialect kGlsl;
+
+}  // namespace tenon::source

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <unordered_set>
+
+#include "loop/loop.h"
+
+namespace tenon::loop {
+
+/// Knows which values may differ between the threads of a group.
+class Divergence {
+ public:
+  explicit Divergence(const Function& function) : function_(function), varying_{function.thread} {
+    follow(function.body);
+  }
+
+  bool varies(const Expr& expr) const;
+  /// Whether it is a loop or a branch that all the threads take alike.
+  bool is_uniform_control(const Statement& statement) const;
+
+ private:
+  void follow(const Block& block);
+
+  const Function& function_;
+  std::unordered_set<Expr> varying_;
+};
+
+/// Those that it evaluates itself, and not within a block of its own.
+Exprs own_expressions(const Statement& statement);
+std::vector<Block*> blocks_in(Statement& statement);
+std::vector<const Block*> blocks_in(const Statement& statement);
+
+}  // namespace tenon::loop

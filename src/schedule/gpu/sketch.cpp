@@ -1,0 +1,105 @@
+#include <bit>
+
+#include "loop/barriers.h"
+#include "schedule/gpu/templates.h"
+#include "support/error.h"
+#include "support/ranges.h"
+
+namespace tenon::gpu {
+namespace {
+
+using Space = loop::Buffer::Space;
+
+Space local_space(const KernelBuffer& buffer) {
+  return buffer.size == 1 ? Space::Shared : Space::Scratch;
+}
+
+}  // namespace
+
+Sketch::Sketch(const Kernel& kernel, const Target& target, Decider& decider)
+    : BasicSketch(kernel, target, decider, local_space) {}
+
+int Sketch::decide_threads(int64_t wanted) {
+  constexpr int64_t kFewest = 32;
+  const int64_t most = target.gpu.group_threads;
+  const auto preferred = std::bit_ceil<uint64_t>(std::clamp(wanted, kFewest, most));
+  const Integers choices =
+      filter(Integers{32, 64, 128, 256}, [&](int64_t one) { return one <= most; });
+  return static_cast<int>(decider.choose("threads", static_cast<int64_t>(preferred), choices));
+}
+
+void Sketch::groups(const Exprs& extents, int count,
+                    const std::function<void(const Exprs&)>& body) {
+  if (only_decides) return;
+  thread = b.threads(threads = count);
+  body(b.tasks(extents));
+}
+
+void Sketch::deal(const Exprs& extents, const std::function<void(const Exprs&)>& body) {
+  const Expr count = product(extents);
+  b.loop("turn", ceil_div(count, threads), [&](const Expr& turn) {
+    const Expr position = turn * threads + thread;
+    b.when(position < count, [&] { body(locate(b, position, extents)); });
+  });
+}
+
+void Sketch::spread(const Exprs& extents, const std::function<void(const Exprs&)>& body) {
+  const Expr count = product(extents);
+  const int size = decide_threads(count.bounds().high);
+  groups({ceil_div(count, size)}, size, [&](const Exprs& group) {
+    const Expr position = group[0] * size + thread;
+    b.when(position < count, [&] { body(locate(b, position, extents)); });
+  });
+}
+
+int Sketch::add_total(const Nest& nest) {
+  const int total = b.add_buffer("total", nest.term.type(), 1, Space::Stack);
+  b.store(total, 0, identity(nest.reducer, nest.term.type()));
+  return total;
+}
+
+void Sketch::accumulate_into(int total, const Nest& nest, const Substitution& at) {
+  b.store(total, 0, accumulate(nest.reducer, b.load(total, 0), substitute(nest.term, at)));
+}
+
+Exprs locate(loop::Builder& b, const Expr& position, const Exprs& extents) {
+  Exprs point = unflatten(b.let_below("position", position, product(extents)), extents);
+  for (size_t i = 0; i < point.size(); ++i) point[i] = b.let_below("at", point[i], extents[i]);
+  return point;
+}
+
+std::string apply_template(Sketch& sketch) {
+  const Kernel& kernel = sketch.kernel;
+  if (kernel.primitive) {
+    schedule_primitive(sketch);
+    return std::string(to_string(kernel.primitive->algorithm));
+  }
+  const Stage& stage = kernel.stages[0];
+  if (stage.row.defined()) {
+    schedule_rows(sketch, stage);
+    return "rows";
+  }
+  const Nest& nest = stage.nests[0];
+  const auto contraction = as_contraction(kernel, stage);
+  if (contraction && nest.term.is(Kind::Mul))
+    return schedule_contraction(sketch, nest, *contraction);
+  if (nest.reduce_axes.empty()) return schedule_elements(sketch, nest);
+  constexpr int64_t kShortestPart = 128;
+  const int64_t groups =
+      ceil_div(typical(product(extents_of(nest.axes))), sketch.target.gpu.group_threads);
+  return schedule_elements(sketch,
+                           split_reduction(sketch, nest, groups, kShortestPart).value_or(nest));
+}
+
+void synchronize(loop::Function& function, const Gpu& gpu) {
+  const int64_t threads = function.thread.extent().bounds().high;
+  const int64_t bytes = function.bytes_in(Space::Shared);
+  if (threads > gpu.group_threads || bytes > gpu.shared_bytes) {
+    unsupported("a kernel needs {} threads and {} bytes of shared memory, but may have {} and {}",
+                threads, bytes, gpu.group_threads, gpu.shared_bytes);
+  }
+  place_barriers(function);
+  verify_no_races(function);
+}
+
+}  // namespace tenon::gpu

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "schedule/sketch.h"
+
+namespace tenon::gpu {
+
+class Sketch : public BasicSketch {
+ public:
+  Sketch(const Kernel& kernel, const Target& target, Decider& decider);
+
+  /// A power of two near `wanted`, unless the decider says otherwise.
+  int decide_threads(int64_t wanted);
+  /// Runs `body` in a group of so many threads for each point of `extents`.
+  void groups(const Exprs& extents, int count, const std::function<void(const Exprs&)>& body);
+  /// Within a group: deals the points of `extents` to its threads, with neighbours side by side.
+  void deal(const Exprs& extents, const std::function<void(const Exprs&)>& body);
+  /// Gives each point of `extents` a thread of its own.
+  void spread(const Exprs& extents, const std::function<void(const Exprs&)>& body);
+
+  /// A private total, which starts as the reducer's identity.
+  int add_total(const Nest& nest);
+  void accumulate_into(int total, const Nest& nest, const Substitution& at);
+
+  Expr thread;
+  int threads = 0;
+};
+
+/// The coordinates of a row-major position that is within `extents`.
+Exprs locate(loop::Builder& b, const Expr& position, const Exprs& extents);
+
+/// Chooses one, and gives its name.
+std::string apply_template(Sketch& sketch);
+
+/// If the decider wants that, has another kernel reduce `nest` in parts, and gives the nest that
+/// joins them. It prefers as many as bring `groups` up to enough, if no part is then too short.
+std::optional<Nest> split_reduction(Sketch& sketch, const Nest& nest, int64_t groups,
+                                    int64_t shortest);
+
+/// Matrix products and convolutions. Gives the name of the template that it came to.
+std::string schedule_contraction(Sketch& sketch, const Nest& nest, const Contraction& contraction);
+/// A thread for each result: maps, windows, and products with a row or two.
+std::string schedule_elements(Sketch& sketch, const Nest& nest);
+/// A group for each row.
+void schedule_rows(Sketch& sketch, const Stage& stage);
+void schedule_primitive(Sketch& sketch);
+
+/// Places the barriers, and refuses a function that races or that asks too much of the GPU.
+void synchronize(loop::Function& function, const Gpu& gpu);
+
+}  // namespace tenon::gpu

@@ -1,0 +1,57 @@
+#include "schedule/sketch.h"
+
+#include "kernel/cost.h"
+#include "support/ranges.h"
+#include "support/text.h"
+
+namespace tenon {
+
+BasicSketch::BasicSketch(const Kernel& kernel, const Target& target, Decider& decider,
+                         loop::Buffer::Space (*local_space)(const KernelBuffer&))
+    : kernel(kernel), target(target), decider(decider) {
+  using Space = loop::Buffer::Space;
+  const auto space_of = [&](const KernelBuffer& buffer) {
+    switch (buffer.role) {
+      case KernelBuffer::Role::Output: return Space::Writable;
+      case KernelBuffer::Role::Local: return local_space(buffer);
+      case KernelBuffer::Role::Link: return Space::Window;
+      default: return Space::ReadOnly;
+    }
+  };
+  decider.preferences = target.preferences;
+  for (size_t i = 0; i < kernel.buffers.size(); ++i) {
+    const KernelBuffer& buffer = kernel.buffers[i];
+    b.add_buffer(text("b{}", i), buffer.dtype, buffer.size, space_of(buffer));
+  }
+}
+
+bool BasicSketch::is_constant(int buffer) const {
+  return buffer < std::ssize(kernel.buffers) && kernel.is_constant(buffer);
+}
+
+int BasicSketch::pack(const Formula& formula) {
+  const int buffer = b.add_buffer(text("packed{}", packings_.size()), formula.body.type(),
+                                  product(extents_of(formula.axes)), loop::Buffer::Space::ReadOnly);
+  packings_.push_back({buffer, formula});
+  return buffer;
+}
+
+void BasicSketch::write(const Nest& nest, const Substitution& at) {
+  for (const Write& one : nest.writes)
+    b.store(one.buffer, substitute(one.position, at), substitute(one.value, at));
+}
+
+Schedule BasicSketch::finish(std::string name) && {
+  Schedule schedule{std::move(b).finish(kernel.symbols()), std::move(packings_)};
+  schedule.function.name = std::move(name);
+  schedule.function.operations = count_operations(kernel);
+  schedule.function.bytes = count_bytes(kernel);
+  return schedule;
+}
+
+Substitution with(Substitution at, const Exprs& axes, const Exprs& values) {
+  for (size_t i = 0; i < axes.size(); ++i) at[axes[i]] = values[i];
+  return at;
+}
+
+}  // namespace tenon
