@@ -5,7 +5,7 @@ set(TENON_EMBEDDED_FOLDER ${PROJECT_BINARY_DIR}/embedded)
 set(TENON_EMBEDDED_FILES "")
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
 file(GLOB dnnl_sources CONFIGURE_DEPENDS runtime/dnnl/*.cpp)
-foreach(api vulkan opencl)
+foreach(api vulkan opencl cuda)
   file(GLOB ${api}_sources CONFIGURE_DEPENDS runtime/device/*.cpp runtime/device/${api}/*.cpp)
 endforeach()
 find_path(TENON_VULKAN_HEADERS vulkan/vulkan_core.h REQUIRED)
@@ -14,7 +14,7 @@ file(GLOB_RECURSE runtime_headers CONFIGURE_DEPENDS runtime/*.h include/tenon/*.
 
 # Gives the runtime's sources their compile commands for this machine, which the linter needs.
 add_library(tenon_runtime_sources OBJECT EXCLUDE_FROM_ALL ${runtime_sources} ${dnnl_sources} ${vulkan_sources} ${opencl_sources}
-  runtime/runner/main.cpp)
+  ${cuda_sources} runtime/runner/main.cpp)
 target_include_directories(tenon_runtime_sources PRIVATE include .)
 target_include_directories(tenon_runtime_sources SYSTEM PRIVATE third_party/dlpack/include)
 
@@ -41,7 +41,7 @@ foreach(architecture x86_64 aarch64)
     -ffunction-sections -fno-strict-aliasing -I. -Iinclude -Ithird_party/dlpack/include
     -idirafter ${TENON_VULKAN_HEADERS})
 
-  foreach(part runtime dnnl vulkan opencl)
+  foreach(part runtime dnnl vulkan opencl cuda)
     add_custom_command(OUTPUT ${folder}/${part}.o
       COMMAND ${compile} -r ${${part}_sources} -o ${folder}/${part}.o
       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}

@@ -154,7 +154,8 @@ void* tenon_call_region(TenonContext* context, TenonRegion function, const char*
                         int64_t number, const int64_t* arguments, int64_t tensors);
 /// These two go around a launch, and record an event.
 void* tenon_begin_event(TenonContext* context, int64_t call, int64_t operations, int64_t bytes);
-void tenon_end_event(TenonContext* context);
+/// With nanoseconds that are negative, it reads the clock.
+void tenon_end_event(TenonContext* context, int64_t nanoseconds);
 /// Counts the runs of all the library's contexts.
 int64_t tenon_next_run();
 int64_t tenon_threads(const TenonContext* context);
@@ -172,7 +173,11 @@ void tenon_device_download(void* target, const void* source, int64_t bytes);
 void tenon_device_copy(void* target, const void* source, int64_t bytes);
 /// Gives a copy, which lasts until the next.
 const void* tenon_device_fetch(TenonContext* context, const void* source, int64_t bytes);
-void tenon_device_launch(int64_t shader, const int64_t* arguments, int64_t groups, int64_t waits);
+/// Gives its nanoseconds if it is timed.
+int64_t tenon_device_launch(int64_t shader, const int64_t* arguments, int64_t groups,
+                            int64_t is_timed);
+/// Their names, a line each. It is for a library with no context, and compiled for profiling.
+const char* tenon_devices();
 
 /// These two add to the message of a run that fails because of its inputs.
 void tenon_say(TenonContext* context, const char* words);

@@ -12,8 +12,9 @@ void* tenon_begin_event(TenonContext* context, int64_t call, int64_t operations,
   return events;
 }
 
-void tenon_end_event(TenonContext* context) {
-  static_cast<Event*>(context->events.data)[context->event_count++].end = now();
+void tenon_end_event(TenonContext* context, int64_t nanoseconds) {
+  Event& event = static_cast<Event*>(context->events.data)[context->event_count++];
+  event.end = nanoseconds < 0 ? now() : event.start + nanoseconds;
 }
 
 const Event* tenon_events(const TenonContext* context, int64_t* count) {

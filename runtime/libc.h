@@ -24,6 +24,7 @@ int fscanf(void* file, const char* format, ...);
 char* getenv(const char* name);
 int getpid();
 void* malloc(size_t size);
+int memcmp(const void* a, const void* b, size_t size);
 void* memcpy(void* target, const void* source, size_t size);
 int memfd_create(const char* name, unsigned flags);
 void* memset(void* target, int value, size_t size);

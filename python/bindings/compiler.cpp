@@ -162,6 +162,7 @@ NB_MODULE(_compiler, module) {
   module.def("compile", compile, unlocked);
   module.def("show", show_stage);
   module.def("outline", outline, unlocked);
+  module.def("empty_probe", [] { return module_of(Graph()); });
   module.def("arithmetic_probe", [] { return module_of(arithmetic_probe()); });
   module.def("memory_probe", [] { return module_of(memory_probe()); });
   module.attr("PROBE_ROW") = kProbeRow;

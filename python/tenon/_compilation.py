@@ -13,6 +13,7 @@ from tenon._files import StrPath
 from tenon._frontends import Tracing
 from tenon._interpreted import Interpreted
 from tenon._machines import HERE, Machine
+from tenon._packaged import load_packaged
 from tenon._portable import Portable
 from tenon._session import check_state, state_of
 from tenon._signature import Signature, signatures, slots
@@ -56,6 +57,8 @@ class Compilation:
         sources = _names(state or {})
         self.options = _compiler.Options(name, target, opt_level, disable_passes, sources)
         self.architecture = _compiler.architecture_of(target)
+        if target.startswith("cuda"):
+            load_packaged("nvidia-cuda-nvrtc", "libnvrtc*.so.*")
         self.options.weights, self.options.precision = str(weights or ""), str(precision or "")
         self.options.backends = native_backends(offload or ())
         if not _compiler.has_precision(self.options):

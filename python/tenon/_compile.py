@@ -39,7 +39,8 @@ def compile(
             are as the model declares, and symbolic ones stay symbolic.
         constants: Binds inputs now, so that they are no longer inputs.
         example_inputs, dynamic_shapes: For a PyTorch module, as in `torch.export`.
-        target: `host`, `x86-64-v2`, `x86-64-v3`, `x86-64-v4`, `aarch64`, or `c` for source.
+        target: `host`, `x86-64-v2`, `x86-64-v3`, `x86-64-v4`, `aarch64`, `vulkan`, `opencl`,
+            `cuda`, or `c` for source.
             Options add instructions, as in `x86-64-v4+vnni+bf16`. With commas, one artefact has
             several levels, and picks the best that its CPU can run.
         opt_level: 0 turns off rewrites and fusion, and 1 turns them on. 2 adds Winograd

@@ -1,17 +1,15 @@
 """Where an artefact runs: in this process, or on a runner."""
 
-import contextlib
-import ctypes
 import platform
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import metadata
 from typing import Protocol
 
 from tenon import _loader
 from tenon._arrays import Array
 from tenon._errors import Error
+from tenon._packaged import load_packaged
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ class ThisProcess:
                 f"machine, which is {platform.machine()}: give it a runner"
             )
         if "dnnl" in library.backends:
-            _load_packaged_dnnl()
+            load_packaged("onednn-cpu-gomp", "libdnnl.so.3")
         return _loader.Artefact(
             library.descriptor, library.name, library.functions, library.threads
         )
@@ -73,13 +71,3 @@ def machine_named(runner: str) -> Machine:
     from tenon._remote import Remote
 
     return Remote(runner)
-
-
-def _load_packaged_dnnl() -> None:
-    """The artefact asks for it by name, and the system does not search where pip puts it."""
-    for package in metadata.distributions(name="onednn-cpu-gomp"):
-        for file in package.files or ():
-            if file.name == "libdnnl.so.3":
-                # The artefact will say what it lacks.
-                with contextlib.suppress(OSError):
-                    ctypes.CDLL(str(file.locate()))

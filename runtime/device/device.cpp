@@ -91,17 +91,19 @@ void* open_library(const char* name, const char* api) {
 
 bool Choice::consider(const char* name, int merit) {
   const size_t length = strlen(names);
-  snprintf(names + length, sizeof names - length, "%s%s", length > 0 ? "; " : "", name);
+  snprintf(names + length, sizeof names - length, "%s\n", name);
   const char* wanted = getenv("TENON_DEVICE");
   if (merit <= best || (wanted != nullptr && strstr(name, wanted) == nullptr)) return false;
   best = merit;
   return true;
 }
 
-bool Choice::is_made(const char* api) const {
-  if (best < 0 && names[0] == '\0') fail("there is no %s device", api);
-  if (best < 0) fail("no %s device has TENON_DEVICE in its name; the devices are %s", api, names);
-  return best >= 0;
+bool choose_device(const char* api) {
+  Choice choice;
+  survey(choice);
+  if (choice.names[0] == '\0') fail("there is no %s device", api);
+  if (choice.best < 0) fail("no %s device has TENON_DEVICE in its name; see `tenon devices`", api);
+  return !has_failed();
 }
 
 void check_limits(const DeviceProgram& program, int64_t threads, int64_t shared_bytes) {
@@ -155,7 +157,21 @@ const void* tenon_device_fetch(TenonContext* context, const void* source, int64_
   return driver::has_failed() ? context->fail(RegionFailed, "") : fetched;
 }
 
-void tenon_device_launch(int64_t shader, const int64_t* arguments, int64_t groups, int64_t waits) {
-  if (groups > 0 && !driver::has_failed()) driver::launch(shader, arguments, groups);
-  if (waits != 0 && !driver::has_failed()) driver::wait();
+int64_t tenon_device_launch(int64_t shader, const int64_t* arguments, int64_t groups,
+                            int64_t is_timed) {
+  if (groups <= 0 || driver::has_failed()) return 0;
+  if (is_timed != 0) return driver::time_launch(shader, arguments, groups);
+  driver::launch(shader, arguments, groups);
+  return 0;
+}
+
+const char* tenon_devices() {
+  static thread_local driver::Choice choice;
+  begin();
+  choice = {};
+  // A survey would take the place of the device that is open.
+  if (users == 0) driver::survey(choice);
+  if (users == 0) driver::close();
+  pthread_mutex_unlock(mutex);
+  return choice.names;
 }

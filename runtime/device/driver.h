@@ -8,6 +8,10 @@
 
 namespace tenon::runtime::driver {
 
+struct Choice;
+
+/// Shows it each device, and notes the one that it likes best.
+void survey(Choice& choice);
 /// Chooses a device and prepares the shaders. `close` undoes it, even if it failed.
 void open(const DeviceProgram& program);
 void close();
@@ -22,6 +26,8 @@ void upload(char* target, const char* source, int64_t bytes);
 void download(char* target, const char* source, int64_t bytes);
 void copy(char* target, const char* source, int64_t bytes);
 void launch(int64_t shader, const int64_t* arguments, int64_t groups);
+/// The same, but it waits, and gives the nanoseconds by the device's own clock.
+int64_t time_launch(int64_t shader, const int64_t* arguments, int64_t groups);
 void wait();
 
 // For the drivers.
@@ -45,12 +51,14 @@ bool find(void* library, const char* name, Function& function) {
 struct Choice {
   /// Whether it is the best so far.
   bool consider(const char* name, int merit);
-  /// Fails if there was none.
-  bool is_made(const char* api) const;
 
   int best = -1;
-  char names[256] = "";
+  /// A line for each.
+  char names[1024] = "";
 };
+
+/// By a survey. Fails if there is none.
+bool choose_device(const char* api);
 
 /// Fails if a shader needs more.
 void check_limits(const DeviceProgram& program, int64_t threads, int64_t shared_bytes);

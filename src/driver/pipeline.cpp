@@ -181,7 +181,7 @@ FusedModule make_kernels(Module module, const Steps& steps, const Target& target
     FusedGraph fused =
         steps.run("fuse", [&] { return fuse(std::move(graph), steps.is_on("fuse")); });
     // Chains are for caches, and take memory.
-    if (steps.is_on("chain") && !target.is_portable() && !target.is_gpu())
+    if (steps.is_on("chain") && !target.is_portable())
       steps.run("chain", [&] { chain_kernels(fused, target); });
     if (steps.is_on("single-rows"))
       steps.run("single-rows", [&] { specialize_single_rows(fused); });
@@ -197,7 +197,8 @@ host::Program schedule_kernels(FusedModule fused, const Steps& steps, const Targ
   const CompileOptions& options = steps.options();
   const Liberties liberties{
       options.opt_level > 1 && steps.is_on("winograd") && !target.is_portable(),
-      options.precision == "bfloat16", options.opt_level > 1 && steps.is_on("fixed-point")};
+      options.precision == "bfloat16", options.opt_level > 1 && steps.is_on("fixed-point"),
+      options.precision == "float16"};
   const auto choose = [&](const KernelCall& call) {
     if (!options.parameters) return Parameters();
     return options.parameters({call.kernel, call.origins, target, liberties});
@@ -284,10 +285,12 @@ std::variant<std::string, Compiled> run_pipeline(Module module, const CompileOpt
       weights.bytes()};
   if (const Target& target = levels[0].target; target.is_gpu()) {
     if (last == Stop::Source) return codegen::print_shaders(best, target.gpu);
+    if (last == Stop::Asm && target.gpu.api == Api::Cuda)
+      return codegen::print_ptx(best, target.gpu);
     library.shaders = steps.run("build-shaders", [&] {
       return codegen::build_shaders(best, target.gpu, options.progress);
     });
-    library.linkages.push_back({.embedded = target.name + ".o"});
+    library.linkages.push_back({.embedded = target.name.substr(0, target.name.find('+')) + ".o"});
   }
   // What the weights need, they hold.
   module = {};
@@ -310,11 +313,12 @@ std::vector<std::string_view> optional_passes() {
 
 bool has_precision(const CompileOptions& options) {
   const std::string& name = options.precision;
-  const auto has_it = [](const Target& level) { return level.has(Instruction::DotBfloatPairs); };
-  if (name == "bfloat16") return std::ranges::any_of(find_levels(options.target), has_it);
-  if (!name.empty() && name != "float16")
+  if (name.empty()) return true;
+  if (name != "bfloat16" && name != "float16")
     general_error("there is no precision {}; the precisions are bfloat16 and float16", quote(name));
-  return name.empty();
+  return std::ranges::any_of(find_levels(options.target), [&](const Target& level) {
+    return level.has(name == "float16" ? Instruction::NarrowPair : Instruction::DotBfloatPairs);
+  });
 }
 
 Compiled compile(Module module, const CompileOptions& options, int descriptor) {

@@ -5,7 +5,8 @@
 namespace tenon {
 
 std::string Task::identity() const {
-  return text("{}{} {} {}", kernel, liberties.winograd, liberties.bfloat16, liberties.fixed_point);
+  return text("{}{} {} {}{}", kernel, liberties.winograd, liberties.bfloat16, liberties.fixed_point,
+              liberties.float16 && target.is_gpu() ? " float16" : "");
 }
 
 std::string Task::decide(Decider& decider) const {

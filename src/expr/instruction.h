@@ -5,8 +5,8 @@
 namespace tenon {
 
 /// What a processor may do to each lane of a whole vector. A target lists those that it has,
-/// and only templates use them. All but the last take two words, mostly of 32 bits, and a total,
-/// and give a new total.
+/// and only templates use them. All but the last two take two words, mostly of 32 bits, and a
+/// total, and give a new total.
 enum class Instruction : uint8_t {
   /// Adds two products of int16. A second word of 16 bits holds two int8.
   DotPairs,
@@ -27,6 +27,9 @@ enum class Instruction : uint8_t {
   AddLookedUp,
   /// One float16 as a float32.
   WidenHalf,
+  /// Two float32 as a word of float16, with the first lowest. A target that has it has tensor
+  /// cores.
+  NarrowPair,
 };
 
 /// Two products of it with 255 fit an int16.

@@ -107,7 +107,7 @@ std::string_view to_string(Kind kind) { return kSpellings[static_cast<size_t>(ki
 std::string_view to_string(Instruction instruction) {
   constexpr auto kNames = std::to_array<std::string_view>(
       {"dot_pairs", "dot_quads", "dot_small_quads", "dot_signed_quads", "multiply_widening",
-       "dot_bfloat_pairs", "count_bits", "add_looked_up", "widen_half"});
+       "dot_bfloat_pairs", "count_bits", "add_looked_up", "widen_half", "narrow_pair"});
   return kNames[static_cast<size_t>(instruction)];
 }
 

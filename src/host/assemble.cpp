@@ -140,7 +140,9 @@ class Assembler {
   void add(const Load& load) {
     if (load.symbols.empty()) return;
     const Operand source =
-        fetch(load.source, std::ssize(load.symbols) * byte_size(load.symbols[0].type()));
+        load.is_object
+            ? locate(load.source)
+            : fetch(load.source, std::ssize(load.symbols) * byte_size(load.symbols[0].type()));
     for (int64_t i = 0; i < std::ssize(load.symbols); ++i) {
       const DType type = load.symbols[i].type();
       const int64_t bytes = byte_size(type);
@@ -267,17 +269,19 @@ class Assembler {
       const Operand bytes = w_.estimate(function.bytes);
       if (is_profiled_) call_or_fail("begin_event", {kContext, launch.number, operations, bytes});
       const Register list = w_.emit(Opcode::List, arguments);
+      Operand nanoseconds = -1;
       if (is_external) {
         call_or_fail("call_region", {kContext, Address{Address::Of::Runtime, function.external},
                                      Address{Address::Of::Text, function.name},
                                      int64_t{launch.function}, list, std::ssize(buffers)});
       } else if (on_device_) {
-        call("device_launch", {int64_t{launch.function}, list, tasks, int64_t{is_profiled_}});
+        nanoseconds =
+            call("device_launch", {int64_t{launch.function}, list, tasks, int64_t{is_profiled_}});
       } else {
         call("launch", {kContext, Address{Address::Of::Kernel, function.name}, list, tasks,
                         operations, bytes});
       }
-      if (is_profiled_) call("end_event", {kContext});
+      if (is_profiled_) call("end_event", {kContext, nanoseconds});
     });
   }
 

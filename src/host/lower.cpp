@@ -158,7 +158,7 @@ class Lowering {
     if (const auto* assertion = node.as<Assertion>()) {
       emit(Check{inputs[0], assertion->message});
     } else if (node.as<Read>() != nullptr) {
-      emit(Load{inputs[0], node.binds});
+      emit(Load{inputs[0], node.binds, graph_.type(node.inputs[0]).dtype == DType::Object});
     } else if (const auto* external = node.as<External>()) {
       add_external(node, *external);
     } else if (const auto* construct = node.as<Construct>()) {

@@ -55,6 +55,8 @@ struct Check {
 struct Load {
   Place source;
   Exprs symbols;
+  /// Then its first word is read, which is always in the host's memory.
+  bool is_object;
 };
 
 /// Makes room in a block, which keeps its first `kept` bytes; or allocates an output.

@@ -180,6 +180,7 @@ bool pays(const Triple& calls, const Plan& plan, const Target& target) {
     const KernelBuffer& right = call->kernel.buffers[load_of(contraction.right).source()];
     if (right.role == Role::Constant) weight_bytes += typical(right.size) * byte_size(right.dtype);
   }
+  if (target.is_gpu()) return weight_bytes == 0 && calls[1]->kernel.stages[0].row.defined();
   if (weight_bytes > target.l2_bytes / 4) return false;
   const int element_bytes =
       byte_size(calls[0]->kernel.buffers[buffer_of(*calls[0], only_output(*calls[0]))].dtype);

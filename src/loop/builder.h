@@ -55,6 +55,7 @@ class Builder {
   void repoint(int window, int base, const Expr& position);
   void prefetch(int buffer, const Expr& position, int level);
 
+  void multiply(Multiply one) { function_.body.emplace_back(std::move(one)); }
   void vacate_registers() { function_.body.emplace_back(Vacate{}); }
 
   Function finish(const Exprs& symbols) &&;

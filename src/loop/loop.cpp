@@ -45,6 +45,11 @@ class Printer {
 
   void print(const Barrier& /*unused*/) { line("barrier"); }
 
+  void print(const Multiply& multiply) {
+    line(text("{}[{}] += multiply({})", function_.buffers[multiply.totals].name,
+              join(multiply.positions, ", "), expr_(multiply.words)));
+  }
+
   void print(const If& branch) {
     nested("if " + expr_(branch.condition), branch.then);
     if (!branch.otherwise.empty()) nested("else", branch.otherwise);

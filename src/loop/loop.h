@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "expr/expr.h"
+#include "support/tensor.h"
 
 namespace tenon::loop {
 
@@ -94,7 +95,19 @@ struct Vacate {};
 /// Each of a group's threads waits for the others, and then sees what they have written.
 struct Barrier {};
 
-struct Statement : std::variant<For, Lanes, If, Let, Store, Point, Prefetch, Vacate, Barrier> {
+/// A warp adds the product of 16 x 16 and 16 x 8 float16 to 16 x 8 float32. With `g` its lane over
+/// 4, and `t` twice the remainder, a thread has the totals at rows `g` and `g + 8` and columns `t`
+/// and `t + 1`. Its words have steps `t` and `t + 1` of: row `g`, row `g + 8`, those two again 8
+/// steps on, column `g`, and that 8 steps on.
+struct Multiply {
+  int totals;
+  Integers positions;
+  /// They are variables.
+  Exprs words;
+};
+
+struct Statement
+    : std::variant<For, Lanes, If, Let, Store, Point, Prefetch, Vacate, Barrier, Multiply> {
   using variant::variant;
 };
 

@@ -8,7 +8,7 @@ namespace {
 template <typename Use>
 auto with_sketch(const Kernel& kernel, const Target& target, const Liberties& liberties,
                  Decider& decider, const Use& use) {
-  return target.is_gpu() ? use(gpu::Sketch(kernel, target, decider))
+  return target.is_gpu() ? use(gpu::Sketch(kernel, target, liberties, decider))
                          : use(cpu::Sketch(kernel, target, liberties, decider));
 }
 

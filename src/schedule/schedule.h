@@ -27,6 +27,8 @@ struct Liberties {
   bool bfloat16 = false;
   /// The floats that meet 4-bit weights rounded to 16 bits, with a scale for each group.
   bool fixed_point = false;
+  /// Factors rounded to float16, where the target has tensor cores.
+  bool float16 = false;
 };
 
 /// Chooses a template, and the parameters that are not given. The function is named after it.

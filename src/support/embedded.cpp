@@ -15,6 +15,8 @@
   F(x86_opencl, "x86_64/opencl.o")    \
   F(arm_vulkan, "aarch64/vulkan.o")   \
   F(arm_opencl, "aarch64/opencl.o")   \
+  F(x86_cuda, "x86_64/cuda.o")        \
+  F(arm_cuda, "aarch64/cuda.o")       \
   F(x86_libc, "x86_64/libc.so")       \
   F(x86_libm, "x86_64/libm.so")       \
   F(x86_runner, "x86_64/runner")      \

@@ -3,7 +3,9 @@
 #include <unistd.h>
 
 #include <array>
+#include <charconv>
 #include <ranges>
+#include <set>
 
 #include "runtime/cpu_features.h"
 #include "support/error.h"
@@ -98,7 +100,10 @@ std::vector<Target> gpu_targets() {
                   .baseline_cpu = host.baseline_cpu,
                   .gpu = {api}};
   };
-  return {gpu("vulkan", Api::Vulkan), gpu("opencl", Api::OpenCl)};
+  Target cuda = gpu("cuda", Api::Cuda);
+  cuda.instructions = {NarrowPair};
+  cuda.gpu.architectures = {80, 90};
+  return {gpu("vulkan", Api::Vulkan), gpu("opencl", Api::OpenCl), cuda};
 }
 
 std::vector<std::string_view> split(std::string_view whole, char separator) {
@@ -106,6 +111,21 @@ std::vector<std::string_view> split(std::string_view whole, char separator) {
   for (const auto word : std::views::split(whole, separator))
     words.emplace_back(word.begin(), word.end());
   return words.empty() ? std::vector{whole} : words;
+}
+
+Target with_architectures(Target target, const std::vector<std::string_view>& words) {
+  constexpr int kOldest = 80;
+  std::set<int> numbers;
+  for (const std::string_view word : words) {
+    int number = 0;
+    if (word.starts_with("sm_")) std::from_chars(&word[2] + 1, word.end(), number);
+    if (number < kOldest || word != text("sm_{}", number))
+      general_error("the target cuda has no option {}; it takes sm_80 and later", quote(word));
+    numbers.insert(number);
+  }
+  for (const int number : numbers) target.name += text("+sm_{}", number);
+  if (!numbers.empty()) target.gpu.architectures.assign(numbers.begin(), numbers.end());
+  return target;
 }
 
 Target find_target(std::string_view name) {
@@ -117,6 +137,7 @@ Target find_target(std::string_view name) {
     general_error("there is no target {}; the targets are host, {}", quote(name),
                   join(map(targets, &Target::name), ", "));
   }
+  if (target->gpu.api == Api::Cuda) return with_architectures(*target, drop(words, 1));
   const auto known = map(options_of(*target), &Option::name);
   for (const std::string_view word : drop(words, 1)) {
     if (contains(known, word)) continue;
@@ -134,7 +155,8 @@ Levels find_levels(std::string_view names) {
   Levels levels;
   for (const Target& level : map(split(names, ','), find_target)) {
     if (!levels.empty() &&
-        (level.architecture != levels[0].architecture || level.gpu.api != levels[0].gpu.api))
+        (level.architecture != levels[0].architecture ||
+         ((level.is_gpu() || levels[0].is_gpu()) && level.name != levels[0].name)))
       general_error("the targets {} and {} cannot share an artefact", levels[0].name, level.name);
     if (!contains(map(levels, &Target::name), level.name)) levels.push_back(level);
   }

@@ -20,6 +20,8 @@ struct Gpu {
   int64_t shared_bytes = int64_t{32} * 1024;
   /// So many groups keep a large one busy.
   int64_t enough_groups = 264;
+  /// For CUDA, in rising order, as 80 for sm_80.
+  std::vector<int> architectures = {};
 };
 
 /// All that schedules and code generation know of a machine.

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from tenon import _compare as compare
-from tenon._cli import arrays, flags, inspecting, nested, race, tuning
+from tenon._cli import arrays, devices, flags, inspecting, nested, race, tuning
 from tenon._cli.check import Check, Reference
 from tenon._files import is_onnx
 from tenon._machines import HERE
@@ -175,3 +175,4 @@ def check(
 app.command()(inspecting.profile)
 app.command()(inspecting.show)
 app.command()(tuning.tune)
+app.command()(devices.devices)

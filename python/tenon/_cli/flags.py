@@ -60,8 +60,8 @@ Constants = Annotated[
 Target = Annotated[
     str | None,
     _compiling(
-        help="host (the default), x86-64-v2, -v3, -v4, aarch64 or c. Options follow, as in "
-        "x86-64-v4+vnni+bf16. Several levels take commas."
+        help="host (the default), x86-64-v2, -v3, -v4, aarch64, c, vulkan, opencl or cuda. Options "
+        "follow, as in x86-64-v4+vnni+bf16. Several levels take commas."
     ),
 ]
 OptLevel = Annotated[

@@ -28,6 +28,8 @@ using Status = int32_t;
     void*)                                                                                         \
   F(Status, clEnqueueCopyBuffer, Handle, Handle, Handle, size_t, size_t, size_t, uint32_t, void*,  \
     void*)                                                                                         \
+  F(Status, clGetEventProfilingInfo, Handle, uint32_t, size_t, void*, size_t*)                     \
+  F(Status, clReleaseEvent, Handle)                                                                \
   F(Status, clFinish, Handle)                                                                      \
   F(Status, clReleaseMemObject, Handle)                                                            \
   F(Status, clReleaseKernel, Handle)                                                               \
@@ -46,9 +48,12 @@ enum Query : uint16_t {
   SharedBytes = 0x1023,
   Name = 0x102B,
   BuildLog = 0x1183,
+  Started = 0x1282,
+  Ended = 0x1283,
 };
 
 constexpr int kOffsetBits = 40;
+constexpr uint64_t kWithTimers = 2;
 
 const Shader* shaders;
 Handle device;
@@ -74,25 +79,6 @@ bool load_library() {
   void* library = open_library("libOpenCL.so.1", "OpenCL");
 #define TENON_FIND(result, name, ...) &&find(library, #name, name)
   return library != nullptr TENON_FOR_EACH_FUNCTION(TENON_FIND);
-}
-
-bool choose_device() {
-  constexpr uint32_t kMost = 16;
-  constexpr uint64_t kAnyType = 0xFFFFFFFF;
-  constexpr uint64_t kGpu = 4;
-  Choice choice;
-  Handle platforms[kMost] = {};
-  clGetPlatformIDs(kMost, platforms, nullptr);
-  for (Handle platform : platforms) {
-    Handle devices[kMost] = {};
-    if (platform != nullptr) clGetDeviceIDs(platform, kAnyType, kMost, devices, nullptr);
-    for (Handle one : devices) {
-      char name[256] = "";
-      if (one == nullptr || clGetDeviceInfo(one, Name, sizeof name, name, nullptr) != 0) continue;
-      if (choice.consider(name, (query(one, Type) & kGpu) != 0 ? 1 : 0)) device = one;
-    }
-  }
-  return choice.is_made("OpenCL");
 }
 
 void build(const DeviceProgram& own) {
@@ -124,17 +110,58 @@ size_t offset_of(const char* address) {
   return reinterpret_cast<uintptr_t>(address) & ((uintptr_t{1} << kOffsetBits) - 1);
 }
 
+void enqueue(int64_t shader, const int64_t* arguments, int64_t groups, Handle* event) {
+  const Shader& own = shaders[shader];
+  Handle kernel = kernels.items[shader];
+  uint32_t next = 0;
+  const auto pass = [&](const auto& word) {
+    check(clSetKernelArg(kernel, next++, sizeof(int64_t), static_cast<const void*>(&word)),
+          "pass an argument");
+  };
+  for (int64_t i = 0; i < own.addresses; ++i) {
+    const char* address =
+        reinterpret_cast<const char*>(arguments[i]);  // NOLINT(performance-no-int-to-ptr)
+    pass(buffer_of(address));
+    pass(offset_of(address));
+  }
+  for (int64_t i = 0; i < own.words; ++i) pass(arguments[own.addresses + i]);
+  size_t threads = own.threads;
+  size_t all = groups * threads;
+  if (!has_failed())
+    check(clEnqueueNDRangeKernel(queue, kernel, 1, nullptr, &all, &threads, 0, nullptr,
+                                 static_cast<void*>(event)),
+          "launch a kernel");
+}
+
 }  // namespace
+
+void survey(Choice& choice) {
+  constexpr uint32_t kMost = 16;
+  constexpr uint64_t kAnyType = 0xFFFFFFFF;
+  constexpr uint64_t kGpu = 4;
+  if (!load_library()) return;
+  Handle platforms[kMost] = {};
+  clGetPlatformIDs(kMost, platforms, nullptr);
+  for (Handle platform : platforms) {
+    Handle devices[kMost] = {};
+    if (platform != nullptr) clGetDeviceIDs(platform, kAnyType, kMost, devices, nullptr);
+    for (Handle one : devices) {
+      char name[256] = "";
+      if (one == nullptr || clGetDeviceInfo(one, Name, sizeof name, name, nullptr) != 0) continue;
+      if (choice.consider(name, (query(one, Type) & kGpu) != 0 ? 1 : 0)) device = one;
+    }
+  }
+}
 
 void open(const DeviceProgram& own) {
   shaders = own.shaders;
-  if (!load_library() || !choose_device()) return;
+  if (!choose_device("OpenCL")) return;
   check_limits(own, static_cast<int64_t>(query(device, MostThreads)),
                static_cast<int64_t>(query(device, SharedBytes)));
   Status status = 0;
   context = clCreateContext(nullptr, 1, &device, nullptr, nullptr, &status);
   if (!check(status, "open the device")) return;
-  queue = clCreateCommandQueue(context, device, 0, &status);
+  queue = clCreateCommandQueue(context, device, kWithTimers, &status);
   if (check(status, "make a queue") && own.shader_count > 0 && !has_failed()) build(own);
 }
 
@@ -185,25 +212,20 @@ void copy(char* target, const char* source, int64_t bytes) {
 }
 
 void launch(int64_t shader, const int64_t* arguments, int64_t groups) {
-  const Shader& own = shaders[shader];
-  Handle kernel = kernels.items[shader];
-  uint32_t next = 0;
-  const auto pass = [&](const auto& word) {
-    check(clSetKernelArg(kernel, next++, sizeof(int64_t), static_cast<const void*>(&word)),
-          "pass an argument");
-  };
-  for (int64_t i = 0; i < own.addresses; ++i) {
-    const char* address =
-        reinterpret_cast<const char*>(arguments[i]);  // NOLINT(performance-no-int-to-ptr)
-    pass(buffer_of(address));
-    pass(offset_of(address));
-  }
-  for (int64_t i = 0; i < own.words; ++i) pass(arguments[own.addresses + i]);
-  size_t threads = own.threads;
-  size_t all = groups * threads;
-  if (!has_failed())
-    check(clEnqueueNDRangeKernel(queue, kernel, 1, nullptr, &all, &threads, 0, nullptr, nullptr),
-          "launch a kernel");
+  enqueue(shader, arguments, groups, nullptr);
+}
+
+int64_t time_launch(int64_t shader, const int64_t* arguments, int64_t groups) {
+  Handle event = nullptr;
+  enqueue(shader, arguments, groups, &event);
+  if (event == nullptr) return 0;
+  wait();
+  int64_t start = 0;
+  int64_t end = 0;
+  clGetEventProfilingInfo(event, Started, sizeof start, &start, nullptr);
+  clGetEventProfilingInfo(event, Ended, sizeof end, &end, nullptr);
+  clReleaseEvent(event);
+  return end - start;
 }
 
 void wait() {

@@ -45,6 +45,11 @@ namespace tenon::runtime::driver {
   F(vkCmdPushConstants)                       \
   F(vkCmdDispatch)                            \
   F(vkCmdCopyBuffer)                          \
+  F(vkCreateQueryPool)                        \
+  F(vkDestroyQueryPool)                       \
+  F(vkCmdResetQueryPool)                      \
+  F(vkCmdWriteTimestamp)                      \
+  F(vkGetQueryPoolResults)                    \
   F(vkQueueSubmit)                            \
   F(vkQueueWaitIdle)
 
@@ -58,10 +63,12 @@ inline bool check(VkResult result, const char* deed) {
 
 /// A device that is ready for a program's shaders.
 struct Gpu {
+  void survey(Choice& choice);
   void open(const DeviceProgram& program);
   void close();
 
   VkInstance instance;
+  VkPhysicalDevice physical;
   VkDevice device;
   uint32_t family;
   VkQueue queue;
@@ -69,6 +76,9 @@ struct Gpu {
   List<VkPipeline> pipelines;
   VkPhysicalDeviceMemoryProperties memories;
   int64_t most_allocated;
+  /// Two of them, and the nanoseconds of a tick, which is 0 if they do not work.
+  VkQueryPool timers;
+  float tick;
 };
 
 }  // namespace tenon::runtime::driver

@@ -124,6 +124,8 @@ int64_t next_piece(int64_t left) { return left < kStagingBytes / 2 ? left : kSta
 
 }  // namespace
 
+void survey(Choice& choice) { gpu.survey(choice); }
+
 void open(const DeviceProgram& program) {
   shaders = program.shaders;
   gpu.open(program);
@@ -207,6 +209,23 @@ void launch(int64_t shader, const int64_t* arguments, int64_t groups) {
   vkCmdPushConstants(commands, gpu.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(VkDeviceAddress),
                      static_cast<const void*>(&list));
   vkCmdDispatch(commands, (groups + down - 1) / down, down, 1);
+}
+
+int64_t time_launch(int64_t shader, const int64_t* arguments, int64_t groups) {
+  wait();
+  if (gpu.tick == 0) fail("the Vulkan device has no timers");
+  if (!begin_command()) return 0;
+  vkCmdResetQueryPool(commands, gpu.timers, 0, 2);
+  vkCmdWriteTimestamp(commands, VK_PIPELINE_STAGE_TOP_OF_PIPE_BIT, gpu.timers, 0);
+  launch(shader, arguments, groups);
+  vkCmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, gpu.timers, 1);
+  wait();
+  int64_t ticks[2] = {};
+  if (!has_failed())
+    check(vkGetQueryPoolResults(gpu.device, gpu.timers, 0, 2, sizeof ticks, ticks, sizeof *ticks,
+                                VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT),
+          "read a timer");
+  return static_cast<int64_t>(static_cast<double>(ticks[1] - ticks[0]) * gpu.tick);
 }
 
 void wait() {

@@ -9,23 +9,6 @@ bool load_library() {
   return library != nullptr TENON_FOR_EACH_FUNCTION(TENON_FIND);
 }
 
-VkPhysicalDevice choose_device(VkInstance instance) {
-  VkPhysicalDevice devices[16] = {};
-  uint32_t count = sizeof devices / sizeof(VkPhysicalDevice);
-  if (vkEnumeratePhysicalDevices(instance, &count, devices) < 0) count = 0;
-  Choice choice;
-  VkPhysicalDevice chosen = nullptr;
-  for (uint32_t i = 0; i < count; ++i) {
-    VkPhysicalDeviceProperties2 own{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
-    vkGetPhysicalDeviceProperties2(devices[i], &own);
-    const VkPhysicalDeviceType type = own.properties.deviceType;
-    const int merit =
-        type == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 2 : int{type != VK_PHYSICAL_DEVICE_TYPE_CPU};
-    if (choice.consider(own.properties.deviceName, merit)) chosen = devices[i];
-  }
-  return choice.is_made("Vulkan") ? chosen : nullptr;
-}
-
 uint32_t compute_family(VkPhysicalDevice device) {
   VkQueueFamilyProperties families[16];
   uint32_t count = sizeof families / sizeof *families;
@@ -90,6 +73,7 @@ void create_device(Gpu& gpu, VkPhysicalDevice physical, const DeviceProgram& pro
   if (own.properties.apiVersion < VK_API_VERSION_1_2) return fail("the device lacks Vulkan 1.2");
   const VkPhysicalDeviceLimits& limits = own.properties.limits;
   check_limits(program, limits.maxComputeWorkGroupSize[0], limits.maxComputeSharedMemorySize);
+  gpu.tick = limits.timestampComputeAndGraphics != 0 ? limits.timestampPeriod : 0;
   gpu.most_allocated = static_cast<int64_t>(sizes.maxMemoryAllocationSize & INT64_MAX);
   vkGetPhysicalDeviceMemoryProperties(physical, &gpu.memories);
 
@@ -115,18 +99,35 @@ void create_device(Gpu& gpu, VkPhysicalDevice physical, const DeviceProgram& pro
 
 }  // namespace
 
-void Gpu::open(const DeviceProgram& program) {
+void Gpu::survey(Choice& choice) {
   const VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
                                       .apiVersion = VK_API_VERSION_1_2};
   const VkInstanceCreateInfo plan{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
                                   .pApplicationInfo = &application};
   if (!load_library()) return;
   const VkResult result = vkCreateInstance(&plan, nullptr, &instance);
-  if (result == VK_ERROR_INCOMPATIBLE_DRIVER) fail("there is no Vulkan device");
-  VkPhysicalDevice physical = check(result, "start") ? choose_device(instance) : nullptr;
-  if (physical != nullptr) create_device(*this, physical, program);
+  if (result == VK_ERROR_INCOMPATIBLE_DRIVER || !check(result, "start")) return;
+  VkPhysicalDevice devices[16] = {};
+  uint32_t count = sizeof devices / sizeof(VkPhysicalDevice);
+  if (vkEnumeratePhysicalDevices(instance, &count, devices) < 0) count = 0;
+  for (uint32_t i = 0; i < count; ++i) {
+    VkPhysicalDeviceProperties2 own{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
+    vkGetPhysicalDeviceProperties2(devices[i], &own);
+    const VkPhysicalDeviceType type = own.properties.deviceType;
+    const int merit =
+        type == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 2 : int{type != VK_PHYSICAL_DEVICE_TYPE_CPU};
+    if (choice.consider(own.properties.deviceName, merit)) physical = devices[i];
+  }
+}
+
+void Gpu::open(const DeviceProgram& program) {
+  if (choose_device("Vulkan")) create_device(*this, physical, program);
   if (has_failed()) return;
 
+  const VkQueryPoolCreateInfo two{.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
+                                  .queryType = VK_QUERY_TYPE_TIMESTAMP,
+                                  .queryCount = 2};
+  check(vkCreateQueryPool(device, &two, nullptr, &timers), "make a timer");
   vkGetDeviceQueue(device, family, 0, &queue);
   const VkPushConstantRange list{VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(VkDeviceAddress)};
   const VkPipelineLayoutCreateInfo arguments{.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
@@ -142,6 +143,7 @@ void Gpu::close() {
   for (VkPipeline pipeline : pipelines) vkDestroyPipeline(device, pipeline, nullptr);
   pipelines.clear();
   if (device != nullptr) {
+    vkDestroyQueryPool(device, timers, nullptr);
     vkDestroyPipelineLayout(device, layout, nullptr);
     vkDestroyDevice(device, nullptr);
   }

@@ -117,6 +117,7 @@ void export_functions(HostModule& host, const Library& library, llvm::Constant* 
   forward("pool", ir.getPtrTy(), 1, {});
   forward("destroy", ir.getVoidTy(), 1, {});
   if (library.is_profiled) forward("events", ir.getPtrTy(), 2, {});
+  if (library.is_profiled && best.is_on_device) forward("devices", ir.getPtrTy(), 0, {});
 }
 
 }  // namespace

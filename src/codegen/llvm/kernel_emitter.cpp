@@ -109,7 +109,7 @@ class KernelEmitter {
                          ir_.getInt32(locality), ir_.getInt32(kData)});
   }
 
-  static void emit(const loop::Barrier& /*unused*/) { internal_error("a CPU has no barriers"); }
+  static void emit(const auto& /*unused*/) { internal_error("a statement is for a GPU"); }
 
   void emit(const loop::Vacate& /*unused*/) {
     std::string clobbers = join(iota(0, target_.vector_registers), ",", [&](int64_t number) {

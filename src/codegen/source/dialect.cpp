@@ -47,7 +47,6 @@ const Dialect kOpenCl{
 #define uint32_t uint
 #define uint64_t ulong
 #define INT64_MIN LONG_MIN
-#define UINT64_C(x) x##ul
 #define TENON_FMA(a, b, c) fma(a, b, c)
 #define TENON_BITS(type, x) TENON_AS(type, x)
 #define TENON_AS(type, x) as_##type(x)
@@ -67,7 +66,6 @@ const Dialect kGlsl{.prelude = R"(#version 450
 #define INFINITY uintBitsToFloat(0x7f800000u)
 #define NAN uintBitsToFloat(0x7fc00000u)
 #define INT64_MIN int64_t(0x8000000000000000ul)
-#define UINT64_C(x) x##ul
 #define TENON_FMA(a, b, c) fma(a, b, c)
 #define fabs abs
 #define nearbyint roundEven
@@ -114,5 +112,50 @@ float tenon_fmod(float x, float y) {
                     .group = "gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x",
                     .thread = "gl_LocalInvocationID.x",
                     .barrier = "memoryBarrierBuffer(); barrier();"};
+
+const Dialect kCuda{.prelude = R"cuda(typedef signed char int8_t;
+typedef short int16_t;
+typedef int int32_t;
+typedef long int64_t;
+typedef unsigned char uint8_t;
+typedef unsigned short uint16_t;
+typedef unsigned int uint32_t;
+typedef unsigned long uint64_t;
+
+template <typename To, typename From>
+__device__ inline To tenon_bits(From from) {
+  union { From from; To to; } both = {from};
+  return both.to;
+}
+
+#define TENON_BITS(type, x) tenon_bits<type>(x)
+#define INFINITY tenon_bits<float>(0x7f800000u)
+#define NAN tenon_bits<float>(0x7fc00000u)
+#define INT64_MIN (-9223372036854775807l - 1)
+#define TENON_FMA(a, b, c) fmaf(a, b, c)
+#define tenon_count_bits(x) __popcll(x)
+
+#ifdef __CUDA_ARCH__
+__device__ inline uint32_t tenon_narrow_pair(float low, float high) {
+  uint32_t word;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+}
+
+__device__ inline void tenon_multiply(float& c0, float& c1, float& c2, float& c3, uint32_t a0,
+                                      uint32_t a1, uint32_t a2, uint32_t a3, uint32_t b0, uint32_t b1) {
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+               : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)
+               : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+}
+#endif
+)cuda",
+                    .shared = "__shared__ ",
+                    .kernel = "extern \"C\" __global__ void __launch_bounds__({1}, 1) {0}",
+                    .group = "blockIdx.x",
+                    .thread = "threadIdx.x",
+                    .barrier = "__syncthreads();",
+                    .unroll = "#pragma unroll"};
 
 }  // namespace tenon::source

@@ -19,10 +19,13 @@ struct Dialect {
   std::string_view group = "";
   std::string_view thread = "";
   std::string_view barrier = "";
+  /// Comes before a short loop.
+  std::string_view unroll = "";
 };
 
 extern const Dialect kC;
 extern const Dialect kOpenCl;
 extern const Dialect kGlsl;
+extern const Dialect kCuda;
 
 }  // namespace tenon::source

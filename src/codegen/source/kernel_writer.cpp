@@ -11,6 +11,8 @@ namespace {
 
 using Space = loop::Buffer::Space;
 
+constexpr int64_t kLongestUnrolled = 8;
+
 /// The list's first word is the address of a flag. Mesa's software device cuts short all of a
 /// thread's loops after 65,535 turns, which the last loop here notices.
 constexpr std::string_view kShader =
@@ -166,6 +168,15 @@ class KernelWriter {
     expr_.forget_writable();
   }
 
+  void write(const loop::Multiply& multiply) {
+    const auto total = [&](int64_t position) {
+      return expr_.element(multiply.totals, DType::Float32, position);
+    };
+    code_.line(text("tenon_multiply({}, {});", join(multiply.positions, ", ", total),
+                    join(multiply.words, ", ", std::ref(expr_))));
+    expr_.forget_writable();
+  }
+
   void write(const loop::Barrier& /*unused*/) {
     code_.line(std::string(dialect_.barrier));
     expr_.forget_writable();
@@ -193,6 +204,10 @@ class KernelWriter {
     const std::string head =
         text("for ({0} {1} = 0; {1} < {2}; ++{1})", expr_.spell.type_of(counter.extent()), name,
              expr_(counter.extent()));
+    // Or the arrays that it indexes could not be in registers.
+    if (counter.extent().is_constant() && counter.extent().bounds().high <= kLongestUnrolled &&
+        !dialect_.unroll.empty())
+      code_.line(std::string(dialect_.unroll));
     expr_.forget_writable();
     expr_.block(head, [&] {
       expr_.bind(counter, name);

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "expr/arithmetic.h"
+#include "expr/instruction.h"
 #include "expr/scalar.h"
 #include "support/ranges.h"
 
@@ -85,7 +86,7 @@ std::string Spelling::number(DType type, double value) const {
 }
 
 std::string Spelling::number(DType type, int64_t value) const {
-  if (type == DType::UInt64) return text("UINT64_C({})", static_cast<uint64_t>(value));
+  if (type == DType::UInt64) return text(&dialect_ == &kC ? "UINT64_C({})" : "{}ul", static_cast<uint64_t>(value));
   if (type == DType::UInt32) return text("{}u", value);
   if (value == INT64_MIN) return "INT64_MIN";
   if (type == DType::Bool && dialect_.is_glsl) return value != 0 ? "true" : "false";
@@ -104,7 +105,7 @@ std::string Spelling::function(std::string_view name, DType type, const Names& o
   if (dialect_.is_glsl && type == DType::Float64 && !contains(kExact, name))
     unsupported("Vulkan has no {} of float64", name);
   const bool is_own = dialect_.is_glsl && !contains(kExact, name);
-  const bool has_suffix = type == DType::Float32 && &dialect_ == &kC;
+  const bool has_suffix = type == DType::Float32 && &dialect_ != &kOpenCl && !dialect_.is_glsl;
   return text("{}{}{}({})", is_own ? "tenon_" : "", name, has_suffix ? "f" : "",
               join(operands, ", "));
 }
@@ -212,6 +213,8 @@ std::string Spelling::operation(const Expr& expr, Names operands) const {
   if (expr.is(Kind::Select))
     return text("{1} ? {0}({2}) : {0}({3})", to(type_of(expr)), operands[0], operands[1],
                 operands[2]);
+  if (expr.is(Kind::Instruction))
+    return text("tenon_{}({})", instruction_of(expr), join(operands, ", "));
   if (expr.is(Kind::Cast)) return cast(expr, operands[0]);
   if (expr.is(Kind::Bitcast)) return bitcast(from, expr.type(), operands[0]);
   if (is_float(from)) return float_operation(expr, operands);

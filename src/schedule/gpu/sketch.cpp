@@ -10,14 +10,14 @@ namespace {
 
 using Space = loop::Buffer::Space;
 
-Space local_space(const KernelBuffer& buffer) {
-  return buffer.size == 1 ? Space::Shared : Space::Scratch;
-}
+/// Each team has its own, so the kernel's is never used.
+Space local_space(const KernelBuffer& /*unused*/) { return Space::Window; }
 
 }  // namespace
 
-Sketch::Sketch(const Kernel& kernel, const Target& target, Decider& decider)
-    : BasicSketch(kernel, target, decider, local_space) {}
+Sketch::Sketch(const Kernel& kernel, const Target& target, const Liberties& liberties,
+               Decider& decider)
+    : BasicSketch(kernel, target, decider, local_space), liberties(liberties) {}
 
 int Sketch::decide_threads(int64_t wanted) {
   constexpr int64_t kFewest = 32;
@@ -36,10 +36,15 @@ void Sketch::groups(const Exprs& extents, int count,
 }
 
 void Sketch::deal(const Exprs& extents, const std::function<void(const Exprs&)>& body) {
+  deal({thread, threads}, extents, body);
+}
+
+void Sketch::deal(const Team& team, const Exprs& extents,
+                  const std::function<void(const Exprs&)>& body) {
   const Expr count = product(extents);
-  b.loop("turn", ceil_div(count, threads), [&](const Expr& turn) {
-    const Expr position = turn * threads + thread;
-    b.when(position < count, [&] { body(locate(b, position, extents)); });
+  b.loop("turn", ceil_div(count, team.size), [&](const Expr& turn) {
+    const Expr position = turn * team.size + team.lane;
+    b.when(team.has_work & (position < count), [&] { body(locate(b, position, extents)); });
   });
 }
 
@@ -68,11 +73,27 @@ Exprs locate(loop::Builder& b, const Expr& position, const Exprs& extents) {
   return point;
 }
 
+void relocate(Stage& stage, int from, int to, const Expr& offset) {
+  const auto moved = [&](const Expr& access) {
+    return access.source() == from ? load(access.type(), to, {access.operand(0) + offset}) : access;
+  };
+  for (Nest& nest : stage.nests) {
+    nest.transform([&](const Expr& expr) { return rewrite_loads(expr, moved); });
+    for (Write& write : nest.writes) {
+      if (write.buffer == from) write = {to, write.position + offset, write.value};
+    }
+  }
+}
+
 std::string apply_template(Sketch& sketch) {
   const Kernel& kernel = sketch.kernel;
   if (kernel.primitive) {
     schedule_primitive(sketch);
     return std::string(to_string(kernel.primitive->algorithm));
+  }
+  if (kernel.chain) {
+    schedule_chain(sketch, *kernel.chain);
+    return "chain";
   }
   const Stage& stage = kernel.stages[0];
   if (stage.row.defined()) {

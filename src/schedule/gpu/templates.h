@@ -4,9 +4,17 @@
 
 namespace tenon::gpu {
 
+/// Neighbouring threads that share some work.
+struct Team {
+  Expr lane;
+  int size;
+  /// A group's last teams may have none.
+  Expr has_work = boolean(true);
+};
+
 class Sketch : public BasicSketch {
  public:
-  Sketch(const Kernel& kernel, const Target& target, Decider& decider);
+  Sketch(const Kernel& kernel, const Target& target, const Liberties& liberties, Decider& decider);
 
   /// A power of two near `wanted`, unless the decider says otherwise.
   int decide_threads(int64_t wanted);
@@ -14,6 +22,7 @@ class Sketch : public BasicSketch {
   void groups(const Exprs& extents, int count, const std::function<void(const Exprs&)>& body);
   /// Within a group: deals the points of `extents` to its threads, with neighbours side by side.
   void deal(const Exprs& extents, const std::function<void(const Exprs&)>& body);
+  void deal(const Team& team, const Exprs& extents, const std::function<void(const Exprs&)>& body);
   /// Gives each point of `extents` a thread of its own.
   void spread(const Exprs& extents, const std::function<void(const Exprs&)>& body);
 
@@ -21,12 +30,16 @@ class Sketch : public BasicSketch {
   int add_total(const Nest& nest);
   void accumulate_into(int total, const Nest& nest, const Substitution& at);
 
+  Liberties liberties;
   Expr thread;
   int threads = 0;
 };
 
 /// The coordinates of a row-major position that is within `extents`.
 Exprs locate(loop::Builder& b, const Expr& position, const Exprs& extents);
+
+/// Has a stage use another buffer in place of one, with each position moved by `offset`.
+void relocate(Stage& stage, int from, int to, const Expr& offset);
 
 /// Chooses one, and gives its name.
 std::string apply_template(Sketch& sketch);
@@ -40,8 +53,12 @@ std::optional<Nest> split_reduction(Sketch& sketch, const Nest& nest, int64_t gr
 std::string schedule_contraction(Sketch& sketch, const Nest& nest, const Contraction& contraction);
 /// A thread for each result: maps, windows, and products with a row or two.
 std::string schedule_elements(Sketch& sketch, const Nest& nest);
-/// A group for each row.
+/// A team for each row: softmax, layer norm, a matrix times a vector.
 void schedule_rows(Sketch& sketch, const Stage& stage);
+/// Within a group: teams of so many threads take the rows from `first`, up to `end`.
+void emit_rows(Sketch& sketch, Stage stage, int lanes, const Expr& first, const Expr& end);
+/// Attention.
+void schedule_chain(Sketch& sketch, const Chain& chain);
 void schedule_primitive(Sketch& sketch);
 
 /// Places the barriers, and refuses a function that races or that asks too much of the GPU.

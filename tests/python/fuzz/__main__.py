@@ -31,7 +31,7 @@ def search(worker, options):
         if programs and programs % PROGRESS_EVERY == 0:
             report()
         programs += 1
-        if found := try_seed(worker, seed, options.out, options.offloading):
+        if found := try_seed(worker, seed, options.out, options.offloading, options.target):
             findings += 1
             print(f"seed {seed}, {found[0]}\n  {found[1]}", flush=True)
     report()
@@ -52,6 +52,7 @@ def main():
     add("--seconds", type=float, default="inf", help="start no seed after this long")
     add("--findings", type=int, help="stop after this many")
     add("--offloading", action="store_true", help="run only the way that has back ends")
+    add("--target", help="run only one compiled way, for this target")
     add("--replay", type=Path, metavar="FILE", help="check a shrunk program instead")
     options = parser.parse_args()
     with Worker() as worker:

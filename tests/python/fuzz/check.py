@@ -24,10 +24,12 @@ class Variant:
     executor: str
     passes: int
     offloads: bool = False
+    target: str = "host"
 
     def __str__(self):
         stage = f"after {PASSES[self.passes - 1]}" if self.passes else "with no passes"
-        return f"{self.executor} {stage}" + ", offloading" * self.offloads
+        place = f" on {self.target}" * (self.target != "host")
+        return f"{self.executor}{place} {stage}" + ", offloading" * self.offloads
 
 
 REFERENCE = Variant("interpreter", 0)
@@ -145,6 +147,7 @@ def results(case, module, variant):
         disable_passes=PASSES[variant.passes :],
         offload=random_backends(case.seed) if variant.offloads else [],
         threads=1,
+        target=variant.target,
     )
     found = []
     for entry, samples in case.runs.items():

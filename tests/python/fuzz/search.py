@@ -11,11 +11,13 @@ from fuzz.shrink import shrink
 from tenon import ir
 
 
-def try_seed(worker, seed, folder, only_offloading=False):
+def try_seed(worker, seed, folder, only_offloading=False, target=None):
     """None, or a finding and the path of the program that shows it."""
     program = generate(seed)
     case = Case.of(program)
     variants = [each for each in case.variants() if each.offloads or not only_offloading]
+    if target:
+        variants = [replace(variants[-3 + (seed % 4 == 0)], target=target)]
     if not (finding := worker.check(case, variants)):
         return None
     finding = earliest(worker, case, finding)

@@ -1,36 +1,9 @@
-// Maps, and the reductions that are no tiled products.
+// A thread for each result, and the splitting that makes more results.
 
 #include "schedule/gpu/templates.h"
 #include "support/ranges.h"
 
 namespace tenon::gpu {
-namespace {
-
-/// Each thread reduces its share, and then they join their totals in a tree.
-Expr reduce_together(Sketch& sketch, const Nest& nest, const Substitution& at, int totals) {
-  loop::Builder& b = sketch.b;
-  const Expr& own = sketch.thread;
-  const int total = sketch.add_total(nest);
-  sketch.deal(extents_of(nest.reduce_axes), [&](const Exprs& point) {
-    sketch.accumulate_into(total, nest, with(at, nest.reduce_axes, point));
-  });
-  b.store(totals, own, b.load(total, 0));
-  // By fours, which takes half the barriers.
-  for (int count = sketch.threads; count > 1;) {
-    const int ways = std::min(count, 4);
-    count /= ways;
-    b.when(own < count, [&] {
-      Expr joined = b.load(totals, own);
-      for (int way = 1; way < ways; ++way)
-        joined = binary(operation_of(nest.reducer), joined, b.load(totals, own + way * count));
-      b.store(totals, own, joined);
-    });
-  }
-  return b.load(totals, 0);
-}
-
-}  // namespace
-
 std::optional<Nest> split_reduction(Sketch& sketch, const Nest& nest, int64_t groups,
                                     int64_t shortest) {
   constexpr int64_t kMostParts = 64;
@@ -82,35 +55,6 @@ std::string schedule_elements(Sketch& sketch, const Nest& nest) {
     sketch.write(nest, at);
   });
   return nest.is_reduction() ? "window" : "map";
-}
-
-void schedule_rows(Sketch& sketch, const Stage& stage) {
-  constexpr int64_t kTermsOfAThread = 8;
-  loop::Builder& b = sketch.b;
-  int64_t longest = 1;
-  for (const Nest& nest : stage.nests)
-    longest = std::max(longest, typical(product(extents_of(nest.reduce_axes))));
-  const int threads = sketch.decide_threads(longest / kTermsOfAThread);
-  sketch.groups({stage.row.extent()}, threads, [&](const Exprs& group) {
-    const Substitution row{{stage.row, group[0]}};
-    std::map<DType, int> totals;
-    for (const Nest& nest : stage.nests) {
-      if (!nest.is_reduction()) {
-        sketch.deal(extents_of(nest.axes),
-                    [&](const Exprs& point) { sketch.write(nest, with(row, nest.axes, point)); });
-        continue;
-      }
-      const DType type = nest.term.type();
-      if (!totals.contains(type))
-        totals[type] = b.add_buffer("totals", type, threads, loop::Buffer::Space::Shared);
-      b.loops(nest.axes, [&](const Exprs& point) {
-        const Substitution at = with(row, nest.axes, point);
-        const Expr result = reduce_together(sketch, nest, at, totals.at(type));
-        b.when(equal(sketch.thread, 0),
-               [&] { sketch.write(nest, with(at, {nest.reduced}, {result})); });
-      });
-    }
-  });
 }
 
 }  // namespace tenon::gpu

@@ -1,0 +1,264 @@
+// CUDA's driver API. Launches gather until the host needs the stream. A batch that has been seen
+// before, with the same sizes and addresses, is replayed as a graph.
+
+#include "runtime/device/driver.h"
+
+namespace tenon::runtime::driver {
+namespace {
+
+using Handle = void*;
+
+// The names with no suffix are older interfaces.
+#define TENON_FOR_EACH_FUNCTION(F)                                                                \
+  F(cuInit, unsigned)                                                                             \
+  F(cuGetErrorName, int, const char**)                                                            \
+  F(cuDeviceGet, int*, int)                                                                       \
+  F(cuDeviceGetName, char*, int, int)                                                             \
+  F(cuDevicePrimaryCtxRetain, Handle*, int)                                                       \
+  F(cuDevicePrimaryCtxRelease_v2, int)                                                            \
+  F(cuCtxPushCurrent_v2, Handle)                                                                  \
+  F(cuCtxPopCurrent_v2, Handle*)                                                                  \
+  F(cuModuleLoadData, Handle*, const void*)                                                       \
+  F(cuModuleGetFunction, Handle*, Handle, const char*)                                            \
+  F(cuModuleUnload, Handle)                                                                       \
+  F(cuMemAlloc_v2, char**, size_t)                                                                \
+  F(cuMemFree_v2, char*)                                                                          \
+  F(cuMemcpyHtoDAsync_v2, char*, const char*, size_t, Handle)                                     \
+  F(cuMemcpyDtoHAsync_v2, char*, const char*, size_t, Handle)                                     \
+  F(cuMemcpyDtoDAsync_v2, char*, const char*, size_t, Handle)                                     \
+  F(cuStreamCreate, Handle*, unsigned)                                                            \
+  F(cuStreamSynchronize, Handle)                                                                  \
+  F(cuStreamDestroy_v2, Handle)                                                                   \
+  F(cuLaunchKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
+    Handle, void**, uintptr_t*)                                                                   \
+  F(cuStreamBeginCapture_v2, Handle, int)                                                         \
+  F(cuStreamEndCapture, Handle, Handle*)                                                          \
+  F(cuGraphInstantiateWithFlags, Handle*, Handle, uint64_t)                                       \
+  F(cuGraphLaunch, Handle, Handle)                                                                \
+  F(cuGraphDestroy, Handle)                                                                       \
+  F(cuGraphExecDestroy, Handle)                                                                   \
+  F(cuEventCreate, Handle*, unsigned)                                                             \
+  F(cuEventRecord, Handle, Handle)                                                                \
+  F(cuEventElapsedTime, float*, Handle, Handle)                                                   \
+  F(cuEventDestroy_v2, Handle)
+
+#define TENON_DECLARE(name, ...) int (*name)(__VA_ARGS__);  // NOLINT(*-parentheses)
+TENON_FOR_EACH_FUNCTION(TENON_DECLARE)
+
+/// For each launch: its shader, its groups, and its arguments.
+using Batch = List<int64_t>;
+
+struct Replay {
+  Batch batch;
+  /// Null until the batch comes a second time.
+  Handle graph;
+};
+
+constexpr int kReplays = 32;
+constexpr int64_t kLongestBatch = 1 << 16;
+
+const Shader* shaders;
+int device;
+Handle context;
+Handle module;
+Handle stream;
+Handle events[2];
+List<Handle> kernels;
+Batch pending;
+Replay replays[kReplays];
+int next_replay;
+
+bool check(int status, const char* deed) {
+  const char* name = "an unknown error";
+  if (status != 0) cuGetErrorName(status, &name);
+  if (status != 0) fail("CUDA cannot %s: %s", deed, name != nullptr ? name : "an unknown error");
+  return status == 0;
+}
+
+/// A context is current only on one thread, which may have another of its own.
+struct Current {
+  Current() { check(cuCtxPushCurrent_v2(context), "use its context"); }
+  ~Current() {
+    Handle own = nullptr;
+    cuCtxPopCurrent_v2(&own);
+  }
+  Current(const Current&) = delete;
+  Current& operator=(const Current&) = delete;
+};
+
+bool load_library() {
+  void* library = open_library("libcuda.so.1", "CUDA");
+#define TENON_FIND(name, ...) &&find(library, #name, name)
+  return library != nullptr TENON_FOR_EACH_FUNCTION(TENON_FIND);
+}
+
+/// A cubin loads only on its own generation, and PTX only if the driver is as new as its compiler.
+void load_module(const DeviceProgram& program) {
+  const Shader& bundle = program.shaders[0];
+  int status = -1;
+  for (const char* image = bundle.code; status != 0 && image < bundle.code + bundle.code_bytes;) {
+    status = cuModuleLoadData(&module, image + sizeof(int64_t));
+    image += sizeof(int64_t) + *reinterpret_cast<const int64_t*>(image);
+  }
+  if (!check(status, "load the kernels; compile for this GPU, as in cuda+sm_100")) return;
+  for (int64_t i = 0; i < program.shader_count && !has_failed(); ++i) {
+    Handle kernel = nullptr;
+    if (check(cuModuleGetFunction(&kernel, module, shaders[i].name), "find a kernel") &&
+        !kernels.add(kernel))
+      fail("out of memory");
+  }
+}
+
+void launch_each(const Batch& batch) {
+  enum Key : uint8_t { End, Arguments, Size };
+  for (const int64_t* next = batch.begin(); next < batch.end() && !has_failed();) {
+    const Shader& shader = shaders[next[0]];
+    const int64_t words = shader.addresses + shader.words;
+    const size_t bytes = words * sizeof(int64_t);
+    uintptr_t extra[] = {Arguments, reinterpret_cast<uintptr_t>(next + 2), Size,
+                         reinterpret_cast<uintptr_t>(&bytes), End};
+    check(cuLaunchKernel(kernels.items[next[0]], next[1], 1, 1, shader.threads, 1, 1, 0, stream,
+                         nullptr, extra),
+          "launch a kernel");
+    next += 2 + words;
+  }
+}
+
+void capture(Replay& replay) {
+  constexpr int kThisThreadOnly = 1;
+  Handle graph = nullptr;
+  if (!check(cuStreamBeginCapture_v2(stream, kThisThreadOnly), "capture a graph")) return;
+  launch_each(replay.batch);
+  if (!check(cuStreamEndCapture(stream, &graph), "capture a graph")) return;
+  if (!has_failed()) check(cuGraphInstantiateWithFlags(&replay.graph, graph, 0), "build a graph");
+  cuGraphDestroy(graph);
+}
+
+void forget(Replay& replay) {
+  if (replay.graph != nullptr) cuGraphExecDestroy(replay.graph);
+  replay.batch.clear();
+  replay.graph = nullptr;
+}
+
+void flush() {
+  if (pending.count == 0) return;
+  for (Replay& replay : replays) {
+    if (replay.batch.count != pending.count ||
+        memcmp(replay.batch.items, pending.items, pending.count * sizeof(int64_t)) != 0)
+      continue;
+    if (replay.graph == nullptr) capture(replay);
+    if (!has_failed()) check(cuGraphLaunch(replay.graph, stream), "launch a graph");
+    return pending.clear();
+  }
+  launch_each(pending);
+  forget(replays[next_replay]);
+  replays[next_replay].batch = pending;
+  pending = {};
+  next_replay = (next_replay + 1) % kReplays;
+}
+
+}  // namespace
+
+void survey(Choice& choice) {
+  constexpr int kNoDevice = 100;
+  if (!load_library()) return;
+  if (const int status = cuInit(0); status == kNoDevice || !check(status, "start")) return;
+  for (int number = 0, one = 0; cuDeviceGet(&one, number) == 0; ++number) {
+    char name[256] = "";
+    cuDeviceGetName(name, sizeof name, one);
+    if (choice.consider(name, 0)) device = one;
+  }
+}
+
+void open(const DeviceProgram& program) {
+  constexpr unsigned kIndependentStream = 1;
+  shaders = program.shaders;
+  if (!choose_device("CUDA") ||
+      !check(cuDevicePrimaryCtxRetain(&context, device), "open the device"))
+    return;
+  const Current current;
+  check(cuStreamCreate(&stream, kIndependentStream), "make a stream");
+  for (Handle& event : events) check(cuEventCreate(&event, 0), "make a timer");
+  if (program.shader_count > 0) load_module(program);
+}
+
+void close() {
+  if (context == nullptr) return;
+  {
+    const Current current;
+    for (Replay& replay : replays) forget(replay);
+    for (Handle event : events) {
+      if (event != nullptr) cuEventDestroy_v2(event);
+    }
+    if (module != nullptr) cuModuleUnload(module);
+    if (stream != nullptr) cuStreamDestroy_v2(stream);
+  }
+  cuDevicePrimaryCtxRelease_v2(device);
+  kernels.clear();
+  context = module = stream = events[0] = events[1] = nullptr;
+}
+
+char* allocate(int64_t bytes) {
+  const Current current;
+  char* address = nullptr;
+  return cuMemAlloc_v2(&address, bytes) == 0 ? address : nullptr;
+}
+
+void release(char* address) {
+  const Current current;
+  for (Replay& replay : replays) forget(replay);
+  cuMemFree_v2(address);
+}
+
+void upload(char* target, const char* source, int64_t bytes) {
+  const Current current;
+  flush();
+  check(cuMemcpyHtoDAsync_v2(target, source, bytes, stream), "upload");
+}
+
+void download(char* target, const char* source, int64_t bytes) {
+  const Current current;
+  flush();
+  if (check(cuMemcpyDtoHAsync_v2(target, source, bytes, stream), "download")) wait();
+}
+
+void copy(char* target, const char* source, int64_t bytes) {
+  const Current current;
+  flush();
+  check(cuMemcpyDtoDAsync_v2(target, source, bytes, stream), "copy");
+}
+
+void launch(int64_t shader, const int64_t* arguments, int64_t groups) {
+  if (groups > INT32_MAX) return fail("the kernel %s has too many groups", shaders[shader].name);
+  bool has_room = pending.add(shader) && pending.add(groups);
+  for (int64_t i = 0; i < shaders[shader].addresses + shaders[shader].words; ++i)
+    has_room = has_room && pending.add(arguments[i]);
+  if (!has_room) {
+    pending.clear();
+    fail("out of memory");
+  }
+  if (pending.count > kLongestBatch) wait();
+}
+
+int64_t time_launch(int64_t shader, const int64_t* arguments, int64_t groups) {
+  const Current current;
+  flush();
+  launch(shader, arguments, groups);
+  cuEventRecord(events[0], stream);
+  launch_each(pending);
+  cuEventRecord(events[1], stream);
+  pending.clear();
+  wait();
+  float milliseconds = 0;
+  check(cuEventElapsedTime(&milliseconds, events[0], events[1]), "read a timer");
+  return static_cast<int64_t>(milliseconds * 1e6F);
+}
+
+void wait() {
+  if (stream == nullptr) return;
+  const Current current;
+  flush();
+  check(cuStreamSynchronize(stream), "finish its work");
+}
+
+}  // namespace tenon::runtime::driver

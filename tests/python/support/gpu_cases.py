@@ -1,0 +1,98 @@
+"""Small models that reach each of the GPU's templates, with inputs for them."""
+
+import numpy as np
+
+from support.models import Net, cnn_model, dense_model, ints, noise
+from support.text_models import branching_loop
+
+
+def cnn():
+    return cnn_model(), [{"x": noise(n, 3, 20, 20)} for n in (2, 1)]
+
+
+def products():
+    """One has a split depth, and the rows may be none, one or many."""
+    return dense_model(depth=300, columns=70), [{"x": noise(n, 300)} for n in (0, 1, 67)]
+
+
+def attention(length="n"):
+    net = Net()
+    q, k, v = (net.input(name, [2, length, 20]) for name in "qkv")
+    model = net.model(net.MatMul(net.Softmax(net.MatMul(q, net.Transpose(k, perm=[0, 2, 1]))), v))
+    lengths = (1, 70) if length == "n" else [length]
+    return model, [{x: noise(2, n, 20, seed=ord(x)) for x in "qkv"} for n in lengths]
+
+
+def short_attention():
+    return attention(19)
+
+
+def reductions():
+    net = Net()
+    x = net.input("x", ["n", 700])
+    outputs = [
+        net.ReduceSum(x),
+        net.ReduceMax(x, ints(0)),
+        net.LayerNormalization(x, noise(700)),
+        net.ArgMin(x, axis=1),
+        net.CumSum(x, np.array(1)),
+    ]
+    return net.model(*outputs), [{"x": noise(n, 700)} for n in (1, 9)]
+
+
+def selections():
+    net = Net()
+    x = net.input("x", [2, "n"])
+    rows = net.ScatterND(x, ints(1, 0, 1)[:, None], net.Gather(x, ints(0, 0, 1)), reduction="add")
+    outputs = [*net.TopK(net.Round(net.Mul(x, np.float32(9))), ints(5), outputs=2), rows]
+    outputs.append(net.NonZero(net.Greater(x, np.float32(0.5))))
+    return net.model(*outputs), [{"x": noise(2, n)} for n in (5, 333)]
+
+
+def boxes():
+    net = Net()
+    given = net.input("boxes", [1, "n", 4]), net.input("scores", [1, 2, "n"])
+    model = net.model(net.NonMaxSuppression(*given, ints(20), np.float32([0.3])))
+    return model, [{"boxes": noise(1, n, 4), "scores": noise(1, 2, n)} for n in (3, 150)]
+
+
+def integers():
+    net = Net()
+    x = net.input("x", [9, 40], np.uint8)
+    total = net.MatMulInteger(x, (noise(40, 20) * 127).astype(np.int8), np.uint8(3))
+    model = net.model(
+        net.Mod(total, np.int32(-7)), net.Div(total, np.int32(-7)), net.Max(x, np.uint8(9))
+    )
+    return model, [{"x": (noise(9, 40) * 60 + 64).astype(np.uint8)}]
+
+
+def functions():
+    net = Net()
+    x = net.input("x", [99])
+    names = ["Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Atanh", "Erf", "Softplus"]
+    wide = net.Mul(x, np.float32(50))
+    outputs = [
+        net.Acosh(wide),
+        net.Mod(wide, x, fmod=1),
+        net.Pow(wide, net.Round(net.Mul(x, np.float32(3)))),
+    ]
+    return net.model(*(net.node(name, x) for name in names), *outputs), [{"x": noise(99)}]
+
+
+def control():
+    runs = [{"x": noise(8), "turns": np.array(n), "flag": np.array(n > 2)} for n in (0, 2, 3)]
+    return branching_loop(), runs
+
+
+CASES = [
+    cnn,
+    products,
+    attention,
+    short_attention,
+    reductions,
+    selections,
+    boxes,
+    integers,
+    functions,
+    control,
+]
