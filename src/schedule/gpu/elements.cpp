@@ -11,9 +11,16 @@ std::optional<Nest> split_reduction(Sketch& sketch, const Nest& nest, int64_t gr
   constexpr int64_t kLongest = 8192;
   const Exprs extents = extents_of(nest.reduce_axes);
   const Expr depth = product(extents);
+  // A product must stay one, for its parts to be tiled. Only a plain factor can be padded.
+  const bool is_product = nest.term.is(Kind::Mul) && nest.reducer == Reducer::Sum;
+  const bool has_codes =
+      is_product && std::ranges::any_of(nest.term.operands(), [](const Expr& factor) {
+        return view_of(factor) != factor;
+      });
   Integers choices{1};
   int64_t preferred = 1;
   for (int64_t more = 2; more <= kMostParts && typical(depth) / more >= shortest; more *= 2) {
+    if (has_codes && floor_mod(depth, more) != 0) break;
     choices.push_back(more);
     if (groups * preferred < sketch.target.gpu.enough_groups ||
         typical(depth) / preferred > kLongest)
@@ -30,8 +37,6 @@ std::optional<Nest> split_reduction(Sketch& sketch, const Nest& nest, int64_t gr
     return guarded(exists, substitute(x, nest.reduce_axes, unflatten(position, extents)),
                    identity(nest.reducer, x.type()));
   };
-  // A product stays one, so that its parts are tiled too.
-  const bool is_product = nest.term.is(Kind::Mul) && nest.reducer == Reducer::Sum;
   const Expr term =
       is_product ? within(nest.term.operand(0)) * within(nest.term.operand(1)) : within(nest.term);
   const Exprs axes = concat({part}, nest.axes);

@@ -75,7 +75,7 @@ def halved(x):
 def test_tensor_cores(dtype, block, mocked):
     net, x, w = Net(), noise(70, 131, dtype=dtype), noise(131, 45, dtype=dtype)
     model = net.model(net.MatMul(net.input("x", x.shape, dtype), w))
-    options = {"precision": "float16" if dtype == np.float32 else None, "parameters": {"n0": block}}
+    options = {"precision": "float16", "parameters": {"n0": block}}
     assert "mma.sync" in stage(model, "asm", target="cuda+sm_80", **options)
     (found,), _ = mocked(model, [{"x": x}], **options)
     assert_same(found, [(halved(x) @ halved(w)).astype(dtype)])
