@@ -23,7 +23,7 @@ from tenon._tuning.log import Log
 from tenon._tuning.space import Space
 from tenon._tuning.tuner import Tuner
 
-OPERATORS = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "operators.py"))
+OPERATORS = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "custom_operators.py"))
 BUILDS, SECONDS_OF_A_WAY = 8, 0.6
 
 

@@ -16,7 +16,7 @@ void* dlopen(const char* name, int flags);
 void* dlsym(void* library, const char* name);
 int dup(int descriptor);
 int dup2(int descriptor, int number);
-[[noreturn]] void _exit(int status);  // NOLINT(bugprone-reserved-identifier)
+[[noreturn]] void _exit(int status);  // NOLINT(*-identifier*)
 int fclose(void* file);
 void* fopen(const char* path, const char* mode);
 void free(void* memory);

@@ -86,7 +86,8 @@ std::string Spelling::number(DType type, double value) const {
 }
 
 std::string Spelling::number(DType type, int64_t value) const {
-  if (type == DType::UInt64) return text(&dialect_ == &kC ? "UINT64_C({})" : "{}ul", static_cast<uint64_t>(value));
+  if (type == DType::UInt64)
+    return text(&dialect_ == &kC ? "UINT64_C({})" : "{}ul", static_cast<uint64_t>(value));
   if (type == DType::UInt32) return text("{}u", value);
   if (value == INT64_MIN) return "INT64_MIN";
   if (type == DType::Bool && dialect_.is_glsl) return value != 0 ? "true" : "false";

@@ -13,7 +13,7 @@ from support.text_models import EXECUTIONS, parse
 import tenon
 from tenon import te
 
-OPERATORS = runpy.run_path(Path(__file__).parents[3] / "examples" / "operators.py")
+OPERATORS = runpy.run_path(Path(__file__).parents[3] / "examples" / "custom_operators.py")
 
 
 def snake(x, *, frequency):

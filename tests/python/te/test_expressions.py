@@ -17,7 +17,7 @@ from support.programs import VARIANTS
 import tenon
 from tenon import te
 
-EXAMPLE = Path(__file__).parents[3] / "examples" / "operators.py"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "custom_operators.py"
 OPERATORS = runpy.run_path(EXAMPLE)
 
 
