@@ -78,13 +78,13 @@ def main(folder: Path) -> None:
     inputs = features(0)
     numbers = ", ".join(f"{float(x).hex()}F" for x in inputs["features"].flat)
     (folder / "features.h").write_text(f"static const float features[] = {{{numbers}}};\n")
-    sources = ["keywords.c", HERE / "main.c", HERE / "board.c", "-lm"]
+    sources: list[str | Path] = ["keywords.c", HERE / "main.c", HERE / "board.c", "-lm"]
     run(*COMPILER.split(), "-Werror", "-I.", "-nostartfiles", "-T", HERE / "board.ld", *sources)
     print(run("arm-none-eabi-size", "-A", "a.out").split("\n.comment")[0])
 
-    found = np.uint32([int(word, 16) for word in run(*BOARD.split(), "a.out").split()])
+    found = np.array([int(word, 16) for word in run(*BOARD.split(), "a.out").split()], np.uint32)
     (expected,) = tenon.compile(model).run(inputs)
-    np.testing.assert_array_equal(np.asarray(found).view(np.float32), expected[0])
+    np.testing.assert_array_equal(found.view(np.float32), expected[0])
     print(f"The board's scores equal this machine's, and keyword {expected.argmax()} wins.")
 
 

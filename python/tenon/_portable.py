@@ -94,7 +94,7 @@ def _checked(port: Port, array: Array) -> Array:
     if (array.dtype, array.shape) != (port.dtype, port.shape):
         found = TensorInfo(port.name, array.dtype, array.shape)
         raise InputError(f"input {port.name!r} is {found}, but must be {port}")
-    return np.require(array, requirements="CA")
+    return np.require(array, requirements=["C", "A"])
 
 
 def _pointers(arrays: Sequence[Array]) -> "ctypes.Array[ctypes.c_void_p]":
