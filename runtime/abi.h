@@ -48,7 +48,8 @@ struct Routine {
   int64_t output_count;
 };
 
-/// A kernel for a GPU. It takes so many addresses, and then so many other words.
+/// A kernel for a GPU. It takes so many addresses, and then so many other words. One with no
+/// threads only keeps the place of a region.
 struct Shader {
   const char* name;
   const char* code;
@@ -59,12 +60,28 @@ struct Shader {
   int64_t shared_bytes;
 };
 
+/// How a CUDA device works with the process's other code.
+struct Cuda {
+  int (*ordinal)();
+  /// Puts later work after all that is now on the legacy default stream.
+  void (*await_caller)();
+  /// Waits for every stream.
+  void (*await_all)();
+  const char* (*call)(TenonRegion function, TenonCall* call);
+};
+
 /// How a context uses a GPU, which all of a library's contexts share, and take turns on.
 struct Device {
   /// Null if there is no memory.
   void* (*allocate)(int64_t bytes);
   void (*release)(void* address, int64_t bytes);
   void (*copy)(void* target, const void* source, int64_t bytes);
+  const void* (*fetch)(TenonContext* context, const void* source, int64_t bytes);
+  /// Allocates memory that keeps the device open until it is taken back, which is outside any run.
+  void* (*lend)(int64_t bytes);
+  void (*take_back)(void* address, int64_t bytes);
+  /// Null for another API.
+  const Cuda* (*cuda)();
   /// All else comes between these two. The second waits, and sets the context's status on failure.
   void (*begin)();
   void (*end)(TenonContext* context);
@@ -171,6 +188,10 @@ void* tenon_device_weights();
 void tenon_device_upload(void* target, const void* source, int64_t bytes);
 void tenon_device_download(void* target, const void* source, int64_t bytes);
 void tenon_device_copy(void* target, const void* source, int64_t bytes);
+/// Makes a block ready for an output: with its own memory, unless the output lies on the device.
+void* tenon_device_output(TenonContext* context, const DLTensor* outputs, int64_t position,
+                          int64_t block, int64_t bytes);
+void tenon_device_wait();
 /// Gives a copy, which lasts until the next.
 const void* tenon_device_fetch(TenonContext* context, const void* source, int64_t bytes);
 /// Gives its nanoseconds if it is timed.

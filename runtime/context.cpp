@@ -100,6 +100,7 @@ void tenon_destroy(TenonContext* context) {
   for (int64_t i = 0; context->entries != nullptr && i < context->program->entry_count; ++i) {
     if (context->entries[i] != nullptr) free_frame(context->entries[i]);
   }
+  context->heap.assign(context->workspace);
   context->heap.drain();
   if (device != nullptr) {
     device->end(context);

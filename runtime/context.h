@@ -35,6 +35,7 @@ struct TenonContext {
 
   /// By the number of a region's function.
   TenonCall* calls;
+  tenon::runtime::Block workspace;
 
   int status;
   char message[1024];

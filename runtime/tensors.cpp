@@ -10,8 +10,9 @@ namespace {
 /// The compiler's bound on any one dimension.
 constexpr int64_t kLargestSize = int64_t{1} << 48;
 
-// An output that the runtime allocates is one block: shape, strides, this mark, then the data. Its
-// mark is flipped when the run succeeds, so that a failed run frees only what it made itself.
+// An output that the runtime allocates is one block: shape, this mark, strides, and then the data,
+// or the device that has lent it. Its mark is flipped when the run succeeds, so that a failed run
+// frees only what it made itself.
 constexpr uint64_t kPending = 0x54656e6f6e4f7574;
 constexpr uint64_t kDelivered = ~kPending;
 
@@ -20,14 +21,23 @@ size_t header_bytes(int64_t rank) {
          kCacheLine;
 }
 
+void* after_header(int64_t* shape, int64_t rank) {
+  return reinterpret_cast<char*>(shape) + header_bytes(rank);
+}
+
+bool is_on_cuda(const DLTensor& tensor) { return tensor.device.device_type == kDLCUDA; }
+
+const Cuda* cuda_of(const TenonContext* context) {
+  return context->heap.device != nullptr ? context->heap.device->cuda() : nullptr;
+}
+
 /// Null unless the tensor has the layout of one that the runtime allocated.
 uint64_t* mark_of(const DLTensor& tensor) {
   if (tensor.data == nullptr || tensor.shape == nullptr ||
-      tensor.strides != tensor.shape + tensor.ndim)
+      tensor.strides != tensor.shape + tensor.ndim + 1)
     return nullptr;
-  if (tensor.data != reinterpret_cast<char*>(tensor.shape) + header_bytes(tensor.ndim))
-    return nullptr;
-  return static_cast<uint64_t*>(tensor.data) - 1;
+  if (!is_on_cuda(tensor) && tensor.data != after_header(tensor.shape, tensor.ndim)) return nullptr;
+  return reinterpret_cast<uint64_t*>(tensor.shape + tensor.ndim);
 }
 
 /// Negative if a size is, or if the product is too large.
@@ -66,6 +76,21 @@ char* copy_strided(char* target, const char* source, const DLTensor& tensor, int
   return target;
 }
 
+/// Where the host can read the elements of a tensor that is not empty, with its own strides.
+const char* readable(TenonContext* context, const DLTensor& tensor) {
+  const char* first = static_cast<const char*>(tensor.data) + tensor.byte_offset;
+  if (!is_on_cuda(tensor)) return first;
+  const int64_t size = tensor.dtype.bits / 8;
+  int64_t before = 0;
+  int64_t after = size;
+  for (int axis = 0; axis < tensor.ndim; ++axis) {
+    const int64_t reach = (tensor.shape[axis] - 1) * tensor.strides[axis] * size;
+    reach < 0 ? before -= reach : after += reach;
+  }
+  const void* copy = context->heap.device->fetch(context, first - before, before + after);
+  return copy != nullptr ? static_cast<const char*>(copy) + before : nullptr;
+}
+
 decltype(nullptr) refuse(TenonContext* context, const char* label, const char* fault) {
   tenon_say(context, label);
   return context->fail(BadInput, fault);
@@ -99,6 +124,7 @@ void say_type(TenonContext* context, int64_t code, int64_t bits) {
 
 bool check_type(TenonContext* context, const DLTensor& tensor, const char* label, int64_t code,
                 int64_t bits, int64_t rank) {
+  const Cuda* cuda = is_on_cuda(tensor) ? cuda_of(context) : nullptr;
   if (tensor.dtype.code != code || tensor.dtype.bits != bits || tensor.dtype.lanes != 1) {
     refuse(context, label, " has type ");
     say_type(context, tensor.dtype.code, int64_t{tensor.dtype.bits} * tensor.dtype.lanes);
@@ -109,12 +135,20 @@ bool check_type(TenonContext* context, const DLTensor& tensor, const char* label
     tenon_say_number(context, tensor.ndim);
     tenon_say(context, " dimensions, but must have ");
     tenon_say_number(context, rank);
-  } else if (tensor.device.device_type != kDLCPU && tensor.device.device_type != kDLCUDAHost) {
+  } else if (cuda != nullptr && tensor.device.device_id != cuda->ordinal()) {
+    refuse(context, label, " is on CUDA device ");
+    tenon_say_number(context, tensor.device.device_id);
+    tenon_say(context, ", but the model runs on device ");
+    tenon_say_number(context, cuda->ordinal());
+  } else if (cuda == nullptr && tensor.device.device_type != kDLCPU &&
+             tensor.device.device_type != kDLCUDAHost) {
     refuse(context, label, " is not in the CPU's memory");
   } else if ((rank > 0 && tensor.shape == nullptr) || byte_count(tensor.shape, rank, bits) < 0) {
     refuse(context, label, " has an impossible shape");
   } else if ((reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset) % (bits / 8) != 0) {
     refuse(context, label, " is not aligned for its type");
+  } else if (cuda != nullptr) {
+    cuda->await_caller();
   }
   return context->status == Success;
 }
@@ -130,7 +164,22 @@ void* use_callers_buffer(TenonContext* context, const DLTensor& output, const ch
     return nullptr;
   }
   if (!is_row_major(output)) return refuse(context, label, " is not contiguous");
-  return static_cast<char*>(output.data) + output.byte_offset;
+  char* data = static_cast<char*>(output.data) + output.byte_offset;
+  if (is_on_cuda(output) && reinterpret_cast<uintptr_t>(data) % 16 != 0)
+    return refuse(context, label, " is not aligned to 16 bytes");
+  return data;
+}
+
+/// Gives its data, and the block that starts with room for its shape.
+void* allocate_output(const Device* lender, int64_t rank, int64_t bytes, int64_t*& block) {
+  const size_t own = lender != nullptr ? sizeof(void*) : bytes;
+  block = static_cast<int64_t*>(bytes < 0 ? nullptr : allocate(header_bytes(rank) + own));
+  if (block == nullptr) return nullptr;
+  if (lender == nullptr) return after_header(block, rank);
+  *static_cast<const Device**>(after_header(block, rank)) = lender;
+  void* data = lender->lend(bytes);
+  if (data == nullptr) free(block);
+  return data;
 }
 
 }  // namespace
@@ -146,8 +195,10 @@ const void* tenon_input(TenonContext* context, const DLTensor* inputs, int64_t p
   auto* copy = static_cast<char*>(context->heap.reserve(context->copies[position], bytes));
   if (copy == nullptr)
     return context->fail(OutOfMemory, "out of memory for a contiguous copy of an input");
-  if (bytes > 0)
-    copy_strided(copy, static_cast<const char*>(input.data) + input.byte_offset, input, 0);
+  if (bytes == 0) return copy;
+  const char* source = readable(context, input);
+  if (source == nullptr) return nullptr;
+  copy_strided(copy, source, input, 0);
   return copy;
 }
 
@@ -163,17 +214,20 @@ void* tenon_output(TenonContext* context, DLTensor* outputs, int64_t position, c
     return use_callers_buffer(context, output, label, shape);
   }
   const int64_t bytes = byte_count(shape, rank, bits);
-  auto* block = static_cast<int64_t*>(bytes < 0 ? nullptr : allocate(header_bytes(rank) + bytes));
-  if (block == nullptr) {
+  const Cuda* cuda = is_on_cuda(output) ? cuda_of(context) : nullptr;
+  int64_t* block = nullptr;
+  void* data =
+      allocate_output(cuda != nullptr ? context->heap.device : nullptr, rank, bytes, block);
+  if (data == nullptr) {
     tenon_say(context, "out of memory for ");
     return context->fail(OutOfMemory, label);
   }
-  output = {.data = reinterpret_cast<char*>(block) + header_bytes(rank),
-            .device = {kDLCPU, 0},
+  output = {.data = data,
+            .device = cuda != nullptr ? DLDevice{kDLCUDA, cuda->ordinal()} : DLDevice{kDLCPU, 0},
             .ndim = static_cast<int32_t>(rank),
             .dtype = {static_cast<uint8_t>(code), static_cast<uint8_t>(bits), 1},
             .shape = block,
-            .strides = block + rank,
+            .strides = block + rank + 1,
             .byte_offset = 0};
   int64_t stride = 1;
   for (int64_t axis = rank - 1; axis >= 0; --axis) {
@@ -181,13 +235,17 @@ void* tenon_output(TenonContext* context, DLTensor* outputs, int64_t position, c
     output.strides[axis] = stride;
     if (bytes > 0) stride *= shape[axis];
   }
-  static_cast<uint64_t*>(output.data)[-1] = kPending;
+  *mark_of(output) = kPending;
   return output.data;
 }
 
 void tenon_release(DLTensor* output) {
   uint64_t* mark = output != nullptr ? mark_of(*output) : nullptr;
   if (mark == nullptr || *mark != kDelivered) return;
+  if (is_on_cuda(*output)) {
+    const Device* lender = *static_cast<const Device**>(after_header(output->shape, output->ndim));
+    lender->take_back(output->data, byte_count(output->shape, output->ndim, output->dtype.bits));
+  }
   free(output->shape);
   memset(output, 0, sizeof *output);
 }

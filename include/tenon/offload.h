@@ -19,6 +19,12 @@ typedef struct TenonCall {
      state when the context is destroyed. */
   void* state;
   void (*release)(void* state);
+  /* Gives room where the tensors lie, aligned to 64 bytes, or NULL. All regions share it, so it
+     lasts until the region's work is done, or until it is asked for again. */
+  void* (*workspace)(struct TenonCall* call, int64_t bytes);
+  /* For CUDA, the stream to put the work on. Its context is current. */
+  void* stream;
+  struct TenonContext* context;
 } TenonCall;
 
 /* Returns NULL, or why it has failed. */

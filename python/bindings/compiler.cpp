@@ -157,6 +157,8 @@ NB_MODULE(_compiler, module) {
   module.attr("TEXT_FORMAT") = lang::kFormatVersion;
   module.def("architecture_of",
              [](std::string_view target) { return find_levels(target)[0].architecture; });
+  module.def("cuda_architectures_of",
+             [](std::string_view target) { return find_levels(target)[0].gpu.architectures; });
   module.def("has_precision", has_precision);
   module.def("optimize", optimize, unlocked);
   module.def("compile", compile, unlocked);

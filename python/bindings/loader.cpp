@@ -19,12 +19,16 @@
 namespace tenon::python {
 namespace {
 
-using InputArray = nb::ndarray<nb::ro, nb::device::cpu>;
-using OutputArray = nb::ndarray<nb::numpy>;
+using InputArray = nb::ndarray<nb::ro>;
 
 /// An output keeps loaded the code that must free it.
 struct Output {
-  ~Output() { artefact->release(tensor); }
+  ~Output() {
+    // A run that has the device may be waiting for the GIL.
+    std::optional<nb::gil_scoped_release> unlocked;
+    if (tensor.device.device_type == kDLCUDA) unlocked.emplace();
+    artefact->release(tensor);
+  }
 
   std::shared_ptr<Artefact> artefact;
   DLTensor tensor;
@@ -35,7 +39,7 @@ using TypeCode = std::optional<uint8_t>;
 
 DLTensor to_tensor(const InputArray& array, TypeCode code) {
   return {.data = const_cast<void*>(array.data()),
-          .device = {kDLCPU, 0},
+          .device = {static_cast<DLDeviceType>(array.device_type()), array.device_id()},
           .ndim = static_cast<int32_t>(array.ndim()),
           .dtype = {code.value_or(array.dtype().code), array.dtype().bits, array.dtype().lanes},
           .shape = const_cast<int64_t*>(array.shape_ptr()),
@@ -43,27 +47,38 @@ DLTensor to_tensor(const InputArray& array, TypeCode code) {
           .byte_offset = 0};
 }
 
-std::vector<OutputArray> run(const std::shared_ptr<Artefact>& artefact, size_t entry,
-                             const std::vector<InputArray>& arrays,
-                             const std::vector<TypeCode>& codes, size_t output_count) {
+nb::object to_object(const std::shared_ptr<Artefact>& artefact, const DLTensor& tensor) {
+  const nb::capsule owner(new Output{artefact, tensor},
+                          [](void* output) noexcept { delete static_cast<Output*>(output); });
+  const std::vector<size_t> shape(tensor.shape, tensor.shape + tensor.ndim);
+  const auto [code, bits, lanes] = tensor.dtype;
+  if (tensor.device.device_type == kDLCUDA) {
+    return nb::ndarray<nb::array_api>(tensor.data, shape.size(), shape.data(), owner, nullptr,
+                                      {code, bits, lanes}, kDLCUDA, tensor.device.device_id)
+        .cast();
+  }
+  // NumPy takes none of the other types through DLPack.
+  const bool is_raw = code > kDLFloat && code != kDLBool;
+  return nb::ndarray<nb::numpy>(tensor.data, shape.size(), shape.data(), owner, nullptr,
+                                {is_raw ? uint8_t{kDLUInt} : code, bits, lanes})
+      .cast();
+}
+
+/// The outputs whose positions are in `on_device` stay there.
+std::vector<nb::object> run(const std::shared_ptr<Artefact>& artefact, size_t entry,
+                            const std::vector<InputArray>& arrays,
+                            const std::vector<TypeCode>& codes, size_t output_count,
+                            const std::vector<size_t>& on_device) {
   std::vector<DLTensor> inputs;
   inputs.reserve(arrays.size());
   for (size_t i = 0; i < arrays.size(); ++i) inputs.push_back(to_tensor(arrays[i], codes.at(i)));
   std::vector<DLTensor> outputs(output_count);
+  for (const size_t position : on_device) outputs.at(position).device.device_type = kDLCUDA;
   {
     const nb::gil_scoped_release unlocked;
     artefact->run(entry, inputs, outputs);
   }
-  return map(outputs, [&](const DLTensor& tensor) {
-    const nb::capsule owner(new Output{artefact, tensor},
-                            [](void* output) noexcept { delete static_cast<Output*>(output); });
-    const std::vector<size_t> shape(tensor.shape, tensor.shape + tensor.ndim);
-    // NumPy takes none of the other types through DLPack.
-    const bool is_raw = tensor.dtype.code > kDLFloat && tensor.dtype.code != kDLBool;
-    const uint8_t code = is_raw ? uint8_t{kDLUInt} : tensor.dtype.code;
-    return OutputArray(tensor.data, shape.size(), shape.data(), owner, nullptr,
-                       {code, tensor.dtype.bits, tensor.dtype.lanes});
-  });
+  return map(outputs, [&](const DLTensor& tensor) { return to_object(artefact, tensor); });
 }
 
 std::vector<Integers> events(Artefact& artefact) {
@@ -99,6 +114,9 @@ NB_MODULE(_loader, module) {
   module.def("runner_for", [](const std::string& architecture) {
     const std::string_view program = embedded_file(architecture, "runner");
     return nb::bytes(program.data(), program.size());
+  });
+  module.def("shape_of", [](const InputArray& array) {
+    return Integers(array.shape_ptr(), array.shape_ptr() + array.ndim());
   });
   module.def("type_code", type_code);
   module.def("usable_cpu_count", runtime::usable_cpu_count);

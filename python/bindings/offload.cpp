@@ -10,11 +10,10 @@
 #include "offload/description.h"
 #include "offload/dnnl/dnnl.h"
 #include "support/ranges.h"
+#include "tensors.h"
 
 namespace tenon::python {
 namespace {
-
-namespace nb = nanobind;
 
 using offload::Backend;
 using Strings = std::vector<std::string>;
@@ -33,17 +32,20 @@ Pattern unless(const Pattern& pattern, const Reader<std::optional<std::string>>&
   return pattern.unless([objection](const Match& match) { return ask(objection, match); });
 }
 
-/// `build` makes one object file of the sources, and says how to link it.
+/// `emit` gives source and tables. `build` makes one object file of the sources, and says how to
+/// link it.
 Backend backend_in_python(
     std::string name, std::vector<std::pair<std::string, Pattern>> patterns,
-    const Reader<std::string>& emit,
+    const Reader<std::pair<std::string, std::vector<Array>>>& emit,
     const std::function<std::pair<nb::bytes, std::vector<nb::bytes>>(Strings)>& build, bool merges,
-    bool binds_constants) {
+    bool binds_constants, bool is_for_cuda) {
   const auto to_string = [](const nb::bytes& x) { return std::string(x.c_str(), x.size()); };
   return {std::move(name),
           std::move(patterns),
           [emit](offload::Region& region) {
-            return offload::Code{region.symbol, {}, ask(emit, region)};
+            const nb::gil_scoped_acquire locked;
+            const auto [source, tables] = ask(emit, region);
+            return offload::Code{region.symbol, map(tables, to_tensor), source};
           },
           [build, to_string](const Strings& sources) {
             const nb::gil_scoped_acquire locked;
@@ -51,7 +53,8 @@ Backend backend_in_python(
             return offload::Linkage{{to_string(object)}, map(arguments, to_string)};
           },
           merges,
-          binds_constants};
+          binds_constants,
+          is_for_cuda};
 }
 
 }  // namespace

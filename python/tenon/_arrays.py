@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from tenon._cuda_tensors import is_on_cuda
 from tenon._errors import InputError
 
 Array: TypeAlias = npt.NDArray[Any]
@@ -28,6 +29,8 @@ def as_array(name: str, value: object) -> Array:
     """The value as a NumPy array, without a copy where it can be."""
     try:
         if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+            if is_on_cuda(value):
+                raise BufferError("only a plain input of a model for cuda may be on a GPU")
             value = np.from_dlpack(value)
         return np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:

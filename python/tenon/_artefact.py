@@ -52,6 +52,7 @@ class Artefact:
             self.architecture = ARCHITECTURES[ARCHITECTURES.index(description["architecture"])]
             self.entries = signatures(description)
             self.state: dict[str, str] = description["state"]
+            self.takes_cuda = machine is HERE and description["target"].startswith("cuda")
             self.backends = list(description.get("offload", ()))
             self._appending = {
                 int(entry): dict(axes) for entry, axes in description.get("appending", {}).items()
@@ -82,8 +83,10 @@ class Artefact:
         """Those of the last run, if compiled for profiling: a row for each `runtime::Event`."""
         return np.array(self._code.events(), np.int64).reshape(-1, EVENT_FIELDS)
 
-    def run(self, entry: int, inputs: Sequence[Array]) -> list[Array]:
-        return self._call(entry, self._codes[entry], self.entries[entry].outputs, inputs)
+    def run(
+        self, entry: int, inputs: Sequence[Array], on_device: Sequence[int] = ()
+    ) -> list[Array]:
+        return self._call(entry, self._codes[entry], self.entries[entry].outputs, inputs, on_device)
 
     def appender(self, entry: int) -> Appender | None:
         if entry not in self._appending:
@@ -99,15 +102,19 @@ class Artefact:
         codes: Sequence[int | None],
         outputs: Sequence[TensorInfo],
         inputs: Sequence[Array],
+        on_device: Sequence[int] = (),
     ) -> list[Array]:
+        if self.takes_cuda:
+            pairs = zip(inputs, codes, strict=True)
+            codes = [code if isinstance(array, np.ndarray) else None for array, code in pairs]
         arrays = [
             array if code is None else array.view(f"u{array.itemsize}")
             for array, code in zip(inputs, codes, strict=True)
         ]
-        results = self._code.run(function, arrays, codes, len(outputs))
+        results = self._code.run(function, arrays, codes, len(outputs), on_device)
         return [
-            result if result.dtype == info.dtype else result.view(info.dtype)
-            for result, info in zip(results, outputs, strict=True)
+            result if i in on_device or result.dtype == info.dtype else result.view(info.dtype)
+            for i, (result, info) in enumerate(zip(results, outputs, strict=True))
         ]
 
     def save(self, path: StrPath) -> None:

@@ -60,7 +60,7 @@ class Compilation:
         if target.startswith("cuda"):
             load_packaged("nvidia-cuda-nvrtc", "libnvrtc*.so.*")
         self.options.weights, self.options.precision = str(weights or ""), str(precision or "")
-        self.options.backends = native_backends(offload or ())
+        self.options.backends = native_backends(offload or (), target)
         if not _compiler.has_precision(self.options):
             reason = f"target {target} has no instruction to multiply in {precision}"
             warnings.warn(f"{reason}, so products stay float32", stacklevel=3)

@@ -54,7 +54,7 @@ def compile(
         state: Inputs that a session feeds from its last run's outputs, as in
             `{"past": "present"}`.
         name: The prefix of the artefact's C symbols. By default, the file's stem.
-        offload: Back ends to hand parts of the graph to, by priority: `"dnnl"`, a
+        offload: Back ends to hand parts of the graph to, by priority: `"dnnl"`, `"cutlass"`, a
             `tenon.offload.Backend`, or `"MODULE:NAME"` for one that can be imported.
         operators: Definitions of custom ONNX nodes in `tenon.te`, as in `{"my.domain.Op": define}`.
         tuning: The path of a log that `tenon.tune` has written.

@@ -25,10 +25,19 @@ class Library:
 
 
 class Code(Protocol):
-    """A loaded library. A type that NumPy lacks crosses as its bits, with its code."""
+    """A loaded library. A type that NumPy lacks crosses as its bits, with its code.
+
+    `on_device` has the positions of outputs that stay on a CUDA device, in this process only.
+    """
 
     def run(
-        self, function: int, inputs: Sequence[Array], codes: Sequence[int | None], count: int, /
+        self,
+        function: int,
+        inputs: Sequence[Array],
+        codes: Sequence[int | None],
+        count: int,
+        on_device: Sequence[int],
+        /,
     ) -> list[Array]: ...
 
     def events(self) -> list[list[int]]: ...

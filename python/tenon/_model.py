@@ -1,19 +1,21 @@
 """A model that is ready to run."""
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from tenon._arrays import Array
 from tenon._artefact import Artefact
 from tenon._caches import Appender
+from tenon._cuda_tensors import is_on_cuda
 from tenon._errors import Error, InputError, concerning
 from tenon._files import StrPath, open_for_reading
 from tenon._frontends import Calling
 from tenon._machines import Machine, machine_named
 from tenon._session import Session, check_state, state_of
 from tenon._signature import Signature, TensorInfo, slots
-from tenon._values import Result, flattened, from_parts, grouped, to_parts
+from tenon._values import Result, flattened, from_parts, grouped, is_plain, to_parts
 
 MOST_THREADS = 256
 
@@ -44,6 +46,7 @@ class Model:
         self._signature = executor.entries[entry]
         self._inputs, self._outputs = slots(self._signature.inputs), slots(self._signature.outputs)
         self._run = functools.partial(executor.run, entry)
+        self._cuda = executor if isinstance(executor, Artefact) and executor.takes_cuda else None
 
     @property
     def entries(self) -> list[str]:
@@ -70,13 +73,24 @@ class Model:
         """For each input that a session feeds, the output that it comes from."""
         return state_of(self._signature, self._executor.entries, self._executor.state)
 
-    def run(self, inputs: Mapping[str, object]) -> list[Result]:
+    def run(self, inputs: Mapping[str, object], *, on_device: bool = False) -> list[Result]:
         """Takes NumPy arrays or DLPack tensors by name, and returns new arrays in order.
 
         A sequence is a list of them, and an empty optional is None. Values of data types are nested
         lists, tuples and `tenon.Data`.
+
+        Args:
+            on_device: For the target `cuda`, leave plain outputs on the GPU, as DLPack tensors.
         """
-        arrays = self._run(flattened(self._inputs, to_parts(self._inputs, inputs)))
+        parts = to_parts(self._inputs, inputs, takes_cuda=self._cuda is not None)
+        if not on_device:
+            arrays = self._run(flattened(self._inputs, parts))
+        elif self._cuda is None:
+            raise Error("on_device needs a model for the target cuda that runs in this process")
+        else:
+            starts = itertools.accumulate((len(slot.ports) for slot in self._outputs), initial=0)
+            plain = [i for slot, i in zip(self._outputs, starts, strict=False) if is_plain(slot)]
+            arrays = self._cuda.run(self._entry, flattened(self._inputs, parts), plain)
         return list(map(from_parts, self._outputs, grouped(self._outputs, arrays)))
 
     def session(self, initial_state: Mapping[str, object]) -> Session:
@@ -91,7 +105,9 @@ class Model:
         One that was compiled from PyTorch takes and returns what its source would.
         """
         if self._calling is not None:
-            return self._calling.nest(self.run(self._calling.flatten(positional, named)))
+            flat = self._calling.flatten(positional, named)
+            on_device = self._cuda is not None and any(map(is_on_cuda, flat.values()))
+            return self._calling.nest(self.run(flat, on_device=on_device))
         infos = self.inputs
         if len(positional) > len(infos):
             raise InputError(f"the model takes {len(infos)} inputs, not {len(positional)}")

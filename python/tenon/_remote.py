@@ -79,7 +79,12 @@ class _RemoteCode:
         self._events = b""
 
     def run(
-        self, function: int, inputs: Sequence[Array], codes: Sequence[int | None], count: int
+        self,
+        function: int,
+        inputs: Sequence[Array],
+        codes: Sequence[int | None],
+        count: int,
+        _: object,
     ) -> list[Array]:
         """An output's elements come as unsigned integers."""
         name = self._library.functions[function]

@@ -3,11 +3,12 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from tenon._arrays import Array, as_array
+from tenon._cuda_tensors import CudaInput, is_on_cuda
 from tenon._errors import InputError, UnsupportedError
 from tenon._signature import ANY_SHAPE, Slot, TensorInfo
 
@@ -19,11 +20,19 @@ Parts: TypeAlias = list[Array]
 
 
 def to_parts(
-    slots: Sequence[Slot], given: Mapping[str, object], taker: str = "the model"
+    slots: Sequence[Slot],
+    given: Mapping[str, object],
+    taker: str = "the model",
+    *,
+    takes_cuda: bool = False,
 ) -> dict[str, Parts | None]:
     """Checks names, types and ranks; the model itself checks sizes. None is an empty optional."""
     check_names([slot.info for slot in slots], given, taker)
-    return {slot.info.name: _parts(slot, given.get(slot.info.name)) for slot in slots}
+    return {slot.info.name: _parts(slot, given.get(slot.info.name), takes_cuda) for slot in slots}
+
+
+def is_plain(slot: Slot) -> bool:
+    return not (slot.info.is_sequence or slot.info.is_optional or slot.ports[-1].layout)
 
 
 def check_names(infos: Sequence[TensorInfo], given: Mapping[str, object], taker: str) -> None:
@@ -41,7 +50,9 @@ def check_names(infos: Sequence[TensorInfo], given: Mapping[str, object], taker:
         raise InputError(f"{'; '.join(faults)} ({taker} takes {listing})")
 
 
-def _parts(slot: Slot, value: object) -> Parts | None:
+def _parts(slot: Slot, value: object, takes_cuda: bool) -> Parts | None:
+    if takes_cuda and is_plain(slot) and is_on_cuda(value):
+        return [cast(Array, CudaInput(slot.info.name, value))]
     if layout := slot.ports[-1].layout:
         return layout.encode(value)
     info = slot.info

@@ -49,20 +49,43 @@ void close() {
   pthread_mutex_unlock(mutex);
 }
 
-constexpr Device kDevice{
-    [](int64_t bytes) -> void* { return driver::has_failed() ? nullptr : pool.allocate(bytes); },
-    [](void* address, int64_t bytes) {
-      if (!is_forked()) pool.release(static_cast<char*>(address), bytes);
-    },
-    tenon_device_copy,
-    begin,
-    end,
-    close};
+void* reserve(int64_t bytes) { return driver::has_failed() ? nullptr : pool.allocate(bytes); }
+
+void* lend(int64_t bytes) {
+  void* address = reserve(bytes);
+  if (address != nullptr) ++users;
+  return address;
+}
+
+void take_back(void* address, int64_t bytes) {
+  begin();
+  if (!is_forked()) {
+    // The borrower's streams may still be reading it.
+    driver::cuda()->await_all();
+    pool.release(static_cast<char*>(address), bytes);
+  }
+  pthread_mutex_unlock(mutex);
+  close();
+}
+
+constexpr Device kDevice{reserve,
+                         [](void* address, int64_t bytes) {
+                           if (!is_forked()) pool.release(static_cast<char*>(address), bytes);
+                         },
+                         tenon_device_copy,
+                         tenon_device_fetch,
+                         lend,
+                         take_back,
+                         driver::cuda,
+                         begin,
+                         end,
+                         close};
 
 void start(const DeviceProgram& program) {
   process = getpid();
   driver::open(program);
-  if (!driver::has_failed() && (weights = driver::allocate(program.weight_bytes + 1)) == nullptr)
+  if (!driver::has_failed()) weights = driver::allocate(program.weight_bytes + 1);
+  if (!driver::has_failed() && weights == nullptr)
     driver::fail("the GPU has no room for %lld bytes of weights",
                  static_cast<long long>(program.weight_bytes));
   tenon_device_upload(weights, program.weights, program.weight_bytes);
@@ -148,6 +171,17 @@ void tenon_device_copy(void* target, const void* source, int64_t bytes) {
   if (bytes > 0 && !driver::has_failed())
     driver::copy(static_cast<char*>(target), static_cast<const char*>(source), bytes);
 }
+
+void* tenon_device_output(TenonContext* context, const DLTensor* outputs, int64_t position,
+                          int64_t block, int64_t bytes) {
+  const DLTensor& output = outputs[position];
+  if (output.device.device_type != kDLCUDA) return tenon_reserve(context, block, bytes, 0);
+  void* data = static_cast<char*>(output.data) + output.byte_offset;
+  tenon_share(context, block, data, nullptr);
+  return data;
+}
+
+void tenon_device_wait() { driver::wait(); }
 
 const void* tenon_device_fetch(TenonContext* context, const void* source, int64_t bytes) {
   free(fetched);

@@ -29,6 +29,8 @@ void launch(int64_t shader, const int64_t* arguments, int64_t groups);
 /// The same, but it waits, and gives the nanoseconds by the device's own clock.
 int64_t time_launch(int64_t shader, const int64_t* arguments, int64_t groups);
 void wait();
+/// Null for another API.
+const Cuda* cuda();
 
 // For the drivers.
 

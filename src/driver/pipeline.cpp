@@ -172,6 +172,11 @@ Module rewrite_module(Module module, const Steps& steps, offload::Offloader& off
       !steps.levels()[0].is_gpu())
     steps.run("append", [&] { add_entries_for_sessions(module, steps.options()); });
   steps.optionally("layout", module, assign_layouts);
+  if (steps.levels()[0].has(Instruction::NarrowPair)) {
+    Derivations derivations;
+    steps.optionally("keep-halves", module,
+                     [&](Graph graph) { return keep_halves(std::move(graph), derivations); });
+  }
   return module;
 }
 
@@ -219,10 +224,14 @@ void check_target(const Steps& steps, Stop last) {
   const CompileOptions& options = steps.options();
   if (options.profile && steps.levels().size() > 1)
     general_error("profiling and tuning take one level at a time, not {}", quote(options.target));
-  if (steps.levels()[0].is_gpu()) {
-    if (!options.backends.empty()) general_error("target {} cannot offload", options.target);
-  } else if (!steps.levels()[0].is_portable()) {
-    if (last == Stop::Source)
+  const Target& target = steps.levels()[0];
+  for (const offload::Backend& backend : options.backends) {
+    if (target.gpu.api == (backend.is_for_cuda ? Api::Cuda : Api::None)) continue;
+    general_error("the back end {} is for {}, not for target {}", quote(backend.name),
+                  backend.is_for_cuda ? "target cuda" : "CPUs", options.target);
+  }
+  if (!target.is_portable()) {
+    if (last == Stop::Source && !target.is_gpu())
       general_error("a CPU's target has no source; try the stage llvm or asm");
   } else if (last == Stop::Bytecode || last == Stop::Llvm || last == Stop::Asm) {
     general_error("target c has no such stage; try the stage source");
@@ -306,9 +315,10 @@ std::variant<std::string, Compiled> run_pipeline(Module module, const CompileOpt
 }  // namespace
 
 std::vector<std::string_view> optional_passes() {
-  return {"merge-common", "recognize",   "fold-batch-norms", "batch-turns", "inline", "binary",
-          "quantized",    "requantize",  "fold-constants",   "append",      "layout", "fuse",
-          "chain",        "single-rows", "winograd",         "fixed-point"};
+  return {
+      "merge-common", "recognize",  "fold-batch-norms", "batch-turns", "inline",     "binary",
+      "quantized",    "requantize", "fold-constants",   "append",      "layout",     "keep-halves",
+      "fuse",         "chain",      "single-rows",      "winograd",    "fixed-point"};
 }
 
 bool has_precision(const CompileOptions& options) {

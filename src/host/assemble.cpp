@@ -134,7 +134,10 @@ class Assembler {
     const Register shape = w_.emit(Opcode::List, evaluate(port.type.shape));
     w_.move(outputs_[index],
             call_or_fail("output", concat(describe("output", kOutputs, index, port), {shape})));
-    if (on_device_) add(Reserve{output_block(index), reserve.bytes});
+    if (!on_device_) return;
+    const Operands arguments{kContext, kOutputs, index, output_block(index).index,
+                             w_.evaluate(reserve.bytes)};
+    w_.scoped([&] { call_or_fail("device_output", arguments); });
   }
 
   void add(const Load& load) {
@@ -254,8 +257,8 @@ class Assembler {
   void add(const Call& launch) {
     const loop::Function& function = program_.functions[launch.function];
     const bool is_external = !function.external.empty();
-    const Operand scratch =
-        w_.evaluate(function.scratch_bytes() * (on_device_ ? function.task.extent() : 1));
+    const Expr copies = on_device_ && !is_external ? function.task.extent() : 1;
+    const Operand scratch = w_.evaluate(function.scratch_bytes() * copies);
     const Operand tasks = is_external ? 0 : w_.evaluate(function.task.extent());
     w_.scoped([&] {
       Operands buffers = map(launch.arguments, [&](const Place& place) { return locate(place); });
@@ -274,6 +277,7 @@ class Assembler {
         call_or_fail("call_region", {kContext, Address{Address::Of::Runtime, function.external},
                                      Address{Address::Of::Text, function.name},
                                      int64_t{launch.function}, list, std::ssize(buffers)});
+        if (on_device_ && is_profiled_) call("device_wait", {});
       } else if (on_device_) {
         nanoseconds =
             call("device_launch", {int64_t{launch.function}, list, tasks, int64_t{is_profiled_}});

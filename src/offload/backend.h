@@ -55,6 +55,8 @@ struct Backend {
   bool merges = true;
   /// Whether its code holds the constants, which are otherwise passed as inputs.
   bool binds_constants = false;
+  /// Whether its tensors lie on a CUDA device, rather than in the CPU's memory.
+  bool is_for_cuda = false;
 };
 
 using Backends = std::vector<Backend>;

@@ -67,6 +67,9 @@ struct WeightFormat {
 
 WeightFormat find_weight_format(std::string_view name);
 
+/// Stores as float16 what a float16 model has rounded to it, so that products can tell.
+Graph keep_halves(Graph graph, Derivations& derivations);
+
 /// Rounds the weights of products, and embeddings, to `format`. It changes the results.
 Graph compress_weights(Graph graph, const WeightFormat& format, Derivations& derivations);
 

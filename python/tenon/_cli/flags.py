@@ -78,7 +78,7 @@ Precision = Annotated[
 ]
 Offload = Annotated[
     list[str] | None,
-    _compiling("--offload", metavar="dnnl|MODULE:NAME", help="Hand parts to a back end."),
+    _compiling("--offload", metavar="dnnl|cutlass|MODULE:NAME", help="Hand parts to a back end."),
 ]
 Operators = Annotated[
     list[str] | None,

@@ -18,16 +18,18 @@ using Handle = void*;
   F(cuDevicePrimaryCtxRelease_v2, int)                                                            \
   F(cuCtxPushCurrent_v2, Handle)                                                                  \
   F(cuCtxPopCurrent_v2, Handle*)                                                                  \
+  F(cuCtxSynchronize, void)                                                                       \
   F(cuModuleLoadData, Handle*, const void*)                                                       \
   F(cuModuleGetFunction, Handle*, Handle, const char*)                                            \
   F(cuModuleUnload, Handle)                                                                       \
   F(cuMemAlloc_v2, char**, size_t)                                                                \
   F(cuMemFree_v2, char*)                                                                          \
-  F(cuMemcpyHtoDAsync_v2, char*, const char*, size_t, Handle)                                     \
+  F(cuMemcpyAsync, char*, const char*, size_t, Handle)                                            \
   F(cuMemcpyDtoHAsync_v2, char*, const char*, size_t, Handle)                                     \
   F(cuMemcpyDtoDAsync_v2, char*, const char*, size_t, Handle)                                     \
   F(cuStreamCreate, Handle*, unsigned)                                                            \
   F(cuStreamSynchronize, Handle)                                                                  \
+  F(cuStreamWaitEvent, Handle, Handle, unsigned)                                                  \
   F(cuStreamDestroy_v2, Handle)                                                                   \
   F(cuLaunchKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
     Handle, void**, uintptr_t*)                                                                   \
@@ -59,6 +61,7 @@ constexpr int64_t kLongestBatch = 1 << 16;
 
 const Shader* shaders;
 int device;
+int ordinal;
 Handle context;
 Handle module;
 Handle stream;
@@ -103,9 +106,9 @@ void load_module(const DeviceProgram& program) {
   if (!check(status, "load the kernels; compile for this GPU, as in cuda+sm_100")) return;
   for (int64_t i = 0; i < program.shader_count && !has_failed(); ++i) {
     Handle kernel = nullptr;
-    if (check(cuModuleGetFunction(&kernel, module, shaders[i].name), "find a kernel") &&
-        !kernels.add(kernel))
-      fail("out of memory");
+    if (shaders[i].threads > 0)
+      check(cuModuleGetFunction(&kernel, module, shaders[i].name), "find a kernel");
+    if (!kernels.add(kernel)) fail("out of memory");
   }
 }
 
@@ -157,7 +160,31 @@ void flush() {
   next_replay = (next_replay + 1) % kReplays;
 }
 
+void await_caller() {
+  auto* const legacy_stream = reinterpret_cast<Handle>(1);  // NOLINT(*-int-to-ptr)
+  const Current current;
+  if (check(cuEventRecord(events[0], legacy_stream), "mark the default stream"))
+    check(cuStreamWaitEvent(stream, events[0], 0), "follow the default stream");
+}
+
+void await_all() {
+  const Current current;
+  cuCtxSynchronize();
+}
+
+const char* call_region(TenonRegion function, TenonCall* call) {
+  const Current current;
+  flush();
+  call->stream = stream;
+  return has_failed() ? nullptr : function(call);
+}
+
 }  // namespace
+
+const Cuda* cuda() {
+  static constexpr Cuda kCuda{[] { return ordinal; }, await_caller, await_all, call_region};
+  return &kCuda;
+}
 
 void survey(Choice& choice) {
   constexpr int kNoDevice = 100;
@@ -166,7 +193,9 @@ void survey(Choice& choice) {
   for (int number = 0, one = 0; cuDeviceGet(&one, number) == 0; ++number) {
     char name[256] = "";
     cuDeviceGetName(name, sizeof name, one);
-    if (choice.consider(name, 0)) device = one;
+    if (!choice.consider(name, 0)) continue;
+    device = one;
+    ordinal = number;
   }
 }
 
@@ -206,17 +235,19 @@ char* allocate(int64_t bytes) {
 
 void release(char* address) {
   const Current current;
-  for (Replay& replay : replays) forget(replay);
   cuMemFree_v2(address);
 }
 
 void upload(char* target, const char* source, int64_t bytes) {
   const Current current;
   flush();
-  check(cuMemcpyHtoDAsync_v2(target, source, bytes, stream), "upload");
+  // This one tells by the address whether an input is already on the device.
+  check(cuMemcpyAsync(target, source, bytes, stream), "upload");
 }
 
 void download(char* target, const char* source, int64_t bytes) {
+  // An output on the device was written in place.
+  if (target == source) return;
   const Current current;
   flush();
   if (check(cuMemcpyDtoHAsync_v2(target, source, bytes, stream), "download")) wait();

@@ -232,4 +232,6 @@ void wait() {
   if (queue != nullptr) check(clFinish(queue), "finish its work");
 }
 
+const Cuda* cuda() { return nullptr; }
+
 }  // namespace tenon::runtime::driver

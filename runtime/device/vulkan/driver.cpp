@@ -68,8 +68,8 @@ Allocation create(int64_t bytes, VkMemoryPropertyFlags needed, VkMemoryPropertyF
   }
   const VkBufferDeviceAddressInfo which{.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
                                         .buffer = own.buffer};
-  own.address = reinterpret_cast<char*>(
-      vkGetBufferDeviceAddress(gpu.device, &which));  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  own.address = reinterpret_cast<char*>(vkGetBufferDeviceAddress(gpu.device, &which));
   return own;
 }
 
@@ -244,5 +244,7 @@ void wait() {
     fail("the Vulkan device stops a thread's loops after 65,535 turns, and this model takes more");
   *mapped = 0;
 }
+
+const Cuda* cuda() { return nullptr; }
 
 }  // namespace tenon::runtime::driver

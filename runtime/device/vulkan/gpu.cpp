@@ -27,15 +27,19 @@ struct Features {
                                 .pNext = &older};
 };
 
+void ask_for(const char* feature, VkBool32 has, VkBool32& wanted) {
+  wanted = has;
+  if (has == 0) fail("the Vulkan device lacks %s", feature);
+}
+
 /// Turns on each capability that a shader declares, and fails if the device lacks it.
 void ask_for_features(const Shader& shader, const Features& has, Features& wanted) {
   constexpr int kHeaderWords = 5;
   constexpr uint32_t kCapability = (2 << 16) | 17;
   const auto* word = reinterpret_cast<const uint32_t*>(shader.code) + kHeaderWords;
   for (; word[0] == kCapability; word += 2) {
-#define TENON_NEED(number, part, feature)                                   \
-  if (word[1] == (number) && (wanted.part.feature = has.part.feature) == 0) \
-  fail("the Vulkan device lacks " #feature)
+#define TENON_NEED(number, part, feature) \
+  if (word[1] == (number)) ask_for(#feature, has.part.feature, wanted.part.feature)
     TENON_NEED(10, all.features, shaderFloat64);
     TENON_NEED(11, all.features, shaderInt64);
     TENON_NEED(22, all.features, shaderInt16);
@@ -80,8 +84,7 @@ void create_device(Gpu& gpu, VkPhysicalDevice physical, const DeviceProgram& pro
   Features has;
   Features wanted;
   vkGetPhysicalDeviceFeatures2(physical, &has.all);
-  if ((wanted.newer.bufferDeviceAddress = has.newer.bufferDeviceAddress) == 0)
-    fail("the Vulkan device lacks bufferDeviceAddress");
+  ask_for("bufferDeviceAddress", has.newer.bufferDeviceAddress, wanted.newer.bufferDeviceAddress);
   for (int64_t i = 0; i < program.shader_count; ++i)
     ask_for_features(program.shaders[i], has, wanted);
   const float priority = 1;

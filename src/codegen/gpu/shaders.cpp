@@ -15,6 +15,7 @@ const source::Dialect& dialect_of(const Gpu& gpu) {
 
 std::vector<std::string> sources_of(const host::Program& program, const Gpu& gpu) {
   return map(program.functions, [&](const loop::Function& one) {
+    if (!one.external.empty()) return std::string();
     return text("\n// {}\n{}", one.name, write_kernel(one, dialect_of(gpu)));
   });
 }

@@ -46,7 +46,8 @@ llvm::Constant* describe_device(HostModule& host, const Library& library) {
     shaders.push_back(llvm::ConstantStruct::getAnon(
         {host.address({Address::Of::Text, function.name}), data, ir.getInt64(code.size()),
          ir.getInt64(function.arguments.size() + (function.scratch_bytes() != 0 ? 1 : 0)),
-         ir.getInt64(function.symbols.size()), ir.getInt64(function.thread.extent().bounds().high),
+         ir.getInt64(function.symbols.size()),
+         ir.getInt64(function.external.empty() ? function.thread.extent().bounds().high : 0),
          ir.getInt64(function.bytes_in(loop::Buffer::Space::Shared))}));
   }
   return host.add_data(

@@ -12,15 +12,15 @@ struct Dialect {
   /// denormals.
   bool is_glsl = false;
   /// Before the type of a pointer, and of a group's array.
-  std::string_view global = "";
-  std::string_view shared = "";
+  std::string_view global = {};
+  std::string_view shared = {};
   /// Starts a kernel, given its name and its threads.
   std::string_view kernel = "TENON_KERNEL {0}";
-  std::string_view group = "";
-  std::string_view thread = "";
-  std::string_view barrier = "";
+  std::string_view group = {};
+  std::string_view thread = {};
+  std::string_view barrier = {};
   /// Comes before a short loop.
-  std::string_view unroll = "";
+  std::string_view unroll = {};
 };
 
 extern const Dialect kC;

@@ -13,13 +13,12 @@ constexpr int kWarp = 32;
 /// other.
 constexpr int kQuad = 4;
 
-/// Whether it is a float16 that has only been widened.
+}  // namespace
+
 bool is_half(const Expr& factor) {
   const Expr view = view_of(factor);
   return view.type() == DType::Float16 && cast(DType::Float32, view) == factor;
 }
-
-}  // namespace
 
 int64_t stride_of(const Expr& factor, const Expr& one) {
   const auto stride = stride_along(load_of(factor).operand(0), one);

@@ -23,6 +23,9 @@ struct BlockShape {
 /// The stride of a factor's load along an axis, or a great one if it has none.
 int64_t stride_of(const Expr& factor, const Expr& one);
 
+/// Whether it is a float16 that has only been widened.
+bool is_half(const Expr& factor);
+
 /// At each step, the group copies a slice of both factors to shared memory, from which each thread
 /// adds to a tile in its registers.
 class Block {

@@ -45,7 +45,7 @@ class ContractionTemplate {
 
   bool suits_tensor_cores() const {
     return sketch_.target.has(Instruction::NarrowPair) && type_ == DType::Float32 &&
-           sketch_.liberties.float16;
+           (sketch_.liberties.float16 || (is_half(axes_.left) && is_half(axes_.right)));
   }
 
   BlockShape decide_tensor_block() const {

@@ -64,6 +64,7 @@ int cuDevicePrimaryCtxRetain(void** context, int device) {
 int cuDevicePrimaryCtxRelease_v2(int) { return note("release", false); }
 int cuCtxPushCurrent_v2(void*) { return ++current, 0; }
 int cuCtxPopCurrent_v2(void**) { return --current, 0; }
+int cuCtxSynchronize() { return note("wait for all"); }
 
 /// A cubin has its architecture in its flags.
 int cuModuleLoadData(void** module, const unsigned char* image) {
@@ -92,7 +93,7 @@ int cuMemFree_v2(void* address) {
   return note("free");
 }
 
-int cuMemcpyHtoDAsync_v2(void* target, const void* source, size_t bytes, void*) {
+int cuMemcpyAsync(void* target, const void* source, size_t bytes, void*) {
   return copy("upload", target, source, bytes);
 }
 int cuMemcpyDtoHAsync_v2(void* target, const void* source, size_t bytes, void*) {
@@ -139,7 +140,16 @@ int cuGraphLaunch(const Work* graph, void*) {
 }
 
 int cuEventCreate(void** event, unsigned) { return *event = &stream, 0; }
-int cuEventRecord(void*, void*) { return 0; }
+int cuEventRecord(void*, void* where) {
+  return where == &stream ? 0 : note("mark " + std::to_string(reinterpret_cast<intptr_t>(where)));
+}
+int cuStreamWaitEvent(void* own, void*, unsigned) { return own == &stream ? note("follow") : 400; }
+
+/// For a region's stand-in.
+void mock_enqueue(void* own, const std::function<void()>& work) {
+  if (own != &stream || capture != nullptr) std::abort();
+  enqueue("region", work);
+}
 int cuEventElapsedTime(float* milliseconds, void*, void*) { return *milliseconds = 0.25F, 0; }
 int cuEventDestroy_v2(void*) { return 0; }
 }

@@ -1,62 +1,16 @@
 """CUDA with no GPU: NVRTC compiles the kernels, and a mock driver runs their source on the CPU."""
 
-import os
-import pickle
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
-from support.gpu_cases import CASES, products
+from onnx import TensorProto
+from support.gpu_cases import CASES, layers_for_cutlass, products
 from support.low_precision import stage
 from support.models import Net, cnn_model, dense_model, noise
 from support.oracle import assert_same, reference
 
 import tenon
-
-HERE = Path(__file__).parent
-BUILD = ["clang++-22", "-shared", "-fPIC", "-std=c++20", "-w"]
-RUNNER = """
-import pickle, sys, tenon
-model = tenon.load("m.so")
-try:
-    results = [model.run(inputs) for inputs in pickle.load(sys.stdin.buffer)]
-except tenon.Error as error:
-    results = str(error)
-del model
-sys.stdout.buffer.write(pickle.dumps(results))
-"""
-
-
-@pytest.fixture(scope="module")
-def driver(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("driver")
-    subprocess.run([*BUILD, HERE / "mock_cuda.cpp", "-o", folder / "libcuda.so.1"], check=True)
-    return folder
-
-
-@pytest.fixture
-def mocked(driver, tmp_path):
-    """Gives the results, or the error's message, and the driver's log."""
-
-    def run(model, samples, settings=None, target="cuda+sm_90", **options):
-        tenon.compile(model, target=target, **options).save(tmp_path / "m.so")
-        source = stage(model, "source", target=target, **options)
-        build = [*BUILD, "-include", HERE / "mock_kernels.h", "-xc++", "-", "-o", "kernels.so"]
-        subprocess.run(build, input=source, text=True, cwd=tmp_path, check=True)
-        (tmp_path / "log").write_text("")
-        own = {"LD_LIBRARY_PATH": str(driver), "MOCK_LOG": "log", "MOCK_KERNELS": "./kernels.so"}
-        answer = subprocess.check_output(
-            [sys.executable, "-c", RUNNER],
-            input=pickle.dumps(samples),
-            cwd=tmp_path,
-            env=os.environ | own | (settings or {}),
-        )
-        return pickle.loads(answer), (tmp_path / "log").read_text().splitlines()
-
-    return run
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -75,10 +29,17 @@ def halved(x):
 def test_tensor_cores(dtype, block, mocked):
     net, x, w = Net(), noise(70, 131, dtype=dtype), noise(131, 45, dtype=dtype)
     model = net.model(net.MatMul(net.input("x", x.shape, dtype), w))
-    options = {"precision": "float16", "parameters": {"n0": block}}
+    options = {"precision": None if dtype == np.float16 else "float16", "parameters": {"n0": block}}
     assert "mma.sync" in stage(model, "asm", target="cuda+sm_80", **options)
     (found,), _ = mocked(model, [{"x": x}], **options)
     assert_same(found, [(halved(x) @ halved(w)).astype(dtype)])
+
+
+def test_a_float16_network_keeps_its_halves_for_tensor_cores(mocked):
+    model, samples = layers_for_cutlass(np.float16)
+    assert "mma.sync" in stage(model, "asm", target="cuda+sm_80")
+    for inputs, found in zip(samples, mocked(model, samples)[0], strict=True):
+        assert_same(found, reference(model, inputs), tolerance=5e-3)
 
 
 def test_the_order_of_calls_and_the_replay_of_each_shape(mocked):
@@ -93,8 +54,48 @@ def test_the_order_of_calls_and_the_replay_of_each_shape(mocked):
         "upload, capture, launch, replay, download, wait, "
         "upload, launch, download, wait, "
         "upload, replay, download, wait, "
-        "end graph, free, free, unload, end stream, release"
+        "free, free, end graph, unload, end stream, release"
     )
+
+
+@pytest.mark.parametrize("part", [np.s_[1:, :], np.s_[::-2, ::-1], np.s_[:0, :]])
+def test_an_input_on_the_device_follows_the_default_stream(part, mocked):
+    model, whole = dense_model(), noise(9, 24)
+    (found,), log = mocked(model, [{"x": (whole, part)}], use="views_in")
+    assert_same(found, reference(model, {"x": whole[part].copy()}))
+    assert log[4:8] == ["allocate", "upload", "mark 1", "follow"]
+    assert log.count("download") == {8: 1, 5: 2, 0: 0}[len(whole[part])]
+
+
+def test_outputs_stay_on_the_device_and_outlive_their_model(mocked):
+    model, inputs = dense_model(columns=24), {"x": noise(3, 24)}
+    results, log = mocked(model, [inputs], use="fed_back")
+    for found in results:
+        assert_same(found, reference(model, inputs))
+        inputs = {"x": found[0]}
+    assert not {"copy", "download"} & {*log}
+    assert log.index("wait for all") < log.index("free")
+    assert (log.count("free"), log[-1]) == (log.count("allocate"), "release")
+
+
+def test_a_failed_run_takes_back_its_outputs(mocked):
+    net = Net()
+    y = net.Neg(net.input("x", [4]))
+    picked = net.Gather(y, net.Cast(net.Mul(y, y), to=TensorProto.INT64))
+    inputs = {"x": np.float32([0, 1, 1, 2])}
+    found, log = mocked(net.model(y, picked), [inputs], use="fed_back")
+    assert "out of range" in found
+    assert ("wait for all" in log, log[-1]) == (True, "release")
+
+
+def test_a_tensor_on_the_wrong_device_is_refused(mocked):
+    samples = [{"x": (noise(2, 24), ...)}]
+    found, _ = mocked(dense_model(), samples, use="from_another_device")
+    assert found == "input 'x' is on CUDA device 1, but the model runs on device 0"
+    found, _ = mocked(dense_model(), samples, target="vulkan", use="views_in")
+    assert "only a plain input of a model for cuda may be on a GPU" in found
+    with pytest.raises(tenon.Error, match="on_device needs a model for the target cuda"):
+        tenon.compile(dense_model()).run({"x": noise(2, 24)}, on_device=True)
 
 
 def test_a_later_gpu_takes_the_ptx_and_a_device_can_be_named(mocked):

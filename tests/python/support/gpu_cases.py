@@ -96,3 +96,22 @@ CASES = [
     functions,
     control,
 ]
+
+
+def layers_for_cutlass(dtype=np.float32):
+    """Two convolutions share a region and both give outputs. Then come two dense layers."""
+    net = Net()
+
+    def weights(*shape):
+        return noise(*shape, dtype=dtype) / 8
+
+    x = net.input("x", ["n", 8, "h", 7], dtype)
+    first = net.Relu(net.Conv(x, weights(16, 8, 3, 2), weights(16), pads=[1, 0, 2, 1]))
+    second = net.Conv(first, weights(8, 16, 2, 3), strides=[2, 1], dilations=[1, 2])
+    rows = net.Transpose(second, perm=[0, 2, 3, 1])
+    hidden = net.Tanh(net.Add(net.MatMul(rows, weights(8, 24)), weights(24)))
+    last = net.MatMul(hidden, net.input("w", [24, 16], dtype))
+    samples = [
+        {"x": noise(n, 8, h, 7, dtype=dtype), "w": weights(24, 16)} for n, h in [(2, 5), (1, 40)]
+    ]
+    return net.model(first, last), samples

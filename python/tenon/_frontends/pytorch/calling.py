@@ -11,6 +11,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils._pytree import TreeSpec
 
+from tenon._cuda_tensors import is_on_cuda
 from tenon._errors import InputError, UnsupportedError
 from tenon._frontends.pytorch.tensors import to_array, to_tensor
 from tenon._values import Result
@@ -93,11 +94,13 @@ def split_examples(examples: object) -> tuple[tuple[object, ...], dict[str, obje
 def _as_result(leaf: Leaf, output: Any) -> object:
     if leaf.kind == "sequence":
         return [to_tensor(array) for array in output]
-    array = np.asarray(output)
-    return to_tensor(array) if leaf.kind == "tensor" else array.item()
+    tensor = torch.from_dlpack(output) if is_on_cuda(output) else to_tensor(np.asarray(output))
+    return tensor if leaf.kind == "tensor" else tensor.item()
 
 
 def _as_input(name: str, value: Any) -> object:
+    if isinstance(value, torch.Tensor) and value.is_cuda:
+        return value.detach().resolve_neg().contiguous()
     try:
         return to_array(value) if isinstance(value, torch.Tensor) else value
     except (RuntimeError, TypeError, UnsupportedError) as error:

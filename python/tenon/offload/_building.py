@@ -1,0 +1,79 @@
+"""Compiles the source of a back end's regions, and says how to link it."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tenon._c_compiler import run_c_compiler
+from tenon._errors import Error
+from tenon._packaged import packaged_files
+
+if TYPE_CHECKING:
+    from tenon.offload._backend import Backend
+
+# What a compiler adds when it links a shared library.
+SYSTEM_FILES = ("crtbeginS.o", "libm.so", "libc.so", "libgcc.a", "crtendS.o")
+CPP_FILES = ("libstdc++.so", "libgcc_s.so.1")
+
+
+def build(backend: "Backend", target: str, sources: Sequence[str]) -> tuple[bytes, list[bytes]]:
+    """An object file, and the arguments that link it."""
+    owner = f"the back end {backend.name!r}"
+    header = (resources.files("tenon") / "_include" / "offload.h").read_text("utf-8")
+    text = "\n".join([header, f'#line 1 "{backend.name}.c"', backend.preamble, *sources])
+    if backend.cuda:
+        compiler = backend.compiler or [nvcc(), "-O2"]
+        flags = _cuda_flags(target)
+        arguments = [*_cuda_runtime(compiler[0]), *_system_files(owner, CPP_FILES + SYSTEM_FILES)]
+    else:
+        compiler = backend.compiler or ()
+        flags = ["-fPIC", "-fno-lto", "-fvisibility=hidden", "-x", "c"]
+        arguments = _system_files(owner, SYSTEM_FILES, compiler)
+    with tempfile.NamedTemporaryFile(suffix=".o") as output:
+        run_c_compiler(owner, [*flags, "-c", "-", "-o", output.name], text, compiler)
+        code = Path(output.name).read_bytes()
+    own = []
+    for path in (Path(each).absolute() for each in backend.libraries):
+        if not path.is_file():
+            raise Error(f"{owner} lacks its library {path}")
+        own += [f"-L{path.parent}", f"-l:{path.name}"]
+        if path.suffix != ".a":
+            own.append(f"-rpath={path.parent}")
+    return code, [*map(os.fsencode, own + arguments)]
+
+
+def nvcc() -> str:
+    for path in [*packaged_files("nvidia-cuda-nvcc", "bin/nvcc"), shutil.which("nvcc")]:
+        if path:
+            return str(path)
+    raise Error("a back end for CUDA needs nvcc: pip install 'tenon-compiler[cutlass]'")
+
+
+def _cuda_flags(target: str) -> list[str]:
+    """As for Tenon's own kernels: a cubin for each architecture, and PTX for later ones."""
+    from tenon import _compiler
+
+    numbers = _compiler.cuda_architectures_of(target)
+    codes = [*((n, "sm") for n in numbers), (numbers[-1], "compute")]
+    flags = [f"-gencode=arch=compute_{n},code={kind}_{n}" for n, kind in codes]
+    return [*flags, "--threads=0", "-Xcompiler=-fPIC,-fvisibility=hidden", "-x", "cu"]
+
+
+def _cuda_runtime(compiler: str) -> list[str]:
+    toolkit = Path(shutil.which(compiler) or compiler).resolve().parent.parent
+    return [f"-L{toolkit}/lib64", f"-L{toolkit}/lib", "-lcudart_static"]
+
+
+def _system_files(owner: str, names: Sequence[str], compiler: Sequence[str] = ()) -> list[str]:
+    paths = []
+    for name in names:
+        said = run_c_compiler(owner, [f"-print-file-name={name}"], "", compiler)
+        found = Path(os.fsdecode(said.strip()))
+        if not found.is_absolute():
+            raise Error(f"the C compiler of {owner} has no {name}")
+        paths.append(str(found.resolve()))
+    return paths

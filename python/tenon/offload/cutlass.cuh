@@ -1,0 +1,154 @@
+// What the regions of the CUTLASS back end call. Each function returns null, or why it has failed.
+
+// The others need this one first.
+#include <cutlass/conv/conv2d_problem_size.h>
+//
+#include <cutlass/conv/device/implicit_gemm_convolution.h>
+#include <cutlass/conv/kernel/default_conv2d_fprop.h>
+#include <cutlass/epilogue/thread/activation.h>
+#include <cutlass/epilogue/thread/linear_combination_generic.h>
+#include <cutlass/gemm/device/gemm.h>
+
+namespace {
+
+using cutlass::gemm::GemmShape;
+using Half = cutlass::half_t;
+using Swizzle = cutlass::gemm::threadblock::GemmIdentityThreadblockSwizzle<>;
+
+template <typename T>
+using Identity = cutlass::epilogue::thread::Identity<T>;
+template <typename T>
+using Relu = cutlass::epilogue::thread::ReLu<T>;
+template <typename T>
+using Gelu = cutlass::epilogue::thread::GELU<T>;
+template <typename T>
+using Sigmoid = cutlass::epilogue::thread::Sigmoid<T>;
+template <typename T>
+using Tanh = cutlass::epilogue::thread::Tanh<T>;
+
+/// Not on tensor cores, which would round the factors.
+template <typename T>
+struct Tiles {
+  using Unit = cutlass::arch::OpClassSimt;
+  using Generation = cutlass::arch::Sm50;
+  using Block = GemmShape<64, 64, 8>;
+  using Warp = GemmShape<32, 64, 8>;
+  using Instruction = GemmShape<1, 1, 1>;
+  static constexpr int kStages = 2;
+  static constexpr int kAlignment = 1;
+};
+
+template <>
+struct Tiles<Half> {
+  using Unit = cutlass::arch::OpClassTensorOp;
+  using Generation = cutlass::arch::Sm80;
+  using Block = GemmShape<64, 64, 32>;
+  using Warp = GemmShape<32, 32, 32>;
+  using Instruction = GemmShape<16, 8, 16>;
+  static constexpr int kStages = 4;
+  static constexpr int kAlignment = 8;
+};
+
+/// The bias is the matrix that is added, with a stride of 0 between its rows.
+template <typename T, template <typename> class Activation>
+using Epilogue =
+    cutlass::epilogue::thread::LinearCombinationGeneric<Activation, T, Tiles<T>::kAlignment, float,
+                                                        float>;
+
+constexpr const char* kTooLarge = "CUTLASS takes no tensor of 2 GB or more";
+
+template <typename T>
+bool fits(int64_t elements) {
+  return elements <= INT32_MAX / int64_t{sizeof(T)};
+}
+
+template <typename Operation>
+const char* launch(TenonCall* call, const typename Operation::Arguments& arguments) {
+  cutlass::Status status = Operation::can_implement(arguments);
+  if (status == cutlass::Status::kSuccess)
+    status = Operation()(arguments, nullptr, static_cast<cudaStream_t>(call->stream));
+  return status == cutlass::Status::kSuccess ? nullptr : cutlassGetStatusString(status);
+}
+
+template <typename T, template <typename> class Activation>
+const char* multiply(TenonCall* call, void* x, void* w, void* bias, void* y, int64_t rows,
+                     int depth, int columns) {
+  using Own = Tiles<T>;
+  using Rows = cutlass::layout::RowMajor;
+  using Gemm = cutlass::gemm::device::Gemm<T, Rows, T, Rows, T, Rows, float, typename Own::Unit,
+                                           typename Own::Generation, typename Own::Block,
+                                           typename Own::Warp, typename Own::Instruction,
+                                           Epilogue<T, Activation>, Swizzle, Own::kStages>;
+  if (rows == 0) return nullptr;
+  if (!fits<T>(rows * depth) || !fits<T>(rows * columns) || !fits<T>(int64_t{depth} * columns))
+    return kTooLarge;
+  return launch<Gemm>(call, {{static_cast<int>(rows), columns, depth},
+                             {static_cast<const T*>(x), Rows(depth)},
+                             {static_cast<const T*>(w), Rows(columns)},
+                             {static_cast<const T*>(bias != nullptr ? bias : y), Rows(0)},
+                             {static_cast<T*>(y), Rows(columns)},
+                             {1.0F, bias != nullptr ? 1.0F : 0.0F}});
+}
+
+/// The images and the weights are channels-last.
+template <typename T, template <typename> class Activation>
+const char* convolve(TenonCall* call, void* x, void* w, void* bias, void* y, const Convolution& c) {
+  using Own = Tiles<T>;
+  using Last = cutlass::layout::TensorNHWC;
+  using Kernel = typename cutlass::conv::kernel::DefaultConv2dFprop<
+      T, Last, T, Last, T, Last, float, typename Own::Unit, typename Own::Generation,
+      typename Own::Block, typename Own::Warp, typename Own::Instruction, Epilogue<T, Activation>,
+      Swizzle, Own::kStages, cutlass::arch::OpMultiplyAdd,
+      cutlass::conv::IteratorAlgorithm::kOptimized>::Kernel;
+  const int64_t results = c.batch * c.filters * c.output_height * c.output_width;
+  if (results == 0) return nullptr;
+  if (!fits<T>(results) || !fits<T>(c.batch * c.channels * c.height * c.width)) return kTooLarge;
+  const cutlass::conv::Conv2dProblemSize size(
+      c.batch, c.height, c.width, c.channels, c.filters, c.window_height, c.window_width,
+      c.output_height, c.output_width, c.top, c.left, c.stride_down, c.stride_across,
+      c.dilation_down, c.dilation_across, cutlass::conv::Mode::kCrossCorrelation);
+  return launch<cutlass::conv::device::ImplicitGemmConvolution<Kernel>>(
+      call, {size,
+             {static_cast<T*>(x), Last::packed(size.activation_extent())},
+             {static_cast<T*>(w), Last::packed(size.filter_extent())},
+             {static_cast<T*>(bias != nullptr ? bias : y), Last(Last::Stride(0))},
+             {static_cast<T*>(y), Last::packed(size.output_extent())},
+             {1.0F, bias != nullptr ? 1.0F : 0.0F}});
+}
+
+constexpr int kSide = 32;
+
+template <typename T>
+__global__ void transpose_tiles(const T* source, T* target, int rows, int columns) {
+  __shared__ T tile[kSide][kSide + 1];
+  const int across = (columns + kSide - 1) / kSide;
+  const int tiles = across * ((rows + kSide - 1) / kSide);
+  const int start = blockIdx.x / tiles * rows * columns;
+  const int top = blockIdx.x % tiles / across * kSide;
+  const int left = blockIdx.x % across * kSide;
+  const int lane = threadIdx.x;
+  for (int i = threadIdx.y; i < kSide; i += blockDim.y) {
+    if (top + i < rows && left + lane < columns)
+      tile[i][lane] = source[start + (top + i) * columns + left + lane];
+  }
+  __syncthreads();
+  for (int i = threadIdx.y; i < kSide; i += blockDim.y) {
+    if (left + i < columns && top + lane < rows)
+      target[start + (left + i) * rows + top + lane] = tile[lane][i];
+  }
+}
+
+/// Each of a batch of matrices.
+template <typename T>
+const char* transpose(TenonCall* call, void* source, void* target, int64_t batch, int64_t rows,
+                      int64_t columns) {
+  if (!fits<T>(batch * rows * columns)) return kTooLarge;
+  const int64_t tiles = batch * ((rows + kSide - 1) / kSide) * ((columns + kSide - 1) / kSide);
+  if (tiles == 0) return nullptr;
+  transpose_tiles<<<tiles, dim3(kSide, 8), 0, static_cast<cudaStream_t>(call->stream)>>>(
+      static_cast<const T*>(source), static_cast<T*>(target), rows, columns);
+  const cudaError_t status = cudaGetLastError();
+  return status == cudaSuccess ? nullptr : cudaGetErrorString(status);
+}
+
+}  // namespace
