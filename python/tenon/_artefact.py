@@ -89,7 +89,8 @@ class Artefact:
         return self._call(entry, self._codes[entry], self.entries[entry].outputs, inputs, on_device)
 
     def appender(self, entry: int) -> Appender | None:
-        if entry not in self._appending:
+        # A runner would append to its own copy of the store.
+        if entry not in self._appending or self.machine is not HERE:
             return None
         axes = self._appending[entry]
         function = len(self.entries) + [*self._appending].index(entry)

@@ -56,8 +56,8 @@ def test_a_bad_input_leaves_it_usable(place, tmp_path):
 
 def test_entries_sessions_and_all_kinds_of_value(tmp_path):
     text = """
-        export def grow(past: float32[n, 2], x: float32[1, 2]) -> (present: float32[?, 2]) {
-          concat((past, x))
+        export def grow(past: float32[n, 2], x: float32[1, 2]) -> (present: float32[?, 2],) {
+          (concat((past, x)),)
         }
         export def same(a: bfloat16[2], b: bool, c: List[int8]) { (a, b, c) }"""
     source = compiled(text, target="aarch64", state={"past": "present"})
