@@ -13,7 +13,7 @@ set(CMAKE_C_COMPILER ${TENON_C_COMPILER})
 set(CMAKE_CXX_COMPILER ${TENON_CLANG})
 project(tenon LANGUAGES C CXX)
 
-option(TENON_DEVELOPMENT "Build the C++ tests, and make warnings errors" OFF)
+option(TENON_DEVELOPMENT "Build the C++ tests, and keep symbols" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -23,7 +23,6 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-set(CMAKE_COMPILE_WARNING_AS_ERROR ${TENON_DEVELOPMENT})
 # Without contraction, constants fold to the same bits on every machine.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 # Other packages bring other versions of LLVM into a process, so none of its symbols is exported.

@@ -17,8 +17,8 @@ def test_a_wheel_of_the_tracked_files_works_outside_the_checkout(tmp_path):
         (tmp_path / "source" / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, tmp_path / "source" / name)
     pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
-    # With the development build's folder name, the compiler's cache serves this build too.
-    settings = ["--config-settings", "build-dir=build"]
+    # With the development build's folder name and flags, the compiler's cache serves this one too.
+    settings = ["-Cbuild-dir=build", "-Ccmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON"]
     build = [*pip, "wheel", "--no-deps", "--no-build-isolation", *settings, "./source"]
     subprocess.run(build, cwd=tmp_path, check=True)
     (wheel,) = tmp_path.glob("tenon_compiler-*-cp311-abi3-*.whl")

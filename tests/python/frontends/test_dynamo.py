@@ -155,8 +155,8 @@ def test_options_reach_the_compiler():
 
 
 def test_tensors_are_not_copied(monkeypatch):
-    def watch(model, inputs):
-        outputs = run(model, inputs)
+    def watch(model, inputs, **options):
+        outputs = run(model, inputs, **options)
         addresses.extend(torch.from_dlpack(x).data_ptr() for x in (*inputs.values(), *outputs))
         return outputs
 

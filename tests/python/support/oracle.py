@@ -48,7 +48,7 @@ def assert_agrees(model, *samples, tolerance=2e-5, **options):
 
 def listing(model, stage, target="host", opt_level=2, disable_passes=(), offload=()):
     options = _compiler.Options("m", target, opt_level, disable_passes)
-    options.backends = native_backends(offload)
+    options.backends = native_backends(offload, target)
     return _compiler.show(Source(model).read({}, {}), options, stage)
 
 
