@@ -60,6 +60,10 @@ struct Shader {
   int64_t shared_bytes;
 };
 
+/// A Vulkan shader's words are a flag's address and then its arguments. It is pushed the address of
+/// a list of them, which is slow to read, and the first so many.
+constexpr int kPushedWords = 15;
+
 /// How a CUDA device works with the process's other code.
 struct Cuda {
   int (*ordinal)();

@@ -26,6 +26,7 @@ int getpid();
 void* malloc(size_t size);
 int memcmp(const void* a, const void* b, size_t size);
 void* memcpy(void* target, const void* source, size_t size);
+void* memmove(void* target, const void* source, size_t bytes);
 int memfd_create(const char* name, unsigned flags);
 void* memset(void* target, int value, size_t size);
 int poll(void* requests, unsigned long count, int timeout);

@@ -116,7 +116,11 @@ bool Choice::consider(const char* name, int merit) {
   const size_t length = strlen(names);
   snprintf(names + length, sizeof names - length, "%s\n", name);
   const char* wanted = getenv("TENON_DEVICE");
-  if (merit <= best || (wanted != nullptr && strstr(name, wanted) == nullptr)) return false;
+  char place[16];
+  snprintf(place, sizeof place, "#%d", count++);
+  if (merit <= best || (wanted != nullptr && strstr(name, wanted) == nullptr &&
+                        strncmp(place, wanted, sizeof place) != 0))
+    return false;
   best = merit;
   return true;
 }

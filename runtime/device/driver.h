@@ -55,6 +55,7 @@ struct Choice {
   bool consider(const char* name, int merit);
 
   int best = -1;
+  int count = 0;
   /// A line for each.
   char names[1024] = "";
 };

@@ -150,7 +150,7 @@ Module rewrite_module(Module module, const Steps& steps, offload::Offloader& off
   if (last == Stop::Graph) return module;
 
   if (!steps.options().backends.empty())
-    steps.always("offload", module, [&](Graph graph) { return offloader.run(std::move(graph)); });
+    steps.always("offload", module, [&](const Graph& graph) { return offloader.run(graph); });
   if (last == Stop::Offload) return module;
 
   steps.optionally("batch-turns", module, batch_turns);
@@ -208,12 +208,18 @@ host::Program schedule_kernels(FusedModule fused, const Steps& steps, const Targ
     if (!options.parameters) return Parameters();
     return options.parameters({call.kernel, call.origins, target, liberties});
   };
+  const auto settle = [&](const Kernel& kernel, const Parameters& preferences) {
+    Decider decider;
+    decider.preferences = preferences;
+    if (!preferences.empty()) decide_kernel(kernel, target, liberties, decider);
+    return decider.values();
+  };
   const auto schedule = [&](const Kernel& kernel, const Parameters& parameters) {
     return schedule_kernel(kernel, target, liberties, parameters);
   };
   const auto memory = target.is_portable() ? host::Memory::Fixed : host::Memory::Growing;
   host::Program program = steps.run("schedule", [&] {
-    return host::lower(std::move(fused), {choose, schedule}, memory, weights);
+    return host::lower(std::move(fused), {choose, settle, schedule}, memory, weights);
   });
   program.is_on_device = target.is_gpu();
   return program;

@@ -27,10 +27,12 @@ Expr Coding::decoded(DType type) const {
 std::optional<Coding> coding_of(const Expr& number) {
   if (number.type() != DType::Float32 && number.type() != DType::Int32) return std::nullopt;
   if (number.is(Kind::Bitcast)) {
-    const Exprs loads = loads_in(number);
-    const bool is_half = loads.size() == 1 && loads[0].type() == DType::Float16 &&
-                         cast(number.type(), loads[0]) == number;
-    return is_half ? std::optional(Coding{loads[0]}) : std::nullopt;
+    for (const Expr& part : subexpressions({number})) {
+      if (part.type() == DType::Float16 && viewed_load(part).defined() &&
+          cast(number.type(), part) == number)
+        return Coding{part};
+    }
+    return std::nullopt;
   }
   if (!number.is(Kind::Mul)) return unscaled_coding(number);
   for (const size_t i : {0, 1}) {

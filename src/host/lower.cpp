@@ -137,7 +137,7 @@ class Lowering {
     std::unordered_map<int, Value> packed;
     // A copy, since packing may schedule more kernels.
     for (const Packing& packing : std::vector(shared_.packings[function])) {
-      packed[packing.buffer] = pack(packing.formula, call.arguments, call.origins);
+      packed[packing.buffer] = pack(packing, call.arguments, call.origins);
     }
     const Values values = map(shared_.program.functions[function].arguments, [&](int buffer) {
       return packed.contains(buffer) ? packed.at(buffer) : call.arguments[buffer];
@@ -306,7 +306,9 @@ class Lowering {
   }
 
   /// A value that holds a packing: a weight if it can be computed now, else a kernel's result.
-  Value pack(Formula formula, const Values& arguments, const std::vector<std::string>& origins) {
+  Value pack(const Packing& packing, const Values& arguments,
+             const std::vector<std::string>& origins) {
+    Formula formula = packing.formula;
     formula.body = rewrite_loads(formula.body, [&](const Expr& access) {
       return load(access.type(), arguments[access.source()].id, access.operands());
     });
@@ -323,7 +325,7 @@ class Lowering {
     } else {
       KernelCall call = single_kernel(graph_, formula, value);
       call.origins = {"packing for " + origins[0]};
-      add_call(call, {});
+      add_call(call, shared_.scheduler.settle(call.kernel, packing.preferences));
     }
     return value;
   }

@@ -81,7 +81,7 @@ class Arm {
   /// Its operands have been rewritten.
   bool is_safe(const Expr& expr) const {
     for (size_t i = 0; i < expr.operands().size(); ++i) {
-      const Expr operand = expr.operand(i);
+      const Expr& operand = expr.operand(i);
       if (operand.has_loads() && !common_.safe.contains(operand)) return false;
       if (expr.is(Kind::Load) &&
           !b_.resolve(in_range(operand, b_.shape(Value{expr.source()})[i])).is_true())

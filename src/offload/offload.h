@@ -28,7 +28,7 @@ class Offloader {
  public:
   explicit Offloader(const Backends& backends);
 
-  Graph run(Graph graph);
+  Graph run(const Graph& graph);
 
   /// For people.
   std::string report() const;

@@ -72,7 +72,7 @@ Offloader::Offloader(const Backends& backends) : backends_(backends) {
   }
 }
 
-Graph Offloader::run(Graph graph) {
+Graph Offloader::run(const Graph& graph) {
   const Uses uses(graph);
   std::vector<Refusal> refusals;
   std::vector<Region> regions =

@@ -25,6 +25,12 @@ Expr narrowed(const Expr& wide) {
   return {};
 }
 
+/// A factor is padded before it is widened.
+Expr widened_last(const Expr& factor) {
+  const Expr half = narrowed(factor);
+  return half.defined() ? cast(kWide, half) : factor;
+}
+
 /// A small weight may have been folded to float32.
 Expr with_half_weights(Editor& editor, const Expr& factor) {
   if (!factor.is(Kind::Load) || !editor.is_fixed(factor)) return factor;
@@ -63,7 +69,8 @@ Graph keep_halves(Graph graph, Derivations& derivations) {
     const bool was_contraction = factors().has_value();
     const Expr before = formula.body;
     formula.body = rewrite_loads(before, [&](const Expr& x) { return through_twin(editor, x); });
-    // A padded factor cannot be widened.
+    if (was_contraction && formula.body.is(Kind::Mul))
+      formula.body = widened_last(formula.body.operand(0)) * widened_last(formula.body.operand(1));
     if (was_contraction && !factors()) formula.body = before;
     if (const auto both = factors(); both && formula.body.type() == kWide) {
       const auto [a, b] = *both;

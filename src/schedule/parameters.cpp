@@ -37,6 +37,12 @@ void Decider::note(std::string_view name, double value) {
   notes[prefix + std::string(name)] = value;
 }
 
+Parameters Decider::values() const {
+  Parameters values;
+  for (const Decision& decision : decisions) values[decision.name] = decision.value;
+  return values;
+}
+
 void Decider::finish() const {
   const auto names = map(decisions, &Decision::name);
   for (const auto& [name, value] : given_) {

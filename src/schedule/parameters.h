@@ -31,6 +31,8 @@ class Decider {
   bool flag(std::string_view name, bool preferred);
   /// A figure for a learned cost model.
   void note(std::string_view name, double value);
+  /// What has been decided so far.
+  Parameters values() const;
   /// Refuses a parameter that was never asked for, unless it adjusts.
   void finish() const;
 

@@ -12,6 +12,8 @@ namespace tenon {
 struct Packing {
   int buffer;
   Formula formula;
+  /// For the kernel that fills it, which takes those that are legal.
+  Parameters preferences;
 };
 
 /// A kernel as loops. The function's first buffers are the kernel's.

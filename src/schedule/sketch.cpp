@@ -29,10 +29,10 @@ bool BasicSketch::is_constant(int buffer) const {
   return buffer < std::ssize(kernel.buffers) && kernel.is_constant(buffer);
 }
 
-int BasicSketch::pack(const Formula& formula) {
+int BasicSketch::pack(const Formula& formula, Parameters preferences) {
   const int buffer = b.add_buffer(text("packed{}", packings_.size()), formula.body.type(),
                                   product(extents_of(formula.axes)), loop::Buffer::Space::ReadOnly);
-  packings_.push_back({buffer, formula});
+  packings_.push_back({buffer, formula, std::move(preferences)});
   return buffer;
 }
 

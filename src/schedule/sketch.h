@@ -17,7 +17,7 @@ class BasicSketch {
 
   bool is_constant(int buffer) const;
   /// Asks for a buffer that holds `formula`.
-  int pack(const Formula& formula);
+  int pack(const Formula& formula, Parameters preferences = {});
   /// Stores a nest's writes for one point: `at` gives its axes and its reduction's result.
   void write(const Nest& nest, const Substitution& at);
 

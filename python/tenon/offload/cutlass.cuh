@@ -23,8 +23,18 @@ template <typename T>
 using Gelu = cutlass::epilogue::thread::GELU<T>;
 template <typename T>
 using Sigmoid = cutlass::epilogue::thread::Sigmoid<T>;
-template <typename T>
-using Tanh = cutlass::epilogue::thread::Tanh<T>;
+
+/// CUTLASS's own has only 11 bits right.
+template <typename Fragment>
+struct Tanh {
+  static constexpr bool kIsHeavy = true;
+
+  CUTLASS_HOST_DEVICE Fragment operator()(Fragment values) const {
+    CUTLASS_PRAGMA_UNROLL
+    for (int i = 0; i < Fragment::kElements; ++i) values[i] = tanhf(values[i]);
+    return values;
+  }
+};
 
 /// Not on tensor cores, which would round the factors.
 template <typename T>

@@ -1,5 +1,6 @@
-// CUDA's driver API. Launches gather until the host needs the stream. A batch that has been seen
-// before, with the same sizes and addresses, is replayed as a graph.
+// CUDA's driver API. Launches gather until the host needs the stream. Those that have been seen
+// before, with the same sizes and addresses, are replayed as a graph. An output that stays on the
+// device has a new address in each run, so a graph may hold only the start of a batch.
 
 #include "runtime/device/driver.h"
 
@@ -54,9 +55,10 @@ struct Replay {
   Batch batch;
   /// Null until the batch comes a second time.
   Handle graph;
+  int64_t last_use;
 };
 
-constexpr int kReplays = 32;
+constexpr int kReplays = 256;
 constexpr int64_t kLongestBatch = 1 << 16;
 
 const Shader* shaders;
@@ -69,7 +71,7 @@ Handle events[2];
 List<Handle> kernels;
 Batch pending;
 Replay replays[kReplays];
-int next_replay;
+int64_t uses;
 
 bool check(int status, const char* deed) {
   const char* name = "an unknown error";
@@ -112,18 +114,21 @@ void load_module(const DeviceProgram& program) {
   }
 }
 
+int64_t length_of(const int64_t* launch) {
+  return 2 + shaders[launch[0]].addresses + shaders[launch[0]].words;
+}
+
 void launch_each(const Batch& batch) {
   enum Key : uint8_t { End, Arguments, Size };
   for (const int64_t* next = batch.begin(); next < batch.end() && !has_failed();) {
     const Shader& shader = shaders[next[0]];
-    const int64_t words = shader.addresses + shader.words;
-    const size_t bytes = words * sizeof(int64_t);
+    const size_t bytes = (shader.addresses + shader.words) * sizeof(int64_t);
     uintptr_t extra[] = {Arguments, reinterpret_cast<uintptr_t>(next + 2), Size,
                          reinterpret_cast<uintptr_t>(&bytes), End};
     check(cuLaunchKernel(kernels.items[next[0]], next[1], 1, 1, shader.threads, 1, 1, 0, stream,
                          nullptr, extra),
           "launch a kernel");
-    next += 2 + words;
+    next += length_of(next);
   }
 }
 
@@ -143,21 +148,54 @@ void forget(Replay& replay) {
   replay.graph = nullptr;
 }
 
-void flush() {
-  if (pending.count == 0) return;
-  for (Replay& replay : replays) {
-    if (replay.batch.count != pending.count ||
-        memcmp(replay.batch.items, pending.items, pending.count * sizeof(int64_t)) != 0)
-      continue;
-    if (replay.graph == nullptr) capture(replay);
-    if (!has_failed()) check(cuGraphLaunch(replay.graph, stream), "launch a graph");
-    return pending.clear();
+/// The words of the pending launches that it can replay. A graph cannot be cut short, and none is
+/// made of less than half of either batch.
+int64_t usable_length(const Replay& replay) {
+  int64_t length = 0;
+  while (length < replay.batch.count && length < pending.count) {
+    const int64_t* own = replay.batch.items + length;
+    const int64_t* other = pending.items + length;
+    if (*own != *other || memcmp(own, other, length_of(own) * sizeof(int64_t)) != 0) break;
+    length += length_of(own);
   }
+  if (replay.graph != nullptr) return length == replay.batch.count ? length : 0;
+  return 2 * length >= replay.batch.count && 2 * length >= pending.count ? length : 0;
+}
+
+bool replay_start() {
+  Replay* best = nullptr;
+  int64_t longest = 0;
+  for (Replay& replay : replays) {
+    const int64_t length = usable_length(replay);
+    if (length <= longest) continue;
+    best = &replay;
+    longest = length;
+  }
+  if (best == nullptr) return false;
+  best->batch.count = longest;
+  best->last_use = ++uses;
+  if (best->graph == nullptr) capture(*best);
+  if (!has_failed()) check(cuGraphLaunch(best->graph, stream), "launch a graph");
+  pending.count -= longest;
+  memmove(pending.items, pending.items + longest, pending.count * sizeof(int64_t));
+  return true;
+}
+
+void launch_anew() {
   launch_each(pending);
-  forget(replays[next_replay]);
-  replays[next_replay].batch = pending;
+  Replay* oldest = replays;
+  for (Replay& replay : replays) {
+    if (replay.last_use < oldest->last_use) oldest = &replay;
+  }
+  forget(*oldest);
+  *oldest = {pending, nullptr, ++uses};
   pending = {};
-  next_replay = (next_replay + 1) % kReplays;
+}
+
+void flush() {
+  while (pending.count > 0) {
+    if (!replay_start()) return launch_anew();
+  }
 }
 
 void await_caller() {
@@ -224,6 +262,7 @@ void close() {
   }
   cuDevicePrimaryCtxRelease_v2(device);
   kernels.clear();
+  pending.clear();
   context = module = stream = events[0] = events[1] = nullptr;
 }
 

@@ -65,6 +65,9 @@ List<Handle> kernels;
 List<Handle> buffers;
 
 bool check(Status status, const char* deed) {
+  // A driver may allocate a buffer only when it is first used.
+  constexpr Status kNoMemory = -4;
+  if (status == kNoMemory) fail("OpenCL cannot %s: the GPU is out of memory", deed);
   if (status != 0) fail("OpenCL cannot %s: error %d", deed, status);
   return status == 0;
 }

@@ -203,11 +203,12 @@ void launch(int64_t shader, const int64_t* arguments, int64_t groups) {
   const int64_t offset = stage(kRoomOfACommand + bytes);
   memcpy(mapped + offset, static_cast<void*>(&staging.address), sizeof(int64_t));
   memcpy(mapped + offset + sizeof(int64_t), arguments, bytes);
-  const char* list = staging.address + offset;
+  const char* pushed[1 + kPushedWords] = {staging.address + offset};
+  memcpy(static_cast<void*>(pushed + 1), mapped + offset, kPushedWords * sizeof(int64_t));
   if (!begin_command()) return;
   vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, gpu.pipelines.items[shader]);
-  vkCmdPushConstants(commands, gpu.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(VkDeviceAddress),
-                     static_cast<const void*>(&list));
+  vkCmdPushConstants(commands, gpu.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof pushed,
+                     static_cast<const void*>(pushed));
   vkCmdDispatch(commands, (groups + down - 1) / down, down, 1);
 }
 

@@ -76,7 +76,9 @@ void create_device(Gpu& gpu, VkPhysicalDevice physical, const DeviceProgram& pro
   vkGetPhysicalDeviceProperties2(physical, &own);
   if (own.properties.apiVersion < VK_API_VERSION_1_2) return fail("the device lacks Vulkan 1.2");
   const VkPhysicalDeviceLimits& limits = own.properties.limits;
-  check_limits(program, limits.maxComputeWorkGroupSize[0], limits.maxComputeSharedMemorySize);
+  const uint32_t across = limits.maxComputeWorkGroupSize[0];
+  const uint32_t in_all = limits.maxComputeWorkGroupInvocations;
+  check_limits(program, across < in_all ? across : in_all, limits.maxComputeSharedMemorySize);
   gpu.tick = limits.timestampComputeAndGraphics != 0 ? limits.timestampPeriod : 0;
   gpu.most_allocated = static_cast<int64_t>(sizes.maxMemoryAllocationSize & INT64_MAX);
   vkGetPhysicalDeviceMemoryProperties(physical, &gpu.memories);
@@ -132,7 +134,8 @@ void Gpu::open(const DeviceProgram& program) {
                                   .queryCount = 2};
   check(vkCreateQueryPool(device, &two, nullptr, &timers), "make a timer");
   vkGetDeviceQueue(device, family, 0, &queue);
-  const VkPushConstantRange list{VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(VkDeviceAddress)};
+  const VkPushConstantRange list{VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                                 (1 + kPushedWords) * sizeof(int64_t)};
   const VkPipelineLayoutCreateInfo arguments{.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                              .pushConstantRangeCount = 1,
                                              .pPushConstantRanges = &list};

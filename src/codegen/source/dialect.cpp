@@ -62,6 +62,7 @@ const Dialect kOpenCl{
 
 const Dialect kGlsl{.prelude = R"(#version 450
 #extension GL_EXT_buffer_reference : require
+#extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_explicit_arithmetic_types : require
 #define INFINITY uintBitsToFloat(0x7f800000u)
 #define NAN uintBitsToFloat(0x7fc00000u)
@@ -111,7 +112,8 @@ float tenon_fmod(float x, float y) {
                     .shared = "shared ",
                     .group = "gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x",
                     .thread = "gl_LocalInvocationID.x",
-                    .barrier = "memoryBarrierBuffer(); barrier();"};
+                    .barrier = "memoryBarrierBuffer(); barrier();",
+                    .unroll = "[[unroll]]"};
 
 const Dialect kCuda{.prelude = R"cuda(typedef signed char int8_t;
 typedef short int16_t;

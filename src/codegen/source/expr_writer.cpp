@@ -47,8 +47,8 @@ std::string ExprWriter::element(int buffer, DType type, const Expr& position) {
   const Memory& memory = memories.at(buffer);
   const std::string at = (*this)(position);
   if (!memory.is_address) return text("{}[{}]", memory.name, assignable("int", at));
-  return text("At_{}({} + uint64_t({}) * {}).value", type_name(type), memory.name, at,
-              byte_size(type));
+  return text("{}_{}({} + uint64_t({}) * {}).value", memory.is_read_only ? "In" : "At",
+              type_name(type), memory.name, at, byte_size(type));
 }
 
 void ExprWriter::block(const std::string& head, const std::function<void()>& body) {

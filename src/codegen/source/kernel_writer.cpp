@@ -3,6 +3,7 @@
 #include "codegen/source/expr_writer.h"
 #include "codegen/source/writers.h"
 #include "expr/arithmetic.h"
+#include "runtime/abi.h"
 #include "support/ranges.h"
 #include "support/text.h"
 
@@ -17,13 +18,13 @@ constexpr int64_t kLongestUnrolled = 8;
 /// thread's loops after 65,535 turns, which the last loop here notices.
 constexpr std::string_view kShader =
     R"({0}layout(buffer_reference, buffer_reference_align = 8) readonly buffer List {{ uint64_t words[]; }};
-layout(push_constant) uniform Arguments {{ List list; }};
+layout(push_constant) uniform Arguments {{ List list; uint64_t pushed[{3}]; }};
 layout(local_size_x = {1}) in;
 
 void main() {{
-{2}  uint left = 2 + uint(list.words[0] & 1);
+{2}  uint left = 2 + uint(pushed[0] & 1);
   while (left > 0) left /= 2;
-  if (left > 0) At_int32_t(list.words[0]).value = 1;
+  if (left > 0) At_int32_t(pushed[0]).value = 1;
 }}
 )";
 
@@ -44,7 +45,8 @@ class KernelWriter {
     is_grouped() ? write_group() : write_tasks();
     const int64_t threads = is_grouped() ? function_.thread.extent().bounds().high : 1;
     if (dialect_.is_glsl)
-      return text(kShader, declare_pointers() + globals_, threads, code_.finish({}));
+      return text(kShader, declare_pointers() + globals_, threads, code_.finish({}),
+                  runtime::kPushedWords);
     return text("{}({}) {{\n{}{}}}\n", text(dialect_.kernel, function_.name, threads),
                 parameters_.empty() ? "void" : join(parameters_, ", "), globals_,
                 code_.finish(names_));
@@ -59,7 +61,10 @@ class KernelWriter {
   }
 
   std::string take(std::string_view type, char letter) {
-    if (dialect_.is_glsl) return text("list.words[{}]", ++words_);
+    if (dialect_.is_glsl) {
+      ++words_;
+      return text("{}[{}]", words_ < runtime::kPushedWords ? "pushed" : "list.words", words_);
+    }
     names_.push_back(code_.fresh(letter));
     parameters_.push_back(text("{} {}", type, names_.back()));
     return names_.back();
@@ -83,16 +88,17 @@ class KernelWriter {
         bitcast(symbol.type(), symbol.type() == DType::Float32 ? cast(DType::Int32, word) : word));
   }
 
-  /// A type of pointer for each type of element, by which an address is read.
+  /// A type of pointer for each type of element, by which an address is read. One thread sees what
+  /// another has written only if that is coherent.
   std::string declare_pointers() const {
     std::map<std::string_view, int> sizes{{"int32_t", 4}};
     for (const loop::Buffer& buffer : function_.buffers)
       sizes[type_name(buffer.dtype)] = byte_size(buffer.dtype);
     return join(sizes, "", [](const auto& one) {
       return text(
-          "layout(buffer_reference, buffer_reference_align = {1}) buffer At_{0} {{ {0} value; "
-          "}};\n",
-          one.first, one.second);
+          "{1} readonly buffer In_{0} {{ {0} value; }};\n"
+          "{1} coherent buffer At_{0} {{ {0} value; }};\n",
+          one.first, text("layout(buffer_reference, buffer_reference_align = {})", one.second));
     });
   }
 

@@ -40,7 +40,11 @@ std::optional<Nest> split_reduction(Sketch& sketch, const Nest& nest, int64_t gr
   const Expr term =
       is_product ? within(nest.term.operand(0)) * within(nest.term.operand(1)) : within(nest.term);
   const Exprs axes = concat({part}, nest.axes);
-  const int totals = sketch.pack({axes, term, {step}, nest.reducer});
+  // The tiles that have been decided are for the other kernel.
+  Parameters tiles = sketch.decider.values();
+  tiles.erase("parts");
+  if (is_product && typical(depth) / count <= kLongest) tiles["parts"] = 1;
+  const int totals = sketch.pack({axes, term, {step}, nest.reducer}, std::move(tiles));
   Nest joining = nest;
   joining.reduce_axes = {part};
   joining.term = sketch.b.load(totals, flatten(axes, extents_of(axes)));

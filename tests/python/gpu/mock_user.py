@@ -52,6 +52,12 @@ def from_another_device(samples):
     return views_in(samples, (2, 1))
 
 
+def kept(samples):
+    model = tenon.load("m.so")
+    results = [model.run(inputs, on_device=True) for inputs in samples]
+    return [[*map(fetched, outputs)] for outputs in results]
+
+
 def fed_back(samples):
     """Each result is the next input, and all outlive the model."""
     model, results = tenon.load("m.so"), []

@@ -37,7 +37,9 @@ def test_tensor_cores(dtype, block, mocked):
 
 def test_a_float16_network_keeps_its_halves_for_tensor_cores(mocked):
     model, samples = layers_for_cutlass(np.float16)
-    assert "mma.sync" in stage(model, "asm", target="cuda+sm_80")
+    kernels = stage(model, "source", target="cuda").split("__global__")[1:]
+    products = [kernel for kernel in kernels if ") contraction_" in kernel]
+    assert [("tenon_multiply" in kernel) for kernel in products] == [True] * 4
     for inputs, found in zip(samples, mocked(model, samples)[0], strict=True):
         assert_same(found, reference(model, inputs), tolerance=5e-3)
 
@@ -78,6 +80,18 @@ def test_outputs_stay_on_the_device_and_outlive_their_model(mocked):
     assert (log.count("free"), log[-1]) == (log.count("allocate"), "release")
 
 
+def test_a_graph_ends_where_a_kept_output_is_written(mocked):
+    net = Net()
+    y = net.input("x", [9, 8])
+    for seed in range(4):
+        y = net.Tanh(net.MatMul(y, noise(8, 8, seed=seed)))
+    model, samples = net.model(y), [{"x": noise(9, 8, seed=seed)} for seed in range(4)]
+    results, log = mocked(model, samples, use="kept")
+    for inputs, found in zip(samples, results, strict=True):
+        assert_same(found, reference(model, inputs))
+    assert [log.count(call) for call in ("capture", "replay", "launch")] == [1, 3, 4 + 3 + 3]
+
+
 def test_a_failed_run_takes_back_its_outputs(mocked):
     net = Net()
     y = net.Neg(net.input("x", [4]))
@@ -98,8 +112,9 @@ def test_a_tensor_on_the_wrong_device_is_refused(mocked):
         tenon.compile(dense_model()).run({"x": noise(2, 24)}, on_device=True)
 
 
-def test_a_later_gpu_takes_the_ptx_and_a_device_can_be_named(mocked):
-    settings = {"MOCK_ARCHITECTURE": "120", "MOCK_DEVICES": "3", "TENON_DEVICE": "Mock 2"}
+@pytest.mark.parametrize("name", ["Mock 2", "#2"])
+def test_a_later_gpu_takes_the_ptx_and_a_device_can_be_named(name, mocked):
+    settings = {"MOCK_ARCHITECTURE": "120", "MOCK_DEVICES": "3", "TENON_DEVICE": name}
     _, log = mocked(dense_model(), [{"x": noise(1, 24)}], settings)
     assert log[:5] == ["init", "retain 2", "stream", "load sm_90", "load ptx"]
 

@@ -47,7 +47,7 @@ def test_regions_get_their_layouts_workspace_and_stream(dtype, mocked, tmp_path)
 
 def test_nvcc_compiles_each_kind_of_kernel_into_the_artefact(tmp_path):
     net, results = Net(), []
-    for dtype, activation in [(np.float32, net.Sigmoid), (np.float16, net.Relu)]:
+    for dtype, activation in [(np.float32, net.Tanh), (np.float16, net.Relu)]:
         x = net.input(dtype.__name__, ["n", 8, 8, 8], dtype)
         image = activation(net.Conv(x, noise(8, 8, 1, 1, dtype=dtype)))
         results.append(net.Gelu(net.MatMul(image, noise(8, 8, dtype=dtype))))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ import onnx
 import pytest
 import torch
 from support.gpu_cases import CASES, attention, cnn, products, selections
+from support.low_precision import stage
 from support.models import Net, dense_model, embedding_model, ints, noise
 from support.oracle import assert_agrees, assert_same, kernel_calls, listing, reference
 from support.random_graph import RandomGraph
@@ -57,6 +59,13 @@ def test_parameters_set_by_hand():
     values = {"block_rows": 128, "block_columns": 128, "block_depth": 32}
     with pytest.raises(tenon.Error, match="block_depth cannot be 32, since a slice must fit"):
         tenon.compile(model, target="vulkan", parameters={"n0": values})
+
+
+def test_the_parts_of_a_split_product_take_its_tile():
+    values = {"block_rows": 16, "block_columns": 16, "rows": 8, "columns": 2, "parts": 2}
+    options = {"target": "vulkan", "parameters": {"n0": values}}
+    source = stage(dense_model(70, 768, 70), "source", **options)
+    assert re.findall(r"local_size_x = (\d+)", source) == ["256", "16"]
 
 
 def test_the_tree_lstm():

@@ -36,6 +36,8 @@ def test_a_tensor_that_a_busy_stream_has_yet_to_write():
     model, x = tenon.compile(dense_model(), target="cuda"), noise(500, 24)
     source = torch.from_numpy(x).cuda()
     late = torch.zeros_like(source)
+    # The first run opens the device, which may wait for it.
+    model.run({"x": late})
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(10**9)
