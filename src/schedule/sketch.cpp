@@ -18,7 +18,7 @@ BasicSketch::BasicSketch(const Kernel& kernel, const Target& target, Decider& de
       default: return Space::ReadOnly;
     }
   };
-  decider.preferences = target.preferences;
+  decider.preferences.insert(target.preferences.begin(), target.preferences.end());
   for (size_t i = 0; i < kernel.buffers.size(); ++i) {
     const KernelBuffer& buffer = kernel.buffers[i];
     b.add_buffer(text("b{}", i), buffer.dtype, buffer.size, space_of(buffer));

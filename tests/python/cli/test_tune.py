@@ -87,7 +87,9 @@ def test_an_operator_is_defined_by_a_flag(command, monkeypatch):
     far = net.Far(net.input("x", [1, 2]), np.float32([[1, 1]]), power=1.0, domain="my")
     onnx.save(net.model(far), "far.onnx")
     np.savez("in.npz", x=np.float32([[4, -3]]))
-    printed = command("run far.onnx --inputs in.npz --operator my.Far=custom_operators:distances").out
+    printed = command(
+        "run far.onnx --inputs in.npz --operator my.Far=custom_operators:distances"
+    ).out
     assert printed.endswith("[[7.]]\n")
     assert "cannot find" in command("run far.onnx --operator my.Far=no:such", status=1).err
 

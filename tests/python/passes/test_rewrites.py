@@ -175,7 +175,15 @@ def work_for_every_pass(net, x):
 
 
 # These have nothing to do for a float model with no state and no loop. Other tests cover them.
-NARROW_PASSES = {"batch-turns", "binary", "quantized", "requantize", "append", "fixed-point"}
+NARROW_PASSES = {
+    "keep-halves",
+    "batch-turns",
+    "binary",
+    "quantized",
+    "requantize",
+    "append",
+    "fixed-point",
+}
 
 
 @pytest.mark.parametrize("name", sorted({*_compiler.optional_passes()} - NARROW_PASSES))
