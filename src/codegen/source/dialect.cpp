@@ -72,6 +72,7 @@ const Dialect kGlsl{.prelude = R"(#version 450
 #define nearbyint roundEven
 
 int tenon_count_bits(uint64_t x) { return bitCount(uint(x)) + bitCount(uint(x >> 32)); }
+uint64_t tenon_rank(int64_t x) { return uint64_t(x) ^ 0x8000000000000000ul; }
 bool has_sign(float x) { return floatBitsToInt(x) < 0; }
 
 // The built-in functions leave their edges undefined.
@@ -113,7 +114,8 @@ float tenon_fmod(float x, float y) {
                     .group = "gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x",
                     .thread = "gl_LocalInvocationID.x",
                     .barrier = "memoryBarrierBuffer(); barrier();",
-                    .unroll = "[[unroll]]"};
+                    .unroll = "[[unroll]]",
+                    .keep_rolled = "[[dont_unroll]]"};
 
 const Dialect kCuda{.prelude = R"cuda(typedef signed char int8_t;
 typedef short int16_t;
@@ -158,6 +160,7 @@ __device__ inline void tenon_multiply(float& c0, float& c1, float& c2, float& c3
                     .group = "blockIdx.x",
                     .thread = "threadIdx.x",
                     .barrier = "__syncthreads();",
-                    .unroll = "#pragma unroll"};
+                    .unroll = "#pragma unroll",
+                    .keep_rolled = "#pragma unroll 1"};
 
 }  // namespace tenon::source

@@ -19,8 +19,9 @@ struct Dialect {
   std::string_view group = {};
   std::string_view thread = {};
   std::string_view barrier = {};
-  /// Comes before a short loop.
+  /// Each comes before a loop.
   std::string_view unroll = {};
+  std::string_view keep_rolled = {};
 };
 
 extern const Dialect kC;

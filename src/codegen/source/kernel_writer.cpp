@@ -205,15 +205,24 @@ class KernelWriter {
         base.is_read_only};
   }
 
+  /// A short loop is unrolled, so that the arrays that it indexes can be in registers. One that
+  /// stages tiles is not: the loads of all its turns would start at once, and spill.
+  std::string_view hint_for(const Expr& counter, const loop::Block& body) const {
+    const auto is_barrier = [](const loop::Statement& one) {
+      return std::holds_alternative<loop::Barrier>(one);
+    };
+    if (std::ranges::any_of(body, is_barrier)) return dialect_.keep_rolled;
+    const Expr extent = counter.extent();
+    return extent.is_constant() && extent.bounds().high <= kLongestUnrolled ? dialect_.unroll : "";
+  }
+
   void write_loop(const Expr& counter, const loop::Block& body) {
     const std::string name = code_.fresh('i');
     const std::string head =
         text("for ({0} {1} = 0; {1} < {2}; ++{1})", expr_.spell.type_of(counter.extent()), name,
              expr_(counter.extent()));
-    // Or the arrays that it indexes could not be in registers.
-    if (counter.extent().is_constant() && counter.extent().bounds().high <= kLongestUnrolled &&
-        !dialect_.unroll.empty())
-      code_.line(std::string(dialect_.unroll));
+    if (const std::string_view hint = hint_for(counter, body); !hint.empty())
+      code_.line(std::string(hint));
     expr_.forget_writable();
     expr_.block(head, [&] {
       expr_.bind(counter, name);

@@ -153,6 +153,16 @@ std::string Spelling::float_operation(const Expr& expr, const Names& x) const {
   }
 }
 
+/// Mesa 22 misorders a constant and an int32 that was widened to 64 bits, so GLSL compares such
+/// numbers without a sign, from the lowest up.
+std::string Spelling::compare(const Expr& expr, const std::string& a, std::string_view sign,
+                              const std::string& b) const {
+  const auto is_long = [&](const Expr& one) { return type_of(one) == type_name(DType::Int64); };
+  if (!dialect_.is_glsl || std::ranges::none_of(expr.operands(), is_long))
+    return text("{} {} {}", a, sign, b);
+  return text("tenon_rank({}) {} tenon_rank({})", a, sign, b);
+}
+
 std::string Spelling::division(const Expr& expr, const std::string& a, const std::string& b) const {
   const bool is_quotient = expr.is(Kind::Div) || expr.is(Kind::FloorDiv);
   const Interval divisor = expr.operand(1).bounds();
@@ -164,9 +174,10 @@ std::string Spelling::division(const Expr& expr, const std::string& a, const std
   // GLSL does not say what sign a remainder has.
   const std::string rest = text("({0} - {0} / {1} * {1})", a, b);
   const bool floors = expr.is(Kind::FloorDiv) || expr.is(Kind::FloorMod);
-  const std::string adjusted = floors ? text(" + ({0} != 0 && ({1} < 0) != ({2} < 0) ? {3} : 0)",
-                                             rest, a, b, is_quotient ? "-1" : b)
-                                      : "";
+  const std::string adjusted =
+      floors ? text(" + ({} != 0 && ({}) != ({}) ? {} : 0)", rest, compare(expr, a, "<", "0"),
+                    compare(expr, b, "<", "0"), is_quotient ? "-1" : b)
+             : "";
   // Dividing by 0, or the lowest integer by -1, would trap.
   if (!is_quotient) return text("{0} == 0 || {0} == -1 ? 0 : {1}{2}", b, rest, adjusted);
   return text("{1} == 0 ? {0} : {1} == -1 ? {2}(0 - {3}({0})) : {0} / {1}{4}", a, b,
@@ -182,7 +193,8 @@ std::string Spelling::integer_operation(const Expr& expr, const Names& x) const 
   switch (expr.kind()) {
     case Kind::Neg: return text("{}(0 - {}({}))", type, bits, x[0]);
     case Kind::Abs:
-      return is_signed(own) ? text("{2} < 0 ? {0}(0 - {1}({2})) : {2}", type, bits, x[0]) : x[0];
+      if (!is_signed(own)) return x[0];
+      return text("{3} ? {0}(0 - {1}({2})) : {2}", type, bits, x[0], compare(expr, x[0], "<", "0"));
     case Kind::Not:
       return own == DType::Bool ? x[0] + " == 0" : text("{}(~{}({}))", type, bits, x[0]);
     case Kind::PopCount:
@@ -200,8 +212,10 @@ std::string Spelling::integer_operation(const Expr& expr, const Names& x) const 
     case Kind::Rem:
     case Kind::FloorDiv:
     case Kind::FloorMod: return division(expr, x[0], x[1]);
-    case Kind::Min: return text("{1} < {0} ? {1} : {0}", x[0], x[1]);
-    case Kind::Max: return text("{1} > {0} ? {1} : {0}", x[0], x[1]);
+    case Kind::Less:
+    case Kind::LessEqual: return compare(expr, x[0], sign_of(expr.kind()), x[1]);
+    case Kind::Min: return text("{} ? {} : {}", compare(expr, x[1], "<", x[0]), x[1], x[0]);
+    case Kind::Max: return text("{} ? {} : {}", compare(expr, x[1], ">", x[0]), x[1], x[0]);
     case Kind::ShiftLeft: return text("{}({}({}) << {})", type, bits, x[0], count());
     case Kind::ShiftRight: return text("{}({}) >> {}", type, x[0], count());
     default: break;

@@ -40,6 +40,9 @@ class Spelling {
   std::string cast(const Expr& expr, const std::string& x) const;
   std::string bitcast(DType from, DType into, const std::string& x) const;
   std::string float_operation(const Expr& expr, const Names& x) const;
+  /// Integers of the type of `expr`'s operands.
+  std::string compare(const Expr& expr, const std::string& a, std::string_view sign,
+                      const std::string& b) const;
   std::string division(const Expr& expr, const std::string& a, const std::string& b) const;
   std::string integer_operation(const Expr& expr, const Names& x) const;
 

@@ -135,8 +135,9 @@ def test_what_is_missing_is_named(settings, message, mocked):
 
 
 @pytest.mark.parametrize("precision", [None, "float16"])
-def test_no_kernel_spills(precision):
-    report = stage(cnn_model(), "asm", target="cuda", precision=precision)
+@pytest.mark.parametrize("model", [cnn_model, lambda: dense_model(400, 256, 3)])
+def test_no_kernel_spills(model, precision):
+    report = stage(model(), "asm", target="cuda", precision=precision)
     assert {*re.findall(r"for '(sm_\d+)'", report)} == {"sm_80", "sm_90"}
     assert {*re.findall(r"(\d+) bytes (?:spill|stack)", report)} == {"0"}
 

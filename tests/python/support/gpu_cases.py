@@ -1,6 +1,7 @@
 """Small models that reach each of the GPU's templates, with inputs for them."""
 
 import numpy as np
+import onnx
 
 from support.models import Net, cnn_model, dense_model, ints, noise
 from support.text_models import branching_loop
@@ -66,6 +67,16 @@ def integers():
     return model, [{"x": (noise(9, 40) * 60 + 64).astype(np.uint8)}]
 
 
+def widened_integers():
+    net = Net()
+    x = net.input("x", [6], np.int32)
+    wide, two = net.Cast(x, to=onnx.TensorProto.INT64), np.int64(2)
+    names = ["Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Min", "Max", "Mod", "Div"]
+    outputs = [net.node(name, wide, two) for name in names]
+    model = net.model(*outputs, net.Abs(wide), net.Gather(noise(6, 3), x))
+    return model, [{"x": np.int32([-3, -1, 0, 1, 2, 5])}]
+
+
 def functions():
     net = Net()
     x = net.input("x", [99])
@@ -93,6 +104,7 @@ CASES = [
     selections,
     boxes,
     integers,
+    widened_integers,
     functions,
     control,
 ]
