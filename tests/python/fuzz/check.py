@@ -15,6 +15,8 @@ TOLERANCE = 2e-5
 PASSES = _compiler.optional_passes()
 GRAPH_PASSES = PASSES.index("layout") + 1
 FAILED = "a failed run"
+# The last for each target. With no model open, PoCL takes a second to start again.
+OPEN_MODELS = {}
 
 
 @dataclass(frozen=True)
@@ -158,6 +160,7 @@ def results(case, module, variant):
                 if not case.may_fail:
                     raise
                 found.append(FAILED)
+    OPEN_MODELS[variant.target] = model
     return found
 
 
