@@ -11,6 +11,7 @@ from tenon import _compiler, _frontends
 from tenon._arrays import as_array, to_raw
 from tenon._errors import Error, InputError, ModelError, concerning
 from tenon._files import is_text, open_for_reading
+from tenon._formats import naming_formats
 from tenon._grad import Gradient
 from tenon.ir import _module as text
 from tenon.te._function import Function, Operator, definer
@@ -65,7 +66,7 @@ class Source:
     ) -> _compiler.Module:
         sizes = {name: _dimensions(name, shape) for name, shape in shapes.items()}
         bound = {name: to_raw(as_array(name, value)) for name, value in constants.items()}
-        with concerning(self, ModelError):
+        with concerning(self, ModelError), naming_formats(self._path):
             source = self._source if self._path is None else self._path
             if front_end := _frontends.front_end_of(source):
                 tracing = replace(self._tracing, shapes=sizes)

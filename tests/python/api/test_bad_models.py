@@ -1,3 +1,5 @@
+import gzip
+import pickle
 import random
 
 import numpy as np
@@ -10,6 +12,7 @@ from support.oracle import assert_same, reference
 import tenon
 
 X, IMAGE = noise(2, 3), noise(1, 2, 4, 4)
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 4000\n"
 
 
 def small_model():
@@ -28,6 +31,38 @@ def test_what_is_not_a_model_is_refused(tmp_path):
         assert str(tmp_path / name) in str(caught.value)
     with pytest.raises(tenon.ModelError, match="not a dict"):
         tenon.compile({})
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "words"),
+    [
+        *((f"m.{x}", LFS_POINTER, "git lfs pull") for x in ("onnx", "tenon", "tflite", "keras")),
+        ("m.onnx", b"\n<!DOCTYPE html>\n<html>", "a web page"),
+        ("m.onnx", gzip.compress(b"model"), "gzip"),
+        ("m.onnx", b"GGUF\3\0\0\0", "GGUF"),
+        ("m.onnx", b'\n\0\0\0\0\0\0\0{"w":{}}', "safetensors"),
+        ("m.onnx", pickle.dumps({"w": 1}), "a pickle"),
+        ("m.onnx", b"\x89HDF\r\n\x1a\n", "HDF5"),
+        ("m.onnx", b"\x1c\0\0\0TFL3", "the suffix .tflite"),
+        ("m.txt", b"tenon 1\n", "the suffix .tenon"),
+        ("m.tflite", b"PK\3\4" + bytes(30), "a zip archive"),
+        ("m.so", b"\x7fELF" + bytes(60), "tenon.load"),
+        ("m.tenon", b"tenon 1\n)", "line 2"),
+    ],
+)
+def test_another_format_is_named(name, contents, words, tmp_path):
+    (tmp_path / name).write_bytes(contents)
+    with pytest.raises(tenon.ModelError, match=rf"{name}: .*{words}"):
+        tenon.compile(tmp_path / name)
+
+
+def test_a_model_may_start_like_another_format(tmp_path):
+    model = dense_model()
+    model.producer_name = "TFL3"
+    onnx.save(model, path := tmp_path / "m.onnx")
+    assert path.read_bytes()[4:8] == b"TFL3"
+    x = {"x": noise(2, 24)}
+    assert_same(tenon.compile(path).run(x), reference(model, x))
 
 
 def test_a_file_cut_at_any_length_is_refused(tmp_path):
@@ -72,6 +107,9 @@ def test_short_or_missing_external_data_is_refused(external):
     data = external.with_name("w.bin")
     data.write_bytes(data.read_bytes()[:-1])
     with pytest.raises(tenon.ModelError, match="cut short"):
+        tenon.compile(external)
+    data.write_bytes(LFS_POINTER)
+    with pytest.raises(tenon.ModelError, match=r"'w\.bin' is a Git LFS pointer"):
         tenon.compile(external)
     data.unlink()
     with pytest.raises(tenon.ModelError, match=r"w\.bin"):
