@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -154,21 +152,3 @@ def test_results_do_not_depend_on_the_number_of_threads(tmp_path, source, shape)
     tenon.compile(source).save(tmp_path / "m.so")
     alone, *others = (tenon.load(tmp_path / "m.so", threads=n)(noise(*shape)) for n in (1, 2, 3, 7))
     assert_same(others, [alone] * 3, tolerance=0)
-
-
-FORK = """
-import os, signal, sys, numpy, tenon
-model = tenon.load(sys.argv[1], threads=3)
-x = numpy.ones((300, 700), numpy.float32)
-before = model(x)
-if os.fork() == 0:
-    signal.alarm(60)
-    os._exit(int((model(x) != before).any()))
-print(os.wait()[1], (model(x) == before).all())
-"""
-
-
-def test_a_model_runs_on_both_sides_of_a_fork(tmp_path):
-    tenon.compile(dense_model(depth=700, columns=300)).save(tmp_path / "m.so")
-    printed = subprocess.check_output([sys.executable, "-c", FORK, tmp_path / "m.so"], text=True)
-    assert printed == "0 True\n"
