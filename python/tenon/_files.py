@@ -19,6 +19,8 @@ LOCATION = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])")
 # How a .tenon file does.
 STORED = re.compile(rb'"([^"\n]+)"\s+at\b')
 
+_drafts: set[Path] = set()
+
 
 def is_text(path: Path) -> bool:
     """Whether it names a module of Tenon's own language."""
@@ -43,6 +45,7 @@ def written_whole(path: StrPath, mode: int = 0o666) -> Iterator[BinaryIO]:
     with concerning(f"cannot write {path}"):
         if target.exists() and not target.is_file():
             raise OSError("it is not a regular file")
+        _drafts.add(draft)
         try:
             with os.fdopen(os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
                 yield file
@@ -51,6 +54,13 @@ def written_whole(path: StrPath, mode: int = 0o666) -> Iterator[BinaryIO]:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+            _drafts.remove(draft)
+
+
+def discard_drafts() -> None:
+    """For a process that is about to end in the middle of `written_whole`."""
+    for draft in _drafts.copy():
+        draft.unlink(missing_ok=True)
 
 
 @contextmanager

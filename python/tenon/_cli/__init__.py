@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tenon._cli.commands import app
+from tenon._cli.interrupts import prompt_interrupts
 from tenon._errors import Error, InternalError
 
 FAULT_OF_MODEL = 1
@@ -45,7 +46,7 @@ def _plain_notes() -> Iterator[None]:
 
 def main() -> None:
     try:
-        with _plain_notes():
+        with prompt_interrupts(), _plain_notes():
             app(prog_name="tenon")
     except InternalError as error:
         print(f"tenon: internal error, please report it: {error}", file=sys.stderr)
