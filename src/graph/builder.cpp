@@ -11,6 +11,13 @@ constexpr int64_t kMostTrackedElements = 64;
 /// A tracked element is a copy of all the arithmetic behind it, so its size needs a limit.
 constexpr size_t kMostTrackedOperations = 256;
 
+/// As in NumPy. The time to compile grows steeply with the rank.
+void check_rank(const Shape& shape) {
+  constexpr size_t kMostAxes = 64;
+  if (shape.size() > kMostAxes)
+    unsupported("a tensor has {} axes, and the limit is {}", shape.size(), kMostAxes);
+}
+
 /// `values[position]`, as a balanced tree of selects.
 Expr pick(const Expr& position, const Exprs& values, int64_t begin, int64_t end) {
   if (end - begin == 1) return values[begin];
@@ -103,6 +110,7 @@ Value Builder::compute(const Shape& shape, const Body& body) {
 }
 
 Value Builder::reduce(Reducer reducer, const Shape& shape, const Shape& extents, const Term& term) {
+  check_rank(shape);
   for (const Expr& size : shape) {
     if (size.bounds().low >= 0) continue;
     require(0 <= size, Message("the result would have shape {}", shape));
@@ -213,6 +221,7 @@ const Tensor* Builder::as_constant(Value value) const {
 }
 
 Value Builder::add_value(TensorType type, Knowledge knowledge) {
+  check_rank(type.shape);
   knowledge_.push_back(std::move(knowledge));
   return graph_.add_value(std::move(type));
 }
