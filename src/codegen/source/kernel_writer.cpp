@@ -212,7 +212,7 @@ class KernelWriter {
       return std::holds_alternative<loop::Barrier>(one);
     };
     if (std::ranges::any_of(body, is_barrier)) return dialect_.keep_rolled;
-    const Expr extent = counter.extent();
+    const Expr& extent = counter.extent();
     return extent.is_constant() && extent.bounds().high <= kLongestUnrolled ? dialect_.unroll : "";
   }
 
