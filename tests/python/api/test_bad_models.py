@@ -38,7 +38,7 @@ def test_what_is_not_a_model_is_refused(tmp_path):
     [
         *((f"m.{x}", LFS_POINTER, "git lfs pull") for x in ("onnx", "tenon", "tflite", "keras")),
         ("m.onnx", b"\n<!DOCTYPE html>\n<html>", "a web page"),
-        ("m.onnx", gzip.compress(b"model"), "gzip"),
+        ("m.onnx", gzip.compress(b"model", mtime=0), "gzip"),
         ("m.onnx", b"GGUF\3\0\0\0", "GGUF"),
         ("m.onnx", b'\n\0\0\0\0\0\0\0{"w":{}}', "safetensors"),
         ("m.onnx", pickle.dumps({"w": 1}), "a pickle"),
