@@ -1,5 +1,6 @@
 """NumPy's arrays and element types."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,6 +26,11 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return "float" in dtype.name
 
 
+def is_foreign(dtype: np.dtype[Any]) -> bool:
+    """Of a type of `ml_dtypes`, which NumPy can neither export nor name in a file."""
+    return dtype.type.__module__ == "ml_dtypes"
+
+
 def as_array(name: str, value: object) -> Array:
     """The value as a NumPy array, without a copy where it can be."""
     try:
@@ -39,3 +45,8 @@ def as_array(name: str, value: object) -> Array:
 
 def to_raw(array: Array) -> Raw:
     return str(array.dtype), array.shape, array.tobytes()
+
+
+def from_raw(dtype: str, shape: Sequence[int], data: bytes) -> Array:
+    """It is read-only."""
+    return np.frombuffer(data, dtype_named(dtype)).reshape(shape)

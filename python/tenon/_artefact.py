@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, BinaryIO
 import numpy as np
 
 from tenon import _loader
-from tenon._arrays import Array
+from tenon._arrays import Array, is_foreign
 from tenon._caches import Appender
 from tenon._errors import Error
 from tenon._files import StrPath, append_file, written_with_header
 from tenon._header import c_header
-from tenon._machines import HERE, Code, Library, Machine
+from tenon._machines import HERE, Code, Library, Machine, TypeCodes
 from tenon._signature import TensorInfo, signatures
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ class Artefact:
     def _call(
         self,
         function: int,
-        codes: Sequence[int | None],
+        codes: TypeCodes,
         outputs: Sequence[TensorInfo],
         inputs: Sequence[Array],
         on_device: Sequence[int] = (),
@@ -134,5 +134,4 @@ class Artefact:
 
 def _raw_type_code(info: TensorInfo) -> int | None:
     """DLPack's code for a type that NumPy cannot export, and which so crosses as its bits."""
-    is_foreign = info.dtype.type.__module__ == "ml_dtypes"
-    return _loader.type_code(info.dtype.name) if is_foreign else None
+    return _loader.type_code(info.dtype.name) if is_foreign(info.dtype) else None

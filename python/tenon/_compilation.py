@@ -13,13 +13,14 @@ from tenon._files import StrPath
 from tenon._frontends import Tracing
 from tenon._interpreted import Interpreted
 from tenon._machines import HERE, Machine
+from tenon._origins import names_in
 from tenon._packaged import load_packaged
 from tenon._portable import Portable
 from tenon._session import check_state, state_of
-from tenon._signature import Signature, signatures, slots
+from tenon._signature import Shapes, Signature, signatures, slots
 from tenon._source import Source
 from tenon._tune import KernelInfo
-from tenon._tuning.choosing import Chooser, UsersChooser, names_in
+from tenon._tuning.choosing import Chooser, UsersChooser
 from tenon._tuning.log import Log
 from tenon._tuning.space import Parameters, Point, Space
 from tenon.offload._backend import Backend, native_backends
@@ -33,7 +34,7 @@ class Compilation:
         self,
         source: object,
         *,
-        shapes: Mapping[str, Sequence[int | str]] | None = None,
+        shapes: Shapes | None = None,
         constants: Mapping[str, object] | None = None,
         example_inputs: object = None,
         dynamic_shapes: object = None,

@@ -3,10 +3,8 @@
 import json
 from collections.abc import Sequence
 
-import numpy as np
-
 from tenon import _compiler
-from tenon._arrays import Array, dtype_named, to_raw
+from tenon._arrays import Array, from_raw, to_raw
 from tenon._errors import Error
 from tenon._files import StrPath
 from tenon._signature import signatures
@@ -22,10 +20,7 @@ class Interpreted:
 
     def run(self, entry: int, inputs: Sequence[Array]) -> list[Array]:
         results = self._interpreter.run([to_raw(array) for array in inputs], entry)
-        return [
-            np.frombuffer(data, dtype_named(dtype)).reshape(shape).copy()
-            for dtype, shape, data in results
-        ]
+        return [from_raw(*result).copy() for result in results]
 
     def appender(self, entry: int) -> None:
         return None

@@ -9,11 +9,11 @@ import struct
 import subprocess
 import tempfile
 import weakref
-from pathlib import Path
 from typing import IO, NoReturn, cast
 
 from tenon import _loader
 from tenon._errors import Error, concerning
+from tenon._files import temporary_folder
 
 GREETING = b"tenon-runner\n"
 # A link that has gone silent is given up after 15 seconds.
@@ -51,8 +51,8 @@ class Link:
         self._place, self._is_ssh = place, place.startswith("ssh://")
         self._has_greeted = False
         program = _loader.runner_for(architecture)
-        with concerning(f"cannot start {place}", Unreachable), tempfile.TemporaryDirectory() as own:
-            path = Path(own, "tenon-runner")
+        with concerning(f"cannot start {place}", Unreachable), temporary_folder() as folder:
+            path = folder / "tenon-runner"
             path.write_bytes(program)
             path.chmod(0o700)
             script = ON_THE_BOARD.format(architecture=architecture, size=len(program))

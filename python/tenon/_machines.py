@@ -4,12 +4,15 @@ import platform
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 from tenon import _loader
 from tenon._arrays import Array
 from tenon._errors import Error
 from tenon._packaged import load_packaged
+
+# For each input of a type that NumPy lacks, which crosses as its bits, DLPack's code for that type.
+TypeCodes: TypeAlias = Sequence[int | None]
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Library:
 
 
 class Code(Protocol):
-    """A loaded library. A type that NumPy lacks crosses as its bits, with its code.
+    """A loaded library.
 
     `on_device` has the positions of outputs that stay on a CUDA device, in this process only.
     """
@@ -34,7 +37,7 @@ class Code(Protocol):
         self,
         function: int,
         inputs: Sequence[Array],
-        codes: Sequence[int | None],
+        codes: TypeCodes,
         count: int,
         on_device: Sequence[int],
         /,

@@ -1,22 +1,20 @@
 """Inputs for a model whose user gives none."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tenon._arrays import Array, is_float
 from tenon._errors import InputError
-from tenon._signature import TensorInfo
+from tenon._signature import Shapes, TensorInfo
 from tenon._values import Value
 
 MADE_UP_SIZE = 64
 
 
 def made_up_inputs(
-    infos: Sequence[TensorInfo],
-    shapes: Mapping[str, Sequence[int | str]],
-    sizes: dict[int | str, int],
+    infos: Sequence[TensorInfo], shapes: Shapes, sizes: dict[int | str, int]
 ) -> dict[str, Value]:
     """Seeded. Integers are 0 or 1, which suits indices and masks alike.
 

@@ -11,6 +11,7 @@ from tenon._caches import Appender
 from tenon._cuda_tensors import is_on_cuda
 from tenon._errors import Error, InputError, concerning
 from tenon._files import StrPath, open_for_reading
+from tenon._formats import refuse_bad_download
 from tenon._frontends import Calling
 from tenon._machines import Machine, machine_named
 from tenon._session import Session, check_state, state_of
@@ -145,6 +146,7 @@ def load(path: StrPath, *, threads: int | None = None, runner: str = "local") ->
 
 def open_artefact(path: StrPath, threads: int, machine: Machine) -> Artefact:
     with concerning(path), open_for_reading(path) as file:
+        refuse_bad_download(file)
         artefact = Artefact(file, threads, machine)
         # A library that a back end needs may be missing.
         if artefact.backends and artefact.is_native:

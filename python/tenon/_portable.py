@@ -3,7 +3,6 @@
 import ctypes
 import json
 import os
-import tempfile
 import weakref
 from collections.abc import Sequence
 from functools import cached_property
@@ -15,7 +14,7 @@ from tenon import _compiler
 from tenon._arrays import Array
 from tenon._c_compiler import run_c_compiler
 from tenon._errors import Error, InputError, concerning
-from tenon._files import StrPath, append_file, written_with_header
+from tenon._files import StrPath, append_file, temporary_folder, written_with_header
 from tenon._header import byte_count, portable_header
 from tenon._signature import Port, TensorInfo, signatures
 
@@ -51,20 +50,11 @@ class Portable:
 
     @cached_property
     def _library(self) -> ctypes.CDLL:
-        with tempfile.TemporaryDirectory() as folder:
+        with temporary_folder() as folder:
             source, library = f"{folder}/model.c", f"{folder}/model.so"
             self.save(source)
-            flags = [
-                "-std=c99",
-                "-shared",
-                "-fPIC",
-                "-fvisibility=default",
-                source,
-                "-o",
-                library,
-                "-lm",
-            ]
-            run_c_compiler("a run with target c", flags)
+            flags = ["-std=c99", "-shared", "-fPIC", "-fvisibility=default"]
+            run_c_compiler("a run with target c", [*flags, source, "-o", library, "-lm"])
             with concerning("a run with target c needs $CC to build for this machine"):
                 return ctypes.CDLL(library)
 

@@ -8,16 +8,15 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from tenon import _loader
 from tenon._arrays import Array
 from tenon._errors import Error, InputError
 from tenon._link import Link, Unreachable, command_of
-from tenon._machines import Library
+from tenon._machines import Library, TypeCodes
 
 LOAD, RUN, UNLOAD = range(3)
 BAD_INPUT = 1
 SAME_INPUTS = -1
-# By NumPy's kind.
-DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 CHUNK = 1 << 20
 
 
@@ -79,18 +78,13 @@ class _RemoteCode:
         self._events = b""
 
     def run(
-        self,
-        function: int,
-        inputs: Sequence[Array],
-        codes: Sequence[int | None],
-        count: int,
-        _: object,
+        self, function: int, inputs: Sequence[Array], codes: TypeCodes, count: int, _: object
     ) -> list[Array]:
         """An output's elements come as unsigned integers."""
         name = self._library.functions[function]
         parts: list[int | bytes] = [len(inputs)]
         for array, code in zip(inputs, codes, strict=True):
-            own = DLPACK_CODES[array.dtype.kind] if code is None else code
+            own = _loader.type_code(array.dtype.name) if code is None else code
             shape = np.array(array.shape, np.int64).tobytes()
             parts += [own, 8 * array.itemsize, array.ndim, shape, array.tobytes()]
         with self._machine.talking(self._library.architecture) as link:

@@ -25,7 +25,7 @@ class Session:
         outputs: Sequence[Slot],
         sources: Mapping[str, str],
         initial_state: Mapping[str, object],
-        appender: Appender | None = None,
+        appender: Appender | None,
     ) -> None:
         self._run, self._inputs, self._outputs, self._sources = run, inputs, outputs, sources
         self._kept = [slot for slot in inputs if slot.info.name in sources]

@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tenon._arrays import dtype_named
 from tenon._data import Layout
+
+# By the names of inputs. A size that is not fixed has a name.
+Shapes: TypeAlias = Mapping[str, Sequence[int | str]]
 
 ANY_SIZE = "?"
 ANY_SHAPE = ("...",)

@@ -10,9 +10,11 @@ from pathlib import Path
 from tenon import _compiler, _frontends
 from tenon._arrays import as_array, to_raw
 from tenon._errors import Error, InputError, ModelError, concerning
-from tenon._files import is_text, open_for_reading
+from tenon._files import open_for_reading
 from tenon._formats import naming_formats
 from tenon._grad import Gradient
+from tenon._model_files import is_text
+from tenon._signature import Shapes
 from tenon.ir import _module as text
 from tenon.te._function import Function, Operator, definer
 
@@ -50,9 +52,7 @@ class Source:
         stem = re.sub(r"\W", "_", self._path.stem if self._path else "model", flags=re.ASCII)
         return stem if stem[:1].isalpha() and stem != "tenon" else f"model_{stem}"
 
-    def read(
-        self, shapes: Mapping[str, Sequence[int | str]], constants: Mapping[str, object]
-    ) -> _compiler.Module:
+    def read(self, shapes: Shapes, constants: Mapping[str, object]) -> _compiler.Module:
         module = self._import(shapes, constants)
         with concerning(self):
             for gradient in self._gradients:
@@ -61,9 +61,7 @@ class Source:
                 )
         return module
 
-    def _import(
-        self, shapes: Mapping[str, Sequence[int | str]], constants: Mapping[str, object]
-    ) -> _compiler.Module:
+    def _import(self, shapes: Shapes, constants: Mapping[str, object]) -> _compiler.Module:
         sizes = {name: _dimensions(name, shape) for name, shape in shapes.items()}
         bound = {name: to_raw(as_array(name, value)) for name, value in constants.items()}
         with concerning(self, ModelError), naming_formats(self._path):
@@ -97,9 +95,7 @@ class Source:
             return _compiler.import_onnx(serialize(), None, sizes, bound, {}, self._definers)
 
 
-def _keep_traced_sizes(
-    traced: Mapping[str, Sequence[int | str]], shapes: Mapping[str, Sequence[int | str]]
-) -> None:
+def _keep_traced_sizes(traced: Shapes, shapes: Shapes) -> None:
     for name, shape in shapes.items():
         for axis, (had, given) in enumerate(zip(traced.get(name, ()), shape, strict=False)):
             if isinstance(had, int) and isinstance(given, str):

@@ -5,20 +5,15 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
-from tenon._arrays import Array, is_float
+from tenon._arrays import Array, is_float, is_foreign
 from tenon._errors import InputError, UnsupportedError, concerning
 from tenon._files import open_for_reading, written_whole
 from tenon._signature import TensorInfo
 from tenon._values import Value
-
-
-def _is_numpys(dtype: np.dtype[Any]) -> bool:
-    """Only those have a name in a .npy file."""
-    return dtype.type.__module__ == "numpy"
 
 
 def refuse_nested(kind: str, infos: Sequence[TensorInfo]) -> None:
@@ -53,7 +48,7 @@ def read_inputs(path: Path, infos: Sequence[TensorInfo]) -> dict[str, Value]:
         array = inputs.get(info.name)
         if array is None and info.is_optional:
             inputs[info.name] = None
-        elif isinstance(array, np.ndarray) and not _is_numpys(info.dtype):
+        elif isinstance(array, np.ndarray) and is_foreign(info.dtype):
             inputs[info.name] = _narrowed(info, array)
     return inputs
 
@@ -80,7 +75,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
 
 
 def _widened(array: Array) -> Array:
-    if _is_numpys(array.dtype):
+    if not is_foreign(array.dtype):
         return array
     if is_float(array.dtype):
         return array.astype(np.float32)

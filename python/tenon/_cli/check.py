@@ -1,7 +1,6 @@
 """Compares a model with a reference, and looks for the cause of a difference."""
 
 import dataclasses
-import tempfile
 from collections.abc import Mapping
 from enum import StrEnum
 from importlib.util import find_spec
@@ -11,8 +10,9 @@ from tenon import _compare as compare
 from tenon._cli import race
 from tenon._cli.flags import ExecutorName, ModelFlags
 from tenon._errors import Error, InternalError, concerning
-from tenon._files import is_onnx
+from tenon._files import temporary_folder
 from tenon._model import Model
+from tenon._model_files import is_onnx
 from tenon._values import Value
 
 
@@ -112,8 +112,8 @@ class Check:
         from tenon._cli.exposed import ExposedModel
 
         try:
-            with tempfile.TemporaryDirectory() as folder:
-                exposed = ExposedModel(self.flags.path, outputs, Path(folder))
+            with temporary_folder() as folder:
+                exposed = ExposedModel(self.flags.path, outputs, folder)
                 model = dataclasses.replace(self.flags, path=exposed.path).compile(self.threads)
                 faults = self._faults(self._results(model), self._expected(exposed.path))
         except InternalError:

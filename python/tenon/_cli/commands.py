@@ -13,8 +13,8 @@ import typer
 from tenon import _compare as compare
 from tenon._cli import arrays, devices, flags, inspecting, nested, race, tuning
 from tenon._cli.check import Check, Reference
-from tenon._files import is_onnx
 from tenon._machines import HERE
+from tenon._model_files import is_onnx
 from tenon._values import Value
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)

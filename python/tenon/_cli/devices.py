@@ -2,10 +2,10 @@
 
 import ctypes
 import json
-import tempfile
 
 from tenon import _loader
 from tenon._cli.outline import printable
+from tenon._files import temporary_folder
 
 GPU_TARGETS = ("vulkan", "opencl", "cuda")
 
@@ -21,7 +21,7 @@ def devices() -> None:
         # So it finds just what a model would.
         options = _compiler.Options("probe", target, 0, [])
         options.profile = True
-        with tempfile.NamedTemporaryFile() as file:
+        with temporary_folder() as folder, (folder / "probe.so").open("w+b") as file:
             _compiler.compile(empty, options, file.fileno())
             survey = ctypes.CDLL(file.name).probe_devices
         survey.restype = ctypes.c_char_p

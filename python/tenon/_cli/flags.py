@@ -20,12 +20,13 @@ from tenon._cli import arrays, nested
 from tenon._cli.overwriting import refuse_overwriting
 from tenon._cli.progress import progress_bar
 from tenon._errors import InputError, ModelError, concerning
-from tenon._files import is_onnx, open_for_reading
+from tenon._files import open_for_reading
 from tenon._importing import imported
 from tenon._machines import HERE, Machine, machine_named
 from tenon._made_up import made_up_inputs
 from tenon._model import MOST_THREADS, open_artefact
 from tenon._model import Executor as AnyExecutor
+from tenon._model_files import is_onnx
 from tenon._values import Value
 
 if TYPE_CHECKING:

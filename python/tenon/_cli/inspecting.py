@@ -5,7 +5,6 @@ import json
 import math
 import shutil
 import sys
-import tempfile
 from collections.abc import Mapping
 from enum import StrEnum
 from importlib.util import find_spec
@@ -24,7 +23,7 @@ from tenon._cli.svg import svg_of
 from tenon._cli.timing import Timing, time_calls
 from tenon._cli.trace import trace_of
 from tenon._errors import Error, concerning
-from tenon._files import written_whole
+from tenon._files import temporary_folder, write_text
 from tenon._values import Value
 
 SECONDS = 1.0
@@ -87,9 +86,11 @@ def profile(
     if tensors:
         _save_tensors(tensors, chosen, run, threads)
     if trace:
-        _write(trace, trace_of(printable(chosen.path.name), run.outline.calls, run.timing.events))
+        write_text(
+            trace, trace_of(printable(chosen.path.name), run.outline.calls, run.timing.events)
+        )
     if svg:
-        _write(svg, svg_of(printable(chosen.path.name), run.outline, run.timing))
+        write_text(svg, svg_of(printable(chosen.path.name), run.outline, run.timing))
     if as_json:
         print(json.dumps(dataclasses.asdict(figures)))
     elif sys.stdout.isatty():
@@ -136,11 +137,11 @@ def show(
         print(listing, end="")
     elif timed:
         run = _profiled_run(chosen, inputs, chosen.thread_count(threads), SECONDS)
-        _write(svg, svg_of(printable(chosen.path.name), run.outline, run.timing))
+        write_text(svg, svg_of(printable(chosen.path.name), run.outline, run.timing))
     else:
         with chosen.compiling() as compilation:
             outline = Outline.from_json(compilation.outline())
-        _write(svg, svg_of(printable(chosen.path.name), outline))
+        write_text(svg, svg_of(printable(chosen.path.name), outline))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -173,15 +174,10 @@ def _save_tensors(path: Path, chosen: flags.ModelFlags, run: _ProfiledRun, threa
     """From a compilation of its own, since fused kernels never store most of them."""
     from tenon._cli.exposed import ExposedModel
 
-    with concerning("cannot save the tensors"), tempfile.TemporaryDirectory() as folder:
-        exposed = ExposedModel(chosen.path, run.outputs, Path(folder))
+    with concerning("cannot save the tensors"), temporary_folder() as folder:
+        exposed = ExposedModel(chosen.path, run.outputs, folder)
         model = dataclasses.replace(chosen, path=exposed.path).compile(threads)
         values = dict(zip((x.name for x in model.outputs), model.run(run.inputs), strict=True))
     arrays.write_arrays(path, {name: x for name, x in values.items() if isinstance(x, np.ndarray)})
     if sequences := [repr(name) for name, x in values.items() if isinstance(x, list)]:
         print(f"tenon: {path} cannot hold the sequences {', '.join(sequences)}", file=sys.stderr)
-
-
-def _write(path: Path, text: str) -> None:
-    with written_whole(path) as file:
-        file.write(text.encode())

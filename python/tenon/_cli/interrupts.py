@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from rich.console import Console
 
-from tenon._files import discard_drafts
+from tenon._files import remove_temporaries
 
 INTERRUPTED = 130
 PATIENCE_IN_SECONDS = 0.4
@@ -54,7 +54,7 @@ def prompt_interrupts() -> Iterator[None]:
 
 def _end_now() -> None:
     try:
-        discard_drafts()
+        remove_temporaries()
         if os.isatty(2):
             # Not by `sys.stderr`, which a live view replaces.
             screen = Console(file=os.fdopen(2, "w"))

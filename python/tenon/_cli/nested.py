@@ -13,7 +13,7 @@ import numpy as np
 from tenon._cli import arrays
 from tenon._data import Data, from_python
 from tenon._errors import InputError, UnsupportedError
-from tenon._files import written_whole
+from tenon._files import write_text
 from tenon._signature import TensorInfo
 
 
@@ -54,5 +54,4 @@ def _plain(value: Data | np.ndarray[Any, Any]) -> object:
 
 
 def write_outputs(path: Path, outputs: Mapping[str, object]) -> None:
-    with written_whole(path) as file:
-        file.write(as_json(outputs).encode() + b"\n")
+    write_text(path, as_json(outputs) + "\n")

@@ -4,12 +4,11 @@ Names come from the model, so all text here has had its control characters escap
 """
 
 import json
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-QUOTED_NODE = re.compile(r"\bnode '((?:[^'\\]|\\.)*)'")
+from tenon._origins import label_of
 
 
 def printable(text: str) -> str:
@@ -56,7 +55,7 @@ class Outline:
 
 
 def _call(number: int, call: Mapping[str, Any]) -> Call:
-    nodes = tuple(map(_label, call["nodes"]))
+    nodes = tuple(printable(label_of(origin)) for origin in call["nodes"])
     reads = tuple(map(_tensor, call["reads"]))
     return Call(number, call["kernel"], nodes, call["depth"] > 0, call["weight_bytes"], reads)
 
@@ -64,8 +63,3 @@ def _call(number: int, call: Mapping[str, Any]) -> Call:
 def _tensor(tensor: Mapping[str, Any]) -> Tensor:
     inputs = tuple(map(printable, tensor["inputs"]))
     return Tensor(printable(tensor["type"]), tuple(tensor["calls"]), inputs)
-
-
-def _label(origin: str) -> str:
-    """Shortens `node 'stem' (Conv)`, as messages have it, to `stem (Conv)`."""
-    return printable(QUOTED_NODE.sub(lambda node: re.sub(r"\\(['\\])", r"\1", node[1]), origin))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tenon._errors import Error
-from tenon._files import external_data
+from tenon._model_files import external_data
 
 
 def refuse_overwriting(outputs: Sequence[Path], model: Path, sources: Sequence[Path]) -> None:

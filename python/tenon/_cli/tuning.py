@@ -9,7 +9,7 @@ import typer
 
 from tenon._cli import flags
 from tenon._cli.outline import printable
-from tenon._files import written_whole
+from tenon._files import write_text
 
 
 class Strategy(StrEnum):
@@ -62,8 +62,7 @@ def tune(
         def report(progress: Progress) -> None:
             show(progress)
             if chart:
-                with written_whole(chart) as file:
-                    file.write(chart_of(printable(chosen.path.name), progress).encode())
+                write_text(chart, chart_of(printable(chosen.path.name), progress))
 
         progress = job.run(log, samples, minutes, trials, strategy, runner, seed, report)
     default, tuned = progress.default_seconds, progress.confirmed_seconds

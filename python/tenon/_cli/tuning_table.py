@@ -12,7 +12,7 @@ from rich.text import Text
 
 from tenon._cli.outline import printable
 from tenon._cli.progress import BAR_WIDTH, live
-from tenon._tuning.choosing import names_in
+from tenon._origins import names_in
 from tenon._tuning.tuner import Progress
 
 MOST_ROWS = 14

@@ -12,6 +12,7 @@ from typing import Protocol
 
 from tenon._arrays import Array
 from tenon._errors import Error
+from tenon._signature import Shapes
 from tenon._values import Result
 
 # By a file's suffix, and by the package of a class that the source derives from: the module that
@@ -47,7 +48,7 @@ class Translation:
     graph: bytes
     weights: Mapping[str, Array] = field(default_factory=dict)
     calling: Calling | None = None
-    traced: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
+    traced: Shapes = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Tracing:
 
     example_inputs: object = None
     dynamic_shapes: object = None
-    shapes: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
+    shapes: Shapes = field(default_factory=dict)
 
     def require_none(self) -> None:
         if self.example_inputs is not None or self.dynamic_shapes is not None:

@@ -10,27 +10,26 @@ import pickle
 import re
 import subprocess
 import sys
-import tempfile
 import warnings
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import onnx
 import torch
 
 from tenon._arrays import Array, as_array
 from tenon._errors import Error, InputError, InternalError, ModelError, UnsupportedError
-from tenon._files import open_for_reading
+from tenon._files import open_for_reading, temporary_folder
 from tenon._frontends import Tracing, Translation, pytorch
 from tenon._frontends.keras_layers import exportable, reason_of
 from tenon._frontends.keras_recurrent import GIVE_SIZE
+from tenon._frontends.writer import refuse_all
+from tenon._signature import Shapes
 
 if importlib.util.find_spec("keras") is None:
     raise ModuleNotFoundError(name="keras")
-
-Shapes: TypeAlias = Mapping[str, Sequence[int | str]]
 
 USE_TORCH = "set KERAS_BACKEND=torch before importing Keras, and give tenon.compile the model"
 # What stands for an open size while tracing. Strides must leave more than 1, which PyTorch fixes.
@@ -61,8 +60,8 @@ def _example(value: Any) -> Any:
 
 
 def _translate_apart(source: Any, examples: object, shapes: Shapes) -> Translation:
-    with tempfile.TemporaryDirectory() as folder:
-        path, message = Path(folder, "model.keras"), Path(folder, "message")
+    with temporary_folder() as folder:
+        path, message = folder / "model.keras", folder / "message"
         if not isinstance(source, Path):
             try:
                 with warnings.catch_warnings(action="ignore"):
@@ -111,9 +110,7 @@ def _translate_here(source: Any, examples: object, shapes: Shapes) -> Translatio
         except UnsupportedError as error:
             # If there are several, a heading comes first.
             refusals |= dict.fromkeys(str(error).split("\n  ")[1:] or [str(error)])
-    if refusals:
-        heading = [f"{len(refusals)} parts are not supported:"] if len(refusals) > 1 else []
-        raise UnsupportedError("\n  ".join([*heading, *refusals]))
+    refuse_all(refusals)
     _rename(proto.graph, list(inputs), outputs)
     return Translation(proto.SerializeToString(), weights)
 

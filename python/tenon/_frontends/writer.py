@@ -1,7 +1,7 @@
 """Writes a graph of ONNX's operators, a node at a time. A value is its name."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,6 +21,13 @@ NOTHING = ""
 def type_code(dtype: npt.DTypeLike) -> int:
     """As ONNX's attributes name a type."""
     return onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def refuse_all(refusals: Collection[str]) -> None:
+    """Raises one error that lists them, if there are any."""
+    if refusals:
+        heading = [f"{len(refusals)} parts are not supported:"] if len(refusals) > 1 else []
+        raise UnsupportedError("\n  ".join([*heading, *refusals]))
 
 
 class Writer:
@@ -117,9 +124,7 @@ class Writer:
         return body
 
     def finish(self, calling: Calling | None = None) -> Translation:
-        if (count := len(self._refusals)) > 0:
-            heading = [f"{count} parts are not supported:"] if count > 1 else []
-            raise UnsupportedError("\n  ".join([*heading, *self._refusals]))
+        refuse_all(self._refusals)
         versions = {"": OPSET, "com.microsoft": 1, "tenon": 1}
         opsets = [onnx.helper.make_opsetid(*pair) for pair in versions.items()]
         model = onnx.helper.make_model(self._graph, opset_imports=opsets)

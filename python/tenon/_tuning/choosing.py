@@ -1,7 +1,6 @@
 """Answers the compiler when it asks for the parameters of each call of a kernel."""
 
 import logging
-import re
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -9,19 +8,12 @@ from typing import TypeAlias
 
 from tenon import _compiler
 from tenon._errors import Error, concerning
+from tenon._origins import names_in
 from tenon._tuning.log import Log, is_parameters
 from tenon._tuning.space import PACKING, Parameters, Space
 
 # By kernel, the parameters that its calls take in turn.
 Plan: TypeAlias = Mapping[str, Sequence[Parameters]]
-
-QUOTED = re.compile(r"'((?:[^'\\]|\\.)*)'")
-
-
-def names_in(origins: Sequence[str]) -> list[str]:
-    """Of the nodes or tensors, as in `node 'stem' (Conv)`."""
-    names = (name for origin in origins for name in QUOTED.findall(origin))
-    return [*dict.fromkeys(re.sub(r"\\(['\\])", r"\1", name) for name in names)]
 
 
 class Chooser:

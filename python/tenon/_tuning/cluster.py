@@ -13,7 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tenon._compilation import Compilation
 from tenon._errors import Error, concerning
-from tenon._files import external_data
+from tenon._model_files import external_data
 from tenon._tuning.bench import Bench, Duel, Race, Workload
 from tenon._tuning.runner import LocalRunner
 
@@ -57,14 +57,9 @@ def _fingerprint(compilation: Compilation) -> tuple[list[str], list[str]]:
 
 
 def _files_of(model: Path) -> dict[str, bytes]:
-    inside = [
-        path
-        for path in external_data(model)
-        if path.is_relative_to(model.parent) and path.is_file()
-    ]
-    names = (path.relative_to(model.parent) for path in (model, *inside))
+    paths = [model, *filter(Path.is_file, external_data(model))]
     with concerning(model):
-        return {str(x): (model.parent / x).read_bytes() for x in names if ".." not in x.parts}
+        return {str(path.relative_to(model.parent)): path.read_bytes() for path in paths}
 
 
 def _connect(address: str, attempts: int = 3) -> Any:

@@ -1,5 +1,6 @@
 """A module of the language, and its text."""
 
+import codecs
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 from tenon._arrays import Raw
 from tenon._errors import ModelError, concerning
 from tenon._files import StrPath, open_for_reading, written_whole
+from tenon._formats import refuse_bad_download
 
 if TYPE_CHECKING:
     from tenon import _compiler
@@ -55,7 +57,9 @@ def load(path: StrPath) -> Module:
 
 def read(path: Path) -> Module:
     with open_for_reading(path) as file:
-        return module_of(file.read() or b"", os.fsencode(path.resolve().parent))
+        refuse_bad_download(file, ModelError)
+        text = (file.read() or b"").removeprefix(codecs.BOM_UTF8)
+    return module_of(text, os.fsencode(path.resolve().parent))
 
 
 def module_of(

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from tenon._c_compiler import run_c_compiler
 from tenon._errors import Error
+from tenon._files import temporary_folder
 from tenon._packaged import packaged_files
 
 if TYPE_CHECKING:
@@ -33,9 +33,10 @@ def build(backend: "Backend", target: str, sources: Sequence[str]) -> tuple[byte
         compiler = backend.compiler or ()
         flags = ["-fPIC", "-fno-lto", "-fvisibility=hidden", "-x", "c"]
         arguments = _system_files(owner, SYSTEM_FILES, compiler)
-    with tempfile.NamedTemporaryFile(suffix=".o") as output:
-        run_c_compiler(owner, [*flags, "-c", "-", "-o", output.name], text, compiler)
-        code = Path(output.name).read_bytes()
+    with temporary_folder() as folder:
+        output = folder / "regions.o"
+        run_c_compiler(owner, [*flags, "-c", "-", "-o", str(output)], text, compiler)
+        code = output.read_bytes()
     own = []
     for path in (Path(each).absolute() for each in backend.libraries):
         if not path.is_file():

@@ -4,10 +4,9 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
-
-from tenon._arrays import Raw, dtype_named, to_raw
+from tenon._arrays import Raw, from_raw, to_raw
 from tenon._errors import ModelError
+from tenon._signature import Shapes
 from tenon.te._scalars import Expr, as_expr
 from tenon.te._tensors import Tensor, placeholder
 from tenon.te._term import Term, in_order
@@ -37,9 +36,7 @@ class Function:
         self._outputs = [tensor.name for tensor in results]
         self._flattened = _Flattener(given).run(results)
 
-    def _read(
-        self, shapes: Mapping[str, Sequence[int | str]], constants: Mapping[str, Raw]
-    ) -> "_compiler.Module":
+    def _read(self, shapes: Shapes, constants: Mapping[str, Raw]) -> "_compiler.Module":
         from tenon import _compiler
 
         return _compiler.import_expressions(
@@ -66,7 +63,9 @@ def definer(operator: Operator) -> "_compiler.Definer":
             each and placeholder(each[1], each[0], name=f"input {position}")
             for position, each in enumerate(types)
         ]
-        named = {name: _attribute(value) for name, value in attributes.items()}
+        named = {
+            name: from_raw(*x) if isinstance(x, tuple) else x for name, x in attributes.items()
+        }
         try:
             inspect.signature(operator).bind(*inputs, **named)
         except TypeError as error:
@@ -75,13 +74,6 @@ def definer(operator: Operator) -> "_compiler.Definer":
         return _Flattener([each for each in inputs if each is not None]).run(outputs)
 
     return define
-
-
-def _attribute(value: object) -> object:
-    if not isinstance(value, tuple):
-        return value
-    dtype, shape, data = value
-    return np.frombuffer(data, dtype_named(dtype)).reshape(shape)
 
 
 class _Flattener:
@@ -113,7 +105,7 @@ class _Flattener:
 
     def _add(self, root: Term) -> int:
         """A reduction has the name of the next tensor, which is the one that it is within."""
-        terms = [*in_order([root], self._seen)]
+        terms = [*in_order(root, self._seen)]
         names, name = [], ""
         for term in reversed(terms):
             if isinstance(term, Tensor) and term._operands:

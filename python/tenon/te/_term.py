@@ -1,6 +1,6 @@
 """What scalars and tensors have in common. `src/import/expressions.h` lists the kinds."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,9 +49,9 @@ def type_named(dtype: npt.DTypeLike) -> str:
     return name
 
 
-def in_order(roots: Iterable[Term], seen: set[int]) -> Iterator[Term]:
+def in_order(root: Term, seen: set[int]) -> Iterator[Term]:
     """Each term whose id is not yet in `seen`, after its operands. Depth costs no stack."""
-    pending = [(root, False) for root in reversed([*roots])]
+    pending = [(root, False)]
     while pending:
         term, is_ready = pending.pop()
         if is_ready:

@@ -49,6 +49,24 @@ def test_what_is_not_an_artefact_is_refused(path):
         assert str(other) in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    ("load", "name", "kind"),
+    [(tenon.load, "m.so", tenon.Error), (tenon.ir.load, "m.tenon", tenon.ModelError)],
+)
+@pytest.mark.parametrize(
+    ("contents", "words"),
+    [
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 9\n", "git lfs pull"),
+        ("<!DOCTYPE html>\n<html>", "a web page"),
+    ],
+    ids=["pointer", "page"],
+)
+def test_a_bad_download_is_named(tmp_path, load, name, kind, contents, words):
+    (tmp_path / name).write_text(contents)
+    with pytest.raises(kind, match=f"{name}: .*{words}"):
+        load(tmp_path / name)
+
+
 @pytest.mark.parametrize("name", ["missing/m.so", "m.h", "folder"])
 def test_a_place_that_cannot_be_written_is_refused(tmp_path, name):
     (tmp_path / "folder").mkdir()

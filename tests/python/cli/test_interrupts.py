@@ -1,4 +1,4 @@
-"""Ctrl-C, while native code runs."""
+"""Ctrl-C, between the compiler's steps and while native code runs."""
 
 import signal
 import subprocess
@@ -12,6 +12,7 @@ import pytest
 from support.models import cnn_model
 from support.terminal import TENON, on_terminal
 
+SHOW_CURSOR, HIDE_CURSOR = "\x1b[?25h", "\x1b[?25l"
 ENDLESS = """
 <ir_version: 9, opset_import: ["": 18]>
 endless(int64 turns, float[4] x) => (float[4] y) {
@@ -30,14 +31,23 @@ def say(self, *arguments):
     return call(self, *arguments)
 Artefact._call = say
 """
-# In the middle of writing, a signal arrives during a native call that would take hours.
+INTERRUPTED = """
+import signal, threading
+from tenon._cli.progress import _Bar
+
+def report(self, step, done, parts):
+    if step == {step!r} and threading.current_thread() is threading.main_thread():
+        signal.raise_signal(signal.SIGINT)
+
+_Bar.report = report
+"""
+# A signal arrives during a native call that would take hours.
 STUCK = """
-import hashlib, os, signal, threading, tenon._artefact
-def stuck(file, _):
-    file.write(b"half")
+import hashlib, os, signal, threading, {module}
+def stuck(*_):
     threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
     hashlib.pbkdf2_hmac("sha512", b"", b"", 2**31 - 1)
-tenon._artefact.append_file = stuck
+{module}.{name} = stuck
 """
 
 
@@ -49,8 +59,25 @@ def _in_the_foreground():
     signal.signal(signal.SIGINT, before)
 
 
-def test_an_endless_loop_is_ended(tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def _files(tmp_path, monkeypatch):
+    """Temporary files go to the same folder."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    onnx.save(cnn_model(batch=1), "cnn.onnx")
+
+
+@pytest.mark.parametrize("step", ["fuse", "generate-code", "write"])
+def test_an_interrupt_restores_the_terminal_and_writes_nothing(step):
+    program = INTERRUPTED.format(step=step) + TENON
+    status, shown, _ = on_terminal("compile cnn.onnx -o m.so", "stderr", program=program)
+    assert status == 130
+    assert "Traceback" not in shown
+    assert shown.rindex(SHOW_CURSOR) > shown.rindex(HIDE_CURSOR)
+    assert [path.name for path in Path().iterdir()] == ["cnn.onnx"]
+
+
+def test_an_endless_loop_is_ended():
     onnx.save(onnx.parser.parse_model(ENDLESS), "endless.onnx")
     np.savez("in.npz", turns=np.int64(2**62), x=np.zeros(4, np.float32))
     line = ["run", "endless.onnx", "--inputs", "in.npz", "-o", "out.npz"]
@@ -67,13 +94,22 @@ def test_an_endless_loop_is_ended(tmp_path, monkeypatch):
     assert not Path("out.npz").exists()
 
 
-def test_no_draft_is_left_and_the_cursor_returns(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    onnx.save(cnn_model(), "cnn.onnx")
+@pytest.mark.parametrize(
+    ("line", "module", "name"),
+    [
+        ("compile cnn.onnx -o m.so", "tenon._artefact", "append_file"),
+        ("run cnn.onnx --target c", "tenon._portable", "run_c_compiler"),
+        ("run cnn.onnx --runner exec:", "tenon._link", "Link._start"),
+        ("profile cnn.onnx --seconds 0 --tensors t.npz", "tenon._cli.exposed", "upstream"),
+        ("devices", "tenon._compiler", "compile"),
+    ],
+)
+def test_a_forced_exit_leaves_no_file_and_the_cursor_returns(line, module, name):
     Path("m.so").write_text("earlier")
     before = {*Path().iterdir()}
-    status, shown, _ = on_terminal("compile cnn.onnx -o m.so", "stderr", program=STUCK + TENON)
+    program = STUCK.format(module=module, name=name) + TENON
+    status, shown, _ = on_terminal(line, "stderr", program=program)
     assert status == 130
-    assert shown.rindex("\x1b[?25h") > shown.rindex("\x1b[?25l")
+    assert shown.rindex(SHOW_CURSOR) > shown.rfind(HIDE_CURSOR)
     assert {*Path().iterdir()} == before
     assert Path("m.so").read_text() == "earlier"

@@ -80,3 +80,10 @@ def test_a_file_of_weights_is_not_written_over(command):
     builder.build().save("w.tenon")
     (weights,) = Path().glob("*.weights")
     assert "the command reads that file" in command(f"run w.tenon -o {weights}", 1).err
+
+
+def test_a_module_may_be_saved_on_windows(command):
+    text = "tenon 1\n# Größe\nexport def main(x: float32[2]) { tanh(x) }\n"
+    Path("plain.tenon").write_text(text, "utf-8")
+    Path("windows.tenon").write_text(text, "utf-8-sig", newline="\r\n")
+    assert command("run windows.tenon").out == command("run plain.tenon").out

@@ -1,26 +1,14 @@
 import io
-from pathlib import Path
 
 import onnx
 import pytest
 from rich.console import Console
 from support.models import cnn_model
-from support.terminal import TENON, on_terminal
+from support.terminal import on_terminal
 
 from tenon._cli.progress import _Bar
 
-SHOW_CURSOR, HIDE_CURSOR, ERASE_LINE = "\x1b[?25h", "\x1b[?25l", "\x1b[2K"
-INTERRUPTED = """
-import signal, threading
-from tenon._cli.progress import _Bar
-
-def report(self, step, done, parts):
-    if step == {step!r} and threading.current_thread() is threading.main_thread():
-        signal.raise_signal(signal.SIGINT)
-
-signal.signal(signal.SIGINT, signal.default_int_handler)
-_Bar.report = report
-"""
+ERASE_LINE = "\x1b[2K"
 
 
 @pytest.fixture(autouse=True)
@@ -52,16 +40,6 @@ def test_a_step_may_have_no_parts():
     bar.report("write", 0, 0)
     Console(file=screen).print(bar)
     assert "write" in screen.getvalue()
-
-
-@pytest.mark.parametrize("step", ["fuse", "generate-code", "write"])
-def test_an_interrupt_restores_the_terminal_and_writes_nothing(step):
-    program = INTERRUPTED.format(step=step) + TENON
-    status, shown, _ = on_terminal("compile cnn.onnx -o m.so", "stderr", program=program)
-    assert status == 130
-    assert "Traceback" not in shown
-    assert shown.rindex(SHOW_CURSOR) > shown.rindex(HIDE_CURSOR)
-    assert [path.name for path in Path().iterdir()] == ["cnn.onnx"]
 
 
 def test_an_error_is_left_on_the_screen():

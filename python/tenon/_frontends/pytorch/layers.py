@@ -29,7 +29,7 @@ def _add_product(site: Site, bias: Value, x: Value, y: Value, beta: Operand, alp
 
 
 @converts("linear")
-def _linear(site: Site, x: Value, weight: Value, bias: Value | None) -> str:
+def linear(site: Site, x: Value | str, weight: Value | str, bias: Value | str | None) -> str:
     product = site.op("MatMul", x, site.op("Transpose", weight))
     return site.op("Add", product, bias) if bias else product
 

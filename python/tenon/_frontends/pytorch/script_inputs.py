@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
@@ -10,8 +10,7 @@ from torch.utils import _pytree as pytree
 from tenon._errors import Error, InputError
 from tenon._frontends import Tracing
 from tenon._frontends.pytorch import calling
-
-Shapes: TypeAlias = Mapping[str, Sequence[int | str]]
+from tenon._signature import Shapes
 
 # What a named size is while the script is tried: on a first axis, and in turn on the others.
 # Some scripts need a size that survives their strides, and some one that fits a table.

@@ -7,14 +7,11 @@ from typing import Any
 
 import torch
 
+from tenon._frontends.pytorch.layers import linear
 from tenon._frontends.pytorch.site import Site, Value, converts
 
 # ONNX's `qk_matmul_output_mode` for the scores after the softmax.
 _PROBABILITIES = 3
-
-
-def _affine(site: Site, x: Value | str, weight: Value | str, bias: Value | str) -> str:
-    return site.op("Add", site.op("MatMul", x, site.op("Transpose", weight)), bias)
 
 
 def _visible(site: Site, mask: Value | None) -> str | None:
@@ -27,7 +24,7 @@ def _attention(site: Site, query: Any, key: Any, value: Any, *options: Any) -> l
     width, heads, weight, bias, *projection, mask, with_weights, averaged, mask_type = options
     weights, biases = (site.ops("Split", 3, each, [width] * 3) for each in (weight, bias))
     operands = [
-        _affine(site, *each) for each in zip((query, key, value), weights, biases, strict=True)
+        linear(site, *each) for each in zip((query, key, value), weights, biases, strict=True)
     ]
     visible = _visible(site, mask)
     if visible and mask_type == 1:
@@ -38,7 +35,7 @@ def _attention(site: Site, query: Any, key: Any, value: Any, *options: Any) -> l
     attributes |= {"q_num_heads": heads, "kv_num_heads": heads}
     mixed, *rest = site.ops("Attention", 4 if scored else 1, *operands, visible, **attributes)
     scores = [site.op("ReduceMean", x, [1], keepdims=0) if averaged else x for x in rest[2:]]
-    return [_affine(site, mixed, *projection), *scores]
+    return [linear(site, mixed, *projection), *scores]
 
 
 @converts("_transformer_encoder_layer_fwd")
@@ -50,8 +47,8 @@ def _encoder_layer(site: Site, x: Value, *options: Any) -> str:
         return _attention(site, y, y, y, *options[:6], mask, False, False, mask_type)[0]
 
     def feed_forward(y: str) -> str:
-        hidden = site.op("Gelu" if gelu else "Relu", _affine(site, y, *dense[:2]))
-        return _affine(site, hidden, *dense[2:])
+        hidden = site.op("Gelu" if gelu else "Relu", linear(site, y, *dense[:2]))
+        return linear(site, hidden, *dense[2:])
 
     result = x.name
     for block, affine in ((attend, norms[:2]), (feed_forward, norms[2:])):
