@@ -1,5 +1,6 @@
 """The tuning log: JSON Lines, only ever appended to. docs/tuning.md gives the format."""
 
+import codecs
 import json
 import os
 import time
@@ -54,7 +55,7 @@ class Log:
             if self.path.exists() and not self.path.is_file():
                 raise Error("it is not a regular file")
             with open_for_reading(path) as file:
-                self._read(file.read())
+                self._read(file.read().removeprefix(codecs.BOM_UTF8))
 
     def choose(self, kernel: str, target: str, parameters: Mapping[str, int]) -> Choice:
         """Later than the choice that it replaces, whatever the clocks say.

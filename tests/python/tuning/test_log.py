@@ -41,6 +41,10 @@ def test_the_latest_choice_wins_in_either_order(unroll_with):
     assert unroll_with(line(8, time=7) + line(1, time=5)) == 8
 
 
+def test_a_log_may_be_saved_on_windows(unroll_with):
+    assert unroll_with("\ufeff" + (line(1) + line(2, time=9)).replace("\n", "\r\n")) == 2
+
+
 def test_a_line_may_be_cut_anywhere_even_before_joining(unroll_with):
     later = line(8, time=9)
     for end in range(len(later) - 1):
