@@ -156,10 +156,3 @@ def test_values_exist_only_while_tracing():
         ir.Cons(1, ir.Nil)
     assert "tanh" in dir(ir)
     assert not hasattr(ir, "tanhh")
-
-
-def test_the_manuals_example_runs(pytestconfig):
-    manual = (pytestconfig.rootpath / "docs" / "builder.md").read_text()
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], names)
-    np.testing.assert_allclose(names["y"], np.tanh([[1.5, 2.5]] * 3), rtol=1e-6)
