@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "expr/arithmetic.h"
+#include "expr/walk.h"
 
 namespace tenon {
 namespace {
@@ -207,6 +208,16 @@ Expr widen(DType type, const Expr& x) {
   const Expr bits =
       from == DType::Float8E8M0 ? decode_power(to, code) : decode_float(to, format_of(from), code);
   return cast(type, bitcast(to.type, bits));
+}
+
+Expr half_of(const Expr& wide) {
+  if (!wide.is(Kind::Bitcast) || wide.type() != DType::Float32) return {};
+  // Its bits are sought, since a float16 that was just rounded to is no node of `wide`.
+  for (const Expr& part : subexpressions({wide})) {
+    if (part.type() != DType::UInt16) continue;
+    if (Expr half = bitcast(DType::Float16, part); cast(DType::Float32, half) == wide) return half;
+  }
+  return {};
 }
 
 }  // namespace tenon

@@ -30,4 +30,7 @@ Expr narrow(DType type, const Expr& x, const Narrowing& how);
 /// Converts from a narrow type to one that is not.
 Expr widen(DType type, const Expr& x);
 
+/// The float16 that `wide` is the widening of to float32; else undefined.
+Expr half_of(const Expr& wide);
+
 }  // namespace tenon

@@ -2,6 +2,7 @@
 
 #include "support/error.h"
 #include "support/ranges.h"
+#include "support/setting.h"
 
 namespace tenon {
 namespace {
@@ -72,15 +73,10 @@ Values Builder::apply(const Op& op, const Values& inputs) {
   if (expanding_) return op.define(*this, inputs);
   const size_t node_count = graph_.nodes.size();
   const size_t value_count = graph_.types.size();
-  Values results;
-  try {
-    expanding_ = true;
-    results = op.define(*this, inputs);
-    expanding_ = false;
-  } catch (const Error&) {
-    expanding_ = false;
-    throw;
-  }
+  const Values results = [&] {
+    const Setting expanding(expanding_, true);
+    return op.define(*this, inputs);
+  }();
   return collapse(op, inputs, results, node_count, value_count);
 }
 
@@ -254,10 +250,7 @@ std::optional<Exprs> Builder::track(const Formula& formula) const {
   const auto is_unknown = [&](Value source) { return knowledge_[source.id].index() == 0; };
   if (*terms > 0 && std::ranges::any_of(formula.sources(), is_unknown)) return std::nullopt;
 
-  const auto read = [&](const Expr& access) {
-    const Expr element = known_element(access);
-    return element.defined() ? element : access;
-  };
+  const auto read = [&](const Expr& access) { return load({access.source()}, access.operands()); };
   Exprs result;
   for (int64_t position = 0; position < *size; ++position) {
     Expr element = identity(formula.reducer, formula.body.type());

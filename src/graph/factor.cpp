@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "expr/arithmetic.h"
-#include "expr/walk.h"
+#include "expr/narrow.h"
 
 namespace tenon {
 namespace {
@@ -27,12 +27,9 @@ Expr Coding::decoded(DType type) const {
 std::optional<Coding> coding_of(const Expr& number) {
   if (number.type() != DType::Float32 && number.type() != DType::Int32) return std::nullopt;
   if (number.is(Kind::Bitcast)) {
-    for (const Expr& part : subexpressions({number})) {
-      if (part.type() == DType::Float16 && viewed_load(part).defined() &&
-          cast(number.type(), part) == number)
-        return Coding{part};
-    }
-    return std::nullopt;
+    const Expr half = half_of(number);
+    if (!half.defined() || !viewed_load(half).defined()) return std::nullopt;
+    return Coding{half};
   }
   if (!number.is(Kind::Mul)) return unscaled_coding(number);
   for (const size_t i : {0, 1}) {

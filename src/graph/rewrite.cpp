@@ -6,7 +6,7 @@
 namespace tenon {
 
 Rewriter::Rewriter(const Graph& graph, Builder::Operators operators)
-    : graph_(graph), uses_(graph), builder_(operators), values_(graph.types.size()) {}
+    : uses_(graph), builder_(operators), values_(graph.types.size()) {}
 
 Values Rewriter::operator[](const Values& old) const {
   return map(old, [&](Value value) { return (*this)[value]; });

@@ -14,7 +14,6 @@ class Rewriter {
   static Graph run(const Graph& graph, const Rule& rule,
                    Builder::Operators operators = Builder::Operators::Keep);
 
-  const Graph& old_graph() const { return graph_; }
   const Uses& old_uses() const { return uses_; }
   Builder& builder() { return builder_; }
   /// What a value of the old graph has become.
@@ -24,7 +23,6 @@ class Rewriter {
  private:
   Rewriter(const Graph& graph, Builder::Operators operators);
 
-  const Graph& graph_;
   Uses uses_;
   Builder builder_;
   Values values_;

@@ -8,7 +8,10 @@ namespace {
 void for_each_place(Instructions& instructions, const std::function<void(Place&)>& visit,
                     const std::function<void(Enter&)>& visit_call) {
   const auto visit_one = Overloaded{
-      [&](Call& call) { std::ranges::for_each(call.arguments, visit); },
+      [&](Call& call) {
+        std::ranges::for_each(call.arguments, visit);
+        if (call.scratch) visit(*call.scratch);
+      },
       [&](Check& check) { visit(check.flag); },
       [&](Load& load) { visit(load.source); },
       [&](Reserve& reserve) { visit(reserve.place); },

@@ -6,6 +6,7 @@
 #include "expr/walk.h"
 #include "support/error.h"
 #include "support/ranges.h"
+#include "support/setting.h"
 
 namespace tenon::host {
 namespace {
@@ -92,10 +93,8 @@ Operand Writer::evaluate(const Expr& expr) {
 }
 
 Operand Writer::estimate(const Expr& expr) {
-  checks_overflow_ = false;
-  Operand value = evaluate(expr);
-  checks_overflow_ = true;
-  return value;
+  const Setting unchecked(checks_overflow_, false);
+  return evaluate(expr);
 }
 
 Operand Writer::compute(const Expr& expr) {

@@ -19,11 +19,11 @@ namespace {
 using Tensors = std::vector<Tensor>;
 
 /// Joins along axis 0.
-Tensor join_rows(const Tensors& pieces) {
-  Integers shape = pieces[0].shape();
-  for (const Tensor& piece : drop(pieces, 1)) shape[0] += piece.shape()[0];
-  return Tensor::filled(pieces[0].dtype(), shape, [&](std::byte* data) {
-    for (const Tensor& piece : pieces) data = std::ranges::copy(piece.bytes(), data).out;
+Tensor join_rows(const Tensor& front, const Tensor& back) {
+  Integers shape = front.shape();
+  shape[0] += back.shape()[0];
+  return Tensor::filled(front.dtype(), shape, [&](std::byte* data) {
+    std::ranges::copy(back.bytes(), std::ranges::copy(front.bytes(), data).out);
   });
 }
 
@@ -193,7 +193,7 @@ class Frame {
       symbols_[loop.counter] = turn;
       const Tensors next = run_.execute({&body, symbols_, state});
       for (size_t i = 0; i < next.size(); ++i)
-        state[i] = loop.appends[i] ? join_rows({state[i], next[i]}) : next[i];
+        state[i] = loop.appends[i] ? join_rows(state[i], next[i]) : next[i];
     }
     return take(state, loop.appends.size());
   }

@@ -180,17 +180,18 @@ bool pays(const Triple& calls, const Plan& plan, const Target& target) {
     const KernelBuffer& right = call->kernel.buffers[load_of(contraction.right).source()];
     if (right.role == Role::Constant) weight_bytes += typical(right.size) * byte_size(right.dtype);
   }
-  if (target.is_gpu()) return weight_bytes == 0 && calls[1]->kernel.stages[0].row.defined();
+  const bool has_rows = calls[1]->kernel.stages[0].row.defined();
+  if (target.is_gpu()) return weight_bytes == 0 && has_rows;
   if (weight_bytes > target.l2_bytes / 4) return false;
+  if (has_rows) return true;
   const int element_bytes =
       byte_size(calls[0]->kernel.buffers[buffer_of(*calls[0], only_output(*calls[0]))].dtype);
-  if (calls[1]->kernel.stages[0].row.defined()) return true;
   return !plan.first_size.is_constant() ||
          typical(plan.first_size * plan.chain.first_slabs) * element_bytes > target.l2_bytes;
 }
 
 KernelCall join_calls(const Triple& calls, const Plan& plan) {
-  KernelCall result{{.chain = plan.chain}};
+  KernelCall result;
   for (const KernelCall* call : calls) {
     const auto renumber = [&](int buffer) {
       const int number = buffer_of(result, call->arguments[buffer]);

@@ -49,10 +49,10 @@ class Builder {
   /// A window onto `base`; see `Point`.
   int point(int base, const Expr& position, const Expr& condition = boolean(true),
             int fallback = -1);
-  /// Has a window read its memory as elements of another type.
-  void retype(int window, DType dtype) { function_.buffers[window].dtype = dtype; }
   /// The same, for a window that exists already.
   void repoint(int window, int base, const Expr& position);
+  /// Has a window read its memory as elements of another type.
+  void retype(int window, DType dtype) { function_.buffers[window].dtype = dtype; }
   void prefetch(int buffer, const Expr& position, int level);
 
   void multiply(Multiply one) { function_.body.emplace_back(std::move(one)); }

@@ -14,10 +14,15 @@ Shape shape_of_rank(const Builder& b, Value x, int64_t rank, std::string_view wh
 
 void expect_shape(Builder& b, Value x, const Shape& shape, std::string_view what) {
   const Shape found = shape_of_rank(b, x, std::ssize(shape), what);
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    b.require(equal(found[axis], shape[axis]),
-              Message("{} must have shape {}, but has {}", what, shape, found));
-  }
+  require_same_shape(b, found, shape,
+                     Message("{} must have shape {}, but has {}", what, shape, found));
+}
+
+void require_same_shape(Builder& b, const Shape& found, const Shape& wanted,
+                        const Message& misfit) {
+  b.require(boolean(found.size() == wanted.size()), misfit);
+  for (size_t axis = 0; axis < found.size(); ++axis)
+    b.require(equal(found[axis], wanted[axis]), misfit);
 }
 
 Value zeros_of(Builder& b, DType dtype, const Shape& shape) {

@@ -9,6 +9,8 @@ namespace tenon::ops {
 /// The shape of `x`, which must have `rank` axes. `what` names it in the error.
 Shape shape_of_rank(const Builder& b, Value x, int64_t rank, std::string_view what);
 void expect_shape(Builder& b, Value x, const Shape& shape, std::string_view what);
+/// Requires the same rank and the same sizes.
+void require_same_shape(Builder& b, const Shape& found, const Shape& wanted, const Message& misfit);
 
 Value zeros_of(Builder& b, DType dtype, const Shape& shape);
 /// A narrow float as float32, and anything else as it is.

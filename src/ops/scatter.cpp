@@ -5,6 +5,7 @@
 #include "ops/checks.h"
 #include "ops/indices.h"
 #include "ops/movement.h"
+#include "ops/operands.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
@@ -87,13 +88,6 @@ Value scatter_to(Builder& b, const Values& inputs, ScatterReduction reduction, c
   const Value base = b(Reshape{{product(indexed), width}}, {inputs[0]});
   const Value updates = b(Reshape{{product(points), width}}, {inputs[2]});
   return b(Reshape{shape}, {scatter_rows(b, base, to_vector(b, targets), updates, reduction)});
-}
-
-void require_same_shape(Builder& b, const Shape& found, const Shape& wanted,
-                        const Message& misfit) {
-  b.require(boolean(found.size() == wanted.size()), misfit);
-  for (size_t axis = 0; axis < found.size(); ++axis)
-    b.require(equal(found[axis], wanted[axis]), misfit);
 }
 
 }  // namespace

@@ -58,10 +58,7 @@ Value FoldWindows::define(Builder& b, const Values& inputs) const {
 Value unpool(Builder& b, Value x, Value positions, const Shape& shape) {
   const Message misfit("the input has shape {}, but its indices have {}", b.shape(x),
                        b.shape(positions));
-  b.require(boolean(b.rank(x) == b.rank(positions)), misfit);
-  for (int64_t axis = 0; axis < b.rank(x); ++axis) {
-    b.require(equal(b.shape(x)[axis], b.shape(positions)[axis]), misfit);
-  }
+  require_same_shape(b, b.shape(x), b.shape(positions), misfit);
   if (b.dtype(positions) != DType::Int64) model_error("the indices are {}", b.type(positions));
   const Shape input = b.shape(x);
   const Expr count = product(shape);

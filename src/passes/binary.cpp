@@ -55,7 +55,7 @@ std::optional<Sign> as_sign(const Expr& body) {
 /// Of weights `[channels..., taps..., depth]`: their words, each channel's magnitude, and the sum
 /// of each tap's signs. Nothing, unless a channel's weights differ only in sign.
 std::vector<Tensor> pack_weights(const Tensor& weights, size_t channel_rank) {
-  const std::span values(reinterpret_cast<const float*>(weights.bytes().data()), weights.size());
+  const std::span<const float> values = floats_of(weights);
   const Integers channels = take(weights.shape(), channel_rank);
   const Integers taps = take(weights.shape(), weights.shape().size() - 1);
   const int64_t depth = weights.shape().back();

@@ -115,6 +115,11 @@ Expr Editor::uniform(const Exprs& axes, const Expr& expr) {
   return repeats ? element_of(tensor, 0) : expr;
 }
 
+std::span<const float> floats_of(const Tensor& tensor) {
+  return {reinterpret_cast<const float*>(tensor.bytes().data()),
+          static_cast<size_t>(tensor.size())};
+}
+
 Exprs axes_of(const Expr& expr, const Exprs& axes) {
   return filter(axes, [&](const Expr& one) { return depends_on(expr, one); });
 }

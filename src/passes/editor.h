@@ -68,6 +68,9 @@ class Editor {
   std::unordered_map<int, Tensor> evaluated_;
 };
 
+/// The elements of a float32 tensor that a `Derive` is given. Unlike a weight, that is aligned.
+std::span<const float> floats_of(const Tensor& tensor);
+
 /// Those of `axes` that `expr` depends on.
 Exprs axes_of(const Expr& expr, const Exprs& axes);
 

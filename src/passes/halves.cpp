@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "expr/arithmetic.h"
+#include "expr/narrow.h"
 #include "expr/walk.h"
 #include "passes/editor.h"
 #include "passes/passes.h"
@@ -17,12 +18,7 @@ Expr narrowed(const Expr& wide) {
     const Expr inner = narrowed(wide.operand(1));
     return inner.defined() ? guarded(wide.operand(0), inner, cast(kHalf, wide.operand(2))) : inner;
   }
-  if (!wide.is(Kind::Bitcast) || wide.type() != kWide) return {};
-  for (const Expr& part : subexpressions({wide})) {
-    if (part.type() == DType::UInt16 && cast(kWide, bitcast(kHalf, part)) == wide)
-      return bitcast(kHalf, part);
-  }
-  return {};
+  return half_of(wide);
 }
 
 /// A factor is padded before it is widened.

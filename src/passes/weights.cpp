@@ -20,11 +20,6 @@ constexpr int64_t kSmallestGroup = 16;
 constexpr auto kFormats = std::to_array<WeightFormat>(
     {{"float16", 16}, {"int8", 8}, {"int4-g32", 4, 32}, {"int4-g128", 4, 128}});
 
-std::span<const float> floats_of(const Tensor& tensor) {
-  return {reinterpret_cast<const float*>(tensor.bytes().data()),
-          static_cast<size_t>(tensor.size())};
-}
-
 /// Gives the scale. Four bits have so few codes that the largest weight takes the extra one, -8,
 /// whatever its sign.
 float quantize_group(std::span<const float> group, int bits, int8_t* codes) {

@@ -7,6 +7,7 @@
 #include "expr/walk.h"
 #include "support/error.h"
 #include "support/ranges.h"
+#include "support/setting.h"
 
 namespace tenon::codegen {
 namespace {
@@ -102,16 +103,13 @@ Value* ExprEmitter::compute_masked(const Expr& expr) {
   const auto masked_arm = [&](size_t position, Value* taken) {
     if (!expr.operand(position).has_loads()) return arm(position);
     Value* mask = mask_ != nullptr ? ir_.CreateAnd(mask_, taken) : taken;
-    Value* const outer_mask = std::exchange(mask_, mask);
-    const bool outer_is_guarded = std::exchange(is_guarded_, true);
+    const Setting masking(mask_, mask);
+    const Setting guarding(is_guarded_, true);
     llvm::Type* type =
         mask->getType()->getWithNewType(register_type(ir_.getContext(), expr.type()));
-    Value* value = choose(
+    return choose(
         ir_.CreateOrReduce(mask), [&] { return arm(position); },
         [&] { return llvm::Constant::getNullValue(type); });
-    mask_ = outer_mask;
-    is_guarded_ = outer_is_guarded;
-    return value;
   };
   Value* first = masked_arm(1, condition);
   return ir_.CreateSelect(condition, first, masked_arm(2, ir_.CreateNot(condition)));

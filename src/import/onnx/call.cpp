@@ -49,6 +49,11 @@ Exprs Call::indices(size_t position) const {
   return b.read_indices(input(position));
 }
 
+Expr Call::index(size_t position) const {
+  ops::common_type(b, {input(position)}, ops::Domain::Integer);
+  return b.read_indices(scalar_input(position))[0];
+}
+
 Integers Call::constant_integers(size_t position) const {
   if (product(b.shape(input(position))).is_constant()) {
     if (auto known = to_integers(indices(position))) return std::move(*known);

@@ -3,6 +3,7 @@
 #include "import/onnx/item.h"
 #include "import/onnx/proto.h"
 #include "import/onnx/tensors.h"
+#include "support/ranges.h"
 
 namespace tenon::onnx {
 
@@ -35,6 +36,8 @@ class Call {
   Exprs contents(size_t position) const;
   /// The elements of an integer input, as indices.
   Exprs indices(size_t position) const;
+  /// The same for an input with one element.
+  Expr index(size_t position) const;
   /// The elements of an integer input that decides axes or rank.
   Integers constant_integers(size_t position) const;
   /// An input with one element, as a scalar.
@@ -55,6 +58,12 @@ class Call {
   const TypeProto& type(std::string_view attribute);
   /// A string attribute that is one of `options`. The first is its default.
   std::string_view choice(std::string_view attribute, const std::vector<std::string_view>& options);
+  /// The same, as the value that goes with it.
+  template <typename T>
+  T choose(std::string_view attribute, const std::vector<std::pair<std::string_view, T>>& options) {
+    const auto names = map(options, [](const auto& option) { return option.first; });
+    return options[std::ranges::find(names, choice(attribute, names)) - names.begin()].second;
+  }
   /// The attribute `axis`, counted from the front of input 0.
   int64_t axis(int64_t otherwise);
   /// A list that is an attribute before opset `since`, and from then on an input.

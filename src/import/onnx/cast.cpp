@@ -10,9 +10,9 @@ namespace tenon::onnx {
 namespace {
 
 PowerRounding read_rounding(Call& call) {
-  const std::string_view mode = call.choice("round_mode", {"up", "down", "nearest"});
-  if (mode == "up") return PowerRounding::Up;
-  return mode == "down" ? PowerRounding::Down : PowerRounding::Nearest;
+  using enum PowerRounding;
+  return call.choose<PowerRounding>("round_mode",
+                                    {{"up", Up}, {"down", Down}, {"nearest", Nearest}});
 }
 
 Value cast_to(Call& call, DType type) {

@@ -1,6 +1,5 @@
 // The operators of ONNX Runtime's domain `com.microsoft` that optimised transformers hold.
 
-#include "import/onnx/contrib_attention.h"
 #include "import/onnx/converters.h"
 #include "ops/broadcast.h"
 #include "ops/checks.h"
@@ -111,7 +110,7 @@ Values embed_layer_normalization(Call& call) {
 }  // namespace
 
 Converters contrib_converters() {
-  const Converters others{
+  return {
       biased_op("com.microsoft.BiasGelu", 2, UnaryFunction::Gelu),
       {"com.microsoft.EmbedLayerNormalization", 9, embed_layer_normalization},
       biased_op("com.microsoft.FastGelu", 2, UnaryFunction::GeluTanh),
@@ -123,7 +122,6 @@ Converters contrib_converters() {
       {"com.microsoft.SkipSimplifiedLayerNormalization", 4,
        [](Call& call) { return skip_layer_normalization(call, true); }},
   };
-  return concat(others, contrib_attention_converters());
 }
 
 }  // namespace tenon::onnx

@@ -1,5 +1,4 @@
-#include "import/onnx/contrib_attention.h"
-
+#include "import/onnx/converters.h"
 #include "ops/attention.h"
 #include "ops/broadcast.h"
 #include "ops/checks.h"

@@ -93,8 +93,7 @@ Items loop_op(Call& call) {
   const GraphProto& graph = call.graph("body");
   if (!call.has_input(0) && !call.has_input(1))
     model_error("with no count and no condition, it never ends");
-  if (call.has_input(0)) call.replace_input(0, call.scalar_input(0));
-  const Expr limit = call.has_input(0) ? min(call.indices(0)[0], kLargestSize) : kLargestSize;
+  const Expr limit = call.has_input(0) ? min(call.index(0), kLargestSize) : kLargestSize;
   const Value goes_on = call.has_input(1) ? as_flag(b, call.input(1)) : b.scalar(boolean(true));
   const Items initial = map(iota(2, static_cast<int64_t>(call.input_count())),
                             [&](int64_t i) { return call.item(i); });

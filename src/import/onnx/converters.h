@@ -40,6 +40,7 @@ const Converter* find_converter(std::string_view domain, std::string_view op_typ
 Converters attention_converters();
 Converters cast_converters();
 Converters contrib_converters();
+Converters contrib_attention_converters();
 Converters contrib_quantization_converters();
 Converters control_converters();
 Converters elementwise_converters();
@@ -61,5 +62,6 @@ Converters selection_converters();
 Converters sequence_converters();
 Converters signal_converters();
 Converters spatial_converters();
+Converters window_converters();
 
 }  // namespace tenon::onnx

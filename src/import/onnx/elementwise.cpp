@@ -4,6 +4,7 @@
 
 #include "import/onnx/converters.h"
 #include "ops/checks.h"
+#include "ops/operands.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
@@ -73,11 +74,7 @@ Value gated(Call& call, Value gate) {
   Builder& b = call.b;
   const Shape first = b.shape(gate);
   const Shape second = b.shape(call.input(1));
-  const Message differ("shapes {} and {} differ", first, second);
-  b.require(boolean(first.size() == second.size()), differ);
-  for (size_t axis = 0; axis < first.size(); ++axis) {
-    b.require(equal(first[axis], second[axis]), differ);
-  }
+  ops::require_same_shape(b, first, second, Message("shapes {} and {} differ", first, second));
   return ops::mul(b, gate, call.input(1));
 }
 

@@ -54,11 +54,7 @@ Value one_hot(Call& call) {
 }
 
 Value trilu(Call& call) {
-  Expr offset = 0;
-  if (call.has_input(1)) {
-    ops::common_type(call.b, {call.input(1)}, ops::Domain::Integer);
-    offset = call.b.read_indices(call.scalar_input(1))[0];
-  }
+  const Expr offset = call.has_input(1) ? call.index(1) : 0;
   return call.b(ops::Triangle{call.flag("upper", true), offset}, {call.input(0)});
 }
 

@@ -78,15 +78,16 @@ Value pad(Call& call) {
   if (pads.size() != 2 * axes.size())
     model_error("it has {} pads for {} axes", pads.size(), axes.size());
 
-  const std::vector<std::string_view> modes{"constant", "edge", "reflect", "wrap"};
-  const auto mode = std::ranges::find(modes, call.choice("mode", modes)) - modes.begin();
-  ops::Pad op{Exprs(rank, 0), Exprs(rank, 0), static_cast<ops::PadMode>(mode)};
+  using enum ops::PadMode;
+  const auto mode = call.choose<ops::PadMode>(
+      "mode", {{"constant", Constant}, {"edge", Edge}, {"reflect", Reflect}, {"wrap", Wrap}});
+  ops::Pad op{Exprs(rank, 0), Exprs(rank, 0), mode};
   for (size_t i = 0; i < axes.size(); ++i) {
     op.before[axes[i]] = pads[i];
     op.after[axes[i]] = pads[axes.size() + i];
   }
   const double fill = call.opset() < 11 ? call.real("value", 0) : 0;
-  if (op.mode != ops::PadMode::Constant) return b(op, {x});
+  if (mode != Constant) return b(op, {x});
   return b(op, {x, call.has_input(2) ? call.scalar_input(2) : ops::number(b, x, fill)});
 }
 

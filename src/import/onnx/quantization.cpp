@@ -8,6 +8,7 @@
 #include "ops/gguf.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
+#include "ops/operands.h"
 #include "ops/packing.h"
 #include "ops/quantization.h"
 #include "ops/reduction.h"
@@ -23,14 +24,24 @@ DType read_type(Call& call, std::string_view attribute, DType otherwise) {
   return code == 0 ? otherwise : to_dtype(code);
 }
 
+/// A scale or zero point that may have an element for each position along `axis` of `shape`, made
+/// to broadcast.
+Value per_axis(Builder& b, Value parameter, const Shape& shape, int64_t axis) {
+  if (!parameter.defined() || b.rank(parameter) != 1) return per_tensor(b, parameter);
+  const int64_t rank = std::ssize(shape);
+  if (b.shape(parameter)[0] == 1 || axis < -rank || axis >= rank) return per_tensor(b, parameter);
+  const Value spread = ops::along_axis(b, parameter, ops::normalize_axis(axis, rank), rank);
+  ops::require_broadcast_to(b, spread, shape);
+  return spread;
+}
+
 /// One with an element for each `block` positions along `axis`, repeated to fill `shape`.
 Value per_block(Builder& b, Value parameter, const Shape& shape, int64_t axis, int64_t block) {
   Shape wanted = shape;
   wanted[axis] = ceil_div(shape[axis], block);
   const Shape given = b.shape(parameter);
   const Message misfit("a scale or zero point has shape {}, but must have {}", given, wanted);
-  b.require(boolean(given.size() == wanted.size()), misfit);
-  for (size_t i = 0; i < given.size(); ++i) b.require(equal(given[i], wanted[i]), misfit);
+  ops::require_same_shape(b, given, wanted, misfit);
   return b.compute(shape, [&](Exprs at) {
     at[axis] = floor_div(at[axis], block);
     return b.load(parameter, at);
@@ -168,15 +179,6 @@ Value per_tensor(Builder& b, Value parameter) {
       equal(product(b.shape(parameter)), 1),
       Message("a scale or zero point has shape {}, but must have one element", b.shape(parameter)));
   return b(ops::Reshape{{}}, {parameter});
-}
-
-Value per_axis(Builder& b, Value parameter, const Shape& shape, int64_t axis) {
-  if (!parameter.defined() || b.rank(parameter) != 1) return per_tensor(b, parameter);
-  const int64_t rank = std::ssize(shape);
-  if (b.shape(parameter)[0] == 1 || axis < -rank || axis >= rank) return per_tensor(b, parameter);
-  const Value spread = ops::along_axis(b, parameter, ops::normalize_axis(axis, rank), rank);
-  ops::require_broadcast_to(b, spread, shape);
-  return spread;
 }
 
 Values linear_inputs(Call& call, bool allows_axis) {

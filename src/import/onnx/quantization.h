@@ -12,9 +12,6 @@ Value optional_input(const Call& call, size_t position);
 
 /// A scale or zero point that has one element, as a scalar.
 Value per_tensor(Builder& b, Value parameter);
-/// One that may also have an element for each position along `axis` of `shape`, made to broadcast.
-Value per_axis(Builder& b, Value parameter, const Shape& shape, int64_t axis);
-
 /// The inputs of QuantizeLinear or DequantizeLinear, made to broadcast.
 Values linear_inputs(Call& call, bool allows_axis);
 /// As DynamicQuantizeLinear: the codes, the scale and the zero point.

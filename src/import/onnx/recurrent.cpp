@@ -47,7 +47,7 @@ Activation unary_activation(UnaryFunction function, double alpha = 0, double bet
 }
 
 Activation formula_activation(Expr (*formula)(const Expr& x, const Expr& alpha, const Expr& beta),
-                              double alpha = 0, double beta = 0) {
+                              double alpha, double beta = 0) {
   return [=](Builder& b, Value x) {
     return ops::map_elements(b, {x}, [&](const Exprs& elements) {
       return formula(elements[0], real(b.dtype(x), alpha), real(b.dtype(x), beta));
@@ -62,13 +62,13 @@ Activation activation_named(std::string_view spelling, Parameters& alphas, Param
   if (name == "tanh") return unary_activation(UnaryFunction::Tanh);
   if (name == "relu") return unary_activation(UnaryFunction::Relu);
   if (name == "softplus") return unary_activation(UnaryFunction::Softplus);
+  if (name == "softsign") return unary_activation(UnaryFunction::Softsign);
   if (name == "leakyrelu") return unary_activation(UnaryFunction::LeakyRelu, alphas.next(0.01));
   if (name == "elu") return unary_activation(UnaryFunction::Elu, alphas.next(1), 1);
   if (name == "hardsigmoid") {
     return unary_activation(UnaryFunction::HardSigmoid, alphas.next(0.2), betas.next(0.5));
   }
   using In = const Expr&;
-  if (name == "softsign") return formula_activation([](In x, In, In) { return x / (1 + abs(x)); });
   if (name == "thresholdedrelu") {
     return formula_activation([](In x, In alpha, In) { return select(x >= alpha, x, 0); },
                               alphas.next(1));

@@ -7,6 +7,7 @@
 #include "ops/checks.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
+#include "ops/operands.h"
 #include "ops/regions.h"
 #include "ops/resize.h"
 #include "ops/sample.h"
@@ -23,41 +24,31 @@ using ops::Rounding;
 /// A scale that is a whole number of these parts of 1 gives sizes by integer arithmetic.
 constexpr int64_t kScaleParts = 256;
 
-/// A string attribute, as the value that goes with it. The first is its default.
-template <typename T>
-T choose(Call& call, std::string_view attribute,
-         const std::vector<std::pair<std::string_view, T>>& options) {
-  const auto names = map(options, [](const auto& option) { return option.first; });
-  return options[std::ranges::find(names, call.choice(attribute, names)) - names.begin()].second;
-}
-
 Expr widen(const Expr& x) { return cast(DType::Float64, x); }
 
 Interpolation read_interpolation(Call& call) {
-  return choose<Interpolation>(call, "mode",
-                               {{"nearest", Interpolation::Nearest},
-                                {"linear", Interpolation::Linear},
-                                {"bilinear", Interpolation::Linear},
-                                {"cubic", Interpolation::Cubic},
-                                {"bicubic", Interpolation::Cubic}});
+  return call.choose<Interpolation>("mode", {{"nearest", Interpolation::Nearest},
+                                             {"linear", Interpolation::Linear},
+                                             {"bilinear", Interpolation::Linear},
+                                             {"cubic", Interpolation::Cubic},
+                                             {"bicubic", Interpolation::Cubic}});
 }
 
 ops::ResizeMethod read_resize_method(Call& call) {
   return {
       .interpolation = read_interpolation(call),
-      .alignment = choose<Alignment>(call, "coordinate_transformation_mode",
-                                     {{"half_pixel", Alignment::Centers},
-                                      {"half_pixel_symmetric", Alignment::SymmetricCenters},
-                                      {"pytorch_half_pixel", Alignment::CentersOrFirst},
-                                      {"tf_half_pixel_for_nn", Alignment::CentersFromOrigin},
-                                      {"asymmetric", Alignment::Origins},
-                                      {"align_corners", Alignment::Ends},
-                                      {"tf_crop_and_resize", Alignment::Crop}}),
-      .rounding = choose<Rounding>(call, "nearest_mode",
-                                   {{"round_prefer_floor", Rounding::HalfDown},
-                                    {"round_prefer_ceil", Rounding::HalfUp},
-                                    {"floor", Rounding::Down},
-                                    {"ceil", Rounding::Up}}),
+      .alignment = call.choose<Alignment>("coordinate_transformation_mode",
+                                          {{"half_pixel", Alignment::Centers},
+                                           {"half_pixel_symmetric", Alignment::SymmetricCenters},
+                                           {"pytorch_half_pixel", Alignment::CentersOrFirst},
+                                           {"tf_half_pixel_for_nn", Alignment::CentersFromOrigin},
+                                           {"asymmetric", Alignment::Origins},
+                                           {"align_corners", Alignment::Ends},
+                                           {"tf_crop_and_resize", Alignment::Crop}}),
+      .rounding = call.choose<Rounding>("nearest_mode", {{"round_prefer_floor", Rounding::HalfDown},
+                                                         {"round_prefer_ceil", Rounding::HalfUp},
+                                                         {"floor", Rounding::Down},
+                                                         {"ceil", Rounding::Up}}),
       .cubic_slope = call.real("cubic_coeff_a", -0.75),
       .antialias = call.flag("antialias"),
       .exclude_outside = call.flag("exclude_outside"),
@@ -212,10 +203,10 @@ Value grid_sample(Call& call) {
   const bool ends_meet = call.flag("align_corners");
   const ops::Sample op{
       call.has("mode") ? read_interpolation(call) : Interpolation::Linear,
-      choose<Boundary>(call, "padding_mode",
-                       {{"zeros", Boundary::Zeros},
-                        {"border", Boundary::Edge},
-                        {"reflection", ends_meet ? Boundary::Reflect : Boundary::Mirror}})};
+      call.choose<Boundary>("padding_mode",
+                            {{"zeros", Boundary::Zeros},
+                             {"border", Boundary::Edge},
+                             {"reflection", ends_meet ? Boundary::Reflect : Boundary::Mirror}})};
   const Values coordinates = map(iota(0, rank), [&](int64_t axis) {
     return b.compute(take(points, rank + 1), [&](const Exprs& at) {
       const Expr one = real(type, 1);
@@ -258,11 +249,8 @@ Value affine_grid(Call& call) {
 
 void require_shape(Builder& b, Value x, const Shape& wanted, std::string_view what) {
   const Shape shape = b.shape(x);
-  const Message misfit("{} has shape {}, but needs {}", what, shape, wanted);
-  b.require(boolean(shape.size() == wanted.size()), misfit);
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    b.require(equal(shape[axis], wanted[axis]), misfit);
-  }
+  ops::require_same_shape(b, shape, wanted,
+                          Message("{} has shape {}, but needs {}", what, shape, wanted));
 }
 
 /// What each tap of a deformed window reads: `[N, C * taps, stops...]`.
@@ -320,7 +308,7 @@ Value roi_align(Call& call) {
   const bool half_pixel = (call.opset() >= 16 || call.has("coordinate_transformation_mode")) &&
                           call.choice("coordinate_transformation_mode",
                                       {"half_pixel", "output_half_pixel"}) == "half_pixel";
-  ops::RoiAlign op{choose<Reducer>(call, "mode", {{"avg", Reducer::Sum}, {"max", Reducer::Max}}),
+  ops::RoiAlign op{call.choose<Reducer>("mode", {{"avg", Reducer::Sum}, {"max", Reducer::Max}}),
                    {call.integer("output_height", 1), call.integer("output_width", 1)},
                    call.real("spatial_scale", 1),
                    half_pixel,

@@ -25,9 +25,8 @@ Value cumulative(Call& call, ops::ScanFunction function) {
   const Value x = call.input(0);
   const int64_t rank = b.rank(x);
   ops::require_rank_at_least(b, x, 1);
-  ops::common_type(b, {call.input(1)}, ops::Domain::Integer);
   ops::Cumulative op{function, 0, call.flag("exclusive"), call.flag("reverse")};
-  const Expr axis = b.read_indices(call.scalar_input(1))[0];
+  const Expr axis = call.index(1);
   if (const auto known = axis.as_integer()) {
     op.axis = ops::normalize_axis(*known, rank);
     return b(op, {x});

@@ -15,8 +15,7 @@ Expr top_count(Call& call) {
     if (call.has_input(1)) model_error("before opset 10, k is an attribute");
     return call.integer("k");
   }
-  ops::common_type(call.b, {call.input(1)}, ops::Domain::Integer);
-  return call.b.read_indices(call.scalar_input(1))[0];
+  return call.index(1);
 }
 
 Values top_k(Call& call) {

@@ -4,6 +4,7 @@
 #include "import/onnx/converters.h"
 #include "import/onnx/sequences.h"
 #include "ops/checks.h"
+#include "ops/indices.h"
 #include "ops/movement.h"
 #include "ops/operands.h"
 #include "support/ranges.h"
@@ -17,9 +18,7 @@ Sequence sequence_input(Call& call, size_t position) {
 }
 
 Expr position_input(Call& call, size_t position, const Expr& otherwise) {
-  if (!call.has_input(position)) return otherwise;
-  call.replace_input(position, call.scalar_input(position));
-  return call.indices(position)[0];
+  return call.has_input(position) ? call.index(position) : otherwise;
 }
 
 Sequence appended(Builder& b, const Sequence& list, Value tensor) {
@@ -32,10 +31,7 @@ Item insert(Call& call) {
                        call.input(1));
 }
 
-Value at(Call& call) {
-  call.input(1);
-  return element_at(call.b, sequence_input(call, 0), position_input(call, 1, 0));
-}
+Value at(Call& call) { return element_at(call.b, sequence_input(call, 0), call.index(1)); }
 
 Item split_to_sequence(Call& call) {
   Builder& b = call.b;
@@ -45,9 +41,7 @@ Item split_to_sequence(Call& call) {
   const bool squeezes = !call.flag("keepdims", true) && !call.has_input(1);
   const auto piece = [&](Builder& at, Value from, const Expr& start, const Expr& size) {
     const Value part = ops::slice_axis(at, from, axis, start, size);
-    const Shape shape = at.shape(part);
-    return squeezes ? at(ops::Reshape{concat(take(shape, axis), drop(shape, axis + 1))}, {part})
-                    : part;
+    return squeezes ? at(ops::Reshape{ops::without_axis(at.shape(part), axis)}, {part}) : part;
   };
   Values pieces;
   if (call.has_input(1) && b.rank(call.input(1)) > 0) {

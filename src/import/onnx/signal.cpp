@@ -16,11 +16,6 @@ namespace {
 Expr number(double value) { return real(DType::Float64, value); }
 Expr widen(const Expr& x) { return cast(DType::Float64, x); }
 
-Expr index_input(Call& call, size_t position) {
-  call.replace_input(position, call.scalar_input(position));
-  return call.indices(position)[0];
-}
-
 /// Input 0, with a last axis of fixed size: 1 if it is real and 2 if complex.
 Value signal_input(Call& call) {
   Builder& b = call.b;
@@ -77,7 +72,7 @@ Value transform_along(Call& call, Value input, int64_t axis) {
   const Value x = b(ops::Transpose{order}, {input});
   const Expr given = b.shape(x)[last - 1];
   const Expr usual = inverse && one_sided ? 2 * (given - 1) : given;
-  const Expr length = call.has_input(1) ? index_input(call, 1) : usual;
+  const Expr length = call.has_input(1) ? call.index(1) : usual;
   b.require(length > 0, Message("the transform has length {}", length));
   Value result;
   if (inverse && one_sided) {
@@ -109,8 +104,8 @@ Value stft(Call& call) {
   const Value x = signal_input(call);
   const Shape shape = b.shape(x);
   if (shape.size() != 3) model_error("the signal must have 3 axes, but is {}", b.type(x));
-  const Expr step = index_input(call, 1);
-  Expr length = call.has_input(3) ? index_input(call, 3) : shape[1];
+  const Expr step = call.index(1);
+  Expr length = call.has_input(3) ? call.index(3) : shape[1];
   if (call.has_input(2)) {
     ops::common_type(b, {x, call.input(2)});
     const Shape window = b.shape(call.input(2));
@@ -138,7 +133,7 @@ Value as_output_type(Call& call, Value x) {
 
 /// Term `k` is `coefficients[k] * cos(k * angle)`.
 Value cosine_window(Call& call, const std::vector<double>& coefficients) {
-  const Expr size = index_input(call, 0);
+  const Expr size = call.index(0);
   const Expr period = widen(call.flag("periodic", true) ? size : size - 1);
   return as_output_type(call, call.b.compute({size}, [&](const Exprs& at) {
     const Expr angle = number(2 * std::numbers::pi) * widen(at[0]) / period;
@@ -158,9 +153,9 @@ Value hamming_window(Call& call) {
 Value mel_weight_matrix(Call& call) {
   constexpr double kCornerHertz = 700;
   Builder& b = call.b;
-  const Expr bands = index_input(call, 0);
-  const Expr length = index_input(call, 1);
-  const Expr rate = index_input(call, 2);
+  const Expr bands = call.index(0);
+  const Expr length = call.index(1);
+  const Expr rate = call.index(2);
   b.require((bands >= 0) & (length >= 0) & (rate > 0),
             Message("cannot make {} bands for length {} and sample rate {}", bands, length, rate));
   const Values limits = map(Integers{3, 4}, [&](int64_t position) {

@@ -2,6 +2,7 @@
 
 #include "ops/checks.h"
 #include "ops/movement.h"
+#include "ops/operands.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
@@ -61,9 +62,7 @@ Shape read_filter_size(Call& call) {
   if (call.has("kernel_shape")) {
     const Shape stated = to_exprs(call.integers("kernel_shape"));
     const Message differs("kernel_shape is {}, but the weights' window is {}", stated, size);
-    b.require(boolean(stated.size() == size.size()), differs);
-    for (size_t axis = 0; axis < size.size(); ++axis)
-      b.require(equal(stated[axis], size[axis]), differs);
+    ops::require_same_shape(b, stated, size, differs);
   }
   return b.resolve(size);
 }

@@ -1,6 +1,7 @@
 // The templates of the algorithms that no formula gives. `graph/primitive.h` says what each does.
 
 #include "schedule/cpu/templates.h"
+#include "schedule/primitive_buffers.h"
 #include "support/ranges.h"
 
 namespace tenon::cpu {
@@ -32,8 +33,7 @@ void for_each_in_vectors(loop::Builder& b, const Expr& extent, int width,
 }
 
 void schedule_scan(Sketch& sketch) {
-  constexpr int kInput = 0;
-  constexpr int kResult = 1;
+  using namespace scan_buffers;
   loop::Builder& b = sketch.b;
   const Primitive& scan = *sketch.kernel.primitive;
   const Expr& length = scan.result.shape[1];
@@ -54,10 +54,7 @@ void schedule_scan(Sketch& sketch) {
 
 /// A task owns a band of rows, and goes through all the targets for those in its band.
 void schedule_scatter(Sketch& sketch) {
-  constexpr int kBase = 0;
-  constexpr int kTargets = 1;
-  constexpr int kUpdates = 2;
-  constexpr int kResult = 3;
+  using namespace scatter_buffers;
   // A band is large enough to be worth a task, and to outweigh its pass over the targets.
   constexpr int64_t kSmallestBand = 16384;
   constexpr int64_t kElementsPerTarget = 8;
@@ -103,7 +100,7 @@ Expr ceil_log2(const Expr& size) {
 Expr keep_contenders(Sketch& sketch, const std::function<Expr(const Expr&)>& key, int keys,
                      int origins) {
   loop::Builder& b = sketch.b;
-  const Expr& length = sketch.kernel.shapes[0][1];
+  const Expr& length = sketch.kernel.shapes[sort_buffers::kKeys][1];
   const Expr& wanted = sketch.kernel.primitive->result.shape[1];
   const int lanes = sketch.width_for(DType::Int64);
   for_each_in_vectors(b, min(wanted, length), lanes, [&](const Expr& i) {
@@ -139,8 +136,7 @@ Expr keep_contenders(Sketch& sketch, const std::function<Expr(const Expr&)>& key
 /// A merge sort from the bottom up, between the two halves of its scratch memory. A merge stops at
 /// the length of the result.
 void schedule_sort(Sketch& sketch) {
-  constexpr int kKeys = 0;
-  constexpr int kResult = 1;
+  using namespace sort_buffers;
   loop::Builder& b = sketch.b;
   const Shape& shape = sketch.kernel.shapes[kKeys];
   const Expr& wanted = sketch.kernel.primitive->result.shape[1];
@@ -211,10 +207,7 @@ Expr emit_any(loop::Builder& b, const Expr& extent, int lanes,
 /// Each field of the kept items lies in an array of its own, so that a candidate is tested against
 /// a vector of them at a time.
 void schedule_suppress(Sketch& sketch) {
-  constexpr int kItems = 0;
-  constexpr int kCandidates = 1;
-  constexpr int kQuota = 2;
-  constexpr int kResult = 3;
+  using namespace suppress_buffers;
   loop::Builder& b = sketch.b;
   const Primitive& suppress = *sketch.kernel.primitive;
   const Expr& length = suppress.result.shape[1];
@@ -252,10 +245,9 @@ void schedule_suppress(Sketch& sketch) {
 }
 
 void schedule_append(Sketch& sketch) {
-  constexpr int kTail = 1;
-  constexpr int kResult = 2;
+  using namespace append_buffers;
   loop::Builder& b = sketch.b;
-  const Shape& store = sketch.kernel.shapes[0];
+  const Shape& store = sketch.kernel.shapes[kStore];
   const Shape& tail = sketch.kernel.shapes[kTail];
   const size_t along = std::ranges::mismatch(store, tail).in1 - store.begin();
   const Expr length = product(drop(tail, along));

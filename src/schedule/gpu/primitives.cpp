@@ -1,6 +1,7 @@
 // The algorithms that no formula gives. `graph/primitive.h` says what each does.
 
 #include "schedule/gpu/templates.h"
+#include "schedule/primitive_buffers.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
@@ -11,8 +12,7 @@ using Space = loop::Buffer::Space;
 
 /// Each thread combines a piece of the row, and then goes through it again after those before it.
 void schedule_scan(Sketch& sketch) {
-  constexpr int kInput = 0;
-  constexpr int kResult = 1;
+  using namespace scan_buffers;
   constexpr int64_t kShortestPiece = 16;
   loop::Builder& b = sketch.b;
   const Primitive& scan = *sketch.kernel.primitive;
@@ -43,10 +43,7 @@ void schedule_scan(Sketch& sketch) {
 /// A thread owns one column of a band of rows, and goes through all the targets for those in its
 /// band.
 void schedule_scatter(Sketch& sketch) {
-  constexpr int kBase = 0;
-  constexpr int kTargets = 1;
-  constexpr int kUpdates = 2;
-  constexpr int kResult = 3;
+  using namespace scatter_buffers;
   constexpr int64_t kEnoughThreads = 4096;
   constexpr int64_t kTallestBand = 4096;
   loop::Builder& b = sketch.b;
@@ -75,8 +72,7 @@ void schedule_scatter(Sketch& sketch) {
 /// A bitonic sort of the row's positions. Every comparison puts the lesser first, so that those
 /// beyond the row's end, which count as the greatest, need not exist.
 void schedule_sort(Sketch& sketch) {
-  constexpr int kKeys = 0;
-  constexpr int kResult = 1;
+  using namespace sort_buffers;
   constexpr int kMostLevels = 40;
   loop::Builder& b = sketch.b;
   const Shape& shape = sketch.kernel.shapes[kKeys];
@@ -126,10 +122,7 @@ void schedule_sort(Sketch& sketch) {
 /// Each item that is still kept strikes out the later ones that it suppresses. The quota comes
 /// last.
 void schedule_suppress(Sketch& sketch) {
-  constexpr int kItems = 0;
-  constexpr int kCandidates = 1;
-  constexpr int kQuota = 2;
-  constexpr int kResult = 3;
+  using namespace suppress_buffers;
   loop::Builder& b = sketch.b;
   const Primitive& suppress = *sketch.kernel.primitive;
   const Expr& length = suppress.result.shape[1];
