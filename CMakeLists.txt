@@ -14,6 +14,9 @@ set(CMAKE_CXX_COMPILER ${TENON_CLANG})
 project(tenon LANGUAGES C CXX)
 
 option(TENON_DEVELOPMENT "Build the C++ tests, and keep symbols" OFF)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -29,8 +32,6 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=
 add_link_options(--ld-path=${TENON_LLD} LINKER:--exclude-libs,ALL LINKER:--as-needed LINKER:--gc-sections)
 
 find_package(LLVM 22.1 REQUIRED CONFIG HINTS /usr/lib/llvm-22)
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
-find_package(nanobind REQUIRED CONFIG)
 find_package(nlohmann_json REQUIRED CONFIG)
 
 include(cmake/runtime.cmake)
@@ -38,6 +39,7 @@ include(cmake/runtime.cmake)
 # What the loader needs. It holds no LLVM.
 file(GLOB base_sources CONFIGURE_DEPENDS src/support/*.cpp src/loader/*.cpp)
 add_library(tenon_base STATIC ${base_sources} runtime/cpu_count.cpp runtime/cpu_features.cpp runtime/thread_pool.cpp)
+target_link_libraries(tenon_base PRIVATE nlohmann_json::nlohmann_json)
 target_include_directories(tenon_base PUBLIC src include .)
 target_include_directories(tenon_base SYSTEM PUBLIC third_party/dlpack/include)
 set_source_files_properties(src/support/embedded.cpp PROPERTIES
@@ -45,7 +47,7 @@ set_source_files_properties(src/support/embedded.cpp PROPERTIES
   COMPILE_OPTIONS -Wa,-I${TENON_EMBEDDED_FOLDER})
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER core_sources EXCLUDE REGEX "/src/(support|loader|codegen/llvm|codegen/gpu|driver)/[^;]*$")
+list(FILTER core_sources EXCLUDE REGEX "/src/(support|loader|codegen/llvm|codegen/gpu|driver|api)/[^;]*$")
 add_library(tenon_core STATIC ${core_sources})
 target_link_libraries(tenon_core PUBLIC tenon_base PRIVATE nlohmann_json::nlohmann_json)
 
@@ -60,21 +62,12 @@ set(glslang_parts glslang glslang-default-resource-limits SPIRV MachineIndepende
   HLSL SPIRV-Tools-opt SPIRV-Tools)
 target_link_libraries(tenon_compiler PRIVATE ${glslang_parts})
 
-if(TENON_DEVELOPMENT)
-  set(keep_symbols NOSTRIP)
+if(SKBUILD)
+  include(cmake/python.cmake)
 endif()
-foreach(module compiler loader)
-  nanobind_add_module(_${module} ${keep_symbols} STABLE_ABI BACKEND_MODULE nanobind_backend NB_DOMAIN tenon NB_SUPPRESS_WARNINGS
-    python/bindings/${module}.cpp)
-  install(TARGETS _${module} LIBRARY DESTINATION tenon)
-endforeach()
-target_link_libraries(_compiler PRIVATE tenon_compiler)
-foreach(part expressions offload tasks tensors)
-  target_sources(_compiler PRIVATE python/bindings/${part}.cpp)
-endforeach()
-target_sources(_loader PRIVATE python/bindings/encoder.cpp)
-target_link_libraries(_loader PRIVATE tenon_base)
-install(FILES include/tenon/allocator.h include/tenon/offload.h include/tenon/runtime.h third_party/dlpack/include/dlpack/dlpack.h DESTINATION tenon/_include)
+if(NOT SKBUILD OR TENON_DEVELOPMENT)
+  include(cmake/library.cmake)
+endif()
 
 if(TENON_DEVELOPMENT)
   find_package(GTest REQUIRED CONFIG)
@@ -82,4 +75,5 @@ if(TENON_DEVELOPMENT)
   add_executable(tenon_tests ${test_sources})
   target_include_directories(tenon_tests PRIVATE tests/cpp)
   target_link_libraries(tenon_tests PRIVATE tenon_core GTest::gmock_main)
+  include(cmake/fuzzers.cmake)
 endif()

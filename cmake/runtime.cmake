@@ -1,5 +1,6 @@
 # Builds, for each architecture, the files that Tenon embeds: the runtime as one object, its parts for oneDNN
-# and for each GPU API as others, stubs of libc and libm, and the runner. Sets TENON_EMBEDDED_FOLDER and TENON_EMBEDDED_FILES.
+# and for each GPU API as others, stubs of libc and libm, and the runner.
+# Copies the headers whose text goes into a model's own. Sets TENON_EMBEDDED_FOLDER and TENON_EMBEDDED_FILES.
 
 set(TENON_EMBEDDED_FOLDER ${PROJECT_BINARY_DIR}/embedded)
 set(TENON_EMBEDDED_FILES "")
@@ -17,6 +18,12 @@ add_library(tenon_runtime_sources OBJECT EXCLUDE_FROM_ALL ${runtime_sources} ${d
   ${cuda_sources} runtime/runner/main.cpp)
 target_include_directories(tenon_runtime_sources PRIVATE include .)
 target_include_directories(tenon_runtime_sources SYSTEM PRIVATE third_party/dlpack/include)
+
+foreach(header include/tenon/allocator.h include/tenon/runtime.h third_party/dlpack/include/dlpack/dlpack.h)
+  cmake_path(GET header FILENAME name)
+  configure_file(${header} ${TENON_EMBEDDED_FOLDER}/include/${name} COPYONLY)
+  list(APPEND TENON_EMBEDDED_FILES ${TENON_EMBEDDED_FOLDER}/include/${name})
+endforeach()
 
 foreach(library libc libm)
   set(list ${PROJECT_SOURCE_DIR}/runtime/stubs/${library}.txt)

@@ -170,6 +170,11 @@ void tenon_field(TenonContext* context, int64_t block, const int64_t* object, in
 void* tenon_reserve_scratch(TenonContext* context, int64_t bytes);
 void tenon_launch(TenonContext* context, tenon::runtime::Kernel kernel, const int64_t* arguments,
                   int64_t tasks, int64_t operations, int64_t bytes);
+/// The same, but an access outside a buffer faults. The list has so many words of arguments, which
+/// start with so many buffers; then each buffer's bytes; and then whether each is written.
+void* tenon_launch_guarded(TenonContext* context, tenon::runtime::Kernel kernel,
+                           const int64_t* list, int64_t tasks, int64_t words, int64_t buffers,
+                           int64_t scratch_bytes);
 /// The arguments are so many tensors, and then the sizes.
 void* tenon_call_region(TenonContext* context, TenonRegion function, const char* name,
                         int64_t number, const int64_t* arguments, int64_t tensors);

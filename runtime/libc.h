@@ -29,6 +29,9 @@ void* memcpy(void* target, const void* source, size_t size);
 void* memmove(void* target, const void* source, size_t bytes);
 int memfd_create(const char* name, unsigned flags);
 void* memset(void* target, int value, size_t size);
+void* mmap(void* address, size_t bytes, int access, int flags, int descriptor, long offset);
+int mprotect(void* address, size_t bytes, int access);
+int munmap(void* address, size_t bytes);
 int poll(void* requests, unsigned long count, int timeout);
 int posix_memalign(void** memory, size_t alignment, size_t size);
 int pthread_create(uintptr_t* thread, const void* attributes, void* (*start)(void*),
@@ -60,6 +63,8 @@ constexpr long kGetAffinityCall = 123;
 #endif
 
 constexpr size_t kCacheLine = 64;
+/// For `dlopen`.
+constexpr int kBindNow = 2;
 
 /// In nanoseconds.
 inline int64_t now() {

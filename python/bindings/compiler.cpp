@@ -37,32 +37,32 @@ using State = std::map<std::string, std::string>;
 
 std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
-std::optional<std::string> to_path(const std::optional<nb::bytes>& folder) {
-  return folder ? std::optional(to_string(*folder)) : std::nullopt;
+std::optional<std::string> to_path(const std::optional<nb::bytes>& path) {
+  return path ? std::optional(to_string(*path)) : std::nullopt;
 }
 
-Module import_onnx(const std::variant<int, nb::bytes>& source,
-                   const std::optional<nb::bytes>& folder, const Shapes& shapes,
-                   const Arrays& constants, const Arrays& weights, const Operators& operators) {
+Module import_onnx(const std::variant<int, nb::bytes>& source, const std::optional<nb::bytes>& path,
+                   const Shapes& shapes, const Arrays& constants, const Arrays& weights,
+                   const Operators& operators) {
   Bindings bindings = to_bindings(shapes, constants);
   for (const auto& [name, define] : operators) bindings.operators[name] = to_definer(define);
   const auto tensors = to_bindings({}, weights).constants;
   const int* descriptor = std::get_if<int>(&source);
   const Bytes file = descriptor != nullptr ? map_file(*descriptor)
                                            : own_bytes(to_string(std::get<nb::bytes>(source)));
-  const auto path = to_path(folder);
+  const auto location = to_path(path);
   const nb::gil_scoped_release unlocked;
-  return module_of(onnx::import_model(file, path, bindings, tensors));
+  return module_of(onnx::import_model(file, location, bindings, tensors));
 }
 
 struct Program {
   std::shared_ptr<const lang::Program> held;
 };
 
-Program parse(const nb::bytes& text, const std::optional<nb::bytes>& folder, const Arrays& weights,
+Program parse(const nb::bytes& text, const std::optional<nb::bytes>& path, const Arrays& weights,
               std::vector<std::string> line_names) {
   lang::Source source{to_string(text), std::move(line_names)};
-  const lang::Surroundings surroundings{to_path(folder), to_bindings({}, weights).constants};
+  const lang::Surroundings surroundings{to_path(path), to_bindings({}, weights).constants};
   const nb::gil_scoped_release unlocked;
   return {lang::parse(std::move(source), surroundings)};
 }
@@ -128,6 +128,7 @@ NB_MODULE(_compiler, module) {
       .def_rw("parameters", &CompileOptions::parameters, nb::arg("chooser").none())
       .def_rw("vm", &CompileOptions::vm)
       .def_rw("profile", &CompileOptions::profile)
+      .def_rw("guard", &CompileOptions::guard)
       .def_rw("progress", &CompileOptions::progress);
   nb::class_<source::Needs>(module, "Needs")
       .def_ro("constants", &source::Needs::constants)
@@ -146,13 +147,14 @@ NB_MODULE(_compiler, module) {
   nb::class_<Interpreter>(module, "Interpreter")
       .def(nb::init<Module>(), unlocked)
       .def("run", interpret);
-  module.def("import_onnx", import_onnx, nb::arg("source"), nb::arg("folder").none(),
+  module.def("import_onnx", import_onnx, nb::arg("source"), nb::arg("path").none(),
              nb::arg("shapes"), nb::arg("constants"), nb::arg("weights") = Arrays(),
              nb::arg("operators") = Operators());
   module.def("differentiate", differentiate, nb::arg("module"), nb::arg("inputs"),
              nb::arg("output").none(), nb::arg("entry").none(), unlocked);
-  module.def("parse", parse, nb::arg("text"), nb::arg("folder").none(), nb::arg("weights"),
+  module.def("parse", parse, nb::arg("text"), nb::arg("path").none(), nb::arg("weights"),
              nb::arg("line_names"));
+  module.def("default_name", [](const nb::bytes& stem) { return default_name(to_string(stem)); });
   module.def("builtin_names", lang::builtin_names);
   module.attr("TEXT_FORMAT") = lang::kFormatVersion;
   module.def("architecture_of",

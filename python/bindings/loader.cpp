@@ -4,11 +4,13 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include "encoder.h"
 #include "errors.h"
 #include "loader/artefact.h"
+#include "loader/header.h"
 #include "runtime/cpu_count.h"
 #include "signals.h"
 #include "support/dtype.h"
@@ -111,6 +113,9 @@ NB_MODULE(_loader, module) {
       .def("encode", &Encoder::encode, nb::arg("whole").none());
   module.def("read_description",
              [](int descriptor) { return to_text(read_description(descriptor)); });
+  module.def("library_header",
+             [](int descriptor) { return library_header(read_description(descriptor)); });
+  module.def("portable_header", portable_header);
   module.def("runner_for", [](const std::string& architecture) {
     const std::string_view program = embedded_file(architecture, "runner");
     return nb::bytes(program.data(), program.size());

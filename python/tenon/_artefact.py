@@ -16,7 +16,6 @@ from tenon._arrays import Array, is_foreign
 from tenon._caches import Appender
 from tenon._errors import Error
 from tenon._files import StrPath, append_file, written_with_header
-from tenon._header import c_header
 from tenon._machines import HERE, Code, Library, Machine, TypeCodes
 from tenon._signature import TensorInfo, signatures
 
@@ -124,7 +123,7 @@ class Artefact:
             raise Error(f"cannot write {path}: C source needs the target c")
         if suffix == ".a" and self._compiled is None:
             raise Error(f"cannot write {path}: a static library must be compiled from the model")
-        header = c_header(self._name, self.entries)
+        header = _loader.library_header(self._descriptor)
         with written_with_header(path, header, 0o666 if suffix == ".a" else 0o777) as file:
             if suffix == ".a" and self._compiled:
                 self._compiled.write_static_library(self._descriptor, file.fileno())

@@ -55,6 +55,7 @@ class Options:
     precision: str
     vm: bool
     profile: bool
+    guard: bool
     progress: Callable[[str, int, int], None]
     def __init__(
         self,
@@ -93,7 +94,7 @@ class Interpreter:
 
 def import_onnx(
     source: int | bytes,
-    folder: bytes | None,
+    path: bytes | None,
     shapes: Mapping[str, Sequence[int | str]],
     constants: Mapping[str, _Raw],
     weights: Mapping[str, _Raw] = ...,
@@ -111,8 +112,9 @@ def differentiate(
     module: Module, inputs: Sequence[str], output: str | None, entry: str | None
 ) -> Module: ...
 def parse(
-    text: bytes, folder: bytes | None, weights: Mapping[str, _Raw], line_names: Sequence[str]
+    text: bytes, path: bytes | None, weights: Mapping[str, _Raw], line_names: Sequence[str]
 ) -> Program: ...
+def default_name(stem: bytes, /) -> str: ...
 def builtin_names() -> list[str]: ...
 def architecture_of(target: str, /) -> str: ...
 def cuda_architectures_of(target: str, /) -> list[int]: ...

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import math
 import os
 import weakref
 from collections.abc import Sequence
@@ -10,12 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tenon import _compiler
+from tenon import _compiler, _loader
 from tenon._arrays import Array
 from tenon._c_compiler import run_c_compiler
 from tenon._errors import Error, InputError, concerning
 from tenon._files import StrPath, append_file, temporary_folder, written_with_header
-from tenon._header import byte_count, portable_header
 from tenon._signature import Port, TensorInfo, signatures
 
 
@@ -24,7 +24,8 @@ class Portable:
         self._source = os.memfd_create("tenon")
         weakref.finalize(self, os.close, self._source)
         self.needs = _compiler.compile(module, options, self._source).needs
-        description = json.loads(module.describe(options))
+        self._description = module.describe(options)
+        description = json.loads(self._description)
         self._name: str = description["name"]
         self.entries = signatures(description)
         self.state: dict[str, str] = description["state"]
@@ -32,7 +33,7 @@ class Portable:
     def save(self, path: StrPath) -> None:
         if Path(path).suffix != ".c":
             raise Error(f"cannot write {path}: target c gives source, as in model.c")
-        header = portable_header(self._name, self.entries[0], self.needs.workspace)
+        header = _loader.portable_header(self._description, self.needs.workspace)
         with written_with_header(path, header) as file:
             # So the two files may have any names.
             file.write(f"{header}\n".encode())
@@ -40,7 +41,7 @@ class Portable:
 
     def summary(self) -> str:
         entry, needs = self.entries[0], self.needs
-        inputs, outputs = (sum(map(byte_count, x)) for x in (entry.inputs, entry.outputs))
+        inputs, outputs = (sum(map(_byte_count, x)) for x in (entry.inputs, entry.outputs))
         return (
             f"Flash: {needs.constants:,} bytes of constants, and the code.\n"
             f"RAM: {needs.workspace:,} bytes of workspace, for at most {needs.live:,} at once; "
@@ -78,6 +79,10 @@ class Portable:
 
     def appender(self, entry: int) -> None:
         return None
+
+
+def _byte_count(port: Port) -> int:
+    return math.prod(map(int, port.shape)) * port.dtype.itemsize
 
 
 def _checked(port: Port, array: Array) -> Array:

@@ -2,7 +2,6 @@
 
 import operator
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -49,8 +48,7 @@ class Source:
 
     def default_name(self) -> str:
         """The file's stem, made into an identifier."""
-        stem = re.sub(r"\W", "_", self._path.stem if self._path else "model", flags=re.ASCII)
-        return stem if stem[:1].isalpha() and stem != "tenon" else f"model_{stem}"
+        return _compiler.default_name(os.fsencode(self._path.stem if self._path else "model"))
 
     def read(self, shapes: Shapes, constants: Mapping[str, object]) -> _compiler.Module:
         module = self._import(shapes, constants)
@@ -83,9 +81,9 @@ class Source:
                 return text.read(self._path)._program.elaborate(sizes, bound)
             if self._path is not None:
                 with open_for_reading(self._path) as file:
-                    folder = os.fsencode(self._path.parent)
+                    path = os.fsencode(self._path)
                     return _compiler.import_onnx(
-                        file.fileno(), folder, sizes, bound, {}, self._definers
+                        file.fileno(), path, sizes, bound, {}, self._definers
                     )
             serialize = getattr(self._source, "SerializeToString", None)
             if serialize is None:

@@ -106,7 +106,6 @@ void fail(const char* pattern, ...) {  // NOLINT(*-variadic-*)
 bool has_failed() { return failure[0] != '\0'; }
 
 void* open_library(const char* name, const char* api) {
-  constexpr int kBindNow = 2;
   void* library = dlopen(name, kBindNow);
   if (library == nullptr) fail("the model needs a driver for %s: %s", api, dlerror());
   return library;

@@ -16,7 +16,6 @@ bool find(void* library, const char* name, Function& function) {
 }  // namespace
 
 const char* Library::open() {
-  constexpr int kBindNow = 2;
   void* library = dlopen("libdnnl.so.3", kBindNow);
 #define TENON_FIND(Result, name, ...) &&find(library, "dnnl_" #name, name)
   if (library != nullptr TENON_DNNL_FUNCTIONS(TENON_FIND)) {

@@ -131,7 +131,6 @@ void unload(Model* model) {
 }
 
 void load() {
-  constexpr int kBindNow = 2;
   const TenonOptions options{sizeof options, static_cast<int>(receive_number()), nullptr, nullptr};
   Model* model = required(allocate_zeroed<Model>());
   model->name = receive_blob();

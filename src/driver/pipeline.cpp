@@ -14,6 +14,7 @@
 #include "host/lower.h"
 #include "kernel/chain.h"
 #include "kernel/single_rows.h"
+#include "lang/source.h"
 #include "offload/offload.h"
 #include "passes/editor.h"
 #include "passes/passes.h"
@@ -222,6 +223,7 @@ host::Program schedule_kernels(FusedModule fused, const Steps& steps, const Targ
     return host::lower(std::move(fused), {choose, settle, schedule}, memory, weights);
   });
   program.is_on_device = target.is_gpu();
+  program.is_guarded = options.guard;
   return program;
 }
 
@@ -319,6 +321,15 @@ std::variant<std::string, Compiled> run_pipeline(Module module, const CompileOpt
 }
 
 }  // namespace
+
+std::string default_name(std::string_view stem) {
+  std::string name;
+  for (const char byte : stem) {
+    if (!lang::continues_character(byte))
+      name += is_identifier(std::string{'_', byte}) ? byte : '_';
+  }
+  return is_identifier(name) && name[0] != '_' && name != "tenon" ? name : "model_" + name;
+}
 
 std::vector<std::string_view> optional_passes() {
   return {

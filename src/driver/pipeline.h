@@ -32,8 +32,13 @@ struct CompileOptions {
   bool vm = false;
   /// Whether the artefact records the time of each kernel.
   bool profile = false;
+  /// For tests: whether a kernel that reaches outside a buffer faults. It is slow.
+  bool guard = false;
   Progress progress = [](std::string_view, int64_t, int64_t) {};
 };
+
+/// A file's stem, made into a name for its model.
+std::string default_name(std::string_view stem);
 
 /// The passes that can be disabled, in the order that they run.
 std::vector<std::string_view> optional_passes();

@@ -271,7 +271,9 @@ class Assembler {
       const Operand operations = w_.estimate(function.operations);
       const Operand bytes = w_.estimate(function.bytes);
       if (is_profiled_) call_or_fail("begin_event", {kContext, launch.number, operations, bytes});
-      const Register list = w_.emit(Opcode::List, arguments);
+      const bool is_guarded = program_.is_guarded && !is_external && !on_device_;
+      const Register list =
+          w_.emit(Opcode::List, is_guarded ? concat(arguments, extents_of(function)) : arguments);
       Operand nanoseconds = -1;
       if (is_external) {
         call_or_fail("call_region", {kContext, Address{Address::Of::Runtime, function.external},
@@ -281,12 +283,28 @@ class Assembler {
       } else if (on_device_) {
         nanoseconds =
             call("device_launch", {int64_t{launch.function}, list, tasks, int64_t{is_profiled_}});
+      } else if (is_guarded) {
+        call_or_fail("launch_guarded",
+                     {kContext, Address{Address::Of::Kernel, function.name}, list, tasks,
+                      std::ssize(arguments), std::ssize(buffers), scratch});
       } else {
         call("launch", {kContext, Address{Address::Of::Kernel, function.name}, list, tasks,
                         operations, bytes});
       }
       if (is_profiled_) call("end_event", {kContext, nanoseconds});
     });
+  }
+
+  /// The bytes of each of its arguments, and then whether each is written.
+  Operands extents_of(const loop::Function& function) {
+    Exprs bytes;
+    Operands is_written;
+    for (const int argument : function.arguments) {
+      const loop::Buffer& buffer = function.buffers[argument];
+      bytes.push_back(buffer.size * byte_size(buffer.dtype));
+      is_written.emplace_back(int64_t{buffer.space == loop::Buffer::Space::Writable});
+    }
+    return concat(evaluate(bytes), is_written);
   }
 
   /// Where a symbol's next value waits.

@@ -170,6 +170,8 @@ struct Program {
   std::vector<loop::Function> functions;
   /// Whether the tensors lie in a GPU's memory, and the functions run there.
   bool is_on_device = false;
+  /// Whether kernels on a CPU run between guard pages.
+  bool is_guarded = false;
 };
 
 /// Leaves out the functions' bodies.

@@ -81,6 +81,8 @@ Token Lexer::scan() {
     return {contains(kKeywords, word) ? Token::Kind::Symbol : Token::Kind::Name, start, word};
   }
   if (contains(kPairs, all.substr(at_.offset, 2))) return {Token::Kind::Symbol, start, advance(2)};
+  if ((ahead() & 0x80) != 0)
+    refuse(start, "this character is not ASCII, and is in no comment or quotes");
   if (!contains(kSingles, ahead())) refuse(start, "this character means nothing here");
   return {Token::Kind::Symbol, start, advance(1)};
 }

@@ -1,8 +1,8 @@
 #include "lang/parser.h"
 
+#include "import/weight_files.h"
 #include "lang/literals.h"
 #include "lang/resolve.h"
-#include "support/file.h"
 #include "support/ranges.h"
 #include "support/setting.h"
 
@@ -26,7 +26,10 @@ Term finished(Term term) {
 class Parser {
  public:
   Parser(Program& program, const Surroundings& surroundings)
-      : program_(program), surroundings_(surroundings), in_(program.source) {}
+      : program_(program),
+        surroundings_(surroundings),
+        in_(program.source),
+        files_(surroundings.path) {}
 
   void run() {
     if (!in_.sees("tenon"))
@@ -118,16 +121,8 @@ class Parser {
     const Token file = in_.expect(Token::Kind::Text, "a list of elements, or a file's name");
     in_.expect("at");
     const int64_t offset = read_count(in_);
-    if (!surroundings_.folder)
-      refuse(file.at, "the text comes from no file, so nothing lies beside it");
     if (contains(file.text, '/')) refuse(file.at, "a file of weights must lie in the same folder");
-    try {
-      if (!files_.contains(file.text))
-        files_.emplace(file.text, map_file(*surroundings_.folder + "/" + file.text));
-    } catch (const Error& error) {
-      refuse(file.at, "cannot read {}: {}", quote(file.text), error.what());
-    }
-    const Bytes& bytes = files_.at(file.text);
+    const Bytes bytes = located(file.at, [&] { return files_.named(file.text); });
     const int64_t end = offset + (element_count(shape) * byte_size(dtype));
     if (end > std::ssize(bytes.view))
       refuse(file.at, "the weight ends at byte {}, but the file has {}", end, bytes.view.size());
@@ -330,7 +325,7 @@ class Parser {
   Program& program_;
   const Surroundings& surroundings_;
   Lexer in_;
-  std::map<std::string, Bytes> files_;
+  WeightFiles files_;
   int depth_ = 0;
 };
 

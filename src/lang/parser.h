@@ -8,8 +8,8 @@ namespace tenon::lang {
 
 /// What a text may refer to.
 struct Surroundings {
-  /// Where its files of weights lie.
-  std::optional<std::string> folder;
+  /// Of its file, beside which its files of weights lie.
+  std::optional<std::string> path;
   /// Weights that it uses without declaring them.
   std::map<std::string, Tensor> weights;
 };

@@ -9,6 +9,9 @@
   extern "C" __attribute__((visibility("hidden"))) const char symbol##_begin[], symbol##_end[];
 
 #define TENON_FOR_EACH_FILE(F)        \
+  F(allocator, "include/allocator.h") \
+  F(dlpack, "include/dlpack.h")       \
+  F(runtime, "include/runtime.h")     \
   F(x86_runtime, "x86_64/runtime.o")  \
   F(x86_dnnl, "x86_64/dnnl.o")        \
   F(x86_vulkan, "x86_64/vulkan.o")    \
@@ -30,8 +33,8 @@ TENON_FOR_EACH_FILE(TENON_EMBED)
 
 namespace tenon {
 
-std::string_view embedded_file(std::string_view architecture, std::string_view name) {
-  const std::string wanted = text("{}/{}", architecture, name);
+std::string_view embedded_file(std::string_view folder, std::string_view name) {
+  const std::string wanted = text("{}/{}", folder, name);
 #define TENON_FIND(symbol, path) \
   if (wanted == (path)) return {symbol##_begin, symbol##_end};
   TENON_FOR_EACH_FILE(TENON_FIND)

@@ -27,6 +27,7 @@ ORDER = [
     "host",
     "codegen",
     "driver",
+    "api",
 ]
 
 

@@ -18,7 +18,8 @@ def test_random_graph_agrees_with_onnxruntime(seed):
     graph = RandomGraph(seed)
     variants = [
         {"opt_level": 2},
-        {"opt_level": 0, "executor": ("aot", "vm")[seed % 2]},
+        {"opt_level": 2, "guarded": False},
+        {"opt_level": 0, "executor": ("aot", "vm")[seed % 2], "guarded": seed % 4 < 2},
         {"opt_level": 1, "target": "x86-64-v2", "disable_passes": [PASSES[seed % len(PASSES)]]},
         {"opt_level": 2 * (seed % 2), "executor": "interpreter"},
     ]

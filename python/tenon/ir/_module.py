@@ -59,15 +59,15 @@ def read(path: Path) -> Module:
     with open_for_reading(path) as file:
         refuse_bad_download(file, ModelError)
         text = (file.read() or b"").removeprefix(codecs.BOM_UTF8)
-    return module_of(text, os.fsencode(path.resolve().parent))
+    return module_of(text, os.fsencode(path))
 
 
 def module_of(
     text: bytes,
-    folder: bytes | None = None,
+    path: bytes | None = None,
     weights: Mapping[str, Raw] | None = None,
     line_names: Sequence[str] = (),
 ) -> Module:
     from tenon import _compiler
 
-    return Module(_compiler.parse(text, folder, weights or {}, line_names))
+    return Module(_compiler.parse(text, path, weights or {}, line_names))

@@ -3,6 +3,7 @@
 #include "import/onnx/control.h"
 #include "import/onnx/scope.h"
 #include "import/onnx/sequences.h"
+#include "import/onnx/unfolding.h"
 #include "support/ranges.h"
 
 namespace tenon::onnx {
@@ -67,11 +68,12 @@ void add_output(Builder& b, std::string_view name, const Item& item) {
 
 }  // namespace
 
-Graph import_model(const Bytes& file, const std::optional<std::string>& folder,
+Graph import_model(const Bytes& file, const std::optional<std::string>& path,
                    const Bindings& bindings, const std::map<std::string, Tensor>& weights) {
   const ModelProto model = parse_model(file.view);
+  check_unfolding(model);
   const GraphProto& graph = model.graph;
-  Context context{model, TensorReader(file, folder), bindings.operators};
+  Context context{model, TensorReader(file, WeightFiles(path)), bindings.operators};
   Builder b;
   Scope scope(context, b);
   b.set_origin("a weight");

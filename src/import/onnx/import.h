@@ -5,10 +5,10 @@
 
 namespace tenon::onnx {
 
-/// Reads a serialised model. Its external data, if any, lies in `folder`, and it may also read
-/// `weights` by name.
+/// Reads a serialised model. Its external data, if any, lies beside its `path`, and it may also
+/// read `weights` by name.
 /// One error of kind `Unsupported` lists everything that cannot be handled.
-Graph import_model(const Bytes& file, const std::optional<std::string>& folder,
+Graph import_model(const Bytes& file, const std::optional<std::string>& path,
                    const Bindings& bindings, const std::map<std::string, Tensor>& weights = {});
 
 /// The operators that have a converter, sorted.

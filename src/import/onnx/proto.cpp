@@ -4,6 +4,7 @@
 
 #include <protozero/pbf_reader.hpp>
 
+#include "import/onnx/unfolding.h"
 #include "support/error.h"
 
 namespace tenon::onnx {
@@ -207,6 +208,10 @@ NodeProto parse_node(std::string_view message, int depth) {
 GraphProto parse_graph(std::string_view message, int depth) {
   constexpr int kDeepest = 32;
   if (depth > kDeepest) unsupported("graphs are nested more than {} deep", kDeepest);
+  int64_t nodes = 0;
+  for_each_child(message, 1, [&](std::string_view) {
+    if (++nodes > kMostNodes) refuse_node_count();
+  });
   GraphProto graph;
   for_each_field(message, [&](Field& field) {
     switch (field.number()) {
@@ -237,14 +242,14 @@ FunctionProto parse_function(std::string_view message) {
   FunctionProto function;
   for_each_field(message, [&](Field& field) {
     switch (field.number()) {
-      case 1: function.name = field.bytes(); break;
+      case 1: function.name[1] = field.bytes(); break;
       case 4: function.graph.inputs.push_back({field.bytes()}); break;
       case 5: function.graph.outputs.push_back({field.bytes()}); break;
       case 7: function.graph.nodes.push_back(parse_node(field.bytes(), 0)); break;
       case 9: function.opsets.insert(parse_opset(field.bytes())); break;
-      case 10: function.domain = canonical_domain(field.bytes()); break;
+      case 10: function.name[0] = canonical_domain(field.bytes()); break;
       case 11: function.defaults.push_back(parse_attribute(field.bytes(), 0)); break;
-      case 13: function.overload = field.bytes(); break;
+      case 13: function.name[2] = field.bytes(); break;
       default: field.skip();
     }
   });
@@ -252,6 +257,11 @@ FunctionProto parse_function(std::string_view message) {
 }
 
 }  // namespace
+
+const FunctionProto* ModelProto::function_of(const NodeProto& node) const {
+  const auto found = functions.find({node.domain, node.op_type, node.overload});
+  return found != functions.end() ? &found->second : nullptr;
+}
 
 ModelProto parse_model(std::string_view file) {
   if (file.empty()) model_error("the file is empty");
@@ -264,8 +274,10 @@ ModelProto parse_model(std::string_view file) {
     });
     for_each_child(file, 8,
                    [&](std::string_view opset) { model.opsets.insert(parse_opset(opset)); });
-    for_each_child(file, 25, [&](std::string_view function) {
-      model.functions.push_back(parse_function(function));
+    for_each_child(file, 25, [&](std::string_view message) {
+      FunctionProto function = parse_function(message);
+      const FunctionName name = function.name;
+      model.functions.emplace(name, std::move(function));
     });
   } catch (const protozero::end_of_buffer_exception&) {
     model_error("the file is cut short, or is not an ONNX model");

@@ -2,6 +2,7 @@
 
 // ONNX's messages, as far as Tenon reads them. Views point into the file.
 
+#include <array>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -88,10 +89,11 @@ struct GraphProto {
 /// By domain. The default one is "", under either of its names.
 using Opsets = std::map<std::string_view, int64_t>;
 
+/// The domain, the name and the overload.
+using FunctionName = std::array<std::string_view, 3>;
+
 struct FunctionProto {
-  std::string_view name;
-  std::string_view domain;
-  std::string_view overload;
+  FunctionName name;
   Opsets opsets;
   std::vector<AttributeProto> defaults;
   /// Its inputs and outputs have no types.
@@ -99,8 +101,11 @@ struct FunctionProto {
 };
 
 struct ModelProto {
+  /// Null if the node calls none.
+  const FunctionProto* function_of(const NodeProto& node) const;
+
   Opsets opsets;
-  std::vector<FunctionProto> functions;
+  std::map<FunctionName, FunctionProto> functions;
   GraphProto graph;
 };
 

@@ -4,6 +4,7 @@
 #include "import/onnx/custom.h"
 #include "import/onnx/order.h"
 #include "import/onnx/sequences.h"
+#include "import/onnx/unfolding.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
 #include "support/ranges.h"
@@ -13,9 +14,6 @@ namespace {
 
 constexpr int64_t kOldestOpset = 7;
 constexpr int64_t kNewestOpset = 29;
-// These keep a model that calls itself, or doubles at each level, from hanging the import.
-constexpr int kDeepestScope = 200;
-constexpr int64_t kMostNodes = 2'000'000;
 
 /// Computes on narrow floats in float32, unless the converter takes them as they are.
 Items convert_widened(const Converter& converter, Call& call) {
@@ -61,9 +59,10 @@ Scope::Scope(Scope& parent, Builder& builder, Expr turn)
       assumed_(parent.assumed_),
       size_names_(parent.size_names_),
       depth_(parent.depth_ + 1),
+      copies_(parent.copies_),
       arguments_(parent.arguments_),
       caller_(parent.caller_) {
-  if (depth_ > kDeepestScope) unsupported("functions and branches are nested too deeply");
+  if (depth_ > kDeepestScope) refuse_nesting();
 }
 
 void Scope::define(std::string_view name, const Item& item) {
@@ -131,6 +130,8 @@ Items Scope::import_from(Nodes nodes, const Finish& finish) {
       Call call(node, {find(node.inputs.at(0))}, *this);
       return import_if(call, [&](Scope& branch, const Items& outputs) {
         Scope rest(branch, branch.b);
+        rest.copies_ *= 2;
+        if (rest.copies_ * std::ssize(nodes) > kMostNodes) refuse_node_count();
         rest.define_outputs(node, outputs);
         return rest.import_from(nodes.subspan(1), finish);
       });
@@ -140,8 +141,7 @@ Items Scope::import_from(Nodes nodes, const Finish& finish) {
 }
 
 void Scope::import_node(const NodeProto& node) {
-  if (++context_.nodes_imported > kMostNodes)
-    general_error("the model unfolds into more than {} nodes", kMostNodes);
+  if (++context_.nodes_imported > kMostNodes) refuse_node_count();
   const std::string origin = caller_ + describe(node);
   Items outputs(node.outputs.size());
   try {
@@ -166,24 +166,20 @@ void Scope::import_node(const NodeProto& node) {
 }
 
 Items Scope::convert(const NodeProto& node, const Items& inputs) {
-  const auto& functions = context_.model.functions;
-  const auto function = std::ranges::find_if(functions, [&](const FunctionProto& one) {
-    return one.name == node.op_type && one.domain == node.domain && one.overload == node.overload;
-  });
+  const FunctionProto* function = context_.model.function_of(node);
   const Converter* converter = find_converter(node.domain, node.op_type);
   const auto defined = context_.operators.find(
       text("{}{}{}", node.domain, node.domain.empty() ? "" : ".", node.op_type));
   std::optional<Converter> custom;
   if (defined != context_.operators.end())
     converter = &custom.emplace(custom_converter(node, defined->second));
-  if (function == functions.end() && converter == nullptr)
-    unsupported("the operator is not supported");
+  if (function == nullptr && converter == nullptr) unsupported("the operator is not supported");
   for (size_t i = 0; i < inputs.size(); ++i) {
     // A function's input that its caller left out has a presence and nothing else.
     if (!inputs[i].defined() && !inputs[i].presence.defined() && !node.inputs[i].empty())
       throw AlreadyRefused();
   }
-  if (function != functions.end() && !custom) return call_function(*function, node, inputs);
+  if (function != nullptr && !custom) return call_function(*function, node, inputs);
 
   if (inputs.size() > converter->most_inputs)
     model_error("it has {} inputs, but takes at most {}", inputs.size(), converter->most_inputs);

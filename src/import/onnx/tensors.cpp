@@ -2,7 +2,6 @@
 
 #include <array>
 #include <charconv>
-#include <filesystem>
 
 #include "expr/scalar.h"
 #include "support/error.h"
@@ -127,20 +126,8 @@ Tensor TensorReader::read(const TensorProto& proto) {
 Bytes TensorReader::external_bytes(const TensorProto& proto, int64_t size) {
   const auto entry = proto.external_data.find("location");
   if (entry == proto.external_data.end()) model_error("its external data has no location");
-  const std::string_view location = entry->second;
-  if (!folder_) model_error("its data is in {}: compile the model from its path", quote(location));
-  const std::filesystem::path relative(location);
-  if (relative.is_absolute() || contains(relative, "..")) {
-    model_error("its data is in {}, outside the model's folder", quote(location));
-  }
-  if (!files_.contains(location)) {
-    try {
-      files_.emplace(location, map_file(*folder_ / relative));
-    } catch (const Error& error) {
-      model_error("cannot read its data from {}: {}", quote(location), error.what());
-    }
-  }
-  const Bytes& file = files_.at(location);
+  const std::string location(entry->second);
+  const Bytes& file = files_.named(location);
   const uint64_t offset = external_number(proto, "offset", 0);
   const uint64_t length = external_number(proto, "length", size);
   if (offset > file.view.size() || length > file.view.size() - offset) {

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <map>
-
 #include "import/onnx/proto.h"
-#include "support/file.h"
+#include "import/weight_files.h"
 
 namespace tenon::onnx {
 
@@ -13,9 +11,8 @@ DType to_dtype(int64_t data_type);
 /// Gives the tensors of one model, in place wherever they are stored as raw bytes.
 class TensorReader {
  public:
-  /// External data lies in `folder`. A model that came from memory has none.
-  TensorReader(Bytes model, std::optional<std::string> folder)
-      : model_(std::move(model)), folder_(std::move(folder)) {}
+  TensorReader(Bytes model, WeightFiles files)
+      : model_(std::move(model)), files_(std::move(files)) {}
 
   Tensor read(const TensorProto& proto);
 
@@ -23,8 +20,7 @@ class TensorReader {
   Bytes external_bytes(const TensorProto& proto, int64_t size);
 
   Bytes model_;
-  std::optional<std::string> folder_;
-  std::map<std::string_view, Bytes> files_;
+  WeightFiles files_;
 };
 
 }  // namespace tenon::onnx

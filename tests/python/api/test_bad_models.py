@@ -127,6 +127,26 @@ def test_external_data_outside_the_folder_is_refused(external, tmp_path, absolut
         tenon.compile(external)
 
 
+def test_a_link_out_of_the_folder_is_refused(external, tmp_path):
+    data = external.with_name("w.bin")
+    # Its folder's name starts with that of the model's.
+    (tmp_path / "model2").mkdir()
+    data.symlink_to(data.rename(tmp_path / "model2/secret"))
+    with pytest.raises(tenon.ModelError, match=r"'w\.bin'.*link to .*secret.*outside"):
+        tenon.compile(external)
+
+
+@pytest.mark.parametrize("linked", [["m.onnx", "w.bin"], ["m.onnx"]], ids=["hub", "model"])
+def test_a_model_that_is_a_link_reads_data_beside_its_target(external, tmp_path, linked):
+    snapshot = tmp_path / "snapshots/main/onnx"
+    snapshot.mkdir(parents=True)
+    for number, name in enumerate(linked):
+        external.with_name(name).rename(external.with_name(f"blob{number}"))
+        (snapshot / name).symlink_to(f"../../../model/blob{number}")
+    x = {"x": noise(2, 24)}
+    assert_same(tenon.compile(snapshot / "m.onnx").run(x), reference(dense_model(), x))
+
+
 def test_every_unsupported_node_is_listed_at_once():
     net = Net()
     x = net.input("x", [2])

@@ -1,5 +1,8 @@
 """Those that docs/onnx.md states."""
 
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -43,3 +46,80 @@ def test_functions_nested_too_deeply():
     model = parsed("g(float[2] x) => (float[2] y) { y = own.f0(x) }" + " ".join(functions))
     with pytest.raises(tenon.UnsupportedError, match="nested too deeply"):
         tenon.compile(model)
+
+
+def doubling_functions(levels, last):
+    header = '<domain: "own", opset_import: ["": 18, "own": 1]>'
+    functions = [
+        f"{header} f{i}(x) => (y) {{ z = own.f{i + 1}(x)  y = own.f{i + 1}(z) }}"
+        for i in range(levels)
+    ]
+    functions.append(f"{header} f{levels}(x) => (y) {{ y = {last}(x) }}")
+    return parsed("g(float[2] x) => (float[2] y) { y = own.f0(x) }" + " ".join(functions))
+
+
+# In these, a node that is invalid would be met first if the import began.
+
+
+def test_functions_that_unfold_too_far_are_refused_beforehand():
+    with pytest.raises(tenon.Error, match="more than 2000000 nodes"):
+        tenon.compile(doubling_functions(60, "MatMul"))
+
+
+def test_a_recursion_that_doubles_is_refused_beforehand():
+    with pytest.raises(tenon.UnsupportedError, match="nested too deeply"):
+        tenon.compile(doubling_functions(3, "own.f0"))
+
+
+def test_too_many_nodes_are_refused_beforehand():
+    empty_nodes = b"\x0a\x00" * 2_000_001
+    model = relu_model([2])
+    model.graph.MergeFromString(empty_nodes)
+    with pytest.raises(tenon.Error, match="more than 2000000 nodes"):
+        tenon.compile(model)
+
+
+def test_too_many_branches_of_different_ranks():
+    branches = (
+        "then_branch = a() => (r) { r = Identity(x) }, "
+        "else_branch = b() => (r) { r = ReduceSum<keepdims = 0>(x) }"
+    )
+    flags = "".join(f", bool c{i}" for i in range(40))
+    nodes = " ".join(f"v{i} = If<{branches}>(c{i})" for i in range(40))
+    with pytest.raises(tenon.Error, match="more than 2000000 nodes"):
+        tenon.compile(parsed(f"g(float[2] x{flags}) => (float[2] y) {{ {nodes} y = Relu(x) }}"))
+
+
+COMPILE_AND_RUN = """
+import re, sys, numpy, tenon
+model = tenon.compile(sys.argv[1])
+status = open("/proc/self/status").read()
+print(1024 * int(re.search(r"VmHWM:\\s*(\\d+)", status)[1]))
+y = model(numpy.ones((1, model.inputs[0].shape[1]), numpy.float32))
+print(int(y[0, -1]), numpy.count_nonzero(y))
+"""
+
+
+@pytest.mark.parametrize("layers", [1, 8])
+def test_a_model_of_over_2_gb_compiles_in_little_memory(tmp_path, layers):
+    """Its weights are zeros that take no room on disk, but for the last of each layer."""
+    width = round((2.2e9 / 4 / layers) ** 0.5)
+    size = 4 * width * width
+    net = Net()
+    x = net.input("x", [1, width])
+    with (tmp_path / "w.bin").open("wb") as file:
+        for layer in range(layers):
+            x = net.MatMul(x, np.float32([]))
+            onnx.external_data_helper.set_external_data(
+                net.weights[-1], "w.bin", layer * size, size
+            )
+            net.weights[-1].ClearField("raw_data")
+            net.weights[-1].dims[:] = [width, width]
+            file.seek((layer + 1) * size - 4)
+            file.write(np.float32(2).tobytes())
+    (tmp_path / "m.onnx").write_bytes(net.model(x).SerializeToString())
+    printed = subprocess.check_output([sys.executable, "-c", COMPILE_AND_RUN, tmp_path / "m.onnx"])
+    resident, last, nonzero = map(int, printed.split())
+    assert (last, nonzero) == (2**layers, 1)
+    # The artefact lies in memory too, but is not mapped until it runs.
+    assert resident + layers * size < 2.5 * layers * size

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.cases import floats
-from support.models import Net, cnn_model, noise
+from support.c_programs import SCENARIOS, pick_and_twice
+from support.models import cnn_model, noise
 from support.oracle import assert_same, reference
 from support.targets import ALL_LEVELS, STRICT
 
@@ -20,33 +20,16 @@ IMAGES = noise(2, 3, 20, 20)
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("c")
-    net = Net()
-    # A name that would end the header's comment, or form a trigraph.
-    x = net.input("x */ /* ??/\n", ["rows", 2])
-    twice = tenon.compile(net.model(net.Add(x, x)), name="twice")
-    net = Net()
-    picked = net.Gather(floats(10, 20, 30), net.input("ids", ["count"], np.int32))
-    pick = tenon.compile(net.model(picked), name="pick")
+    models = pick_and_twice()
     for kind in ("so", "a"):
-        twice.save(folder / f"twice.{kind}")
-        pick.save(folder / f"pick.{kind}")
+        for name, model in models.items():
+            model.save(folder / f"{name}.{kind}")
         files = [HERE / "use.c", f"./twice.{kind}", f"./pick.{kind}", "-o", f"with_{kind}"]
         subprocess.run(["gcc", *FLAGS, *files], cwd=folder, check=True)
     return folder
 
 
-@pytest.mark.parametrize(
-    "scenario",
-    [
-        "callers_buffer",
-        "filled_output",
-        "errors",
-        "options",
-        "two_models",
-        "shared_pool",
-        "own_pool",
-    ],
-)
+@pytest.mark.parametrize("scenario", SCENARIOS)
 @pytest.mark.parametrize("program", ["./with_so", "./with_a"])
 def test_the_c_interface(folder, program, scenario):
     assert subprocess.check_output([program, scenario], cwd=folder, env={}) == b"passed\n"

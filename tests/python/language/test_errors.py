@@ -15,6 +15,7 @@ def main(body, parameters="x: float32[3], n: int64"):
 CASES = [
     (main("x + §"), "expected an expression, not '}'"),
     (main("x §$ 1"), "this character means nothing"),
+    (main("x §\N{NO-BREAK SPACE}+ 1"), "not ASCII"),
     (main('fail(§"open)'), "no closing quote"),
     (main(r'fail("§\q")'), "the escapes are"),
     (main("§1.2.3"), "1.2.3 is no number"),

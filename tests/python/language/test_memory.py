@@ -1,39 +1,10 @@
 import signal
-import subprocess
 import threading
-from pathlib import Path
 
 import pytest
 from support.programs import EXECUTORS, compiled
 
 import tenon
-
-OBJECTS = """
-def depth(xs: List[fn() -> int64], fails_at: int64) -> int64 {
-  match xs {
-    Nil => 0,
-    Cons(f, rest) => if f() == fails_at { fail("stopped") } else { depth(rest, fails_at) + 1 },
-  }
-}
-export def count(cells: int64, fails_at: int64) {
-  let xs = map(fn(i) { fn() { i } }, range(cells));
-  minimum(depth(xs, fails_at), length(xs))
-}
-export def mirror(tree: Tree[int64[?]]) {
-  tree_fold(fn(x, trees) { Node(x, reverse(trees)) }, tree)
-}
-"""
-
-
-@pytest.mark.parametrize("executor", ["vm", "aot"])
-def test_a_c_program_leaks_nothing_and_needs_little_stack(executor, tmp_path):
-    compiled(OBJECTS, executor=executor, name="m").save(tmp_path / "m.so")
-    flags = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "-fsanitize=address", "-I."]
-    source = Path(__file__).with_name("objects.c")
-    subprocess.run(["gcc", *flags, source, "./m.so"], cwd=tmp_path, check=True)
-    # The program counts the bytes itself, since not every sandbox lets the leak checker run.
-    options = {"ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16"}
-    assert subprocess.check_output(["./a.out"], cwd=tmp_path, env=options) == b"passed\n"
 
 
 def test_the_interpreter_frees_a_long_list_without_recursion():

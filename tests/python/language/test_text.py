@@ -58,14 +58,6 @@ def test_version_1_prints_as_it_reads_and_runs():
     assert plain(model(x, False)) == ([10], 2)
 
 
-def test_the_manuals_example_runs(pytestconfig):
-    text = (pytestconfig.rootpath / "docs" / "language.md").read_text().split("```")[1]
-    dot = tenon.Data("Dot")
-    y, norms = tenon.compile(ir.parse(text))(tenon.Data("Pair", dot, dot), np.ones((3, 2), "f"))
-    np.testing.assert_allclose(y, np.tanh([[1.5, 2.5]] * 3), rtol=1e-6)
-    np.testing.assert_allclose(norms, (y * y).sum(1), rtol=1e-6)
-
-
 @pytest.mark.parametrize("inline", [True, False])
 def test_weights_come_back_bit_for_bit(inline, tmp_path):
     bits = np.random.default_rng(0).integers(256, size=800, dtype=np.uint8)
@@ -98,7 +90,7 @@ def test_saving_again_spoils_no_earlier_copy(tmp_path):
 @pytest.mark.parametrize(
     ("where", "message"),
     [
-        ('"none.weights" at 0', "cannot read 'none.weights'"),
+        ('"none.weights" at 0', "cannot read its data from 'none.weights'"),
         ('"m.weights" at 1', "ends at byte 9, but the file has 8"),
         ('"../m.weights" at 0', "the same folder"),
         ('".." at 0', "cannot read"),

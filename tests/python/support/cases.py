@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-import tenon
 from support.models import Net, ints
-from support.oracle import assert_same, reference
+from support.oracle import assert_same, compile_guarded, reference
 
 INTEGERS = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
 
@@ -64,7 +63,7 @@ class Case:
             ways["symbolic"] = (self.build(symbolic=True), {})
         tolerance = 1e-12 if expected[0].dtype == np.float64 else 2e-5
         for way, ((model, feed), options) in ways.items():
-            assert_same(tenon.compile(model, **options).run(feed), expected, tolerance, way)
+            assert_same(compile_guarded(model, **options).run(feed), expected, tolerance, way)
 
 
 def each(cases):

@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 
 import tenon
 from support.models import dense_model
-from support.oracle import assert_same
+from support.oracle import assert_same, compile_guarded
 from support.targets import ALL_LEVELS, QEMU_ARM, run_as_c
 from tenon._compilation import Compilation
 
@@ -198,7 +198,7 @@ def _driver(is_arm):
 
 
 def drive(compiled, samples, emulator=()):
-    """Runs a model in a process of its own, in which reading past an input is a crash."""
+    """Runs a model in a process of its own."""
     sent = io.BytesIO()
     for inputs in samples:
         for x in (inputs[info.name] for info in compiled.inputs):
@@ -230,7 +230,7 @@ def results(model, samples, target="host", **options):
     """The outputs for each sample. AArch64 with no options runs on a CPU that has none."""
     if target == "c":
         return [run_as_c(model, inputs, **options) for inputs in samples]
-    compiled = tenon.compile(model, target=target, **options)
+    compiled = compile_guarded(model, target=target, **options)
     if target.startswith("aarch64"):
         return drive(compiled, samples, [*QEMU_ARM, "max" if "+" in target else "cortex-a53"])
     return [compiled.run(inputs) for inputs in samples]

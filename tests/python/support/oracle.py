@@ -1,5 +1,7 @@
 """Compares Tenon with ONNX Runtime."""
 
+from unittest import mock
+
 import ml_dtypes
 import numpy as np
 import onnxruntime
@@ -39,9 +41,21 @@ def assert_same(found, expected, tolerance=2e-5, context=""):
             np.testing.assert_array_equal(ours, theirs, err_msg=context)
 
 
-def assert_agrees(model, *samples, tolerance=2e-5, **options):
-    """One compiled model must serve every sample."""
-    compiled = tenon.compile(model, **options)
+def compile_guarded(model, **options):
+    """Each kernel runs on copies of its buffers, and a step outside one ends the process."""
+    compile_module = _compiler.compile
+
+    def with_guards(module, own, descriptor):
+        own.guard = True
+        return compile_module(module, own, descriptor)
+
+    with mock.patch.object(_compiler, "compile", with_guards):
+        return tenon.compile(model, **options)
+
+
+def assert_agrees(model, *samples, tolerance=2e-5, guarded=True, **options):
+    """One compiled model must serve every sample. Guards would hide buffers that overlap."""
+    compiled = (compile_guarded if guarded else tenon.compile)(model, **options)
     for inputs in samples:
         assert_same(compiled.run(inputs), reference(model, inputs), tolerance, str(options))
 

@@ -1,0 +1,20 @@
+# The wheel's two native modules.
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+find_package(nanobind REQUIRED CONFIG)
+
+if(TENON_DEVELOPMENT)
+  set(keep_symbols NOSTRIP)
+endif()
+foreach(module compiler loader)
+  nanobind_add_module(_${module} ${keep_symbols} STABLE_ABI BACKEND_MODULE nanobind_backend NB_DOMAIN tenon NB_SUPPRESS_WARNINGS
+    python/bindings/${module}.cpp)
+  install(TARGETS _${module} LIBRARY DESTINATION tenon)
+endforeach()
+target_link_libraries(_compiler PRIVATE tenon_compiler)
+foreach(part expressions offload tasks tensors)
+  target_sources(_compiler PRIVATE python/bindings/${part}.cpp)
+endforeach()
+target_sources(_loader PRIVATE python/bindings/encoder.cpp)
+target_link_libraries(_loader PRIVATE tenon_base)
+install(FILES include/tenon/offload.h DESTINATION tenon/_include)
