@@ -14,5 +14,6 @@ set_target_properties(tenon_readers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 foreach(reader onnx text)
   add_executable(fuzz_${reader} EXCLUDE_FROM_ALL tests/parsers/${reader}.cpp)
   target_link_libraries(fuzz_${reader} PRIVATE tenon_readers)
-  target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer ${sanitizers})
+  # In place of the project's options, which would hide the sanitizers' own malloc from libc.
+  set_property(TARGET fuzz_${reader} PROPERTY LINK_OPTIONS --ld-path=${TENON_LLD} -fsanitize=fuzzer ${sanitizers})
 endforeach()

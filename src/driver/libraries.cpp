@@ -41,9 +41,11 @@ void write_shared_library(const codegen::Objects& objects, const host::Weights& 
   // A segment cannot be empty, so the last byte is a spare.
   move_section_to_end(code, kWeightsSection, weights.bytes() + 1);
   write_at(descriptor, 0, code);
-  weights.for_each(progress, [&](int64_t offset, DType, std::string_view bytes) {
+  constexpr int64_t kPieceBytes = int64_t{64} << 20;
+  const auto write = [&](int64_t offset, DType, std::string_view bytes) {
     write_at(descriptor, std::ssize(code) + offset, bytes);
-  });
+  };
+  weights.for_each(progress, write, kPieceBytes);
   write_at(descriptor, std::ssize(code) + weights.bytes(), "\n");
 }
 

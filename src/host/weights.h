@@ -19,8 +19,9 @@ class Weights {
 
   int64_t bytes() const { return bytes_; }
   using Visitor = std::function<void(int64_t offset, DType type, std::string_view bytes)>;
-  /// Computes each that is not empty in turn.
-  void for_each(const Progress& progress, const Visitor& visit) const;
+  /// Computes each that is not empty in turn. One of over `piece_bytes` may come in pieces.
+  void for_each(const Progress& progress, const Visitor& visit,
+                int64_t piece_bytes = INT64_MAX) const;
 
  private:
   struct Entry {

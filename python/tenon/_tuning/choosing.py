@@ -50,13 +50,14 @@ class UsersChooser(Chooser):
         if not isinstance(by_hand, Mapping) or not all(map(is_parameters, by_hand.values())):
             raise Error('parameters takes integers for each node, as in {"conv": {"rows": 4}}')
         self._by_hand, self._log = by_hand, log
-        self._unused = dict.fromkeys(by_hand)
+        # Why each has not been used so far.
+        self._unused = {x: f"no kernel computes {x!r}, or has that key" for x in by_hand}
         self._matched: dict[tuple[str, str], Parameters] = {}
         self._misfits: dict[str, str] = {}
 
     def finish(self) -> None:
         if self._unused:
-            raise Error(f"no kernel computes {next(iter(self._unused))!r}, or has that key")
+            raise Error(next(iter(self._unused.values())))
         if self._log is None:
             return
         path, spaces = self._log.path, {(space.key, space.target) for space, _ in self.calls}
@@ -77,11 +78,18 @@ class UsersChooser(Chooser):
         names = [*([] if space.general else names_in(space.origins)), space.key]
         if given := [name for name in names if name in self._by_hand]:
             parameters = {k: x for name in given for k, x in self._by_hand[name].items()}
-            with concerning(f"the kernel of {given[0]!r}"):
-                space.point(parameters, adjusts=False)
-            for name in given:
-                self._unused.pop(name, None)
-            return parameters
+            try:
+                with concerning(f"the kernel of {given[0]!r}"):
+                    space.point(parameters, adjusts=False)
+            except Error as error:
+                if parameters.keys() & space.point(parameters).choices.keys():
+                    raise
+                # They may be meant for another part of the node, as for a product after padding.
+                self._unused |= {name: str(error) for name in given if name in self._unused}
+            else:
+                for name in given:
+                    self._unused.pop(name, None)
+                return parameters
         choice = self._log and self._log.choices.get((space.key, space.target))
         if not choice:
             return {}

@@ -39,7 +39,7 @@ void import_inputs(Scope& scope, const GraphProto& graph, const Bindings& bindin
     // An input with an initializer is a weight: older files list every one so.
     if (scope.defines(input.name)) continue;
     try {
-      parts = concat(std::move(parts), declare(input));
+      std::ranges::move(declare(input), std::back_inserter(parts));
       inputs.push_back(&input);
     } catch (const Error& error) {
       scope.refuse(error.within(text("input {}", quote(input.name))));

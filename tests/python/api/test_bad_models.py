@@ -147,6 +147,14 @@ def test_a_model_that_is_a_link_reads_data_beside_its_target(external, tmp_path,
     assert_same(tenon.compile(snapshot / "m.onnx").run(x), reference(dense_model(), x))
 
 
+def test_an_unsupported_input_after_a_supported_one_is_named():
+    net = Net()
+    y = net.Relu(net.input("x", [2]))
+    net.input("words", [2], object)
+    with pytest.raises(tenon.UnsupportedError, match="input 'words': tensors of string"):
+        tenon.compile(net.model(y))
+
+
 def test_every_unsupported_node_is_listed_at_once():
     net = Net()
     x = net.input("x", [2])

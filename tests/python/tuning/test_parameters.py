@@ -153,3 +153,11 @@ def test_a_single_row_shares_weights_however_they_are_packed(tmp_path):
 def test_an_illegal_value_is_refused_with_the_reason(parameters, message):
     with pytest.raises(tenon.Error, match=message):
         tenon.compile(MODELS["dense"], target="x86-64-v3", parameters=parameters)
+
+
+def test_a_name_leaves_alone_the_parts_of_its_node_that_lack_the_parameters():
+    model = cnn_model(1)
+    parts = [x for x in tenon.kernels(model, parameters={"n0": {"rows": 3}}) if "n0" in x.nodes]
+    assert sorted(str(x.parameters.get("rows")) for x in parts) == ["3", "None"]
+    with pytest.raises(tenon.Error, match="no parameter 'rowz'"):
+        tenon.kernels(model, parameters={"n0": {"rowz": 3}})
