@@ -14,6 +14,8 @@ namespace {
 
 constexpr int64_t kOldestOpset = 7;
 constexpr int64_t kNewestOpset = 29;
+/// A body is imported again until its shapes settle, which multiplies with each level.
+constexpr int kDeepestLoop = 8;
 
 /// Computes on narrow floats in float32, unless the converter takes them as they are.
 Items convert_widened(const Converter& converter, Call& call) {
@@ -63,6 +65,10 @@ Scope::Scope(Scope& parent, Builder& builder, Expr turn)
       arguments_(parent.arguments_),
       caller_(parent.caller_) {
   if (depth_ > kDeepestScope) refuse_nesting();
+  int loops = 0;
+  for (const Scope* scope = this; scope != nullptr; scope = scope->parent_)
+    loops += scope->turn_.defined() ? 1 : 0;
+  if (loops > kDeepestLoop) unsupported("loops are nested more than {} deep", kDeepestLoop);
 }
 
 void Scope::define(std::string_view name, const Item& item) {

@@ -48,6 +48,23 @@ def test_functions_nested_too_deeply():
         tenon.compile(model)
 
 
+def growing_loops(depth):
+    """The shapes in each body change from turn to turn."""
+    body = f"r{depth} = Relu(a{depth})"
+    for i in reversed(range(depth)):
+        ports = f"(int64 i{i}, bool c{i}, float[?] a{i + 1}) => (bool k{i}, float[?] q{i})"
+        nodes = f"k{i} = Identity(c{i}) {body} q{i} = Concat<axis = 0>(r{i + 1}, a{i + 1})"
+        body = f"r{i} = Loop<body = b{ports} {{ {nodes} }}>(n, , a{i})"
+    return parsed(f"g(float[2] a0, int64 n) => (float[?] r0) {{ {body} }}")
+
+
+def test_the_deepest_loops():
+    found = tenon.compile(growing_loops(8))(np.float32([-1, 2]), np.int64(1))
+    assert found.tolist() == [0, 2, *[-1, 2] * 8]
+    with pytest.raises(tenon.UnsupportedError, match="loops are nested more than 8 deep"):
+        tenon.compile(growing_loops(30))
+
+
 def doubling_functions(levels, last):
     header = '<domain: "own", opset_import: ["": 18, "own": 1]>'
     functions = [

@@ -60,8 +60,14 @@ def c_functions(folder):
     return re.findall(r"^\w[^(\n]* m_\w+\(.*\);$", (folder / "m.h").read_text(), re.MULTILINE)
 
 
+def cpp_declarations():
+    header = (Path(__file__).parents[3] / "include/tenon/compiler.h").read_text()
+    lines = (line.partition("//")[0].strip() for line in header.splitlines())
+    return {f"C++ {line}" for line in lines if re.match(r"\w", line) and not line.endswith("_;")}
+
+
 def test_they_are_as_listed(tmp_path):
-    found = {*python_names(), *command_lines(), *c_functions(tmp_path)}
+    found = {*python_names(), *command_lines(), *c_functions(tmp_path), *cpp_declarations()}
     listed = {*LISTED.read_text().splitlines()}
     assert not listed - found, "these are gone"
     assert not found - listed, f"add these to {LISTED.name}"
