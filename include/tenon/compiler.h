@@ -13,7 +13,7 @@
 
 namespace tenon {
 
-/// Each is as the keyword of that name in Python's `tenon.compile`. An empty one has its default.
+/// Each is as the keyword of that name in Python's `tenon.compile`, with an empty string for None.
 struct Options {
   /// Fixes or names dimensions of inputs, as in `{{"ids", {1, "seq"}}}`.
   std::map<std::string, std::vector<std::variant<std::int64_t, std::string>>> shapes;
@@ -42,9 +42,8 @@ class CompileError : public std::runtime_error {
   Kind kind_;
 };
 
-/// Compiles an ONNX or `.tenon` file to a shared library, or to a static one if `output` ends in
-/// `.a`, or for the target `c` to source. The header goes beside it. Each file is written whole or
-/// not at all. Several threads may call it at once.
+/// Compiles an ONNX or `.tenon` file. `output` ends in `.so` or `.a`, or for the target `c` in
+/// `.c`, and the header goes beside it. Each file is written whole or not at all.
 void compile(const std::filesystem::path& model, const std::filesystem::path& output,
              const Options& options = {});
 

@@ -18,6 +18,7 @@
 #include "expressions.h"
 #include "gradient/gradient.h"
 #include "import/onnx/import.h"
+#include "import/weight_files.h"
 #include "interpreter/interpreter.h"
 #include "lang/elaborate.h"
 #include "lang/parser.h"
@@ -155,6 +156,10 @@ NB_MODULE(_compiler, module) {
   module.def("parse", parse, nb::arg("text"), nb::arg("path").none(), nb::arg("weights"),
              nb::arg("line_names"));
   module.def("default_name", [](const nb::bytes& stem) { return default_name(to_string(stem)); });
+  module.def("path_of_weights", [](const nb::bytes& model, const nb::bytes& location) {
+    const std::string path = WeightFiles(to_string(model)).path_of(to_string(location));
+    return nb::bytes(path.data(), path.size());
+  });
   module.def("builtin_names", lang::builtin_names);
   module.attr("TEXT_FORMAT") = lang::kFormatVersion;
   module.def("architecture_of",

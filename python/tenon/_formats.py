@@ -72,9 +72,9 @@ def naming_formats(path: Path | None) -> Iterator[None]:
 def _cause(path: Path) -> str | None:
     if found := _format_of(path):
         return None if reader_of(path) in found.readers else f"the file is {found.description}"
-    for data in sorted(external_data(path)):
+    for name, data in sorted(external_data(path).items()):
         if _format_of(data) is LFS_POINTER:
-            return f"its data file {data.name!r} is {LFS_POINTER.description}"
+            return f"its data file {name!r} is {LFS_POINTER.description}"
     return None
 
 

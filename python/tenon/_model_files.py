@@ -3,8 +3,10 @@
 import mmap
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
+from tenon._errors import ModelError
 from tenon._files import open_for_reading
 from tenon._frontends import front_end_of
 
@@ -30,8 +32,8 @@ def is_onnx(path: Path) -> bool:
     return reader_of(path) == ONNX
 
 
-def external_data(model: Path) -> set[Path]:
-    """The files of its weights, less any outside its folder, which the importer refuses.
+def external_data(model: Path) -> dict[str, Path]:
+    """Where the importer finds each file of weights that the model names, less those it refuses.
 
     A search needs neither the onnx package nor a copy of them.
     """
@@ -40,10 +42,16 @@ def external_data(model: Path) -> set[Path]:
             data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
     except (OSError, ValueError):
         # The importer will say what is wrong with it.
-        return set()
+        return {}
     names = set(STORED.findall(data)) if is_text(model) else set()
     for found in LOCATION.finditer(data):
         length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(found[1]))
         names.add(data[found.end() : found.end() + length])
-    paths = (Path(os.fsdecode(name)) for name in names if b"\0" not in name)
-    return {model.parent / x for x in paths if not x.is_absolute() and ".." not in x.parts}
+    files = {}
+    for name in names:
+        # Only now, since the file may be an artefact, whose run maps no LLVM.
+        from tenon._compiler import path_of_weights
+
+        with suppress(ModelError):
+            files[os.fsdecode(name)] = Path(os.fsdecode(path_of_weights(os.fsencode(model), name)))
+    return files

@@ -1,5 +1,6 @@
 #include "tenon/compiler.h"
 
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "api/draft.h"
@@ -46,31 +47,34 @@ CompileOptions options_for(const Path& model, const Options& options) {
   return own;
 }
 
+/// The work is done in memory, so that a process that ends meanwhile leaves no draft.
 void write_files(Module module, const CompileOptions& options, const Path& output) {
   const Levels levels = find_levels(options.target);
   const bool is_source = levels[0].is_portable();
-  if (is_source != (output.extension() == ".c"))
-    general_error("cannot write {}: the suffix .c goes with the target c", output.string());
-  if (output.extension() == ".h" || !output.has_filename())
-    general_error("cannot write {}: name the library, as in model.so", output.string());
-
+  const bool is_shared = output.extension() == ".so";
+  if (is_source ? output.extension() != ".c" : !is_shared && output.extension() != ".a") {
+    general_error("cannot write {}: target {} needs the suffix {}", output.string(), options.target,
+                  is_source ? ".c" : ".so or .a");
+  }
   const std::string description = describe(module, options, levels);
-  const bool is_shared = !is_source && output.extension() != ".a";
-  Draft header(Path(output).replace_extension(".h"), DEFFILEMODE);
-  Draft file(output, is_shared ? ACCESSPERMS : DEFFILEMODE);
-  // What the other two kinds of file are made from. It is never finished.
-  const Draft first(output, DEFFILEMODE);
-  const Compiled compiled =
-      compile(std::move(module), options, (is_shared ? file : first).descriptor());
+  const std::unique_ptr<FILE, int (*)(FILE*)> memory(
+      fdopen(memfd_create("tenon", MFD_CLOEXEC), "w+"), fclose);
+  if (!memory) general_error("cannot make a file in memory");
+  const int first = fileno(memory.get());
+  const Compiled compiled = compile(std::move(module), options, first);
   const std::string declarations = is_source
                                        ? portable_header(description, compiled.needs.workspace)
                                        : library_header(description);
+
+  Draft file(output, is_shared ? ACCESSPERMS : DEFFILEMODE);
+  Draft header(Path(output).replace_extension(".h"), DEFFILEMODE);
   write_at(header.descriptor(), 0, declarations);
-  if (is_source) {
-    write_at(file.descriptor(), 0, declarations + "\n");
-    write_at(file.descriptor(), std::ssize(declarations) + 1, map_file(first.descriptor()).view);
-  } else if (!is_shared) {
-    write_static_library(compiled.objects, first.descriptor(), file.descriptor());
+  if (is_source || is_shared) {
+    const std::string start = is_source ? declarations + "\n" : "";
+    write_at(file.descriptor(), 0, start);
+    write_at(file.descriptor(), std::ssize(start), map_file(first).view);
+  } else {
+    write_static_library(compiled.objects, first, file.descriptor());
   }
   file.finish();
   header.finish();
@@ -89,9 +93,6 @@ CompileError::Kind public_kind(ErrorKind kind) {
 
 void compile(const Path& model, const Path& output, const Options& options) {
   try {
-    std::error_code ignored;
-    if (std::filesystem::equivalent(model, output, ignored))
-      general_error("cannot write {}: it is the model", output.string());
     const CompileOptions own = options_for(model, options);
     write_files(read_model(model, {options.shapes}), own, output);
   } catch (const Error& error) {

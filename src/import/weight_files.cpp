@@ -21,14 +21,12 @@ const Bytes& WeightFiles::named(const std::string& location) {
   if (const auto known = mapped_.find(location); known != mapped_.end()) return known->second;
   try {
     return mapped_.emplace(location, map_file(path_of(location))).first->second;
-  } catch (const fs::filesystem_error& error) {
-    model_error("cannot read its data from {}: {}", quote(location), error.code().message());
   } catch (const Error& error) {
     model_error("cannot read its data from {}: {}", quote(location), error.what());
   }
 }
 
-std::string WeightFiles::path_of(const std::string& location) const {
+std::string WeightFiles::path_of(const std::string& location) const try {
   if (!model_) model_error("the model comes from no file; compile it from its path");
   const fs::path relative(location);
   if (relative.is_absolute() || contains(relative, "..") || contains(location, '\0'))
@@ -40,6 +38,8 @@ std::string WeightFiles::path_of(const std::string& location) const {
   if (!is_within(file, folders[0]) && !is_within(file, folders[1]))
     model_error("it is a link to {}, outside the model's folder", quote(file.string()));
   return file;
+} catch (const fs::filesystem_error& error) {
+  model_error("{}", error.code().message());
 }
 
 }  // namespace tenon

@@ -18,10 +18,10 @@ class WeightFiles {
   explicit WeightFiles(std::optional<std::string> model) : model_(std::move(model)) {}
 
   const Bytes& named(const std::string& location);
-
- private:
+  /// With no link in it. The error leaves naming the file to the caller.
   std::string path_of(const std::string& location) const;
 
+ private:
   std::optional<std::string> model_;
   std::map<std::string, Bytes> mapped_;
 };

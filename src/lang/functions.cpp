@@ -43,7 +43,10 @@ int Elaborator::specialize(const Request& request, Outline arguments) {
   const auto [entry, is_new] =
       function_numbers_.try_emplace(key, static_cast<int>(specializations_.size()));
   if (!is_new) return entry->second;
-  if (nested > kMostNested || ++counts_by_name_[request.name] > kMostOfOneFunction)
+  const bool has_too_many = ++counts_by_name_[request.name] > kMostOfOneFunction;
+  if (has_too_many && nested == 0)
+    model_error("{} is called with over {} different types", request.name, kMostOfOneFunction);
+  if (has_too_many || nested > kMostNested)
     model_error("{} is called with new types at each level of a recursion", request.name);
   specializations_.push_back({request, std::move(arguments), current_, site_});
   return entry->second;

@@ -26,7 +26,7 @@ Values eliminate(Builder& b, const Expr& step, const Values& state) {
   });
   const Value largest = b(ArgReduce{Reducer::Max, 1}, {magnitudes});
   const auto pivot_row = [&](const Exprs& at) {
-    return clamped_index(b.load(largest, {at[0], 0}), shape[1]);
+    return nearest_index(b.load(largest, {at[0], 0}), shape[1]);
   };
   const auto pivot = [&](const Exprs& at) {
     return b.load(matrices, {at[0], pivot_row(at), step});

@@ -19,7 +19,7 @@ Expr interpolation_weight(Interpolation interpolation, const Expr& distance, dou
   return select(x >= number(2), number(0), select(x <= number(1), inner, outer));
 }
 
-Expr clamped_index(const Expr& number, const Expr& length) {
+Expr nearest_index(const Expr& number, const Expr& length) {
   // Clamped as an int64, since the simplifier takes it that an index is far from overflowing.
   return cast(DType::Index, clamp(cast(DType::Int64, number), integer(DType::Int64, 0),
                                   cast(DType::Int64, length - 1)));

@@ -25,6 +25,6 @@ inline int64_t radius_of(Interpolation interpolation) {
 Expr interpolation_weight(Interpolation interpolation, const Expr& distance, double slope);
 
 /// The index within `length`, which is positive, that is nearest to any whole number.
-Expr clamped_index(const Expr& number, const Expr& length);
+Expr nearest_index(const Expr& number, const Expr& length);
 
 }  // namespace tenon::ops

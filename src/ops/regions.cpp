@@ -39,7 +39,7 @@ void require_images_exist(Builder& b, const Values& inputs) {
 /// The pixel at `row` and `column` for position `at` of the result.
 Expr load_pixel(Builder& b, const Values& inputs, const Exprs& at, const Expr& row,
                 const Expr& column) {
-  const Expr image = clamped_index(b.load(inputs[2], {at[0]}), b.shape(inputs[0])[0]);
+  const Expr image = nearest_index(b.load(inputs[2], {at[0]}), b.shape(inputs[0])[0]);
   return b.load(inputs[0], {image, at[1], cast(DType::Index, row), cast(DType::Index, column)});
 }
 
@@ -109,7 +109,7 @@ Taps find_taps(Builder& b, const RoiAlign& op, const Values& inputs, int axis) {
     if (op.reducer == Reducer::Sum)
       weight = select(sample < bins.samples, weight / bins.samples, zero);
     const Expr counts = (bins.samples > zero) & (place >= -one) & (place <= cast(type, length));
-    return std::pair(cast(DType::Int64, clamped_index(position, length)),
+    return std::pair(cast(DType::Int64, nearest_index(position, length)),
                      select(counts, weight, zero));
   };
   const Shape shape{b.shape(inputs[1])[0], op.size[axis], 2 * op.most_samples[axis]};
@@ -130,7 +130,7 @@ std::pair<Expr, Expr> find_pixels(Builder& b, const MaxRoiPool& op, const Values
   const Expr width =
       max(rounded(high) - start + real(type, 1), real(type, 1)) / integer(type, op.size[axis]);
   const auto within = [&](const Expr& offset) {
-    return cast(DType::Int64, clamped_index(start + offset, b.shape(inputs[0])[axis + 2] + 1));
+    return cast(DType::Int64, nearest_index(start + offset, b.shape(inputs[0])[axis + 2] + 1));
   };
   return {within(floor(cast(type, box_and_bin[1]) * width)),
           within(ceil(cast(type, box_and_bin[1] + 1) * width))};
@@ -209,7 +209,7 @@ Value MaxRoiPool::define(Builder& b, const Values& inputs) const {
       b.reduce(Reducer::Max, shape, most_pixels, [&](const Exprs& at, const Exprs& tap) {
         const auto pixel = [&](int axis) {
           const Expr wanted = end(at, axis, 0) + cast(DType::Int64, tap[axis]);
-          return clamped_index(min(wanted, end(at, axis, 1) - 1), b.shape(inputs[0])[axis + 2]);
+          return nearest_index(min(wanted, end(at, axis, 1) - 1), b.shape(inputs[0])[axis + 2]);
         };
         return load_pixel(b, inputs, at, pixel(0), pixel(1));
       });

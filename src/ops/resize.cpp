@@ -109,7 +109,7 @@ Taps find_taps(Builder& b, const Resize& op, const Expr& length, DType type) {
     return floor(coordinate(op, length, at[0])) + widen(at[1] + 1 - reach);
   };
   const Value positions = b.compute(shape, [&](const Exprs& at) {
-    return cast(DType::Int64, clamped_index(position(at), length));
+    return cast(DType::Int64, nearest_index(position(at), length));
   });
   const Value raw = b.compute(shape, [&](const Exprs& at) {
     const Expr place = position(at);
@@ -154,7 +154,7 @@ Value interpolate(Builder& b, const Resize& op, Value x, const Shape& shape) {
 Value take_nearest(Builder& b, const Resize& op, Value x, const Shape& shape) {
   const Expr length = b.shape(x)[op.axis];
   const Value positions = b.compute({op.size}, [&](const Exprs& at) {
-    return cast(DType::Int64, clamped_index(nearest(op, coordinate(op, length, at[0])), length));
+    return cast(DType::Int64, nearest_index(nearest(op, coordinate(op, length, at[0])), length));
   });
   return b.compute(shape, [&](Exprs at) {
     at[op.axis] = cast(DType::Index, b.load(positions, {at[op.axis]}));

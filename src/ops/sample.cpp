@@ -20,7 +20,7 @@ Expr element_at(Boundary boundary, const Expr& place, const Expr& length) {
     const Expr phase = place - floor(place / period) * period;
     folded = min(phase, period - phase - real_like(place, repeats_end ? 1 : 0));
   }
-  return cast(DType::Int64, clamped_index(folded, length));
+  return cast(DType::Int64, nearest_index(folded, length));
 }
 
 /// Along one axis, `[taps, N, points...]` of each.

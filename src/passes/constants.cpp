@@ -28,11 +28,22 @@ void move_constants_inward(Node& node, const Uses& uses) {
   }
 }
 
+/// `read` counts the elements of the constants that it is made from.
+bool is_worth_folding(const Formula& formula, int64_t read) {
+  // Past this size, a result that is larger than what it is made from is cheaper to compute.
+  constexpr int64_t kMostGrowth = int64_t{1} << 20;
+  // These let a product of two weights fold, and keep a small file from taking hours.
+  constexpr int64_t kFreeTerms = int64_t{1} << 26;
+  constexpr int64_t kTermsForEachRead = 4096;
+  const int64_t size = product(extents_of(formula.axes)).bounds().low;
+  const int64_t terms = product(extents_of(formula.reduce_axes)).bounds().low;
+  return size - read <= kMostGrowth &&
+         terms <= (kFreeTerms + (kTermsForEachRead * read)) / std::max<int64_t>(size, 1);
+}
+
 }  // namespace
 
 Graph fold_constants(Graph graph) {
-  // Past this size, a result that is larger than what it is made from is cheaper to compute.
-  constexpr int64_t kMostGrowth = int64_t{1} << 20;
   const Uses uses(graph);
   const TensorLookup tensor = [&](int id) -> const Tensor& { return *uses.constant({id}); };
   for (Node& node : graph.nodes) {
@@ -47,9 +58,9 @@ Graph fold_constants(Graph graph) {
     }
     if (formula == nullptr) continue;
     if (uses.is_output(node.outputs[0]) || !formula->symbols().empty()) continue;
-    int64_t growth = product(extents_of(formula->axes)).bounds().low;
-    for (const Value input : node.inputs) growth -= tensor(input.id).size();
-    if (growth > kMostGrowth) continue;
+    int64_t read = 0;
+    for (const Value input : node.inputs) read += tensor(input.id).size();
+    if (!is_worth_folding(*formula, read)) continue;
     node.action = evaluate(*formula, tensor);
     node.inputs.clear();
   }

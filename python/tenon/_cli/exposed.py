@@ -1,5 +1,6 @@
 """A copy of a model whose intermediate values are outputs too."""
 
+import shutil
 from collections.abc import Set
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import onnx
 
 from tenon._dataflow import reads, upstream
 from tenon._errors import concerning
+from tenon._model_files import external_data
 
 
 class ExposedModel:
@@ -14,7 +16,7 @@ class ExposedModel:
 
     def __init__(self, path: Path, outputs: Set[str], folder: Path) -> None:
         with concerning(path):
-            model = onnx.load(path, format="protobuf")
+            model = onnx.load(path, format="protobuf", load_external_data=False)
         self._feeding = upstream(model, outputs)
         self._nodes = list(model.graph.node)
         hidden = self._feeding - {info.name for info in model.graph.output}
@@ -24,8 +26,11 @@ class ExposedModel:
                 model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
         self.path = folder / "exposed.onnx"
         with concerning(f"cannot write {self.path}"):
-            # With the weights apart, the model may be larger than a protobuf message.
-            onnx.save(model, self.path, save_as_external_data=True)
+            # The onnx package follows no links, and a hub's cache is made of them.
+            for name, data in external_data(path).items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(data, folder / name)
+            self.path.write_bytes(model.SerializeToString())
 
     def first_to_differ(self, differing: Set[str]) -> tuple[str, str] | None:
         """Describes the first node that reads nothing that differs but makes something that does,

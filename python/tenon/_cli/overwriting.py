@@ -12,7 +12,7 @@ def refuse_overwriting(outputs: Sequence[Path], model: Path, sources: Sequence[P
     """The command reads `sources`, the model, and the files that hold the model's weights."""
     read = {os.path.realpath(path) for path in (model, *sources)}
     if any(os.access(output, os.F_OK) for output in outputs):
-        read.update(os.path.realpath(path) for path in external_data(model))
+        read.update(map(str, external_data(model).values()))
     written = set()
     for output in outputs:
         place = os.path.realpath(output)

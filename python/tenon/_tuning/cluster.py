@@ -57,9 +57,9 @@ def _fingerprint(compilation: Compilation) -> tuple[list[str], list[str]]:
 
 
 def _files_of(model: Path) -> dict[str, bytes]:
-    paths = [model, *filter(Path.is_file, external_data(model))]
+    paths = {model.name: model, **external_data(model)}
     with concerning(model):
-        return {str(path.relative_to(model.parent)): path.read_bytes() for path in paths}
+        return {name: path.read_bytes() for name, path in paths.items()}
 
 
 def _connect(address: str, attempts: int = 3) -> Any:

@@ -16,6 +16,7 @@ constexpr int64_t kOldestOpset = 7;
 constexpr int64_t kNewestOpset = 29;
 /// A body is imported again until its shapes settle, which multiplies with each level.
 constexpr int kDeepestLoop = 8;
+constexpr int kMostForks = 12;
 
 /// Computes on narrow floats in float32, unless the converter takes them as they are.
 Items convert_widened(const Converter& converter, Call& call) {
@@ -61,7 +62,7 @@ Scope::Scope(Scope& parent, Builder& builder, Expr turn)
       assumed_(parent.assumed_),
       size_names_(parent.size_names_),
       depth_(parent.depth_ + 1),
-      copies_(parent.copies_),
+      forks_(parent.forks_),
       arguments_(parent.arguments_),
       caller_(parent.caller_) {
   if (depth_ > kDeepestScope) refuse_nesting();
@@ -136,8 +137,9 @@ Items Scope::import_from(Nodes nodes, const Finish& finish) {
       Call call(node, {find(node.inputs.at(0))}, *this);
       return import_if(call, [&](Scope& branch, const Items& outputs) {
         Scope rest(branch, branch.b);
-        rest.copies_ *= 2;
-        if (rest.copies_ * std::ssize(nodes) > kMostNodes) refuse_node_count();
+        if (++rest.forks_ > kMostForks)
+          general_error("more than {} Ifs in a row give results of different ranks", kMostForks);
+        if (std::ssize(nodes) << rest.forks_ > kMostNodes) refuse_node_count();
         rest.define_outputs(node, outputs);
         return rest.import_from(nodes.subspan(1), finish);
       });

@@ -79,8 +79,8 @@ class Scope {
   /// Symbols that stand for complicated sizes.
   Substitution size_names_;
   int depth_ = 0;
-  /// How often its nodes are imported, if each If before them goes on into both branches.
-  int64_t copies_ = 1;
+  /// The Ifs before it that went on into both branches. Each doubles the imports of its nodes.
+  int forks_ = 0;
 
   // Of the function that the scope is in.
   bool is_function_ = false;

@@ -75,9 +75,8 @@ def test_it_writes_what_python_does(compile_model, model, suffix, target):
         ("odd.onnx kept.so", 1, "(Odd): the operator is not supported"),
         ("cnn.onnx kept.so z80", 2, "z80"),
         ("cnn.onnx kept.so c", 2, "suffix .c"),
-        ("cnn.onnx kept.h", 2, "name the library"),
+        ("cnn.onnx w.bin", 2, "suffix .so or .a"),
         ("cnn.onnx none/m.so", 2, "cannot write"),
-        ("cnn.onnx cnn.onnx", 2, "it is the model"),
     ],
 )
 def test_a_failure_names_its_cause_and_changes_no_file(compile_model, arguments, status, cause):

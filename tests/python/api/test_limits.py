@@ -101,10 +101,22 @@ def test_too_many_branches_of_different_ranks():
         "then_branch = a() => (r) { r = Identity(x) }, "
         "else_branch = b() => (r) { r = ReduceSum<keepdims = 0>(x) }"
     )
-    flags = "".join(f", bool c{i}" for i in range(40))
-    nodes = " ".join(f"v{i} = If<{branches}>(c{i})" for i in range(40))
-    with pytest.raises(tenon.Error, match="more than 2000000 nodes"):
+    flags = "".join(f", bool c{i}" for i in range(13))
+    nodes = " ".join(f"v{i} = If<{branches}>(c{i})" for i in range(13))
+    with pytest.raises(tenon.Error, match="more than 12 Ifs in a row"):
         tenon.compile(parsed(f"g(float[2] x{flags}) => (float[2] y) {{ {nodes} y = Relu(x) }}"))
+
+
+def test_a_long_sum_of_constants_is_left_to_the_run():
+    def total(count):
+        net = Net()
+        terms = net.Range(*map(np.int64, (0, count, 1)))
+        return tenon.compile(
+            net.model(net.Add(net.input("x", [1], np.int64), net.ReduceSum(terms)))
+        )
+
+    assert total(2**27)(np.int64([1])) == 1 + 2**26 * (2**27 - 1)
+    assert total(2**40).outputs[0].shape == (1,)
 
 
 COMPILE_AND_RUN = """

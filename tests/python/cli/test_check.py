@@ -1,4 +1,5 @@
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -36,6 +37,20 @@ def test_the_first_node_that_differs_is_named(command):
     assert "'v3_0' differs by" in printed
     assert "'v4_0'" not in printed
     assert "first node that differs is 'curve' (Tanh)" in printed
+
+
+@pytest.mark.parametrize("linked", [["m.onnx", "w.bin"], ["m.onnx"]], ids=["hub", "model"])
+def test_a_model_that_is_a_link_is_checked_and_its_weights_are_kept(command, linked):
+    net = Net()
+    model = net.model(net.Tanh(net.MatMul(net.input("x", [9, 40]), noise(40, 40))))
+    for folder in ("blobs", "snapshot"):
+        Path(folder).mkdir()
+    onnx.save(model, "blobs/m.onnx", save_as_external_data=True, location="w.bin")
+    for name in linked:
+        Path("snapshot", name).symlink_to(f"../blobs/{name}")
+    printed = command("check snapshot/m.onnx --against interpreter --tolerance 0", status=1)
+    assert "first node that differs is" in printed.out
+    assert "reads that file" in command("compile snapshot/m.onnx -o blobs/w.bin", status=1).err
 
 
 @pytest.mark.usefixtures("approximated")
