@@ -138,11 +138,20 @@ class ContractionTemplate {
             [&](const Expr& slot) { operands_.stage(locate_rows(first_staged_ + slot, 1)[0]); });
   }
 
-  /// Staged rows too must stay in cache.
+  /// How many rows stay in the second-level cache while the panels pass.
+  int64_t rows_in_cache() const {
+    const int64_t cache = sketch_.target.l2_bytes;
+    if (operands_.stages()) return cache / 2 / std::max<int64_t>(operands_.staged_bytes(), 1);
+    if (operands_.method().elements > 1) return kMostBlockRows;
+    // Each block reads the weights again, so longer rows than this do not shrink it further. On
+    // Zen 3, blocks of about 100 rows make ViT and Whisper's encoder 3% faster than those of 256.
+    constexpr int64_t kLongestRowBytes = 1792;
+    return cache / 3 / std::clamp<int64_t>(size_.depth * size_.element_bytes, 1, kLongestRowBytes);
+  }
+
   int64_t decide_tiles_in_block() const {
     constexpr int64_t kFewestRows = 24;
-    const int64_t room =
-        sketch_.target.l2_bytes / 2 / std::max<int64_t>(operands_.staged_bytes(), 1);
+    const int64_t room = rows_in_cache();
     const Integers choices = filter(Integers{24, 48, 96, 160, 256, 512, 1024}, [&](int64_t rows) {
       return !size_.rows_are_fixed || rows < size_.rows * 2;
     });

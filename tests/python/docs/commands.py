@@ -17,6 +17,7 @@ NOT_RUN = {
     r"\b(ssh|ray)://": "needs another machine",
     r"\bpip install\b": "installs packages",
     r"^scripts/(setup|demo)\b": "installs packages, and builds Tenon",
+    r"^scripts/fuzz\b": "builds the readers again, and searches for long",
     r"^scripts/test\b|\bpytest\b": "runs the tests",
     r"\bscripts/operators\.py": "writes to the checkout",
     r"\bbenchmarks/": "is a long benchmark",
