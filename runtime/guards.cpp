@@ -26,8 +26,9 @@ struct Copy {
     if (reinterpret_cast<intptr_t>(start) == -1) return false;
     mapping = static_cast<char*>(start);
     mapped = room + (2 * kGuardBytes);
-    if (mprotect(mapping + kGuardBytes, room, kReadAndWrite) != 0) return false;
     data = mapping + kGuardBytes + (at_end ? room - size : 0);
+    if (size == 0) return true;
+    if (mprotect(mapping + kGuardBytes, room, kReadAndWrite) != 0) return false;
     if (source != nullptr) memcpy(data, source, size);
     return is_written || mprotect(mapping + kGuardBytes, room, kRead) == 0;
   }
