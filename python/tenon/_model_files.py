@@ -54,4 +54,4 @@ def external_data(model: Path) -> dict[str, Path]:
 
         with suppress(ModelError):
             files[os.fsdecode(name)] = Path(os.fsdecode(path_of_weights(os.fsencode(model), name)))
-    return files
+    return {name: path for name, path in files.items() if path.is_file()}

@@ -355,6 +355,9 @@ int precedence_of(std::string_view symbol) {
 }
 
 std::shared_ptr<const Program> parse(Source source, const Surroundings& surroundings) {
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  if (surroundings.path && source.text.starts_with(kByteOrderMark))
+    source.text.erase(0, kByteOrderMark.size());
   const auto program = std::make_shared<Program>(std::move(source));
   Parser(*program, surroundings).run();
   resolve(*program);

@@ -1,6 +1,5 @@
 """A module of the language, and its text."""
 
-import codecs
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
@@ -58,8 +57,7 @@ def load(path: StrPath) -> Module:
 def read(path: Path) -> Module:
     with open_for_reading(path) as file:
         refuse_bad_download(file, ModelError)
-        text = (file.read() or b"").removeprefix(codecs.BOM_UTF8)
-    return module_of(text, os.fsencode(path))
+        return module_of(file.read() or b"", os.fsencode(path))
 
 
 def module_of(

@@ -57,7 +57,7 @@ def test_the_snippet_in_the_docs(prefix, tmp_path):
 @pytest.mark.parametrize("model", ["cnn.onnx", "2 été.tenon"])
 @pytest.mark.parametrize(("suffix", "target"), [("so", "host"), ("a", "aarch64"), ("c", "c")])
 def test_it_writes_what_python_does(compile_model, model, suffix, target):
-    Path("2 été.tenon").write_text("tenon 1\nexport def main(x: float32[3]) { x * x }")
+    Path("2 été.tenon").write_text("tenon 1\nexport def main(x: float32[3]) { x * x }", "utf-8-sig")
     assert compile_model(model, f"ours.{suffix}", target) == (0, "")
     tenon.compile(model, target=target).save(f"theirs.{suffix}")
     for each in (suffix, "h"):
