@@ -5,6 +5,7 @@
 
 #include "expr/walk.h"
 #include "loop/divergence.h"
+#include "loop/walk.h"
 
 namespace tenon::loop {
 namespace {

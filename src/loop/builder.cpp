@@ -4,6 +4,7 @@
 #include <set>
 
 #include "expr/walk.h"
+#include "loop/walk.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
@@ -11,24 +12,13 @@ namespace tenon::loop {
 namespace {
 
 void collect_buffers(const Block& block, std::set<int>& buffers, Exprs& exprs) {
-  const auto collect = Overloaded{
-      [&](const For& loop) { collect_buffers(loop.body, buffers, exprs); },
-      [&](const Lanes& lanes) { collect_buffers(lanes.body, buffers, exprs); },
-      [&](const If& branch) {
-        exprs.push_back(branch.condition);
-        collect_buffers(branch.then, buffers, exprs);
-        collect_buffers(branch.otherwise, buffers, exprs);
-      },
-      [&](const Let& let) { exprs.push_back(let.value); },
-      [&](const Store& store) {
-        buffers.insert(store.buffer);
-        exprs.insert(exprs.end(), {store.position, store.value});
-      },
-      [&](const Point& point) { buffers.insert(point.base); },
-      [&](const Prefetch& prefetch) { buffers.insert(prefetch.buffer); },
-      [](const auto&) {},
-  };
-  for (const Statement& statement : block) std::visit(collect, statement);
+  for (const Statement& statement : block) {
+    exprs = concat(std::move(exprs), own_expressions(statement));
+    if (const auto* store = std::get_if<Store>(&statement)) buffers.insert(store->buffer);
+    if (const auto* point = std::get_if<Point>(&statement)) buffers.insert(point->base);
+    if (const auto* prefetch = std::get_if<Prefetch>(&statement)) buffers.insert(prefetch->buffer);
+    for (const Block* inner : blocks_in(statement)) collect_buffers(*inner, buffers, exprs);
+  }
 }
 
 }  // namespace

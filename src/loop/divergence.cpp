@@ -1,7 +1,9 @@
 #include "loop/divergence.h"
 
+#include <algorithm>
+
 #include "expr/walk.h"
-#include "support/ranges.h"
+#include "loop/walk.h"
 
 namespace tenon::loop {
 
@@ -22,28 +24,6 @@ void Divergence::follow(const Block& block) {
       varying_.insert(let->variable);
     for (const Block* inner : blocks_in(statement)) follow(*inner);
   }
-}
-
-Exprs own_expressions(const Statement& statement) {
-  const auto of = Overloaded{
-      [](const For& loop) { return Exprs{loop.counter.extent()}; },
-      [](const If& branch) { return Exprs{branch.condition}; },
-      [](const Let& let) { return Exprs{let.value}; },
-      [](const Store& store) { return Exprs{store.position, store.value}; },
-      [](const auto&) { return Exprs(); },
-  };
-  return std::visit(of, statement);
-}
-
-std::vector<Block*> blocks_in(Statement& statement) {
-  if (auto* loop = std::get_if<For>(&statement)) return {&loop->body};
-  if (auto* branch = std::get_if<If>(&statement)) return {&branch->then, &branch->otherwise};
-  return {};
-}
-
-std::vector<const Block*> blocks_in(const Statement& statement) {
-  const std::vector<Block*> blocks = blocks_in(const_cast<Statement&>(statement));
-  return {blocks.begin(), blocks.end()};
 }
 
 }  // namespace tenon::loop

@@ -7,6 +7,7 @@
 #include "expr/walk.h"
 #include "loop/barriers.h"
 #include "loop/divergence.h"
+#include "loop/walk.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
