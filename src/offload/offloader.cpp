@@ -1,11 +1,11 @@
 #include <numeric>
-#include <set>
 #include <unordered_set>
 
 #include "expr/typical.h"
 #include "graph/builder.h"
 #include "offload/offload.h"
 #include "support/error.h"
+#include "support/order.h"
 #include "support/ranges.h"
 
 namespace tenon::offload {
@@ -36,28 +36,15 @@ std::vector<std::string> origins_of(const std::vector<const Node*>& nodes) {
 /// The positions of the units' last nodes, which keep their order except to wait for a region.
 std::vector<size_t> order_of(const Uses& uses, const std::vector<size_t>& unit_of) {
   const auto predecessors = predecessors_in(uses);
-  std::vector<std::vector<size_t>> successors(unit_of.size());
-  std::vector<size_t> awaited(unit_of.size());
+  std::vector<std::vector<size_t>> awaited(unit_of.size());
   for (size_t node = 0; node < unit_of.size(); ++node) {
     for (const size_t before : predecessors[node]) {
-      if (unit_of[before] == unit_of[node]) continue;
-      successors[unit_of[before]].push_back(unit_of[node]);
-      ++awaited[unit_of[node]];
+      if (unit_of[before] != unit_of[node]) awaited[unit_of[node]].push_back(unit_of[before]);
     }
   }
-  std::set<size_t> ready;
-  for (const size_t unit : unit_of) {
-    if (awaited[unit] == 0) ready.insert(unit);
-  }
-  std::vector<size_t> order;
-  while (!ready.empty()) {
-    order.push_back(ready.extract(ready.begin()).value());
-    for (const size_t next : successors[order.back()]) {
-      if (--awaited[next] == 0) ready.insert(next);
-    }
-  }
-  ensure(std::ranges::max(awaited) == 0, "regions make no cycle");
-  return order;
+  const std::vector<size_t> order = dependency_order(awaited);
+  ensure(order.size() == unit_of.size(), "regions make no cycle");
+  return filter(order, [&](size_t node) { return unit_of[node] == node; });
 }
 
 }  // namespace

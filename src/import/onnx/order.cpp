@@ -1,10 +1,10 @@
 #include "import/onnx/order.h"
 
-#include <queue>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "support/error.h"
+#include "support/order.h"
 #include "support/ranges.h"
 
 namespace tenon::onnx {
@@ -40,32 +40,20 @@ std::vector<const NodeProto*> sorted_nodes(const GraphProto& graph) {
   }
   producers.erase("");
 
-  std::vector<std::vector<size_t>> readers(nodes.size());
-  std::vector<size_t> waiting(nodes.size());
-  std::priority_queue<size_t, std::vector<size_t>, std::greater<>> ready;
+  std::vector<std::vector<size_t>> predecessors(nodes.size());
   for (size_t i = 0; i < nodes.size(); ++i) {
     for (const std::string_view name : names_read(nodes[i])) {
-      const auto producer = producers.find(name);
-      if (producer == producers.end()) continue;
-      readers[producer->second].push_back(i);
-      ++waiting[i];
+      if (producers.contains(name)) predecessors[i].push_back(producers.at(name));
     }
-    if (waiting[i] == 0) ready.push(i);
   }
 
-  std::vector<const NodeProto*> order;
-  while (!ready.empty()) {
-    const size_t next = ready.top();
-    ready.pop();
-    order.push_back(&nodes[next]);
-    for (const size_t reader : readers[next]) {
-      if (--waiting[reader] == 0) ready.push(reader);
-    }
-  }
+  const std::vector<size_t> order = dependency_order(predecessors);
+  std::vector<bool> is_placed(nodes.size());
+  for (const size_t i : order) is_placed[i] = true;
   for (size_t i = 0; i < nodes.size(); ++i) {
-    if (waiting[i] > 0) model_error("{} depends on a cycle of nodes", describe(nodes[i]));
+    if (!is_placed[i]) model_error("{} depends on a cycle of nodes", describe(nodes[i]));
   }
-  return order;
+  return map(order, [&](size_t i) { return &nodes[i]; });
 }
 
 std::string describe(const NodeProto& node) {
