@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 import tenon
-from tenon._cli.race import median_times, onnxruntime_run
+from tenon._cli.race import median_times
+from tenon._cli.rival import onnxruntime_run
 
 SECONDS = 3
 

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from tenon import _compare as compare
-from tenon._cli import race
+from tenon._cli import rival
 from tenon._cli.flags import ExecutorName, ModelFlags
 from tenon._errors import Error, InternalError, concerning
 from tenon._files import temporary_folder
@@ -95,7 +95,7 @@ class Check:
     def _expected(self, path: Path) -> dict[str, Value]:
         if self.against == Reference.onnxruntime:
             inputs = {**self.inputs, **self.flags.constants()}
-            return race.onnxruntime_reference(path, inputs, self.threads)
+            return rival.onnxruntime_reference(path, inputs, self.threads)
         plain = dataclasses.replace(
             self.flags, path=path, opt_level=0, offload=None, executor=ExecutorName.interpreter
         )

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from tenon import _compare as compare
-from tenon._cli import arrays, devices, flags, inspecting, nested, race, tuning
+from tenon._cli import arrays, devices, flags, inspecting, nested, race, rival, tuning
 from tenon._cli.check import Check, Reference
 from tenon._machines import HERE
 from tenon._model_files import is_onnx
@@ -126,7 +126,7 @@ def bench(
     engines: dict[str, race.Run] = {"tenon": lambda: opened.run(feed)}
     results = opened.run(feed)
     if against:
-        engines[against] = race.onnxruntime_run(chosen.path, feed | chosen.constants(), threads)
+        engines[against] = rival.onnxruntime_run(chosen.path, feed | chosen.constants(), threads)
         figures["difference"] = compare.largest_difference(results, engines[against]())
     times = race.median_times(engines, seconds, chosen.machine.clock)
     figures |= {f"{name}_ms": 1000 * median for name, median in times.items()}

@@ -1,12 +1,10 @@
-"""Runs and times engines on the same inputs."""
+"""Times engines by turns."""
 
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from tenon._errors import Error
 from tenon._values import Value
 
 Run: TypeAlias = Callable[[], Sequence[Value]]
@@ -14,41 +12,6 @@ Run: TypeAlias = Callable[[], Sequence[Value]]
 ROUNDS = 5
 # Long enough for an engine's idle workers to stop spinning.
 PAUSE_SECONDS = 0.1
-
-
-def onnxruntime_run(path: Path, inputs: Mapping[str, Value], threads: int) -> Run:
-    session, _ = _onnxruntime(path, inputs, threads, optimize=True)
-    return lambda: session.run(None, inputs)
-
-
-def onnxruntime_reference(
-    path: Path, inputs: Mapping[str, Value], threads: int
-) -> dict[str, Value]:
-    """The outputs by name, with each node computed as it is written."""
-    session, results = _onnxruntime(path, inputs, threads, optimize=False)
-    return {info.name: value for info, value in zip(session.get_outputs(), results, strict=True)}
-
-
-def _onnxruntime(
-    path: Path, inputs: Mapping[str, Value], threads: int, *, optimize: bool
-) -> tuple[Any, list[Value]]:
-    """A session, and the results of its first run."""
-    try:
-        import onnxruntime
-    except ImportError:
-        raise Error("ONNX Runtime is missing: pip install onnxruntime") from None
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 4
-    if not optimize:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    try:
-        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        return session, session.run(None, inputs)
-    # Its errors share no other base.
-    except Exception as error:
-        raise Error(f"ONNX Runtime cannot run {path}: {error}") from None
 
 
 def median_times(
