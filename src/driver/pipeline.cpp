@@ -13,6 +13,7 @@
 #include "host/bytecode.h"
 #include "host/lower.h"
 #include "kernel/chain.h"
+#include "kernel/fuse.h"
 #include "kernel/single_rows.h"
 #include "lang/source.h"
 #include "offload/offload.h"

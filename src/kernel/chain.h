@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernel/fuse.h"
+#include "kernel/fused.h"
 #include "target/target.h"
 
 namespace tenon {

@@ -4,12 +4,12 @@
 #include <unordered_map>
 
 #include "expr/arithmetic.h"
-#include "expr/instruction.h"
 #include "expr/typical.h"
 #include "expr/walk.h"
 #include "kernel/axes.h"
 #include "kernel/classify.h"
 #include "kernel/pieces.h"
+#include "kernel/weight_facts.h"
 #include "support/ranges.h"
 
 namespace tenon {
@@ -27,32 +27,6 @@ Expr size_of(const Graph& graph, int id) { return product(graph.types[id].shape)
 
 Expr points_of(const Nest& nest) {
   return product(extents_of(concat(nest.axes, nest.reduce_axes)));
-}
-
-/// The first of the ranges that some method gains from which holds all of a constant.
-Interval range_of(const Tensor& tensor) {
-  constexpr std::array<Interval, 3> kRanges{
-      {{0, 15}, {-8, 7}, {-kLargestSmallFactor, kLargestSmallFactor}}};
-  if (tensor.dtype() != DType::Int8 && tensor.dtype() != DType::UInt8) return {};
-  // In the order of unsigned bytes.
-  const uint8_t offset = tensor.dtype() == DType::Int8 ? 128 : 0;
-  uint8_t low = UINT8_MAX;
-  uint8_t high = 0;
-  for (const std::byte element : tensor.bytes()) {
-    low = std::min<uint8_t>(low, static_cast<uint8_t>(element) + offset);
-    high = std::max<uint8_t>(high, static_cast<uint8_t>(element) + offset);
-  }
-  const auto* const found = std::ranges::find_if(
-      kRanges, [&](Interval range) { return range.contains({low - offset, high - offset}); });
-  return found != kRanges.end() ? *found : Interval{};
-}
-
-void note_range_of_weights(KernelCall& call, const Uses& uses) {
-  const auto contraction = as_contraction(call.kernel, call.kernel.stages[0]);
-  if (!contraction) return;
-  const int buffer = load_of(contraction->right).source();
-  if (const Tensor* weights = uses.constant(call.arguments[buffer]))
-    call.kernel.buffers[buffer].range = range_of(*weights);
 }
 
 /// A formula as a nest whose buffers are the graph's values.
@@ -360,7 +334,7 @@ FusedGraph fuse(Graph graph, bool merge) {
     if (auto* group = std::get_if<Group>(&step)) {
       KernelCall call =
           std::move(*group).finish(graph, is_constant, [&](int id) { return escapes[id]; });
-      note_range_of_weights(call, uses);
+      note_facts_of_weights(call, uses);
       fused.steps.emplace_back(std::move(call));
     } else if (const Node* node = std::get<1>(step); node->as<Primitive>() != nullptr) {
       if (size_of(graph, node->outputs[0].id) != 0)
@@ -379,30 +353,6 @@ KernelCall single_kernel(const Graph& graph, const Formula& formula, Value resul
   const IsConstant never = [](int) { return false; };
   return Group(to_nest(graph, formula, result), {}, never).finish(graph, never, [](int) {
     return true;
-  });
-}
-
-std::string to_string(const FusedGraph& fused) {
-  std::string result;
-  for (const auto& step : fused.steps) {
-    if (const auto* call = std::get_if<KernelCall>(&step)) {
-      if (!call->condition.is_true()) result += text("if {}: ", call->condition);
-      result += text("kernel({})  # {}\n{}",
-                     join(call->arguments, ", ", [](Value value) { return text("%{}", value.id); }),
-                     join(call->origins, ", "), call->kernel);
-    } else {
-      const auto& [position, bodies] = std::get<HostStep>(step);
-      result += text("host  # {}\n", fused.graph.nodes[position].origin);
-      for (const FusedGraph& body : bodies) result += "body:\n" + indent(to_string(body));
-    }
-  }
-  return result;
-}
-
-std::string to_string(const FusedModule& module) {
-  return join(module.members, "", [](const FusedModule::Member& member) {
-    const std::string body = to_string(member.fused);
-    return member.name.empty() ? body : text("{}:\n{}", member.name, indent(body));
   });
 }
 

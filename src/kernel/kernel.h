@@ -57,6 +57,8 @@ struct KernelBuffer {
   /// Holds for the elements of a contraction's weights. It is one of a few, so that layers share
   /// kernels.
   Interval range = {};
+  /// Or NaN. It is worked out only for a constant that multiplies padding.
+  bool may_be_infinite = false;
 };
 
 /// How three stages share their work, so that they can run by turns on a few slabs of it. A slab is

@@ -101,16 +101,27 @@ bool multiplies_widening(const Nest& nest, const Target& target) {
          multiplies_narrow_integers({term.operand(0), term.operand(1)});
 }
 
+bool sums_products(const Nest& nest) {
+  return nest.reducer == Reducer::Sum && nest.term.is(Kind::Mul);
+}
+
+/// Padding times an infinity is NaN, so such a term cannot be skipped.
+bool may_multiply_padding_by_infinity(const Nest& nest, const Kernel& kernel) {
+  if (!sums_products(nest) || !is_float(nest.term.type())) return false;
+  const auto is_finite = [&](const Expr& factor) {
+    const Expr view = view_of(factor);
+    return view.is(Kind::Load) && kernel.is_constant(view.source()) &&
+           !kernel.buffers[view.source()].may_be_infinite;
+  };
+  return std::ranges::none_of(nest.term.operands(), is_finite);
+}
+
 /// Takes out of a padded term the tests that depend on none of `inner`. Where they fail, the term
 /// changes nothing, so whole rows of the window are skipped.
 Expr hoist_padding_tests(Nest& nest, const Exprs& inner) {
-  const Exprs candidates = nest.reducer == Reducer::Sum && nest.term.is(Kind::Mul)
-                               ? nest.term.operands()
-                               : Exprs{nest.term};
-  for (const Expr& padded : candidates) {
+  for (const Expr& padded : sums_products(nest) ? nest.term.operands() : Exprs{nest.term}) {
     if (!padded.is(Kind::Guarded) || padded.operand(2) != identity(nest.reducer, padded.type()))
       continue;
-    // Skipping a product with zero is right only if the other factor is finite, as weights are.
     if (padded.operand(0).has_loads()) continue;
     Exprs outer;
     Exprs rest;
@@ -147,6 +158,7 @@ class ColumnTemplate {
       nest_.term =
           apply(Instruction::MultiplyWidening, DType::Int32, {factor(0), factor(1), total_});
     }
+    const bool may_skip_padding = !may_multiply_padding_by_infinity(nest_, sketch.kernel);
     nest_.term = sketch.pack_strided_constants(widen_within_guards(nest_.term), order);
     looped_ = nest_.reduce_axes;
     tap_ = axis("tap", 1);
@@ -155,7 +167,7 @@ class ColumnTemplate {
       tap_ = looped_.back();
       looped_.pop_back();
     }
-    row_test_ = hoist_padding_tests(nest_, {line_, column_, tap_});
+    if (may_skip_padding) row_test_ = hoist_padding_tests(nest_, {line_, column_, tap_});
   }
 
   void run() {
@@ -311,7 +323,7 @@ class ColumnTemplate {
   /// The reduction's axes: those that are loops, and the innermost if it is unrolled.
   Exprs looped_;
   Expr tap_;
-  Expr row_test_;
+  Expr row_test_ = boolean(true);
   /// If defined, the term adds to it, and gives the new total.
   Expr total_;
 

@@ -46,6 +46,15 @@ def determinant_case(x):
     return Case("Det", x, expect=np.linalg.det(x))
 
 
+PADDED_CUBES = {"group": 2, "pads": [1] * 6}
+
+
+def with_first(array, first):
+    changed = array.copy()
+    changed.flat[0] = first
+    return changed
+
+
 CASES = [
     *(Case("MatMul", noise(*left), noise(*right, seed=1)) for left, right in PRODUCTS),
     *(
@@ -63,6 +72,11 @@ CASES = [
     Case("Conv", noise(1, 3, 20), noise(5, 3, 4), strides=[3]),
     Case("Conv", noise(1, 2, 4, 5, 6), noise(3, 2, 2, 2, 2)),
     Case("Conv", noise(0, 4, 5, 5), FILTER),
+    # Padding times an infinity is NaN.
+    *(
+        Case("Conv", noise(1, 2, 3, 5, 40), with_first(noise(2, 1, 3, 3, 3), first), **PADDED_CUBES)
+        for first in (np.inf, np.nan)
+    ),
     *(
         Case(op, IMAGE, kernel_shape=[3, 3], **window)
         for op in ("MaxPool", "AveragePool")

@@ -1,0 +1,72 @@
+#include "kernel/weight_facts.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "expr/instruction.h"
+#include "expr/walk.h"
+#include "kernel/classify.h"
+
+namespace tenon {
+namespace {
+
+/// The first of the ranges that some method gains from which holds all of a constant.
+Interval range_of(const Tensor& tensor) {
+  constexpr std::array<Interval, 3> kRanges{
+      {{0, 15}, {-8, 7}, {-kLargestSmallFactor, kLargestSmallFactor}}};
+  if (tensor.dtype() != DType::Int8 && tensor.dtype() != DType::UInt8) return {};
+  // In the order of unsigned bytes.
+  const uint8_t offset = tensor.dtype() == DType::Int8 ? 128 : 0;
+  uint8_t low = UINT8_MAX;
+  uint8_t high = 0;
+  for (const std::byte element : tensor.bytes()) {
+    low = std::min<uint8_t>(low, static_cast<uint8_t>(element) + offset);
+    high = std::max<uint8_t>(high, static_cast<uint8_t>(element) + offset);
+  }
+  const auto* const found = std::ranges::find_if(
+      kRanges, [&](Interval range) { return range.contains({low - offset, high - offset}); });
+  return found != kRanges.end() ? *found : Interval{};
+}
+
+void note_range(KernelCall& call, const Uses& uses) {
+  const auto contraction = as_contraction(call.kernel, call.kernel.stages[0]);
+  if (!contraction) return;
+  const int buffer = load_of(contraction->right).source();
+  if (const Tensor* weights = uses.constant(call.arguments[buffer]))
+    call.kernel.buffers[buffer].range = range_of(*weights);
+}
+
+bool may_be_infinite(const Tensor& tensor) {
+  if (tensor.dtype() != DType::Float32) return is_real(tensor.dtype());
+  const std::byte* data = tensor.bytes().data();
+  int64_t finite = 0;
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    float element = 0;
+    std::memcpy(&element, data + (i * sizeof element), sizeof element);
+    finite += int64_t{std::isfinite(element)};
+  }
+  return finite < tensor.size();
+}
+
+void note_infinities(KernelCall& call, const Uses& uses, const Nest& nest) {
+  const auto is_padded = [](const Expr& factor) { return view_of(factor).is(Kind::Guarded); };
+  if (!nest.is_reduction() || !nest.term.is(Kind::Mul) ||
+      std::ranges::none_of(nest.term.operands(), is_padded))
+    return;
+  for (const Expr& access : loads_in(nest.term)) {
+    if (!call.kernel.is_constant(access.source())) continue;
+    call.kernel.buffers[access.source()].may_be_infinite =
+        may_be_infinite(*uses.constant(call.arguments[access.source()]));
+  }
+}
+
+}  // namespace
+
+void note_facts_of_weights(KernelCall& call, const Uses& uses) {
+  note_range(call, uses);
+  for (const Nest& nest : call.kernel.stages[0].nests) note_infinities(call, uses, nest);
+}
+
+}  // namespace tenon
