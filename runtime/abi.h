@@ -148,6 +148,8 @@ int64_t tenon_input_size(const DLTensor* inputs, int64_t position, int64_t axis)
 /// Checks the caller's buffer for an output, or allocates one.
 void* tenon_output(TenonContext* context, DLTensor* outputs, int64_t position, const char* label,
                    int64_t code, int64_t bits, int64_t rank, const int64_t* shape);
+/// Counts a call or a loop's turn, and now and then asks whether to stop.
+void* tenon_step(TenonContext* context);
 /// Makes room in one of the frame's blocks, which keeps its first `kept` bytes, and gives its
 /// start.
 void* tenon_reserve(TenonContext* context, int64_t block, int64_t bytes, int64_t kept);

@@ -10,6 +10,8 @@ struct TenonContext {
   bool owns_pool;
   int threads;
   int (*should_stop)(TenonContext* context);
+  /// The calls and the turns of loops in this run.
+  int64_t steps;
 
   const tenon::runtime::Program* program;
   tenon::runtime::Heap heap;

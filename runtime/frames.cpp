@@ -8,7 +8,7 @@ using namespace tenon::runtime;  // NOLINT(*-using-namespace): the C functions c
 
 namespace {
 
-constexpr int64_t kCallsBetweenAsking = 256;
+constexpr int64_t kStepsBetweenAsking = 256;
 constexpr const char* kNoMemory = "out of memory for tensors of these sizes";
 
 int64_t bytes_of(const Routine& routine) {
@@ -20,15 +20,13 @@ Block& block_of(TenonContext* context, int64_t block) { return context->frame->b
 /// The calls of one run.
 struct Stack {
   bool push() {
+    if (tenon_step(context) == nullptr) return false;
     if (transfers == 0) held_before = context->heap.held;
     Frame* frame = nullptr;
     if (depth >= kDeepestCalls) {
       context->fail(OutOfMemory, kTooDeep);
     } else if (++transfers > kFewCalls && context->heap.held - held_before > kMostHeldBytes) {
       context->fail(OutOfMemory, kHoldsTooMuch);
-    } else if (transfers % kCallsBetweenAsking == 0 && context->should_stop != nullptr &&
-               context->should_stop(context) != 0) {
-      context->fail(Stopped, "the run was stopped");
     } else if (frame = new_frame(context, context->callee); frame == nullptr) {
       context->fail(OutOfMemory, "out of memory for a call");
     } else {
@@ -77,6 +75,7 @@ int tenon::runtime::run_entry(TenonContext* context, int64_t entry, const DLTens
   first->inputs = inputs;
   first->outputs = outputs;
   first->resume = entry;
+  context->steps = 0;
   Stack stack{context};
   const Device* device = context->heap.device;
   if (device != nullptr) device->begin();
@@ -94,6 +93,12 @@ int tenon::runtime::run_entry(TenonContext* context, int64_t entry, const DLTens
   context->heap.drain();
   if (device != nullptr) device->end(context);
   return context->status;
+}
+
+void* tenon_step(TenonContext* context) {
+  const bool stops = ++context->steps % kStepsBetweenAsking == 0 &&
+                     context->should_stop != nullptr && context->should_stop(context) != 0;
+  return stops ? context->fail(Stopped, "the run was stopped") : context;
 }
 
 void* tenon_reserve(TenonContext* context, int64_t block, int64_t bytes, int64_t kept) {

@@ -31,8 +31,8 @@ typedef struct TenonOptions {
   int threads;
   /* It must outlive the context. By default the context has a pool of its own. */
   TenonPool* pool;
-  /* A run that makes many calls asks this now and then, on its own thread, and fails if it returns
-     other than 0. */
+  /* A run that makes many calls or loops asks this now and then, on its own thread, and fails if it
+     returns other than 0. */
   int (*should_stop)(TenonContext* context);
 } TenonOptions;
 

@@ -248,6 +248,7 @@ class Assembler {
     const Operand turn = w_.evaluate(repeat.counter);
     w_.jump(after, Opcode::JumpUnless, {w_.emit(Opcode::Less, {turn, limit})});
     if (repeat.flag) w_.jump(after, Opcode::JumpUnless, {flag_at(*repeat.flag)});
+    w_.scoped([&] { call_or_fail("step", {kContext}); });
     w_.scoped([&] { add(repeat.body); });
     w_.move(cell_of(repeat.counter), w_.emit(Opcode::Add, {turn, 1}));
     w_.jump(test);

@@ -48,6 +48,9 @@ struct Run {
   Tensors execute(Activation first);
   /// Stops a recursion that holds too much.
   void check_memory();
+  void check_stop() const {
+    if (should_stop()) general_error("the run was stopped");
+  }
 
   const std::vector<Function>& functions;
   bool (*should_stop)();
@@ -75,6 +78,7 @@ class Frame {
   std::optional<Activation> advance() {
     if (next_ == 0) check(plan_.requirements[nullptr]);
     while (next_ < graph_.nodes.size()) {
+      run_.check_stop();
       const Node& node = graph_.nodes[next_];
       if (const auto* branch = node.as<If>()) return enter(*branch, node);
       if (const auto* call = node.as<Invoke>()) return enter(*call, node);
@@ -123,7 +127,6 @@ class Frame {
   }
 
   Activation enter(const Invoke& call, const Node& node) const {
-    if (run_.should_stop()) general_error("the run was stopped");
     run_.check_memory();
     Activation callee{&run_.functions[call.function].graph, {}, tensors(node.inputs)};
     for (size_t i = 0; i < callee.inputs.size(); ++i) {
@@ -190,6 +193,7 @@ class Frame {
     for (int64_t turn = 0;; ++turn) {
       bind_sizes(node, map(take(body.inputs, loop.appends.size()), &Port::type), state);
       if (turn >= limit || (loop.is_conditional && element_of(state[0], 0).is_false())) break;
+      run_.check_stop();
       symbols_[loop.counter] = turn;
       const Tensors next = run_.execute({&body, symbols_, state});
       for (size_t i = 0; i < next.size(); ++i)

@@ -12,8 +12,8 @@ class Interpreter {
  public:
   explicit Interpreter(Module module);
 
-  /// Inputs and outputs are in the entry's order. Safe to call from several threads. Each call of a
-  /// function asks `should_stop`.
+  /// Inputs and outputs are in the entry's order. Safe to call from several threads. Each node and
+  /// each turn of a loop asks `should_stop`.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs, size_t entry,
                           bool (*should_stop)()) const;
 

@@ -1,8 +1,6 @@
-import signal
-import threading
-
 import pytest
 from support.programs import EXECUTORS, compiled
+from support.signals import interrupted_soon
 
 import tenon
 
@@ -54,9 +52,6 @@ def test_ctrl_c_ends_an_endless_tail_recursion(executor):
         export def main(n: int64) { down(n) }""",
         executor=executor,
     )
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
-    with pytest.raises(KeyboardInterrupt):
+    with interrupted_soon():
         model(1)
-    signal.signal(signal.SIGINT, before)
     assert model(1000) == 0

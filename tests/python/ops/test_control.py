@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from support.models import ints, noise
 from support.oracle import assert_agrees, assert_same, listing
+from support.programs import EXECUTORS
+from support.signals import interrupted_soon
 from support.text_models import EXECUTIONS, parse
 
 import tenon
@@ -243,3 +245,17 @@ def test_functions_take_attributes_defaults_and_omitted_inputs():
 def test_a_function_that_calls_itself_is_refused():
     with pytest.raises(tenon.UnsupportedError, match="too deeply"):
         tenon.compile(parse("(float[5] x) => (float[5] y) { y = local.Again(x) }" + FUNCTIONS))
+
+
+@pytest.mark.parametrize("executor", EXECUTORS)
+def test_ctrl_c_ends_an_endless_loop(executor):
+    text = """(int64 turns, float[4] x) => (float[4] y) {
+        y = Loop(turns, "", x) <body = turn(int64 i, bool go, float[4] a) => (bool on, float[4] b) {
+            on = Identity(go)
+            b = Neg(a)
+        }>
+    }"""
+    model, x = tenon.compile(parse(text), executor=executor), noise(4)
+    with interrupted_soon():
+        model(np.int64(2**62), x)
+    np.testing.assert_array_equal(model(np.int64(1001), x), -x)
