@@ -9,6 +9,7 @@
 #include "expr/bounds.h"
 #include "expr/scalar.h"
 #include "support/error.h"
+#include "support/fork.h"
 #include "support/ranges.h"
 
 namespace tenon {
@@ -16,8 +17,14 @@ namespace {
 
 /// Every live node but the variables, by hash. A node leaves when its last reference goes.
 struct InternTable {
-  std::mutex mutex;
-  std::unordered_multimap<size_t, const ExprNode*> nodes;
+  struct Entry {
+    const ExprNode* node;
+    std::weak_ptr<const ExprNode> owners;
+  };
+
+  /// Drop no reference while holding it: that may be the last, and `retire` takes it too.
+  std::mutex& mutex = fork_safe_mutex<InternTable>();
+  std::unordered_multimap<size_t, Entry> nodes;
 };
 
 InternTable& table() {
@@ -30,7 +37,7 @@ void retire(const ExprNode* node) {
   {
     const std::scoped_lock lock(table().mutex);
     auto entry = table().nodes.find(node->hash);
-    while (entry->second != node) ++entry;
+    while (entry->second.node != node) ++entry;
     table().nodes.erase(entry);
   }
   delete node;
@@ -58,10 +65,10 @@ Expr detail::intern(Kind kind, DType type, Exprs operands, int64_t payload) {
 
   const std::scoped_lock lock(table().mutex);
   for (auto [entry, end] = table().nodes.equal_range(hash); entry != end; ++entry) {
-    const ExprNode& known = *entry->second;
+    const ExprNode& known = *entry->second.node;
     if (known.kind != kind || known.type != type || known.payload != payload) continue;
     if (known.operands != operands) continue;
-    if (auto alive = known.weak_from_this().lock()) return Expr(std::move(alive));
+    if (auto alive = entry->second.owners.lock()) return Expr(std::move(alive));
   }
   const std::shared_ptr<ExprNode> node(new ExprNode, retire);
   node->kind = kind;
@@ -77,7 +84,7 @@ Expr detail::intern(Kind kind, DType type, Exprs operands, int64_t payload) {
     node->bounds = kind == Kind::Constant ? Interval{payload, payload} : bounds_of(kind, operands);
   }
   node->operands = std::move(operands);
-  table().nodes.emplace(hash, node.get());
+  table().nodes.emplace(hash, InternTable::Entry{node.get(), node});
   return Expr(node);
 }
 

@@ -143,7 +143,7 @@ class Expr {
   std::shared_ptr<const ExprNode> node_;
 };
 
-struct ExprNode : std::enable_shared_from_this<ExprNode> {
+struct ExprNode {
   Kind kind = Kind::Constant;
   DType type = DType::Index;
   bool has_loads = false;

@@ -7,6 +7,7 @@
 #include "support/elf.h"
 #include "support/error.h"
 #include "support/file.h"
+#include "support/fork.h"
 
 namespace tenon {
 namespace {
@@ -71,19 +72,18 @@ std::vector<runtime::Event> Artefact::events() {
 }
 
 TenonContext* Artefact::take_context() {
-  const std::scoped_lock lock(mutex_);
   TenonContext* context = nullptr;
-  if (idle_.empty()) {
-    if (create_(&options_, &context) != runtime::Success) general_error("{}", error_(nullptr));
-  } else {
+  if (const std::scoped_lock lock(fork_safe_mutex<Artefact>()); !idle_.empty()) {
     context = idle_.back();
     idle_.pop_back();
+    return context;
   }
+  if (create_(&options_, &context) != runtime::Success) general_error("{}", error_(nullptr));
   return context;
 }
 
 void Artefact::keep_context(TenonContext* context) {
-  const std::scoped_lock lock(mutex_);
+  const std::scoped_lock lock(fork_safe_mutex<Artefact>());
   idle_.push_back(context);
 }
 

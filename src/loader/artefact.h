@@ -3,7 +3,6 @@
 #include <dlpack/dlpack.h>
 
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -45,7 +44,6 @@ class Artefact {
   const char* (*error_)(const TenonContext*);
   void (*destroy_)(TenonContext*);
 
-  std::mutex mutex_;
   std::vector<TenonContext*> idle_;
 };
 

@@ -2,12 +2,11 @@
 
 #include <lld/Common/Driver.h>
 
-#include <mutex>
-
 #include "support/elf.h"
 #include "support/embedded.h"
 #include "support/error.h"
 #include "support/file.h"
+#include "support/fork.h"
 #include "support/ranges.h"
 
 LLD_HAS_DRIVER(elf)
@@ -40,8 +39,7 @@ class Linker {
 
   std::string run() const {
     // LLD keeps its state in globals.
-    static std::mutex mutex;
-    const std::scoped_lock lock(mutex);
+    const std::scoped_lock lock(fork_safe_mutex<Linker>());
     std::string messages;
     llvm::raw_string_ostream stream(messages);
     const lld::Result result = lld::lldMain(map(arguments_, &std::string::c_str), stream, stream,
