@@ -116,7 +116,18 @@ Value Builder::reduce(Reducer reducer, const Shape& shape, const Shape& extents,
   formula.body = resolve(term(positions_of(formula.axes), positions_of(formula.reduce_axes)));
   formula.reduce_axes = moving_axes(formula.reduce_axes);
   ensure(formula.body.type() != DType::Index, "no tensor holds indices");
+  limit_size(formula);
   return add_formula(std::move(formula));
+}
+
+/// A tensor that is inlined or unused is never allocated, so nothing else would check its size.
+void Builder::limit_size(const Formula& formula) {
+  const Shape sizes = extents_of(formula.axes);
+  const Expr count = product(sizes);
+  const auto is_as_large = [&](Value source) { return product(shape(source)) == count; };
+  if (count.bounds().high <= kLargestSize || std::ranges::any_of(formula.sources(), is_as_large))
+    return;
+  require(count <= kLargestSize, Message("a tensor of shape {} is too large", sizes));
 }
 
 Expr Builder::load(Value value, const Exprs& indices) const {

@@ -99,6 +99,7 @@ class Builder {
   using Knowledge = std::variant<std::monostate, Tensor, Exprs>;
 
   Value add_value(TensorType type, Knowledge knowledge = {});
+  void limit_size(const Formula& formula);
   Value add_formula(Formula formula);
   void add_assertion(Value flag, const Message& message);
   Values collapse(const Op& op, const Values& inputs, const Values& results, size_t node_count,

@@ -216,7 +216,13 @@ class Frame {
     for (const Expr& symbol : variables_in({expr})) {
       if (const auto entry = symbols_.find(symbol); entry != symbols_.end()) used.insert(*entry);
     }
-    return substitute(expr, used);
+    try {
+      return substitute(expr, used);
+    } catch (const Error& error) {
+      // An overflow is now the fault of the inputs.
+      if (error.kind() == ErrorKind::Model) throw Error(ErrorKind::Input, "a size is too large");
+      throw;
+    }
   }
 
   const Tensor& tensor(Value value) const { return values_[value.id].value(); }
