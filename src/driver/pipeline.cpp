@@ -5,6 +5,7 @@
 #include "codegen/gpu/shaders.h"
 #include "codegen/llvm/backend.h"
 #include "driver/description.h"
+#include "driver/growth.h"
 #include "driver/libraries.h"
 #include "driver/outline.h"
 #include "graph/printer.h"
@@ -202,22 +203,26 @@ FusedModule make_kernels(Module module, const Steps& steps, const Target& target
 host::Program schedule_kernels(FusedModule fused, const Steps& steps, const Target& target,
                                host::Weights& weights) {
   const CompileOptions& options = steps.options();
-  const Liberties liberties{
-      options.opt_level > 1 && steps.is_on("winograd") && !target.is_portable(),
-      options.precision == "bfloat16", options.opt_level > 1 && steps.is_on("fixed-point"),
-      options.precision == "float16"};
+  const bool may_round = options.opt_level > 1;
+  const GrowthLimit growth(fused);
+  const auto liberties = [&](const Kernel& kernel) {
+    return Liberties{
+        may_round && steps.is_on("winograd") && !target.is_portable() && growth.allows(kernel),
+        options.precision == "bfloat16", may_round && steps.is_on("fixed-point"),
+        options.precision == "float16"};
+  };
   const auto choose = [&](const KernelCall& call) {
     if (!options.parameters) return Parameters();
-    return options.parameters({call.kernel, call.origins, target, liberties});
+    return options.parameters({call.kernel, call.origins, target, liberties(call.kernel)});
   };
   const auto settle = [&](const Kernel& kernel, const Parameters& preferences) {
     Decider decider;
     decider.preferences = preferences;
-    if (!preferences.empty()) decide_kernel(kernel, target, liberties, decider);
+    if (!preferences.empty()) decide_kernel(kernel, target, liberties(kernel), decider);
     return decider.values();
   };
   const auto schedule = [&](const Kernel& kernel, const Parameters& parameters) {
-    return schedule_kernel(kernel, target, liberties, parameters);
+    return schedule_kernel(kernel, target, liberties(kernel), parameters);
   };
   const auto memory = target.is_portable() ? host::Memory::Fixed : host::Memory::Growing;
   host::Program program = steps.run("schedule", [&] {

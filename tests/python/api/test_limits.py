@@ -1,5 +1,6 @@
 """Those that docs/onnx.md states."""
 
+import math
 import subprocess
 import sys
 
@@ -37,6 +38,47 @@ def test_an_operator_that_makes_too_many_axes():
 def test_too_many_elements():
     with pytest.raises(tenon.ModelError, match="too large"):
         tenon.compile(relu_model([2**32, 2**32, 4]))
+
+
+@pytest.mark.parametrize("options", [{}, {"opt_level": 0}, {"executor": "interpreter"}])
+@pytest.mark.parametrize(("op", "of_six_twos"), [("ReduceSum", 12), ("ReduceMax", 2), ("Size", 6)])
+def test_too_many_elements_in_a_tensor_that_is_never_stored(op, of_six_twos, options):
+    text = f"g(float[1] x, int64[2] s) => (y) {{ e = Expand(x, s) y = {op}(e) }}"
+    model = tenon.compile(parsed(text), **options)
+    assert model(np.float32([2]), np.int64([2, 3])).item() == of_six_twos
+    for size in (2**30, 2**32):
+        with pytest.raises(tenon.InputError, match="too large"):
+            model(np.float32([2]), np.int64([size, size]))
+
+
+def test_inputs_that_broadcast_to_too_many_elements():
+    ports = "float[n,1,1,1] a, float[n,1,1] b, float[n,1] c, float[n] d"
+    model = tenon.compile(parsed(f"g({ports}) => (y) {{ e = Sum(a, b, c, d) y = ReduceSum(e) }}"))
+
+    def total(n):
+        return model(*(np.ones([n] + [1] * ones, np.float32) for ones in (3, 2, 1, 0))).item()
+
+    assert total(3) == 4 * 3**4
+    with pytest.raises(tenon.InputError, match="too large"):
+        total(2**16)
+
+
+def test_the_deepest_graphs():
+    def nested(depth):
+        body = "r0 = Relu(x)"
+        for i in range(depth):
+            other = f"else_branch = b() => (n{i}) {{ n{i} = Neg(x) }}"
+            body = f"r{i + 1} = If<then_branch = a() => (r{i}) {{ {body} }}, {other}>(c)"
+        return parsed(f"g(float[2] x, bool c) => (float[2] r{depth}) {{ {body} }}")
+
+    assert tenon.compile(nested(31))(np.float32([-1, 2]), np.True_).tolist() == [0, 2]
+    deep = nested(31)
+    inner = deep.graph
+    while inner.node[0].op_type == "If":
+        inner = inner.node[0].attribute[0].g
+    inner.node[0].CopyFrom(nested(2).graph.node[0])
+    with pytest.raises(tenon.Error, match="32"):
+        tenon.compile(deep)
 
 
 def test_functions_nested_too_deeply():
@@ -120,35 +162,53 @@ def test_a_long_sum_of_constants_is_left_to_the_run():
 
 
 COMPILE_AND_RUN = """
-import re, sys, numpy, tenon
+import os, re, sys, numpy, tenon
 model = tenon.compile(sys.argv[1])
 status = open("/proc/self/status").read()
 print(1024 * int(re.search(r"VmHWM:\\s*(\\d+)", status)[1]))
-y = model(numpy.ones((1, model.inputs[0].shape[1]), numpy.float32))
-print(int(y[0, -1]), numpy.count_nonzero(y))
+print(os.fstat(model._executor._descriptor).st_size)
+y = model(numpy.ones(model.inputs[0].shape, numpy.float32))
+print(round(float(y.flat[-1])), numpy.count_nonzero(abs(y) > 0.5))
 """
 
 
-@pytest.mark.parametrize("layers", [1, 8])
-def test_a_model_of_over_2_gb_compiles_in_little_memory(tmp_path, layers):
-    """Its weights are zeros that take no room on disk, but for the last of each layer."""
-    width = round((2.2e9 / 4 / layers) ** 0.5)
-    size = 4 * width * width
+def check_large_model(folder, op, input_shape, weight_shape, layers, **attributes):
+    """Its weights are zeros that take no room on disk, but for the last of each layer.
+
+    Gives the last output, and the number that are not zero.
+    """
+    size = 4 * math.prod(weight_shape)
     net = Net()
-    x = net.input("x", [1, width])
-    with (tmp_path / "w.bin").open("wb") as file:
+    x = net.input("x", input_shape)
+    with (folder / "w.bin").open("wb") as file:
         for layer in range(layers):
-            x = net.MatMul(x, np.float32([]))
+            x = net.node(op, x, np.float32([]), **attributes)
             onnx.external_data_helper.set_external_data(
                 net.weights[-1], "w.bin", layer * size, size
             )
             net.weights[-1].ClearField("raw_data")
-            net.weights[-1].dims[:] = [width, width]
+            net.weights[-1].dims[:] = weight_shape
+            # Equal weights would be stored once.
+            file.seek(layer * size + 4 * layer)
+            file.write(np.float32(1e-6).tobytes())
             file.seek((layer + 1) * size - 4)
             file.write(np.float32(2).tobytes())
-    (tmp_path / "m.onnx").write_bytes(net.model(x).SerializeToString())
-    printed = subprocess.check_output([sys.executable, "-c", COMPILE_AND_RUN, tmp_path / "m.onnx"])
-    resident, last, nonzero = map(int, printed.split())
-    assert (last, nonzero) == (2**layers, 1)
+    (folder / "m.onnx").write_bytes(net.model(x).SerializeToString())
+    printed = subprocess.check_output([sys.executable, "-c", COMPILE_AND_RUN, folder / "m.onnx"])
+    resident, artefact, last, nonzero = map(int, printed.split())
     # The artefact lies in memory too, but is not mapped until it runs.
-    assert resident + layers * size < 2.5 * layers * size
+    assert resident + artefact < 2.5 * layers * size
+    return last, nonzero
+
+
+@pytest.mark.parametrize("layers", [1, 8])
+def test_a_model_of_over_2_gb_compiles_in_little_memory(tmp_path, layers):
+    width = round((2.2e9 / 4 / layers) ** 0.5)
+    found = check_large_model(tmp_path, "MatMul", [1, width], [width, width], layers)
+    assert found == (2**layers, 1)
+
+
+def test_so_does_one_of_convolutions(tmp_path):
+    """Each layer doubles the last channel, and shifts it by a pixel towards the corner."""
+    image, weights = [1, 2048, 16, 16], [2048, 2048, 3, 3]
+    assert check_large_model(tmp_path, "Conv", image, weights, 14, pads=[1] * 4) == (0, 4)

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "kernel/fused.h"
+
+namespace tenon {
+
+/// Which kernels may store their weights in a form that is several times as large. In a large
+/// model only those with the smallest weights may, so that it still fits in memory.
+class GrowthLimit {
+ public:
+  explicit GrowthLimit(const FusedModule& module);
+
+  bool allows(const Kernel& kernel) const;
+
+ private:
+  /// A constant of so many bytes may not grow.
+  int64_t too_large_ = INT64_MAX;
+};
+
+}  // namespace tenon
