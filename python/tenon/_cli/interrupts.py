@@ -3,7 +3,7 @@
 import os
 import signal
 import threading
-import time
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,6 +15,10 @@ INTERRUPTED = 130
 PATIENCE_IN_SECONDS = 0.4
 
 
+class _Interrupt(KeyboardInterrupt):
+    """Unlike its base, it can be weakly referred to."""
+
+
 @contextmanager
 def prompt_interrupts() -> Iterator[None]:
     """Ctrl-C raises `KeyboardInterrupt` as ever. If that cannot be soon, it ends the process."""
@@ -22,22 +26,24 @@ def prompt_interrupts() -> Iterator[None]:
     if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield
         return
-    is_raised = False
+    # A finaliser or an import may swallow the exception, which then leaves the set.
+    in_flight: weakref.WeakSet[_Interrupt] = weakref.WeakSet()
+    is_over = threading.Event()
+
+    def noted(exception: _Interrupt) -> _Interrupt:
+        in_flight.add(exception)
+        return exception
 
     def interrupt(*_: object) -> None:
-        nonlocal is_raised
-        is_raised = True
-        raise KeyboardInterrupt
+        raise noted(_Interrupt())
 
     def watch() -> None:
-        nonlocal is_raised
         with os.fdopen(reader, "rb", buffering=0) as signals:
             while arrived := signals.read(64):
                 if signal.SIGINT in arrived:
-                    time.sleep(PATIENCE_IN_SECONDS)
-                    if not is_raised:
+                    if not is_over.wait(PATIENCE_IN_SECONDS) and not in_flight:
                         _end_now()
-                    is_raised = False
+                    in_flight.clear()
 
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
@@ -47,6 +53,7 @@ def prompt_interrupts() -> Iterator[None]:
     try:
         yield
     finally:
+        is_over.set()
         signal.set_wakeup_fd(before)
         signal.signal(signal.SIGINT, signal.default_int_handler)
         os.close(writer)

@@ -49,6 +49,14 @@ def stuck(*_):
     hashlib.pbkdf2_hmac("sha512", b"", b"", 2**31 - 1)
 {module}.{name} = stuck
 """
+SWALLOWED = """
+import contextlib, signal, time, tenon._compiler
+def swallow(*_):
+    with contextlib.suppress(KeyboardInterrupt):
+        signal.raise_signal(signal.SIGINT)
+    time.sleep(60)
+tenon._compiler.compile = swallow
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -75,6 +83,12 @@ def test_an_interrupt_restores_the_terminal_and_writes_nothing(step):
     assert "Traceback" not in shown
     assert shown.rindex(SHOW_CURSOR) > shown.rindex(HIDE_CURSOR)
     assert [path.name for path in Path().iterdir()] == ["cnn.onnx"]
+
+
+def test_an_interrupt_that_a_library_swallows_still_ends_the_command():
+    line = ["compile", "cnn.onnx", "-o", "m.so"]
+    assert subprocess.call([sys.executable, "-c", SWALLOWED + TENON, *line]) == 130
+    assert not Path("m.so").exists()
 
 
 def test_an_endless_loop_is_ended():
