@@ -29,6 +29,7 @@
 #include "support/ranges.h"
 #include "tasks.h"
 #include "tensors.h"
+#include "unlocked.h"
 
 namespace tenon::python {
 namespace {
@@ -52,7 +53,7 @@ Module import_onnx(const std::variant<int, nb::bytes>& source, const std::option
   const Bytes file = descriptor != nullptr ? map_file(*descriptor)
                                            : own_bytes(to_string(std::get<nb::bytes>(source)));
   const auto location = to_path(path);
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   return module_of(onnx::import_model(file, location, bindings, tensors));
 }
 
@@ -64,13 +65,13 @@ Program parse(const nb::bytes& text, const std::optional<nb::bytes>& path, const
               std::vector<std::string> line_names) {
   lang::Source source{to_string(text), std::move(line_names)};
   const lang::Surroundings surroundings{to_path(path), to_bindings({}, weights).constants};
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   return {lang::parse(std::move(source), surroundings)};
 }
 
 Module elaborate(const Program& program, const Shapes& shapes, const Arrays& constants) {
   const Bindings bindings = to_bindings(shapes, constants);
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   return lang::elaborate(*program.held, bindings);
 }
 
@@ -82,7 +83,7 @@ nb::bytes stored_weights(const Program& program) {
 nb::object show_stage(const Module& module, const CompileOptions& options, std::string_view stage) {
   std::string listing;
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     listing = show(module, options, stage);
   }
   return to_text(listing);
@@ -92,7 +93,7 @@ std::vector<Array> interpret(const Interpreter& interpreter, const std::vector<A
                              size_t entry) {
   std::vector<Tensor> tensors = map(inputs, to_tensor);
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     tensors = interpreter.run(tensors, entry, is_interrupted);
   }
   return map(tensors, to_array);
@@ -102,7 +103,9 @@ std::vector<Array> interpret(const Interpreter& interpreter, const std::vector<A
 
 NB_MODULE(_compiler, module) {
   translate_errors();
-  const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
+  // What other libraries hold until the process ends is no leak.
+  nb::set_leak_warnings(false);
+  const auto unlocked = nb::call_guard<Unlocked>();
   nb::class_<Module>(module, "Module")
       .def("describe", [](const Module& own, const CompileOptions& options) {
         return describe(own, options, find_levels(options.target));

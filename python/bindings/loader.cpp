@@ -17,6 +17,7 @@
 #include "support/embedded.h"
 #include "support/ranges.h"
 #include "support/tensor.h"
+#include "unlocked.h"
 
 namespace tenon::python {
 namespace {
@@ -27,7 +28,7 @@ using InputArray = nb::ndarray<nb::ro>;
 struct Output {
   ~Output() {
     // A run that has the device may be waiting for the GIL.
-    std::optional<nb::gil_scoped_release> unlocked;
+    std::optional<Unlocked> unlocked;
     if (tensor.device.device_type == kDLCUDA) unlocked.emplace();
     artefact->release(tensor);
   }
@@ -77,7 +78,7 @@ std::vector<nb::object> run(const std::shared_ptr<Artefact>& artefact, size_t en
   std::vector<DLTensor> outputs(output_count);
   for (const size_t position : on_device) outputs.at(position).device.device_type = kDLCUDA;
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     artefact->run(entry, inputs, outputs);
   }
   return map(outputs, [&](const DLTensor& tensor) { return to_object(artefact, tensor); });
@@ -99,6 +100,8 @@ int type_code(const std::string& name) {
 
 NB_MODULE(_loader, module) {
   translate_errors();
+  // What other libraries hold until the process ends is no leak.
+  nb::set_leak_warnings(false);
   nb::class_<Artefact>(module, "Artefact")
       .def("__init__",
            [](Artefact* self, int descriptor, const std::string& name,
@@ -116,6 +119,8 @@ NB_MODULE(_loader, module) {
   module.def("library_header",
              [](int descriptor) { return library_header(read_description(descriptor)); });
   module.def("portable_header", portable_header);
+  module.def("refuse_foreign_header",
+             [](const nb::bytes& path) { refuse_foreign_header(path.c_str()); });
   module.def("runner_for", [](const std::string& architecture) {
     const std::string_view program = embedded_file(architecture, "runner");
     return nb::bytes(program.data(), program.size());

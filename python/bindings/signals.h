@@ -1,6 +1,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <unistd.h>
 
 #include <chrono>
 
@@ -15,6 +16,8 @@ inline bool is_interrupted() {
   const auto now = std::chrono::steady_clock::now();
   if (now - last < kInterval) return false;
   last = now;
+  // Only the main thread handles signals.
+  if (gettid() != getpid()) return false;
   const nanobind::gil_scoped_acquire locked;
   return PyErr_CheckSignals() != 0;
 }

@@ -33,6 +33,8 @@ def is_foreign(dtype: np.dtype[Any]) -> bool:
 
 def as_array(name: str, value: object) -> Array:
     """The value as a NumPy array, without a copy where it can be."""
+    if isinstance(value, dict):
+        raise InputError(f"input {name!r} is a dict: pass a dict of inputs to `run`")
     try:
         if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
             if is_on_cuda(value):

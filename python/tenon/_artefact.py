@@ -1,6 +1,7 @@
 """An artefact's file, and its code once loaded."""
 
 import json
+import mmap
 import os
 import platform
 import weakref
@@ -59,6 +60,11 @@ class Artefact:
         except (AttributeError, IndexError, KeyError, TypeError, ValueError):
             raise Error("the artefact's description is damaged") from None
         self._codes = [[*map(_raw_type_code, entry.inputs)] for entry in self.entries]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A descriptor's number would mean another file, or none, in the copy."""
+        with mmap.mmap(self._descriptor, 0, prot=mmap.PROT_READ) as contents:
+            return _from_bytes, (bytes(contents), self._threads, self.machine)
 
     @property
     def is_native(self) -> bool:
@@ -129,6 +135,13 @@ class Artefact:
                 self._compiled.write_static_library(self._descriptor, file.fileno())
             else:
                 append_file(file, self._descriptor)
+
+
+def _from_bytes(contents: bytes, threads: int, machine: Machine) -> Artefact:
+    with os.fdopen(os.memfd_create("tenon"), "w+b") as file:
+        file.write(contents)
+        file.flush()
+        return Artefact(file, threads, machine)
 
 
 def _raw_type_code(info: TensorInfo) -> int | None:

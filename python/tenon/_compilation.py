@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from tenon import _compiler
 from tenon._artefact import Artefact
-from tenon._errors import InputError, concerning
+from tenon._errors import Error, InputError, concerning
 from tenon._files import StrPath
 from tenon._frontends import Tracing
 from tenon._interpreted import Interpreted
@@ -56,7 +56,13 @@ class Compilation:
         self.target = target
         name = self._origin.default_name() if name is None else name
         sources = _names(state or {})
-        self.options = _compiler.Options(name, target, opt_level, disable_passes, sources)
+        try:
+            self.options = _compiler.Options(name, target, opt_level, disable_passes, sources)
+        except TypeError:
+            raise Error(
+                "name and target must be strings, opt_level an integer, and disable_passes a list "
+                f"of strings, not {name!r}, {target!r}, {opt_level!r} and {disable_passes!r}"
+            ) from None
         self.architecture = _compiler.architecture_of(target)
         if target.startswith("cuda"):
             load_packaged("nvidia-cuda-nvrtc", "libnvrtc*.so.*")

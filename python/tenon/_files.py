@@ -10,6 +10,7 @@ from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
+from tenon import _loader
 from tenon._errors import Error, concerning
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -74,7 +75,9 @@ def written_with_header(path: StrPath, header: str, mode: int = 0o666) -> Iterat
     """As `written_whole`, with a C header beside it."""
     if Path(path).suffix == ".h" or not Path(path).name:
         raise Error(f"cannot write {path}: name the library, as in model.so")
-    with written_whole(Path(path).with_suffix(".h")) as beside, written_whole(path, mode) as file:
+    header_path = Path(path).with_suffix(".h")
+    _loader.refuse_foreign_header(os.fsencode(header_path))
+    with written_whole(header_path) as beside, written_whole(path, mode) as file:
         beside.write(header.encode())
         yield file
 

@@ -44,7 +44,8 @@ FORMATS = [
     Format(rb"tenon \d", "Tenon's language: give it the suffix .tenon", (LANGUAGE,)),
     Format(
         rb"PK\x03\x04",
-        "a zip archive: unpack it, or give it the suffix .pt2, .pt or .keras if it is one of those",
+        "a zip archive: unpack it, or give it the suffix .pt2, .pt or .keras if it is one of those;"
+        " if torch.save wrote it, load it yourself, and compile the module",
         ("pytorch", "torchscript", "keras"),
     ),
     Format(rb"\x7fELF", "native code, such as an artefact for `tenon.load`"),

@@ -58,6 +58,9 @@ class Machine(Protocol):
 class ThisProcess:
     clock = staticmethod(time.perf_counter)
 
+    def __reduce__(self) -> str:
+        return "HERE"
+
     def load(self, library: Library) -> Code:
         if library.architecture != platform.machine():
             raise Error(

@@ -3,7 +3,8 @@
 import functools
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from operator import index
+from typing import Any, Protocol, SupportsIndex
 
 from tenon._arrays import Array
 from tenon._artefact import Artefact
@@ -126,6 +127,10 @@ class Model:
         """
         self._executor.save(path)
 
+    def __deepcopy__(self, memo: object) -> "Model":
+        """It never changes, so a copy would only take memory."""
+        return self
+
     def __repr__(self) -> str:
         inputs, outputs = (
             ", ".join(f"{info.name}: {info}" for info in infos)
@@ -156,6 +161,8 @@ def open_artefact(path: StrPath, threads: int, machine: Machine) -> Artefact:
 
 def thread_count(threads: int | None) -> int:
     """As the runtime takes it, where 0 is the default."""
-    if threads is not None and not 1 <= threads <= MOST_THREADS:
-        raise Error(f"the number of threads must be from 1 to {MOST_THREADS}, not {threads}")
-    return threads or 0
+    if threads is None:
+        return 0
+    if not isinstance(threads, SupportsIndex) or not 1 <= index(threads) <= MOST_THREADS:
+        raise Error(f"threads must be an integer from 1 to {MOST_THREADS}, not {threads!r}")
+    return index(threads)

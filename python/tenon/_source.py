@@ -51,6 +51,8 @@ class Source:
         return _compiler.default_name(os.fsencode(self._path.stem if self._path else "model"))
 
     def read(self, shapes: Shapes, constants: Mapping[str, object]) -> _compiler.Module:
+        if not isinstance(shapes, Mapping) or not isinstance(constants, Mapping):
+            raise InputError("shapes and constants must be dicts, by the names of inputs")
         module = self._import(shapes, constants)
         with concerning(self):
             for gradient in self._gradients:

@@ -56,6 +56,8 @@ void write_files(Module module, const CompileOptions& options, const Path& outpu
     general_error("cannot write {}: target {} needs the suffix {}", output.string(), options.target,
                   is_source ? ".c" : ".so or .a");
   }
+  const Path beside = Path(output).replace_extension(".h");
+  refuse_foreign_header(beside);
   const std::string description = describe(module, options, levels);
   const std::unique_ptr<FILE, int (*)(FILE*)> memory(
       fdopen(memfd_create("tenon", MFD_CLOEXEC), "w+"), fclose);
@@ -67,7 +69,7 @@ void write_files(Module module, const CompileOptions& options, const Path& outpu
                                        : library_header(description);
 
   Draft file(output, is_shared ? ACCESSPERMS : DEFFILEMODE);
-  Draft header(Path(output).replace_extension(".h"), DEFFILEMODE);
+  Draft header(beside, DEFFILEMODE);
   write_at(header.descriptor(), 0, declarations);
   if (is_source || is_shared) {
     const std::string start = is_source ? declarations + "\n" : "";

@@ -1,5 +1,6 @@
 #include "loader/header.h"
 
+#include <fstream>
 #include <map>
 #include <nlohmann/json.hpp>
 
@@ -160,6 +161,16 @@ std::string portable_header(std::string_view description, int64_t workspace_byte
                             byte_counts(name + "_OUTPUT", model.at("outputs"));
   return framed(model, std::string(embedded_file("include", "allocator.h")),
                 text(kPortable, name, sizes, workspace_bytes));
+}
+
+void refuse_foreign_header(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (!is_regular_file(path, ignored)) return;
+  std::string line;
+  if (std::getline(std::ifstream(path), line) &&
+      line.find("compiled by Tenon") == std::string::npos)
+    general_error("cannot write {}: it would replace a header that Tenon did not write",
+                  path.string());
 }
 
 }  // namespace tenon

@@ -51,7 +51,7 @@ def main() -> None:
     except InternalError as error:
         print(f"tenon: internal error, please report it: {error}", file=sys.stderr)
         sys.exit(FAULT_OF_TENON)
-    except (Error, MemoryError) as error:
+    except (Error, MemoryError, OSError) as error:
         print(f"tenon: {error}", file=sys.stderr)
         sys.exit(FAULT_OF_MODEL)
     except Exception:

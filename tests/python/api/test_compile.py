@@ -59,6 +59,11 @@ def test_a_constant_may_decide_axes():
         ({"executor": "jit"}, tenon.Error, "jit"),
         ({"name": "two words"}, tenon.Error, "identifier"),
         ({"threads": 0}, tenon.Error, "threads"),
+        ({"threads": 2.0}, tenon.Error, "threads must be an integer"),
+        ({"disable_passes": "fuse"}, tenon.Error, "a list of strings"),
+        ({"target": None}, tenon.Error, "must be strings"),
+        ({"shapes": [(1, 24)]}, tenon.InputError, "must be dicts"),
+        ({"constants": {"x": {"x": 1}}}, tenon.InputError, "is a dict"),
         ({"disable_passes": ["magic"]}, tenon.Error, "magic"),
     ],
 )

@@ -1,9 +1,13 @@
+import copy
+import pickle
 import subprocess
 import sys
 
+import onnx
 import pytest
 from support.models import cnn_model, dense_model, noise
 from support.oracle import assert_same, reference
+from support.terminal import TENON
 
 import tenon
 
@@ -32,6 +36,37 @@ def test_replacing_the_file_changes_only_later_loads(path):
     tenon.compile(dense_model(columns=7)).save(path)
     assert_same(tenon.load(path).run(X), reference(dense_model(columns=7), X))
     assert_same(used.run(X) + unused.run(X), reference(dense_model(), X) * 2)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+@pytest.mark.parametrize("runs_before", [0, 1])
+def test_a_copy_outlives_its_original(path, duplicate, runs_before):
+    original = tenon.load(path)
+    for _ in range(runs_before):
+        original.run(X)
+    twin = duplicate(original)
+    del original
+    other = tenon.compile(dense_model(columns=7))
+    assert_same(twin.run(X), reference(dense_model(), X))
+    assert other.outputs != twin.outputs
+
+
+def test_a_header_that_someone_else_wrote_is_kept(path):
+    own = path.with_name("app.h")
+    own.write_text("int serve(void);\n")
+    with pytest.raises(tenon.Error, match=r"app\.h.*Tenon did not write"):
+        tenon.load(path).save(own.with_suffix(".so"))
+    assert own.read_text() == "int serve(void);\n"
+    assert not own.with_suffix(".so").exists()
+
+
+def test_paths_with_spaces_and_accents(tmp_path):
+    folder = tmp_path / "mes modèles"
+    folder.mkdir()
+    source, library = folder / "réseau é.onnx", folder / "réseau é.so"
+    onnx.save(dense_model(), source, save_as_external_data=True, location="à é", size_threshold=0)
+    subprocess.run([sys.executable, "-c", TENON, "compile", source, "-o", library], check=True)
+    assert_same(tenon.load(library).run(X), reference(dense_model(), X))
 
 
 def test_a_cut_file_is_refused(path):

@@ -32,6 +32,34 @@ if os.fork() == 0:
     os._exit(int((model(x) != expected).any()))
 print(os.wait()[1], int((model(x) == expected).all()))
 """
+FORK_WHILE_COMPILING = """
+import threading
+done = threading.Event()
+def compile_again():
+    while not done.is_set():
+        tenon.compile(sys.argv[2])
+tenon.compile(sys.argv[2])
+thread = threading.Thread(target=compile_again)
+thread.start()
+for _ in range(20):
+    if os.fork() == 0:
+        signal.alarm(60)
+        os._exit(int((tenon.compile(sys.argv[2])(x) != expected).any()))
+    print(os.wait()[1])
+done.set()
+"""
+DAEMONS = """
+import threading
+started = threading.Barrier(4)
+def serve():
+    started.wait()
+    while True:
+        model(x)
+for _ in range(3):
+    threading.Thread(target=serve, daemon=True).start()
+started.wait()
+print(int((model(x) == expected).all()))
+"""
 IDLE = """
 import threading
 def busy():
@@ -79,6 +107,14 @@ def test_eight_threads_with_changing_shapes_are_right_and_memory_is_flat(numbers
 
 def test_a_model_runs_on_both_sides_of_a_fork(numbers_from):
     assert numbers_from(FORK) == [0, 1]
+
+
+def test_a_child_compiles_though_another_thread_was_compiling_at_the_fork(numbers_from):
+    assert numbers_from(FORK_WHILE_COMPILING) == [0] * 20
+
+
+def test_the_process_exits_while_daemon_threads_run_a_model(numbers_from):
+    assert numbers_from(DAEMONS) == [1]
 
 
 def test_idle_workers_sleep(numbers_from):
