@@ -39,7 +39,8 @@ TEST_F(GraphBuilder, InfersTypesAndKeepsAnOperatorAsOneNode) {
   const Graph graph = finish(y);
   ASSERT_EQ(graph.nodes.size(), 1);
   EXPECT_NE(graph.nodes[0].as<ops::MatMul>(), nullptr);
-  EXPECT_TRUE(graph.requirements.empty());
+  ASSERT_EQ(graph.requirements.size(), 1);
+  EXPECT_EQ(graph.requirements[0].condition, 5 * n * m <= kLargestSize);
 }
 
 TEST_F(GraphBuilder, ExpandsOperatorsOnRequest) {
