@@ -26,7 +26,9 @@ with job.tuner(log, samples, "random", "ray://127.0.0.1:10001", 0) as tuner:
     trials = [tuner.progress.trials]
     cluster.remove_node(doomed, allow_graceful=False)
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as notes:
-        tuner.step(100)
+        # A worker outlives its node for a moment, and may still finish a round.
+        while tuner.step(100) and tuner._runner.width == widths[0]:
+            pass
     widths.append(tuner._runner.width)
     trials.append(tuner.progress.trials)
     tuner.run(0, 0, lambda _: None)
