@@ -173,9 +173,9 @@ print(round(float(y.flat[-1])), numpy.count_nonzero(abs(y) > 0.5))
 
 
 def check_large_model(folder, op, input_shape, weight_shape, layers, **attributes):
-    """Its weights are zeros that take no room on disk, but for the last of each layer.
+    """Its weights are nearly all zeros, which take no room on disk. Each layer's last is 2.
 
-    Gives the last output, and the number that are not zero.
+    Gives the last output, and the number that are not near zero.
     """
     size = 4 * math.prod(weight_shape)
     net = Net()
