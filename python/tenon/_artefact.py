@@ -16,7 +16,7 @@ from tenon import _loader
 from tenon._arrays import Array, is_foreign
 from tenon._caches import Appender
 from tenon._errors import Error
-from tenon._files import StrPath, append_file, written_with_header
+from tenon._files import StrPath, append_file, memory_file, written_with_header
 from tenon._machines import HERE, Code, Library, Machine, TypeCodes
 from tenon._signature import TensorInfo, signatures
 
@@ -138,7 +138,7 @@ class Artefact:
 
 
 def _from_bytes(contents: bytes, threads: int, machine: Machine) -> Artefact:
-    with os.fdopen(os.memfd_create("tenon"), "w+b") as file:
+    with memory_file() as file:
         file.write(contents)
         file.flush()
         return Artefact(file, threads, machine)

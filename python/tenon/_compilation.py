@@ -1,7 +1,6 @@
 """A model that has been read, and what the compiler can make of it."""
 
 import json
-import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from contextlib import contextmanager
 from tenon import _compiler
 from tenon._artefact import Artefact
 from tenon._errors import Error, InputError, concerning
-from tenon._files import StrPath
+from tenon._files import StrPath, memory_file
 from tenon._frontends import Tracing
 from tenon._interpreted import Interpreted
 from tenon._machines import HERE, Machine
@@ -140,7 +139,7 @@ class Compilation:
 def artefact_of(
     module: _compiler.Module, options: _compiler.Options, threads: int, machine: Machine
 ) -> Artefact:
-    with os.fdopen(os.memfd_create("tenon"), "w+b") as file:
+    with memory_file() as file:
         return Artefact(file, threads, machine, _compiler.compile(module, options, file.fileno()))
 
 

@@ -44,6 +44,10 @@ def remove_temporaries() -> None:
             remove()
 
 
+def memory_file() -> BinaryIO:
+    return os.fdopen(os.memfd_create("tenon"), "w+b")
+
+
 def open_for_reading(path: StrPath) -> BufferedReader:
     """Does not wait for a writer if the path is a pipe."""
     return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))

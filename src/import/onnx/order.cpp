@@ -43,7 +43,8 @@ std::vector<const NodeProto*> sorted_nodes(const GraphProto& graph) {
   std::vector<std::vector<size_t>> predecessors(nodes.size());
   for (size_t i = 0; i < nodes.size(); ++i) {
     for (const std::string_view name : names_read(nodes[i])) {
-      if (producers.contains(name)) predecessors[i].push_back(producers.at(name));
+      const auto producer = producers.find(name);
+      if (producer != producers.end()) predecessors[i].push_back(producer->second);
     }
   }
 

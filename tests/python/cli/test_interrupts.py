@@ -10,18 +10,10 @@ import numpy as np
 import onnx
 import pytest
 from support.models import cnn_model
+from support.signals import ENDLESS
 from support.terminal import TENON, on_terminal
 
 SHOW_CURSOR, HIDE_CURSOR = "\x1b[?25h", "\x1b[?25l"
-ENDLESS = """
-<ir_version: 9, opset_import: ["": 18]>
-endless(int64 turns, float[4] x) => (float[4] y) {
-  y = Loop(turns, , x) <body = turn(int64 i, bool go, float[4] a) => (bool on, float[4] b) {
-    on = Identity(go)
-    b = Cos(a)
-  }>
-}
-"""
 SAYS_WHEN_IT_RUNS = """
 from tenon._artefact import Artefact
 call = Artefact._call

@@ -1,11 +1,12 @@
 """Branches, loops, functions and shapes that come from data."""
 
 import numpy as np
+import onnx
 import pytest
 from support.models import ints, noise
 from support.oracle import assert_agrees, assert_same, listing
 from support.programs import EXECUTORS
-from support.signals import interrupted_soon
+from support.signals import ENDLESS, interrupted_soon
 from support.text_models import EXECUTIONS, parse
 
 import tenon
@@ -249,13 +250,7 @@ def test_a_function_that_calls_itself_is_refused():
 
 @pytest.mark.parametrize("executor", EXECUTORS)
 def test_ctrl_c_ends_an_endless_loop(executor):
-    text = """(int64 turns, float[4] x) => (float[4] y) {
-        y = Loop(turns, "", x) <body = turn(int64 i, bool go, float[4] a) => (bool on, float[4] b) {
-            on = Identity(go)
-            b = Neg(a)
-        }>
-    }"""
-    model, x = tenon.compile(parse(text), executor=executor), noise(4)
+    model, x = tenon.compile(onnx.parser.parse_model(ENDLESS), executor=executor), noise(4)
     with interrupted_soon():
         model(np.int64(2**62), x)
     np.testing.assert_array_equal(model(np.int64(1001), x), -x)

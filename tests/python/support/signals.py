@@ -4,6 +4,16 @@ from contextlib import contextmanager
 
 import pytest
 
+ENDLESS = """
+<ir_version: 9, opset_import: ["": 18]>
+endless(int64 turns, float[4] x) => (float[4] y) {
+  y = Loop(turns, , x) <body = turn(int64 i, bool go, float[4] a) => (bool on, float[4] b) {
+    on = Identity(go)
+    b = Neg(a)
+  }>
+}
+"""
+
 
 @contextmanager
 def interrupted_soon():
