@@ -7,24 +7,24 @@ namespace {
 constexpr int64_t kLeastSharedOperations = 200000;
 constexpr int64_t kLeastSharedBytes = 200000;
 
-/// Denormals can be 30 times slower, so kernels run with them flushed to zero.
-class FlushDenormals {
+/// Kernels start in IEEE's default mode, whatever the caller's is: they round to nearest, keep
+/// denormals and trap on nothing. One may change the mode, and leave it to this to restore.
+class DefaultFloatMode {
  public:
-  FlushDenormals() : saved_(read()) { write(kWanted); }
-  ~FlushDenormals() { write(saved_); }
-  FlushDenormals(const FlushDenormals&) = delete;
-  FlushDenormals& operator=(const FlushDenormals&) = delete;
+  DefaultFloatMode() : saved_(read()) { write(kWanted); }
+  ~DefaultFloatMode() { write(saved_); }
+  DefaultFloatMode(const DefaultFloatMode&) = delete;
+  DefaultFloatMode& operator=(const DefaultFloatMode&) = delete;
 
  private:
-  // Also: round to nearest, and trap on nothing.
 #ifdef __x86_64__
   using Mode = uint32_t;
-  static constexpr Mode kWanted = 0x9fc0;
+  static constexpr Mode kWanted = 0x1f80;
   static Mode read() { return __builtin_ia32_stmxcsr(); }
   static void write(Mode mode) { __builtin_ia32_ldmxcsr(mode); }
 #else
   using Mode = uint64_t;
-  static constexpr Mode kWanted = 1 << 24;
+  static constexpr Mode kWanted = 0;
   static Mode read() { return __builtin_arm_rsr64("fpcr"); }
   static void write(Mode mode) { __builtin_arm_wsr64("fpcr", mode); }
 #endif
@@ -44,7 +44,7 @@ void* scratch_of(const TenonContext* context, int worker) {
 
 void run_tasks(void* closure, int64_t begin, int64_t end, int worker) {
   const auto& [context, kernel, arguments] = *static_cast<const Launch*>(closure);
-  const FlushDenormals mode;
+  const DefaultFloatMode mode;
   kernel(arguments, begin, end, scratch_of(context, worker));
 }
 

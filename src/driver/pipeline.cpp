@@ -145,7 +145,10 @@ void add_entries_for_sessions(Module& module, const CompileOptions& options) {
 
 /// The first half of the pipeline, up to the stage `last`.
 Module rewrite_module(Module module, const Steps& steps, offload::Offloader& offloader, Stop last) {
-  steps.always("import", module, [](Graph same) { return same; });
+  const bool has_tensor_cores = steps.levels()[0].has(Instruction::NarrowPair);
+  steps.always("import", module, [&](Graph graph) {
+    return settle_half_factors(std::move(graph), has_tensor_cores);
+  });
   // Merging comes first, since a pattern that names a value twice must meet one value.
   steps.optionally("merge-common", module, merge_common_nodes);
   steps.optionally("recognize", module, recognize_composites);
@@ -175,7 +178,7 @@ Module rewrite_module(Module module, const Steps& steps, offload::Offloader& off
       !steps.levels()[0].is_gpu())
     steps.run("append", [&] { add_entries_for_sessions(module, steps.options()); });
   steps.optionally("layout", module, assign_layouts);
-  if (steps.levels()[0].has(Instruction::NarrowPair)) {
+  if (has_tensor_cores) {
     Derivations derivations;
     steps.optionally("keep-halves", module,
                      [&](Graph graph) { return keep_halves(std::move(graph), derivations); });

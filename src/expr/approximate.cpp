@@ -2,6 +2,7 @@
 
 #include "expr/approximate.h"
 
+#include <cfloat>
 #include <cmath>
 #include <initializer_list>
 #include <numbers>
@@ -50,11 +51,12 @@ Expr approximate_exp(const Expr& x) { return exp_in_range(clamp(x, f32(-87.3), f
 /// x = (1 + f) * 2^e, with 1 + f between the square roots of 1/2 and 2.
 Expr approximate_log(const Expr& x) {
   constexpr int32_t kRootHalfBits = 0x3f3504f3;
-  const Expr bits = bitcast(DType::Int32, x);
+  const Expr is_denormal = x < f32(FLT_MIN);
+  const Expr bits = bitcast(DType::Int32, select(is_denormal, x * (1 << kFractionBits), x));
   const Expr exponent = binary(Kind::ShiftRight, bits - kRootHalfBits, kFractionBits);
   const Expr f =
       bitcast(DType::Float32, bits - binary(Kind::ShiftLeft, exponent, kFractionBits)) - 1;
-  const Expr e = cast(DType::Float32, exponent);
+  const Expr e = cast(DType::Float32, exponent) - select(is_denormal, f32(kFractionBits), 0);
   const Expr tail =
       horner(f, {-0.07621855937, 0.1290449396, -0.1324298504, 0.1418181421, -0.1660908142,
                  0.2000197456, -0.2500158305, 0.3333332568, -0.4999998834});

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "import/safe_loads.h"
+#include "ops/division.h"
 #include "ops/elementwise.h"
 #include "support/error.h"
 #include "support/ranges.h"
@@ -18,7 +19,8 @@ Expr literal(DType type, int64_t number) {
   return is_real(type) ? real(type, std::bit_cast<double>(number)) : integer(type, number);
 }
 
-/// The simplifier takes a size that divides for at least 1. Dividing by 0 and by 1 give the same.
+/// The simplifier takes a size that divides for at least 1. A divisor of 0 stops the run, unless it
+/// lies in an arm that is not taken.
 Expr safe_divisor(const Expr& dividend, const Expr& divisor) {
   if (divisor.type() != DType::Index || divisor.bounds().low != 0) return divisor;
   const auto vanishes_with_it = [&](const Expr& one) {
@@ -28,8 +30,12 @@ Expr safe_divisor(const Expr& dividend, const Expr& divisor) {
                                                                          : max(divisor, 1);
 }
 
+bool is_integer_division(const std::string& name) {
+  return name == "floor_div" || name == "floor_mod";
+}
+
 Expr call(const std::string& name, const Exprs& x) {
-  if (name != "floor_div" && name != "floor_mod") return ops::compute_named(name, x);
+  if (!is_integer_division(name)) return ops::compute_named(name, x);
   const Kind kind = name == "floor_div" ? Kind::FloorDiv : Kind::FloorMod;
   return binary(kind, x[0], safe_divisor(x[0], x[1]));
 }
@@ -40,7 +46,10 @@ class Reader {
       : b_(b), definition_(definition), inputs_(inputs), names_origins_(names_origins) {}
 
   Values run() {
-    for (const Term& term : definition_.terms) results_.push_back(read(term));
+    for (const Term& term : definition_.terms) {
+      is_defined_.push_back(is_defined(term));
+      results_.push_back(read(term));
+    }
     return map(definition_.outputs, [&](int64_t term) { return tensor(term); });
   }
 
@@ -50,6 +59,30 @@ class Reader {
   Value tensor(int64_t term) const { return std::get<Value>(results_.at(term)); }
   Exprs scalars(const Integers& terms) const {
     return map(terms, [&](int64_t term) { return std::get<Expr>(results_.at(term)); });
+  }
+
+  /// Where a scalar divides no integer by zero. A tensor has checked that for itself.
+  Expr is_defined(const Term& term) const {
+    const Exprs parts = map(term.operands, [&](int64_t one) { return is_defined_.at(one); });
+    if (term.kind == "where")
+      return parts[0] & guarded(scalars(term.operands)[0], parts[1], parts[2]);
+    if (term.kind == "call" && is_integer_division(term.text))
+      return all_of(parts) & !equal(scalars(term.operands)[1], 0);
+    return term.kind == "call" || term.kind == "cast" || term.kind == "load" ? all_of(parts)
+                                                                             : boolean(true);
+  }
+
+  /// Checks the divisors of a term at each point of `axes`.
+  void require_defined(int64_t term, const Exprs& axes) {
+    if (is_defined_.at(term).is_true()) return;
+    const Expr holds = with_safe_loads(b_, is_defined_.at(term), axes);
+    if (!holds.has_loads() && !depends_on_any(holds, axes)) {
+      b_.require(holds | equal(product(extents_of(axes)), 0), ops::division_by_zero());
+      return;
+    }
+    b_.require_everywhere(
+        extents_of(axes), [&](const Exprs& at) { return substitute(holds, axes, at); },
+        ops::division_by_zero());
   }
 
   Result read(const Term& term) {
@@ -71,6 +104,7 @@ class Reader {
       return x[0];
     }
     if (kind == "axis") {
+      require_defined(operands[0], {});
       b_.require(x[0] >= 0, Message("an axis would have {} elements", x[0]));
       return axis("i", x[0]);
     }
@@ -86,6 +120,7 @@ class Reader {
     const Exprs axes = drop(x, 1);
     const Shape extents = extents_of(axes);
     try {
+      require_defined(term.operands[0], axes);
       return b_.reduce(
           reducer, take(extents, term.number), drop(extents, term.number),
           [&, body = with_safe_loads(b_, x[0], axes)](const Exprs& at, const Exprs& over) {
@@ -100,7 +135,9 @@ class Reader {
   const Definition& definition_;
   const Values& inputs_;
   bool names_origins_;
+  // By term.
   std::vector<Result> results_;
+  Exprs is_defined_;
 };
 
 }  // namespace

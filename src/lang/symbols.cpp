@@ -6,6 +6,7 @@
 #include "lang/operators.h"
 #include "ops/broadcast.h"
 #include "ops/checks.h"
+#include "ops/division.h"
 #include "ops/elementwise.h"
 #include "ops/gather.h"
 #include "ops/matmul.h"
@@ -20,6 +21,7 @@ using ops::UnaryFunction;
 
 Value floor_quotient(Builder& b, const Values& x) {
   const bool are_floats = is_float(ops::common_type(b, x, ops::Domain::Number));
+  ops::require_divisors(b, x[1], ops::broadcast_shapes(b, b.shape(x[0]), b.shape(x[1])));
   return ops::map_elements(b, x, [&](const Exprs& each) {
     if (!are_floats) return floor_div(each[0], each[1]);
     // The quotient alone may round up to a whole number, and so disagree with the remainder.
@@ -48,7 +50,7 @@ Value infix(Builder& b, const std::string& symbol, const Values& x) {
   return b(ops::Binary{kFunctions.at(symbol)}, x);
 }
 
-/// Integers wrap and never trap in a run, but in the text that would be a mistake.
+/// Refuses arithmetic on whole numbers in the text that can only be a mistake.
 void check_whole_numbers(Scope& scope, const std::string& symbol, const Items& operands) {
   const Item& last = operands.back();
   if ((symbol == "//" || symbol == "%") && last.is(Item::Kind::Number) &&

@@ -26,6 +26,7 @@ class Printer {
       line(text("{} {}: {}[{}]", kSpaces[static_cast<size_t>(buffer.space)], buffer.name,
                 buffer.dtype, expr_(buffer.size)));
     }
+    if (function_.flushes_denormals) line("flush denormals");
     const std::string threads = function_.thread.defined() ? ", " + range(function_.thread) : "";
     nested("parallel " + range(function_.task) + threads, function_.body);
     return result_;

@@ -128,6 +128,8 @@ struct Function {
   std::string external;
   /// On a GPU, a group of threads runs each task, and this axis tells them apart.
   Expr thread = {};
+  /// Whether a CPU is to take denormal operands and results for zero.
+  bool flushes_denormals = false;
 
   /// Where `buffer` starts in a thread's scratch memory, in bytes.
   Expr scratch_offset(int buffer) const;

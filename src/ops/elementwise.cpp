@@ -6,6 +6,7 @@
 
 #include "ops/broadcast.h"
 #include "ops/checks.h"
+#include "ops/division.h"
 #include "support/error.h"
 
 namespace tenon::ops {
@@ -20,6 +21,15 @@ Expr primitive(const Expr& x, const Unary& /*op*/) {
 
 Expr hard_sigmoid(const Expr& x, double alpha, double beta) {
   return clamp(x * like(x, alpha) + like(x, beta), 0, 1);
+}
+
+/// `Kind::Exp` may give 0 for a denormal, which a logarithm or a division after it would notice. So
+/// a small result is the product of two normal ones. The sum is exact.
+Expr exponential(const Expr& x, const Unary& /*op*/) {
+  constexpr int kShift = 32;
+  if (x.type() != DType::Float32) return exp(x);
+  const Expr is_small = x < -2 * kShift;
+  return exp(select(is_small, x + kShift, x)) * select(is_small, like(x, std::exp(-kShift)), 1);
 }
 
 Expr sigmoid(const Expr& x) { return 1 / (1 + exp(-x)); }
@@ -68,7 +78,7 @@ constexpr auto kUnary = std::to_array<UnaryRow>({
     {"floor", Domain::Float, primitive<Kind::Floor>},
     {"ceil", Domain::Float, primitive<Kind::Ceil>},
     {"round", Domain::Float, primitive<Kind::Round>},
-    {"exp", Domain::Float, primitive<Kind::Exp>},
+    {"exp", Domain::Float, exponential},
     {"log", Domain::Float, primitive<Kind::Log>},
     {"erf", Domain::Float, primitive<Kind::Erf>},
     {"tanh", Domain::Float, primitive<Kind::Tanh>},
@@ -236,6 +246,10 @@ Value Binary::define(Builder& b, const Values& inputs) const {
   } else {
     common_type(b, inputs, row.domain);
   }
+  const Shape shape = broadcast_shapes(b, b.shape(inputs[0]), b.shape(inputs[1]));
+  if (function >= BinaryFunction::Div && function <= BinaryFunction::Mod)
+    require_divisors(b, inputs[1], shape);
+  if (function == BinaryFunction::Pow) require_integer_powers(b, inputs[0], inputs[1], shape);
   return map_elements(b, inputs, [&](const Exprs& x) { return row.compute(x[0], x[1]); });
 }
 

@@ -23,7 +23,9 @@ Value Reduce::define(Builder& b, const Values& inputs) const {
 Value Mean::define(Builder& b, const Values& inputs) const {
   const Value x = inputs[0];
   const Value sum = b(Reduce{Reducer::Sum, axes}, {x});
-  return div(b, sum, b.scalar(cast(b.dtype(x), product(permute(b.shape(x), axes)))));
+  const Expr count = product(permute(b.shape(x), axes));
+  // The mean of no integers is 0, as in ONNX Runtime.
+  return div(b, sum, b.scalar(cast(b.dtype(x), is_float(b.dtype(x)) ? count : max(count, 1))));
 }
 
 Value ArgReduce::define(Builder& b, const Values& inputs) const {

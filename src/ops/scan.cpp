@@ -54,9 +54,11 @@ std::string_view Cumulative::name() const {
 Value Cumulative::define(Builder& b, const Values& inputs) const {
   const bool is_logarithmic = function == ScanFunction::LogSumExp;
   const DType type = common_type(b, inputs, is_logarithmic ? Domain::Float : Domain::Number);
-  // A logarithm grows so slowly that in float32 it would lose the later terms of a long row.
-  const DType running = is_logarithmic ? DType::Float64 : type;
   const Shape shape = b.shape(inputs[0]);
+  // Each step rounds, and with steps of one size always the same way, so float32 drifts.
+  constexpr int64_t kLongestInFloat32 = 8;
+  const bool would_drift = is_logarithmic || shape[axis].bounds().high > kLongestInFloat32;
+  const DType running = is_float(type) && would_drift ? DType::Float64 : type;
   const auto oriented = [&](const Expr& i) { return reverse ? shape[axis] - 1 - i : i; };
 
   Value rows = to_rows(b, inputs[0], axis);

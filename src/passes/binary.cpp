@@ -1,9 +1,13 @@
 // Where both factors are 1 or -1, a sum of n products is n less twice the number that differ. A set
 // bit stands for -1. Word `w` of `n` holds the channels `w`, `w + n`, `w + 2n` and so on, so that
 // whole vectors of words are packed at once.
+//
+// No bit stands for NaN. So where a sign passes one on, a layer also sums its inputs' NaNs, once
+// for all its columns, and adds that 0 or NaN to each result.
 
 #include <cmath>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "expr/arithmetic.h"
 #include "expr/walk.h"
@@ -22,6 +26,8 @@ constexpr DType kWord = DType::UInt16;
 struct Sign {
   double size;
   bool has_zero;
+  /// If the sign of a NaN is NaN, the number whose sign it is.
+  Expr passes_nan_of = {};
 };
 
 /// `body` where `x` is below `limit`, equal to it or above it, as `side` is -1, 0 or 1.
@@ -46,8 +52,16 @@ std::optional<Sign> as_sign(const Expr& body) {
     };
     const double size = std::abs(value(1));
     if (!std::isnormal(size) || value(-1) != -value(1)) continue;
-    if (std::abs(value(0)) == size) return Sign{size, false};
-    if (value(0) == 0) found = Sign{size, true};
+    const auto of_nan =
+        substitute(body, {{test.operand(own), real(test.operand(own).type(), NAN)}});
+    const double at_nan = of_nan.as_real().value_or(HUGE_VAL);
+    const auto is_a_sign = [&](double x) { return std::abs(x) == size || x == 0; };
+    if (!is_a_sign(value(0)) || !(is_a_sign(at_nan) || std::isnan(at_nan))) continue;
+    const Sign sign{size, value(0) == 0 || at_nan == 0,
+                    std::isnan(at_nan) ? test.operand(own) : Expr()};
+    if (!sign.has_zero) return sign;
+    // The innermost number comes first, and takes the least work to test.
+    if (!found) found = sign;
   }
   return found;
 }
@@ -108,6 +122,25 @@ struct Threshold {
   }
 };
 
+/// A test that reads only constants, a layer's sums and perhaps its sum of NaNs.
+struct TracedTest {
+  Expr test;
+  Expr sums;
+  Expr nans;
+  /// The most that the sums can be.
+  int64_t depth;
+  /// The axes along which the constants vary.
+  Exprs channels = {};
+
+  /// Its result in each channel for each possible sum, where the sum of NaNs is `nan_or_zero`.
+  Formula table(double nan_or_zero) const {
+    const Expr candidate = axis("sum", (2 * depth) + 1);
+    Substitution values{{sums, cast(DType::Int32, candidate - depth)}};
+    if (nans.defined()) values[nans] = real(DType::Float32, nan_or_zero);
+    return {concat(channels, {candidate}), substitute(test, values)};
+  }
+};
+
 class Binarizer {
  public:
   std::optional<Formula> operator()(Editor& editor, const Formula& formula) {
@@ -141,12 +174,15 @@ class Binarizer {
     });
     if (packed.empty()) return std::nullopt;
 
-    const Exprs planes = find_planes(editor, *signs, *sign);
+    const Expr nans = find_nans(editor, *signs, *sign);
+    const Exprs planes = find_planes(editor, *signs, *sign, nans);
     const Expr plane = axis("plane", planes.size());
     const Expr word = axis("word", packed[0].shape().back());
     const Expr is_negative = select(equal(plane, 0), planes.front(), planes.back());
-    const Expr words =
-        pack_signs(editor, {signs->axes, is_negative}, access, channel, moving_axes({plane, word}));
+    const Expr bit = axis("bit", kWordBits);
+    const Expr mask = binary(Kind::ShiftLeft, integer(kWord, 1), cast(kWord, bit));
+    const Expr words = sum_channels(editor, {signs->axes, select(is_negative, mask, 0)}, access,
+                                    channel, {bit, word}, moving_axes({plane, word}));
     const Expr differences =
         editor.add({formula.axes,
                     differing_bits(guarded(inside, words, integer(kWord, 0)),
@@ -162,49 +198,72 @@ class Binarizer {
                         static_cast<int>(1 - fill);
     }
     sums = editor.add({formula.axes, sums});
-    depths_[sums.source()] = depth;
     const Expr size =
         editor.uniform(own, editor.add(packed[1], own) * real(DType::Float32, sign->size));
-    return Formula{formula.axes, cast(DType::Float32, sums) * editor.hoist(own, size)};
+    const Expr result = cast(DType::Float32, sums) * editor.hoist(own, size);
+    depths_[sums.source()] = depth;
+    if (!nans.defined()) return Formula{formula.axes, result};
+    const Expr of_pixel =
+        guarded(inside, sum_channels(editor, {signs->axes, nans}, access, channel, {channel}, {}),
+                real(DType::Float32, 0));
+    const Expr of_window = editor.add({axes_of(of_pixel, formula.axes), of_pixel, taps});
+    nan_sums_.insert(of_window.source());
+    return Formula{formula.axes, result + of_window};
   }
 
  private:
-  /// The word that holds the bits which `access` reads along `channel`. It is the last of `inner`.
-  static Expr pack_signs(Editor& editor, const Formula& bits, const Expr& access,
-                         const Expr& channel, const Exprs& inner) {
-    const Expr& word = inner.back();
-    const Expr bit = axis("bit", kWordBits);
-    const Expr own = bit * word.extent() + word;
+  /// Sums `terms`, a formula with the shape of what `access` reads, along the first of `parts`,
+  /// whose points number the channels. The sums keep the axes `inner`, and have the indices of
+  /// `access`.
+  static Expr sum_channels(Editor& editor, const Formula& terms, const Expr& access,
+                           const Expr& channel, const Exprs& parts, const Exprs& inner) {
+    const Expr own = flatten(parts, extents_of(parts));
     Exprs axes;
     Exprs at;
     Substitution deep;
-    for (size_t i = 0; i < bits.axes.size(); ++i) {
+    for (size_t i = 0; i < terms.axes.size(); ++i) {
       const Expr& index = access.operand(i);
       if (depends_on(index, channel)) {
-        deep[bits.axes[i]] = substitute(index, {{channel, own}});
+        deep[terms.axes[i]] = substitute(index, {{channel, own}});
       } else {
-        axes.push_back(bits.axes[i]);
+        axes.push_back(terms.axes[i]);
         at.push_back(index);
       }
     }
-    const Expr is_set =
-        guarded(own < channel.extent(), substitute(bits.body, deep), boolean(false));
-    // Those of groups.
-    const Exprs further = filter(variables_in({is_set}), [&](const Expr& one) {
-      return one.extent().defined() && !contains(concat(concat(axes, inner), {bit}), one);
-    });
+    const DType type = terms.body.type();
     const Expr term =
-        select(is_set, binary(Kind::ShiftLeft, integer(kWord, 1), cast(kWord, bit)), 0);
-    const Expr words =
-        editor.add_in_place_of(access, {concat(concat(axes, further), inner), term, {bit}});
-    return load(kWord, words.source(), concat(concat(at, further), inner));
+        guarded(own < channel.extent(), substitute(terms.body, deep), integer(type, 0));
+    // Those of groups.
+    const Exprs further = filter(variables_in({term}), [&](const Expr& one) {
+      return one.extent().defined() && !contains(concat(concat(axes, inner), parts), one);
+    });
+    const Expr sums = editor.add_in_place_of(
+        access, {concat(concat(axes, further), inner), term, axes_of(term, take(parts, 1))});
+    return load(type, sums.source(), concat(concat(at, further), inner));
+  }
+
+  /// NaN where the sign is, and elsewhere 0. Undefined if it never is. Where a NaN can come only
+  /// from the last layer's inputs, this is that layer's sum of them.
+  Expr find_nans(Editor& editor, const Formula& signs, const Sign& sign) const {
+    const Expr& x = sign.passes_nan_of;
+    if (!x.defined()) return {};
+    const Expr each = select(is_nan(x), real(DType::Float32, NAN), 0);
+    const auto traced = trace_to_sums(editor, signs, is_nan(x));
+    if (!traced) return each;
+    const auto is_always = [&](double nans, bool value) {
+      const Formula table = traced->table(nans);
+      return editor.uniform(table.axes, table.body) == boolean(value);
+    };
+    const bool is_same = is_always(0, false) && (!traced->nans.defined() || is_always(NAN, true));
+    return is_same ? traced->nans : each;
   }
 
   /// Where each plane of bits is -1. A sign that may be 0 is the mean of two that never are.
-  Exprs find_planes(Editor& editor, const Formula& signs, const Sign& sign) const {
+  Exprs find_planes(Editor& editor, const Formula& signs, const Sign& sign,
+                    const Expr& nans) const {
     const Exprs tests = take(Exprs{signs.body < 0, signs.body <= 0}, sign.has_zero ? 2 : 1);
     const auto found =
-        map(tests, [&](const Expr& test) { return as_threshold(editor, signs, test); });
+        map(tests, [&](const Expr& test) { return as_threshold(editor, signs, test, nans); });
     const bool is_never_zero = found.front() && found.front() == found.back();
     return map(iota(0, is_never_zero ? 1 : std::ssize(tests)), [&](int64_t i) {
       const std::optional<Threshold>& threshold = found[i];
@@ -214,39 +273,49 @@ class Binarizer {
 
   /// `test`, as a comparison of the last layer's sums, if it is one. It is tried on all that those
   /// can be, so the result is the same whatever lay between.
-  std::optional<Threshold> as_threshold(Editor& editor, const Formula& signs,
-                                        const Expr& test) const {
+  std::optional<Threshold> as_threshold(Editor& editor, const Formula& signs, const Expr& test,
+                                        const Expr& nans) const {
+    const auto traced = trace_to_sums(editor, signs, test);
+    // A threshold cannot see a NaN, so the layer's results must be NaN in any case.
+    if (!traced || (traced->nans.defined() && traced->nans != nans)) return std::nullopt;
+    const auto found = editor.derive("thresholds", traced->table(0), find_thresholds);
+    if (found.empty()) return std::nullopt;
+    return Threshold{traced->sums, traced->channels, found};
+  }
+
+  /// If maps and constants alone lead from the last layer to `test`.
+  std::optional<TracedTest> trace_to_sums(const Editor& editor, const Formula& signs,
+                                          Expr test) const {
     constexpr int kMostSteps = 6;
     constexpr int64_t kLargestTable = 1 << 25;
-    Expr expanded = test;
+    const auto is_nans = [&](const Expr& one) { return nan_sums_.contains(one.source()); };
     for (int step = 0; step < kMostSteps; ++step) {
-      const Exprs open =
-          filter(loads_in(expanded), [&](const Expr& one) { return !editor.is_fixed(one); });
+      const Exprs nans = filter(loads_in(test), is_nans);
+      const Exprs open = filter(
+          loads_in(test), [&](const Expr& one) { return !editor.is_fixed(one) && !is_nans(one); });
       const Formula* producer = open.size() == 1 ? editor.producer(open[0]) : nullptr;
-      const bool is_guarded = contains(map(subexpressions({expanded}), &Expr::kind), Kind::Guarded);
+      const bool is_guarded = contains(map(subexpressions({test}), &Expr::kind), Kind::Guarded);
       if (producer == nullptr || producer->is_reduction() || is_guarded) break;
       const Expr& sums = open[0];
       if (!depths_.contains(sums.source())) {
-        expanded = substitute(
-            expanded, {{sums, substitute(producer->body, producer->axes, sums.operands())}});
+        test =
+            substitute(test, {{sums, substitute(producer->body, producer->axes, sums.operands())}});
         continue;
       }
-      const int64_t depth = depths_.at(sums.source());
-      const Expr candidate = axis("sum", (2 * depth) + 1);
-      const Expr tried = substitute(expanded, {{sums, cast(DType::Int32, candidate - depth)}});
-      const Exprs channels = axes_of(tried, signs.axes);
-      const Formula table{concat(channels, {candidate}), tried};
+      TracedTest traced{test, sums, nans.empty() ? Expr() : nans[0], depths_.at(sums.source())};
+      traced.channels = axes_of(traced.table(0).body, signs.axes);
+      const Formula table = traced.table(0);
       if (!editor.is_fixed(table) || product(extents_of(table.axes)).bounds().high > kLargestTable)
         break;
-      const auto found = editor.derive("thresholds", table, find_thresholds);
-      if (found.empty()) break;
-      return Threshold{sums, channels, found};
+      return traced;
     }
     return std::nullopt;
   }
 
   /// By the id of a layer's sums, the most that they can be.
   std::unordered_map<int, int64_t> depths_;
+  /// The ids of the layers' sums of NaNs.
+  std::unordered_set<int> nan_sums_;
 };
 
 }  // namespace

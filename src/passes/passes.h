@@ -16,6 +16,10 @@ Graph remove_dead_code(Graph graph);
 
 // On graphs of operators.
 
+/// Removes each `ops::HalfFactor`. With `rounds`, for tensor cores, its input is rounded to
+/// float16.
+Graph settle_half_factors(Graph graph, bool rounds);
+
 /// Computes once what several nodes compute from the same inputs.
 Graph merge_common_nodes(const Graph& graph);
 

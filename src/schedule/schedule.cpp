@@ -1,3 +1,4 @@
+#include "kernel/denormals.h"
 #include "schedule/cpu/templates.h"
 #include "schedule/gpu/templates.h"
 
@@ -22,6 +23,8 @@ Schedule schedule_kernel(const Kernel& kernel, const Target& target, const Liber
     decider.finish();
     Schedule schedule = std::move(sketch).finish(std::move(name));
     if (target.is_gpu()) gpu::synchronize(schedule.function, target.gpu);
+    schedule.function.flushes_denormals =
+        !target.is_gpu() && !target.is_portable() && may_flush_denormals(kernel);
     return schedule;
   });
 }

@@ -1,6 +1,5 @@
 """CUTLASS as a back end. `cutlass.cuh` has the functions that its regions call."""
 
-from collections.abc import Callable
 from functools import reduce
 from importlib import resources
 from operator import or_
@@ -22,13 +21,17 @@ ALIGNMENT = 8
 LARGEST_WINDOW = 32
 
 
-def _has_one_type(match: Match, dtype: str) -> bool:
-    """A float16 model's constants may have been widened."""
-    others = (match[name] for name in ("w", "bias") if name in match.captures)
+def _has_types(match: Match, factors: str, result: str) -> bool:
+    """A float16 model's constants may have been widened. The bias has the result's type."""
+    others = {"w": factors, "bias": result}
     return (
-        match["x"].dtype == match.value.dtype == dtype
+        (match["x"].dtype, match.value.dtype) == (factors, result)
         and all(node.outputs[0].dtype.name in TYPES for node in match.nodes)
-        and all(x.dtype == dtype or _narrows(x, dtype) for x in others)
+        and all(
+            match[name].dtype == dtype or _narrows(match[name], dtype)
+            for name, dtype in others.items()
+            if name in match.captures
+        )
     )
 
 
@@ -69,20 +72,25 @@ def _is_plain_convolution(match: Match) -> bool:
     )
 
 
-def _patterns(dtype: str, step: Callable[..., Pattern]) -> dict[str, Pattern]:
-    """`step` spells an operator."""
-    x, w, bias = wildcard("x"), wildcard("w"), wildcard("bias")
+def _operand(name: str, dtype: str) -> Pattern:
+    """Operators compute in float32, so a float16 operand comes through a cast."""
+    own = wildcard(name)
+    return operator("cast", own) | own if dtype == "float16" else own
+
+
+def _patterns(factors: str, result: str) -> dict[str, Pattern]:
+    x, w, bias = _operand("x", factors), _operand("w", factors), _operand("bias", result)
     sizes = f"sizes that are known, and for float16 multiples of {ALIGNMENT}"
-    product = step("matmul", x, w).where(
+    product = operator("matmul", x, w).where(
         _has_matrix, f"the right factor must be a matrix of {sizes}"
     )
     layer = product.optional(
-        lambda y: (step("add", y, bias) | step("add", bias, y)).where(
+        lambda y: (operator("add", y, bias) | operator("add", bias, y)).where(
             _has_bias_by_column, "the bias is not one for each column"
         )
     )
     convolution = (
-        (step("conv", x, w, bias) | step("conv", x, w))
+        (operator("conv", x, w, bias) | operator("conv", x, w))
         .where(
             _is_plain_convolution,
             f"it takes one group, two axes, windows up to {LARGEST_WINDOW}, and no negative pad",
@@ -90,20 +98,23 @@ def _patterns(dtype: str, step: Callable[..., Pattern]) -> dict[str, Pattern]:
         .where(lambda m: m["w"].is_constant, "the weights must be constant")
         .where(lambda m: _are_aligned(m, *m["w"].shape[:2]), f"the channels must have {sizes}")
     )
-    return {
-        f"{name}_{dtype}": reduce(or_, [*(step(each, head) for each in ACTIVATIONS), head]).where(
-            lambda m: _has_one_type(m, dtype), f"its tensors must all be {dtype}"
+    patterns = {}
+    for name, head in (("conv", convolution), ("matmul", layer)):
+        whole = reduce(or_, [*(operator(each, head) for each in ACTIVATIONS), head])
+        whole = operator("cast", whole) if result == "float16" else whole
+        suffix = factors if factors == result else f"{factors}_to_{result}"
+        patterns[f"{name}_{suffix}"] = whole.where(
+            lambda m: _has_types(m, factors, result),
+            f"its factors must be {factors}, and its bias and result {result}",
         )
-        for name, head in (("conv", convolution), ("matmul", layer))
-    }
+    return patterns
 
 
-def _in_half(name: str, *inputs: Pattern) -> Pattern:
-    """A float16 operator is a float32 one between casts."""
-    return operator("cast", operator(name, *(operator("cast", x) | x for x in inputs)))
-
-
-PATTERNS = _patterns("float16", _in_half) | _patterns("float32", operator)
+PATTERNS = (
+    _patterns("float16", "float16")
+    | _patterns("float16", "float32")
+    | _patterns("float32", "float32")
+)
 
 
 def _product(sizes: tuple[object, ...]) -> str:
@@ -146,12 +157,12 @@ class _Writer:
         x, w, y = composite["x"], composite["w"], composite.value
         head, last = _steps(composite)[0], _steps(composite)[-1]
         is_conv = head.operator == "conv"
-        dtype = y.dtype.name
+        dtype, result = x.dtype.name, y.dtype.name
         factors = self._read(x, dtype, is_conv), self._read(w, dtype, is_conv)
-        bias = self._read(composite["bias"], dtype) if "bias" in composite.captures else "nullptr"
+        bias = self._read(composite["bias"], result) if "bias" in composite.captures else "nullptr"
         tensors = _listed("call", *factors, bias, self._new_place(y, is_conv))
         activation = ACTIVATIONS.get(last.operator, "Identity")
-        kinds = f"<{TYPES[dtype]}, {activation}>"
+        kinds = f"<{TYPES[dtype]}, {TYPES[result]}, {activation}>"
         if is_conv:
             attributes = head.attributes
             steps = (*attributes["before"], *attributes["strides"], *attributes["dilations"])

@@ -59,11 +59,11 @@ struct Tiles<Half> {
   static constexpr int kAlignment = 8;
 };
 
-/// The bias is the matrix that is added, with a stride of 0 between its rows.
-template <typename T, template <typename> class Activation>
-using Epilogue =
-    cutlass::epilogue::thread::LinearCombinationGeneric<Activation, T, Tiles<T>::kAlignment, float,
-                                                        float>;
+/// The factors are of type `T`, and the bias and the result of `Result`. The bias is the matrix
+/// that is added, with a stride of 0 between its rows.
+template <typename T, typename Result, template <typename> class Activation>
+using Epilogue = cutlass::epilogue::thread::LinearCombinationGeneric<
+    Activation, Result, Tiles<T>::kAlignment * sizeof(T) / sizeof(Result), float, float>;
 
 constexpr const char* kTooLarge = "CUTLASS takes no tensor of 2 GB or more";
 
@@ -80,39 +80,41 @@ const char* launch(TenonCall* call, const typename Operation::Arguments& argumen
   return status == cutlass::Status::kSuccess ? nullptr : cutlassGetStatusString(status);
 }
 
-template <typename T, template <typename> class Activation>
+template <typename T, typename Result, template <typename> class Activation>
 const char* multiply(TenonCall* call, void* x, void* w, void* bias, void* y, int64_t rows,
                      int depth, int columns) {
   using Own = Tiles<T>;
   using Rows = cutlass::layout::RowMajor;
-  using Gemm = cutlass::gemm::device::Gemm<T, Rows, T, Rows, T, Rows, float, typename Own::Unit,
-                                           typename Own::Generation, typename Own::Block,
-                                           typename Own::Warp, typename Own::Instruction,
-                                           Epilogue<T, Activation>, Swizzle, Own::kStages>;
+  using Gemm =
+      cutlass::gemm::device::Gemm<T, Rows, T, Rows, Result, Rows, float, typename Own::Unit,
+                                  typename Own::Generation, typename Own::Block, typename Own::Warp,
+                                  typename Own::Instruction, Epilogue<T, Result, Activation>,
+                                  Swizzle, Own::kStages>;
   if (rows == 0) return nullptr;
-  if (!fits<T>(rows * depth) || !fits<T>(rows * columns) || !fits<T>(int64_t{depth} * columns))
+  if (!fits<T>(rows * depth) || !fits<Result>(rows * columns) || !fits<T>(int64_t{depth} * columns))
     return kTooLarge;
   return launch<Gemm>(call, {{static_cast<int>(rows), columns, depth},
                              {static_cast<const T*>(x), Rows(depth)},
                              {static_cast<const T*>(w), Rows(columns)},
-                             {static_cast<const T*>(bias != nullptr ? bias : y), Rows(0)},
-                             {static_cast<T*>(y), Rows(columns)},
+                             {static_cast<const Result*>(bias != nullptr ? bias : y), Rows(0)},
+                             {static_cast<Result*>(y), Rows(columns)},
                              {1.0F, bias != nullptr ? 1.0F : 0.0F}});
 }
 
 /// The images and the weights are channels-last.
-template <typename T, template <typename> class Activation>
+template <typename T, typename Result, template <typename> class Activation>
 const char* convolve(TenonCall* call, void* x, void* w, void* bias, void* y, const Convolution& c) {
   using Own = Tiles<T>;
   using Last = cutlass::layout::TensorNHWC;
   using Kernel = typename cutlass::conv::kernel::DefaultConv2dFprop<
-      T, Last, T, Last, T, Last, float, typename Own::Unit, typename Own::Generation,
-      typename Own::Block, typename Own::Warp, typename Own::Instruction, Epilogue<T, Activation>,
-      Swizzle, Own::kStages, cutlass::arch::OpMultiplyAdd,
+      T, Last, T, Last, Result, Last, float, typename Own::Unit, typename Own::Generation,
+      typename Own::Block, typename Own::Warp, typename Own::Instruction,
+      Epilogue<T, Result, Activation>, Swizzle, Own::kStages, cutlass::arch::OpMultiplyAdd,
       cutlass::conv::IteratorAlgorithm::kOptimized>::Kernel;
   const int64_t results = c.batch * c.filters * c.output_height * c.output_width;
   if (results == 0) return nullptr;
-  if (!fits<T>(results) || !fits<T>(c.batch * c.channels * c.height * c.width)) return kTooLarge;
+  if (!fits<Result>(results) || !fits<T>(c.batch * c.channels * c.height * c.width))
+    return kTooLarge;
   const cutlass::conv::Conv2dProblemSize size(
       c.batch, c.height, c.width, c.channels, c.filters, c.window_height, c.window_width,
       c.output_height, c.output_width, c.top, c.left, c.stride_down, c.stride_across,
@@ -121,8 +123,8 @@ const char* convolve(TenonCall* call, void* x, void* w, void* bias, void* y, con
       call, {size,
              {static_cast<T*>(x), Last::packed(size.activation_extent())},
              {static_cast<T*>(w), Last::packed(size.filter_extent())},
-             {static_cast<T*>(bias != nullptr ? bias : y), Last(Last::Stride(0))},
-             {static_cast<T*>(y), Last::packed(size.output_extent())},
+             {static_cast<Result*>(bias != nullptr ? bias : y), Last(Last::Stride(0))},
+             {static_cast<Result*>(y), Last::packed(size.output_extent())},
              {1.0F, bias != nullptr ? 1.0F : 0.0F}});
 }
 

@@ -36,11 +36,28 @@ class KernelEmitter {
     for (const Expr& symbol : function_.symbols)
       expr_.bind(symbol, next_argument(register_type(ir_.getContext(), symbol.type()), "symbol"));
     for (int number = 0; number < std::ssize(function_.buffers); ++number) allocate(number);
+    if (function_.flushes_denormals) flush_denormals();
     emit_loop(function_.task, code_.getArg(1), code_.getArg(2), function_.body);
     ir_.CreateRetVoid();
   }
 
  private:
+  /// The runtime restores the mode after the call.
+  void flush_denormals() {
+    constexpr uint64_t kFlushingFpcr = 1 << 24;
+    constexpr uint32_t kFlushingMxcsr = 0x9fc0;
+    const auto call = [&](llvm::StringRef name, Value* operand) {
+      ir_.CreateIntrinsic(ir_.getVoidTy(), llvm::Intrinsic::lookupIntrinsicID(name), {operand});
+    };
+    if (code_.getParent()->getTargetTriple().isAArch64()) {
+      call("llvm.aarch64.set.fpcr", ir_.getInt64(kFlushingFpcr));
+      return;
+    }
+    Value* mode = ir_.CreateAlloca(ir_.getInt32Ty());
+    ir_.CreateStore(ir_.getInt32(kFlushingMxcsr), mode);
+    call("llvm.x86.sse.ldmxcsr", mode);
+  }
+
   void allocate(int number) {
     const loop::Buffer& buffer = function_.buffers[number];
     const auto array = [&] {

@@ -1,7 +1,5 @@
 #include "codegen/source/expr_writer.h"
 
-#include <cfloat>
-
 #include "expr/approximate.h"
 #include "expr/arithmetic.h"
 #include "expr/compose.h"
@@ -10,12 +8,6 @@
 
 namespace tenon::source {
 namespace {
-
-/// C does not flush denormals, for which the logarithm's polynomial is wrong.
-Expr needs_library(const Expr& call) {
-  const Expr& x = call.operand(0);
-  return call.is(Kind::Log) ? x < real(x.type(), FLT_MIN) : is_beyond_approximation(call);
-}
 
 /// Compilers warn of a comparison with a constant that the other's type decides.
 bool compares(const Expr& expr) {
@@ -75,7 +67,7 @@ std::string ExprWriter::compute(const Expr& expr) {
                            }));
   };
   if (const Expr arithmetic = approximate(expr); arithmetic.defined()) {
-    const Expr is_beyond = dialect_.is_glsl ? is_beyond_approximation(expr) : needs_library(expr);
+    const Expr is_beyond = is_beyond_approximation(expr);
     if (is_beyond.is_false()) return (*this)(arithmetic);
     return choose(is_beyond, expr, directly, [&] { return (*this)(arithmetic); });
   }

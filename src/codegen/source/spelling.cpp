@@ -96,8 +96,12 @@ std::string Spelling::number(DType type, int64_t value) const {
 }
 
 std::string Spelling::constant(const Expr& constant) const {
-  if (const auto real = constant.as_real()) return number(constant.type(), *real);
-  return number(constant.type(), constant.node()->payload);
+  const auto real = constant.as_real();
+  if (!real) return number(constant.type(), constant.node()->payload);
+  if (dialect_.is_glsl && constant.type() == DType::Float32 &&
+      std::fpclassify(static_cast<float>(*real)) == FP_SUBNORMAL)
+    unsupported("Vulkan may take the denormal constant {} for zero", constant);
+  return number(constant.type(), *real);
 }
 
 std::string Spelling::function(std::string_view name, DType type, const Names& operands) const {

@@ -174,7 +174,7 @@ void read_update_rule(Call& call, ops::LinearAttention& operands) {
   const auto by_token = [&](size_t position, const Expr& narrow, const Expr& wide,
                             std::string_view what) {
     ops::common_type(b, {call.input(0), call.input(position)});
-    const Value x = ops::computable(b, call.input(position));
+    const Value x = call.input(position);
     const Expr width = ops::shape_of_rank(b, x, 3, what)[2];
     ops::expect_shape(b, x, {values[0], values[2], width}, what);
     b.require(equal(width, narrow) | equal(width, wide),
@@ -208,9 +208,9 @@ Values linear_attention(Call& call) {
 
   ops::LinearAttention operands;
   ops::common_type(b, {call.input(0), call.input(1), call.input(2)});
-  operands.query = ops::split_heads(b, ops::computable(b, call.input(0)), query_heads);
-  operands.key = ops::split_heads(b, ops::computable(b, call.input(1)), key_heads);
-  operands.value = ops::split_heads(b, ops::computable(b, call.input(2)), value_heads);
+  operands.query = ops::split_heads(b, call.input(0), query_heads);
+  operands.key = ops::split_heads(b, call.input(1), key_heads);
+  operands.value = ops::split_heads(b, call.input(2), value_heads);
   const DType type = ops::common_type(b, {operands.query}, ops::Domain::Float);
   const Shape queries = b.shape(operands.query);
   const Expr width = b.shape(operands.value)[3];
@@ -328,12 +328,13 @@ Value tensor_scatter(Call& call) {
 
 Converters attention_converters() {
   return {
+      // Its inputs are factors, and its result lies within the range of the values.
       taking_narrow({"Attention", 7, attention}),
       {"CausalConvWithState", 4, causal_conv_with_state},
       {"GroupedMatMul", 4, grouped_matmul},
-      taking_narrow({"LinearAttention", 6, linear_attention}),
+      typed_like({0, 3, 3}, {"LinearAttention", 6, linear_attention}),
       {"RotaryEmbedding", 4, rotary_embedding},
-      taking_narrow({"TensorScatter", 3, tensor_scatter}),
+      moving({"TensorScatter", 3, tensor_scatter}),
   };
 }
 

@@ -23,6 +23,12 @@ bool Call::wants_output(size_t position) const {
   return position < node_.outputs.size() && !node_.outputs[position].empty();
 }
 
+bool Call::makes_model_output() const {
+  return wants_output(0) &&
+         contains(map(scope_.context().model.graph.outputs, &ValueInfoProto::name),
+                  node_.outputs[0]);
+}
+
 bool Call::has_input(size_t position) const {
   return position < inputs_.size() && inputs_[position].defined();
 }

@@ -22,13 +22,15 @@ class Call {
   Expr random_key() const;
   size_t input_count() const { return inputs_.size(); }
   bool wants_output(size_t position) const;
+  /// Whether its first output is one of the model's.
+  bool makes_model_output() const;
   size_t output_count() const { return node_.outputs.size(); }
 
   bool has_input(size_t position) const;
   const Item& item(size_t position) const;
   /// An input that is a tensor.
   Value input(size_t position) const;
-  void replace_input(size_t position, Value value) { inputs_.at(position) = value; }
+  void replace_input(size_t position, Item item) { inputs_.at(position) = std::move(item); }
   /// Every input; none may be left out.
   Values inputs() const;
   /// The elements of an input that decides a shape, as expressions of the input's type. Here and

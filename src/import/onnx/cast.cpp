@@ -2,6 +2,7 @@
 
 #include "expr/narrow.h"
 #include "import/onnx/converters.h"
+#include "import/onnx/narrow_floats.h"
 #include "ops/broadcast.h"
 #include "ops/elementwise.h"
 #include "support/error.h"
@@ -17,6 +18,8 @@ PowerRounding read_rounding(Call& call) {
 
 Value cast_to(Call& call, DType type) {
   const Narrowing how{call.flag("saturate", true), read_rounding(call)};
+  // A cast to a wider float has no need of float16's rounding, or of its overflow.
+  if (!is_float(type)) call.replace_input(0, rounded(call.b, call.item(0)));
   if (info(type).category != Category::NarrowFloat || info(type).bits != 8) {
     return call.b(ops::Cast{type}, {call.input(0)});
   }
@@ -50,10 +53,11 @@ Value bit_cast(Call& call) {
 Converters cast_converters() {
   return {
       taking_narrow({"BitCast", 1, bit_cast}),
-      taking_narrow(
+      taking_unrounded(
           {"Cast", 1, [](Call& call) { return cast_to(call, to_dtype(call.integer("to"))); }}),
-      taking_narrow(
-          {"CastLike", 2, [](Call& call) { return cast_to(call, call.b.dtype(call.input(1))); }}),
+      taking_unrounded(
+          {"CastLike", 2,
+           [](Call& call) { return cast_to(call, declared_type(call.b, call.item(1))); }}),
   };
 }
 

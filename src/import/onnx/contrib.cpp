@@ -114,7 +114,7 @@ Converters contrib_converters() {
       biased_op("com.microsoft.BiasGelu", 2, UnaryFunction::Gelu),
       {"com.microsoft.EmbedLayerNormalization", 9, embed_layer_normalization},
       biased_op("com.microsoft.FastGelu", 2, UnaryFunction::GeluTanh),
-      {"com.microsoft.FusedMatMul", 2, fused_matmul},
+      multiplying({"com.microsoft.FusedMatMul", 2, fused_matmul}),
       biased_op("com.microsoft.Gelu", 1, UnaryFunction::Gelu),
       {"com.microsoft.QuickGelu", 1, quick_gelu},
       {"com.microsoft.SkipLayerNormalization", 5,

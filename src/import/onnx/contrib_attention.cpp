@@ -144,6 +144,17 @@ Values attention(Call& call) {
   return {result, b(ops::Concat{0}, present)};
 }
 
+/// With more new keys than queries, a causal mask may align the queries with the first of those
+/// keys or with the last, and engines differ. A lone query sees every key in all of them.
+void require_aligned_queries(Builder& b, const Values& operands, const Expr& past) {
+  constexpr std::string_view kCause =
+      "unidirectional attention with more new keys than queries has no agreed meaning";
+  const Expr queries = b.shape(operands[0])[2];
+  const Expr is_aligned = (queries <= 1) | (b.shape(operands[1])[2] - past <= queries);
+  if (b.resolve(is_aligned).is_false()) unsupported("{}", kCause);
+  b.require(is_aligned, Message("{}", std::string(kCause)));
+}
+
 Values multi_head_attention(Call& call) {
   Builder& b = call.b;
   refuse_input(call, 8, "past_sequence_length");
@@ -173,6 +184,7 @@ Values multi_head_attention(Call& call) {
     for (const int64_t i : {1, 2})
       operands[i] = b(ops::Concat{2}, {call.input(5 + i), operands[i]});
   }
+  if (call.flag("unidirectional")) require_aligned_queries(b, operands, past);
   return {attend_with_padding(call, operands, past, 4), operands[1], operands[2]};
 }
 
@@ -387,7 +399,7 @@ class GroupQuery {
 
 Converters contrib_attention_converters() {
   return {
-      {"com.microsoft.Attention", 7, attention},
+      multiplying({"com.microsoft.Attention", 7, attention}),
       {"com.microsoft.GroupQueryAttention", 17,
        [](Call& call) { return GroupQuery(call).build(); }},
       {"com.microsoft.MultiHeadAttention", 10, multi_head_attention},

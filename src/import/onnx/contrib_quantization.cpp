@@ -56,6 +56,9 @@ Value as_standard(std::string_view op_type, Call& call, Value x) {
 Converter qlinear_pool(std::string_view op_type, std::string_view standard) {
   return qlinear_unary(op_type, [=](Call& call, Value x) {
     Builder& b = call.b;
+    // ONNX Runtime counts what a last window overhangs here, and its AveragePool does not.
+    if (standard == "AveragePool" && call.flag("ceil_mode") && call.flag("count_include_pad"))
+      unsupported("ceil_mode with count_include_pad has no agreed meaning");
     if (!call.flag("channels_last")) return as_standard(standard, call, x);
     ops::require_rank_at_least(b, x, 3);
     const int64_t rank = b.rank(x);

@@ -57,10 +57,10 @@ Value as_flag(Builder& b, Value value) {
   return b(ops::Reshape{{}}, {value});
 }
 
-Value plain_tensor(const Item& item) {
+Item plain_tensor(const Item& item) {
   if (!item.tensor.defined() || item.presence.defined())
     model_error("its body must give a tensor here");
-  return item.tensor;
+  return item;
 }
 
 /// A scalar, in the rank that the body declares for it.
@@ -106,7 +106,9 @@ Items loop_op(Call& call) {
     const Value going = as_declared(body.b, body.b.scalar(boolean(true)), graph, 1);
     const Items outputs = body.import_body(graph, concat(Items{number, going}, drop(carried, 1)));
     LoopItems next{take(outputs, carried.size()), map(drop(outputs, carried.size()), plain_tensor)};
-    next.carried[0] = as_flag(body.b, call.has_input(1) ? plain_tensor(outputs[0]) : going);
+    // The specification ignores this without a condition input. ONNX Runtime and OpenVINO obey it,
+    // and onnxscript writes `for` with `break` that way.
+    next.carried[0] = as_flag(body.b, plain_tensor(outputs[0]).tensor);
     if (!is_conditional && body.b.contents(next.carried[0].tensor) != Exprs{boolean(true)}) {
       throw BecameConditional();
     }
@@ -116,8 +118,8 @@ Items loop_op(Call& call) {
   while (true) {
     try {
       const LoopItems results =
-          loop_over(call, limit, concat(Items{goes_on}, initial), run_body, is_conditional);
-      return concat(drop(results.carried, 1), to_items(results.stacked));
+          loop_over(call.scope(), limit, concat(Items{goes_on}, initial), run_body, is_conditional);
+      return concat(drop(results.carried, 1), results.stacked);
     } catch (const BecameConditional&) {
       is_conditional = true;
     } catch (const Error& error) {
@@ -156,38 +158,46 @@ struct ScanPlan {
   Integers output_directions;
 };
 
+/// The row of a scanned tensor that a turn of `body` takes.
+Item scanned_row(Scope& body, const Item& scanned, const Expr& turn) {
+  return map_values(scanned, [&](Value x) { return row_of(body.b, body.b.capture(x), turn); });
+}
+
 /// `inputs` are the states, and then what is scanned.
-Values scan(Scope& scope, const ScanPlan& plan, const Values& inputs) {
+Items scan(Scope& scope, const ScanPlan& plan, const Items& inputs) {
   Builder& b = scope.b;
   const size_t states = inputs.size() - plan.input_axes.size();
-  Values scanned = drop(inputs, states);
+  Items scanned = drop(inputs, states);
   for (size_t i = 0; i < scanned.size(); ++i) {
-    scanned[i] = ops::move_axis(b, scanned[i], plan.input_axes[i], 0);
-    if (plan.input_directions[i] != 0) scanned[i] = reverse_first_axis(b, scanned[i]);
+    Value& tensor = scanned[i].tensor;
+    tensor = ops::move_axis(b, tensor, plan.input_axes[i], 0);
+    if (plan.input_directions[i] != 0) tensor = reverse_first_axis(b, tensor);
   }
-  const auto run_body = [&](Builder& inner, const Expr& turn, const Values& carried) {
-    Scope body(scope, inner, turn);
-    const Values rows =
-        map(scanned, [&](Value x) { return row_of(inner, inner.capture(x), turn); });
-    const Values outputs =
-        map(body.import_body(plan.graph, to_items(concat(carried, rows))), plain_tensor);
-    return ops::LoopValues{take(outputs, states), drop(outputs, states)};
+  const auto run_body = [&](Scope& body, const Expr& turn, const Items& carried) {
+    const Items rows = map(scanned, [&](const Item& x) { return scanned_row(body, x, turn); });
+    const Items outputs = map(body.import_body(plan.graph, concat(carried, rows)), plain_tensor);
+    return LoopItems{take(outputs, states), drop(outputs, states)};
   };
-  auto [finals, stacks] =
-      ops::build_loop(b, common_length(b, scanned), take(inputs, states), run_body);
+  const Expr length = common_length(b, map(scanned, &Item::tensor));
+  auto [finals, stacks] = loop_over(scope, length, take(inputs, states), run_body);
   for (size_t i = 0; i < stacks.size(); ++i) {
-    if (plan.output_directions[i] != 0) stacks[i] = reverse_first_axis(b, stacks[i]);
-    stacks[i] = ops::move_axis(b, stacks[i], 0, plan.output_axes[i]);
+    Value& tensor = stacks[i].tensor;
+    if (plan.output_directions[i] != 0) tensor = reverse_first_axis(b, tensor);
+    tensor = ops::move_axis(b, tensor, 0, plan.output_axes[i]);
   }
   return concat(finals, stacks);
 }
 
-Values scan_op(Call& call) {
+Items scan_op(Call& call) {
   // In opset 8 the first input gives lengths, and the others have a batch axis.
   const bool is_batched = call.opset() < 9;
   if (is_batched && call.has_input(0)) unsupported("sequence_lens is not supported");
-  const Values inputs = map(iota(is_batched ? 1 : 0, static_cast<int64_t>(call.input_count())),
-                            [&](int64_t i) { return call.input(i); });
+  const Items inputs =
+      map(iota(is_batched ? 1 : 0, static_cast<int64_t>(call.input_count())), [&](int64_t i) {
+        Item input = call.input(i);
+        input.is_unrounded = call.item(i).is_unrounded;
+        return input;
+      });
   const GraphProto& graph = call.graph("body");
   const int64_t scanned = call.integer("num_scan_inputs");
   if (scanned < 1 || scanned > std::ssize(inputs))
@@ -203,13 +213,12 @@ Values scan_op(Call& call) {
                       list(is_batched ? "directions" : "scan_input_directions", scanned),
                       list("scan_output_axes", stacked), list("scan_output_directions", stacked)};
   if (!is_batched) return scan(call.scope(), plan, inputs);
-  const auto scan_one = [&](Builder& inner, const Expr& turn, const Values&) {
-    Scope body(call.scope(), inner, turn);
-    return ops::LoopValues{{}, scan(body, plan, map(inputs, [&](Value x) {
-                                      return row_of(inner, inner.capture(x), turn);
-                                    }))};
+  const auto scan_one = [&](Scope& body, const Expr& turn, const Items&) {
+    const Items rows = map(inputs, [&](const Item& x) { return scanned_row(body, x, turn); });
+    return LoopItems{{}, scan(body, plan, rows)};
   };
-  return ops::build_loop(call.b, common_length(call.b, inputs), {}, scan_one).stacked;
+  const Expr batch = common_length(call.b, map(inputs, &Item::tensor));
+  return loop_over(call.scope(), batch, {}, scan_one).stacked;
 }
 
 Items if_op(Call& call) {
@@ -273,25 +282,29 @@ Items import_if(Call& call, const std::function<Items(Scope&, const Items&)>& fi
   }
 }
 
-LoopItems loop_over(Call& call, const Expr& limit, const Items& initial,
+LoopItems loop_over(Scope& outer, const Expr& limit, const Items& initial,
                     const std::function<LoopItems(Scope&, const Expr&, const Items&)>& body,
                     bool is_conditional) {
   Layouts layouts;
+  Items stacked;
   const auto run_body = [&](Builder& inner, const Expr& turn, const Values& carried) {
-    Scope scope(call.scope(), inner, turn);
+    Scope scope(outer, inner, turn);
     const LoopItems next = body(scope, turn, layouts.to_items(carried));
-    return ops::LoopValues{layouts.to_values(inner, next.carried), next.stacked};
+    stacked = next.stacked;
+    return ops::LoopValues{layouts.to_values(inner, next.carried), map(stacked, &Item::tensor)};
   };
   const ops::LoopValues results = until_settled([&] {
-    return ops::build_loop(call.b, limit, layouts.to_values(call.b, initial, false), run_body,
+    return ops::build_loop(outer.b, limit, layouts.to_values(outer.b, initial, false), run_body,
                            is_conditional);
   });
-  return {layouts.to_items(results.carried), results.stacked};
+  for (size_t i = 0; i < stacked.size(); ++i) stacked[i].tensor = results.stacked[i];
+  return {layouts.to_items(results.carried), stacked};
 }
 
 Converters control_converters() {
-  return {taking_narrow({"If", 1, if_op}), taking_narrow({"Loop", kAnyNumber, loop_op}),
-          taking_narrow({"Scan", kAnyNumber, scan_op})};
+  const Converters converters{
+      {"If", 1, if_op}, {"Loop", kAnyNumber, loop_op}, {"Scan", kAnyNumber, scan_op}};
+  return map(converters, taking_unrounded);
 }
 
 }  // namespace tenon::onnx

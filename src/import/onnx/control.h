@@ -16,12 +16,13 @@ Items import_if(Call& call,
 
 struct LoopItems {
   Items carried;
-  Values stacked = {};
+  /// Plain tensors.
+  Items stacked = {};
 };
 
-/// `ops::build_loop` on items. The body gets a scope within the call's.
+/// `ops::build_loop` on items. The body gets a scope within `outer`.
 LoopItems loop_over(
-    Call& call, const Expr& limit, const Items& initial,
+    Scope& outer, const Expr& limit, const Items& initial,
     const std::function<LoopItems(Scope& body, const Expr& turn, const Items& carried)>& body,
     bool is_conditional = false);
 

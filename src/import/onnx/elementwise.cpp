@@ -208,10 +208,10 @@ Converters elementwise_converters() {
       {"Erf", 1, error_function},
       {"IsInf", 1, is_infinite},
       {"Mod", 2, modulo},
-      taking_narrow({"Where", 3,
-                     [](Call& call) {
-                       return call.b(ops::Where{}, {call.input(0), call.input(1), call.input(2)});
-                     }}),
+      moving({"Where", 3,
+              [](Call& call) {
+                return call.b(ops::Where{}, {call.input(0), call.input(1), call.input(2)});
+              }}),
   };
   for (const auto& [op_type, function] : kUnary) converters.push_back(unary_op(op_type, function));
   return concat(converters, activation_converters());

@@ -1,6 +1,7 @@
 #include "import/onnx/import.h"
 
 #include "import/onnx/control.h"
+#include "import/onnx/narrow_floats.h"
 #include "import/onnx/scope.h"
 #include "import/onnx/sequences.h"
 #include "import/onnx/unfolding.h"
@@ -57,10 +58,11 @@ void import_inputs(Scope& scope, const GraphProto& graph, const Bindings& bindin
   }
 }
 
-void add_output(Builder& b, std::string_view name, const Item& item) {
+void add_output(Builder& b, std::string_view name, const Item& result) {
+  b.set_origin(text("output {}", quote(name)));
+  const Item item = rounded(b, result);
   Layout layout;
   layout.admit(b, item);
-  b.set_origin(text("output {}", quote(name)));
   const Values values = layout.to_values(b, item);
   for (size_t i = 0; i < values.size(); ++i)
     b.output(std::string(name), values[i], layout.parts()[i]);

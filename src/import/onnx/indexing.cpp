@@ -84,14 +84,13 @@ Converters indexing_converters() {
   return {
       taking_narrow({"EyeLike", 1, eye_like}),
       taking_narrow({"OneHot", 3, one_hot}),
-      taking_narrow({"ReverseSequence", 2, reverse_sequence}),
-      taking_narrow({"Scatter", 3,
-                     [](Call& call) { return scatter(call, ops::ScatterElements{call.axis(0)}); }}),
-      taking_narrow({"ScatterElements", 3, scatter_elements}),
-      taking_narrow(
-          {"ScatterND", 3,
-           [](Call& call) { return scatter(call, ops::ScatterNd{scatter_reduction(call)}); }}),
-      taking_narrow({"Trilu", 2, trilu}),
+      moving({"ReverseSequence", 2, reverse_sequence}),
+      moving({"Scatter", 3,
+              [](Call& call) { return scatter(call, ops::ScatterElements{call.axis(0)}); }}),
+      moving({"ScatterElements", 3, scatter_elements}),
+      moving({"ScatterND", 3,
+              [](Call& call) { return scatter(call, ops::ScatterNd{scatter_reduction(call)}); }}),
+      moving({"Trilu", 2, trilu}),
   };
 }
 

@@ -29,6 +29,9 @@ struct Item {
   std::optional<Sequence> sequence;
   /// Of an optional: a boolean scalar. Where it is false, the rest is a placeholder.
   Value presence;
+  /// The model declares its elements as float16, and they are held as float32. See
+  /// `narrow_floats.h`.
+  bool is_unrounded = false;
 };
 
 using Items = std::vector<Item>;

@@ -54,10 +54,11 @@ Value einsum(Call& call) {
 Converters linear_converters() {
   return {
       {"Det", 1, [](Call& call) { return ops::determinant(call.b, call.input(0)); }},
-      {"Einsum", kAnyNumber, einsum},
-      {"Gemm", 3, gemm},
-      {"MatMul", 2,
-       [](Call& call) { return call.b(ops::MatMul{}, {call.input(0), call.input(1)}); }},
+      multiplying({"Einsum", kAnyNumber, einsum}),
+      multiplying({"Gemm", 3, gemm}),
+      multiplying(
+          {"MatMul", 2,
+           [](Call& call) { return call.b(ops::MatMul{}, {call.input(0), call.input(1)}); }}),
   };
 }
 

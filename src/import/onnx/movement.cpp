@@ -116,7 +116,7 @@ Converters movement_converters() {
       {"Tile", 2, [](Call& call) { return call.b(ops::Tile{call.indices(1)}, {call.input(0)}); }},
       {"Transpose", 1, transpose},
   };
-  return map(converters, taking_narrow);
+  return map(converters, moving);
 }
 
 }  // namespace tenon::onnx

@@ -91,9 +91,9 @@ Values layer_normalization(Call& call) {
   Builder& b = call.b;
   const auto parameter = [&](size_t position) {
     ops::common_type(b, {call.input(0), call.input(position)});
-    return ops::computable(b, call.input(position));
+    return call.input(position);
   };
-  const Value x = stashed(call, ops::computable(b, call.input(0)));
+  const Value x = stashed(call, call.input(0));
   const ops::LayerNorm op{iota(call.axis(-1), b.rank(x)), call.real("epsilon", kDefaultEpsilon)};
   const Value scale = parameter(1);
   Value result = ops::mul(b, ops::cast_like(b, b(op, {x}), scale), scale);
@@ -109,8 +109,8 @@ Values layer_normalization(Call& call) {
 /// The second output is SimplifiedLayerNormalization's, which is ONNX Runtime's name for this.
 Values rms_normalization(Call& call) {
   Builder& b = call.b;
-  const Value x = stashed(call, ops::computable(b, call.input(0)));
-  const Value scale = ops::computable(b, call.input(1));
+  const Value x = stashed(call, call.input(0));
+  const Value scale = call.input(1);
   const Value gain =
       ops::inverse_rms(b, x, iota(call.axis(-1), b.rank(x)), call.real("epsilon", kDefaultEpsilon));
   const Value result = ops::mul(b, ops::cast_like(b, ops::mul(b, x, gain), scale), scale);
@@ -151,7 +151,7 @@ Value group_normalization(Call& call) {
 /// entry of axis 1.
 Values batch_norm_inputs(Call& call) {
   Builder& b = call.b;
-  Values inputs{ops::computable(b, call.input(0))};
+  Values inputs{call.input(0)};
   for (const int64_t position : iota(1, 5)) {
     inputs.push_back(ops::cast_like(b, call.input(position), inputs[0]));
   }
@@ -203,16 +203,16 @@ Values batch_normalization(Call& call) {
 
 Converters normalization_converters() {
   return {
-      taking_narrow({"BatchNormalization", 5, batch_normalization}),
+      typed_like({0, 3, 4, 3, 4}, {"BatchNormalization", 5, batch_normalization}),
       {"GroupNormalization", 3, group_normalization},
       {"Hardmax", 1, hardmax},
       {"InstanceNormalization", 3, instance_normalization},
-      taking_narrow({"LayerNormalization", 3, layer_normalization}),
+      typed_like({0}, {"LayerNormalization", 3, layer_normalization}),
       {"LogSoftmax", 1, [](Call& call) { return softmax(call, true); }},
       {"LpNormalization", 1, lp_normalization},
       {"MeanVarianceNormalization", 1, mean_variance_normalization},
-      taking_narrow({"RMSNormalization", 2, rms_normalization}),
-      taking_narrow({"SimplifiedLayerNormalization", 2, rms_normalization}),
+      typed_like({1}, {"RMSNormalization", 2, rms_normalization}),
+      typed_like({1}, {"SimplifiedLayerNormalization", 2, rms_normalization}),
       {"Softmax", 1, [](Call& call) { return softmax(call, false); }},
   };
 }

@@ -226,16 +226,20 @@ GraphProto parse_graph(std::string_view message, int depth) {
   return graph;
 }
 
-std::pair<std::string_view, int64_t> parse_opset(std::string_view message) {
-  std::pair<std::string_view, int64_t> opset;
+void add_opset(Opsets& opsets, std::string_view message) {
+  std::string_view domain;
+  int64_t version = 0;
   for_each_field(message, [&](Field& field) {
     switch (field.number()) {
-      case 1: opset.first = canonical_domain(field.bytes()); break;
-      case 2: opset.second = field.integer(); break;
+      case 1: domain = canonical_domain(field.bytes()); break;
+      case 2: version = field.integer(); break;
       default: field.skip();
     }
   });
-  return opset;
+  const int64_t listed = opsets.try_emplace(domain, version).first->second;
+  if (listed == version) return;
+  model_error("the opset of {} is listed twice, as {} and as {}",
+              domain.empty() ? "the default domain" : quote(domain), listed, version);
 }
 
 FunctionProto parse_function(std::string_view message) {
@@ -246,7 +250,7 @@ FunctionProto parse_function(std::string_view message) {
       case 4: function.graph.inputs.push_back({field.bytes()}); break;
       case 5: function.graph.outputs.push_back({field.bytes()}); break;
       case 7: function.graph.nodes.push_back(parse_node(field.bytes(), 0)); break;
-      case 9: function.opsets.insert(parse_opset(field.bytes())); break;
+      case 9: add_opset(function.opsets, field.bytes()); break;
       case 10: function.name[0] = canonical_domain(field.bytes()); break;
       case 11: function.defaults.push_back(parse_attribute(field.bytes(), 0)); break;
       case 13: function.name[2] = field.bytes(); break;
@@ -272,11 +276,13 @@ ModelProto parse_model(std::string_view file) {
       model.graph = parse_graph(graph, 0);
       has_graph = true;
     });
-    for_each_child(file, 8,
-                   [&](std::string_view opset) { model.opsets.insert(parse_opset(opset)); });
+    for_each_child(file, 8, [&](std::string_view opset) { add_opset(model.opsets, opset); });
+    std::map<FunctionName, std::string_view> definitions;
     for_each_child(file, 25, [&](std::string_view message) {
       FunctionProto function = parse_function(message);
       const FunctionName name = function.name;
+      if (definitions.try_emplace(name, message).first->second != message)
+        model_error("function {} has two different definitions", quote(name[1]));
       model.functions.emplace(name, std::move(function));
     });
   } catch (const protozero::end_of_buffer_exception&) {

@@ -116,7 +116,7 @@ Converters random_converters() {
       like_input("RandomNormalLike", Distribution::Normal),
       like_input("RandomUniformLike", Distribution::Uniform),
       taking_narrow({"Bernoulli", 1, bernoulli}),
-      taking_narrow({"Dropout", 3, dropout}),
+      moving({"Dropout", 3, dropout}),
       {"Multinomial", 1, multinomial},
   };
 }

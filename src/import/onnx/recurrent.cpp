@@ -359,6 +359,8 @@ Values lstm(Call& call) {
 
 }  // namespace
 
-Converters recurrent_converters() { return {{"GRU", 6, gru}, {"LSTM", 8, lstm}, {"RNN", 6, rnn}}; }
+Converters recurrent_converters() {
+  return map(Converters{{"GRU", 6, gru}, {"LSTM", 8, lstm}, {"RNN", 6, rnn}}, multiplying);
+}
 
 }  // namespace tenon::onnx

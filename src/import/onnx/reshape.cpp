@@ -112,7 +112,7 @@ Converters reshape_converters() {
       {"Squeeze", 2, squeeze},
       {"Unsqueeze", 2, unsqueeze},
   };
-  return map(converters, taking_narrow);
+  return map(converters, moving);
 }
 
 }  // namespace tenon::onnx

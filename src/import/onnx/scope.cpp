@@ -2,10 +2,10 @@
 
 #include "import/onnx/control.h"
 #include "import/onnx/custom.h"
+#include "import/onnx/narrow_floats.h"
 #include "import/onnx/order.h"
 #include "import/onnx/sequences.h"
 #include "import/onnx/unfolding.h"
-#include "ops/elementwise.h"
 #include "ops/movement.h"
 #include "support/ranges.h"
 
@@ -17,29 +17,6 @@ constexpr int64_t kNewestOpset = 29;
 /// A body is imported again until its shapes settle, which multiplies with each level.
 constexpr int kDeepestLoop = 8;
 constexpr int kMostForks = 12;
-
-/// Computes on narrow floats in float32, unless the converter takes them as they are.
-Items convert_widened(const Converter& converter, Call& call) {
-  Builder& b = call.b;
-  std::optional<DType> narrow;
-  bool has_float = false;
-  for (size_t i = 0; i < call.input_count() && !converter.takes_narrow; ++i) {
-    if (!call.has_input(i) || call.item(i).sequence) continue;
-    const DType type = b.dtype(call.input(i));
-    // The first float decides the type of the results.
-    if (info(type).category == Category::NarrowFloat) {
-      if (!has_float && !narrow) narrow = type;
-      call.replace_input(i, b(ops::Cast{DType::Float32}, {call.input(i)}));
-    }
-    has_float |= is_float(type);
-  }
-  Items outputs = converter.convert(call);
-  for (Item& output : outputs) {
-    if (!narrow || !output.tensor.defined() || b.dtype(output.tensor) != DType::Float32) continue;
-    output = b(ops::Cast{*narrow}, {output.tensor});
-  }
-  return outputs;
-}
 
 /// Whether the simplifier would prove little about a size, or take long over it.
 bool is_complicated(const Expr& size) {
@@ -192,7 +169,7 @@ Items Scope::convert(const NodeProto& node, const Items& inputs) {
   if (inputs.size() > converter->most_inputs)
     model_error("it has {} inputs, but takes at most {}", inputs.size(), converter->most_inputs);
   Call call(node, inputs, *this);
-  Items outputs = convert_widened(*converter, call);
+  Items outputs = convert_with_narrow_floats(*converter, call);
   if (const auto unread = call.unread_attributes(); !unread.empty()) {
     unsupported("attribute {} is not supported", join(unread, ", ", quote));
   }

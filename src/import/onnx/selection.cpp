@@ -73,7 +73,7 @@ Value non_max_suppression(Call& call) {
 
 Converters selection_converters() {
   return {
-      taking_narrow({"Compress", 2, compress}),
+      moving({"Compress", 2, compress}),
       {"NonMaxSuppression", 5, non_max_suppression},
       {"NonZero", 1, [](Call& call) { return ops::nonzero(call.b, call.input(0)); }},
       {"TopK", 2, top_k},

@@ -2,6 +2,7 @@
 
 #include "import/onnx/control.h"
 #include "import/onnx/converters.h"
+#include "import/onnx/narrow_floats.h"
 #include "import/onnx/sequences.h"
 #include "ops/checks.h"
 #include "ops/indices.h"
@@ -69,7 +70,7 @@ Item split_to_sequence(Call& call) {
     return LoopItems{
         {appended(body.b, *carried[0].sequence, numbered(body.b, body.b.capture(x), turn))}};
   };
-  return loop_over(call, count, {known_sequence(b, b.dtype(x), {})}, add_piece).carried[0];
+  return loop_over(call.scope(), count, {known_sequence(b, b.dtype(x), {})}, add_piece).carried[0];
 }
 
 Value concat_from_sequence(Call& call) {
@@ -94,7 +95,9 @@ Value concat_from_sequence(Call& call) {
     const Value next = element_at(body.b, *body.capture(call.scope(), list).sequence, turn + 1);
     return LoopItems{{body.b(ops::Concat{axis}, {carried[0].tensor, as_part(body.b, next)})}};
   };
-  return loop_over(call, length_of(b, list) - 1, {as_part(b, first)}, join_next).carried[0].tensor;
+  return loop_over(call.scope(), length_of(b, list) - 1, {as_part(b, first)}, join_next)
+      .carried[0]
+      .tensor;
 }
 
 Items sequence_map(Call& call) {
@@ -108,21 +111,25 @@ Items sequence_map(Call& call) {
     b.require(equal(other, length), Message("the sequences have lengths {} and {}", length, other));
   }
   const auto empty_list = [&](const ValueInfoProto& output) -> Item {
-    return known_sequence(b, to_dtype(output.type.elem_type), {});
+    return unrounded(b, known_sequence(b, to_dtype(output.type.elem_type), {}));
   };
   const auto map_one = [&](Scope& body, const Expr& turn, Items lists) {
-    const Items outputs = body.import_body(
-        graph, map(inputs, [&](const Item& input) {
-          const Item inner = body.capture(call.scope(), input);
-          return inner.sequence ? Item(element_at(body.b, *inner.sequence, turn)) : inner;
-        }));
+    const Items outputs = body.import_body(graph, map(inputs, [&](const Item& input) {
+                                             const Item inner = body.capture(call.scope(), input);
+                                             if (!inner.sequence) return inner;
+                                             Item element =
+                                                 element_at(body.b, *inner.sequence, turn);
+                                             element.is_unrounded = inner.is_unrounded;
+                                             return element;
+                                           }));
     for (size_t i = 0; i < lists.size(); ++i) {
       if (!outputs[i].tensor.defined()) model_error("its body must give tensors");
-      lists[i] = appended(body.b, *lists[i].sequence, outputs[i].tensor);
+      const Value next = unrounded(body.b, outputs[i]).tensor;
+      lists[i].sequence = appended(body.b, lists[i].sequence.value(), next);
     }
     return LoopItems{std::move(lists)};
   };
-  return loop_over(call, length, map(graph.outputs, empty_list), map_one).carried;
+  return loop_over(call.scope(), length, map(graph.outputs, empty_list), map_one).carried;
 }
 
 Item optional(Call& call) {
@@ -174,11 +181,11 @@ Converters sequence_converters() {
        [](Call& call) {
          return call.b.scalar(cast(DType::Int64, length_of(call.b, sequence_input(call, 0))));
        }},
-      {"SequenceMap", kAnyNumber, sequence_map},
       {"SplitToSequence", 2, split_to_sequence},
       {"Identity", 1, [](Call& call) { return call.item(0); }},
   };
-  return map(converters, taking_narrow);
+  return concat(map(converters, moving),
+                {taking_unrounded({"SequenceMap", kAnyNumber, sequence_map})});
 }
 
 }  // namespace tenon::onnx

@@ -1,5 +1,6 @@
 #include "import/onnx/sequences.h"
 
+#include "import/onnx/narrow_floats.h"
 #include "ops/checks.h"
 #include "ops/indices.h"
 #include "ops/movement.h"
@@ -158,6 +159,7 @@ bool Layout::admit(const Builder& b, const Item& item, bool leaves_body) {
     model_error("a value is a sequence in one case and a tensor in another");
   is_sequence_ = item.sequence.has_value();
   bool has_changed = item.presence.defined() && !std::exchange(is_optional_, true);
+  has_changed |= item.is_unrounded && !std::exchange(is_unrounded_, true);
   if (item.sequence && table_width(b, *item.sequence).defined()) {
     auto shape = uniform_shape(b, *item.sequence);
     const auto is_outer = [&](const Expr& size) { return b.is_known_outside(size); };
@@ -179,7 +181,8 @@ std::vector<Part> Layout::parts() const {
                 is_sequence_ ? std::vector{Part::Heap, Part::Table} : std::vector{Part::Tensor});
 }
 
-Values Layout::to_values(Builder& b, const Item& item) const {
+Values Layout::to_values(Builder& b, Item item) const {
+  if (is_unrounded_) item = unrounded(b, item);
   Values values;
   if (is_optional_)
     values.push_back(item.presence.defined() ? item.presence : b.scalar(boolean(true)));
@@ -197,6 +200,7 @@ Item Layout::take_item(std::span<const Value>& values) const {
     item = Sequence{item.tensor, next(), width_.defined() ? std::nullopt : std::optional(Values()),
                     uniform_};
   item.presence = presence;
+  item.is_unrounded = is_unrounded_;
   return item;
 }
 

@@ -32,7 +32,7 @@ class Layout {
   bool admit(const Builder& b, const Item& item, bool leaves_body = false);
 
   std::vector<Part> parts() const;
-  Values to_values(Builder& b, const Item& item) const;
+  Values to_values(Builder& b, Item item) const;
   /// Takes its values from the front of `values`.
   Item take_item(std::span<const Value>& values) const;
 
@@ -40,6 +40,7 @@ class Layout {
   bool is_used_ = false;
   bool is_sequence_ = false;
   bool is_optional_ = false;
+  bool is_unrounded_ = false;
   /// Of the table. Unknown while all the sequences are empty.
   Expr width_;
   std::optional<Shape> uniform_;

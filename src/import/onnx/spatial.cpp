@@ -142,12 +142,12 @@ Value local_response_norm(Call& call) {
 
 Converters spatial_converters() {
   return {
-      taking_narrow({"CenterCropPad", 2, center_crop_pad}),
+      moving({"CenterCropPad", 2, center_crop_pad}),
       {"Col2Im", 3, col2im},
-      taking_narrow({"DepthToSpace", 1, depth_to_space}),
+      moving({"DepthToSpace", 1, depth_to_space}),
       {"LRN", 1, local_response_norm},
       {"MaxUnpool", 3, max_unpool},
-      taking_narrow({"SpaceToDepth", 1, space_to_depth}),
+      moving({"SpaceToDepth", 1, space_to_depth}),
   };
 }
 

@@ -105,8 +105,8 @@ Value global_lp_pool(Call& call) {
 Converters window_converters() {
   return {
       {"AveragePool", 1, average_pool},
-      {"Conv", 3, conv},
-      {"ConvTranspose", 3, conv_transpose},
+      multiplying({"Conv", 3, conv}),
+      multiplying({"ConvTranspose", 3, conv_transpose}),
       {"GlobalLpPool", 1, global_lp_pool},
       {"LpPool", 1, [](Call& call) { return norm(call, read_pool(call, ops::PoolKind::Sum)); }},
       {"MaxPool", 1, max_pool},

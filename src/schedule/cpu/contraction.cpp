@@ -249,6 +249,12 @@ class ContractionTemplate {
           },
           [&] { tile_.save(count, partial_, partial, tile_.columns()); });
     });
+    if (operands_.rounds_rows()) {
+      b_.loop("row", height, [&](const Expr& row) {
+        operands_.redo_in_floats(locate_rows(first + row, 1)[0], panels_from(panel), edge_,
+                                 row * tile_.columns());
+      });
+    }
     b_.when(is_last & !from_registers, [&] { write_from_memory(first, height); });
   }
 
@@ -277,12 +283,16 @@ class ContractionTemplate {
     coordinates[0] = coordinates[0] + carry;
   }
 
+  /// Those of a tile, counted through the batch. Past the last panel, a row repeats it.
+  Exprs panels_from(const Expr& first) {
+    return map(iota(0, shape_.panels), [&](int64_t i) {
+      return matrix_ * panels_ + (i == 0 ? first : b_.let("panel", min(first + i, panels_ - 1)));
+    });
+  }
+
   void multiply(const std::vector<Substitution>& rows, const Expr& panel, const Expr& slice,
                 const Expr& is_last) {
-    const Exprs panels = map(iota(0, shape_.panels), [&](int64_t i) {
-      // Past the last panel, a row repeats it.
-      return matrix_ * panels_ + (i == 0 ? panel : b_.let("panel", min(panel + i, panels_ - 1)));
-    });
+    const Exprs panels = panels_from(panel);
     const Expr depth = operands_.steps_of_a_slice();
     operands_.for_each_run(rows, panels, slice * depth, [&](Steps steps, const Expr& done) {
       for (const Expr& start : steps.starts) {
@@ -348,7 +358,7 @@ class ContractionTemplate {
     // A long one is written once, as a loop, and not for each accumulator.
     constexpr int64_t kLongestUnrolled = 10;
     const int64_t operations = count_operations(map(nest_.writes, &Write::value));
-    writes_from_registers_ = !streams() && size_.element_bytes > 1 &&
+    writes_from_registers_ = !streams() && !operands_.rounds_rows() && size_.element_bytes > 1 &&
                              operations <= 4 * kLongestUnrolled &&
                              decider_.flag("unroll_epilogue", operations <= kLongestUnrolled);
     if (!writes_from_registers_) sketch_.decide_interleave(nest_);

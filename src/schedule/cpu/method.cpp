@@ -134,6 +134,10 @@ void use_fixed_point(Method& method) {
                        }};
   method.left_word = DType::UInt32;
   method.peak = INT16_MAX;
+  method.code_in = [](const Expr& word, int place) {
+    const int nibble = (place / 2) + (place % 2 * kNibbles / 2);
+    return cast(DType::Int32, shift_right(word, nibble * kNibbleBits) & (kNibbleValues - 1));
+  };
   method.convert = [](const Expr& x) { return cast(DType::Int16, rounded_into_bits(x)); };
 }
 

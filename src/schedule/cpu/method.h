@@ -38,6 +38,8 @@ struct Method {
   Expr scale = {};
   /// If not 0, each run of the left factor is scaled to reach this before it is converted.
   double peak = 0;
+  /// With a peak: the code of the element at a place in a word, for a row that stays in floats.
+  std::function<Expr(const Expr& word, int place)> code_in = {};
   /// If not 0, the sums of a longer run would overflow.
   int64_t longest_run = 0;
 

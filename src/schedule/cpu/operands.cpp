@@ -107,4 +107,53 @@ void Operands::for_each_run(const std::vector<Substitution>& rows, const Exprs& 
   });
 }
 
+void Operands::redo_in_floats(const Substitution& row, const Exprs& panels, int buffer,
+                              const Expr& start) {
+  const LeftRows& source = method_.left;
+  const Exprs outer = left_.outer();
+  const int width = tile_->panel_width();
+  const int lanes = sketch_.width_for(DType::Float32);
+  const auto add_word = [&](const Expr& panel, const Expr& column, const Exprs& point, Expr sum) {
+    const Substitution at = with(row, outer, point);
+    const Expr run =
+        panel * product(extents_of(outer)) + flatten(take(point, outer.size()), extents_of(outer));
+    const Expr& step = point.back();
+    const auto parameter = [&](int packed, const Expr& constant, int otherwise) {
+      if (packed >= 0) return b_.load(packed, run * width + column);
+      return constant.defined() ? constant : real(DType::Float32, otherwise);
+    };
+    const Expr word = b_.load(right_, (run * left_.length() + step) * width + column);
+    for (int i = 0; i < method_.elements; ++i) {
+      const Expr position =
+          substitute(source.position, at) + (step * method_.elements + i) * source.stride;
+      const Expr left =
+          guarded(substitute(source.inside, at), b_.load(source.buffer, position), source.fill);
+      const Expr code = cast(DType::Float32, method_.code_in(word, i));
+      const Expr weight =
+          (code - parameter(zero_points_, method_.zero, 0)) * parameter(scales_, method_.scale, 1);
+      sum = mul_add(left, weight, sum);
+    }
+    return sum;
+  };
+  b_.when(staged_.value().has_outlier(row), [&] {
+    b_.loops(make_axes("redo", {panels.size(), width / lanes}), [&](const Exprs& at) {
+      Expr panel = panels[0];
+      for (size_t i = 1; i < panels.size(); ++i) panel = select(equal(at[0], i), panels[i], panel);
+      const auto update = [&](const std::function<Expr(const Expr&, const Expr&)>& next) {
+        b_.lanes(lanes, lanes, [&](const Expr& lane) {
+          const Expr column = at[1] * lanes + lane;
+          const Expr slot = start + at[0] * width + column;
+          b_.store(buffer, slot, next(column, b_.load(buffer, slot)));
+        });
+      };
+      update([](const Expr&, const Expr&) { return real(DType::Float32, 0); });
+      b_.loops(left_.depth, [&](const Exprs& point) {
+        update([&](const Expr& column, const Expr& sum) {
+          return add_word(panel, column, point, sum);
+        });
+      });
+    });
+  });
+}
+
 }  // namespace tenon::cpu

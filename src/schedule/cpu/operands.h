@@ -35,6 +35,11 @@ class Operands {
   void for_each_run(const std::vector<Substitution>& rows, const Exprs& panels, const Expr& first,
                     const std::function<void(Steps, const Expr& done)>& body);
 
+  /// Whether rows are staged in fixed point. Then `redo_in_floats` must follow the runs.
+  bool rounds_rows() const { return method_.peak > 0; }
+  /// If fixed point could not hold `row`, stores its sums for `panels` at `start` in `buffer`.
+  void redo_in_floats(const Substitution& row, const Exprs& panels, int buffer, const Expr& start);
+
  private:
   /// A buffer with `element` for each panel, each point of `depth` and each column in the panel.
   int pack(const Exprs& depth, const Expr& element);

@@ -74,6 +74,13 @@ Expr reduce_row(Sketch& sketch, const Nest& nest, const Substitution& at, int su
   return b.let("reduced", b.load(totals, 0));
 }
 
+Expr reduce_run(Sketch& sketch, Reducer reducer, const Expr& extent,
+                const std::function<Expr(const Expr&)>& element) {
+  const Expr place = axis("place", extent);
+  return reduce_row(sketch, {.reduce_axes = {place}, .reducer = reducer, .term = element(place)},
+                    {});
+}
+
 void schedule_rows(Sketch& sketch, Stage stage) {
   for (Nest& nest : stage.nests) {
     if (!nest.reduce_axes.empty())

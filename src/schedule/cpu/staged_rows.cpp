@@ -5,6 +5,9 @@
 namespace tenon::cpu {
 namespace {
 
+/// A run of zeros is scaled as if it reached this.
+constexpr double kLeastPeak = 0x1p-100;
+
 /// Words run on from one of the source's runs to the next, unless those have scales of their own.
 Exprs staged_extents(const Method& method) {
   Exprs extents = extents_of(method.left.depth);
@@ -44,7 +47,9 @@ int StagedRows::reserve(int64_t slots) {
   };
   if (method_.peak > 0) {
     sums_ = for_each_run("sums");
+    peaks_ = for_each_run("peaks");
     units_ = for_each_run("units");
+    outliers_ = b_.add_buffer("outliers", DType::Bool, slots, loop::Buffer::Space::Scratch);
   }
   return buffer_;
 }
@@ -69,6 +74,7 @@ void StagedRows::fill(const Substitution& row) {
   b_.loops(outer, [&](const Exprs& point) {
     fill_run(with(row, outer, point), flatten(point, extents_of(outer)));
   });
+  if (outliers_ >= 0) find_outlier(row.at(slot_));
   const Expr depth = runs_ * source_.length();
   b_.loop("spare", product(extents_) - depth, [&](const Expr& spare) {
     b_.store(buffer_, row.at(slot_) * row_size_ + depth + spare, integer(type_, 0));
@@ -108,19 +114,46 @@ void StagedRows::copy(const Expr& start, const Method::Elements& element) {
 
 void StagedRows::copy_in_fixed_point(const Expr& start, const Expr& number,
                                      const Method::Elements& element) {
-  const Expr place = axis("place", source_.length());
-  const auto reduce = [&](Reducer reducer, const Expr& term) {
-    return reduce_row(sketch_, {.reduce_axes = {place}, .reducer = reducer, .term = term}, {});
-  };
   // The bits of magnitudes are in their order, with NaN last.
-  const Expr bits = reduce(Reducer::Max, bitcast(DType::Int32, abs(element(place))));
-  const Expr largest = max(bitcast(DType::Float32, bits), real(DType::Float32, 0x1p-100));
+  const Expr bits = reduce_run(sketch_, Reducer::Max, source_.length(), [&](const Expr& place) {
+    return bitcast(DType::Int32, abs(element(place)));
+  });
+  b_.store(peaks_, number, bitcast(DType::Float32, bits));
+  const Expr largest = max(bitcast(DType::Float32, bits), real(DType::Float32, kLeastPeak));
   const Expr gain = b_.let("gain", real(DType::Float32, method_.peak) / largest);
-  // An infinity gives NaN, since its code means nothing.
-  b_.store(units_, number, mul_add(largest, real(DType::Float32, 1 / method_.peak), largest * 0));
+  b_.store(units_, number, largest * real(DType::Float32, 1 / method_.peak));
   copy(start, [&](const Expr& one) { return element(one) * gain; });
-  const Expr sum = reduce(Reducer::Sum, cast(DType::Int32, b_.load(buffer_, start + place)));
+  const Expr sum = reduce_run(sketch_, Reducer::Sum, source_.length(), [&](const Expr& place) {
+    return cast(DType::Int32, b_.load(buffer_, start + place));
+  });
   b_.store(sums_, number, cast(DType::Float32, sum));
+}
+
+/// A huge element takes the bits of the others in its run, which are all that a column sums if its
+/// weight there is 0. The row's usual magnitude is the geometric mean of its other runs' peaks,
+/// which further outliers hardly move. A float's bits are nearly its logarithm.
+void StagedRows::find_outlier(const Expr& slot) {
+  constexpr double kLargestRatio = 256;
+  constexpr double kLargestPeak = 0x1p64;
+  const auto bits_of = [](double x) { return bitcast(DType::Int32, real(DType::Float32, x)); };
+  const auto over_runs = [&](Reducer reducer, const std::function<Expr(const Expr&)>& term) {
+    return reduce_run(sketch_, reducer, runs_, [&](const Expr& run) {
+      return term(bitcast(DType::Int32, b_.load(peaks_, slot * runs_ + run)));
+    });
+  };
+  const Expr highest = over_runs(Reducer::Max, std::identity());
+  const Expr allowed = cast(DType::Float32, bits_of(kLargestRatio) - bits_of(1));
+  const Expr excess = over_runs(Reducer::Sum, [&](const Expr& peak) {
+    return select(equal(peak, 0), real(DType::Float32, 0),
+                  cast(DType::Float32, highest - peak) - allowed);
+  });
+  // The highest run itself has added `-allowed`.
+  b_.store(outliers_, slot,
+           (highest > bits_of(kLargestPeak)) | ((highest > 0) & (excess + allowed > 0)));
+}
+
+Expr StagedRows::has_outlier(const Substitution& row) const {
+  return outliers_ < 0 ? boolean(false) : b_.load(outliers_, row.at(slot_));
 }
 
 Expr StagedRows::unstaged(const Substitution& row, const Expr& run, Expr sum,

@@ -22,12 +22,16 @@ class StagedRows {
   /// If rows are in fixed point, a run's sum of products as it would be for the row itself, and for
   /// codes less `zero`.
   Expr unstaged(const Substitution& row, const Expr& run, Expr sum, const Expr& zero) const;
+  /// Whether the row is in fixed point, which cannot hold it: an element is not finite, or is far
+  /// above the rest.
+  Expr has_outlier(const Substitution& row) const;
 
  private:
   void fill_run(const Substitution& at, const Expr& run);
   void copy(const Expr& start, const Method::Elements& element);
   /// `number` counts the runs of all slots.
   void copy_in_fixed_point(const Expr& start, const Expr& number, const Method::Elements& element);
+  void find_outlier(const Expr& slot);
 
   Sketch& sketch_;
   loop::Builder& b_;
@@ -41,9 +45,13 @@ class StagedRows {
   Expr row_size_;
   Expr slot_;
   int buffer_ = -1;
-  // For each slot and run: the sum of its staged elements, and what 1 stands for.
+  // For each slot and run: the sum of its staged elements, its largest magnitude, and what 1 stands
+  // for.
   int sums_ = -1;
+  int peaks_ = -1;
   int units_ = -1;
+  /// For each slot.
+  int outliers_ = -1;
 };
 
 }  // namespace tenon::cpu

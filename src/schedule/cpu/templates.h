@@ -55,6 +55,9 @@ void schedule_rows(Sketch& sketch, Stage stage);
 constexpr int kRowSums = 4;
 /// One result of such a reduction.
 Expr reduce_row(Sketch& sketch, const Nest& nest, const Substitution& at, int sums = kRowSums);
+/// The same, of `element` at each place below `extent`.
+Expr reduce_run(Sketch& sketch, Reducer reducer, const Expr& extent,
+                const std::function<Expr(const Expr& place)>& element);
 
 /// Attention, and inverted residual blocks.
 void schedule_chain(Sketch& sketch, const Chain& chain);

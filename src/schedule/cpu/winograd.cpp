@@ -1,10 +1,12 @@
 // A task takes a block of tiles and a block of columns. It transforms the tiles' inputs, unless the
 // thread's last task has done so; runs one matrix product for each point; and transforms the
-// products back, on their way to the epilogue.
+// products back, on their way to the epilogue. A tile whose windows differ too much in magnitude
+// has those results replaced: see `winograd_outliers.h`.
 
 #include "schedule/cpu/winograd.h"
 
 #include "schedule/cpu/method.h"
+#include "schedule/cpu/winograd_outliers.h"
 #include "support/ranges.h"
 
 namespace tenon::cpu {
@@ -57,8 +59,13 @@ class WinogradTemplate {
         weights_(pack_weights()),
         inputs_(
             b_.add_buffer("inputs", factor_type_, plan.points() * input_stride_, Space::Scratch)),
-        products_(b_.add_buffer("products", sum_type_, plan.points() * product_stride_,
-                                Space::Scratch)) {}
+        products_(
+            b_.add_buffer("products", sum_type_, plan.points() * product_stride_, Space::Scratch)),
+        padding_(
+            b_.add_padding(fill_of(plan.contraction.left), plan.bundles * plan.channel.extent())) {
+    // Sums of integers are exact.
+    if (!plan.is_whole) outliers_.emplace(sketch, plan, tile_.panel_width(), padding_);
+  }
 
   void run() {
     const Expr tiles = plan_.tiles();
@@ -169,34 +176,16 @@ class WinogradTemplate {
     for (int64_t i = 0; i < std::ssize(held); ++i) store(i, held[i]);
   }
 
-  /// A window onto the channels of one point of a tile's input.
-  int point_at(Substitution at, const Exprs& groups, int64_t point, int padding) {
-    const Expr& left = plan_.contraction.left;
-    const Integers steps{point / x_.method.points(), point % x_.method.points()};
-    Expr inside = boolean(true);
-    for (const size_t i : {0, 1}) {
-      const Slide& slide = plan_.slides[i];
-      Expr& position = at[slide.position];
-      position = position + (groups[i] * slide.method.taps() + steps[i]) * slide.dilation;
-      at[slide.tap] = 0;
-      // The last tile may overhang what any window covers.
-      inside =
-          inside & (position < slide.position.extent() + (slide.tap.extent() - 1) * slide.dilation);
-    }
-    at[plan_.channel] = 0;
-    if (left.is(Kind::Guarded)) inside = inside & substitute(left.operand(0), at);
-    const Expr access = viewed_load(left);
-    return b_.point(access.source(), substitute(access.operand(0), at), inside, padding);
-  }
-
   void transform_inputs(const Expr& tile) {
     const Substitution at = locate(tile);
     const Expr channels = plan_.bundles * plan_.channel.extent();
-    const int padding = b_.add_padding(fill_of(plan_.contraction.left), channels);
     const Exprs groups{y_.groups, x_.groups};
     b_.loops(make_axes("group", groups), [&](const Exprs& group) {
-      const auto windows = map(iota(0, plan_.points()),
-                               [&](int64_t point) { return point_at(at, group, point, padding); });
+      const auto windows = map(iota(0, plan_.points()), [&](int64_t point) {
+        const Exprs steps{group[0] * y_.method.taps() + point / x_.method.points(),
+                          group[1] * x_.method.taps() + point % x_.method.points()};
+        return point_at_pixel(b_, plan_, at, steps, padding_);
+      });
       const Expr start = tile * input_row_ + flatten(group, groups) * channels;
       for_each_vector(channels, factor_type_, [&](const Expr& first, const Expr& lane) {
         transform(
@@ -209,6 +198,7 @@ class WinogradTemplate {
             });
       });
     });
+    if (outliers_) outliers_->inspect(tile, at);
   }
 
   /// Part of an image that a block of tiles covers, in `lines` runs that start `stride` apart. Each
@@ -286,8 +276,7 @@ class WinogradTemplate {
       for (const Region& region : regions) prefetch(region, point, at[1] * count + at[2]);
       const Expr start = ((block * plan_.points() + point) * groups_ + at[1]) * group_size;
       const Expr column = block * plan_.block_columns + at[1] * tile_.columns();
-      const Expr bundle =
-          min(floor_div(column * plan_.bundles, column_.extent()), plan_.bundles - 1);
+      const Expr bundle = plan_.bundle_of(column);
       tile_.locate(at[2], split, [&](const Expr& first, int height) {
         Steps steps{depth, {}, 1, weights_};
         for (int panel = 0; panel < plan_.tile.panels; ++panel)
@@ -333,12 +322,9 @@ class WinogradTemplate {
     });
 
     const Substitution corner = locate(tile);
+    if (outliers_) outliers_->replace_results(tile, corner, first_column, results);
     const Exprs counts = map(plan_.slides, [&](const Slide& slide) {
-      const int most = slide.method.outputs();
-      if (floor_mod(slide.position.extent(), most * slide.dilation) == 0) return Expr(most);
-      return b_.let("outputs", clamp(ceil_div(slide.position.extent() - corner.at(slide.position),
-                                              slide.dilation),
-                                     0, most));
+      return b_.let("outputs", slide.outputs_from(corner.at(slide.position)));
     });
     const Expr count = floor_mod(column_.extent(), columns) == 0
                            ? columns
@@ -379,12 +365,33 @@ class WinogradTemplate {
   int weights_;
   int inputs_;
   int products_;
+  int padding_;
+  std::optional<WinogradOutliers> outliers_;
   // Of the task.
   Expr first_tile_;
   Expr tiles_;
 };
 
 }  // namespace
+
+int point_at_pixel(loop::Builder& b, const WinogradPlan& plan, Substitution corner,
+                   const Exprs& steps, int padding) {
+  const Expr& left = plan.contraction.left;
+  Expr inside = boolean(true);
+  for (const size_t i : {0, 1}) {
+    const Slide& slide = plan.slides[i];
+    Expr& position = corner[slide.position];
+    position = position + steps[i] * slide.dilation;
+    corner[slide.tap] = 0;
+    // The last tile may overhang what any window covers.
+    inside =
+        inside & (position < slide.position.extent() + (slide.tap.extent() - 1) * slide.dilation);
+  }
+  corner[plan.channel] = 0;
+  inside = inside & substitute(guard_of(left), corner);
+  const Expr access = viewed_load(left);
+  return b.point(access.source(), substitute(access.operand(0), corner), inside, padding);
+}
 
 void schedule_winograd(Sketch& sketch, const WinogradPlan& plan) {
   WinogradTemplate(sketch, plan).run();

@@ -21,6 +21,11 @@ struct Slide {
   Expr tiles() const {
     return ceil_div(ceil_div(position.extent(), dilation), method.outputs()) * dilation;
   }
+  /// How many outputs the tile that starts at `first` has. The last one may be short.
+  Expr outputs_from(const Expr& first) const {
+    if (floor_mod(position.extent(), method.outputs() * dilation) == 0) return method.outputs();
+    return clamp(ceil_div(position.extent() - first, dilation), 0, method.outputs());
+  }
 };
 
 struct WinogradPlan {
@@ -35,6 +40,10 @@ struct WinogradPlan {
   /// Neighbouring groups make a bundle, whose columns fill whole vectors. Its weights are zero
   /// between groups, and `channel` covers its inputs.
   int64_t bundles = 1;
+  /// The convolution's own groups, an axis over one's inputs, and the weight at that and a column.
+  int64_t groups = 1;
+  Expr group_channel = {};
+  Expr group_weight = {};
   int64_t typical_tiles = 0;
   /// A task takes at most so many tiles, and so many columns.
   int64_t block_tiles = 0;
@@ -53,11 +62,19 @@ struct WinogradPlan {
   }
   int64_t steps() const { return depth() / pack(); }
   Expr tiles() const { return product(extents_of(images)) * slides[0].tiles() * slides[1].tiles(); }
+  Expr bundle_of(const Expr& column) const {
+    return min(floor_div(column * bundles, contraction.column.extent()), bundles - 1);
+  }
 };
 
 /// Prefers the best plan, if the kernel is a convolution for which one beats the direct sum.
 std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& target,
                                           Decider& decider);
+
+/// A window onto all the channels of one pixel of the input, or onto `padding`. The pixel lies so
+/// many `steps` along each slide from the first that the tile at `corner` reads.
+int point_at_pixel(loop::Builder& b, const WinogradPlan& plan, Substitution corner,
+                   const Exprs& steps, int padding);
 
 void schedule_winograd(Sketch& sketch, const WinogradPlan& plan);
 

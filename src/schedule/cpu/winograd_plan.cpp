@@ -51,6 +51,8 @@ bool bundle_groups(WinogradPlan& plan, int64_t width) {
   const Expr channel = axis("channel", size * inputs);
   const Substitution by_column{{group, floor_div(column, outputs)},
                                {contraction.column, floor_mod(column, outputs)}};
+  plan.groups = *groups;
+  plan.group_weight = substitute(contraction.right, by_column);
   contraction.right = guarded(
       equal(floor_div(channel, inputs), floor_mod(by_column.at(group), size)),
       substitute(contraction.right, with(by_column, {plan.channel}, {floor_mod(channel, inputs)})),
@@ -107,6 +109,8 @@ std::optional<WinogradPlan> as_convolution(const Kernel& kernel, const Target& t
     slides.push_back(*slide);
   }
   if (!plan.channel.defined() || slides.empty() || slides.size() > 2) return std::nullopt;
+  plan.group_channel = plan.channel;
+  plan.group_weight = contraction->right;
   if (!contraction->batch.empty() && !bundle_groups(plan, width)) return std::nullopt;
   const int64_t channels = plan.channel.extent().bounds().low;
   if (channels < kFewestChannels * plan.pack() || channels % plan.pack() != 0) return std::nullopt;

@@ -222,3 +222,25 @@ def test_a_cycle_is_refused():
 def test_an_invalid_node_is_named(case):
     with pytest.raises(tenon.ModelError, match=f"'n0' .{case.op}"):
         tenon.compile(case.build()[0])
+
+
+@pytest.mark.parametrize("domain", ["", "ai.onnx"])
+def test_an_opset_that_is_listed_twice_must_agree(domain):
+    model = dense_model()
+    model.opset_import.append(onnx.helper.make_opsetid(domain, 20))
+    inputs = {"x": noise(2, 24)}
+    assert_same(tenon.compile(model).run(inputs), reference(dense_model(), inputs))
+    model.opset_import[1].version = 11
+    with pytest.raises(tenon.ModelError, match="listed twice, as 20 and as 11"):
+        tenon.compile(model)
+
+
+def test_a_function_with_two_definitions_is_refused():
+    model = dense_model()
+    for operator in ("Relu", "Neg"):
+        body = [onnx.helper.make_node(operator, ["x"], ["y"])]
+        model.functions.append(
+            onnx.helper.make_function("local", "f", ["x"], ["y"], body, model.opset_import)
+        )
+    with pytest.raises(tenon.ModelError, match="'f' has two different definitions"):
+        tenon.compile(model)

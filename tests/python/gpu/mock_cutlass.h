@@ -25,26 +25,26 @@ float at(const void* tensor, int64_t index) {
   return tensor != nullptr ? static_cast<const T*>(tensor)[index] : 0;
 }
 
-template <typename T, auto Activation>
+template <typename T, typename Result, auto Activation>
 const char* multiply(TenonCall* call, void* x, void* w, void* bias, void* y, int64_t rows,
                      int depth, int columns) {
   return later(call, [=] {
     for (int64_t i = 0; i < rows * columns; ++i) {
-      float sum = at<T>(bias, i % columns);
+      float sum = at<Result>(bias, i % columns);
       for (int k = 0; k < depth; ++k)
         sum += at<T>(x, i / columns * depth + k) * at<T>(w, k * columns + i % columns);
-      static_cast<T*>(y)[i] = Activation(sum);
+      static_cast<Result*>(y)[i] = Activation(sum);
     }
   });
 }
 
-template <typename T, auto Activation>
+template <typename T, typename Result, auto Activation>
 const char* convolve(TenonCall* call, void* x, void* w, void* bias, void* y, const Convolution& c) {
   return later(call, [=] {
     const int64_t depth = c.window_height * c.window_width * c.channels;
     for (int64_t i = 0; i < c.batch * c.output_height * c.output_width * c.filters; ++i) {
       const int64_t line = i / c.filters / c.output_width;
-      float sum = at<T>(bias, i % c.filters);
+      float sum = at<Result>(bias, i % c.filters);
       for (int64_t k = 0; k < depth; ++k) {
         const int64_t row = line % c.output_height * c.stride_down - c.top +
                             k / c.channels / c.window_width * c.dilation_down;
@@ -54,7 +54,7 @@ const char* convolve(TenonCall* call, void* x, void* w, void* bias, void* y, con
         const int64_t pixel = (line / c.output_height * c.height + row) * c.width + column;
         sum += at<T>(x, pixel * c.channels + k % c.channels) * at<T>(w, i % c.filters * depth + k);
       }
-      static_cast<T*>(y)[i] = Activation(sum);
+      static_cast<Result*>(y)[i] = Activation(sum);
     }
   });
 }

@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 from support.models import Net
+from support.text_models import EXECUTIONS
 
 import tenon
 
@@ -27,15 +28,13 @@ def found_and_exact(op, x, target):
 @pytest.mark.parametrize("target", ["host", "x86-64-v2"])
 @pytest.mark.parametrize("op", EXACT)
 def test_error_is_at_most_three_ulp(op, target):
-    magnitudes = np.arange(0x00800000, 0x7F800000, 20011, dtype=np.uint32).view(np.float32)
+    magnitudes = np.arange(1, 0x7F800000, 20011, dtype=np.uint32).view(np.float32)
     dense = np.linspace(-6, 6, 100_000, dtype=np.float32)
     x = np.concatenate([magnitudes, -magnitudes, dense, 17 * dense])
     found, exact, rounded = found_and_exact(op, x, target)
     finite = np.isfinite(rounded)
     np.testing.assert_array_equal(found[~finite], rounded[~finite])
     errors = np.abs(found[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite]))
-    # Flushing denormals may cost the smallest results that much.
-    errors[np.abs(found[finite] - exact[finite]) < 2e-38] = 0
     assert errors.max() <= 3, f"at {x[finite][errors.argmax()]!r}"
 
 
@@ -46,11 +45,6 @@ def test_special_values_are_exact(op):
     np.testing.assert_array_equal(found, rounded)
     numbers = ~np.isnan(rounded)
     np.testing.assert_array_equal(np.signbit(found[numbers]), np.signbit(rounded[numbers]))
-
-
-def test_a_denormal_counts_as_zero():
-    found, _, _ = found_and_exact("Log", np.array([1e-40, -1e-45], np.float32), "host")
-    np.testing.assert_array_equal(found, [-np.inf, -np.inf])
 
 
 @pytest.mark.parametrize("target", ["host", "x86-64-v2"])
@@ -79,3 +73,19 @@ def test_a_long_sum_down_columns_keeps_its_precision():
     model = tenon.compile(net.model(net.ReduceMean(net.input("x", ["n", 16]), np.array([0]))))
     x = np.random.default_rng(0).uniform(9, 10, (300_001, 16)).astype(np.float32)
     np.testing.assert_allclose(model(x)[0], x.mean(0, np.float64), rtol=2e-6)
+
+
+@pytest.mark.parametrize("options", EXECUTIONS, ids=str)
+@pytest.mark.parametrize("reverse", [0, 1])
+def test_a_running_sum_does_not_drift(reverse, options):
+    net = Net()
+    model = net.model(net.CumSum(net.input("x", ["n", 2]), np.array(0), reverse=reverse))
+    steps = np.full((100_000, 2), [440 / 48_000, 0.1], np.float32)
+    found = tenon.compile(model, **options)(steps)[:: -1 if reverse else 1]
+    np.testing.assert_allclose(found, steps.cumsum(0, np.float64), rtol=1e-7)
+
+
+def test_a_long_sum_along_a_row_keeps_its_precision():
+    net = Net()
+    model = tenon.compile(net.model(net.ReduceMean(net.input("x", ["n"]))))
+    np.testing.assert_allclose(model(np.full(10_000_003, 0.1, np.float32)), 0.1, rtol=2e-5)

@@ -148,3 +148,20 @@ def test_options_that_are_left_out_are_refused():
     case = contrib("Attention", X, noise(12, 24), noise(24), num_heads=2, do_rotary=1)
     with pytest.raises(tenon.UnsupportedError, match="do_rotary"):
         tenon.compile(case.build()[0])
+
+
+def test_causal_attention_with_more_keys_than_queries_is_refused():
+    def model(queries, keys):
+        net = Net()
+        q, k = net.input("q", [1, queries, 8]), net.input("k", [1, keys, 8])
+        options = {"domain": "com.microsoft", "num_heads": 2, "unidirectional": 1}
+        return net.model(net.MultiHeadAttention(q, k, k, **options))
+
+    def inputs(queries, keys):
+        return {"q": noise(1, queries, 8), "k": noise(1, keys, 8, seed=1)}
+
+    with pytest.raises(tenon.UnsupportedError, match="more new keys than queries"):
+        tenon.compile(model(3, 5))
+    with pytest.raises(tenon.InputError, match="more new keys than queries"):
+        tenon.compile(model("m", "n")).run(inputs(3, 5))
+    assert_agrees(model("m", "n"), inputs(4, 4), inputs(1, 5), inputs(5, 3))

@@ -45,6 +45,17 @@ MODELS = {
         }""",
         [{"n": np.array(n), "start": noise(b, 2)} for n, b in ((1, 1), (7, 5), (2, 3))],
     ),
+    "count-with-a-break": (
+        """(int64 n, float x) => (float y, float[t] seen) <float top = {5}> {
+            y, seen = Loop(n, "", x) <body = step (int64 i, bool on, float old)
+            => (bool still, float new, float shown) {
+                new = Add(old, old)
+                shown = Identity(old)
+                still = Less(new, top)
+            }>
+        }""",
+        [{"n": np.array(n), "x": np.array(1, np.float32)} for n in (2, 10)],
+    ),
     "while-that-swaps-and-stacks": (
         """(float a, float b)
             => (float x, float y, float[t] seen) <bool go = {1}, float top = {100}> {

@@ -189,6 +189,30 @@ def test_a_nan_is_not_at_least_zero():
     assert_binary(model, {"x": x})
 
 
+@pytest.mark.parametrize("second", [by_where, by_larq, by_sign])
+@pytest.mark.parametrize("first", [by_where, by_larq, by_sign])
+@pytest.mark.parametrize("shape", [[2, 64, 9, 8], ["n", 64, "h", "w"]], ids=str)
+def test_a_nan_goes_as_far_as_in_floats(first, second, shape):
+    net = Net()
+    y = net.Conv(first(net, net.input("x", shape)), scaled_signs(64, 32, 3, 3), pads=PADS, group=2)
+    y = net.Conv(second(net, batch_norm(net, y, 64)), signs(40, 64, 3, 3), strides=[2, 2])
+    z = net.Conv(second(net, batch_norm(net, y, 40)), signs(33, 40, 1, 1))
+    x = noise(2, 64, 9, 8)
+    x[1, 40, 0, 7] = np.nan
+    assert_binary(net.model(y, z), {"x": x}, layers=3)
+
+
+def test_a_nan_that_arises_between_two_layers():
+    net = Net()
+    y = net.MatMul(by_sign(net, net.input("x", [6, 64])), signs(64, 32))
+    y = net.Mul(y, np.where(np.arange(32) == 3, F(np.inf), F(1)))
+    model = net.model(net.MatMul(by_sign(net, y), signs(32, 9)))
+    x = noise(6, 64)
+    x[2] = 0
+    with np.errstate(invalid="ignore"):
+        assert_binary(model, {"x": x}, layers=2)
+
+
 @pytest.mark.parametrize("value", [0, 0.5, 1.001])
 def test_weights_that_are_not_two_valued_stay_floats(value):
     net, w = Net(), signs(64, 20)

@@ -170,3 +170,9 @@ def test_the_contributed_pair_around_a_product_sums_integers():
 def test_an_invalid_node_is_a_model_error(case):
     with pytest.raises(tenon.ModelError, match=case.op):
         tenon.compile(case.build()[0])
+
+
+def test_a_pool_that_engines_disagree_on_is_refused():
+    case = pool(U8, strides=[2, 3], ceil_mode=1, count_include_pad=1)
+    with pytest.raises(tenon.UnsupportedError, match="ceil_mode with count_include_pad"):
+        tenon.compile(case.build()[0])

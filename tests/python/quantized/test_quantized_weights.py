@@ -8,6 +8,7 @@ from support.low_precision import (
     MICROSOFT,
     assert_right,
     codes,
+    results,
     saved_size,
 )
 from support.models import Net, dense_model, noise
@@ -209,16 +210,33 @@ def test_a_large_product_rounds_its_floats_to_16_bits(target):
 
 def test_fixed_point_keeps_to_its_bound_and_can_be_left_out():
     case = NBits(depth=256, columns=256)
-    x = noise(6, 256) * F([[1], [1e-25], [1e25], [0], [1], [1]])
-    x[4, 7], x[5, 200] = np.inf, np.nan
+    x = noise(6, 256) * F([[1], [1e-25], [1e25], [0], [1e15], [1]])
     found = tenon.compile(case.model(6))(x)
-    largest = np.abs(x[:4]).reshape(4, -1, 32).max(-1).repeat(32, -1)
-    errors = np.abs(found[:4] - x[:4] @ case.weights)
+    largest = np.abs(x).reshape(6, -1, 32).max(-1).repeat(32, -1)
+    errors = np.abs(found - x @ case.weights)
     assert (errors <= largest / 2**16 @ np.abs(case.weights)).all()
-    assert np.isnan(found[4:]).all()
     for options in ({"opt_level": 1}, {"disable_passes": ["fixed-point"]}):
         exact = tenon.compile(case.model(6), **options)(x)
         assert np.abs(exact[0] - x[0] @ case.weights).max() < errors[0].max() / 5
+
+
+@pytest.mark.parametrize("target", ["host", "x86-64-v2", "aarch64", "x86-64-v2,x86-64-v3"])
+@pytest.mark.parametrize("zeros", [None, "packed"])
+def test_a_row_that_fixed_point_cannot_hold_stays_in_floats(zeros, target):
+    case = NBits(depth=512, columns=139, zeros=zeros)
+    x = noise(8, 512)
+    x[0, 7], x[1, 200], x[2, [3, 5]], x[3, [9, 400]] = np.inf, np.nan, np.inf, -np.inf
+    x[4, 33], x[5, [70, 300]], x[6, 511] = -9999, 1e9, 3e38
+    with np.errstate(invalid="ignore"):
+        expected = (x[..., None] * case.weights).sum(1)
+        # Rounding is relative to the terms that a column sums.
+        allowed = 3e-5 * (np.abs(x[..., None] * case.weights)).sum(1)
+    samples = [{"x": x}, *({"x": row[None]} for row in x)]
+    whole, *rows = results(case.model("rows"), samples, target)
+    for found in (whole[0], np.concatenate([row for (row,) in rows])):
+        is_finite = np.isfinite(expected)
+        np.testing.assert_array_equal(found[~is_finite], expected[~is_finite])
+        assert (np.abs(found[is_finite] - expected[is_finite]) <= allowed[is_finite]).all()
 
 
 @pytest.mark.parametrize(("dtype", "zero"), [(U8, 128), (np.uint16, 32768)])

@@ -110,18 +110,22 @@ def test_positions_keep_their_values_beside_narrow_data():
     check(scaled, [noise(64)], noise(64) / 16)
 
 
-def test_a_position_may_divide_by_zero():
+def test_a_position_divides_only_where_it_is_not_zero():
+    def element(x, i, j):
+        return x[j % i] + x[j // i] + x[(j * i) // i]
+
     def define(x):
-        return te.compute([3, 4], lambda i, j: x[j % i] + x[j // i] + x[(j * i) // i])
+        return te.compute([3, 4], lambda i, j: te.where(i > 0, element(x, i, j), 0))
 
     x, (i, j) = noise(4), np.indices([3, 4])
-    safe = np.maximum(i, 1)
-    check(define, [x], x[j % safe] + x[j // safe] + x[(j * i) // safe])
+    check(define, [x], np.where(i > 0, element(x, np.maximum(i, 1), j), np.float32(0)))
+    with pytest.raises(tenon.ModelError, match="divided by zero"):
+        tenon.compile(function(lambda x: te.compute([3, 4], lambda *at: element(x, *at)), [x]))
 
     x = te.placeholder(["n"], name="x")
     model = tenon.compile(te.Function([x], te.compute([5], lambda i: x[i % x.shape[0]])))
     assert model(np.float32([1, 2])).tolist() == [1, 2, 1, 2, 1]
-    with pytest.raises(tenon.InputError, match="out of range"):
+    with pytest.raises(tenon.InputError, match="divided by zero"):
         model(noise(0))
 
 

@@ -1,0 +1,176 @@
+// Magnitudes are compared as their bits, which are in the same order, with NaN last.
+
+#include "schedule/cpu/winograd_outliers.h"
+
+#include "support/ranges.h"
+
+namespace tenon::cpu {
+namespace {
+
+using Space = loop::Buffer::Space;
+
+constexpr DType kFloat = DType::Float32;
+constexpr DType kBits = DType::Int32;
+
+/// How far a tile's largest input may lie above each window's. `docs/onnx.md` has the bound on the
+/// error that follows.
+constexpr double kLargestRatio = 32;
+/// Beyond this, a transform might overflow where the direct sum does not.
+constexpr double kLargestInput = 0x1p64;
+
+Expr span_of(const Slide& slide) {
+  return slide.method.outputs() + (slide.groups * slide.method.taps()) - 1;
+}
+
+}  // namespace
+
+WinogradOutliers::WinogradOutliers(Sketch& sketch, const WinogradPlan& plan, int panel_width,
+                                   int padding)
+    : sketch_(sketch),
+      b_(sketch.b),
+      plan_(plan),
+      y_(plan.slides[0]),
+      x_(plan.slides[1]),
+      panel_width_(panel_width),
+      padding_(padding),
+      span_{span_of(y_), span_of(x_)},
+      weights_(pack_weights()),
+      tap_masks_(pack_tap_masks()),
+      is_direct_(b_.add_buffer("is_direct", DType::Bool, plan.block_tiles * plan.bundles,
+                               Space::Scratch)) {}
+
+int WinogradOutliers::pack_weights() {
+  const Expr& column = plan_.contraction.column;
+  const Expr panel = axis("panel", ceil_div(column.extent(), panel_width_));
+  const Expr within = axis("within", panel_width_);
+  const Expr own = panel * panel_width_ + within;
+  return sketch_.pack({{panel, y_.tap, x_.tap, plan_.group_channel, within},
+                       guarded(own < column.extent(),
+                               substitute(plan_.group_weight, {{column, own}}), real(kFloat, 0))});
+}
+
+/// Evenly spaced weights stand for all. To take a tap for masked only makes the windows smaller.
+int WinogradOutliers::pack_tap_masks() {
+  constexpr int64_t kMostSamples = 1024;
+  const Exprs axes{plan_.contraction.column, plan_.group_channel};
+  const int64_t count = product(extents_of(axes)).bounds().low;
+  const int64_t step = (count / kMostSamples) | 1;
+  const Expr sample = axis("sample", count / step);
+  const Expr weight =
+      substitute(plan_.group_weight, axes, unflatten(sample * step, extents_of(axes)));
+  return sketch_.pack(
+      {{y_.tap, x_.tap}, select(equal(weight, 0), integer(kBits, 0), -1), {sample}, Reducer::Min});
+}
+
+void WinogradOutliers::inspect(const Expr& tile, const Substitution& corner) {
+  const Expr& channels = plan_.channel.extent();
+  const int magnitudes = b_.add_buffer("magnitudes", kBits, product(span_), Space::Stack);
+  b_.loop("bundle", plan_.bundles, [&](const Expr& bundle) {
+    b_.loops(make_axes("pixel", span_), [&](const Exprs& steps) {
+      const int pixel = point_at_pixel(b_, plan_, corner, steps, padding_);
+      b_.store(magnitudes, flatten(steps, span_),
+               reduce_run(sketch_, Reducer::Max, channels, [&](const Expr& channel) {
+                 return bitcast(kBits, abs(b_.load(pixel, bundle * channels + channel)));
+               }));
+    });
+    const Expr largest = reduce_run(sketch_, Reducer::Max, product(span_),
+                                    [&](const Expr& pixel) { return b_.load(magnitudes, pixel); });
+    const Expr smallest = bitcast(kFloat, smallest_window(corner, magnitudes));
+    const Expr limit = min(smallest * real(kFloat, kLargestRatio), real(kFloat, kLargestInput));
+    b_.store(is_direct_, tile * plan_.bundles + bundle, !(bitcast(kFloat, largest) <= limit));
+  });
+}
+
+/// The least, over the tile's outputs, of the largest magnitude in the output's window.
+Expr WinogradOutliers::smallest_window(const Substitution& corner, int magnitudes) {
+  const int across = x_.method.outputs();
+  const Exprs taps{y_.tap, x_.tap};
+  const Expr none = identity(Reducer::Min, kBits);
+  const int least = b_.add_buffer("least", kBits, across, Space::Stack);
+  const int window = b_.add_buffer("window", kBits, across, Space::Stack);
+  const auto for_each_output = [&](const loop::Builder::CountedBody& body) {
+    b_.lanes(across, across, body);
+  };
+  for_each_output([&](const Expr& x) { b_.store(least, x, none); });
+  b_.loop("line", b_.let("lines", y_.outputs_from(corner.at(y_.position))), [&](const Expr& y) {
+    for_each_output([&](const Expr& x) { b_.store(window, x, integer(kBits, 0)); });
+    b_.loop("tap", y_.tap.extent(), [&](const Expr& down) {
+      for_each_output([&](const Expr& x) {
+        Expr largest = b_.load(window, x);
+        for (int64_t tap = 0; tap < x_.tap.extent().bounds().low; ++tap) {
+          largest = max(largest, b_.load(magnitudes, flatten({y + down, x + tap}, span_)) &
+                                     b_.load(tap_masks_, flatten({down, tap}, extents_of(taps))));
+        }
+        b_.store(window, x, largest);
+      });
+    });
+    for_each_output(
+        [&](const Expr& x) { b_.store(least, x, min(b_.load(least, x), b_.load(window, x))); });
+  });
+  const Expr outputs = b_.let("outputs", x_.outputs_from(corner.at(x_.position)));
+  Expr result = none;
+  for (int x = 0; x < across; ++x)
+    result = min(result, select(x < outputs, b_.load(least, x), none));
+  return b_.let("smallest", result);
+}
+
+void WinogradOutliers::replace_results(const Expr& tile, const Substitution& corner,
+                                       const Expr& first_column, int results) {
+  const Expr& columns = plan_.contraction.column.extent();
+  b_.loop("panel", plan_.block_columns / panel_width_, [&](const Expr& panel) {
+    const Expr first = first_column + panel * panel_width_;
+    const Expr is_direct = b_.load(is_direct_, tile * plan_.bundles + plan_.bundle_of(first));
+    b_.when(is_direct & (first < columns), [&] {
+      b_.loop("line", y_.method.outputs(), [&](const Expr& line) {
+        sum_line(corner, line, first, [&](int output, const Expr& column, const Expr& sum) {
+          const Expr row = line * x_.method.outputs() + output;
+          b_.store(results, row * plan_.block_columns + panel * panel_width_ + column, sum);
+        });
+      });
+    });
+  });
+}
+
+/// One line of a tile's outputs, for one panel. Each column reads only its own group's channels,
+/// since a weight of 0 would not stop another group's NaN.
+void WinogradOutliers::sum_line(const Substitution& corner, const Expr& line,
+                                const Expr& first_column,
+                                const std::function<void(int, const Expr&, const Expr&)>& write) {
+  const int width = sketch_.width_for(kFloat);
+  const int across = x_.method.outputs();
+  const Exprs depth{y_.tap, x_.tap, plan_.group_channel};
+  const Expr group_columns = floor_div(plan_.contraction.column.extent(), plan_.groups);
+  const Expr panel = b_.let_below("panel", floor_div(first_column, panel_width_),
+                                  ceil_div(plan_.contraction.column.extent(), panel_width_));
+  const int sums = b_.add_buffer("sums", kFloat, across * panel_width_, Space::Stack);
+  const auto for_each_sum = [&](const std::function<void(int, const Expr&, const Expr&)>& body) {
+    b_.lanes(width, width, [&](const Expr& lane) {
+      for (int output = 0; output < across; ++output) {
+        for (int start = 0; start < panel_width_; start += width)
+          body(output, start + lane, output * panel_width_ + start + lane);
+      }
+    });
+  };
+  for_each_sum([&](int, const Expr&, const Expr& slot) { b_.store(sums, slot, real(kFloat, 0)); });
+  b_.loops(take(depth, 2), [&](const Exprs& tap) {
+    const auto pixels = map(iota(0, across), [&](int64_t output) {
+      return point_at_pixel(b_, plan_, corner, {line + tap[0], output + tap[1]}, padding_);
+    });
+    b_.loop("channel", depth[2].extent(), [&](const Expr& channel) {
+      const Expr step =
+          panel * product(extents_of(depth)) + flatten(concat(tap, {channel}), extents_of(depth));
+      for_each_sum([&](int output, const Expr& column, const Expr& slot) {
+        const Expr group =
+            min(floor_div(panel * panel_width_ + column, group_columns), plan_.groups - 1);
+        b_.store(sums, slot,
+                 mul_add(b_.load(pixels[output], group * depth[2].extent() + channel),
+                         b_.load(weights_, step * panel_width_ + column), b_.load(sums, slot)));
+      });
+    });
+  });
+  for_each_sum([&](int output, const Expr& column, const Expr& slot) {
+    write(output, column, b_.load(sums, slot));
+  });
+}
+
+}  // namespace tenon::cpu

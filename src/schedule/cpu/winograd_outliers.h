@@ -1,0 +1,46 @@
+#pragma once
+
+#include "schedule/cpu/winograd.h"
+
+namespace tenon::cpu {
+
+/// Winograd's rounding errors are relative to the largest input of a tile, and reach all of the
+/// tile's results, even those whose windows leave that input out. So a tile takes the direct sum if
+/// its largest input is not finite, or is far above the largest in one of its windows. That also
+/// makes a window of zeros sum to exactly 0. Each bundle of channels is judged by itself.
+class WinogradOutliers {
+ public:
+  /// No panel of `panel_width` columns straddles two bundles.
+  WinogradOutliers(Sketch& sketch, const WinogradPlan& plan, int panel_width, int padding);
+
+  /// Notes which bundles of the task's `tile`, which starts at `corner`, need the direct sum.
+  void inspect(const Expr& tile, const Substitution& corner);
+  /// Stores those sums in `results`, which has a block of columns for each of the tile's outputs.
+  void replace_results(const Expr& tile, const Substitution& corner, const Expr& first_column,
+                       int results);
+
+ private:
+  int pack_weights();
+  int pack_tap_masks();
+  Expr smallest_window(const Substitution& corner, int magnitudes);
+  void sum_line(const Substitution& corner, const Expr& line, const Expr& first_column,
+                const std::function<void(int output, const Expr& column, const Expr& sum)>& write);
+
+  Sketch& sketch_;
+  loop::Builder& b_;
+  const WinogradPlan& plan_;
+  const Slide& y_;
+  const Slide& x_;
+  int panel_width_;
+  int padding_;
+  /// Of the pixels that a tile's transforms read.
+  Exprs span_;
+  /// The weights as the model has them, in panels. Only the direct sum reads them.
+  int weights_;
+  /// For each tap, all ones; or 0 if all its weights are, as in a masked convolution.
+  int tap_masks_;
+  /// For each tile and bundle.
+  int is_direct_;
+};
+
+}  // namespace tenon::cpu
