@@ -267,8 +267,6 @@ class ColumnTemplate {
 
   /// Binds each point's result.
   void emit_reduction(std::vector<Substitution>& points, const Expr& lane) {
-    // A long sum of floats goes by blocks, or its later terms would round away.
-    constexpr int64_t kTermsOfABlock = 1024;
     const DType type = nest_.term.type();
     const auto slot = [&](size_t point) { return point * width_ + lane; };
     const auto new_totals = [&] {

@@ -68,6 +68,10 @@ void Operands::for_each_run(const std::vector<Substitution>& rows, const Exprs& 
                             const std::function<void(Steps, const Expr&)>& body) {
   const Exprs outer = left_.outer();
   const int width = tile_->panel_width();
+  // A layer's depth is short enough to go in one block. A sum over samples or pixels may not be.
+  constexpr int64_t kLongestUnblocked = 16 * kTermsOfABlock;
+  const bool is_long = is_float(method_.total) && !method_.settles_runs() &&
+                       steps_of_a_slice().bounds().high > kLongestUnblocked;
   b_.loops(outer, [&](const Exprs& point) {
     const Expr run = flatten(point, extents_of(outer));
     const Expr done = run * left_.length();
@@ -103,8 +107,10 @@ void Operands::for_each_run(const std::vector<Substitution>& rows, const Exprs& 
                                        : sum + total;
       };
     }
+    if (is_long) steps.done = done;
     body(steps, done);
   });
+  if (is_long) tile_->add_blocks(static_cast<int>(rows.size()), steps_of_a_slice());
 }
 
 void Operands::redo_in_floats(const Substitution& row, const Exprs& panels, int buffer,

@@ -44,22 +44,44 @@ Expr reduce_row(Sketch& sketch, const Nest& nest, const Substitution& at, int su
   const Exprs outer = take(nest.reduce_axes, nest.reduce_axes.size() - 1);
   const Expr& column = nest.reduce_axes.back();
   const int vectors = column.extent().bounds().high >= int64_t{sums} * width ? sums : 1;
-  const int totals = b.add_buffer("totals", type, vectors * width, loop::Buffer::Space::Stack);
+  const auto for_each_slot = [&](const loop::Builder::CountedBody& body) {
+    b.lanes(width, width, [&](const Expr& lane) {
+      for (int v = 0; v < vectors; ++v) body(v * width + lane);
+    });
+  };
+  const auto new_totals = [&] {
+    const int totals = b.add_buffer("totals", type, vectors * width, loop::Buffer::Space::Stack);
+    for_each_slot([&](const Expr& slot) { b.store(totals, slot, identity(nest.reducer, type)); });
+    return totals;
+  };
+  const auto add_terms = [&](int totals, const Exprs& point, const Expr& first, const Expr& terms) {
+    b.vector_loop(terms, width, vectors, [&](const Expr& start, int count, const Expr& lane) {
+      for (int v = 0; v < count; ++v) {
+        const Expr slot = v * width + lane;
+        const Expr term =
+            substitute(nest.term, with(with(at, outer, point), {column}, {first + start + slot}));
+        b.store(totals, slot, accumulate(nest.reducer, b.load(totals, slot), term));
+      }
+    });
+  };
 
-  b.lanes(width, width, [&](const Expr& lane) {
-    for (int v = 0; v < vectors; ++v)
-      b.store(totals, v * width + lane, identity(nest.reducer, type));
-  });
+  const int totals = new_totals();
+  const int64_t block = kTermsOfABlock * vectors * width;
+  const bool is_long = nest.reducer == Reducer::Sum && is_float(type) &&
+                       product(extents_of(nest.reduce_axes)).bounds().high > block;
   b.loops(outer, [&](const Exprs& point) {
-    b.vector_loop(
-        column.extent(), width, vectors, [&](const Expr& start, int count, const Expr& lane) {
-          for (int v = 0; v < count; ++v) {
-            const Expr slot = v * width + lane;
-            const Expr term =
-                substitute(nest.term, with(with(at, outer, point), {column}, {start + slot}));
-            b.store(totals, slot, accumulate(nest.reducer, b.load(totals, slot), term));
-          }
-        });
+    if (!is_long) {
+      add_terms(totals, point, 0, column.extent());
+      return;
+    }
+    b.loop("block", ceil_div(column.extent(), block), [&](const Expr& number) {
+      const int partial = new_totals();
+      add_terms(partial, point, number * block,
+                b.let("terms", clamp(column.extent() - number * block, 0, block)));
+      for_each_slot([&](const Expr& slot) {
+        b.store(totals, slot, b.load(totals, slot) + b.load(partial, slot));
+      });
+    });
   });
   for (int half = vectors * width / 2; half > 0; half /= 2) {
     b.lanes(width, std::min(half, width), [&](const Expr& lane) {

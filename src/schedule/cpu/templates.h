@@ -41,6 +41,9 @@ class Sketch : public BasicSketch {
   std::optional<int> interleave;
 };
 
+/// A long sum of floats goes by blocks of so many terms, or its later terms would round away.
+constexpr int64_t kTermsOfABlock = 1024;
+
 /// Chooses one, and gives its name.
 std::string apply_template(Sketch& sketch);
 /// Chooses one of the next three, and gives its name.

@@ -87,7 +87,7 @@ void Tile::restore(int height, int buffer, const Expr& start, const Expr& row_st
 
 void Tile::accumulate(const Steps& steps) {
   if (!steps.settle) {
-    emit_steps(steps, totals_);
+    steps.done.defined() ? emit_blocks(steps) : emit_steps(steps, totals_, 0, steps.count);
     return;
   }
   const int height = static_cast<int>(steps.rows.size());
@@ -96,26 +96,56 @@ void Tile::accumulate(const Steps& steps) {
   for_each(height, [&](int row, const Expr& column, const Expr&) {
     b_.store(sums, slot(row, column), real(arithmetic_.sum, 0));
   });
-  arithmetic_.paired_steps > 0 ? emit_paired_steps(steps, sums) : emit_steps(steps, sums);
+  arithmetic_.paired_steps > 0 ? emit_paired_steps(steps, sums)
+                               : emit_steps(steps, sums, 0, steps.count);
   for_each(height, [&](int row, const Expr& column, const Expr& total) {
     b_.store(totals_, slot(row, column),
              steps.settle(row, column, b_.load(sums, slot(row, column)), total));
   });
 }
 
-void Tile::emit_steps(const Steps& steps, int sums) {
+void Tile::emit_steps(const Steps& steps, int sums, const Expr& first, const Expr& count) {
   constexpr int64_t kMostStepsWrittenOut = 9;
   int64_t group = shape_.unroll;
-  if (steps.count.is_constant() &&
-      steps.count.bounds().low * arithmetic_.turns <= kMostStepsWrittenOut)
-    group = std::max<int64_t>(steps.count.bounds().low, 1);
-  const Expr groups = floor_div(steps.count, group);
+  if (count.is_constant() && count.bounds().low * arithmetic_.turns <= kMostStepsWrittenOut)
+    group = std::max<int64_t>(count.bounds().low, 1);
+  const Expr groups = floor_div(count, group);
   b_.loop("k", groups, [&](const Expr& k) {
-    for (const Upcoming& upcoming : steps.upcoming) prefetch(upcoming, k * group, group);
-    for (int64_t step = 0; step < group; ++step) emit_step(steps, k * group + step, sums);
+    const Expr start = first + k * group;
+    for (const Upcoming& upcoming : steps.upcoming) prefetch(upcoming, start, group);
+    for (int64_t step = 0; step < group; ++step) emit_step(steps, start + step, sums);
   });
-  b_.loop("k", floor_mod(steps.count, group),
-          [&](const Expr& k) { emit_step(steps, groups * group + k, sums); });
+  b_.loop("k", floor_mod(count, group),
+          [&](const Expr& k) { emit_step(steps, first + groups * group + k, sums); });
+}
+
+/// The totals move to memory whenever the steps so far pass a multiple of a block.
+void Tile::emit_blocks(const Steps& steps) {
+  const int height = static_cast<int>(steps.rows.size());
+  if (blocks_ < 0)
+    blocks_ = b_.add_buffer("blocks", type_, shape_.rows * columns(), loop::Buffer::Space::Scratch);
+  b_.loop("block", ceil_div(steps.count, kTermsOfABlock), [&](const Expr& block) {
+    const Expr first = block * kTermsOfABlock;
+    const Expr count = b_.let("steps", clamp(steps.count - first, 0, kTermsOfABlock));
+    emit_steps(steps, totals_, first, count);
+    const Expr before = steps.done + first;
+    b_.when(floor_mod(before, kTermsOfABlock) + count >= kTermsOfABlock, [&] {
+      for_each(height, [&](int row, const Expr& column, const Expr& total) {
+        const Expr earlier = b_.load(blocks_, slot(row, column));
+        b_.store(blocks_, slot(row, column),
+                 select(before < kTermsOfABlock, total, earlier + total));
+      });
+      clear(height);
+    });
+  });
+}
+
+void Tile::add_blocks(int height, const Expr& count) {
+  b_.when(count >= kTermsOfABlock, [&] {
+    for_each(height, [&](int row, const Expr& column, const Expr& total) {
+      b_.store(totals_, slot(row, column), b_.load(blocks_, slot(row, column)) + total);
+    });
+  });
 }
 
 /// The first row of a pair sums whole bytes, and is rid of the second's share at the end.

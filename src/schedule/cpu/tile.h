@@ -52,6 +52,8 @@ struct Steps {
   };
   /// If set, these steps have sums of their own, and it gives each new total.
   std::function<Expr(int row, const Expr& column, const Expr& sum, const Expr& total)> settle = {};
+  /// If defined, the steps before these in a sum that is so long that it goes by blocks.
+  Expr done = {};
 };
 
 /// As loads, what a contraction's epilogue reads or writes anew for each row, a column after
@@ -89,6 +91,8 @@ class Tile {
   int row_at(int buffer, const Expr& start, const Expr& inside = boolean(true), int padding = -1);
   void clear(int height);
   void accumulate(const Steps& steps);
+  /// Ends a sum of `count` steps that has gone by blocks.
+  void add_blocks(int height, const Expr& count);
   /// Calls `body` in lanes, with each accumulator's value.
   void for_each(int height,
                 const std::function<void(int row, const Expr& column, const Expr& total)>& body);
@@ -106,7 +110,8 @@ class Tile {
                  const Expr& lane, const Exprs& sums);
   void emit_step(const Steps& steps, const Expr& step, int sums);
   void emit_paired_steps(const Steps& steps, int sums);
-  void emit_steps(const Steps& steps, int sums);
+  void emit_steps(const Steps& steps, int sums, const Expr& first, const Expr& count);
+  void emit_blocks(const Steps& steps);
 
   loop::Builder& b_;
   DType type_;
@@ -114,6 +119,8 @@ class Tile {
   Arithmetic arithmetic_;
   int width_;
   int totals_;
+  /// In memory, the sums of the blocks that are finished.
+  int blocks_ = -1;
 };
 
 }  // namespace tenon::cpu

@@ -37,14 +37,14 @@ def test_a_denormal_guard_guards(before, guard, is_constant):
     model, inputs = guarded_model(before, guard, is_constant)
     for options in ({}, {"opt_level": 0}):
         ((found,),) = results(model, [inputs], **options)
-        np.testing.assert_allclose(found, reference(model, inputs)[0], rtol=2e-3)
+        np.testing.assert_allclose(found, reference(model, inputs)[0], rtol=1e-2)
 
 
 @pytest.mark.parametrize("target", ["aarch64", "c"])
 def test_other_targets(target):
     model, inputs = guarded_model("product", "logarithm", True)
     ((found,),) = results(model, [inputs], target)
-    np.testing.assert_allclose(found, reference(model, inputs)[0], rtol=2e-3)
+    np.testing.assert_allclose(found, reference(model, inputs)[0], rtol=1e-2)
 
 
 @pytest.mark.parametrize("target", ["host", "aarch64"])

@@ -89,3 +89,21 @@ def test_a_long_sum_along_a_row_keeps_its_precision():
     net = Net()
     model = tenon.compile(net.model(net.ReduceMean(net.input("x", ["n"]))))
     np.testing.assert_allclose(model(np.full(10_000_003, 0.1, np.float32)), 0.1, rtol=2e-5)
+
+
+@pytest.mark.parametrize("depth", ["k", 300_007])
+def test_a_deep_product_keeps_its_precision(depth):
+    net = Net()
+    product = net.MatMul(net.input("a", [7, depth]), net.input("b", [depth, 20]))
+    model = tenon.compile(net.model(product))
+    for size in [300_007] + ([0, 5, 1023, 1024, 1025, 2048] if depth == "k" else []):
+        a, b = np.ones((7, size), np.float32), np.full((size, 20), 0.1, np.float32)
+        np.testing.assert_allclose(model(a, b), size * 0.1, rtol=2e-5)
+
+
+def test_a_product_of_many_short_runs_keeps_its_precision():
+    net = Net()
+    image, window = net.input("x", [1, 2, "h", "w"]), net.input("f", [8, 2, "r", "s"])
+    model = tenon.compile(net.model(net.Conv(image, window)))
+    found = model(np.ones((1, 2, 402, 303), np.float32), np.full((8, 2, 400, 300), 0.1, np.float32))
+    np.testing.assert_allclose(found, 24_000, rtol=2e-5)
