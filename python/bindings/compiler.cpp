@@ -27,6 +27,7 @@
 #include "offload.h"
 #include "signals.h"
 #include "support/ranges.h"
+#include "support/stable_file.h"
 #include "tasks.h"
 #include "tensors.h"
 #include "unlocked.h"
@@ -159,10 +160,13 @@ NB_MODULE(_compiler, module) {
   module.def("parse", parse, nb::arg("text"), nb::arg("path").none(), nb::arg("weights"),
              nb::arg("line_names"));
   module.def("default_name", [](const nb::bytes& stem) { return default_name(to_string(stem)); });
-  module.def("path_of_weights", [](const nb::bytes& model, const nb::bytes& location) {
-    const std::string path = WeightFiles(to_string(model)).path_of(to_string(location));
-    return nb::bytes(path.data(), path.size());
+  module.def("external_data", [](const nb::bytes& model) {
+    nb::dict paths;
+    for (const auto& [name, path] : WeightFiles(to_string(model)).find_all())
+      paths[nb::bytes(name.data(), name.size())] = nb::bytes(path.data(), path.size());
+    return paths;
   });
+  module.def("require_intact_files", StableFile::require_all_intact);
   module.def("builtin_names", lang::builtin_names);
   module.attr("TEXT_FORMAT") = lang::kFormatVersion;
   module.def("architecture_of",
