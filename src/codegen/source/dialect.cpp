@@ -8,6 +8,8 @@ const Dialect kC{.prelude = R"(#include <math.h>
 
 #ifdef __FAST_MATH__
 #error "this code rounds by adding, and so is wrong with -ffast-math"
+#elif defined(__ASSOCIATIVE_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "this code is wrong with -fassociative-math or -ffinite-math-only"
 #endif
 
 #if defined(FP_FAST_FMAF) || defined(__FP_FAST_FMAF) || defined(__FMA__) || defined(__ARM_FEATURE_FMA)

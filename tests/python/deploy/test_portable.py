@@ -82,6 +82,16 @@ def test_the_interface_and_its_allocator(compiler, tmp_path):
     assert_same([np.float32(printed.split())], [expected.ravel()])
 
 
+@pytest.mark.parametrize(
+    "flag", ["-ffast-math", "-ffinite-math-only", "-funsafe-math-optimizations"]
+)
+def test_flags_that_would_change_its_results_are_refused(flag, tmp_path):
+    tenon.compile(dense_model(2), target="c").save(tmp_path / "m.c")
+    done = subprocess.run(["gcc", flag, "-c", "m.c"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "wrong with" in done.stderr
+
+
 def test_it_needs_no_heap_and_its_weights_are_constant(tmp_path):
     tenon.compile(cnn_model(1), target="c").save(tmp_path / "m.c")
     subprocess.run(["gcc", *STRICT, "-c", "m.c"], cwd=tmp_path, check=True)
