@@ -9,8 +9,8 @@
 
 #include "encoder.h"
 #include "errors.h"
+#include "files.h"
 #include "loader/artefact.h"
-#include "loader/header.h"
 #include "runtime/cpu_count.h"
 #include "signals.h"
 #include "support/dtype.h"
@@ -104,9 +104,9 @@ NB_MODULE(_loader, module) {
   nb::set_leak_warnings(false);
   nb::class_<Artefact>(module, "Artefact")
       .def("__init__",
-           [](Artefact* self, int descriptor, const std::string& name,
+           [](Artefact* self, const ArtefactFile& file, const std::string& name,
               const std::vector<std::string>& entries, int threads) {
-             new (self) Artefact(descriptor, name, entries, threads,
+             new (self) Artefact(file, name, entries, threads,
                                  [](TenonContext*) { return is_interrupted() ? 1 : 0; });
            })
       .def("run", run)
@@ -114,13 +114,7 @@ NB_MODULE(_loader, module) {
   nb::class_<Encoder>(module, "Encoder")
       .def(nb::init<nb::list, nb::object, nb::object>())
       .def("encode", &Encoder::encode, nb::arg("whole").none());
-  module.def("read_description",
-             [](int descriptor) { return to_text(read_description(descriptor)); });
-  module.def("library_header",
-             [](int descriptor) { return library_header(read_description(descriptor)); });
-  module.def("portable_header", portable_header);
-  module.def("refuse_foreign_header",
-             [](const nb::bytes& path) { refuse_foreign_header(path.c_str()); });
+  bind_files(module);
   module.def("runner_for", [](const std::string& architecture) {
     const std::string_view program = embedded_file(architecture, "runner");
     return nb::bytes(program.data(), program.size());

@@ -1,14 +1,10 @@
 """An artefact's file, and its code once loaded."""
 
 import json
-import mmap
-import os
 import platform
-import weakref
 from collections.abc import Sequence
 from functools import cached_property, partial
-from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,8 +12,8 @@ from tenon import _loader
 from tenon._arrays import Array, is_foreign
 from tenon._caches import Appender
 from tenon._errors import Error
-from tenon._files import StrPath, append_file, memory_file, written_with_header
-from tenon._machines import HERE, Code, Library, Machine, TypeCodes
+from tenon._files import StrPath, check_output, memory_file, written_with_header
+from tenon._machines import HERE, Code, Library, Machine, TypeCodes, pieces_of
 from tenon._signature import TensorInfo, signatures
 
 if TYPE_CHECKING:
@@ -29,11 +25,11 @@ EVENT_FIELDS = 5
 
 
 class Artefact:
-    """Holds the file open, so that it is the same model even if its path is given to another."""
+    """It stays the same model if its file is replaced, or written over."""
 
     def __init__(
         self,
-        file: BinaryIO,
+        file: _loader.ArtefactFile,
         threads: int,
         machine: Machine = HERE,
         compiled: "Compiled | None" = None,
@@ -41,14 +37,12 @@ class Artefact:
         self.machine, self._compiled = machine, compiled
         # If it was compiled for profiling. See `src/driver/outline.h`.
         self.outline = compiled.outline if compiled else ""
-        self._descriptor = os.dup(file.fileno())
-        weakref.finalize(self, os.close, self._descriptor)
-        self._threads = threads
+        self._file, self._threads = file, threads
         try:
-            description = json.loads(_loader.read_description(self._descriptor))
+            description = json.loads(file.description)
             if description["format"] > FORMAT_VERSION:
                 raise Error(f"its format, {description['format']}, needs a newer Tenon")
-            self._name: str = description["name"]
+            self._prefix = file.symbol_prefix(description["name"])
             self.architecture = ARCHITECTURES[ARCHITECTURES.index(description["architecture"])]
             self.entries = signatures(description)
             self.state: dict[str, str] = description["state"]
@@ -63,8 +57,7 @@ class Artefact:
 
     def __reduce__(self) -> tuple[object, ...]:
         """A descriptor's number would mean another file, or none, in the copy."""
-        with mmap.mmap(self._descriptor, 0, prot=mmap.PROT_READ) as contents:
-            return _from_bytes, (bytes(contents), self._threads, self.machine)
+        return _from_bytes, (self._file.read(0, self._file.size), self._threads, self.machine)
 
     @property
     def is_native(self) -> bool:
@@ -76,7 +69,7 @@ class Artefact:
         names = [entry.name for entry in self.entries] + [*map(str, self._appending)]
         return self.machine.load(
             Library(
-                self._descriptor, self._name, self.architecture, self.backends, names, self._threads
+                self._file, self._prefix, self.architecture, self.backends, names, self._threads
             )
         )
 
@@ -117,31 +110,30 @@ class Artefact:
             array if code is None else array.view(f"u{array.itemsize}")
             for array, code in zip(inputs, codes, strict=True)
         ]
+        self._file.require_intact()
         results = self._code.run(function, arrays, codes, len(outputs), on_device)
+        self._file.require_intact()
         return [
             result if i in on_device or result.dtype == info.dtype else result.view(info.dtype)
             for i, (result, info) in enumerate(zip(results, outputs, strict=True))
         ]
 
     def save(self, path: StrPath) -> None:
-        suffix = Path(path).suffix
-        if suffix == ".c":
-            raise Error(f"cannot write {path}: C source needs the target c")
-        if suffix == ".a" and self._compiled is None:
+        if check_output(path, is_source=False) == _loader.OutputKind.SHARED_LIBRARY:
+            with written_with_header(path, self._file.header(), 0o777) as file:
+                file.writelines(pieces_of(self._file))
+        elif self._compiled is None:
             raise Error(f"cannot write {path}: a static library must be compiled from the model")
-        header = _loader.library_header(self._descriptor)
-        with written_with_header(path, header, 0o666 if suffix == ".a" else 0o777) as file:
-            if suffix == ".a" and self._compiled:
-                self._compiled.write_static_library(self._descriptor, file.fileno())
-            else:
-                append_file(file, self._descriptor)
+        else:
+            with written_with_header(path, self._file.header()) as file:
+                self._compiled.write_static_library(self._file.descriptor, file.fileno())
 
 
 def _from_bytes(contents: bytes, threads: int, machine: Machine) -> Artefact:
     with memory_file() as file:
         file.write(contents)
         file.flush()
-        return Artefact(file, threads, machine)
+        return Artefact(_loader.ArtefactFile(file.fileno(), False), threads, machine)
 
 
 def _raw_type_code(info: TensorInfo) -> int | None:

@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Sequence
 
 from tenon._errors import Error
+from tenon._files import temporary_folder
 
 
 def run_c_compiler(
@@ -14,7 +15,14 @@ def run_c_compiler(
     """Gives what it prints. By default it is `$CC`, or `cc`, with `-O2`."""
     try:
         command = compiler or [*shlex.split(os.environ.get("CC") or "cc"), "-O2"]
-        done = subprocess.run([*command, *flags], input=text.encode(), capture_output=True)
+        # A compiler that is killed with this process cannot remove its own temporary files.
+        with temporary_folder() as folder:
+            done = subprocess.run(
+                [*command, *flags],
+                input=text.encode(),
+                capture_output=True,
+                env=os.environ | {"TMPDIR": str(folder)},
+            )
     except (OSError, ValueError) as error:
         raise Error(f"{owner} needs a C compiler: {error}") from None
     if done.returncode != 0:

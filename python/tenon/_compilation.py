@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from tenon import _compiler
+from tenon import _compiler, _loader
 from tenon._artefact import Artefact
 from tenon._errors import Error, InputError, concerning
 from tenon._files import StrPath, memory_file
@@ -71,7 +71,7 @@ class Compilation:
             reason = f"target {target} has no instruction to multiply in {precision}"
             warnings.warn(f"{reason}, so products stay float32", stacklevel=3)
         self._module = self._origin.read(shapes or {}, constants or {})
-        self.calling = self._origin.calling
+        self.calling, self.path = self._origin.calling, self._origin.path
         if sources:
             with concerning(self._origin):
                 entries = self.signatures()
@@ -140,7 +140,8 @@ def artefact_of(
     module: _compiler.Module, options: _compiler.Options, threads: int, machine: Machine
 ) -> Artefact:
     with memory_file() as file:
-        return Artefact(file, threads, machine, _compiler.compile(module, options, file.fileno()))
+        compiled = _compiler.compile(module, options, file.fileno())
+        return Artefact(_loader.ArtefactFile(file.fileno(), False), threads, machine, compiled)
 
 
 def _names(state: Mapping[str, str]) -> dict[str, str]:

@@ -6,6 +6,7 @@ from typing import Literal
 from tenon._errors import Error
 from tenon._files import StrPath
 from tenon._model import Model, thread_count
+from tenon._model_files import Sources
 from tenon.offload import Backend
 from tenon.te._function import Operator
 
@@ -86,4 +87,7 @@ def compile(
         parameters=parameters,
         disable_passes=disable_passes,
     )
-    return Model(compilation.executor(executor, count), calling=compilation.calling)
+    sources = Sources.of(compilation.path, tuning)
+    return Model(
+        compilation.executor(executor, count), calling=compilation.calling, sources=sources
+    )

@@ -1,11 +1,9 @@
 """Reading and writing files."""
 
 import os
-import secrets
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
@@ -15,37 +13,31 @@ from tenon._errors import Error, concerning
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
-# For each temporary file or folder that exists now, what removes it.
-_removals: set[Callable[[], None]] = set()
-
-
-@contextmanager
-def _removing(remove: Callable[[], None]) -> Iterator[None]:
-    _removals.add(remove)
-    try:
-        yield
-    finally:
-        remove()
-        _removals.remove(remove)
+_temporaries: set[_loader.TemporaryPath] = set()
 
 
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
-    """Unlike those of `tempfile`, it is known to `remove_temporaries`."""
-    folder = tempfile.TemporaryDirectory()
-    with _removing(folder.cleanup):
-        yield Path(folder.name)
+    """Unlike those of `tempfile`, it is removed even if the process is killed."""
+    folder = _loader.TemporaryPath(tempfile.gettempdir())
+    _temporaries.add(folder)
+    try:
+        folder.path.mkdir(0o700)
+        yield folder.path
+    finally:
+        folder.remove()
+        _temporaries.remove(folder)
 
 
 def remove_temporaries() -> None:
-    """For a process that is about to end within `temporary_folder` or `written_whole`."""
-    for remove in _removals.copy():
-        with suppress(OSError):
-            remove()
+    """For a process that is about to end within `temporary_folder`, which they would outlast."""
+    for folder in _temporaries.copy():
+        folder.remove()
 
 
 def memory_file() -> BinaryIO:
-    return os.fdopen(os.memfd_create("tenon"), "w+b")
+    """`os.memfd_create` is missing from builds of Python for an old glibc, such as conda's."""
+    return os.fdopen(_loader.memory_file(), "w+b")
 
 
 def open_for_reading(path: StrPath) -> BufferedReader:
@@ -53,20 +45,36 @@ def open_for_reading(path: StrPath) -> BufferedReader:
     return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))
 
 
+def _checked(path: StrPath) -> str:
+    if "\0" in (name := os.fspath(path)) or not Path(name).name:
+        raise Error(f"cannot write {name!r}: it is not the name of a file")
+    return str(Path(name))
+
+
+def choose_suffix(path: StrPath, *suffixes: str) -> str:
+    """Which of them an output has, in any case. A name with no suffix takes the first."""
+    return _loader.choose_suffix(_checked(path), suffixes)
+
+
+def check_output(path: StrPath, *, is_source: bool) -> _loader.OutputKind:
+    """What a model is saved as under this name. `is_source` is for the target `c`."""
+    return _loader.check_output(_checked(path), is_source)
+
+
+def require_writable(path: StrPath) -> None:
+    """Raises now what `written_whole` would raise after the work."""
+    with concerning(f"cannot write {path}"):
+        _loader.Draft(_checked(path), 0o600).close()
+
+
 @contextmanager
 def written_whole(path: StrPath, mode: int = 0o666) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once all of it is written."""
-    target = Path(path).resolve()
-    draft = target.parent / f".tenon-{secrets.token_hex(8)}"
-    with concerning(f"cannot write {path}"):
-        if target.exists() and not target.is_file():
-            raise OSError("it is not a regular file")
-        with _removing(partial(draft.unlink, missing_ok=True)):
-            with os.fdopen(os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
+    name = _checked(path)
+    with concerning(f"cannot write {path}"), closing(_loader.Draft(name, mode)) as draft:
+        with open(draft.descriptor, "wb", closefd=False) as file:
+            yield file
+        draft.finish()
 
 
 def write_text(path: StrPath, text: str) -> None:
@@ -76,19 +84,9 @@ def write_text(path: StrPath, text: str) -> None:
 
 @contextmanager
 def written_with_header(path: StrPath, header: str, mode: int = 0o666) -> Iterator[BinaryIO]:
-    """As `written_whole`, with a C header beside it."""
-    if Path(path).suffix == ".h" or not Path(path).name:
-        raise Error(f"cannot write {path}: name the library, as in model.so")
-    header_path = Path(path).with_suffix(".h")
-    _loader.refuse_foreign_header(os.fsencode(header_path))
-    with written_whole(header_path) as beside, written_whole(path, mode) as file:
+    """As `written_whole`, with a C header beside it. `check_output` comes first."""
+    require_writable(path)
+    with written_whole(_loader.header_beside(path)) as beside, written_whole(path, mode) as file:
         beside.write(header.encode())
+        beside.flush()
         yield file
-
-
-def append_file(file: BinaryIO, descriptor: int) -> None:
-    """Adds all of another file, whose position does not move."""
-    file.flush()
-    offset = 0
-    while sent := os.sendfile(file.fileno(), descriptor, offset, 1 << 30):
-        offset += sent

@@ -20,6 +20,8 @@ class Interpreted:
 
     def run(self, entry: int, inputs: Sequence[Array]) -> list[Array]:
         results = self._interpreter.run([to_raw(array) for array in inputs], entry)
+        # Large weights are read where they lie in the model's files.
+        _compiler.require_intact_files()
         return [from_raw(*result).copy() for result in results]
 
     def appender(self, entry: int) -> None:

@@ -2,7 +2,7 @@
 
 import platform
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
@@ -14,13 +14,20 @@ from tenon._packaged import load_packaged
 # For each input of a type that NumPy lacks, which crosses as its bits, DLPack's code for that type.
 TypeCodes: TypeAlias = Sequence[int | None]
 
+PIECE_BYTES = 1 << 20
+
+
+def pieces_of(file: _loader.ArtefactFile) -> Iterator[bytes]:
+    for offset in range(0, file.size, PIECE_BYTES):
+        yield file.read(offset, min(PIECE_BYTES, file.size - offset))
+
 
 @dataclass(frozen=True)
 class Library:
     """A function with no name is the model's only one. 0 threads are as many as there are CPUs."""
 
-    descriptor: int
-    name: str
+    file: _loader.ArtefactFile
+    prefix: str
     architecture: str
     backends: Sequence[str]
     functions: Sequence[str]
@@ -69,9 +76,7 @@ class ThisProcess:
             )
         if "dnnl" in library.backends:
             load_packaged("onednn-cpu-gomp", "libdnnl.so.3")
-        return _loader.Artefact(
-            library.descriptor, library.name, library.functions, library.threads
-        )
+        return _loader.Artefact(library.file, library.prefix, library.functions, library.threads)
 
     def cpu_count(self, architecture: str) -> int:
         return _loader.usable_cpu_count()

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from operator import index
 from typing import Any, Protocol, SupportsIndex
 
+from tenon import _loader
 from tenon._arrays import Array
 from tenon._artefact import Artefact
 from tenon._caches import Appender
@@ -15,6 +16,7 @@ from tenon._files import StrPath, open_for_reading
 from tenon._formats import refuse_bad_download
 from tenon._frontends import Calling
 from tenon._machines import Machine, machine_named
+from tenon._model_files import Sources
 from tenon._session import Session, check_state, state_of
 from tenon._signature import Signature, TensorInfo, slots
 from tenon._values import Result, flattened, from_parts, grouped, is_plain, to_parts
@@ -42,8 +44,14 @@ class Model:
     # Python would otherwise iterate by subscripts.
     __iter__ = None
 
-    def __init__(self, executor: Executor, entry: int = 0, calling: Calling | None = None) -> None:
-        self._calling = calling
+    def __init__(
+        self,
+        executor: Executor,
+        entry: int = 0,
+        calling: Calling | None = None,
+        sources: Sources | None = None,
+    ) -> None:
+        self._calling, self._sources = calling, sources
         self._executor, self._entry = executor, entry
         self._signature = executor.entries[entry]
         self._inputs, self._outputs = slots(self._signature.inputs), slots(self._signature.outputs)
@@ -60,7 +68,7 @@ class Model:
         if name not in self.entries:
             listing = ", ".join(map(repr, self.entries)) or "none"
             raise Error(f"there is no entry {name!r}; the model has {listing}")
-        return Model(self._executor, self.entries.index(name))
+        return Model(self._executor, self.entries.index(name), sources=self._sources)
 
     @property
     def inputs(self) -> list[TensorInfo]:
@@ -121,10 +129,13 @@ class Model:
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def save(self, path: StrPath) -> None:
-        """Writes a shared library, and beside it a C header with the suffix `.h`.
+        """Writes a shared library (`.so`), and beside it a C header with the suffix `.h`.
 
         With the suffix `.a` it is a static library. For the target `c` it is source, with `.c`.
+        Any other suffix is refused, and so is a file that the model was compiled from.
         """
+        if self._sources and self._sources.include(path):
+            raise Error(f"cannot write {path}: the model was compiled from that file")
         self._executor.save(path)
 
     def __deepcopy__(self, memo: object) -> "Model":
@@ -139,24 +150,57 @@ class Model:
         return f"<tenon.Model ({inputs}) -> ({outputs})>"
 
 
-def load(path: StrPath, *, threads: int | None = None, runner: str = "local") -> Model:
+def load(
+    path: StrPath,
+    *,
+    threads: int | None = None,
+    runner: str = "local",
+    verify: bool = False,
+    assume_unchanged: bool = False,
+) -> Model:
     """Opens a saved artefact. It is native code, so load only files that you trust.
 
     Args:
         threads: How many threads a run may use. By default, the CPUs that the process may use.
         runner: Where it runs: `local`, `exec:COMMAND` as for an emulator, or `ssh://HOST`.
+        verify: Check all the weights against their checksum. By default, samples are checked.
+        assume_unchanged: Promise that nothing writes to the file while the model lives. One that
+            cannot be leased, such as another user's, is then mapped and shared, and not copied.
     """
-    return Model(open_artefact(path, thread_count(threads), machine_named(runner)))
+    count, machine = thread_count(threads), machine_named(runner)
+    return Model(
+        open_artefact(path, count, machine, verify=verify, may_change=not assume_unchanged)
+    )
 
 
-def open_artefact(path: StrPath, threads: int, machine: Machine) -> Artefact:
+def open_artefact(
+    path: StrPath, threads: int, machine: Machine, *, verify: bool = False, may_change: bool = True
+) -> Artefact:
     with concerning(path), open_for_reading(path) as file:
         refuse_bad_download(file)
-        artefact = Artefact(file, threads, machine)
+        contents = _loader.ArtefactFile(file.fileno(), may_change)
+        artefact = Artefact(contents, threads, machine)
+        if verify:
+            contents.verify()
+        else:
+            contents.check()
         # A library that a back end needs may be missing.
         if artefact.backends and artefact.is_native:
             artefact.load()
         return artefact
+
+
+def architecture_of(path: StrPath) -> str:
+    """Of an artefact, whose weights it does not read."""
+    with concerning(path), open_for_reading(path) as file:
+        return Artefact(_loader.ArtefactFile(file.fileno(), False), 0).architecture
+
+
+def verify_artefact(path: StrPath) -> None:
+    """Loads none of its code."""
+    with concerning(path), open_for_reading(path) as file:
+        refuse_bad_download(file)
+        _loader.ArtefactFile(file.fileno(), True).verify()
 
 
 def thread_count(threads: int | None) -> int:

@@ -1,27 +1,20 @@
 """What reads a model's file, and which other files hold its weights."""
 
-import mmap
 import os
-import re
-from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from tenon._errors import ModelError
-from tenon._files import open_for_reading
-from tenon._frontends import front_end_of
+from tenon._files import StrPath, open_for_reading
+from tenon._frontends import SUFFIXES
 
 # The readers that are no front end.
 LANGUAGE, ONNX = "language", "onnx"
 
-# How protobuf writes the entry that names a tensor's file: its key, then the length of its value.
-LOCATION = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])")
-# How a .tenon file does.
-STORED = re.compile(rb'"([^"\n]+)"\s+at\b')
-
 
 def reader_of(path: Path) -> str:
-    """By its suffix. For ONNX, any that no other kind of model has will do."""
-    return LANGUAGE if path.suffix == ".tenon" else front_end_of(path) or ONNX
+    """By its suffix, in any case. For ONNX, any that no other kind of model has will do."""
+    suffix = path.suffix.lower()
+    return LANGUAGE if suffix == ".tenon" else SUFFIXES.get(suffix, ONNX)
 
 
 def is_text(path: Path) -> bool:
@@ -32,26 +25,42 @@ def is_onnx(path: Path) -> bool:
     return reader_of(path) == ONNX
 
 
+def is_artefact(path: Path) -> bool:
+    with open_for_reading(path) as file:
+        return file.read(4) == b"\x7fELF"
+
+
 def external_data(model: Path) -> dict[str, Path]:
     """Where the importer finds each file of weights that the model names, less those it refuses.
 
-    A search needs neither the onnx package nor a copy of them.
+    A search needs neither the onnx package nor a valid model.
     """
-    try:
-        with open_for_reading(model) as file:
-            data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-    except (OSError, ValueError):
-        # The importer will say what is wrong with it.
+    is_readable = os.access(model, os.R_OK) and model.is_file()
+    if reader_of(model) not in (LANGUAGE, ONNX) or not is_readable or is_artefact(model):
         return {}
-    names = set(STORED.findall(data)) if is_text(model) else set()
-    for found in LOCATION.finditer(data):
-        length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(found[1]))
-        names.add(data[found.end() : found.end() + length])
-    files = {}
-    for name in names:
-        # Only now, since the file may be an artefact, whose run maps no LLVM.
-        from tenon._compiler import path_of_weights
+    # Only now, since an artefact's run maps no LLVM.
+    from tenon import _compiler
 
-        with suppress(ModelError):
-            files[os.fsdecode(name)] = Path(os.fsdecode(path_of_weights(os.fsencode(model), name)))
-    return {name: path for name, path in files.items() if path.is_file()}
+    found = _compiler.external_data(os.fsencode(model))
+    return {os.fsdecode(name): Path(os.fsdecode(path)) for name, path in found.items()}
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The files that a compilation or a command reads, and so must not write."""
+
+    model: Path | None = None
+    others: tuple[Path, ...] = ()
+
+    @staticmethod
+    def of(model: Path | None, *others: StrPath | None) -> "Sources":
+        """They stay the same files if the working directory changes."""
+        return Sources(model and model.absolute(), tuple(Path(x).absolute() for x in others if x))
+
+    def include(self, output: StrPath) -> bool:
+        """The model's external data counts, and links are followed."""
+        if "\0" in os.fspath(output) or not os.access(output, os.F_OK):
+            return False
+        weights = external_data(self.model).values() if self.model else ()
+        paths = filter(None, (self.model, *self.others, *weights))
+        return any(os.access(path, os.F_OK) and path.samefile(output) for path in paths)

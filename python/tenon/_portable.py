@@ -3,41 +3,41 @@
 import ctypes
 import json
 import math
+import mmap
 import os
 import weakref
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
 from tenon import _compiler, _loader
 from tenon._arrays import Array
 from tenon._c_compiler import run_c_compiler
-from tenon._errors import Error, InputError, concerning
-from tenon._files import StrPath, append_file, temporary_folder, written_with_header
+from tenon._errors import InputError, concerning
+from tenon._files import StrPath, check_output, temporary_folder, written_with_header
 from tenon._signature import Port, TensorInfo, signatures
 
 
 class Portable:
     def __init__(self, module: _compiler.Module, options: _compiler.Options) -> None:
-        self._source = os.memfd_create("tenon")
+        self._source = _loader.memory_file()
         weakref.finalize(self, os.close, self._source)
         self.needs = _compiler.compile(module, options, self._source).needs
         self._description = module.describe(options)
         description = json.loads(self._description)
-        self._name: str = description["name"]
+        self._prefix = _loader.portable_prefix(self._description, self._source)
         self.entries = signatures(description)
         self.state: dict[str, str] = description["state"]
 
     def save(self, path: StrPath) -> None:
-        if Path(path).suffix != ".c":
-            raise Error(f"cannot write {path}: target c gives source, as in model.c")
-        header = _loader.portable_header(self._description, self.needs.workspace)
+        check_output(path, is_source=True)
+        header = _loader.portable_header(self._description, self._prefix, self.needs.workspace)
         with written_with_header(path, header) as file:
             # So the two files may have any names.
             file.write(f"{header}\n".encode())
-            append_file(file, self._source)
+            with mmap.mmap(self._source, 0, prot=mmap.PROT_READ) as source:
+                file.write(source)
 
     def summary(self) -> str:
         entry, needs = self.entries[0], self.needs
@@ -65,14 +65,14 @@ class Portable:
         given = [*map(_checked, signature.inputs, inputs)]
         outputs = [np.empty([*map(int, port.shape)], port.dtype) for port in signature.outputs]
         workspace = np.empty(self.needs.workspace // 8, np.int64)
-        status = self._library[f"{self._name}_run"](
+        status = self._library[f"{self._prefix}_run"](
             _pointers(given),
             _pointers(outputs),
             ctypes.c_void_p(workspace.ctypes.data),
             ctypes.c_size_t(workspace.nbytes),
         )
         if status != 0:
-            explain = self._library[f"{self._name}_error"]
+            explain = self._library[f"{self._prefix}_error"]
             explain.restype = ctypes.c_char_p
             raise InputError(explain(status).decode(errors="replace"))
         return outputs

@@ -12,12 +12,11 @@ from tenon import _loader
 from tenon._arrays import Array
 from tenon._errors import Error, InputError
 from tenon._link import Link, Unreachable, command_of
-from tenon._machines import Library, TypeCodes
+from tenon._machines import Library, TypeCodes, pieces_of
 
 LOAD, RUN, UNLOAD = range(3)
 BAD_INPUT = 1
 SAME_INPUTS = -1
-CHUNK = 1 << 20
 
 
 class Remote:
@@ -66,11 +65,10 @@ class Remote:
 class _RemoteCode:
     def __init__(self, machine: Remote, library: Library) -> None:
         self._machine, self._library = machine, library
-        size = os.fstat(library.descriptor).st_size
         with machine.talking(library.architecture) as link:
-            link.send(LOAD, library.threads, library.name.encode(), size)
-            for offset in range(0, size, CHUNK):
-                link.send(bare=os.pread(library.descriptor, CHUNK, offset))
+            link.send(LOAD, library.threads, library.prefix.encode(), library.file.size)
+            for piece in pieces_of(library.file):
+                link.send(bare=piece)
             _check(link)
             self._handle = link.number()
         weakref.finalize(self, machine.unused_handles.append, self._handle)

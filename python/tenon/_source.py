@@ -2,17 +2,18 @@
 
 import operator
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from tenon import _compiler, _frontends
 from tenon._arrays import as_array, to_raw
 from tenon._errors import Error, InputError, ModelError, concerning
-from tenon._files import open_for_reading
+from tenon._files import open_for_reading, temporary_folder
 from tenon._formats import naming_formats
 from tenon._grad import Gradient
-from tenon._model_files import is_text
+from tenon._model_files import LANGUAGE, ONNX, is_text, reader_of
 from tenon._signature import Shapes
 from tenon.ir import _module as text
 from tenon.te._function import Function, Operator, definer
@@ -46,6 +47,10 @@ class Source:
     def __str__(self) -> str:
         return str(self._path or "the model")
 
+    @property
+    def path(self) -> Path | None:
+        return self._path
+
     def default_name(self) -> str:
         """The file's stem, made into an identifier."""
         return _compiler.default_name(os.fsencode(self._path.stem if self._path else "model"))
@@ -61,11 +66,22 @@ class Source:
                 )
         return module
 
+    @contextmanager
+    def _named(self) -> Iterator[object]:
+        """The source as a front end takes it. Keras, for one, knows no suffix in upper case."""
+        path = self._path
+        if path is None or path.suffix.islower() or reader_of(path) in (LANGUAGE, ONNX):
+            yield path or self._source
+            return
+        with temporary_folder() as folder:
+            link = folder / f"model{path.suffix.lower()}"
+            link.symlink_to(path.absolute())
+            yield link
+
     def _import(self, shapes: Shapes, constants: Mapping[str, object]) -> _compiler.Module:
         sizes = {name: _dimensions(name, shape) for name, shape in shapes.items()}
         bound = {name: to_raw(as_array(name, value)) for name, value in constants.items()}
-        with concerning(self, ModelError), naming_formats(self._path):
-            source = self._source if self._path is None else self._path
+        with concerning(self, ModelError), naming_formats(self._path), self._named() as source:
             if front_end := _frontends.front_end_of(source):
                 tracing = replace(self._tracing, shapes=sizes)
                 translation = _frontends.translate(front_end, source, tracing)

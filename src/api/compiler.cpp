@@ -1,15 +1,16 @@
 #include "tenon/compiler.h"
 
-#include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "api/draft.h"
 #include "driver/description.h"
 #include "driver/libraries.h"
 #include "import/onnx/import.h"
+#include "import/weight_files.h"
 #include "lang/elaborate.h"
 #include "lang/parser.h"
 #include "loader/header.h"
+#include "loader/outputs.h"
+#include "support/draft.h"
 #include "support/error.h"
 
 namespace tenon {
@@ -28,7 +29,7 @@ Bytes map_model(const Path& model) {
 Module read_model(const Path& model, const Bindings& bindings) {
   try {
     const Bytes file = map_model(model);
-    if (model.extension() != ".tenon") return module_of(onnx::import_model(file, model, bindings));
+    if (suffix_of(model) != ".tenon") return module_of(onnx::import_model(file, model, bindings));
     return lang::elaborate(*lang::parse({std::string(file.view)}, {model}), bindings);
   } catch (const Error& error) {
     throw error.within(model.string());
@@ -47,39 +48,59 @@ CompileOptions options_for(const Path& model, const Options& options) {
   return own;
 }
 
-/// The work is done in memory, so that a process that ends meanwhile leaves no draft.
-void write_files(Module module, const CompileOptions& options, const Path& output) {
-  const Levels levels = find_levels(options.target);
-  const bool is_source = levels[0].is_portable();
-  const bool is_shared = output.extension() == ".so";
-  if (is_source ? output.extension() != ".c" : !is_shared && output.extension() != ".a") {
-    general_error("cannot write {}: target {} needs the suffix {}", output.string(), options.target,
-                  is_source ? ".c" : ".so or .a");
+void refuse_overwriting(const Path& model, const Path& output) {
+  std::error_code ignored;
+  if (!exists(output, ignored)) return;
+  std::map<std::string, std::string> sources = WeightFiles(model).find_all();
+  sources[""] = model;
+  for (const auto& [name, source] : sources) {
+    if (equivalent(output, source, ignored))
+      general_error("cannot write {}: the model is read from that file", output.string());
   }
-  const Path beside = Path(output).replace_extension(".h");
-  refuse_foreign_header(beside);
-  const std::string description = describe(module, options, levels);
-  const std::unique_ptr<FILE, int (*)(FILE*)> memory(
-      fdopen(memfd_create("tenon", MFD_CLOEXEC), "w+"), fclose);
-  if (!memory) general_error("cannot make a file in memory");
-  const int first = fileno(memory.get());
-  const Compiled compiled = compile(std::move(module), options, first);
-  const std::string declarations = is_source
-                                       ? portable_header(description, compiled.needs.workspace)
-                                       : library_header(description);
+}
 
-  Draft file(output, is_shared ? ACCESSPERMS : DEFFILEMODE);
-  Draft header(beside, DEFFILEMODE);
-  write_at(header.descriptor(), 0, declarations);
-  if (is_source || is_shared) {
-    const std::string start = is_source ? declarations + "\n" : "";
-    write_at(file.descriptor(), 0, start);
-    write_at(file.descriptor(), std::ssize(start), map_file(first).view);
-  } else {
-    write_static_library(compiled.objects, first, file.descriptor());
+/// Runs `step`, and names `output` in its error.
+template <typename Step>
+auto writing(const Path& output, const Step& step) {
+  try {
+    return step();
+  } catch (const Error& error) {
+    throw error.within("cannot write " + output.string());
   }
-  file.finish();
-  header.finish();
+}
+
+void compile_files(const Path& model, const Path& output, const Options& given) {
+  const CompileOptions options = options_for(model, given);
+  const Levels levels = find_levels(options.target);
+  const OutputKind kind = check_output(output, levels[0].is_portable());
+  const Path beside = header_beside(output);
+  for (const Path& path : {output, beside}) refuse_overwriting(model, path);
+  const unsigned mode = kind == OutputKind::SharedLibrary ? ACCESSPERMS : DEFFILEMODE;
+  Draft file = writing(output, [&] { return Draft(output, mode); });
+  Draft header = writing(beside, [&] { return Draft(beside, DEFFILEMODE); });
+
+  Module module = read_model(model, {given.shapes});
+  const std::string description = describe(module, options, levels);
+  const Descriptor memory = memory_file();
+  const Compiled compiled = compile(std::move(module), options, memory.get());
+  const std::string declarations =
+      kind == OutputKind::Source
+          ? portable_header(description, portable_prefix(description, memory.get()),
+                            compiled.needs.workspace)
+          : library_header(ArtefactFile(memory.get(), StableFile::Writers::None));
+
+  writing(beside, [&] { write_at(header.descriptor(), 0, declarations); });
+  writing(output, [&] {
+    if (kind == OutputKind::StaticLibrary) {
+      write_static_library(compiled.objects, memory.get(), file.descriptor());
+    } else {
+      const std::string start = kind == OutputKind::Source ? declarations + "\n" : "";
+      write_at(file.descriptor(), 0, start);
+      write_at(file.descriptor(), std::ssize(start), map_private_file(memory.get()).view);
+    }
+    file.finish();
+  });
+  writing(beside, [&] { header.finish(); });
 }
 
 CompileError::Kind public_kind(ErrorKind kind) {
@@ -95,8 +116,7 @@ CompileError::Kind public_kind(ErrorKind kind) {
 
 void compile(const Path& model, const Path& output, const Options& options) {
   try {
-    const CompileOptions own = options_for(model, options);
-    write_files(read_model(model, {options.shapes}), own, output);
+    compile_files(model, output, options);
   } catch (const Error& error) {
     throw CompileError(public_kind(error.kind()), error.what());
   }

@@ -18,10 +18,14 @@ class WeightFiles {
   explicit WeightFiles(std::optional<std::string> model) : model_(std::move(model)) {}
 
   const Bytes& named(const std::string& location);
+  /// The path of each file that the model names, by that name, less those that are refused. It only
+  /// searches the model's bytes, so the model need not be valid, or even exist.
+  std::map<std::string, std::string> find_all() const;
+
+ private:
   /// With no link in it. The error leaves naming the file to the caller.
   std::string path_of(const std::string& location) const;
 
- private:
   std::optional<std::string> model_;
   std::map<std::string, Bytes> mapped_;
 };

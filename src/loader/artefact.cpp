@@ -3,10 +3,7 @@
 #include <dlfcn.h>
 
 #include "runtime/thread_pool.h"
-#include "runtime/unique_path.h"
-#include "support/elf.h"
 #include "support/error.h"
-#include "support/file.h"
 #include "support/fork.h"
 
 namespace tenon {
@@ -25,16 +22,12 @@ TenonPool* shared_pool() {
 
 }  // namespace
 
-std::string read_description(int descriptor) {
-  return std::string(read_section(map_file(descriptor).view, kDescriptionSection));
-}
-
-Artefact::Artefact(int descriptor, const std::string& name, const std::vector<std::string>& entries,
-                   int threads, int (*should_stop)(TenonContext*))
-    : library_(dlopen(runtime::UniquePath(descriptor).text, RTLD_NOW | RTLD_LOCAL), dlclose),
+Artefact::Artefact(const ArtefactFile& file, const std::string& name,
+                   const std::vector<std::string>& entries, int threads,
+                   int (*should_stop)(TenonContext*))
+    : library_(file.load()),
       name_(name),
       options_{sizeof(TenonOptions), threads, shared_pool(), should_stop} {
-  if (!library_) general_error("cannot load the artefact: {}", dlerror());
   find_symbol(library_.get(), name + "_create", create_);
   for (const std::string& entry : entries)
     find_symbol(library_.get(), text("{}_run{}{}", name, entry.empty() ? "" : "_", entry),

@@ -7,20 +7,18 @@
 #include <string>
 #include <vector>
 
+#include "loader/artefact_file.h"
 #include "runtime/abi.h"
 
 namespace tenon {
-
-/// The JSON that an artefact's file holds about itself. Runs none of its code.
-std::string read_description(int descriptor);
 
 /// An artefact, loaded into this process. All share one pool of threads.
 class Artefact {
  public:
   /// `name` is the prefix of its symbols. An entry with no name is the model's only one. With 0
   /// threads, it uses the CPUs that the process may.
-  Artefact(int descriptor, const std::string& name, const std::vector<std::string>& entries,
-           int threads, int (*should_stop)(TenonContext*));
+  Artefact(const ArtefactFile& file, const std::string& name,
+           const std::vector<std::string>& entries, int threads, int (*should_stop)(TenonContext*));
   ~Artefact();
   Artefact(const Artefact&) = delete;
   Artefact& operator=(const Artefact&) = delete;
@@ -35,7 +33,7 @@ class Artefact {
   TenonContext* take_context();
   void keep_context(TenonContext* context);
 
-  std::unique_ptr<void, int (*)(void*)> library_;
+  std::shared_ptr<void> library_;
   std::string name_;
   TenonOptions options_;
   int (*create_)(const TenonOptions*, TenonContext**);

@@ -4,9 +4,12 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "loader/checksums.h"
+#include "loader/symbols.h"
 #include "support/dtype.h"
 #include "support/embedded.h"
 #include "support/error.h"
+#include "support/file.h"
 
 namespace tenon {
 namespace {
@@ -16,11 +19,11 @@ using Json = nlohmann::json;
 constexpr std::string_view kFrame = R"(/* The model {0}, compiled by Tenon.
 
 {1} */
-#ifndef TENON_MODEL_{0}_H_
-#define TENON_MODEL_{0}_H_
+#ifndef TENON_MODEL_{6}_H_
+#define TENON_MODEL_{6}_H_
 
 {2}
-#ifdef __cplusplus
+{7}#ifdef __cplusplus
 extern "C" {{
 #endif
 
@@ -31,6 +34,27 @@ enum {{ {0}_INPUT_COUNT = {3}, {0}_OUTPUT_COUNT = {4} }};
 }}
 #endif
 
+#endif
+)";
+
+constexpr std::string_view kRenaming =
+    R"(/* The functions' symbols have this model's fingerprint, so no other model can take their place.
+   With TENON_PLAIN_NAMES defined, any model of this name can. */
+#ifndef TENON_PLAIN_NAMES
+{}#endif
+
+)";
+
+constexpr std::string_view kReservedRenaming =
+    R"(/* The C library has a function of such a name, so these have symbols of their own. */
+{}{}
+)";
+
+/// A system header that came after the macros would declare their symbols with its own types.
+constexpr std::string_view kSystemHeader = R"(#if defined(__linux__) && defined(__has_include)
+#if __has_include(<{0}>)
+#include <{0}>
+#endif
 #endif
 )";
 
@@ -123,9 +147,29 @@ std::string ports_of(const Json& entry) {
 
 std::string name_of(const Json& named) { return named.at("name"); }
 
-std::string framed(const Json& model, const std::string& types, const std::string& declarations) {
-  return text(kFrame, name_of(model), ports_of(model), types, model.at("inputs").size(),
-              model.at("outputs").size(), declarations);
+/// Macros that turn each `name_function` into `prefix_function`.
+std::string renaming(const std::string& name, const std::string& prefix,
+                     const std::vector<std::string>& functions) {
+  if (prefix == name) return "";
+  const std::string macros = join(functions, "", [&](const std::string& function) {
+    return text("#define {0}_{2} {1}_{2}\n", name, prefix, function);
+  });
+  const auto header = system_header_for(name);
+  if (!header) return text(kRenaming, macros);
+  return text(kReservedRenaming, header->empty() ? "" : text(kSystemHeader, *header), macros);
+}
+
+struct Interface {
+  std::string prefix;
+  std::vector<std::string> functions;
+  std::string types;
+  std::string declarations;
+};
+
+std::string framed(const Json& model, const Interface& interface) {
+  return text(kFrame, name_of(model), ports_of(model), interface.types, model.at("inputs").size(),
+              model.at("outputs").size(), interface.declarations, interface.prefix,
+              renaming(name_of(model), interface.prefix, interface.functions));
 }
 
 std::string byte_counts(const std::string& prefix, const Json& ports) {
@@ -141,36 +185,46 @@ std::string byte_counts(const std::string& prefix, const Json& ports) {
 
 }  // namespace
 
-std::string library_header(std::string_view description) {
-  const Json model = Json::parse(description);
+std::string library_header(const ArtefactFile& file) {
+  const Json model = Json::parse(file.description());
   const std::string name = name_of(model);
-  const std::string entries =
-      join(model.value("entries", Json::array()), "", [&](const Json& entry) {
-        return text(kEntry, name, name_of(entry), ports_of(entry), entry.at("inputs").size(),
+  std::vector<std::string> functions{"create", "run", "release", "error", "pool", "destroy"};
+  std::string entries;
+  for (const Json& entry : model.value("entries", Json::array())) {
+    functions.push_back("run_" + name_of(entry));
+    entries += text(kEntry, name, name_of(entry), ports_of(entry), entry.at("inputs").size(),
                     entry.at("outputs").size());
-      });
+  }
   const std::string types =
       text("{}\n{}", embedded_file("include", "dlpack.h"), embedded_file("include", "runtime.h"));
-  return framed(model, types, text(kLibrary, name, entries));
+  return framed(model, {file.symbol_prefix(name), functions, types, text(kLibrary, name, entries)});
 }
 
-std::string portable_header(std::string_view description, int64_t workspace_bytes) {
+std::string portable_prefix(std::string_view description, int source) {
+  const Bytes code = map_private_file(source);
+  return unique_prefix(name_of(Json::parse(description)),
+                       checksum(code.view, checksum(description)));
+}
+
+std::string portable_header(std::string_view description, const std::string& prefix,
+                            int64_t workspace_bytes) {
   const Json model = Json::parse(description);
   const std::string name = name_of(model);
   const std::string sizes = byte_counts(name + "_INPUT", model.at("inputs")) +
                             byte_counts(name + "_OUTPUT", model.at("outputs"));
-  return framed(model, std::string(embedded_file("include", "allocator.h")),
-                text(kPortable, name, sizes, workspace_bytes));
+  return framed(model, {prefix,
+                        {"run", "run_allocating", "error"},
+                        std::string(embedded_file("include", "allocator.h")),
+                        text(kPortable, name, sizes, workspace_bytes)});
 }
 
-void refuse_foreign_header(const std::filesystem::path& path) {
+bool is_foreign_header(const std::filesystem::path& path) {
   std::error_code ignored;
-  if (!is_regular_file(path, ignored)) return;
+  if (!is_regular_file(path, ignored) || is_empty(path, ignored)) return false;
+  // A file that cannot be read leaves the line empty.
   std::string line;
-  if (std::getline(std::ifstream(path), line) &&
-      line.find("compiled by Tenon") == std::string::npos)
-    general_error("cannot write {}: it would replace a header that Tenon did not write",
-                  path.string());
+  std::getline(std::ifstream(path), line);
+  return !line.starts_with("/* The model ") || line.find(", compiled by Tenon.") == line.npos;
 }
 
 }  // namespace tenon

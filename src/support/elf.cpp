@@ -81,6 +81,33 @@ std::string_view read_section(std::string_view file, std::string_view name) {
   return part(file, section.sh_offset, section.sh_size);
 }
 
+Placement find_segment(std::string_view file, std::string_view name) {
+  const auto section = read<Elf64_Shdr>(file, find_section_header(file, name));
+  const auto header = read<Elf64_Ehdr>(file, 0);
+  for (int number = 0; number < header.e_phnum; ++number) {
+    const auto segment = read<Elf64_Phdr>(file, segment_header(header, number));
+    if (segment.p_type == PT_LOAD && segment.p_vaddr == section.sh_addr &&
+        segment.p_offset == section.sh_offset && segment.p_filesz >= section.sh_size) {
+      return {static_cast<int64_t>(section.sh_offset), static_cast<int64_t>(section.sh_addr),
+              std::ssize(part(file, section.sh_offset, section.sh_size))};
+    }
+  }
+  general_error("the artefact's headers are damaged");
+}
+
+std::vector<std::string_view> code_sections(std::string_view file) {
+  const uint64_t weights = find_section_header(file, kWeightsSection);
+  const auto header = read<Elf64_Ehdr>(file, 0);
+  std::vector<std::string_view> sections;
+  for (int number = 0; number < header.e_shnum; ++number) {
+    const auto section = read<Elf64_Shdr>(file, section_header(header, number));
+    if ((section.sh_flags & SHF_ALLOC) != 0 && section_header(header, number) != weights &&
+        (section.sh_type == SHT_PROGBITS || section.sh_type == SHT_RELA))
+      sections.push_back(part(file, section.sh_offset, section.sh_size));
+  }
+  return sections;
+}
+
 void move_section_to_end(std::string& file, std::string_view name, int64_t size) {
   const auto header = read<Elf64_Ehdr>(file, 0);
   const bool is_object = header.e_type == ET_REL;
@@ -105,10 +132,11 @@ void move_section_to_end(std::string& file, std::string_view name, int64_t size)
   ensure(moved, "the moved section starts the last segment");
 }
 
-void prefix_symbols(std::string& file, const std::string& prefix) {
+void prefix_symbols(std::string& file, const std::string& prefix,
+                    const std::vector<std::string>& exported) {
   std::string names(read_section(file, ".strtab"));
   for_each_definition(file, [&](uint64_t place, Elf64_Sym symbol, const std::string& name) {
-    if (is_exported(symbol) && name.starts_with(prefix + "_")) return;
+    if (contains(exported, name)) return;
     symbol.st_name = names.size();
     symbol.st_other = STV_HIDDEN;
     names += prefix + "." + name + '\0';
@@ -120,6 +148,14 @@ void prefix_symbols(std::string& file, const std::string& prefix) {
   section.sh_size = names.size();
   write(file, place, section);
   file += names;
+}
+
+void weaken_symbols(std::string& file, const std::vector<std::string>& names) {
+  for_each_definition(file, [&](uint64_t place, Elf64_Sym symbol, const std::string& name) {
+    if (!contains(names, name)) return;
+    symbol.st_info = ELF64_ST_INFO(STB_WEAK, ELF64_ST_TYPE(symbol.st_info));
+    write(file, place, symbol);
+  });
 }
 
 std::vector<std::string> exported_symbols(std::string_view file) {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace tenon {
 
@@ -16,25 +17,46 @@ struct Bytes {
 
 Bytes own_bytes(std::string contents);
 
-/// Maps a regular file. The error says why it cannot be read, and leaves naming it to the caller.
+/// The contents of a regular file. They stay as they are if the file is later written to: see
+/// `StableFile`. The error says why it cannot be read, and leaves naming it to the caller.
 Bytes map_file(const std::string& path);
 Bytes map_file(int descriptor);
+/// For a file that nothing else can write to.
+Bytes map_private_file(int descriptor);
 
-void write_at(int descriptor, int64_t offset, std::string_view contents);
-void write_file(const std::string& path, std::string_view contents);
-
-/// A fresh folder that is removed with its contents.
-class TemporaryFolder {
+/// Owns an open file, or none.
+class Descriptor {
  public:
-  TemporaryFolder();
-  ~TemporaryFolder();
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  Descriptor() = default;
+  /// Takes what a system call returned, and throws its error if that is negative.
+  explicit Descriptor(int number);
+  Descriptor(Descriptor&& other) noexcept : number_(other.release()) {}
+  Descriptor& operator=(Descriptor other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor();
 
-  std::string path_of(std::string_view name) const;
+  int get() const { return number_; }
+  int release() { return std::exchange(number_, -1); }
+  /// Opens the same file, even if that has no name.
+  std::string path() const;
 
  private:
-  std::string path_;
+  int number_ = -1;
 };
+
+/// An empty file with no name, which is never on a disk.
+Descriptor memory_file();
+
+/// Fills `target`. It is an error if the file ends first.
+void read_at(int descriptor, int64_t offset, char* target, int64_t bytes);
+void write_at(int descriptor, int64_t offset, std::string_view contents);
+
+/// The message for `errno`.
+std::string last_failure();
+
+/// A path's suffix in lower case, with its dot. A library's version, as in `libm.so.6`, is skipped.
+std::string suffix_of(const std::string& path);
 
 }  // namespace tenon

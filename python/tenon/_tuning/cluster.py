@@ -2,9 +2,9 @@
 
 import fcntl
 import logging
-import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tenon._compilation import Compilation
 from tenon._errors import Error, concerning
+from tenon._files import temporary_folder
 from tenon._model_files import external_data
 from tenon._tuning.bench import Bench, Duel, Race, Workload
 from tenon._tuning.runner import LocalRunner
@@ -27,13 +28,14 @@ class Worker:
     def start(
         self, source: object, files: Mapping[str, bytes], keywords: Any, workload: Workload
     ) -> tuple[list[str], list[str]] | Error:
-        self._folder = tempfile.TemporaryDirectory()
+        self._cleanup = ExitStack()
+        folder = self._cleanup.enter_context(temporary_folder())
         for name, data in files.items():
-            path = Path(self._folder.name, name)
+            path = folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(data)
         try:
-            own = Path(self._folder.name, str(source)) if files else source
+            own = folder / str(source) if files else source
             compilation = Compilation(own, **keywords)
             self._runner = LocalRunner(Bench(compilation, workload))
             return _fingerprint(compilation)
@@ -48,7 +50,7 @@ class Worker:
 
     def close(self) -> None:
         self._runner.close()
-        self._folder.cleanup()
+        self._cleanup.close()
 
 
 def _fingerprint(compilation: Compilation) -> tuple[list[str], list[str]]:

@@ -12,9 +12,16 @@ from typing import Any
 
 from tenon._errors import Error, concerning
 from tenon._files import StrPath, open_for_reading
+from tenon._frontends import SUFFIXES
 
 FORMAT_VERSION = 1
 START = b'{"format"'
+# A log has no suffix of its own, but these would say that it is a model, a library or arrays.
+OTHER_SUFFIXES = {
+    *SUFFIXES,
+    *(".onnx", ".tenon", ".npy", ".npz", ".svg"),
+    *(".so", ".a", ".c", ".h", ".dll", ".dylib", ".wasm"),
+}
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,8 @@ class Log:
         self.choices: dict[tuple[str, str], Choice] = {}
         with concerning(path):
             if creates and not self.path.exists():
+                if self.path.suffix.lower() in OTHER_SUFFIXES:
+                    raise Error("a tuning log is JSON Lines: give it a suffix such as .log")
                 self.path.touch()
             if self.path.exists() and not self.path.is_file():
                 raise Error("it is not a regular file")

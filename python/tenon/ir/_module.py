@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tenon._arrays import Raw
 from tenon._errors import ModelError, concerning
-from tenon._files import StrPath, open_for_reading, written_whole
+from tenon._files import StrPath, choose_suffix, open_for_reading, written_whole
 from tenon._formats import refuse_bad_download
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ class Module:
 
         That is named after its contents, so a text never meets the weights of another version.
         """
+        choose_suffix(path, ".tenon", ".txt")
         name = None
         if not inline_weights and (weights := self._program.stored_weights()):
             name = f"{Path(path).stem}-{hashlib.sha256(weights).hexdigest()[:16]}.weights"

@@ -10,8 +10,8 @@
 namespace tenon::codegen {
 namespace {
 
-/// The host module, and then those of the kernels, compiled in parallel.
-std::vector<std::string> compile_modules(const Library& library, Form form) {
+/// The files are the host module, and then those of the kernels, compiled in parallel.
+Objects compile_modules(const Library& library, Form form) {
   // A constant, so that the library does not depend on the machine that compiles it.
   constexpr size_t kMostKernelModules = 16;
   std::vector<std::pair<size_t, size_t>> shares;
@@ -32,30 +32,29 @@ std::vector<std::string> compile_modules(const Library& library, Form form) {
     });
   };
   std::vector<std::string> outputs(shares.size() + 1);
+  std::vector<std::string> interface;
   std::atomic<int64_t> done = 0;
   parallel_for(std::ssize(outputs), [&](int64_t number) {
-    const auto fill_host = [&](llvm::Module& module) { emit_host(module, library); };
+    const auto fill_host = [&](llvm::Module& module) { interface = emit_host(module, library); };
     outputs[number] = number == 0
                           ? compile_module(library.levels[0].target, Effort::Quick, form, fill_host)
                           : std::apply(compile_kernels, shares[number - 1]);
     library.progress("generate-code", ++done, std::ssize(outputs));
   });
-  return outputs;
+  return {library.name, std::move(interface), library.levels[0].target.architecture,
+          std::move(outputs), library.linkages};
 }
 
 }  // namespace
 
-Objects compile_objects(const Library& library) {
-  return {library.name, library.levels[0].target.architecture,
-          compile_modules(library, Form::Object), library.linkages};
-}
+Objects compile_objects(const Library& library) { return compile_modules(library, Form::Object); }
 
 std::string print_llvm(const Library& library) {
-  return join(compile_modules(library, Form::Ir), "\n");
+  return join(compile_modules(library, Form::Ir).files, "\n");
 }
 
 std::string print_assembly(const Library& library) {
-  return join(compile_modules(library, Form::Assembly), "\n");
+  return join(compile_modules(library, Form::Assembly).files, "\n");
 }
 
 }  // namespace tenon::codegen

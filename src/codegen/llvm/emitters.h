@@ -20,7 +20,7 @@ inline std::string symbol_for(const std::string& name, size_t level) {
 void emit_kernel(llvm::Module& module, const std::string& symbol, const loop::Function& function,
                  const Target& target);
 
-/// Adds the host program, the exported functions and the artefact's own sections.
-void emit_host(llvm::Module& module, const Library& library);
+/// Adds the host program, the C API and the artefact's own sections. Gives `Objects::functions`.
+std::vector<std::string> emit_host(llvm::Module& module, const Library& library);
 
 }  // namespace tenon::codegen

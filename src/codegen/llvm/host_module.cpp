@@ -5,6 +5,7 @@
 
 #include "codegen/llvm/emitters.h"
 #include "codegen/llvm/expr_emitter.h"
+#include "runtime/seal.h"
 #include "support/elf.h"
 #include "support/ranges.h"
 
@@ -59,6 +60,17 @@ llvm::Constant* describe_device(HostModule& host, const Library& library) {
            ir.getInt64(library.weight_bytes)}));
 }
 
+/// One of `runtime::Program::checks`.
+llvm::Constant* emit_seal_check(HostModule& host, const Library& library) {
+  llvm::IRBuilder<>& ir = host.ir;
+  llvm::Function* function =
+      host.begin_function(symbol_for("check_seal", host.level), ir.getPtrTy(), 0);
+  const int64_t bytes = round_up(library.weight_bytes, runtime::kSealAlignment);
+  ir.CreateRet(host.call_runtime(ir.getPtrTy(), "check_seal",
+                                 {host.address({Address::Of::Weights, ""}), ir.getInt64(bytes)}));
+  return function;
+}
+
 /// Gives the `runtime::Program` of the module's present level.
 llvm::Constant* emit_program(HostModule& host, const Library& library, llvm::Constant* lesser) {
   const auto& [target, program] = library.levels[host.level];
@@ -70,7 +82,7 @@ llvm::Constant* emit_program(HostModule& host, const Library& library, llvm::Con
 
   const auto is_external = [](const loop::Function& one) { return !one.external.empty(); };
   const std::vector<loop::Function>& functions = program.functions;
-  std::vector<llvm::Constant*> checks;
+  std::vector<llvm::Constant*> checks{emit_seal_check(host, library)};
   for (const offload::Linkage& linkage : library.linkages) {
     if (!linkage.check.empty())
       checks.push_back(host.address({Address::Of::Runtime, linkage.check}));
@@ -94,13 +106,16 @@ llvm::Constant* emit_program(HostModule& host, const Library& library, llvm::Con
            describe_device(host, library)}));
 }
 
-void export_functions(HostModule& host, const Library& library, llvm::Constant* program) {
+std::vector<std::string> emit_interface(HostModule& host, const Library& library,
+                                        llvm::Constant* program) {
   llvm::IRBuilder<>& ir = host.ir;
+  std::vector<std::string> functions;
   // Each passes its arguments, and then `extra`, to the runtime's function of that name.
   const auto forward = [&](const std::string& name, llvm::Type* result, size_t count,
                            const std::vector<Value*>& extra, const std::string& suffix = "") {
+    functions.push_back(name + suffix);
     llvm::Function* function =
-        host.begin_function(text("{}_{}{}", library.name, name, suffix), result, count, true);
+        host.begin_function(hidden_symbol(library.name, functions.back()), result, count);
     std::vector<Value*> arguments;
     for (llvm::Argument& argument : function->args()) arguments.push_back(&argument);
     Value* value = host.call_runtime(result, name, concat(arguments, extra));
@@ -119,6 +134,7 @@ void export_functions(HostModule& host, const Library& library, llvm::Constant* 
   forward("destroy", ir.getVoidTy(), 1, {});
   if (library.is_profiled) forward("events", ir.getPtrTy(), 2, {});
   if (library.is_profiled && best.is_on_device) forward("devices", ir.getPtrTy(), 0, {});
+  return functions;
 }
 
 }  // namespace
@@ -146,11 +162,11 @@ llvm::Constant* HostModule::address(const Address& address) {
 }
 
 llvm::Function* HostModule::begin_function(const std::string& name, llvm::Type* result,
-                                           size_t pointers, bool is_exported) {
+                                           size_t pointers) {
   auto* type =
       llvm::FunctionType::get(result, std::vector<llvm::Type*>(pointers, ir.getPtrTy()), false);
   auto* function = llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage, name, module);
-  if (!is_exported) function->setVisibility(llvm::GlobalValue::HiddenVisibility);
+  function->setVisibility(llvm::GlobalValue::HiddenVisibility);
   function->addFnAttr(llvm::Attribute::NoUnwind);
   ir.SetInsertPoint(llvm::BasicBlock::Create(ir.getContext(), "entry", function));
   return function;
@@ -188,14 +204,14 @@ void HostModule::add_section(std::string_view symbol, std::string_view section,
   llvm::appendToUsed(module, {global});
 }
 
-void emit_host(llvm::Module& module, const Library& library) {
+std::vector<std::string> emit_host(llvm::Module& module, const Library& library) {
   HostModule host(module);
   host.add_section("tenon.description", kDescriptionSection, library.description);
   host.add_section(kWeightsSymbol, kWeightsSection, " ");
   llvm::Constant* program = llvm::ConstantPointerNull::get(host.ir.getPtrTy());
   for (host.level = library.levels.size(); host.level-- > 0;)
     program = emit_program(host, library, program);
-  export_functions(host, library, program);
+  return emit_interface(host, library, program);
 }
 
 }  // namespace tenon::codegen

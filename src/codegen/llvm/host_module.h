@@ -17,8 +17,7 @@ class HostModule {
   llvm::Constant* constant(const host::Operand& operand);
   llvm::Constant* address(const host::Address& address);
   /// Starts on the body of a function whose arguments are pointers.
-  llvm::Function* begin_function(const std::string& name, llvm::Type* result, size_t pointers,
-                                 bool is_exported = false);
+  llvm::Function* begin_function(const std::string& name, llvm::Type* result, size_t pointers);
   llvm::Value* call(llvm::Type* result, const host::Address& function,
                     const std::vector<llvm::Value*>& arguments);
   /// The runtime's function `tenon_name`.

@@ -6,12 +6,35 @@
 #include "expr/scalar.h"
 #include "support/file.h"
 #include "support/ranges.h"
+#include "support/stable_file.h"
 
 namespace tenon::source {
 namespace {
 
-/// 0 is the model's name, 1 the sizes of its outputs, and 2 the cases of its own messages.
+/// 0 is the model's name, 1 the sizes of its outputs, 2 the cases of its own messages, and 3 the
+/// sizes of its inputs.
 constexpr std::string_view kInterface = R"(
+/* The bytes of each output, of the workspace, and of each input. */
+static const size_t tenon_sizes[] = {{{1}{0}_WORKSPACE_BYTES, {3}}};
+
+static uintptr_t tenon_address(int i, const void* const* inputs, void* const* outputs, void* workspace) {{
+  if (i < {0}_OUTPUT_COUNT) return (uintptr_t)outputs[i];
+  return (uintptr_t)(i == {0}_OUTPUT_COUNT ? workspace : inputs[i - {0}_OUTPUT_COUNT - 1]);
+}}
+
+/* Whether an array that a run writes overlaps any other. */
+static int tenon_overlap(const void* const* inputs, void* const* outputs, void* workspace) {{
+  for (int i = 0; i <= {0}_OUTPUT_COUNT; ++i) {{
+    const uintptr_t written = tenon_address(i, inputs, outputs, workspace);
+    for (int j = i + 1; j <= {0}_OUTPUT_COUNT + {0}_INPUT_COUNT; ++j) {{
+      const uintptr_t other = tenon_address(j, inputs, outputs, workspace);
+      if (tenon_sizes[i] == 0 || tenon_sizes[j] == 0) continue;
+      if (other - written < tenon_sizes[i] || written - other < tenon_sizes[j]) return 1;
+    }}
+  }}
+  return 0;
+}}
+
 int {0}_run(const void* const* inputs, void* const* outputs, void* workspace, size_t bytes) {{
   const size_t needed = {0}_WORKSPACE_BYTES;
   for (int i = 0; i < {0}_INPUT_COUNT; ++i) {{
@@ -21,19 +44,19 @@ int {0}_run(const void* const* inputs, void* const* outputs, void* workspace, si
     if (outputs == NULL || outputs[i] == NULL) return 1;
   }}
   if (bytes < needed || (workspace == NULL && needed > 0) || (uintptr_t)workspace % 8 != 0) return 3;
+  if (tenon_overlap(inputs, outputs, workspace)) return 4;
   return tenon_entry(inputs, outputs, workspace);
 }}
 
 int {0}_run_allocating(const void* const* inputs, void** outputs, const TenonAllocator* allocator) {{
   /* The last is the workspace. */
-  static const size_t sizes[] = {{{1}{0}_WORKSPACE_BYTES}};
   void* taken[{0}_OUTPUT_COUNT + 1] = {{NULL}};
   int status = 0;
   if (outputs == NULL || allocator == NULL) return 1;
   for (int i = 0; status == 0 && i <= {0}_OUTPUT_COUNT; ++i) {{
     const int is_output = i < {0}_OUTPUT_COUNT;
-    if (is_output ? outputs[i] != NULL : sizes[i] == 0) continue;
-    taken[i] = allocator->allocate(allocator->user, sizes[i] > 0 ? sizes[i] : 1);
+    if (is_output ? outputs[i] != NULL : tenon_sizes[i] == 0) continue;
+    taken[i] = allocator->allocate(allocator->user, tenon_sizes[i] > 0 ? tenon_sizes[i] : 1);
     if (taken[i] == NULL) status = 2;
     if (is_output) outputs[i] = taken[i];
   }}
@@ -53,6 +76,7 @@ const char* {0}_error(int status) {{
     case 1: return "an argument, input or output is NULL";
     case 2: return "out of memory";
     case 3: return "the workspace is too small, or is not aligned to 8 bytes";
+    case 4: return "an output or the workspace overlaps another array";
 {2}    default: return "there is no such status";
   }}
 }}
@@ -67,13 +91,16 @@ std::string write_functions(const std::string& name, const host::Program& progra
       "\nstatic int tenon_entry(const void* const* inputs, void* const* outputs, "
       "unsigned char* workspace) {{\n{}}}\n",
       entry.body);
-  const auto size = [&](int64_t i) { return text("{}_OUTPUT_{}_BYTES, ", name, i); };
+  const auto sizes = [&](std::string_view side, int64_t count) {
+    return join(iota(0, count), "",
+                [&](int64_t i) { return text("{}_{}_{}_BYTES, ", name, side, i); });
+  };
   const auto message = [&](int64_t i) {
     return text("    case {}: return {};\n", kFirstMessage + i, spell_string(entry.messages[i]));
   };
-  return code + text(kInterface, name,
-                     join(iota(0, std::ssize(program.routines[0].outputs)), "", size),
-                     join(iota(0, std::ssize(entry.messages)), "", message));
+  return code + text(kInterface, name, sizes("OUTPUT", std::ssize(program.routines[0].outputs)),
+                     join(iota(0, std::ssize(entry.messages)), "", message),
+                     sizes("INPUT", std::ssize(program.routines[0].inputs)));
 }
 
 std::string write_weight(int64_t offset, DType type, std::string_view bytes) {
@@ -128,6 +155,7 @@ Needs write_c(const std::string& name, const host::Program& program, const host:
     needs.constants += std::ssize(bytes);
     append(write_weight(offset, type, bytes));
   });
+  StableFile::require_all_intact();
   append(functions);
   return needs;
 }

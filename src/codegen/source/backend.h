@@ -1,6 +1,6 @@
 #pragma once
 
-// A model as C99. `python/tenon/_header.py` writes its header, whose text must come before it.
+// A model as C99. `loader/header.h` writes its header, whose text must come before it.
 
 #include "graph/module.h"
 #include "host/program.h"

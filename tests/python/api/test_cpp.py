@@ -54,10 +54,10 @@ def test_the_snippet_in_the_docs(prefix, tmp_path):
     assert "classifier_run(" in (tmp_path / "cnn.h").read_text()
 
 
-@pytest.mark.parametrize("model", ["cnn.onnx", "2 été.tenon"])
-@pytest.mark.parametrize(("suffix", "target"), [("so", "host"), ("a", "aarch64"), ("c", "c")])
+@pytest.mark.parametrize("model", ["cnn.onnx", "2 été.TENON"])
+@pytest.mark.parametrize(("suffix", "target"), [("so", "host"), ("A", "aarch64"), ("c", "c")])
 def test_it_writes_what_python_does(compile_model, model, suffix, target):
-    Path("2 été.tenon").write_text("tenon 1\nexport def main(x: float32[3]) { x * x }", "utf-8-sig")
+    Path("2 été.TENON").write_text("tenon 1\nexport def main(x: float32[3]) { x * x }", "utf-8-sig")
     assert compile_model(model, f"ours.{suffix}", target) == (0, "")
     tenon.compile(model, target=target).save(f"theirs.{suffix}")
     for each in (suffix, "h"):
@@ -77,12 +77,18 @@ def test_it_writes_what_python_does(compile_model, model, suffix, target):
         ("cnn.onnx kept.so c", 2, "suffix .c"),
         ("cnn.onnx w.bin", 2, "suffix .so or .a"),
         ("cnn.onnx none/m.so", 2, "cannot write"),
+        ("cnn.onnx m.dll", 2, "for Linux only"),
+        ("cnn.onnx link.so", 2, "link to"),
+        ("bare bare", 2, "read from that file"),
+        ("bare weights.a", 2, "read from that file"),
     ],
 )
 def test_a_failure_names_its_cause_and_changes_no_file(compile_model, arguments, status, cause):
     net = Net()
     onnx.save(net.model(net.Odd(net.input("x", [1]))), "odd.onnx")
     Path("kept.so").write_text("old")
+    Path("link.so").symlink_to("cnn.onnx")
+    onnx.save(cnn_model(1), "bare", save_as_external_data=True, location="weights.a")
     before = {file: file.read_bytes() for file in Path().iterdir()}
     found, message = compile_model(*arguments.split())
     assert found == status

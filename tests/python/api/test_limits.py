@@ -162,11 +162,11 @@ def test_a_long_sum_of_constants_is_left_to_the_run():
 
 
 COMPILE_AND_RUN = """
-import os, re, sys, numpy, tenon
+import re, sys, numpy, tenon
 model = tenon.compile(sys.argv[1])
 status = open("/proc/self/status").read()
 print(1024 * int(re.search(r"VmHWM:\\s*(\\d+)", status)[1]))
-print(os.fstat(model._executor._descriptor).st_size)
+print(model._executor._file.size)
 y = model(numpy.ones(model.inputs[0].shape, numpy.float32))
 print(round(float(y.flat[-1])), numpy.count_nonzero(abs(y) > 0.5))
 """

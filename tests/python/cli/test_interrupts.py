@@ -103,7 +103,7 @@ def test_an_endless_loop_is_ended():
 @pytest.mark.parametrize(
     ("line", "module", "name"),
     [
-        ("compile cnn.onnx -o m.so", "tenon._artefact", "append_file"),
+        ("compile cnn.onnx -o m.so", "tenon._artefact", "pieces_of"),
         ("run cnn.onnx --target c", "tenon._portable", "run_c_compiler"),
         ("run cnn.onnx --runner exec:", "tenon._link", "Link._start"),
         ("profile cnn.onnx --seconds 0 --tensors t.npz", "tenon._cli.exposed", "upstream"),

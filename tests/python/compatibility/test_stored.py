@@ -23,6 +23,11 @@ def assert_is_the_stored_model(model):
     assert model["add_up"](chain) == 3.5
 
 
+def test_an_artefact_with_checksums():
+    for verify in (False, True):
+        assert_is_the_stored_model(tenon.load(STORED / "artefact-1-sealed.so", verify=verify))
+
+
 @pytest.mark.parametrize("runner", ["local", "exec:env"])
 def test_an_artefact(runner):
     model = tenon.load(STORED / "artefact-1.so", runner=runner)

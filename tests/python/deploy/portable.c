@@ -38,6 +38,12 @@ int main(void) {
   assert(m_run(inputs, outputs, workspace, sizeof workspace) == 1);
   assert(m_run(inputs, own, workspace, m_WORKSPACE_BYTES - 1) == 3);
   assert(m_run(inputs, own, (char*)workspace + 1, m_WORKSPACE_BYTES) == 3);
+  void* twice[m_OUTPUT_COUNT] = {rows + 1, rows};
+  void* within[m_OUTPUT_COUNT] = {scores, workspace};
+  const void* in_place[m_INPUT_COUNT] = {rows};
+  assert(m_run(inputs, twice, workspace, sizeof workspace) == 4);
+  assert(m_run(inputs, within, workspace, sizeof workspace) == 4);
+  assert(strstr(m_error(m_run(in_place, own, workspace, sizeof workspace)), "overlaps") != NULL);
   assert(m_run(inputs, own, workspace, m_WORKSPACE_BYTES) == 0);
 
   for (int allowed = 0; allowed < 3; ++allowed) {

@@ -1,5 +1,6 @@
 """Builds the runtime from its source, with a sanitizer, in place of the one in a static library."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -20,11 +21,9 @@ def without_runtime(model, name, folder):
     library = folder / f"{name}.a"
     model.save(library)
     symbols = subprocess.check_output(["nm", "-gj", "--defined-only", library], text=True).split()
-    inner = (x for x in symbols if x.startswith(f"{name}.tenon_"))
-    own = [x.removeprefix(f"{name}.") for x in inner]
-    assert "tenon_launch" in own
-    changes = (
-        flag for x in own for flag in (f"--redefine-sym={name}.{x}={x}", f"--weaken-symbol={x}")
-    )
+    own = {x: x.partition(".")[2] for x in symbols if re.fullmatch(rf"{name}_\w+\.tenon_\w+", x)}
+    assert "tenon_launch" in own.values()
+    changes = [f"--redefine-sym={old}={new}" for old, new in own.items()]
+    changes += [f"--weaken-symbol={new}" for new in own.values()]
     subprocess.run(["objcopy", *changes, library], check=True)
     return library
