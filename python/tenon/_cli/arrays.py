@@ -10,10 +10,13 @@ from typing import BinaryIO
 import numpy as np
 
 from tenon._arrays import Array, is_float, is_foreign
+from tenon._cli.conversion import converted
 from tenon._errors import InputError, UnsupportedError, concerning
 from tenon._files import open_for_reading, written_whole
 from tenon._signature import TensorInfo
 from tenon._values import Value
+
+NPY_START = b"\x93NUMPY"
 
 
 def refuse_nested(kind: str, infos: Sequence[TensorInfo]) -> None:
@@ -21,7 +24,7 @@ def refuse_nested(kind: str, infos: Sequence[TensorInfo]) -> None:
         raise UnsupportedError(f"{kind} {names[0]} has a data type, so needs a .json file")
     if names := [repr(info.name) for info in infos if info.is_sequence]:
         raise UnsupportedError(
-            f"a .npz file cannot hold a sequence, as {kind} {', '.join(names)} would need; "
+            f"a NumPy file cannot hold a sequence, as {kind} {', '.join(names)} would need; "
             "use a .json file"
         )
 
@@ -41,29 +44,54 @@ def read_array(path: Path) -> Array:
 
 
 def read_inputs(path: Path, infos: Sequence[TensorInfo]) -> dict[str, Value]:
-    """An optional that the file lacks is empty."""
-    with reading(path, ".npz") as file, np.lib.npyio.NpzFile(file) as archive:
-        inputs: dict[str, Value] = dict(archive)
+    """From a .npz or .npy file, whatever its name. An optional that the file lacks is empty."""
+    with reading(path, ".npz or .npy") as file:
+        is_single = file.read(len(NPY_START)) == NPY_START
+        file.seek(0)
+        if is_single:
+            given = {_only_input(infos): np.lib.format.read_array(file)}
+        else:
+            with np.lib.npyio.NpzFile(file) as archive:
+                given = _named(dict(archive), infos)
+    inputs: dict[str, Value] = {**given}
     for info in infos:
-        array = inputs.get(info.name)
+        array = given.get(info.name)
         if array is None and info.is_optional:
             inputs[info.name] = None
-        elif isinstance(array, np.ndarray) and is_foreign(info.dtype):
-            inputs[info.name] = _narrowed(info, array)
+        elif isinstance(array, np.ndarray):
+            inputs[info.name] = converted(f"input {info.name!r}", array, info.dtype)
     return inputs
 
 
-def _narrowed(info: TensorInfo, array: Array) -> Array:
-    """From the raw bytes that `np.savez` makes of such a type, or from numbers of a wider one."""
-    if array.dtype == np.dtype((np.void, info.dtype.itemsize)):
-        return array.view(info.dtype)
-    if array.dtype.kind not in ("f" if is_float(info.dtype) else "iu"):
-        return array
-    with np.errstate(all="ignore"):
-        narrow = array.astype(info.dtype)
-    if not is_float(info.dtype) and not np.array_equal(narrow.astype(np.int8), array):
-        raise InputError(f"input {info.name!r} holds numbers that do not fit {info.dtype}")
-    return narrow
+def _only_input(infos: Sequence[TensorInfo]) -> str:
+    needed = [info for info in infos if not info.is_optional] or infos[:1]
+    if len(needed) != 1:
+        raise InputError(f"a .npy file holds one array, but the model takes {listing(infos)}")
+    return needed[0].name
+
+
+def _named(saved: dict[str, Array], infos: Sequence[TensorInfo]) -> dict[str, Array]:
+    """`np.savez` calls its positional arguments arr_0, arr_1 and so on. They go, in that order, to
+    the inputs that the file does not name."""
+    names = [info.name for info in infos]
+    positional: list[Array] = []
+    while (key := f"arr_{len(positional)}") in saved and key not in names:
+        positional.append(saved.pop(key))
+    unnamed = [name for name in names if name not in saved]
+    if len(positional) > len(unnamed):
+        count = len(saved) + len(positional)
+        raise InputError(f"it holds {count} arrays, but the model takes {listing(infos)}")
+    return saved | dict(zip(unnamed, positional, strict=False))
+
+
+def listing(infos: Sequence[TensorInfo]) -> str:
+    return ", ".join(repr(info.name) for info in infos) or "none"
+
+
+def write_array(path: Path, array: Array) -> None:
+    """A type that NumPy lacks is widened."""
+    with written_whole(path) as file:
+        np.lib.format.write_array(file, _widened(array))
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

@@ -94,7 +94,7 @@ class Check:
 
     def _expected(self, path: Path) -> dict[str, Value]:
         if self.against == Reference.onnxruntime:
-            inputs = {**self.inputs, **self.flags.constants()}
+            inputs = {**self.inputs, **self.flags.constants}
             return rival.onnxruntime_reference(path, inputs, self.threads)
         plain = dataclasses.replace(
             self.flags, path=path, opt_level=0, offload=None, executor=ExecutorName.interpreter

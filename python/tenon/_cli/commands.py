@@ -1,6 +1,5 @@
 """The application, and the subcommands that compile and run a model."""
 
-import json
 import math
 import time
 from enum import StrEnum
@@ -13,7 +12,12 @@ import typer
 from tenon import _compare as compare
 from tenon._cli import arrays, devices, flags, inspecting, nested, race, rival, tuning
 from tenon._cli.check import Check, Reference
+from tenon._cli.outline import printable
+from tenon._cli.overwriting import output_suffix
+from tenon._errors import Error
+from tenon._files import check_output, require_writable
 from tenon._machines import HERE
+from tenon._model import verify_artefact
 from tenon._model_files import is_onnx
 from tenon._values import Value
 
@@ -55,6 +59,8 @@ def compile_command(
     from tenon._portable import Portable
 
     chosen.refuse_overwriting(output)
+    check_output(output, is_source=chosen.target == "c")
+    require_writable(output)
     compiled = chosen.compiled()
     compiled.save(output)
     if isinstance(compiled, Portable):
@@ -68,16 +74,22 @@ def run(
     inputs: flags.Inputs = None,
     output: Annotated[
         Path | None,
-        typer.Option("-o", "--output", metavar="OUT.npz|OUT.json", help="Outputs by name."),
+        typer.Option("-o", "--output", metavar="OUT.npz|OUT.npy|OUT.json", help="The outputs."),
     ] = None,
     entry: flags.Entry = None,
     threads: flags.Threads = None,
 ) -> None:
     """Run once, and print or save the outputs."""
     chosen.refuse_overwriting(output, inputs=inputs)
+    suffix = output_suffix(output, ".npz", ".npy", ".json")
     opened = chosen.open(threads, entry)
-    if output is not None and output.suffix != ".json":
+    if suffix in (".npz", ".npy"):
         arrays.refuse_nested("output", opened.outputs)
+    if suffix == ".npy" and len(opened.outputs) != 1:
+        raise Error(
+            f"cannot write {output}: a .npy file holds one array, but the model gives "
+            f"{arrays.listing(opened.outputs)}; use a .npz file"
+        )
     results = opened.run(chosen.inputs_for(opened, inputs))
     named = {info.name: value for info, value in zip(opened.outputs, results, strict=True)}
     if output is None:
@@ -86,10 +98,14 @@ def run(
                 print(f"{info.name!r}: {info}\n{nested.as_json(value)}")
             else:
                 _print_value(repr(info.name), value)
-    elif output.suffix == ".json":
+    elif suffix == ".json":
         nested.write_outputs(output, named)
-    else:
+    elif suffix == ".npz":
         arrays.write_arrays(output, {name: x for name, x in named.items() if x is not None})
+    elif results[0] is None:
+        raise Error(f"cannot write {output}: the output is an empty optional; use a .npz file")
+    else:
+        arrays.write_array(output, results[0])
 
 
 def _print_value(title: str, value: Value) -> None:
@@ -126,7 +142,7 @@ def bench(
     engines: dict[str, race.Run] = {"tenon": lambda: opened.run(feed)}
     results = opened.run(feed)
     if against:
-        engines[against] = rival.onnxruntime_run(chosen.path, feed | chosen.constants(), threads)
+        engines[against] = rival.onnxruntime_run(chosen.path, feed | chosen.constants, threads)
         figures["difference"] = compare.largest_difference(results, engines[against]())
     times = race.median_times(engines, seconds, chosen.machine.clock)
     figures |= {f"{name}_ms": 1000 * median for name, median in times.items()}
@@ -134,7 +150,7 @@ def bench(
         figures["speedup"] = times[against] / times["tenon"]
 
     if as_json:
-        print(json.dumps({key: x if math.isfinite(x) else None for key, x in figures.items()}))
+        print(nested.figures_as_json(figures))
         return
     print(f"Ready in {figures['startup_s']:.2f} s; threads: {threads}")
     for name, median in times.items():
@@ -170,6 +186,15 @@ def check(
     feed = chosen.inputs_for(compiled, inputs)
     if not Check(chosen, feed, against, tolerance, threads).run(compiled):
         raise typer.Exit(1)
+
+
+@app.command()
+def verify(
+    path: Annotated[Path, typer.Argument(metavar="ARTEFACT", help="A shared library.")],
+) -> None:
+    """Check an artefact's code and all its weights against their checksums. Runs none of it."""
+    verify_artefact(path)
+    print(f"{printable(str(path))} is intact.")
 
 
 app.command()(inspecting.profile)

@@ -1,32 +1,30 @@
 """The flags that several commands share, and the model that they describe."""
 
 import inspect
-import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Protocol
 
-import numpy as np
 import typer
 
 import tenon
 from tenon._arrays import Array
-from tenon._artefact import Artefact
 from tenon._cli import arrays, nested
+from tenon._cli.constants import is_file, read_constants
 from tenon._cli.overwriting import refuse_overwriting
 from tenon._cli.progress import progress_bar
-from tenon._errors import InputError, ModelError, concerning
-from tenon._files import open_for_reading
+from tenon._errors import ModelError, concerning
 from tenon._importing import imported
 from tenon._machines import HERE, Machine, machine_named
 from tenon._made_up import made_up_inputs
-from tenon._model import MOST_THREADS, open_artefact
+from tenon._model import MOST_THREADS, architecture_of, open_artefact
 from tenon._model import Executor as AnyExecutor
-from tenon._model_files import is_onnx
+from tenon._model_files import Sources, is_artefact, is_onnx
 from tenon._values import Value
 
 if TYPE_CHECKING:
@@ -112,7 +110,7 @@ Threads = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
 Inputs = Annotated[
     Path | None,
-    typer.Option(metavar="IN.npz|IN.json", help="Inputs by name. Default: seeded ones."),
+    typer.Option(metavar="IN.npz|IN.npy|IN.json", help="The inputs. Default: seeded ones."),
 ]
 Entry = Annotated[str | None, typer.Option(help="One of a module's entries. Default: the first.")]
 
@@ -153,8 +151,7 @@ class ModelFlags:
 
     def _architecture(self) -> str:
         if self.is_artefact():
-            with concerning(self.path), open_for_reading(self.path) as file:
-                return Artefact(file, 0).architecture
+            return architecture_of(self.path)
         from tenon import _compiler
 
         architecture = _compiler.architecture_of(self.target or "host")
@@ -163,8 +160,8 @@ class ModelFlags:
         return architecture
 
     def is_artefact(self) -> bool:
-        with concerning(self.path, ModelError), open_for_reading(self.path) as file:
-            return file.read(4) == b"\x7fELF"
+        with concerning(self.path, ModelError):
+            return is_artefact(self.path)
 
     def refuse_artefact(self, taker: str) -> None:
         if self.is_artefact():
@@ -177,16 +174,12 @@ class ModelFlags:
 
     def refuse_overwriting(self, *outputs: Path | None, inputs: Path | None = None) -> None:
         values = (value for _, value in _assignments("--constant", self.constant))
-        sources = [
-            inputs,
-            self.tuning,
-            *(Path(value) for value in values if value.endswith(".npy")),
-        ]
-        refuse_overwriting(list(filter(None, outputs)), self.path, list(filter(None, sources)))
+        sources = Sources.of(self.path, inputs, self.tuning, *filter(is_file, values))
+        refuse_overwriting(list(filter(None, outputs)), sources)
 
     def inputs_for(self, model: _Taker, path: Path | None) -> dict[str, Value]:
         """From the file if there is one, and otherwise made up."""
-        if path and path.suffix == ".json":
+        if path and path.suffix.lower() == ".json":
             return nested.read_inputs(path, model.inputs)
         arrays.refuse_nested("input", model.inputs)
         if path:
@@ -204,18 +197,19 @@ class ModelFlags:
             shapes[name] = [int(word) if word.isdigit() else word for word in words]
         return shapes
 
+    @cached_property
     def constants(self) -> dict[str, Array]:
-        return {
-            name: arrays.read_array(Path(value))
-            if value.endswith(".npy")
-            else _literal(name, value)
-            for name, value in _assignments("--constant", self.constant)
-        }
+        return read_constants(dict(_assignments("--constant", self.constant)), self._bind)
+
+    def _bind(self, constants: Mapping[str, Array]) -> None:
+        from tenon._source import Source
+
+        Source(self.path, operators=self._operators()).read(self.shapes(), constants)
 
     def keywords(self) -> dict[str, Any]:
         """Those of `tenon.compile` that the flags set, less the shapes."""
         keywords = {
-            "constants": self.constants() or None,
+            "constants": self.constants or None,
             "target": self.target,
             "opt_level": self.opt_level,
             "disable_passes": self.disable_passes or None,
@@ -231,7 +225,7 @@ class ModelFlags:
         }
         return {keyword: value for keyword, value in keywords.items() if value is not None}
 
-    def _operators(self) -> dict[str, object]:
+    def _operators(self) -> dict[str, Any]:
         return {
             name: imported(x, "the operator")
             for name, x in _assignments("--operator", self.operator)
@@ -307,12 +301,3 @@ def _assignments(flag: str, items: list[str] | None) -> list[tuple[str, str]]:
         if "=" not in item:
             raise typer.BadParameter(f"{item!r} has no '='", param_hint=flag)
     return [(name, value) for name, _, value in (item.rpartition("=") for item in items or [])]
-
-
-def _literal(name: str, text: str) -> Array:
-    """Integers are int64 and other numbers float32, as they nearly always are in models."""
-    try:
-        array = np.array(json.loads(text))
-    except ValueError:
-        raise InputError(f"constant {name!r} is neither JSON nor a .npy file: {text}") from None
-    return array.astype(np.float32) if array.dtype == np.float64 else array

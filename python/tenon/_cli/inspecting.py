@@ -1,7 +1,6 @@
 """The subcommands that look inside a model."""
 
 import dataclasses
-import json
 import math
 import shutil
 import sys
@@ -15,8 +14,9 @@ import numpy as np
 import typer
 
 from tenon import Model
-from tenon._cli import arrays, flags
+from tenon._cli import arrays, flags, nested
 from tenon._cli.outline import Outline, printable
+from tenon._cli.overwriting import output_suffix
 from tenon._cli.profile import profile_of
 from tenon._cli.profile_table import profile_lines
 from tenon._cli.svg import svg_of
@@ -72,6 +72,8 @@ def profile(
 
     chosen.refuse_artefact("profile")
     chosen.refuse_overwriting(trace, tensors, svg, inputs=inputs)
+    for output, suffix in ((trace, ".json"), (tensors, ".npz"), (svg, ".svg")):
+        output_suffix(output, suffix)
     if math.isnan(seconds):
         raise typer.BadParameter("it must be a number", param_hint="--seconds")
     if tensors:
@@ -92,7 +94,7 @@ def profile(
     if svg:
         write_text(svg, svg_of(printable(chosen.path.name), run.outline, run.timing))
     if as_json:
-        print(json.dumps(dataclasses.asdict(figures)))
+        print(nested.figures_as_json(dataclasses.asdict(figures)))
     elif sys.stdout.isatty():
         width = shutil.get_terminal_size().columns
         print(*profile_lines(figures, top or TOP_ON_TERMINAL, width), sep="\n")
@@ -122,6 +124,7 @@ def show(
         raise typer.BadParameter("--inputs, --threads and --runner need --profile")
     chosen.refuse_artefact("show")
     chosen.refuse_overwriting(svg, inputs=inputs)
+    output_suffix(svg, ".svg")
     if stage == Stage.parameters:
         with chosen.compiling() as compilation:
             kernels = compilation.kernels()

@@ -1,23 +1,28 @@
-"""Keeps a command from writing over a file that it needs."""
+"""Refuses, before any work, the outputs that a command must not or cannot write."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from tenon._errors import Error
-from tenon._model_files import external_data
+from tenon._files import choose_suffix, require_writable
+from tenon._model_files import Sources
 
 
-def refuse_overwriting(outputs: Sequence[Path], model: Path, sources: Sequence[Path]) -> None:
-    """The command reads `sources`, the model, and the files that hold the model's weights."""
-    read = {os.path.realpath(path) for path in (model, *sources)}
-    if any(os.access(output, os.F_OK) for output in outputs):
-        read.update(map(str, external_data(model).values()))
+def refuse_overwriting(outputs: Sequence[Path], sources: Sources) -> None:
     written = set()
     for output in outputs:
-        place = os.path.realpath(output)
-        if place in read:
+        if sources.include(output):
             raise Error(f"cannot write {output}: the command reads that file")
-        if place in written:
+        if (place := os.path.realpath(output)) in written:
             raise Error(f"cannot write {output}: two of the command's outputs have that name")
         written.add(place)
+
+
+def output_suffix(output: Path | None, *suffixes: str) -> str | None:
+    """As `choose_suffix`, for an output that is optional, and that must be writable."""
+    if output is None:
+        return None
+    suffix = choose_suffix(output, *suffixes)
+    require_writable(output)
+    return suffix

@@ -9,6 +9,7 @@ import typer
 
 from tenon._cli import flags
 from tenon._cli.outline import printable
+from tenon._cli.overwriting import output_suffix
 from tenon._files import write_text
 
 
@@ -31,7 +32,7 @@ def tune(
     ] = None,
     inputs: Annotated[
         list[Path] | None,
-        typer.Option(metavar="IN.npz|IN.json", help="Inputs by name, for one sample each time."),
+        typer.Option(metavar="IN.npz|IN.npy|IN.json", help="Inputs, for one sample each time."),
     ] = None,
     strategy: Annotated[Strategy, typer.Option(help="How to pick candidates.")] = Strategy.guided,
     runner: Annotated[
@@ -54,6 +55,7 @@ def tune(
     chosen.refuse_artefact("tune")
     for path in (None, *(inputs or [])):
         chosen.refuse_overwriting(log, chart, inputs=path)
+    output_suffix(chart, ".svg")
     named = [*map(_sizes, sizes or [])]
     job = Job(chosen.path, {"shapes": chosen.shapes(), **chosen.keywords()}, entry, threads)
     samples = job.samples(named, [chosen.inputs_for(job, path) for path in inputs or []])
