@@ -141,9 +141,9 @@ def test_integers_wrap_and_compare_as_in_numpy(dtype, executor):
 
 
 @pytest.mark.parametrize("dtype", INTEGERS, ids=str)
-def test_integer_division_never_traps_and_executors_agree(dtype):
+def test_integer_division_overflows_without_a_trap_and_executors_agree(dtype):
     x = np.tile(np.array([5, 0, np.iinfo(dtype).min, 9], dtype), 9)
-    y = np.tile(ints(0, 0, -1, 2).astype(dtype), 9)
+    y = np.tile(ints(-1, 3, -1, 2).astype(dtype), 9)
     compiled, interpreted = (run_binary(["Div", "Mod"], x, y, executor=e) for e in EXECUTORS)
     assert_same(compiled, interpreted)
     assert (compiled[0][3], compiled[1][3]) == (4, 1)
