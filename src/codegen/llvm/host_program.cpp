@@ -2,10 +2,15 @@
 
 #include <llvm/IR/Module.h>
 
+#include <map>
+#include <unordered_map>
+
+#include "codegen/llvm/emitters.h"
 #include "codegen/llvm/expr_emitter.h"
 #include "codegen/llvm/host_module.h"
 #include "expr/arithmetic.h"
 #include "runtime/abi.h"
+#include "support/job.h"
 #include "support/ranges.h"
 
 namespace tenon::codegen {
@@ -16,42 +21,87 @@ using host::Operation;
 using llvm::Value;
 using Arguments = std::vector<Value*>;
 
+/// LLVM's quick register allocator never reuses a stack slot, so a function's frame grows with its
+/// length, by up to 8 bytes for each operation. A long program is therefore cut into segments.
+constexpr size_t kSegmentLength = 2048;
+/// What a segment returns once it has put the number of another's entry in the resume register.
+constexpr int kJumping = -1;
+
+/// The positions at which control may enter a segment: the program's resumptions, with their own
+/// numbers, and then those that another segment jumps or falls to.
+struct Entries {
+  explicit Entries(const host::Bytecode& bytecode) : positions(bytecode.resumptions) {
+    const auto add = [&](size_t from, size_t to) {
+      if (from / kSegmentLength != to / kSegmentLength &&
+          numbers.try_emplace(to, positions.size()).second)
+        positions.push_back(to);
+    };
+    for (size_t position = 0; position < bytecode.operations.size(); ++position) {
+      const Operation& operation = bytecode.operations[position];
+      if (position > 0) add(position - 1, position);
+      if (host::may_jump(operation.opcode)) add(position, operation.destination);
+    }
+  }
+
+  std::vector<size_t> positions;
+  /// Of those that are no resumption, by position.
+  std::unordered_map<size_t, size_t> numbers;
+};
+
+/// Fills the function that has just been begun with one segment.
 class Translator {
  public:
-  Translator(HostModule& host, const host::Bytecode& bytecode)
+  Translator(HostModule& host, const host::Bytecode& bytecode, const Entries& entries,
+             size_t segment)
       : host_(host),
         ir_(host.ir),
         bytecode_(bytecode),
-        function_(*host.ir.GetInsertBlock()->getParent()),
-        blocks_(bytecode.operations.size()) {}
+        entries_(entries),
+        begin_(segment * kSegmentLength),
+        end_(std::min(begin_ + kSegmentLength, bytecode.operations.size())),
+        function_(*host.ir.GetInsertBlock()->getParent()) {}
 
-  void run() {
-    const std::vector<size_t>& places = bytecode_.resumptions;
+  /// The resume register says at which of `places` it starts.
+  void run(const std::vector<size_t>& places) {
     llvm::SwitchInst* resume =
         ir_.CreateSwitch(read(host::Register{runtime::kResumeRegister}), block_at(places[0]));
     for (size_t i = 1; i < places.size(); ++i)
       resume->addCase(ir_.getInt64(i), block_at(places[i]));
 
-    for (const Operation& operation : bytecode_.operations) {
+    for (size_t position = begin_; position < end_; ++position) {
+      const Operation& operation = bytecode_.operations[position];
       if (host::may_jump(operation.opcode)) block_at(operation.destination);
     }
-    for (size_t position = 0; position < bytecode_.operations.size(); ++position) {
-      const bool is_open = ir_.GetInsertBlock()->getTerminator() == nullptr;
-      if (blocks_[position] != nullptr || !is_open) {
-        if (is_open) ir_.CreateBr(block_at(position));
+    for (size_t position = begin_; position < end_; ++position) {
+      if (blocks_.contains(position) || !is_open()) {
+        if (is_open()) ir_.CreateBr(block_at(position));
         block_at(position)->insertInto(&function_);
         ir_.SetInsertPoint(block_at(position));
       }
       translate(bytecode_.operations[position], position + 1);
     }
+    if (is_open()) ir_.CreateBr(block_at(end_));
+    add_exits();
   }
 
  private:
+  bool is_open() const { return ir_.GetInsertBlock()->getTerminator() == nullptr; }
+
   llvm::BasicBlock* block_at(size_t position) {
     llvm::BasicBlock*& block = blocks_[position];
     if (block == nullptr)
       block = llvm::BasicBlock::Create(ir_.getContext(), text("at{}", position));
     return block;
+  }
+
+  void add_exits() {
+    for (const auto& [position, block] : blocks_) {
+      if (begin_ <= position && position < end_) continue;
+      block->insertInto(&function_);
+      ir_.SetInsertPoint(block);
+      ir_.CreateStore(ir_.getInt64(entries_.numbers.at(position)), slot(runtime::kResumeRegister));
+      ir_.CreateRet(llvm::ConstantInt::getSigned(ir_.getInt32Ty(), kJumping));
+    }
   }
 
   Value* slot(uint64_t number) {
@@ -65,8 +115,11 @@ class Translator {
   }
 
   void translate(const Operation& operation, size_t next) {
+    // A list may be too long for its operands to be held all at once.
     const Arguments in =
-        map(operation.operands, [&](const host::Operand& one) { return read(one); });
+        operation.opcode == Opcode::List
+            ? Arguments()
+            : map(operation.operands, [&](const host::Operand& one) { return read(one); });
     const auto give = [&](Value* value) {
       ir_.CreateStore(ir_.CreateZExt(value, ir_.getInt64Ty()), slot(operation.result.number));
     };
@@ -85,8 +138,10 @@ class Translator {
         break;
       }
       case Opcode::List:
-        for (size_t i = 0; i < in.size(); ++i)
-          ir_.CreateStore(in[i], ir_.CreateConstGEP1_64(ir_.getInt64Ty(), function_.getArg(1), i));
+        for (size_t i = 0; i < operation.operands.size(); ++i) {
+          Value* word = read(operation.operands[i]);
+          ir_.CreateStore(word, ir_.CreateConstGEP1_64(ir_.getInt64Ty(), function_.getArg(1), i));
+        }
         give(ir_.CreatePtrToInt(function_.getArg(1), ir_.getInt64Ty()));
         break;
       case Opcode::Call:
@@ -131,15 +186,65 @@ class Translator {
   HostModule& host_;
   llvm::IRBuilder<>& ir_;
   const host::Bytecode& bytecode_;
+  const Entries& entries_;
+  size_t begin_;
+  size_t end_;
   llvm::Function& function_;
   /// By the position of the operation that starts one.
-  std::vector<llvm::BasicBlock*> blocks_;
+  std::map<size_t, llvm::BasicBlock*> blocks_;
 };
+
+/// Calls segments until one returns a status or a transfer. For each entry, `functions` has its
+/// segment, and `places` its number there.
+void emit_dispatch(HostModule& host, llvm::Function& step,
+                   const std::vector<llvm::Constant*>& functions, const Integers& places) {
+  llvm::IRBuilder<>& ir = host.ir;
+  llvm::Type* word = ir.getInt64Ty();
+  auto* table = llvm::ArrayType::get(ir.getPtrTy(), functions.size());
+  Value* segments = host.add_data("segments", llvm::ConstantArray::get(table, functions));
+  Value* numbers = host.add_data("places", llvm::ConstantDataArray::get(ir.getContext(), places));
+  auto* again = llvm::BasicBlock::Create(ir.getContext(), "again", &step);
+  auto* done = llvm::BasicBlock::Create(ir.getContext(), "done", &step);
+  ir.SetInsertPoint(&step.getEntryBlock());
+  ir.CreateBr(again);
+
+  ir.SetInsertPoint(again);
+  Value* resume = ir.CreateConstGEP1_64(word, step.getArg(0), runtime::kResumeRegister);
+  Value* entry = ir.CreateLoad(word, resume);
+  ir.CreateStore(ir.CreateLoad(word, ir.CreateGEP(word, numbers, entry)), resume);
+  Value* segment = ir.CreateLoad(ir.getPtrTy(), ir.CreateGEP(ir.getPtrTy(), segments, entry));
+  Value* result = ir.CreateCall(step.getFunctionType(), segment, {step.getArg(0), step.getArg(1)});
+  Value* jumping = llvm::ConstantInt::getSigned(ir.getInt32Ty(), kJumping);
+  ir.CreateCondBr(ir.CreateICmpEQ(result, jumping), again, done);
+  ir.SetInsertPoint(done);
+  ir.CreateRet(result);
+}
 
 }  // namespace
 
 void translate_bytecode(HostModule& host, const host::Bytecode& bytecode) {
-  Translator(host, bytecode).run();
+  const Entries entries(bytecode);
+  const size_t count = ((bytecode.operations.size() - 1) / kSegmentLength) + 1;
+  if (count == 1) {
+    Translator(host, bytecode, entries, 0).run(entries.positions);
+    return;
+  }
+  llvm::Function* step = host.ir.GetInsertBlock()->getParent();
+  std::vector<std::vector<size_t>> positions(count);
+  const Integers places = map(entries.positions, [&](size_t position) {
+    std::vector<size_t>& own = positions[position / kSegmentLength];
+    own.push_back(position);
+    return std::ssize(own) - 1;
+  });
+  std::vector<llvm::Constant*> segments;
+  for (size_t i = 0; i < count; ++i) {
+    check_stop();
+    segments.push_back(host.begin_function(symbol_for(text("segment_{}", i), host.level),
+                                           host.ir.getInt32Ty(), 2));
+    Translator(host, bytecode, entries, i).run(positions[i]);
+  }
+  const auto segment_at = [&](size_t position) { return segments[position / kSegmentLength]; };
+  emit_dispatch(host, *step, map(entries.positions, segment_at), places);
 }
 
 void embed_bytecode(HostModule& host, const host::Bytecode& bytecode) {
