@@ -8,12 +8,28 @@
 #include "expr/arithmetic.h"
 #include "expr/bounds.h"
 #include "expr/scalar.h"
+#include "support/chains.h"
 #include "support/error.h"
 #include "support/fork.h"
+#include "support/job.h"
 #include "support/ranges.h"
 
 namespace tenon {
 namespace {
+
+/// Passes recurse on expressions, and a job's stack holds this many levels of any of them.
+constexpr int kDeepest = 10'000;
+
+/// Every node but a variable is one of these.
+struct InternedNode : ExprNode {
+  int depth = 1;
+  bool is_listed = false;
+  InternedNode* next_to_delete = nullptr;
+};
+
+int depth_of(const Expr& expr) {
+  return expr.is(Kind::Variable) ? 1 : static_cast<const InternedNode*>(expr.node())->depth;
+}
 
 /// Every live node but the variables, by hash. A node leaves when its last reference goes.
 struct InternTable {
@@ -33,14 +49,14 @@ InternTable& table() {
   return *instance;
 }
 
-void retire(const ExprNode* node) {
-  {
+void retire(InternedNode* node) {
+  if (node->is_listed) {
     const std::scoped_lock lock(table().mutex);
     auto entry = table().nodes.find(node->hash);
     while (entry->second.node != node) ++entry;
     table().nodes.erase(entry);
   }
-  delete node;
+  delete_iteratively(node);
 }
 
 std::shared_ptr<ExprNode> new_variable(std::string name, DType type, Interval bounds) {
@@ -61,8 +77,17 @@ std::shared_ptr<ExprNode> new_variable(std::string name, DType type, Interval bo
 Expr detail::intern(Kind kind, DType type, Exprs operands, int64_t payload) {
   size_t hash = mix_hash((static_cast<size_t>(kind) << 8) + static_cast<size_t>(type) + 2, 0);
   hash = mix_hash(hash, payload);
-  for (const Expr& operand : operands) hash = mix_hash(hash, operand.hash());
+  int depth = 1;
+  for (const Expr& operand : operands) {
+    hash = mix_hash(hash, operand.hash());
+    depth = std::max(depth, depth_of(operand) + 1);
+  }
+  if (depth > kDeepest) unsupported("arithmetic is nested more than {} operations deep", kDeepest);
+  // Nearly all of the compiler's work passes through here.
+  check_stop_sometimes();
 
+  // It outlives the lock, since an exception frees it and so drops its operands.
+  std::shared_ptr<InternedNode> node;
   const std::scoped_lock lock(table().mutex);
   for (auto [entry, end] = table().nodes.equal_range(hash); entry != end; ++entry) {
     const ExprNode& known = *entry->second.node;
@@ -70,7 +95,8 @@ Expr detail::intern(Kind kind, DType type, Exprs operands, int64_t payload) {
     if (known.operands != operands) continue;
     if (auto alive = entry->second.owners.lock()) return Expr(std::move(alive));
   }
-  const std::shared_ptr<ExprNode> node(new ExprNode, retire);
+  node.reset(new InternedNode, retire);
+  node->depth = depth;
   node->kind = kind;
   node->type = type;
   node->payload = payload;
@@ -85,7 +111,8 @@ Expr detail::intern(Kind kind, DType type, Exprs operands, int64_t payload) {
   }
   node->operands = std::move(operands);
   table().nodes.emplace(hash, InternTable::Entry{node.get(), node});
-  return Expr(node);
+  node->is_listed = true;
+  return Expr(std::move(node));
 }
 
 Expr Expr::of_index(int64_t value) { return integer(DType::Index, value); }
