@@ -22,8 +22,10 @@ enum Status : uint8_t {
 };
 
 /// Runs the tasks from `begin` up to `end`. Each argument is a pointer or a size. The first word of
-/// a thread's scratch memory, if it has any, is 0 at the start of a launch.
-using Kernel = void (*)(const int64_t* arguments, int64_t begin, int64_t end, void* scratch);
+/// a thread's scratch memory, if it has any, is 0 at the start of a launch. `launch` is for
+/// `tenon_poll`.
+using Kernel = void (*)(const int64_t* arguments, int64_t begin, int64_t end, void* scratch,
+                        void* launch);
 
 /// One call of a kernel, in a library that was compiled for profiling.
 struct Event {
@@ -128,6 +130,8 @@ extern "C" {
 int tenon_create(const TenonOptions* options, TenonContext** context,
                  const tenon::runtime::Program* program);
 int tenon_run(TenonContext* context, const DLTensor* inputs, DLTensor* outputs, int64_t entry);
+/// An output in the CPU's memory is one allocation of libc's that starts at its shape. The loader
+/// relies on that, in artefacts of every version, to free it after the library is closed.
 void tenon_release(DLTensor* output);
 const char* tenon_error(const TenonContext* context);
 TenonPool* tenon_pool(TenonContext* context);
@@ -170,8 +174,9 @@ void tenon_take(TenonContext* context, int64_t block, int64_t word);
 void tenon_field(TenonContext* context, int64_t block, const int64_t* object, int64_t word);
 /// Makes room for each thread's scratch memory.
 void* tenon_reserve_scratch(TenonContext* context, int64_t bytes);
-void tenon_launch(TenonContext* context, tenon::runtime::Kernel kernel, const int64_t* arguments,
-                  int64_t tasks, int64_t operations, int64_t bytes);
+/// Fails only if the run is stopped, and then leaves some tasks undone.
+void* tenon_launch(TenonContext* context, tenon::runtime::Kernel kernel, const int64_t* arguments,
+                   int64_t tasks, int64_t operations, int64_t bytes);
 /// The same, but an access outside a buffer faults. The list has so many words of arguments, which
 /// start with so many buffers; then each buffer's bytes; and then whether each is written.
 void* tenon_launch_guarded(TenonContext* context, tenon::runtime::Kernel kernel,
@@ -184,9 +189,14 @@ void* tenon_call_region(TenonContext* context, TenonRegion function, const char*
 void* tenon_begin_event(TenonContext* context, int64_t call, int64_t operations, int64_t bytes);
 /// With nanoseconds that are negative, it reads the clock.
 void tenon_end_event(TenonContext* context, int64_t nanoseconds);
-/// Counts the runs of all the library's contexts.
-int64_t tenon_next_run();
+/// For a kernel, on any thread: not 0 if the run is stopped, and the kernel should return.
+int64_t tenon_poll(void* launch);
+/// The keys of this run's seeded and unseeded random numbers.
+int64_t tenon_run_number(const TenonContext* context);
+uint64_t tenon_entropy(TenonContext* context);
 int64_t tenon_threads(const TenonContext* context);
+/// It may be more than there are CPUs.
+int64_t tenon_requested_threads(const TenonContext* context);
 void tenon_copy(void* target, const void* source, int64_t bytes);
 
 // Only for a program on a GPU. Its blocks, and so its tensors, are in the device's memory. These

@@ -15,6 +15,8 @@ struct Buffer {
   int64_t allocated;
   /// Of its data. Negative for an object, whose bundle follows this header.
   int64_t capacity;
+  /// The largest reservation since `shed_unused` last saw it.
+  int64_t wanted;
   int32_t sizes;
   int32_t values;
   /// Its data, if that is on a device.
@@ -29,7 +31,7 @@ namespace {
 Buffer* new_buffer(Heap& heap, uint64_t bytes, int64_t capacity) {
   auto* buffer = static_cast<Buffer*>(heap.take(sizeof(Buffer) + bytes));
   if (buffer == nullptr) return nullptr;
-  *buffer = {{1}, static_cast<int64_t>(sizeof(Buffer) + bytes), capacity, 0, 0, nullptr};
+  *buffer = {{1}, static_cast<int64_t>(sizeof(Buffer) + bytes), capacity, 0, 0, 0, nullptr};
   return buffer;
 }
 
@@ -54,6 +56,7 @@ void* Heap::take(uint64_t bytes) {
     memory = malloc(steps * kStep);
   }
   if (memory != nullptr) held += static_cast<int64_t>(steps) * kStep;
+  if (held > peak) peak = held;
   return memory;
 }
 
@@ -81,13 +84,17 @@ void Heap::drain() {
 }
 
 void* Heap::reserve(Block& block, int64_t bytes, int64_t kept) {
-  if (has_room(block, bytes)) return block.data;
+  if (has_room(block, bytes)) {
+    if (bytes > block.owner->wanted) block.owner->wanted = bytes;
+    return block.data;
+  }
   if (kept == 0) assign(block);
   const int64_t capacity = capacity_for(bytes, kept);
   // `malloc` is several times quicker than `posix_memalign`, and aligns small tensors well enough.
   const uint64_t alignment = capacity > 16 ? kCacheLine : 1;
   Buffer* buffer = capacity < 0 ? nullptr : new_buffer(*this, capacity + alignment - 1, capacity);
   if (buffer == nullptr) return nullptr;
+  buffer->wanted = bytes;
   auto* data = reinterpret_cast<char*>(buffer + 1);
   data += -reinterpret_cast<uintptr_t>(data) & (alignment - 1);
   if (kept > 0) memcpy(data, block.data, kept);
@@ -105,6 +112,7 @@ void* Heap::reserve_tensor(Block& block, int64_t bytes, int64_t kept) {
     give_back(buffer, buffer->allocated);
     return nullptr;
   }
+  buffer->wanted = bytes;
   held += buffer->capacity;
   if (kept > 0) device->copy(data, block.data, kept);
   assign(block, {data, buffer});
@@ -151,6 +159,21 @@ void Heap::assign(Block& block, Block value) {
 void Heap::shed(Block& block, int64_t bytes) {
   constexpr int64_t kSlack = 256;
   if (block.owner != nullptr && (block.owner->capacity - kSlack) / 2 > bytes) assign(block);
+}
+
+void Heap::shed_unused(Block& block) {
+  if (block.owner != nullptr) shed(block, block.owner->wanted);
+  if (block.owner != nullptr) block.owner->wanted = 0;
+}
+
+void Heap::return_pages(int64_t needed) {
+  // `malloc_trim` visits all of the process's free memory, which is not worth it for less.
+  constexpr int64_t kLeastReturned = int64_t{16} << 20;
+  if (peak > footprint) footprint = peak;
+  peak = held;
+  if (footprint - kLeastReturned < 2 * needed) return;
+  malloc_trim(0);
+  footprint = needed;
 }
 
 void Heap::trim(Block& block) {

@@ -42,10 +42,19 @@ struct Heap {
   void trim(Block& block);
   /// Empties a block that has far more room than `bytes`.
   void shed(Block& block, int64_t bytes);
+  /// Empties a block that has far more room than was reserved in it since the last call.
+  void shed_unused(Block& block);
+  /// Has libc return its free pages to the system, if the heap was once far larger than `needed`
+  /// bytes. Otherwise one live allocation would keep all the freed ones below it resident.
+  void return_pages(int64_t needed);
 
   const Device* device;
   /// In bytes.
   int64_t held;
+  /// The most that it has held since the last call of `return_pages`.
+  int64_t peak;
+  /// The most that libc may still keep resident on its account.
+  int64_t footprint;
   int64_t spare_bytes;
   /// For each size, a chain of pieces.
   void* spare[kSizeClasses];

@@ -9,6 +9,8 @@ using namespace tenon::runtime;  // NOLINT(*-using-namespace): the C functions c
 
 namespace {
 
+constexpr const char* kNoRoomForContext = "out of memory while creating a context";
+
 thread_local char creation_failure[512];
 
 int refuse_creation(Status status, const char* cause, const char* feature = "") {
@@ -36,6 +38,20 @@ bool make_room(TenonContext* context) {
   return context->copies != nullptr;
 }
 
+/// Visits each block that is kept from run to run.
+template <typename Visit>
+void for_each_block(TenonContext& context, const Visit& visit) {
+  for (int64_t i = 0; i < context.copy_count; ++i) visit(context.copies[i]);
+  visit(context.scratch);
+  visit(context.events);
+  visit(context.workspace);
+  for (int64_t i = 0; context.entries != nullptr && i < context.program->entry_count; ++i) {
+    Frame* frame = context.entries[i];
+    for (int64_t j = 0; frame != nullptr && j < frame->routine->block_count; ++j)
+      visit(frame->blocks()[j]);
+  }
+}
+
 }  // namespace
 
 decltype(nullptr) TenonContext::fail(Status cause, const char* words) {
@@ -43,6 +59,41 @@ decltype(nullptr) TenonContext::fail(Status cause, const char* words) {
   const size_t length = strlen(message);
   snprintf(message + length, sizeof message - length, "%s", words);
   return nullptr;
+}
+
+decltype(nullptr) TenonContext::fail_to_allocate(int64_t bytes, const char* purpose) {
+  fail(OutOfMemory, "out of memory while running the model: cannot allocate ");
+  if (bytes >= 0) tenon_say_number(this, bytes);
+  fail(OutOfMemory, bytes >= 0 ? " bytes for " : "so many bytes for ");
+  return fail(OutOfMemory, purpose);
+}
+
+bool TenonContext::may_go_on() {
+  work_done = 0;
+  if (should_stop == nullptr || should_stop(this) == 0) return true;
+  fail(Stopped, "the run was stopped");
+  return false;
+}
+
+void TenonContext::begin_run() {
+  // A size that comes at least this often keeps its memory. Any other loses it within twice this.
+  constexpr int64_t kRunsBetweenShrinking = 256;
+  work_done = 0;
+  entropy = 0;
+  caller = pthread_self();
+  run_number = __atomic_fetch_add(run_count, 1, __ATOMIC_RELAXED);
+  if (run_number - last_shrink < kRunsBetweenShrinking) return;
+  last_shrink = run_number;
+  const int64_t before = heap.held;
+  for_each_block(*this, [&](Block& block) { heap.shed_unused(block); });
+  heap.return_pages(heap.peak - (before - heap.held));
+}
+
+void TenonContext::release_memory() {
+  event_count = 0;
+  for_each_block(*this, [&](Block& block) { heap.assign(block); });
+  heap.drain();
+  heap.return_pages(0);
 }
 
 int tenon_create(const TenonOptions* options, TenonContext** context, const Program* program) {
@@ -67,16 +118,20 @@ int tenon_create(const TenonOptions* options, TenonContext** context, const Prog
   if (chosen.threads < 0) return refuse_creation(BadSetup, "the number of threads is negative");
 
   auto* made = allocate_zeroed<TenonContext>();
-  if (made == nullptr) return refuse_creation(OutOfMemory, "out of memory");
-  made->threads = chosen.threads > 0 ? chosen.threads : usable_cpu_count();
-  if (made->threads > kMostThreads) made->threads = kMostThreads;
+  if (made == nullptr) return refuse_creation(OutOfMemory, kNoRoomForContext);
+  // More threads than CPUs would spin in each other's way, and cut the work into worse tiles.
+  const int cpus = chosen.threads == 1 ? 1 : usable_cpu_count();
+  const int requested = chosen.threads > 0 ? chosen.threads : cpus;
+  made->requested_threads = requested < kMostThreads ? requested : kMostThreads;
+  made->threads = made->requested_threads < cpus ? made->requested_threads : cpus;
+  made->run_count = chosen.run_count != nullptr ? chosen.run_count : &made->own_run_count;
   made->owns_pool = chosen.pool == nullptr;
   made->pool = made->owns_pool ? create_thread_pool() : chosen.pool;
   made->program = program;
   made->should_stop = chosen.should_stop;
   if (made->pool == nullptr || !make_room(made)) {
     tenon_destroy(made);
-    return refuse_creation(OutOfMemory, "out of memory");
+    return refuse_creation(OutOfMemory, kNoRoomForContext);
   }
   if (const char* cause = nullptr; program->device != nullptr) {
     made->heap.device = program->device->open(program->device, &cause);
@@ -92,15 +147,12 @@ int tenon_create(const TenonOptions* options, TenonContext** context, const Prog
 void tenon_destroy(TenonContext* context) {
   if (context == nullptr) return;
   if (context->owns_pool && context->pool != nullptr) destroy_thread_pool(context->pool);
-  for (int64_t i = 0; i < context->copy_count; ++i) context->heap.assign(context->copies[i]);
-  context->heap.assign(context->scratch);
-  context->heap.assign(context->events);
   const Device* device = context->heap.device;
   if (device != nullptr) device->begin();
+  context->release_memory();
   for (int64_t i = 0; context->entries != nullptr && i < context->program->entry_count; ++i) {
     if (context->entries[i] != nullptr) free_frame(context->entries[i]);
   }
-  context->heap.assign(context->workspace);
   context->heap.drain();
   if (device != nullptr) {
     device->end(context);
@@ -123,12 +175,22 @@ const char* tenon_error(const TenonContext* context) {
 
 TenonPool* tenon_pool(TenonContext* context) { return context->pool; }
 
-int64_t tenon_next_run() {
-  static int64_t runs = 0;
-  return __atomic_fetch_add(&runs, 1, __ATOMIC_RELAXED);
+int64_t tenon_run_number(const TenonContext* context) { return context->run_number; }
+
+uint64_t tenon_entropy(TenonContext* context) {
+  // Each run asks the system, so there is no state for a fork to copy.
+  constexpr unsigned kWithoutBlocking = 1;
+  uint64_t& key = context->entropy;
+  if (key == 0 && getrandom(&key, sizeof key, kWithoutBlocking) != sizeof key) {
+    // Early in a boot, or in a sandbox that forbids the call.
+    key = now() ^ (static_cast<uint64_t>(getpid()) << 40) ^ reinterpret_cast<uintptr_t>(context);
+  }
+  return key;
 }
 
 int64_t tenon_threads(const TenonContext* context) { return context->threads; }
+
+int64_t tenon_requested_threads(const TenonContext* context) { return context->requested_threads; }
 
 void tenon_copy(void* target, const void* source, int64_t bytes) { memcpy(target, source, bytes); }
 

@@ -2,16 +2,52 @@
 
 #include "runtime/frames.h"
 
+namespace tenon::runtime {
+
+/// In operations plus bytes: under a millisecond of a matrix product, and tens of milliseconds of
+/// scalar code.
+constexpr int64_t kWorkBetweenAsking = int64_t{1} << 25;
+
+}  // namespace tenon::runtime
+
 struct TenonContext {
   /// Adds to the message, and returns null for the caller to pass on.
   decltype(nullptr) fail(tenon::runtime::Status cause, const char* words);
+  /// The same for an allocation that failed. Negative bytes are too many to count.
+  decltype(nullptr) fail_to_allocate(int64_t bytes, const char* purpose);
+  /// Counts work that the run is about to do, and now and then asks `should_stop`. If that says
+  /// yes, it fails the run and returns false.
+  bool may_do(int64_t work) {
+    if (work >= tenon::runtime::kWorkBetweenAsking - work_done) return may_go_on();
+    work_done += work;
+    return true;
+  }
+  /// The same, but it asks now.
+  bool may_go_on();
+  /// Numbers the run, and now and then frees the working memory that recent runs have not needed.
+  void begin_run();
+  /// Frees all the working memory. The device, if there is one, must be locked.
+  void release_memory();
 
   TenonPool* pool;
   bool owns_pool;
+  /// No more than there are CPUs.
   int threads;
+  int requested_threads;
   int (*should_stop)(TenonContext* context);
-  /// The calls and the turns of loops in this run.
-  int64_t steps;
+  /// The thread that called the model, which alone may ask `should_stop`.
+  uintptr_t caller;
+  /// Since `should_stop` was last asked, in this run.
+  int64_t work_done;
+
+  /// Other contexts may share it.
+  int64_t* run_count;
+  int64_t own_run_count;
+  int64_t run_number;
+  /// The number of the run at which unused memory was last freed.
+  int64_t last_shrink;
+  /// The key of this run's unseeded random numbers, or 0 until one is asked for.
+  uint64_t entropy;
 
   const tenon::runtime::Program* program;
   tenon::runtime::Heap heap;

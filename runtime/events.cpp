@@ -7,7 +7,7 @@ void* tenon_begin_event(TenonContext* context, int64_t call, int64_t operations,
   const int64_t held = context->event_count * int64_t{sizeof(Event)};
   auto* events = static_cast<Event*>(
       context->heap.reserve(context->events, held + int64_t{sizeof(Event)}, held));
-  if (events == nullptr) return context->fail(OutOfMemory, "out of memory for the profile");
+  if (events == nullptr) return context->fail_to_allocate(2 * held, "the profile");
   events[context->event_count] = {call, operations, bytes, now(), 0};
   return events;
 }

@@ -8,8 +8,7 @@ using namespace tenon::runtime;  // NOLINT(*-using-namespace): the C functions c
 
 namespace {
 
-constexpr int64_t kStepsBetweenAsking = 256;
-constexpr const char* kNoMemory = "out of memory for tensors of these sizes";
+constexpr int64_t kWorkOfAStep = kWorkBetweenAsking / 256;
 
 int64_t bytes_of(const Routine& routine) {
   return routine.register_count * int64_t{sizeof(int64_t)};
@@ -28,7 +27,7 @@ struct Stack {
     } else if (++transfers > kFewCalls && context->heap.held - held_before > kMostHeldBytes) {
       context->fail(OutOfMemory, kHoldsTooMuch);
     } else if (frame = new_frame(context, context->callee); frame == nullptr) {
-      context->fail(OutOfMemory, "out of memory for a call");
+      context->fail_to_allocate(bytes_of(context->program->routines[context->callee]), "a call");
     } else {
       frame->caller = context->frame;
       context->frame = frame;
@@ -75,10 +74,10 @@ int tenon::runtime::run_entry(TenonContext* context, int64_t entry, const DLTens
   first->inputs = inputs;
   first->outputs = outputs;
   first->resume = entry;
-  context->steps = 0;
   Stack stack{context};
   const Device* device = context->heap.device;
   if (device != nullptr) device->begin();
+  context->begin_run();
   while (true) {
     const int signal =
         context->program->step(reinterpret_cast<int64_t*>(context->frame), context->list);
@@ -91,31 +90,31 @@ int tenon::runtime::run_entry(TenonContext* context, int64_t entry, const DLTens
   while (stack.depth > 0) stack.pop();
   for (int64_t i = 0; i < first->routine->block_count; ++i) context->heap.trim(first->blocks()[i]);
   context->heap.drain();
+  if (context->status == OutOfMemory) context->release_memory();
   if (device != nullptr) device->end(context);
   return context->status;
 }
 
 void* tenon_step(TenonContext* context) {
-  const bool stops = ++context->steps % kStepsBetweenAsking == 0 &&
-                     context->should_stop != nullptr && context->should_stop(context) != 0;
-  return stops ? context->fail(Stopped, "the run was stopped") : context;
+  return context->may_do(kWorkOfAStep) ? context : nullptr;
 }
 
 void* tenon_reserve(TenonContext* context, int64_t block, int64_t bytes, int64_t kept) {
   // What a function computes may be kept by an object, or by each level of a recursion.
   if (context->frame->caller != nullptr) context->heap.shed(block_of(context, block), bytes);
   void* start = context->heap.reserve_tensor(block_of(context, block), bytes, kept);
-  return start != nullptr ? start : context->fail(OutOfMemory, kNoMemory);
+  if (start != nullptr) return start;
+  return context->fail_to_allocate(
+      bytes, context->heap.device != nullptr ? "tensors on the GPU" : "intermediate tensors");
 }
 
 void* tenon_reserve_scratch(TenonContext* context, int64_t bytes) {
   int64_t all = 0;
   context->scratch_stride = bytes;
-  void* start = __builtin_mul_overflow(bytes, context->threads, &all)
-                    ? nullptr
-                    : context->heap.reserve(context->scratch, all);
+  if (__builtin_mul_overflow(bytes, context->threads, &all)) all = -1;
+  void* start = all < 0 ? nullptr : context->heap.reserve(context->scratch, all);
   context->has_fresh_scratch = start != nullptr && bytes > 0;
-  return start != nullptr ? start : context->fail(OutOfMemory, kNoMemory);
+  return start != nullptr ? start : context->fail_to_allocate(all, "a kernel's scratch memory");
 }
 
 void tenon_swap(TenonContext* context, int64_t first, int64_t second) {
@@ -132,7 +131,8 @@ void tenon_share(TenonContext* context, int64_t block, void* data, void* owner) 
 
 void* tenon_construct(TenonContext* context, int64_t block, int64_t sizes, int64_t values) {
   void* object = context->heap.construct(block_of(context, block), context->list, sizes, values);
-  return object != nullptr ? object : context->fail(OutOfMemory, "out of memory for an object");
+  if (object != nullptr) return object;
+  return context->fail_to_allocate((sizes + (2 * values)) * int64_t{sizeof(int64_t)}, "an object");
 }
 
 void tenon_pass(TenonContext* context, int64_t callee, int64_t sizes, int64_t values) {

@@ -17,6 +17,9 @@ constexpr int kPrivateAndAnonymous = 0x22;
 /// So that even a stride of many rows lands in it. A multiple of any page.
 constexpr size_t kGuardBytes = size_t{1} << 20;
 
+/// Enough for a launch to use every thread.
+constexpr int64_t kSharedWork = kWorkBetweenAsking / 2;
+
 struct Copy {
   bool make(const void* source, size_t size, bool is_written, bool at_end) {
     constexpr unsigned long kPageSize = 6;
@@ -57,7 +60,7 @@ void* tenon_launch_guarded(TenonContext* context, Kernel kernel, const int64_t* 
   auto* copies = allocate_zeroed<Copy>(buffers + 1);
   void* const own_scratch = context->scratch.data;
   bool has_memory = arguments != nullptr && copies != nullptr;
-  for (int side = 0; side < 2 && has_memory; ++side) {
+  for (int side = 0; side < 2 && has_memory && context->status == Success; ++side) {
     const bool at_end = side == 0;
     memcpy(arguments, list, words * sizeof(int64_t));
     has_memory = copies[buffers].make(nullptr, scratch_bytes * (at_end ? 1 : context->threads),
@@ -69,7 +72,7 @@ void* tenon_launch_guarded(TenonContext* context, Kernel kernel, const int64_t* 
     // New pages are all zeros, as the start of scratch memory must be.
     context->scratch.data = copies[buffers].data;
     context->has_fresh_scratch = false;
-    if (has_memory) tenon_launch(context, kernel, arguments, tasks, at_end ? 0 : INT64_MAX, 0);
+    if (has_memory) tenon_launch(context, kernel, arguments, tasks, at_end ? 0 : kSharedWork, 0);
     for (int64_t i = 0; i < buffers && has_memory && !at_end; ++i) {
       if (is_written[i] != 0 && bytes[i] > 0) memcpy(originals[i], copies[i].data, bytes[i]);
     }
@@ -78,5 +81,6 @@ void* tenon_launch_guarded(TenonContext* context, Kernel kernel, const int64_t* 
   context->scratch.data = own_scratch;
   free(copies);
   free(arguments);
-  return has_memory ? context : context->fail(OutOfMemory, "out of memory for guard pages");
+  if (!has_memory) return context->fail(OutOfMemory, "out of memory for guard pages");
+  return context->status == Success ? context : nullptr;
 }

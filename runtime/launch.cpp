@@ -1,4 +1,5 @@
 #include "runtime/context.h"
+#include "runtime/libc.h"
 
 namespace tenon::runtime {
 namespace {
@@ -33,36 +34,68 @@ class FlushDenormals {
 };
 
 struct Launch {
-  const TenonContext* context;
+  TenonContext* context;
   Kernel kernel;
   const int64_t* arguments;
+  /// How many tasks a thread runs between polls, or 0 if the whole launch is too short to poll.
+  int64_t slice;
+  bool is_stopped;
 };
 
 void* scratch_of(const TenonContext* context, int worker) {
   return static_cast<char*>(context->scratch.data) + (worker * context->scratch_stride);
 }
 
-void run_tasks(void* closure, int64_t begin, int64_t end, int worker) {
-  const auto& [context, kernel, arguments] = *static_cast<const Launch*>(closure);
+void run_slice(Launch& launch, int64_t begin, int64_t end, int worker) {
   const FlushDenormals mode;
-  kernel(arguments, begin, end, scratch_of(context, worker));
+  launch.kernel(launch.arguments, begin, end, scratch_of(launch.context, worker), &launch);
+}
+
+void run_tasks(void* closure, int64_t begin, int64_t end, int worker) {
+  Launch& launch = *static_cast<Launch*>(closure);
+  if (launch.slice == 0) return run_slice(launch, begin, end, worker);
+  for (; begin < end && tenon_poll(&launch) == 0; begin += launch.slice)
+    run_slice(launch, begin, end - begin > launch.slice ? begin + launch.slice : end, worker);
+}
+
+/// The estimates wrap if they overflow.
+int64_t work_of(int64_t operations, int64_t bytes) {
+  int64_t work = 0;
+  const bool is_huge =
+      operations < 0 || bytes < 0 || __builtin_add_overflow(operations, bytes, &work);
+  return is_huge ? INT64_MAX : work;
 }
 
 }  // namespace
 }  // namespace tenon::runtime
 
-void tenon_launch(TenonContext* context, tenon::runtime::Kernel kernel, const int64_t* arguments,
-                  int64_t tasks, int64_t operations, int64_t bytes) {
+using namespace tenon::runtime;  // NOLINT(*-using-namespace): the C functions cannot be inside it.
+
+int64_t tenon_poll(void* handle) {
+  Launch& launch = *static_cast<Launch*>(handle);
+  if (__atomic_load_n(&launch.is_stopped, __ATOMIC_RELAXED)) return 1;
+  if (pthread_self() != launch.context->caller || launch.context->may_go_on()) return 0;
+  __atomic_store_n(&launch.is_stopped, true, __ATOMIC_RELAXED);
+  return 1;
+}
+
+void* tenon_launch(TenonContext* context, Kernel kernel, const int64_t* arguments, int64_t tasks,
+                   int64_t operations, int64_t bytes) {
   for (int worker = 0; context->has_fresh_scratch && worker < context->threads; ++worker)
-    *static_cast<int64_t*>(tenon::runtime::scratch_of(context, worker)) = 0;
+    *static_cast<int64_t*>(scratch_of(context, worker)) = 0;
   context->has_fresh_scratch = false;
-  if (tasks <= 0) return;
-  tenon::runtime::Launch launch = {context, kernel, arguments};
-  const bool is_large = operations >= tenon::runtime::kLeastSharedOperations ||
-                        bytes >= tenon::runtime::kLeastSharedBytes;
-  if (context->threads > 1 && tasks > 1 && is_large) {
-    context->pool->run(context->pool, context->threads, tenon::runtime::run_tasks, &launch, tasks);
-  } else {
-    tenon::runtime::run_tasks(&launch, 0, tasks, 0);
+  if (tasks <= 0) return context;
+  Launch launch = {context, kernel, arguments, 0, false};
+  if (context->should_stop != nullptr) {
+    const int64_t work = work_of(operations, bytes);
+    if (!context->may_do(work)) return nullptr;
+    if (work > 2 * kWorkBetweenAsking) launch.slice = (tasks / (work / kWorkBetweenAsking)) + 1;
   }
+  const bool is_large = operations >= kLeastSharedOperations || bytes >= kLeastSharedBytes;
+  if (context->threads > 1 && tasks > 1 && is_large) {
+    context->pool->run(context->pool, context->threads, run_tasks, &launch, tasks);
+  } else {
+    run_tasks(&launch, 0, tasks, 0);
+  }
+  return launch.is_stopped ? nullptr : context;
 }

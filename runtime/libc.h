@@ -8,6 +8,11 @@
 #include <stdint.h>
 
 extern "C" {
+// NOLINTBEGIN(*-identifier*)
+void __cxa_finalize(void* library);
+int __register_atfork(void (*prepare)(), void (*parent)(), void (*child)(), void* library);
+[[noreturn]] void _exit(int status);
+// NOLINTEND(*-identifier*)
 int clock_gettime(int clock, int64_t* seconds_and_nanoseconds);
 int close(int descriptor);
 int dlclose(void* library);
@@ -16,14 +21,15 @@ void* dlopen(const char* name, int flags);
 void* dlsym(void* library, const char* name);
 int dup(int descriptor);
 int dup2(int descriptor, int number);
-[[noreturn]] void _exit(int status);  // NOLINT(*-identifier*)
 int fclose(void* file);
 void* fopen(const char* path, const char* mode);
 void free(void* memory);
 int fscanf(void* file, const char* format, ...);
 char* getenv(const char* name);
 int getpid();
+long getrandom(void* data, size_t size, unsigned flags);
 void* malloc(size_t size);
+int malloc_trim(size_t slack);
 int memcmp(const void* a, const void* b, size_t size);
 void* memcpy(void* target, const void* source, size_t size);
 void* memmove(void* target, const void* source, size_t bytes);
@@ -39,6 +45,7 @@ int pthread_create(uintptr_t* thread, const void* attributes, void* (*start)(voi
 int pthread_join(uintptr_t thread, void** result);
 int pthread_mutex_lock(void* mutex);
 int pthread_mutex_unlock(void* mutex);
+uintptr_t pthread_self();
 void* realloc(void* memory, size_t size);
 long read(int descriptor, void* data, size_t size);
 int sched_yield();

@@ -193,8 +193,10 @@ const void* tenon_input(TenonContext* context, const DLTensor* inputs, int64_t p
   if (bytes > 0 && is_row_major(input))
     return static_cast<const char*>(input.data) + input.byte_offset;
   auto* copy = static_cast<char*>(context->heap.reserve(context->copies[position], bytes));
-  if (copy == nullptr)
-    return context->fail(OutOfMemory, "out of memory for a contiguous copy of an input");
+  if (copy == nullptr) {
+    context->fail_to_allocate(bytes, "a contiguous copy of ");
+    return context->fail(OutOfMemory, label);
+  }
   if (bytes == 0) return copy;
   const char* source = readable(context, input);
   if (source == nullptr) return nullptr;
@@ -218,10 +220,7 @@ void* tenon_output(TenonContext* context, DLTensor* outputs, int64_t position, c
   int64_t* block = nullptr;
   void* data =
       allocate_output(cuda != nullptr ? context->heap.device : nullptr, rank, bytes, block);
-  if (data == nullptr) {
-    tenon_say(context, "out of memory for ");
-    return context->fail(OutOfMemory, label);
-  }
+  if (data == nullptr) return context->fail_to_allocate(bytes, label);
   output = {.data = data,
             .device = cuda != nullptr ? DLDevice{kDLCUDA, cuda->ordinal()} : DLDevice{kDLCPU, 0},
             .ndim = static_cast<int32_t>(rank),

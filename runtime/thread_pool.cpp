@@ -45,7 +45,9 @@ struct alignas(kCacheLine) Worker {
 };
 
 struct Pool : TenonPool {
-  Atomic<uint32_t> in_use;
+  /// The process in which a thread is running a job, or 0.
+  Atomic<int> holder;
+  /// The process that has the workers.
   int process;
   /// Worker 0 is the caller, and has no thread.
   int started;
@@ -116,20 +118,25 @@ void* work(void* argument) {
 
 /// A forked child has the pool but not its threads. A handler from `pthread_atfork` would outlive
 /// the library that registered it, so the process id is compared instead.
-void forget_workers_after_fork(Pool& pool) {
-  if (pool.process == getpid()) return;
-  pool.process = getpid();
+void forget_workers_after_fork(Pool& pool, int process) {
+  if (pool.process == process) return;
+  pool.process = process;
   pool.started = 1;
   pool.sleepers.set(0);
+  pool.gate.set(0);
+}
+
+/// False if another thread is running a job. One that was running at a fork never ends in the
+/// child, which takes the pool from it.
+bool acquire(Pool& pool) {
+  const int process = getpid();
+  const int holder = pool.holder.get();
+  if (holder == process || !pool.holder.replace(holder, process)) return false;
+  forget_workers_after_fork(pool, process);
+  return true;
 }
 
 void start_workers(Pool& pool, int threads) {
-  // Lost workers only cost speed, so the system call is made just now and then.
-  constexpr uint32_t kJobsBetweenChecks = 64;
-  if (pool.started < threads || pool.sleepers.get() > 0 ||
-      pool.epoch.get() % kJobsBetweenChecks == 0) {
-    forget_workers_after_fork(pool);
-  }
   for (; pool.started < threads; ++pool.started) {
     Worker& worker = pool.workers[pool.started];
     worker.pool = &pool;
@@ -140,7 +147,7 @@ void start_workers(Pool& pool, int threads) {
 void run(TenonPool* handle, int threads, TenonTask task, void* closure, int64_t count) {
   Pool& pool = *static_cast<Pool*>(handle);
   if (threads > kMostThreads) threads = kMostThreads;
-  if (threads <= 1 || !pool.in_use.replace(0, 1)) {
+  if (threads <= 1 || !acquire(pool)) {
     task(closure, 0, count, 0);
     return;
   }
@@ -159,7 +166,7 @@ void run(TenonPool* handle, int threads, TenonTask task, void* closure, int64_t 
   pool.gate.add(-kGateOpen);
   for (int spin = 0; spin < kSpinsBeforeSleep && pool.gate.get() != 0; ++spin) relax();
   while (pool.gate.get() != 0) sched_yield();
-  pool.in_use.set(0);
+  pool.holder.set(0);
 }
 
 }  // namespace
@@ -168,13 +175,13 @@ TenonPool* create_thread_pool() {
   auto* pool = allocate_zeroed<Pool>();
   if (pool == nullptr) return nullptr;
   pool->run = run;
-  forget_workers_after_fork(*pool);
+  forget_workers_after_fork(*pool, getpid());
   return pool;
 }
 
 void destroy_thread_pool(TenonPool* handle) {
   Pool& pool = *static_cast<Pool*>(handle);
-  forget_workers_after_fork(pool);
+  forget_workers_after_fork(pool, getpid());
   pool.stopping.set(1);
   announce(pool);
   for (int worker = 1; worker < pool.started; ++worker)

@@ -27,13 +27,15 @@ typedef struct TenonPool {
 /* Zero it, then set size to sizeof(TenonOptions). A zero field has its default. */
 typedef struct TenonOptions {
   size_t size;
-  /* By default, as many as the CPUs that the process may use. */
+  /* At most, and by default, as many as the CPUs that the process may use. */
   int threads;
   /* It must outlive the context. By default the context has a pool of its own. */
   TenonPool* pool;
-  /* A run that makes many calls or loops asks this now and then, on its own thread, and fails if it
-     returns other than 0. */
+  /* A long run asks this now and then, on its own thread, and fails if it returns other than 0. */
   int (*should_stop)(TenonContext* context);
+  /* A count of runs that starts at 0, and outlives the context. Contexts that share one draw from
+     one sequence of seeded random numbers. By default the context counts its own runs. */
+  int64_t* run_count;
 } TenonOptions;
 
 /* NOLINTEND(modernize-use-using) */

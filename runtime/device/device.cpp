@@ -9,6 +9,7 @@ namespace {
 // Zeros are an unlocked mutex.
 int64_t mutex[8];
 int64_t users;
+/// The one that has the device open, or 0.
 int process;
 char* weights;
 Pool pool;
@@ -22,16 +23,27 @@ void shut() {
   free(fetched);
   weights = fetched = nullptr;
   driver::close();
+  __atomic_store_n(&process, 0, __ATOMIC_RELAXED);
 }
 
 /// A driver's threads and queues are not inherited.
-bool is_forked() { return users > 0 && process != getpid(); }
+bool is_forked() {
+  const int owner = __atomic_load_n(&process, __ATOMIC_RELAXED);
+  return owner != 0 && owner != getpid();
+}
 
 void begin() {
+  // A child does without the mutex, which a run may have held at the fork.
+  if (is_forked()) {
+    driver::fail("a GPU cannot be used in a process that was forked while it was open");
+    return;
+  }
   pthread_mutex_lock(mutex);
   failure[0] = '\0';
-  if (is_forked())
-    driver::fail("a GPU cannot be used in a process that was forked while it was open");
+}
+
+void unlock() {
+  if (!is_forked()) pthread_mutex_unlock(mutex);
 }
 
 void end(TenonContext* context) {
@@ -40,13 +52,13 @@ void end(TenonContext* context) {
     context->message[0] = '\0';
     context->fail(RegionFailed, failure);
   }
-  pthread_mutex_unlock(mutex);
+  unlock();
 }
 
 void close() {
   begin();
   if (!is_forked() && --users == 0) shut();
-  pthread_mutex_unlock(mutex);
+  unlock();
 }
 
 void* reserve(int64_t bytes) { return driver::has_failed() ? nullptr : pool.allocate(bytes); }
@@ -64,7 +76,7 @@ void take_back(void* address, int64_t bytes) {
     driver::cuda()->await_all();
     pool.release(static_cast<char*>(address), bytes);
   }
-  pthread_mutex_unlock(mutex);
+  unlock();
   close();
 }
 
@@ -82,7 +94,7 @@ constexpr Device kDevice{reserve,
                          close};
 
 void start(const DeviceProgram& program) {
-  process = getpid();
+  __atomic_store_n(&process, getpid(), __ATOMIC_RELAXED);
   driver::open(program);
   if (!driver::has_failed()) weights = driver::allocate(program.weight_bytes + 1);
   if (!driver::has_failed() && weights == nullptr)
@@ -150,11 +162,11 @@ using namespace tenon::runtime;  // NOLINT(*-using-namespace): the C functions c
 const Device* tenon_device_open(const DeviceProgram* program, const char** cause) {
   static thread_local char own[sizeof failure];
   begin();
-  if (users == 0) start(*program);
+  if (users == 0 && !is_forked()) start(*program);
   const bool is_open = !driver::has_failed();
   users += is_open ? 1 : 0;
   *cause = static_cast<char*>(memcpy(own, failure, sizeof own));
-  pthread_mutex_unlock(mutex);
+  unlock();
   return is_open ? &kDevice : nullptr;
 }
 
@@ -189,7 +201,7 @@ void tenon_device_wait() { driver::wait(); }
 const void* tenon_device_fetch(TenonContext* context, const void* source, int64_t bytes) {
   free(fetched);
   fetched = static_cast<char*>(malloc(bytes));
-  if (fetched == nullptr) return context->fail(OutOfMemory, "out of memory");
+  if (fetched == nullptr) return context->fail_to_allocate(bytes, "a copy from the GPU");
   tenon_device_download(fetched, source, bytes);
   return driver::has_failed() ? context->fail(RegionFailed, "") : fetched;
 }
@@ -209,6 +221,6 @@ const char* tenon_devices() {
   // A survey would take the place of the device that is open.
   if (users == 0) driver::survey(choice);
   if (users == 0) driver::close();
-  pthread_mutex_unlock(mutex);
+  unlock();
   return choice.names;
 }

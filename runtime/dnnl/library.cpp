@@ -13,7 +13,27 @@ bool find(void* library, const char* name, Function& function) {
   return function != nullptr;
 }
 
+/// `omp_pause_resource_all`. Its address also stands for this library in libc's list of handlers.
+int (*pause_openmp)(int kind);
+
+void prepare_for_forks(void* library) {
+  decltype(pause_openmp) pause = nullptr;
+  if (find(library, "omp_pause_resource_all", pause) &&
+      __atomic_exchange_n(&pause_openmp, pause, __ATOMIC_ACQ_REL) == nullptr)
+    __register_atfork(end_openmp_threads, nullptr, nullptr, static_cast<void*>(&pause_openmp));
+}
+
+/// Removes the handler when this library is closed, as a C compiler's start files would.
+__attribute__((destructor)) void forget_forks() {
+  __cxa_finalize(static_cast<void*>(&pause_openmp));
+}
+
 }  // namespace
+
+void end_openmp_threads() {
+  constexpr int kSoftPause = 1;
+  if (auto* pause = __atomic_load_n(&pause_openmp, __ATOMIC_ACQUIRE)) pause(kSoftPause);
+}
 
 const char* Library::open() {
   void* library = dlopen("libdnnl.so.3", kBindNow);
@@ -21,6 +41,7 @@ const char* Library::open() {
   if (library != nullptr TENON_DNNL_FUNCTIONS(TENON_FIND)) {
     find(library, "omp_get_max_threads", omp_get_max_threads);
     find(library, "omp_set_num_threads", omp_set_num_threads);
+    prepare_for_forks(library);
     return nullptr;
   }
   snprintf(failure, sizeof failure,

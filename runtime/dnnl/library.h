@@ -85,4 +85,8 @@ struct Library {
   void (*omp_set_num_threads)(int);
 };
 
+/// Ends the calling thread's OpenMP workers, which start again when they are next needed. GNU
+/// OpenMP waits for ever for workers that a fork has left behind, so each fork calls this first.
+void end_openmp_threads();
+
 }  // namespace tenon::runtime::dnnl

@@ -19,9 +19,6 @@ struct Shared {
   Handle engine;
   Handle stream;
   Packed* packed;
-  /// For the tensors within the region, and for scratch memory.
-  char* workspace;
-  size_t workspace_bytes;
 };
 
 /// oneDNN's memory object, and where its data lies in a call.
@@ -52,7 +49,7 @@ struct Execution {
 struct Program {
   /// On a zeroed program. It must be cleared even after a failure.
   int prepare(Shared& shared, const Plan& plan, const TenonCall& call);
-  int run(Shared& shared, const TenonCall& call) const;
+  int run(Shared& shared, TenonCall& call) const;
   void clear(const Library& api);
 
   int64_t* sizes;

@@ -25,8 +25,8 @@ void release(void* held) {
   }
   if (shared.stream != nullptr) shared.api.stream_destroy(shared.stream);
   if (shared.engine != nullptr) shared.api.engine_destroy(shared.engine);
-  free(shared.workspace);
   free(held);
+  end_openmp_threads();
 }
 
 const char* start(TenonCall& call) {
@@ -54,7 +54,7 @@ bool fits(const Program& program, const Plan& plan, const TenonCall& call) {
   return true;
 }
 
-int run(State& state, const TenonCall& call) {
+int run(State& state, TenonCall& call) {
   const Plan& plan = *static_cast<const Plan*>(call.tensors[0]);
   int position = 0;
   while (position < state.program_count && !fits(state.programs[position], plan, call)) ++position;
@@ -76,18 +76,15 @@ int run(State& state, const TenonCall& call) {
 
 }  // namespace
 
-int Program::run(Shared& shared, const TenonCall& call) const {
-  if (shared.workspace_bytes < workspace_bytes) {
-    free(shared.workspace);
-    shared.workspace = static_cast<char*>(allocate(workspace_bytes));
-    shared.workspace_bytes = shared.workspace != nullptr ? workspace_bytes : 0;
-    if (shared.workspace == nullptr) return kNoMemory;
-  }
+int Program::run(Shared& shared, TenonCall& call) const {
+  auto* workspace =
+      static_cast<char*>(call.workspace(&call, static_cast<int64_t>(workspace_bytes)));
+  if (workspace == nullptr) return kNoMemory;
   int status = 0;
   for (int64_t i = 0; i < binding_count && status == 0; ++i) {
     const auto& [memory, argument, slot] = bindings[i];
     status = shared.api.memory_set_data_handle(
-        memory, argument != kNone ? call.tensors[argument] : shared.workspace + slots[slot].offset);
+        memory, argument != kNone ? call.tensors[argument] : workspace + slots[slot].offset);
   }
   for (int64_t i = 0; i < execution_count && status == 0; ++i) {
     const auto& [primitive, count, arguments] = executions[i];

@@ -33,7 +33,7 @@ int answers = -1;
 
 template <typename T>
 T* required(T* memory) {
-  if (memory == nullptr) give_up("out of memory\n");
+  if (memory == nullptr) give_up("out of memory while receiving a request\n");
   return memory;
 }
 
@@ -53,7 +53,13 @@ int64_t receive_number() {
 /// The caller frees it. A zero follows it.
 char* receive_blob() {
   const int64_t bytes = receive_number();
-  auto* blob = static_cast<char*>(required(allocate(bytes + 1)));
+  auto* blob = static_cast<char*>(allocate(bytes + 1));
+  if (blob == nullptr) {
+    char cause[100];
+    snprintf(cause, sizeof cause, "out of memory while receiving %lld bytes\n",
+             static_cast<long long>(bytes));
+    give_up(cause);
+  }
   receive(blob, bytes);
   blob[bytes] = '\0';
   return blob;

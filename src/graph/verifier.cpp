@@ -4,6 +4,7 @@
 
 #include "expr/arithmetic.h"
 #include "expr/walk.h"
+#include "graph/entropy.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
@@ -129,7 +130,7 @@ class Verifier {
 }  // namespace
 
 void verify(const Graph& graph, const std::vector<Function>& functions) {
-  std::unordered_set<Expr> symbols{run_number()};
+  std::unordered_set<Expr> symbols{run_number(), run_entropy()};
   for (const Port& input : graph.inputs) {
     for (const Expr& size : input.type.shape) {
       ensure(size.is_constant() || size.is(Kind::Variable), "an input's size is plain");

@@ -1,6 +1,7 @@
 // `runtime/abi.h` declares the functions that the bytecode calls.
 
 #include "expr/arithmetic.h"
+#include "graph/entropy.h"
 #include "host/writer.h"
 #include "support/error.h"
 #include "support/ranges.h"
@@ -30,12 +31,15 @@ class Assembler {
                                                                 : 0),
               .input_count = std::ssize(routine_.inputs),
               .output_count = std::ssize(routine_.outputs)});
-    w_.bind(loop::thread_count(), call("threads", {kContext}));
+    // So that tests on a small machine meet the tasks of a large one.
+    w_.bind(loop::thread_count(),
+            call(program_.is_guarded ? "requested_threads" : "threads", {kContext}));
     // In a register, since an offset within a relocation would limit the weights to 2 GB.
     weights_ = on_device_ ? call("device_weights", {})
                           : w_.emit(Opcode::Move, {Address{Address::Of::Weights, "weights"}});
     if (is_entry) {
-      w_.bind(run_number(), call("next_run", {}));
+      w_.bind(run_number(), call("run_number", {kContext}));
+      if (program_.seeds_all) w_.bind(run_entropy(), w_.evaluate(run_number()));
       bind_inputs();
       for (const Requirement& requirement : routine_.entry.requirements) add(requirement);
       reserve_arena();
@@ -289,8 +293,8 @@ class Assembler {
                      {kContext, Address{Address::Of::Kernel, function.name}, list, tasks,
                       std::ssize(arguments), std::ssize(buffers), scratch});
       } else {
-        call("launch", {kContext, Address{Address::Of::Kernel, function.name}, list, tasks,
-                        operations, bytes});
+        call_or_fail("launch", {kContext, Address{Address::Of::Kernel, function.name}, list, tasks,
+                                operations, bytes});
       }
       if (is_profiled_) call("end_event", {kContext, nanoseconds});
     });

@@ -172,6 +172,8 @@ struct Program {
   bool is_on_device = false;
   /// Whether kernels on a CPU run between guard pages.
   bool is_guarded = false;
+  /// Whether random numbers with no seed are drawn as if they had one.
+  bool seeds_all = false;
 };
 
 /// Leaves out the functions' bodies.

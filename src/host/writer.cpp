@@ -4,6 +4,7 @@
 
 #include "expr/arithmetic.h"
 #include "expr/walk.h"
+#include "graph/entropy.h"
 #include "support/error.h"
 #include "support/ranges.h"
 #include "support/setting.h"
@@ -86,7 +87,6 @@ void Writer::bind(const Expr& symbol, const Operand& value) {
 Operand Writer::evaluate(const Expr& expr) {
   if (const auto number = expr.as_integer()) return *number;
   if (const auto entry = known_.find(expr); entry != known_.end()) return entry->second;
-  if (expr.is(Kind::Variable)) internal_error("variable {} is not bound", expr);
   Operand value = compute(expr);
   bind(expr, value);
   return value;
@@ -98,6 +98,12 @@ Operand Writer::estimate(const Expr& expr) {
 }
 
 Operand Writer::compute(const Expr& expr) {
+  // It takes a system call, so only a program that uses it asks for it.
+  if (expr == run_entropy()) {
+    return emit(Opcode::Call, {Address{Address::Of::Runtime, "tenon_entropy"},
+                               Register{runtime::kContextRegister}});
+  }
+  if (expr.is(Kind::Variable)) internal_error("variable {} is not bound", expr);
   const auto operands = [&] {
     return map(expr.operands(), [&](const Expr& operand) { return evaluate(operand); });
   };

@@ -2,6 +2,7 @@
 #include "codegen/source/writers.h"
 #include "expr/arithmetic.h"
 #include "expr/walk.h"
+#include "graph/entropy.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
@@ -19,6 +20,7 @@ class EntryWriter {
     expr_.bind(loop::thread_count(), "1");
     code_.declare("runs", "static int64_t runs = 0;");
     expr_.bind(run_number(), code_.define("int64_t", "runs++"));
+    expr_.bind(run_entropy(), program_.seeds_all ? expr_(run_number()) : "entropy");
     for (int64_t block = 0; block < routine_.block_count; ++block) {
       const std::string name = locate({Place::Space::Block, block});
       code_.declare(name, text("unsigned char* {} = workspace + {};", name,
@@ -31,11 +33,25 @@ class EntryWriter {
     for (const Requirement& requirement : routine_.entry.requirements) write(requirement);
     write(routine_.instructions);
     code_.line("return 0;");
-    return {code_.finish({"inputs", "outputs", "workspace"}), messages_};
+    const std::string start = uses_entropy_ && !program_.seeds_all ? draw_entropy() : "";
+    return {start + code_.finish({"inputs", "outputs", "workspace"}), messages_};
   }
 
  private:
-  std::string value_of(const Expr& expr) { return expr_(substitute(expr, sizes_)); }
+  std::string value_of(const Expr& expr) {
+    uses_entropy_ |= depends_on(expr, run_entropy());
+    return expr_(substitute(expr, sizes_));
+  }
+
+  /// C99 has no source of entropy, so this takes POSIX's, which bare metal must define.
+  std::string draw_entropy() {
+    messages_.emplace_back("getentropy failed, and the model's random numbers have no seed");
+    return text(
+        "  extern int getentropy(void* buffer, size_t bytes);\n"
+        "  uint64_t entropy;\n"
+        "  if (getentropy(&entropy, sizeof entropy) != 0) return {};\n",
+        kFirstMessage + std::ssize(messages_) - 1);
+  }
 
   std::string locate(const Place& place) const {
     switch (place.space) {
@@ -173,6 +189,7 @@ class EntryWriter {
   Substitution sizes_;
   std::unordered_map<Expr, std::string> cells_;
   std::vector<std::string> messages_;
+  bool uses_entropy_ = false;
 };
 
 }  // namespace

@@ -3,6 +3,8 @@
 #include <bit>
 
 #include "expr/narrow.h"
+#include "expr/walk.h"
+#include "graph/entropy.h"
 #include "import/onnx/converters.h"
 #include "ops/broadcast.h"
 #include "ops/checks.h"
@@ -14,9 +16,14 @@ namespace {
 
 using ops::Distribution;
 
-Expr read_key(Call& call) {
-  return ops::seeded_key(call.random_key(), std::bit_cast<int64_t>(call.real("seed", 0)));
+/// A node with no `seed` attribute draws from the run's entropy, in place of its number.
+Expr key_for(Call& call, int64_t seed) {
+  const Expr key = call.random_key();
+  return ops::seeded_key(call.has("seed") ? key : substitute(key, {{run_number(), run_entropy()}}),
+                         seed);
 }
+
+Expr read_key(Call& call) { return key_for(call, std::bit_cast<int64_t>(call.real("seed", 0))); }
 
 DType read_dtype(Call& call, DType otherwise) {
   return call.has("dtype") ? to_dtype(call.integer("dtype")) : otherwise;
@@ -98,7 +105,7 @@ Values dropout(Call& call) {
   const Value wide = wide_floats(b, x);
   const DType type = b.dtype(wide);
   const Value ratio = dropout_ratio(call, type);
-  const Expr key = ops::seeded_key(call.random_key(), seed);
+  const Expr key = key_for(call, seed);
   const Value drawn = b(ops::Random{Distribution::Uniform, type, b.shape(x), key}, {});
   const Value mask = apply(b, ops::BinaryFunction::LessEqual, ratio, drawn);
   const Value result = ops::map_elements(b, {wide, ratio, mask}, [&](const Exprs& one) {
