@@ -20,22 +20,24 @@
 #include "import/onnx/import.h"
 #include "import/weight_files.h"
 #include "interpreter/interpreter.h"
+#include "jobs.h"
 #include "lang/elaborate.h"
 #include "lang/parser.h"
 #include "lang/printer.h"
 #include "lang/resolve.h"
 #include "offload.h"
-#include "signals.h"
 #include "support/ranges.h"
 #include "tasks.h"
 #include "tensors.h"
-#include "unlocked.h"
 
 namespace tenon::python {
 namespace {
 
 using Operators = std::map<std::string, nb::callable>;
 using State = std::map<std::string, std::string>;
+
+constexpr std::string_view kReading = "reading the model";
+constexpr std::string_view kCompiling = "compiling the model";
 
 std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
@@ -53,8 +55,8 @@ Module import_onnx(const std::variant<int, nb::bytes>& source, const std::option
   const Bytes file = descriptor != nullptr ? map_file(*descriptor)
                                            : own_bytes(to_string(std::get<nb::bytes>(source)));
   const auto location = to_path(path);
-  const Unlocked unlocked;
-  return module_of(onnx::import_model(file, location, bindings, tensors));
+  return as_job(kReading,
+                [&] { return module_of(onnx::import_model(file, location, bindings, tensors)); });
 }
 
 struct Program {
@@ -65,38 +67,31 @@ Program parse(const nb::bytes& text, const std::optional<nb::bytes>& path, const
               std::vector<std::string> line_names) {
   lang::Source source{to_string(text), std::move(line_names)};
   const lang::Surroundings surroundings{to_path(path), to_bindings({}, weights).constants};
-  const Unlocked unlocked;
-  return {lang::parse(std::move(source), surroundings)};
+  return {as_job(kReading, [&] { return lang::parse(std::move(source), surroundings); })};
 }
 
 Module elaborate(const Program& program, const Shapes& shapes, const Arrays& constants) {
   const Bindings bindings = to_bindings(shapes, constants);
-  const Unlocked unlocked;
-  return lang::elaborate(*program.held, bindings);
+  return as_job(kReading, [&] { return lang::elaborate(*program.held, bindings); });
 }
 
 nb::bytes stored_weights(const Program& program) {
-  const std::string bytes = lang::stored_weights(*program.held);
+  const std::string bytes =
+      as_job("saving the weights", [&] { return lang::stored_weights(*program.held); });
   return nb::bytes(bytes.data(), bytes.size());
 }
 
 nb::object show_stage(const Module& module, const CompileOptions& options, std::string_view stage) {
-  std::string listing;
-  {
-    const Unlocked unlocked;
-    listing = show(module, options, stage);
-  }
-  return to_text(listing);
+  return to_text(as_job(kCompiling, [&] { return show(module, options, stage); }));
 }
 
 std::vector<Array> interpret(const Interpreter& interpreter, const std::vector<Array>& inputs,
                              size_t entry) {
-  std::vector<Tensor> tensors = map(inputs, to_tensor);
-  {
-    const Unlocked unlocked;
-    tensors = interpreter.run(tensors, entry, is_interrupted);
-  }
-  return map(tensors, to_array);
+  constexpr std::string_view kActivity = "interpreting the model";
+  return run_activity(kActivity, [&] {
+    const std::vector<Tensor> tensors = map(inputs, to_tensor);
+    return map(as_job(kActivity, [&] { return interpreter.run(tensors, entry); }), to_array);
+  });
 }
 
 }  // namespace
@@ -105,17 +100,18 @@ NB_MODULE(_compiler, module) {
   translate_errors();
   // What other libraries hold until the process ends is no leak.
   nb::set_leak_warnings(false);
-  const auto unlocked = nb::call_guard<Unlocked>();
   nb::class_<Module>(module, "Module")
       .def("describe", [](const Module& own, const CompileOptions& options) {
-        return describe(own, options, find_levels(options.target));
+        return as_job(kCompiling,
+                      [&] { return describe(own, options, find_levels(options.target)); });
       });
   nb::class_<Program>(module, "Program")
       .def("elaborate", elaborate)
       .def(
           "print",
           [](const Program& program, const std::optional<nb::bytes>& weights_file) {
-            return lang::print(*program.held, to_path(weights_file));
+            const auto path = to_path(weights_file);
+            return as_job("printing the module", [&] { return lang::print(*program.held, path); });
           },
           nb::arg("weights_file").none())
       .def("stored_weights", stored_weights);
@@ -133,6 +129,7 @@ NB_MODULE(_compiler, module) {
       .def_rw("vm", &CompileOptions::vm)
       .def_rw("profile", &CompileOptions::profile)
       .def_rw("guard", &CompileOptions::guard)
+      .def_rw("seeds_all", &CompileOptions::seeds_all)
       .def_rw("progress", &CompileOptions::progress);
   nb::class_<source::Needs>(module, "Needs")
       .def_ro("constants", &source::Needs::constants)
@@ -142,20 +139,25 @@ NB_MODULE(_compiler, module) {
   nb::class_<Compiled>(module, "Compiled")
       .def_ro("outline", &Compiled::outline)
       .def_ro("needs", &Compiled::needs)
-      .def(
-          "write_static_library",
-          [](const Compiled& own, int library, int descriptor) {
-            write_static_library(own.objects, library, descriptor);
-          },
-          unlocked);
+      .def("write_static_library", [](const Compiled& own, int library, int descriptor) {
+        const Unlocked unlocked;
+        run_job("writing the library", is_interrupted,
+                [&] { write_static_library(own.objects, library, descriptor); });
+      });
   nb::class_<Interpreter>(module, "Interpreter")
-      .def(nb::init<Module>(), unlocked)
+      .def(
+          "__init__",
+          [](Interpreter* self, const Module& own, bool seeds_all) {
+            as_job(kCompiling, [&] { return new (self) Interpreter(own, seeds_all); });
+          },
+          nb::arg("module"), nb::arg("seeds_all") = false)
       .def("run", interpret);
   module.def("import_onnx", import_onnx, nb::arg("source"), nb::arg("path").none(),
              nb::arg("shapes"), nb::arg("constants"), nb::arg("weights") = Arrays(),
              nb::arg("operators") = Operators());
-  module.def("differentiate", differentiate, nb::arg("module"), nb::arg("inputs"),
-             nb::arg("output").none(), nb::arg("entry").none(), unlocked);
+  module.def("differentiate", job_for("differentiating the model", differentiate),
+             nb::arg("module"), nb::arg("inputs"), nb::arg("output").none(),
+             nb::arg("entry").none());
   module.def("parse", parse, nb::arg("text"), nb::arg("path").none(), nb::arg("weights"),
              nb::arg("line_names"));
   module.def("default_name", [](const nb::bytes& stem) { return default_name(to_string(stem)); });
@@ -170,10 +172,10 @@ NB_MODULE(_compiler, module) {
   module.def("cuda_architectures_of",
              [](std::string_view target) { return find_levels(target)[0].gpu.architectures; });
   module.def("has_precision", has_precision);
-  module.def("optimize", optimize, unlocked);
-  module.def("compile", compile, unlocked);
+  module.def("optimize", job_for(kCompiling, optimize));
+  module.def("compile", job_for(kCompiling, compile));
   module.def("show", show_stage);
-  module.def("outline", outline, unlocked);
+  module.def("outline", job_for(kCompiling, outline));
   module.def("empty_probe", [] { return module_of(Graph()); });
   module.def("arithmetic_probe", [] { return module_of(arithmetic_probe()); });
   module.def("memory_probe", [] { return module_of(memory_probe()); });

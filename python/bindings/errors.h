@@ -5,6 +5,7 @@
 #include <array>
 
 #include "support/error.h"
+#include "support/job.h"
 
 namespace tenon::python {
 
@@ -15,18 +16,26 @@ inline nb::object to_text(std::string_view bytes) {
   return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace"));
 }
 
-/// Raises each `Error` as the class of `tenon._errors` for its kind.
+/// Sets the class of `tenon._errors` for its kind, unless a signal handler has raised already.
+inline void set_error(const Error& error) {
+  constexpr std::array kClasses = {"Error", "ModelError", "UnsupportedError", "InputError",
+                                   "InternalError"};
+  if (PyErr_Occurred() != nullptr) return;
+  const nb::object type =
+      nb::module_::import_("tenon._errors").attr(kClasses[static_cast<size_t>(error.kind())]);
+  PyErr_SetObject(type.ptr(), to_text(error.what()).ptr());
+}
+
 inline void translate_errors() {
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
-    constexpr std::array kClasses = {"Error", "ModelError", "UnsupportedError", "InputError",
-                                     "InternalError"};
     try {
       std::rethrow_exception(thrown);
     } catch (const Error& error) {
-      if (PyErr_Occurred() != nullptr) return;
-      const nb::object type =
-          nb::module_::import_("tenon._errors").attr(kClasses[static_cast<size_t>(error.kind())]);
-      PyErr_SetObject(type.ptr(), to_text(error.what()).ptr());
+      set_error(error);
+    } catch (const Stopped&) {
+      set_error(Error(ErrorKind::General, "the work was stopped"));
+    } catch (const std::bad_alloc&) {
+      set_error(Error(ErrorKind::General, "out of memory while passing values to or from Python"));
     }
   });
 }

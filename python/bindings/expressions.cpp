@@ -2,6 +2,7 @@
 
 #include "errors.h"
 #include "graph/module.h"
+#include "jobs.h"
 #include "support/ranges.h"
 #include "tensors.h"
 
@@ -25,11 +26,14 @@ Module import_expressions(const Flattened& flattened, const Inputs& inputs,
     const auto& [name, type, sizes] = input;
     return DeclaredInput{name, dtype_named(type).value(), sizes};
   });
-  Builder b;
-  const Values values = add_inputs(b, declared, to_bindings(shapes, constants));
-  const Values results = add_definition(b, to_definition(flattened), values, true);
-  for (size_t i = 0; i < results.size(); ++i) b.output(outputs.at(i), results[i]);
-  return module_of(std::move(b).finish());
+  const Bindings bindings = to_bindings(shapes, constants);
+  const Definition definition = to_definition(flattened);
+  return as_job("reading the model", [&] {
+    Builder b;
+    const Values results = add_definition(b, definition, add_inputs(b, declared, bindings), true);
+    for (size_t i = 0; i < results.size(); ++i) b.output(outputs.at(i), results[i]);
+    return module_of(std::move(b).finish());
+  });
 }
 
 nb::object to_object(const NodeAttribute& attribute) {

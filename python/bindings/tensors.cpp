@@ -1,6 +1,7 @@
 #include "tensors.h"
 
 #include "support/error.h"
+#include "support/job.h"
 
 namespace tenon::python {
 
@@ -14,8 +15,15 @@ Tensor to_tensor(const Array& array) {
 }
 
 Array to_array(const Tensor& tensor) {
+  const auto bytes = tensor.bytes();
+  PyObject* copy =
+      PyBytes_FromStringAndSize(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes));
+  if (copy == nullptr) {
+    PyErr_Clear();
+    out_of_memory(std::ssize(bytes), "a copy of a tensor");
+  }
   return {std::string(tenon::to_string(tensor.dtype())), tensor.shape(),
-          nb::bytes(tensor.bytes().data(), tensor.bytes().size())};
+          nb::steal<nb::bytes>(copy)};
 }
 
 Bindings to_bindings(const Shapes& shapes, const Arrays& constants) {

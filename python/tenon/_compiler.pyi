@@ -56,6 +56,7 @@ class Options:
     vm: bool
     profile: bool
     guard: bool
+    seeds_all: bool
     progress: Callable[[str, int, int], None]
     def __init__(
         self,
@@ -89,7 +90,7 @@ class Compiled:
     def write_static_library(self, library: int, descriptor: int, /) -> None: ...
 
 class Interpreter:
-    def __init__(self, module: Module, /) -> None: ...
+    def __init__(self, module: Module, seeds_all: bool = False) -> None: ...
     def run(self, inputs: Sequence[_Raw], entry: int, /) -> list[_Raw]: ...
 
 def import_onnx(

@@ -21,6 +21,7 @@
 #include "passes/editor.h"
 #include "passes/passes.h"
 #include "support/error.h"
+#include "support/job.h"
 #include "support/ranges.h"
 
 namespace tenon {
@@ -75,9 +76,10 @@ class Steps {
 
   template <typename Step>
   auto run(std::string_view name, const Step& step) const {
+    check_stop();
     options_.progress(name, 0, 1);
     try {
-      return step();
+      return run_activity(text("compiling the model, in the step '{}'", name), step);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::Internal) throw;
       throw error.within(text("a bug in Tenon's step '{}'", name));
@@ -230,6 +232,7 @@ host::Program schedule_kernels(FusedModule fused, const Steps& steps, const Targ
   });
   program.is_on_device = target.is_gpu();
   program.is_guarded = options.guard;
+  program.seeds_all = options.seeds_all;
   return program;
 }
 

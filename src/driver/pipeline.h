@@ -34,6 +34,8 @@ struct CompileOptions {
   bool profile = false;
   /// For tests: whether a kernel that reaches outside a buffer faults. It is slow.
   bool guard = false;
+  /// For comparing builds: whether random numbers with no seed are drawn as if they had one.
+  bool seeds_all = false;
   Progress progress = [](std::string_view, int64_t, int64_t) {};
 };
 

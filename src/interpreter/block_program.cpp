@@ -4,6 +4,7 @@
 #include "expr/polynomial.h"
 #include "expr/scalar.h"
 #include "expr/walk.h"
+#include "support/job.h"
 #include "support/ranges.h"
 
 namespace tenon {
@@ -75,6 +76,7 @@ BlockProgram::BlockProgram(const Expr& expr, const Exprs& inner, const Exprs& ou
 }
 
 const void* BlockProgram::run(const Integers& outer_values) {
+  check_stop_sometimes();
   for (size_t i = 0; i < outer_.size(); ++i) outer_[i]->storage[0] = outer_values[i];
   for (const Step& step : steps_) step();
   return result_->storage.data();

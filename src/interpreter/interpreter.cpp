@@ -3,7 +3,9 @@
 #include <malloc.h>
 
 #include <deque>
+#include <random>
 
+#include "graph/entropy.h"
 #include "graph/rewrite.h"
 #include "graph/signature.h"
 #include "interpreter/evaluate.h"
@@ -11,6 +13,7 @@
 #include "interpreter/primitives.h"
 #include "runtime/limits.h"
 #include "support/error.h"
+#include "support/job.h"
 #include "support/ranges.h"
 
 namespace tenon {
@@ -25,6 +28,12 @@ Tensor join_rows(const Tensor& front, const Tensor& back) {
   return Tensor::filled(front.dtype(), shape, [&](std::byte* data) {
     std::ranges::copy(back.bytes(), std::ranges::copy(front.bytes(), data).out);
   });
+}
+
+Expr draw_entropy() {
+  std::random_device source;
+  return integer(DType::UInt64,
+                 static_cast<int64_t>(std::uniform_int_distribution<uint64_t>()(source)));
 }
 
 /// A graph to run.
@@ -48,12 +57,8 @@ struct Run {
   Tensors execute(Activation first);
   /// Stops a recursion that holds too much.
   void check_memory();
-  void check_stop() const {
-    if (should_stop()) general_error("the run was stopped");
-  }
 
   const std::vector<Function>& functions;
-  bool (*should_stop)();
   int64_t calls = 0;
   /// Of the values made since memory was last measured, which takes a while.
   int64_t new_bytes = 0;
@@ -78,7 +83,7 @@ class Frame {
   std::optional<Activation> advance() {
     if (next_ == 0) check(plan_.requirements[nullptr]);
     while (next_ < graph_.nodes.size()) {
-      run_.check_stop();
+      check_stop();
       const Node& node = graph_.nodes[next_];
       if (const auto* branch = node.as<If>()) return enter(*branch, node);
       if (const auto* call = node.as<Invoke>()) return enter(*call, node);
@@ -193,7 +198,7 @@ class Frame {
     for (int64_t turn = 0;; ++turn) {
       bind_sizes(node, map(take(body.inputs, loop.appends.size()), &Port::type), state);
       if (turn >= limit || (loop.is_conditional && element_of(state[0], 0).is_false())) break;
-      run_.check_stop();
+      check_stop();
       symbols_[loop.counter] = turn;
       const Tensors next = run_.execute({&body, symbols_, state});
       for (size_t i = 0; i < next.size(); ++i)
@@ -273,16 +278,19 @@ Tensors Run::execute(Activation first) {
 
 }  // namespace
 
-Interpreter::Interpreter(Module module) : module_(std::move(module)) {
+Interpreter::Interpreter(Module module, bool seeds_all)
+    : module_(std::move(module)), seeds_all_(seeds_all) {
   for (Graph* graph : module_.graphs())
     *graph = apply_throughout(std::move(*graph), expand_operators);
 }
 
-Tensors Interpreter::run(const Tensors& inputs, size_t entry, bool (*should_stop)()) const {
+Tensors Interpreter::run(const Tensors& inputs, size_t entry) const {
   const Graph& graph = module_.entries.at(entry).graph;
   const EntryPlan plan = plan_entry(graph);
   ensure(inputs.size() == graph.inputs.size(), "one tensor for each input");
-  Substitution symbols{{run_number(), integer(DType::UInt64, runs_++)}};
+  const Expr number = integer(DType::UInt64, runs_++);
+  Substitution symbols{{run_number(), number},
+                       {run_entropy(), seeds_all_ ? number : draw_entropy()}};
   for (size_t i = 0; i < inputs.size(); ++i) {
     const TensorType& type = graph.inputs[i].type;
     const Integers& shape = inputs[i].shape();
@@ -291,7 +299,7 @@ Tensors Interpreter::run(const Tensors& inputs, size_t entry, bool (*should_stop
     for (size_t axis = 0; axis < shape.size(); ++axis)
       symbols.emplace(plan.sizes[i][axis], shape[axis]);
   }
-  Run run{module_.functions, should_stop};
+  Run run{module_.functions};
   const Activation first{&graph, std::move(symbols), inputs};
   Frame(run, first).check(plan.requirements);
   return run.execute(first);

@@ -10,15 +10,16 @@ namespace tenon {
 /// compiled executors must agree with, and is slow.
 class Interpreter {
  public:
-  explicit Interpreter(Module module);
+  /// With `seeds_all`, random numbers with no seed are drawn as if they had one.
+  Interpreter(Module module, bool seeds_all);
 
-  /// Inputs and outputs are in the entry's order. Safe to call from several threads. Each node and
-  /// each turn of a loop asks `should_stop`.
-  std::vector<Tensor> run(const std::vector<Tensor>& inputs, size_t entry,
-                          bool (*should_stop)()) const;
+  /// Inputs and outputs are in the entry's order. Safe to call from several threads. It stops with
+  /// the caller's job.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, size_t entry) const;
 
  private:
   Module module_;
+  bool seeds_all_;
   mutable std::atomic<int64_t> runs_ = 0;
 };
 

@@ -5,6 +5,7 @@
 #include "expr/walk.h"
 #include "interpreter/block_program.h"
 #include "support/error.h"
+#include "support/job.h"
 #include "support/ranges.h"
 
 namespace tenon {
@@ -80,8 +81,11 @@ void sort(const Tensor& keys, int64_t wanted, std::byte* result) {
   const int64_t length = keys.shape()[1];
   for (int64_t row = 0; row < keys.shape()[0]; ++row) {
     Integers order = iota(0, length);
-    std::ranges::sort(
-        order, {}, [&](int64_t i) { return std::pair(integer_at(keys, (row * length) + i), i); });
+    std::ranges::sort(order, [&](int64_t i, int64_t j) {
+      check_stop_sometimes();
+      return std::pair(integer_at(keys, (row * length) + i), i) <
+             std::pair(integer_at(keys, (row * length) + j), j);
+    });
     for (int64_t i = 0; i < wanted; ++i)
       scalar::write<int64_t>(result, (row * wanted) + i, order.at(i));
   }

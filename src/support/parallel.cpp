@@ -1,11 +1,16 @@
 #include "support/parallel.h"
 
+#include <cxxabi.h>
+
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <future>
+#include <system_error>
 #include <vector>
 
 #include "runtime/cpu_count.h"
+#include "support/job.h"
 
 namespace tenon {
 
@@ -15,16 +20,42 @@ int compiler_threads() {
 }
 
 void parallel_for(int64_t count, const std::function<void(int64_t)>& work) {
+  constexpr std::chrono::milliseconds kWaitBetweenChecks(20);
   std::atomic<int64_t> next = 0;
-  const auto drain = [&] {
-    for (int64_t item = next++; item < count; item = next++) work(item);
+  std::atomic<bool> has_failed = false;
+  std::exception_ptr failure;
+  const auto attempt = [&](const auto& step) {
+    try {
+      step();
+    } catch (const abi::__forced_unwind&) {
+      has_failed = true;
+      throw;
+    } catch (...) {
+      if (!has_failed.exchange(true)) failure = std::current_exception();
+    }
   };
+  const auto drain = [&] {
+    for (int64_t item = next++; item < count && !has_failed; item = next++) work(item);
+  };
+  const auto help = [&, activity = current_activity()] {
+    attempt([&] { run_job(activity, [&] { return has_failed.load(); }, drain); });
+  };
+  const int64_t threads = std::min<int64_t>(count, compiler_threads());
   std::vector<std::future<void>> helpers;
-  for (int64_t helper = 1; helper < std::min<int64_t>(count, compiler_threads()); ++helper) {
-    helpers.push_back(std::async(std::launch::async, drain));
+  helpers.reserve(threads);
+  try {
+    while (std::ssize(helpers) + 1 < threads)
+      helpers.push_back(std::async(std::launch::async, help));
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
+    // The system allows no more threads, so the others do their share.
   }
-  drain();
-  for (std::future<void>& helper : helpers) helper.get();
+  attempt(drain);
+  for (const std::future<void>& helper : helpers) {
+    while (helper.wait_for(kWaitBetweenChecks) != std::future_status::ready) {
+      if (!has_failed) attempt(check_stop);
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace tenon

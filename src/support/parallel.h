@@ -8,7 +8,8 @@ namespace tenon {
 /// How many threads the compiler's own work may use.
 int compiler_threads();
 
-/// Calls `work` for each number below `count`, on several threads. Rethrows one of its exceptions.
+/// Calls `work` for each number below `count`, on several threads, which stop with the caller's
+/// job. The first exception stops the others, and is rethrown.
 void parallel_for(int64_t count, const std::function<void(int64_t)>& work);
 
 }  // namespace tenon

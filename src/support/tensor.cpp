@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "support/error.h"
+#include "support/job.h"
 
 namespace tenon {
 
@@ -43,7 +44,7 @@ bool Tensor::operator==(const Tensor& other) const {
 
 std::shared_ptr<std::byte> Tensor::allocate(int64_t bytes) {
   auto* data = static_cast<std::byte*>(std::malloc(std::max<int64_t>(bytes, 1)));
-  if (data == nullptr) general_error("out of memory for a tensor of {} bytes", bytes);
+  if (data == nullptr) out_of_memory(bytes, "a tensor");
   return {data, std::free};
 }
 

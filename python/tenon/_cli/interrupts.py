@@ -1,4 +1,4 @@
-"""Makes Ctrl-C prompt, though Python sees a signal only when native code returns."""
+"""Makes Ctrl-C prompt even in native code that never polls for it, such as a GPU's driver."""
 
 import os
 import signal

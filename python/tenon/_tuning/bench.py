@@ -125,6 +125,8 @@ class Bench:
     def _build(self, plan: Plan, *, profile: bool) -> _Build:
         chooser = Chooser(plan)
         self._compilation.options.profile = profile
+        # Builds are compared by their outputs.
+        self._compilation.options.seeds_all = True
         artefact = self._compilation.artefact(self._workload.threads, chooser, self._machine)
         calls = json.loads(artefact.outline)["calls"] if profile else []
         keys = [space.key for space, _ in chooser.calls]

@@ -2,6 +2,7 @@
 
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
+#include <llvm/IR/OptBisect.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Passes/PassBuilder.h>
@@ -11,6 +12,7 @@
 #include <mutex>
 
 #include "support/error.h"
+#include "support/job.h"
 
 namespace tenon::codegen {
 namespace {
@@ -24,6 +26,8 @@ constexpr std::string_view kPasses =
 std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target, Effort effort) {
   static std::once_flag initialised;
   std::call_once(initialised, [] {
+    // LLVM would abort.
+    llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { throw std::bad_alloc(); });
     llvm::InitializeAllTargetInfos();
     llvm::InitializeAllTargets();
     llvm::InitializeAllTargetMCs();
@@ -42,51 +46,89 @@ std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target, Effort
       is_quick ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Default));
 }
 
-void optimize(llvm::Module& module, llvm::TargetMachine& machine) {
-  llvm::LoopAnalysisManager loops;
-  llvm::FunctionAnalysisManager functions;
-  llvm::CGSCCAnalysisManager components;
-  llvm::ModuleAnalysisManager modules;
-  llvm::PassBuilder builder(&machine);
-  builder.registerLoopAnalyses(loops);
-  builder.registerFunctionAnalyses(functions);
-  builder.registerCGSCCAnalyses(components);
-  builder.registerModuleAnalyses(modules);
-  builder.crossRegisterProxies(loops, functions, components, modules);
-  llvm::ModulePassManager passes;
-  if (llvm::Error failure = builder.parsePassPipeline(passes, kPasses)) {
-    internal_error("{}", llvm::toString(std::move(failure)));
+/// Ends code generation between two passes, where LLVM's data are whole.
+struct StopGate : llvm::OptPassGate {
+  bool isEnabled() const override { return true; }
+  bool shouldRunPass(llvm::StringRef /*pass*/, llvm::StringRef /*subject*/) const override {
+    check_stop();
+    return true;
   }
-  passes.run(module, modules);
-}
+};
+
+/// All that LLVM holds while it compiles one module.
+class Compilation {
+ public:
+  Compilation(const Target& target, Effort effort) : machine_(create_machine(target, effort)) {
+    context_.setOptPassGate(gate_);
+    module_.setTargetTriple(machine_->getTargetTriple());
+    module_.setDataLayout(machine_->createDataLayout());
+  }
+
+  std::string run(Effort effort, Form form, const std::function<void(llvm::Module&)>& fill) {
+    context_.setDiscardValueNames(form != Form::Ir);
+    fill(module_);
+    check_stop();
+    if (llvm::verifyModule(module_, &stream_))
+      internal_error("invalid LLVM IR: {}", std::string(output_));
+    if (effort == Effort::Full) optimize();
+    if (form == Form::Ir) {
+      module_.print(stream_, nullptr);
+    } else {
+      const auto type = form == Form::Object ? llvm::CodeGenFileType::ObjectFile
+                                             : llvm::CodeGenFileType::AssemblyFile;
+      ensure(!machine_->addPassesToEmitFile(emitter_, stream_, nullptr, type),
+             "LLVM can write the file");
+      emitter_.run(module_);
+    }
+    return std::string(output_);
+  }
+
+ private:
+  void optimize() {
+    callbacks_.registerShouldRunOptionalPassCallback(
+        [](llvm::StringRef, const llvm::Any&) { return !is_stopping(); });
+    llvm::PassBuilder builder(machine_.get(), {}, {}, &callbacks_);
+    builder.registerLoopAnalyses(loops_);
+    builder.registerFunctionAnalyses(functions_);
+    builder.registerCGSCCAnalyses(components_);
+    builder.registerModuleAnalyses(modules_);
+    builder.crossRegisterProxies(loops_, functions_, components_, modules_);
+    if (llvm::Error failure = builder.parsePassPipeline(optimizer_, kPasses)) {
+      internal_error("{}", llvm::toString(std::move(failure)));
+    }
+    optimizer_.run(module_, modules_);
+    // Code generation changes the module behind the analyses' backs.
+    modules_.clear();
+    check_stop();
+  }
+
+  std::unique_ptr<llvm::TargetMachine> machine_;
+  StopGate gate_;
+  llvm::LLVMContext context_;
+  llvm::Module module_{"tenon", context_};
+  llvm::SmallString<0> output_;
+  llvm::raw_svector_ostream stream_{output_};
+  llvm::PassInstrumentationCallbacks callbacks_;
+  llvm::LoopAnalysisManager loops_;
+  llvm::FunctionAnalysisManager functions_;
+  llvm::CGSCCAnalysisManager components_;
+  llvm::ModuleAnalysisManager modules_;
+  llvm::ModulePassManager optimizer_;
+  llvm::legacy::PassManager emitter_;
+};
 
 }  // namespace
 
 std::string compile_module(const Target& target, Effort effort, Form form,
                            const std::function<void(llvm::Module&)>& fill) {
-  const auto machine = create_machine(target, effort);
-  llvm::LLVMContext context;
-  context.setDiscardValueNames(form != Form::Ir);
-  llvm::Module module("tenon", context);
-  module.setTargetTriple(machine->getTargetTriple());
-  module.setDataLayout(machine->createDataLayout());
-  fill(module);
-
-  llvm::SmallString<0> output;
-  llvm::raw_svector_ostream stream(output);
-  if (llvm::verifyModule(module, &stream))
-    internal_error("invalid LLVM IR: {}", std::string(output));
-  if (effort == Effort::Full) optimize(module, *machine);
-  if (form == Form::Ir) {
-    module.print(stream, nullptr);
-  } else {
-    llvm::legacy::PassManager passes;
-    const auto type = form == Form::Object ? llvm::CodeGenFileType::ObjectFile
-                                           : llvm::CodeGenFileType::AssemblyFile;
-    ensure(!machine->addPassesToEmitFile(passes, stream, nullptr, type), "LLVM can write the file");
-    passes.run(module);
+  auto compilation = std::make_unique<Compilation>(target, effort);
+  try {
+    return compilation->run(effort, form, fill);
+  } catch (const std::bad_alloc&) {
+    // LLVM is built without exceptions, so its data may be half changed, and unsafe to free.
+    std::ignore = compilation.release();
+    throw;
   }
-  return std::string(output);
 }
 
 }  // namespace tenon::codegen

@@ -5,6 +5,7 @@
 #include "expr/arithmetic.h"
 #include "expr/instruction.h"
 #include "expr/scalar.h"
+#include "support/job.h"
 #include "support/ranges.h"
 
 namespace tenon::source {
@@ -73,6 +74,7 @@ std::string Spelling::convert(std::string_view type, const std::string& x) const
 }
 
 std::string Spelling::number(DType type, double value) const {
+  check_stop_sometimes();
   const bool is_single = type == DType::Float32;
   if (!std::isfinite(value)) {
     const std::string name = std::isnan(value) ? "NAN" : value < 0 ? "(-INFINITY)" : "INFINITY";
@@ -86,6 +88,7 @@ std::string Spelling::number(DType type, double value) const {
 }
 
 std::string Spelling::number(DType type, int64_t value) const {
+  check_stop_sometimes();
   if (type == DType::UInt64)
     return text(&dialect_ == &kC ? "UINT64_C({})" : "{}ul", static_cast<uint64_t>(value));
   if (type == DType::UInt32) return text("{}u", value);
