@@ -67,4 +67,24 @@ Expr count_bytes(const Kernel& kernel) {
   return total;
 }
 
+bool may_have_long_tasks(const Kernel& kernel) {
+  constexpr int64_t kMostQuickItems = int64_t{1} << 16;
+  constexpr int64_t kMostQuickTerms = int64_t{1} << 24;
+  if (kernel.primitive) {
+    const Primitive::Algorithm algorithm = kernel.primitive->algorithm;
+    return (algorithm == Primitive::Algorithm::Sort ||
+            algorithm == Primitive::Algorithm::Suppress) &&
+           kernel.shapes[0][1].bounds().high > kMostQuickItems;
+  }
+  bool is_long = false;
+  for_each_nest(kernel, [&](const Nest& nest, const Expr& /*points*/) {
+    if (product(extents_of(nest.reduce_axes)).bounds().high <= kMostQuickTerms) return;
+    is_long |= std::ranges::none_of(loads_in(nest.term), [&](const Expr& access) {
+      return std::ranges::all_of(nest.reduce_axes,
+                                 [&](const Expr& one) { return depends_on(access, one); });
+    });
+  });
+  return is_long;
+}
+
 }  // namespace tenon

@@ -11,5 +11,8 @@ Expr count_operations(const Kernel& kernel);
 int64_t count_operations(const Exprs& exprs);
 /// Of the arguments, counting each element that is touched once.
 Expr count_bytes(const Kernel& kernel);
+/// Whether one task may take far longer than a pass over the kernel's buffers: a large sort, NMS's
+/// sweep, or a reduction over a tensor that is never stored, such as all pairs of two vectors.
+bool may_have_long_tasks(const Kernel& kernel);
 
 }  // namespace tenon

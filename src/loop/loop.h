@@ -128,6 +128,8 @@ struct Function {
   std::string external;
   /// On a GPU, a group of threads runs each task, and this axis tells them apart.
   Expr thread = {};
+  /// On a CPU, whether its loops ask now and then if the run is stopped.
+  bool polls = false;
 
   /// Where `buffer` starts in a thread's scratch memory, in bytes.
   Expr scratch_offset(int buffer) const;

@@ -46,6 +46,7 @@ Schedule BasicSketch::finish(std::string name) && {
   schedule.function.name = std::move(name);
   schedule.function.operations = count_operations(kernel);
   schedule.function.bytes = count_bytes(kernel);
+  schedule.function.polls = may_have_long_tasks(kernel);
   return schedule;
 }
 

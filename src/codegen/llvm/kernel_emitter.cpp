@@ -3,6 +3,7 @@
 
 #include "codegen/llvm/emitters.h"
 #include "codegen/llvm/expr_emitter.h"
+#include "codegen/llvm/poller.h"
 #include "support/error.h"
 #include "support/ranges.h"
 #include "support/text.h"
@@ -23,6 +24,7 @@ class KernelEmitter {
         expr_(ir_) {}
 
   void run() {
+    if (function_.polls) poller_.emplace(ir_, code_.getArg(4));
     uint64_t slot = 0;
     const auto next_argument = [&](llvm::Type* type, const std::string& name) {
       return ir_.CreateLoad(type, ir_.CreateConstGEP1_64(ir_.getInt64Ty(), code_.getArg(0), slot++),
@@ -143,6 +145,7 @@ class KernelEmitter {
       expr_.bind(counter, value);
       emit(body);
     });
+    if (poller_) poller_->count_iteration();
     Value* next = ir_.CreateNSWAdd(value, ir_.getInt64(1));
     value->addIncoming(next, ir_.GetInsertBlock());
     ir_.CreateCondBr(ir_.CreateICmpNE(next, end), top, after);
@@ -154,6 +157,7 @@ class KernelEmitter {
   const loop::Function& function_;
   llvm::IRBuilder<> ir_;
   ExprEmitter expr_;
+  std::optional<Poller> poller_;
 };
 
 }  // namespace
@@ -162,7 +166,8 @@ void emit_kernel(llvm::Module& module, const std::string& symbol, const loop::Fu
                  const Target& target) {
   llvm::IRBuilder<> ir(module.getContext());
   auto* type = llvm::FunctionType::get(
-      ir.getVoidTy(), {ir.getPtrTy(), ir.getInt64Ty(), ir.getInt64Ty(), ir.getPtrTy()}, false);
+      ir.getVoidTy(),
+      {ir.getPtrTy(), ir.getInt64Ty(), ir.getInt64Ty(), ir.getPtrTy(), ir.getPtrTy()}, false);
   auto* code = llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage, symbol, module);
   code->setVisibility(llvm::GlobalValue::HiddenVisibility);
   code->addFnAttr(llvm::Attribute::NoUnwind);

@@ -1,0 +1,46 @@
+#include "codegen/llvm/poller.h"
+
+#include <llvm/IR/MDBuilder.h>
+#include <llvm/IR/Module.h>
+
+namespace tenon::codegen {
+namespace {
+
+/// A fraction of a millisecond to tens of them.
+constexpr int64_t kIterationsBetweenPolls = int64_t{1} << 18;
+
+}  // namespace
+
+Poller::Poller(llvm::IRBuilder<>& ir, llvm::Value* launch)
+    : ir_(ir), launch_(launch), countdown_(ir.CreateAlloca(ir.getInt64Ty(), nullptr, "countdown")) {
+  ir_.CreateStore(ir_.getInt64(kIterationsBetweenPolls), countdown_);
+}
+
+void Poller::count_iteration() {
+  llvm::Function* kernel = ir_.GetInsertBlock()->getParent();
+  auto* poll = llvm::BasicBlock::Create(ir_.getContext(), "poll", kernel);
+  auto* stop = llvm::BasicBlock::Create(ir_.getContext(), "stop", kernel);
+  auto* go_on = llvm::BasicBlock::Create(ir_.getContext(), "go_on", kernel);
+  llvm::Value* left = ir_.CreateSub(ir_.CreateLoad(ir_.getInt64Ty(), countdown_), ir_.getInt64(1));
+  ir_.CreateStore(left, countdown_);
+  ir_.CreateCondBr(ir_.CreateIsNull(left), poll, go_on,
+                   llvm::MDBuilder(ir_.getContext()).createUnlikelyBranchWeights());
+
+  ir_.SetInsertPoint(poll);
+  ir_.CreateStore(ir_.getInt64(kIterationsBetweenPolls), countdown_);
+  llvm::FunctionCallee callee =
+      kernel->getParent()->getOrInsertFunction("tenon_poll", ir_.getInt64Ty(), ir_.getPtrTy());
+  llvm::cast<llvm::Function>(callee.getCallee())
+      ->setVisibility(llvm::GlobalValue::HiddenVisibility);
+  llvm::CallInst* call = ir_.CreateCall(callee, {launch_});
+  // So that the optimiser moves loads and stores across it as it did without.
+  call->setOnlyAccessesInaccessibleMemory();
+  call->setDoesNotThrow();
+  ir_.CreateCondBr(ir_.CreateIsNull(call), go_on, stop);
+
+  ir_.SetInsertPoint(stop);
+  ir_.CreateRetVoid();
+  ir_.SetInsertPoint(go_on);
+}
+
+}  // namespace tenon::codegen
