@@ -26,7 +26,19 @@ class Data:
         object.__setattr__(self, "fields", fields)
 
     def __repr__(self) -> str:
-        return f"Data({', '.join(map(repr, (self.constructor, *self.fields)))})"
+        """Without recursion, which would overflow a small stack on a long chain."""
+        words: list[str] = []
+        waiting: list[Data | str] = [self]
+        while waiting:
+            step = waiting.pop()
+            if isinstance(step, str):
+                words.append(step)
+                continue
+            words.append(f"Data({step.constructor!r}")
+            waiting.append(")")
+            for field in reversed(step.fields):
+                waiting += [field if isinstance(field, Data) else repr(field), ", "]
+        return "".join(words)
 
 
 @dataclass(frozen=True)
@@ -89,7 +101,9 @@ class Layout:
                 ]
                 start = starts[wanted.vector]
                 end = starts[wanted.vector] = start + math.prod(shape)
-                done.append(vectors[wanted.vector][start:end].reshape(shape))
+                part = vectors[wanted.vector][start:end].reshape(shape)
+                # A view would keep the whole vector alive.
+                done.append(part if part.size == vectors[wanted.vector].size else part.copy())
             else:
                 name, numbers = "", wanted.parts
                 if wanted.kind == "list":

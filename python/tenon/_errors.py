@@ -34,6 +34,11 @@ class InternalError(Error):
     __module__ = "tenon"
 
 
+def lack_of_memory(activity: str, error: MemoryError) -> Error:
+    """NumPy's errors say how much was wanted, and Python's own say nothing."""
+    return Error(f"out of memory while {activity}" + (f": {error}" if str(error) else ""))
+
+
 @contextmanager
 def concerning(subject: object, system_error: type[Error] = Error) -> Iterator[None]:
     """Puts `subject`, usually a path, before the message of any error raised inside."""
@@ -41,5 +46,7 @@ def concerning(subject: object, system_error: type[Error] = Error) -> Iterator[N
         yield
     except Error as error:
         raise type(error)(f"{subject}: {error}") from None
+    except MemoryError as error:
+        raise lack_of_memory(f"working on {subject}", error) from None
     except OSError as error:
         raise system_error(f"{subject}: {error.strerror or error}") from None

@@ -1,16 +1,42 @@
 """Runs that feed some of their outputs to the next."""
 
 import contextlib
+import os
 import threading
+import weakref
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 from tenon._arrays import Array
 from tenon._caches import Appender, Cache
-from tenon._errors import InputError
+from tenon._errors import InputError, lack_of_memory
 from tenon._signature import ANY_SHAPE, Signature, Slot, TensorInfo
 from tenon._values import Parts, Result, flattened, from_parts, grouped, to_parts
 
 _Results = list[tuple[Slot, Parts | None]]
+
+
+@dataclass(frozen=True)
+class _State:
+    """Replaced whole, so that neither Ctrl-C nor a fork finds half of it. A name is in one part."""
+
+    plain: Mapping[str, Parts | None]
+    caches: Mapping[str, Cache]
+
+    def whole(self) -> dict[str, Parts | None]:
+        return {**self.plain, **{name: [cache.contents] for name, cache in self.caches.items()}}
+
+
+_sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
+
+
+def _unlock_sessions() -> None:
+    """A run that another thread had begun never ends in a forked child."""
+    for session in _sessions:
+        session._turn = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_unlock_sessions)
 
 
 class Session:
@@ -33,61 +59,67 @@ class Session:
         self._appender = appender
         self._turn = threading.Lock()
         initial = to_parts(self._kept, initial_state, "the initial state")
-        # A name is in one of these two.
-        self._state = {name: _copied(parts) for name, parts in initial.items()}
-        self._caches: dict[str, Cache] = {}
+        self._state = _State({name: _copied(parts) for name, parts in initial.items()}, {})
+        _sessions.add(self)
 
     @property
     def state(self) -> dict[str, Result]:
         """A copy, by the names of inputs, from which another session can go on."""
         with self._turn:
-            state = self._whole_state()
+            state = self._state.whole()
         return {
             slot.info.name: from_parts(slot, _copied(state[slot.info.name])) for slot in self._kept
         }
 
     def run(self, inputs: Mapping[str, object]) -> list[Result]:
         """As `Model.run`, but takes and returns only what is not state."""
-        given = to_parts(self._given, inputs, "the session")
-        with self._turn:
-            results = self._run_in_place(given) or self._run_on_copies(given)
         hidden = set(self._sources.values())
-        return [from_parts(slot, parts) for slot, parts in results if slot.info.name not in hidden]
+        try:
+            given = to_parts(self._given, inputs, "the session")
+            with self._turn:
+                results, state = self._run_in_place(given) or self._run_on_copies(given)
+                shown = [from_parts(*pair) for pair in results if pair[0].info.name not in hidden]
+                # Last, since all that comes before may fail or be interrupted.
+                self._state = state
+                return shown
+        except MemoryError as error:
+            raise lack_of_memory("running the session", error) from None
 
-    def _whole_state(self) -> dict[str, Parts | None]:
-        return self._state | {name: [cache.contents] for name, cache in self._caches.items()}
-
-    def _run_in_place(self, given: dict[str, Parts | None]) -> _Results | None:
+    def _run_in_place(self, given: dict[str, Parts | None]) -> tuple[_Results, _State] | None:
         """None if a cache is full. Any other fault is left for the plain run to describe."""
-        caches = self._caches
+        caches = self._state.caches
         if self._appender is None or not caches:
             return None
         stores = {name: [cache.store] for name, cache in caches.items()}
-        arrays = flattened(self._inputs, given | self._state | stores)
+        arrays = flattened(self._inputs, {**given, **self._state.plain, **stores})
         with contextlib.suppress(InputError):
             measures = [cache.measure for cache in caches.values()]
-            return self._keep(
+            return self._outcome(
                 self._appender.run([*arrays, *measures]),
                 lambda name, axis, measure: Cache(caches[name].store, axis, len(measure)),
             )
         return None
 
-    def _run_on_copies(self, given: dict[str, Parts | None]) -> _Results:
-        arrays = self._run(flattened(self._inputs, given | self._whole_state()))
-        return self._keep(arrays, lambda _, axis, array: Cache.holding(array, axis))
+    def _run_on_copies(self, given: dict[str, Parts | None]) -> tuple[_Results, _State]:
+        arrays = self._run(flattened(self._inputs, given | self._state.whole()))
+        return self._outcome(arrays, lambda _, axis, array: Cache.holding(array, axis))
 
-    def _keep(self, arrays: list[Array], to_cache: Callable[[str, int, Array], Cache]) -> _Results:
+    def _outcome(
+        self, arrays: list[Array], to_cache: Callable[[str, int, Array], Cache]
+    ) -> tuple[_Results, _State]:
         results = list(zip(self._outputs, grouped(self._outputs, arrays), strict=True))
         named = {slot.info.name: parts for slot, parts in results}
-        state = {name: named[source] for name, source in self._sources.items()}
+        plain = {name: named[source] for name, source in self._sources.items()}
         axes = self._appender.axes if self._appender else {}
-        caches = {name: to_cache(name, axis, *state.pop(name) or ()) for name, axis in axes.items()}
-        self._state, self._caches = state, caches
-        return results
+        caches = {name: to_cache(name, axis, *plain.pop(name) or ()) for name, axis in axes.items()}
+        return results, _State(plain, caches)
 
 
 def _copied(parts: Parts | None) -> Parts | None:
-    return None if parts is None else [array.copy() for array in parts]
+    try:
+        return None if parts is None else [array.copy() for array in parts]
+    except MemoryError as error:
+        raise lack_of_memory("copying a session's state", error) from None
 
 
 def state_of(
