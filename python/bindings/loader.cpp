@@ -24,12 +24,11 @@ namespace {
 
 using InputArray = nb::ndarray<nb::ro>;
 
-/// An output keeps loaded the code that must free it.
-struct Output {
-  ~Output() {
+/// An output on a device keeps loaded the code that must free it.
+struct DeviceOutput {
+  ~DeviceOutput() {
     // A run that has the device may be waiting for the GIL.
-    std::optional<Unlocked> unlocked;
-    if (tensor.device.device_type == kDLCUDA) unlocked.emplace();
+    const Unlocked unlocked;
     artefact->release(tensor);
   }
 
@@ -51,15 +50,18 @@ DLTensor to_tensor(const InputArray& array, TypeCode code) {
 }
 
 nb::object to_object(const std::shared_ptr<Artefact>& artefact, const DLTensor& tensor) {
-  const nb::capsule owner(new Output{artefact, tensor},
-                          [](void* output) noexcept { delete static_cast<Output*>(output); });
   const std::vector<size_t> shape(tensor.shape, tensor.shape + tensor.ndim);
   const auto [code, bits, lanes] = tensor.dtype;
   if (tensor.device.device_type == kDLCUDA) {
+    const nb::capsule owner(new DeviceOutput{artefact, tensor}, [](void* output) noexcept {
+      delete static_cast<DeviceOutput*>(output);
+    });
     return nb::ndarray<nb::array_api>(tensor.data, shape.size(), shape.data(), owner, nullptr,
                                       {code, bits, lanes}, kDLCUDA, tensor.device.device_id)
         .cast();
   }
+  // As `tenon_release` would, but the result then keeps neither the library nor its contexts.
+  const nb::capsule owner(tensor.shape, [](void* start) noexcept { std::free(start); });
   // NumPy takes none of the other types through DLPack.
   const bool is_raw = code > kDLFloat && code != kDLBool;
   return nb::ndarray<nb::numpy>(tensor.data, shape.size(), shape.data(), owner, nullptr,

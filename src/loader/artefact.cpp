@@ -7,7 +7,6 @@
 #include "support/elf.h"
 #include "support/error.h"
 #include "support/file.h"
-#include "support/fork.h"
 
 namespace tenon {
 namespace {
@@ -33,7 +32,7 @@ Artefact::Artefact(int descriptor, const std::string& name, const std::vector<st
                    int threads, int (*should_stop)(TenonContext*))
     : library_(dlopen(runtime::UniquePath(descriptor).text, RTLD_NOW | RTLD_LOCAL), dlclose),
       name_(name),
-      options_{sizeof(TenonOptions), threads, shared_pool(), should_stop} {
+      options_{sizeof(TenonOptions), threads, shared_pool(), should_stop, &run_count_} {
   if (!library_) general_error("cannot load the artefact: {}", dlerror());
   find_symbol(library_.get(), name + "_create", create_);
   for (const std::string& entry : entries)
@@ -46,7 +45,7 @@ Artefact::Artefact(int descriptor, const std::string& name, const std::vector<st
 }
 
 Artefact::~Artefact() {
-  for (TenonContext* context : idle_) destroy_(context);
+  while (TenonContext* context = idle_.take()) destroy_(context);
 }
 
 void Artefact::run(size_t entry, std::span<const DLTensor> inputs, std::span<DLTensor> outputs) {
@@ -72,19 +71,14 @@ std::vector<runtime::Event> Artefact::events() {
 }
 
 TenonContext* Artefact::take_context() {
-  TenonContext* context = nullptr;
-  if (const std::scoped_lock lock(fork_safe_mutex<Artefact>()); !idle_.empty()) {
-    context = idle_.back();
-    idle_.pop_back();
-    return context;
-  }
+  TenonContext* context = idle_.take();
+  if (context != nullptr) return context;
   if (create_(&options_, &context) != runtime::Success) general_error("{}", error_(nullptr));
   return context;
 }
 
 void Artefact::keep_context(TenonContext* context) {
-  const std::scoped_lock lock(fork_safe_mutex<Artefact>());
-  idle_.push_back(context);
+  if (TenonContext* stale = idle_.keep(context)) destroy_(stale);
 }
 
 }  // namespace tenon

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "loader/idle_contexts.h"
 #include "runtime/abi.h"
 
 namespace tenon {
@@ -44,7 +45,9 @@ class Artefact {
   const char* (*error_)(const TenonContext*);
   void (*destroy_)(TenonContext*);
 
-  std::vector<TenonContext*> idle_;
+  IdleContexts idle_;
+  /// Its contexts share it, so seeded random numbers are one sequence, whichever of them runs.
+  int64_t run_count_ = 0;
 };
 
 }  // namespace tenon
