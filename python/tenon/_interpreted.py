@@ -16,7 +16,7 @@ class Interpreted:
         description = json.loads(module.describe(options))
         self.entries = signatures(description)
         self.state: dict[str, str] = description["state"]
-        self._interpreter = _compiler.Interpreter(module)
+        self._interpreter = _compiler.Interpreter(module, options.seeds_all)
 
     def run(self, entry: int, inputs: Sequence[Array]) -> list[Array]:
         results = self._interpreter.run([to_raw(array) for array in inputs], entry)

@@ -10,7 +10,7 @@ from tenon._arrays import Array
 from tenon._artefact import Artefact
 from tenon._caches import Appender
 from tenon._cuda_tensors import is_on_cuda
-from tenon._errors import Error, InputError, concerning
+from tenon._errors import Error, InputError, concerning, lack_of_memory
 from tenon._files import StrPath, open_for_reading
 from tenon._formats import refuse_bad_download
 from tenon._frontends import Calling
@@ -84,6 +84,12 @@ class Model:
         Args:
             on_device: For the target `cuda`, leave plain outputs on the GPU, as DLPack tensors.
         """
+        try:
+            return self._run_named(inputs, on_device)
+        except MemoryError as error:
+            raise lack_of_memory("running the model", error) from None
+
+    def _run_named(self, inputs: Mapping[str, object], on_device: bool) -> list[Result]:
         parts = to_parts(self._inputs, inputs, takes_cuda=self._cuda is not None)
         if not on_device:
             arrays = self._run(flattened(self._inputs, parts))

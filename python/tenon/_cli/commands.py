@@ -1,5 +1,6 @@
 """The application, and the subcommands that compile and run a model."""
 
+import dataclasses
 import json
 import math
 import time
@@ -166,6 +167,7 @@ def check(
     if tolerance is not None and not math.isfinite(tolerance):
         raise typer.BadParameter("it must be a finite number", param_hint="--tolerance")
     threads = chosen.thread_count(threads)
+    chosen = dataclasses.replace(chosen, seeds_all=True)
     compiled = chosen.compile(threads)
     feed = chosen.inputs_for(compiled, inputs)
     if not Check(chosen, feed, against, tolerance, threads).run(compiled):

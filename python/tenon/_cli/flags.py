@@ -142,6 +142,8 @@ class ModelFlags:
     name: Name = None
     state: State = None
     runner: Runner = None
+    # No flag sets it. Builds that are compared must draw the same random numbers.
+    seeds_all: bool = False
 
     @property
     def machine(self) -> Machine:
@@ -258,6 +260,7 @@ class ModelFlags:
         with progress_bar() as report:
             compilation = self.read()
             compilation.options.progress = report
+            compilation.options.seeds_all = self.seeds_all
             yield compilation
 
     def compile(self, threads: int | None) -> tenon.Model:
@@ -286,7 +289,8 @@ def with_model_flags(
     """Gives a command the model's path and flags, which it gets as its first argument."""
     keyword = inspect.Parameter.KEYWORD_ONLY
     model, *others = inspect.signature(ModelFlags).parameters.values()
-    shared = [model.replace(annotation=path), *(x for x in others if x.name not in omit)]
+    hidden = {*omit, "seeds_all"}
+    shared = [model.replace(annotation=path), *(x for x in others if x.name not in hidden)]
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         def with_flags(**given: Any) -> None:
