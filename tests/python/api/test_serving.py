@@ -7,6 +7,7 @@ import pytest
 from support.models import dense_model
 
 import tenon
+from tenon import _loader
 
 START = """
 import os, signal, sys, time, numpy, tenon
@@ -119,7 +120,7 @@ def test_the_process_exits_while_daemon_threads_run_a_model(numbers_from):
 
 def test_idle_workers_sleep(numbers_from):
     workers, running = numbers_from(IDLE)
-    assert workers >= 2
+    assert workers >= min(3, _loader.usable_cpu_count()) - 1
     assert running == 0
 
 

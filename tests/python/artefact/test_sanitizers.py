@@ -3,9 +3,10 @@
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support.c_programs import OBJECTS, SCENARIOS, pick_and_twice
-from support.models import cnn_model
+from support.models import Net, cnn_model
 from support.programs import compiled
 from support.sanitized import ROOT, RUNTIME_FLAGS, runtime_objects, without_runtime
 
@@ -64,6 +65,13 @@ def test_threads_that_share_a_pool(sanitized, executor):
 @pytest.mark.parametrize("executor", ["vm", "aot"])
 def test_objects_leak_nothing_and_need_little_stack(sanitized, executor):
     sanitized.link(HERE / "objects.c", m=compiled(OBJECTS, executor=executor, name="m"))
+    sanitized.assert_passes()
+
+
+def test_a_kernel_is_stopped_midway(sanitized):
+    net = Net()
+    product = net.MatMul(net.input("x", ["rows", 512]), np.ones((512, 512), np.float32))
+    sanitized.link(HERE / "stop.c", m=tenon.compile(net.model(product), name="m"))
     sanitized.assert_passes()
 
 
