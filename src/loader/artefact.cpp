@@ -4,7 +4,6 @@
 
 #include "runtime/thread_pool.h"
 #include "support/error.h"
-#include "support/fork.h"
 
 namespace tenon {
 namespace {
@@ -27,7 +26,7 @@ Artefact::Artefact(const ArtefactFile& file, const std::string& name,
                    int (*should_stop)(TenonContext*))
     : library_(file.load()),
       name_(name),
-      options_{sizeof(TenonOptions), threads, shared_pool(), should_stop} {
+      options_{sizeof(TenonOptions), threads, shared_pool(), should_stop, &run_count_} {
   find_symbol(library_.get(), name + "_create", create_);
   for (const std::string& entry : entries)
     find_symbol(library_.get(), text("{}_run{}{}", name, entry.empty() ? "" : "_", entry),
@@ -39,7 +38,7 @@ Artefact::Artefact(const ArtefactFile& file, const std::string& name,
 }
 
 Artefact::~Artefact() {
-  for (TenonContext* context : idle_) destroy_(context);
+  while (TenonContext* context = idle_.take()) destroy_(context);
 }
 
 void Artefact::run(size_t entry, std::span<const DLTensor> inputs, std::span<DLTensor> outputs) {
@@ -65,19 +64,14 @@ std::vector<runtime::Event> Artefact::events() {
 }
 
 TenonContext* Artefact::take_context() {
-  TenonContext* context = nullptr;
-  if (const std::scoped_lock lock(fork_safe_mutex<Artefact>()); !idle_.empty()) {
-    context = idle_.back();
-    idle_.pop_back();
-    return context;
-  }
+  TenonContext* context = idle_.take();
+  if (context != nullptr) return context;
   if (create_(&options_, &context) != runtime::Success) general_error("{}", error_(nullptr));
   return context;
 }
 
 void Artefact::keep_context(TenonContext* context) {
-  const std::scoped_lock lock(fork_safe_mutex<Artefact>());
-  idle_.push_back(context);
+  if (TenonContext* stale = idle_.keep(context)) destroy_(stale);
 }
 
 }  // namespace tenon

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "loader/artefact_file.h"
+#include "loader/idle_contexts.h"
 #include "runtime/abi.h"
 
 namespace tenon {
@@ -42,7 +43,9 @@ class Artefact {
   const char* (*error_)(const TenonContext*);
   void (*destroy_)(TenonContext*);
 
-  std::vector<TenonContext*> idle_;
+  IdleContexts idle_;
+  /// Its contexts share it, so seeded random numbers are one sequence, whichever of them runs.
+  int64_t run_count_ = 0;
 };
 
 }  // namespace tenon

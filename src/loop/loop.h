@@ -130,6 +130,8 @@ struct Function {
   Expr thread = {};
   /// Whether a CPU is to take denormal operands and results for zero.
   bool flushes_denormals = false;
+  /// On a CPU, whether its loops ask now and then if the run is stopped.
+  bool polls = false;
 
   /// Where `buffer` starts in a thread's scratch memory, in bytes.
   Expr scratch_offset(int buffer) const;
