@@ -1,21 +1,12 @@
 #include "import/onnx/converters.h"
 
 #include "import/onnx/import.h"
-#include "ops/checks.h"
+#include "import/onnx/internal.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
 namespace tenon::onnx {
 namespace {
-
-/// For the other front ends, whose models may hold only for some sizes. It is no part of the
-/// manual.
-Values require(Call& call) {
-  ops::common_type(call.b, {call.input(0)}, ops::Domain::Boolean);
-  const Message message("{}", std::string(call.string("message")));
-  call.b.require(call.b.read(call.scalar_input(0)).at(0), message);
-  return {};
-}
 
 const std::map<std::string_view, Converter>& converters() {
   static const auto table = [] {
@@ -61,8 +52,7 @@ const std::map<std::string_view, Converter>& converters() {
 
 const Converter* find_converter(std::string_view domain, std::string_view op_type) {
   if (op_type.find('.') != std::string_view::npos) return nullptr;
-  static const Converter kRequire("tenon.Require", 1, require);
-  if (domain == "tenon" && op_type == "Require") return &kRequire;
+  if (domain == "tenon") return find_internal_converter(op_type);
   const auto entry =
       converters().find(domain.empty() ? std::string(op_type) : text("{}.{}", domain, op_type));
   return entry != converters().end() ? &entry->second : nullptr;
