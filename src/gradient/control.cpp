@@ -117,7 +117,9 @@ class LoopReverser {
       seeds[i] = ops::slice_axis(b, b.capture(adjoint_of(i)), 0,
                                  b_.shape(step_.inputs[i])[0] + turn * rows, rows);
     }
-    const Values found = tape.backward(wanted, seeds);
+    std::vector<bool> finite = step_.finite;
+    for (const int64_t i : concat(states_, stacks_)) finite[i] = false;
+    const Values found = tape.backward(wanted, seeds, finite);
     return map(iota(0, std::ssize(followed)), [&](int64_t i) {
       const Value own = found[followed[i]];
       return contains(states_, followed[i])
@@ -154,7 +156,8 @@ Values through_if(Builder& b, const Step& step, const If& branch) {
       Values seeds = captured(inner, step.adjoints);
       for (size_t i = 0; i < seeds.size(); ++i)
         seeds[i] = shaped_like(inner, seeds[i], tape.outputs()[i]);
-      const Values own = tape.backward(slice(step.wanted, first, end), seeds);
+      const Values own =
+          tape.backward(slice(step.wanted, first, end), seeds, slice(step.finite, first, end));
       Values all(step.inputs.size());
       for (size_t i = first; i < end; ++i) {
         Value& sum = all[first_position(static_cast<int64_t>(i))];

@@ -3,6 +3,7 @@
 
 #include "gradient/derivative.h"
 
+#include <cmath>
 #include <numbers>
 
 #include "expr/arithmetic.h"
@@ -121,5 +122,12 @@ class Differentiator {
 }  // namespace
 
 Expr derivative(const Expr& expr, const Expr& access) { return Differentiator(access)(expr); }
+
+Expr chain_product(const Expr& adjoint, const Expr& slope) {
+  Expr result = adjoint * slope;
+  if (const auto known = slope.as_real(); known && std::isnormal(*known)) return result;
+  // Only a NaN is replaced, so that a second derivative still passes through a zero.
+  return select(is_nan(result) & (equal(adjoint, 0) | equal(slope, 0)), 0, result);
+}
 
 }  // namespace tenon::gradient

@@ -22,6 +22,8 @@ struct Debt {
   Exprs indices;
   Expr share;
   Expr slope;
+  /// Whether the plain product will do for `chain_product`, as the slope is finite where unused.
+  bool is_plain = false;
 };
 
 /// The adjoint of one term of a reduction, or of a map's body.
@@ -48,7 +50,8 @@ Expr share_of_term(Builder& b, const Formula& formula, const Expr& term, Value r
   const Expr is_zero = equal(term, 0);
   const Expr other_zeros = reduced(Reducer::Sum, cast(type, is_zero)) - cast(type, is_zero);
   const Expr nonzero = select(is_zero, 1, term);
-  return select(other_zeros > 0, 0, whole * reduced(Reducer::Product, nonzero) / nonzero);
+  return select(other_zeros > 0, 0,
+                chain_product(whole, reduced(Reducer::Product, nonzero) / nonzero));
 }
 
 Value collect(Builder& b, const Debt& debt, const Preimage& preimage, const Exprs& element) {
@@ -56,9 +59,11 @@ Value collect(Builder& b, const Debt& debt, const Preimage& preimage, const Expr
   const Expr share = substitute(debt.share, preimage.solved);
   const Expr slope = substitute(debt.slope, preimage.solved);
   // A product of two views stays one, for the contraction template.
-  const Expr owed = slope == debt.slope && slope.is(Kind::Load)
-                        ? guarded(preimage.exists, share, zero) * slope
-                        : guarded(preimage.exists, share * slope, zero);
+  const Expr owed =
+      debt.is_plain && slope == debt.slope && slope.is(Kind::Load)
+          ? guarded(preimage.exists, share, zero) * slope
+          : guarded(preimage.exists, debt.is_plain ? share * slope : chain_product(share, slope),
+                    zero);
   return b.reduce(Reducer::Sum, extents_of(element), extents_of(preimage.free),
                   [&](const Exprs& at, const Exprs& over) {
                     return substitute(owed, concat(element, preimage.free), concat(at, over));
@@ -87,8 +92,9 @@ Value scatter(Builder& b, const Debt& debt, const TensorType& type) {
   const Value targets = b.compute({updates[0]}, [&](const Exprs& at) {
     return cast(DType::Int64, at_point(flatten(indices, rows), {at[0], 0}));
   });
-  const Value owed =
-      b.compute(updates, [&](const Exprs& at) { return at_point(debt.share * debt.slope, at); });
+  const Value owed = b.compute(updates, [&](const Exprs& at) {
+    return at_point(chain_product(debt.share, debt.slope), at);
+  });
   const Value zeros = ops::zeros_of(b, type.dtype, {product(rows), updates[1]});
   return b(ops::Reshape{type.shape},
            {ops::scatter_rows(b, zeros, targets, owed, ops::ScatterReduction::Add)});
@@ -108,49 +114,109 @@ Expr reached_when(const Expr& expr, const Expr& access) {
   return result;
 }
 
+/// What each element of a tensor of `type` is owed. The load takes place where `is_reached`.
+Value settle(Builder& b, Debt debt, const TensorType& type, const Expr& is_reached) {
+  const Exprs element = make_axes("e", type.shape);
+  if (const auto preimage =
+          find_preimage(debt.axes, debt.indices, positions_of(element), type.shape))
+    return collect(b, debt, *preimage, element);
+  for (Expr& index : debt.indices) {
+    if (index.has_loads()) index = guarded(is_reached, index, 0);
+  }
+  debt.share = select(is_reached, debt.share, 0);
+  return scatter(b, debt, type);
+}
+
+class FormulaReverser {
+ public:
+  FormulaReverser(Builder& b, const Step& step, const Formula& formula)
+      : b_(b),
+        step_(step),
+        formula_(formula),
+        share_(share_of_term(b, formula, copied(formula.body), step.outputs[0], step.adjoints[0])) {
+  }
+
+  Values run() {
+    Values adjoints(step_.inputs.size());
+    for (const Expr& access : loads_in(formula_.body)) {
+      const size_t input = position_of(access);
+      const Expr slope = step_.wanted[input] ? derivative(formula_.body, access) : Expr();
+      if (!slope.defined()) continue;
+      const TensorType type = b_.type(step_.inputs[input]);
+      const Expr factor = shared_factor(access);
+      Values sources = step_.inputs;
+      if (factor.defined()) sources[position_of(viewed_load(factor))] = without_unused_nans(factor);
+      const Debt debt{concat(formula_.axes, formula_.reduce_axes), indices_of(access),
+                      cast(type.dtype, share_), cast(type.dtype, loading(sources, slope)),
+                      factor.defined()};
+      const Value owed = settle(b_, debt, type, copied(reached_when(formula_.body, access)));
+      adjoints[input] = add_adjoints(b_, adjoints[input], owed);
+    }
+    return adjoints;
+  }
+
+ private:
+  size_t position_of(const Expr& access) const {
+    const Values& inputs = step_.node.inputs;
+    return std::ranges::find(inputs, Value{access.source()}) - inputs.begin();
+  }
+
+  Expr loading(const Values& sources, const Expr& expr) const {
+    return rewrite_loads(expr, [&](const Expr& access) {
+      return b_.load(sources[position_of(access)], access.operands());
+    });
+  }
+
+  Expr copied(const Expr& expr) const { return loading(step_.inputs, expr); }
+
+  Exprs indices_of(const Expr& access) const {
+    return map(access.operands(), [&](const Expr& index) { return copied(index); });
+  }
+
+  /// In a contraction, the view that multiplies `access`, if several results share its elements.
+  Expr shared_factor(const Expr& access) const {
+    const auto views = contraction_views(formula_.reducer, formula_.body);
+    if (!formula_.is_reduction() || !views) return {};
+    const Expr& other = viewed_load(views->first) == access ? views->second : views->first;
+    const auto is_read = [&](const Expr& one) { return depends_on(other, one); };
+    const bool is_shared = !std::ranges::all_of(moving_axes(formula_.axes), is_read);
+    return is_shared && other.type() == share_.type() ? other : Expr();
+  }
+
+  /// The tensor that a factor views, with 0 for each infinity or NaN that reaches only results
+  /// whose adjoints are 0. That takes a pass over each operand, where `chain_product` in every term
+  /// would rule out the contraction template.
+  Value without_unused_nans(const Expr& factor) const {
+    const Expr access = viewed_load(factor);
+    const Value source = step_.inputs[position_of(access)];
+    if (step_.finite[position_of(access)]) return source;
+    const auto is_read = [&](const Expr& one) { return depends_on(factor, one); };
+    const Exprs kept = filter(formula_.axes, is_read);
+    const Exprs shared = filter(formula_.axes, std::not_fn(is_read));
+    const Value magnitudes =
+        b_.reduce(Reducer::Sum, extents_of(kept), extents_of(shared),
+                  [&](const Exprs& at, const Exprs& over) {
+                    return substitute(abs(share_), concat(kept, shared), concat(at, over));
+                  });
+    const Debt debt{concat(kept, filter(formula_.reduce_axes, is_read)), indices_of(access),
+                    b_.load(magnitudes, positions_of(kept)), real(factor.type(), 1)};
+    const Value uses = settle(b_, debt, b_.type(source), copied(guard_of(factor)));
+    return b_.compute(b_.shape(source), [&](const Exprs& at) {
+      const Expr x = b_.load(source, at);
+      return select(equal(b_.load(uses, at), 0) & !(abs(x) < real(x.type(), HUGE_VAL)), 0, x);
+    });
+  }
+
+  Builder& b_;
+  const Step& step_;
+  const Formula& formula_;
+  Expr share_;
+};
+
 }  // namespace
 
 Values through_formula(Builder& b, const Step& step, const Formula& formula) {
-  const auto position_of = [&](const Expr& access) {
-    return static_cast<size_t>(std::ranges::find(step.node.inputs, Value{access.source()}) -
-                               step.node.inputs.begin());
-  };
-  const auto copied = [&](const Expr& expr) {
-    return rewrite_loads(expr, [&](const Expr& access) {
-      return b.load(step.inputs[position_of(access)], access.operands());
-    });
-  };
-  const Expr share =
-      share_of_term(b, formula, copied(formula.body), step.outputs[0], step.adjoints[0]);
-  Values adjoints(step.inputs.size());
-  for (const Expr& access : loads_in(formula.body)) {
-    const size_t input = position_of(access);
-    const Expr slope = step.wanted[input] ? derivative(formula.body, access) : Expr();
-    if (!slope.defined()) continue;
-    const TensorType type = b.type(step.inputs[input]);
-    Debt debt{concat(formula.axes, formula.reduce_axes), map(access.operands(), copied),
-              cast(type.dtype, share), cast(type.dtype, copied(slope))};
-    if (!formula.is_reduction() && debt.slope.has_loads()) {
-      // A value that the loss does not use owes nothing, even where its slope is infinite or NaN.
-      debt.slope = select(equal(debt.share, 0) & !(abs(debt.slope) < real(type.dtype, HUGE_VAL)), 0,
-                          debt.slope);
-    }
-    const Exprs element = make_axes("e", type.shape);
-    Value owed;
-    if (const auto preimage =
-            find_preimage(debt.axes, debt.indices, positions_of(element), type.shape)) {
-      owed = collect(b, debt, *preimage, element);
-    } else {
-      const Expr is_reached = copied(reached_when(formula.body, access));
-      for (Expr& index : debt.indices) {
-        if (index.has_loads()) index = guarded(is_reached, index, 0);
-      }
-      debt.share = select(is_reached, debt.share, 0);
-      owed = scatter(b, debt, type);
-    }
-    adjoints[input] = add_adjoints(b, adjoints[input], owed);
-  }
-  return adjoints;
+  return FormulaReverser(b, step, formula).run();
 }
 
 }  // namespace tenon::gradient

@@ -1,6 +1,7 @@
 // The operators whose formulas would give a gradient that is slow, imprecise or wrong at a kink,
 // and the primitives, which have no formulas.
 
+#include "gradient/derivative.h"
 #include "gradient/tape.h"
 #include "ops/broadcast.h"
 #include "ops/elementwise.h"
@@ -11,6 +12,7 @@
 #include "ops/reduction.h"
 #include "ops/scan.h"
 #include "ops/scatter.h"
+#include "ops/surrogate.h"
 #include "ops/window.h"
 #include "support/error.h"
 #include "support/ranges.h"
@@ -25,6 +27,11 @@ using Rule = std::function<Value(Builder& b, Value x, Value y, Value adjoint)>;
 
 Value logistic(Builder& b, Value x) { return apply(b, UnaryFunction::Sigmoid, x); }
 
+Value chained(Builder& b, Value adjoint, Value slope) {
+  return ops::map_elements(b, {adjoint, slope},
+                           [](const Exprs& each) { return chain_product(each[0], each[1]); });
+}
+
 Rule rule_for(UnaryFunction function) {
   switch (function) {
     case UnaryFunction::Relu:
@@ -35,13 +42,13 @@ Rule rule_for(UnaryFunction function) {
     case UnaryFunction::Sign: return [](Builder&, Value, Value, Value) { return Value{}; };
     case UnaryFunction::Softplus:
       return [](Builder& b, Value x, Value, Value adjoint) {
-        return ops::mul(b, adjoint, logistic(b, x));
+        return chained(b, adjoint, logistic(b, x));
       };
     case UnaryFunction::Mish:
       return [](Builder& b, Value x, Value, Value adjoint) {
         const Value gate = apply(b, UnaryFunction::Tanh, apply(b, UnaryFunction::Softplus, x));
         return ops::map_elements(b, {x, gate, logistic(b, x), adjoint}, [](const Exprs& each) {
-          return (each[1] + each[0] * each[2] * (1 - each[1] * each[1])) * each[3];
+          return chain_product(each[3], each[1] + each[0] * each[2] * (1 - each[1] * each[1]));
         });
       };
     default: return {};
@@ -52,8 +59,8 @@ Rule rule_for(const ops::Softmax& softmax) {
   return [softmax](Builder& b, Value, Value y, Value adjoint) {
     const ops::Reduce sum{Reducer::Sum, softmax.axes};
     if (softmax.logarithm)
-      return ops::sub(b, adjoint, ops::mul(b, apply(b, UnaryFunction::Exp, y), b(sum, {adjoint})));
-    return ops::mul(b, y, ops::sub(b, adjoint, b(sum, {ops::mul(b, adjoint, y)})));
+      return ops::sub(b, adjoint, chained(b, b(sum, {adjoint}), apply(b, UnaryFunction::Exp, y)));
+    return chained(b, ops::sub(b, adjoint, b(sum, {chained(b, adjoint, y)})), y);
   };
 }
 
@@ -80,10 +87,19 @@ Rule rule_for(const Op& op) {
   if (const auto* softmax = op.as<ops::Softmax>()) return rule_for(*softmax);
   if (const auto* pool = op.as<ops::Pool>()) return rule_for(*pool);
   if (const auto* scan = op.as<ops::Cumulative>()) return rule_for(*scan);
+  if (op.as<ops::Surrogate>() != nullptr)
+    return [](Builder&, Value, Value, Value adjoint) { return adjoint; };
   if (op.as<ops::Reshape>() == nullptr) return {};
   return [](Builder& b, Value x, Value, Value adjoint) {
     return b(ops::Reshape{b.shape(x)}, {adjoint});
   };
+}
+
+/// For each of a scatter's `rows`, the number of the last update that targets it.
+Value last_updates(Builder& b, const Expr& rows, Value targets) {
+  const Value numbers = b.compute({b.shape(targets)[0], 1},
+                                  [](const Exprs& at) { return cast(DType::Int64, at[0]); });
+  return ops::scatter_rows(b, ops::zeros_of(b, DType::Int64, {rows, 1}), targets, numbers);
 }
 
 }  // namespace
@@ -103,8 +119,13 @@ Values through_primitive(Builder& b, const Step& step, const Primitive& primitiv
   const Value adjoint = step.adjoints[0];
   const Value targets = step.inputs[1];
   const Shape updates = b.shape(step.inputs[2]);
+  const Value last = adds ? Value{} : last_updates(b, b.shape(adjoint)[0], targets);
   const Value gathered = b.compute(updates, [&](const Exprs& at) {
-    return ops::guarded_load(b, adjoint, {cast(DType::Index, b.load(targets, {at[0]})), at[1]});
+    const Expr row = cast(DType::Index, b.load(targets, {at[0]}));
+    Expr owed = ops::guarded_load(b, adjoint, {row, at[1]});
+    if (adds) return owed;
+    // An update that a later one replaces has no effect.
+    return select(equal(ops::guarded_load(b, last, {row, 0}), cast(DType::Int64, at[0])), owed, 0);
   });
   return {adds
               ? adjoint

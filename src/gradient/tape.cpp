@@ -1,10 +1,13 @@
 #include "gradient/tape.h"
 
+#include <cmath>
+#include <cstring>
 #include <ranges>
 
 #include "graph/rewrite.h"
 #include "ops/objects.h"
 #include "ops/operands.h"
+#include "ops/surrogate.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
@@ -27,6 +30,23 @@ Values through(Builder& b, const Step& step) {
       step.node.action);
 }
 
+template <typename Float>
+bool are_finite(const Tensor& tensor) {
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    Float element = 0;
+    std::memcpy(&element, tensor.bytes().data() + (i * sizeof element), sizeof element);
+    if (!std::isfinite(element)) return false;
+  }
+  return true;
+}
+
+/// Whether each of its values is one that it loads, or a finite constant.
+bool only_moves(const Expr& expr) {
+  if (expr.is(Kind::Guarded) || expr.is(Kind::Select))
+    return only_moves(expr.operand(1)) && only_moves(expr.operand(2));
+  return expr.is(Kind::Load) || std::isfinite(expr.as_real().value_or(HUGE_VAL));
+}
+
 }  // namespace
 
 Integers Step::wanted_positions() const {
@@ -47,8 +67,10 @@ Tape::Tape(Builder& b, Callees& callees, const Graph& graph, const Values& input
     const Values operands = rewriter[node.inputs];
     Values results = rewriter.builder().apply(*op, operands);
     // An operator that has nothing to do gives its input.
-    if (!contains(operands, results[0]))
-      operators_.emplace(results[0].id, Node{*op, operands, results, node.origin});
+    if (!contains(operands, results[0])) {
+      const Values followed = op->as<ops::Surrogate>() != nullptr ? drop(operands, 1) : operands;
+      operators_.emplace(results[0].id, Node{*op, followed, results, node.origin});
+    }
     return results;
   };
   graph_ = Rewriter::run(graph, expand, Builder::Operators::Expand);
@@ -63,7 +85,7 @@ Tape::Tape(Builder& b, Callees& callees, const Graph& graph, const Values& input
   for (const Node& node : graph_.nodes) {
     Values results;
     if (!involves<Invoke>(node)) {
-      results = b.copy(node, copies_of(node.inputs));
+      results = copy(node);
     } else if (log.defined()) {
       const auto* call = node.as<Invoke>();
       const auto& types = call != nullptr ? call->results : node.as<If>()->results;
@@ -85,11 +107,46 @@ Values Tape::copies_of(const Values& values) const {
   return map(values, [&](Value value) { return copies_[value.id]; });
 }
 
+/// The operator with a rule that a node is the result of, or else the node itself.
+const Node& Tape::as_differentiated(const Node& expanded) const {
+  if (expanded.outputs.empty()) return expanded;
+  const auto ruled = operators_.find(expanded.outputs[0].id);
+  return ruled != operators_.end() ? ruled->second : expanded;
+}
+
+/// A surrogate stays an operator, for a second derivative to find.
+Values Tape::copy(const Node& expanded) const {
+  const Node& node = as_differentiated(expanded);
+  if (node.as<ops::Surrogate>() == nullptr || expanded.inputs.empty())
+    return b_.copy(expanded, copies_of(expanded.inputs));
+  return b_.copy(node, copies_of(concat(expanded.inputs, node.inputs)));
+}
+
+/// By id, whether a value is a finite constant or input, or a view of such.
+std::vector<bool> Tape::find_finite(const std::vector<bool>& finite) const {
+  std::vector<bool> is_finite(graph_.types.size());
+  for (size_t i = 0; i < finite.size(); ++i) is_finite[graph_.inputs[i].value.id] = finite[i];
+  for (const Node& node : graph_.nodes) {
+    if (const auto* tensor = node.as<Tensor>(); tensor != nullptr && is_float(tensor->dtype())) {
+      is_finite[node.outputs[0].id] = tensor->dtype() == DType::Float32
+                                          ? are_finite<float>(*tensor)
+                                          : are_finite<double>(*tensor);
+    } else if (const auto* formula = node.as<Formula>()) {
+      is_finite[node.outputs[0].id] =
+          !formula->is_reduction() &&
+          std::ranges::all_of(node.inputs, [&](Value input) { return is_finite[input.id]; }) &&
+          only_moves(formula->body);
+    }
+  }
+  return is_finite;
+}
+
 /// By id, whether a value is a real number that depends on a wanted input.
 std::vector<bool> Tape::find_active(const std::vector<bool>& wanted) const {
   std::vector<bool> is_active(graph_.types.size());
   for (size_t i = 0; i < wanted.size(); ++i) is_active[graph_.inputs[i].value.id] = wanted[i];
-  for (const Node& node : graph_.nodes) {
+  for (const Node& expanded : graph_.nodes) {
+    const Node& node = as_differentiated(expanded);
     if (std::ranges::none_of(node.inputs, [&](Value input) { return is_active[input.id]; }))
       continue;
     // What is computed from its symbols would seem not to depend on it.
@@ -102,8 +159,10 @@ std::vector<bool> Tape::find_active(const std::vector<bool>& wanted) const {
   return is_active;
 }
 
-Values Tape::backward(const std::vector<bool>& wanted, const Values& adjoints) {
+Values Tape::backward(const std::vector<bool>& wanted, const Values& adjoints,
+                      const std::vector<bool>& finite) {
   const std::vector<bool> is_active = find_active(wanted);
+  const std::vector<bool> is_finite = find_finite(finite);
   Values all(graph_.types.size());
   const auto add = [&](const Values& values, const Values& more) {
     for (size_t i = 0; i < more.size(); ++i) {
@@ -117,12 +176,12 @@ Values Tape::backward(const std::vector<bool>& wanted, const Values& adjoints) {
   add(map(graph_.outputs, &Port::value), adjoints);
   for (const Node& expanded : std::views::reverse(graph_.nodes)) {
     if (std::ranges::none_of(adjoints_of(expanded.outputs), &Value::defined)) continue;
-    const auto ruled = operators_.find(expanded.outputs[0].id);
-    const Node& node = ruled != operators_.end() ? ruled->second : expanded;
+    const Node& node = as_differentiated(expanded);
     const Step step{node,
                     copies_of(node.inputs),
                     copies_of(node.outputs),
                     map(node.inputs, [&](Value input) -> bool { return is_active[input.id]; }),
+                    map(node.inputs, [&](Value input) -> bool { return is_finite[input.id]; }),
                     adjoints_of(node.outputs),
                     callees_,
                     logs_.contains(&node) ? logs_.at(&node) : Value()};

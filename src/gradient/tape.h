@@ -16,6 +16,8 @@ struct Step {
   Values outputs;
   /// For each input, whether its adjoint is needed.
   std::vector<bool> wanted;
+  /// For each input, whether it is known to hold no infinity or NaN.
+  std::vector<bool> finite;
   /// Of the outputs. At least one is defined.
   Values adjoints;
   Callees& callees;
@@ -36,15 +38,21 @@ class Tape {
   const Values& outputs() const { return outputs_; }
   Value make_log() const;
   /// From the outputs' adjoints, those of the inputs that are `wanted`.
-  Values backward(const std::vector<bool>& wanted, const Values& adjoints);
+  /// It costs less to multiply by an input that is known to be `finite`.
+  Values backward(const std::vector<bool>& wanted, const Values& adjoints,
+                  const std::vector<bool>& finite = {});
 
  private:
   Values copies_of(const Values& values) const;
+  const Node& as_differentiated(const Node& expanded) const;
+  Values copy(const Node& expanded) const;
   std::vector<bool> find_active(const std::vector<bool>& wanted) const;
+  std::vector<bool> find_finite(const std::vector<bool>& finite) const;
 
   Builder& b_;
   Callees& callees_;
-  /// The operators that have rules of their own, on values of `graph_`, by their result's id.
+  /// The operators that have rules of their own, on values of `graph_`, by their result's id. Each
+  /// has only the inputs that its gradient reaches.
   std::unordered_map<int, Node> operators_;
   Graph graph_;
   /// By id in `graph_`.
