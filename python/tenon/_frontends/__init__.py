@@ -42,13 +42,15 @@ class Calling(Protocol):
 class Translation:
     """`graph` is a serialised `onnx.ModelProto`, which reads `weights` by name.
 
-    `traced` has the shapes of inputs whose fixed sizes may be built into the graph.
+    `traced` has the shapes of inputs whose fixed sizes may be built into the graph. `state` is
+    the source's own, as `tenon.compile` takes it.
     """
 
     graph: bytes
     weights: Mapping[str, Array] = field(default_factory=dict)
     calling: Calling | None = None
     traced: Shapes = field(default_factory=dict)
+    state: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class Tracing:
     example_inputs: object = None
     dynamic_shapes: object = None
     shapes: Shapes = field(default_factory=dict)
+    # The graph will be differentiated, so it must also say where a gradient stops.
+    for_gradient: bool = False
 
     def require_none(self) -> None:
         if self.example_inputs is not None or self.dynamic_shapes is not None:

@@ -1,7 +1,8 @@
 """The back end of `torch.compile(model, backend="tenon")`.
 
-Dynamo passes weights as arguments, and gives one graph to all instances of a class. So a graph is
-compiled when it is called, once for each set of weights, which become constants.
+Dynamo passes weights as arguments, and gives one graph to all instances of a class. They stay inputs
+of the model, since no write to them can be ruled out. On request they are frozen into constants, and
+a graph is then compiled once for each set of weights.
 """
 
 import threading
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch._inductor.config
 
 from tenon._compile import compile
 from tenon._errors import Error, InputError, ModelError, UnsupportedError
@@ -31,9 +33,18 @@ def backend(
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Sequence[object]]:
     """The modes are Inductor's, and change nothing here."""
-    if unknown := (options or {}).keys() - {*OPTIONS}:
-        raise Error(f"there is no option {min(unknown)!r}; the options are {', '.join(OPTIONS)}")
-    return _Graph(graph, options or {}).run
+    keywords = dict(options or {})
+    freezing = keywords.pop("freezing", torch._inductor.config.freezing)
+    if unknown := keywords.keys() - {*OPTIONS}:
+        listing = ", ".join(sorted([*OPTIONS, "freezing"]))
+        raise Error(f"there is no option {min(unknown)!r}; the options are {listing}")
+    if not isinstance(freezing, bool):
+        raise Error(f"the option 'freezing' is True or False, not {freezing!r}")
+    if keywords.get("weights") and not freezing:
+        raise Error(
+            "the option 'weights' rounds a copy of the weights, so it needs 'freezing': True"
+        )
+    return _Graph(graph, keywords, freezing).run
 
 
 @dataclass(frozen=True)
@@ -51,7 +62,7 @@ class _Compiled:
 class _Graph:
     """One of Dynamo's graphs. Its arguments are known by their positions."""
 
-    def __init__(self, module: Any, options: Mapping[str, Any]) -> None:
+    def __init__(self, module: Any, options: Mapping[str, Any], freezing: bool) -> None:
         self._module, self._options = module, options
         placeholders = module.graph.find_nodes(op="placeholder")
         self._examples = [node.meta["example_value"] for node in placeholders]
@@ -62,6 +73,7 @@ class _Graph:
         self._grad_mode = switches[-1].args[0] if switches else None
 
         self._weights = [n for n, node in enumerate(placeholders) if _is_weight(node)]
+        self._frozen = self._weights if freezing else []
         self._numbers = [n for n, node in enumerate(placeholders) if _is_number(node)]
         self._inputs = sorted({*range(len(placeholders))} - {*self._weights, *self._numbers})
         # The model writes to copies of these, and returns them. Exporting refuses other writes.
@@ -94,15 +106,11 @@ class _Graph:
     def run(self, *arguments: Any) -> Sequence[object]:
         for position in self._written:
             _refuse_overlap(arguments, position)
-        # A tensor made in inference mode counts no writes, so it cannot be a constant.
-        bound = [n for n in self._weights if not arguments[n].is_inference()]
-        inputs = self._inputs
-        if len(bound) < len(self._weights):
-            inputs = sorted({*inputs, *self._weights} - {*bound})
+        inputs = [*self._inputs, *([] if self._frozen else self._weights)]
 
         def call(exact: bool) -> Any:
             with self._lock:
-                model = self._model(arguments, bound, inputs, exact)
+                model = self._model(arguments, self._frozen, inputs, exact)
             return iter(model(*(arguments[position] for position in inputs)))
 
         exact = self._is_exact
@@ -137,7 +145,8 @@ class _Graph:
         self, arguments: Sequence[Any], bound: list[int], inputs: list[int], exact: bool
     ) -> Model:
         weights = [arguments[position] for position in bound]
-        stamps = [(weight._version, weight.data_ptr()) for weight in weights]
+        # A tensor that was made in inference mode counts no writes.
+        stamps = [(0 if x.is_inference() else x._version, x.data_ptr()) for x in weights]
         key = (
             tuple(map(id, weights)),
             tuple(repr(_plain(arguments[position])) for position in self._numbers),

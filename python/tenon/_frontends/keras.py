@@ -13,6 +13,7 @@ import sys
 import warnings
 import zipfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,6 @@ from tenon._frontends import Tracing, Translation, pytorch
 from tenon._frontends.keras_layers import exportable, reason_of
 from tenon._frontends.keras_recurrent import GIVE_SIZE
 from tenon._frontends.writer import refuse_all
-from tenon._signature import Shapes
 
 if importlib.util.find_spec("keras") is None:
     raise ModuleNotFoundError(name="keras")
@@ -51,15 +51,15 @@ def translate(source: object, tracing: Tracing) -> Translation:
     if keras is not None and not isinstance(source, Path | keras.Model):
         raise ModelError(f"expected a keras.Model, not a {type(source).__name__}")
     if (keras.backend.backend() if keras else os.environ.get("KERAS_BACKEND")) == "torch":
-        return _translate_here(source, examples, tracing.shapes)
-    return _translate_apart(source, examples, tracing.shapes)
+        return _translate_here(source, replace(tracing, example_inputs=examples))
+    return _translate_apart(source, replace(tracing, example_inputs=examples))
 
 
 def _example(value: Any) -> Any:
     return as_array("example_inputs", value.detach() if torch.is_tensor(value) else value)
 
 
-def _translate_apart(source: Any, examples: object, shapes: Shapes) -> Translation:
+def _translate_apart(source: Any, tracing: Tracing) -> Translation:
     with temporary_folder() as folder:
         path, message = folder / "model.keras", folder / "message"
         if not isinstance(source, Path):
@@ -69,7 +69,7 @@ def _translate_apart(source: Any, examples: object, shapes: Shapes) -> Translati
             except Exception as error:
                 raise UnsupportedError(f"it cannot be saved ({error}): {USE_TORCH}") from None
         saved = source if isinstance(source, Path) else path
-        message.write_bytes(pickle.dumps((saved, examples, shapes)))
+        message.write_bytes(pickle.dumps((saved, tracing)))
         settings = {"KERAS_BACKEND": "torch", "KERAS_TORCH_DEVICE": "cpu"}
         child = subprocess.run(
             [sys.executable, "-P", "-m", __name__, message],
@@ -93,7 +93,8 @@ def _answer(message: Path) -> None:
     message.write_bytes(pickle.dumps(answer))
 
 
-def _translate_here(source: Any, examples: object, shapes: Shapes) -> Translation:
+def _translate_here(source: Any, tracing: Tracing) -> Translation:
+    examples, shapes = tracing.example_inputs, tracing.shapes
     with warnings.catch_warnings(action="ignore"):
         model = _load(source) if isinstance(source, Path) else source
         if not model.built:
@@ -106,7 +107,7 @@ def _translate_here(source: Any, examples: object, shapes: Shapes) -> Translatio
         refusals: dict[str, None] = {}
         try:
             with exportable(model._flatten_layers(), examples is not None, refusals):
-                proto, weights = _trace(module, inputs, wanted)
+                proto, weights = _trace(module, inputs, wanted, tracing.for_gradient)
         except UnsupportedError as error:
             # If there are several, a heading comes first.
             refusals |= dict.fromkeys(str(error).split("\n  ")[1:] or [str(error)])
@@ -116,7 +117,11 @@ def _translate_here(source: Any, examples: object, shapes: Shapes) -> Translatio
 
 
 def _trace(
-    module: Any, inputs: Mapping[str, Any], wanted: Mapping[str, Sequence[int]], least: int = 2
+    module: Any,
+    inputs: Mapping[str, Any],
+    wanted: Mapping[str, Sequence[int]],
+    for_gradient: bool,
+    least: int = 2,
 ) -> tuple[onnx.ModelProto, Mapping[str, Array]]:
     """An open size is traced at `least` or more, as PyTorch would fix 1. A layer may fix it too,
     but only at the size that is `wanted`."""
@@ -126,8 +131,9 @@ def _trace(
         shape = [fixed or max(size, least) for fixed, size in zip(x.shape, sizes, strict=False)]
         tensors.append(torch.zeros(shape, dtype=getattr(torch, x.dtype)))
         open_axes.append({n: torch.export.Dim.AUTO for n, size in enumerate(x.shape) if not size})
+    tracing = Tracing(tuple(tensors), (tuple(open_axes),), for_gradient=for_gradient)
     try:
-        translation = pytorch.translate(module, Tracing(tuple(tensors), (tuple(open_axes),)))
+        translation = pytorch.translate(module, tracing)
     except ModelError as error:
         raise UnsupportedError(reason_of(error)) from None
     proto = onnx.load_from_string(translation.graph)
@@ -137,7 +143,7 @@ def _trace(
             if not size.dim_param and not wanted:
                 raise UnsupportedError(f"a layer fixes axis {axis} of input {name!r}: {GIVE_SIZE}")
             if not size.dim_param and size.dim_value != wanted[name][axis] and least > 0:
-                return _trace(module, inputs, wanted, least=0)
+                return _trace(module, inputs, wanted, for_gradient, least=0)
     return proto, translation.weights
 
 

@@ -21,7 +21,7 @@ from torch.utils import _pytree as pytree
 from tenon._errors import InputError, ModelError, UnsupportedError
 from tenon._files import open_for_reading
 from tenon._frontends import Tracing, Translation
-from tenon._frontends.pytorch import calling, script_inputs
+from tenon._frontends.pytorch import calling, script_checks, script_gradients, script_inputs
 from tenon._frontends.pytorch.calling import Leaf
 from tenon._frontends.pytorch.script_views import refuse_writes_to_views
 from tenon._frontends.pytorch.site import dtype_of
@@ -30,6 +30,9 @@ from tenon._frontends.writer import type_code
 
 # The newest that the exporter writes.
 OPSET = 20
+
+for _name, _symbolic in (script_checks.SYMBOLICS | script_gradients.SYMBOLICS).items():
+    torch.onnx.register_custom_op_symbolic(_name, _symbolic, OPSET)
 
 
 def translate(source: object, tracing: Tracing) -> Translation:
@@ -47,8 +50,15 @@ def translate(source: object, tracing: Tracing) -> Translation:
         inputs = {leaf.name: value for leaf, value in pairs if leaf.kind != "constant"}
         axes = script_inputs.symbolic_axes(arguments, names, tracing)
         outputs = [leaf.name for leaf in nested.outputs]
-        graph = _export(_flattened(module, arguments), inputs, outputs, axes)
-    return Translation(_with_all_inputs(graph, inputs, axes), calling=nested)
+        flat = _flattened(module, arguments)
+        torch._C._jit_pass_inline(flat.graph)
+        if tracing.for_gradient:
+            script_gradients.add_stops(flat.graph)
+        script_checks.add_checks(flat.graph)
+        model = onnx.load_from_string(_export(flat, inputs, [*outputs, script_checks.TOKEN], axes))
+    script_checks.finish_checks(model.graph)
+    _declare_all_inputs(model, inputs, axes)
+    return Translation(model.SerializeToString(), calling=nested)
 
 
 def _load(path: Path) -> Any:
@@ -151,13 +161,16 @@ def _flattened(module: Any, arguments: Mapping[str, object]) -> Any:
 
 
 class _Flattened(torch.jit.ScriptModule):  # type: ignore[misc]
-    """A script that calls another, and takes only the tensors and numbers among its arguments."""
+    """A script that calls another, and takes only the tensors and numbers among its arguments.
+
+    Its last result is a place for the token of `script_checks`.
+    """
 
     def __init__(self, module: Any, arguments: Mapping[str, object]) -> None:
         super().__init__()
         self.inner = module
         parameters = ["self"]
-        scope: dict[str, object] = {"Tensor": torch.Tensor}
+        scope: dict[str, object] = {"Tensor": torch.Tensor, "torch": torch}
 
         def spelled(value: object) -> str:
             if isinstance(value, tuple):
@@ -175,7 +188,7 @@ class _Flattened(torch.jit.ScriptModule):  # type: ignore[misc]
             parameters.append(f"{name}: {kind}")
             return name
 
-        call = f"self.inner({', '.join(map(spelled, arguments.values()))})"
+        call = f"self.inner({', '.join(map(spelled, arguments.values()))}), torch.ones([])"
         tree = torch._C._parse_source_def(f"def forward({', '.join(parameters)}): return {call}\n")
         self._methods["forward"] = ScriptMethodStub(scope.get, tree, None)
 
@@ -231,18 +244,16 @@ def _quietly() -> Iterator[None]:
             torch._C._jit_set_onnx_log_enabled(was_on)
 
 
-def _with_all_inputs(
-    graph: bytes, inputs: Mapping[str, object], axes: Mapping[str, Mapping[int, str]]
-) -> bytes:
+def _declare_all_inputs(
+    model: onnx.ModelProto, inputs: Mapping[str, object], axes: Mapping[str, Mapping[int, str]]
+) -> None:
     """The exporter drops the inputs that a script does not read."""
-    model = onnx.load_from_string(graph)
     del model.graph.input[:]
     for name, value in inputs.items():
         sizes = enumerate(getattr(value, "shape", ()))
         shape = [axes.get(name, {}).get(axis, size) for axis, size in sizes]
         code = type_code(numpy_dtype(dtype_of(value)))
         model.graph.input.append(onnx.helper.make_tensor_value_info(name, code, shape))
-    return bytes(model.SerializeToString())
 
 
 def _reason(error: Exception) -> str:

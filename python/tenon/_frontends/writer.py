@@ -16,6 +16,7 @@ from tenon._frontends import Calling, Translation
 OPSET = 23
 # A left-out input.
 NOTHING = ""
+NEGATIVE_INDEX = "an index is out of range: it is negative"
 
 
 def type_code(dtype: npt.DTypeLike) -> int:
@@ -31,7 +32,8 @@ def refuse_all(refusals: Collection[str]) -> None:
 
 
 class Writer:
-    def __init__(self) -> None:
+    def __init__(self, for_gradient: bool = False) -> None:
+        self.for_gradient = for_gradient
         self._graph = onnx.GraphProto()
         self._weights: dict[str, Array] = {}
         self._refusals: dict[str, None] = {}
@@ -42,6 +44,11 @@ class Writer:
     def input(self, name: str, dtype: npt.DTypeLike, shape: Sequence[int | str]) -> str:
         """Sizes with the same name are one symbol."""
         self._graph.input.append(onnx.helper.make_tensor_value_info(name, type_code(dtype), shape))
+        return name
+
+    def optional_input(self, name: str, dtype: npt.DTypeLike, shape: Sequence[int | str]) -> str:
+        held = onnx.helper.make_tensor_type_proto(type_code(dtype), shape)
+        self._graph.input.add(name=name, type=onnx.helper.make_optional_type_proto(held))
         return name
 
     def output(self, name: str, value: str) -> None:
@@ -69,8 +76,14 @@ class Writer:
         return self.nodes(op, 1, *inputs, **attributes)[0]
 
     def require(self, condition: str, message: str) -> None:
-        """Stops a run, with an `InputError`, unless a boolean scalar is true."""
+        """Stops a run, with an `InputError`, unless all of a boolean tensor is true."""
         self.nodes("tenon.Require", 0, condition, message=message)
+
+    def require_not_negative(self, indices: str, dtype: npt.DTypeLike) -> str:
+        """Returns the indices. ONNX's operators would count a negative one from the end."""
+        holds = self.node("GreaterOrEqual", indices, self.constant(0, dtype))
+        self.require(holds, NEGATIVE_INDEX)
+        return indices
 
     @contextmanager
     def translating(self, origin: str) -> Iterator[None]:

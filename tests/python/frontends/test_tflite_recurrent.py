@@ -12,6 +12,7 @@ from support.tflite_files import (
     Tensor,
     assert_agrees,
     given,
+    interpreter,
     options,
     result,
     sample,
@@ -103,6 +104,36 @@ def test_floats(case, tmp_path):
     others = [[X.data[:, :1]]] if file.samples[0] is X.data else []
     model = assert_agrees(file.save(tmp_path), file.samples, *others, file.samples, tolerance=1e-4)
     assert model.outputs[0].shape[:2] == model.inputs[0].shape[:2]
+
+
+@pytest.mark.parametrize("case", ["projected", "both_lstms", "rnn", "both_rnns"])
+def test_a_session_carries_the_variables(case, tmp_path):
+    file = File(CASES[case])
+    path, (x,) = file.save(tmp_path), file.samples
+    model, engine = tenon.compile(path), interpreter(path, [x])
+    model.save(tmp_path / "m.so")
+    session, name = tenon.load(tmp_path / "m.so").session({}), model.inputs[0].name
+    first = session.run({name: x})
+    for piece in (-x, x / 2, x):
+        engine.set_tensor(engine.get_input_details()[0]["index"], piece)
+        engine.invoke()
+        expected = [engine.get_tensor(each["index"]) for each in engine.get_output_details()]
+        fork = model.session(session.state)
+        for each in (session, fork):
+            np.testing.assert_allclose(each.run({name: piece}), expected, rtol=1e-4, atol=1e-4)
+    zeros = {each.name: np.zeros(each.shape, each.dtype) for each in model.inputs[1:]}
+    np.testing.assert_array_equal(model.session(zeros).run({name: x}), first)
+    np.testing.assert_array_equal(model(x), first if len(first) > 1 else first[0])
+
+
+def test_variables_follow_a_free_batch(tmp_path):
+    x = given(X.data, shapeSignature=[-1, -1, FEATURES])
+    model = tenon.compile(File(MAKE.lstm(x)).save(tmp_path))
+    whole, session = sample((3, 6, FEATURES)), model.session({})
+    pieces = [session.run({model.inputs[0].name: each})[0] for each in np.split(whole, 2, 1)]
+    np.testing.assert_allclose(np.concatenate(pieces, 1), model(whole), atol=1e-6)
+    with pytest.raises(tenon.InputError):
+        session.run({model.inputs[0].name: whole[:1]})
 
 
 def test_dynamic_range(tmp_path):

@@ -312,3 +312,66 @@ def test_a_pickle_is_not_loaded(tmp_path, capsys, write):
 def test_mask_rcnn_gets_the_detections_of_pytorch():
     example = Path(__file__).parents[3] / "examples/detect.py"
     assert "the same 10 objects" in subprocess.check_output([sys.executable, example], text=True)
+
+
+class Checking(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(5, 2)
+
+    def forward(self, x, ids):
+        if x.sum() > 100:
+            raise ValueError(f"the sum {x.sum()} is too large")
+        assert x.size(0) < 4, "too many rows"
+        assert x.shape[1:] == ids.shape, "unlike shapes"
+        for row in range(x.size(0)):
+            if row > 0 and x[row].min() < 0:
+                if x[row].max() < 0:
+                    raise RuntimeError("a later row is negative")
+                x = x.abs()
+        while x.max() < 1:
+            if x.max() <= 0:
+                raise RuntimeError("it would never grow")
+            x = x * 2
+        return x @ self.table(ids)
+
+
+@pytest.mark.parametrize("options", [{}, {"opt_level": 0}, {"executor": "interpreter"}])
+def test_a_script_raises_its_errors(saved, options):
+    module, x, ids = Checking(), torch.ones(2, 3), torch.tensor([0, 4, 1])
+    shapes = {"x": {0: Dim("rows")}, "ids": {0: Dim("length")}}
+    model = tenon.compile(saved(module), example_inputs=(x, ids), dynamic_shapes=shapes, **options)
+    for good in (x, x[:1] / 9, x * torch.tensor([1, -1, 1])):
+        assert_agrees(model, module, good, ids)
+    for inputs, words in [
+        ((x * 50, ids), "the sum {} is too large"),
+        ((torch.ones(4, 3), ids), "too many rows"),
+        ((x, ids[:1]), None),
+        ((x * torch.tensor([[1], [-1]]), ids), "a later row is negative"),
+        ((x * 0, ids), "it would never grow"),
+        ((x, ids - 1), "negative"),
+    ]:
+        with pytest.raises(tenon.InputError, match=words):
+            model(*inputs)
+
+
+class Asserting(nn.Module):
+    def forward(self, x):
+        assert bool((x > 0).all())
+        torch._assert(x.size(0) != 3, "three")
+        return x + 1
+
+
+def test_a_check_that_no_result_needs_is_kept():
+    model = tenon.compile(script(Asserting()), shapes={"x": ("n",)})
+    assert_agrees(model, Asserting(), torch.ones(2))
+    for x in (torch.zeros(2), torch.ones(3)):
+        with pytest.raises(tenon.InputError, match="the script raises an error"):
+            model(x)
+
+
+def test_a_weight_keeps_its_negative_bit():
+    module = nn.Linear(2, 2).requires_grad_(False)
+    module.weight = nn.Parameter(module.weight._neg_view(), requires_grad=False)
+    x = torch.randn(3, 2)
+    assert_agrees(tenon.compile(script(module), example_inputs=x._neg_view()), module, x)

@@ -158,7 +158,8 @@ def assert_agrees(path, *samples, steps=0, tolerance=1e-5, **litert):
     model = tenon.compile(path)
     for inputs in samples:
         engine = interpreter(path, inputs, **litert)
-        found = model.run({x.name: data for x, data in zip(model.inputs, inputs, strict=True)})
+        names = [x.name for x in model.inputs if x.name not in model.state]
+        found = model.session({}).run(dict(zip(names, inputs, strict=True)))
         for actual, details in zip(found, engine.get_output_details(), strict=True):
             is_empty = 0 in details["shape"]
             expected = (

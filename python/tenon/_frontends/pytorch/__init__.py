@@ -3,7 +3,9 @@
 import torch
 
 from tenon._frontends import Tracing, Translation
-from tenon._frontends.pytorch.exporting import decomposed, exported
+from tenon._frontends.pytorch.attributes import refuse_state
+from tenon._frontends.pytorch.calling import split_examples
+from tenon._frontends.pytorch.exporting import exported
 from tenon._frontends.pytorch.program import write_program
 
 
@@ -13,6 +15,10 @@ def translate(source: object, tracing: Tracing) -> Translation:
         from tenon._frontends import torchscript
 
         return torchscript.translate(source, tracing)
-    program = exported(source, tracing)
+    traced = exported(source, tracing)
     forward = source.forward if isinstance(source, torch.nn.Module) else None
-    return write_program(program, decomposed(program), forward)
+    translation = write_program(traced, forward, tracing)
+    # It runs the module, so it waits until writes to buffers and inputs have been refused.
+    if traced.changes_attributes:
+        refuse_state(source, split_examples(tracing.example_inputs))
+    return translation

@@ -2,20 +2,30 @@
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
-from tenon._frontends.pytorch.site import Operand, Site, Value, converts, fixed, refuse_if
+from tenon._frontends.pytorch.site import (
+    Operand,
+    Site,
+    Value,
+    converts,
+    fixed,
+    refuse_if,
+    same,
+    widened,
+)
+from tenon._frontends.pytorch.tensors import numpy_dtype
 
 _SAME_NAME = (
     "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Expm1 HardSwish Log Log1p Mish Neg "
     "Reciprocal Relu Sigmoid Sign Sin Sinh Sqrt Tan Tanh"
 )
 _PLAIN = {op.lower(): op for op in _SAME_NAME.split()} | {
-    "mul.Tensor mul.Scalar": "Mul",
-    "div.Tensor div.Scalar": "Div",
     "maximum": "Max",
     "minimum": "Min",
     "pow.Tensor_Tensor pow.Scalar": "Pow",
@@ -31,7 +41,17 @@ RELATIONS = {
 
 
 def plain(op: str, site: Site, *operands: Operand) -> str:
-    return site.compute(op, *operands)
+    return site.compute(op, *map(site.rounded, operands))
+
+
+def _factors(site: Site, x: Operand, y: Operand) -> tuple[Operand, Operand]:
+    """To multiply or divide by a single number, PyTorch does not round it to a narrow float."""
+    is_single = not isinstance(y, Value) or all(same(size, 1) for size in y.shape)
+    return site.rounded(x), y if is_single else site.rounded(y)
+
+
+def _sum(op: str, site: Site, x: Operand, y: Operand, alpha: Operand) -> str:
+    return site.compute(op, site.rounded(x), site.scaled(site.rounded(y), site.rounded(alpha)))
 
 
 def logical(op: str, site: Site, *operands: Operand) -> str:
@@ -96,13 +116,15 @@ for op in ("IsInf", "IsNaN"):
     converts(op.lower())(partial(_test, op))
 
 _FORMULAS: dict[str, Callable[..., str]] = {
-    "add.Tensor add.Scalar": lambda s, x, y, alpha: s.compute("Add", x, s.scaled(y, alpha)),
-    "sub.Tensor sub.Scalar": lambda s, x, y, alpha: s.compute("Sub", x, s.scaled(y, alpha)),
-    "fmod.Tensor fmod.Scalar": lambda s, x, y: s.compute("Mod", x, y, fmod=1),
+    "add.Tensor add.Scalar": partial(_sum, "Add"),
+    "sub.Tensor sub.Scalar": partial(_sum, "Sub"),
+    "mul.Tensor mul.Scalar": lambda s, x, y: s.compute("Mul", *_factors(s, x, y)),
+    "div.Tensor div.Scalar": lambda s, x, y: s.compute("Div", *_factors(s, x, y)),
+    "fmod.Tensor fmod.Scalar": lambda s, x, y: s.compute("Mod", s.rounded(x), s.rounded(y), fmod=1),
     "rsqrt": lambda s, x: s.op("Reciprocal", s.compute("Sqrt", x)),
     "exp2": lambda s, x: s.compute("Pow", 2, x),
-    "log2": lambda s, x: s.compute("Div", s.compute("Log", x), math.log(2)),
-    "log10": lambda s, x: s.compute("Div", s.compute("Log", x), math.log(10)),
+    "log2": lambda s, x: _logarithm(s, x, 2),
+    "log10": lambda s, x: _logarithm(s, x, 10),
     "signbit": lambda s, x: _has_sign(s, x),
     "copysign.Tensor copysign.Scalar": lambda s, x, y: s.op(
         "Where", _has_sign(s, y), s.op("Neg", s.compute("Abs", x)), s.compute("Abs", x)
@@ -122,6 +144,27 @@ for names, formula in _FORMULAS.items():
     converts(names)(formula)
 
 
+def _logarithm(site: Site, x: Value, base: int) -> str:
+    """`n + log(x / base**n) / log(base)` for the nearest power, so that powers come out exact."""
+    limits = np.finfo(numpy_dtype(widened(site.dtype)))
+    # A denormal holds a power of two exactly, but a power of ten only to a few bits.
+    least = limits.minexp - limits.nmant if base == 2 else math.ceil(math.log10(limits.tiny))
+    most = limits.maxexp - 1 if base == 2 else math.floor(math.log10(limits.max))
+    powers = [float(Fraction(base) ** n) for n in range(least, most + 1)]
+
+    def roughly(value: Operand) -> str:
+        return site.compute("Div", site.compute("Log", value), math.log(base))
+
+    nearest = site.op(
+        "Clip",
+        site.cast(site.op("Round", roughly(x)), torch.int32),
+        *(site.cast(each, torch.int32) for each in (least, most)),
+    )
+    place = site.op("Sub", nearest, site.cast(least, torch.int32))
+    power = site.op("Gather", site.writer.constant(powers, limits.dtype), place)
+    return site.compute("Add", nearest, roughly(site.compute("Div", x, power)))
+
+
 def _ignoring_nan(site: Site, op: str, x: Value, y: Value) -> str:
     result = site.compute(op, x, y)
     for tested, other in ((x, y), (y, x)):
@@ -138,7 +181,7 @@ def where(site: Site, condition: Operand, x: Operand, y: Operand) -> str:
 def _power(site: Site, x: Value, exponent: Operand) -> str:
     if exponent == 0.5:
         return site.compute("Sqrt", x)
-    return site.compute("Pow", x, exponent)
+    return site.compute("Pow", x, site.rounded(exponent))
 
 
 @converts("trunc")
@@ -153,6 +196,7 @@ def _truncate(site: Site, x: Operand) -> str:
 def remainder(site: Site, x: Operand, y: Operand) -> str:
     if not site.dtype.is_floating_point:
         return site.compute("Mod", x, y)
+    x, y = site.rounded(x), site.rounded(y)
     rest = site.compute("Mod", x, y, fmod=1)
     opposed = site.compute("Less", site.compute("Mul", rest, site.compute("Sign", y)), 0)
     return site.op("Where", opposed, site.compute("Add", rest, y), rest)
@@ -171,6 +215,7 @@ def floor_divide(site: Site, x: Operand, y: Operand) -> str:
 
 @converts("div.Tensor_mode div.Scalar_mode")
 def _divide(site: Site, x: Operand, y: Operand, mode: str | None) -> str:
+    x, y = _factors(site, x, y)
     if mode == "floor":
         return floor_divide(site, x, y)
     quotient = site.compute("Div", x, y)
@@ -192,7 +237,15 @@ def _atan2(site: Site, y: Value, x: Value) -> str:
     slope = site.op("Where", level, site.op("Sign", rise), site.op("Div", rise, run))
     angle = site.op("Atan", slope)
     angle = site.op("Where", _has_sign(site, x), site.compute("Sub", math.pi, angle), angle)
-    return site.op("Where", _has_sign(site, y), site.op("Neg", angle), angle)
+    angle = site.op("Where", _has_sign(site, y), site.op("Neg", angle), angle)
+    if not site.writer.for_gradient:
+        return angle
+    # That has kinks on the axes and diagonals. This differs from it by a constant, and has none.
+    steep = site.op("Neg", site.op("Atan", site.compute("Div", x, y)))
+    flat = site.op("Atan", site.compute("Div", y, x))
+    flat = site.op("Where", site.compute("Equal", x, 0), site.wide(0), flat)
+    smooth = site.op("Where", site.op("Greater", rise, run), steep, flat)
+    return site.op("tenon.Surrogate", angle, smooth)
 
 
 @converts("clamp hardtanh clamp.Tensor")

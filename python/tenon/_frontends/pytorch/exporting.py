@@ -3,9 +3,11 @@
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import sympy
 import torch
 from torch.export import ExportedProgram
 from torch.export._patches import _register_rnn_while_loop_decomposition
@@ -14,7 +16,14 @@ from torch.export.pt2_archive._package import load_pt2
 from tenon._errors import Error, ModelError, UnsupportedError
 from tenon._files import open_for_reading
 from tenon._frontends import Tracing
-from tenon._frontends.pytorch import recurrent
+from tenon._frontends.pytorch import (
+    attributes,
+    derivatives,
+    gradients,
+    indexing,
+    recurrent,
+    small_sizes,
+)
 from tenon._frontends.pytorch.calling import split_examples
 from tenon._frontends.pytorch.site import CONVERTERS
 
@@ -46,7 +55,26 @@ def _failing_as(kind: type[Error], what: str) -> Iterator[None]:
         raise kind(f"{what}: {type(error).__name__}: {str(error).strip()}") from error
 
 
-def exported(source: object, tracing: Tracing) -> ExportedProgram:
+class _DataAsDetach(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Tracing loses track of `x.data`, and so would drop a write through it."""
+
+    def __torch_function__(
+        self, function: Any, _types: object, arguments: Any = (), named: Any = None
+    ) -> Any:
+        if function == torch.Tensor.data.__get__:
+            return arguments[0].detach()
+        return function(*arguments, **(named or {}))
+
+
+@dataclass(frozen=True)
+class Exported:
+    program: ExportedProgram
+    # Of a module: where the program holds, as `small_sizes` finds.
+    condition: sympy.Expr = sympy.true
+    changes_attributes: bool = False
+
+
+def exported(source: object, tracing: Tracing) -> Exported:
     if isinstance(source, torch.nn.Module):
         return _export(source, tracing)
     if not isinstance(source, Path | ExportedProgram):
@@ -54,27 +82,45 @@ def exported(source: object, tracing: Tracing) -> ExportedProgram:
         raise ModelError(f"expected {kinds}, not a {type(source).__name__}")
     if tracing.example_inputs is not None or tracing.dynamic_shapes is not None:
         raise Error("a program that is already exported takes no example_inputs or dynamic_shapes")
-    return _load(source) if isinstance(source, Path) else source
+    return Exported(_load(source) if isinstance(source, Path) else source)
 
 
-def _export(module: torch.nn.Module, tracing: Tracing) -> ExportedProgram:
-    examples = tracing.example_inputs
-    if examples is None:
+def _export(module: torch.nn.Module, tracing: Tracing) -> Exported:
+    if tracing.example_inputs is None:
         raise Error("a torch.nn.Module needs example_inputs")
-    positional, named = split_examples(examples)
-    with _failing_as(ModelError, "torch.export failed"), torch.no_grad(), _standing_in():
-        shapes = tracing.dynamic_shapes
-        if isinstance(shapes, torch.export.ShapesCollection):
-            # It knows tensors by their identity.
-            shapes = shapes.dynamic_shapes(module, positional, named)
-        return torch.export.export(module, *_distinct((positional, named)), dynamic_shapes=shapes)
+    changed: list[str] = []
+
+    def trace(examples: Any, shapes: Any) -> small_sizes.Trace:
+        with (
+            gradients.tracing() if tracing.for_gradient else torch.no_grad(),
+            _failing_as(ModelError, "torch.export failed"),
+            _standing_in(),
+            _DataAsDetach(),
+            attributes.watching(module, changed),
+            small_sizes.recording() as comparisons,
+        ):
+            if isinstance(shapes, torch.export.ShapesCollection):
+                # It knows tensors by their identity.
+                shapes = shapes.dynamic_shapes(module, *examples)
+            program = torch.export.export(
+                module, *_distinct(examples, tracing.for_gradient), dynamic_shapes=shapes
+            )
+        return small_sizes.Trace(program, comparisons)
+
+    examples = split_examples(tracing.example_inputs)
+    first = trace(examples, tracing.dynamic_shapes)
+    condition = small_sizes.SmallSizes(first, examples, trace).condition()
+    return Exported(first.program, condition, bool(changed))
 
 
-def _distinct(examples: object) -> Any:
+def _distinct(examples: object, for_gradient: bool) -> Any:
     """A tensor that is the example for two arguments would be traced as one input."""
     seen: set[int] = set()
 
     def distinct(tensor: torch.Tensor) -> torch.Tensor:
+        if for_gradient and tensor.is_floating_point():
+            # Code may register a hook only where a gradient is needed.
+            return tensor.detach().clone().requires_grad_()
         repeated = id(tensor) in seen
         seen.add(id(tensor))
         return tensor.detach() if repeated else tensor
@@ -94,13 +140,16 @@ def _load(path: Path) -> ExportedProgram:
     return programs["model"]
 
 
-def decomposed(program: ExportedProgram) -> ExportedProgram:
+def decomposed(program: ExportedProgram, for_gradient: bool) -> ExportedProgram:
     """Also makes it functional: a mutation becomes an output."""
     table = {
         operator: decomposition
         for operator, decomposition in torch.export.default_decompositions().items()
         if operator not in CONVERTERS
     }
+    table = table | indexing.checked_decompositions(table)
+    if for_gradient:
+        program, table = gradients.with_stops(program), table | derivatives.DECOMPOSITIONS
     failure = _failing_as(UnsupportedError, "PyTorch cannot decompose the program")
     with failure, torch.no_grad(), _standing_in():
         return program.run_decompositions(table | _STAND_INS)

@@ -20,6 +20,7 @@ from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 from tenon._errors import UnsupportedError
 from tenon._frontends.pytorch.scalars import apply
 from tenon._frontends.pytorch.site import Site, Value
+from tenon._frontends.pytorch.small_sizes import unsigned
 from tenon._frontends.writer import Writer
 
 # Tracing takes every symbolic size to be at least this, though the program accepts 0 and 1.
@@ -95,13 +96,14 @@ class Guards:
             self._spellings[_normal(f"L{list(path)}.size()[{axis}]")] = str(shape[-1])
         return shape
 
-    def require_all(self) -> None:
-        for code in dict.fromkeys([*self._conditions(), *self._saved_guards()]):
+    def require_all(self, further: sympy.Expr) -> None:
+        """`further` is a condition in `unsigned` symbols."""
+        for code in dict.fromkeys([*self._conditions(further), *self._saved_guards()]):
             holds = self._evaluate(ast.parse(code, mode="eval").body, code)
             message = f"the program holds only where {code}"
             self._site.writer.require(self._site.cast(holds, torch.bool), message)
 
-    def _conditions(self) -> list[str]:
+    def _conditions(self, further: sympy.Expr) -> list[str]:
         if self._environment is None:
             return []
         named = {each: sympy.Symbol(name, integer=True) for each, name in self._names.items()}
@@ -124,6 +126,8 @@ class Guards:
             condition = self._environment.replace(guard.expr)
             if condition.free_symbols <= roots.keys() and not self._rules_out_only_one(condition):
                 conditions.append(condition.xreplace(roots))
+        by_name = {unsigned(symbol): size for symbol, size in roots.items()}
+        conditions += sympy.And.make_args(further.xreplace(by_name))
         return [PythonPrinter().doprint(each) for each in conditions if each != sympy.true]
 
     def _rules_out_only_one(self, condition: sympy.Expr) -> bool:

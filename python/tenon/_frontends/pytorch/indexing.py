@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -30,9 +30,32 @@ _REDUCTIONS = {
 }
 
 
+def checked_decompositions(usual: Mapping[object, Callable[..., Any]]) -> dict[object, Any]:
+    """For the operators whose `usual` decompositions accept an index that they themselves reject."""
+    aten = torch.ops.aten
+
+    def checked(indices: Any, size: Any) -> Any:
+        places = torch.arange(size, dtype=indices.dtype, device=indices.device)
+        return aten.embedding(places.unsqueeze(1), indices).squeeze(-1)
+
+    def update(operator: Any, x: Any, dim: int, indices: Any, *rest: Any, **named: Any) -> Any:
+        places = checked(indices, x.shape[dim] if x.dim() else 1)
+        return usual[operator](x, dim, places, *rest, **named)
+
+    def one_hot(indices: Any, count: Any = -1) -> Any:
+        count = indices.max().item() + 1 if isinstance(count, int) and count == -1 else count
+        return usual[aten.one_hot.default](checked(indices, count), count)
+
+    updates = [aten.index_add.default, aten.index_copy.default]
+    return {
+        aten.one_hot.default: one_hot,
+        **{each: functools.partial(update, each) for each in updates},
+    }
+
+
 @converts("embedding")
 def _embedding(site: Site, table: Value, indices: Value, *_: object) -> str:
-    return site.op("Gather", table, indices)
+    return site.op("Gather", table, site.not_negative(indices))
 
 
 def _runs(site: Site, starts: Value | str, total: Size) -> str:
@@ -73,7 +96,7 @@ def _embedding_bag(
             site, site.op("ScatterND", empty, owners, rows, reduction=reduction), 0, 0, bags
         )
 
-    rows = site.wide(site.op("Gather", table, indices))
+    rows = site.wide(_embedding(site, table, indices))
     rows = site.compute("Mul", rows, site.unsqueeze(weights, [1])) if weights else rows
     result = pooled(rows, -math.inf, "max") if largest else pooled(rows, 0, "add")
     if summing:
@@ -86,12 +109,13 @@ def _embedding_bag(
 @converts("index_select")
 @along_an_axis
 def _index_select(site: Site, x: Value, dim: int, indices: Value) -> str:
-    return site.op("Gather", x, indices, axis=x.axis(dim))
+    return site.op("Gather", x, site.not_negative(indices), axis=x.axis(dim))
 
 
 @converts("gather")
 @along_an_axis
 def _gather(site: Site, x: Value, dim: int, indices: Value, _sparse: bool) -> str:
+    site.not_negative(indices)
     return site.op("GatherElements", x, site.cast(indices, torch.int64), axis=x.axis(dim))
 
 
@@ -187,8 +211,8 @@ def _scatter(
     site: Site, x: Value, dim: int, indices: Value, source: Operand, reduce: str | None = None
 ) -> str:
     reduction = _REDUCTIONS[reduce] if reduce else "none"
-    updates = _updates(site, indices, source)
-    return site.op("ScatterElements", x, indices, updates, axis=x.axis(dim), reduction=reduction)
+    places, updates = site.not_negative(indices), _updates(site, indices, source)
+    return site.op("ScatterElements", x, places, updates, axis=x.axis(dim), reduction=reduction)
 
 
 converts("scatter.src scatter.value scatter.reduce scatter.value_reduce")(along_an_axis(_scatter))

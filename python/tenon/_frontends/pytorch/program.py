@@ -8,9 +8,10 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
-from tenon._frontends import Translation
+from tenon._frontends import Tracing, Translation
 from tenon._frontends.pytorch import calling
 from tenon._frontends.pytorch.calling import Leaf
+from tenon._frontends.pytorch.exporting import Exported, decomposed
 from tenon._frontends.pytorch.guards import Guards
 from tenon._frontends.pytorch.site import Value, dtype_of, refuse_if
 from tenon._frontends.pytorch.tensors import numpy_dtype, to_array
@@ -19,10 +20,11 @@ from tenon._frontends.writer import NOTHING, Writer
 
 
 def write_program(
-    original: ExportedProgram, program: ExportedProgram, forward: Callable[..., object] | None
+    source: Exported, forward: Callable[..., object] | None, tracing: Tracing
 ) -> Translation:
-    """`program` is `original`, decomposed. `forward` is the function that was exported."""
-    writer = Writer()
+    """`forward` is the function that was exported."""
+    original, program = source.program, decomposed(source.program, tracing.for_gradient)
+    writer = Writer(tracing.for_gradient)
     arguments = calling.arguments_of(original)
     paths = calling.paths_of_arguments(arguments)
     guards = Guards(writer, original, program)
@@ -48,7 +50,7 @@ def write_program(
             shapes[name] = guards.declare(path, value)
             writer.input(name, numpy_dtype(dtype_of(traced)), shapes[name])
     with writer.translating("guards"):
-        guards.require_all()
+        guards.require_all(source.condition)
     outputs = _write_outputs(writer, program, walk(writer, program.graph_module, values), taken)
     positions = calling.positions_of(original, forward)
     results = program.call_spec.out_spec
@@ -98,7 +100,7 @@ class _Weights:
             assert tensor is not None
             refuse_if(tensor.is_meta, "a weight that has no data")
             refuse_if(tensor.layout != torch.strided, "a sparse weight")
-            key = tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+            key = tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), tensor.is_neg()
             if key not in self._written:
                 self._written[key] = self._writer.constant(to_array(tensor.cpu()))
             return self._written[key]

@@ -1,12 +1,12 @@
 """Finds the writes to views that PyTorch's older ONNX exporter would silently drop."""
 
 import itertools
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from tenon._errors import UnsupportedError
+from tenon._frontends.pytorch.script_checks import nodes_in
 
 _READ_NO_DATA = ("aten::size", "aten::dim", "prim::dtype", "prim::device")
 
@@ -15,7 +15,7 @@ def refuse_writes_to_views(graph: Any) -> None:
     """The exporter shows a write only to its target, and to what that is a subscript of."""
     # For each value, by its number: itself, what it is a view of, and so on.
     bases: dict[int, list[Any]] = {}
-    for node in _nodes(graph):
+    for node in nodes_in(graph):
         schema = None if node.schema() == "(no schema)" else torch._C.parse_schema(node.schema())
         alias = schema.returns[0].alias_info if schema and schema.returns else None
         if not (alias or node.kind() == "prim::ListUnpack") or node.kind() == "aten::append":
@@ -36,13 +36,6 @@ def refuse_writes_to_views(graph: Any) -> None:
                         "view, which PyTorch's older ONNX exporter would miss"
                     )
         bases |= {value.unique(): [value, *chain] for value in node.outputs()}
-
-
-def _nodes(block: Any) -> Iterator[Any]:
-    for node in block.nodes():
-        yield node
-        for inner in node.blocks():
-            yield from _nodes(inner)
 
 
 def _is_subscript(value: Any) -> bool:

@@ -165,11 +165,25 @@ class Site:
         """Casts to the type in which the result is computed."""
         return self.cast(operand, widened(self.dtype))
 
+    def rounded(self, operand: Operand) -> Operand:
+        """To a result type that is a narrow float, as PyTorch does before it widens an operand."""
+        if not self.dtype.is_floating_point or widened(self.dtype) == self.dtype:
+            return operand
+        if isinstance(operand, Value | str):
+            is_rounded = isinstance(operand, Value) and operand.dtype == self.dtype
+            return operand if is_rounded else self.cast(operand)
+        refuse_if(isinstance(operand, complex), "a complex number")
+        with np.errstate(all="ignore"):
+            return float(np.asarray(operand, np.float32).astype(numpy_dtype(self.dtype)))
+
     def compute(self, op: str, *operands: Operand, **attributes: Any) -> str:
         return self.op(op, *map(self.wide, operands), **attributes)
 
     def scaled(self, operand: Operand, factor: Operand) -> str:
         return self.wide(operand) if factor == 1 else self.compute("Mul", operand, factor)
+
+    def not_negative(self, indices: Value) -> str:
+        return self.writer.require_not_negative(indices.name, numpy_dtype(indices.dtype))
 
     def size(self, x: Value, dim: int) -> int | str:
         size = x.shape[dim]

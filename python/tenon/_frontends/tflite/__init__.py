@@ -10,8 +10,8 @@ from tenon._files import open_for_reading
 from tenon._frontends import Tracing, Translation
 from tenon._frontends.tflite.model import Model, Signature, Tensor
 from tenon._frontends.tflite.reader import read_model
-from tenon._frontends.tflite.recurrent import starting_afresh
 from tenon._frontends.tflite.subgraphs import Translator
+from tenon._frontends.tflite.variables import FileCalling, with_variables_passed
 from tenon._frontends.writer import NOTHING, Writer
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -24,24 +24,39 @@ def translate(source: object, tracing: Tracing) -> Translation:
         model = read_model(file.read() if source.is_file() else b"")
     signature = _signature(model)
     subgraph = model.subgraph(signature.subgraph)
-    # A subgraph that is called may run again, from the states that it left.
-    subgraphs = [starting_afresh(x) if x is subgraph else x for x in model.subgraphs]
+    # A subgraph that is called may run several times in one run, so its variables are refused.
+    passing = with_variables_passed(subgraph)
+    subgraphs = [passing if x is subgraph else x for x in model.subgraphs]
     model = dataclasses.replace(model, subgraphs=subgraphs)
     writer, taken = Writer(), set[str]()
+    inputs = _named(subgraph.inputs, signature.inputs, taken, "input")
+    outputs = _named(subgraph.outputs, signature.outputs, taken, "output")
+    olds = _named(passing.inputs[len(subgraph.inputs) :], [], taken, "state")
+    news = _named(passing.outputs[len(subgraph.outputs) :], [], taken, "next_state")
+    # A gradient is that of a first run.
+    is_kept = bool(olds) and not tracing.for_gradient
 
-    inputs = []
-    for name, tensor in _named(subgraph.inputs, signature.inputs, taken, "input"):
-        inputs.append(name)
+    for position, (name, tensor) in enumerate(inputs):
         with writer.translating(f"input {name!r}"):
             tensor.require_supported()
             if not tensor.has_rank:
                 raise UnsupportedError("the file gives no rank for it")
-            writer.input(name, tensor.dtype, _sizes(tensor, len(inputs) - 1))
-    results = Translator(model, writer).inline(signature.subgraph, inputs)
-    values = dict(zip(subgraph.outputs, results, strict=True))
-    for name, tensor in _named(subgraph.outputs, signature.outputs, taken, "output"):
+            writer.input(name, tensor.dtype, _sizes(tensor, position))
+    names = [name for name, _ in inputs]
+    variables = [
+        writer.optional_input(name, tensor.dtype, _sizes(tensor, position)) if is_kept else NOTHING
+        for position, (name, tensor) in enumerate(olds, len(inputs))
+    ]
+    results = Translator(model, writer).inline(signature.subgraph, names + variables)
+    values = dict(zip(passing.outputs, results, strict=True))
+    for name, tensor in outputs:
         writer.output(name, values.get(tensor, NOTHING))
-    return writer.finish()
+    if not is_kept:
+        return writer.finish()
+    for name, tensor in news:
+        writer.output(name, writer.node("Optional", values[tensor]))
+    state = {old: new for (old, _), (new, _) in zip(olds, news, strict=True)}
+    return dataclasses.replace(writer.finish(FileCalling(names, len(outputs))), state=state)
 
 
 def _signature(model: Model) -> Signature:

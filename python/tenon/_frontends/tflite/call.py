@@ -108,6 +108,9 @@ class Call:
     def integers(self, position: int) -> str:
         return self.cast(self.raw(position), np.int64)
 
+    def indices(self, position: int) -> str:
+        return self.writer.require_not_negative(self.integers(position), np.int64)
+
     def real(self, position: int, order: Sequence[int] | None = None) -> str:
         """The numbers that an input stands for, with its axes in `order`."""
         tensor, x = self.tensor(position), self.raw(position)

@@ -76,7 +76,7 @@ def _reverse_sequence(call: Call) -> str:
 
 
 def _gather(call: Call) -> str:
-    x, indices = call.raw(0), call.integers(1)
+    x, indices = call.raw(0), call.indices(1)
     axis, batch = call.option("Axis"), call.option("BatchDims")
     if batch < 0:
         batch += call.rank(1)
@@ -90,17 +90,17 @@ def _gather(call: Call) -> str:
 def _embedding(call: Call) -> str:
     grid = call.tensor(1).grid
     if grid is None or call.output.dtype.kind != "f":
-        return call.node("Gather", call.raw(1), call.integers(0))
+        return call.node("Gather", call.raw(1), call.indices(0))
     if call.tensor(1).dtype.kind == "u" or grid.zero.any():
         raise UnsupportedError("its table must be signed, with a zero point of 0")
-    return call.node("Gather", call.real(1), call.integers(0))
+    return call.node("Gather", call.real(1), call.indices(0))
 
 
 def _scatter(call: Call) -> str:
     zeros = call.node("Expand", padding_value(call), call.integers(2))
     if call.output.grid is not None:
         raise UnsupportedError("its updates are quantised")
-    return call.node("ScatterND", zeros, call.integers(0), call.raw(1), reduction="add")
+    return call.node("ScatterND", zeros, call.indices(0), call.raw(1), reduction="add")
 
 
 def _update_slice(call: Call) -> str:
@@ -131,7 +131,7 @@ RULES: Rules = {
     "DYNAMIC_UPDATE_SLICE": _update_slice,
     "EMBEDDING_LOOKUP": _embedding,
     "GATHER": _gather,
-    "GATHER_ND": lambda call: call.node("GatherND", call.raw(0), call.integers(1)),
+    "GATHER_ND": lambda call: call.node("GatherND", call.raw(0), call.indices(1)),
     "ONE_HOT": _one_hot,
     "REVERSE_SEQUENCE": _reverse_sequence,
     "REVERSE_V2": lambda call: reversed_along(call, call.raw(0), call.known(1, "axes")),

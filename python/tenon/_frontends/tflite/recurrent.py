@@ -4,8 +4,6 @@ Each is a Loop, since ONNX's LSTM can neither clip the cell, as TensorFlow's con
 nor project or normalise.
 """
 
-import dataclasses
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -15,7 +13,7 @@ import numpy as np
 from tenon._errors import ModelError, UnsupportedError
 from tenon._frontends.tflite.call import TANH, Call, Rule, Rules
 from tenon._frontends.tflite.indexing import reversed_along
-from tenon._frontends.tflite.model import Operator, Subgraph, Tensor
+from tenon._frontends.writer import NOTHING
 
 # The positions of an LSTM's inputs, from the first of its direction. In each, the gates are input,
 # forget, candidate and output. The candidate has no peephole.
@@ -112,11 +110,24 @@ def _limited(call: Call, x: str, limit: float) -> str:
     return call.clip(x, -limit, limit) if limit > 0 else x
 
 
-def _run(call: Call, cell: Cell, x: str) -> str:
-    """Time is the first axis of `x`, and of the result."""
+def _initial(call: Call, position: int, shape: str) -> str:
+    """A variable's value is an optional, and is zeros until the operator has run."""
+    given = call.raw(position)
+    zeros = call.node("Expand", 0.0, shape)
+    if given == NOTHING:
+        return zeros
+    return call.writer.branch(
+        call.node("OptionalHasElement", given),
+        lambda: [call.node("Reshape", call.node("OptionalGetElement", given), shape, allowzero=1)],
+        lambda: [zeros],
+    )[0]
+
+
+def _run(call: Call, cell: Cell, x: str, variables: Sequence[int]) -> list[str]:
+    """Gives the outputs, and then the last states. Time is the first axis of `x` and the outputs."""
     products, steps, batch = call.node("MatMul", x, cell.weights), call.size(x, 0), call.size(x, 1)
-    zeros = [call.node("Expand", 0.0, call.join(batch, [size])) for size in cell.state_sizes]
-    frame = call.node("Shape", zeros[0])
+    shapes = [call.join(batch, [size]) for size in cell.state_sizes]
+    first = [_initial(call, *pair) for pair in zip(variables, shapes, strict=True)]
 
     def turn(carried: Sequence[str]) -> list[str]:
         time, outputs, *states = carried
@@ -124,52 +135,43 @@ def _run(call: Call, cell: Cell, x: str) -> str:
         outputs = call.join(outputs, call.node("Unsqueeze", states[0], [0]))
         return [call.node("Add", time, 1), outputs, *states]
 
-    initial = [call.value(0), call.node("Expand", 0.0, call.join([0], frame)), *zeros]
-    outputs = call.writer.loop(initial, lambda state: call.node("Less", state[0], steps), turn)[1]
-    return call.node("Reshape", outputs, call.join(steps, frame), allowzero=1)
+    initial = [call.value(0), call.node("Expand", 0.0, call.join([0], shapes[0])), *first]
+    _, outputs, *last = call.writer.loop(
+        initial, lambda state: call.node("Less", state[0], steps), turn
+    )
+    return [call.node("Reshape", outputs, call.join(steps, shapes[0]), allowzero=1), *last]
 
 
-def _run_backward(call: Call, cell: Cell, x: str) -> str:
-    return reversed_along(call, _run(call, cell, reversed_along(call, x, [0])), [0])
+def _run_backward(call: Call, cell: Cell, x: str, variables: Sequence[int]) -> list[str]:
+    outputs, *last = _run(call, cell, reversed_along(call, x, [0]), variables)
+    return [reversed_along(call, outputs, [0]), *last]
 
 
 def _rule(form: Form) -> Rule:
+    """After the operator's outputs, the rule gives the new value of each variable."""
+
     def rule(call: Call) -> list[str]:
         if call.tensor(0).dtype != np.float32:
             raise UnsupportedError(f"its input is {call.tensor(0).dtype}, not float32")
         if any(map(call.has, form.auxiliary)):
             raise UnsupportedError("it has an auxiliary input")
-        if any(map(call.has, form.states)):
+        if not all(call.tensor(position).is_variable for position in form.states):
             raise ModelError("its states are not variables")
         order = (0, 1, 2) if call.option("TimeMajor") else (1, 0, 2)
-        x = call.real(0, order)
-        results = [
-            call.node("Transpose", run(call, form.cell(call, first), x), perm=order)
-            for run, first in zip((_run, _run_backward), form.directions, strict=False)
-        ]
-        return [call.node("Concat", *results, axis=2)] if call.option("MergeOutputs") else results
+        x, count = call.real(0, order), len(form.states) // len(form.directions)
+        results, states = [], []
+        for way, first in enumerate(form.directions):
+            run = _run_backward if way else _run
+            outputs, *last = run(
+                call, form.cell(call, first), x, form.states[way * count :][:count]
+            )
+            results.append(call.node("Transpose", outputs, perm=order))
+            states += last
+        if call.option("MergeOutputs"):
+            results = [call.node("Concat", *results, axis=2)]
+        return results + states
 
     return rule
-
-
-def starting_afresh(subgraph: Subgraph) -> Subgraph:
-    """Leaves out each state that only its own operator touches, which then starts from zeros."""
-    uses = Counter[Tensor | None]([*subgraph.inputs, *subgraph.outputs])
-    for operator in subgraph.operators:
-        uses.update([*operator.inputs, *operator.outputs])
-
-    def is_private(tensor: Tensor | None) -> bool:
-        return tensor is not None and tensor.is_variable and uses[tensor] == 1
-
-    def afresh(operator: Operator) -> Operator:
-        states = FORMS[operator.kind].states if operator.kind in FORMS else ()
-        inputs = [
-            None if position in states and is_private(tensor) else tensor
-            for position, tensor in enumerate(operator.inputs)
-        ]
-        return dataclasses.replace(operator, inputs=inputs)
-
-    return dataclasses.replace(subgraph, operators=[*map(afresh, subgraph.operators)])
 
 
 FORMS = {
