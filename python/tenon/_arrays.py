@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from tenon._cuda_tensors import is_on_cuda
+from tenon._cuda_tensors import is_on_cuda, with_signs_applied
 from tenon._errors import InputError
 
 Array: TypeAlias = npt.NDArray[Any]
@@ -39,7 +39,7 @@ def as_array(name: str, value: object) -> Array:
         if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
             if is_on_cuda(value):
                 raise BufferError("only a plain input of a model for cuda may be on a GPU")
-            value = np.from_dlpack(value)
+            value = np.from_dlpack(with_signs_applied(value))
         return np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"input {name!r} cannot be read as an array: {error}") from None
