@@ -72,6 +72,11 @@ class Compilation:
             warnings.warn(f"{reason}, so products stay float32", stacklevel=3)
         self._module = self._origin.read(shapes or {}, constants or {})
         self.calling = self._origin.calling
+        if self._origin.state:
+            sources, given = self._origin.state | sources, self.options
+            self.options = _compiler.Options(name, target, opt_level, disable_passes, sources)
+            self.options.weights, self.options.precision = given.weights, given.precision
+            self.options.backends = given.backends
         if sources:
             with concerning(self._origin):
                 entries = self.signatures()

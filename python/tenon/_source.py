@@ -36,6 +36,7 @@ class Source:
         self._tracing = tracing or _frontends.Tracing()
         # Known once the source is read.
         self.calling: _frontends.Calling | None = None
+        self.state: dict[str, str] = {}
         self._gradients: list[Gradient] = []
         while isinstance(source, Gradient):
             self._gradients.insert(0, source)
@@ -67,11 +68,14 @@ class Source:
         with concerning(self, ModelError), naming_formats(self._path):
             source = self._source if self._path is None else self._path
             if front_end := _frontends.front_end_of(source):
-                tracing = replace(self._tracing, shapes=sizes)
+                tracing = replace(self._tracing, shapes=sizes, for_gradient=bool(self._gradients))
                 translation = _frontends.translate(front_end, source, tracing)
                 _keep_traced_sizes(translation.traced, sizes)
                 # Bound inputs and gradients change what the model takes and gives.
                 self.calling = None if bound or self._gradients else translation.calling
+                self.state = {
+                    old: new for old, new in translation.state.items() if old not in bound
+                }
                 weights = {name: to_raw(array) for name, array in translation.weights.items()}
                 return _compiler.import_onnx(translation.graph, None, sizes, bound, weights)
             self._tracing.require_none()
