@@ -1,3 +1,4 @@
+#include <functional>
 #include <ranges>
 
 #include "expr/arithmetic.h"
@@ -67,6 +68,10 @@ class LayoutAssigner {
       node.inputs = formula->sources();
       const Value value = node.outputs[0];
       const Integers order = choose_order(*formula, depths_[value.id]);
+      if (formula->is_reduction() && !order.empty()) {
+        make_filters_contiguous(*formula, moving_axes(permute(formula->axes, order)), node.origin);
+        node.inputs = formula->sources();
+      }
       const bool reorders_itself =
           is_pinned[value.id] && !formula->is_reduction() && !quantizes(*formula);
       if (std::ranges::is_sorted(order) || reorders_itself) {
@@ -116,8 +121,8 @@ class LayoutAssigner {
       if (!factors) continue;
       Expr data = viewed_load(factors->first);
       Expr weights = viewed_load(factors->second);
-      if (is_constant(data)) std::swap(data, weights);
-      if (!is_constant(weights)) continue;
+      if (is_weights(data, *formula)) std::swap(data, weights);
+      if (!is_weights(weights, *formula)) continue;
       const Exprs rows =
           filter(formula->axes, [&](const Expr& one) { return !depends_on(weights, one); });
       const Integers depth = filter(iota(0, std::ssize(data.operands())), [&](int64_t i) {
@@ -155,14 +160,21 @@ class LayoutAssigner {
     const bool slides = depth.size() < formula.reduce_axes.size();
     const bool is_deep_window = slides && typical(product(extents_of(depth))) >= kFewestChannels;
     if (!left.is(Kind::Guarded) && !is_deep_window) return;
+    read_reordered(formula, access, origin,
+                   [&](const Expr& index) { return depends_on_any(index, depth); });
+  }
+
+  /// Has `access` read a copy, in which the axes whose indices `go_last` do so, unless one is last.
+  void read_reordered(Formula& formula, const Expr& access, const std::string& origin,
+                      const std::function<bool(const Expr& index)>& go_last) {
     const Exprs axes = make_axes("i", graph_.types[access.source()].shape);
-    const auto is_deep = [&](const Expr& one) {
-      return depends_on_any(access.operand(std::ranges::find(axes, one) - axes.begin()), depth);
+    const auto is_last = [&](const Expr& one) {
+      return go_last(access.operand(std::ranges::find(axes, one) - axes.begin()));
     };
     const Exprs moving = moving_axes(axes);
-    if (std::ranges::none_of(moving, is_deep) || is_deep(moving.back())) return;
+    if (std::ranges::none_of(moving, is_last) || is_last(moving.back())) return;
 
-    const Integers order = order_by(axes, is_deep);
+    const Integers order = order_by(axes, is_last);
     const Formula copy{permute(axes, order), load(access.type(), access.source(), axes)};
     const Value value = graph_.add_value(copy.type());
     graph_.nodes.push_back({copy, copy.sources(), {value}, origin});
@@ -174,6 +186,37 @@ class LayoutAssigner {
   bool was_reordered(const Expr& access) const { return access.source() >= std::ssize(stored_); }
   bool is_constant(const Expr& access) const {
     return !was_reordered(access) && is_constant_[access.source()];
+  }
+
+  /// Whether a load reads a convolution's filters from an input of the graph: it is a factor of a
+  /// contraction, has more axes than a matrix, and is the same at every position of the result.
+  bool is_filter_input(const Expr& access, const Formula& formula) const {
+    const auto factors = contraction_views(formula.reducer, formula.body);
+    const auto is_it = [&](const Port& input) { return input.value.id == access.source(); };
+    if (!factors || access.operands().size() < 3 || is_constant(viewed_load(factors->first)) ||
+        is_constant(viewed_load(factors->second)) || std::ranges::none_of(graph_.inputs, is_it))
+      return false;
+    const Exprs axes = moving_axes(formula.axes);
+    return !axes.empty() && !depends_on(access, axes.back()) &&
+           depends_on_any(access.operand(0), concat(axes, formula.reduce_axes)) &&
+           std::ranges::all_of(drop(access.operands(), 2), [&](const Expr& index) {
+             return !depends_on_any(index, axes) && (index == 0 || formula.reduce_axes.size() > 1);
+           });
+  }
+
+  bool is_weights(const Expr& access, const Formula& formula) const {
+    return is_constant(access) || is_filter_input(access, formula);
+  }
+
+  /// Vectors run along the last of the `stored` axes, and the filters of a window are read, or
+  /// transformed for Winograd's method, many times. So those that are inputs get a reordered copy.
+  void make_filters_contiguous(Formula& formula, const Exprs& stored, const std::string& origin) {
+    if (stored.empty() || formula.reduce_axes.size() < 2) return;
+    for (const Expr& access : loads_in(formula.body)) {
+      if (!is_filter_input(access, formula) || !depends_on(access, stored.back())) continue;
+      read_reordered(formula, access, origin,
+                     [&](const Expr& index) { return depends_on(index, stored.back()); });
+    }
   }
 
   Integers choose_order(const Formula& formula, const Integers& depth) const {
@@ -190,7 +233,7 @@ class LayoutAssigner {
         });
       };
       for (const auto& [weights, data] : {std::pair(b, a), std::pair(a, b)}) {
-        if (!is_constant(viewed_load(weights)) || !owns_an_axis(weights, data)) continue;
+        if (!is_weights(viewed_load(weights), formula) || !owns_an_axis(weights, data)) continue;
         return order_by(formula.axes, [&](const Expr& one) {
           return std::pair(depends_on(weights, one), !depends_on(data, one));
         });
@@ -212,7 +255,7 @@ class LayoutAssigner {
   Expr guiding_load(const Formula& formula) const {
     const Exprs axes = moving_axes(formula.axes);
     const Exprs whole = filter(loads_in(formula.body), [&](const Expr& access) {
-      return !is_constant(access) &&
+      return !is_weights(access, formula) &&
              std::ranges::all_of(axes, [&](const Expr& one) { return depends_on(access, one); });
     });
     const auto reordered =

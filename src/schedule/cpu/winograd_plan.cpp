@@ -87,7 +87,7 @@ std::optional<WinogradPlan> as_convolution(const Kernel& kernel, const Target& t
   }
   const Expr& left = contraction->left;
   if (coding_of(left) || coding_of(contraction->right) ||
-      !kernel.is_constant(viewed_load(contraction->right).source()) ||
+      (is_whole && !kernel.is_constant(viewed_load(contraction->right).source())) ||
       !contraction->column.extent().is_constant() ||
       !std::isfinite(fill_of(left).as_real().value_or(0))) {
     return std::nullopt;
@@ -263,13 +263,21 @@ std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& ta
   if (methods[0].empty() || methods[1].empty()) return std::nullopt;
   Decider leading;
   const auto led = target.leader ? plan_winograd(kernel, *target.leader, leading) : std::nullopt;
+  // Filters that are not constant are transformed in every run.
+  constexpr double kCyclesPerTransformedWeight = 3;
+  const bool is_packed = kernel.is_constant(load_of(direct.right).source());
+  const auto packing_cycles = [&] {
+    const int64_t weights =
+        plan.points() * plan.steps() * typical(plan.contraction.column.extent());
+    return is_packed ? 0 : kCyclesPerTransformedWeight * static_cast<double>(weights);
+  };
   double least = HUGE_VAL;
   std::array<Slide, 2> best{methods[0][0], methods[1][0]};
   for (const Slide& first : methods[0]) {
     for (const Slide& second : methods[1]) {
       plan.slides = {first, second};
       Decider by_default;
-      const double cycles = choose_blocks(plan, led, target, by_default);
+      const double cycles = choose_blocks(plan, led, target, by_default) + packing_cycles();
       if (cycles >= least) continue;
       least = cycles;
       best = plan.slides;
