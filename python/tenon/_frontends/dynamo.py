@@ -1,23 +1,30 @@
 """The back end of `torch.compile(model, backend="tenon")`.
 
-Dynamo passes weights as arguments, and gives one graph to all instances of a class. They stay inputs
-of the model, since no write to them can be ruled out. On request they are frozen into constants, and
-a graph is then compiled once for each set of weights.
+Dynamo passes weights as arguments, and gives one graph to all instances of a class. They stay
+inputs of the model, since no write to them can be ruled out. On request they are frozen into
+constants, and a graph is then compiled once for each set of weights.
 """
 
+import copy
+import functools
 import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 import torch._inductor.config
 
+from tenon._arrays import Array
 from tenon._compile import compile
 from tenon._errors import Error, InputError, ModelError, UnsupportedError
-from tenon._frontends.pytorch.aliases import Aliases
+from tenon._frontends.pytorch.aliases import Aliases, evaluated
+from tenon._frontends.pytorch.tensors import numpy_dtype, to_array, to_tensor
 from tenon._model import Model
 
 # For each graph. A deep network's layers may all share one, and fewer would evict each in its turn.
@@ -63,6 +70,8 @@ class _Graph:
     """One of Dynamo's graphs. Its arguments are known by their positions."""
 
     def __init__(self, module: Any, options: Mapping[str, Any], freezing: bool) -> None:
+        given = len(module.graph.find_nodes(op="placeholder"))
+        module, self._attributes = _with_attributes_lifted(module, freezing)
         self._module, self._options = module, options
         placeholders = module.graph.find_nodes(op="placeholder")
         self._examples = [node.meta["example_value"] for node in placeholders]
@@ -72,8 +81,13 @@ class _Graph:
         switches = module.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
         self._grad_mode = switches[-1].args[0] if switches else None
 
-        self._weights = [n for n, node in enumerate(placeholders) if _is_weight(node)]
-        self._frozen = self._weights if freezing else []
+        self._weights = [n for n, node in enumerate(placeholders[:given]) if _is_weight(node)]
+        self._weights += range(given, len(placeholders)) if freezing else ()
+        self._frozen, self._live = (self._weights, []) if freezing else ([], self._weights)
+        # Checking and wrapping each weight in every call would take longer than a small network.
+        self._views = functools.lru_cache(MOST_MODELS)(
+            functools.partial(_views_at, [self._examples[n] for n in self._live])
+        )
         self._numbers = [n for n, node in enumerate(placeholders) if _is_number(node)]
         self._inputs = sorted({*range(len(placeholders))} - {*self._weights, *self._numbers})
         # The model writes to copies of these, and returns them. Exporting refuses other writes.
@@ -104,14 +118,16 @@ class _Graph:
         weakref.finalize(self, self._cache.clear)
 
     def run(self, *arguments: Any) -> Sequence[object]:
+        arguments += self._attributes
         for position in self._written:
             _refuse_overlap(arguments, position)
-        inputs = [*self._inputs, *([] if self._frozen else self._weights)]
 
         def call(exact: bool) -> Any:
             with self._lock:
-                model = self._model(arguments, self._frozen, inputs, exact)
-            return iter(model(*(arguments[position] for position in inputs)))
+                model = self._model(arguments, exact)
+            inputs = [np.require(to_array(arguments[n]), requirements="A") for n in self._inputs]
+            weights = self._views(tuple(arguments[n].data_ptr() for n in self._live))
+            return map(to_tensor, model._run([*inputs, *weights]))
 
         exact = self._is_exact
         try:
@@ -126,25 +142,15 @@ class _Graph:
             arguments[position].detach().copy_(next(tensors))
         if self._grad_mode is not None:
             torch.set_grad_enabled(self._grad_mode)
+        values = {symbol: arguments[position] for position, symbol in self._symbols.items()}
         results = [
-            next(tensors) if isinstance(result, torch.Tensor) else self._number(result, arguments)
+            next(tensors) if isinstance(result, torch.Tensor) else evaluated(result, values)
             for result in self._results
         ]
-        return self._aliases.restored(arguments, results, lambda n: self._number(n, arguments))
+        return self._aliases.restored(arguments, results, values)
 
-    def _number(self, result: Any, arguments: Sequence[Any]) -> object:
-        if isinstance(result, int | float):
-            return result
-        values = {symbol: arguments[position] for position, symbol in self._symbols.items()}
-        value = result.node.expr.subs(values)
-        if value.free_symbols:
-            raise UnsupportedError("a graph of torch.compile returns a number that depends on data")
-        return result.node.pytype(value)
-
-    def _model(
-        self, arguments: Sequence[Any], bound: list[int], inputs: list[int], exact: bool
-    ) -> Model:
-        weights = [arguments[position] for position in bound]
+    def _model(self, arguments: Sequence[Any], exact: bool) -> Model:
+        weights = [arguments[position] for position in self._frozen]
         # A tensor that was made in inference mode counts no writes.
         stamps = [(0 if x.is_inference() else x._version, x.data_ptr()) for x in weights]
         key = (
@@ -160,15 +166,14 @@ class _Graph:
         for other, entry in list(self._cache.items()):
             if other == key or not entry.is_alive():
                 del self._cache[other]
-        model = self._compile(arguments, bound, inputs, exact)
+        model = self._compile(arguments, exact)
         self._cache[key] = _Compiled(model, [weakref.ref(weight) for weight in weights], stamps)
         if len(self._cache) > MOST_MODELS:
             self._cache.popitem(last=False)
         return model
 
-    def _compile(
-        self, arguments: Sequence[Any], bound: list[int], inputs: list[int], exact: bool
-    ) -> Model:
+    def _compile(self, arguments: Sequence[Any], exact: bool) -> Model:
+        inputs = [*self._inputs, *self._live]
         written = [self._examples[n] for n in self._written if self._examples[n].grad_fn]
         if written or any(getattr(result, "requires_grad", False) for result in self._results):
             raise UnsupportedError(
@@ -183,7 +188,7 @@ class _Graph:
             n: arguments[n].numpy()[()] if torch.is_tensor(arguments[n]) else arguments[n]
             for n in self._numbers
         }
-        weights = {position: arguments[position].detach() for position in bound}
+        weights = {position: arguments[position].detach() for position in self._frozen}
         auto = torch.export.Dim.AUTO
         shapes = tuple({axis: auto for n, axis in self._open if n == owner} for owner in inputs)
         with torch.no_grad():
@@ -225,6 +230,49 @@ class _Bound(torch.nn.Module):  # type: ignore[misc]
         return tensors or (torch.zeros(()),)
 
 
+def _with_attributes_lifted(module: Any, freezing: bool) -> tuple[Any, tuple[Any, ...]]:
+    """A graph that takes as its last arguments the tensors that this one holds, and those tensors.
+
+    Some of Dynamo's settings, Inductor's `freezing` among them, put the weights there.
+    """
+    tensors: list[Any] = []
+    graph = copy.deepcopy(module.graph)
+    for node in [*graph.nodes]:
+        held = attrgetter(node.target)(module) if node.op in ("get_attr", "call_module") else None
+        if isinstance(held, torch.nn.Module) and held.state_dict() and not freezing:
+            raise UnsupportedError(f"{node.target} holds its weights, so it needs 'freezing': True")
+        if isinstance(held, torch.Tensor):
+            with graph.inserting_before(next(x for x in graph.nodes if x.op != "placeholder")):
+                argument = graph.placeholder(f"attribute_{len(tensors)}")
+            argument.meta["example_value"] = node.meta["example_value"]
+            node.replace_all_uses_with(argument)
+            graph.erase_node(node)
+            tensors.append(held)
+    return torch.fx.GraphModule(module, graph) if tensors else module, tuple(tensors)
+
+
+def _views_at(examples: Sequence[Any], addresses: Sequence[int]) -> list[Array]:
+    """Arrays that own no memory, so they may be used only while weights lie at those addresses.
+
+    Dynamo's guards keep each weight's type, shape and strides as they are in its example.
+    """
+
+    def view(example: Any, address: int) -> Array:
+        dtype = numpy_dtype(example.dtype)
+        if not example.numel():
+            return np.empty(example.shape, dtype)
+        interface = {
+            "version": 3,
+            "data": (address, True),
+            "typestr": f"u{dtype.itemsize}",
+            "shape": tuple(example.shape),
+            "strides": tuple(step * dtype.itemsize for step in example.stride()),
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype)
+
+    return [*map(view, examples, addresses)]
+
+
 def _reshapes_in_place(node: Any) -> bool:
     """Such as `t_`, whose effect on an argument no copy of its elements has."""
     name = str(getattr(node.target, "__name__", node.target)).partition(".")[0]
@@ -249,7 +297,8 @@ def _is_weight(placeholder: Any) -> bool:
     is_static = placeholder.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
     if not (is_static or isinstance(example, torch.nn.Parameter)):
         return False
-    return all(isinstance(size, int) for size in example.shape)
+    numbers = (*example.shape, *example.stride()) if example.layout == torch.strided else [None]
+    return all(isinstance(each, int) for each in numbers) and not example.is_neg()
 
 
 def _is_number(placeholder: Any) -> bool:
@@ -257,7 +306,8 @@ def _is_number(placeholder: Any) -> bool:
     if not isinstance(placeholder.meta["example_value"], torch.Tensor):
         return True
     is_unwrapped = all(user.target == "item" for user in placeholder.users)
-    return is_unwrapped and bool(placeholder.meta["grapharg"].pass_arg_as_tensor)
+    argument = placeholder.meta.get("grapharg")
+    return is_unwrapped and argument is not None and bool(argument.pass_arg_as_tensor)
 
 
 def _plain(number: Any) -> object:

@@ -228,8 +228,12 @@ def _as_module(model: Any, structure: object, outputs: list[str]) -> Any:
 
     def forward(*inputs: Any) -> tuple[Any, ...]:
         values = [(x, getattr(module, f"variable_{n}")) for n, x in enumerate(model.variables)]
-        with keras.StatelessScope(values):
+        with keras.StatelessScope(values) as scope:
+            before = [*map(scope.get_current_value, model.weights)]
             results = model(keras.tree.pack_sequence_as(structure, inputs), training=False)
+        for weight, value in zip(model.weights, before, strict=True):
+            if scope.get_current_value(weight) is not value:
+                raise UnsupportedError(f"a layer assigns {weight.path!r}, but no weight may change")
         flat = keras.tree.flatten(results)
         if not all(map(torch.is_tensor, flat)):
             raise UnsupportedError("an output is not a tensor")
@@ -240,6 +244,8 @@ def _as_module(model: Any, structure: object, outputs: list[str]) -> Any:
 
     module = torch.nn.Module()
     module.forward = forward
+    # Not a submodule, but within reach of the search for state in attributes.
+    vars(module)["model"] = model
     for number, variable in enumerate(model.variables):
         module.register_buffer(f"variable_{number}", variable.value.detach())
     return module.eval()

@@ -23,7 +23,7 @@ from tenon._files import open_for_reading
 from tenon._frontends import Tracing, Translation
 from tenon._frontends.pytorch import calling, script_checks, script_gradients, script_inputs
 from tenon._frontends.pytorch.calling import Leaf
-from tenon._frontends.pytorch.script_views import refuse_writes_to_views
+from tenon._frontends.pytorch.script_views import refuse_writes_to_views, written_outside
 from tenon._frontends.pytorch.site import dtype_of
 from tenon._frontends.pytorch.tensors import numpy_dtype
 from tenon._frontends.writer import type_code
@@ -51,6 +51,7 @@ def translate(source: object, tracing: Tracing) -> Translation:
         axes = script_inputs.symbolic_axes(arguments, names, tracing)
         outputs = [leaf.name for leaf in nested.outputs]
         flat = _flattened(module, arguments)
+        _refuse_other_writes(flat, list(inputs))
         torch._C._jit_pass_inline(flat.graph)
         if tracing.for_gradient:
             script_gradients.add_stops(flat.graph)
@@ -111,10 +112,23 @@ def _trial_run(module: Any, arguments: Mapping[str, object]) -> object:
     written = [name for name, tensor, version in versions if tensor._version != version]
     graph = module.inlined_graph
     written += [node.s("name") for node in graph.findAllNodes("prim::SetAttr")]
+    _refuse_writes(written)
+    return results
+
+
+def _refuse_other_writes(module: Any, inputs: Sequence[str]) -> None:
+    """Finds those in branches that the example does not take. Freezing removes the branches that
+    no run takes, such as those for training."""
+    frozen = torch._C._freeze_module(module.eval()._c, preserveParameters=True)
+    graph = frozen._get_method("forward").graph
+    names = dict(zip([*graph.inputs()][1:], inputs, strict=True))
+    _refuse_writes([names.get(x) or x.node().s("name") for x in written_outside(graph)])
+
+
+def _refuse_writes(written: Sequence[str]) -> None:
     if written:
         listing = ", ".join(map(repr, dict.fromkeys(written)))
         raise UnsupportedError(f"the script writes to {listing}, but a model only returns values")
-    return results
 
 
 def _calling(

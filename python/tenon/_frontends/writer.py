@@ -35,6 +35,7 @@ class Writer:
     def __init__(self, for_gradient: bool = False) -> None:
         self.for_gradient = for_gradient
         self._graph = onnx.GraphProto()
+        self._inputs: set[str] = set()
         self._weights: dict[str, Array] = {}
         self._refusals: dict[str, None] = {}
         # No name of the user's is a number in parentheses.
@@ -43,8 +44,12 @@ class Writer:
 
     def input(self, name: str, dtype: npt.DTypeLike, shape: Sequence[int | str]) -> str:
         """Sizes with the same name are one symbol."""
+        self._inputs.add(name)
         self._graph.input.append(onnx.helper.make_tensor_value_info(name, type_code(dtype), shape))
         return name
+
+    def is_input(self, value: str) -> bool:
+        return value in self._inputs
 
     def optional_input(self, name: str, dtype: npt.DTypeLike, shape: Sequence[int | str]) -> str:
         held = onnx.helper.make_tensor_type_proto(type_code(dtype), shape)

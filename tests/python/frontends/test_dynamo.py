@@ -8,6 +8,7 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 import tenon
+from tenon._artefact import Artefact
 from tenon._frontends import dynamo
 
 
@@ -36,43 +37,139 @@ def assert_agrees(function, *inputs, **options):
     assert_same(found, expected, 1e-4)
 
 
-def test_weights_and_buffers_are_bound_once(models):
+FROZEN = {"freezing": True}
+
+
+def fused_step(module, x):
+    optimiser = torch.optim.AdamW(module.parameters(), lr=0.1, fused=True)
+    with torch.enable_grad():
+        module(x).square().mean().backward()
+    optimiser.step()
+
+
+def through_numpy(module, _):
+    module[0].weight.detach().numpy()[1, 2] -= 2
+
+
+CHANGES = [
+    fused_step,
+    through_numpy,
+    lambda module, x: module.train()(3 * x + 1),
+    lambda module, _: module[0].weight.data[3, 1].add_(3),
+    lambda module, _: module[1].running_var.data.mul_(2),
+    lambda module, _: setattr(module[0].weight, "data", torch.randn(5, 4)),
+    lambda module, _: setattr(module[0], "bias", nn.Parameter(torch.randn(5))),
+]
+
+
+def test_every_change_to_a_weight_shows_with_no_new_model(models):
+    module, x = nn.Sequential(nn.Linear(4, 5), nn.BatchNorm1d(5)).eval(), torch.randn(3, 4)
+    assert_agrees(module, x)
+    for change in CHANGES:
+        change(module, x)
+        assert_agrees(module.eval(), x)
+    assert len(models) == 1
+
+
+def test_weights_of_any_layout_and_place():
+    module, free, x = nn.Linear(4, 4), torch.randn(4), torch.randn(2, 4)
+    module.scale = torch.randn(4)
+    for weight in (torch.randn(4, 4), torch.randn(4, 8)[:, 1::2].T, torch.randn(4, 4)._neg_view()):
+        module.weight = nn.Parameter(weight)
+        for tensor in (weight, free, module.scale):
+            tensor.data.mul_(2)
+            assert_agrees(lambda x: module(x) * module.scale + free, x)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+def test_weights_of_other_types(dtype):
+    module, x = nn.Linear(4, 3, dtype=dtype), torch.randn(2, 4, dtype=dtype)
+    torch.testing.assert_close(
+        torch.compile(module, backend="tenon")(x), module(x), rtol=0.02, atol=0.02
+    )
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("size", [7, 30])
+def test_products_with_few_and_many_rows(size, dynamic):
+    module = nn.Sequential(
+        nn.Conv2d(3, 32, (3, 2), (1, 2), (2, 1), (2, 1)),
+        nn.Conv2d(32, 32, 3, padding=1),
+        nn.Conv2d(32, 32, 3, padding=1, groups=32),
+        nn.Conv2d(32, 64, 1, bias=False),
+        nn.Flatten(2),
+        nn.Conv1d(64, 64, 3, 2),
+        nn.AdaptiveAvgPool1d(6),
+        nn.Linear(6, 300),
+    )
+    for batch in (2, 3) if dynamic else (1,):
+        x = torch.randn(batch, 3, size, size)
+        if dynamic:
+            torch._dynamo.mark_dynamic(x, 0)
+        assert_agrees(module, x)
+
+
+def test_a_fused_transformer_layer():
+    assert_agrees(
+        nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval(), torch.randn(2, 3, 16)
+    )
+
+
+def test_frozen_weights_and_buffers_are_bound_once(models):
     module = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten()).eval()
     for _ in range(3):
-        assert_agrees(module, torch.randn(2, 3, 8, 8))
+        assert_agrees(module, torch.randn(2, 3, 8, 8), options=FROZEN)
     assert [len(model.inputs) for model in models] == [1]
 
 
-def test_changed_weights_are_noticed(models):
+def test_inductors_setting_freezes_too(models):
     module, x = nn.Linear(4, 3), torch.randn(2, 4)
-    assert_agrees(module, x)
+    with torch._inductor.config.patch(freezing=True):
+        assert_agrees(module, x)
+        assert [len(model.inputs) for model in models] == [1]
+        for _ in range(2):
+            module.weight.data.add_(1)
+            assert_agrees(module, x, options={"freezing": False})
+
+
+def test_rounded_weights_must_be_frozen():
+    module, x = nn.Linear(4, 3), torch.randn(2, 4)
+    assert_agrees(module, x, options={"weights": "float16"} | FROZEN)
+    with pytest.raises(Exception, match="needs 'freezing': True"):
+        assert_agrees(module, x, options={"weights": "float16"})
+
+
+def test_frozen_weights_that_change_are_compiled_again(models):
+    module, x = nn.Linear(4, 3), torch.randn(2, 4)
+    assert_agrees(module, x, options=FROZEN)
     module.load_state_dict(nn.Linear(4, 3).state_dict())
-    assert_agrees(module, x)
+    assert_agrees(module, x, options=FROZEN)
     module.bias = nn.Parameter(torch.randn(3))
-    assert_agrees(module, x)
+    assert_agrees(module, x, options=FROZEN)
     module.weight.data = torch.randn(3, 4)
-    assert_agrees(module, x)
+    assert_agrees(module, x, options=FROZEN)
     assert len(models) == 4
 
 
-def test_instances_have_their_own_models_in_a_bounded_cache(models, monkeypatch):
+def test_frozen_instances_have_their_own_models_in_a_bounded_cache(models, monkeypatch):
     monkeypatch.setattr(dynamo, "MOST_MODELS", 2)
     modules = [nn.Linear(4, 3) for _ in range(3)]
     for number, count in ((0, 1), (1, 2), (0, 2), (2, 3), (0, 3), (1, 4)):
-        assert_agrees(modules[number], torch.randn(2, 4))
+        assert_agrees(modules[number], torch.randn(2, 4), options=FROZEN)
         assert len(models) == count
 
 
-def test_the_cache_keeps_no_weights_alive():
+@pytest.mark.parametrize("options", [{}, FROZEN])
+def test_the_cache_keeps_no_weights_alive(options):
     modules = [nn.Linear(4, 3), nn.Linear(4, 3)]
-    assert_agrees(modules[0], torch.randn(2, 4))
-    assert_agrees(modules[1], torch.randn(2, 4))
+    assert_agrees(modules[0], torch.randn(2, 4), options=options)
+    assert_agrees(modules[1], torch.randn(2, 4), options=options)
     weight = weakref.ref(modules.pop().weight)
     gc.collect()
     assert weight() is None
 
 
-def test_weights_that_count_no_writes_stay_inputs(models):
+def test_weights_that_were_made_in_inference_mode(models):
     with torch.inference_mode():
         module = nn.Linear(4, 3)
         for _ in range(2):
@@ -142,7 +239,28 @@ def test_results_share_memory_as_in_pytorch(dynamic):
 def test_a_view_of_arguments_that_overlapped_when_traced():
     fast, x = torch.compile(lambda x, y: (x + 1, y[0]), backend="tenon"), torch.randn(3, 2)
     for y in (x[:2], torch.randn(2, 2)):
-        torch.testing.assert_close(fast(x, y), (x + 1, y[0]))
+        torch.testing.assert_close(results := fast(x, y), (x + 1, y[0]))
+        assert results[1].data_ptr() == y.data_ptr()
+
+
+def test_a_view_whose_size_depends_on_data():
+    def function(x, count, is_tail):
+        torch._check((kept := count.item()) >= 0)
+        torch._check(kept <= 4)
+        return x + 1, x[kept:] if is_tail else x[:kept]
+
+    fast, x = torch.compile(function, backend="tenon", fullgraph=True), torch.randn(4, 2)
+    for count in (2, 3):
+        _, view = fast(x, torch.tensor(count), False)
+        assert (view.shape, view.data_ptr()) == ((count, 2), x.data_ptr())
+    with pytest.raises(tenon.UnsupportedError, match="a view whose place depends on data"):
+        fast(x, torch.tensor(1), True)
+
+
+def test_results_have_pytorchs_strides():
+    x = torch.randn(3, 4)
+    y = torch.compile(lambda x: x.T * 2, backend="tenon")(x)
+    torch.testing.assert_close(y, x.T * 2, check_stride=True)
 
 
 def test_options_reach_the_compiler():
@@ -155,15 +273,15 @@ def test_options_reach_the_compiler():
 
 
 def test_tensors_are_not_copied(monkeypatch):
-    def watch(model, inputs, **options):
-        outputs = run(model, inputs, **options)
-        addresses.extend(torch.from_dlpack(x).data_ptr() for x in (*inputs.values(), *outputs))
+    def watch(artefact, entry, inputs):
+        outputs = run(artefact, entry, inputs)
+        addresses.extend(x.ctypes.data for x in (*inputs, *outputs))
         return outputs
 
-    addresses, run, x = [], tenon.Model.run, torch.randn(100)
-    monkeypatch.setattr(tenon.Model, "run", watch)
-    y = torch.compile(lambda x: x + 1, backend="tenon")(x)
-    assert addresses == [x.data_ptr(), y.data_ptr()]
+    addresses, run, x, module = [], Artefact.run, torch.randn(100), nn.Linear(100, 2, bias=False)
+    monkeypatch.setattr(Artefact, "run", watch)
+    y = torch.compile(module, backend="tenon")(x)
+    assert addresses == [x.data_ptr(), module.weight.data_ptr(), y.data_ptr()]
 
 
 def test_gradients_are_refused_only_where_needed():

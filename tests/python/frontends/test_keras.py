@@ -223,3 +223,35 @@ np.testing.assert_allclose(tenon.compile(network)(x), network(x), atol=1e-5)
         pytest.skip("TensorFlow is not installed")
     environment = os.environ | {"KERAS_BACKEND": "tensorflow"}
     subprocess.run([sys.executable, "-c", program], env=environment, check=True)
+
+
+class Remembering(layers.Layer):
+    def __init__(self, in_a_weight):
+        super().__init__()
+        self.in_a_weight, self.calls = in_a_weight, 0
+        self.total = self.add_weight((), "zeros", trainable=False, name="total")
+
+    def compute_output_shape(self, shape):
+        return shape
+
+    def call(self, x):
+        if self.in_a_weight:
+            self.total.assign_add(1)
+        else:
+            self.calls += 1
+        return x * (self.total + self.calls)
+
+
+@pytest.mark.parametrize("name", ["total", "calls"])
+def test_a_layer_that_keeps_state_is_refused(name):
+    x = keras.Input((3,))
+    with pytest.raises(tenon.UnsupportedError, match=name):
+        tenon.compile(keras.Model(x, Remembering(name == "total")(x)))
+
+
+def test_stop_gradient():
+    x = keras.Input((3,), 2, name="x")
+    network = keras.Model(x, keras.ops.sum(x * keras.ops.stop_gradient(x)))
+    np.testing.assert_array_equal(
+        tenon.compile(tenon.grad(network, "x"))(noise(2, 3))[1], noise(2, 3)
+    )

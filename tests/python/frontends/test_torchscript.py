@@ -375,3 +375,20 @@ def test_a_weight_keeps_its_negative_bit():
     module.weight = nn.Parameter(module.weight._neg_view(), requires_grad=False)
     x = torch.randn(3, 2)
     assert_agrees(tenon.compile(script(module), example_inputs=x._neg_view()), module, x)
+
+
+class RareWrites(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("peak", torch.zeros(2))
+
+    def forward(self, x):
+        if x.max() > 9:
+            self.peak[0] += 1
+            x.clamp_(max=9)
+        return x + self.peak
+
+
+def test_a_write_that_the_example_does_not_reach_is_refused():
+    with pytest.raises(tenon.UnsupportedError, match="writes to 'peak', 'x'"):
+        tenon.compile(script(RareWrites()), example_inputs=torch.ones(2))

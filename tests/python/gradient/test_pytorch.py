@@ -151,10 +151,20 @@ AT_KINKS = {
     "hinge": lambda x: f.margin_ranking_loss(x, x.T, torch.ones_like(x)),
     **{
         name: getattr(f, name)
-        for name in (
-            "celu hardshrink hardsigmoid hardswish hardtanh leaky_relu logsigmoid relu6 selu "
-            "softplus softshrink softsign"
-        ).split()
+        for name in [
+            "celu",
+            "hardshrink",
+            "hardsigmoid",
+            "hardswish",
+            "hardtanh",
+            "leaky_relu",
+            "logsigmoid",
+            "relu6",
+            "selu",
+            "softplus",
+            "softshrink",
+            "softsign",
+        ]
     },
 }
 

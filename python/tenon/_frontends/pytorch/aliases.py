@@ -3,11 +3,27 @@
 The Python between two graphs may write through one and read the other, so they must still share.
 """
 
+import operator
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import sympy
 import torch
+from torch._prims_common import is_non_overlapping_and_dense_or_false
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
+from tenon._errors import UnsupportedError
+
+
+def evaluated(traced: Any, values: Mapping[object, int]) -> Any:
+    """The value of a traced number, given those of symbols."""
+    if isinstance(traced, int | float):
+        return traced
+    value = traced.node.expr.xreplace({n: sympy.Integer(x) for n, x in values.items()})
+    if value.free_symbols:
+        raise UnsupportedError("a graph of torch.compile returns a number that depends on data")
+    return traced.node.pytype(value)
 
 
 class Aliases:
@@ -17,36 +33,59 @@ class Aliases:
         self._placeholders = module.graph.find_nodes(op="placeholder")
         self._wanted = list(output.args[0])
         symbols = {x.node.expr for x in map(_traced, self._placeholders) if _is_symbol(x)}
-        first = {_memory(node): node for node in reversed(module.graph.nodes)}
         counts = Counter(map(_memory, [*self._wanted, *self._placeholders]))
-        # Arguments that share memory now need not in the next call.
-        arguments = Counter(map(_memory, self._placeholders))
         # For each such result, the node that made its memory.
         self._bases = {
-            node: first[memory]
+            node: _base_of(node)
             for node in self._wanted
-            if (memory := _memory(node)) is not None
-            and counts[memory] > 1 >= arguments[memory]
-            and _can_place(_traced(node), _traced(first[memory]), symbols)
+            if (memory := _memory(node)) is not None and counts[memory] > 1
         }
-        self._made = {*self._bases.values()} - {*self._placeholders}
-        returned = (self._bases.get(node, node) for node in self._wanted)
-        self._returned = [
+        # A size that depends on data is read from a result that has it, even if that is a copy.
+        self._measures = {
+            size.node.expr: (node, axis)
+            for node in (*self._wanted, *self._bases.values())
+            for axis, size in enumerate(getattr(_traced(node), "shape", ()))
+            if _is_symbol(size) and free_unbacked_symbols(size)
+        }
+        symbols |= self._measures.keys()
+        self._is_lost = any(
+            _traced(node).dtype != _traced(base).dtype
+            or not all(_can_place(_traced(each), symbols) for each in (node, base))
+            for node, base in self._bases.items()
+            if node is not base
+        )
+        made = {*self._bases.values()} - {*self._placeholders}
+        returned = [self._bases.get(node, node) for node in self._wanted]
+        returned = [node for node in returned if node in made or node not in self._bases.values()]
+        self._returned = [*dict.fromkeys([*returned, *(x for x, _ in self._measures.values())])]
+        # Strides decide whether a later `reshape` shares memory.
+        self._strided = [
             node
             for node in dict.fromkeys(returned)
-            if node in self._made or node not in self._bases.values()
+            if _memory(node) is not None
+            and _can_place(_traced(node), symbols)
+            and (node in made or is_non_overlapping_and_dense_or_false(_traced(node)))
         ]
         output.args = (tuple(self._returned),)
         module.recompile()
 
     def restored(
-        self, arguments: Sequence[Any], results: Sequence[Any], number: Callable[[Any], Any]
+        self, arguments: Sequence[Any], results: Sequence[Any], sizes: Mapping[object, int]
     ) -> list[object]:
-        """The results that the graph first had. `number` gives the value of a traced size."""
+        """The results that the graph first had. `sizes` are the symbols among the arguments."""
+        if self._is_lost:
+            raise UnsupportedError(
+                "a graph of torch.compile returns a view whose place depends on data: clone() it"
+            )
         values = dict(zip(self._returned, results, strict=True))
+        sizes = {**sizes, **{n: values[x].shape[axis] for n, (x, axis) in self._measures.items()}}
+
+        def number(traced: Any) -> Any:
+            return evaluated(traced, sizes)
+
         if self._bases:
             values |= zip(self._placeholders, arguments, strict=True)
-        for node in self._made:
+        for node in self._strided:
             tensor, strides = values[node], tuple(map(number, _traced(node).stride()))
             if tensor.stride() != strides or tensor.storage_offset():
                 values[node] = tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
@@ -56,12 +95,24 @@ class Aliases:
             view, traced, base = _traced(node), _traced(owner), values[owner]
             if view is traced:
                 return base
-            shape, strides = ([*map(number, sizes)] for sizes in (view.shape, view.stride()))
+            shape, strides = ([*map(number, each)] for each in (view.shape, view.stride()))
             start = number(view.storage_offset()) - number(traced.storage_offset())
             base = base if view.requires_grad else base.detach()
             return base.as_strided(shape, strides, base.storage_offset() + start)
 
         return [result(node) for node in self._wanted]
+
+
+def _base_of(node: Any) -> Any:
+    """Follows the views back, since arguments that share memory now need not in the next call."""
+    memory, sources = _memory(node), [node]
+    while sources:
+        node = sources[0]
+        sources = [each for each in node.all_input_nodes if _memory(each) == memory]
+        if not sources and node.target is operator.getitem:
+            # One of several views, as of a split.
+            sources = [each for each in node.args[0].all_input_nodes if _memory(each) == memory]
+    return node
 
 
 def _traced(node: Any) -> Any:
@@ -79,8 +130,8 @@ def _memory(node: Any) -> int | None:
     return int(tensor.untyped_storage()._cdata)
 
 
-def _can_place(view: Any, base: Any, symbols: Collection[object]) -> bool:
-    """Whether the arguments alone tell where the view lies."""
-    sizes = [n for x in (view, base) for n in (*x.shape, *x.stride(), x.storage_offset())]
-    needed = {symbol for n in sizes if _is_symbol(n) for symbol in n.node.expr.free_symbols}
-    return view.dtype == base.dtype and all(symbol in symbols for symbol in needed)
+def _can_place(tensor: Any, known: Collection[object]) -> bool:
+    """Whether those symbols and expressions tell where the tensor's elements lie."""
+    sizes = [*tensor.shape, *tensor.stride(), tensor.storage_offset()]
+    values = dict.fromkeys(known, sympy.S.One)
+    return not any(n.node.expr.xreplace(values).free_symbols for n in sizes if _is_symbol(n))

@@ -31,7 +31,7 @@ _REDUCTIONS = {
 
 
 def checked_decompositions(usual: Mapping[object, Callable[..., Any]]) -> dict[object, Any]:
-    """For the operators whose `usual` decompositions accept an index that they themselves reject."""
+    """For operators whose `usual` decompositions accept an index that they themselves reject."""
     aten = torch.ops.aten
 
     def checked(indices: Any, size: Any) -> Any:

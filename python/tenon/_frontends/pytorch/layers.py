@@ -15,6 +15,7 @@ from tenon._frontends.pytorch.site import (
     same,
     widened,
 )
+from tenon._frontends.pytorch.weight_inputs import has_few_rows, transposed_product
 
 
 @converts("mm bmm matmul")
@@ -29,8 +30,14 @@ def _add_product(site: Site, bias: Value, x: Value, y: Value, beta: Operand, alp
 
 
 @converts("linear")
-def linear(site: Site, x: Value | str, weight: Value | str, bias: Value | str | None) -> str:
-    product = site.op("MatMul", x, site.op("Transpose", weight))
+def linear(
+    site: Site, x: Value | str, weight: Value, bias: Value | str | None, part: str | None = None
+) -> str:
+    """`x` has the rows of the site's result. `part` stands for some rows of the weight."""
+    if weight.rank == 2 and has_few_rows(site, weight, site.first.shape[:-1], weight.shape[0]):
+        product = transposed_product(site, x, part or weight)
+    else:
+        product = site.op("MatMul", x, site.op("Transpose", part or weight))
     return site.op("Add", product, bias) if bias else product
 
 

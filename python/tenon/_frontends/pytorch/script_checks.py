@@ -14,16 +14,13 @@ import torch
 from tenon._frontends.writer import NEGATIVE_INDEX
 
 TOKEN = "(token)"
+_ALONG_AN_AXIS = "gather index_add index_copy index_select scatter scatter_add scatter_reduce"
 # Where each operator has indices that PyTorch does not count from the end.
 _INDICES = {
     "aten::one_hot": 0,
     "aten::embedding": 1,
     "aten::embedding_bag": 1,
-    **{
-        f"aten::{name}{in_place}": 2
-        for name in "gather index_add index_copy index_select scatter scatter_add scatter_reduce".split()
-        for in_place in ("", "_")
-    },
+    **{f"aten::{name}{in_place}": 2 for name in _ALONG_AN_AXIS.split() for in_place in ("", "_")},
 }
 
 torch.library.define("tenon::check", "(Tensor token, Tensor holds, str message) -> Tensor")

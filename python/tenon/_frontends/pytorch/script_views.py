@@ -1,4 +1,4 @@
-"""Finds the writes to views that PyTorch's older ONNX exporter would silently drop."""
+"""Finds the writes in place that PyTorch's older ONNX exporter would silently drop."""
 
 import itertools
 from typing import Any
@@ -11,13 +11,32 @@ from tenon._frontends.pytorch.script_checks import nodes_in
 _READ_NO_DATA = ("aten::size", "aten::dim", "prim::dtype", "prim::device")
 
 
+def _alias_of(node: Any) -> Any:
+    """Its schema's note of what the result shares memory with, if any."""
+    schema = None if node.schema() == "(no schema)" else torch._C.parse_schema(node.schema())
+    return schema.returns[0].alias_info if schema and schema.returns else None
+
+
+def written_outside(graph: Any) -> list[Any]:
+    """The inputs and attributes that a graph writes in place, in any branch."""
+    written = []
+    for node in nodes_in(graph):
+        alias = _alias_of(node)
+        if alias and alias.is_write and isinstance(node.inputsAt(0).type(), torch.TensorType):
+            target = node.inputsAt(0)
+            while _alias_of(target.node()):
+                target = target.node().inputsAt(0)
+            if target.node().kind() == "prim::GetAttr" or target in graph.inputs():
+                written.append(target)
+    return written
+
+
 def refuse_writes_to_views(graph: Any) -> None:
     """The exporter shows a write only to its target, and to what that is a subscript of."""
     # For each value, by its number: itself, what it is a view of, and so on.
     bases: dict[int, list[Any]] = {}
     for node in nodes_in(graph):
-        schema = None if node.schema() == "(no schema)" else torch._C.parse_schema(node.schema())
-        alias = schema.returns[0].alias_info if schema and schema.returns else None
+        alias = _alias_of(node)
         if not (alias or node.kind() == "prim::ListUnpack") or node.kind() == "aten::append":
             continue
         first = node.inputsAt(0)

@@ -8,13 +8,14 @@ import numpy as np
 import torch
 
 from tenon._frontends.pytorch.site import Site, Size, Value, converts, fixed, refuse_if
+from tenon._frontends.pytorch.weight_inputs import convolution_by_im2col, suits_im2col
 
 
 @converts("convolution")
 def _convolution(site: Site, x: Value, weight: Value, bias: Value | None, *options: Any) -> str:
     stride, padding, dilation, transposed, extra, groups = options
     rank = weight.rank - 2
-    attributes = {
+    attributes: dict[str, Any] = {
         "strides": fixed(stride, rank),
         "pads": fixed(padding, rank) * 2,
         "dilations": fixed(dilation, rank),
@@ -22,6 +23,11 @@ def _convolution(site: Site, x: Value, weight: Value, bias: Value | None, *optio
     }
     if transposed:
         attributes["output_padding"] = fixed(extra, rank)
+    elif suits_im2col(site, weight, attributes["group"]):
+        product = convolution_by_im2col(site, x, weight, attributes)
+        return (
+            site.op("Add", product, site.unsqueeze(bias, range(1, rank + 1))) if bias else product
+        )
     return site.op("ConvTranspose" if transposed else "Conv", x, weight, bias, **attributes)
 
 
@@ -67,7 +73,9 @@ def _adaptive_pool(kind: str, rank: int, site: Site, x: Value, shape: list[Size]
         )
         return site.squeeze(pooled, batch)
     result = site.wide(x)
-    for axis, count in enumerate(shape, x.rank - rank):
+    # A gradient goes to the first of the largest elements, so the last axis is searched first.
+    to_first = kind == "Max" and site.writer.for_gradient
+    for axis, count in sorted(enumerate(shape, x.rank - rank), reverse=to_first):
         length = site.size(x, axis)
         steps = site.unsqueeze(site.op("Mul", site.range(count), length), [1])
         starts = site.op("Div", steps, count)
@@ -75,6 +83,11 @@ def _adaptive_pool(kind: str, rank: int, site: Site, x: Value, shape: list[Size]
         widest = site.op("Add", site.op("Div", length, count), 2)
         places = site.op("Add", starts, site.range(widest))
         windows = site.op("Gather", result, site.op("Min", places, lasts), axis=axis)
+        if to_first:
+            first = site.op("ArgMax", windows, axis=axis + 1)
+            result = site.op("GatherElements", windows, first, axis=axis + 1)
+            result = site.squeeze(result, [axis + 1])
+            continue
         if kind == "Max":
             result = site.op("ReduceMax", windows, [axis + 1], keepdims=0)
             continue

@@ -23,9 +23,8 @@ def _visible(site: Site, mask: Value | None) -> str | None:
 def _attention(site: Site, query: Any, key: Any, value: Any, *options: Any) -> list[str]:
     width, heads, weight, bias, *projection, mask, with_weights, averaged, mask_type = options
     weights, biases = (site.ops("Split", 3, each, [width] * 3) for each in (weight, bias))
-    operands = [
-        linear(site, *each) for each in zip((query, key, value), weights, biases, strict=True)
-    ]
+    thirds = zip((query, key, value), weights, biases, strict=True)
+    operands = [linear(site, x, weight, shift, part) for x, part, shift in thirds]
     visible = _visible(site, mask)
     if visible and mask_type == 1:
         # It has a row for each sequence, not for each query.

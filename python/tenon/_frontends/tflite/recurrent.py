@@ -124,7 +124,7 @@ def _initial(call: Call, position: int, shape: str) -> str:
 
 
 def _run(call: Call, cell: Cell, x: str, variables: Sequence[int]) -> list[str]:
-    """Gives the outputs, and then the last states. Time is the first axis of `x` and the outputs."""
+    """Gives the outputs, and then the last states. In `x` and the outputs, time comes first."""
     products, steps, batch = call.node("MatMul", x, cell.weights), call.size(x, 0), call.size(x, 1)
     shapes = [call.join(batch, [size]) for size in cell.state_sizes]
     first = [_initial(call, *pair) for pair in zip(variables, shapes, strict=True)]

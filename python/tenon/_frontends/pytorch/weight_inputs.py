@@ -1,0 +1,72 @@
+"""Products with weights that are inputs of the model, as under `torch.compile`.
+
+A product reads its left factor in place, and packs its right one. Weights that are inputs would be
+packed in every run, so for few rows the product is transposed, and the rows are packed instead.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from tenon._frontends.pytorch.site import END, Site, Value
+
+# Packing the weights takes as long as multiplying them by about 20 rows, on Zen 3. A convolution
+# with more positions than this gains more from channels-last and Winograd's method.
+MOST_ROWS = 256
+MOST_POSITIONS = 128
+MOST_TAPS = 25
+
+
+def has_few_rows(
+    site: Site, weight: Value, rows: Sequence[Any], columns: Any, most: int = MOST_ROWS
+) -> bool:
+    """Whether to transpose. A symbolic size counts as it was traced."""
+    hints = [x.node.hint if isinstance(x, torch.SymInt) else x for x in (*rows, columns)]
+    if not site.writer.is_input(weight.name) or None in hints:
+        return False
+    return bool(1 < math.prod(hints[:-1]) <= min(most, hints[-1]))
+
+
+def transposed_product(site: Site, x: Value | str, weight: Value | str) -> str:
+    """`x @ weight.T`, for a matrix of weights."""
+    columns = site.op("Transpose", site.op("Flatten", x, axis=-1))
+    sizes = site.op("Shape", x, end=-1), site.op("Shape", weight, end=1)
+    product = site.op("Transpose", site.op("MatMul", weight, columns))
+    return site.reshape(product, site.op("Concat", *sizes, axis=0))
+
+
+def suits_im2col(site: Site, weight: Value, groups: int) -> bool:
+    batch, channels, *stops = site.result.shape
+    is_small = (
+        all(isinstance(size, int) for size in weight.shape)
+        and math.prod(weight.shape[2:]) <= MOST_TAPS
+    )
+    return (
+        groups == 1
+        and is_small
+        and has_few_rows(site, weight, [batch, *stops], channels, MOST_POSITIONS)
+    )
+
+
+def convolution_by_im2col(site: Site, x: Value, weight: Value, window: dict[str, Any]) -> str:
+    """The filters, as a matrix, times a column for each position. `window` is as for Conv."""
+    rank, taps = x.rank - 2, weight.shape[2:]
+    pads, dilations = window["pads"][:rank], window["dilations"]
+    padded = site.op("Pad", x, [0, 0, *pads] * 2) if any(pads) else x
+    channels_first = [1, 0, *range(2, x.rank)]
+    padded = site.permute(padded, channels_first)
+    shifted = []
+    for tap in itertools.product(*map(range, taps)):
+        starts = [n * step for n, step in zip(tap, dilations, strict=True)]
+        ends = [
+            (n + 1 - all_) * step or END for n, all_, step in zip(tap, taps, dilations, strict=True)
+        ]
+        part = site.op("Slice", padded, starts, ends, [*range(2, x.rank)], window["strides"])
+        shifted.append(site.unsqueeze(part, [1]))
+    columns = site.op("Concat", *shifted, axis=1)
+    product = site.op("MatMul", site.op("Flatten", weight), site.op("Flatten", columns, axis=2))
+    shape = site.op("Concat", [weight.shape[0]], site.op("Shape", columns, start=2), axis=0)
+    return site.permute(site.reshape(product, shape), channels_first)
