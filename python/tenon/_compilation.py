@@ -72,17 +72,17 @@ class Compilation:
             warnings.warn(f"{reason}, so products stay float32", stacklevel=3)
         self._module = self._origin.read(shapes or {}, constants or {})
         self.calling = self._origin.calling
-        if self._origin.state:
-            sources, given = self._origin.state | sources, self.options
-            self.options = _compiler.Options(name, target, opt_level, disable_passes, sources)
-            self.options.weights, self.options.precision = given.weights, given.precision
-            self.options.backends = given.backends
         if sources:
             with concerning(self._origin):
                 entries = self.signatures()
                 for entry in entries:
                     own = state_of(entry, entries, sources)
                     check_state(own, slots(entry.inputs), slots(entry.outputs))
+        if self._origin.state:
+            sources, given = self._origin.state | sources, self.options
+            self.options = _compiler.Options(name, target, opt_level, disable_passes, sources)
+            self.options.weights, self.options.precision = given.weights, given.precision
+            self.options.backends = given.backends
 
     def signatures(self) -> tuple[Signature, ...]:
         return signatures(json.loads(self._module.describe(self.options)))
