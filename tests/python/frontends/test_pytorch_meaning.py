@@ -125,6 +125,15 @@ def warm_up(self, x):
     return x * x if was_cold else x
 
 
+def count_in_a_tensor(self, x):
+    return x * self.held[0].add_(1)
+
+
+def count_in_the_class(self, x):
+    type(self).calls += 1
+    return x * self.calls
+
+
 class Clock:
     time = 0
 
@@ -142,6 +151,8 @@ STATEFUL = {
         Module(count_in_an_object, clock=types.SimpleNamespace(time=0))
     ),
     "self.array": lambda: Module(count_in_an_array, array=np.zeros(1)),
+    r"self.held\[0\]": lambda: Module(count_in_a_tensor, held=[torch.zeros(2)]),
+    "Counting": lambda: type("Counting", (Module,), {"calls": 0})(count_in_the_class),
     "self.is_cold": lambda: Module(warm_up, is_cold=True),
 }
 
@@ -181,6 +192,16 @@ def test_a_write_through_data_is_traced():
     assert torch.equal(tenon.compile(module_of(function), example_inputs=x)(x), function(x))
 
 
+def test_an_assignment_to_data_is_refused():
+    def function(x):
+        y = x * 2
+        y.data = y.data.round()
+        return y
+
+    with pytest.raises(tenon.ModelError, match=r"assignment to \.data"):
+        tenon.compile(module_of(function), example_inputs=torch.ones(2))
+
+
 # A function, and the shapes at which it does something else.
 BRANCHING = {
     "equal": (lambda x: x if x.shape[0] == 1 else x - x.mean(0), lambda n, m: n == 1),
@@ -191,6 +212,7 @@ BRANCHING = {
     "rare": (lambda x: x.clamp(max=1e6) if x.shape[0] < 2 else x + 0, lambda n, m: n < 2),
     "slice": (lambda x: x.sum() * x[:2].shape[0], lambda n, m: n < 2),
     "maximum": (lambda x: x.sum() + max(x.shape[0], 2) + min(x.shape[1], 2), lambda n, m: False),
+    "at least one": (lambda x: x.sum() / max(x.shape[0], 1), lambda n, m: n == 0),
     "none": (lambda x: (x @ x.T).reshape(-1)[None] * x.shape[0], lambda n, m: False),
 }
 
@@ -215,6 +237,7 @@ def test_a_comparison_that_changes_nothing_accepts_a_size_of_one():
     def function(x, mask):
         is_causal = x.shape[1] > 1 and mask is None
         assert x.shape[0] > 0
+        x = x if x.shape[0] == 1 else x.expand(x.shape[0], -1, -1)
         y = f.scaled_dot_product_attention(x, x, x, mask, is_causal=is_causal)
         return y.transpose(0, 1).contiguous()[:, :] * x.shape[1] ** -0.5
 

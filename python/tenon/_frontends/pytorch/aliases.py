@@ -11,7 +11,6 @@ from typing import Any
 import sympy
 import torch
 from torch._prims_common import is_non_overlapping_and_dense_or_false
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from tenon._errors import UnsupportedError
 
@@ -45,7 +44,7 @@ class Aliases:
             size.node.expr: (node, axis)
             for node in (*self._wanted, *self._bases.values())
             for axis, size in enumerate(getattr(_traced(node), "shape", ()))
-            if _is_symbol(size) and free_unbacked_symbols(size)
+            if _is_symbol(size) and not size.node.expr.free_symbols <= symbols
         }
         symbols |= self._measures.keys()
         self._is_lost = any(

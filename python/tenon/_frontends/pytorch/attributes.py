@@ -28,7 +28,10 @@ _PLAIN = (
 
 @dataclass(frozen=True)
 class _Holder:
-    """A container, with a shallow copy. If it holds an object's attributes, that is its `owner`."""
+    """A container, with a shallow copy. If it holds an object's attributes, that is its `owner`.
+
+    A class's attributes count as the contents of a container, which is the class.
+    """
 
     path: str
     live: Any
@@ -52,6 +55,7 @@ class Snapshot:
 
     def __init__(self, module: torch.nn.Module) -> None:
         self._holders: list[_Holder] = []
+        self.tensors: dict[str, torch.Tensor] = {}
         seen: set[int] = set()
         waiting: deque[tuple[str, Any]] = deque([("self", module)])
         while waiting:
@@ -63,12 +67,18 @@ class Snapshot:
     def _note(self, path: str, value: Any) -> list[tuple[str, Any]]:
         """Returns what the value holds."""
         held: list[tuple[str, Any]] = []
+        if isinstance(value, torch.Tensor):
+            self.tensors[path] = value
         if isinstance(value, dict | list | set | deque | np.ndarray):
             self._holders.append(_Holder(path, value, _shallow(value)))
         if isinstance(value, dict | list | tuple | deque):
             items = value.items() if isinstance(value, dict) else enumerate(value)
             held += [(f"{path}[{key!r}]", item) for key, item in items]
-        if _is_users(value):
+        if isinstance(value, type) and not _is_librarys(value):
+            self._holders.append(_Holder(value.__name__, value, _shallow(value)))
+            held += [(f"{value.__name__}.{name}", x) for name, x in _shallow(value).items()]
+        elif _is_users(value):
+            held += [("", kind) for kind in type(value).__mro__]
             registries = _REGISTRIES if isinstance(value, torch.nn.Module) else ()
             skipped = {*registries, *_BOOKKEEPING} if registries else ()
             for live in (vars(value), *(vars(value)[name] for name in registries)):
@@ -91,24 +101,36 @@ class Snapshot:
 
     def restore(self) -> None:
         for holder in filter(_differs, self._holders):
-            if isinstance(holder.live, np.ndarray):
-                holder.live[...] = holder.saved
-                continue
-            holder.live.clear()
-            add = holder.live.update if isinstance(holder.live, dict | set) else holder.live.extend
-            add(holder.saved)
+            live, saved = holder.live, holder.saved
+            if isinstance(live, np.ndarray):
+                live[...] = saved
+            elif isinstance(live, type):
+                for name in _shallow(live).keys() - saved.keys():
+                    delattr(live, name)
+                for name, value in saved.items():
+                    if vars(live).get(name, _MISSING) is not value:
+                        setattr(live, name, value)
+            else:
+                live.clear()
+                (live.update if isinstance(live, dict | set) else live.extend)(saved)
 
 
 def _is_users(value: object) -> bool:
     """Other objects, such as loggers and queues, may be shared with the rest of the program."""
     if isinstance(value, torch.nn.Module | SimpleNamespace):
         return True
-    package = type(value).__module__.partition(".")[0]
-    is_library = package in sys.stdlib_module_names or package in ("torch", "numpy")
-    return not is_library and isinstance(getattr(value, "__dict__", None), dict)
+    has_attributes = isinstance(getattr(value, "__dict__", None), dict)
+    return has_attributes and not _is_librarys(type(value))
+
+
+def _is_librarys(kind: type) -> bool:
+    package = str(kind.__module__).partition(".")[0]
+    return package in sys.stdlib_module_names or package in ("torch", "numpy")
 
 
 def _shallow(container: Any) -> Any:
+    if isinstance(container, type):
+        return {name: x for name, x in vars(container).items() if not name.startswith("__")}
     if isinstance(container, np.ndarray | set):
         return container.copy()
     return dict(container) if isinstance(container, dict) else list(container)
@@ -128,8 +150,8 @@ def _differs(holder: _Holder) -> bool:
         return bool(live.tobytes() != saved.tobytes())
     if isinstance(live, set):
         return bool(live != saved)
-    if isinstance(live, dict):
-        live, saved = live.items(), saved.items()
+    if isinstance(live, dict | type):
+        live, saved = _shallow(live).items(), saved.items()
     return not _is_same(tuple(live), tuple(saved))
 
 
@@ -148,10 +170,34 @@ def watching(module: torch.nn.Module, changed: list[str]) -> Iterator[None]:
         changed.extend(change.path for change in before.pop().changes())
 
     with ExitStack() as stack:
-        stack.callback(Snapshot(module).restore)
+        stack.callback((start := Snapshot(module)).restore)
+        stack.enter_context(_refusing_writes(module, start))
         stack.enter_context(module.register_forward_pre_hook(begin, prepend=True))
         stack.enter_context(module.register_forward_hook(end))
         yield
+
+
+@contextmanager
+def _refusing_writes(module: torch.nn.Module, start: Snapshot) -> Iterator[None]:
+    """Tracing stands in for parameters and buffers, but may write to any other tensor."""
+    registered = {*map(id, module.parameters()), *map(id, module.buffers())}
+    others = {
+        path: x
+        for path, x in start.tensors.items()
+        if id(x) not in registered
+        and type(x) is torch.Tensor
+        and x.layout == torch.strided
+        and not x.is_meta
+    }
+    copies = {path: x.detach().clone() for path, x in others.items()}
+    try:
+        yield
+    finally:
+        written = [path for path, x in others.items() if not _are_equal(x, copies[path])]
+        for path in written:
+            others[path].detach().copy_(copies[path])
+    if written:
+        raise UnsupportedError(_refusal(written))
 
 
 def refuse_state(module: torch.nn.Module, examples: Any) -> None:

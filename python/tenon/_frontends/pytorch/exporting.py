@@ -25,7 +25,7 @@ from tenon._frontends.pytorch import (
     small_sizes,
 )
 from tenon._frontends.pytorch.calling import split_examples
-from tenon._frontends.pytorch.site import CONVERTERS
+from tenon._frontends.pytorch.site import CONVERTERS, same
 
 
 def _max_pool1d(*arguments: Any, **named: Any) -> Any:
@@ -55,6 +55,12 @@ def _failing_as(kind: type[Error], what: str) -> Iterator[None]:
         raise kind(f"{what}: {type(error).__name__}: {str(error).strip()}") from error
 
 
+def _is_same_view(x: Any, y: Any) -> bool:
+    first, second = ((*t.shape, *t.stride(), t.storage_offset()) for t in (x, y))
+    is_alike = x.dtype == y.dtype and x.dim() == y.dim() and all(map(same, first, second))
+    return is_alike and x.untyped_storage()._cdata == y.untyped_storage()._cdata
+
+
 class _DataAsDetach(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """Tracing loses track of `x.data`, and so would drop a write through it."""
 
@@ -63,6 +69,8 @@ class _DataAsDetach(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     ) -> Any:
         if function == torch.Tensor.data.__get__:
             return arguments[0].detach()
+        if function == torch.Tensor.data.__set__ and not _is_same_view(*arguments):
+            raise UnsupportedError("tracing does not record an assignment to .data")
         return function(*arguments, **(named or {}))
 
 
@@ -93,10 +101,10 @@ def _export(module: torch.nn.Module, tracing: Tracing) -> Exported:
     def trace(examples: Any, shapes: Any) -> small_sizes.Trace:
         with (
             gradients.tracing() if tracing.for_gradient else torch.no_grad(),
+            attributes.watching(module, changed),
             _failing_as(ModelError, "torch.export failed"),
             _standing_in(),
             _DataAsDetach(),
-            attributes.watching(module, changed),
             small_sizes.recording() as comparisons,
         ):
             if isinstance(shapes, torch.export.ShapesCollection):

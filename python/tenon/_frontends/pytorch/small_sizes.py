@@ -36,8 +36,12 @@ _RELATIONS = {
     "__gt__": sympy.Gt,
     "__ge__": sympy.Ge,
 }
-# Tracing leaves these out where it can tell that they change nothing, as at a size of 1.
-_COPIES = (aten.alias.default, aten.contiguous.default, aten.slice.Tensor)
+# These change nothing if they keep the shape, and code often leaves them out at a size of 1.
+_RESHAPING = {
+    getattr(aten, name)
+    for name in ("alias", "broadcast_to", "contiguous", "expand", "expand_as", "flatten")
+    + ("narrow", "reshape", "slice", "squeeze", "view", "view_as")
+}
 _CHECKS = (aten._assert_scalar.default, aten._assert_tensor_metadata.default)
 
 # A relation and its two sides. They are apart since SymPy, too, would take a size to be positive.
@@ -63,6 +67,14 @@ def _expression(number: Any) -> sympy.Expr:
     return number.node.expr if isinstance(number, _SYMBOLIC) else sympy.sympify(number)
 
 
+def _is_outside_torch() -> bool:
+    """Whether the caller's caller is, or reached it only through `max` or `min`."""
+    frame: Any = sys._getframe(2)
+    while frame.f_code.co_name in ("sym_max", "sym_min", "_tensor_min_max"):
+        frame = frame.f_back
+    return bool(frame.f_globals.get("__name__", "").partition(".")[0] != "torch")
+
+
 @contextmanager
 def recording() -> Iterator[list[Comparison]]:
     """Lists the comparisons of sizes that are made outside PyTorch's own code."""
@@ -70,9 +82,8 @@ def recording() -> Iterator[list[Comparison]]:
 
     def noting(relation: Any, method: Callable[..., object]) -> Callable[..., object]:
         def compare(size: Any, *others: Any) -> object:
-            package = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
             other = others[0] if others else 0
-            if package != "torch" and isinstance(
+            if _is_outside_torch() and isinstance(
                 other, int | float | torch.SymInt | torch.SymFloat
             ):
                 comparisons.append((relation, _expression(size), _expression(+other)))
@@ -80,7 +91,23 @@ def recording() -> Iterator[list[Comparison]]:
 
         return compare
 
+    def noting_extreme(relation: Any, method: Callable[..., object]) -> Callable[..., object]:
+        def choose(size: Any, other: Any) -> object:
+            # Tracing takes `max(n, 1)` for `n`.
+            result = method(size, other)
+            sides = _expression(size), _expression(other)
+            if _is_outside_torch() and _expression(result) in sides:
+                comparisons.append(
+                    (relation, _expression(result), sides[_expression(result) == sides[0]])
+                )
+            return result
+
+        return choose
+
     with ExitStack() as stack:
+        for name, relation in {"__sym_max__": sympy.Ge, "__sym_min__": sympy.Le}.items():
+            noted = noting_extreme(relation, getattr(torch.SymInt, name))
+            stack.enter_context(mock.patch.object(torch.SymInt, name, noted))
         for kind in (torch.SymInt, torch.SymFloat):
             for name, relation in {**_RELATIONS, "__bool__": sympy.Ne}.items():
                 noted = noting(relation, getattr(kind, name))
@@ -209,6 +236,21 @@ def _form(program: ExportedProgram, sizes: Substitution) -> list[object]:
     return [program.call_spec.out_spec, targets, constants, _steps(program.graph_module, sizes)]
 
 
+def _may_keep(node: torch.fx.Node) -> bool:
+    is_reshaping = getattr(node.target, "overloadpacket", None) in _RESHAPING
+    return is_reshaping and node.target is not aten.view.dtype
+
+
+def _needed(graph: torch.fx.Graph) -> list[torch.fx.Node]:
+    """The nodes that a result or an effect depends on, in order."""
+    needed: dict[torch.fx.Node, None] = {}
+    for node in reversed(graph.nodes):
+        has_effect = node.is_impure() or isinstance(node.target, torch._ops.HigherOrderOperator)
+        if node.target not in _CHECKS and (has_effect or any(x in needed for x in node.users)):
+            needed[node] = None
+    return [*reversed(needed)]
+
+
 def _steps(module: torch.fx.GraphModule, sizes: Substitution) -> list[object]:
     steps: list[object] = []
     numbers: dict[torch.fx.Node, object] = {}
@@ -226,15 +268,15 @@ def _steps(module: torch.fx.GraphModule, sizes: Substitution) -> list[object]:
     def shape_of(node: Any) -> list[object]:
         return [*map(plain, getattr(node.meta.get("val"), "shape", ()))]
 
-    for node in module.graph.nodes:
+    for node in _needed(module.graph):
         traced = node.meta.get("val")
         is_number = isinstance(traced, _SYMBOLIC | int | float)
         reads_data = node.target in (aten.item.default, aten._local_scalar_dense.default)
         if is_number and not reads_data:
             numbers[node] = plain(traced)
-        elif node.target in _COPIES and shape_of(node) == shape_of(node.args[0]):
+        elif _may_keep(node) and shape_of(node) == shape_of(node.args[0]):
             numbers[node] = numbers[node.args[0]]
-        elif node.target not in _CHECKS:
+        else:
             target = None if node.op == "placeholder" else node.target
             if node.op == "get_attr":
                 inner = operator.attrgetter(node.target)(module)
