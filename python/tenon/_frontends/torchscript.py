@@ -23,6 +23,7 @@ from tenon._files import open_for_reading
 from tenon._frontends import Tracing, Translation
 from tenon._frontends.pytorch import calling, script_checks, script_gradients, script_inputs
 from tenon._frontends.pytorch.calling import Leaf
+from tenon._frontends.pytorch.script_arithmetic import correct_arithmetic
 from tenon._frontends.pytorch.script_views import refuse_writes_to_views, written_outside
 from tenon._frontends.pytorch.site import dtype_of
 from tenon._frontends.pytorch.tensors import numpy_dtype
@@ -53,6 +54,7 @@ def translate(source: object, tracing: Tracing) -> Translation:
         flat = _flattened(module, arguments)
         _refuse_other_writes(flat, list(inputs))
         torch._C._jit_pass_inline(flat.graph)
+        correct_arithmetic(flat.graph)
         if tracing.for_gradient:
             script_gradients.add_stops(flat.graph)
         script_checks.add_checks(flat.graph)

@@ -19,6 +19,8 @@ from support.tflite_files import (
     sample,
 )
 
+import tenon
+
 F, I32, I64 = np.float32, np.int32, np.int64
 X, Y = given(3 * sample((2, 3, 4))), given(sample((3, 1), seed=1))
 POSITIVE, HALVES = given(np.abs(X.data) + F(0.1)), given(np.arange(-6, 6, dtype=F) / 2)
@@ -265,3 +267,12 @@ def test_a_composite_is_its_decomposition(tmp_path):
     file = File(op("STABLEHLO_COMPOSITE", X, by=by))
     file.subgraph(op("NEG", X))
     assert_agrees(file.save(tmp_path), file.samples)
+
+
+@pytest.mark.parametrize("kind", ["GATHER", "GATHER_ND", "EMBEDDING_LOOKUP"])
+def test_a_negative_index_is_an_error(kind, tmp_path):
+    table, indices = sample((4, 2)), np.int32([[1], [3]] if kind == "GATHER_ND" else [1, 3])
+    operands = [given(indices), table] if kind == "EMBEDDING_LOOKUP" else [table, given(indices)]
+    model = assert_agrees(File((kind, operands, [result()])).save(tmp_path), [indices])
+    with pytest.raises(tenon.InputError, match="negative"):
+        model(indices - 2)

@@ -392,3 +392,33 @@ class RareWrites(nn.Module):
 def test_a_write_that_the_example_does_not_reach_is_refused():
     with pytest.raises(tenon.UnsupportedError, match="writes to 'peak', 'x'"):
         tenon.compile(script(RareWrites()), example_inputs=torch.ones(2))
+
+
+class Logarithms(nn.Module):
+    def forward(self, x, y):
+        return x.log2(), y.log10()
+
+
+def test_logarithms_of_powers_are_exact():
+    twos, tens = [*range(-149, 128)], [*range(-37, 39)]
+    x = torch.tensor([0, torch.inf, *(2.0**n for n in twos)])
+    y = torch.tensor([float(f"1e{n}") for n in tens])
+    model = tenon.compile(script(Logarithms()), example_inputs=(x, y))
+    assert [each.tolist() for each in model(x, y)] == [[-torch.inf, torch.inf, *twos], tens]
+    torch.testing.assert_close(model(x * 1.2, y * 3), Logarithms()(x * 1.2, y * 3))
+
+
+class Floors(nn.Module):
+    def forward(self, x, y, count: int):
+        copy = x.clone()
+        copy //= y
+        halves = torch.ones(-(-x.size(0) // 2))
+        return x // y, x // -2, x.float() // 2, copy, halves, x + count // 4, x % y + count % 4
+
+
+def test_floor_division_rounds_down():
+    x, y = torch.tensor([-7, 7, -6, 5, 0]), torch.tensor([2, -2, 3, 2, -1])
+    shapes = {"x": {0: Dim("n")}, "y": {0: Dim("n")}}
+    model = tenon.compile(script(Floors()), example_inputs=(x, y, 5), dynamic_shapes=shapes)
+    for length, count in [(5, -5), (4, 5)]:
+        assert_agrees(model, Floors(), x[:length], y[:length], count)

@@ -38,9 +38,8 @@ _RELATIONS = {
 }
 # These change nothing if they keep the shape, and code often leaves them out at a size of 1.
 _RESHAPING = {
-    getattr(aten, name)
-    for name in ("alias", "broadcast_to", "contiguous", "expand", "expand_as", "flatten")
-    + ("narrow", "reshape", "slice", "squeeze", "view", "view_as")
+    *(aten.alias, aten.broadcast_to, aten.contiguous, aten.expand, aten.expand_as, aten.flatten),
+    *(aten.narrow, aten.reshape, aten.slice, aten.squeeze, aten.view, aten.view_as),
 }
 _CHECKS = (aten._assert_scalar.default, aten._assert_tensor_metadata.default)
 
