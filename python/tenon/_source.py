@@ -37,6 +37,7 @@ class Source:
         self._tracing = tracing or _frontends.Tracing()
         # Known once the source is read.
         self.calling: _frontends.Calling | None = None
+        self.state: dict[str, str] = {}
         self._gradients: list[Gradient] = []
         while isinstance(source, Gradient):
             self._gradients.insert(0, source)
@@ -83,11 +84,14 @@ class Source:
         bound = {name: to_raw(as_array(name, value)) for name, value in constants.items()}
         with concerning(self, ModelError), naming_formats(self._path), self._named() as source:
             if front_end := _frontends.front_end_of(source):
-                tracing = replace(self._tracing, shapes=sizes)
+                tracing = replace(self._tracing, shapes=sizes, for_gradient=bool(self._gradients))
                 translation = _frontends.translate(front_end, source, tracing)
                 _keep_traced_sizes(translation.traced, sizes)
                 # Bound inputs and gradients change what the model takes and gives.
                 self.calling = None if bound or self._gradients else translation.calling
+                self.state = {
+                    old: new for old, new in translation.state.items() if old not in bound
+                }
                 weights = {name: to_raw(array) for name, array in translation.weights.items()}
                 return _compiler.import_onnx(translation.graph, None, sizes, bound, weights)
             self._tracing.require_none()
