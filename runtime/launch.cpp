@@ -74,6 +74,8 @@ using namespace tenon::runtime;  // NOLINT(*-using-namespace): the C functions c
 int64_t tenon_poll(void* handle) {
   Launch& launch = *static_cast<Launch*>(handle);
   if (__atomic_load_n(&launch.is_stopped, __ATOMIC_RELAXED)) return 1;
+  // The caller's function must not run in a product's mode.
+  const DefaultFloatMode mode;
   if (pthread_self() != launch.context->caller || launch.context->may_go_on()) return 0;
   __atomic_store_n(&launch.is_stopped, true, __ATOMIC_RELAXED);
   return 1;
