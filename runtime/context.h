@@ -50,6 +50,9 @@ struct TenonContext {
   uint64_t entropy;
 
   const tenon::runtime::Program* program;
+  /// Of the run.
+  const tenon::runtime::Routine* entry;
+  const DLTensor* inputs;
   tenon::runtime::Heap heap;
   /// A frame for each entry, whose blocks are kept from run to run.
   tenon::runtime::Frame** entries;

@@ -153,6 +153,31 @@ bool check_type(TenonContext* context, const DLTensor& tensor, const char* label
   return context->status == Success;
 }
 
+/// False for a tensor that is impossible, which is refused in its turn, or is not row-major: such an
+/// input has been copied.
+bool overlaps(const DLTensor& tensor, const DLTensor& output) {
+  if (&tensor == &output || tensor.data == nullptr || tensor.ndim < 0 ||
+      (tensor.ndim > 0 && tensor.shape == nullptr))
+    return false;
+  const int64_t bytes = byte_count(tensor.shape, tensor.ndim, tensor.dtype.bits);
+  const int64_t output_bytes = byte_count(output.shape, output.ndim, output.dtype.bits);
+  const uintptr_t start = reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset;
+  const uintptr_t output_start = reinterpret_cast<uintptr_t>(output.data) + output.byte_offset;
+  return bytes > 0 && output_bytes > 0 && start < output_start + output_bytes &&
+         output_start < start + bytes && is_row_major(tensor);
+}
+
+/// Kernels write an output while they still read the other tensors.
+bool overlaps_another(const TenonContext* context, const DLTensor* outputs, int64_t position) {
+  for (int64_t i = 0; i < context->entry->input_count; ++i) {
+    if (overlaps(context->inputs[i], outputs[position])) return true;
+  }
+  for (int64_t i = 0; i < context->entry->output_count; ++i) {
+    if (overlaps(outputs[i], outputs[position])) return true;
+  }
+  return false;
+}
+
 void* use_callers_buffer(TenonContext* context, const DLTensor& output, const char* label,
                          const int64_t* shape) {
   for (int axis = 0; axis < output.ndim; ++axis) {
@@ -213,6 +238,8 @@ void* tenon_output(TenonContext* context, DLTensor* outputs, int64_t position, c
   DLTensor& output = outputs[position];
   if (output.data != nullptr) {
     if (!check_type(context, output, label, code, bits, rank)) return nullptr;
+    if (overlaps_another(context, outputs, position))
+      return refuse(context, label, " overlaps an input or another output");
     return use_callers_buffer(context, output, label, shape);
   }
   const int64_t bytes = byte_count(shape, rank, bits);
@@ -260,6 +287,8 @@ int tenon_run(TenonContext* context, const DLTensor* inputs, DLTensor* outputs, 
     context->fail(BadSetup, "the inputs or outputs are NULL");
     return BadSetup;
   }
+  context->entry = &routine;
+  context->inputs = inputs;
   const int status = run_entry(context, entry, inputs, outputs);
   for (int64_t position = 0; position < routine.output_count; ++position) {
     uint64_t* mark = mark_of(outputs[position]);

@@ -83,6 +83,10 @@ static void errors(void) {
   odd = output;
   odd.strides = wide;
   CHECK(refuses(input, odd, "contiguous"));
+  odd = output;
+  odd.data = input.data;
+  odd.byte_offset = input.byte_offset + sizeof(float);
+  CHECK(refuses(input, odd, "overlaps"));
   CHECK(twice_run(context, NULL, &output) != 0 && twice_run(NULL, &input, &output) != 0);
   CHECK(twice_run(context, &input, &output) == 0 && *twice_error(context) == '\0');
 }
