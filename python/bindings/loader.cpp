@@ -29,10 +29,10 @@ struct DeviceOutput {
   ~DeviceOutput() {
     // A run that has the device may be waiting for the GIL.
     const Unlocked unlocked;
-    artefact->release(tensor);
+    release(tensor);
   }
 
-  std::shared_ptr<Artefact> artefact;
+  std::function<void(DLTensor&)> release;
   DLTensor tensor;
 };
 
@@ -53,9 +53,9 @@ nb::object to_object(const std::shared_ptr<Artefact>& artefact, const DLTensor& 
   const std::vector<size_t> shape(tensor.shape, tensor.shape + tensor.ndim);
   const auto [code, bits, lanes] = tensor.dtype;
   if (tensor.device.device_type == kDLCUDA) {
-    const nb::capsule owner(new DeviceOutput{artefact, tensor}, [](void* output) noexcept {
-      delete static_cast<DeviceOutput*>(output);
-    });
+    const nb::capsule owner(
+        new DeviceOutput{artefact->releaser(), tensor},
+        [](void* output) noexcept { delete static_cast<DeviceOutput*>(output); });
     return nb::ndarray<nb::array_api>(tensor.data, shape.size(), shape.data(), owner, nullptr,
                                       {code, bits, lanes}, kDLCUDA, tensor.device.device_id)
         .cast();

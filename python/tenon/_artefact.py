@@ -3,7 +3,7 @@
 import json
 import platform
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +13,7 @@ from tenon._arrays import Array, is_foreign
 from tenon._caches import Appender
 from tenon._errors import Error
 from tenon._files import StrPath, check_output, memory_file, written_with_header
+from tenon._lazy import Lazy
 from tenon._machines import HERE, Code, Library, Machine, TypeCodes, pieces_of
 from tenon._signature import TensorInfo, signatures
 
@@ -63,7 +64,7 @@ class Artefact:
     def is_native(self) -> bool:
         return self.architecture == platform.machine()
 
-    @cached_property
+    @Lazy
     def _code(self) -> Code:
         """Loaded at the first run, so that a model for another machine can still be saved."""
         names = [entry.name for entry in self.entries] + [*map(str, self._appending)]

@@ -7,7 +7,6 @@ import mmap
 import os
 import weakref
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from tenon._arrays import Array
 from tenon._c_compiler import run_c_compiler
 from tenon._errors import InputError, concerning
 from tenon._files import StrPath, check_output, temporary_folder, written_with_header
+from tenon._lazy import Lazy
 from tenon._signature import Port, TensorInfo, signatures
 
 
@@ -49,7 +49,7 @@ class Portable:
             f"and {needs.stack:,} of arrays on the stack."
         )
 
-    @cached_property
+    @Lazy
     def _library(self) -> ctypes.CDLL:
         with temporary_folder() as folder:
             source, library = f"{folder}/model.c", f"{folder}/model.so"

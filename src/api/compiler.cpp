@@ -12,6 +12,7 @@
 #include "loader/outputs.h"
 #include "support/draft.h"
 #include "support/error.h"
+#include "support/job.h"
 
 namespace tenon {
 namespace {
@@ -116,7 +117,7 @@ CompileError::Kind public_kind(ErrorKind kind) {
 
 void compile(const Path& model, const Path& output, const Options& options) {
   try {
-    compile_files(model, output, options);
+    run_job("compiling the model", {}, [&] { compile_files(model, output, options); });
   } catch (const Error& error) {
     throw CompileError(public_kind(error.kind()), error.what());
   }

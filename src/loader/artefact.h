@@ -2,6 +2,7 @@
 
 #include <dlpack/dlpack.h>
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -28,7 +29,10 @@ class Artefact {
   void run(size_t entry, std::span<const DLTensor> inputs, std::span<DLTensor> outputs);
   /// Of the run that ended last, if the artefact was compiled for profiling.
   std::vector<runtime::Event> events();
-  void release(DLTensor& output) const { release_(&output); }
+  /// Frees an output on a device. It keeps the library loaded, but none of its contexts.
+  std::function<void(DLTensor&)> releaser() const {
+    return [library = library_, release = release_](DLTensor& output) { release(&output); };
+  }
 
  private:
   TenonContext* take_context();

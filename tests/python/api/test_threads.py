@@ -91,3 +91,20 @@ expected, before = alone(x), thread_count()
 assert (model(x) == expected).all()
 assert thread_count() - before == tenon._loader.usable_cpu_count() - 1
 """)
+
+
+def test_a_child_forked_while_a_model_loads_can_load_it():
+    run_alone("""
+from tenon._machines import ThisProcess
+model, x = tenon.compile(dense_model()), noise(3, 24)
+parent, is_loading, load = os.getpid(), threading.Event(), ThisProcess.load
+def load_for_ever(*arguments):
+    if os.getpid() == parent:
+        is_loading.set()
+        threading.Event().wait()
+    return load(*arguments)
+ThisProcess.load = load_for_ever
+threading.Thread(target=model, args=[x], daemon=True).start()
+is_loading.wait()
+assert in_a_child(lambda: bytes(model(x).shape)) == bytes([3, 40])
+""")
