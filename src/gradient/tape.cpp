@@ -109,8 +109,8 @@ Values Tape::copies_of(const Values& values) const {
 
 /// The operator with a rule that a node is the result of, or else the node itself.
 const Node& Tape::as_differentiated(const Node& expanded) const {
-  if (expanded.outputs.empty()) return expanded;
-  const auto ruled = operators_.find(expanded.outputs[0].id);
+  const auto ruled =
+      expanded.outputs.empty() ? operators_.end() : operators_.find(expanded.outputs[0].id);
   return ruled != operators_.end() ? ruled->second : expanded;
 }
 

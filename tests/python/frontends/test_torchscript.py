@@ -411,7 +411,7 @@ def test_logarithms_of_powers_are_exact():
 class Floors(nn.Module):
     def forward(self, x, y, count: int):
         copy = x.clone()
-        copy //= y
+        copy.floor_divide_(y)
         halves = torch.ones(-(-x.size(0) // 2))
         return x // y, x // -2, x.float() // 2, copy, halves, x + count // 4, x % y + count % 4
 

@@ -93,6 +93,7 @@ STOPS = {
     "padding_idx": lambda x: f.embedding(IDS, x, padding_idx=2),
     "padding_idx from the end": lambda x: f.embedding(IDS, x, padding_idx=-4),
     "scale_grad_by_freq": lambda x: f.embedding(IDS.view(2, 3), x, 1, scale_grad_by_freq=True),
+    "bag by frequency": lambda x: f.embedding_bag(IDS.view(2, 3), x, scale_grad_by_freq=True),
     "bag": lambda x: f.embedding_bag(IDS.view(2, 3), x, padding_idx=2),
 }
 
@@ -146,6 +147,7 @@ AT_KINKS = {
     "prelu": lambda x: f.prelu(x, x[3]),
     "elu": lambda x: f.elu(x, 0.5),
     "adaptive": lambda x: f.adaptive_max_pool2d(x[None], 3) + f.adaptive_max_pool2d(x[None], 1),
+    "saturated": lambda x: f.binary_cross_entropy((x + 3) / 9, (x.T > 0).float(), KINKS + 2),
     "logits": lambda x: f.binary_cross_entropy_with_logits(x, x.T / 6, reduction="none"),
     "huber": lambda x: f.huber_loss(x, x.T) + f.smooth_l1_loss(x, x.T) + f.l1_loss(x, x.T),
     "hinge": lambda x: f.margin_ranking_loss(x, x.T, torch.ones_like(x)),

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._decomp import decomposition_table
 
 from tenon._frontends.pytorch.gradients import with_gradient_of
 
@@ -68,10 +69,20 @@ def _elu(x: Any, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> 
     return torch.where(x > 0, x, (x * input_scale).expm1() * alpha) * scale
 
 
+def _binary_cross_entropy(x: Any, target: Any, weight: Any = None, reduction: int = 1) -> Any:
+    """Its logarithms are clamped, but its gradient is not: only the divisor is kept from 0."""
+    usual = decomposition_table[aten.binary_cross_entropy.default]
+    losses = usual(_constant(x), target, weight, 0)
+    slope = (x - target) / (x * (1 - x)).clamp(min=1e-12) * (1 if weight is None else weight)
+    losses = with_gradient_of(losses, losses + x * _constant(slope))
+    return (losses, losses.mean(), losses.sum())[reduction]
+
+
 DECOMPOSITIONS: dict[object, Callable[..., Any]] = {
     aten._embedding_bag.default: partial(_embedding_bag, aten._embedding_bag.default),
     aten._embedding_bag_forward_only.default: partial(_embedding_bag, aten._embedding_bag.default),
     aten._prelu_kernel.default: lambda x, slope: torch.where(x > 0, x, x * slope),
+    aten.binary_cross_entropy.default: _binary_cross_entropy,
     aten.clamp.default: _clamp,
     aten.elu.default: _elu,
     aten.embedding.default: _embedding,

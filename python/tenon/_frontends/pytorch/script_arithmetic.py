@@ -22,7 +22,7 @@ def corrected(x: Tensor, logarithm: Tensor, base: float):
 
 def correct_arithmetic(graph: Any) -> None:
     """For an inlined graph."""
-    for node in nodes_in(graph):
+    for node in [*nodes_in(graph)]:
         graph.setInsertPoint(node)
         if (result := _respelled(graph, node.kind(), [*node.inputs()])) is not None:
             node.output().replaceAllUsesWith(result)
