@@ -123,6 +123,7 @@ NB_MODULE(_compiler, module) {
       .def(nb::init<std::string, std::string, int, std::vector<std::string>, State>(),
            nb::arg("name"), nb::arg("target"), nb::arg("opt_level"), nb::arg("disabled_passes"),
            nb::arg("state") = State())
+      .def_rw("state", &CompileOptions::state)
       .def_rw("weights", &CompileOptions::weights)
       .def_rw("precision", &CompileOptions::precision)
       .def_rw("backends", &CompileOptions::backends)

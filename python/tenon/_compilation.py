@@ -78,11 +78,7 @@ class Compilation:
                 for entry in entries:
                     own = state_of(entry, entries, sources)
                     check_state(own, slots(entry.inputs), slots(entry.outputs))
-        if self._origin.state:
-            sources, given = self._origin.state | sources, self.options
-            self.options = _compiler.Options(name, target, opt_level, disable_passes, sources)
-            self.options.weights, self.options.precision = given.weights, given.precision
-            self.options.backends = given.backends
+        self.options.state = self._origin.state | sources
 
     def signatures(self) -> tuple[Signature, ...]:
         return signatures(json.loads(self._module.describe(self.options)))

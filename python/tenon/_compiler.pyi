@@ -51,6 +51,7 @@ class Task:
 class Options:
     parameters: Callable[[Task], Mapping[str, int]] | None
     backends: Sequence[Backend]
+    state: Mapping[str, str]
     weights: str
     precision: str
     vm: bool

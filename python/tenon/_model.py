@@ -109,11 +109,15 @@ class Model:
             arrays = self._cuda.run(self._entry, flattened(self._inputs, parts), plain)
         return list(map(from_parts, self._outputs, grouped(self._outputs, arrays)))
 
-    def session(self, initial_state: Mapping[str, object]) -> Session:
-        """Starts from a copy of `initial_state`, which has a value for each key of `state`."""
+    def session(self, initial_state: Mapping[str, object] | None = None) -> Session:
+        """Starts from a copy of `initial_state`, which has a value for each key of `state`.
+
+        An optional input, such as a TFLite model's variable, may be left out.
+        """
         check_state(self.state, self._inputs, self._outputs)
         appender = self._executor.appender(self._entry)
-        return Session(self._run, self._inputs, self._outputs, self.state, initial_state, appender)
+        initial = {} if initial_state is None else initial_state
+        return Session(self._run, self._inputs, self._outputs, self.state, initial, appender)
 
     def __call__(self, /, *positional: object, **named: object) -> Any:
         """Takes inputs in order or by name, and returns the one output or a tuple of them.

@@ -25,7 +25,7 @@ def _has_types(match: Match, factors: str, result: str) -> bool:
     """A float16 model's constants may have been widened. The bias has the result's type."""
     others = {"w": factors, "bias": result}
     return (
-        (match["x"].dtype, match.value.dtype) == (factors, result)
+        (match["x"].dtype.name, match.value.dtype.name) == (factors, result)
         and all(node.outputs[0].dtype.name in TYPES for node in match.nodes)
         and all(
             match[name].dtype == dtype or _narrows(match[name], dtype)

@@ -17,7 +17,8 @@ X = (300 + 100 * noise(4, 6)).astype(H)
 WAYS = {
     "directly": "same = Identity(square)",
     "arithmetic": "twice = Add(square, square) same = Sub(twice, square)",
-    "views": "t = Transpose(square) u = Unsqueeze(t, zero) s = Squeeze(u, zero) same = Transpose(s)",
+    "views": """t = Transpose(square) u = Unsqueeze(t, zero)
+        s = Squeeze(u, zero) same = Transpose(s)""",
     "joined": """both = Concat<axis = 1>(x, square)
         unused, same = Split<axis = 1, num_outputs = 2>(both)""",
     "chosen": "is_less = Less(x, square) same = Where(is_less, square, x)",
