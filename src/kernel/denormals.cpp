@@ -39,21 +39,24 @@ bool could_tell(const Nest& nest, const Kernel& kernel) {
   using Role = KernelBuffer::Role;
   Exprs roots = map(nest.writes, &Write::value);
   if (nest.is_reduction() && !is_float_product(nest)) roots.push_back(nest.term);
-  // What may be a denormal that comes from another tensor than the product.
-  std::unordered_set<Expr> foreign;
-  const auto is_foreign = [&](const Expr& expr) { return foreign.contains(expr); };
+  // What may be a denormal: a product's sum, an element of another tensor, or what follows from
+  // those by anything but an exponential.
+  std::unordered_set<Expr> suspects;
+  if (is_float_product(nest)) suspects.insert(nest.reduced);
+  const auto is_suspect = [&](const Expr& expr) { return suspects.contains(expr); };
   for (const Expr& part : subexpressions(roots)) {
     if (const auto constant = part.as_real()) {
       if (*constant != 0 && std::abs(*constant) < kSmallestOrdinary) return true;
     } else if (part.is(Kind::Load) && is_real(part.type())) {
       const Role role = kernel.buffers[part.source()].role;
+      if (kernel.buffers[part.source()].is_denormal) return true;
       // A scalar may be a guard that comes at run time.
       if (role == Role::Input && part.operand(0).is_constant()) return true;
-      if (role == Role::Input || role == Role::Constant) foreign.insert(part);
-    } else if (std::ranges::any_of(sensitive_operands(part, nest), is_foreign)) {
+      if (role == Role::Input || role == Role::Constant) suspects.insert(part);
+    } else if (std::ranges::any_of(sensitive_operands(part, nest), is_suspect)) {
       return true;
-    } else if (!part.is(Kind::Exp) && std::ranges::any_of(part.operands(), is_foreign)) {
-      foreign.insert(part);
+    } else if (!part.is(Kind::Exp) && std::ranges::any_of(part.operands(), is_suspect)) {
+      suspects.insert(part);
     }
   }
   return false;

@@ -68,10 +68,10 @@ std::string to_string(const Kernel& kernel) {
   for (size_t i = 0; i < kernel.buffers.size(); ++i) {
     const KernelBuffer& buffer = kernel.buffers[i];
     const auto [low, high] = buffer.range;
-    result += text("  {} b{}: {}[{}]{}{}\n", kRoles[static_cast<size_t>(buffer.role)], i,
-                   buffer.dtype, printer(buffer.size),
-                   high == Interval::kHighest ? "" : text(" from {} to {}", low, high),
-                   buffer.may_be_infinite ? ", maybe infinite" : "");
+    result += text(
+        "  {} b{}: {}[{}]{}{}{}\n", kRoles[static_cast<size_t>(buffer.role)], i, buffer.dtype,
+        printer(buffer.size), high == Interval::kHighest ? "" : text(" from {} to {}", low, high),
+        buffer.may_be_infinite ? ", maybe infinite" : "", buffer.is_denormal ? ", denormal" : "");
   }
   if (kernel.primitive) {
     result += text("  {}", print_primitive(printer, *kernel.primitive));

@@ -59,6 +59,9 @@ struct KernelBuffer {
   Interval range = {};
   /// Or NaN. It is worked out only for a constant that multiplies padding.
   bool may_be_infinite = false;
+  /// Of a constant that is fused with a product: all its elements are denormal, so it is a guard
+  /// against zero, and no bias.
+  bool is_denormal = false;
 };
 
 /// How three stages share their work, so that they can run by turns on a few slabs of it. A slab is

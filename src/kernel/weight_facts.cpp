@@ -38,16 +38,31 @@ void note_range(KernelCall& call, const Uses& uses) {
     call.kernel.buffers[buffer].range = range_of(*weights);
 }
 
-bool may_be_infinite(const Tensor& tensor) {
-  if (tensor.dtype() != DType::Float32) return is_real(tensor.dtype());
+/// Of a float32 tensor, which may not be aligned.
+template <typename Test>
+bool all_elements(const Tensor& tensor, const Test& holds) {
   const std::byte* data = tensor.bytes().data();
-  int64_t finite = 0;
   for (int64_t i = 0; i < tensor.size(); ++i) {
     float element = 0;
     std::memcpy(&element, data + (i * sizeof element), sizeof element);
-    finite += int64_t{std::isfinite(element)};
+    if (!holds(element)) return false;
   }
-  return finite < tensor.size();
+  return true;
+}
+
+bool may_be_infinite(const Tensor& tensor) {
+  if (tensor.dtype() != DType::Float32) return is_real(tensor.dtype());
+  return !all_elements(tensor, [](float one) { return std::isfinite(one); });
+}
+
+void note_guards(KernelCall& call, const Uses& uses) {
+  for (size_t buffer = 0; buffer < call.kernel.buffers.size(); ++buffer) {
+    if (!call.kernel.is_constant(static_cast<int>(buffer))) continue;
+    const Tensor& tensor = *uses.constant(call.arguments[buffer]);
+    call.kernel.buffers[buffer].is_denormal =
+        tensor.dtype() == DType::Float32 && tensor.size() > 0 &&
+        all_elements(tensor, [](float one) { return std::fpclassify(one) == FP_SUBNORMAL; });
+  }
 }
 
 void note_infinities(KernelCall& call, const Uses& uses, const Nest& nest) {
@@ -66,6 +81,7 @@ void note_infinities(KernelCall& call, const Uses& uses, const Nest& nest) {
 
 void note_facts_of_weights(KernelCall& call, const Uses& uses) {
   note_range(call, uses);
+  note_guards(call, uses);
   for (const Nest& nest : call.kernel.stages[0].nests) note_infinities(call, uses, nest);
 }
 

@@ -3,6 +3,7 @@
 
 #include "graph/pattern.h"
 #include "graph/rewrite.h"
+#include "ops/binary_logarithm.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
 #include "ops/normalization.h"
@@ -108,6 +109,16 @@ Rule softmax(const Pattern& x) {
           }};
 }
 
+/// ONNX has no log2. As it is spelt, its floor would be one too low at some powers of 2.
+Rule binary_logarithm(const Pattern& x) {
+  const Pattern natural = call(UnaryFunction::Log, x);
+  return {natural / Pattern::near(std::numbers::ln2) | natural * Pattern::near(std::numbers::log2e),
+          [](const Match& match) -> std::optional<Op> {
+            if (match.type(match["x"]).dtype != DType::Float32) return std::nullopt;
+            return ops::BinaryLogarithm{};
+          }};
+}
+
 /// Exporters spell it as an instance norm of a reshaped tensor.
 std::optional<Values> group_norm(Rewriter& rewriter, const Node& node, const ops::LayerNorm& norm) {
   const Node* reshape = rewriter.old_uses().producer(node.inputs[0]);
@@ -130,7 +141,8 @@ std::optional<Values> group_norm(Rewriter& rewriter, const Node& node, const ops
 
 Graph recognize_composites(const Graph& graph) {
   const Pattern x = Pattern::any("x");
-  const std::vector<Rule> rules{gelu(x), gelu_tanh(x), layer_norm(x), softmax(x)};
+  const std::vector<Rule> rules{gelu(x), gelu_tanh(x), layer_norm(x), softmax(x),
+                                binary_logarithm(x)};
   return Rewriter::run(graph, [&](Rewriter& rewriter, const Node& node) -> std::optional<Values> {
     if (const auto* norm = node.as<ops::LayerNorm>()) return group_norm(rewriter, node, *norm);
     if (node.as<ops::Binary>() == nullptr) return std::nullopt;

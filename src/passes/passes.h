@@ -23,7 +23,7 @@ Graph settle_half_factors(Graph graph, bool rounds);
 /// Computes once what several nodes compute from the same inputs.
 Graph merge_common_nodes(const Graph& graph);
 
-/// Replaces exporters' long spellings of GELU, layer norm, group norm and softmax with the
+/// Replaces exporters' long spellings of GELU, layer norm, group norm, softmax and log2 with the
 /// operators.
 Graph recognize_composites(const Graph& graph);
 

@@ -16,10 +16,32 @@ PowerRounding read_rounding(Call& call) {
                                     {{"up", Up}, {"down", Down}, {"nearest", Nearest}});
 }
 
-Value cast_to(Call& call, DType type) {
+/// A float32 as the nearest float16, unless that would overflow.
+Value rounded_within_range(Builder& b, Value x) {
+  return ops::map_elements(b, {x}, [](const Exprs& each) {
+    const Expr nearest = cast(DType::Float32, cast(DType::Float16, each[0]));
+    return select(abs(nearest) < real(DType::Float32, HUGE_VAL), nearest, each[0]);
+  });
+}
+
+Item cast_to(Call& call, DType type) {
   const Narrowing how{call.flag("saturate", true), read_rounding(call)};
-  // A cast to a wider float has no need of float16's rounding, or of its overflow.
-  if (!is_float(type)) call.replace_input(0, rounded(call.b, call.item(0)));
+  Builder& b = call.b;
+  const Item& from = call.item(0);
+  if (from.is_from_cast) {
+    // Two casts in a row ask for just what float16 does.
+    call.replace_input(0, rounded(b, from));
+  } else if (from.is_unrounded && is_integer(type)) {
+    // 0.1 times 10 is 1 in float16, and is cut to 0 if it is not rounded first.
+    call.replace_input(0, rounded_within_range(b, call.input(0)));
+  } else if (type == DType::Float16 && b.dtype(call.input(0)) == DType::Float32 &&
+             b.as_constant(call.input(0)) == nullptr && !call.makes_model_output()) {
+    // Converters to float16 put casts around the operators that they leave in float32, and so in
+    // the middle of a norm.
+    Item result = rounded_within_range(b, call.input(0));
+    result.is_unrounded = result.is_from_cast = true;
+    return result;
+  }
   if (info(type).category != Category::NarrowFloat || info(type).bits != 8) {
     return call.b(ops::Cast{type}, {call.input(0)});
   }

@@ -91,8 +91,6 @@ Items results_of_no_turns(Call& call, Items items, const Expr& is_entered, const
 Items loop_op(Call& call) {
   Builder& b = call.b;
   const GraphProto& graph = call.graph("body");
-  if (!call.has_input(0) && !call.has_input(1))
-    model_error("with no count and no condition, it never ends");
   const Expr limit = call.has_input(0) ? min(call.index(0), kLargestSize) : kLargestSize;
   const Value goes_on = call.has_input(1) ? as_flag(b, call.input(1)) : b.scalar(boolean(true));
   const Items initial = map(iota(2, static_cast<int64_t>(call.input_count())),
@@ -100,7 +98,8 @@ Items loop_op(Call& call) {
   if (graph.outputs.size() <= initial.size()) model_error("its body has too few outputs");
 
   // Exporters give most counted loops a condition that stays true.
-  bool is_conditional = !call.has_input(0) || b.contents(goes_on) != Exprs{boolean(true)};
+  bool is_conditional =
+      (!call.has_input(0) && call.has_input(1)) || b.contents(goes_on) != Exprs{boolean(true)};
   const auto run_body = [&](Scope& body, const Expr& turn, const Items& carried) {
     const Value number = as_declared(body.b, body.b.scalar(cast(DType::Int64, turn)), graph, 0);
     const Value going = as_declared(body.b, body.b.scalar(boolean(true)), graph, 1);
@@ -115,17 +114,20 @@ Items loop_op(Call& call) {
     return next;
   };
 
-  while (true) {
+  std::optional<LoopItems> results;
+  while (!results) {
     try {
-      const LoopItems results =
+      results =
           loop_over(call.scope(), limit, concat(Items{goes_on}, initial), run_body, is_conditional);
-      return concat(drop(results.carried, 1), results.stacked);
     } catch (const BecameConditional&) {
       is_conditional = true;
     } catch (const Error& error) {
       return results_of_no_turns(call, initial, (limit > 0) & b.read(goes_on)[0], error);
     }
   }
+  if (!call.has_input(0) && !is_conditional)
+    model_error("with no count and no condition, it never ends");
+  return concat(drop(results->carried, 1), results->stacked);
 }
 
 Value reverse_first_axis(Builder& b, Value x) {

@@ -102,7 +102,9 @@ Value bit_shift(Call& call) {
   return apply(call.b, function, call.input(0), call.input(1));
 }
 
+/// A float16 model finds its overflows this way, so it is given the rounded number.
 Value is_infinite(Call& call) {
+  call.replace_input(0, ops::computable(call.b, call.input(0)));
   return activation(call, UnaryFunction::IsInf, call.flag("detect_positive", true) ? 1 : 0,
                     call.flag("detect_negative", true) ? 1 : 0);
 }
@@ -206,7 +208,7 @@ Converters elementwise_converters() {
       {"Clip", 3, clip},
       {"BitShift", 2, bit_shift},
       {"Erf", 1, error_function},
-      {"IsInf", 1, is_infinite},
+      taking_narrow({"IsInf", 1, is_infinite}),
       {"Mod", 2, modulo},
       moving({"Where", 3,
               [](Call& call) {

@@ -83,7 +83,7 @@ Value reverse_sequence(Call& call) {
 Converters indexing_converters() {
   return {
       taking_narrow({"EyeLike", 1, eye_like}),
-      taking_narrow({"OneHot", 3, one_hot}),
+      typed_like({2}, {"OneHot", 3, one_hot}),
       moving({"ReverseSequence", 2, reverse_sequence}),
       moving({"Scatter", 3,
               [](Call& call) { return scatter(call, ops::ScatterElements{call.axis(0)}); }}),

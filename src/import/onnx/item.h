@@ -32,6 +32,8 @@ struct Item {
   /// The model declares its elements as float16, and they are held as float32. See
   /// `narrow_floats.h`.
   bool is_unrounded = false;
+  /// Of such an item: a Cast has rounded it, but has left what float16 is too small for.
+  bool is_from_cast = false;
 };
 
 using Items = std::vector<Item>;

@@ -21,7 +21,7 @@ Item cast_elements(Builder& b, const Item& item, DType from, DType to) {
   Item result = map_values(item, [&](Value value) {
     return b.dtype(value) == from ? b(ops::Cast{to}, {value}) : value;
   });
-  result.is_unrounded = false;
+  result.is_unrounded = result.is_from_cast = false;
   return result;
 }
 

@@ -1,9 +1,9 @@
 #pragma once
 
 // Operators on floats of under 32 bits compute in float32. A float16 result then stays float32, or
-// "unrounded", until a Cast or an output of the model: float16 ends at 65,504, which a square or a
-// sum soon passes. The results of bfloat16, which has float32's range, and of the floats of 8 bits
-// or fewer are rounded at once.
+// "unrounded", until an output of the model, and a Cast rounds only what fits: float16 ends at
+// 65,504, which a square or a sum soon passes. The results of bfloat16, which has float32's range,
+// and of the floats of 8 bits or fewer are rounded at once.
 
 #include "import/onnx/converters.h"
 

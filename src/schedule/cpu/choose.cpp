@@ -1,4 +1,5 @@
 #include "schedule/cpu/left_rows.h"
+#include "schedule/cpu/narrow_groups.h"
 #include "schedule/cpu/templates.h"
 #include "schedule/cpu/winograd.h"
 
@@ -36,6 +37,11 @@ std::string schedule_stage(Sketch& sketch, const Stage& stage) {
     return !sketch.is_constant(load_of(contraction->right).source()) ||
            !can_read_in_place(nest, view_of(contraction->left));
   };
+  if (const auto joined =
+          contraction ? across_narrow_groups(sketch, nest, *contraction) : std::nullopt) {
+    schedule_columns(sketch, *joined);
+    return "window";
+  }
   // A microcontroller has no memory to spare for that.
   if (contraction && !(sketch.target.is_portable() && copies_data())) {
     schedule_contraction(sketch, nest, *contraction);

@@ -5,9 +5,6 @@
 namespace tenon::cpu {
 namespace {
 
-/// A run of zeros is scaled as if it reached this.
-constexpr double kLeastPeak = 0x1p-100;
-
 /// Words run on from one of the source's runs to the next, unless those have scales of their own.
 Exprs staged_extents(const Method& method) {
   Exprs extents = extents_of(method.left.depth);
@@ -47,7 +44,6 @@ int StagedRows::reserve(int64_t slots) {
   };
   if (method_.peak > 0) {
     sums_ = for_each_run("sums");
-    peaks_ = for_each_run("peaks");
     units_ = for_each_run("units");
     outliers_ = b_.add_buffer("outliers", DType::Bool, slots, loop::Buffer::Space::Scratch);
   }
@@ -71,10 +67,10 @@ LeftRows StagedRows::rows() const {
 
 void StagedRows::fill(const Substitution& row) {
   const Exprs outer = source_.outer();
+  if (outliers_ >= 0) b_.store(outliers_, row.at(slot_), boolean(false));
   b_.loops(outer, [&](const Exprs& point) {
     fill_run(with(row, outer, point), flatten(point, extents_of(outer)));
   });
-  if (outliers_ >= 0) find_outlier(row.at(slot_));
   const Expr depth = runs_ * source_.length();
   b_.loop("spare", product(extents_) - depth, [&](const Expr& spare) {
     b_.store(buffer_, row.at(slot_) * row_size_ + depth + spare, integer(type_, 0));
@@ -93,7 +89,7 @@ void StagedRows::fill(const Substitution& row) {
 void StagedRows::fill_run(const Substitution& at, const Expr& run) {
   const auto fill_with = [&](const Method::Elements& element) {
     const Expr start = at.at(slot_) * row_size_ + run * source_.length();
-    method_.peak > 0 ? copy_in_fixed_point(start, at.at(slot_) * runs_ + run, element)
+    method_.peak > 0 ? copy_in_fixed_point(start, at.at(slot_), run, element)
                      : copy(start, element);
   };
   const auto read = [&](const Expr& place) {
@@ -112,14 +108,14 @@ void StagedRows::copy(const Expr& start, const Method::Elements& element) {
                       });
 }
 
-void StagedRows::copy_in_fixed_point(const Expr& start, const Expr& number,
+void StagedRows::copy_in_fixed_point(const Expr& start, const Expr& slot, const Expr& run,
                                      const Method::Elements& element) {
+  const Expr number = slot * runs_ + run;
   // The bits of magnitudes are in their order, with NaN last.
   const Expr bits = reduce_run(sketch_, Reducer::Max, source_.length(), [&](const Expr& place) {
     return bitcast(DType::Int32, abs(element(place)));
   });
-  b_.store(peaks_, number, bitcast(DType::Float32, bits));
-  const Expr largest = max(bitcast(DType::Float32, bits), real(DType::Float32, kLeastPeak));
+  const Expr largest = max(bitcast(DType::Float32, bits), real(DType::Float32, 0x1p-100));
   const Expr gain = b_.let("gain", real(DType::Float32, method_.peak) / largest);
   b_.store(units_, number, largest * real(DType::Float32, 1 / method_.peak));
   copy(start, [&](const Expr& one) { return element(one) * gain; });
@@ -127,29 +123,21 @@ void StagedRows::copy_in_fixed_point(const Expr& start, const Expr& number,
     return cast(DType::Int32, b_.load(buffer_, start + place));
   });
   b_.store(sums_, number, cast(DType::Float32, sum));
+  b_.store(outliers_, slot, b_.load(outliers_, slot) | is_outlier(largest, element));
 }
 
 /// A huge element takes the bits of the others in its run, which are all that a column sums if its
-/// weight there is 0. The row's usual magnitude is the geometric mean of its other runs' peaks,
-/// which further outliers hardly move. A float's bits are nearly its logarithm.
-void StagedRows::find_outlier(const Expr& slot) {
+/// weight there is 0. So it is an outlier if over three quarters of the run's elements that are not
+/// 0 lie far below it.
+Expr StagedRows::is_outlier(const Expr& largest, const Method::Elements& element) {
   constexpr double kLargestRatio = 256;
   constexpr double kLargestPeak = 0x1p64;
-  const auto bits_of = [](double x) { return bitcast(DType::Int32, real(DType::Float32, x)); };
-  const auto over_runs = [&](Reducer reducer, const std::function<Expr(const Expr&)>& term) {
-    return reduce_run(sketch_, reducer, runs_, [&](const Expr& run) {
-      return term(bitcast(DType::Int32, b_.load(peaks_, slot * runs_ + run)));
-    });
-  };
-  const Expr highest = over_runs(Reducer::Max, std::identity());
-  const Expr allowed = cast(DType::Float32, bits_of(kLargestRatio) - bits_of(1));
-  const Expr excess = over_runs(Reducer::Sum, [&](const Expr& peak) {
-    return select(equal(peak, 0), real(DType::Float32, 0),
-                  cast(DType::Float32, highest - peak) - allowed);
+  const Expr least = b_.let("least", largest * real(DType::Float32, 1 / kLargestRatio));
+  const Expr votes = reduce_run(sketch_, Reducer::Sum, source_.length(), [&](const Expr& place) {
+    const Expr vote = select(abs(element(place)) < least, integer(DType::Int32, 1), -3);
+    return select(equal(element(place), 0), 0, vote);
   });
-  // The highest run itself has added `-allowed`.
-  b_.store(outliers_, slot,
-           (highest > bits_of(kLargestPeak)) | ((highest > 0) & (excess + allowed > 0)));
+  return (votes > 0) | !(largest <= real(DType::Float32, kLargestPeak));
 }
 
 Expr StagedRows::has_outlier(const Substitution& row) const {

@@ -29,9 +29,9 @@ class StagedRows {
  private:
   void fill_run(const Substitution& at, const Expr& run);
   void copy(const Expr& start, const Method::Elements& element);
-  /// `number` counts the runs of all slots.
-  void copy_in_fixed_point(const Expr& start, const Expr& number, const Method::Elements& element);
-  void find_outlier(const Expr& slot);
+  void copy_in_fixed_point(const Expr& start, const Expr& slot, const Expr& run,
+                           const Method::Elements& element);
+  Expr is_outlier(const Expr& largest, const Method::Elements& element);
 
   Sketch& sketch_;
   loop::Builder& b_;
@@ -45,10 +45,8 @@ class StagedRows {
   Expr row_size_;
   Expr slot_;
   int buffer_ = -1;
-  // For each slot and run: the sum of its staged elements, its largest magnitude, and what 1 stands
-  // for.
+  // For each slot and run: the sum of its staged elements, and what 1 stands for.
   int sums_ = -1;
-  int peaks_ = -1;
   int units_ = -1;
   /// For each slot.
   int outliers_ = -1;

@@ -53,7 +53,7 @@ class WinogradTemplate {
         blocks_(ceil_div(column_.extent(), plan.block_columns)),
         panels_(plan.block_columns / tile_.panel_width()),
         groups_(plan.block_columns / tile_.columns()),
-        input_row_(plan.bundles * plan.depth()),
+        input_row_(plan.groups * plan.depth()),
         input_stride_(unaliased(plan.block_tiles * input_row_ / plan.pack()) * plan.pack()),
         product_stride_(unaliased(plan.block_tiles * plan.block_columns)),
         weights_(pack_weights()),
@@ -62,7 +62,7 @@ class WinogradTemplate {
         products_(
             b_.add_buffer("products", sum_type_, plan.points() * product_stride_, Space::Scratch)),
         padding_(
-            b_.add_padding(fill_of(plan.contraction.left), plan.bundles * plan.channel.extent())) {
+            b_.add_padding(fill_of(plan.contraction.left), plan.groups * plan.channel.extent())) {
     // Sums of integers are exact.
     if (!plan.is_whole) outliers_.emplace(sketch, plan, tile_.panel_width(), padding_);
   }
@@ -178,7 +178,7 @@ class WinogradTemplate {
 
   void transform_inputs(const Expr& tile) {
     const Substitution at = locate(tile);
-    const Expr channels = plan_.bundles * plan_.channel.extent();
+    const Expr channels = plan_.groups * plan_.channel.extent();
     const Exprs groups{y_.groups, x_.groups};
     b_.loops(make_axes("group", groups), [&](const Exprs& group) {
       const auto windows = map(iota(0, plan_.points()), [&](int64_t point) {
@@ -276,19 +276,19 @@ class WinogradTemplate {
       for (const Region& region : regions) prefetch(region, point, at[1] * count + at[2]);
       const Expr start = ((block * plan_.points() + point) * groups_ + at[1]) * group_size;
       const Expr column = block * plan_.block_columns + at[1] * tile_.columns();
-      const Expr bundle = plan_.bundle_of(column);
+      const Expr own_group = plan_.group_of(column);
       tile_.locate(at[2], split, [&](const Expr& first, int height) {
         Steps steps{depth, {}, 1, weights_};
         for (int panel = 0; panel < plan_.tile.panels; ++panel)
           steps.starts.push_back(start + panel * depth * tile_.panel_width());
         for (int row = 0; row < height; ++row) {
           steps.rows.push_back(tile_.row_at(
-              inputs_, point * input_stride_ + (first + row) * input_row_ + bundle * depth));
+              inputs_, point * input_stride_ + (first + row) * input_row_ + own_group * depth));
           b_.retype(steps.rows.back(), b_.dtype(weights_));
         }
         steps.upcoming.push_back(
             {weights_, start + lookahead + at[2] * depth * weight_share, weight_share});
-        if (!inputs_fit && plan_.bundles == 1) {
+        if (!inputs_fit && plan_.groups == 1) {
           steps.upcoming.push_back(
               {inputs_,
                (point + 1) * input_stride_ + (first * plan_.pack() + at[1] * input_share) * depth,

@@ -37,13 +37,8 @@ struct WinogradPlan {
   Expr channel;
   /// A convolution along one axis has a trivial first slide.
   std::array<Slide, 2> slides;
-  /// Neighbouring groups make a bundle, whose columns fill whole vectors. Its weights are zero
-  /// between groups, and `channel` covers its inputs.
-  int64_t bundles = 1;
-  /// The convolution's own groups, an axis over one's inputs, and the weight at that and a column.
+  /// Of the convolution. `channel` covers one's inputs, and its outputs fill whole vectors.
   int64_t groups = 1;
-  Expr group_channel = {};
-  Expr group_weight = {};
   int64_t typical_tiles = 0;
   /// A task takes at most so many tiles, and so many columns.
   int64_t block_tiles = 0;
@@ -62,8 +57,8 @@ struct WinogradPlan {
   }
   int64_t steps() const { return depth() / pack(); }
   Expr tiles() const { return product(extents_of(images)) * slides[0].tiles() * slides[1].tiles(); }
-  Expr bundle_of(const Expr& column) const {
-    return min(floor_div(column * bundles, contraction.column.extent()), bundles - 1);
+  Expr group_of(const Expr& column) const {
+    return min(floor_div(column * groups, contraction.column.extent()), groups - 1);
   }
 };
 

@@ -36,7 +36,7 @@ WinogradOutliers::WinogradOutliers(Sketch& sketch, const WinogradPlan& plan, int
       span_{span_of(y_), span_of(x_)},
       weights_(pack_weights()),
       tap_masks_(pack_tap_masks()),
-      is_direct_(b_.add_buffer("is_direct", DType::Bool, plan.block_tiles * plan.bundles,
+      is_direct_(b_.add_buffer("is_direct", DType::Bool, plan.block_tiles * plan.groups,
                                Space::Scratch)) {}
 
 int WinogradOutliers::pack_weights() {
@@ -44,20 +44,21 @@ int WinogradOutliers::pack_weights() {
   const Expr panel = axis("panel", ceil_div(column.extent(), panel_width_));
   const Expr within = axis("within", panel_width_);
   const Expr own = panel * panel_width_ + within;
-  return sketch_.pack({{panel, y_.tap, x_.tap, plan_.group_channel, within},
-                       guarded(own < column.extent(),
-                               substitute(plan_.group_weight, {{column, own}}), real(kFloat, 0))});
+  return sketch_.pack(
+      {{panel, y_.tap, x_.tap, plan_.channel, within},
+       guarded(own < column.extent(), substitute(plan_.contraction.right, {{column, own}}),
+               real(kFloat, 0))});
 }
 
 /// Evenly spaced weights stand for all. To take a tap for masked only makes the windows smaller.
 int WinogradOutliers::pack_tap_masks() {
   constexpr int64_t kMostSamples = 1024;
-  const Exprs axes{plan_.contraction.column, plan_.group_channel};
+  const Exprs axes{plan_.contraction.column, plan_.channel};
   const int64_t count = product(extents_of(axes)).bounds().low;
   const int64_t step = (count / kMostSamples) | 1;
   const Expr sample = axis("sample", count / step);
   const Expr weight =
-      substitute(plan_.group_weight, axes, unflatten(sample * step, extents_of(axes)));
+      substitute(plan_.contraction.right, axes, unflatten(sample * step, extents_of(axes)));
   return sketch_.pack(
       {{y_.tap, x_.tap}, select(equal(weight, 0), integer(kBits, 0), -1), {sample}, Reducer::Min});
 }
@@ -65,19 +66,19 @@ int WinogradOutliers::pack_tap_masks() {
 void WinogradOutliers::inspect(const Expr& tile, const Substitution& corner) {
   const Expr& channels = plan_.channel.extent();
   const int magnitudes = b_.add_buffer("magnitudes", kBits, product(span_), Space::Stack);
-  b_.loop("bundle", plan_.bundles, [&](const Expr& bundle) {
+  b_.loop("group", plan_.groups, [&](const Expr& group) {
     b_.loops(make_axes("pixel", span_), [&](const Exprs& steps) {
       const int pixel = point_at_pixel(b_, plan_, corner, steps, padding_);
       b_.store(magnitudes, flatten(steps, span_),
                reduce_run(sketch_, Reducer::Max, channels, [&](const Expr& channel) {
-                 return bitcast(kBits, abs(b_.load(pixel, bundle * channels + channel)));
+                 return bitcast(kBits, abs(b_.load(pixel, group * channels + channel)));
                }));
     });
     const Expr largest = reduce_run(sketch_, Reducer::Max, product(span_),
                                     [&](const Expr& pixel) { return b_.load(magnitudes, pixel); });
     const Expr smallest = bitcast(kFloat, smallest_window(corner, magnitudes));
     const Expr limit = min(smallest * real(kFloat, kLargestRatio), real(kFloat, kLargestInput));
-    b_.store(is_direct_, tile * plan_.bundles + bundle, !(bitcast(kFloat, largest) <= limit));
+    b_.store(is_direct_, tile * plan_.groups + group, !(bitcast(kFloat, largest) <= limit));
   });
 }
 
@@ -119,7 +120,7 @@ void WinogradOutliers::replace_results(const Expr& tile, const Substitution& cor
   const Expr& columns = plan_.contraction.column.extent();
   b_.loop("panel", plan_.block_columns / panel_width_, [&](const Expr& panel) {
     const Expr first = first_column + panel * panel_width_;
-    const Expr is_direct = b_.load(is_direct_, tile * plan_.bundles + plan_.bundle_of(first));
+    const Expr is_direct = b_.load(is_direct_, tile * plan_.groups + plan_.group_of(first));
     b_.when(is_direct & (first < columns), [&] {
       b_.loop("line", y_.method.outputs(), [&](const Expr& line) {
         sum_line(corner, line, first, [&](int output, const Expr& column, const Expr& sum) {
@@ -131,15 +132,15 @@ void WinogradOutliers::replace_results(const Expr& tile, const Substitution& cor
   });
 }
 
-/// One line of a tile's outputs, for one panel. Each column reads only its own group's channels,
-/// since a weight of 0 would not stop another group's NaN.
+/// One line of a tile's outputs, for one panel.
 void WinogradOutliers::sum_line(const Substitution& corner, const Expr& line,
                                 const Expr& first_column,
                                 const std::function<void(int, const Expr&, const Expr&)>& write) {
   const int width = sketch_.width_for(kFloat);
   const int across = x_.method.outputs();
-  const Exprs depth{y_.tap, x_.tap, plan_.group_channel};
-  const Expr group_columns = floor_div(plan_.contraction.column.extent(), plan_.groups);
+  const Exprs depth{y_.tap, x_.tap, plan_.channel};
+  const Expr first_channel =
+      b_.let("channels", plan_.group_of(first_column) * plan_.channel.extent());
   const Expr panel = b_.let_below("panel", floor_div(first_column, panel_width_),
                                   ceil_div(plan_.contraction.column.extent(), panel_width_));
   const int sums = b_.add_buffer("sums", kFloat, across * panel_width_, Space::Stack);
@@ -160,10 +161,8 @@ void WinogradOutliers::sum_line(const Substitution& corner, const Expr& line,
       const Expr step =
           panel * product(extents_of(depth)) + flatten(concat(tap, {channel}), extents_of(depth));
       for_each_sum([&](int output, const Expr& column, const Expr& slot) {
-        const Expr group =
-            min(floor_div(panel * panel_width_ + column, group_columns), plan_.groups - 1);
         b_.store(sums, slot,
-                 mul_add(b_.load(pixels[output], group * depth[2].extent() + channel),
+                 mul_add(b_.load(pixels[output], first_channel + channel),
                          b_.load(weights_, step * panel_width_ + column), b_.load(sums, slot)));
       });
     });

@@ -7,13 +7,14 @@ namespace tenon::cpu {
 /// Winograd's rounding errors are relative to the largest input of a tile, and reach all of the
 /// tile's results, even those whose windows leave that input out. So a tile takes the direct sum if
 /// its largest input is not finite, or is far above the largest in one of its windows. That also
-/// makes a window of zeros sum to exactly 0. Each bundle of channels is judged by itself.
+/// makes a window of zeros sum to exactly 0. Each group of a grouped convolution is judged by
+/// itself.
 class WinogradOutliers {
  public:
-  /// No panel of `panel_width` columns straddles two bundles.
+  /// No panel of `panel_width` columns straddles two groups.
   WinogradOutliers(Sketch& sketch, const WinogradPlan& plan, int panel_width, int padding);
 
-  /// Notes which bundles of the task's `tile`, which starts at `corner`, need the direct sum.
+  /// Notes which groups of the task's `tile`, which starts at `corner`, need the direct sum.
   void inspect(const Expr& tile, const Substitution& corner);
   /// Stores those sums in `results`, which has a block of columns for each of the tile's outputs.
   void replace_results(const Expr& tile, const Substitution& corner, const Expr& first_column,
@@ -39,7 +40,7 @@ class WinogradOutliers {
   int weights_;
   /// For each tap, all ones; or 0 if all its weights are, as in a masked convolution.
   int tap_masks_;
-  /// For each tile and bundle.
+  /// For each tile and group.
   int is_direct_;
 };
 

@@ -31,38 +31,27 @@ std::optional<Slide> find_slide(const Contraction& contraction, const Expr& tap)
   return std::nullopt;
 }
 
-/// Respells a grouped convolution in bundles, if its groups lie side by side.
-bool bundle_groups(WinogradPlan& plan, int64_t width) {
+/// Gives a grouped convolution one column for all its groups, if they lie side by side and each
+/// fills whole vectors.
+bool join_groups(WinogradPlan& plan, int64_t width) {
   Contraction& contraction = plan.contraction;
   const Expr group = contraction.batch[0];
   const auto groups = group.extent().as_integer();
-  const int64_t inputs = plan.channel.extent().bounds().low;
   const int64_t outputs = contraction.column.extent().bounds().low;
-  if (contraction.batch.size() > 1 || !groups ||
-      stride_along(viewed_load(contraction.left).operand(0), group) != Expr(inputs) ||
-      (contraction.left.is(Kind::Guarded) && depends_on(contraction.left.operand(0), group))) {
+  if (contraction.batch.size() > 1 || !groups || outputs % width != 0 ||
+      stride_along(viewed_load(contraction.left).operand(0), group) != plan.channel.extent() ||
+      depends_on(guard_of(contraction.left), group)) {
     return false;
   }
-  int64_t size = 1;
-  while (*groups % size != 0 || size * outputs % width != 0 || size * inputs < kFewestChannels) {
-    if (++size > *groups) return false;
-  }
   const Expr column = axis("column", *groups * outputs);
-  const Expr channel = axis("channel", size * inputs);
   const Substitution by_column{{group, floor_div(column, outputs)},
                                {contraction.column, floor_mod(column, outputs)}};
-  plan.groups = *groups;
-  plan.group_weight = substitute(contraction.right, by_column);
-  contraction.right = guarded(
-      equal(floor_div(channel, inputs), floor_mod(by_column.at(group), size)),
-      substitute(contraction.right, with(by_column, {plan.channel}, {floor_mod(channel, inputs)})),
-      real(DType::Float32, 0));
-  contraction.left = substitute(contraction.left, {{group, 0}, {plan.channel, channel}});
+  contraction.right = substitute(contraction.right, by_column);
+  contraction.left = substitute(contraction.left, {{group, 0}});
   contraction.column = column;
   plan.nest.axes = concat(contraction.rows, {column});
   plan.nest.transform([&](const Expr& expr) { return substitute(expr, by_column); });
-  plan.channel = channel;
-  plan.bundles = *groups / size;
+  plan.groups = *groups;
   return true;
 }
 
@@ -109,9 +98,7 @@ std::optional<WinogradPlan> as_convolution(const Kernel& kernel, const Target& t
     slides.push_back(*slide);
   }
   if (!plan.channel.defined() || slides.empty() || slides.size() > 2) return std::nullopt;
-  plan.group_channel = plan.channel;
-  plan.group_weight = contraction->right;
-  if (!contraction->batch.empty() && !bundle_groups(plan, width)) return std::nullopt;
+  if (!contraction->batch.empty() && !join_groups(plan, width)) return std::nullopt;
   const int64_t channels = plan.channel.extent().bounds().low;
   if (channels < kFewestChannels * plan.pack() || channels % plan.pack() != 0) return std::nullopt;
   plan.slides = {slides.size() == 2 ? slides[0] : Slide{axis("unit", 1), axis("unit", 1)},
@@ -172,7 +159,7 @@ double choose_blocks(WinogradPlan& plan, const std::optional<WinogradPlan>& led,
   const int64_t tiles = typical_for_one_image(plan.tiles(), plan);
   plan.typical_tiles = tiles;
   plan.block_columns = led ? led->block_columns : choose_block_columns(columns, width);
-  if (plan.bundles == 1) {
+  if (plan.groups == 1) {
     const auto fits = [&](int64_t block) { return block <= round_up(columns, width); };
     plan.block_columns = decider.choose("block_columns", plan.block_columns,
                                         filter(Integers{32, 48, 64, 96, 128, 192, 256}, fits));
@@ -186,14 +173,14 @@ double choose_blocks(WinogradPlan& plan, const std::optional<WinogradPlan>& led,
       "block_tiles", preferred, filter(Integers{12, 18, 24, 36, 48, 72, 112, 200}, is_useful));
   plan.block_tiles = plan.tiles().is_constant() ? ceil_div(tiles, ceil_div(tiles, most)) : most;
   const ProductSize size{std::max<int64_t>(std::min(plan.block_tiles, tiles), 2),
-                         plan.bundles > 1 ? columns / plan.bundles : plan.block_columns,
+                         plan.groups > 1 ? columns / plan.groups : plan.block_columns,
                          plan.steps(),
                          kElementBytes,
                          plan.tiles().is_constant(),
                          plan.is_whole ? kTemporariesOfASequence : 0};
-  plan.tile = plan.bundles > 1 ? choose_tile(size, target) : decide_tile(size, target, decider);
-  if (plan.bundles > 1) {
-    // No panel may straddle two bundles.
+  plan.tile = plan.groups > 1 ? choose_tile(size, target) : decide_tile(size, target, decider);
+  if (plan.groups > 1) {
+    // No panel may straddle two groups.
     plan.tile.vectors = static_cast<int>(std::gcd(plan.tile.all_vectors(), size.columns / width));
     plan.tile.panels = 1;
     plan.block_columns = choose_block_columns(columns, plan.tile.vectors * width);
@@ -209,9 +196,8 @@ double choose_blocks(WinogradPlan& plan, const std::optional<WinogradPlan>& led,
       count(ceil_div(columns, size.columns) * tiles) / count(size.rows);
   const double passes = plan.slides[0].method.points() > 1 ? 2 : 1.5;
   const double transforms =
-      count(tiles) *
-      count(ceil_div(plan.bundles * plan.steps(), width) + ceil_div(columns, width)) * passes *
-      kCyclesPerTransformedVector;
+      count(tiles) * count(ceil_div(plan.groups * plan.steps(), width) + ceil_div(columns, width)) *
+      passes * kCyclesPerTransformedVector;
   return with_weights(plan.points() * products, weights, target) + (plan.points() * transforms);
 }
 
@@ -262,7 +248,7 @@ std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& ta
   WinogradPlan plan = *convolution;
   const auto methods = map(plan.slides, [&](const Slide& slide) {
     return filter(methods_for(slide, most_points),
-                  [&](const Slide& one) { return plan.bundles == 1 || one.groups == 1; });
+                  [&](const Slide& one) { return plan.groups == 1 || one.groups == 1; });
   });
   if (methods[0].empty() || methods[1].empty()) return std::nullopt;
   Decider leading;

@@ -338,3 +338,10 @@ def test_logarithms_of_powers_are_exact(dtype):
     found = tenon.compile(module, example_inputs=inputs)(*inputs)
     torch.testing.assert_close(found[:3], (twos, tens, inputs[0]), rtol=0, atol=0)
     torch.testing.assert_close(found[3:], module(*inputs)[3:], rtol=3e-7, atol=1e-7, equal_nan=True)
+
+
+def test_index_fill_counts_a_negative_index_from_the_end():
+    module = module_of(lambda x, i: (x.index_fill(0, i, 9.0), x.clone().index_fill_(0, i, x[1])))
+    x, places = torch.arange(5.0), torch.tensor([-1, 2])
+    model = tenon.compile(module, example_inputs=(x, places.abs()))
+    torch.testing.assert_close(model(x, places), module(x, places))

@@ -355,6 +355,21 @@ def test_a_script_raises_its_errors(saved, options):
             model(*inputs)
 
 
+class OnlyChecking(nn.Module):
+    def forward(self, x):
+        for i in range(x.size(0)):
+            if x[i] < 0:
+                raise ValueError("negative")
+        return x * 2
+
+
+def test_a_loop_that_only_checks_is_kept(saved):
+    model = tenon.compile(saved(OnlyChecking()), example_inputs=(torch.ones(2),))
+    assert model(torch.ones(2)).tolist() == [2, 2]
+    with pytest.raises(tenon.InputError, match="negative"):
+        model(torch.tensor([1.0, -1.0]))
+
+
 class Asserting(nn.Module):
     def forward(self, x):
         assert bool((x > 0).all())

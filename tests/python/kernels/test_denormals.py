@@ -40,6 +40,14 @@ def test_a_denormal_guard_guards(before, guard, is_constant):
         np.testing.assert_allclose(found, reference(model, inputs)[0], rtol=1e-2)
 
 
+def test_a_guard_for_each_column_reaches_a_later_kernel():
+    net = Net()
+    product = net.Relu(net.MatMul(net.input("x", [4, 8]), noise(8, 32)))
+    guarded = net.Add(product, np.full(32, TINY))
+    model = net.model(net.Div(guarded, net.ReduceSum(guarded, np.array([1]))))
+    np.testing.assert_allclose(tenon.compile(model)(np.zeros((4, 8), F)), 1 / 32)
+
+
 @pytest.mark.parametrize("target", ["aarch64", "c"])
 def test_other_targets(target):
     model, inputs = guarded_model("product", "logarithm", True)

@@ -81,7 +81,7 @@ def test_an_outlier_reaches_only_the_results_that_read_it(name):
 
 
 @pytest.mark.parametrize("target", ["x86-64-v2", "aarch64", "x86-64-v2,x86-64-v3"])
-@pytest.mark.parametrize("name", ["odd channels", "groups of 4"])
+@pytest.mark.parametrize("name", ["odd channels", "groups of 16"])
 def test_other_targets(name, target):
     shape, weights, attributes = CONVOLUTIONS[name]
     assert_only_readers_change(convolution(shape, noise(*weights) / 8, attributes), shape, target)
@@ -105,10 +105,12 @@ def test_a_masked_tap_reads_nothing(taps):
         np.testing.assert_allclose(compiled(x), exact(model, {"x": x})[0], rtol=1e-3, atol=1e-4)
 
 
-def test_a_hole_sums_to_zero_in_its_own_group():
+@pytest.mark.parametrize("size", [4, 8, 16, 32])
+def test_a_hole_sums_to_zero_in_its_own_group(size):
     mask = np.ones((1, 96, 24, 24), np.float32)
-    mask[:, 32:64, 3:14, 6:19] = 0
-    model = convolution(mask.shape, np.ones((96, 32, 3, 3), np.float32), {"group": 3})
+    mask[:, size : 2 * size, 3:14, 6:19] = 0
+    net, weights = Net(), np.ones((96, size, 3, 3), np.float32)
+    model = net.model(net.Conv(net.input("x", mask.shape), weights, group=96 // size))
     np.testing.assert_array_equal(
         tenon.compile(model)(mask) == 0, exact(model, {"x": mask})[0] == 0
     )

@@ -107,3 +107,16 @@ def test_a_product_of_many_short_runs_keeps_its_precision():
     model = tenon.compile(net.model(net.Conv(image, window)))
     found = model(np.ones((1, 2, 402, 303), np.float32), np.full((8, 2, 400, 300), 0.1, np.float32))
     np.testing.assert_allclose(found, 24_000, rtol=2e-5)
+
+
+@pytest.mark.parametrize(("op", "factor"), [("Div", math.log(2)), ("Mul", 1 / math.log(2))])
+def test_log2_as_exporters_spell_it_is_exact_at_powers(op, factor):
+    net = Net()
+    model = tenon.compile(
+        net.model(net.node(op, net.Log(net.input("x", ["n"])), np.float32(factor)))
+    )
+    powers = np.arange(-149, 128)
+    np.testing.assert_array_equal(model(np.ldexp(np.float32(1), powers)), powers)
+    others = np.float32([0, np.inf, -1, np.nan, 3e-45, 0.3, 1.001, 8191, 3e38])
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(model(others), np.log2(others), rtol=3e-7)

@@ -56,6 +56,16 @@ MODELS = {
         }""",
         [{"n": np.array(n), "x": np.array(1, np.float32)} for n in (2, 10)],
     ),
+    "only-a-break": (
+        """(float x) => (float y) <float top = {5}> {
+            y = Loop("", "", x) <body = step (int64 i, bool on, float old)
+            => (bool still, float new) {
+                new = Add(old, old)
+                still = Less(new, top)
+            }>
+        }""",
+        [{"x": np.array(x, np.float32)} for x in (1, 9)],
+    ),
     "while-that-swaps-and-stacks": (
         """(float a, float b)
             => (float x, float y, float[t] seen) <bool go = {1}, float top = {100}> {

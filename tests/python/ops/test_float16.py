@@ -25,6 +25,11 @@ WAYS = {
     "gathered": "same = Gather<axis = 1>(square, columns)",
     "padded": "wider = Pad(square, pads) same = Gather<axis = 1>(wider, columns)",
     "product": "eye = Cast<to = 10>(identity) same = MatMul(square, eye)",
+    "one-hot": """ends = Reshape(square, flat)
+        pair = Gather(ends, two)
+        hot = OneHot(zero, one, pair)
+        none = Sub(hot, hot)
+        same = Add(square, none)""",
     "dropout": "same = Dropout(square)",
     "sequence": """parts = SplitToSequence(square)
         same = ConcatFromSequence<axis = 0>(parts)""",
@@ -53,6 +58,7 @@ def test_a_square_does_not_overflow(way, options):
     identity = ", ".join(map(str, np.eye(6).flat))
     model = parse(f"""(float16[n,6] x, bool yes) => (float16[n,6] y)
         <int64[1] zero = {{0}}, int64 one = {{1}}, int64[6] columns = {{0, 1, 2, 3, 4, 5}},
+         int64[1] flat = {{-1}}, int64[2] two = {{0, 1}},
          int64[4] pads = {{0, 0, 0, 2}}, float[6,6] identity = {{{identity}}}> {{
         square = Mul(x, x)
         {WAYS[way]}
@@ -78,6 +84,25 @@ def test_norms_that_are_spelt_out(is_constant, options):
     assert_same(found, [y.astype(H) for y in (unit, unit, 60 * standard)], 1e-4)
 
 
+@pytest.mark.parametrize("options", EXECUTIONS, ids=str)
+def test_the_casts_that_a_converter_leaves_in_a_norm(options):
+    net = Net()
+    x = net.input("x", X.shape, H)
+    total = net.ReduceSum(net.Cast(net.Mul(x, x), to=10), ints(1))
+    guarded = net.Cast(net.Max(net.Cast(total, to=1), np.float32(1e-6)), to=10)
+    found = tenon.compile(net.model(net.Div(x, net.Sqrt(guarded))), **options)(X)
+    unit = X / np.linalg.norm(X.astype(float), axis=1, keepdims=True)
+    assert_same([found], [unit.astype(H)], 1e-3)
+
+
+def test_a_model_can_find_its_own_overflow():
+    net = Net()
+    x = net.input("x", [2], H)
+    square = net.Mul(x, x)
+    model = net.model(net.Where(net.IsInf(square), H(65504), square))
+    assert tenon.compile(model)(H([3, 300])).tolist() == [9, 65504]
+
+
 def test_a_scatter_adds_without_rounding():
     net = Net()
     zeros = np.zeros(5000, np.int64)
@@ -96,7 +121,7 @@ def test_casts_and_outputs_round(options):
     assert (half.dtype, like.dtype) == (H, H)
     assert half.tolist() == rounded.tolist() == [1, np.inf]
     assert wide.tolist() == [float(H(0.1)) * 10, 1e6]
-    assert whole[0] == 1
+    assert whole.tolist() == [1, 10**6]
 
 
 def test_bfloat16_is_rounded_after_each_operator():

@@ -239,6 +239,16 @@ def test_a_row_that_fixed_point_cannot_hold_stays_in_floats(zeros, target):
         assert (np.abs(found[is_finite] - expected[is_finite]) <= allowed[is_finite]).all()
 
 
+def test_an_outlier_in_every_group_does_not_hide_the_rest():
+    case, x = NBits(depth=256, columns=256), noise(3, 256)
+    # The first code of each group is its zero point.
+    case.operands["b"][..., 0] = case.operands["b"][..., 0] & 0xF0 | 8
+    x[:, ::32] = 0
+    expected = x @ case.weights
+    x[:, ::32] = 1e9
+    np.testing.assert_allclose(tenon.compile(case.model(3))(x), expected, atol=1e-5)
+
+
 @pytest.mark.parametrize(("dtype", "zero"), [(U8, 128), (np.uint16, 32768)])
 def test_a_zero_point_cancels_before_the_sum(dtype, zero):
     steps = codes(np.int8, 4096, 24, limit=40).astype(int)

@@ -193,7 +193,8 @@ def _driver(is_arm):
     with tempfile.TemporaryDirectory() as folder:
         target = "aarch64" if is_arm else "x86-64-v2"
         tenon.compile(dense_model(1, 1, 1), target=target).save(Path(folder, "model.so"))
-        subprocess.run([*compiler, "-I.", source, "./model.so"], cwd=folder, check=True)
+        command = [*compiler, "-I.", "-DTENON_PLAIN_NAMES", source, "./model.so"]
+        subprocess.run(command, cwd=folder, check=True)
         return Path(folder, "a.out").read_bytes()
 
 

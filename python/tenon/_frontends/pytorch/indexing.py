@@ -46,10 +46,17 @@ def checked_decompositions(usual: Mapping[object, Callable[..., Any]]) -> dict[o
         count = indices.max().item() + 1 if isinstance(count, int) and count == -1 else count
         return usual[aten.one_hot.default](checked(indices, count), count)
 
+    def fill(operator: Any, x: Any, dim: int, indices: Any, value: Any) -> Any:
+        """It takes a negative index, but is decomposed into `index_copy`."""
+        size = x.shape[dim] if x.dim() else 1
+        return usual[operator](x, dim, torch.where(indices < 0, indices + size, indices), value)
+
+    fills = [aten.index_fill.int_Scalar, aten.index_fill.int_Tensor]
     updates = [aten.index_add.default, aten.index_copy.default]
     return {
         aten.one_hot.default: one_hot,
         **{each: functools.partial(update, each) for each in updates},
+        **{each: functools.partial(fill, each) for each in fills},
     }
 
 

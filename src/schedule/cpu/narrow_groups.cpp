@@ -1,0 +1,31 @@
+#include "schedule/cpu/narrow_groups.h"
+
+#include "support/ranges.h"
+
+namespace tenon::cpu {
+
+std::optional<Nest> across_narrow_groups(const Sketch& sketch, Nest nest,
+                                         const Contraction& contraction) {
+  if (sketch.part || contraction.batch.size() != 1 || nest.reduce_axes.size() < 2 ||
+      contraction.left.type() != DType::Float32 || !contraction.right.is(Kind::Load) ||
+      !sketch.is_constant(contraction.right.source()))
+    return std::nullopt;
+  const Expr& group = contraction.batch[0];
+  const int64_t outputs = contraction.column.extent().as_integer().value_or(kLargestSize);
+  const auto is_contiguous = [&](const Write& write) {
+    return stride_along(write.position, group) == Expr(outputs);
+  };
+  const int width = sketch.width_for(DType::Float32);
+  if (outputs == 0 || outputs >= width || width % outputs != 0 || !group.extent().is_constant() ||
+      depends_on(guard_of(contraction.left), group) ||
+      !std::ranges::all_of(nest.writes, is_contiguous))
+    return std::nullopt;
+  const Expr column = axis("column", group.extent() * outputs);
+  const Substitution by_column{{group, floor_div(column, outputs)},
+                               {contraction.column, floor_mod(column, outputs)}};
+  nest.axes = concat(contraction.rows, {column});
+  nest.transform([&](const Expr& expr) { return substitute(expr, by_column); });
+  return nest;
+}
+
+}  // namespace tenon::cpu

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "schedule/cpu/templates.h"
+
+namespace tenon::cpu {
+
+/// If `contraction` is a float convolution whose groups each have too few outputs to fill a vector:
+/// its nest, with one last axis that runs through all the groups.
+std::optional<Nest> across_narrow_groups(const Sketch& sketch, Nest nest,
+                                         const Contraction& contraction);
+
+}  // namespace tenon::cpu
