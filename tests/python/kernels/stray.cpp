@@ -10,7 +10,7 @@ namespace {
 
 char** words;
 
-void touch(const int64_t* arguments, int64_t, int64_t, void* scratch) {
+void touch(const int64_t* arguments, int64_t, int64_t, void* scratch, void*) {
   const std::string_view name = words[1];
   auto* const* buffers = reinterpret_cast<void* const*>(arguments);
   auto* buffer = static_cast<volatile int64_t*>(
