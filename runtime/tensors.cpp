@@ -153,8 +153,8 @@ bool check_type(TenonContext* context, const DLTensor& tensor, const char* label
   return context->status == Success;
 }
 
-/// False for a tensor that is impossible, which is refused in its turn, or is not row-major: such an
-/// input has been copied.
+/// False for an impossible tensor, which is refused in its turn, and for one that is not row-major,
+/// since such an input has been copied.
 bool overlaps(const DLTensor& tensor, const DLTensor& output) {
   if (&tensor == &output || tensor.data == nullptr || tensor.ndim < 0 ||
       (tensor.ndim > 0 && tensor.shape == nullptr))

@@ -57,8 +57,7 @@ std::optional<Sign> as_sign(const Expr& body) {
     const double at_nan = of_nan.as_real().value_or(HUGE_VAL);
     const auto is_a_sign = [&](double x) { return std::abs(x) == size || x == 0; };
     if (!is_a_sign(value(0)) || !(is_a_sign(at_nan) || std::isnan(at_nan))) continue;
-    const Sign sign{size, value(0) == 0 || at_nan == 0,
-                    std::isnan(at_nan) ? test.operand(own) : Expr()};
+    Sign sign{size, value(0) == 0 || at_nan == 0, std::isnan(at_nan) ? test.operand(own) : Expr()};
     if (!sign.has_zero) return sign;
     // The innermost number comes first, and takes the least work to test.
     if (!found) found = sign;
@@ -247,7 +246,7 @@ class Binarizer {
   Expr find_nans(Editor& editor, const Formula& signs, const Sign& sign) const {
     const Expr& x = sign.passes_nan_of;
     if (!x.defined()) return {};
-    const Expr each = select(is_nan(x), real(DType::Float32, NAN), 0);
+    Expr each = select(is_nan(x), real(DType::Float32, NAN), 0);
     const auto traced = trace_to_sums(editor, signs, is_nan(x));
     if (!traced) return each;
     const auto is_always = [&](double nans, bool value) {

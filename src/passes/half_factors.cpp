@@ -10,7 +10,7 @@ Graph settle_half_factors(Graph graph, bool rounds) {
   if (std::ranges::none_of(graph.nodes, is_factor)) return graph;
   return Rewriter::run(graph, [&](Rewriter& rewriter, const Node& node) -> std::optional<Values> {
     if (!is_factor(node)) return std::nullopt;
-    const Values factor = rewriter[node.inputs];
+    Values factor = rewriter[node.inputs];
     if (!rounds) return factor;
     Builder& b = rewriter.builder();
     return b.apply(ops::Cast{DType::Float32}, b.apply(ops::Cast{DType::Float16}, factor));

@@ -114,14 +114,13 @@ Items sequence_map(Call& call) {
     return unrounded(b, known_sequence(b, to_dtype(output.type.elem_type), {}));
   };
   const auto map_one = [&](Scope& body, const Expr& turn, Items lists) {
-    const Items outputs = body.import_body(graph, map(inputs, [&](const Item& input) {
-                                             const Item inner = body.capture(call.scope(), input);
-                                             if (!inner.sequence) return inner;
-                                             Item element =
-                                                 element_at(body.b, *inner.sequence, turn);
-                                             element.is_unrounded = inner.is_unrounded;
-                                             return element;
-                                           }));
+    const auto argument = [&](const Item& input) {
+      Item inner = body.capture(call.scope(), input);
+      if (inner.sequence)
+        inner.tensor = element_at(body.b, std::exchange(inner.sequence, {}).value(), turn);
+      return inner;
+    };
+    const Items outputs = body.import_body(graph, map(inputs, argument));
     for (size_t i = 0; i < lists.size(); ++i) {
       if (!outputs[i].tensor.defined()) model_error("its body must give tensors");
       const Value next = unrounded(body.b, outputs[i]).tensor;
