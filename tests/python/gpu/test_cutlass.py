@@ -51,6 +51,13 @@ def test_nvcc_compiles_each_kind_of_kernel_into_the_artefact(tmp_path):
         x = net.input(dtype.__name__, ["n", 8, 8, 8], dtype)
         image = activation(net.Conv(x, noise(8, 8, 1, 1, dtype=dtype)))
         results.append(net.Gelu(net.MatMul(image, noise(8, 8, dtype=dtype))))
+    # A result that goes to a softmax stays float32.
+    for name, product, weights in [("a", net.Conv, (8, 8, 1, 1)), ("b", net.MatMul, (8, 8))]:
+        x = net.input(name, ["n", 8, 8, 8], np.float16)
+        results.append(net.Softmax(product(x, noise(*weights, dtype=np.float16))))
+    report = stage(net.model(*results), "offload", target="cuda", offload=["cutlass"])
+    assert "cutlass.conv_float16_to_float32: node" in report
+    assert "cutlass.matmul_float16_to_float32: node" in report
     model = tenon.compile(net.model(*results), target="cuda+sm_80", offload=["cutlass"])
     model.save(tmp_path / "m.so")
     assert b"ImplicitGemmConvolution" in (tmp_path / "m.so").read_bytes()
