@@ -4,6 +4,17 @@
 
 namespace tenon::cpu {
 
+Substitution join_group_axis(Nest& nest, const Contraction& contraction) {
+  const Expr& group = contraction.batch[0];
+  const Expr& outputs = contraction.column.extent();
+  const Expr column = axis("column", group.extent() * outputs);
+  Substitution by_column{{group, floor_div(column, outputs)},
+                         {contraction.column, floor_mod(column, outputs)}};
+  nest.axes = concat(contraction.rows, {column});
+  nest.transform([&](const Expr& expr) { return substitute(expr, by_column); });
+  return by_column;
+}
+
 std::optional<Nest> across_narrow_groups(const Sketch& sketch, Nest nest,
                                          const Contraction& contraction) {
   if (sketch.part || contraction.batch.size() != 1 || nest.reduce_axes.size() < 2 ||
@@ -20,11 +31,7 @@ std::optional<Nest> across_narrow_groups(const Sketch& sketch, Nest nest,
       depends_on(guard_of(contraction.left), group) ||
       !std::ranges::all_of(nest.writes, is_contiguous))
     return std::nullopt;
-  const Expr column = axis("column", group.extent() * outputs);
-  const Substitution by_column{{group, floor_div(column, outputs)},
-                               {contraction.column, floor_mod(column, outputs)}};
-  nest.axes = concat(contraction.rows, {column});
-  nest.transform([&](const Expr& expr) { return substitute(expr, by_column); });
+  join_group_axis(nest, contraction);
   return nest;
 }
 

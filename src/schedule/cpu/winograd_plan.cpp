@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "schedule/cpu/method.h"
+#include "schedule/cpu/narrow_groups.h"
 #include "schedule/cpu/winograd.h"
 #include "support/ranges.h"
 #include "support/text.h"
@@ -43,14 +44,9 @@ bool join_groups(WinogradPlan& plan, int64_t width) {
       depends_on(guard_of(contraction.left), group)) {
     return false;
   }
-  const Expr column = axis("column", *groups * outputs);
-  const Substitution by_column{{group, floor_div(column, outputs)},
-                               {contraction.column, floor_mod(column, outputs)}};
-  contraction.right = substitute(contraction.right, by_column);
+  contraction.right = substitute(contraction.right, join_group_axis(plan.nest, contraction));
   contraction.left = substitute(contraction.left, {{group, 0}});
-  contraction.column = column;
-  plan.nest.axes = concat(contraction.rows, {column});
-  plan.nest.transform([&](const Expr& expr) { return substitute(expr, by_column); });
+  contraction.column = plan.nest.axes.back();
   plan.groups = *groups;
   return true;
 }
