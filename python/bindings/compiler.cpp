@@ -104,7 +104,7 @@ NB_MODULE(_compiler, module) {
   nb::class_<Module>(module, "Module")
       .def("describe", [](const Module& own, const CompileOptions& options) {
         return as_job(kCompiling,
-                      [&] { return describe(own, options, find_levels(options.target)); });
+                      [&] { return describe(own, options, find_variants(options.target)); });
       });
   nb::class_<Program>(module, "Program")
       .def("elaborate", elaborate)
@@ -172,10 +172,13 @@ NB_MODULE(_compiler, module) {
   module.def("require_intact_files", StableFile::require_all_intact);
   module.def("builtin_names", lang::builtin_names);
   module.attr("TEXT_FORMAT") = lang::kFormatVersion;
-  module.def("architecture_of",
-             [](std::string_view target) { return find_levels(target)[0].architecture; });
-  module.def("cuda_architectures_of",
-             [](std::string_view target) { return find_levels(target)[0].gpu.architectures; });
+  module.def("architecture_of", [](std::string_view target) {
+    const Target best = find_variants(target)[0];
+    return best.emits_c() ? "c" : best.processor.architecture;
+  });
+  module.def("cuda_architectures_of", [](std::string_view target) {
+    return find_variants(target)[0].device.value_or(Device()).architectures;
+  });
   module.def("has_precision", has_precision);
   module.def("optimize", job_for(kCompiling, optimize));
   module.def("compile", job_for(kCompiling, compile));

@@ -72,8 +72,8 @@ auto writing(const Path& output, const Step& step) {
 
 void compile_files(const Path& model, const Path& output, const Options& given) {
   const CompileOptions options = options_for(model, given);
-  const Levels levels = find_levels(options.target);
-  const OutputKind kind = check_output(output, levels[0].is_portable());
+  const Variants variants = find_variants(options.target);
+  const OutputKind kind = check_output(output, variants[0].emits_c());
   const Path beside = header_beside(output);
   for (const Path& path : {output, beside}) refuse_overwriting(model, path);
   const unsigned mode = kind == OutputKind::SharedLibrary ? ACCESSPERMS : DEFFILEMODE;
@@ -81,7 +81,7 @@ void compile_files(const Path& model, const Path& output, const Options& given) 
   Draft header = writing(beside, [&] { return Draft(beside, DEFFILEMODE); });
 
   Module module = read_model(model, {given.shapes});
-  const std::string description = describe(module, options, levels);
+  const std::string description = describe(module, options, variants);
   const Descriptor memory = memory_file();
   const Compiled compiled = compile(std::move(module), options, memory.get());
   const std::string declarations =

@@ -36,7 +36,7 @@ Json describe_entry(const Entry& entry) {
 
 }  // namespace
 
-std::string describe(const Module& module, const CompileOptions& options, const Levels& levels,
+std::string describe(const Module& module, const CompileOptions& options, const Variants& variants,
                      const std::vector<std::string>& backends) {
   Json entries;
   Json appending;
@@ -47,12 +47,12 @@ std::string describe(const Module& module, const CompileOptions& options, const 
       appending[entry.name] = entry.caches;
     }
   }
-  std::istringstream features{levels.back().features};
+  std::istringstream features{variants.back().processor.features};
   Json description = {
       {"format", kFormatVersion},
       {"name", options.name},
-      {"target", join(levels, ",", [](const Target& level) { return level.name; })},
-      {"architecture", levels[0].architecture},
+      {"target", join(variants, ",", [](const Target& variant) { return variant.name; })},
+      {"architecture", variants[0].processor.architecture},
       {"features", std::vector(std::istream_iterator<std::string>(features), {})},
       {"inputs", entries[0]["inputs"]},
       {"outputs", entries[0]["outputs"]},

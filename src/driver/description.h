@@ -6,7 +6,7 @@
 namespace tenon {
 
 /// What an artefact says of itself, as JSON. `docs/artefacts.md` has the format.
-std::string describe(const Module& module, const CompileOptions& options, const Levels& levels,
+std::string describe(const Module& module, const CompileOptions& options, const Variants& variants,
                      const std::vector<std::string>& backends = {});
 
 }  // namespace tenon

@@ -76,7 +76,7 @@ class Outliner {
           const auto first = sources_;
           follow(branch.otherwise, depth + 1);
           for (const auto& [place, sources] : first) {
-            if (place.first == Place::Space::Block) sources_[place].include(sources);
+            if (place.first == Place::Space::Body) sources_[place].include(sources);
           }
         },
         [](const auto&) {},

@@ -50,7 +50,7 @@ constexpr auto kStageNames =
 class Steps {
  public:
   explicit Steps(const CompileOptions& options)
-      : options_(options), levels_(find_levels(options.target)) {
+      : options_(options), variants_(find_variants(options.target)) {
     if (options.opt_level < 0 || options.opt_level > 2)
       general_error("the optimisation level is 0, 1 or 2, not {}", options.opt_level);
     // The runtime's own symbols start with that.
@@ -67,7 +67,7 @@ class Steps {
   }
 
   const CompileOptions& options() const { return options_; }
-  const Levels& levels() const { return levels_; }
+  const Variants& variants() const { return variants_; }
 
   bool is_on(std::string_view pass) const {
     ensure(contains(optional_passes(), pass), "an optional pass is listed");
@@ -105,34 +105,35 @@ class Steps {
 
  private:
   const CompileOptions& options_;
-  Levels levels_;
+  Variants variants_;
 };
 
-IntegerHabits habits_of(const Levels& levels) {
-  const auto needs_signs = [](const Target& level) {
-    return level.has(Instruction::DotSignedQuads) && !level.has(Instruction::DotQuads);
+IntegerHabits habits_of(const Variants& variants) {
+  const auto needs_signs = [](const Target& variant) {
+    return variant.has(Instruction::DotSignedQuads) && !variant.has(Instruction::DotQuads);
   };
-  return {std::ranges::any_of(levels, needs_signs) ? DType::Int8 : DType::UInt8,
-          !levels[0].has(Instruction::MultiplyWidening) && !levels[0].is_portable()};
+  return {std::ranges::any_of(variants, needs_signs) ? DType::Int8 : DType::UInt8,
+          !variants[0].has(Instruction::MultiplyWidening) && !variants[0].emits_c()};
 }
 
 /// For quantised and binarised models. Any other gains no values, and so is not inlined again.
 void lower_narrow_products(Module& module, const Steps& steps) {
-  Derivations derivations;
+  ConstantCache constant_cache;
   const auto lower = [&](std::string_view name, const auto& pass) {
     steps.optionally(name, module, [&](Graph graph) {
       const size_t values = graph.types.size();
-      graph = pass(std::move(graph), derivations);
+      graph = pass(std::move(graph), constant_cache);
       if (graph.types.size() == values || !steps.is_on("inline")) return graph;
       return inline_formulas(remove_dead_code(std::move(graph)));
     });
   };
   lower("binary", lower_binary_products);
-  lower("quantized", [&](Graph graph, Derivations& known) {
-    return lower_quantized_products(std::move(graph), known, habits_of(steps.levels()));
+  lower("quantized", [&](Graph graph, ConstantCache& known) {
+    return lower_quantized_products(std::move(graph), known, habits_of(steps.variants()));
   });
-  steps.optionally("requantize", module,
-                   [&](Graph graph) { return fold_requantization(std::move(graph), derivations); });
+  steps.optionally("requantize", module, [&](Graph graph) {
+    return fold_requantization(std::move(graph), constant_cache);
+  });
 }
 
 void add_entries_for_sessions(Module& module, const CompileOptions& options) {
@@ -147,7 +148,7 @@ void add_entries_for_sessions(Module& module, const CompileOptions& options) {
 
 /// The first half of the pipeline, up to the stage `last`.
 Module rewrite_module(Module module, const Steps& steps, offload::Offloader& offloader, Stop last) {
-  const bool has_tensor_cores = steps.levels()[0].has(Instruction::NarrowPair);
+  const bool has_tensor_cores = steps.variants()[0].has(Instruction::NarrowPair);
   steps.always("import", module, [&](Graph graph) {
     return settle_half_factors(std::move(graph), has_tensor_cores);
   });
@@ -171,19 +172,19 @@ Module rewrite_module(Module module, const Steps& steps, offload::Offloader& off
   steps.optionally("fold-constants", module, fold_constants);
   if (const std::string& name = steps.options().weights; !name.empty()) {
     const WeightFormat format = find_weight_format(name);
-    Derivations derivations;
+    ConstantCache constant_cache;
     steps.always("weights", module, [&](Graph graph) {
-      return compress_weights(std::move(graph), format, derivations);
+      return compress_weights(std::move(graph), format, constant_cache);
     });
   }
   if (last > Stop::Formulas && !steps.options().state.empty() && steps.is_on("append") &&
-      !steps.levels()[0].is_gpu())
+      !steps.variants()[0].device)
     steps.run("append", [&] { add_entries_for_sessions(module, steps.options()); });
   steps.optionally("layout", module, assign_layouts);
   if (has_tensor_cores) {
-    Derivations derivations;
+    ConstantCache constant_cache;
     steps.optionally("keep-halves", module,
-                     [&](Graph graph) { return keep_halves(std::move(graph), derivations); });
+                     [&](Graph graph) { return keep_halves(std::move(graph), constant_cache); });
   }
   return module;
 }
@@ -194,7 +195,7 @@ FusedModule make_kernels(Module module, const Steps& steps, const Target& target
     FusedGraph fused =
         steps.run("fuse", [&] { return fuse(std::move(graph), steps.is_on("fuse")); });
     // Chains are for caches, and take memory.
-    if (steps.is_on("chain") && !target.is_portable())
+    if (steps.is_on("chain") && !target.emits_c())
       steps.run("chain", [&] { chain_kernels(fused, target); });
     if (steps.is_on("single-rows"))
       steps.run("single-rows", [&] { specialize_single_rows(fused); });
@@ -210,30 +211,30 @@ host::Program schedule_kernels(FusedModule fused, const Steps& steps, const Targ
   const CompileOptions& options = steps.options();
   const bool may_round = options.opt_level > 1;
   const GrowthLimit growth(fused);
-  const auto liberties = [&](const Kernel& kernel) {
-    return Liberties{
-        may_round && steps.is_on("winograd") && !target.is_portable() && growth.allows(kernel),
+  const auto numerics = [&](const Kernel& kernel) {
+    return Numerics{
+        may_round && steps.is_on("winograd") && !target.emits_c() && growth.allows(kernel),
         options.precision == "bfloat16", may_round && steps.is_on("fixed-point"),
         options.precision == "float16"};
   };
   const auto choose = [&](const KernelCall& call) {
     if (!options.parameters) return Parameters();
-    return options.parameters({call.kernel, call.origins, target, liberties(call.kernel)});
+    return options.parameters({call.kernel, call.origins, target, numerics(call.kernel)});
   };
   const auto settle = [&](const Kernel& kernel, const Parameters& preferences) {
     Decider decider;
     decider.preferences = preferences;
-    if (!preferences.empty()) decide_kernel(kernel, target, liberties(kernel), decider);
+    if (!preferences.empty()) decide_kernel(kernel, target, numerics(kernel), decider);
     return decider.values();
   };
   const auto schedule = [&](const Kernel& kernel, const Parameters& parameters) {
-    return schedule_kernel(kernel, target, liberties(kernel), parameters);
+    return schedule_kernel(kernel, target, numerics(kernel), parameters);
   };
-  const auto memory = target.is_portable() ? host::Memory::Fixed : host::Memory::Growing;
+  const auto memory = target.emits_c() ? host::Memory::Fixed : host::Memory::Growing;
   host::Program program = steps.run("schedule", [&] {
     return host::lower(std::move(fused), {choose, settle, schedule}, memory, weights);
   });
-  program.is_on_device = target.is_gpu();
+  program.is_on_device = target.device.has_value();
   program.is_guarded = options.guard;
   program.seeds_all = options.seeds_all;
   return program;
@@ -242,16 +243,17 @@ host::Program schedule_kernels(FusedModule fused, const Steps& steps, const Targ
 /// Refuses what the target cannot have.
 void check_target(const Steps& steps, Stop last) {
   const CompileOptions& options = steps.options();
-  if (options.profile && steps.levels().size() > 1)
-    general_error("profiling and tuning take one level at a time, not {}", quote(options.target));
-  const Target& target = steps.levels()[0];
+  if (options.profile && steps.variants().size() > 1)
+    general_error("profiling and tuning take one variant at a time, not {}", quote(options.target));
+  const Target& target = steps.variants()[0];
   for (const offload::Backend& backend : options.backends) {
-    if (target.gpu.api == (backend.is_for_cuda ? Api::Cuda : Api::None)) continue;
+    if (backend.is_for_cuda ? target.device && target.device->api == Api::Cuda : !target.device)
+      continue;
     general_error("the back end {} is for {}, not for target {}", quote(backend.name),
                   backend.is_for_cuda ? "target cuda" : "CPUs", options.target);
   }
-  if (!target.is_portable()) {
-    if (last == Stop::Source && !target.is_gpu())
+  if (!target.emits_c()) {
+    if (last == Stop::Source && !target.device)
       general_error("a CPU's target has no source; try the stage llvm or asm");
   } else if (last == Stop::Bytecode || last == Stop::Llvm || last == Stop::Asm) {
     general_error("target c has no such stage; try the stage source");
@@ -271,31 +273,32 @@ std::variant<std::string, Compiled> run_pipeline(Module module, const CompileOpt
                                                  Stop last, int descriptor) {
   const Steps steps(options);
   check_target(steps, last);
-  const bool is_portable = steps.levels()[0].is_portable();
-  if (is_portable && last >= Stop::Host) source::require_fixed_shapes(module);
+  const bool emits_c = steps.variants()[0].emits_c();
+  if (emits_c && last >= Stop::Host) source::require_fixed_shapes(module);
   offload::Offloader offloader(options.backends);
   module = rewrite_module(std::move(module), steps, offloader, last);
   if (last == Stop::Offload) return offloader.report();
   if (last <= Stop::Formulas) return to_string(module);
 
   host::Weights weights;
-  std::vector<codegen::Level> levels;
+  std::vector<codegen::Variant> variants;
   std::string listing;
-  for (const Target& target : steps.levels()) {
-    if (steps.levels().size() > 1) listing += text("# {}\n", target.name);
+  for (const Target& target : steps.variants()) {
+    if (steps.variants().size() > 1) listing += text("# {}\n", target.name);
     FusedModule fused = make_kernels(module, steps, target);
     if (last == Stop::Fused) {
       listing += to_string(fused);
       continue;
     }
-    levels.push_back({target, schedule_kernels(std::move(fused), steps, target, weights)});
-    if (last <= Stop::Loops) listing += print_program(levels.back().program, last, options.profile);
+    variants.push_back({target, schedule_kernels(std::move(fused), steps, target, weights)});
+    if (last <= Stop::Loops)
+      listing += print_program(variants.back().program, last, options.profile);
   }
   if (last <= Stop::Loops) return listing;
-  const host::Program& best = levels[0].program;
+  const host::Program& best = variants[0].program;
   if (last == Stop::Outline) return outline_of(best);
 
-  if (is_portable) {
+  if (emits_c) {
     if (last == Stop::Source) return source::print_c(options.name, best);
     return steps.run("write", [&] {
       return Compiled{
@@ -304,22 +307,22 @@ std::variant<std::string, Compiled> run_pipeline(Module module, const CompileOpt
   }
   codegen::Library library{
       options.name,
-      levels,
-      describe(module, options, steps.levels(), offloader.names()),
+      variants,
+      describe(module, options, steps.variants(), offloader.names()),
       options.profile,
       options.vm,
       options.progress,
       last == Stop::Artefact ? offloader.build() : std::vector<offload::Linkage>(),
       {},
       weights.bytes()};
-  if (const Target& target = levels[0].target; target.is_gpu()) {
-    if (last == Stop::Source) return codegen::print_shaders(best, target.gpu);
-    if (last == Stop::Asm && target.gpu.api == Api::Cuda)
-      return codegen::print_ptx(best, target.gpu);
+  if (const Target& target = variants[0].target; target.device.has_value()) {
+    if (last == Stop::Source) return codegen::print_shaders(best, *target.device);
+    if (last == Stop::Asm && target.device->api == Api::Cuda)
+      return codegen::print_ptx(best, *target.device);
     library.shaders = steps.run("build-shaders", [&] {
-      return codegen::build_shaders(best, target.gpu, options.progress);
+      return codegen::build_shaders(best, *target.device, options.progress);
     });
-    library.linkages.push_back({.embedded = target.name.substr(0, target.name.find('+')) + ".o"});
+    library.linkages.push_back({.embedded = std::string(target.device->runtime_object)});
   }
   // What the weights need, they hold.
   module = {};
@@ -355,8 +358,8 @@ bool has_precision(const CompileOptions& options) {
   if (name.empty()) return true;
   if (name != "bfloat16" && name != "float16")
     general_error("there is no precision {}; the precisions are bfloat16 and float16", quote(name));
-  return std::ranges::any_of(find_levels(options.target), [&](const Target& level) {
-    return level.has(name == "float16" ? Instruction::NarrowPair : Instruction::DotBfloatPairs);
+  return std::ranges::any_of(find_variants(options.target), [&](const Target& variant) {
+    return variant.has(name == "float16" ? Instruction::NarrowPair : Instruction::DotBfloatPairs);
   });
 }
 

@@ -65,7 +65,7 @@ Compiled compile(Module module, const CompileOptions& options, int descriptor);
 /// llvm, asm and source.
 std::string show(Module module, const CompileOptions& options, std::string_view stage);
 
-/// The calls of kernels that `compile` would make for its best level; see `driver/outline.h`.
+/// The calls of kernels that `compile` would make for its best variant; see `driver/outline.h`.
 std::string outline(Module module, const CompileOptions& options);
 
 /// The module of formulas that `compile` would make kernels of.

@@ -9,7 +9,7 @@ struct Task {
   Kernel kernel;
   std::vector<std::string> origins;
   Target target;
-  Liberties liberties;
+  Numerics numerics;
 
   /// The same for tasks that have the same choices, in any process.
   std::string identity() const;

@@ -1,7 +1,7 @@
 #include "gradient/preimage.h"
 
 #include "expr/arithmetic.h"
-#include "expr/typical.h"
+#include "expr/estimate.h"
 #include "support/ranges.h"
 
 namespace tenon::gradient {
@@ -48,7 +48,7 @@ class Solver {
 
     // As of a sliding window: each tap has its own stop.
     const Expr longest =
-        std::ranges::max(unknowns, {}, [](const Expr& one) { return typical(one.extent()); });
+        std::ranges::max(unknowns, {}, [](const Expr& one) { return estimate_size(one.extent()); });
     const Expr& stride = strides.at(longest);
     const int sign = stride.bounds().low < 0 ? -1 : 1;
     const Expr distance = (target - index + stride * longest) * sign;

@@ -8,33 +8,33 @@
 namespace tenon {
 namespace {
 
-std::optional<Coding> unscaled_coding(const Expr& number) {
+std::optional<QuantizedView> unscaled_coding(const Expr& number) {
   const bool has_zero = number.is(Kind::Sub);
   const Expr& wide = has_zero ? number.operand(0) : number;
   if (!wide.is(Kind::Cast)) return std::nullopt;
   const Expr& codes = wide.operand(0);
   if (!is_integer(codes.type()) || byte_size(codes.type()) > 2) return std::nullopt;
-  return Coding{codes, has_zero ? number.operand(1) : Expr()};
+  return QuantizedView{codes, has_zero ? number.operand(1) : Expr()};
 }
 
 }  // namespace
 
-Expr Coding::decoded(DType type) const {
+Expr QuantizedView::decoded(DType type) const {
   const Expr steps = zero.defined() ? cast(type, codes) - zero : cast(type, codes);
   return scale.defined() ? steps * scale : steps;
 }
 
-std::optional<Coding> coding_of(const Expr& number) {
+std::optional<QuantizedView> quantized_view_of(const Expr& number) {
   if (number.type() != DType::Float32 && number.type() != DType::Int32) return std::nullopt;
   if (number.is(Kind::Bitcast)) {
     const Expr half = half_of(number);
     if (!half.defined() || !viewed_load(half).defined()) return std::nullopt;
-    return Coding{half};
+    return QuantizedView{half};
   }
   if (!number.is(Kind::Mul)) return unscaled_coding(number);
   for (const size_t i : {0, 1}) {
     if (const auto steps = unscaled_coding(number.operand(i)))
-      return Coding{steps->codes, steps->zero, number.operand(1 - i)};
+      return QuantizedView{steps->codes, steps->zero, number.operand(1 - i)};
   }
   return std::nullopt;
 }
@@ -53,7 +53,9 @@ Expr fill_of(const Expr& view) {
   return view.is(Kind::Guarded) ? view.operand(2) : integer(view.type(), 0);
 }
 
-Expr view_of(const Expr& factor) { return coding_of(factor).value_or(Coding{factor}).codes; }
+Expr view_of(const Expr& factor) {
+  return quantized_view_of(factor).value_or(QuantizedView{factor}).codes;
+}
 
 Expr differing_bits(const Expr& a, const Expr& b) {
   return cast(DType::Int32, unary(Kind::PopCount, binary(Kind::Xor, a, b)));

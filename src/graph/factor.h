@@ -7,7 +7,7 @@
 namespace tenon {
 
 /// A number as `(codes - zero) * scale`, computed in the number's type.
-struct Coding {
+struct QuantizedView {
   /// An integer of 8 or 16 bits, or a float16.
   Expr codes;
   /// Either may be undefined.
@@ -17,7 +17,7 @@ struct Coding {
   Expr decoded(DType type) const;
 };
 
-std::optional<Coding> coding_of(const Expr& number);
+std::optional<QuantizedView> quantized_view_of(const Expr& number);
 
 /// The load that `expr` is, or that it is wherever a guard holds; else undefined.
 Expr viewed_load(const Expr& expr);

@@ -72,7 +72,7 @@ class Assembler {
     return scratch_block() + 1 + static_cast<int64_t>(number);
   }
   Place output_block(size_t number) const {
-    return {Place::Space::Block, port_block(routine_.inputs.size() + number)};
+    return {Place::Space::Body, port_block(routine_.inputs.size() + number)};
   }
 
   Operand bytes_of(const Port& port) {
@@ -128,7 +128,7 @@ class Assembler {
 
   void add(const Reserve& reserve) {
     const int64_t index = reserve.place.index;
-    if (reserve.place.space == Place::Space::Block) {
+    if (reserve.place.space == Place::Space::Body) {
       const Operands arguments{kContext, index, w_.evaluate(reserve.bytes),
                                w_.evaluate(reserve.kept)};
       w_.scoped([&] { call_or_fail("reserve", arguments); });
@@ -334,7 +334,7 @@ class Assembler {
       case Place::Space::Output:
         return on_device_ ? data_of(output_block(place.index)) : outputs_[place.index];
       case Place::Space::Slot: return w_.emit(Opcode::Add, {arena_, offsets_[place.index]});
-      case Place::Space::Block: return data_of(place);
+      case Place::Space::Body: return data_of(place);
       default: return w_.emit(Opcode::Add, {weights_, place.index});
     }
   }
@@ -346,7 +346,7 @@ class Assembler {
   /// A value's data and its owner.
   Operands reference(const Place& place) {
     ensure(place.space != Place::Space::Slot, "no slot is shared");
-    if (place.space != Place::Space::Block) return {locate(place), 0};
+    if (place.space != Place::Space::Body) return {locate(place), 0};
     return {data_of(place), Register{data_of(place).number + 1}};
   }
 

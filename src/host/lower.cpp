@@ -297,7 +297,7 @@ class Lowering {
   Places new_blocks(const Values& values) {
     return map(values, [&](Value value) {
       return places_[value.id] =
-                 shared_.storage.temporary(Place::Space::Block, bytes_of(graph_.type(value)));
+                 shared_.storage.temporary(Place::Space::Body, bytes_of(graph_.type(value)));
     });
   }
 
@@ -346,7 +346,7 @@ class Lowering {
       const bool fits_arena = shared_.has_arena && !may_be_shared_.contains(value.id) &&
                               std::ranges::all_of(variables_in({bytes}), is_early);
       place =
-          shared_.storage.temporary(fits_arena ? Place::Space::Slot : Place::Space::Block, bytes);
+          shared_.storage.temporary(fits_arena ? Place::Space::Slot : Place::Space::Body, bytes);
     }
     if (place.space != Place::Space::Slot) instructions_.emplace_back(Reserve{place, bytes});
     return place;

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "expr/arithmetic.h"
-#include "expr/typical.h"
+#include "expr/estimate.h"
 
 namespace tenon::host {
 namespace {
@@ -29,7 +29,7 @@ MemoryPlan plan_memory(const std::vector<Lifetime>& tensors, Memory memory) {
       free_by_capacity.emplace(capacities[slot], slot);
     }
     // The smallest slot that fits, or else the one that needs to grow least.
-    const int64_t bytes = typical(tensor.bytes);
+    const int64_t bytes = estimate_size(tensor.bytes);
     int slot = static_cast<int>(capacities.size());
     if (free_by_capacity.empty()) {
       capacities.push_back(0);

@@ -13,8 +13,8 @@ struct Place {
     Input,
     Output,
     Weight,
-    Slot,   ///< Part of the arena, for a tensor whose size is known on entry.
-    Block,  ///< Holds counted memory, which it may share. An entry keeps its own from run to run.
+    Slot,  ///< Part of the arena, for a tensor whose size is known on entry.
+    Body,  ///< Holds counted memory, which it may share. An entry keeps its own from run to run.
   };
 
   Space space;

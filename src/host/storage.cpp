@@ -63,7 +63,7 @@ Place Storage::temporary(Place::Space space, const Expr& bytes) {
 
 Place Storage::lasting_block() {
   lasting_.push_back({0, now_, now_});
-  return {Place::Space::Block, -std::ssize(lasting_)};
+  return {Place::Space::Body, -std::ssize(lasting_)};
 }
 
 Place Storage::use(Place place) {
@@ -81,7 +81,7 @@ std::vector<Places> Storage::find_dead(const MemoryPlan& blocks) const {
     const int block = blocks.slot_of[i];
     const auto call = std::ranges::lower_bound(calls_, blocks_[i].last);
     if (call != calls_.end() && *call < next_use[block])
-      dead[call - calls_.begin()].push_back({Place::Space::Block, std::ssize(lasting_) + block});
+      dead[call - calls_.begin()].push_back({Place::Space::Body, std::ssize(lasting_) + block});
     next_use[block] = blocks_[i].first;
   }
   return dead;
@@ -92,7 +92,7 @@ void Storage::settle(Routine& routine, Memory memory) const {
   const MemoryPlan blocks = plan_memory(blocks_, memory);
   const auto settle_place = [&](Place& place) {
     if (place.space == Place::Space::Slot) place.index = slots.slot_of[place.index];
-    if (place.space != Place::Space::Block) return;
+    if (place.space != Place::Space::Body) return;
     place.index =
         place.index < 0 ? -place.index - 1 : std::ssize(lasting_) + blocks.slot_of[place.index];
   };

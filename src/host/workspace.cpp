@@ -76,7 +76,7 @@ class Capacities {
   }
 
   void hold(const Place& place, int64_t size) {
-    if (place.space == Place::Space::Block) bytes[place.index] = std::max(bytes[place.index], size);
+    if (place.space == Place::Space::Body) bytes[place.index] = std::max(bytes[place.index], size);
   }
 };
 

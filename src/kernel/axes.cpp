@@ -1,7 +1,7 @@
 #include "kernel/axes.h"
 
 #include "expr/arithmetic.h"
-#include "expr/typical.h"
+#include "expr/estimate.h"
 #include "expr/walk.h"
 #include "support/ranges.h"
 
@@ -73,7 +73,7 @@ void put_contiguous_axis_last(Nest& nest) {
     const auto moves_by_one = [&](const Expr& access) {
       return stride_along(access.operand(0), one) == Expr(1);
     };
-    return std::ranges::any_of(loads_in(nest.term), moves_by_one) ? typical(one.extent()) : 0;
+    return std::ranges::any_of(loads_in(nest.term), moves_by_one) ? estimate_size(one.extent()) : 0;
   };
   Exprs& axes = nest.reduce_axes;
   const auto longest = std::ranges::max_element(axes, {}, run_length);

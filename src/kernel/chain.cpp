@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "expr/typical.h"
+#include "expr/estimate.h"
 #include "expr/walk.h"
 #include "kernel/classify.h"
 #include "kernel/single_rows.h"
@@ -75,11 +75,11 @@ std::optional<Sweep> sweep_that_reads(const KernelCall& call, Value value) {
   const auto contraction = as_contraction(call.kernel, call.kernel.stages[0]);
   if (!contraction) return std::nullopt;
   const Exprs& depth = call.kernel.stages[0].nests[0].reduce_axes;
-  const Expr left = view_of(contraction->left);
+  const Expr left = view_of(contraction->lhs);
   // Any other codes would be decoded by a packing, which is made before the chain runs.
-  if (left != contraction->left && !multiplies_narrow_integers(*contraction)) return std::nullopt;
+  if (left != contraction->lhs && !multiplies_narrow_integers(*contraction)) return std::nullopt;
   if (!left.is(Kind::Load) || left.source() != buffer_of(call, value) || depth.size() != 1 ||
-      load_of(contraction->right).source() == left.source() ||
+      load_of(contraction->rhs).source() == left.source() ||
       stride_along(left.operand(0), depth[0]) != Expr(1)) {
     return std::nullopt;
   }
@@ -177,17 +177,19 @@ bool pays(const Triple& calls, const Plan& plan, const Target& target) {
   for (const KernelCall* call : {calls[0], calls[2]}) {
     const auto contraction =
         as_contraction(call->kernel, call->kernel.stages[0]).value_or(Contraction{});
-    const KernelBuffer& right = call->kernel.buffers[load_of(contraction.right).source()];
-    if (right.role == Role::Constant) weight_bytes += typical(right.size) * byte_size(right.dtype);
+    const KernelBuffer& right = call->kernel.buffers[load_of(contraction.rhs).source()];
+    if (right.role == Role::Constant)
+      weight_bytes += estimate_size(right.size) * byte_size(right.dtype);
   }
   const bool has_rows = calls[1]->kernel.stages[0].row.defined();
-  if (target.is_gpu()) return weight_bytes == 0 && has_rows;
-  if (weight_bytes > target.l2_bytes / 4) return false;
+  if (target.device) return weight_bytes == 0 && has_rows;
+  if (weight_bytes > target.processor.l2_bytes / 4) return false;
   if (has_rows) return true;
   const int element_bytes =
       byte_size(calls[0]->kernel.buffers[buffer_of(*calls[0], only_output(*calls[0]))].dtype);
   return !plan.first_size.is_constant() ||
-         typical(plan.first_size * plan.chain.first_slabs) * element_bytes > target.l2_bytes;
+         estimate_size(plan.first_size * plan.chain.first_slabs) * element_bytes >
+             target.processor.l2_bytes;
 }
 
 KernelCall join_calls(const Triple& calls, const Plan& plan) {

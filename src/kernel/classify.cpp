@@ -30,7 +30,7 @@ bool multiplies_narrow_integers(const Contraction& contraction) {
     return factor.type() == DType::Int32 && factor.is(Kind::Cast) &&
            factor.operand(0).type() != DType::UInt16;
   };
-  return is_narrow_integer(contraction.left) && is_narrow_integer(contraction.right);
+  return is_narrow_integer(contraction.lhs) && is_narrow_integer(contraction.rhs);
 }
 
 bool reduces_along_rows(const Nest& nest) {

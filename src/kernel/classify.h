@@ -4,11 +4,11 @@
 
 namespace tenon {
 
-/// A sum of products, seen as a batch of matrix products `left[rows, depth] * right[depth,
+/// A sum of products, seen as a batch of matrix products `lhs[rows, depth] * rhs[depth,
 /// column]`.
 struct Contraction {
-  Expr left;
-  Expr right;
+  Expr lhs;
+  Expr rhs;
   Exprs batch;
   Exprs rows;
   /// The nest's last axis.

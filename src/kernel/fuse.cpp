@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "expr/arithmetic.h"
-#include "expr/typical.h"
+#include "expr/estimate.h"
 #include "expr/walk.h"
 #include "kernel/axes.h"
 #include "kernel/classify.h"
@@ -184,7 +184,7 @@ class Group {
       return false;
     // One row is one task, which would keep a much larger nest from the other threads.
     if (row_.extent() == 1 &&
-        typical(points_of(nest)) > kMostGrowthOfARow * typical(points_of(nests_[0])))
+        estimate_size(points_of(nest)) > kMostGrowthOfARow * estimate_size(points_of(nests_[0])))
       return false;
     size_t count = 0;
     while (product(extents_of(take(nest.axes, count))) != row_.extent()) {

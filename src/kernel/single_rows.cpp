@@ -1,7 +1,7 @@
 #include "kernel/single_rows.h"
 
+#include "expr/estimate.h"
 #include "expr/polynomial.h"
-#include "expr/typical.h"
 #include "expr/walk.h"
 #include "kernel/axes.h"
 #include "support/ranges.h"
@@ -45,9 +45,9 @@ Expr has_single_row(const KernelCall& call) {
   if (kernel.stages.size() != 1) return boolean(false);
   const Nest& nest = kernel.stages[0].nests[0];
   const auto contraction = as_contraction(kernel, kernel.stages[0]);
-  if (!contraction || view_of(contraction->left).is(Kind::Guarded)) return boolean(false);
+  if (!contraction || view_of(contraction->lhs).is(Kind::Guarded)) return boolean(false);
   const Expr rows = product(extents_of(contraction->rows));
-  const int right = load_of(contraction->right).source();
+  const int right = load_of(contraction->rhs).source();
   // A few heads of queries may share their keys and values.
   constexpr int64_t kMostHeads = 8;
   const int64_t heads =
@@ -65,7 +65,7 @@ Expr has_single_row(const KernelCall& call) {
   if (heads > 1 && count.terms().size() > 1) return boolean(false);
   if (rows.is_constant() || nest.reduce_axes.size() > 2 ||
       std::ranges::any_of(count.terms(), is_scaled) ||
-      (kernel.is_constant(right) && typical(kernel.buffers[right].size) < kFewestWeights)) {
+      (kernel.is_constant(right) && estimate_size(kernel.buffers[right].size) < kFewestWeights)) {
     return boolean(false);
   }
   return equal(rows, heads);

@@ -33,7 +33,7 @@ Interval range_of(const Tensor& tensor) {
 void note_range(KernelCall& call, const Uses& uses) {
   const auto contraction = as_contraction(call.kernel, call.kernel.stages[0]);
   if (!contraction) return;
-  const int buffer = load_of(contraction->right).source();
+  const int buffer = load_of(contraction->rhs).source();
   if (const Tensor* weights = uses.constant(call.arguments[buffer]))
     call.kernel.buffers[buffer].range = range_of(*weights);
 }

@@ -31,7 +31,7 @@ class Placer {
   explicit Placer(const Function& function) : function_(function), divergence_(function) {}
 
   /// `pending` is what has been used since the last barrier.
-  void place(Block& block, Uses& pending) const {
+  void place(Body& block, Uses& pending) const {
     for (size_t i = 0; i < block.size(); ++i) {
       if (std::holds_alternative<Barrier>(block[i])) pending = {};
       const bool is_uniform = divergence_.is_uniform_control(block[i]);
@@ -54,7 +54,7 @@ class Placer {
 
   void place_within(Statement& statement, Uses& pending) const {
     const Uses before = pending;
-    for (Block* inner : blocks_in(statement)) {
+    for (Body* inner : bodies_in(statement)) {
       Uses after = before;
       place(*inner, after);
       // The next turn starts with what this one leaves.
@@ -78,7 +78,7 @@ class Placer {
         store != nullptr && is_shared(store->buffer))
       uses.written.insert(store->buffer);
     if (!is_whole) return uses;
-    for (const Block* inner : blocks_in(statement)) {
+    for (const Body* inner : bodies_in(statement)) {
       for (const Statement& one : *inner) uses.include(uses_of(one, true));
     }
     return uses;

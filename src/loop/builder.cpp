@@ -11,13 +11,13 @@
 namespace tenon::loop {
 namespace {
 
-void collect_buffers(const Block& block, std::set<int>& buffers, Exprs& exprs) {
+void collect_buffers(const Body& block, std::set<int>& buffers, Exprs& exprs) {
   for (const Statement& statement : block) {
     exprs = concat(std::move(exprs), own_expressions(statement));
     if (const auto* store = std::get_if<Store>(&statement)) buffers.insert(store->buffer);
-    if (const auto* point = std::get_if<Point>(&statement)) buffers.insert(point->base);
+    if (const auto* set = std::get_if<SetView>(&statement)) buffers.insert(set->base);
     if (const auto* prefetch = std::get_if<Prefetch>(&statement)) buffers.insert(prefetch->buffer);
-    for (const Block* inner : blocks_in(statement)) collect_buffers(*inner, buffers, exprs);
+    for (const Body* inner : bodies_in(statement)) collect_buffers(*inner, buffers, exprs);
   }
 }
 
@@ -53,7 +53,7 @@ void Builder::loop(const std::string& name, const Expr& extent, const CountedBod
     return;
   }
   const Expr counter = axis(name, extent);
-  Block block = record([&] { body(counter); });
+  Body block = record([&] { body(counter); });
   function_.body.emplace_back(For{counter, std::move(block)});
 }
 
@@ -74,12 +74,12 @@ void Builder::lanes(int width, const Expr& count, const CountedBody& body) {
       return;
     }
     const Expr lane = axis("lane", count);
-    Block block = record([&] { body(lane); });
+    Body block = record([&] { body(lane); });
     function_.body.emplace_back(Lanes{lane, width, std::move(block)});
   });
 }
 
-void Builder::when(const Expr& condition, const Body& then, const Body& otherwise) {
+void Builder::when(const Expr& condition, const Emit& then, const Emit& otherwise) {
   if (condition.is_constant()) {
     condition.is_true() ? then() : otherwise();
     return;
@@ -165,15 +165,15 @@ void Builder::store(int buffer, const Expr& position, const Expr& value) {
   function_.body.emplace_back(Store{buffer, position, value});
 }
 
-int Builder::point(int base, const Expr& position, const Expr& condition, int fallback) {
-  const int window = add_buffer(text("w{}", function_.buffers.size()),
-                                function_.buffers[base].dtype, 0, Buffer::Space::Window);
-  function_.body.emplace_back(Point{window, base, position, condition, fallback});
-  return window;
+int Builder::view(int base, const Expr& position, const Expr& condition, int fallback) {
+  const int view = add_buffer(text("w{}", function_.buffers.size()), function_.buffers[base].dtype,
+                              0, Buffer::Space::View);
+  function_.body.emplace_back(SetView{view, base, position, condition, fallback});
+  return view;
 }
 
-void Builder::repoint(int window, int base, const Expr& position) {
-  function_.body.emplace_back(Point{window, base, position, boolean(true), -1});
+void Builder::repoint(int view, int base, const Expr& position) {
+  function_.body.emplace_back(SetView{view, base, position, boolean(true), -1});
 }
 
 void Builder::prefetch(int buffer, const Expr& position, int level) {
@@ -197,8 +197,8 @@ Function Builder::finish(const Exprs& symbols) && {
   return std::move(function_);
 }
 
-Block Builder::record(const Body& body) {
-  Block outer = std::exchange(function_.body, {});
+Body Builder::record(const Emit& body) {
+  Body outer = std::exchange(function_.body, {});
   body();
   return std::exchange(function_.body, std::move(outer));
 }

@@ -11,7 +11,7 @@ namespace tenon::loop {
 /// leave nothing behind.
 class Builder {
  public:
-  using Body = std::function<void()>;
+  using Emit = std::function<void()>;
   using CountedBody = std::function<void(const Expr&)>;
 
   int add_buffer(std::string name, DType dtype, const Expr& size, Buffer::Space space);
@@ -27,7 +27,7 @@ class Builder {
   /// A loop for each of `axes`, with the first outermost.
   void loops(const Exprs& axes, const std::function<void(const Exprs&)>& body);
   void lanes(int width, const Expr& count, const CountedBody& body);
-  void when(const Expr& condition, const Body& then, const Body& otherwise = [] {});
+  void when(const Expr& condition, const Emit& then, const Emit& otherwise = [] {});
 
   /// Covers `extent` with steps of `vectors` whole vectors, then of one, then with a partial one.
   /// The body runs in lanes, for the elements `start + v * width + lane`, with `v` below its count.
@@ -46,22 +46,22 @@ class Builder {
   /// The same, for an index that the optimiser is to take as it is.
   Expr let_opaque(const std::string& name, const Expr& value);
   void store(int buffer, const Expr& position, const Expr& value);
-  /// A window onto `base`; see `Point`.
-  int point(int base, const Expr& position, const Expr& condition = boolean(true),
-            int fallback = -1);
-  /// The same, for a window that exists already.
-  void repoint(int window, int base, const Expr& position);
-  /// Has a window read its memory as elements of another type.
-  void retype(int window, DType dtype) { function_.buffers[window].dtype = dtype; }
+  /// A view onto `base`; see `SetView`.
+  int view(int base, const Expr& position, const Expr& condition = boolean(true),
+           int fallback = -1);
+  /// The same, for a view that exists already.
+  void repoint(int view, int base, const Expr& position);
+  /// Has a view read its memory as elements of another type.
+  void retype(int view, DType dtype) { function_.buffers[view].dtype = dtype; }
   void prefetch(int buffer, const Expr& position, int level);
 
   void multiply(Multiply one) { function_.body.emplace_back(std::move(one)); }
-  void vacate_registers() { function_.body.emplace_back(Vacate{}); }
+  void clobber_registers() { function_.body.emplace_back(ClobberRegisters{}); }
 
   Function finish(const Exprs& symbols) &&;
 
  private:
-  Block record(const Body& body);
+  Body record(const Emit& body);
 
   Function function_;
 };

@@ -15,14 +15,14 @@ bool Divergence::varies(const Expr& expr) const {
 }
 
 bool Divergence::is_uniform_control(const Statement& statement) const {
-  return !blocks_in(statement).empty() && !varies(own_expressions(statement)[0]);
+  return !bodies_in(statement).empty() && !varies(own_expressions(statement)[0]);
 }
 
-void Divergence::follow(const Block& block) {
+void Divergence::follow(const Body& block) {
   for (const Statement& statement : block) {
     if (const auto* let = std::get_if<Let>(&statement); let != nullptr && varies(let->value))
       varying_.insert(let->variable);
-    for (const Block* inner : blocks_in(statement)) follow(*inner);
+    for (const Body* inner : bodies_in(statement)) follow(*inner);
   }
 }
 

@@ -18,7 +18,7 @@ class Divergence {
   bool is_uniform_control(const Statement& statement) const;
 
  private:
-  void follow(const Block& block);
+  void follow(const Body& block);
 
   const Function& function_;
   std::unordered_set<Expr> varying_;

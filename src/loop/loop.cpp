@@ -19,10 +19,10 @@ class Printer {
 
   std::string run() {
     constexpr auto kSpaces = std::to_array<std::string_view>(
-        {"read", "write", "stack", "scratch", "memo", "padding", "window", "shared"});
+        {"read", "write", "stack", "scratch", "thread_tag", "padding", "view", "shared"});
     open(text("function {}({})", function_.name, expr_(function_.symbols)));
     for (const Buffer& buffer : function_.buffers) {
-      if (buffer.space == Buffer::Space::Window) continue;
+      if (buffer.space == Buffer::Space::View) continue;
       line(text("{} {}: {}[{}]", kSpaces[static_cast<size_t>(buffer.space)], buffer.name,
                 buffer.dtype, expr_(buffer.size)));
     }
@@ -42,7 +42,7 @@ class Printer {
     line(text("prefetch {} to L{}", element(prefetch.buffer, prefetch.position), prefetch.level));
   }
 
-  void print(const Vacate& /*unused*/) { line("vacate registers"); }
+  void print(const ClobberRegisters& /*unused*/) { line("clobber registers"); }
 
   void print(const Barrier& /*unused*/) { line("barrier"); }
 
@@ -60,13 +60,12 @@ class Printer {
     line(text("{} = {}", element(store.buffer, store.position), expr_(store.value)));
   }
 
-  void print(const Point& point) {
-    std::string target = "&" + element(point.base, point.position);
-    if (!point.condition.is_true()) {
-      target +=
-          text(" if {} else {}", expr_(point.condition), function_.buffers[point.fallback].name);
+  void print(const SetView& set) {
+    std::string target = "&" + element(set.base, set.position);
+    if (!set.condition.is_true()) {
+      target += text(" if {} else {}", expr_(set.condition), function_.buffers[set.fallback].name);
     }
-    line(text("{} = {}", function_.buffers[point.window].name, target));
+    line(text("{} = {}", function_.buffers[set.view].name, target));
   }
 
   std::string element(int buffer, const Expr& position) {
@@ -77,7 +76,7 @@ class Printer {
     return text("{} < {}", expr_(counter), expr_(counter.extent()));
   }
 
-  void nested(const std::string& head, const Block& body) {
+  void nested(const std::string& head, const Body& body) {
     open(head);
     for (const Statement& statement : body)
       std::visit([&](const auto& one) { print(one); }, statement);
@@ -102,8 +101,8 @@ class Printer {
 }  // namespace
 
 Expr Function::scratch_offset(int buffer) const {
-  const auto is_memo = [](const Buffer& one) { return one.space == Buffer::Space::Memo; };
-  Expr offset = std::ranges::any_of(buffers, is_memo) ? kCacheLine : 0;
+  const auto is_tag = [](const Buffer& one) { return one.space == Buffer::Space::ThreadTag; };
+  Expr offset = std::ranges::any_of(buffers, is_tag) ? kCacheLine : 0;
   for (int earlier = 0; earlier < buffer; ++earlier) {
     const Buffer& one = buffers[earlier];
     if (one.space != Buffer::Space::Scratch) continue;

@@ -21,9 +21,9 @@ struct Buffer {
     Scratch,  ///< Private to the thread, or on a GPU to the task.
     /// One index of scratch memory, which is 0 when a thread starts on a call's tasks. By it a task
     /// can tell what the thread's last task has left in scratch memory.
-    Memo,
+    ThreadTag,
     Padding,  ///< Of constant size, and all `fill`.
-    Window,   ///< Another buffer's memory from some position on, as a `Point` sets it.
+    View,     ///< Another buffer's memory from some position on, as a `SetView` sets it.
     Shared,   ///< Of constant size, in the fast memory of a GPU's group of threads.
   };
 
@@ -35,12 +35,12 @@ struct Buffer {
 };
 
 struct Statement;
-using Block = std::vector<Statement>;
+using Body = std::vector<Statement>;
 
 /// Counts `counter`, an axis, up to its extent.
 struct For {
   Expr counter;
-  Block body;
+  Body body;
 };
 
 /// Runs the body once, on vectors, for all values of the axis `lane`: at least one, and at most
@@ -48,13 +48,13 @@ struct For {
 struct Lanes {
   Expr lane;
   int width;
-  Block body;
+  Body body;
 };
 
 struct If {
   Expr condition;
-  Block then;
-  Block otherwise;
+  Body then;
+  Body otherwise;
 };
 
 /// Holds for the rest of its block.
@@ -71,10 +71,10 @@ struct Store {
   Expr value;
 };
 
-/// For the rest of its block, `window` starts at `position` in `base`, or, where `condition` is
+/// For the rest of its block, `view` starts at `position` in `base`, or, where `condition` is
 /// false, at the start of `fallback`.
-struct Point {
-  int window;
+struct SetView {
+  int view;
   int base;
   Expr position;
   Expr condition;
@@ -90,7 +90,7 @@ struct Prefetch {
 };
 
 /// No value stays in a vector register across it, so that what follows can have them all.
-struct Vacate {};
+struct ClobberRegisters {};
 
 /// Each of a group's threads waits for the others, and then sees what they have written.
 struct Barrier {};
@@ -106,8 +106,8 @@ struct Multiply {
   Exprs words;
 };
 
-struct Statement
-    : std::variant<For, Lanes, If, Let, Store, Point, Prefetch, Vacate, Barrier, Multiply> {
+struct Statement : std::variant<For, Lanes, If, Let, Store, SetView, Prefetch, ClobberRegisters,
+                                Barrier, Multiply> {
   using variant::variant;
 };
 
@@ -117,7 +117,7 @@ struct Function {
   std::string name;
   std::vector<Buffer> buffers;
   Expr task;
-  Block body;
+  Body body;
   /// About how many operations on elements all the tasks take, and how many bytes they touch.
   Expr operations;
   Expr bytes;

@@ -16,7 +16,7 @@ namespace {
 
 bool has_barrier(const Statement& statement) {
   return std::holds_alternative<Barrier>(statement) ||
-         std::ranges::any_of(blocks_in(statement), [](const Block* block) {
+         std::ranges::any_of(bodies_in(statement), [](const Body* block) {
            return std::ranges::any_of(*block, has_barrier);
          });
 }
@@ -37,11 +37,11 @@ class RaceFinder {
   }
 
  private:
-  void follow(const Block& block, const Expr& guard) {
+  void follow(const Body& block, const Expr& guard) {
     for (const Statement& statement : block) {
       note_accesses(statement, guard);
       const bool waits = has_barrier(statement);
-      if (waits && !blocks_in(statement).empty() && !divergence_.is_uniform_control(statement))
+      if (waits && !bodies_in(statement).empty() && !divergence_.is_uniform_control(statement))
         internal_error("only some threads of {} reach a barrier", function_.name);
       if (const auto* let = std::get_if<Let>(&statement)) {
         if (!let->value.has_loads()) known_[let->variable] = resolve(let->value);

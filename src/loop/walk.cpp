@@ -11,24 +11,24 @@ Exprs own_expressions(const Statement& statement) {
       [](const If& branch) { return Exprs{branch.condition}; },
       [](const Let& let) { return Exprs{let.value}; },
       [](const Store& store) { return Exprs{store.position, store.value}; },
-      [](const Point& point) { return Exprs{point.position, point.condition}; },
+      [](const SetView& set) { return Exprs{set.position, set.condition}; },
       [](const Prefetch& prefetch) { return Exprs{prefetch.position}; },
       [](const Multiply& multiply) { return multiply.words; },
-      [](const Vacate&) { return Exprs(); },
+      [](const ClobberRegisters&) { return Exprs(); },
       [](const Barrier&) { return Exprs(); },
   };
   return std::visit(of, statement);
 }
 
-std::vector<Block*> blocks_in(Statement& statement) {
+std::vector<Body*> bodies_in(Statement& statement) {
   if (auto* loop = std::get_if<For>(&statement)) return {&loop->body};
   if (auto* lanes = std::get_if<Lanes>(&statement)) return {&lanes->body};
   if (auto* branch = std::get_if<If>(&statement)) return {&branch->then, &branch->otherwise};
   return {};
 }
 
-std::vector<const Block*> blocks_in(const Statement& statement) {
-  const std::vector<Block*> blocks = blocks_in(const_cast<Statement&>(statement));
+std::vector<const Body*> bodies_in(const Statement& statement) {
+  const std::vector<Body*> blocks = bodies_in(const_cast<Statement&>(statement));
   return {blocks.begin(), blocks.end()};
 }
 

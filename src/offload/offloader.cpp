@@ -1,7 +1,7 @@
 #include <numeric>
 #include <unordered_set>
 
-#include "expr/typical.h"
+#include "expr/estimate.h"
 #include "graph/builder.h"
 #include "offload/offload.h"
 #include "support/error.h"
@@ -116,7 +116,8 @@ void Offloader::record(const Uses& uses, const std::vector<Region>& regions,
                        const std::vector<Refusal>& refusals) {
   const Graph& graph = uses.graph();
   const auto count = [&](const std::string& backend, const Node& node) {
-    multiply_adds_[backend] += static_cast<double>(typical(multiply_adds_of(graph, node) + 1) - 1);
+    multiply_adds_[backend] +=
+        static_cast<double>(estimate_size(multiply_adds_of(graph, node) + 1) - 1);
   };
   const auto list = [&](const Values& values) {
     return join(filter(values, [&](Value value) { return !uses.is_fixed(value); }), ", ",

@@ -319,8 +319,8 @@ class Binarizer {
 
 }  // namespace
 
-Graph lower_binary_products(Graph graph, Derivations& derivations) {
-  return Editor::run(std::move(graph), derivations, Binarizer());
+Graph lower_binary_products(Graph graph, ConstantCache& constant_cache) {
+  return Editor::run(std::move(graph), constant_cache, Binarizer());
 }
 
 }  // namespace tenon

@@ -124,7 +124,7 @@ std::optional<Entry> append_in_place(const Entry& entry,
     stores.push_back(entry.graph.outputs[cache->output].value);
   }
   if (stores.empty()) return std::nullopt;
-  Derivations none;
+  ConstantCache none;
   result.graph = remove_dead_code(
       Editor::run(std::move(result.graph), none, [&](Editor& editor, const Formula& formula) {
         return scale_afterward(editor, formula, stores);

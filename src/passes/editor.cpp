@@ -7,14 +7,14 @@
 
 namespace tenon {
 
-Editor::Editor(Graph graph, Derivations& derivations)
+Editor::Editor(Graph graph, ConstantCache& constant_cache)
     : graph_(std::move(graph)),
-      derivations_(derivations),
+      constant_cache_(constant_cache),
       producers_(graph_.types.size()),
       is_fixed_(graph_.types.size()) {}
 
-Graph Editor::run(Graph graph, Derivations& derivations, const Rule& rule) {
-  Editor editor(std::move(graph), derivations);
+Graph Editor::run(Graph graph, ConstantCache& constant_cache, const Rule& rule) {
+  Editor editor(std::move(graph), constant_cache);
   for (Node& node : std::exchange(editor.graph_.nodes, {})) {
     editor.origin_ = node.origin;
     const auto* formula = node.as<Formula>();
@@ -100,7 +100,7 @@ std::vector<Tensor> Editor::derive(std::string_view name, const Formula& formula
   // First, since the evaluation's threads must find them all.
   auto sources = map(formula.sources(), [&](Value source) { return constant(source.id); });
   const auto [entry, is_new] =
-      derivations_.known.try_emplace(text("{} {}", name, identity_of(formula, lookup)));
+      constant_cache_.known.try_emplace(text("{} {}", name, identity_of(formula, lookup)));
   if (is_new) entry->second = {std::move(sources), derive(tenon::evaluate(formula, lookup))};
   return entry->second.results;
 }
@@ -128,7 +128,7 @@ std::optional<Product> as_product(const Editor& editor, const Formula& formula) 
   const auto factors = contraction_factors(formula.reducer, formula.body);
   if (!formula.is_reduction() || !factors || !formula.body.is(Kind::Mul)) return std::nullopt;
   auto [data, weights] = *factors;
-  if (coding_of(data) || coding_of(weights)) return std::nullopt;
+  if (quantized_view_of(data) || quantized_view_of(weights)) return std::nullopt;
   if (editor.is_fixed(data) && !editor.is_fixed(weights)) std::swap(data, weights);
   const auto is_column = [&](const Expr& one) { return !depends_on(data, one); };
   return Product{data, weights, std::ranges::any_of(axes_of(weights, formula.axes), is_column)};

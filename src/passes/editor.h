@@ -9,7 +9,7 @@ namespace tenon {
 
 /// The constants that passes derive from weights. All of a module's graphs share them, so that the
 /// artefact holds each once.
-struct Derivations {
+struct ConstantCache {
   struct Entry {
     /// Held so that their identities stay their own.
     std::vector<Tensor> sources;
@@ -27,7 +27,7 @@ class Editor {
   using Derive = std::function<std::vector<Tensor>(const Tensor&)>;
 
   /// What a replacement leaves unused is still in the result.
-  static Graph run(Graph graph, Derivations& derivations, const Rule& rule);
+  static Graph run(Graph graph, ConstantCache& constant_cache, const Rule& rule);
 
   /// The formula that makes what a load reads; else null.
   const Formula* producer(const Expr& access) const;
@@ -53,13 +53,13 @@ class Editor {
   Expr uniform(const Exprs& axes, const Expr& expr);
 
  private:
-  Editor(Graph graph, Derivations& derivations);
+  Editor(Graph graph, ConstantCache& constant_cache);
 
   void append(Node node);
   const Tensor& constant(int id);
 
   Graph graph_;
-  Derivations& derivations_;
+  ConstantCache& constant_cache_;
   std::deque<Node> nodes_;
   std::string origin_;
   // By value id.

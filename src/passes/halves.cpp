@@ -39,7 +39,7 @@ Expr with_half_weights(Editor& editor, const Expr& factor) {
 
 }  // namespace
 
-Graph keep_halves(Graph graph, Derivations& derivations) {
+Graph keep_halves(Graph graph, ConstantCache& constant_cache) {
   // By the id of a float32 value, a load of its float16 twin, if it can have one.
   std::unordered_map<int, Expr> twins;
   const auto through_twin = [&](Editor& editor, const Expr& access) {
@@ -57,7 +57,7 @@ Graph keep_halves(Graph graph, Derivations& derivations) {
     if (!twin->second.defined()) return access;
     return cast(kWide, load(kHalf, twin->second.source(), access.operands()));
   };
-  return Editor::run(std::move(graph), derivations, [&](Editor& editor, Formula formula) {
+  return Editor::run(std::move(graph), constant_cache, [&](Editor& editor, Formula formula) {
     const auto factors = [&] {
       return formula.is_reduction() ? contraction_factors(formula.reducer, formula.body)
                                     : std::nullopt;

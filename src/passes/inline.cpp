@@ -26,7 +26,7 @@ size_t count_operations(const Expr& body) {
 
 bool is_plain_decoding(const Expr& body) {
   constexpr size_t kMostOfThem = 7;
-  const auto coding = coding_of(body);
+  const auto coding = quantized_view_of(body);
   return coding && coding->codes.is(Kind::Load) && byte_size(coding->codes.type()) == 1 &&
          count_operations(body) <= kMostOfThem;
 }

@@ -2,7 +2,7 @@
 #include <ranges>
 
 #include "expr/arithmetic.h"
-#include "expr/typical.h"
+#include "expr/estimate.h"
 #include "expr/walk.h"
 #include "passes/passes.h"
 #include "support/ranges.h"
@@ -94,7 +94,7 @@ class LayoutAssigner {
   /// before an upsampling.
   void pin_what_grows_into_pinned(std::vector<bool>& is_pinned) const {
     const Uses uses(graph_);
-    const auto size = [&](Value value) { return typical(product(graph_.type(value).shape)); };
+    const auto size = [&](Value value) { return estimate_size(product(graph_.type(value).shape)); };
     for (const Node& node : std::views::reverse(graph_.nodes)) {
       const auto* formula = node.as<Formula>();
       if (formula == nullptr || formula->is_reduction() || !is_pinned[node.outputs[0].id]) continue;
@@ -129,7 +129,8 @@ class LayoutAssigner {
         return depends_on_any(data.operand(i), formula->reduce_axes) &&
                !depends_on_any(data.operand(i), rows);
       });
-      if (typical(product(permute(graph_.types[data.source()].shape, depth))) >= kShortestDepth)
+      if (estimate_size(product(permute(graph_.types[data.source()].shape, depth))) >=
+          kShortestDepth)
         depths_[data.source()] = depth;
     }
   }
@@ -158,7 +159,8 @@ class LayoutAssigner {
       });
     });
     const bool slides = depth.size() < formula.reduce_axes.size();
-    const bool is_deep_window = slides && typical(product(extents_of(depth))) >= kFewestChannels;
+    const bool is_deep_window =
+        slides && estimate_size(product(extents_of(depth))) >= kFewestChannels;
     if (!left.is(Kind::Guarded) && !is_deep_window) return;
     read_reordered(formula, access, origin,
                    [&](const Expr& index) { return depends_on_any(index, depth); });

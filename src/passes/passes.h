@@ -7,7 +7,7 @@
 
 namespace tenon {
 
-struct Derivations;
+struct ConstantCache;
 
 // On any graph.
 
@@ -46,7 +46,7 @@ Graph inline_formulas(Graph graph);
 // The next two leave views and maps for `inline_formulas` to take in.
 
 /// Makes a product of a sign and two-valued weights count the bits in which they differ.
-Graph lower_binary_products(Graph graph, Derivations& derivations);
+Graph lower_binary_products(Graph graph, ConstantCache& constant_cache);
 
 /// What a target multiplies fastest. No result depends on it.
 struct IntegerHabits {
@@ -57,10 +57,11 @@ struct IntegerHabits {
 };
 
 /// Makes a product of dequantised tensors multiply their codes.
-Graph lower_quantized_products(Graph graph, Derivations& derivations, const IntegerHabits& habits);
+Graph lower_quantized_products(Graph graph, ConstantCache& constant_cache,
+                               const IntegerHabits& habits);
 
 /// Merges the scales that lead from integers to quantised results.
-Graph fold_requantization(Graph graph, Derivations& derivations);
+Graph fold_requantization(Graph graph, ConstantCache& constant_cache);
 
 struct WeightFormat {
   std::string_view name;
@@ -72,10 +73,10 @@ struct WeightFormat {
 WeightFormat find_weight_format(std::string_view name);
 
 /// Stores as float16 what a float16 model has rounded to it, so that products can tell.
-Graph keep_halves(Graph graph, Derivations& derivations);
+Graph keep_halves(Graph graph, ConstantCache& constant_cache);
 
 /// Rounds the weights of products, and embeddings, to `format`. It changes the results.
-Graph compress_weights(Graph graph, const WeightFormat& format, Derivations& derivations);
+Graph compress_weights(Graph graph, const WeightFormat& format, ConstantCache& constant_cache);
 
 /// If some of a session's state only grows, a variant of the entry that appends to it in place.
 /// `docs/artefacts.md` has its signature.

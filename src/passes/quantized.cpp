@@ -20,7 +20,7 @@ struct Quantized {
   /// The axes of that tensor, and its coding in terms of them. Its zero point and scale are
   /// defined.
   Exprs axes;
-  Coding coding;
+  QuantizedView coding;
   /// Where the tensor is not padding.
   Expr inside;
   /// The factor.
@@ -41,7 +41,7 @@ struct Quantized {
 Expr without_rounding(const Expr& body) {
   if (!body.is(Kind::Bitcast)) return body;
   for (const Expr& part : subexpressions({body})) {
-    if (part.is(Kind::Mul) && coding_of(part) &&
+    if (part.is(Kind::Mul) && quantized_view_of(part) &&
         cast(body.type(), cast(DType::Float16, part)) == body)
       return part;
   }
@@ -58,7 +58,7 @@ std::optional<Quantized> as_quantized(Editor& editor, const Expr& view) {
       (view.is(Kind::Guarded) && !is_padded(view)))
     return std::nullopt;
   const Expr& body = producer->body;
-  auto coding = coding_of(is_padded(body) ? body.operand(1) : without_rounding(body));
+  auto coding = quantized_view_of(is_padded(body) ? body.operand(1) : without_rounding(body));
   if (!coding) return std::nullopt;
   coding->zero = coding->zero.defined() ? editor.uniform(producer->axes, coding->zero) : nothing;
   if (!coding->scale.defined()) coding->scale = integer(view.type(), 1);
@@ -223,7 +223,7 @@ std::optional<Formula> with_coded_weights(Editor& editor, Formula formula, const
   for (const Expr& whole : axes_of(decoded, formula.reduce_axes))
     exists = exists & split_at_blocks(formula, whole, parameters);
 
-  auto coding = coding_of(formula.body.operand(1));
+  auto coding = quantized_view_of(formula.body.operand(1));
   if (!coding) return std::nullopt;
   const Exprs axes = concat(formula.axes, formula.reduce_axes);
   Exprs within = formula.reduce_axes;
@@ -257,8 +257,9 @@ std::optional<Formula> lower_product(Editor& editor, const Formula& formula,
 
 }  // namespace
 
-Graph lower_quantized_products(Graph graph, Derivations& derivations, const IntegerHabits& habits) {
-  return Editor::run(std::move(graph), derivations, [&](Editor& editor, const Formula& formula) {
+Graph lower_quantized_products(Graph graph, ConstantCache& constant_cache,
+                               const IntegerHabits& habits) {
+  return Editor::run(std::move(graph), constant_cache, [&](Editor& editor, const Formula& formula) {
     return lower_product(editor, formula, habits);
   });
 }

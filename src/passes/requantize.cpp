@@ -38,7 +38,7 @@ std::optional<Rounding> as_rounding(const Expr& whole) {
   const Expr& rounded = sum.is(Kind::Add) ? sum.operand(0) : sum;
   Expr zero = sum.is(Kind::Add) ? sum.operand(1) : real(kType, 0);
   const double constant = zero.as_real().value_or(NAN);
-  if (const auto coding = coding_of(zero); coding && zero.is(Kind::Cast)) {
+  if (const auto coding = quantized_view_of(zero); coding && zero.is(Kind::Cast)) {
     zero = coding->codes;
   } else if (!(std::abs(constant) <= kWidest) || constant != std::floor(constant)) {
     return std::nullopt;
@@ -167,16 +167,18 @@ class Requantizer {
 
 }  // namespace
 
-Graph fold_requantization(Graph graph, Derivations& derivations) {
-  return Editor::run(
-      std::move(graph), derivations, [](Editor& editor, Formula formula) -> std::optional<Formula> {
-        const auto rounds = [](const Expr& part) { return as_rounding(part).has_value(); };
-        if (std::ranges::none_of(subexpressions({formula.body}), rounds) ||
-            editor.is_fixed(formula))
-          return std::nullopt;
-        formula.body = Requantizer(editor, formula).rewrite(formula.body);
-        return formula;
-      });
+Graph fold_requantization(Graph graph, ConstantCache& constant_cache) {
+  return Editor::run(std::move(graph), constant_cache,
+                     [](Editor& editor, Formula formula) -> std::optional<Formula> {
+                       const auto rounds = [](const Expr& part) {
+                         return as_rounding(part).has_value();
+                       };
+                       if (std::ranges::none_of(subexpressions({formula.body}), rounds) ||
+                           editor.is_fixed(formula))
+                         return std::nullopt;
+                       formula.body = Requantizer(editor, formula).rewrite(formula.body);
+                       return formula;
+                     });
 }
 
 }  // namespace tenon

@@ -1,6 +1,6 @@
 #include <unordered_map>
 
-#include "expr/typical.h"
+#include "expr/estimate.h"
 #include "graph/rewrite.h"
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
@@ -93,7 +93,7 @@ class AllTurns {
   bool is_worthwhile(const Node& node) const {
     const auto* formula = node.as<Formula>();
     if (formula == nullptr || !formula->is_reduction() || !varies(node.outputs[0])) return false;
-    const auto count = [&](Value value) { return typical(product(body_.type(value).shape)); };
+    const auto count = [&](Value value) { return estimate_size(product(body_.type(value).shape)); };
     return std::ranges::any_of(node.inputs, [&](Value input) {
       return !varies(input) && count(input) / kLeastWeightsPerResult >= count(node.outputs[0]);
     });

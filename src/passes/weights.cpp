@@ -76,7 +76,7 @@ Expr compressed(Editor& editor, const Formula& weights, int bits, size_t rank, c
     return bits == 16 ? std::vector{to_halves(all)} : quantize(all, bits, rank);
   });
   if (parts.empty()) return {};
-  Coding coding{editor.add(parts[0], at)};
+  QuantizedView coding{editor.add(parts[0], at)};
   if (parts.size() > 1) coding.scale = editor.add(parts[1], take(at, rank));
   return coding.decoded(kType);
 }
@@ -182,8 +182,8 @@ WeightFormat find_weight_format(std::string_view name) {
                 join(map(kFormats, &WeightFormat::name), ", "));
 }
 
-Graph compress_weights(Graph graph, const WeightFormat& format, Derivations& derivations) {
-  return Editor::run(std::move(graph), derivations, [&](Editor& editor, const Formula& formula) {
+Graph compress_weights(Graph graph, const WeightFormat& format, ConstantCache& constant_cache) {
+  return Editor::run(std::move(graph), constant_cache, [&](Editor& editor, const Formula& formula) {
     const auto product = as_product(editor, formula);
     return product ? compress_product(editor, formula, *product, format)
                    : compress_tables(editor, formula, format);

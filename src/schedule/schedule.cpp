@@ -5,35 +5,35 @@
 namespace tenon {
 namespace {
 
-/// Calls `use` with a fresh sketch of the target's kind.
+/// Calls `use` with a fresh builder of the target's kind.
 template <typename Use>
-auto with_sketch(const Kernel& kernel, const Target& target, const Liberties& liberties,
-                 Decider& decider, const Use& use) {
-  return target.is_gpu() ? use(gpu::Sketch(kernel, target, liberties, decider))
-                         : use(cpu::Sketch(kernel, target, liberties, decider));
+auto with_builder(const Kernel& kernel, const Target& target, const Numerics& numerics,
+                  Decider& decider, const Use& use) {
+  return target.device ? use(gpu::ScheduleBuilder(kernel, target, numerics, decider))
+                       : use(cpu::ScheduleBuilder(kernel, target, numerics, decider));
 }
 
 }  // namespace
 
-Schedule schedule_kernel(const Kernel& kernel, const Target& target, const Liberties& liberties,
+Schedule schedule_kernel(const Kernel& kernel, const Target& target, const Numerics& numerics,
                          const Parameters& parameters) {
   Decider decider(parameters);
-  return with_sketch(kernel, target, liberties, decider, [&](auto sketch) {
-    std::string name = apply_template(sketch);
+  return with_builder(kernel, target, numerics, decider, [&](auto builder) {
+    std::string name = apply_template(builder);
     decider.finish();
-    Schedule schedule = std::move(sketch).finish(std::move(name));
-    if (target.is_gpu()) gpu::synchronize(schedule.function, target.gpu);
+    Schedule schedule = std::move(builder).finish(std::move(name));
+    if (target.device) gpu::synchronize(schedule.function, *target.device);
     schedule.function.flushes_denormals =
-        !target.is_gpu() && !target.is_portable() && may_flush_denormals(kernel);
+        !target.device && !target.emits_c() && may_flush_denormals(kernel);
     return schedule;
   });
 }
 
-std::string decide_kernel(const Kernel& kernel, const Target& target, const Liberties& liberties,
+std::string decide_kernel(const Kernel& kernel, const Target& target, const Numerics& numerics,
                           Decider& decider) {
-  return with_sketch(kernel, target, liberties, decider, [&](auto sketch) {
-    sketch.only_decides = true;
-    std::string name = apply_template(sketch);
+  return with_builder(kernel, target, numerics, decider, [&](auto builder) {
+    builder.only_decides = true;
+    std::string name = apply_template(builder);
     decider.finish();
     return name;
   });

@@ -23,7 +23,7 @@ struct Schedule {
 };
 
 /// The ways to round differently that a schedule may take.
-struct Liberties {
+struct Numerics {
   bool winograd = false;
   /// Factors rounded to bfloat16, where the target can multiply them.
   bool bfloat16 = false;
@@ -34,10 +34,10 @@ struct Liberties {
 };
 
 /// Chooses a template, and the parameters that are not given. The function is named after it.
-Schedule schedule_kernel(const Kernel& kernel, const Target& target, const Liberties& liberties,
+Schedule schedule_kernel(const Kernel& kernel, const Target& target, const Numerics& numerics,
                          const Parameters& parameters);
 /// Only makes those choices, and gives the name.
-std::string decide_kernel(const Kernel& kernel, const Target& target, const Liberties& liberties,
+std::string decide_kernel(const Kernel& kernel, const Target& target, const Numerics& numerics,
                           Decider& decider);
 
 }  // namespace tenon

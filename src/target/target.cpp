@@ -18,29 +18,73 @@ using enum Instruction;
 
 constexpr int64_t kKiB = 1024;
 
-/// Within an architecture, the better target comes later.
+constexpr Platform kLinux{"linux", Platform::Format::Elf, "unknown-linux-gnu", ".so"};
+constexpr Platform kFreestanding{"freestanding", Platform::Format::CSource, "", ".c"};
+
+Target x86_64(std::string_view name, std::string features, std::string_view vector_register_name,
+              int vector_bytes, int64_t l2_bytes) {
+  const bool has_avx2 = vector_bytes >= 32;
+  const bool has_avx512 = vector_bytes == 64;
+  Target target{.name = std::string(name),
+                .processor = {.architecture = "x86_64",
+                              .cpu = name,
+                              .baseline_cpu = "x86-64",
+                              .features = std::move(features),
+                              .vector_register_name = vector_register_name,
+                              .vector_bytes = vector_bytes,
+                              .vector_registers = has_avx512 ? 32 : 16,
+                              .has_fma = has_avx2,
+                              .l2_bytes = l2_bytes,
+                              .memory_bytes_per_cycle = has_avx512 ? 7 : 5.5},
+                .platform = kLinux,
+                .instructions = {DotPairs, DotSmallQuads, AddLookedUp}};
+  if (has_avx2) target.instructions.push_back(WidenHalf);
+  return target;
+}
+
+Target aarch64() {
+  return {.name = "aarch64",
+          .processor = {.architecture = "aarch64",
+                        .cpu = "generic",
+                        .baseline_cpu = "generic",
+                        .vector_register_name = "q",
+                        .vector_bytes = 16,
+                        .vector_registers = 32,
+                        .has_fma = true,
+                        .registers_for_a_row = 1,
+                        .most_interleaved = 2,
+                        .l2_bytes = 512 * kKiB},
+          .platform = kLinux,
+          .instructions = {DotPairs, CountBits, MultiplyWidening, WidenHalf},
+          .preferences = {{"steady_prefetch", 1}}};
+}
+
+/// C source is planned for a microcontroller: a dozen registers, and little room for code.
+Target c_source() {
+  return {.name = "c",
+          .processor = {.vector_bytes = 4,
+                        .vector_registers = 14,
+                        .registers_for_a_row = 1,
+                        .most_interleaved = 1,
+                        .l2_bytes = 256 * kKiB},
+          .platform = kFreestanding,
+          .preferences = {{"columns_outside", 0},
+                          {"lines", 1},
+                          {"panels", 2},
+                          {"sums", 1},
+                          {"unroll", 1},
+                          {"unroll_epilogue", 0},
+                          {"vectors", 2}}};
+}
+
+/// The targets with no device and no options. Within an architecture, the better one comes later.
 std::vector<Target> plain_targets() {
   const std::string v2 = "cx16 popcnt ssse3 sse4_1 sse4_2 ";
   const std::string v3 = v2 + "avx avx2 bmi1 bmi2 f16c fma abm movbe ";
   const std::string v4 = v3 + "avx512f avx512bw avx512cd avx512dq avx512vl ";
-  const std::vector sse{DotPairs, DotSmallQuads, AddLookedUp};
-  const std::vector avx = concat(sse, {WidenHalf});
-  const std::vector neon{DotPairs, CountBits, MultiplyWidening, WidenHalf};
-  Target arm{"aarch64", "aarch64", "generic", "generic",  "",  neon, "q",
-             16,        32,        true,      512 * kKiB, 5.5, 1,    2};
-  arm.preferences = {{"steady_prefetch", 1}};
-  // A microcontroller has a dozen registers, no cache, and little room for code.
-  Target portable{"c", "c", "", "", "", {}, "", 4, 14, false, 256 * kKiB, 5.5, 1, 1};
-  portable.preferences = {
-      {"columns_outside", 0}, {"lines", 1},           {"panels", 2}, {"sums", 1},
-      {"unroll", 1},          {"unroll_epilogue", 0}, {"vectors", 2}};
-  return {
-      {"x86-64-v2", "x86_64", "x86-64-v2", "x86-64", v2, sse, "xmm", 16, 16, false, 256 * kKiB},
-      {"x86-64-v3", "x86_64", "x86-64-v3", "x86-64", v3, avx, "ymm", 32, 16, true, 512 * kKiB},
-      {"x86-64-v4", "x86_64", "x86-64-v4", "x86-64", v4, avx, "zmm", 64, 32, true, 1024 * kKiB, 7},
-      arm,
-      portable,
-  };
+  return {x86_64("x86-64-v2", v2, "xmm", 16, 256 * kKiB),
+          x86_64("x86-64-v3", v3, "ymm", 32, 512 * kKiB),
+          x86_64("x86-64-v4", v4, "zmm", 64, 1024 * kKiB), aarch64(), c_source()};
 }
 
 /// An instruction that some processors of a target have.
@@ -70,40 +114,47 @@ std::vector<Option> options_of(const Target& target) {
 Target with_options(Target target, const std::function<bool(const Option&)>& is_wanted) {
   for (const Option& option : filter(options_of(target), is_wanted)) {
     target.name += text("+{}", option.name);
-    target.features += option.feature;
+    target.processor.features += option.feature;
     target.instructions.push_back(option.instruction);
-    target.cpu_extensions.push_back(option.extension);
+    target.processor.cpu_extensions.push_back(option.extension);
   }
   return target;
 }
 
 bool runs_here(const char* features) { return runtime::first_missing_feature(features) == nullptr; }
 
+bool has_this_architecture(const Target& target) {
+  return target.processor.architecture == runtime::kArchitecture;
+}
+
 Target host_target() {
   std::vector<Target> targets = plain_targets();
   for (Target& target : std::views::reverse(targets)) {
-    if (target.architecture != runtime::kArchitecture || !runs_here(target.features.c_str()))
-      continue;
-    if (const int64_t bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) target.l1_bytes = bytes;
-    if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) target.l2_bytes = bytes;
+    if (!has_this_architecture(target) || !runs_here(target.processor.features.c_str())) continue;
+    if (const int64_t bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0)
+      target.processor.l1_bytes = bytes;
+    if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0)
+      target.processor.l2_bytes = bytes;
     return with_options(target, [](const Option& option) { return runs_here(option.feature); });
   }
   general_error("this machine's processor is older than any target");
 }
 
+/// The host program of a GPU target is for the oldest processor of this machine's architecture.
 std::vector<Target> gpu_targets() {
   const std::vector<Target> hosts = plain_targets();
-  const Target& host = *std::ranges::find(hosts, runtime::kArchitecture, &Target::architecture);
-  const auto gpu = [&](const char* name, Api api) {
+  const Target& host = *std::ranges::find_if(hosts, has_this_architecture);
+  const auto gpu = [&](const char* name, Device device) {
     return Target{.name = name,
-                  .architecture = host.architecture,
-                  .baseline_cpu = host.baseline_cpu,
-                  .gpu = {api}};
+                  .processor = {.architecture = host.processor.architecture,
+                                .baseline_cpu = host.processor.baseline_cpu},
+                  .platform = host.platform,
+                  .device = std::move(device)};
   };
-  Target cuda = gpu("cuda", Api::Cuda);
+  Target cuda =
+      gpu("cuda", {.api = Api::Cuda, .runtime_object = "cuda.o", .architectures = {80, 90}});
   cuda.instructions = {NarrowPair};
-  cuda.gpu.architectures = {80, 90};
-  return {gpu("vulkan", Api::Vulkan), gpu("opencl", Api::OpenCl), cuda};
+  return {gpu("vulkan", {Api::Vulkan, "vulkan.o"}), gpu("opencl", {Api::OpenCl, "opencl.o"}), cuda};
 }
 
 std::vector<std::string_view> split(std::string_view whole, char separator) {
@@ -124,7 +175,7 @@ Target with_architectures(Target target, const std::vector<std::string_view>& wo
     numbers.insert(number);
   }
   for (const int number : numbers) target.name += text("+sm_{}", number);
-  if (!numbers.empty()) target.gpu.architectures.assign(numbers.begin(), numbers.end());
+  if (!numbers.empty()) target.device->architectures.assign(numbers.begin(), numbers.end());
   return target;
 }
 
@@ -137,7 +188,8 @@ Target find_target(std::string_view name) {
     general_error("there is no target {}; the targets are host, {}", quote(name),
                   join(map(targets, &Target::name), ", "));
   }
-  if (target->gpu.api == Api::Cuda) return with_architectures(*target, drop(words, 1));
+  if (target->device && target->device->api == Api::Cuda)
+    return with_architectures(*target, drop(words, 1));
   const auto known = map(options_of(*target), &Option::name);
   for (const std::string_view word : drop(words, 1)) {
     if (contains(known, word)) continue;
@@ -151,26 +203,32 @@ Target find_target(std::string_view name) {
 
 bool Target::has(Instruction instruction) const { return contains(instructions, instruction); }
 
-Levels find_levels(std::string_view names) {
-  Levels levels;
-  for (const Target& level : map(split(names, ','), find_target)) {
-    if (!levels.empty() &&
-        (level.architecture != levels[0].architecture ||
-         ((level.is_gpu() || levels[0].is_gpu()) && level.name != levels[0].name)))
-      general_error("the targets {} and {} cannot share an artefact", levels[0].name, level.name);
-    if (!contains(map(levels, &Target::name), level.name)) levels.push_back(level);
+std::string Target::triple() const {
+  return text("{}-{}", processor.architecture, platform.triple_suffix);
+}
+
+Variants find_variants(std::string_view names) {
+  Variants variants;
+  for (const Target& variant : map(split(names, ','), find_target)) {
+    if (!variants.empty() &&
+        (variant.processor.architecture != variants[0].processor.architecture ||
+         ((variant.device || variants[0].device) && variant.name != variants[0].name)))
+      general_error("the targets {} and {} cannot share an artefact", variants[0].name,
+                    variant.name);
+    if (!contains(map(variants, &Target::name), variant.name)) variants.push_back(variant);
   }
-  std::ranges::sort(levels, std::greater(), [](const Target& level) {
-    return std::tuple(level.vector_bytes, level.cpu_extensions.size(), level.name);
+  std::ranges::sort(variants, std::greater(), [](const Target& variant) {
+    return std::tuple(variant.processor.vector_bytes, variant.processor.cpu_extensions.size(),
+                      variant.name);
   });
-  if (levels.size() == 1) return levels;
-  const auto leader = std::make_shared<Target>(levels[0]);
-  leader->shares_panels = true;
-  for (Target& level : levels) {
-    level.shares_panels = true;
-    level.leader = leader;
+  if (variants.size() == 1) return variants;
+  const auto primary = std::make_shared<Target>(variants[0]);
+  primary->shares_panels = true;
+  for (Target& variant : variants) {
+    variant.shares_panels = true;
+    variant.primary_variant = primary;
   }
-  return levels;
+  return variants;
 }
 
 }  // namespace tenon

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,72 +12,102 @@
 
 namespace tenon {
 
-enum class Api : uint8_t { None, Vulkan, OpenCl, Cuda };
+/// A CPU, as schedules and code generation see it.
+struct Processor {
+  /// As `uname -m` gives it. Empty for C source, which any processor runs.
+  std::string_view architecture;
+  /// LLVM's names for this processor, and for the oldest one of its architecture.
+  std::string_view cpu;
+  std::string_view baseline_cpu;
+  /// The features that an artefact checks before it runs, as Linux names them, each followed by a
+  /// space.
+  std::string features;
+  /// The features that the target's options add to `cpu`, as LLVM names them.
+  std::vector<std::string_view> cpu_extensions = {};
 
-/// What a kernel may ask of a GPU. The runtime checks that its device has as much.
-struct Gpu {
-  Api api = Api::None;
+  /// LLVM's name for a vector register, without its number.
+  std::string_view vector_register_name;
+  int vector_bytes = 0;
+  int vector_registers = 0;
+  bool has_fma = false;
+  /// Extra registers that each row of a micro-kernel takes. NEON multiplies by one element of a
+  /// register, and LLVM loads that element one k step ahead.
+  int registers_for_a_row = 0;
+  /// How many vectors an elementwise loop may have in flight. NEON allows fewer, since it holds
+  /// every constant in a register.
+  int most_interleaved = 4;
+
+  int64_t l1_bytes = int64_t{32} * 1024;
+  int64_t l2_bytes = 0;
+  /// The DRAM bandwidth of one core while it computes.
+  double memory_bytes_per_cycle = 5.5;
+
+  /// How many elements of `bytes` bytes a vector holds, and at least one.
+  int lanes_of(int bytes) const { return vector_bytes > bytes ? vector_bytes / bytes : 1; }
+};
+
+/// The system that loads an artefact, which decides the artefact's form.
+struct Platform {
+  enum class Format : uint8_t {
+    Elf,      ///< A shared library. LLD links the code, and the weights are appended as a segment.
+    CSource,  ///< C with no vectors, threads or heap. The weights are an array in it.
+  };
+
+  std::string_view name;
+  Format format;
+  /// What follows the architecture in LLVM's target triple.
+  std::string_view triple_suffix;
+  /// The suffix of an artefact's file.
+  std::string_view file_suffix;
+};
+
+enum class Api : uint8_t { Vulkan, OpenCl, Cuda };
+
+/// What a kernel may ask of a GPU. The runtime checks that the GPU it finds offers as much.
+struct Device {
+  Api api;
+  /// The part of the runtime that drives this API, by its name among the embedded files.
+  std::string_view runtime_object;
   int group_threads = 256;
   int64_t shared_bytes = int64_t{32} * 1024;
-  /// So many groups keep a large one busy.
+  /// The number of work groups that keeps a large GPU busy.
   int64_t enough_groups = 264;
-  /// For CUDA, in rising order, as 80 for sm_80.
+  /// For CUDA: compute capabilities in rising order, as 80 for sm_80.
   std::vector<int> architectures = {};
 };
 
 /// All that schedules and code generation know of a machine.
 struct Target {
   std::string name;
-  /// As `uname -m` gives it.
-  std::string_view architecture;
-  /// LLVM's names for the target's processor, and for the oldest of its architecture.
-  std::string_view cpu;
-  std::string_view baseline_cpu;
-  /// What an artefact checks before it runs, as Linux names it, with a space after each.
-  std::string features;
-  std::vector<Instruction> instructions;
+  Processor processor;
+  Platform platform;
+  /// With a device, the kernels run there and the processor runs only the host program.
+  std::optional<Device> device = {};
 
-  /// LLVM's name for a vector register, less its number.
-  std::string_view vector_register_name;
-  int vector_bytes;
-  int vector_registers;
-  bool has_fma;
-
-  int64_t l2_bytes;
-  /// What one core reads from DRAM while it computes.
-  double memory_bytes_per_cycle = 5.5;
-  /// NEON multiplies by an element of a register, and LLVM loads each row's a step ahead.
-  int registers_for_a_row = 0;
-  /// How many vectors a map may have in flight. NEON holds every constant in a register too.
-  int most_interleaved = 4;
-  /// What its options add to `cpu`, as LLVM names it.
-  std::vector<std::string_view> cpu_extensions = {};
-  int64_t l1_bytes = int64_t{32} * 1024;
-
-  /// Parameters of templates that it wants wherever they are legal, whatever their cost models say.
+  /// The optional instructions that kernels may use.
+  std::vector<Instruction> instructions = {};
+  /// Template parameters that this target takes wherever they are legal, whatever the templates'
+  /// cost models say.
   std::map<std::string, int64_t> preferences = {};
-  /// If an artefact has several levels, they pack weights in panels of one width, and take their
-  /// algorithms from the best, so that the weights are stored once.
+
+  /// The variants of one artefact store their weights once. So they pack weights in panels of one
+  /// width, and take their algorithms from the best of them, the primary variant.
   bool shares_panels = false;
-  std::shared_ptr<const Target> leader = nullptr;
+  std::shared_ptr<const Target> primary_variant = nullptr;
 
-  /// If it has one, the kernels run there, and the rest of this record is for the host program.
-  Gpu gpu = {};
-
-  bool is_gpu() const { return gpu.api != Api::None; }
   bool has(Instruction instruction) const;
-  /// Whether its code is C, with no vectors.
-  bool is_portable() const { return architecture == "c"; }
-  /// How many elements of so many bytes a vector holds. At least one.
-  int lanes_of(int bytes) const { return vector_bytes > bytes ? vector_bytes / bytes : 1; }
+  bool emits_c() const { return platform.format == Platform::Format::CSource; }
+  /// LLVM's target triple.
+  std::string triple() const;
 };
 
-/// Those of one artefact, with the best first. They have one architecture.
-using Levels = std::vector<Target>;
+/// The ISA variants that one artefact is compiled for, best first. They have one architecture, and
+/// the artefact runs the first that its machine supports.
+using Variants = std::vector<Target>;
 
-/// From names with commas between them. A name may end in options, as `x86-64-v4+vnni+bf16` does.
-/// `host` is the best target that this machine can run, with all the options that it can, and with
-/// this machine's caches.
-Levels find_levels(std::string_view names);
+/// Parses names with commas between them. A name may end in options, as `x86-64-v4+vnni+bf16` does.
+/// `host` is the best target that this machine runs, with every option that it supports and with
+/// its cache sizes.
+Variants find_variants(std::string_view names);
 
 }  // namespace tenon

@@ -8,12 +8,12 @@
 namespace tenon::codegen {
 namespace {
 
-const source::Dialect& dialect_of(const Gpu& gpu) {
+const source::Dialect& dialect_of(const Device& gpu) {
   if (gpu.api == Api::Cuda) return source::kCuda;
   return gpu.api == Api::Vulkan ? source::kGlsl : source::kOpenCl;
 }
 
-std::vector<std::string> sources_of(const host::Program& program, const Gpu& gpu) {
+std::vector<std::string> sources_of(const host::Program& program, const Device& gpu) {
   return map(program.functions, [&](const loop::Function& one) {
     if (!one.external.empty()) return std::string();
     return text("\n// {}\n{}", one.name, write_kernel(one, dialect_of(gpu)));
@@ -21,7 +21,7 @@ std::vector<std::string> sources_of(const host::Program& program, const Gpu& gpu
 }
 
 /// A cubin for each architecture, and then PTX for later ones.
-std::vector<CudaImage> cuda_images(const host::Program& program, const Gpu& gpu) {
+std::vector<CudaImage> cuda_images(const host::Program& program, const Device& gpu) {
   const std::string source = print_shaders(program, gpu);
   auto names = map(gpu.architectures, [](int number) { return text("sm_{}", number); });
   names.push_back(text("compute_{}", gpu.architectures.back()));
@@ -42,17 +42,17 @@ std::string bundle(const std::vector<CudaImage>& images) {
 
 }  // namespace
 
-std::string print_ptx(const host::Program& program, const Gpu& gpu) {
+std::string print_ptx(const host::Program& program, const Device& gpu) {
   const std::vector<CudaImage> images = cuda_images(program, gpu);
   return join(images, "", [](const CudaImage& image) { return image.log; }) +
          images.back().code.c_str();  // NOLINT(*-cstr)
 }
 
-std::string print_shaders(const host::Program& program, const Gpu& gpu) {
+std::string print_shaders(const host::Program& program, const Device& gpu) {
   return text("{}{}", dialect_of(gpu).prelude, join(sources_of(program, gpu), ""));
 }
 
-std::vector<std::string> build_shaders(const host::Program& program, const Gpu& gpu,
+std::vector<std::string> build_shaders(const host::Program& program, const Device& gpu,
                                        const Progress& progress) {
   if (gpu.api == Api::Cuda) {
     std::vector<std::string> shaders(program.functions.size());

@@ -7,13 +7,13 @@
 namespace tenon::codegen {
 
 /// The source of all the kernels, for people.
-std::string print_shaders(const host::Program& program, const Gpu& gpu);
+std::string print_shaders(const host::Program& program, const Device& gpu);
 
 /// For CUDA: the PTX, after the assembler's report of each kernel's registers and spills.
-std::string print_ptx(const host::Program& program, const Gpu& gpu);
+std::string print_ptx(const host::Program& program, const Device& gpu);
 
 /// For each kernel, what its driver takes: SPIR-V, or source. CUDA's first has the images of all.
-std::vector<std::string> build_shaders(const host::Program& program, const Gpu& gpu,
+std::vector<std::string> build_shaders(const host::Program& program, const Device& gpu,
                                        const Progress& progress);
 
 std::string glsl_to_spirv(const std::string& source);

@@ -15,19 +15,19 @@ Objects compile_modules(const Library& library, Form form) {
   // A constant, so that the library does not depend on the machine that compiles it.
   constexpr size_t kMostKernelModules = 16;
   std::vector<std::pair<size_t, size_t>> shares;
-  for (size_t level = 0; level < library.levels.size(); ++level) {
-    const host::Program& program = library.levels[level].program;
+  for (size_t variant = 0; variant < library.variants.size(); ++variant) {
+    const host::Program& program = library.variants[variant].program;
     const size_t count = program.is_on_device ? 0 : program.functions.size();
     for (size_t first = 0; first < std::min(count, kMostKernelModules); ++first)
-      shares.emplace_back(level, first);
+      shares.emplace_back(variant, first);
   }
-  const auto compile_kernels = [&](size_t level, size_t first) {
-    const Target& target = library.levels[level].target;
-    const std::vector<loop::Function>& functions = library.levels[level].program.functions;
+  const auto compile_kernels = [&](size_t variant, size_t first) {
+    const Target& target = library.variants[variant].target;
+    const std::vector<loop::Function>& functions = library.variants[variant].program.functions;
     return compile_module(target, Effort::Full, form, [&](llvm::Module& module) {
       for (size_t i = first; i < functions.size(); i += kMostKernelModules) {
         if (functions[i].external.empty())
-          emit_kernel(module, symbol_for(functions[i].name, level), functions[i], target);
+          emit_kernel(module, symbol_for(functions[i].name, variant), functions[i], target);
       }
     });
   };
@@ -36,12 +36,12 @@ Objects compile_modules(const Library& library, Form form) {
   std::atomic<int64_t> done = 0;
   parallel_for(std::ssize(outputs), [&](int64_t number) {
     const auto fill_host = [&](llvm::Module& module) { interface = emit_host(module, library); };
-    outputs[number] = number == 0
-                          ? compile_module(library.levels[0].target, Effort::Quick, form, fill_host)
-                          : std::apply(compile_kernels, shares[number - 1]);
+    outputs[number] =
+        number == 0 ? compile_module(library.variants[0].target, Effort::Quick, form, fill_host)
+                    : std::apply(compile_kernels, shares[number - 1]);
     library.progress("generate-code", ++done, std::ssize(outputs));
   });
-  return {library.name, std::move(interface), library.levels[0].target.architecture,
+  return {library.name, std::move(interface), library.variants[0].target.processor.architecture,
           std::move(outputs), library.linkages};
 }
 

@@ -11,7 +11,7 @@
 
 namespace tenon::codegen {
 
-struct Level {
+struct Variant {
   const Target& target;
   host::Program program;
 };
@@ -20,7 +20,7 @@ struct Library {
   /// The prefix of the exported functions.
   std::string name;
   /// The best comes first. A context takes the first that its CPU can run.
-  const std::vector<Level>& levels;
+  const std::vector<Variant>& variants;
   /// What goes into the description section.
   std::string description;
   /// Whether each call of a kernel records an event.

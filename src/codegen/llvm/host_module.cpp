@@ -18,7 +18,7 @@ using llvm::Value;
 void emit_helper(HostModule& host, const host::Helper& helper) {
   llvm::IRBuilder<>& ir = host.ir;
   const llvm::Function* function =
-      host.begin_function(symbol_for(helper.name, host.level), ir.getInt64Ty(), 1);
+      host.begin_function(symbol_for(helper.name, host.variant), ir.getInt64Ty(), 1);
   ExprEmitter expr(ir);
   for (size_t i = 0; i < helper.parameters.size(); ++i) {
     const Expr& parameter = helper.parameters[i];
@@ -35,7 +35,7 @@ void emit_helper(HostModule& host, const host::Helper& helper) {
 /// A `runtime::DeviceProgram`, or null.
 llvm::Constant* describe_device(HostModule& host, const Library& library) {
   llvm::IRBuilder<>& ir = host.ir;
-  const host::Program& program = library.levels[0].program;
+  const host::Program& program = library.variants[0].program;
   if (!program.is_on_device) return llvm::ConstantPointerNull::get(ir.getPtrTy());
   std::vector<llvm::Constant*> shaders;
   for (size_t i = 0; i < program.functions.size(); ++i) {
@@ -64,20 +64,20 @@ llvm::Constant* describe_device(HostModule& host, const Library& library) {
 llvm::Constant* emit_seal_check(HostModule& host, const Library& library) {
   llvm::IRBuilder<>& ir = host.ir;
   llvm::Function* function =
-      host.begin_function(symbol_for("check_seal", host.level), ir.getPtrTy(), 0);
+      host.begin_function(symbol_for("check_seal", host.variant), ir.getPtrTy(), 0);
   const int64_t bytes = round_up(library.weight_bytes, runtime::kSealAlignment);
   ir.CreateRet(host.call_runtime(ir.getPtrTy(), "check_seal",
                                  {host.address({Address::Of::Weights, ""}), ir.getInt64(bytes)}));
   return function;
 }
 
-/// Gives the `runtime::Program` of the module's present level.
+/// Gives the `runtime::Program` of the module's present variant.
 llvm::Constant* emit_program(HostModule& host, const Library& library, llvm::Constant* lesser) {
-  const auto& [target, program] = library.levels[host.level];
+  const auto& [target, program] = library.variants[host.variant];
   const host::Bytecode bytecode = host::assemble(program, library.is_profiled);
   for (const host::Helper& helper : bytecode.helpers) emit_helper(host, helper);
   llvm::Function* step =
-      host.begin_function(symbol_for("program", host.level), host.ir.getInt32Ty(), 2);
+      host.begin_function(symbol_for("program", host.variant), host.ir.getInt32Ty(), 2);
   (library.runs_in_vm ? embed_bytecode : translate_bytecode)(host, bytecode);
 
   const auto is_external = [](const loop::Function& one) { return !one.external.empty(); };
@@ -102,7 +102,7 @@ llvm::Constant* emit_program(HostModule& host, const Library& library, llvm::Con
            host.add_data("checks",
                          llvm::ConstantArray::get(
                              llvm::ArrayType::get(host.ir.getPtrTy(), checks.size()), checks)),
-           host.address({Address::Of::Text, target.features}), lesser,
+           host.address({Address::Of::Text, target.processor.features}), lesser,
            describe_device(host, library)}));
 }
 
@@ -121,7 +121,7 @@ std::vector<std::string> emit_interface(HostModule& host, const Library& library
     Value* value = host.call_runtime(result, name, concat(arguments, extra));
     result->isVoidTy() ? ir.CreateRetVoid() : ir.CreateRet(value);
   };
-  const host::Program& best = library.levels[0].program;
+  const host::Program& best = library.variants[0].program;
   forward("create", ir.getInt32Ty(), 2, {program});
   forward("run", ir.getInt32Ty(), 3, {ir.getInt64(0)});
   for (size_t entry = 0; entry < best.entry_count; ++entry) {
@@ -154,7 +154,7 @@ llvm::Constant* HostModule::address(const Address& address) {
   }
   if (address.of == Address::Of::Weights) return module.getNamedGlobal(kWeightsSymbol);
   const std::string symbol =
-      address.of == Address::Of::Runtime ? address.name : symbol_for(address.name, level);
+      address.of == Address::Of::Runtime ? address.name : symbol_for(address.name, variant);
   auto* function =
       llvm::cast<llvm::Function>(module.getOrInsertFunction(symbol, ir.getVoidTy()).getCallee());
   function->setVisibility(llvm::GlobalValue::HiddenVisibility);
@@ -185,7 +185,7 @@ Value* HostModule::call_runtime(llvm::Type* result, const std::string& name,
 
 llvm::Constant* HostModule::add_data(const std::string& name, llvm::Constant* data) {
   auto* global = llvm::cast<llvm::GlobalVariable>(
-      module.getOrInsertGlobal(symbol_for(name, level), data->getType()));
+      module.getOrInsertGlobal(symbol_for(name, variant), data->getType()));
   global->setInitializer(data);
   global->setConstant(true);
   global->setLinkage(llvm::GlobalValue::InternalLinkage);
@@ -209,7 +209,7 @@ std::vector<std::string> emit_host(llvm::Module& module, const Library& library)
   host.add_section("tenon.description", kDescriptionSection, library.description);
   host.add_section(kWeightsSymbol, kWeightsSection, " ");
   llvm::Constant* program = llvm::ConstantPointerNull::get(host.ir.getPtrTy());
-  for (host.level = library.levels.size(); host.level-- > 0;)
+  for (host.variant = library.variants.size(); host.variant-- > 0;)
     program = emit_program(host, library, program);
   return emit_interface(host, library, program);
 }

@@ -29,7 +29,7 @@ class HostModule {
   llvm::Module& module;
   llvm::IRBuilder<> ir;
   /// Whose kernels and helpers an address means.
-  size_t level = 0;
+  size_t variant = 0;
 
  private:
   std::map<std::string, llvm::Constant*> texts_;

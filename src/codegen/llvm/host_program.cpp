@@ -239,7 +239,7 @@ void translate_bytecode(HostModule& host, const host::Bytecode& bytecode) {
   std::vector<llvm::Constant*> segments;
   for (size_t i = 0; i < count; ++i) {
     check_stop();
-    segments.push_back(host.begin_function(symbol_for(text("segment_{}", i), host.level),
+    segments.push_back(host.begin_function(symbol_for(text("segment_{}", i), host.variant),
                                            host.ir.getInt32Ty(), 2));
     Translator(host, bytecode, entries, i).run(positions[i]);
   }

@@ -73,7 +73,7 @@ class KernelEmitter {
     } else if (buffer.space == Space::Scratch) {
       expr_.bind_buffer(
           number, {ir_.CreatePtrAdd(code_.getArg(3), expr_(function_.scratch_offset(number)))});
-    } else if (buffer.space == Space::Memo) {
+    } else if (buffer.space == Space::ThreadTag) {
       expr_.bind_buffer(number, {code_.getArg(3)});
     } else if (buffer.space == Space::Padding) {
       const std::vector elements(array()->getNumElements(),
@@ -86,7 +86,7 @@ class KernelEmitter {
     }
   }
 
-  void emit(const loop::Block& block) {
+  void emit(const loop::Body& block) {
     for (const loop::Statement& statement : block)
       std::visit([&](const auto& one) { emit(one); }, statement);
   }
@@ -112,11 +112,11 @@ class KernelEmitter {
         expr_(branch.condition), [&] { emit(branch.then); }, [&] { emit(branch.otherwise); });
   }
 
-  void emit(const loop::Point& point) {
-    Value* start = address(point.base, point.position);
-    if (!point.condition.is_true())
-      start = ir_.CreateSelect(expr_(point.condition), start, address(point.fallback, 0));
-    expr_.bind_buffer(point.window, {start, expr_.is_read_only(point.base)});
+  void emit(const loop::SetView& set) {
+    Value* start = address(set.base, set.position);
+    if (!set.condition.is_true())
+      start = ir_.CreateSelect(expr_(set.condition), start, address(set.fallback, 0));
+    expr_.bind_buffer(set.view, {start, expr_.is_read_only(set.base)});
   }
 
   void emit(const loop::Prefetch& prefetch) {
@@ -130,10 +130,11 @@ class KernelEmitter {
 
   static void emit(const auto& /*unused*/) { internal_error("a statement is for a GPU"); }
 
-  void emit(const loop::Vacate& /*unused*/) {
-    std::string clobbers = join(iota(0, target_.vector_registers), ",", [&](int64_t number) {
-      return text("~{{{}{}}}", target_.vector_register_name, number);
-    });
+  void emit(const loop::ClobberRegisters& /*unused*/) {
+    std::string clobbers =
+        join(iota(0, target_.processor.vector_registers), ",", [&](int64_t number) {
+          return text("~{{{}{}}}", target_.processor.vector_register_name, number);
+        });
     // With so many, LLVM would keep outer loops' values in them, and spill the inner loop's.
     if (code_.getParent()->getTargetTriple().isAArch64())
       clobbers += join(iota(0, 18), "", [](int64_t number) { return text(",~{{x{}}}", number); });
@@ -149,7 +150,7 @@ class KernelEmitter {
   }
 
   /// With its test at the end, so that what is invariant in the body can be hoisted.
-  void emit_loop(const Expr& counter, Value* begin, Value* end, const loop::Block& body) {
+  void emit_loop(const Expr& counter, Value* begin, Value* end, const loop::Body& body) {
     llvm::BasicBlock* before = ir_.GetInsertBlock();
     auto* top = llvm::BasicBlock::Create(ir_.getContext(), counter.name(), &code_);
     auto* after = llvm::BasicBlock::Create(ir_.getContext(), "after", &code_);
@@ -188,10 +189,10 @@ void emit_kernel(llvm::Module& module, const std::string& symbol, const loop::Fu
   auto* code = llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage, symbol, module);
   code->setVisibility(llvm::GlobalValue::HiddenVisibility);
   code->addFnAttr(llvm::Attribute::NoUnwind);
-  code->addFnAttr("target-cpu", target.cpu);
-  code->addFnAttr("target-features", join(target.cpu_extensions, ","));
+  code->addFnAttr("target-cpu", target.processor.cpu);
+  code->addFnAttr("target-features", join(target.processor.cpu_extensions, ","));
   // Without both, LLVM splits 512-bit vectors in two.
-  const std::string bits = std::to_string(target.vector_bytes * 8);
+  const std::string bits = std::to_string(target.processor.vector_bytes * 8);
   code->addFnAttr("prefer-vector-width", bits);
   code->addFnAttr("min-legal-vector-width", bits);
   KernelEmitter(*code, function, target).run();

@@ -33,15 +33,15 @@ std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target, Effort
     llvm::InitializeAllTargetMCs();
     llvm::InitializeAllAsmPrinters();
   });
-  const llvm::Triple triple(text("{}-unknown-linux-gnu", target.architecture));
+  const llvm::Triple triple(target.triple());
   std::string failure;
   const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple, failure);
   if (backend == nullptr) internal_error("{}", failure);
   // The host program runs before the CPU's features are checked, so it uses none.
   const bool is_quick = effort == Effort::Quick;
   return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
-      triple, is_quick ? target.baseline_cpu : target.cpu,
-      is_quick ? "" : join(target.cpu_extensions, ","), {}, llvm::Reloc::PIC_,
+      triple, is_quick ? target.processor.baseline_cpu : target.processor.cpu,
+      is_quick ? "" : join(target.processor.cpu_extensions, ","), {}, llvm::Reloc::PIC_,
       llvm::CodeModel::Small,
       is_quick ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Default));
 }

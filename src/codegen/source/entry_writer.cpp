@@ -22,7 +22,7 @@ class EntryWriter {
     expr_.bind(run_number(), code_.define("int64_t", "runs++"));
     expr_.bind(run_entropy(), program_.seeds_all ? expr_(run_number()) : "entropy");
     for (int64_t block = 0; block < routine_.block_count; ++block) {
-      const std::string name = locate({Place::Space::Block, block});
+      const std::string name = locate({Place::Space::Body, block});
       code_.declare(name, text("unsigned char* {} = workspace + {};", name,
                                workspace_.offsets[routine_.slots.size() + block]));
     }

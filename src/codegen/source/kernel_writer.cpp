@@ -126,7 +126,7 @@ class KernelWriter {
 
   void allocate(int number, const Expr& scratch_start) {
     const loop::Buffer& buffer = function_.buffers[number];
-    if (buffer.space <= Space::Writable || buffer.space == Space::Window) return;
+    if (buffer.space <= Space::Writable || buffer.space == Space::View) return;
     if (buffer.space == Space::Scratch) {
       const std::string type = dialect_.is_glsl ? "uint64_t" : pointer_to(number, false);
       const std::string offset = expr_(scratch_start + function_.scratch_offset(number));
@@ -148,7 +148,7 @@ class KernelWriter {
     }
   }
 
-  void write(const loop::Block& block) {
+  void write(const loop::Body& block) {
     for (const loop::Statement& statement : block)
       std::visit([&](const auto& one) { write(one); }, statement);
   }
@@ -157,7 +157,7 @@ class KernelWriter {
   /// For a target with no vectors, templates make lanes only of what is independent.
   void write(const loop::Lanes& lanes) { write_loop(lanes.lane, lanes.body); }
   void write(const loop::Prefetch& /*unused*/) {}
-  void write(const loop::Vacate& /*unused*/) {}
+  void write(const loop::ClobberRegisters& /*unused*/) {}
 
   void write(const loop::Let& let) {
     const std::string value = expr_(let.value);
@@ -193,21 +193,21 @@ class KernelWriter {
     if (!branch.otherwise.empty()) expr_.block("else", [&] { write(branch.otherwise); });
   }
 
-  void write(const loop::Point& point) {
-    const ExprWriter::Memory base = expr_.memories.at(point.base);
-    std::string start = text("{} + {}", base.name, expr_(point.position));
-    const bool may_fall_back = !point.condition.is_true();
+  void write(const loop::SetView& set) {
+    const ExprWriter::Memory base = expr_.memories.at(set.base);
+    std::string start = text("{} + {}", base.name, expr_(set.position));
+    const bool may_fall_back = !set.condition.is_true();
     if (may_fall_back)
-      start = text("{} ? {} : {}", expr_(point.condition), start,
-                   expr_.memories.at(point.fallback).name);
-    expr_.memories[point.window] = {
-        code_.define(pointer_to(point.window, base.is_read_only || may_fall_back), start),
+      start =
+          text("{} ? {} : {}", expr_(set.condition), start, expr_.memories.at(set.fallback).name);
+    expr_.memories[set.view] = {
+        code_.define(pointer_to(set.view, base.is_read_only || may_fall_back), start),
         base.is_read_only};
   }
 
   /// A short loop is unrolled, so that the arrays that it indexes can be in registers. One that
   /// stages tiles is not: the loads of all its turns would start at once, and spill.
-  std::string_view hint_for(const Expr& counter, const loop::Block& body) const {
+  std::string_view hint_for(const Expr& counter, const loop::Body& body) const {
     const auto is_barrier = [](const loop::Statement& one) {
       return std::holds_alternative<loop::Barrier>(one);
     };
@@ -216,7 +216,7 @@ class KernelWriter {
     return extent.is_constant() && extent.bounds().high <= kLongestUnrolled ? dialect_.unroll : "";
   }
 
-  void write_loop(const Expr& counter, const loop::Block& body) {
+  void write_loop(const Expr& counter, const loop::Body& body) {
     const std::string name = code_.fresh('i');
     const std::string head =
         text("for ({0} {1} = 0; {1} < {2}; ++{1})", expr_.spell.type_of(counter.extent()), name,

@@ -194,7 +194,7 @@ Value matmul_nbits(Call& call) {
   const Value weights = b.compute({columns, depth}, [&](const Exprs& at) {
     const Exprs own{at[0], floor_div(at[1], block)};
     const Expr zero = zeros.defined() ? b.load(zeros, own) : 1 << (bits - 1);
-    return Coding{b.load(codes, at), cast(type, zero), b.load(scales, own)}.decoded(type);
+    return QuantizedView{b.load(codes, at), cast(type, zero), b.load(scales, own)}.decoded(type);
   });
   return with_bias(call, b(ops::MatMul{}, {call.input(0), b(ops::Transpose{{1, 0}}, {weights})}),
                    5);

@@ -27,15 +27,15 @@ bool can_work_in_place(const Stage& stage, int from, int to) {
 
 class ChainTemplate {
  public:
-  ChainTemplate(Sketch& sketch, const Chain& chain)
-      : sketch_(sketch),
-        b_(sketch.b),
+  ChainTemplate(ScheduleBuilder& builder, const Chain& chain)
+      : builder_(builder),
+        b_(builder.b),
         chain_(chain),
-        first_(sketch.kernel.buffers[chain.first_link]),
-        second_(sketch.kernel.buffers[chain.second_link]),
+        first_(builder.kernel.buffers[chain.first_link]),
+        second_(builder.kernel.buffers[chain.second_link]),
         is_in_place_(
             first_.dtype == second_.dtype && first_.size == second_.size &&
-            can_work_in_place(sketch.kernel.stages[1], chain.first_link, chain.second_link)),
+            can_work_in_place(builder.kernel.stages[1], chain.first_link, chain.second_link)),
         block_(choose_block()),
         halo_(std::max<int64_t>(chain.reach - chain.stride, 0)) {}
 
@@ -56,17 +56,17 @@ class ChainTemplate {
     b_.repoint(chain_.first_link, first, -(task[0] * chain_.first_slabs + origin) * first_.size);
     b_.repoint(chain_.second_link, second, -slab * second_.size);
 
-    if (sketch_.kernel.stages[1].row.defined()) {
-      for (const size_t stage : {0, 1, 2}) run_stage(stage, slab, count, 1, typical(block_));
+    if (builder_.kernel.stages[1].row.defined()) {
+      for (const size_t stage : {0, 1, 2}) run_stage(stage, slab, count, 1, estimate_size(block_));
       return;
     }
     const Expr kept = keep_halo(first, task[0] * blocks + task[1], task[1] > 0);
     const Expr begin = b_.let("begin", max(origin + kept, 0));
     const Expr end = min(origin + (count - 1) * chain_.stride + chain_.reach, chain_.first_slabs);
     run_stage(0, task[0] * chain_.first_slabs + begin, b_.let("fresh", max(end - begin, 0)),
-              rows_in_slab(0), typical(block_) * chain_.stride);
-    run_stage(1, slab, count, 1, typical(block_));
-    run_stage(2, slab, count, rows_in_slab(2), typical(block_));
+              rows_in_slab(0), estimate_size(block_) * chain_.stride);
+    run_stage(1, slab, count, 1, estimate_size(block_));
+    run_stage(2, slab, count, rows_in_slab(2), estimate_size(block_));
   }
 
  private:
@@ -80,10 +80,10 @@ class ChainTemplate {
     constexpr int64_t kMostLines = 4;
     const Expr bytes = first_.size * (chain_.stride * byte_size(first_.dtype)) +
                        (is_in_place_ ? 0 : second_.size * byte_size(second_.dtype));
-    const Expr room = floor_div(sketch_.target.l2_bytes / 2, max(bytes, 1));
-    const bool has_rows = sketch_.kernel.stages[1].row.defined();
+    const Expr room = floor_div(builder_.target.processor.l2_bytes / 2, max(bytes, 1));
+    const bool has_rows = builder_.kernel.stages[1].row.defined();
     // 0 leaves it to the sizes of each run.
-    const int64_t chosen = sketch_.decider.choose(
+    const int64_t chosen = builder_.decider.choose(
         "slabs", 0,
         has_rows ? Integers{12, 16, 24, 32, 48, 64, 96, 128} : Integers{1, 2, 3, 4, 7, 8, 14});
     if (chosen > 0) return chosen;
@@ -95,7 +95,7 @@ class ChainTemplate {
   }
 
   Expr rows_in_slab(size_t stage) const {
-    const Nest& nest = sketch_.kernel.stages[stage].nests[0];
+    const Nest& nest = builder_.kernel.stages[stage].nests[0];
     return stage == 0 ? floor_div(first_.size, nest.axes.back().extent())
                       : floor_div(second_.size, nest.reduce_axes[0].extent());
   }
@@ -104,13 +104,13 @@ class ChainTemplate {
   /// number.
   Expr keep_halo(int buffer, const Expr& number, const Expr& has_predecessor) {
     if (halo_ == 0) return 0;
-    const int memo = b_.add_buffer("next_block", DType::Index, 1, Space::Memo);
+    const int tag = b_.add_buffer("next_block", DType::Index, 1, Space::ThreadTag);
     const Expr kept =
-        b_.let("kept", select(has_predecessor & equal(b_.load(memo, 0), number), halo_, 0));
-    b_.store(memo, 0, number + 1);
+        b_.let("kept", select(has_predecessor & equal(b_.load(tag, 0), number), halo_, 0));
+    b_.store(tag, 0, number + 1);
     const Expr distance = block_ * chain_.stride * first_.size;
     b_.loop("slab", kept, [&](const Expr& slab) {
-      b_.overlapping_loop(first_.size, sketch_.width_for(first_.dtype), 4,
+      b_.overlapping_loop(first_.size, builder_.width_for(first_.dtype), 4,
                           [&](const Expr& element) {
                             const Expr position = slab * first_.size + element;
                             b_.store(buffer, position, b_.load(buffer, distance + position));
@@ -120,13 +120,14 @@ class ChainTemplate {
   }
 
   void run_stage(size_t stage, const Expr& slab, const Expr& slabs, const Expr& scale,
-                 int64_t typical_slabs) {
-    sketch_.part = {b_.let("first", slab * scale), slabs * scale, typical_slabs * typical(scale)};
-    sketch_.decider.prefix = std::array{"first_", "middle_", "last_"}[stage];
-    schedule_stage(sketch_, sketch_.kernel.stages[stage]);
+                 int64_t estimated_slabs) {
+    builder_.part = {b_.let("first", slab * scale), slabs * scale,
+                     estimated_slabs * estimate_size(scale)};
+    builder_.decider.prefix = std::array{"first_", "middle_", "last_"}[stage];
+    schedule_stage(builder_, builder_.kernel.stages[stage]);
   }
 
-  Sketch& sketch_;
+  ScheduleBuilder& builder_;
   loop::Builder& b_;
   const Chain& chain_;
   const KernelBuffer& first_;
@@ -140,6 +141,8 @@ class ChainTemplate {
 
 }  // namespace
 
-void schedule_chain(Sketch& sketch, const Chain& chain) { ChainTemplate(sketch, chain).run(); }
+void schedule_chain(ScheduleBuilder& builder, const Chain& chain) {
+  ChainTemplate(builder, chain).run();
+}
 
 }  // namespace tenon::cpu

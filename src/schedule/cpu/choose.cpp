@@ -5,49 +5,49 @@
 
 namespace tenon::cpu {
 
-std::string apply_template(Sketch& sketch) {
-  const Kernel& kernel = sketch.kernel;
+std::string apply_template(ScheduleBuilder& builder) {
+  const Kernel& kernel = builder.kernel;
   if (kernel.primitive) {
-    if (!sketch.only_decides) schedule_primitive(sketch);
+    if (!builder.only_decides) schedule_primitive(builder);
     return std::string(to_string(kernel.primitive->algorithm));
   }
   if (kernel.chain) {
-    schedule_chain(sketch, *kernel.chain);
+    schedule_chain(builder, *kernel.chain);
     return "chain";
   }
-  if (const auto plan = sketch.liberties.winograd
-                            ? plan_winograd(kernel, sketch.target, sketch.decider)
+  if (const auto plan = builder.numerics.winograd
+                            ? plan_winograd(kernel, builder.target, builder.decider)
                             : std::nullopt) {
-    sketch.decide_interleave(plan->nest);
-    if (!sketch.only_decides) schedule_winograd(sketch, *plan);
+    builder.decide_interleave(plan->nest);
+    if (!builder.only_decides) schedule_winograd(builder, *plan);
     return "winograd";
   }
-  return schedule_stage(sketch, kernel.stages[0]);
+  return schedule_stage(builder, kernel.stages[0]);
 }
 
-std::string schedule_stage(Sketch& sketch, const Stage& stage) {
-  sketch.interleave.reset();
+std::string schedule_stage(ScheduleBuilder& builder, const Stage& stage) {
+  builder.interleave.reset();
   if (stage.row.defined()) {
-    schedule_rows(sketch, stage);
+    schedule_rows(builder, stage);
     return "rows";
   }
   const Nest& nest = stage.nests[0];
-  const auto contraction = as_contraction(sketch.kernel, stage);
+  const auto contraction = as_contraction(builder.kernel, stage);
   const auto copies_data = [&] {
-    return !sketch.is_constant(load_of(contraction->right).source()) ||
-           !can_read_in_place(nest, view_of(contraction->left));
+    return !builder.is_constant(load_of(contraction->rhs).source()) ||
+           !can_read_in_place(nest, view_of(contraction->lhs));
   };
   if (const auto joined =
-          contraction ? across_narrow_groups(sketch, nest, *contraction) : std::nullopt) {
-    schedule_columns(sketch, *joined);
+          contraction ? across_narrow_groups(builder, nest, *contraction) : std::nullopt) {
+    schedule_columns(builder, *joined);
     return "window";
   }
   // A microcontroller has no memory to spare for that.
-  if (contraction && !(sketch.target.is_portable() && copies_data())) {
-    schedule_contraction(sketch, nest, *contraction);
+  if (contraction && !(builder.target.emits_c() && copies_data())) {
+    schedule_contraction(builder, nest, *contraction);
     return "contraction";
   }
-  schedule_columns(sketch, nest);
+  schedule_columns(builder, nest);
   return nest.is_reduction() ? "window" : "map";
 }
 

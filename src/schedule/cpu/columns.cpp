@@ -20,46 +20,49 @@ constexpr int64_t kAccumulators = 8;
 /// A multiple of every step that a run may take.
 constexpr int64_t kElementsOfATask = 3840;
 
-void decide_tile(ColumnParameters& parameters, Sketch& sketch, const Nest& nest, int width) {
+void decide_tile(ColumnParameters& parameters, ScheduleBuilder& builder, const Nest& nest,
+                 int width) {
   constexpr int64_t kMostLines = 16;
   const Expr& line = nest.axes[nest.axes.size() - 2];
   const int64_t vectors =
-      std::clamp<int64_t>(typical(nest.axes.back().extent()) / width, 1, kAccumulators);
+      std::clamp<int64_t>(estimate_size(nest.axes.back().extent()) / width, 1, kAccumulators);
   const auto slides = [&](const Expr& access) {
     const auto stride = stride_along(access.operand(0), line);
     return stride != Expr(0) && !nest.reduce_axes.empty() &&
            (!stride ||
-            typical(*stride) <=
-                4 * typical(stride_along(access.operand(0), nest.reduce_axes.back()).value_or(1)));
+            estimate_size(*stride) <=
+                4 * estimate_size(
+                        stride_along(access.operand(0), nest.reduce_axes.back()).value_or(1)));
   };
   const bool is_tall = line.extent() != 1 && (vectors < kAccumulators ||
                                               std::ranges::any_of(loads_in(nest.term), slides));
   // Images are often a multiple of 7 wide.
   const int64_t lines = line.extent().as_integer().value_or(kAccumulators - 1);
   parameters.lines = static_cast<int>(
-      sketch.decider.choose("lines", is_tall ? ceil_div(lines, ceil_div(lines, kAccumulators)) : 1,
-                            iota(1, std::min(line.extent().bounds().high, kMostLines) + 1),
-                            "a tile must fit both the lines and the registers"));
+      builder.decider.choose("lines", is_tall ? ceil_div(lines, ceil_div(lines, kAccumulators)) : 1,
+                             iota(1, std::min(line.extent().bounds().high, kMostLines) + 1),
+                             "a tile must fit both the lines and the registers"));
   // The sums of a widening product fill two registers each.
-  const int registers = sketch.target.vector_registers * sketch.width_for(nest.term.type()) / width;
+  const int registers =
+      builder.target.processor.vector_registers * builder.width_for(nest.term.type()) / width;
   const int64_t most = std::clamp<int64_t>(registers / parameters.lines, 1, vectors);
   // A tall tile's sums may take half the registers.
   const int64_t beside = std::clamp<int64_t>(registers / 2 / kAccumulators, 1, most);
-  parameters.vectors = static_cast<int>(sketch.decider.choose(
+  parameters.vectors = static_cast<int>(builder.decider.choose(
       "vectors", parameters.lines == 1 && !is_tall ? vectors : beside, iota(1, most + 1),
       "a tile must fit both the columns and the registers"));
-  sketch.decider.note("tile_sums", parameters.lines * parameters.vectors);
+  builder.decider.note("tile_sums", parameters.lines * parameters.vectors);
   if (!is_tall) parameters.span = 4 * kAccumulators * width;
 }
 
-ColumnParameters decide_parameters(Sketch& sketch, const Nest& nest, int width) {
+ColumnParameters decide_parameters(ScheduleBuilder& builder, const Nest& nest, int width) {
   constexpr int64_t kTermsOfAnElement = 16;
   constexpr int64_t kMostOperationsTiled = 100;
   ColumnParameters parameters{.span = kElementsOfATask};
   if (!nest.is_reduction()) {
-    sketch.decide_interleave(nest);
+    builder.decide_interleave(nest);
   } else if (count_operations(Exprs{nest.term}) <= kMostOperationsTiled) {
-    decide_tile(parameters, sketch, nest, width);
+    decide_tile(parameters, builder, nest, width);
   }
   const Expr& columns = nest.axes.back().extent();
   const Expr& lines = nest.axes[nest.axes.size() - 2].extent();
@@ -67,15 +70,15 @@ ColumnParameters decide_parameters(Sketch& sketch, const Nest& nest, int width) 
     return filter(choices, [&](int64_t choice) { return choice / 2 < size.bounds().high; });
   };
   const int64_t span = parameters.span;
-  parameters.span = sketch.decider.choose("task_columns", span,
-                                          below(columns, {span / 4, span / 2, span * 2, span * 4}));
-  const int64_t terms = typical(product(extents_of(nest.reduce_axes)));
-  const int64_t tiles =
-      kElementsOfATask / typical(columns) / parameters.lines / ceil_div(terms, kTermsOfAnElement);
+  parameters.span = builder.decider.choose(
+      "task_columns", span, below(columns, {span / 4, span / 2, span * 2, span * 4}));
+  const int64_t terms = estimate_size(product(extents_of(nest.reduce_axes)));
+  const int64_t tiles = kElementsOfATask / estimate_size(columns) / parameters.lines /
+                        ceil_div(terms, kTermsOfAnElement);
   if (lines != 1)
     parameters.tiles =
-        sketch.decider.choose("task_tiles", std::max<int64_t>(tiles, 1),
-                              below(ceil_div(lines, parameters.lines), {1, 2, 4, 8, 16, 32, 64}));
+        builder.decider.choose("task_tiles", std::max<int64_t>(tiles, 1),
+                               below(ceil_div(lines, parameters.lines), {1, 2, 4, 8, 16, 32, 64}));
   return parameters;
 }
 
@@ -136,16 +139,16 @@ Expr hoist_padding_tests(Nest& nest, const Exprs& inner) {
 
 class ColumnTemplate {
  public:
-  ColumnTemplate(Sketch& sketch, Nest nest)
-      : sketch_(sketch), b_(sketch.b), nest_(std::move(nest)) {
+  ColumnTemplate(ScheduleBuilder& builder, Nest nest)
+      : builder_(builder), b_(builder.b), nest_(std::move(nest)) {
     constexpr int64_t kMostTapsUnrolled = 11;
     while (nest_.axes.size() < 2) nest_.axes.insert(nest_.axes.begin(), axis("unit", 1));
     line_ = nest_.axes[nest_.axes.size() - 2];
     column_ = nest_.axes.back();
-    width_ = sketch.width_for(nest_.is_reduction() ? nest_.term.type() : DType::Float32);
-    const bool is_widening = multiplies_widening(nest_, sketch.target);
+    width_ = builder.width_for(nest_.is_reduction() ? nest_.term.type() : DType::Float32);
+    const bool is_widening = multiplies_widening(nest_, builder.target);
     if (is_widening) width_ *= 2;
-    parameters_ = decide_parameters(sketch, nest_, width_);
+    parameters_ = decide_parameters(builder, nest_, width_);
     if (!nest_.is_reduction()) return;
 
     const Exprs order =
@@ -158,8 +161,8 @@ class ColumnTemplate {
       nest_.term =
           apply(Instruction::MultiplyWidening, DType::Int32, {factor(0), factor(1), total_});
     }
-    const bool may_skip_padding = !may_multiply_padding_by_infinity(nest_, sketch.kernel);
-    nest_.term = sketch.pack_strided_constants(widen_within_guards(nest_.term), order);
+    const bool may_skip_padding = !may_multiply_padding_by_infinity(nest_, builder.kernel);
+    nest_.term = builder.pack_strided_constants(widen_within_guards(nest_.term), order);
     looped_ = nest_.reduce_axes;
     tap_ = axis("tap", 1);
     if (!looped_.empty() &&
@@ -175,8 +178,8 @@ class ColumnTemplate {
     const Expr tiles = ceil_div(line_.extent(), parameters_.lines);
     const int64_t most = parameters_.tiles;
     const Exprs inner{ceil_div(tiles, most), ceil_div(column_.extent(), parameters_.span)};
-    const auto& part = sketch_.part;
-    sketch_.tasks(
+    const auto& part = builder_.part;
+    builder_.tasks(
         concat(part ? Exprs{part->count} : extents_of(outer), inner), [&](const Exprs& task) {
           Exprs point =
               part ? unflatten(part->first + task[0], extents_of(outer)) : take(task, outer.size());
@@ -219,7 +222,7 @@ class ColumnTemplate {
     if (pieces.empty() || pieces[0].axes.back() == column_ || !is_whole) pieces = {nest_};
     for (const Nest& piece : pieces) {
       const Expr& column = piece.axes.back();
-      sketch_.write_run(piece, is_whole ? column.extent() : columns_, [&](const Expr& element) {
+      builder_.write_run(piece, is_whole ? column.extent() : columns_, [&](const Expr& element) {
         return with(at_, {line_, column}, {line, first_column_ + element});
       });
     }
@@ -241,7 +244,7 @@ class ColumnTemplate {
                        }
                      }
                      emit_reduction(points, lane);
-                     for (const Substitution& point : points) sketch_.write(nest_, point);
+                     for (const Substitution& point : points) builder_.write(nest_, point);
                    });
   }
 
@@ -311,7 +314,7 @@ class ColumnTemplate {
     for (size_t p = 0; p < points.size(); ++p) points[p][nest_.reduced] = b_.load(totals, slot(p));
   }
 
-  Sketch& sketch_;
+  ScheduleBuilder& builder_;
   loop::Builder& b_;
   Nest nest_;
   Expr line_;
@@ -333,6 +336,8 @@ class ColumnTemplate {
 
 }  // namespace
 
-void schedule_columns(Sketch& sketch, const Nest& nest) { ColumnTemplate(sketch, nest).run(); }
+void schedule_columns(ScheduleBuilder& builder, const Nest& nest) {
+  ColumnTemplate(builder, nest).run();
+}
 
 }  // namespace tenon::cpu

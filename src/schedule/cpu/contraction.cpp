@@ -16,26 +16,26 @@ constexpr int64_t kMostBlockRows = 256;
 
 class ContractionTemplate {
  public:
-  ContractionTemplate(Sketch& sketch, const Nest& nest, const Contraction& contraction)
-      : sketch_(sketch),
-        b_(sketch.b),
-        decider_(sketch.decider),
+  ContractionTemplate(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction)
+      : builder_(builder),
+        b_(builder.b),
+        decider_(builder.decider),
         nest_(nest),
         axes_(contraction),
-        rows_(sketch.part ? sketch.part->count : product(extents_of(axes_.rows))),
+        rows_(builder.part ? builder.part->count : product(extents_of(axes_.rows))),
         columns_(axes_.column.extent()),
-        operands_(sketch, nest, contraction),
+        operands_(builder, nest, contraction),
         type_(operands_.method().total),
-        size_{sketch.part ? sketch.part->typical_count : typical(rows_),
-              typical(columns_),
-              typical(operands_.steps()),
+        size_{builder.part ? builder.part->estimated_count : estimate_size(rows_),
+              estimate_size(columns_),
+              estimate_size(operands_.steps()),
               byte_size(operands_.method().arithmetic.sum),
               rows_.is_constant(),
               operands_.method().temporaries,
               operands_.method().arithmetic.turns > 1,
               byte_size(operands_.method().word_type())},
-        shape_(decide_tile(size_, sketch.target, sketch.decider)),
-        tile_(sketch, type_, shape_, operands_.method().arithmetic),
+        shape_(decide_tile(size_, builder.target, builder.decider)),
+        tile_(builder, type_, shape_, operands_.method().arithmetic),
         panels_(ceil_div(columns_, tile_.panel_width())),
         groups_(ceil_div(panels_, shape_.panels)),
         edge_(b_.add_buffer("edge", type_, shape_.rows * tile_.columns(), Space::Stack)) {}
@@ -68,14 +68,14 @@ class ContractionTemplate {
 
   /// Whether elements take no more than a share of the second-level cache.
   bool fits(int64_t elements, int shares, int bytes) const {
-    return elements <= sketch_.target.l2_bytes / shares / bytes;
+    return elements <= builder_.target.processor.l2_bytes / shares / bytes;
   }
   /// The same, for words of the right factor.
   bool fits(int64_t words, int shares) const { return fits(words, shares, size_.word_bytes); }
 
   /// Weights are in a far cache at first, since those of other layers have passed through.
   bool has_cold_weights() const {
-    return !sketch_.part && sketch_.is_constant(load_of(axes_.right).source());
+    return !builder_.part && builder_.is_constant(load_of(axes_.right).source());
   }
 
   bool prefers_blocks() const {
@@ -84,8 +84,8 @@ class ContractionTemplate {
     // The first tile would wait for all the weights, which takes a third of the time for 49 rows.
     // Blocks hide that, but pay for it at each run of a window.
     const Exprs symbols = variables_in({rows_});
-    const int64_t fewest = typical(substitute(rows_, symbols, Exprs(symbols.size(), 1)));
-    const int64_t least_bytes = sketch_.target.l1_bytes * (symbols.empty() ? 1 : 4);
+    const int64_t fewest = estimate_size(substitute(rows_, symbols, Exprs(symbols.size(), 1)));
+    const int64_t least_bytes = builder_.target.processor.l1_bytes * (symbols.empty() ? 1 : 4);
     return has_cold_weights() && nest_.reduce_axes.size() == 1 && fewest <= kMostBlockRows &&
            words * size_.word_bytes > least_bytes;
   }
@@ -95,9 +95,9 @@ class ContractionTemplate {
     const Exprs batch = extents_of(axes_.batch);
     const Expr all_rows = product(extents_of(axes_.rows));
     split_ = tile_.split(rows_);
-    sketch_.tasks(sketch_.part ? extents : concat(batch, extents), [&](const Exprs& task) {
+    builder_.tasks(builder_.part ? extents : concat(batch, extents), [&](const Exprs& task) {
       Exprs matrix = take(task, task.size() - extents.size());
-      if (const auto& part = sketch_.part) {
+      if (const auto& part = builder_.part) {
         const Expr number =
             b_.let_below("matrix", floor_div(part->first, all_rows), product(batch));
         matrix = unflatten(number, batch);
@@ -120,14 +120,14 @@ class ContractionTemplate {
   void stage_once(const Expr& block, const Expr& turn, const Expr& first_tile, const Expr& tiles) {
     if (!operands_.stages()) return;
     first_staged_ = b_.let("first_staged", Tile::first_row(first_tile, split_));
-    if (sketch_.part) {
+    if (builder_.part) {
       b_.when(equal(turn, 0), [&] { fill_slots(first_tile + tiles); });
       return;
     }
-    const int memo = b_.add_buffer("held_block", DType::Index, 1, Space::Memo);
+    const int tag = b_.add_buffer("held_block", DType::Index, 1, Space::ThreadTag);
     const Expr name = matrix_ * rows_ + block + 1;
-    b_.when(!equal(b_.load(memo, 0), name), [&] {
-      b_.store(memo, 0, name);
+    b_.when(!equal(b_.load(tag, 0), name), [&] {
+      b_.store(tag, 0, name);
       fill_slots(first_tile + tiles);
     });
   }
@@ -140,7 +140,7 @@ class ContractionTemplate {
 
   /// How many rows stay in the second-level cache while the panels pass.
   int64_t rows_in_cache() const {
-    const int64_t cache = sketch_.target.l2_bytes;
+    const int64_t cache = builder_.target.processor.l2_bytes;
     if (operands_.stages()) return cache / 2 / std::max<int64_t>(operands_.staged_bytes(), 1);
     if (operands_.method().elements > 1) return kMostBlockRows;
     // Each block reads the weights again, so longer rows than this do not shrink it further. On
@@ -170,7 +170,7 @@ class ContractionTemplate {
     const bool is_steady =
         usual.is_constant() || (prefetches_ && decider_.flag("steady_prefetch", false));
     // Blocks shrink until each thread has a task.
-    if (!sketch_.part && axes_.batch.empty())
+    if (!builder_.part && axes_.batch.empty())
       blocks = max(blocks, min(ceil_div(loop::thread_count(), max(groups_, 1)), tiles));
     split_depth();
     if (slice_.defined())
@@ -181,7 +181,7 @@ class ContractionTemplate {
       const Expr count = b_.let("tiles", clamp(tiles - task[0] * most, 0, most));
       stage_once(task[0], task[1], task[0] * most, count);
       if (prefetches_)
-        share_ = tile_.share_of(tile_.panel_width(), is_steady ? typical(usual) : count);
+        share_ = tile_.share_of(tile_.panel_width(), is_steady ? estimate_size(usual) : count);
       b_.loop("slice", slice_.defined() ? slice_.extent() : 1, [&](const Expr& slice) {
         if (slice_.defined()) at_[slice_] = slice;
         b_.loop("tile", count, [&](const Expr& tile) {
@@ -210,7 +210,7 @@ class ContractionTemplate {
     }
     // A slice that stays in the first-level cache is sooner fetched too.
     const auto near = std::ranges::find_if(choices, [&](int64_t count) {
-      return elements / count * size_.word_bytes <= sketch_.target.l1_bytes * 3 / 4;
+      return elements / count * size_.word_bytes <= builder_.target.processor.l1_bytes * 3 / 4;
     });
     if (has_cold_weights() && size_.rows > shape_.rows && near != choices.end()) slices = *near;
     slices =
@@ -242,7 +242,7 @@ class ContractionTemplate {
                 from_registers,
                 [&] {
                   tile_.for_each(count, [&](int row, const Expr& column, const Expr& total) {
-                    sketch_.write(nest_, point_of(rows[row], column, total));
+                    builder_.write(nest_, point_of(rows[row], column, total));
                   });
                 },
                 [&] { tile_.save(count, edge_, 0, tile_.columns()); });
@@ -337,7 +337,7 @@ class ContractionTemplate {
     const auto write_columns = [&](const Expr& count) {
       b_.loop("row", rows, [&](const Expr& row) {
         const Substitution at = locate_rows(first_row + row, 1)[0];
-        sketch_.write_run(nest_, count, [&](const Expr& column) {
+        builder_.write_run(nest_, count, [&](const Expr& column) {
           return point_of(at, column, b_.load(edge_, row * tile_.columns() + column));
         });
       });
@@ -361,13 +361,13 @@ class ContractionTemplate {
     writes_from_registers_ = !streams() && !operands_.rounds_rows() && size_.element_bytes > 1 &&
                              operations <= 4 * kLongestUnrolled &&
                              decider_.flag("unroll_epilogue", operations <= kLongestUnrolled);
-    if (!writes_from_registers_) sketch_.decide_interleave(nest_);
+    if (!writes_from_registers_) builder_.decide_interleave(nest_);
     const int bytes = byte_size(nest_.writes[0].value.type());
     prefetches_results_ = decider_.flag(
-        "prefetch_results", !sketch_.part && !fits(size_.rows * size_.columns, 2, bytes));
+        "prefetch_results", !builder_.part && !fits(size_.rows * size_.columns, 2, bytes));
   }
 
-  Sketch& sketch_;
+  ScheduleBuilder& builder_;
   loop::Builder& b_;
   Decider& decider_;
   const Nest& nest_;
@@ -406,8 +406,9 @@ class ContractionTemplate {
 
 }  // namespace
 
-void schedule_contraction(Sketch& sketch, const Nest& nest, const Contraction& contraction) {
-  ContractionTemplate(sketch, nest, contraction).run();
+void schedule_contraction(ScheduleBuilder& builder, const Nest& nest,
+                          const Contraction& contraction) {
+  ContractionTemplate(builder, nest, contraction).run();
 }
 
 }  // namespace tenon::cpu

@@ -20,7 +20,7 @@ std::optional<LeftRows> rows_in_place(const Expr& left, const Exprs& reduce_axes
     if (is_padded &&
         (stride != Expr(1) || !inner.extent().is_constant() || depends_on(left.operand(0), inner)))
       continue;
-    if (best && typical(abs(best->stride)) <= typical(abs(*stride))) continue;
+    if (best && estimate_size(abs(best->stride)) <= estimate_size(abs(*stride))) continue;
     const Exprs outer = filter(reduce_axes, [&](const Expr& one) { return one != inner; });
     best = {access.source(),
             position - *stride * inner,
@@ -63,7 +63,8 @@ bool can_read_in_place(const Nest& nest, const Expr& left) {
   return rows_in_place(left, nest.reduce_axes, {}).has_value();
 }
 
-LeftRows find_left_rows(Sketch& sketch, const Nest& nest, const Expr& left, const Exprs& breaks) {
+LeftRows find_left_rows(ScheduleBuilder& builder, const Nest& nest, const Expr& left,
+                        const Exprs& breaks) {
   if (auto rows = rows_in_place(left, nest.reduce_axes, breaks)) {
     while (lengthen_run(*rows, breaks)) {
     }
@@ -73,7 +74,7 @@ LeftRows find_left_rows(Sketch& sketch, const Nest& nest, const Expr& left, cons
   const Exprs depth = concat(
       breaks, filter(nest.reduce_axes, [&](const Expr& one) { return !contains(breaks, one); }));
   const Exprs axes = concat(used, depth);
-  return {sketch.pack({axes, left}),
+  return {builder.pack({axes, left}),
           flatten(axes, extents_of(axes)) - axes.back(),
           boolean(true),
           integer(left.type(), 0),

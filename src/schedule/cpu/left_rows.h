@@ -29,7 +29,7 @@ bool can_read_in_place(const Nest& nest, const Expr& left);
 
 /// Reads `left` in place if it can, and else asks for it to be packed. No run goes along any of
 /// `breaks`, which leave out at least one axis of the reduction.
-LeftRows find_left_rows(Sketch& sketch, const Nest& nest, const Expr& left,
+LeftRows find_left_rows(ScheduleBuilder& builder, const Nest& nest, const Expr& left,
                         const Exprs& breaks = {});
 
 }  // namespace tenon::cpu

@@ -19,8 +19,8 @@ Expr shift_right(const Expr& x, const Expr& count) {
   return count == 0 ? x : binary(Kind::ShiftRight, x, cast(x.type(), count));
 }
 
-Interval range_of(const Sketch& sketch, const Expr& view) {
-  return view.is(Kind::Load) ? sketch.kernel.buffers[view.source()].range : Interval{};
+Interval range_of(const ScheduleBuilder& builder, const Expr& view) {
+  return view.is(Kind::Load) ? builder.kernel.buffers[view.source()].range : Interval{};
 }
 
 /// Has a word hold neighbours, of `bits` each, in that `order`.
@@ -47,19 +47,19 @@ Method by_instruction(Instruction instruction, const LeftRows& left, const Expr&
   return method;
 }
 
-Method for_integers(const Sketch& sketch, const LeftRows& left, const Expr& right) {
+Method for_integers(const ScheduleBuilder& builder, const LeftRows& left, const Expr& right) {
   if (left.fill.type() == DType::UInt8 && right.type() == DType::Int8) {
     const bool is_small =
-        Interval{-kLargestSmallFactor, kLargestSmallFactor}.contains(range_of(sketch, right));
-    if (sketch.target.has(DotQuads)) return by_instruction(DotQuads, left, right, std::identity());
-    if (is_small && sketch.target.has(DotSmallQuads))
+        Interval{-kLargestSmallFactor, kLargestSmallFactor}.contains(range_of(builder, right));
+    if (builder.target.has(DotQuads)) return by_instruction(DotQuads, left, right, std::identity());
+    if (is_small && builder.target.has(DotSmallQuads))
       return by_instruction(DotSmallQuads, left, right, std::identity());
   }
   if (left.fill.type() == DType::Int8 && right.type() == DType::Int8 &&
-      sketch.target.has(DotSignedQuads))
+      builder.target.has(DotSignedQuads))
     return by_instruction(DotSignedQuads, left, right, std::identity());
   const auto widen = [](const Expr& x) { return cast(DType::Int16, x); };
-  if (sketch.target.has(MultiplyWidening)) {
+  if (builder.target.has(MultiplyWidening)) {
     Method method{left, right, {DType::Int32, 1, [=](const Turn& turn) {
                                   return apply(MultiplyWidening, DType::Int32,
                                                {turn.left, widen(turn.right), turn.sum});
@@ -67,7 +67,7 @@ Method for_integers(const Sketch& sketch, const LeftRows& left, const Expr& righ
     if (left.fill.type() != DType::Int16) method.convert = widen;
     return method;
   }
-  if (sketch.target.has(DotPairs))
+  if (builder.target.has(DotPairs))
     return by_instruction(DotPairs, left, right.type() == DType::Int8 ? right : widen(right),
                           widen);
   return {left, right, {DType::Int32, 1, [](const Turn& turn) {
@@ -86,16 +86,16 @@ Method by_counting(const LeftRows& left, const Expr& right) {
 
 /// With no instruction to count bits, the nibbles of two rows pick a table of their distances from
 /// all nibbles, in which a vector looks up a column in each byte.
-Method by_tables(Sketch& sketch, const LeftRows& left, const Expr& right) {
+Method by_tables(ScheduleBuilder& builder, const LeftRows& left, const Expr& right) {
   constexpr int kSteps = 4;
-  const int width = sketch.target.vector_bytes;
+  const int width = builder.target.processor.vector_bytes;
   const Exprs at = make_axes("i", {kNibbleValues, kNibbleValues, width});
   const auto byte = [](const Expr& x) { return cast(DType::UInt8, x); };
   const auto distance = [&](const Expr& nibble) {
     return unary(Kind::PopCount,
                  binary(Kind::Xor, byte(nibble), byte(floor_mod(at[2], kNibbleValues))));
   };
-  const int tables = sketch.pack({at, distance(at[0]) * kNibbleValues + distance(at[1])});
+  const int tables = builder.pack({at, distance(at[0]) * kNibbleValues + distance(at[1])});
 
   Method method{
       left, right, {.sum = DType::UInt8, .paired_steps = (kNibbleValues - 1) / kNibbleBits}};
@@ -117,7 +117,7 @@ Method by_tables(Sketch& sketch, const LeftRows& left, const Expr& right) {
   };
   method.convert = spread;
   method.left_word = DType::UInt8;
-  method.temporaries = sketch.target.vector_registers / 4;
+  method.temporaries = builder.target.processor.vector_registers / 4;
   method.longest_run = UINT8_MAX / (kSteps * kNibbleBits);
   return method;
 }
@@ -163,19 +163,19 @@ void use_nibbles(Method& method, int64_t lowest, bool may_round) {
 }
 
 /// Floats times codes, which are expanded in registers.
-std::optional<Method> for_codes(Sketch& sketch, const Nest& nest, const Expr& left,
-                                const Coding& right) {
+std::optional<Method> for_codes(ScheduleBuilder& builder, const Nest& nest, const Expr& left,
+                                const QuantizedView& right) {
   const Exprs breaks = filter(nest.reduce_axes, [&](const Expr& one) {
     return std::ranges::any_of(std::array{right.zero, right.scale}, [&](const Expr& parameter) {
       return parameter.defined() && depends_on(parameter, one);
     });
   });
   if (breaks.size() == nest.reduce_axes.size()) return std::nullopt;
-  Method method{find_left_rows(sketch, nest, left, breaks), right.codes, {}};
+  Method method{find_left_rows(builder, nest, left, breaks), right.codes, {}};
   method.zero = right.zero;
   method.scale = right.scale;
   if (right.zero.defined()) method.temporaries = kTemporariesOfASequence;
-  const bool widens = right.codes.type() == DType::Float16 && sketch.target.has(WidenHalf);
+  const bool widens = right.codes.type() == DType::Float16 && builder.target.has(WidenHalf);
   method.arithmetic.multiply = [=](const Turn& turn) {
     const DType type = turn.sum.type();
     return mul_add(
@@ -183,15 +183,15 @@ std::optional<Method> for_codes(Sketch& sketch, const Nest& nest, const Expr& le
         widens ? apply(WidenHalf, type, {turn.right}) : cast(type, turn.right) - turn.zero,
         turn.sum);
   };
-  const Interval range = range_of(sketch, right.codes);
+  const Interval range = range_of(builder, right.codes);
   if (range.high < kNibbleValues && range.high - range.low < kNibbleValues &&
       floor_mod(method.left.length(), kNibbles) == 0) {
     // A small product takes too little time to be worth any error.
     constexpr int64_t kFewestWeights = 1 << 16;
     const bool is_large =
-        typical(sketch.kernel.buffers[right.codes.source()].size) >= kFewestWeights;
+        estimate_size(builder.kernel.buffers[right.codes.source()].size) >= kFewestWeights;
     use_nibbles(method, range.low,
-                sketch.liberties.fixed_point && is_large && sketch.target.has(DotPairs));
+                builder.numerics.fixed_point && is_large && builder.target.has(DotPairs));
   }
   return method;
 }
@@ -214,23 +214,23 @@ Arithmetic arithmetic_of(Instruction instruction) {
           }};
 }
 
-Method choose_method(Sketch& sketch, const Nest& nest, const Contraction& contraction) {
-  const Expr& left = contraction.left;
-  const Expr& right = contraction.right;
-  const auto rows_of = [&](const Expr& factor) { return find_left_rows(sketch, nest, factor); };
+Method choose_method(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction) {
+  const Expr& left = contraction.lhs;
+  const Expr& right = contraction.rhs;
+  const auto rows_of = [&](const Expr& factor) { return find_left_rows(builder, nest, factor); };
   if (left.type() != nest.term.type()) {
-    if (sketch.target.has(CountBits))
+    if (builder.target.has(CountBits))
       return by_instruction(CountBits, rows_of(left), right, std::identity());
-    return sketch.target.has(AddLookedUp) ? by_tables(sketch, rows_of(left), right)
-                                          : by_counting(rows_of(left), right);
+    return builder.target.has(AddLookedUp) ? by_tables(builder, rows_of(left), right)
+                                           : by_counting(rows_of(left), right);
   }
   if (multiplies_narrow_integers(contraction))
-    return for_integers(sketch, rows_of(view_of(left)), view_of(right));
+    return for_integers(builder, rows_of(view_of(left)), view_of(right));
   if (left.type() == DType::Float32) {
-    const auto coding = coding_of(right);
-    if (auto method = coding ? for_codes(sketch, nest, left, *coding) : std::nullopt)
+    const auto coding = quantized_view_of(right);
+    if (auto method = coding ? for_codes(builder, nest, left, *coding) : std::nullopt)
       return std::move(*method);
-    if (sketch.liberties.bfloat16 && sketch.target.has(DotBfloatPairs))
+    if (builder.numerics.bfloat16 && builder.target.has(DotBfloatPairs))
       return by_instruction(DotBfloatPairs, rows_of(left), bfloat_bits(right), bfloat_bits);
   }
   return {rows_of(left), right, {left.type()}};

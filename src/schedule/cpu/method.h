@@ -51,7 +51,7 @@ struct Method {
 };
 
 /// The fastest that the target has. All are exact for integers.
-Method choose_method(Sketch& sketch, const Nest& nest, const Contraction& contraction);
+Method choose_method(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction);
 
 /// Some integers of `bits` each as one word, with the first lowest.
 Expr join_bits(const Exprs& parts, int bits);

@@ -15,20 +15,20 @@ Substitution join_group_axis(Nest& nest, const Contraction& contraction) {
   return by_column;
 }
 
-std::optional<Nest> across_narrow_groups(const Sketch& sketch, Nest nest,
+std::optional<Nest> across_narrow_groups(const ScheduleBuilder& builder, Nest nest,
                                          const Contraction& contraction) {
-  if (sketch.part || contraction.batch.size() != 1 || nest.reduce_axes.size() < 2 ||
-      contraction.left.type() != DType::Float32 || !contraction.right.is(Kind::Load) ||
-      !sketch.is_constant(contraction.right.source()))
+  if (builder.part || contraction.batch.size() != 1 || nest.reduce_axes.size() < 2 ||
+      contraction.lhs.type() != DType::Float32 || !contraction.rhs.is(Kind::Load) ||
+      !builder.is_constant(contraction.rhs.source()))
     return std::nullopt;
   const Expr& group = contraction.batch[0];
   const int64_t outputs = contraction.column.extent().as_integer().value_or(kLargestSize);
   const auto is_contiguous = [&](const Write& write) {
     return stride_along(write.position, group) == Expr(outputs);
   };
-  const int width = sketch.width_for(DType::Float32);
+  const int width = builder.width_for(DType::Float32);
   if (outputs == 0 || outputs >= width || width % outputs != 0 || !group.extent().is_constant() ||
-      depends_on(guard_of(contraction.left), group) ||
+      depends_on(guard_of(contraction.lhs), group) ||
       !std::ranges::all_of(nest.writes, is_contiguous))
     return std::nullopt;
   join_group_axis(nest, contraction);

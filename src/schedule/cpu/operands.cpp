@@ -4,12 +4,12 @@
 
 namespace tenon::cpu {
 
-Operands::Operands(Sketch& sketch, const Nest& nest, const Contraction& contraction)
-    : sketch_(sketch),
-      b_(sketch.b),
+Operands::Operands(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction)
+    : builder_(builder),
+      b_(builder.b),
       axes_(contraction),
-      method_(choose_method(sketch, nest, contraction)),
-      left_(method_.convert ? staged_.emplace(sketch, method_, slot_).rows() : method_.left) {
+      method_(choose_method(builder, nest, contraction)),
+      left_(method_.convert ? staged_.emplace(builder, method_, slot_).rows() : method_.left) {
   const Exprs extents = extents_of(left_.depth);
   const Expr depth = product(extents_of(nest.reduce_axes));
   const Expr exists =
@@ -32,9 +32,9 @@ int Operands::pack(const Exprs& depth, const Expr& element) {
   const Expr panel = axis("panel", ceil_div(columns, tile_->panel_width()));
   const Expr within = axis("within", tile_->panel_width());
   const Expr column = panel * tile_->panel_width() + within;
-  return sketch_.pack({concat(concat(axes_.batch, {panel}), concat(depth, {within})),
-                       guarded(column < columns, substitute(element, {{axes_.column, column}}),
-                               real(element.type(), 0))});
+  return builder_.pack({concat(concat(axes_.batch, {panel}), concat(depth, {within})),
+                        guarded(column < columns, substitute(element, {{axes_.column, column}}),
+                                real(element.type(), 0))});
 }
 
 void Operands::prepare(Tile& tile, int64_t rows) {
@@ -118,7 +118,7 @@ void Operands::redo_in_floats(const Substitution& row, const Exprs& panels, int 
   const LeftRows& source = method_.left;
   const Exprs outer = left_.outer();
   const int width = tile_->panel_width();
-  const int lanes = sketch_.width_for(DType::Float32);
+  const int lanes = builder_.width_for(DType::Float32);
   const auto add_word = [&](const Expr& panel, const Expr& column, const Exprs& point, Expr sum) {
     const Substitution at = with(row, outer, point);
     const Expr run =

@@ -7,7 +7,7 @@ namespace tenon::cpu {
 /// A contraction's factors, where and as its tiles read them.
 class Operands {
  public:
-  Operands(Sketch& sketch, const Nest& nest, const Contraction& contraction);
+  Operands(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction);
   Operands(const Operands&) = delete;
   Operands& operator=(const Operands&) = delete;
 
@@ -17,7 +17,7 @@ class Operands {
 
   bool stages() const { return staged_.has_value(); }
   /// What one staged row typically takes, or 0.
-  int64_t staged_bytes() const { return staged_ ? staged_->typical_bytes() : 0; }
+  int64_t staged_bytes() const { return staged_ ? staged_->estimated_bytes() : 0; }
   /// Each row binds it, if rows are staged.
   const Expr& slot() const { return slot_; }
   void stage(const Substitution& row);
@@ -44,7 +44,7 @@ class Operands {
   /// A buffer with `element` for each panel, each point of `depth` and each column in the panel.
   int pack(const Exprs& depth, const Expr& element);
 
-  Sketch& sketch_;
+  ScheduleBuilder& builder_;
   loop::Builder& b_;
 
   const Contraction& axes_;

@@ -32,10 +32,10 @@ void for_each_in_vectors(loop::Builder& b, const Expr& extent, int width,
                 [&](const Expr& start, int, const Expr& lane) { body(start + lane); });
 }
 
-void schedule_scan(Sketch& sketch) {
+void schedule_scan(ScheduleBuilder& builder) {
   using namespace scan_buffers;
-  loop::Builder& b = sketch.b;
-  const Primitive& scan = *sketch.kernel.primitive;
+  loop::Builder& b = builder.b;
+  const Primitive& scan = *builder.kernel.primitive;
   const Expr& length = scan.result.shape[1];
   const Expr start = b.tasks({scan.result.shape[0]})[0] * length;
   const int running = b.add_buffer("running", scan.result.dtype, 1, Space::Stack);
@@ -53,17 +53,17 @@ void schedule_scan(Sketch& sketch) {
 }
 
 /// A task owns a band of rows, and goes through all the targets for those in its band.
-void schedule_scatter(Sketch& sketch) {
+void schedule_scatter(ScheduleBuilder& builder) {
   using namespace scatter_buffers;
   // A band is large enough to be worth a task, and to outweigh its pass over the targets.
   constexpr int64_t kSmallestBand = 16384;
   constexpr int64_t kElementsPerTarget = 8;
-  loop::Builder& b = sketch.b;
-  const Primitive& scatter = *sketch.kernel.primitive;
+  loop::Builder& b = builder.b;
+  const Primitive& scatter = *builder.kernel.primitive;
   const Expr& rows = scatter.result.shape[0];
   const Expr& width = scatter.result.shape[1];
-  const Expr& count = sketch.kernel.shapes[kTargets][0];
-  const int lanes = sketch.width_for(scatter.result.dtype);
+  const Expr& count = builder.kernel.shapes[kTargets][0];
+  const int lanes = builder.width_for(scatter.result.dtype);
 
   const Expr worthwhile = floor_div(rows * width, max(kElementsPerTarget * count, kSmallestBand));
   const Expr bands = max(min(worthwhile, rows), 1);
@@ -97,12 +97,12 @@ Expr ceil_log2(const Expr& size) {
 /// Copies to the front of `keys` and `origins` those of a row that may be among its `wanted` least,
 /// and gives their number. The row is dealt into `wanted` piles, and no key above the greatest of
 /// their least can be wanted. That leaves about k log k.
-Expr keep_contenders(Sketch& sketch, const std::function<Expr(const Expr&)>& key, int keys,
-                     int origins) {
-  loop::Builder& b = sketch.b;
-  const Expr& length = sketch.kernel.shapes[sort_buffers::kKeys][1];
-  const Expr& wanted = sketch.kernel.primitive->result.shape[1];
-  const int lanes = sketch.width_for(DType::Int64);
+Expr keep_contenders(ScheduleBuilder& builder, const std::function<Expr(const Expr&)>& key,
+                     int keys, int origins) {
+  loop::Builder& b = builder.b;
+  const Expr& length = builder.kernel.shapes[sort_buffers::kKeys][1];
+  const Expr& wanted = builder.kernel.primitive->result.shape[1];
+  const int lanes = builder.width_for(DType::Int64);
   for_each_in_vectors(b, min(wanted, length), lanes, [&](const Expr& i) {
     b.store(keys, i, key(i));
     b.store(origins, i, cast(DType::Int64, i));
@@ -135,19 +135,19 @@ Expr keep_contenders(Sketch& sketch, const std::function<Expr(const Expr&)>& key
 
 /// A merge sort from the bottom up, between the two halves of its scratch memory. A merge stops at
 /// the length of the result.
-void schedule_sort(Sketch& sketch) {
+void schedule_sort(ScheduleBuilder& builder) {
   using namespace sort_buffers;
-  loop::Builder& b = sketch.b;
-  const Shape& shape = sketch.kernel.shapes[kKeys];
-  const Expr& wanted = sketch.kernel.primitive->result.shape[1];
+  loop::Builder& b = builder.b;
+  const Shape& shape = builder.kernel.shapes[kKeys];
+  const Expr& wanted = builder.kernel.primitive->result.shape[1];
   const Expr row = b.tasks({shape[0]})[0];
-  const int lanes = sketch.width_for(DType::Int64);
+  const int lanes = builder.width_for(DType::Int64);
   // A merge has no branches, so it looks one element past a run that is used up.
   const Expr half = shape[1] + 1;
   const int keys = b.add_buffer("keys", DType::Int64, 2 * half, Space::Scratch);
   const int origins = b.add_buffer("origins", DType::Int64, 2 * half, Space::Scratch);
   const Expr length = keep_contenders(
-      sketch, [&](const Expr& i) { return b.load(kKeys, row * shape[1] + i); }, keys, origins);
+      builder, [&](const Expr& i) { return b.load(kKeys, row * shape[1] + i); }, keys, origins);
 
   const auto merge = [&](const Expr& from, const Expr& to, const Expr& begin, const Expr& run) {
     const Expr middle = b.let("middle", from + min(begin + run, length));
@@ -206,14 +206,14 @@ Expr emit_any(loop::Builder& b, const Expr& extent, int lanes,
 
 /// Each field of the kept items lies in an array of its own, so that a candidate is tested against
 /// a vector of them at a time.
-void schedule_suppress(Sketch& sketch) {
+void schedule_suppress(ScheduleBuilder& builder) {
   using namespace suppress_buffers;
-  loop::Builder& b = sketch.b;
-  const Primitive& suppress = *sketch.kernel.primitive;
+  loop::Builder& b = builder.b;
+  const Primitive& suppress = *builder.kernel.primitive;
   const Expr& length = suppress.result.shape[1];
   const Integers fields = iota(0, std::ssize(suppress.operands) / 2);
-  const DType type = sketch.kernel.buffers[kItems].dtype;
-  const int lanes = sketch.width_for(type);
+  const DType type = builder.kernel.buffers[kItems].dtype;
+  const int lanes = builder.width_for(type);
   const Expr row = b.tasks({suppress.result.shape[0]})[0];
   const int kept = b.add_buffer("kept", type, fields.size() * length, Space::Scratch);
   const auto limit = [&](int buffer) {
@@ -244,30 +244,30 @@ void schedule_suppress(Sketch& sketch) {
   });
 }
 
-void schedule_append(Sketch& sketch) {
+void schedule_append(ScheduleBuilder& builder) {
   using namespace append_buffers;
-  loop::Builder& b = sketch.b;
-  const Shape& store = sketch.kernel.shapes[kStore];
-  const Shape& tail = sketch.kernel.shapes[kTail];
+  loop::Builder& b = builder.b;
+  const Shape& store = builder.kernel.shapes[kStore];
+  const Shape& tail = builder.kernel.shapes[kTail];
   const size_t along = std::ranges::mismatch(store, tail).in1 - store.begin();
   const Expr length = product(drop(tail, along));
   const Expr row = b.tasks({product(take(tail, along))})[0];
   const Expr start =
-      (row * store[along] + sketch.kernel.primitive->combine) * product(drop(tail, along + 1));
-  for_each_in_vectors(b, length, sketch.width_for(b.dtype(kTail)), [&](const Expr& element) {
+      (row * store[along] + builder.kernel.primitive->combine) * product(drop(tail, along + 1));
+  for_each_in_vectors(b, length, builder.width_for(b.dtype(kTail)), [&](const Expr& element) {
     b.store(kResult, start + element, b.load(kTail, row * length + element));
   });
 }
 
 }  // namespace
 
-void schedule_primitive(Sketch& sketch) {
-  switch (sketch.kernel.primitive->algorithm) {
-    case Primitive::Algorithm::Scan: schedule_scan(sketch); break;
-    case Primitive::Algorithm::Scatter: schedule_scatter(sketch); break;
-    case Primitive::Algorithm::Sort: schedule_sort(sketch); break;
-    case Primitive::Algorithm::Suppress: schedule_suppress(sketch); break;
-    case Primitive::Algorithm::Append: schedule_append(sketch); break;
+void schedule_primitive(ScheduleBuilder& builder) {
+  switch (builder.kernel.primitive->algorithm) {
+    case Primitive::Algorithm::Scan: schedule_scan(builder); break;
+    case Primitive::Algorithm::Scatter: schedule_scatter(builder); break;
+    case Primitive::Algorithm::Sort: schedule_sort(builder); break;
+    case Primitive::Algorithm::Suppress: schedule_suppress(builder); break;
+    case Primitive::Algorithm::Append: schedule_append(builder); break;
   }
 }
 

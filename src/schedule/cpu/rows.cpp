@@ -6,41 +6,41 @@
 namespace tenon::cpu {
 namespace {
 
-void emit_map(Sketch& sketch, const Nest& nest, const Substitution& at) {
+void emit_map(ScheduleBuilder& builder, const Nest& nest, const Substitution& at) {
   if (nest.axes.empty()) {
-    sketch.write(nest, at);
+    builder.write(nest, at);
     return;
   }
   const Exprs outer = take(nest.axes, nest.axes.size() - 1);
   const Expr& column = nest.axes.back();
-  sketch.b.loops(outer, [&](const Exprs& point) {
-    sketch.write_run(nest, column.extent(), [&](const Expr& element) {
+  builder.b.loops(outer, [&](const Exprs& point) {
+    builder.write_run(nest, column.extent(), [&](const Expr& element) {
       return with(with(at, outer, point), {column}, {element});
     });
   });
 }
 
-void emit_row(Sketch& sketch, const std::vector<Nest>& nests, const Substitution& in_row,
+void emit_row(ScheduleBuilder& builder, const std::vector<Nest>& nests, const Substitution& in_row,
               int sums) {
   for (const Nest& nest : nests) {
     if (!nest.is_reduction()) {
-      emit_map(sketch, nest, in_row);
+      emit_map(builder, nest, in_row);
       continue;
     }
-    sketch.b.loops(nest.axes, [&](const Exprs& point) {
+    builder.b.loops(nest.axes, [&](const Exprs& point) {
       const Substitution at = with(in_row, nest.axes, point);
-      sketch.write(nest, with(at, {nest.reduced}, {reduce_row(sketch, nest, at, sums)}));
+      builder.write(nest, with(at, {nest.reduced}, {reduce_row(builder, nest, at, sums)}));
     });
   }
 }
 
 }  // namespace
 
-Expr reduce_row(Sketch& sketch, const Nest& nest, const Substitution& at, int sums) {
+Expr reduce_row(ScheduleBuilder& builder, const Nest& nest, const Substitution& at, int sums) {
   if (nest.reduce_axes.empty()) return substitute(nest.term, at);
-  loop::Builder& b = sketch.b;
+  loop::Builder& b = builder.b;
   const DType type = nest.term.type();
-  const int width = sketch.width_for(type);
+  const int width = builder.width_for(type);
   const Exprs outer = take(nest.reduce_axes, nest.reduce_axes.size() - 1);
   const Expr& column = nest.reduce_axes.back();
   const int vectors = column.extent().bounds().high >= int64_t{sums} * width ? sums : 1;
@@ -96,24 +96,24 @@ Expr reduce_row(Sketch& sketch, const Nest& nest, const Substitution& at, int su
   return b.let("reduced", b.load(totals, 0));
 }
 
-Expr reduce_run(Sketch& sketch, Reducer reducer, const Expr& extent,
+Expr reduce_run(ScheduleBuilder& builder, Reducer reducer, const Expr& extent,
                 const std::function<Expr(const Expr&)>& element) {
   const Expr place = axis("place", extent);
-  return reduce_row(sketch, {.reduce_axes = {place}, .reducer = reducer, .term = element(place)},
+  return reduce_row(builder, {.reduce_axes = {place}, .reducer = reducer, .term = element(place)},
                     {});
 }
 
-void schedule_rows(Sketch& sketch, Stage stage) {
+void schedule_rows(ScheduleBuilder& builder, Stage stage) {
   for (Nest& nest : stage.nests) {
     if (!nest.reduce_axes.empty())
-      nest.term = sketch.pack_strided_constants(
+      nest.term = builder.pack_strided_constants(
           nest.term, concat(concat({stage.row}, nest.axes), nest.reduce_axes));
   }
-  const auto sums = static_cast<int>(sketch.decider.choose("sums", kRowSums, {1, 2, 4, 8}));
-  const Part part = sketch.part.value_or(Part{0, stage.row.extent(), 0});
-  sketch.tasks({part.count}, [&](const Exprs& task) {
-    emit_row(sketch, stage.nests,
-             {{stage.row, sketch.b.let_below("row", part.first + task[0], stage.row.extent())}},
+  const auto sums = static_cast<int>(builder.decider.choose("sums", kRowSums, {1, 2, 4, 8}));
+  const Part part = builder.part.value_or(Part{0, stage.row.extent(), 0});
+  builder.tasks({part.count}, [&](const Exprs& task) {
+    emit_row(builder, stage.nests,
+             {{stage.row, builder.b.let_below("row", part.first + task[0], stage.row.extent())}},
              sums);
   });
 }

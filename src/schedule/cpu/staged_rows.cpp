@@ -15,17 +15,17 @@ Exprs staged_extents(const Method& method) {
   const auto is_whole = [&](int64_t one) {
     return one % std::max(method.arithmetic.paired_steps, 1) == 0;
   };
-  const int64_t length =
-      std::ranges::min(filter(iota(1, method.longest_run + 1), is_whole), {},
-                       [&](int64_t one) { return ceil_div(typical(depth), one) * (one + 1); });
+  const int64_t length = std::ranges::min(
+      filter(iota(1, method.longest_run + 1), is_whole), {},
+      [&](int64_t one) { return ceil_div(estimate_size(depth), one) * (one + 1); });
   return {ceil_div(depth, length), length};
 }
 
 }  // namespace
 
-StagedRows::StagedRows(Sketch& sketch, const Method& method, Expr slot)
-    : sketch_(sketch),
-      b_(sketch.b),
+StagedRows::StagedRows(ScheduleBuilder& builder, const Method& method, Expr slot)
+    : builder_(builder),
+      b_(builder.b),
       method_(method),
       source_(method.left),
       type_(method.convert(source_.fill).type()),
@@ -77,7 +77,7 @@ void StagedRows::fill(const Substitution& row) {
   });
   if (method_.arithmetic.paired_steps == 0) return;
   b_.when(row.at(slot_) > 0, [&] {
-    b_.overlapping_loop(product(extents_), sketch_.width_for(type_), 1, [&](const Expr& place) {
+    b_.overlapping_loop(product(extents_), builder_.width_for(type_), 1, [&](const Expr& place) {
       const Expr own = row.at(slot_) * row_size_ + place;
       b_.store(
           buffer_, own - row_size_,
@@ -102,7 +102,7 @@ void StagedRows::fill_run(const Substitution& at, const Expr& run) {
 
 void StagedRows::copy(const Expr& start, const Method::Elements& element) {
   constexpr int kVectorsAtOnce = 2;
-  b_.overlapping_loop(source_.length(), sketch_.target.vector_bytes / byte_size(type_),
+  b_.overlapping_loop(source_.length(), builder_.target.processor.vector_bytes / byte_size(type_),
                       kVectorsAtOnce, [&](const Expr& place) {
                         b_.store(buffer_, start + place, method_.convert(element(place)));
                       });
@@ -112,14 +112,14 @@ void StagedRows::copy_in_fixed_point(const Expr& start, const Expr& slot, const 
                                      const Method::Elements& element) {
   const Expr number = slot * runs_ + run;
   // The bits of magnitudes are in their order, with NaN last.
-  const Expr bits = reduce_run(sketch_, Reducer::Max, source_.length(), [&](const Expr& place) {
+  const Expr bits = reduce_run(builder_, Reducer::Max, source_.length(), [&](const Expr& place) {
     return bitcast(DType::Int32, abs(element(place)));
   });
   const Expr largest = max(bitcast(DType::Float32, bits), real(DType::Float32, 0x1p-100));
   const Expr gain = b_.let("gain", real(DType::Float32, method_.peak) / largest);
   b_.store(units_, number, largest * real(DType::Float32, 1 / method_.peak));
   copy(start, [&](const Expr& one) { return element(one) * gain; });
-  const Expr sum = reduce_run(sketch_, Reducer::Sum, source_.length(), [&](const Expr& place) {
+  const Expr sum = reduce_run(builder_, Reducer::Sum, source_.length(), [&](const Expr& place) {
     return cast(DType::Int32, b_.load(buffer_, start + place));
   });
   b_.store(sums_, number, cast(DType::Float32, sum));
@@ -133,7 +133,7 @@ Expr StagedRows::is_outlier(const Expr& largest, const Method::Elements& element
   constexpr double kLargestRatio = 256;
   constexpr double kLargestPeak = 0x1p64;
   const Expr least = b_.let("least", largest * real(DType::Float32, 1 / kLargestRatio));
-  const Expr votes = reduce_run(sketch_, Reducer::Sum, source_.length(), [&](const Expr& place) {
+  const Expr votes = reduce_run(builder_, Reducer::Sum, source_.length(), [&](const Expr& place) {
     const Expr vote = select(abs(element(place)) < least, integer(DType::Int32, 1), -3);
     return select(equal(element(place), 0), 0, vote);
   });

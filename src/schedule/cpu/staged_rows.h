@@ -8,10 +8,10 @@ namespace tenon::cpu {
 class StagedRows {
  public:
   /// `slot` is a variable that each row binds.
-  StagedRows(Sketch& sketch, const Method& method, Expr slot);
+  StagedRows(ScheduleBuilder& builder, const Method& method, Expr slot);
 
   /// What one slot takes.
-  int64_t typical_bytes() const { return typical(row_size_) * byte_size(type_); }
+  int64_t estimated_bytes() const { return estimate_size(row_size_) * byte_size(type_); }
   /// Their runs are whole words, and may end in zeros beyond the depth. They lack their buffer.
   LeftRows rows() const;
   /// Gives that buffer.
@@ -33,7 +33,7 @@ class StagedRows {
                            const Method::Elements& element);
   Expr is_outlier(const Expr& largest, const Method::Elements& element);
 
-  Sketch& sketch_;
+  ScheduleBuilder& builder_;
   loop::Builder& b_;
   const Method& method_;
   const LeftRows& source_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "schedule/sketch.h"
+#include "schedule/builder.h"
 
 namespace tenon::cpu {
 
@@ -10,12 +10,13 @@ namespace tenon::cpu {
 struct Part {
   Expr first;
   Expr count;
-  int64_t typical_count;
+  int64_t estimated_count;
 };
 
-class Sketch : public BasicSketch {
+class ScheduleBuilder : public ScheduleBuilderBase {
  public:
-  Sketch(const Kernel& kernel, const Target& target, const Liberties& liberties, Decider& decider);
+  ScheduleBuilder(const Kernel& kernel, const Target& target, const Numerics& numerics,
+                  Decider& decider);
 
   /// How many elements of `type` a vector holds. Narrower types count as 32 bits wide, since
   /// kernels mix them with floats.
@@ -34,7 +35,7 @@ class Sketch : public BasicSketch {
   void write_run(const Nest& nest, const Expr& count,
                  const std::function<Substitution(const Expr&)>& at);
 
-  Liberties liberties;
+  Numerics numerics;
   /// Set while a stage of a chain is being written.
   std::optional<Part> part;
   /// Set if the decision was not the preferred one.
@@ -45,26 +46,28 @@ class Sketch : public BasicSketch {
 constexpr int64_t kTermsOfABlock = 1024;
 
 /// Chooses one, and gives its name.
-std::string apply_template(Sketch& sketch);
+std::string apply_template(ScheduleBuilder& builder);
 /// Chooses one of the next three, and gives its name.
-std::string schedule_stage(Sketch& sketch, const Stage& stage);
+std::string schedule_stage(ScheduleBuilder& builder, const Stage& stage);
 /// Matrix products and convolutions.
-void schedule_contraction(Sketch& sketch, const Nest& nest, const Contraction& contraction);
+void schedule_contraction(ScheduleBuilder& builder, const Nest& nest,
+                          const Contraction& contraction);
 /// Maps, and reductions that are vectorised across their results: depthwise convolutions, pooling.
-void schedule_columns(Sketch& sketch, const Nest& nest);
+void schedule_columns(ScheduleBuilder& builder, const Nest& nest);
 /// Reductions along contiguous rows, with the maps over the same rows: softmax, layer norm.
-void schedule_rows(Sketch& sketch, Stage stage);
+void schedule_rows(ScheduleBuilder& builder, Stage stage);
 /// Enough independent sums to hide the latency of an addition.
 constexpr int kRowSums = 4;
 /// One result of such a reduction.
-Expr reduce_row(Sketch& sketch, const Nest& nest, const Substitution& at, int sums = kRowSums);
+Expr reduce_row(ScheduleBuilder& builder, const Nest& nest, const Substitution& at,
+                int sums = kRowSums);
 /// The same, of `element` at each place below `extent`.
-Expr reduce_run(Sketch& sketch, Reducer reducer, const Expr& extent,
+Expr reduce_run(ScheduleBuilder& builder, Reducer reducer, const Expr& extent,
                 const std::function<Expr(const Expr& place)>& element);
 
 /// Attention, and inverted residual blocks.
-void schedule_chain(Sketch& sketch, const Chain& chain);
+void schedule_chain(ScheduleBuilder& builder, const Chain& chain);
 /// Scan, scatter, sort, suppression and appending.
-void schedule_primitive(Sketch& sketch);
+void schedule_primitive(ScheduleBuilder& builder);
 
 }  // namespace tenon::cpu

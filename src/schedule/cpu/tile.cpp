@@ -16,12 +16,12 @@ Exprs streamed_by_epilogue(const Nest& nest, const Contraction& contraction) {
       });
 }
 
-Tile::Tile(Sketch& sketch, DType type, const TileShape& shape, Arithmetic arithmetic)
-    : b_(sketch.b),
+Tile::Tile(ScheduleBuilder& builder, DType type, const TileShape& shape, Arithmetic arithmetic)
+    : b_(builder.b),
       type_(type),
       shape_(shape),
       arithmetic_(std::move(arithmetic)),
-      width_(sketch.target.lanes_of(byte_size(arithmetic_.sum))),
+      width_(builder.target.processor.lanes_of(byte_size(arithmetic_.sum))),
       totals_(b_.add_buffer("totals", type, shape.rows * columns(), loop::Buffer::Space::Stack)) {}
 
 Tile::Split Tile::split(const Expr& rows) {
@@ -41,7 +41,7 @@ std::pair<Expr, Expr> Tile::locate(const Expr& number, const Split& split,
       b_.let("height", clamp(select(number < taller, least + 1, least), 1, shape_.rows));
   const auto branch_from = [&](const auto& self, int count) -> void {
     const auto then = [&] {
-      b_.vacate_registers();
+      b_.clobber_registers();
       body(first, count);
     };
     count == height.bounds().low
@@ -64,7 +64,7 @@ void Tile::for_each(int height, const std::function<void(int, const Expr&, const
 /// If LLVM saw how rows relate, it would hold in registers the loads that overlapping rows share,
 /// and take long to find their strides.
 int Tile::row_at(int buffer, const Expr& start, const Expr& inside, int padding) {
-  return b_.point(buffer, b_.let_opaque("start", start), inside, padding);
+  return b_.view(buffer, b_.let_opaque("start", start), inside, padding);
 }
 
 void Tile::clear(int height) {

@@ -64,7 +64,7 @@ Exprs streamed_by_epilogue(const Nest& nest, const Contraction& contraction);
 /// against a few vectors of the right.
 class Tile {
  public:
-  Tile(Sketch& sketch, DType type, const TileShape& shape, Arithmetic arithmetic = {});
+  Tile(ScheduleBuilder& builder, DType type, const TileShape& shape, Arithmetic arithmetic = {});
 
   int panel_width() const { return shape_.vectors * width_; }
   /// The columns of all its panels.

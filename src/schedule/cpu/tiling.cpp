@@ -25,7 +25,7 @@ double step_cycles(int64_t rows, int vectors, const Target& target) {
   if (rows == 0) return 0;
   const auto products = static_cast<double>(rows * vectors);
   const auto loads = static_cast<double>(rows + vectors);
-  const auto streamed = static_cast<double>(vectors * target.vector_bytes);
+  const auto streamed = static_cast<double>(vectors * target.processor.vector_bytes);
   return std::max({products / 2, loads / 2, kFmaLatency, streamed / kL2BytesPerCycle}) +
          (loads * kCyclesPerLoad) + (streamed * kCyclesPerByte);
 }
@@ -33,24 +33,27 @@ double step_cycles(int64_t rows, int vectors, const Target& target) {
 int most_rows(int vectors, const ProductSize& size, const Target& target) {
   // The panel's vectors are held if rows share them. One register broadcasts, and without FMA
   // another holds a product.
-  const int others =
-      vectors + (target.has_fma ? 1 : 2) + size.temporaries + (size.holds_words ? vectors : 0);
-  return (target.vector_registers - others) / (vectors + target.registers_for_a_row);
+  const int others = vectors + (target.processor.has_fma ? 1 : 2) + size.temporaries +
+                     (size.holds_words ? vectors : 0);
+  return (target.processor.vector_registers - others) /
+         (vectors + target.processor.registers_for_a_row);
 }
 
 int64_t count_panels(const ProductSize& size, int vectors, const Target& target) {
-  return ceil_div(size.columns * size.element_bytes, int64_t{vectors} * target.vector_bytes);
+  return ceil_div(size.columns * size.element_bytes,
+                  int64_t{vectors} * target.processor.vector_bytes);
 }
 
 int most_panels(int vectors, const ProductSize& size, const Target& target) {
-  const int room = (target.vector_registers - 3 - size.temporaries) / (size.holds_words ? 2 : 1);
+  const int room =
+      (target.processor.vector_registers - 3 - size.temporaries) / (size.holds_words ? 2 : 1);
   return static_cast<int>(
       std::max<int64_t>(std::min<int64_t>(count_panels(size, vectors, target), room / vectors), 1));
 }
 
 TileShape choose_for_many_rows(const ProductSize& size, const Target& target) {
   // A shared panel is a cache line wide.
-  const int step = target.shares_panels ? kCacheLine / target.vector_bytes : 1;
+  const int step = target.shares_panels ? kCacheLine / target.processor.vector_bytes : 1;
   TileShape best{1, step};
   double least = HUGE_VAL;
   for (int vectors = step; vectors <= kMostTileVectors; vectors += step) {
@@ -111,7 +114,7 @@ TileShape decide_tile(const ProductSize& size, const Target& target, Decider& de
   TileShape tile{1, choose("vectors", preferred.vectors, widest,
                            "a tile must fit both the columns and the registers")};
   const std::string limit = text("the target has {} vector registers, and the tile is {} wide",
-                                 target.vector_registers, tile.vectors);
+                                 target.processor.vector_registers, tile.vectors);
   if (size.is_single_row()) {
     const int most = most_panels(tile.vectors, size, target);
     tile.panels = choose("panels", std::min(kStreams, most), std::min(most, 2 * kStreams), limit);
@@ -130,7 +133,8 @@ TileShape decide_tile(const ProductSize& size, const Target& target, Decider& de
                most, is_short ? "the product has no more" : limit);
   }
   // A single row's steps are long, so it takes together only those that share a cache line.
-  const int step_bytes = tile.vectors * target.lanes_of(size.element_bytes) * size.word_bytes;
+  const int step_bytes =
+      tile.vectors * target.processor.lanes_of(size.element_bytes) * size.word_bytes;
   if (size.is_single_row() && tile.panels > 1)
     tile.unroll = std::clamp(kCacheLine / step_bytes, 1, tile.unroll);
   tile.unroll =

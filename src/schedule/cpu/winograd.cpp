@@ -39,16 +39,16 @@ Expr tap_weight(const ToomCook& method, const Expr& point, int tap, DType type) 
 
 class WinogradTemplate {
  public:
-  WinogradTemplate(Sketch& sketch, const WinogradPlan& plan)
-      : sketch_(sketch),
-        b_(sketch.b),
+  WinogradTemplate(ScheduleBuilder& builder, const WinogradPlan& plan)
+      : builder_(builder),
+        b_(builder.b),
         plan_(plan),
         y_(plan.slides[0]),
         x_(plan.slides[1]),
         column_(plan.contraction.column),
         factor_type_(plan.is_whole ? DType::Int16 : DType::Float32),
         sum_type_(plan.nest.term.type()),
-        tile_(sketch, sum_type_, plan.tile,
+        tile_(builder, sum_type_, plan.tile,
               plan.is_whole ? arithmetic_of(Instruction::DotPairs) : Arithmetic()),
         blocks_(ceil_div(column_.extent(), plan.block_columns)),
         panels_(plan.block_columns / tile_.panel_width()),
@@ -62,9 +62,9 @@ class WinogradTemplate {
         products_(
             b_.add_buffer("products", sum_type_, plan.points() * product_stride_, Space::Scratch)),
         padding_(
-            b_.add_padding(fill_of(plan.contraction.left), plan.groups * plan.channel.extent())) {
+            b_.add_padding(fill_of(plan.contraction.lhs), plan.groups * plan.channel.extent())) {
     // Sums of integers are exact.
-    if (!plan.is_whole) outliers_.emplace(sketch, plan, tile_.panel_width(), padding_);
+    if (!plan.is_whole) outliers_.emplace(builder, plan, tile_.panel_width(), padding_);
   }
 
   void run() {
@@ -80,9 +80,9 @@ class WinogradTemplate {
     first_tile_ = b_.let("first_tile", start_of(task[0]));
     tiles_ = b_.let("tiles",
                     clamp(min(start_of(task[0] + 1), tiles) - first_tile_, 0, plan_.block_tiles));
-    const int memo = b_.add_buffer("held_block", DType::Index, 1, Space::Memo);
-    b_.when(!equal(b_.load(memo, 0), task[0] + 1), [&] {
-      b_.store(memo, 0, task[0] + 1);
+    const int tag = b_.add_buffer("held_block", DType::Index, 1, Space::ThreadTag);
+    b_.when(!equal(b_.load(tag, 0), task[0] + 1), [&] {
+      b_.store(tag, 0, task[0] + 1);
       b_.loop("tile", tiles_, [&](const Expr& tile) { transform_inputs(tile); });
     });
     multiply(task[1]);
@@ -109,13 +109,12 @@ class WinogradTemplate {
       return sum;
     };
     const Exprs values = map(iota(0, plan_.pack()), [&](int64_t i) {
-      const Expr weight =
-          substitute(plan_.contraction.right,
-                     {{column_, column}, {plan_.channel, axes[6] * plan_.pack() + i}});
+      const Expr weight = substitute(
+          plan_.contraction.rhs, {{column_, column}, {plan_.channel, axes[6] * plan_.pack() + i}});
       return along(y_, axes[1], axes[4], along(x_, axes[2], axes[5], cast(factor_type_, weight)));
     });
     const Expr word = plan_.is_whole ? join_bits(values, info(factor_type_).bits) : values[0];
-    return sketch_.pack({axes, guarded(column < column_.extent(), word, real(word.type(), 0))});
+    return builder_.pack({axes, guarded(column < column_.extent(), word, real(word.type(), 0))});
   }
 
   /// Binds the images, and each slide's position to the tile's first.
@@ -137,7 +136,7 @@ class WinogradTemplate {
   /// The last vector overlaps the one before.
   void for_each_vector(const Expr& count, DType type,
                        const std::function<void(const Expr& start, const Expr& lane)>& body) {
-    const int width = sketch_.target.vector_bytes / byte_size(type);
+    const int width = builder_.target.processor.vector_bytes / byte_size(type);
     b_.loop("v", ceil_div(count, width), [&](const Expr& step) {
       // LLVM would take seconds to find strides for a transform's many addresses.
       const Expr start = b_.let_opaque("start", min(step * width, count - width));
@@ -215,10 +214,11 @@ class WinogradTemplate {
   /// With few channels and a large image, the transforms would wait for memory. So the products
   /// fetch this block's results and the next block's inputs. Each point has `turns` tiles.
   std::vector<Region> regions_to_prefetch(const Expr& turns) {
-    const int64_t pixels = plan_.typical_tiles * y_.method.outputs() * x_.method.outputs();
+    const int64_t pixels = plan_.estimated_tiles * y_.method.outputs() * x_.method.outputs();
     const int64_t bytes = pixels * std::max(plan_.block_columns, input_row_) *
-                          byte_size(plan_.contraction.left.type());
-    if (plan_.is_whole || blocks_ != 1 || bytes <= 2 * sketch_.target.l2_bytes) return {};
+                          byte_size(plan_.contraction.lhs.type());
+    if (plan_.is_whole || blocks_ != 1 || bytes <= 2 * builder_.target.processor.l2_bytes)
+      return {};
     std::vector<Region> regions;
     const auto add = [&](const Expr& access, const Substitution& corner, int lines) {
       const Expr& position = access.operand(0);
@@ -241,7 +241,7 @@ class WinogradTemplate {
     const Substitution here = with(locate(0), unused, Exprs(unused.size(), 0));
     for (const Expr& access : streamed_by_epilogue(plan_.nest, plan_.contraction))
       add(access, here, y_.method.outputs());
-    add(viewed_load(plan_.contraction.left),
+    add(viewed_load(plan_.contraction.lhs),
         with(locate(min(tiles_, plan_.tiles() - first_tile_ - 1)), unused, Exprs(unused.size(), 0)),
         y_.method.points());
     return regions;
@@ -261,13 +261,13 @@ class WinogradTemplate {
     const Expr count = b_.let("count", tile_.count_for(tiles_));
     // Constant, since the inner loop has no registers to spare for two ladders of tests.
     const Expr weight_share = tile_.share_of(
-        tile_.columns(), tile_.count_for(std::min(plan_.typical_tiles, plan_.block_tiles)));
+        tile_.columns(), tile_.count_for(std::min(plan_.estimated_tiles, plan_.block_tiles)));
     const Expr input_share = tile_.share_of(plan_.tile.rows * plan_.pack(), groups_);
     // A shallow panel is used up before the next could arrive.
     constexpr int64_t kLeastLookahead = 2048;
     const int64_t lookahead = round_up(kLeastLookahead, group_size);
-    const bool inputs_fit =
-        plan_.points() * input_stride_ * byte_size(factor_type_) <= sketch_.target.l2_bytes / 2;
+    const bool inputs_fit = plan_.points() * input_stride_ * byte_size(factor_type_) <=
+                            builder_.target.processor.l2_bytes / 2;
     const Tile::Split split = tile_.split(tiles_);
     const Exprs extents{plan_.points(), groups_, count};
     const std::vector<Region> regions = regions_to_prefetch(groups_ * count);
@@ -337,14 +337,14 @@ class WinogradTemplate {
         at[slide.position] = b_.let_below(
             "position", at[slide.position] + output[i] * slide.dilation, slide.position.extent());
       }
-      sketch_.write_run(nest, count, [&](const Expr& column) {
+      builder_.write_run(nest, count, [&](const Expr& column) {
         const Expr total = b_.load(results, flatten(output, outputs) * columns + column);
         return with(at, {column_, nest.reduced}, {first_column + column, total});
       });
     });
   }
 
-  Sketch& sketch_;
+  ScheduleBuilder& builder_;
   loop::Builder& b_;
   const WinogradPlan& plan_;
   const Slide& y_;
@@ -376,7 +376,7 @@ class WinogradTemplate {
 
 int point_at_pixel(loop::Builder& b, const WinogradPlan& plan, Substitution corner,
                    const Exprs& steps, int padding) {
-  const Expr& left = plan.contraction.left;
+  const Expr& left = plan.contraction.lhs;
   Expr inside = boolean(true);
   for (const size_t i : {0, 1}) {
     const Slide& slide = plan.slides[i];
@@ -390,11 +390,11 @@ int point_at_pixel(loop::Builder& b, const WinogradPlan& plan, Substitution corn
   corner[plan.channel] = 0;
   inside = inside & substitute(guard_of(left), corner);
   const Expr access = viewed_load(left);
-  return b.point(access.source(), substitute(access.operand(0), corner), inside, padding);
+  return b.view(access.source(), substitute(access.operand(0), corner), inside, padding);
 }
 
-void schedule_winograd(Sketch& sketch, const WinogradPlan& plan) {
-  WinogradTemplate(sketch, plan).run();
+void schedule_winograd(ScheduleBuilder& builder, const WinogradPlan& plan) {
+  WinogradTemplate(builder, plan).run();
 }
 
 }  // namespace tenon::cpu

@@ -39,7 +39,7 @@ struct WinogradPlan {
   std::array<Slide, 2> slides;
   /// Of the convolution. `channel` covers one's inputs, and its outputs fill whole vectors.
   int64_t groups = 1;
-  int64_t typical_tiles = 0;
+  int64_t estimated_tiles = 0;
   /// A task takes at most so many tiles, and so many columns.
   int64_t block_tiles = 0;
   int64_t block_columns = 0;
@@ -71,6 +71,6 @@ std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& ta
 int point_at_pixel(loop::Builder& b, const WinogradPlan& plan, Substitution corner,
                    const Exprs& steps, int padding);
 
-void schedule_winograd(Sketch& sketch, const WinogradPlan& plan);
+void schedule_winograd(ScheduleBuilder& builder, const WinogradPlan& plan);
 
 }  // namespace tenon::cpu

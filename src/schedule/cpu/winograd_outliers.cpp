@@ -24,10 +24,10 @@ Expr span_of(const Slide& slide) {
 
 }  // namespace
 
-WinogradOutliers::WinogradOutliers(Sketch& sketch, const WinogradPlan& plan, int panel_width,
-                                   int padding)
-    : sketch_(sketch),
-      b_(sketch.b),
+WinogradOutliers::WinogradOutliers(ScheduleBuilder& builder, const WinogradPlan& plan,
+                                   int panel_width, int padding)
+    : builder_(builder),
+      b_(builder.b),
       plan_(plan),
       y_(plan.slides[0]),
       x_(plan.slides[1]),
@@ -44,9 +44,9 @@ int WinogradOutliers::pack_weights() {
   const Expr panel = axis("panel", ceil_div(column.extent(), panel_width_));
   const Expr within = axis("within", panel_width_);
   const Expr own = panel * panel_width_ + within;
-  return sketch_.pack(
+  return builder_.pack(
       {{panel, y_.tap, x_.tap, plan_.channel, within},
-       guarded(own < column.extent(), substitute(plan_.contraction.right, {{column, own}}),
+       guarded(own < column.extent(), substitute(plan_.contraction.rhs, {{column, own}}),
                real(kFloat, 0))});
 }
 
@@ -58,8 +58,8 @@ int WinogradOutliers::pack_tap_masks() {
   const int64_t step = (count / kMostSamples) | 1;
   const Expr sample = axis("sample", count / step);
   const Expr weight =
-      substitute(plan_.contraction.right, axes, unflatten(sample * step, extents_of(axes)));
-  return sketch_.pack(
+      substitute(plan_.contraction.rhs, axes, unflatten(sample * step, extents_of(axes)));
+  return builder_.pack(
       {{y_.tap, x_.tap}, select(equal(weight, 0), integer(kBits, 0), -1), {sample}, Reducer::Min});
 }
 
@@ -70,11 +70,11 @@ void WinogradOutliers::inspect(const Expr& tile, const Substitution& corner) {
     b_.loops(make_axes("pixel", span_), [&](const Exprs& steps) {
       const int pixel = point_at_pixel(b_, plan_, corner, steps, padding_);
       b_.store(magnitudes, flatten(steps, span_),
-               reduce_run(sketch_, Reducer::Max, channels, [&](const Expr& channel) {
+               reduce_run(builder_, Reducer::Max, channels, [&](const Expr& channel) {
                  return bitcast(kBits, abs(b_.load(pixel, group * channels + channel)));
                }));
     });
-    const Expr largest = reduce_run(sketch_, Reducer::Max, product(span_),
+    const Expr largest = reduce_run(builder_, Reducer::Max, product(span_),
                                     [&](const Expr& pixel) { return b_.load(magnitudes, pixel); });
     const Expr smallest = bitcast(kFloat, smallest_window(corner, magnitudes));
     const Expr limit = min(smallest * real(kFloat, kLargestRatio), real(kFloat, kLargestInput));
@@ -136,7 +136,7 @@ void WinogradOutliers::replace_results(const Expr& tile, const Substitution& cor
 void WinogradOutliers::sum_line(const Substitution& corner, const Expr& line,
                                 const Expr& first_column,
                                 const std::function<void(int, const Expr&, const Expr&)>& write) {
-  const int width = sketch_.width_for(kFloat);
+  const int width = builder_.width_for(kFloat);
   const int across = x_.method.outputs();
   const Exprs depth{y_.tap, x_.tap, plan_.channel};
   const Expr first_channel =

@@ -12,7 +12,8 @@ namespace tenon::cpu {
 class WinogradOutliers {
  public:
   /// No panel of `panel_width` columns straddles two groups.
-  WinogradOutliers(Sketch& sketch, const WinogradPlan& plan, int panel_width, int padding);
+  WinogradOutliers(ScheduleBuilder& builder, const WinogradPlan& plan, int panel_width,
+                   int padding);
 
   /// Notes which groups of the task's `tile`, which starts at `corner`, need the direct sum.
   void inspect(const Expr& tile, const Substitution& corner);
@@ -27,7 +28,7 @@ class WinogradOutliers {
   void sum_line(const Substitution& corner, const Expr& line, const Expr& first_column,
                 const std::function<void(int output, const Expr& column, const Expr& sum)>& write);
 
-  Sketch& sketch_;
+  ScheduleBuilder& builder_;
   loop::Builder& b_;
   const WinogradPlan& plan_;
   const Slide& y_;

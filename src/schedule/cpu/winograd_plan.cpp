@@ -16,7 +16,7 @@ constexpr int64_t kMostTaps = 16;
 constexpr int64_t kFewestChannels = 16;
 
 std::optional<Slide> find_slide(const Contraction& contraction, const Expr& tap) {
-  const Expr& left = contraction.left;
+  const Expr& left = contraction.lhs;
   const Expr position = viewed_load(left).operand(0);
   const auto step = stride_along(position, tap);
   if (!step || tap.extent().as_integer().value_or(kLargestSize) > kMostTaps) return std::nullopt;
@@ -40,12 +40,12 @@ bool join_groups(WinogradPlan& plan, int64_t width) {
   const auto groups = group.extent().as_integer();
   const int64_t outputs = contraction.column.extent().bounds().low;
   if (contraction.batch.size() > 1 || !groups || outputs % width != 0 ||
-      stride_along(viewed_load(contraction.left).operand(0), group) != plan.channel.extent() ||
-      depends_on(guard_of(contraction.left), group)) {
+      stride_along(viewed_load(contraction.lhs).operand(0), group) != plan.channel.extent() ||
+      depends_on(guard_of(contraction.lhs), group)) {
     return false;
   }
-  contraction.right = substitute(contraction.right, join_group_axis(plan.nest, contraction));
-  contraction.left = substitute(contraction.left, {{group, 0}});
+  contraction.rhs = substitute(contraction.rhs, join_group_axis(plan.nest, contraction));
+  contraction.lhs = substitute(contraction.lhs, {{group, 0}});
   contraction.column = plan.nest.axes.back();
   plan.groups = *groups;
   return true;
@@ -56,25 +56,25 @@ bool suits_whole_points(const Nest& nest, const Contraction& contraction, const 
   constexpr int64_t kDeepest = INT32_MAX / (4 * 255 * 128);
   return multiplies_narrow_integers(contraction) && !target.has(Instruction::DotQuads) &&
          !target.has(Instruction::MultiplyWidening) && contraction.batch.empty() &&
-         view_of(contraction.left).type() == DType::UInt8 &&
-         view_of(contraction.right).type() == DType::Int8 &&
+         view_of(contraction.lhs).type() == DType::UInt8 &&
+         view_of(contraction.rhs).type() == DType::Int8 &&
          product(extents_of(nest.reduce_axes)).bounds().high <= kDeepest;
 }
 
 std::optional<WinogradPlan> as_convolution(const Kernel& kernel, const Target& target) {
-  const int64_t width = target.vector_bytes / kElementBytes;
+  const int64_t width = target.processor.vector_bytes / kElementBytes;
   auto contraction = as_contraction(kernel, kernel.stages[0]);
   if (!contraction) return std::nullopt;
   const bool is_whole = suits_whole_points(kernel.stages[0].nests[0], *contraction, target);
   if (is_whole) {
-    contraction->left = view_of(contraction->left);
-    contraction->right = view_of(contraction->right);
-  } else if (contraction->left.type() != DType::Float32) {
+    contraction->lhs = view_of(contraction->lhs);
+    contraction->rhs = view_of(contraction->rhs);
+  } else if (contraction->lhs.type() != DType::Float32) {
     return std::nullopt;
   }
-  const Expr& left = contraction->left;
-  if (coding_of(left) || coding_of(contraction->right) ||
-      (is_whole && !kernel.is_constant(viewed_load(contraction->right).source())) ||
+  const Expr& left = contraction->lhs;
+  if (quantized_view_of(left) || quantized_view_of(contraction->rhs) ||
+      (is_whole && !kernel.is_constant(viewed_load(contraction->rhs).source())) ||
       !contraction->column.extent().is_constant() ||
       !std::isfinite(fill_of(left).as_real().value_or(0))) {
     return std::nullopt;
@@ -103,9 +103,9 @@ std::optional<WinogradPlan> as_convolution(const Kernel& kernel, const Target& t
 }
 
 /// A symbolic batch is planned for one image, for which the size of the weights matters most.
-int64_t typical_for_one_image(const Expr& size, const WinogradPlan& plan) {
+int64_t estimate_for_one_image(const Expr& size, const WinogradPlan& plan) {
   const Exprs symbols = variables_in(extents_of(plan.images));
-  return typical(substitute(size, symbols, Exprs(symbols.size(), 1)));
+  return estimate_size(substitute(size, symbols, Exprs(symbols.size(), 1)));
 }
 
 /// The ways to take a slide. Rounding errors grow fast with the number of points.
@@ -141,7 +141,7 @@ int64_t choose_block_columns(int64_t columns, int64_t width) {
 double with_weights(double cycles, int64_t weights, const Target& target) {
   constexpr double kOverlap = 3;
   const double fetching =
-      static_cast<double>(weights * kElementBytes) / target.memory_bytes_per_cycle;
+      static_cast<double>(weights * kElementBytes) / target.processor.memory_bytes_per_cycle;
   return std::pow(std::pow(cycles, kOverlap) + std::pow(fetching, kOverlap), 1 / kOverlap);
 }
 
@@ -150,10 +150,10 @@ double choose_blocks(WinogradPlan& plan, const std::optional<WinogradPlan>& led,
                      const Target& target, Decider& decider) {
   constexpr double kCyclesPerTransformedVector = 2.2;
   constexpr double kCyclesToStartATile = 20;
-  const int64_t width = target.vector_bytes / kElementBytes;
+  const int64_t width = target.processor.vector_bytes / kElementBytes;
   const int64_t columns = plan.contraction.column.extent().bounds().low;
-  const int64_t tiles = typical_for_one_image(plan.tiles(), plan);
-  plan.typical_tiles = tiles;
+  const int64_t tiles = estimate_for_one_image(plan.tiles(), plan);
+  plan.estimated_tiles = tiles;
   plan.block_columns = led ? led->block_columns : choose_block_columns(columns, width);
   if (plan.groups == 1) {
     const auto fits = [&](int64_t block) { return block <= round_up(columns, width); };
@@ -162,8 +162,8 @@ double choose_blocks(WinogradPlan& plan, const std::optional<WinogradPlan>& led,
   }
   const int64_t weights = plan.points() * plan.steps() * round_up(columns, plan.block_columns);
   // Each block reads all the weights, from a slower cache the more they are.
-  const int64_t preferred =
-      (weights * kElementBytes <= 2 * target.l2_bytes ? 3 : 7) * std::max<int64_t>(width, 8);
+  const int64_t preferred = (weights * kElementBytes <= 2 * target.processor.l2_bytes ? 3 : 7) *
+                            std::max<int64_t>(width, 8);
   const auto is_useful = [&](int64_t block) { return block / 2 < plan.tiles().bounds().high; };
   const int64_t most = decider.choose(
       "block_tiles", preferred, filter(Integers{12, 18, 24, 36, 48, 72, 112, 200}, is_useful));
@@ -224,21 +224,23 @@ std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& ta
   if (!convolution) return std::nullopt;
   const Contraction direct = as_contraction(kernel, kernel.stages[0]).value_or(Contraction{});
   const Expr rows = product(extents_of(convolution->contraction.rows));
-  const ProductSize size{
-      typical_for_one_image(rows, *convolution), typical(direct.column.extent()),
-      typical(product(extents_of(kernel.stages[0].nests[0].reduce_axes))) / convolution->pack(),
-      kElementBytes, rows.is_constant()};
+  const ProductSize size{estimate_for_one_image(rows, *convolution),
+                         estimate_size(direct.column.extent()),
+                         estimate_size(product(extents_of(kernel.stages[0].nests[0].reduce_axes))) /
+                             convolution->pack(),
+                         kElementBytes, rows.is_constant()};
   if (size.rows == 1) return std::nullopt;
   const TileShape tile = choose_tile(size, target);
   const int64_t runs =
       ceil_div(size.rows, tile.rows) *
-      ceil_div(size.columns * kElementBytes, int64_t{tile.all_vectors()} * target.vector_bytes) *
-      typical(convolution->slides[0].tap.extent() * convolution->slides[1].tap.extent());
+      ceil_div(size.columns * kElementBytes,
+               int64_t{tile.all_vectors()} * target.processor.vector_bytes) *
+      estimate_size(convolution->slides[0].tap.extent() * convolution->slides[1].tap.extent());
   const double one_group = with_weights(
       product_cycles(size, tile, target) + (static_cast<double>(runs) * kCyclesToStartARun),
       size.columns * size.depth / convolution->pack(), target);
   const double direct_cycles =
-      one_group * static_cast<double>(typical(product(extents_of(direct.batch))));
+      one_group * static_cast<double>(estimate_size(product(extents_of(direct.batch))));
   int most_points = convolution->slides[0].tap.extent() == 1 ? 8 : 6;
   if (convolution->is_whole) most_points = 4;
   WinogradPlan plan = *convolution;
@@ -248,13 +250,14 @@ std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& ta
   });
   if (methods[0].empty() || methods[1].empty()) return std::nullopt;
   Decider leading;
-  const auto led = target.leader ? plan_winograd(kernel, *target.leader, leading) : std::nullopt;
+  const auto led = target.primary_variant ? plan_winograd(kernel, *target.primary_variant, leading)
+                                          : std::nullopt;
   // Filters that are not constant are transformed in every run.
   constexpr double kCyclesPerTransformedWeight = 3;
   const bool is_packed = kernel.is_constant(load_of(direct.right).source());
   const auto packing_cycles = [&] {
     const int64_t weights =
-        plan.points() * plan.steps() * typical(plan.contraction.column.extent());
+        plan.points() * plan.steps() * estimate_size(plan.contraction.column.extent());
     return is_packed ? 0 : kCyclesPerTransformedWeight * static_cast<double>(weights);
   };
   double least = HUGE_VAL;
@@ -271,7 +274,7 @@ std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& ta
   }
   if (led) best = led->slides;
   // Integers are packed for each level's own instructions in any case.
-  const bool follows = target.leader && !plan.is_whole;
+  const bool follows = target.primary_variant && !plan.is_whole;
   if (!decider.flag("winograd", follows ? led.has_value() : least < direct_cycles / kLeastGain)) {
     decider.note("method_cycles", direct_cycles / least);
     return std::nullopt;

@@ -22,12 +22,12 @@ bool is_half(const Expr& factor) {
 
 int64_t stride_of(const Expr& factor, const Expr& one) {
   const auto stride = stride_along(load_of(factor).operand(0), one);
-  return !stride || stride == Expr(0) ? kLargestSize : typical(abs(*stride));
+  return !stride || stride == Expr(0) ? kLargestSize : estimate_size(abs(*stride));
 }
 
-Block::Block(Sketch& sketch, Nest nest, Contraction axes, const BlockShape& shape)
-    : sketch_(sketch),
-      b_(sketch.b),
+BlockTile::BlockTile(ScheduleBuilder& builder, Nest nest, Contraction axes, const BlockShape& shape)
+    : builder_(builder),
+      b_(builder.b),
       nest_(std::move(nest)),
       axes_(std::move(axes)),
       shape_(shape),
@@ -44,27 +44,27 @@ Block::Block(Sketch& sketch, Nest nest, Contraction axes, const BlockShape& shap
 }
 
 /// Padded, so that a warp's threads meet different banks.
-Expr Block::slot(const Side& side, const Expr& place, const Expr& word) const {
+Expr BlockTile::slot(const Side& side, const Expr& place, const Expr& word) const {
   return shape_.on_tensor_cores ? place * (words() + kQuad) + word : word * (side.size + 1) + place;
 }
 
 /// Neighbouring threads have neighbouring columns, so that they read and write side by side.
-Expr Block::row(const Expr& i) const {
-  const Expr& own = sketch_.thread;
+Expr BlockTile::row(const Expr& i) const {
+  const Expr& own = builder_.thread;
   if (!shape_.on_tensor_cores) return floor_div(own, shape_.across()) + i * shape_.down();
   return floor_div(own, 2 * kWarp) * (shape_.rows / 2) + floor_div(floor_mod(own, kWarp), kQuad) +
          i * 8;
 }
 
-Expr Block::column(const Expr& i) const {
-  const Expr& own = sketch_.thread;
+Expr BlockTile::column(const Expr& i) const {
+  const Expr& own = builder_.thread;
   if (!shape_.on_tensor_cores) return floor_mod(own, shape_.across()) + i * shape_.across();
   return floor_mod(floor_div(own, kWarp), 2) * (shape_.columns / 2) + floor_mod(own, kQuad) * 2 +
          floor_div(i, 2) * 8 + floor_mod(i, 2);
 }
 
-void Block::emit(const Substitution& matrix, const Expr& first_row, const Expr& end_row,
-                 const Expr& first_column) {
+void BlockTile::emit(const Substitution& matrix, const Expr& first_row, const Expr& end_row,
+                     const Expr& first_column) {
   matrix_ = matrix;
   left_.first = first_row;
   left_.end = end_row;
@@ -79,7 +79,7 @@ void Block::emit(const Substitution& matrix, const Expr& first_row, const Expr& 
   write_results();
 }
 
-void Block::copy_slice(const Side& side, const Expr& first_step) {
+void BlockTile::copy_slice(const Side& side, const Expr& first_step) {
   const bool runs_along_depth =
       side.axes.empty() ||
       stride_of(side.factor, nest_.reduce_axes.back()) < stride_of(side.factor, side.axes.back());
@@ -89,7 +89,7 @@ void Block::copy_slice(const Side& side, const Expr& first_step) {
   const int held = b_.add_buffer("held", element.type(), steps_in_a_word(), Space::Stack);
   Exprs extents{words(), side.size};
   if (runs_along_depth) std::swap(extents[0], extents[1]);
-  sketch_.deal(extents, [&](Exprs point) {
+  builder_.distribute(extents, [&](Exprs point) {
     if (runs_along_depth) std::swap(point[0], point[1]);
     const Expr own = side.first + point[1];
     for (int64_t i = 0; i < steps_in_a_word(); ++i) {
@@ -111,7 +111,7 @@ void Block::copy_slice(const Side& side, const Expr& first_step) {
   });
 }
 
-void Block::multiply_slice() {
+void BlockTile::multiply_slice() {
   b_.loop("k", shape_.depth, [&](const Expr& k) {
     const auto read = [&](const Side& side, const Expr& place) {
       return b_.let("factor", b_.load(side.buffer, slot(side, place, k)));
@@ -129,11 +129,11 @@ void Block::multiply_slice() {
 }
 
 /// `loop::Multiply` says which lane holds what.
-void Block::multiply_slice_on_tensor_cores() {
+void BlockTile::multiply_slice_on_tensor_cores() {
   constexpr int kWordsOfAStep = 2 * kQuad;
-  const Expr lane = floor_mod(sketch_.thread, kQuad);
+  const Expr lane = floor_mod(builder_.thread, kQuad);
   const Expr first_column =
-      column(0) - lane * 2 + floor_div(floor_mod(sketch_.thread, kWarp), kQuad);
+      column(0) - lane * 2 + floor_div(floor_mod(builder_.thread, kWarp), kQuad);
   b_.loop("k", words() / kWordsOfAStep, [&](const Expr& k) {
     const auto read = [&](const Side& side, const Expr& place, int half) {
       return b_.let(
@@ -154,7 +154,7 @@ void Block::multiply_slice_on_tensor_cores() {
   });
 }
 
-void Block::write_results() {
+void BlockTile::write_results() {
   // The epilogue is a loop, which must not keep the totals out of registers.
   const int64_t count = shape_.thread_rows * shape_.thread_columns;
   const int results = b_.add_buffer("results", type_, count, Space::Stack);
@@ -167,7 +167,7 @@ void Block::write_results() {
         b_.when(right_.first + column(j) < right_.end, [&] {
           const Expr own = b_.let_below("column", right_.first + column(j), right_.end);
           const Expr total = b_.load(results, i * shape_.thread_columns + j);
-          sketch_.write(nest_, with(at, {axes_.column, nest_.reduced}, {own, total}));
+          builder_.write(nest_, with(at, {axes_.column, nest_.reduced}, {own, total}));
         });
       });
     });

@@ -28,9 +28,9 @@ bool is_half(const Expr& factor);
 
 /// At each step, the group copies a slice of both factors to shared memory, from which each thread
 /// adds to a tile in its registers.
-class Block {
+class BlockTile {
  public:
-  Block(Sketch& sketch, Nest nest, Contraction axes, const BlockShape& shape);
+  BlockTile(ScheduleBuilder& builder, Nest nest, Contraction axes, const BlockShape& shape);
 
   /// Computes and writes one block of the matrix that `matrix` binds.
   void emit(const Substitution& matrix, const Expr& first_row, const Expr& end_row,
@@ -60,7 +60,7 @@ class Block {
   Expr row(const Expr& i) const;
   Expr column(const Expr& i) const;
 
-  Sketch& sketch_;
+  ScheduleBuilder& builder_;
   loop::Builder& b_;
   Nest nest_;
   Contraction axes_;

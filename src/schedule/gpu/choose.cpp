@@ -3,31 +3,31 @@
 
 namespace tenon::gpu {
 
-std::string apply_template(Sketch& sketch) {
-  const Kernel& kernel = sketch.kernel;
+std::string apply_template(ScheduleBuilder& builder) {
+  const Kernel& kernel = builder.kernel;
   if (kernel.primitive) {
-    schedule_primitive(sketch);
+    schedule_primitive(builder);
     return std::string(to_string(kernel.primitive->algorithm));
   }
   if (kernel.chain) {
-    schedule_chain(sketch, *kernel.chain);
+    schedule_chain(builder, *kernel.chain);
     return "chain";
   }
   const Stage& stage = kernel.stages[0];
   if (stage.row.defined()) {
-    schedule_rows(sketch, stage);
+    schedule_rows(builder, stage);
     return "rows";
   }
   const Nest& nest = stage.nests[0];
   const auto contraction = as_contraction(kernel, stage);
   if (contraction && nest.term.is(Kind::Mul))
-    return schedule_contraction(sketch, nest, *contraction);
-  if (nest.reduce_axes.empty()) return schedule_elements(sketch, nest);
+    return schedule_contraction(builder, nest, *contraction);
+  if (nest.reduce_axes.empty()) return schedule_elements(builder, nest);
   constexpr int64_t kShortestPart = 128;
   const int64_t groups =
-      ceil_div(typical(product(extents_of(nest.axes))), sketch.target.gpu.group_threads);
-  return schedule_elements(sketch,
-                           split_reduction(sketch, nest, groups, kShortestPart).value_or(nest));
+      ceil_div(estimate_size(product(extents_of(nest.axes))), builder.target.device->group_threads);
+  return schedule_elements(builder,
+                           split_reduction(builder, nest, groups, kShortestPart).value_or(nest));
 }
 
 }  // namespace tenon::gpu

@@ -6,8 +6,8 @@ namespace {
 
 class ContractionTemplate {
  public:
-  ContractionTemplate(Sketch& sketch, const Nest& nest, const Contraction& contraction)
-      : sketch_(sketch), b_(sketch.b), nest_(nest), axes_(contraction), type_(nest.term.type()) {
+  ContractionTemplate(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction)
+      : builder_(builder), b_(builder.b), nest_(nest), axes_(contraction), type_(nest.term.type()) {
     // The depth runs as the left factor lies.
     std::ranges::sort(nest_.reduce_axes, [&](const Expr& a, const Expr& b) {
       const int64_t first = stride_of(axes_.left, a);
@@ -22,30 +22,32 @@ class ContractionTemplate {
     const bool is_few = rows_.bounds().high < kFewestRows;
     if (!is_few) block_ = suits_tensor_cores() ? decide_tensor_block() : decide_block();
     const int64_t groups =
-        is_few ? ceil_div(typical(columns_), sketch_.target.gpu.group_threads) : groups_for(block_);
-    if (const auto joining = split_reduction(sketch_, nest_, groups, kShortestPart))
-      return schedule_elements(sketch_, *joining);
+        is_few ? ceil_div(estimate_size(columns_), builder_.target.device->group_threads)
+               : groups_for(block_);
+    if (const auto joining = split_reduction(builder_, nest_, groups, kShortestPart))
+      return schedule_elements(builder_, *joining);
     pack_weights();
-    if (is_few) return schedule_elements(sketch_, nest_);
+    if (is_few) return schedule_elements(builder_, nest_);
     const Exprs blocks{ceil_div(rows_, block_.rows), ceil_div(columns_, block_.columns)};
-    sketch_.groups(concat(extents_of(axes_.batch), blocks), block_.threads(),
-                   [&](const Exprs& group) {
-                     Block(sketch_, nest_, axes_, block_)
-                         .emit(with({}, axes_.batch, group), group[group.size() - 2] * block_.rows,
-                               rows_, group.back() * block_.columns);
-                   });
+    builder_.groups(concat(extents_of(axes_.batch), blocks), block_.threads(),
+                    [&](const Exprs& group) {
+                      BlockTile(builder_, nest_, axes_, block_)
+                          .emit(with({}, axes_.batch, group), group[group.size() - 2] * block_.rows,
+                                rows_, group.back() * block_.columns);
+                    });
     return "contraction";
   }
 
  private:
   int64_t groups_for(const BlockShape& block) const {
-    return typical(product(extents_of(axes_.batch))) * ceil_div(typical(rows_), block.rows) *
-           ceil_div(typical(columns_), block.columns);
+    return estimate_size(product(extents_of(axes_.batch))) *
+           ceil_div(estimate_size(rows_), block.rows) *
+           ceil_div(estimate_size(columns_), block.columns);
   }
 
   bool suits_tensor_cores() const {
-    return sketch_.target.has(Instruction::NarrowPair) && type_ == DType::Float32 &&
-           (sketch_.liberties.float16 || (is_half(axes_.left) && is_half(axes_.right)));
+    return builder_.target.has(Instruction::NarrowPair) && type_ == DType::Float32 &&
+           (builder_.numerics.float16 || (is_half(axes_.left) && is_half(axes_.right)));
   }
 
   BlockShape decide_tensor_block() const {
@@ -53,12 +55,12 @@ class ContractionTemplate {
       return BlockShape{rows, columns, 32, rows / 16, columns / 8, true};
     };
     const auto fills = [&](int64_t rows, int64_t columns) {
-      return groups_for(shaped(rows, columns)) >= sketch_.target.gpu.enough_groups / 2;
+      return groups_for(shaped(rows, columns)) >= builder_.target.device->enough_groups / 2;
     };
     const int64_t rows =
-        sketch_.decider.choose("block_rows", fills(128, 64) ? 128 : 64, {32, 64, 128});
-    const int64_t preferred = fills(rows, 64) && typical(columns_) > 32 ? 64 : 32;
-    return shaped(rows, sketch_.decider.choose("block_columns", preferred, {16, 32, 64}));
+        builder_.decider.choose("block_rows", fills(128, 64) ? 128 : 64, {32, 64, 128});
+    const int64_t preferred = fills(rows, 64) && estimate_size(columns_) > 32 ? 64 : 32;
+    return shaped(rows, builder_.decider.choose("block_columns", preferred, {16, 32, 64}));
   }
 
   /// The largest that is mostly used and gives enough groups, or else the smallest.
@@ -66,15 +68,16 @@ class ContractionTemplate {
     const std::vector<BlockShape> blocks{
         {128, 64, 16, 8, 8}, {64, 64, 16, 8, 4}, {32, 64, 16, 4, 4}, {64, 16, 16, 4, 4}};
     const auto narrow = filter(blocks, [&](const BlockShape& one) {
-      return one.columns < 2 * typical(columns_) && one.rows < 2 * typical(rows_) &&
+      return one.columns < 2 * estimate_size(columns_) && one.rows < 2 * estimate_size(rows_) &&
              one.columns > 16;
     });
     const auto enough = std::ranges::find_if(narrow, [&](const BlockShape& one) {
-      return groups_for(one) >= sketch_.target.gpu.enough_groups;
+      return groups_for(one) >= builder_.target.device->enough_groups;
     });
-    BlockShape block = enough != narrow.end() ? *enough : blocks[typical(columns_) > 32 ? 2 : 3];
-    Decider& decider = sketch_.decider;
-    const Gpu& gpu = sketch_.target.gpu;
+    BlockShape block =
+        enough != narrow.end() ? *enough : blocks[estimate_size(columns_) > 32 ? 2 : 3];
+    Decider& decider = builder_.decider;
+    const Device& gpu = *builder_.target.device;
     const auto choose = [&](std::string_view name, int64_t& value, const Integers& all,
                             std::string_view limit, const auto& is_legal) {
       const Integers legal = filter(all, is_legal);
@@ -105,16 +108,16 @@ class ContractionTemplate {
     const Exprs order = concat(concat(axes_.batch, nest_.reduce_axes), {axes_.column});
     const Formula packed{filter(order, [&](const Expr& one) { return depends_on(view, one); }),
                          narrows ? cast(DType::Float16, view) : view};
-    if (!sketch_.is_constant(load_of(view).source()) || !packed.symbols().empty() ||
+    if (!builder_.is_constant(load_of(view).source()) || !packed.symbols().empty() ||
         (stride_of(view, axes_.column) == 1 && !narrows))
       return;
     const Expr element =
-        b_.load(sketch_.pack(packed), flatten(packed.axes, extents_of(packed.axes)));
+        b_.load(builder_.pack(packed), flatten(packed.axes, extents_of(packed.axes)));
     axes_.right = substitute(axes_.right, {{view, cast(view.type(), element)}});
     nest_.term = axes_.left * axes_.right;
   }
 
-  Sketch& sketch_;
+  ScheduleBuilder& builder_;
   loop::Builder& b_;
   Nest nest_;
   Contraction axes_;
@@ -126,8 +129,9 @@ class ContractionTemplate {
 
 }  // namespace
 
-std::string schedule_contraction(Sketch& sketch, const Nest& nest, const Contraction& contraction) {
-  return ContractionTemplate(sketch, nest, contraction).run();
+std::string schedule_contraction(ScheduleBuilder& builder, const Nest& nest,
+                                 const Contraction& contraction) {
+  return ContractionTemplate(builder, nest, contraction).run();
 }
 
 }  // namespace tenon::gpu

@@ -4,7 +4,7 @@
 #include "support/ranges.h"
 
 namespace tenon::gpu {
-std::optional<Nest> split_reduction(Sketch& sketch, const Nest& nest, int64_t groups,
+std::optional<Nest> split_reduction(ScheduleBuilder& builder, const Nest& nest, int64_t groups,
                                     int64_t shortest) {
   constexpr int64_t kMostParts = 64;
   // A longer sum of floats would round its later terms away.
@@ -19,14 +19,14 @@ std::optional<Nest> split_reduction(Sketch& sketch, const Nest& nest, int64_t gr
       });
   Integers choices{1};
   int64_t preferred = 1;
-  for (int64_t more = 2; more <= kMostParts && typical(depth) / more >= shortest; more *= 2) {
+  for (int64_t more = 2; more <= kMostParts && estimate_size(depth) / more >= shortest; more *= 2) {
     if (has_codes && floor_mod(depth, more) != 0) break;
     choices.push_back(more);
-    if (groups * preferred < sketch.target.gpu.enough_groups ||
-        typical(depth) / preferred > kLongest)
+    if (groups * preferred < builder.target.device->enough_groups ||
+        estimate_size(depth) / preferred > kLongest)
       preferred = more;
   }
-  const int64_t count = sketch.decider.choose("parts", preferred, choices, "no part may be short");
+  const int64_t count = builder.decider.choose("parts", preferred, choices, "no part may be short");
   if (count == 1) return std::nullopt;
 
   const Expr part = axis("part", count);
@@ -41,27 +41,27 @@ std::optional<Nest> split_reduction(Sketch& sketch, const Nest& nest, int64_t gr
       is_product ? within(nest.term.operand(0)) * within(nest.term.operand(1)) : within(nest.term);
   const Exprs axes = concat({part}, nest.axes);
   // The tiles that have been decided are for the other kernel.
-  Parameters tiles = sketch.decider.values();
+  Parameters tiles = builder.decider.values();
   tiles.erase("parts");
-  if (is_product && typical(depth) / count <= kLongest) tiles["parts"] = 1;
-  const int totals = sketch.pack({axes, term, {step}, nest.reducer}, std::move(tiles));
+  if (is_product && estimate_size(depth) / count <= kLongest) tiles["parts"] = 1;
+  const int totals = builder.pack({axes, term, {step}, nest.reducer}, std::move(tiles));
   Nest joining = nest;
   joining.reduce_axes = {part};
-  joining.term = sketch.b.load(totals, flatten(axes, extents_of(axes)));
+  joining.term = builder.b.load(totals, flatten(axes, extents_of(axes)));
   return joining;
 }
 
-std::string schedule_elements(Sketch& sketch, const Nest& nest) {
-  sketch.spread(extents_of(nest.axes), [&](const Exprs& point) {
+std::string schedule_elements(ScheduleBuilder& builder, const Nest& nest) {
+  builder.spread(extents_of(nest.axes), [&](const Exprs& point) {
     Substitution at = with({}, nest.axes, point);
     if (nest.is_reduction()) {
-      const int total = sketch.add_total(nest);
-      sketch.b.loops(nest.reduce_axes, [&](const Exprs& step) {
-        sketch.accumulate_into(total, nest, with(at, nest.reduce_axes, step));
+      const int total = builder.add_total(nest);
+      builder.b.loops(nest.reduce_axes, [&](const Exprs& step) {
+        builder.accumulate_into(total, nest, with(at, nest.reduce_axes, step));
       });
-      at[nest.reduced] = sketch.b.load(total, 0);
+      at[nest.reduced] = builder.b.load(total, 0);
     }
-    sketch.write(nest, at);
+    builder.write(nest, at);
   });
   return nest.is_reduction() ? "window" : "map";
 }

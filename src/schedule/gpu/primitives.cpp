@@ -11,29 +11,29 @@ namespace {
 using Space = loop::Buffer::Space;
 
 /// Each thread combines a piece of the row, and then goes through it again after those before it.
-void schedule_scan(Sketch& sketch) {
+void schedule_scan(ScheduleBuilder& builder) {
   using namespace scan_buffers;
   constexpr int64_t kShortestPiece = 16;
-  loop::Builder& b = sketch.b;
-  const Primitive& scan = *sketch.kernel.primitive;
+  loop::Builder& b = builder.b;
+  const Primitive& scan = *builder.kernel.primitive;
   const Expr& length = scan.result.shape[1];
-  const int threads = sketch.decide_threads(typical(length) / kShortestPiece);
-  sketch.groups({scan.result.shape[0]}, threads, [&](const Exprs& row) {
+  const int threads = builder.decide_threads(estimate_size(length) / kShortestPiece);
+  builder.groups({scan.result.shape[0]}, threads, [&](const Exprs& row) {
     const Expr size = b.let("size", max(ceil_div(length, threads), kShortestPiece));
-    const Expr start = b.let("start", row[0] * length + sketch.thread * size);
-    const Expr count = b.let("count", clamp(length - sketch.thread * size, 0, size));
+    const Expr start = b.let("start", row[0] * length + builder.thread * size);
+    const Expr count = b.let("count", clamp(length - builder.thread * size, 0, size));
     const int running = b.add_buffer("running", scan.result.dtype, 1, Space::Stack);
     const int totals = b.add_buffer("totals", scan.result.dtype, threads, Space::Shared);
     const auto add = [&](const Expr& is_first, const Expr& next) {
       b.store(running, 0, select(is_first, next, combined(scan, {b.load(running, 0), next})));
     };
     b.loop("i", count, [&](const Expr& i) { add(equal(i, 0), b.load(kInput, start + i)); });
-    b.store(totals, sketch.thread, b.load(running, 0));
+    b.store(totals, builder.thread, b.load(running, 0));
     b.when(count > 0, [&] {
-      b.loop("piece", sketch.thread,
+      b.loop("piece", builder.thread,
              [&](const Expr& piece) { add(equal(piece, 0), b.load(totals, piece)); });
       b.loop("i", count, [&](const Expr& i) {
-        add(equal(i + sketch.thread, 0), b.load(kInput, start + i));
+        add(equal(i + builder.thread, 0), b.load(kInput, start + i));
         b.store(kResult, start + i, b.load(running, 0));
       });
     });
@@ -42,23 +42,23 @@ void schedule_scan(Sketch& sketch) {
 
 /// A thread owns one column of a band of rows, and goes through all the targets for those in its
 /// band.
-void schedule_scatter(Sketch& sketch) {
+void schedule_scatter(ScheduleBuilder& builder) {
   using namespace scatter_buffers;
   constexpr int64_t kEnoughThreads = 4096;
   constexpr int64_t kTallestBand = 4096;
-  loop::Builder& b = sketch.b;
-  const Primitive& scatter = *sketch.kernel.primitive;
+  loop::Builder& b = builder.b;
+  const Primitive& scatter = *builder.kernel.primitive;
   const Expr& rows = scatter.result.shape[0];
   const Expr& width = scatter.result.shape[1];
   const Expr height = clamp(floor_div(rows * width, kEnoughThreads), 1, kTallestBand);
-  sketch.spread({ceil_div(rows, height), width}, [&](const Exprs& own) {
+  builder.spread({ceil_div(rows, height), width}, [&](const Exprs& own) {
     const Expr begin = b.let("begin", own[0] * height);
     const Expr count = b.let("count", clamp(rows - begin, 0, height));
     b.loop("row", count, [&](const Expr& row) {
       const Expr position = (begin + row) * width + own[1];
       b.store(kResult, position, b.load(kBase, position));
     });
-    b.loop("update", sketch.kernel.shapes[kTargets][0], [&](const Expr& update) {
+    b.loop("update", builder.kernel.shapes[kTargets][0], [&](const Expr& update) {
       const Expr target = b.let("target", cast(DType::Index, b.load(kTargets, update)));
       b.when((begin <= target) & (target < begin + count), [&] {
         const Expr position = target * width + own[1];
@@ -71,64 +71,68 @@ void schedule_scatter(Sketch& sketch) {
 
 /// A bitonic sort of the row's positions. Every comparison puts the lesser first, so that those
 /// beyond the row's end, which count as the greatest, need not exist.
-void schedule_sort(Sketch& sketch) {
+void schedule_sort(ScheduleBuilder& builder) {
   using namespace sort_buffers;
   constexpr int kMostLevels = 40;
-  loop::Builder& b = sketch.b;
-  const Shape& shape = sketch.kernel.shapes[kKeys];
+  loop::Builder& b = builder.b;
+  const Shape& shape = builder.kernel.shapes[kKeys];
   const Expr& length = shape[1];
-  const Expr& wanted = sketch.kernel.primitive->result.shape[1];
+  const Expr& wanted = builder.kernel.primitive->result.shape[1];
   const auto power = [](const Expr& exponent) {
     return clamp(binary(Kind::ShiftLeft, 1, exponent), 1, kLargestSize);
   };
-  sketch.groups({shape[0]}, sketch.decide_threads(typical(length) / 2), [&](const Exprs& row) {
-    const int origins = b.add_buffer("origins", DType::Int64, length, Space::Scratch);
-    sketch.deal({length},
-                [&](const Exprs& i) { b.store(origins, i[0], cast(DType::Int64, i[0])); });
-    const auto compare = [&](const Expr& low, const Expr& high) {
-      const Expr first = b.let("first", b.load(origins, low));
-      const Expr second = b.let("second", b.load(origins, high));
-      const auto key = [&](const Expr& origin) {
-        return b.load(kKeys, row[0] * length + cast(DType::Index, origin));
-      };
-      b.when((key(second) < key(first)) | (equal(key(second), key(first)) & (second < first)), [&] {
-        b.store(origins, low, second);
-        b.store(origins, high, first);
+  builder.groups(
+      {shape[0]}, builder.decide_threads(estimate_size(length) / 2), [&](const Exprs& row) {
+        const int origins = b.add_buffer("origins", DType::Int64, length, Space::Scratch);
+        builder.distribute(
+            {length}, [&](const Exprs& i) { b.store(origins, i[0], cast(DType::Int64, i[0])); });
+        const auto compare = [&](const Expr& low, const Expr& high) {
+          const Expr first = b.let("first", b.load(origins, low));
+          const Expr second = b.let("second", b.load(origins, high));
+          const auto key = [&](const Expr& origin) {
+            return b.load(kKeys, row[0] * length + cast(DType::Index, origin));
+          };
+          b.when((key(second) < key(first)) | (equal(key(second), key(first)) & (second < first)),
+                 [&] {
+                   b.store(origins, low, second);
+                   b.store(origins, high, first);
+                 });
+        };
+        Expr levels = 0;
+        for (int level = 0; level < kMostLevels; ++level)
+          levels = levels + select((int64_t{1} << level) < length, 1, 0);
+        b.loop("level", b.let("levels", levels), [&](const Expr& level) {
+          b.loop("step", level + 1, [&](const Expr& step) {
+            const Expr half = b.let("half", power(level - step));
+            builder.distribute(
+                {b.let("pairs", clamp(ceil_div(length, 2 * half) * half, 0, kLargestSize))},
+                [&](const Exprs& pair) {
+                  const Expr offset = floor_mod(pair[0], half);
+                  const Expr low = b.let("low", 2 * pair[0] - offset);
+                  // The first step of a level compares a run with the next one reversed.
+                  const Expr high =
+                      b.let("high", low + select(equal(step, 0), 2 * (half - offset) - 1, half));
+                  b.when(high < length, [&] { compare(low, high); });
+                });
+          });
+        });
+        builder.distribute({wanted}, [&](const Exprs& i) {
+          b.store(kResult, row[0] * wanted + i[0], b.load(origins, i[0]));
+        });
       });
-    };
-    Expr levels = 0;
-    for (int level = 0; level < kMostLevels; ++level)
-      levels = levels + select((int64_t{1} << level) < length, 1, 0);
-    b.loop("level", b.let("levels", levels), [&](const Expr& level) {
-      b.loop("step", level + 1, [&](const Expr& step) {
-        const Expr half = b.let("half", power(level - step));
-        sketch.deal({b.let("pairs", clamp(ceil_div(length, 2 * half) * half, 0, kLargestSize))},
-                    [&](const Exprs& pair) {
-                      const Expr offset = floor_mod(pair[0], half);
-                      const Expr low = b.let("low", 2 * pair[0] - offset);
-                      // The first step of a level compares a run with the next one reversed.
-                      const Expr high = b.let(
-                          "high", low + select(equal(step, 0), 2 * (half - offset) - 1, half));
-                      b.when(high < length, [&] { compare(low, high); });
-                    });
-      });
-    });
-    sketch.deal({wanted}, [&](const Exprs& i) {
-      b.store(kResult, row[0] * wanted + i[0], b.load(origins, i[0]));
-    });
-  });
 }
 
 /// Each item that is still kept strikes out the later ones that it suppresses. The quota comes
 /// last.
-void schedule_suppress(Sketch& sketch) {
+void schedule_suppress(ScheduleBuilder& builder) {
   using namespace suppress_buffers;
-  loop::Builder& b = sketch.b;
-  const Primitive& suppress = *sketch.kernel.primitive;
+  loop::Builder& b = builder.b;
+  const Primitive& suppress = *builder.kernel.primitive;
   const Expr& length = suppress.result.shape[1];
   const Integers fields = iota(0, std::ssize(suppress.operands) / 2);
-  sketch.groups(
-      {suppress.result.shape[0]}, sketch.decide_threads(typical(length)), [&](const Exprs& row) {
+  builder.groups(
+      {suppress.result.shape[0]}, builder.decide_threads(estimate_size(length)),
+      [&](const Exprs& row) {
         const Expr start = row[0] * length;
         const auto limit = [&](int buffer) {
           return b.let("limit", clamp(cast(DType::Index, b.load(buffer, row[0])), 0, length));
@@ -143,7 +147,7 @@ void schedule_suppress(Sketch& sketch) {
         const int kept = b.add_buffer("kept", DType::Int64, 1, Space::Stack);
         const int alive = b.add_buffer("alive", DType::Bool, length, Space::Scratch);
         b.store(kept, 0, integer(DType::Int64, 0));
-        sketch.deal({length}, [&](const Exprs& i) {
+        builder.distribute({length}, [&](const Exprs& i) {
           b.store(alive, i[0], boolean(true));
           b.when(i[0] >= candidates, [&] { b.store(kResult, start + i[0], boolean(false)); });
         });
@@ -151,13 +155,14 @@ void schedule_suppress(Sketch& sketch) {
           const Expr is_kept =
               b.let("is_kept", b.load(alive, item) & (cast(DType::Index, b.load(kept, 0)) < quota));
           b.store(kept, 0, b.load(kept, 0) + cast(DType::Int64, is_kept));
-          b.when(equal(sketch.thread, 0), [&] { b.store(kResult, start + item, is_kept); });
+          b.when(equal(builder.thread, 0), [&] { b.store(kResult, start + item, is_kept); });
           b.when(is_kept, [&] {
-            sketch.deal({b.let("later", max(candidates - item - 1, 0))}, [&](const Exprs& later) {
-              const Expr other = item + 1 + later[0];
-              b.when(combined(suppress, concat(item_at(item), item_at(other))),
-                     [&] { b.store(alive, other, boolean(false)); });
-            });
+            builder.distribute({b.let("later", max(candidates - item - 1, 0))},
+                               [&](const Exprs& later) {
+                                 const Expr other = item + 1 + later[0];
+                                 b.when(combined(suppress, concat(item_at(item), item_at(other))),
+                                        [&] { b.store(alive, other, boolean(false)); });
+                               });
           });
         });
       });
@@ -165,12 +170,12 @@ void schedule_suppress(Sketch& sketch) {
 
 }  // namespace
 
-void schedule_primitive(Sketch& sketch) {
-  switch (sketch.kernel.primitive->algorithm) {
-    case Primitive::Algorithm::Scan: schedule_scan(sketch); break;
-    case Primitive::Algorithm::Scatter: schedule_scatter(sketch); break;
-    case Primitive::Algorithm::Sort: schedule_sort(sketch); break;
-    case Primitive::Algorithm::Suppress: schedule_suppress(sketch); break;
+void schedule_primitive(ScheduleBuilder& builder) {
+  switch (builder.kernel.primitive->algorithm) {
+    case Primitive::Algorithm::Scan: schedule_scan(builder); break;
+    case Primitive::Algorithm::Scatter: schedule_scatter(builder); break;
+    case Primitive::Algorithm::Sort: schedule_sort(builder); break;
+    case Primitive::Algorithm::Suppress: schedule_suppress(builder); break;
     case Primitive::Algorithm::Append: internal_error("no state grows in place on a GPU");
   }
 }

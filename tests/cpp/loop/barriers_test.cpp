@@ -53,7 +53,7 @@ TEST_F(Group, TheNextTurnWaitsForTheLast) {
   b.loop("turn", 3, [&](const Expr&) { reverse(); });
   Function function = finish();
   Function halfway = function;
-  Block& body = std::get<For>(halfway.body.back()).body;
+  Body& body = std::get<For>(halfway.body.back()).body;
   body.emplace(body.begin() + 1, Barrier{});
   expect_refusal(halfway, "race");
   place_barriers(function);

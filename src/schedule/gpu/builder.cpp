@@ -10,45 +10,46 @@ namespace {
 
 using Space = loop::Buffer::Space;
 
-/// Each team has its own, so the kernel's is never used.
-Space local_space(const KernelBuffer& /*unused*/) { return Space::Window; }
+/// Each subgroup has its own, so the kernel's is never used.
+Space local_space(const KernelBuffer& /*unused*/) { return Space::View; }
 
 }  // namespace
 
-Sketch::Sketch(const Kernel& kernel, const Target& target, const Liberties& liberties,
-               Decider& decider)
-    : BasicSketch(kernel, target, decider, local_space), liberties(liberties) {}
+ScheduleBuilder::ScheduleBuilder(const Kernel& kernel, const Target& target,
+                                 const Numerics& numerics, Decider& decider)
+    : ScheduleBuilderBase(kernel, target, decider, local_space), numerics(numerics) {}
 
-int Sketch::decide_threads(int64_t wanted) {
+int ScheduleBuilder::decide_threads(int64_t wanted) {
   constexpr int64_t kFewest = 32;
-  const int64_t most = target.gpu.group_threads;
+  const int64_t most = target.device->group_threads;
   const auto preferred = std::bit_ceil<uint64_t>(std::clamp(wanted, kFewest, most));
   const Integers choices =
       filter(Integers{32, 64, 128, 256}, [&](int64_t one) { return one <= most; });
   return static_cast<int>(decider.choose("threads", static_cast<int64_t>(preferred), choices));
 }
 
-void Sketch::groups(const Exprs& extents, int count,
-                    const std::function<void(const Exprs&)>& body) {
+void ScheduleBuilder::groups(const Exprs& extents, int count,
+                             const std::function<void(const Exprs&)>& body) {
   if (only_decides) return;
   thread = b.threads(threads = count);
   body(b.tasks(extents));
 }
 
-void Sketch::deal(const Exprs& extents, const std::function<void(const Exprs&)>& body) {
-  deal({thread, threads}, extents, body);
+void ScheduleBuilder::distribute(const Exprs& extents,
+                                 const std::function<void(const Exprs&)>& body) {
+  distribute({thread, threads}, extents, body);
 }
 
-void Sketch::deal(const Team& team, const Exprs& extents,
-                  const std::function<void(const Exprs&)>& body) {
+void ScheduleBuilder::distribute(const Subgroup& subgroup, const Exprs& extents,
+                                 const std::function<void(const Exprs&)>& body) {
   const Expr count = product(extents);
-  b.loop("turn", ceil_div(count, team.size), [&](const Expr& turn) {
-    const Expr position = turn * team.size + team.lane;
-    b.when(team.has_work & (position < count), [&] { body(locate(b, position, extents)); });
+  b.loop("turn", ceil_div(count, subgroup.size), [&](const Expr& turn) {
+    const Expr position = turn * subgroup.size + subgroup.lane;
+    b.when(subgroup.has_work & (position < count), [&] { body(locate(b, position, extents)); });
   });
 }
 
-void Sketch::spread(const Exprs& extents, const std::function<void(const Exprs&)>& body) {
+void ScheduleBuilder::spread(const Exprs& extents, const std::function<void(const Exprs&)>& body) {
   const Expr count = product(extents);
   const int size = decide_threads(count.bounds().high);
   groups({ceil_div(count, size)}, size, [&](const Exprs& group) {
@@ -57,13 +58,13 @@ void Sketch::spread(const Exprs& extents, const std::function<void(const Exprs&)
   });
 }
 
-int Sketch::add_total(const Nest& nest) {
+int ScheduleBuilder::add_total(const Nest& nest) {
   const int total = b.add_buffer("total", nest.term.type(), 1, Space::Stack);
   b.store(total, 0, identity(nest.reducer, nest.term.type()));
   return total;
 }
 
-void Sketch::accumulate_into(int total, const Nest& nest, const Substitution& at) {
+void ScheduleBuilder::accumulate_into(int total, const Nest& nest, const Substitution& at) {
   b.store(total, 0, accumulate(nest.reducer, b.load(total, 0), substitute(nest.term, at)));
 }
 
@@ -85,7 +86,7 @@ void relocate(Stage& stage, int from, int to, const Expr& offset) {
   }
 }
 
-void synchronize(loop::Function& function, const Gpu& gpu) {
+void synchronize(loop::Function& function, const Device& gpu) {
   const int64_t threads = function.thread.extent().bounds().high;
   const int64_t bytes = function.bytes_in(Space::Shared);
   if (threads > gpu.group_threads || bytes > gpu.shared_bytes) {

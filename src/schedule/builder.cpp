@@ -1,4 +1,4 @@
-#include "schedule/sketch.h"
+#include "schedule/builder.h"
 
 #include "kernel/cost.h"
 #include "support/ranges.h"
@@ -6,15 +6,16 @@
 
 namespace tenon {
 
-BasicSketch::BasicSketch(const Kernel& kernel, const Target& target, Decider& decider,
-                         loop::Buffer::Space (*local_space)(const KernelBuffer&))
+ScheduleBuilderBase::ScheduleBuilderBase(const Kernel& kernel, const Target& target,
+                                         Decider& decider,
+                                         loop::Buffer::Space (*local_space)(const KernelBuffer&))
     : kernel(kernel), target(target), decider(decider) {
   using Space = loop::Buffer::Space;
   const auto space_of = [&](const KernelBuffer& buffer) {
     switch (buffer.role) {
       case KernelBuffer::Role::Output: return Space::Writable;
       case KernelBuffer::Role::Local: return local_space(buffer);
-      case KernelBuffer::Role::Link: return Space::Window;
+      case KernelBuffer::Role::Link: return Space::View;
       default: return Space::ReadOnly;
     }
   };
@@ -25,23 +26,23 @@ BasicSketch::BasicSketch(const Kernel& kernel, const Target& target, Decider& de
   }
 }
 
-bool BasicSketch::is_constant(int buffer) const {
+bool ScheduleBuilderBase::is_constant(int buffer) const {
   return buffer < std::ssize(kernel.buffers) && kernel.is_constant(buffer);
 }
 
-int BasicSketch::pack(const Formula& formula, Parameters preferences) {
+int ScheduleBuilderBase::pack(const Formula& formula, Parameters preferences) {
   const int buffer = b.add_buffer(text("packed{}", packings_.size()), formula.body.type(),
                                   product(extents_of(formula.axes)), loop::Buffer::Space::ReadOnly);
   packings_.push_back({buffer, formula, std::move(preferences)});
   return buffer;
 }
 
-void BasicSketch::write(const Nest& nest, const Substitution& at) {
+void ScheduleBuilderBase::write(const Nest& nest, const Substitution& at) {
   for (const Write& one : nest.writes)
     b.store(one.buffer, substitute(one.position, at), substitute(one.value, at));
 }
 
-Schedule BasicSketch::finish(std::string name) && {
+Schedule ScheduleBuilderBase::finish(std::string name) && {
   Schedule schedule{std::move(b).finish(kernel.symbols()), std::move(packings_)};
   schedule.function.name = std::move(name);
   schedule.function.operations = count_operations(kernel);

@@ -32,7 +32,7 @@ int preferred_interleave(const Nest& nest, const Target& target) {
   const bool interleaves =
       (functions > 0 || narrows(nest)) && std::ranges::none_of(parts, is_irregular);
   int vectors = interleaves ? kInterleavedVectors / (functions > 2 ? 2 : 1) : 1;
-  vectors = std::min(vectors, target.most_interleaved);
+  vectors = std::min(vectors, target.processor.most_interleaved);
   // If each step starts at a multiple of a divisor, as of an upsampling, its lanes need no
   // division.
   for (const Expr& part : parts) {
@@ -46,18 +46,20 @@ int preferred_interleave(const Nest& nest, const Target& target) {
 
 }  // namespace
 
-Sketch::Sketch(const Kernel& kernel, const Target& target, const Liberties& liberties,
-               Decider& decider)
-    : BasicSketch(kernel, target, decider, local_space), liberties(liberties) {}
+ScheduleBuilder::ScheduleBuilder(const Kernel& kernel, const Target& target,
+                                 const Numerics& numerics, Decider& decider)
+    : ScheduleBuilderBase(kernel, target, decider, local_space), numerics(numerics) {}
 
-int Sketch::width_for(DType type) const { return target.lanes_of(std::max(byte_size(type), 4)); }
+int ScheduleBuilder::width_for(DType type) const {
+  return target.processor.lanes_of(std::max(byte_size(type), 4));
+}
 
-void Sketch::tasks(const Exprs& extents, const std::function<void(const Exprs&)>& body) {
+void ScheduleBuilder::tasks(const Exprs& extents, const std::function<void(const Exprs&)>& body) {
   if (only_decides) return;
   part ? b.loops(make_axes("t", extents), body) : body(b.tasks(extents));
 }
 
-Expr Sketch::pack_strided_constants(const Expr& expr, const Exprs& axes) {
+Expr ScheduleBuilder::pack_strided_constants(const Expr& expr, const Exprs& axes) {
   return rewrite_loads(expr, [&](const Expr& access) {
     const Expr& position = access.operand(0);
     if (!is_constant(access.source()) || position.has_loads()) return access;
@@ -72,14 +74,14 @@ Expr Sketch::pack_strided_constants(const Expr& expr, const Exprs& axes) {
   });
 }
 
-void Sketch::decide_interleave(const Nest& nest) {
+void ScheduleBuilder::decide_interleave(const Nest& nest) {
   const int preferred = preferred_interleave(nest, target);
   const auto chosen = static_cast<int>(decider.choose("interleave", preferred, {1, 2, 4}));
   if (chosen != preferred) interleave = chosen;
 }
 
-void Sketch::write_run(const Nest& nest, const Expr& count,
-                       const std::function<Substitution(const Expr&)>& at) {
+void ScheduleBuilder::write_run(const Nest& nest, const Expr& count,
+                                const std::function<Substitution(const Expr&)>& at) {
   int vectors = interleave.value_or(preferred_interleave(nest, target));
   // LLVM rebuilds what three vectors share from scalars, which pays only while they are short.
   constexpr int kThreeShortVectors = 24;

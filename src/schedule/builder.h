@@ -1,6 +1,6 @@
 #pragma once
 
-#include "expr/typical.h"
+#include "expr/estimate.h"
 #include "expr/walk.h"
 #include "kernel/classify.h"
 #include "loop/builder.h"
@@ -9,11 +9,11 @@
 namespace tenon {
 
 /// What any template writes a schedule with.
-class BasicSketch {
+class ScheduleBuilderBase {
  public:
   /// `local_space` says where a buffer with the role `Local` lies.
-  BasicSketch(const Kernel& kernel, const Target& target, Decider& decider,
-              loop::Buffer::Space (*local_space)(const KernelBuffer&));
+  ScheduleBuilderBase(const Kernel& kernel, const Target& target, Decider& decider,
+                      loop::Buffer::Space (*local_space)(const KernelBuffer&));
 
   bool is_constant(int buffer) const;
   /// Asks for a buffer that holds `formula`.

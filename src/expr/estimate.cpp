@@ -1,4 +1,4 @@
-#include "expr/typical.h"
+#include "expr/estimate.h"
 
 #include <algorithm>
 #include <cmath>
@@ -8,8 +8,8 @@
 
 namespace tenon {
 
-int64_t typical(const Expr& size) {
-  constexpr double kTypicalSymbol = 96;
+int64_t estimate_size(const Expr& size) {
+  constexpr double kEstimatedSymbol = 96;
   constexpr double kLargestPlanned = 1 << 30;
   // In doubles, so that a product of many symbols cannot overflow.
   std::unordered_map<Expr, double> guesses;
@@ -25,7 +25,7 @@ int64_t typical(const Expr& size) {
       case Kind::Min: guess = std::min(x[0], x[1]); break;
       case Kind::Max: guess = std::max(x[0], x[1]); break;
       case Kind::Select: guess = std::max(x[1], x[2]); break;
-      default: guess = kTypicalSymbol;
+      default: guess = kEstimatedSymbol;
     }
   }
   return static_cast<int64_t>(std::clamp(guesses.at(size), 1.0, kLargestPlanned));
