@@ -24,7 +24,10 @@ nb::tuple decide(const Task& task, Parameters parameters, bool adjusts) {
 void bind_tasks(nb::module_& module) {
   nb::class_<Task>(module, "Task")
       .def("identity", [](const Task& task) { return to_text(task.identity()); })
-      .def("origins", [](const Task& task) { return map(task.origins, to_text); })
+      .def("origins",
+           [](const Task& task) {
+             return map(task.origins, [](const Origin& one) { return to_text(one.text()); });
+           })
       .def("target", [](const Task& task) { return task.target.name; })
       .def("general", &Task::general)
       .def("decide", decide);

@@ -100,7 +100,7 @@ class Outliner {
       }
     }
     calls_.push_back({{"kernel", function.name},
-                      {"nodes", call.origins},
+                      {"nodes", map(call.origins, [](const Origin& one) { return one.label(); })},
                       {"task", call.task},
                       {"depth", depth},
                       {"weight_bytes", weight_bytes},

@@ -7,7 +7,7 @@ namespace tenon {
 /// One call of a kernel, as whoever sets its parameters sees it.
 struct Task {
   Kernel kernel;
-  std::vector<std::string> origins;
+  Origins origins;
   Target target;
   Numerics numerics;
 

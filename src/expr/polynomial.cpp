@@ -177,8 +177,11 @@ Polynomial Polynomial::operator-(const Polynomial& other) const { return *this +
 
 Polynomial Polynomial::operator*(const Polynomial& other) const {
   constexpr size_t kMostProducts = 4096;
-  if (terms_.size() * other.terms_.size() > kMostProducts)
-    unsupported("a symbolic size is too complicated; fix some sizes with shapes=");
+  if (terms_.size() * other.terms_.size() > kMostProducts) {
+    throw Error(ErrorKind::Unsupported,
+                "a symbolic size is too complicated; fix some sizes with shapes=")
+        .with({.fix_shapes = true});
+  }
   std::vector<Term> products;
   for (const Term& a : terms_) {
     for (const Term& b : other.terms_) {

@@ -190,7 +190,7 @@ Values Tape::backward(const std::vector<bool>& wanted, const Values& adjoints,
         if (is_active[input.id] && !has_adjoint(graph_.type(input).dtype))
           unsupported("there is no gradient for {}", graph_.type(input).dtype);
       }
-      b_.set_origin("gradient of " + node.origin);
+      b_.set_origin(node.origin.prefixed("gradient of "));
       add(node.inputs, through(b_, step));
     } catch (const Error& error) {
       throw error.within(node.origin);

@@ -27,10 +27,12 @@ class Builder {
   static Builder inside(Builder& outer);
 
   /// Sets the origin of the nodes and requirements that follow.
-  void set_origin(std::string origin) { origin_ = std::move(origin); }
+  void set_origin(Origin origin) { origin_ = std::move(origin); }
 
   Value input(std::string name, TensorType type, Part part = Part::Tensor);
   void output(std::string name, Value value, Part part = Part::Tensor);
+  /// Records the model's name for a value.
+  void name(NamedValue named) { graph_.named.push_back(std::move(named)); }
   Graph finish() &&;
 
   /// In a body: a value of the builder around it. What is not known at compile time becomes an
@@ -111,7 +113,7 @@ class Builder {
 
   Graph graph_;
   std::vector<Knowledge> knowledge_;
-  std::string origin_;
+  Origin origin_;
   bool expanding_;
   Substitution merged_;
   std::unordered_set<Expr> required_;

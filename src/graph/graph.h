@@ -7,6 +7,7 @@
 #include "graph/formula.h"
 #include "graph/message.h"
 #include "graph/op.h"
+#include "graph/origin.h"
 #include "graph/primitive.h"
 
 namespace tenon {
@@ -89,14 +90,13 @@ struct Node {
   Action action;
   Values inputs;
   Values outputs;
-  /// Where in the user's model the node comes from, as in `node 'conv3' (Conv)`.
-  std::string origin;
+  Origin origin;
   /// The symbols that get their values here.
   Exprs binds = {};
   /// A body sees the symbols around it, but tensors only as its inputs.
   std::vector<std::shared_ptr<const Graph>> bodies = {};
   /// The origins of the formulas that it has taken in, in their order.
-  std::vector<std::string> inlined = {};
+  Origins inlined = {};
 
   template <typename T>
   const T* as() const {
@@ -129,6 +129,14 @@ struct Port {
   Part part = Part::Tensor;
 };
 
+/// A tensor that the user's model has a name for.
+struct NamedValue {
+  std::string name;
+  Value value;
+  /// The element type that the model declares. The graph may hold the value in a wider one.
+  DType dtype;
+};
+
 /// Typed SSA over tensors. A node comes after those whose outputs it reads.
 struct Graph {
   std::vector<Port> inputs;
@@ -137,6 +145,8 @@ struct Graph {
   std::vector<Port> outputs;
   /// By value id.
   std::vector<TensorType> types;
+  /// The values that `expose` can make outputs. A reader sets them, and no pass keeps them valid.
+  std::vector<NamedValue> named = {};
 
   const TensorType& type(Value value) const { return types[value.id]; }
   Value add_value(TensorType type);

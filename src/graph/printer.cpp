@@ -44,7 +44,7 @@ class GraphPrinter {
     if (!line.empty()) line += " = ";
     line += std::visit([&](const auto& action) { return print(action, node.inputs); }, node.action);
     if (!node.binds.empty()) line += " binds " + printer_(node.binds);
-    if (!node.origin.empty()) line += "  # " + node.origin;
+    if (!node.origin.empty()) line += "  # " + node.origin.text();
     for (const auto& body : node.bodies)
       line += text("\nbody:\n{}end", indent(GraphPrinter(*body, printer_).run()));
     return line;

@@ -306,8 +306,7 @@ class Lowering {
   }
 
   /// A value that holds a packing: a weight if it can be computed now, else a kernel's result.
-  Value pack(const Packing& packing, const Values& arguments,
-             const std::vector<std::string>& origins) {
+  Value pack(const Packing& packing, const Values& arguments, const Origins& origins) {
     Formula formula = packing.formula;
     formula.body = rewrite_loads(formula.body, [&](const Expr& access) {
       return load(access.type(), arguments[access.source()].id, access.operands());
@@ -324,7 +323,7 @@ class Lowering {
                            shared_.weights.add(key, formula, std::move(sources))};
     } else {
       KernelCall call = single_kernel(graph_, formula, value);
-      call.origins = {"packing for " + origins[0]};
+      call.origins = {origins[0].prefixed("packing for ")};
       add_call(call, shared_.scheduler.settle(call.kernel, packing.preferences));
     }
     return value;

@@ -34,7 +34,7 @@ struct Call {
   int function;
   Places arguments;
   // For people.
-  std::vector<std::string> origins;
+  Origins origins;
   /// Of the arguments.
   std::vector<TensorType> types;
   /// Counts the program's calls in their order.

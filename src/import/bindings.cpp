@@ -26,7 +26,8 @@ class InputShapes {
       const DeclaredInput& input = find(inputs, name);
       if (tensor.dtype() != input.dtype) {
         throw Error(ErrorKind::Input, "constant {} has type {}, but the model takes {}",
-                    quote(name), tensor.dtype(), input.dtype);
+                    quote(name), tensor.dtype(), input.dtype)
+            .with({.mistyped_constant = name, .expected_type = text("{}", input.dtype)});
       }
       choose(input, {tensor.shape().begin(), tensor.shape().end()});
     }
@@ -36,8 +37,10 @@ class InputShapes {
     const auto chosen = chosen_.find(input.name);
     if (chosen != chosen_.end()) return to_shape(input, chosen->second);
     if (!input.shape) {
-      unsupported("input {} has no declared rank: give its shape with shapes= (--shape)",
-                  quote(input.name));
+      throw Error(ErrorKind::Unsupported,
+                  "input {} has no declared rank: give its shape with shapes= (--shape)",
+                  quote(input.name))
+          .with({.fix_shapes = true});
     }
     return to_shape(input, map(*input.shape, [&](const Dimension& size) {
                       const std::string* name = shared_name(size);

@@ -115,7 +115,7 @@ class Reader {
     const std::array reducers{Reducer::Sum, Reducer::Product, Reducer::Min, Reducer::Max};
     const Reducer reducer =
         *std::ranges::find(reducers, term.kind, [](Reducer one) { return to_string(one); });
-    const std::string origin = text("tensor {}", quote(term.text));
+    const Origin origin = Origin::named("tensor", term.text);
     if (names_origins_) b_.set_origin(origin);
     const Exprs axes = drop(x, 1);
     const Shape extents = extents_of(axes);

@@ -211,7 +211,7 @@ KernelCall join_calls(const Triple& calls, const Plan& plan) {
       });
       for (Write& write : nest.writes) write.buffer = renumber(write.buffer);
     }
-    result.origins = concat(result.origins, filter(call->origins, [&](const std::string& origin) {
+    result.origins = concat(result.origins, filter(call->origins, [&](const Origin& origin) {
                               return !contains(result.origins, origin);
                             }));
   }

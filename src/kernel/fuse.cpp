@@ -15,8 +15,6 @@
 namespace tenon {
 namespace {
 
-using Origins = std::vector<std::string>;
-
 // Limits on a kernel, which keep compile time linear and epilogues in registers.
 constexpr size_t kMostExpressions = 400;
 constexpr size_t kMostFormulas = 48;
@@ -131,7 +129,7 @@ class Group {
 
  private:
   void credit(const Origins& origins) {
-    for (const std::string& origin : origins) {
+    for (const Origin& origin : origins) {
       if (!contains(origins_, origin)) origins_.push_back(origin);
     }
   }

@@ -11,7 +11,7 @@ struct KernelCall {
   /// For each of the kernel's buffers, the value that it holds.
   Values arguments;
   /// Of the nodes that it computes.
-  std::vector<std::string> origins;
+  Origins origins;
   /// On sizes. Where it is false, other calls compute the same values.
   Expr condition = boolean(true);
 };

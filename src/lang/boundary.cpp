@@ -74,7 +74,7 @@ struct Boundary::Reader {
   Exprs positions;
 };
 
-Boundary::Boundary(Elaborator& elaborator, const Type& type, std::string label)
+Boundary::Boundary(Elaborator& elaborator, const Type& type, Origin label)
     : e_(elaborator), label_(std::move(label)) {
   collect(erased(type));
 }

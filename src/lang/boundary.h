@@ -12,7 +12,7 @@ namespace tenon::lang {
 class Boundary {
  public:
   /// `label` names the input or output in errors.
-  Boundary(Elaborator& elaborator, const Type& type, std::string label);
+  Boundary(Elaborator& elaborator, const Type& type, Origin label);
 
   /// Of the vectors of elements. The structure comes after them.
   const std::vector<DType>& element_types() const { return element_types_; }
@@ -43,7 +43,7 @@ class Boundary {
   void push(Items& pieces, size_t vector, Value piece);
 
   Elaborator& e_;
-  std::string label_;
+  Origin label_;
   /// The whole type comes first.
   Types types_;
   std::vector<DType> element_types_;

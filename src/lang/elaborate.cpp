@@ -68,7 +68,7 @@ class EntryBuilder {
         converters.push_back(nullptr);
         continue;
       }
-      Boundary& boundary = boundaries_.emplace_back(e_, type, "input " + quote(name));
+      Boundary& boundary = boundaries_.emplace_back(e_, type, Origin::named("input", name));
       for (const DType dtype : boundary.element_types())
         inputs.push_back({name, dtype, Dimensions{"?"}, Part::Elements});
       inputs.push_back({name, DType::Int64, Dimensions{"?"}, Part::Structure});
@@ -102,7 +102,7 @@ class EntryBuilder {
         continue;
       }
       Boundary& boundary =
-          boundaries_.emplace_back(e_, e_.type_of(item), "output " + quote(names[i]));
+          boundaries_.emplace_back(e_, e_.type_of(item), Origin::named("output", names[i]));
       entry_.output_types[names[i]] = boundary.types_as_json();
       const Values vectors = boundary.encode(item);
       for (size_t j = 0; j < vectors.size(); ++j)

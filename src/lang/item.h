@@ -81,7 +81,7 @@ class Scope {
   Item placeholder(const Type& type);
 
   /// Says where the nodes that follow come from.
-  void set_origin(std::string origin) { b.set_origin(origin_ = std::move(origin)); }
+  void set_origin(Origin origin) { b.set_origin(origin_ = std::move(origin)); }
   /// Stops the run here, and throws `Diverges`.
   [[noreturn]] void fail(const std::string& message);
 
@@ -91,7 +91,7 @@ class Scope {
   Item unflatten(const Type& type, Values::const_iterator& next);
 
   Scope* outer_ = nullptr;
-  std::string origin_;
+  Origin origin_;
 };
 
 /// How a value of `type` arrives from a call or an object. Each `?` is bound there.

@@ -33,8 +33,9 @@ std::string to_string(const Position& at) {
   return text("line {}, column {}", at.line, at.column);
 }
 
-LocatedError::LocatedError(ErrorKind kind, const Position& at, std::string_view message)
-    : Error(kind, "{}: {}\n{}", at, message, excerpt(at)) {}
+LocatedError::LocatedError(ErrorKind kind, const Position& at, std::string_view message,
+                           Remedy remedy)
+    : Error(Error(kind, "{}: {}\n{}", at, message, excerpt(at)).with(std::move(remedy))) {}
 
 std::string counted(size_t count, std::string_view noun) {
   return text("{} {}{}", count, noun, count == 1 ? "" : "s");

@@ -28,7 +28,7 @@ std::string to_string(const Position& at);
 /// An error whose message says where, and shows that line with a caret.
 class LocatedError : public Error {
  public:
-  LocatedError(ErrorKind kind, const Position& at, std::string_view message);
+  LocatedError(ErrorKind kind, const Position& at, std::string_view message, Remedy remedy = {});
 };
 
 template <typename... Arguments>
@@ -60,7 +60,7 @@ auto located(const Position& at, const Body& body) {
   } catch (const Error& error) {
     // A binding that does not fit is no fault of the text.
     if (at.source->is_prelude || error.kind() == ErrorKind::Input) throw;
-    throw LocatedError(error.kind(), at, error.what());
+    throw LocatedError(error.kind(), at, error.what(), error.remedy());
   }
 }
 

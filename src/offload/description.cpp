@@ -75,7 +75,7 @@ class Describer {
             {"attributes", attributes},
             {"inputs", of(node.inputs)},
             {"outputs", of(node.outputs)},
-            {"origin", node.origin}};
+            {"origin", node.origin.text()}};
   }
 
   /// JSON has no infinities, so a real is text.

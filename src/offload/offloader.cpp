@@ -25,8 +25,8 @@ Expr multiply_adds_of(const Graph& graph, const Node& node) {
   return count;
 }
 
-std::vector<std::string> origins_of(const std::vector<const Node*>& nodes) {
-  std::vector<std::string> origins;
+Origins origins_of(const std::vector<const Node*>& nodes) {
+  Origins origins;
   for (const Node* node : nodes) {
     if (origins.empty() || origins.back() != node->origin) origins.push_back(node->origin);
   }

@@ -72,7 +72,7 @@ void append_to(Graph& graph, const Cache& cache, const Expr& room) {
 
   const auto node = std::ranges::find(graph.nodes, Values{present}, &Node::outputs);
   const Value tail = graph.add_value(cache.tail.type());
-  const std::string origin = node->origin;
+  const Origin origin = node->origin;
   *node = {Primitive{Primitive::Algorithm::Append, store, {}, known},
            {past.value, tail},
            {present},

@@ -61,7 +61,7 @@ class Editor {
   Graph graph_;
   ConstantCache& constant_cache_;
   std::deque<Node> nodes_;
-  std::string origin_;
+  Origin origin_;
   // By value id.
   std::vector<const Node*> producers_;
   std::vector<bool> is_fixed_;

@@ -125,7 +125,7 @@ class Inliner {
   }
 
   void offer(const Formula& producer, Value value, size_t home) {
-    const std::string& origin = graph_.nodes[home].origin;
+    const Origin& origin = graph_.nodes[home].origin;
     // What it reads would stay live across a call, and so at every level of a recursion.
     const auto call = std::ranges::upper_bound(calls_, home);
     const size_t barrier =

@@ -144,7 +144,7 @@ class LayoutAssigner {
   /// A window's channels must be contiguous, for padding to be read from a row of zeros and for
   /// Winograd's method. Where they are not, as in a channels-first input of the graph, a
   /// contraction reads a reordered copy.
-  void make_depth_contiguous(Formula& formula, const std::string& origin) {
+  void make_depth_contiguous(Formula& formula, const Origin& origin) {
     constexpr int64_t kFewestChannels = 16;
     const auto factors = contraction_views(formula.reducer, formula.body);
     if (!factors) return;
@@ -167,7 +167,7 @@ class LayoutAssigner {
   }
 
   /// Has `access` read a copy, in which the axes whose indices `go_last` do so, unless one is last.
-  void read_reordered(Formula& formula, const Expr& access, const std::string& origin,
+  void read_reordered(Formula& formula, const Expr& access, const Origin& origin,
                       const std::function<bool(const Expr& index)>& go_last) {
     const Exprs axes = make_axes("i", graph_.types[access.source()].shape);
     const auto is_last = [&](const Expr& one) {
@@ -212,7 +212,7 @@ class LayoutAssigner {
 
   /// Vectors run along the last of the `stored` axes, and the filters of a window are read, or
   /// transformed for Winograd's method, many times. So those that are inputs get a reordered copy.
-  void make_filters_contiguous(Formula& formula, const Exprs& stored, const std::string& origin) {
+  void make_filters_contiguous(Formula& formula, const Exprs& stored, const Origin& origin) {
     if (stored.empty() || formula.reduce_axes.size() < 2) return;
     for (const Expr& access : loads_in(formula.body)) {
       if (!is_filter_input(access, formula) || !depends_on(access, stored.back())) continue;

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "support/text.h"
 
@@ -16,6 +18,17 @@ enum class ErrorKind : uint8_t {
   Internal,     ///< A bug in Tenon.
 };
 
+/// What a caller can change so that compiling succeeds. Programs read this, and not the message.
+struct Remedy {
+  /// Values of the model that must be known at compile time.
+  std::vector<std::string> constant_values = {};
+  /// Whether fixing the sizes of the inputs may help.
+  bool fix_shapes = false;
+  /// A constant that was given in the wrong type, and the name of the type that the model takes.
+  std::string mistyped_constant = {};
+  std::string expected_type = {};
+};
+
 class Error : public std::runtime_error {
  public:
   template <typename... Arguments>
@@ -23,12 +36,20 @@ class Error : public std::runtime_error {
       : std::runtime_error(text(pattern, arguments...)), kind_(kind) {}
 
   ErrorKind kind() const { return kind_; }
+  Remedy remedy() const { return remedy_ != nullptr ? *remedy_ : Remedy(); }
 
-  /// The same error, with `context` before its message.
-  Error within(std::string_view context) const { return {kind_, "{}: {}", context, what()}; }
+  /// Returns a copy that has `remedy`.
+  Error with(Remedy remedy) const;
+  /// Returns a copy with `context`, which is anything printable, before its message.
+  template <typename Context>
+  Error within(const Context& context) const {
+    return Error(kind_, "{}: {}", context, what()).with(remedy());
+  }
 
  private:
   ErrorKind kind_;
+  /// Shared, so that copying an error cannot throw.
+  std::shared_ptr<const Remedy> remedy_;
 };
 
 template <typename... Arguments>
@@ -51,7 +72,7 @@ template <typename... Arguments>
   throw Error(ErrorKind::Internal, pattern, arguments...);
 }
 
-/// States an invariant of the compiler's own.
+/// Throws an internal error unless one of the compiler's own invariants holds.
 inline void ensure(bool holds, const char* invariant) {
   if (!holds) internal_error("broken invariant: {}", invariant);
 }

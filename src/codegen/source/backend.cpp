@@ -126,9 +126,11 @@ void require_fixed_shapes(const Module& module) {
   const Graph& graph = module.entries[0].graph;
   for (const Port& port : graph.inputs) {
     if (to_integers(port.type.shape)) continue;
-    unsupported(
+    throw Error(
+        ErrorKind::Unsupported,
         "target c needs static shapes, but input {} is {}: fix its sizes with --shape or shapes=",
-        quote(port.name), port.type);
+        quote(port.name), port.type)
+        .with({.fix_shapes = true});
   }
   for (const Port& port : graph.outputs) {
     if (to_integers(port.type.shape)) continue;

@@ -64,10 +64,12 @@ Integers Call::constant_integers(size_t position) const {
   if (product(b.shape(input(position))).is_constant()) {
     if (auto known = to_integers(indices(position))) return std::move(*known);
   }
-  unsupported(
+  throw Error(
+      ErrorKind::Unsupported,
       "input {} decides axes or rank, so it must be known at compile time; bind the model's input "
       "that it comes from with constants= (--constant), or fix sizes with shapes=",
-      quote(node_.inputs[position]));
+      quote(node_.inputs[position]))
+      .with({.constant_values = {std::string(node_.inputs[position])}, .fix_shapes = true});
 }
 
 Value Call::scalar_input(size_t position) const { return b(ops::Reshape{{}}, {input(position)}); }

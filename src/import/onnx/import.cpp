@@ -59,13 +59,28 @@ void import_inputs(Scope& scope, const GraphProto& graph, const Bindings& bindin
 }
 
 void add_output(Builder& b, std::string_view name, const Item& result) {
-  b.set_origin(text("output {}", quote(name)));
+  b.set_origin(Origin::named("output", name));
   const Item item = rounded(b, result);
   Layout layout;
   layout.admit(b, item);
   const Values values = layout.to_values(b, item);
   for (size_t i = 0; i < values.size(); ++i)
     b.output(std::string(name), values[i], layout.parts()[i]);
+}
+
+/// Returns one error that lists all the refusals, and has all their remedies.
+Error combined(const std::vector<Error>& refusals) {
+  Remedy all;
+  for (const Error& refusal : refusals) {
+    const Remedy remedy = refusal.remedy();
+    all.constant_values = concat(all.constant_values, remedy.constant_values);
+    all.fix_shapes |= remedy.fix_shapes;
+  }
+  const size_t count = refusals.size();
+  return Error(ErrorKind::Unsupported, "{}{}",
+               count > 1 ? text("{} parts are not supported:\n  ", count) : "",
+               join(refusals, "\n  ", [](const Error& one) { return one.what(); }))
+      .with(all);
 }
 
 }  // namespace
@@ -86,14 +101,11 @@ Graph import_model(const Bytes& file, const std::optional<std::string>& path,
   try {
     outputs = scope.import_nodes(graph, [&](Scope& last) { return last.outputs_of(graph); });
   } catch (const RanksDiffer& differ) {
-    context.refusals.emplace_back(differ.what());
+    context.refusals.emplace_back(ErrorKind::Unsupported, "{}", differ.what());
   } catch (const AlreadyRefused&) {
     ensure(!context.refusals.empty(), "something was refused");
   }
-  if (const size_t count = context.refusals.size(); count > 0) {
-    unsupported("{}{}", count > 1 ? text("{} parts are not supported:\n  ", count) : "",
-                join(context.refusals, "\n  "));
-  }
+  if (!context.refusals.empty()) throw combined(context.refusals);
   if (outputs.empty()) model_error("the graph has no outputs");
   for (size_t i = 0; i < outputs.size(); ++i) add_output(b, graph.outputs[i].name, outputs[i]);
   return std::move(b).finish();

@@ -57,12 +57,12 @@ std::vector<const NodeProto*> sorted_nodes(const GraphProto& graph) {
   return map(order, [&](size_t i) { return &nodes[i]; });
 }
 
-std::string describe(const NodeProto& node) {
+Origin describe(const NodeProto& node) {
   const std::string_view name =
       node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
   const std::string type =
       node.domain.empty() ? std::string(node.op_type) : text("{}.{}", node.domain, node.op_type);
-  return text("node {} ({})", quote(name), is_identifier(type) ? type : quote(type));
+  return Origin::node(name, type);
 }
 
 }  // namespace tenon::onnx

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "graph/origin.h"
 #include "import/onnx/proto.h"
 
 namespace tenon::onnx {
@@ -9,6 +10,6 @@ namespace tenon::onnx {
 std::vector<const NodeProto*> sorted_nodes(const GraphProto& graph);
 
 /// As in `node 'conv3' (Conv)`. A node without a name goes by its first output's.
-std::string describe(const NodeProto& node);
+Origin describe(const NodeProto& node);
 
 }  // namespace tenon::onnx

@@ -71,7 +71,7 @@ Item Scope::capture(const Scope& owner, const Item& item) {
 void Scope::import_initializers(const GraphProto& graph) {
   if (graph.has_sparse_initializers) unsupported("sparse initializers are not supported");
   for (const TensorProto& tensor : graph.initializers) {
-    const std::string origin = text("initializer {}", quote(tensor.name));
+    const Origin origin = Origin::named("initializer", tensor.name);
     Item item;
     try {
       b.set_origin(origin);
@@ -127,7 +127,7 @@ Items Scope::import_from(Nodes nodes, const Finish& finish) {
 
 void Scope::import_node(const NodeProto& node) {
   if (++context_.nodes_imported > kMostNodes) refuse_node_count();
-  const std::string origin = caller_ + describe(node);
+  const Origin origin = describe(node).within(caller_);
   Items outputs(node.outputs.size());
   try {
     b.set_origin(origin);
@@ -143,7 +143,8 @@ void Scope::import_node(const NodeProto& node) {
     if (node.op_type == "If" && node.domain.empty()) throw;
     refuse(Error(ErrorKind::Unsupported, "{}: {}", origin, differ.what()));
   } catch (const Error& error) {
-    refuse(std::string_view(error.what()).starts_with(origin) ? error : error.within(origin));
+    refuse(std::string_view(error.what()).starts_with(origin.text()) ? error
+                                                                     : error.within(origin));
   } catch (const AlreadyRefused&) {
     ensure(!context_.refusals.empty(), "something was refused");
   }
@@ -192,7 +193,7 @@ Items Scope::call_function(const FunctionProto& function, const NodeProto& node,
   scope.is_function_ = true;
   scope.opsets_ = &function.opsets;
   scope.arguments_ = concat(node.attributes, function.defaults);
-  scope.caller_ = caller_ + describe(node) + ": ";
+  scope.caller_ = describe(node).within(caller_);
   Items arguments = inputs;
   arguments.resize(graph.inputs.size());
   for (Item& argument : arguments) {
@@ -230,13 +231,21 @@ void Scope::define_outputs(const NodeProto& node, const Items& outputs) {
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     if (i >= outputs.size() && !node.outputs[i].empty())
       model_error("{} has too many outputs", describe(node));
-    if (i < outputs.size()) define(node.outputs[i], outputs[i]);
+    if (i >= outputs.size()) continue;
+    const Item& item = outputs[i];
+    define(node.outputs[i], item);
+    if (depth_ == 0 && !node.outputs[i].empty() && item.tensor.defined() &&
+        !item.presence.defined())
+      b.name({std::string(node.outputs[i]), item.tensor, declared_type(b, item)});
   }
 }
 
 void Scope::refuse(const Error& error) {
   if (error.kind() != ErrorKind::Unsupported) throw error;
-  if (!contains(context_.refusals, error.what())) context_.refusals.emplace_back(error.what());
+  const auto is_same = [&](const Error& known) {
+    return std::string_view(known.what()) == error.what();
+  };
+  if (std::ranges::none_of(context_.refusals, is_same)) context_.refusals.push_back(error);
 }
 
 std::optional<bool> Scope::decide(const Expr& condition) const {

@@ -15,7 +15,7 @@ struct Context {
   TensorReader tensors;
   const std::map<std::string, Definer>& operators;
   /// What is unsupported. The import goes on past it, so that the user learns of it all at once.
-  std::vector<std::string> refusals = {};
+  std::vector<Error> refusals = {};
   /// Counts a node again each time that a function, a loop or a branch repeats its import.
   int64_t nodes_imported = 0;
 };
@@ -85,7 +85,7 @@ class Scope {
   // Of the function that the scope is in.
   bool is_function_ = false;
   std::vector<AttributeProto> arguments_;
-  std::string caller_;
+  Origin caller_;
 };
 
 }  // namespace tenon::onnx
