@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import tenon
-from tenon._cli.race import median_times
+from tenon._tools.benchmark import median_times
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "quicknet.py"))
 CHANNELS = 256

@@ -16,7 +16,7 @@ import torch
 import transformers
 
 import tenon
-from tenon._cli.race import median_times
+from tenon._tools.benchmark import median_times
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "generate.py"))
 WEIGHTS: Final = (None, "float16", "int8", "int4-g32", "int4-g128")

@@ -9,7 +9,7 @@ import transformers
 
 import tenon
 from pytorch import CASES, Case, text_case
-from tenon._cli.race import median_times
+from tenon._tools.benchmark import median_times
 
 
 def minilm() -> Case:

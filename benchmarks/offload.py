@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import tenon
-from tenon._cli.race import median_times
-from tenon._cli.rival import onnxruntime_run
+from tenon._tools.baseline import onnxruntime_run
+from tenon._tools.benchmark import median_times
 
 SECONDS = 3
 

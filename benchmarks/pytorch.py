@@ -16,7 +16,7 @@ import transformers
 from torch.jit._script import script
 
 import tenon
-from tenon._cli.race import median_times
+from tenon._tools.benchmark import median_times
 
 TOKENS = 128
 

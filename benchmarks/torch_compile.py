@@ -11,7 +11,7 @@ import torch
 import torchvision
 
 from pytorch import CASES, Case, image_case
-from tenon._cli.race import median_times
+from tenon._tools.benchmark import median_times
 
 
 def perceptron(rows: int) -> Case:

@@ -17,10 +17,10 @@ from onnx import TensorProto, helper, numpy_helper
 
 import tenon
 from tenon import te
-from tenon._compilation import Compilation
+from tenon._driver.compilation import Compilation
+from tenon._driver.space import Space
+from tenon._driver.tuning_log import Log
 from tenon._tuning.job import Job
-from tenon._tuning.log import Log
-from tenon._tuning.space import Space
 from tenon._tuning.tuner import Tuner
 
 OPERATORS = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "custom_operators.py"))

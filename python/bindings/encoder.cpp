@@ -21,7 +21,7 @@ Encoder::Encoder(const nb::list& types, nb::object to_array, nb::object refuse)
     : to_array_(std::move(to_array)),
       refuse_(std::move(refuse)),
       array_class_(nb::module_::import_("numpy").attr("ndarray")),
-      data_class_(nb::module_::import_("tenon._data").attr("Data")) {
+      data_class_(nb::module_::import_("tenon").attr("Data")) {
   constexpr auto kKinds =
       std::to_array<std::string_view>({"tensor", "tuple", "list", "option", "data"});
   using Parts = std::vector<size_t>;

@@ -13,9 +13,9 @@ namespace nb = nanobind;
 /// take as long over a tree's node as a small model does. No depth of nesting is too much for it.
 class Encoder {
  public:
-  /// `types` are those of `tenon._data.Layout`. `to_array(value, type)` gives an array for a value
-  /// that is none, and `refuse(value, type)` raises; its value is a list that holds itself if the
-  /// type is None.
+  /// `types` are those of `tenon._runtime.data.Layout`. `to_array(value, type)` gives an array for
+  /// a value that is none, and `refuse(value, type)` raises; its value is a list that holds itself
+  /// if the type is None.
   Encoder(const nb::list& types, nb::object to_array, nb::object refuse);
 
   /// The bytes of each vector of elements, and then those of the structure.

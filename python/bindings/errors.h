@@ -16,13 +16,13 @@ inline nb::object to_text(std::string_view bytes) {
   return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace"));
 }
 
-/// Sets the class of `tenon._errors` for its kind, unless a signal handler has raised already.
+/// Raises the `tenon` exception for the error's kind, unless a signal handler has raised already.
 inline void set_error(const Error& error) {
   constexpr std::array kClasses = {"Error", "ModelError", "UnsupportedError", "InputError",
                                    "InternalError"};
   if (PyErr_Occurred() != nullptr) return;
   const nb::object type =
-      nb::module_::import_("tenon._errors").attr(kClasses[static_cast<size_t>(error.kind())]);
+      nb::module_::import_("tenon").attr(kClasses[static_cast<size_t>(error.kind())]);
   PyErr_SetObject(type.ptr(), to_text(error.what()).ptr());
 }
 

@@ -1,14 +1,16 @@
 """Tenon compiles trained models into small, fast, self-contained native libraries."""
 
+from tenon import _pickles as _pickles
 from tenon import ir, offload, te
-from tenon._compile import compile
-from tenon._data import Data
-from tenon._errors import Error, InputError, InternalError, ModelError, UnsupportedError
-from tenon._grad import grad
-from tenon._model import Model, load
-from tenon._session import Session
-from tenon._signature import TensorInfo
-from tenon._tune import KernelInfo, TuningResult, kernels, tune
+from tenon._core.errors import Error, InputError, InternalError, ModelError, UnsupportedError
+from tenon._driver.api import compile, kernels
+from tenon._driver.grad import grad
+from tenon._driver.kernel_info import KernelInfo
+from tenon._runtime.data import Data
+from tenon._runtime.model import Model, load
+from tenon._runtime.session import Session
+from tenon._runtime.signature import TensorInfo
+from tenon._tuning.tune import TuningResult, tune
 
 __all__ = [
     "Data",

@@ -3,8 +3,8 @@ from enum import Enum
 from pathlib import Path
 from typing import Any, NoReturn
 
-from tenon._arrays import Array
-from tenon._files import StrPath
+from tenon._core.arrays import Array
+from tenon._core.files import StrPath
 
 class Artefact:
     def __init__(

@@ -10,8 +10,8 @@ import onnx
 from onnx.backend.base import BackendRep, namedtupledict
 
 import tenon
-from tenon._arrays import Array, as_array
-from tenon._dataflow import upstream
+from tenon._core.arrays import Array, as_array
+from tenon._tools.dataflow import upstream
 
 __all__ = ["prepare", "run_model", "run_node", "supports_device"]
 

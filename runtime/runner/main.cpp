@@ -1,5 +1,5 @@
-// A program that serves artefacts over its standard streams. `python/tenon/_remote.py` is the other
-// side. They come from one build, so the protocol is no format that must last.
+// A program that serves artefacts over its standard streams. `python/tenon/_runtime/remote.py` is
+// the other side. They come from one build, so the protocol is no format that must last.
 //
 // A number is a little-endian int64, and a text or a blob is its length and then its bytes. After a
 // greeting and its count of CPUs, the runner answers each request but `Unload` with a status. If

@@ -1,5 +1,8 @@
-"""The folders of `src` depend on one another in one direction."""
+"""The folders of `src`, and those of the Python package, depend on one another in one direction."""
 
+import ast
+import functools
+import graphlib
 import re
 from pathlib import Path
 
@@ -48,3 +51,69 @@ def test_a_folder_includes_none_that_comes_after_it(folder):
 def test_llvm_stays_in_one_folder():
     found = includes(ROOT / "src", r'#include [<"](llvm|lld)/')
     assert {file.parent for file, _ in found} == {ROOT / "src/codegen/llvm"}
+
+
+PACKAGE = ROOT / "python/tenon"
+# The parts of the Python package. Each may import those before it.
+PYTHON_ORDER = [
+    "_loader",
+    "_compiler",
+    "_core",
+    "_runtime",
+    "_executors",
+    "ir",
+    "te",
+    "offload",
+    "_frontends",
+    "_driver",
+    "_tools",
+    "_tuning",
+    "_integrations",
+    "_pickles",
+    "__init__",
+    "backend",
+    "_cli",
+]
+
+
+def module_name(file):
+    return ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(
+        ".__init__"
+    )
+
+
+@functools.cache
+def python_imports():
+    """The modules of the package that each one imports, even inside functions or only for types."""
+    files = {module_name(x): x for x in PACKAGE.rglob("*.py")}
+    modules = {*files, "tenon._loader", "tenon._compiler"}
+
+    def imported_by(node):
+        if isinstance(node, ast.Import):
+            return [alias.name for alias in node.names]
+        if not isinstance(node, ast.ImportFrom):
+            return []
+        assert node.level == 0, "a relative import would go unchecked"
+        names = (f"{node.module}.{alias.name}" for alias in node.names)
+        return [name if name in modules else node.module for name in names]
+
+    return {
+        name: modules
+        & {x for node in ast.walk(ast.parse(file.read_bytes())) for x in imported_by(node)}
+        for name, file in files.items()
+    }
+
+
+def layer_of(module):
+    return PYTHON_ORDER.index(f"{module}.__init__".split(".")[1])
+
+
+def test_a_python_module_imports_no_later_layer():
+    pairs = [(name, x) for name, imports in python_imports().items() for x in imports]
+    assert ("tenon._driver.api", "tenon._driver.compilation") in pairs
+    assert [(name, x) for name, x in pairs if layer_of(x) > layer_of(name)] == []
+
+
+def test_python_modules_have_no_import_cycle():
+    order = [*graphlib.TopologicalSorter(python_imports()).static_order()]
+    assert order.index("tenon._core.errors") < order.index("tenon._cli")

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from tenon._cli.commands import app
 from tenon._cli.interrupts import prompt_interrupts
-from tenon._errors import Error, InternalError
+from tenon._core.errors import Error, InternalError
 
 FAULT_OF_MODEL = 1
 FAULT_OF_TENON = 70

@@ -9,12 +9,12 @@ from typing import BinaryIO
 
 import numpy as np
 
-from tenon._arrays import Array, is_float, is_foreign
 from tenon._cli.conversion import converted
-from tenon._errors import InputError, UnsupportedError, concerning
-from tenon._files import open_for_reading, written_whole
-from tenon._signature import TensorInfo
-from tenon._values import Value
+from tenon._core.arrays import Array, is_float, is_foreign
+from tenon._core.errors import InputError, UnsupportedError, concerning
+from tenon._core.files import open_for_reading, written_whole
+from tenon._runtime.signature import TensorInfo
+from tenon._runtime.values import Value
 
 NPY_START = b"\x93NUMPY"
 

@@ -4,23 +4,24 @@ import dataclasses
 import math
 import time
 from enum import StrEnum
+from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from tenon import _compare as compare
-from tenon._cli import arrays, devices, flags, inspecting, nested, race, rival, tuning
-from tenon._cli.check import Check, Reference
-from tenon._cli.outline import printable
+from tenon._cli import arrays, devices, flags, inspecting, nested, tuning
 from tenon._cli.overwriting import output_suffix
-from tenon._errors import Error
-from tenon._files import check_output, require_writable
-from tenon._machines import HERE
-from tenon._model import verify_artefact
-from tenon._model_files import is_onnx
-from tenon._values import Value
+from tenon._core.errors import Error
+from tenon._core.files import check_output, require_writable
+from tenon._core.model_files import is_onnx
+from tenon._runtime.machines import HERE
+from tenon._runtime.model import Model, verify_artefact
+from tenon._runtime.values import Value
+from tenon._tools import baseline, benchmark, compare
+from tenon._tools.call_graph import printable
+from tenon._tools.check import Check, Reference
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -29,7 +30,7 @@ RunnablePath = Annotated[
 ]
 
 
-class Rival(StrEnum):
+class Baseline(StrEnum):
     onnxruntime = "onnxruntime"
 
 
@@ -57,14 +58,14 @@ def compile_command(
     ],
 ) -> None:
     """Write a shared or static library, or C source, and its header beside it."""
-    from tenon._portable import Portable
+    from tenon._executors.c_source import CSource
 
     chosen.refuse_overwriting(output)
     check_output(output, is_source=chosen.target == "c")
     require_writable(output)
     compiled = chosen.compiled()
     compiled.save(output)
-    if isinstance(compiled, Portable):
+    if isinstance(compiled, CSource):
         print(compiled.summary())
 
 
@@ -122,7 +123,7 @@ def _print_value(title: str, value: Value) -> None:
 @flags.with_model_flags(RunnablePath)
 def bench(
     chosen: flags.ModelFlags,
-    against: Annotated[Rival | None, typer.Option(help="Time another engine by turns.")] = None,
+    against: Annotated[Baseline | None, typer.Option(help="Time another engine by turns.")] = None,
     as_json: flags.AsJson = False,
     seconds: Annotated[float, typer.Option(min=0, max=86400, help="Time for each engine.")] = 2,
     entry: flags.Entry = None,
@@ -140,12 +141,12 @@ def bench(
     figures: dict[str, float] = {"threads": threads, "startup_s": time.perf_counter() - start}
 
     feed = chosen.inputs_for(opened, inputs)
-    engines: dict[str, race.Run] = {"tenon": lambda: opened.run(feed)}
+    engines: dict[str, benchmark.Run] = {"tenon": lambda: opened.run(feed)}
     results = opened.run(feed)
     if against:
-        engines[against] = rival.onnxruntime_run(chosen.path, feed | chosen.constants, threads)
+        engines[against] = baseline.onnxruntime_run(chosen.path, feed | chosen.constants, threads)
         figures["difference"] = compare.largest_difference(results, engines[against]())
-    times = race.median_times(engines, seconds, chosen.machine.clock)
+    times = benchmark.median_times(engines, seconds, chosen.machine.clock)
     figures |= {f"{name}_ms": 1000 * median for name, median in times.items()}
     if against:
         figures["speedup"] = times[against] / times["tenon"]
@@ -186,7 +187,13 @@ def check(
     chosen = dataclasses.replace(chosen, seeds_all=True)
     compiled = chosen.compile(threads)
     feed = chosen.inputs_for(compiled, inputs)
-    if not Check(chosen, feed, against, tolerance, threads).run(compiled):
+
+    def recompile(**changes: Any) -> Model:
+        return dataclasses.replace(chosen, **changes).compile(threads)
+
+    say = partial(print, flush=True)
+    job = Check(chosen.path, chosen.keywords(), recompile, feed, against, tolerance, threads, say)
+    if not job.run(compiled):
         raise typer.Exit(1)
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tenon._arrays import Array, dtype_named
 from tenon._cli import arrays
 from tenon._cli.conversion import converted
-from tenon._errors import Error, InputError
-from tenon._origins import QUOTED, names_in
+from tenon._core.arrays import Array, dtype_named
+from tenon._core.errors import Error, InputError
+from tenon._driver.origins import QUOTED, names_in
 
 # From `src/import/bindings.cpp`.
 WRONG_TYPE = re.compile(rf"(constant {QUOTED}) has type \w+, but the model takes (\w+)")

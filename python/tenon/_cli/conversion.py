@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tenon._arrays import Array, is_float, is_foreign
-from tenon._errors import InputError
+from tenon._core.arrays import Array, is_float, is_foreign
+from tenon._core.errors import InputError
 
 
 def converted(label: str, array: Array, dtype: np.dtype[Any]) -> Array:

@@ -4,8 +4,8 @@ import ctypes
 import json
 
 from tenon import _loader
-from tenon._cli.outline import printable
-from tenon._files import temporary_folder
+from tenon._core.files import temporary_folder
+from tenon._tools.call_graph import printable
 
 GPU_TARGETS = ("vulkan", "opencl", "cuda")
 

@@ -13,22 +13,23 @@ from typing import TYPE_CHECKING, Annotated, Any, Protocol
 import typer
 
 import tenon
-from tenon._arrays import Array
 from tenon._cli import arrays, nested
 from tenon._cli.constants import is_file, read_constants
 from tenon._cli.overwriting import refuse_overwriting
 from tenon._cli.progress import progress_bar
-from tenon._errors import ModelError, concerning
-from tenon._importing import imported
-from tenon._machines import HERE, Machine, machine_named
-from tenon._made_up import made_up_inputs
-from tenon._model import MOST_THREADS, architecture_of, open_artefact
-from tenon._model import Executor as AnyExecutor
-from tenon._model_files import Sources, is_artefact, is_onnx
-from tenon._values import Value
+from tenon._core.arrays import Array
+from tenon._core.errors import ModelError, concerning
+from tenon._core.importing import imported
+from tenon._core.model_files import Sources, is_artefact, is_onnx
+from tenon._runtime.machines import HERE, Machine
+from tenon._runtime.model import MOST_THREADS, architecture_of, open_artefact
+from tenon._runtime.model import Executor as AnyExecutor
+from tenon._runtime.remote import machine_named
+from tenon._runtime.values import Value
+from tenon._tools.synthetic_inputs import synthetic_inputs
 
 if TYPE_CHECKING:
-    from tenon._compilation import Compilation
+    from tenon._driver.compilation import Compilation
 
 
 class ExecutorName(StrEnum):
@@ -186,7 +187,7 @@ class ModelFlags:
         arrays.refuse_nested("input", model.inputs)
         if path:
             return arrays.read_inputs(path, model.inputs)
-        return made_up_inputs(model.inputs, self.shapes(), {})
+        return synthetic_inputs(model.inputs, self.shapes(), {})
 
     def shapes(self) -> dict[str, list[int | str]]:
         shapes: dict[str, list[int | str]] = {}
@@ -204,7 +205,7 @@ class ModelFlags:
         return read_constants(dict(_assignments("--constant", self.constant)), self._bind)
 
     def _bind(self, constants: Mapping[str, Array]) -> None:
-        from tenon._source import Source
+        from tenon._driver.source import Source
 
         Source(self.path, operators=self._operators()).read(self.shapes(), constants)
 
@@ -242,7 +243,7 @@ class ModelFlags:
         return parameters
 
     def read(self) -> "Compilation":
-        from tenon._compilation import Compilation
+        from tenon._driver.compilation import Compilation
 
         keywords = self.keywords()
         keywords.pop("executor", None)

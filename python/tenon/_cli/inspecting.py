@@ -15,16 +15,16 @@ import typer
 
 from tenon import Model
 from tenon._cli import arrays, flags, nested
-from tenon._cli.outline import Outline, printable
 from tenon._cli.overwriting import output_suffix
-from tenon._cli.profile import profile_of
-from tenon._cli.profile_table import profile_lines
-from tenon._cli.svg import svg_of
-from tenon._cli.timing import Timing, time_calls
-from tenon._cli.trace import trace_of
-from tenon._errors import Error, concerning
-from tenon._files import temporary_folder, write_text
-from tenon._values import Value
+from tenon._cli.render.profile_table import profile_lines
+from tenon._cli.render.svg import svg_of
+from tenon._cli.render.trace import trace_of
+from tenon._core.errors import Error, concerning
+from tenon._core.files import temporary_folder, write_text
+from tenon._runtime.values import Value
+from tenon._tools.call_graph import CallGraph, printable
+from tenon._tools.profile import profile_of
+from tenon._tools.timing import Timing, time_calls
 
 SECONDS = 1.0
 TOP_ON_TERMINAL = 20
@@ -68,7 +68,7 @@ def profile(
     threads: flags.Threads = None,
 ) -> None:
     """Measure each kernel's time and speed, beside the machine's roofline."""
-    from tenon._cli.roofline import Roofline
+    from tenon._tools.roofline import Roofline
 
     chosen.refuse_artefact("profile")
     chosen.refuse_overwriting(trace, tensors, svg, inputs=inputs)
@@ -143,14 +143,14 @@ def show(
         write_text(svg, svg_of(printable(chosen.path.name), run.outline, run.timing))
     else:
         with chosen.compiling() as compilation:
-            outline = Outline.from_json(compilation.outline())
+            outline = CallGraph.from_json(compilation.outline())
         write_text(svg, svg_of(printable(chosen.path.name), outline))
 
 
 @dataclasses.dataclass(frozen=True)
 class _ProfiledRun:
     target: str
-    outline: Outline
+    outline: CallGraph
     inputs: Mapping[str, Value]
     outputs: frozenset[str]
     timing: Timing
@@ -163,7 +163,7 @@ def _profiled_run(
     with chosen.compiling() as compilation:
         compilation.options.profile = True
         artefact = compilation.artefact(threads, machine=chosen.machine)
-        outline = Outline.from_json(artefact.outline)
+        outline = CallGraph.from_json(artefact.outline)
         report = compilation.listing(Stage.offload) if chosen.offload else ""
     model = Model(artefact)
     feed = chosen.inputs_for(model, inputs)
@@ -175,7 +175,7 @@ def _profiled_run(
 
 def _save_tensors(path: Path, chosen: flags.ModelFlags, run: _ProfiledRun, threads: int) -> None:
     """From a compilation of its own, since fused kernels never store most of them."""
-    from tenon._cli.exposed import ExposedModel
+    from tenon._tools.exposed import ExposedModel
 
     with concerning("cannot save the tensors"), temporary_folder() as folder:
         exposed = ExposedModel(chosen.path, run.outputs, folder)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from rich.console import Console
 
-from tenon._files import remove_temporaries
+from tenon._core.files import remove_temporaries
 
 INTERRUPTED = 130
 PATIENCE_IN_SECONDS = 0.4

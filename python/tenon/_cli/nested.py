@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from tenon._arrays import Array, as_array
 from tenon._cli import arrays
 from tenon._cli.conversion import converted
-from tenon._data import Data
-from tenon._errors import InputError, UnsupportedError
-from tenon._files import write_text
-from tenon._signature import TensorInfo
+from tenon._core.arrays import Array, as_array
+from tenon._core.errors import InputError, UnsupportedError
+from tenon._core.files import write_text
+from tenon._runtime.data import Data
+from tenon._runtime.signature import TensorInfo
 
 # As JavaScript's `Number` and Python's `float` read them.
 NOT_FINITE = ("NaN", "Infinity", "-Infinity")

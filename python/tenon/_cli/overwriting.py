@@ -4,9 +4,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from tenon._errors import Error
-from tenon._files import choose_suffix, require_writable
-from tenon._model_files import Sources
+from tenon._core.errors import Error
+from tenon._core.files import choose_suffix, require_writable
+from tenon._core.model_files import Sources
 
 
 def refuse_overwriting(outputs: Sequence[Path], sources: Sources) -> None:

@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from tenon._cli import flags
-from tenon._cli.outline import printable
 from tenon._cli.overwriting import output_suffix
-from tenon._files import write_text
+from tenon._core.files import write_text
+from tenon._tools.call_graph import printable
 
 
 class Strategy(StrEnum):
@@ -47,8 +47,8 @@ def tune(
     threads: flags.Threads = None,
 ) -> None:
     """Search for faster parameters of the kernels, for --tuning."""
-    from tenon._cli.tuning_chart import chart_of
-    from tenon._cli.tuning_table import live_table
+    from tenon._cli.render.tuning_chart import chart_of
+    from tenon._cli.render.tuning_table import live_table
     from tenon._tuning.job import Job
     from tenon._tuning.tuner import Progress
 

@@ -9,13 +9,14 @@ from functools import cached_property
 
 import numpy as np
 
-from tenon._arrays import Array
-from tenon._artefact import Artefact
-from tenon._compare import fault
-from tenon._compilation import Compilation
-from tenon._errors import Error
-from tenon._machines import Machine, machine_named
-from tenon._tuning.choosing import Chooser, Plan
+from tenon._core.arrays import Array
+from tenon._core.errors import Error
+from tenon._driver.choosing import Chooser, Plan
+from tenon._driver.compilation import Compilation
+from tenon._runtime.artefact import Artefact
+from tenon._runtime.machines import Machine
+from tenon._runtime.remote import machine_named
+from tenon._tools.compare import fault
 
 TURNS = 5
 # For each artefact in each turn, after one run that takes the caches back from the other.

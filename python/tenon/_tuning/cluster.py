@@ -11,10 +11,10 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tenon._compilation import Compilation
-from tenon._errors import Error, concerning
-from tenon._files import temporary_folder
-from tenon._model_files import external_data
+from tenon._core.errors import Error, concerning
+from tenon._core.files import temporary_folder
+from tenon._core.model_files import external_data
+from tenon._driver.compilation import Compilation
 from tenon._tuning.bench import Bench, Duel, Race, Workload
 from tenon._tuning.runner import LocalRunner
 

@@ -10,20 +10,20 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from tenon._arrays import Array
-from tenon._compilation import Compilation
-from tenon._errors import Error, InputError
-from tenon._files import StrPath
-from tenon._machines import machine_named
-from tenon._made_up import made_up_inputs
-from tenon._model import thread_count
-from tenon._signature import slots
+from tenon._core.arrays import Array
+from tenon._core.errors import Error, InputError
+from tenon._core.files import StrPath
+from tenon._driver.compilation import Compilation
+from tenon._driver.tuning_log import Log
+from tenon._runtime.model import thread_count
+from tenon._runtime.remote import machine_named
+from tenon._runtime.signature import slots
+from tenon._runtime.values import flattened, to_parts
+from tenon._tools.synthetic_inputs import synthetic_inputs
 from tenon._tuning.bench import Bench, Workload
-from tenon._tuning.log import Log
 from tenon._tuning.runner import LocalRunner, Runner
 from tenon._tuning.strategies import strategy_named
 from tenon._tuning.tuner import Progress, Tuner
-from tenon._values import flattened, to_parts
 
 
 class Job:
@@ -62,7 +62,7 @@ class Job:
             if nested := [x.name for x in self.inputs if x.data_type or x.is_sequence]:
                 raise InputError(f"input {nested[0]!r} cannot be made up: give samples of inputs")
             chosen: dict[int | str, int] = {name: int(size) for name, size in own.items()}
-            given.append(made_up_inputs(self.inputs, {}, chosen))
+            given.append(synthetic_inputs(self.inputs, {}, chosen))
             if guessed := [f"{x!r} as {chosen[x]}" for x in sorted(symbols - own.keys())]:
                 warnings.warn(
                     f"with no size given, tuning takes {', '.join(guessed)}", stacklevel=3

@@ -9,8 +9,8 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any, Protocol
 
-from tenon._errors import Error
-from tenon._link import Unreachable
+from tenon._core.errors import Error
+from tenon._runtime.link import Unreachable
 from tenon._tuning.bench import Bench, Duel, Race, WrongResult
 
 

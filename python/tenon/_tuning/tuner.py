@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tenon._arrays import Array
-from tenon._errors import Error
+from tenon._core.arrays import Array
+from tenon._core.errors import Error
+from tenon._driver.choosing import Plan
+from tenon._driver.space import Point, Space
+from tenon._driver.tuning_log import Log, Trial
 from tenon._tuning.bench import Duel, Race, Times, ratio_of
-from tenon._tuning.choosing import Plan
 from tenon._tuning.kernel import Kernel
-from tenon._tuning.log import Log, Trial
 from tenon._tuning.runner import Failure, Runner
-from tenon._tuning.space import Point, Space
 from tenon._tuning.strategies import Strategy
 
 # New candidates in a round. Each costs a kernel's compilation.

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
-from tenon._arrays import Raw, as_array, to_raw
-from tenon._errors import ModelError
+from tenon._core.arrays import Raw, as_array, to_raw
+from tenon._core.errors import ModelError
 from tenon.ir._module import Module, module_of
 from tenon.ir._trace import Line, Trace, checked_name, current, is_name, joined, origin_at, tracing
 from tenon.ir._value import (

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tenon._arrays import Raw
-from tenon._errors import ModelError, concerning
-from tenon._files import StrPath, choose_suffix, open_for_reading, written_whole
-from tenon._formats import refuse_bad_download
+from tenon._core.arrays import Raw
+from tenon._core.errors import ModelError, concerning
+from tenon._core.files import StrPath, choose_suffix, open_for_reading, written_whole
+from tenon._core.formats import refuse_bad_download
 
 if TYPE_CHECKING:
     from tenon import _compiler

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
 
-from tenon._arrays import Raw, as_array, to_raw
-from tenon._errors import ModelError
+from tenon._core.arrays import Raw, as_array, to_raw
+from tenon._core.errors import ModelError
 
 KEYWORDS = {"def", "else", "false", "fn", "if", "inf", "let", "match", "nan", "true"}
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeAlias
 
-from tenon._data import Data
-from tenon._errors import ModelError
+from tenon._core.errors import ModelError
+from tenon._runtime.data import Data
 from tenon.ir._trace import Line, checked_name, current, joined
 
 # The text of a type; or a tuple of those, for a value that Python is to see as a tuple.

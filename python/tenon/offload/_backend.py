@@ -1,15 +1,12 @@
-"""Back ends that write C, and those that Tenon has built in."""
+"""A user's back end, which writes C for the parts of a graph that it matches."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from typing import TYPE_CHECKING
 
-from tenon._arrays import Array, Raw, as_array, to_raw
-from tenon._errors import Error
-from tenon._files import StrPath
-from tenon._importing import imported
-from tenon.offload._building import build
+from tenon._core.arrays import Array, Raw, as_array, to_raw
+from tenon._core.errors import Error
+from tenon._core.files import StrPath
 from tenon.offload._patterns import Pattern, checked
 from tenon.offload._views import Reader, Region
 
@@ -69,36 +66,3 @@ class Backend:
                 raise Error(
                     f"the back end {self.name!r} must emit a str, not {type(other).__name__}"
                 )
-
-
-def native_backends(choices: Sequence[str | Backend], target: str) -> list["_compiler.Backend"]:
-    if isinstance(choices, str | Backend):
-        raise Error('offload takes a list of back ends, as in ["dnnl"]')
-    return [_native(choice, target) for choice in choices]
-
-
-def _native(choice: object, target: str) -> "_compiler.Backend":
-    from tenon import _compiler
-    from tenon.offload import _cutlass
-
-    if choice == "dnnl":
-        return _compiler.Backend.dnnl()
-    if choice == "cutlass":
-        choice = _cutlass.backend()
-    is_name = isinstance(choice, str) and ":" in choice
-    backend = imported(str(choice), "the back end") if is_name else choice
-    if not isinstance(backend, Backend):
-        raise Error(
-            f"{choice!r} is no back end: give 'dnnl', 'cutlass', a tenon.offload.Backend, "
-            "or 'MODULE:NAME'"
-        )
-    patterns = [(key, x._build(_compiler.Pattern)) for key, x in backend.patterns.items()]
-    return _compiler.Backend.in_python(
-        backend.name,
-        patterns,
-        backend._code,
-        partial(build, backend, target),
-        bool(backend.merges),
-        bool(backend.binds_constants),
-        bool(backend.cuda),
-    )

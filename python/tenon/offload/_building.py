@@ -5,22 +5,20 @@ import shutil
 from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from tenon._c_compiler import run_c_compiler
-from tenon._errors import Error
-from tenon._files import temporary_folder
-from tenon._packaged import packaged_files
-
-if TYPE_CHECKING:
-    from tenon.offload._backend import Backend
+from tenon import _compiler
+from tenon._core.errors import Error
+from tenon._core.files import temporary_folder
+from tenon._core.packaged import packaged_files
+from tenon._executors.c_compiler import run_c_compiler
+from tenon.offload._backend import Backend
 
 # What a compiler adds when it links a shared library.
 SYSTEM_FILES = ("crtbeginS.o", "libm.so", "libc.so", "libgcc.a", "crtendS.o")
 CPP_FILES = ("libstdc++.so", "libgcc_s.so.1")
 
 
-def build(backend: "Backend", target: str, sources: Sequence[str]) -> tuple[bytes, list[bytes]]:
+def build(backend: Backend, target: str, sources: Sequence[str]) -> tuple[bytes, list[bytes]]:
     """An object file, and the arguments that link it."""
     owner = f"the back end {backend.name!r}"
     header = (resources.files("tenon") / "_include" / "offload.h").read_text("utf-8")
@@ -56,8 +54,6 @@ def nvcc() -> str:
 
 def _cuda_flags(target: str) -> list[str]:
     """As for Tenon's own kernels: a cubin for each architecture, and PTX for later ones."""
-    from tenon import _compiler
-
     numbers = _compiler.cuda_architectures_of(target)
     codes = [*((n, "sm") for n in numbers), (numbers[-1], "compute")]
     flags = [f"-gencode=arch=compute_{n},code={kind}_{n}" for n, kind in codes]

@@ -6,9 +6,9 @@ from operator import or_
 
 import numpy as np
 
-from tenon._arrays import Array
-from tenon._errors import Error
-from tenon._packaged import packaged_files
+from tenon._core.arrays import Array
+from tenon._core.errors import Error
+from tenon._core.packaged import packaged_files
 from tenon.offload._backend import Backend
 from tenon.offload._building import nvcc
 from tenon.offload._patterns import Pattern, operator, wildcard

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
-from tenon._errors import Error
+from tenon._core.errors import Error
 from tenon.offload._views import Match, Reader
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenon._arrays import Array, dtype_named
+from tenon._core.arrays import Array, dtype_named
 
 if TYPE_CHECKING:
     from tenon import _compiler
@@ -42,7 +42,7 @@ class Value:
     def constant(self) -> Array | None:
         """Its elements, if they are known at compile time."""
         from tenon import _compiler
-        from tenon._interpreted import Interpreted
+        from tenon._executors.interpreted import Interpreted
 
         if self._module is None:
             return None

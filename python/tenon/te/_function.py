@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tenon._arrays import Raw, from_raw, to_raw
-from tenon._errors import ModelError
-from tenon._signature import Shapes
+from tenon._core.arrays import Raw, from_raw, to_raw
+from tenon._core.errors import ModelError
+from tenon._runtime.signature import Shapes
 from tenon.te._scalars import Expr, as_expr
 from tenon.te._tensors import Tensor, placeholder
 from tenon.te._term import Term, in_order

@@ -8,7 +8,7 @@ from typing import NoReturn, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from tenon._errors import ModelError
+from tenon._core.errors import ModelError
 from tenon.te._term import FLOATS, INDEX, INTEGERS, Term, computed, stored, type_named
 
 Scalar: TypeAlias = "Expr | float | np.generic"

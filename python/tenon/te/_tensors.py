@@ -8,8 +8,8 @@ from typing import TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from tenon._arrays import Array
-from tenon._errors import ModelError
+from tenon._core.arrays import Array
+from tenon._core.errors import ModelError
 from tenon.te._scalars import WHOLE, Expr, Scalar, as_expr, cast
 from tenon.te._term import INDEX, Term, computed, stored, type_named
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from tenon._arrays import dtype_named
-from tenon._errors import ModelError
+from tenon._core.arrays import dtype_named
+from tenon._core.errors import ModelError
 
 # The type of sizes and positions.
 INDEX = "index"

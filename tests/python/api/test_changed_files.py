@@ -260,7 +260,7 @@ def test_the_source_of_a_compiled_model(run, tmp_path, width, is_external):
     save_case(tmp_path, model, width)
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=is_external, location="w.bin")
     run(f"""
-from tenon._compilation import Compilation
+from tenon._driver.compilation import Compilation
 models = [tenon.compile("m.onnx", executor=name) for name in ("interpreter", "aot")]
 # As the tuner holds one.
 unfinished = Compilation("m.onnx")

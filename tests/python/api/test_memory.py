@@ -176,7 +176,7 @@ for layer in range(150):
     x = net.Tanh(net.MatMul(x, noise(64, 64, seed=layer)))
     x = net.Add(x, net.Transpose(net.Softmax(net.Transpose(x)))) if layer % 10 == 0 else x
 source, inputs = net.model(x), noise(300, 64)
-import tenon._compilation
+import tenon._driver.compilation
 
 def attempt(room):
     limit = (megabytes("VmSize") << 20) + room

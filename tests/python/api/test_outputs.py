@@ -106,11 +106,11 @@ def test_a_link_to_a_library_is_followed():
 @pytest.mark.parametrize(
     ("line", "module", "name"),
     [
-        ("compile m.onnx -o m.so", "tenon._artefact", "pieces_of"),
+        ("compile m.onnx -o m.so", "tenon._runtime.artefact", "pieces_of"),
         ("run m.onnx -o out.npy", "numpy.lib.format", "write_array"),
         ("run m.onnx --target c", "subprocess", "run"),
-        ("run m.onnx --runner exec:", "tenon._link", "Link._start"),
-        ("profile m.onnx --seconds 0 --tensors t.npz", "tenon._cli.exposed", "upstream"),
+        ("run m.onnx --runner exec:", "tenon._runtime.link", "Link._start"),
+        ("profile m.onnx --seconds 0 --tensors t.npz", "tenon._tools.exposed", "upstream"),
     ],
 )
 def test_a_kill_of_the_whole_group_leaves_nothing(line, module, name):
@@ -135,7 +135,7 @@ model.save("m.so")
 def kill(_):
     print(len(glob.glob(".tenon-*")), flush=True)
     os.kill(os.getpid(), 9)
-tenon._artefact.pieces_of = kill
+tenon._runtime.artefact.pieces_of = kill
 model.save("m.so")
 """
     environment = os.environ | {"LD_PRELOAD": str(folder / "nfs.so")}

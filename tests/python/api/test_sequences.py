@@ -7,8 +7,8 @@ from support.models import ints, noise
 from support.oracle import assert_same
 
 import tenon
-from tenon._signature import signatures, slots
-from tenon._values import from_parts
+from tenon._runtime.signature import signatures, slots
+from tenon._runtime.values import from_parts
 
 
 def parse(text):

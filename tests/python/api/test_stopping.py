@@ -9,7 +9,7 @@ from support.programs import EXECUTORS
 from support.signals import interrupted_soon
 
 import tenon
-from tenon._compilation import Compilation
+from tenon._driver.compilation import Compilation
 
 LONG = 2**22
 

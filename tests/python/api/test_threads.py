@@ -95,7 +95,7 @@ assert thread_count() - before == tenon._loader.usable_cpu_count() - 1
 
 def test_a_child_forked_while_a_model_loads_can_load_it():
     run_alone("""
-from tenon._machines import ThisProcess
+from tenon._runtime.machines import ThisProcess
 model, x = tenon.compile(dense_model()), noise(3, 24)
 parent, is_loading, load = os.getpid(), threading.Event(), ThisProcess.load
 def load_for_ever(*arguments):

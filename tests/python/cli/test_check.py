@@ -6,7 +6,7 @@ import onnx
 import pytest
 from support.models import Net, cnn_model, dense_model, embedding_model, ints, noise
 
-from tenon._compare import fault
+from tenon._tools.compare import fault
 
 
 @pytest.fixture

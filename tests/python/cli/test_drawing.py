@@ -9,9 +9,9 @@ import pytest
 from support.models import AWKWARD_NAME_AS_SHOWN, awkwardly_named_model, cnn_model, noise
 from support.text_models import branching_loop
 
-from tenon._cli.outline import Call, Outline, Tensor
-from tenon._cli.picture import Kind, picture_of
-from tenon._cli.svg import svg_of
+from tenon._cli.render.picture import Kind, picture_of
+from tenon._cli.render.svg import svg_of
+from tenon._tools.call_graph import Call, CallGraph, Tensor
 
 
 @pytest.fixture(autouse=True)
@@ -73,7 +73,7 @@ def outline_of(sources):
         tensors = [Tensor("t", (source,), ()) for source in read] or [Tensor("t", (), ("x",))]
         nodes = tuple("n" * (number * 7 % 90) + str(i) for i in range(number % 9))
         calls.append(Call(number, "kernel", nodes, False, 0, tuple(tensors)))
-    return Outline(tuple(calls), (("y", Tensor("t", (len(calls) - 1,), ())),))
+    return CallGraph(tuple(calls), (("y", Tensor("t", (len(calls) - 1,), ())),))
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -15,7 +15,7 @@ from support.terminal import TENON, on_terminal
 
 SHOW_CURSOR, HIDE_CURSOR = "\x1b[?25h", "\x1b[?25l"
 SAYS_WHEN_IT_RUNS = """
-from tenon._artefact import Artefact
+from tenon._runtime.artefact import Artefact
 call = Artefact._call
 def say(self, *arguments):
     self.load()
@@ -103,10 +103,10 @@ def test_an_endless_loop_is_ended():
 @pytest.mark.parametrize(
     ("line", "module", "name"),
     [
-        ("compile cnn.onnx -o m.so", "tenon._artefact", "pieces_of"),
-        ("run cnn.onnx --target c", "tenon._portable", "run_c_compiler"),
-        ("run cnn.onnx --runner exec:", "tenon._link", "Link._start"),
-        ("profile cnn.onnx --seconds 0 --tensors t.npz", "tenon._cli.exposed", "upstream"),
+        ("compile cnn.onnx -o m.so", "tenon._runtime.artefact", "pieces_of"),
+        ("run cnn.onnx --target c", "tenon._executors.c_source", "run_c_compiler"),
+        ("run cnn.onnx --runner exec:", "tenon._runtime.link", "Link._start"),
+        ("profile cnn.onnx --seconds 0 --tensors t.npz", "tenon._tools.exposed", "upstream"),
         ("devices", "tenon._compiler", "compile"),
     ],
 )

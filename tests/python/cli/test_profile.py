@@ -19,9 +19,9 @@ from support.models import (
 from support.terminal import on_terminal
 from support.text_models import branching_loop
 
-from tenon._cli.outline import Call
-from tenon._cli.profile import profile_of
-from tenon._cli.timing import CallTime, Timing, medians
+from tenon._tools.call_graph import Call
+from tenon._tools.profile import profile_of
+from tenon._tools.timing import CallTime, Timing, medians
 
 X = noise(5, 24)
 LONG_NAME = "/encoder/layer.0" * 9

@@ -2,6 +2,7 @@
 format gets a new file, named for its version."""
 
 import logging
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,10 @@ def test_an_artefact(runner):
     model = tenon.load(STORED / "artefact-1.so", runner=runner)
     assert [(x.name, x.shape) for x in model.inputs] == [("x", ("n", 2))]
     assert_is_the_stored_model(model)
+
+
+def test_a_pickled_model():
+    assert_is_the_stored_model(pickle.loads((STORED / "model-1.pickle").read_bytes()))
 
 
 def test_a_module_and_its_weights():

@@ -8,8 +8,8 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 import tenon
-from tenon._artefact import Artefact
-from tenon._frontends import dynamo
+from tenon._integrations import dynamo
+from tenon._runtime.artefact import Artefact
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import tenon
-from tenon._compilation import Compilation
+from tenon._driver.compilation import Compilation
 
 F = torch.nn.functional
 

@@ -8,7 +8,7 @@ from flatbuffers import flexbuffers
 from support.tflite_files import File, Tensor, assert_agrees, given, interpreter, result, sample
 
 import tenon
-from tenon._compilation import Compilation
+from tenon._driver.compilation import Compilation
 
 ANCHORS, CLASSES = 60, 3
 OPTIONS = {

@@ -20,7 +20,7 @@ from support.tflite_files import (
 )
 
 import tenon
-from tenon._compilation import Compilation
+from tenon._driver.compilation import Compilation
 from tenon._frontends.tflite.subgraphs import RULES
 
 X, Y = given(sample((2, 3)), name="x"), given(sample((3,)), name="y")

@@ -17,7 +17,7 @@ import tenon
 from support.models import dense_model
 from support.oracle import assert_same, compile_guarded
 from support.targets import ALL_LEVELS, QEMU_ARM, run_as_c
-from tenon._compilation import Compilation
+from tenon._driver.compilation import Compilation
 
 MICROSOFT = "com.microsoft"
 CPU_FEATURES = set(Path("/proc/cpuinfo").read_text().split())

@@ -8,8 +8,8 @@ import onnxruntime
 
 import tenon
 from tenon import _compiler
-from tenon._source import Source
-from tenon.offload._backend import native_backends
+from tenon._driver.source import Source
+from tenon.offload._registry import native_backends
 
 
 def reference(model, inputs):

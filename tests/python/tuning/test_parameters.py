@@ -9,7 +9,7 @@ from support.models import Net, cnn_model, dense_model, noise
 from support.oracle import assert_same, reference
 
 import tenon
-from tenon._compilation import Compilation
+from tenon._driver.compilation import Compilation
 
 # To search further: TENON_SEEDS=100:300.
 SEEDS = range(*map(int, os.environ.get("TENON_SEEDS", "0:5").split(":")))

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from support.models import Net, noise
 
-from tenon._compilation import Compilation
+from tenon._driver.compilation import Compilation
+from tenon._driver.tuning_log import Log
 from tenon._tuning.bench import TURNS, Duel
-from tenon._tuning.log import Log
 from tenon._tuning.strategies import strategy_named
 from tenon._tuning.tuner import Tuner
 

@@ -2,17 +2,17 @@
 
 import torch
 
-from tenon._frontends import Tracing, Translation
 from tenon._frontends.pytorch.attributes import refuse_state
 from tenon._frontends.pytorch.calling import split_examples
 from tenon._frontends.pytorch.exporting import exported
 from tenon._frontends.pytorch.program import write_program
+from tenon._frontends.translation import Tracing, Translation
 
 
 def translate(source: object, tracing: Tracing) -> Translation:
     """Takes a `torch.nn.Module`, an `ExportedProgram`, or the path of a `.pt2` file."""
     if isinstance(source, torch.jit.ScriptModule):
-        from tenon._frontends import torchscript
+        from tenon._frontends.pytorch import torchscript
 
         return torchscript.translate(source, tracing)
     traced = exported(source, tracing)

@@ -12,7 +12,7 @@ import sympy
 import torch
 from torch._prims_common import is_non_overlapping_and_dense_or_false
 
-from tenon._errors import UnsupportedError
+from tenon._core.errors import UnsupportedError
 
 
 def evaluated(traced: Any, values: Mapping[object, int]) -> Any:

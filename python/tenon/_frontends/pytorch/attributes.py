@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_flatten, tree_map_only
 
-from tenon._errors import UnsupportedError
+from tenon._core.errors import UnsupportedError
 
 _MISSING = object()
 # A module's attributes that are parameters, buffers or modules lie in these dicts.

@@ -11,10 +11,10 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils._pytree import TreeSpec
 
-from tenon._cuda_tensors import is_on_cuda
-from tenon._errors import InputError, UnsupportedError
+from tenon._core.cuda_tensors import is_on_cuda
+from tenon._core.errors import InputError, UnsupportedError
 from tenon._frontends.pytorch.tensors import to_array, to_tensor
-from tenon._values import Result
+from tenon._runtime.values import Result
 
 
 @dataclass(frozen=True)

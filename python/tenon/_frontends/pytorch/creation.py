@@ -4,7 +4,7 @@ from functools import partial
 
 import torch
 
-from tenon._frontends.pytorch.site import Operand, Site, Size, Value, converts, refuse_if
+from tenon._frontends.pytorch.call import Operand, Site, Size, Value, converts, refuse_if
 
 
 @converts("clone alias _to_copy lift_fresh_copy")

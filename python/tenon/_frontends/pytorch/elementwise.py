@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tenon._frontends.pytorch.site import (
+from tenon._frontends.pytorch.call import (
     Operand,
     Site,
     Value,

@@ -13,9 +13,8 @@ from torch.export import ExportedProgram
 from torch.export._patches import _register_rnn_while_loop_decomposition
 from torch.export.pt2_archive._package import load_pt2
 
-from tenon._errors import Error, ModelError, UnsupportedError
-from tenon._files import open_for_reading
-from tenon._frontends import Tracing
+from tenon._core.errors import Error, ModelError, UnsupportedError
+from tenon._core.files import open_for_reading
 from tenon._frontends.pytorch import (
     attributes,
     derivatives,
@@ -24,8 +23,9 @@ from tenon._frontends.pytorch import (
     recurrent,
     small_sizes,
 )
+from tenon._frontends.pytorch.call import CONVERTERS, same
 from tenon._frontends.pytorch.calling import split_examples
-from tenon._frontends.pytorch.site import CONVERTERS, same
+from tenon._frontends.translation import Tracing
 
 
 def _max_pool1d(*arguments: Any, **named: Any) -> Any:

@@ -15,9 +15,9 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule, Node
 
-from tenon._errors import UnsupportedError
-from tenon._frontends.pytorch.site import Site, Value, converts, same
-from tenon._frontends.writer import refuse_all
+from tenon._core.errors import UnsupportedError
+from tenon._frontends.onnx_writer import refuse_all
+from tenon._frontends.pytorch.call import Site, Value, converts, same
 
 aten = torch.ops.aten
 

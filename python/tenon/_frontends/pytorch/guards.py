@@ -17,11 +17,11 @@ from torch.utils._sympy.functions import FloorDiv
 from torch.utils._sympy.printers import PythonPrinter
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
-from tenon._errors import UnsupportedError
+from tenon._core.errors import UnsupportedError
+from tenon._frontends.onnx_writer import Writer
+from tenon._frontends.pytorch.call import Site, Value
 from tenon._frontends.pytorch.scalars import apply
-from tenon._frontends.pytorch.site import Site, Value
 from tenon._frontends.pytorch.small_sizes import unsigned
-from tenon._frontends.writer import Writer
 
 # Tracing takes every symbolic size to be at least this, though the program accepts 0 and 1.
 TRACED_MINIMUM = 2

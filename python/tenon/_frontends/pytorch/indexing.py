@@ -7,9 +7,7 @@ from typing import Any
 
 import torch
 
-from tenon._frontends.pytorch.elementwise import promoted
-from tenon._frontends.pytorch.movement import take_slice
-from tenon._frontends.pytorch.site import (
+from tenon._frontends.pytorch.call import (
     Operand,
     Site,
     Size,
@@ -18,6 +16,8 @@ from tenon._frontends.pytorch.site import (
     converts,
     refuse_if,
 )
+from tenon._frontends.pytorch.elementwise import promoted
+from tenon._frontends.pytorch.movement import take_slice
 
 _REDUCTIONS = {
     "sum": "add",

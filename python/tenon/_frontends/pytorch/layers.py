@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from tenon._frontends.pytorch.site import (
+from tenon._frontends.pytorch.call import (
     Operand,
     Site,
     Size,

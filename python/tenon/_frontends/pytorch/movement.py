@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tenon._frontends.pytorch.site import END, Operand, Site, Size, Value, converts, refuse_if, same
+from tenon._frontends.pytorch.call import END, Operand, Site, Size, Value, converts, refuse_if, same
 
 
 @converts("view _unsafe_view view_copy")

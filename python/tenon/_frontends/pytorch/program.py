@@ -8,15 +8,15 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
-from tenon._frontends import Tracing, Translation
+from tenon._frontends.onnx_writer import NOTHING, Writer
 from tenon._frontends.pytorch import calling
+from tenon._frontends.pytorch.call import Value, dtype_of, refuse_if
 from tenon._frontends.pytorch.calling import Leaf
 from tenon._frontends.pytorch.exporting import Exported, decomposed
 from tenon._frontends.pytorch.guards import Guards
-from tenon._frontends.pytorch.site import Value, dtype_of, refuse_if
 from tenon._frontends.pytorch.tensors import numpy_dtype, to_array
 from tenon._frontends.pytorch.walker import walk
-from tenon._frontends.writer import NOTHING, Writer
+from tenon._frontends.translation import Tracing, Translation
 
 
 def write_program(

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
+from tenon._frontends.pytorch.call import Site, Value, converts, refuse_if
 from tenon._frontends.pytorch.movement import take_slice
-from tenon._frontends.pytorch.site import Site, Value, converts, refuse_if
 
 # ONNX's operator, the places of its gates in PyTorch's order, and its attributes for one way.
 _CELLS: dict[str, tuple[str, list[int], dict[str, Any]]] = {

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import torch
 
-from tenon._frontends.pytorch.site import (
+from tenon._frontends.pytorch.call import (
     Operand,
     Site,
     Size,

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from tenon._frontends.onnx_writer import Writer
 from tenon._frontends.pytorch import elementwise
-from tenon._frontends.pytorch.site import CONVERTERS, Operand, Site, Value, converts, dtype_of
-from tenon._frontends.writer import Writer
+from tenon._frontends.pytorch.call import CONVERTERS, Operand, Site, Value, converts, dtype_of
 
 _ARITHMETIC: dict[object, str] = {
     operator.add: "Add",

@@ -11,7 +11,7 @@ from typing import Any
 import onnx
 import torch
 
-from tenon._frontends.writer import NEGATIVE_INDEX
+from tenon._frontends.onnx_writer import NEGATIVE_INDEX
 
 TOKEN = "(token)"
 _ALONG_AN_AXIS = "gather index_add index_copy index_select scatter scatter_add scatter_reduce"

@@ -4,7 +4,7 @@ from typing import Any
 
 # It defines `tenon::surrogate`.
 import tenon._frontends.pytorch.gradients  # noqa: F401
-from tenon._errors import UnsupportedError
+from tenon._core.errors import UnsupportedError
 from tenon._frontends.pytorch.script_checks import nodes_in
 
 _REFUSED = {

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from tenon._errors import Error, InputError
-from tenon._frontends import Tracing
+from tenon._core.errors import Error, InputError
 from tenon._frontends.pytorch import calling
-from tenon._signature import Shapes
+from tenon._frontends.translation import Tracing
+from tenon._runtime.signature import Shapes
 
 # What a named size is while the script is tried: on a first axis, and in turn on the others.
 # Some scripts need a size that survives their strides, and some one that fits a table.

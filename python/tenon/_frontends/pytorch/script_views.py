@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from tenon._errors import UnsupportedError
+from tenon._core.errors import UnsupportedError
 from tenon._frontends.pytorch.script_checks import nodes_in
 
 _READ_NO_DATA = ("aten::size", "aten::dim", "prim::dtype", "prim::device")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tenon._frontends.pytorch.site import Site, Size, Value, converts, fixed, refuse_if
+from tenon._frontends.pytorch.call import Site, Size, Value, converts, fixed, refuse_if
 from tenon._frontends.pytorch.weight_inputs import convolution_by_im2col, suits_im2col
 
 

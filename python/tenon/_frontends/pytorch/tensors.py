@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from tenon._arrays import Array, dtype_named
-from tenon._errors import UnsupportedError
+from tenon._core.arrays import Array, dtype_named
+from tenon._core.errors import UnsupportedError
 
 _COMMON = {"bool", "float16", "float32", "float64"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
+from tenon._frontends.pytorch.call import Site, Value, converts
 from tenon._frontends.pytorch.layers import linear
-from tenon._frontends.pytorch.site import Site, Value, converts
 
 # ONNX's `qk_matmul_output_mode` for the scores after the softmax.
 _PROBABILITIES = 3

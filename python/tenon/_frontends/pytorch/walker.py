@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from tenon._errors import UnsupportedError
-from tenon._frontends.pytorch.site import CONVERTERS, Site, Value, converts, dtype_of, refuse_if
+from tenon._core.errors import UnsupportedError
+from tenon._frontends.onnx_writer import NOTHING, Writer
+from tenon._frontends.pytorch.call import CONVERTERS, Site, Value, converts, dtype_of, refuse_if
 from tenon._frontends.pytorch.tensors import numpy_dtype
-from tenon._frontends.writer import NOTHING, Writer
 
 # Importing a family registers its converters.
 FAMILIES = (

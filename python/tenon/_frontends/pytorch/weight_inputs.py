@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from tenon._frontends.pytorch.site import END, Site, Value
+from tenon._frontends.pytorch.call import END, Site, Value
 
 # Packing the weights takes as long as multiplying them by about 20 rows, on Zen 3. A convolution
 # with more positions than this gains more from channels-last and Winograd's method.

@@ -5,14 +5,14 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tenon._errors import ModelError, UnsupportedError
-from tenon._files import open_for_reading
-from tenon._frontends import Tracing, Translation
+from tenon._core.errors import ModelError, UnsupportedError
+from tenon._core.files import open_for_reading
+from tenon._frontends.onnx_writer import NOTHING, Writer
 from tenon._frontends.tflite.model import Model, Signature, Tensor
 from tenon._frontends.tflite.reader import read_model
 from tenon._frontends.tflite.subgraphs import Translator
 from tenon._frontends.tflite.variables import FileCalling, with_variables_passed
-from tenon._frontends.writer import NOTHING, Writer
+from tenon._frontends.translation import Tracing, Translation
 
 DEFAULT_SIGNATURE = "serving_default"
 

@@ -5,9 +5,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tenon._errors import ModelError, UnsupportedError
+from tenon._core.errors import ModelError, UnsupportedError
+from tenon._frontends.onnx_writer import Writer, type_code
 from tenon._frontends.tflite.model import Grid, Operator, Tensor
-from tenon._frontends.writer import Writer, type_code
 
 # A value's name, or a constant: int64 for integers, and float32 for a float.
 Operand: TypeAlias = str | float | Sequence[int]

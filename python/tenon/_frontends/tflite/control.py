@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from tenon._errors import ModelError
+from tenon._core.errors import ModelError
 from tenon._frontends.tflite.call import Call, Rules
 
 

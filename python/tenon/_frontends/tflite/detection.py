@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from tenon._errors import ModelError, UnsupportedError
+from tenon._core.errors import ModelError, UnsupportedError
+from tenon._frontends.onnx_writer import NOTHING
 from tenon._frontends.tflite.call import Call, Operand, Rules
 from tenon._frontends.tflite.model import DETECTION
-from tenon._frontends.writer import NOTHING
 
 DETECTIONS_PER_CLASS = 100
 COORDINATES = 4

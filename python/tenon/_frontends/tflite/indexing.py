@@ -1,6 +1,6 @@
 """Operators that pick or place elements by position."""
 
-from tenon._errors import ModelError, UnsupportedError
+from tenon._core.errors import ModelError, UnsupportedError
 from tenon._frontends.tflite.call import Call, Operand, Rules
 from tenon._frontends.tflite.movement import padding_value
 

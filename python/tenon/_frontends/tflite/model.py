@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tenon._arrays import Array
-from tenon._errors import ModelError, UnsupportedError
+from tenon._core.arrays import Array
+from tenon._core.errors import ModelError, UnsupportedError
 
 # The kind of the one custom operator whose options are read.
 DETECTION = "custom operator 'TFLite_Detection_PostProcess'"

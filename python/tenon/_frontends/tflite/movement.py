@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tenon._errors import ModelError, UnsupportedError
+from tenon._core.errors import ModelError, UnsupportedError
 from tenon._frontends.tflite.call import Call, Operand, Rules
 
 REFLECT, SYMMETRIC = 0, 1

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tenon._errors import ModelError, UnsupportedError
+from tenon._core.errors import ModelError, UnsupportedError
 from tenon._frontends.tflite.call import Call, Rules
 from tenon._frontends.tflite.spatial import CHANNELS_FIRST, is_same, window
 

@@ -10,8 +10,8 @@ import numpy as np
 import tflite
 from flatbuffers import flexbuffers  # type: ignore[import-untyped]
 
-from tenon._arrays import Array
-from tenon._errors import ModelError
+from tenon._core.arrays import Array
+from tenon._core.errors import ModelError
 from tenon._frontends.tflite.model import (
     DETECTION,
     Grid,

@@ -10,10 +10,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tenon._errors import ModelError, UnsupportedError
+from tenon._core.errors import ModelError, UnsupportedError
+from tenon._frontends.onnx_writer import NOTHING
 from tenon._frontends.tflite.call import TANH, Call, Rule, Rules
 from tenon._frontends.tflite.indexing import reversed_along
-from tenon._frontends.writer import NOTHING
 
 # The positions of an LSTM's inputs, from the first of its direction. In each, the gates are input,
 # forget, candidate and output. The candidate has no peephole.

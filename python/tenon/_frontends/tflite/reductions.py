@@ -1,6 +1,6 @@
 """Operators that combine the elements along an axis."""
 
-from tenon._errors import ModelError
+from tenon._core.errors import ModelError
 from tenon._frontends.tflite.call import Call, Rule, Rules
 
 REDUCTIONS = {

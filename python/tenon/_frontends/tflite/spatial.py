@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from tenon._errors import ModelError
+from tenon._core.errors import ModelError
+from tenon._frontends.onnx_writer import NOTHING
 from tenon._frontends.tflite.call import Call, Rule, Rules
 from tenon._frontends.tflite.movement import padding_value
-from tenon._frontends.writer import NOTHING
 
 CHANNELS_FIRST = (0, 3, 1, 2)
 CHANNELS_LAST = (0, 2, 3, 1)

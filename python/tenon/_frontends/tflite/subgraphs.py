@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from tenon._errors import ModelError, UnsupportedError
+from tenon._core.errors import ModelError, UnsupportedError
+from tenon._frontends.onnx_writer import NOTHING, Writer
 from tenon._frontends.tflite import (
     control,
     detection,
@@ -16,7 +17,6 @@ from tenon._frontends.tflite import (
 )
 from tenon._frontends.tflite.call import Call
 from tenon._frontends.tflite.model import Model, Operator, Tensor
-from tenon._frontends.writer import NOTHING, Writer
 
 FAMILIES = (
     control,

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tenon._errors import InputError
+from tenon._core.errors import InputError
 from tenon._frontends.tflite.model import Operator, Subgraph, Tensor
 from tenon._frontends.tflite.recurrent import FORMS
-from tenon._values import Result
+from tenon._runtime.values import Result
 
 
 def with_variables_passed(subgraph: Subgraph) -> Subgraph:

@@ -1,0 +1,1 @@
+"""Tables, drawings and traces that the commands print or write."""

@@ -1,0 +1,1 @@
+"""Errors, arrays and files, which every other layer uses."""

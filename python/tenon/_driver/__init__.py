@@ -1,0 +1,1 @@
+"""Reads a model, and drives the C++ compiler."""

@@ -1,0 +1,96 @@
+"""A model that has been compiled to C."""
+
+import ctypes
+import json
+import math
+import mmap
+import os
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+
+from tenon import _compiler, _loader
+from tenon._core.arrays import Array
+from tenon._core.errors import InputError, concerning
+from tenon._core.files import StrPath, check_output, temporary_folder, written_with_header
+from tenon._core.lazy import Lazy
+from tenon._executors.c_compiler import run_c_compiler
+from tenon._runtime.signature import Port, TensorInfo, signatures
+
+
+class CSource:
+    def __init__(self, module: _compiler.Module, options: _compiler.Options) -> None:
+        self._source = _loader.memory_file()
+        weakref.finalize(self, os.close, self._source)
+        self.needs = _compiler.compile(module, options, self._source).needs
+        self._description = module.describe(options)
+        description = json.loads(self._description)
+        self._prefix = _loader.portable_prefix(self._description, self._source)
+        self.entries = signatures(description)
+        self.state: dict[str, str] = description["state"]
+
+    def save(self, path: StrPath) -> None:
+        check_output(path, is_source=True)
+        header = _loader.portable_header(self._description, self._prefix, self.needs.workspace)
+        with written_with_header(path, header) as file:
+            # So the two files may have any names.
+            file.write(f"{header}\n".encode())
+            with mmap.mmap(self._source, 0, prot=mmap.PROT_READ) as source:
+                file.write(source)
+
+    def summary(self) -> str:
+        entry, needs = self.entries[0], self.needs
+        inputs, outputs = (sum(map(_byte_count, x)) for x in (entry.inputs, entry.outputs))
+        return (
+            f"Flash: {needs.constants:,} bytes of constants, and the code.\n"
+            f"RAM: {needs.workspace:,} bytes of workspace, for at most {needs.live:,} at once; "
+            f"{inputs:,} of inputs; {outputs:,} of outputs; "
+            f"and {needs.stack:,} of arrays on the stack."
+        )
+
+    @Lazy
+    def _library(self) -> ctypes.CDLL:
+        with temporary_folder() as folder:
+            source, library = f"{folder}/model.c", f"{folder}/model.so"
+            self.save(source)
+            flags = ["-std=c99", "-shared", "-fPIC", "-fvisibility=default"]
+            run_c_compiler("a run with target c", [*flags, source, "-o", library, "-lm"])
+            with concerning("a run with target c needs $CC to build for this machine"):
+                return ctypes.CDLL(library)
+
+    def run(self, entry: int, inputs: Sequence[Array]) -> list[Array]:
+        """With this machine's C compiler, which the first run calls."""
+        signature = self.entries[entry]
+        given = [*map(_checked, signature.inputs, inputs)]
+        outputs = [np.empty([*map(int, port.shape)], port.dtype) for port in signature.outputs]
+        workspace = np.empty(self.needs.workspace // 8, np.int64)
+        status = self._library[f"{self._prefix}_run"](
+            _pointers(given),
+            _pointers(outputs),
+            ctypes.c_void_p(workspace.ctypes.data),
+            ctypes.c_size_t(workspace.nbytes),
+        )
+        if status != 0:
+            explain = self._library[f"{self._prefix}_error"]
+            explain.restype = ctypes.c_char_p
+            raise InputError(explain(status).decode(errors="replace"))
+        return outputs
+
+    def appender(self, entry: int) -> None:
+        return None
+
+
+def _byte_count(port: Port) -> int:
+    return math.prod(map(int, port.shape)) * port.dtype.itemsize
+
+
+def _checked(port: Port, array: Array) -> Array:
+    if (array.dtype, array.shape) != (port.dtype, port.shape):
+        found = TensorInfo(port.name, array.dtype, array.shape)
+        raise InputError(f"input {port.name!r} is {found}, but must be {port}")
+    return np.require(array, requirements=["C", "A"])
+
+
+def _pointers(arrays: Sequence[Array]) -> "ctypes.Array[ctypes.c_void_p]":
+    return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))

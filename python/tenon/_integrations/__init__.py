@@ -1,0 +1,1 @@
+"""Back ends that other frameworks call."""

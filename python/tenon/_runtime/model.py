@@ -1,0 +1,223 @@
+"""A model that is ready to run."""
+
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from operator import index
+from typing import Any, Protocol, SupportsIndex
+
+from tenon import _loader
+from tenon._core.arrays import Array
+from tenon._core.cuda_tensors import is_on_cuda
+from tenon._core.errors import Error, InputError, concerning, lack_of_memory
+from tenon._core.files import StrPath, open_for_reading
+from tenon._core.formats import refuse_bad_download
+from tenon._core.model_files import Sources
+from tenon._runtime.artefact import Artefact
+from tenon._runtime.caches import Appender
+from tenon._runtime.calling import Calling
+from tenon._runtime.machines import Machine
+from tenon._runtime.remote import machine_named
+from tenon._runtime.session import Session, check_state, state_of
+from tenon._runtime.signature import Signature, TensorInfo, slots
+from tenon._runtime.values import Result, flattened, from_parts, grouped, is_plain, to_parts
+
+MOST_THREADS = 256
+
+
+class Executor(Protocol):
+    """Takes and returns plain tensors."""
+
+    entries: tuple[Signature, ...]
+    state: dict[str, str]
+
+    def run(self, entry: int, inputs: Sequence[Array]) -> list[Array]: ...
+
+    def appender(self, entry: int) -> Appender | None: ...
+
+    def save(self, path: StrPath) -> None: ...
+
+
+class Model:
+    """Made by `tenon.compile` or `tenon.load`. Many threads may run one model at once."""
+
+    __module__ = "tenon"
+    # Python would otherwise iterate by subscripts.
+    __iter__ = None
+
+    def __init__(
+        self,
+        executor: Executor,
+        entry: int = 0,
+        calling: Calling | None = None,
+        sources: Sources | None = None,
+    ) -> None:
+        self._calling, self._sources = calling, sources
+        self._executor, self._entry = executor, entry
+        self._signature = executor.entries[entry]
+        self._inputs, self._outputs = slots(self._signature.inputs), slots(self._signature.outputs)
+        self._run = functools.partial(executor.run, entry)
+        self._cuda = executor if isinstance(executor, Artefact) and executor.takes_cuda else None
+
+    @property
+    def entries(self) -> list[str]:
+        """The names that `model[name]` takes. An imported model has none."""
+        return [entry.name for entry in self._executor.entries if entry.name]
+
+    def __getitem__(self, name: str) -> "Model":
+        """One of a module's entries. They share their weights, and are saved together."""
+        if name not in self.entries:
+            listing = ", ".join(map(repr, self.entries)) or "none"
+            raise Error(f"there is no entry {name!r}; the model has {listing}")
+        return Model(self._executor, self.entries.index(name), sources=self._sources)
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        return [slot.info for slot in self._inputs]
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        return [slot.info for slot in self._outputs]
+
+    @property
+    def state(self) -> dict[str, str]:
+        """For each input that a session feeds, the output that it comes from."""
+        return state_of(self._signature, self._executor.entries, self._executor.state)
+
+    def run(self, inputs: Mapping[str, object], *, on_device: bool = False) -> list[Result]:
+        """Takes NumPy arrays or DLPack tensors by name, and returns new arrays in order.
+
+        A sequence is a list of them, and an empty optional is None. Values of data types are nested
+        lists, tuples and `tenon.Data`.
+
+        Args:
+            on_device: For the target `cuda`, leave plain outputs on the GPU, as DLPack tensors.
+        """
+        try:
+            return self._run_named(inputs, on_device)
+        except MemoryError as error:
+            raise lack_of_memory("running the model", error) from None
+
+    def _run_named(self, inputs: Mapping[str, object], on_device: bool) -> list[Result]:
+        parts = to_parts(self._inputs, inputs, takes_cuda=self._cuda is not None)
+        if not on_device:
+            arrays = self._run(flattened(self._inputs, parts))
+        elif self._cuda is None:
+            raise Error("on_device needs a model for the target cuda that runs in this process")
+        else:
+            starts = itertools.accumulate((len(slot.ports) for slot in self._outputs), initial=0)
+            plain = [i for slot, i in zip(self._outputs, starts, strict=False) if is_plain(slot)]
+            arrays = self._cuda.run(self._entry, flattened(self._inputs, parts), plain)
+        return list(map(from_parts, self._outputs, grouped(self._outputs, arrays)))
+
+    def session(self, initial_state: Mapping[str, object] | None = None) -> Session:
+        """Starts from a copy of `initial_state`, which has a value for each key of `state`.
+
+        An optional input, such as a TFLite model's variable, may be left out.
+        """
+        check_state(self.state, self._inputs, self._outputs)
+        appender = self._executor.appender(self._entry)
+        initial = {} if initial_state is None else initial_state
+        return Session(self._run, self._inputs, self._outputs, self.state, initial, appender)
+
+    def __call__(self, /, *positional: object, **named: object) -> Any:
+        """Takes inputs in order or by name, and returns the one output or a tuple of them.
+
+        One that was compiled from PyTorch takes and returns what its source would.
+        """
+        if self._calling is not None:
+            flat = self._calling.flatten(positional, named)
+            on_device = self._cuda is not None and any(map(is_on_cuda, flat.values()))
+            return self._calling.nest(self.run(flat, on_device=on_device))
+        infos = self.inputs
+        if len(positional) > len(infos):
+            raise InputError(f"the model takes {len(infos)} inputs, not {len(positional)}")
+        for info, value in zip(infos, positional, strict=False):
+            if info.name in named:
+                raise InputError(f"input {info.name!r} is given twice")
+            named[info.name] = value
+        outputs = self.run(named)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def save(self, path: StrPath) -> None:
+        """Writes a shared library (`.so`), and beside it a C header with the suffix `.h`.
+
+        With the suffix `.a` it is a static library. For the target `c` it is source, with `.c`.
+        Any other suffix is refused, and so is a file that the model was compiled from.
+        """
+        if self._sources and self._sources.include(path):
+            raise Error(f"cannot write {path}: the model was compiled from that file")
+        self._executor.save(path)
+
+    def __deepcopy__(self, memo: object) -> "Model":
+        """It never changes, so a copy would only take memory."""
+        return self
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{info.name}: {info}" for info in infos)
+            for infos in (self.inputs, self.outputs)
+        )
+        return f"<tenon.Model ({inputs}) -> ({outputs})>"
+
+
+def load(
+    path: StrPath,
+    *,
+    threads: int | None = None,
+    runner: str = "local",
+    verify: bool = False,
+    assume_unchanged: bool = False,
+) -> Model:
+    """Opens a saved artefact. It is native code, so load only files that you trust.
+
+    Args:
+        threads: How many threads a run may use. By default, the CPUs that the process may use.
+        runner: Where it runs: `local`, `exec:COMMAND` as for an emulator, or `ssh://HOST`.
+        verify: Check all the weights against their checksum. By default, samples are checked.
+        assume_unchanged: Promise that nothing writes to the file while the model lives. One that
+            cannot be leased, such as another user's, is then mapped and shared, and not copied.
+    """
+    count, machine = thread_count(threads), machine_named(runner)
+    return Model(
+        open_artefact(path, count, machine, verify=verify, may_change=not assume_unchanged)
+    )
+
+
+def open_artefact(
+    path: StrPath, threads: int, machine: Machine, *, verify: bool = False, may_change: bool = True
+) -> Artefact:
+    with concerning(path), open_for_reading(path) as file:
+        refuse_bad_download(file)
+        contents = _loader.ArtefactFile(file.fileno(), may_change)
+        artefact = Artefact(contents, threads, machine)
+        if verify:
+            contents.verify()
+        else:
+            contents.check()
+        # A library that a back end needs may be missing.
+        if artefact.backends and artefact.is_native:
+            artefact.load()
+        return artefact
+
+
+def architecture_of(path: StrPath) -> str:
+    """Of an artefact, whose weights it does not read."""
+    with concerning(path), open_for_reading(path) as file:
+        return Artefact(_loader.ArtefactFile(file.fileno(), False), 0).architecture
+
+
+def verify_artefact(path: StrPath) -> None:
+    """Loads none of its code."""
+    with concerning(path), open_for_reading(path) as file:
+        refuse_bad_download(file)
+        _loader.ArtefactFile(file.fileno(), True).verify()
+
+
+def thread_count(threads: int | None) -> int:
+    """As the runtime takes it, where 0 is the default."""
+    if threads is None:
+        return 0
+    if not isinstance(threads, SupportsIndex) or not 1 <= index(threads) <= MOST_THREADS:
+        raise Error(f"threads must be an integer from 1 to {MOST_THREADS}, not {threads!r}")
+    return index(threads)

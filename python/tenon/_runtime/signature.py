@@ -1,0 +1,125 @@
+"""A model's inputs and outputs, as users see them and as the plain tensors that executors see."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tenon._core.arrays import dtype_named
+from tenon._runtime.data import Layout
+
+# By the names of inputs. A size that is not fixed has a name.
+Shapes: TypeAlias = Mapping[str, Sequence[int | str]]
+
+ANY_SIZE = "?"
+ANY_SHAPE = ("...",)
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or output. A size that is not fixed is a string: a symbol, or a formula of them.
+
+    For a sequence, `dtype` and `shape` describe each of its tensors. Their sizes may differ, so
+    each is `"?"`, and the shape is `("...",)` if not even the rank is known. For a value of a data
+    type or a tuple, `data_type` is the text of its type, `dtype` is `object`, and `shape` is empty.
+    """
+
+    __module__ = "tenon"
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str, ...]
+    is_sequence: bool = False
+    is_optional: bool = False
+    data_type: str | None = None
+
+    def __str__(self) -> str:
+        if self.data_type is not None:
+            return self.data_type
+        text = f"{self.dtype}[{','.join(map(str, self.shape))}]"
+        text = f"sequence of {text}" if self.is_sequence else text
+        return f"optional {text}" if self.is_optional else text
+
+
+class Part(StrEnum):
+    """What a plain tensor holds of an input or output."""
+
+    TENSOR = "tensor"
+    PRESENCE = "presence"
+    HEAP = "heap"
+    TABLE = "table"
+    ELEMENTS = "elements"
+    STRUCTURE = "structure"
+
+
+@dataclass(frozen=True)
+class Port(TensorInfo):
+    """One plain tensor that an executor takes or returns."""
+
+    part: Part = Part.TENSOR
+    # Of a structure.
+    layout: Layout | None = None
+
+
+@dataclass(frozen=True)
+class Slot:
+    """An input or output, and the neighbouring ports that carry it."""
+
+    info: TensorInfo
+    ports: tuple[Port, ...]
+
+
+@dataclass(frozen=True)
+class Signature:
+    """Of one entry. An imported model has only one, whose name is empty."""
+
+    name: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+
+
+def signatures(description: Mapping[str, Any]) -> tuple[Signature, ...]:
+    """From an artefact's description."""
+    return tuple(
+        Signature(entry["name"], _ports(entry["inputs"]), _ports(entry["outputs"]))
+        for entry in description.get("entries", [{**description, "name": ""}])
+    )
+
+
+def _ports(entries: Sequence[Mapping[str, Any]]) -> tuple[Port, ...]:
+    return tuple(
+        Port(
+            entry["name"],
+            dtype_named(entry["dtype"]),
+            tuple(entry["shape"]),
+            part=Part(entry.get("part", Part.TENSOR)),
+            layout=Layout(entry["name"], entry["types"]) if "types" in entry else None,
+        )
+        for entry in entries
+    )
+
+
+def slots(ports: Sequence[Port]) -> tuple[Slot, ...]:
+    ends = [
+        i + 1
+        for i, port in enumerate(ports)
+        if port.part in (Part.TENSOR, Part.TABLE, Part.STRUCTURE)
+    ]
+    return tuple(_slot(ports[start:end]) for start, end in zip([0, *ends], ends, strict=False))
+
+
+def _slot(ports: Sequence[Port]) -> Slot:
+    if layout := ports[-1].layout:
+        info = TensorInfo(ports[-1].name, np.dtype(object), (), data_type=layout.text)
+        return Slot(info, tuple(ports))
+    is_optional = ports[0].part == Part.PRESENCE
+    is_sequence = ports[-1].part == Part.TABLE
+    elements = ports[is_optional]
+    shape = elements.shape
+    if is_sequence:
+        width = ports[-1].shape[-1]
+        shape = (ANY_SIZE,) * (width - 1) if isinstance(width, int) else ANY_SHAPE
+    info = TensorInfo(elements.name, elements.dtype, shape, is_sequence, is_optional)
+    return Slot(info, tuple(ports))

@@ -1,0 +1,139 @@
+"""Turns the values that users give into plain tensors, and plain tensors into results."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+
+from tenon._core.arrays import Array, as_array
+from tenon._core.cuda_tensors import CudaInput, is_on_cuda
+from tenon._core.errors import InputError, UnsupportedError
+from tenon._runtime.signature import ANY_SHAPE, Slot, TensorInfo
+
+Value: TypeAlias = Array | list[Array] | None
+# A `Value` or a data value. Which depends on the model, so users need not prove it to a checker.
+Result: TypeAlias = Array | Any
+# The plain tensors of one slot, by port.
+Parts: TypeAlias = list[Array]
+
+
+def to_parts(
+    slots: Sequence[Slot],
+    given: Mapping[str, object],
+    taker: str = "the model",
+    *,
+    takes_cuda: bool = False,
+) -> dict[str, Parts | None]:
+    """Checks names, types and ranks; the model itself checks sizes. None is an empty optional."""
+    check_names([slot.info for slot in slots], given, taker)
+    return {slot.info.name: _parts(slot, given.get(slot.info.name), takes_cuda) for slot in slots}
+
+
+def is_plain(slot: Slot) -> bool:
+    return not (slot.info.is_sequence or slot.info.is_optional or slot.ports[-1].layout)
+
+
+def check_names(infos: Sequence[TensorInfo], given: Mapping[str, object], taker: str) -> None:
+    if not isinstance(given, Mapping):
+        raise InputError(f"the inputs must be a dict by name, not a {type(given).__name__}")
+    names = [info.name for info in infos]
+    faults = [f"there is no input {name!r}" for name in given if name not in names]
+    faults += [
+        f"input {info.name!r} is missing"
+        for info in infos
+        if info.name not in given and not info.is_optional
+    ]
+    if faults:
+        listing = ", ".join(map(repr, names)) or "none"
+        raise InputError(f"{'; '.join(faults)} ({taker} takes {listing})")
+
+
+def _parts(slot: Slot, value: object, takes_cuda: bool) -> Parts | None:
+    if takes_cuda and is_plain(slot) and is_on_cuda(value):
+        return [cast(Array, CudaInput(slot.info.name, value))]
+    if layout := slot.ports[-1].layout:
+        return layout.encode(value)
+    info = slot.info
+    if value is None:
+        if info.is_optional:
+            return None
+        raise InputError(f"input {info.name!r} is None, but the model takes {info}")
+    parts = _heap_and_table(info, value) if info.is_sequence else [_checked(info, value)]
+    return [np.array(True), *parts] if info.is_optional else parts
+
+
+def _checked(info: TensorInfo, value: object) -> Array:
+    array = as_array(info.name, value)
+    if array.dtype != info.dtype or (array.ndim != len(info.shape) and info.shape != ANY_SHAPE):
+        found = TensorInfo(info.name, array.dtype, array.shape)
+        verb = "holds" if info.is_sequence else "is"
+        raise InputError(f"input {info.name!r} {verb} {found}, but the model takes {info}")
+    return array if array.flags.aligned else array.copy()
+
+
+def _heap_and_table(info: TensorInfo, value: object) -> Parts:
+    if not isinstance(value, list | tuple):
+        raise InputError(
+            f"input {info.name!r} is a sequence, so it must be a list, not a {type(value).__name__}"
+        )
+    tensors = [_checked(info, item) for item in value]
+    ranks = {tensor.ndim for tensor in tensors}
+    if len(ranks) > 1:
+        raise UnsupportedError(
+            f"input {info.name!r} holds tensors of ranks {sorted(ranks)}, "
+            "but those of a sequence must have one rank"
+        )
+    rank = max(ranks, default=0) if info.shape == ANY_SHAPE else len(info.shape)
+    heap = np.empty(sum(tensor.size for tensor in tensors), info.dtype)
+    table = np.empty((len(tensors), 1 + rank), np.int64)
+    start = 0
+    for row, tensor in zip(table, tensors, strict=True):
+        row[:] = start, *tensor.shape
+        heap[start : start + tensor.size].reshape(tensor.shape)[...] = tensor
+        start += tensor.size
+    return [heap, table]
+
+
+def flattened(slots: Sequence[Slot], values: Mapping[str, Parts | None]) -> list[Array]:
+    """The tensors for all ports, in order."""
+    return [
+        array for slot in slots for array in values[slot.info.name] or _absent(slot, slots, values)
+    ]
+
+
+def _absent(slot: Slot, slots: Sequence[Slot], values: Mapping[str, Parts | None]) -> Parts:
+    """Zeros. A symbol is 0 too, unless another input has it, which it must not contradict."""
+    sizes = {
+        symbol: size
+        for other in slots
+        for port, array in zip(other.ports, values[other.info.name] or (), strict=False)
+        for symbol, size in zip(port.shape, array.shape, strict=True)
+    }
+    return [
+        np.zeros([n if isinstance(n, int) else sizes.get(n, 0) for n in port.shape], port.dtype)
+        for port in slot.ports
+    ]
+
+
+def grouped(slots: Sequence[Slot], arrays: Sequence[Array]) -> list[Parts | None]:
+    """The reverse of `flattened`."""
+    rest = iter(arrays)
+    groups = [(slot.info, list(itertools.islice(rest, len(slot.ports)))) for slot in slots]
+    return [None if info.is_optional and not parts[0] else parts for info, parts in groups]
+
+
+def from_parts(slot: Slot, parts: Parts | None) -> Result:
+    """A sequence's tensors are copies, since rows of the table may overlap in the heap."""
+    if parts is None:
+        return None
+    if layout := slot.ports[-1].layout:
+        return layout.decode(parts)
+    if not slot.info.is_sequence:
+        return parts[-1]
+    heap, table = parts[-2:]
+    return [
+        heap[start : start + math.prod(shape)].reshape(shape).copy()
+        for start, *shape in table.tolist()
+    ]

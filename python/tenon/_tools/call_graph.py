@@ -1,0 +1,65 @@
+"""The calls of kernels in a compiled model, and the data that flows between them.
+
+Names come from the model, so all text here has had its control characters escaped.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from tenon._driver.origins import label_of
+
+
+def printable(text: str) -> str:
+    """Safe on a terminal and, once `<` and its kin are escaped, in XML."""
+    return "".join(x if x.isprintable() else x.encode("unicode_escape").decode() for x in text)
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """Its type has its axes as they are stored. After a branch, it may have several sources."""
+
+    type: str
+    calls: tuple[int, ...]
+    inputs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Call:
+    number: int
+    kernel: str
+    nodes: tuple[str, ...]
+    # Whether it is inside a loop or a branch.
+    is_nested: bool
+    weight_bytes: int
+    reads: tuple[Tensor, ...]
+
+    @property
+    def title(self) -> str:
+        """Several calls may share a kernel."""
+        return f"#{self.number} {self.kernel}"
+
+
+@dataclass(frozen=True)
+class CallGraph:
+    calls: tuple[Call, ...]
+    outputs: tuple[tuple[str, Tensor], ...]
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        outline = json.loads(text)
+        calls = (_call(number, call) for number, call in enumerate(outline["calls"]))
+        outputs = ((printable(output["name"]), _tensor(output)) for output in outline["outputs"])
+        return cls(tuple(calls), tuple(outputs))
+
+
+def _call(number: int, call: Mapping[str, Any]) -> Call:
+    nodes = tuple(printable(label_of(origin)) for origin in call["nodes"])
+    reads = tuple(map(_tensor, call["reads"]))
+    return Call(number, call["kernel"], nodes, call["depth"] > 0, call["weight_bytes"], reads)
+
+
+def _tensor(tensor: Mapping[str, Any]) -> Tensor:
+    inputs = tuple(map(printable, tensor["inputs"]))
+    return Tensor(printable(tensor["type"]), tuple(tensor["calls"]), inputs)

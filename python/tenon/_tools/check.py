@@ -1,0 +1,162 @@
+"""Compares a model with a reference, and looks for the cause of a difference."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from enum import StrEnum
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Self
+
+from tenon._core.errors import Error, InternalError, concerning
+from tenon._core.files import temporary_folder
+from tenon._core.model_files import is_onnx
+from tenon._runtime.model import Model
+from tenon._runtime.values import Value
+from tenon._tools import baseline, compare
+
+
+class Reference(StrEnum):
+    onnxruntime = "onnxruntime"
+    interpreter = "interpreter"
+
+
+@dataclasses.dataclass(frozen=True)
+class Check:
+    """A check of the model at `path`, which was compiled with `keywords`.
+
+    `compile` builds the model again. It takes `path`, and any keywords of `tenon.compile` that
+    should differ. `say` gets the findings, a line at a time.
+    """
+
+    path: Path
+    keywords: Mapping[str, Any]
+    compile: Callable[..., Model]
+    inputs: Mapping[str, Value]
+    against: Reference
+    tolerance: float | None
+    threads: int
+    say: Callable[[str], None]
+
+    def run(self, model: Model) -> bool:
+        """Returns whether Tenon is right.
+
+        Rounding that the keywords ask for is reported, but is no fault.
+        """
+        found = self._results(model)
+        options = {f"--{name}": self.keywords.get(name) for name in ("weights", "precision")}
+        rounding = " ".join(f"{flag} {value}" for flag, value in options.items() if value)
+        if not rounding:
+            return self._agrees(found)
+        plain = self._with(weights=None, precision=None)
+        unrounded = self._results(plain.compile())
+        self.say(f"With {rounding}, against the same model without:")
+        for name, value in found.items():
+            self.say(f"  {name!r} {compare.fault(value, unrounded[name], 0) or 'is unchanged'}")
+        self.say(f"Without {rounding}:")
+        if not plain._agrees(unrounded):
+            return False
+        if options["--weights"] and self.against == Reference.interpreter:
+            return self._agrees_on_rounded_weights()
+        return True
+
+    def _with(self, **changes: object) -> Self:
+        keywords, compile = {**self.keywords, **changes}, partial(self.compile, **changes)
+        return dataclasses.replace(self, keywords=keywords, compile=compile)
+
+    def _agrees_on_rounded_weights(self) -> bool:
+        """The interpreter keeps the level, since rewrites change the weights that are rounded."""
+        compiled = self._with(precision=None, offload=None)
+        interpreted = compiled._with(executor="interpreter")
+        self.say(f"With --weights {self.keywords['weights']} on both sides:")
+        found, expected = (self._results(x.compile()) for x in (compiled, interpreted))
+        return not self._report(found, expected)
+
+    def _report(self, found: Mapping[str, Value], expected: Mapping[str, Value]) -> set[str]:
+        """Says the verdict, and returns the outputs that differ."""
+        faults = self._faults(found, expected)
+        if not faults:
+            share = compare.largest_difference(list(found.values()), list(expected.values()))
+            self.say(f"The outputs agree with {self.against}, to {share:.1e} of their range.")
+            return set()
+        self.say(f"The outputs do not agree with {self.against}:")
+        for name, fault in faults.items():
+            self.say(f"  {name!r} {fault}")
+        return set(faults)
+
+    def _agrees(self, found: Mapping[str, Value]) -> bool:
+        """With the reference. If not, it looks for the cause."""
+        expected = self._expected(self.path)
+        if not (differing := self._report(found, expected)):
+            return True
+        if not is_onnx(self.path):
+            self._name_passes(expected)
+            return False
+        if find_spec("onnx") is None:
+            raise Error("finding the node that differs needs the onnx package: pip install onnx")
+        if not self._name_first_node(differing):
+            self._name_passes(expected)
+        return False
+
+    def _results(self, model: Model) -> dict[str, Value]:
+        """A value of a data type is compared as the sequence of tensors that carry it."""
+        return {
+            slot.info.name: layout.encode(value) if (layout := slot.ports[-1].layout) else value
+            for slot, value in zip(model._outputs, model.run(self.inputs), strict=True)
+        }
+
+    def _expected(self, path: Path) -> dict[str, Value]:
+        if self.against == Reference.onnxruntime:
+            inputs = {**self.inputs, **self.keywords.get("constants", {})}
+            return baseline.onnxruntime_reference(path, inputs, self.threads)
+        plain = self.compile(path=path, opt_level=0, offload=None, executor="interpreter")
+        return self._results(plain)
+
+    def _faults(self, found: Mapping[str, Value], expected: Mapping[str, Value]) -> dict[str, str]:
+        return {
+            name: fault
+            for name, value in found.items()
+            if (fault := compare.fault(value, expected[name], self.tolerance))
+        }
+
+    def _name_first_node(self, outputs: set[str]) -> bool:
+        from tenon._tools.exposed import ExposedModel
+
+        try:
+            with temporary_folder() as folder:
+                exposed = ExposedModel(self.path, outputs, folder)
+                model = self.compile(path=exposed.path)
+                faults = self._faults(self._results(model), self._expected(exposed.path))
+        except InternalError:
+            raise
+        except Error as error:
+            self.say(f"The values inside the model cannot be compared: {error}")
+            return False
+        if not outputs & faults.keys():
+            self.say(
+                "The difference vanishes when every value is made an output, which keeps nodes "
+                "from being fused or rewritten."
+            )
+            return False
+        if (first := exposed.first_to_differ(faults.keys())) is None:
+            self.say("No node makes the outputs that differ.")
+            return False
+        node, output = first
+        self.say(f"The first node that differs is {node}: its output {output!r} {faults[output]}.")
+        return True
+
+    def _name_passes(self, expected: Mapping[str, Value]) -> None:
+        from tenon import _compiler
+
+        disabled = self.keywords.get("disable_passes", [])
+        cured = False
+        for name in _compiler.optional_passes():
+            if name in disabled:
+                continue
+            with concerning(f"with --disable-pass {name}"):
+                found = self._results(self.compile(disable_passes=[*disabled, name]))
+            if not self._faults(found, expected):
+                self.say(f"The outputs agree with --disable-pass {name}.")
+                cured = True
+        if not cured:
+            self.say("No one --disable-pass makes the outputs agree.")

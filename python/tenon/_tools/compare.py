@@ -1,0 +1,73 @@
+"""How far results are from a reference's."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tenon._core.arrays import Array, is_float
+from tenon._runtime.signature import TensorInfo
+from tenon._runtime.values import Value
+
+FLOAT_TOLERANCE = 1e-4
+# Four steps of the type's rounding.
+NARROW_TOLERANCES = {"float16": 2**-8, "bfloat16": 2**-5}
+
+
+def describe(value: Value) -> str:
+    if value is None:
+        return "an empty optional"
+    if isinstance(value, list):
+        return f"a sequence of {len(value)}"
+    return str(TensorInfo("", value.dtype, value.shape))
+
+
+def largest_difference(found: Sequence[Value], expected: Sequence[Value]) -> float:
+    return max(map(difference, found, expected), default=0)
+
+
+def difference(found: Value, expected: Value) -> float:
+    """As a share of each expected tensor's largest magnitude. Infinite if they are not alike."""
+    if found is None or expected is None:
+        return 0 if found is expected else math.inf
+    if describe(found) != describe(expected):
+        return math.inf
+    if isinstance(found, list) or isinstance(expected, list):
+        return largest_difference(list(found), list(expected))
+    with np.errstate(all="ignore"):
+        return _tensor_difference(found, expected)
+
+
+def _tensor_difference(found: Array, expected: Array) -> float:
+    a, b = found.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(b)
+    if not np.array_equal(np.isfinite(a), finite):
+        return math.inf
+    if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
+        return math.inf
+    # At least 1, as float64 cannot tell large integers apart.
+    least = 0 if is_float(found.dtype) else int((found != expected).any())
+    gap = np.abs(a[finite] - b[finite]).max(initial=least)
+    return float(gap / (np.abs(b[finite]).max(initial=0) or 1))
+
+
+def fault(found: Value, expected: Value, tolerance: float | None) -> str | None:
+    """What is wrong, if anything. Without a tolerance, the type decides it."""
+    share = difference(found, expected)
+    if share <= (_usual_tolerance(expected) if tolerance is None else tolerance):
+        return None
+    if describe(found) != describe(expected):
+        return f"is {describe(found)}, not {describe(expected)}"
+    if math.isinf(share) and isinstance(found, list):
+        return "differs in its tensors' shapes, NaNs or infinities"
+    if math.isinf(share):
+        return "differs in its NaNs or infinities"
+    return f"differs by {share:.1e} of its range"
+
+
+def _usual_tolerance(value: Value) -> float:
+    if isinstance(value, list):
+        return max(map(_usual_tolerance, value), default=0)
+    if value is None or not is_float(value.dtype):
+        return 0
+    return NARROW_TOLERANCES.get(value.dtype.name, FLOAT_TOLERANCE)
