@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from support.models import Net, ints, noise
-from support.oracle import assert_agrees, kernel_calls, listing
+from support.oracle import assert_agrees, assert_packs_nothing_at_run_time, kernel_calls, listing
 
 F = np.float32
 
@@ -36,19 +36,18 @@ def test_attention_is_one_kernel_at_any_size():
 @pytest.mark.parametrize(("queries", "keys"), [(2, 8), (77, 77), (150, 1001)])
 def test_attention_of_fixed_size(queries, keys):
     model = attention(queries, keys)
-    assert "chain" in kernel_calls(model)
-    assert "rows" not in kernel_calls(model)
+    assert [name for name in kernel_calls(model) if name != "map"] == ["chain", "contraction"]
     assert_agrees(model, attention_inputs(2, queries, keys))
 
 
 def test_one_query_packs_no_keys_or_values():
-    assert "packing" not in listing(attention(queries=1), "host")
+    assert_packs_nothing_at_run_time(attention(queries=1))
     assert_agrees(attention(queries=1), attention_inputs(2, 1, 45))
 
 
 def test_weights_that_are_an_output_are_not_chained():
     model = attention(expose_weights=True)
-    assert "chain" not in kernel_calls(model)
+    assert [listing(x, "host").count("call chain") for x in (attention(), model)] == [1, 0]
     assert_agrees(model, attention_inputs(2, 9, 20))
 
 

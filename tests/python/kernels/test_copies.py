@@ -1,8 +1,10 @@
 """What needs no kernel that only moves data."""
 
+import re
+
 import pytest
 from support.models import Net, ints, noise
-from support.oracle import assert_agrees, kernel_calls, listing
+from support.oracle import assert_agrees, assert_packs_nothing_at_run_time, kernel_calls, listing
 
 
 def projections(net, x, *widths):
@@ -48,7 +50,9 @@ def test_an_exported_group_norm_keeps_the_channels_last():
         y = net.InstanceNormalization(net.Reshape(x, ints(0, 4, -1)), noise(4), noise(4, seed=1))
         return net.Reshape(y, net.Shape(x))
 
-    assert "[2,4,480]" not in between_convolutions(build)
+    shapes = set(re.findall(r"float32(\[[\d,]+\])", between_convolutions(build)))
+    assert "[2,6,10,32]" in shapes
+    assert "[2,4,480]" not in shapes
 
 
 def test_a_transposed_convolution_keeps_the_channels_last():
@@ -62,5 +66,5 @@ def test_a_reflection_is_made_once_and_not_for_each_tap():
     net = Net()
     x = net.Pad(net.input("x", [1, 32, 30, 30]), ints(0, 0, 1, 1, 0, 0, 1, 1), mode="reflect")
     model = net.model(net.Conv(x, noise(32, 32, 3, 3) / 8))
-    assert "packing" not in listing(model, "host")
+    assert_packs_nothing_at_run_time(model)
     assert_agrees(model, {"x": noise(1, 32, 30, 30)})

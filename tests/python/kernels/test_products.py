@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from support.models import Net, dense_model, ints, noise
-from support.oracle import assert_agrees, listing
+from support.oracle import assert_agrees, assert_packs_nothing_at_run_time, listing
 
 import tenon
 
@@ -41,5 +41,5 @@ def test_the_last_row_of_a_symbolic_count_has_packed_weights():
     net = Net()
     last = net.Slice(net.input("x", [1, "n", 32]), ints(-1), ints(2**63 - 1), ints(1))
     model = net.model(net.MatMul(last, noise(32, 500)))
-    assert "packing" not in listing(model, "host")
+    assert_packs_nothing_at_run_time(model)
     assert_agrees(model, *({"x": noise(1, n, 32)} for n in (1, 4)))

@@ -14,11 +14,15 @@ def convolution(shape, weights, attributes):
     return net.model(net.Add(net.Relu(y), net.Tanh(y)))
 
 
+def uses_winograd(model, **options):
+    return "winograd" in kernel_calls(model, target="x86-64-v3", **options)
+
+
 @pytest.mark.parametrize("name", CONVOLUTIONS)
 def test_fixed_sizes(name):
     shape, weights, attributes = CONVOLUTIONS[name]
     model = convolution(shape, weights, attributes)
-    assert "winograd" in kernel_calls(model, target="x86-64-v3")
+    assert uses_winograd(model)
     assert_agrees(model, {"x": noise(*shape)}, threads=3)
 
 
@@ -26,7 +30,7 @@ def test_fixed_sizes(name):
 def test_symbolic_sizes(name):
     shape, weights, attributes = CONVOLUTIONS[name]
     model = convolution(["n", shape[1], *"hw"[: len(shape) - 2]], weights, attributes)
-    assert "winograd" in kernel_calls(model, target="x86-64-v3")
+    assert uses_winograd(model)
     sizes = [shape, (3, shape[1], *weights[2:]), (1, shape[1], *(n + 1 for n in shape[2:]))]
     assert_agrees(model, *({"x": noise(*size)} for size in sizes), threads=2)
 
@@ -44,7 +48,8 @@ def test_a_run_does_not_see_the_last_runs_inputs():
 
 
 def test_level_one_leaves_it_out():
-    assert "winograd" not in kernel_calls(convolution(*CONVOLUTIONS["3x3"]), opt_level=1)
+    model = convolution(*CONVOLUTIONS["3x3"])
+    assert [uses_winograd(model, opt_level=level) for level in (1, 2)] == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -53,4 +58,4 @@ def test_level_one_leaves_it_out():
     ids=["strided", "depthwise"],
 )
 def test_other_convolutions_are_direct(weights, attributes):
-    assert "winograd" not in kernel_calls(convolution((1, 32, 40, 40), weights, attributes))
+    assert not uses_winograd(convolution((1, 32, 40, 40), weights, attributes))

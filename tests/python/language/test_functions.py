@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from support.cases import floats
-from support.oracle import listing
+from support.oracle import assert_packs_nothing_at_run_time, listing
 from support.programs import EXECUTORS, assert_gives, compiled, module, plain
 
 import tenon
@@ -252,7 +252,7 @@ def test_small_functions_fuse_and_known_closures_leave_no_object():
     export def main(x: float32[n]) { twice(fn(y) { tanh(y) + x }, x) }"""
     host = listing(module(text), "host")
     assert host.count("call ") == 1
-    assert "pack" not in host
+    assert [line.split()[0] for line in host.splitlines()[1:]] == ["bind", "reserve", "call"]
 
 
 def test_a_weight_that_passes_through_a_recursion_is_still_packed():
@@ -263,7 +263,7 @@ def test_a_weight_that_passes_through_a_recursion_is_still_packed():
         }}
         export def main(x: float32[32], n: int64) {{ power(w, x, n) }}"""
     )
-    assert "packing" not in listing(program, "host")
+    assert_packs_nothing_at_run_time(program)
     assert "call contraction" in listing(program, "host")
     assert tenon.compile(program)(np.ones(32, np.float32), 2)[0] == 256
 

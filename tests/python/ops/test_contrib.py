@@ -34,6 +34,17 @@ CASES = [
     contrib("BiasGelu", X, noise(12)),
     contrib("FastGelu", X, noise(12)),
     contrib("QuickGelu", X),
+    contrib("MatMulInteger16", (300 * X).astype(np.int16), (300 * noise(12, 5)).astype(np.int16)),
+    contrib(
+        "MatMulNBits",
+        noise(2, 16),
+        np.arange(0, 240, 10, dtype=np.uint8).reshape(3, 1, 8),
+        noise(3),
+        K=16,
+        N=3,
+        bits=4,
+        block_size=16,
+    ),
     contrib(
         "FusedMatMul", noise(5, 2, 3), noise(2, 7, 5), transA=1, transB=1, transBatchA=1, alpha=0.5
     ),

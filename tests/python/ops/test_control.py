@@ -11,8 +11,6 @@ from support.text_models import EXECUTIONS, parse
 
 import tenon
 
-OPERATORS = ["If", "Loop", "Scan"]
-
 YES, NO = np.array(True), np.array(False)
 
 MODELS = {

@@ -50,7 +50,7 @@ def test_a_running_sum_of_sizes_is_known_at_compile_time():
     net = Net()
     ends = net.CumSum(net.Shape(net.input("x", ["rows", 3])), np.int64(0))
     model = net.model(net.ConstantOfShape(ends))
-    assert "scan" not in kernel_calls(model)
+    assert len(kernel_calls(model)) == 1
     assert_agrees(model, {"x": noise(2, 3)}, {"x": noise(5, 3)})
 
 

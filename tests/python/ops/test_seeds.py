@@ -1,5 +1,6 @@
 """Random numbers repeat for each new context if they have a seed, and otherwise never."""
 
+import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -127,4 +128,5 @@ def test_the_tuner_takes_no_candidate_for_wrong(tmp_path):
     onnx.save(noisy_layer(), tmp_path / "m.onnx")
     log = tmp_path / "m.log"
     run_alone(TENON, "tune", tmp_path / "m.onnx", "-o", log, "--trials", 3, "--strategy", "random")
-    assert "wrong" not in log.read_text()
+    records = map(json.loads, log.read_text().splitlines())
+    assert {record["status"] for record in records if "status" in record} == {"ok"}

@@ -6,20 +6,6 @@ from support.text_models import EXECUTIONS, parse
 
 import tenon
 
-OPERATORS = [
-    *(
-        "ConcatFromSequence",
-        "SplitToSequence",
-        "Optional",
-        "OptionalGetElement",
-        "OptionalHasElement",
-    ),
-    *(
-        f"Sequence{name}"
-        for name in ("At", "Construct", "Empty", "Erase", "Insert", "Length", "Map")
-    ),
-]
-
 MODELS = {
     "edits-at-run-time-positions": (
         """(float[a,2] x, float[b,2] y, int64 p) => (float[c,2] one, float[d,2] all, int64 n) {

@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 from support.models import Net, cnn_model, ints, noise
-from support.oracle import assert_agrees, kernel_calls, listing
+from support.oracle import assert_agrees, assert_packs_nothing_at_run_time, kernel_calls, listing
 
 from tenon import _compiler
 
@@ -32,7 +32,7 @@ def test_shape_arithmetic_needs_no_kernel():
 
     model = checked(build, ("n", 8))
     assert len(kernel_calls(model)) == 1
-    assert "int64" not in listing(model, "formulas")
+    assert set(re.findall(r"\b([a-z]+\d+)\[", listing(model, "formulas"))) == {"float32"}
 
 
 def test_common_nodes_are_merged():
@@ -58,7 +58,8 @@ def conv_and_norm(net, x, *bias, group=1):
 @pytest.mark.parametrize("bias", [(), (noise(4),)])
 def test_batch_norm_is_folded(bias, group):
     model = checked(lambda net, x: conv_and_norm(net, x, *bias, group=group)[1], (1, 4, 6, 6))
-    assert "batch_norm" not in operators(model)
+    # A "mul" scales the weights.
+    assert operators(model) in (["conv"], ["mul", "conv"])
 
 
 def test_batch_norm_stays_if_the_convolution_is_needed_too():
@@ -211,4 +212,4 @@ def test_weights_are_packed_beforehand_though_the_depth_is_a_sum_of_sizes():
     joined = net.Concat(net.input("x", [3, "a"]), net.input("y", [3, "b"]), axis=1)
     model = net.model(net.MatMul(joined, noise(40, 24)))
     assert_agrees(model, {"x": noise(3, 15), "y": noise(3, 25)})
-    assert "packing" not in listing(model, "host")
+    assert_packs_nothing_at_run_time(model)

@@ -17,7 +17,6 @@ from support.oracle import assert_same, compile_guarded
 
 F, U8, S8 = np.float32, np.uint8, np.int8
 SIGNS = list(itertools.product([U8, S8], repeat=2))
-OPERATORS = ["MatMulInteger16"]
 each_target = pytest.mark.parametrize("target", INTEGER_TARGETS)
 
 

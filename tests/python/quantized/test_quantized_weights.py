@@ -17,7 +17,6 @@ from support.oracle import reference
 import tenon
 
 F, U8 = np.float32, np.uint8
-OPERATORS = ["MatMulNBits"]
 
 
 def packed(values, bits):

@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 
 import tenon
+from support.models import Net
 from tenon import _compiler
 from tenon._driver.source import Source
 from tenon.offload._registry import native_backends
@@ -70,3 +71,10 @@ def kernel_calls(model, **options):
     """The template of each kernel that a run calls."""
     lines = listing(model, "host", **options).splitlines()
     return [line.split()[1].split("_")[0] for line in lines if line.startswith("call ")]
+
+
+def assert_packs_nothing_at_run_time(model):
+    """A matmul of two inputs is the control: it must pack one, so the listing has that word."""
+    net = Net()
+    control = net.model(net.MatMul(net.input("a", [64, 64]), net.input("b", [64, 64])))
+    assert ["# packing" in listing(x, "host") for x in (control, model)] == [True, False]

@@ -312,7 +312,7 @@ def test_names_stay_text():
     x = te.placeholder(["n\n*/"], name="x\n*/")
     source = te.Function([x], te.compute(x.shape, lambda i: -x[i], name="y\n*/"))
     assert tenon.compile(source)(np.float32([2])) == -2
-    assert "y\n" not in listing(source, "fused")
+    assert r"'y\x0a*/'" in listing(source, "fused")
 
 
 def test_the_example_runs():
