@@ -1,5 +1,6 @@
 #include "expressions.h"
 
+#include "driver/options.h"
 #include "errors.h"
 #include "graph/module.h"
 #include "jobs.h"
@@ -20,17 +21,17 @@ Definition to_definition(const Flattened& flattened) {
 }
 
 Module import_expressions(const Flattened& flattened, const Inputs& inputs,
-                          const std::vector<std::string>& outputs, const Shapes& shapes,
-                          const Arrays& constants) {
+                          const std::vector<std::string>& outputs,
+                          const driver::Settings& settings) {
   const auto declared = map(inputs, [](const auto& input) {
     const auto& [name, type, sizes] = input;
     return DeclaredInput{name, dtype_named(type).value(), sizes};
   });
-  const Bindings bindings = to_bindings(shapes, constants);
   const Definition definition = to_definition(flattened);
   return as_job("reading the model", [&] {
     Builder b;
-    const Values results = add_definition(b, definition, add_inputs(b, declared, bindings), true);
+    const Values results =
+        add_definition(b, definition, add_inputs(b, declared, settings.bindings), true);
     for (size_t i = 0; i < results.size(); ++i) b.output(outputs.at(i), results[i]);
     return module_of(std::move(b).finish());
   });

@@ -1,15 +1,16 @@
 #include "files.h"
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include "errors.h"
-#include "loader/header.h"
-#include "loader/outputs.h"
-#include "support/draft.h"
-#include "unlocked.h"
+#include "jobs.h"
+#include "loader/save.h"
+#include "support/atomic_file.h"
+#include "support/formats.h"
 
 namespace tenon::python {
 namespace {
@@ -47,26 +48,25 @@ void bind_files(nb::module_& module) {
       .def("symbol_prefix", &ArtefactFile::symbol_prefix)
       .def("check", &ArtefactFile::check, unlocked)
       .def("verify", &ArtefactFile::verify, unlocked)
-      .def("header", library_header);
-  nb::class_<Draft>(module, "Draft")
+      .def("save", [](const ArtefactFile& own, const Path& path) {
+        as_job("saving the model", [&] { save_library(own, path); });
+      });
+  nb::class_<AtomicFile>(module, "AtomicFile")
       .def(nb::init<Path, unsigned>())
-      .def_prop_ro("descriptor", &Draft::descriptor)
-      .def("finish", &Draft::finish, unlocked)
-      .def("close", &Draft::close);
+      .def_prop_ro("descriptor", &AtomicFile::descriptor)
+      .def("finish", &AtomicFile::finish, unlocked)
+      .def("close", &AtomicFile::close);
   nb::class_<TemporaryPath>(module, "TemporaryPath")
       .def(nb::init<Path>())
       .def_prop_ro("path", &TemporaryPath::get)
       .def("remove", &TemporaryPath::remove);
-  nb::enum_<OutputKind>(module, "OutputKind")
-      .value("SHARED_LIBRARY", OutputKind::SharedLibrary)
-      .value("STATIC_LIBRARY", OutputKind::StaticLibrary)
-      .value("SOURCE", OutputKind::Source);
   module.def("memory_file", [] { return memory_file().release(); });
   module.def("choose_suffix", choose_suffix);
-  module.def("check_output", check_output);
-  module.def("header_beside", header_beside);
-  module.def("portable_prefix", portable_prefix);
-  module.def("portable_header", portable_header);
+  module.def("check_output",
+             [](const Path& path, bool is_source) { check_output(path, is_source); });
+  module.def("reader_of", [](const Path& path) { return reader_of(path); });
+  module.def("bad_download",
+             [](const nb::bytes& start) { return bad_download({start.c_str(), start.size()}); });
 }
 
 }  // namespace tenon::python

@@ -4,7 +4,7 @@
 
 namespace tenon::python {
 
-/// Artefacts' files and headers, drafts, and temporary files.
+/// Adds artefacts' files, atomic writes, temporary files and the tests of a file's format.
 void bind_files(nanobind::module_& module);
 
 }  // namespace tenon::python

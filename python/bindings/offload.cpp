@@ -18,7 +18,7 @@ namespace {
 using offload::Backend;
 using Strings = std::vector<std::string>;
 
-/// Is given a description.
+/// A Python function that takes a match or a region, as JSON, and its constants.
 template <typename Result>
 using Reader = std::function<Result(std::string, std::map<int, Module>)>;
 

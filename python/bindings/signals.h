@@ -8,8 +8,8 @@
 
 namespace tenon::python {
 
-/// Lets Python handle its signals during work that has released the GIL. True if a handler has
-/// raised, as that of Ctrl-C does; `translate_errors` then keeps its exception.
+/// Lets Python handle its signals during work that has released the GIL. Returns true if a handler
+/// has raised, as that of Ctrl-C does; `translate_errors` then keeps its exception.
 inline bool is_interrupted() {
   // Taking the GIL may mean a wait for another thread.
   constexpr int64_t kMilliseconds = 200;

@@ -26,16 +26,10 @@ Array to_array(const Tensor& tensor) {
           nb::steal<nb::bytes>(copy)};
 }
 
-Bindings to_bindings(const Shapes& shapes, const Arrays& constants) {
-  Bindings bindings{shapes, {}};
-  for (const auto& [name, array] : constants) {
-    if (!dtype_named(std::get<0>(array))) {
-      throw Error(ErrorKind::Input, "constant {} has type {}, which no model takes", quote(name),
-                  std::get<0>(array));
-    }
-    bindings.constants.emplace(name, to_tensor(array));
-  }
-  return bindings;
+std::map<std::string, Tensor> to_tensors(const Arrays& arrays) {
+  std::map<std::string, Tensor> tensors;
+  for (const auto& [name, array] : arrays) tensors.emplace(name, to_tensor(array));
+  return tensors;
 }
 
 }  // namespace tenon::python

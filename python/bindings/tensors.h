@@ -15,10 +15,9 @@ namespace nb = nanobind;
 /// A tensor crosses as its type's name, its shape and its row-major bytes.
 using Array = std::tuple<std::string, Integers, nb::bytes>;
 using Arrays = std::map<std::string, Array>;
-using Shapes = std::map<std::string, Dimensions>;
 
 Tensor to_tensor(const Array& array);
 Array to_array(const Tensor& tensor);
-Bindings to_bindings(const Shapes& shapes, const Arrays& constants);
+std::map<std::string, Tensor> to_tensors(const Arrays& arrays);
 
 }  // namespace tenon::python

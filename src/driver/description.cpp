@@ -5,7 +5,7 @@
 
 #include "support/ranges.h"
 
-namespace tenon {
+namespace tenon::driver {
 namespace {
 
 using Json = nlohmann::ordered_json;
@@ -36,7 +36,7 @@ Json describe_entry(const Entry& entry) {
 
 }  // namespace
 
-std::string describe(const Module& module, const CompileOptions& options, const Variants& variants,
+std::string describe(const Module& module, const Settings& settings,
                      const std::vector<std::string>& backends) {
   Json entries;
   Json appending;
@@ -47,16 +47,17 @@ std::string describe(const Module& module, const CompileOptions& options, const 
       appending[entry.name] = entry.caches;
     }
   }
+  const Variants& variants = settings.variants;
   std::istringstream features{variants.back().processor.features};
   Json description = {
       {"format", kFormatVersion},
-      {"name", options.name},
+      {"name", settings.name},
       {"target", join(variants, ",", [](const Target& variant) { return variant.name; })},
       {"architecture", variants[0].processor.architecture},
       {"features", std::vector(std::istream_iterator<std::string>(features), {})},
       {"inputs", entries[0]["inputs"]},
       {"outputs", entries[0]["outputs"]},
-      {"state", options.state},
+      {"state", settings.state},
   };
   if (!module.entries[0].name.empty()) description["entries"] = entries;
   if (!backends.empty()) description["offload"] = backends;
@@ -64,4 +65,4 @@ std::string describe(const Module& module, const CompileOptions& options, const 
   return description.dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 
-}  // namespace tenon
+}  // namespace tenon::driver

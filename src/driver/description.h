@@ -1,12 +1,11 @@
 #pragma once
 
-#include "driver/pipeline.h"
-#include "target/target.h"
+#include "driver/options.h"
 
-namespace tenon {
+namespace tenon::driver {
 
-/// What an artefact says of itself, as JSON. `docs/artefacts.md` has the format.
-std::string describe(const Module& module, const CompileOptions& options, const Variants& variants,
+/// Returns an artefact's description, as JSON. `docs/artefacts.md` has the format.
+std::string describe(const Module& module, const Settings& settings,
                      const std::vector<std::string>& backends = {});
 
-}  // namespace tenon
+}  // namespace tenon::driver

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <numeric>
 
-namespace tenon {
+namespace tenon::driver {
 namespace {
 
 constexpr int64_t kBytesOfALargeModel = 2'000'000'000;
-/// One part in so many of its bytes may grow.
-constexpr int64_t kParts = 10;
+/// In a large model, at most a tenth of the bytes of weights may be stored in a larger form.
+constexpr int64_t kShareDivisor = 10;
 
 void list_constants(const Graph& graph, Integers& sizes) {
   for (const Node& node : graph.nodes) {
@@ -27,7 +27,7 @@ GrowthLimit::GrowthLimit(const FusedModule& module) {
   if (total < kBytesOfALargeModel) return;
   std::ranges::sort(sizes);
   auto next = sizes.begin();
-  for (int64_t room = total / kParts; *next <= room; ++next) room -= *next;
+  for (int64_t room = total / kShareDivisor; *next <= room; ++next) room -= *next;
   too_large_ = *next;
 }
 
@@ -38,4 +38,4 @@ bool GrowthLimit::allows(const Kernel& kernel) const {
   });
 }
 
-}  // namespace tenon
+}  // namespace tenon::driver

@@ -2,10 +2,10 @@
 
 #include "kernel/fused.h"
 
-namespace tenon {
+namespace tenon::driver {
 
-/// Which kernels may store their weights in a form that is several times as large. In a large
-/// model only those with the smallest weights may, so that it still fits in memory.
+/// Decides which kernels may store their weights in a form that is several times as large. In a
+/// large model only those with the smallest weights may, so that it still fits in memory.
 class GrowthLimit {
  public:
   explicit GrowthLimit(const FusedModule& module);
@@ -13,8 +13,8 @@ class GrowthLimit {
   bool allows(const Kernel& kernel) const;
 
  private:
-  /// A constant of so many bytes may not grow.
+  /// The size in bytes of the smallest constant that may not grow.
   int64_t too_large_ = INT64_MAX;
 };
 
-}  // namespace tenon
+}  // namespace tenon::driver

@@ -7,12 +7,12 @@
 #include "support/ranges.h"
 #include "support/stable_file.h"
 
-namespace tenon {
+namespace tenon::driver {
 namespace {
 
 constexpr std::string_view kArchiveMark = "!<arch>\n";
 
-/// A member's name, time, owner, group, mode and size.
+/// The header of an archive's member: its name, time, owner, group, mode and size.
 std::string member_head(std::string_view name, size_t bytes) {
   return text("{:<16}{:<12}{:<6}{:<6}{:<8}{:<10}`\n", name, 0, 0, 0, 644, bytes);
 }
@@ -23,7 +23,7 @@ std::string big_endian(size_t number) {
   return bytes;
 }
 
-/// The member by which a linker finds symbols, all of which the next member defines.
+/// The archive's symbol table. The next member defines all the symbols.
 std::string index_of(const std::vector<std::string>& symbols) {
   std::string names = join(symbols, "", [](const std::string& name) { return name + '\0'; });
   names.resize(round_up(std::ssize(names), 2));
@@ -88,4 +88,4 @@ void write_static_library(const codegen::Objects& objects, int shared_library, i
   write_at(descriptor, std::ssize(start), weights);
 }
 
-}  // namespace tenon
+}  // namespace tenon::driver

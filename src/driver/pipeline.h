@@ -1,74 +1,45 @@
 #pragma once
 
-#include <map>
-#include <string>
-#include <vector>
+// The stages between a module and its programs, in order. Each returns its IR.
 
-#include "codegen/llvm/linker.h"
-#include "codegen/source/backend.h"
-#include "driver/task.h"
-#include "graph/module.h"
-#include "offload/backend.h"
-#include "support/progress.h"
+#include "driver/chooser.h"
+#include "host/program.h"
+#include "host/weights.h"
+#include "kernel/fused.h"
+#include "offload/offload.h"
+#include "support/error.h"
+#include "support/job.h"
 
-namespace tenon {
+namespace tenon::driver {
 
-struct CompileOptions {
-  /// The prefix of the artefact's C symbols.
-  std::string name = "model";
-  std::string target = "host";
-  int opt_level = 2;
-  std::vector<std::string> disabled_passes;
-  /// For each input that a session feeds, the output that it takes from the last run.
-  std::map<std::string, std::string> state;
-  /// The format to store weights in, and the type to multiply in. Empty for the model's own.
-  std::string weights;
-  std::string precision;
-  /// By priority.
-  offload::Backends backends;
-  /// If set, it is asked about each task in turn.
-  std::function<Parameters(Task)> parameters;
-  /// Whether the VM runs the host program, which otherwise becomes native code.
-  bool vm = false;
-  /// Whether the artefact records the time of each kernel.
-  bool profile = false;
-  /// For tests: whether a kernel that reaches outside a buffer faults. It is slow.
-  bool guard = false;
-  /// For comparing builds: whether random numbers with no seed are drawn as if they had one.
-  bool seeds_all = false;
-  Progress progress = [](std::string_view, int64_t, int64_t) {};
-};
-
-/// A file's stem, made into a name for its model.
-std::string default_name(std::string_view stem);
+/// Rewrites the graphs of operators.
+Module simplify_graphs(Module module, const Settings& settings);
+/// Hands regions to the back ends, if there are any.
+Module offload_regions(Module module, const Settings& settings, offload::Offloader& offloader);
+/// Expands the operators into formulas, and optimises those. With `for_sessions` it may add
+/// entries.
+Module lower_to_formulas(Module module, const Settings& settings, bool for_sessions);
+/// Groups the formulas into kernels.
+FusedModule fuse_kernels(Module module, const Settings& settings, const Target& target);
+/// Gives each kernel loops, and each tensor a place. With no `chooser`, kernels take their
+/// defaults.
+host::Program schedule_kernels(FusedModule fused, const Settings& settings, const Target& target,
+                               host::Weights& weights, Chooser* chooser);
 
 /// The passes that can be disabled, in the order that they run.
-std::vector<std::string_view> optional_passes();
+const std::vector<std::string_view>& optional_passes();
 
-/// Whether the target can multiply in the precision that is asked for, if one is.
-bool has_precision(const CompileOptions& options);
+/// Runs one step of a compilation. It reports progress, and names the step in an internal error.
+template <typename Step>
+auto run_step(const Settings& settings, std::string_view name, const Step& step) {
+  check_stop();
+  settings.progress(name, 0, 1);
+  try {
+    return run_activity(text("compiling the model, in the step '{}'", name), step);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::Internal) throw;
+    throw error.within(text("a bug in Tenon's step '{}'", name));
+  }
+}
 
-/// What is known of an artefact beside its file.
-struct Compiled {
-  /// If it is for profiling.
-  std::string outline;
-  /// Of a library.
-  codegen::Objects objects = {};
-  /// Of C source.
-  source::Needs needs = {};
-};
-
-/// Writes a shared library, or C source less its header, to an empty file.
-Compiled compile(Module module, const CompileOptions& options, int descriptor);
-
-/// The model as text at one of the stages graph, offload, formulas, fused, host, bytecode, loops,
-/// llvm, asm and source.
-std::string show(Module module, const CompileOptions& options, std::string_view stage);
-
-/// The calls of kernels that `compile` would make for its best variant; see `driver/outline.h`.
-std::string outline(Module module, const CompileOptions& options);
-
-/// The module of formulas that `compile` would make kernels of.
-Module optimize(Module module, const CompileOptions& options);
-
-}  // namespace tenon
+}  // namespace tenon::driver

@@ -3,7 +3,7 @@
 #include "graph/builder.h"
 #include "support/ranges.h"
 
-namespace tenon {
+namespace tenon::driver {
 namespace {
 
 Graph probe(const std::function<Value(Builder& b, Value x)>& compute) {
@@ -48,4 +48,4 @@ Graph memory_probe() {
   });
 }
 
-}  // namespace tenon
+}  // namespace tenon::driver

@@ -5,7 +5,7 @@
 
 #include "graph/graph.h"
 
-namespace tenon {
+namespace tenon::driver {
 
 constexpr int64_t kProbeRow = 4096;
 
@@ -14,4 +14,4 @@ Graph arithmetic_probe();
 /// Does nothing but read its input.
 Graph memory_probe();
 
-}  // namespace tenon
+}  // namespace tenon::driver

@@ -1,22 +1,29 @@
 #pragma once
 
-#include "schedule/schedule.h"
+#include "driver/workload.h"
+#include "graph/origin.h"
 
-namespace tenon {
+namespace tenon::driver {
 
-/// One call of a kernel, as whoever sets its parameters sees it.
+/// A tuning task: one call of a kernel, as whoever sets its parameters sees it.
 struct Task {
   Kernel kernel;
   Origins origins;
   Target target;
   Numerics numerics;
+  /// Identifies the workload in a tuning log; see `driver/workload.h`.
+  std::string key = workload_key(kernel, numerics);
 
-  /// The same for tasks that have the same choices, in any process.
-  std::string identity() const;
-  /// The name of the template that the answers lead to. It writes no loops, and so is quick.
-  std::string decide(Decider& decider) const;
-  /// Of a kernel for a single row: the one for any number, whose packed weights it may share.
-  std::optional<Task> general() const;
+  /// Makes the template's decisions, and returns its name. It writes no loops, and so is quick.
+  std::string decide(Decider& decider) const {
+    return decide_kernel(kernel, target, numerics, decider);
+  }
+
+  /// For a GEMV kernel, returns the task for any number of rows, whose packed weights it may share.
+  std::optional<Task> general() const {
+    if (kernel.general == nullptr) return std::nullopt;
+    return Task{*kernel.general, origins, target, numerics};
+  }
 };
 
-}  // namespace tenon
+}  // namespace tenon::driver

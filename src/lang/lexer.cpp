@@ -19,6 +19,8 @@ bool is_letter(char byte) { return is_identifier({&byte, 1}); }
 
 }  // namespace
 
+bool is_keyword(std::string_view word) { return contains(kKeywords, word); }
+
 Lexer::Lexer(const Source& source) : at_{&source}, next_(scan()) {}
 
 Token Lexer::take() { return std::exchange(next_, scan()); }
@@ -78,7 +80,7 @@ Token Lexer::scan() {
   if (length > 0) {
     const std::string word = advance(length);
     if (is_number || word == "inf" || word == "nan") return {Token::Kind::Number, start, word};
-    return {contains(kKeywords, word) ? Token::Kind::Symbol : Token::Kind::Name, start, word};
+    return {is_keyword(word) ? Token::Kind::Symbol : Token::Kind::Name, start, word};
   }
   if (contains(kPairs, all.substr(at_.offset, 2))) return {Token::Kind::Symbol, start, advance(2)};
   if ((ahead() & 0x80) != 0)

@@ -56,6 +56,8 @@ class Lexer {
   Token next_;
 };
 
+bool is_keyword(std::string_view word);
+
 /// Any bytes, as a `Text` token.
 std::string to_literal(std::string_view bytes);
 

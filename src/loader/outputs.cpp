@@ -1,7 +1,7 @@
 #include "loader/outputs.h"
 
 #include "loader/header.h"
-#include "support/draft.h"
+#include "support/atomic_file.h"
 #include "support/error.h"
 #include "support/ranges.h"
 

@@ -64,14 +64,14 @@ def check_output(path: StrPath, *, is_source: bool) -> _loader.OutputKind:
 def require_writable(path: StrPath) -> None:
     """Raises now what `written_whole` would raise after the work."""
     with concerning(f"cannot write {path}"):
-        _loader.Draft(_checked(path), 0o600).close()
+        _loader.AtomicFile(_checked(path), 0o600).close()
 
 
 @contextmanager
 def written_whole(path: StrPath, mode: int = 0o666) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once all of it is written."""
     name = _checked(path)
-    with concerning(f"cannot write {path}"), closing(_loader.Draft(name, mode)) as draft:
+    with concerning(f"cannot write {path}"), closing(_loader.AtomicFile(name, mode)) as draft:
         with open(draft.descriptor, "wb", closefd=False) as file:
             yield file
         draft.finish()

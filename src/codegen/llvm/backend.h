@@ -1,6 +1,6 @@
 #pragma once
 
-// This and `linker.h` are for the rest of the compiler. They include nothing of LLVM's.
+// The LLVM back end's interface. Neither this header nor `linker.h` includes any of LLVM's.
 
 #include <string>
 
@@ -19,23 +19,23 @@ struct Variant {
 struct Library {
   /// The prefix of the exported functions.
   std::string name;
-  /// The best comes first. A context takes the first that its CPU can run.
+  /// The best variant comes first. A context takes the first that its CPU can run.
   const std::vector<Variant>& variants;
-  /// What goes into the description section.
+  /// The JSON for the description section.
   std::string description;
   /// Whether each call of a kernel records an event.
   bool is_profiled;
   /// Whether the host program stays bytecode.
   bool runs_in_vm;
   const Progress& progress;
-  /// What the regions of back ends need.
+  /// What must be linked in for offloaded regions and for a GPU.
   std::vector<offload::Linkage> linkages;
   /// For a GPU: each kernel as its driver takes it, and the size of the weights to upload.
   std::vector<std::string> shaders;
   int64_t weight_bytes;
 };
 
-/// The kernels and the host programs. `linker.h` makes libraries of them.
+/// Compiles the kernels and the host programs. `linker.h` makes libraries of the result.
 Objects compile_objects(const Library& library);
 
 /// The optimised LLVM IR, or the assembly, of the kernels and the host program.

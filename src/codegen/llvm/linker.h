@@ -20,11 +20,11 @@ struct Objects {
 /// The name of one of `Objects::functions` in the files.
 std::string hidden_symbol(const std::string& name, const std::string& function);
 
-// Both add the runtime, export the functions as `loader/symbols.h` names them, and run LLD within
+// Both functions add the runtime, export the functions as `loader/symbols.h` names them, and run LLD within
 // this process. The fingerprint does not change the size of the result.
 
 std::string link_shared_library(const Objects& objects, uint64_t fingerprint);
-/// One object file, in which every global symbol starts with the name.
+/// Returns one object file, in which every global symbol starts with the name.
 std::string link_relocatable(const Objects& objects, uint64_t fingerprint);
 
 }  // namespace tenon::codegen

@@ -10,18 +10,18 @@ namespace tenon {
 
 /// An empty file that takes the place of `target` once it is finished. Until then it has no name,
 /// so it vanishes with the process. The errors leave naming the target to the caller.
-class Draft {
+class AtomicFile {
  public:
-  Draft(const std::filesystem::path& target, unsigned mode);
+  AtomicFile(const std::filesystem::path& target, unsigned mode);
 
   int descriptor() const { return descriptor_.get(); }
   void finish();
-  /// What the destructor does.
+  /// Discards the file unless it is finished, as the destructor does.
   void close();
 
  private:
   std::filesystem::path target_;
-  /// Only on a file system that has no O_TMPFILE, such as NFS.
+  /// The file has a name only on a file system that has no O_TMPFILE, such as NFS.
   std::optional<TemporaryPath> name_;
   Descriptor descriptor_;
 };

@@ -1,4 +1,4 @@
-#include "driver/outline.h"
+#include "driver/call_graph.h"
 
 #include <map>
 #include <nlohmann/json.hpp>
@@ -7,15 +7,15 @@
 #include "expr/arithmetic.h"
 #include "support/ranges.h"
 
-namespace tenon {
+namespace tenon::driver {
 namespace {
 
 using host::Place;
 using Json = nlohmann::ordered_json;
 
-class Outliner {
+class CallGraphBuilder {
  public:
-  explicit Outliner(const host::Program& program) : program_(program) {}
+  explicit CallGraphBuilder(const host::Program& program) : program_(program) {}
 
   Json run() {
     Json outputs = Json::array();
@@ -114,8 +114,8 @@ class Outliner {
 
 }  // namespace
 
-std::string outline_of(const host::Program& program) {
-  return Outliner(program).run().dump(-1, ' ', true, Json::error_handler_t::replace);
+std::string call_graph_of(const host::Program& program) {
+  return CallGraphBuilder(program).run().dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 
-}  // namespace tenon
+}  // namespace tenon::driver

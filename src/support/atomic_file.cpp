@@ -1,4 +1,4 @@
-#include "support/draft.h"
+#include "support/atomic_file.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -7,7 +7,7 @@
 
 namespace tenon {
 
-Draft::Draft(const std::filesystem::path& target, unsigned mode) {
+AtomicFile::AtomicFile(const std::filesystem::path& target, unsigned mode) {
   try {
     target_ = follow_links(target);
     if (exists(target_) && !is_regular_file(target_)) general_error("it is not a regular file");
@@ -22,14 +22,14 @@ Draft::Draft(const std::filesystem::path& target, unsigned mode) {
   descriptor_ = Descriptor(number);
 }
 
-void Draft::finish() {
+void AtomicFile::finish() {
   const auto link_as = [&](const std::filesystem::path& name) {
     const std::string own = descriptor_.path();
     return linkat(AT_FDCWD, own.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
   };
   if (fsync(descriptor()) != 0) general_error("{}", last_failure());
   if (!name_ && link_as(target_)) return close();
-  // A link cannot replace a file, so the draft has a name of its own between two system calls.
+  // A link cannot replace a file, so this one has a temporary name between two system calls.
   const std::filesystem::path name = name_ ? name_->get() : target_.parent_path() / fresh_name();
   if ((!name_ && !link_as(name)) || rename(name.c_str(), target_.c_str()) != 0) {
     const std::string cause = last_failure();
@@ -39,7 +39,7 @@ void Draft::finish() {
   close();
 }
 
-void Draft::close() {
+void AtomicFile::close() {
   descriptor_ = {};
   name_.reset();
 }

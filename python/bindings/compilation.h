@@ -4,6 +4,7 @@
 
 namespace tenon::python {
 
-void bind_tasks(nanobind::module_& module);
+/// Adds the driver's options, settings and stages.
+void bind_compilation(nanobind::module_& module);
 
 }  // namespace tenon::python

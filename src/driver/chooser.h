@@ -1,0 +1,44 @@
+#pragma once
+
+#include "driver/options.h"
+#include "driver/task.h"
+
+namespace tenon::driver {
+
+/// The parameter that sets the width of packed weights.
+constexpr const char* kPackingParameter = "vectors";
+
+struct ChosenTask {
+  Task task;
+  Parameters parameters;
+};
+
+/// Gives each kernel call of one build its parameters: those of the tuner's plan, or those set by
+/// hand, or a log's. Whatever is left out gets its default.
+class Chooser {
+ public:
+  explicit Chooser(const Settings& settings);
+
+  Parameters choose(Task task);
+  /// Refuses parameters that no kernel took, and reports how the log matched. Returns every task.
+  std::vector<ChosenTask> finish() &&;
+
+ private:
+  Parameters look_up(const Task& task);
+  std::optional<Parameters> by_hand(const Task& task);
+  Parameters from_log(const Task& task);
+  void report_on_log() const;
+
+  const Settings& settings_;
+  std::vector<ChosenTask> tasks_;
+  /// By key, how many calls have been answered.
+  std::map<std::string, size_t> calls_;
+  /// For each name in `Settings::parameters` that no kernel has taken so far, the reason.
+  std::map<std::string, std::string> unused_;
+  /// By key and target, the records of the log that were applied, and whether each has parameters.
+  std::map<std::pair<std::string, std::string>, bool> matched_;
+  /// By key, why the log's parameters are illegal.
+  std::map<std::string, std::string> misfits_;
+};
+
+}  // namespace tenon::driver

@@ -1,0 +1,126 @@
+#include "driver/options.h"
+
+#include <cstdio>
+
+#include "driver/pipeline.h"
+#include "lang/source.h"
+#include "offload/dnnl/dnnl.h"
+#include "support/file.h"
+#include "support/ranges.h"
+
+namespace tenon::driver {
+namespace {
+
+/// Makes a file's stem into a name for its model.
+std::string default_name(std::string_view stem) {
+  if (stem.empty()) return "model";
+  std::string name;
+  for (const char byte : stem) {
+    if (!lang::continues_character(byte))
+      name += is_identifier(std::string{'_', byte}) ? byte : '_';
+  }
+  return is_identifier(name) && name[0] != '_' && name != "tenon" ? name : "model_" + name;
+}
+
+Tensor to_tensor(const std::string& name, Constant constant) {
+  const std::optional<DType> dtype = dtype_named(constant.dtype);
+  if (!dtype || *dtype == DType::Index || *dtype == DType::Object) {
+    throw Error(ErrorKind::Input, "constant {} has type {}, which no model takes", quote(name),
+                constant.dtype);
+  }
+  const int64_t bytes = element_count(constant.shape) * byte_size(*dtype);
+  if (std::ssize(constant.bytes) != bytes) {
+    throw Error(ErrorKind::Input, "constant {} has {} bytes, but its type and shape need {}",
+                quote(name), constant.bytes.size(), bytes);
+  }
+  const Bytes owned = own_bytes(std::move(constant.bytes));
+  return {
+      *dtype, constant.shape, {owned.owner, reinterpret_cast<const std::byte*>(owned.view.data())}};
+}
+
+Executor find_executor(const std::string& name) {
+  if (name == "aot") return Executor::Aot;
+  if (name == "vm") return Executor::Vm;
+  if (name == "interpreter") return Executor::Interpreter;
+  general_error("there is no executor {}; the executors are aot, vm and interpreter", quote(name));
+}
+
+offload::Backend find_backend(const std::string& name) {
+  if (name == "dnnl") return offload::dnnl::backend();
+  general_error("there is no back end {} in C++, only dnnl; the others need Python", quote(name));
+}
+
+bool has_precision(const Target& variant, DType type) {
+  return variant.has(type == DType::Float16 ? Instruction::NarrowPair
+                                            : Instruction::DotBfloatPairs);
+}
+
+/// A target that lacks the precision keeps float32, but only if the caller can be warned.
+std::optional<DType> find_precision(const Options& options, const Variants& variants) {
+  const std::string& name = options.precision;
+  if (name.empty()) return std::nullopt;
+  if (name != "bfloat16" && name != "float16")
+    general_error("there is no precision {}; the precisions are bfloat16 and float16", quote(name));
+  const DType type = dtype_named(name).value();
+  if (std::ranges::any_of(variants, [&](const Target& one) { return has_precision(one, type); }))
+    return type;
+  const std::string lack =
+      text("target {} has no instruction to multiply in {}", options.target, name);
+  if (!options.on_warning) general_error("{}", lack);
+  options.on_warning(lack + ", so products stay float32");
+  return std::nullopt;
+}
+
+void print_warning(const std::string& message) {
+  std::fputs(text("tenon: warning: {}\n", message).c_str(), stderr);
+}
+
+}  // namespace
+
+Settings::Settings(Options options, const std::filesystem::path& model,
+                   const offload::Backends& more_backends)
+    : bindings{options.shapes, {}},
+      name(options.name.empty() ? default_name(model.stem().string()) : options.name),
+      variants(find_variants(options.target)),
+      opt_level(options.opt_level),
+      disabled_passes(options.disable_passes),
+      executor(find_executor(options.executor)),
+      state(options.state),
+      backends(concat(map(options.offload, find_backend), more_backends)),
+      parameters(options.parameters),
+      warn(options.on_warning ? options.on_warning : print_warning),
+      inform(options.on_info ? options.on_info : [](const std::string&) {}) {
+  std::error_code ignored;
+  this->model = absolute(model, ignored);
+  for (auto& [input, constant] : options.constants)
+    bindings.constants.emplace(input, to_tensor(input, std::move(constant)));
+  // The runtime's own symbols start with "tenon".
+  if (!is_identifier(name) || name == "tenon")
+    general_error("{} cannot be the name: it must be an identifier in C, other than 'tenon'",
+                  quote(name));
+  if (opt_level < 0 || opt_level > 2)
+    general_error("the optimisation level is 0, 1 or 2, not {}", opt_level);
+  for (const std::string& pass : disabled_passes) {
+    if (contains(optional_passes(), pass)) continue;
+    general_error("there is no pass {}; the passes are {}", quote(pass),
+                  join(optional_passes(), ", "));
+  }
+  if (executor == Executor::Interpreter && !backends.empty())
+    general_error("the interpreter cannot offload; use another executor");
+  const std::optional<Device>& device = target().device;
+  for (const offload::Backend& backend : backends) {
+    if (backend.is_for_cuda ? device && device->api == Api::Cuda : !device) continue;
+    general_error("the back end {} is for {}, not for target {}", quote(backend.name),
+                  backend.is_for_cuda ? "target cuda" : "CPUs", options.target);
+  }
+  if (!options.weights.empty()) weights = find_weight_format(options.weights);
+  precision = find_precision(options, variants);
+  if (!options.tuning.empty()) log = read_tuning_log(options.tuning, warn);
+}
+
+bool Settings::is_on(std::string_view pass) const {
+  ensure(contains(optional_passes(), pass), "an optional pass is listed");
+  return opt_level > 0 && !contains(disabled_passes, pass);
+}
+
+}  // namespace tenon::driver

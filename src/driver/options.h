@@ -1,0 +1,66 @@
+#pragma once
+
+#include "driver/tuning_log.h"
+#include "import/bindings.h"
+#include "offload/backend.h"
+#include "passes/passes.h"
+#include "support/progress.h"
+#include "target/target.h"
+#include "tenon/compiler.h"
+
+namespace tenon::driver {
+
+enum class Executor : uint8_t { Aot, Vm, Interpreter };
+
+/// By a kernel's key, the parameters that its calls take in rotation.
+using Plan = std::map<std::string, std::vector<Parameters>>;
+
+/// The user's `Options`, validated and with every name looked up.
+struct Settings {
+  /// `model` is empty for a model that comes from no file. `more_backends` come after those that
+  /// `options` names.
+  Settings(Options options, const std::filesystem::path& model,
+           const offload::Backends& more_backends = {});
+
+  /// Whether an optional pass runs.
+  bool is_on(std::string_view pass) const;
+  /// The best variant. All the variants have its platform and its device.
+  const Target& target() const { return variants[0]; }
+
+  /// The absolute path of the model's file, if it has one.
+  std::filesystem::path model;
+  Bindings bindings;
+  /// The prefix of the artefact's C symbols.
+  std::string name;
+  Variants variants;
+  int opt_level;
+  std::vector<std::string> disabled_passes;
+  Executor executor;
+  /// The format to store weights in, and the type to multiply in, where they are not the model's.
+  std::optional<WeightFormat> weights;
+  std::optional<DType> precision;
+  /// For each input that a session feeds, the output that it takes from the last run.
+  std::map<std::string, std::string> state;
+  /// The back ends, by priority.
+  offload::Backends backends;
+  /// Parameters that are set by hand, by the name of a node or the key of a kernel.
+  std::map<std::string, Parameters> parameters;
+  std::optional<TuningLog> log;
+  Notify warn;
+  Notify inform;
+
+  // Tenon's own tools set the rest.
+
+  /// The tuner's candidates. They take the place of `parameters` and `log`.
+  std::optional<Plan> plan;
+  /// Whether the artefact records the time of each kernel.
+  bool profile = false;
+  /// Whether a kernel that reaches outside a buffer faults. It is slow, and for tests.
+  bool guard = false;
+  /// Whether unseeded random numbers are drawn as if they had a seed, so that builds can be
+  /// compared.
+  bool seeds_all = false;
+  Progress progress = [](std::string_view, int64_t, int64_t) {};
+};
+
+}  // namespace tenon::driver
