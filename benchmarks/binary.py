@@ -23,7 +23,7 @@ def layer(shape: tuple[int, ...], pad_with_ones: bool) -> Any:
     return net.model(shape, net.node("Transpose", x, perm=[0, 2, 3, 1]))
 
 
-def race(size: int, pad_with_ones: bool) -> dict[str, float]:
+def measure(size: int, pad_with_ones: bool) -> dict[str, float]:
     x = np.random.default_rng(0).standard_normal((1, size, size, CHANNELS), np.float32)
     source = layer(x.shape, pad_with_ones)
     models = {
@@ -32,7 +32,7 @@ def race(size: int, pad_with_ones: bool) -> dict[str, float]:
     }
     exact = np.asarray(tenon.compile(source, disable_passes=["binary"], opt_level=1)(x))
     np.testing.assert_array_equal(models["binary"](x), exact)
-    # Winograd's method only comes near the whole numbers.
+    # Winograd's algorithm rounds, so its results are only close to the integers.
     np.testing.assert_array_equal(np.asarray(models["float32"](x)).round(), exact)
     runs = {name: partial(model.run, {"x": x}) for name, model in models.items()}
     return median_times(runs, SECONDS)
@@ -43,7 +43,7 @@ def main() -> None:
     print("image    padding  binary, ms  float32, ms  ratio")
     for size in (14, 28):
         for padding in ("ones", "zeros"):
-            times = race(size, pad_with_ones=padding == "ones")
+            times = measure(size, pad_with_ones=padding == "ones")
             binary, floating = 1000 * times["binary"], 1000 * times["float32"]
             figures = f"{binary:10.3f}  {floating:11.3f}  {floating / binary:5.2f}"
             print(f"{size} x {size}  {padding:7}  {figures}")

@@ -42,7 +42,7 @@ def perplexity(model: tenon.Model, blank: Any, ids: Sequence[int]) -> float:
 
 
 def decode(model: tenon.Model, cache: Any, ids: Sequence[int]) -> list[Any]:
-    """One token at a time, as in generating. Gives the last one's logits."""
+    """Decodes one token at a time, as in generating, and returns the last token's logits."""
     session = model.session(cache)
     for token in ids:
         logits = logits_of(session, [token])

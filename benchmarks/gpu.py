@@ -31,7 +31,7 @@ def finished(run: Callable[[], Any]) -> Callable[[], Any]:
     return lambda: (run(), torch.cuda.synchronize())
 
 
-def race(case: Case, half: bool, offload: list[str]) -> tuple[dict[str, float], float]:
+def measure(case: Case, half: bool, offload: list[str]) -> tuple[dict[str, float], float]:
     """The times, and the error as a share of the output's range. Tensors stay on the GPU."""
     module, x = case.module.eval(), case.example
     if half:
@@ -62,7 +62,7 @@ def main() -> None:
     print(f"{torch.cuda.get_device_name()}, at batch 1")
     for name, make in NETWORKS.items():
         torch.manual_seed(0)
-        times, error = race(make(), arguments.half, arguments.offload)
+        times, error = measure(make(), arguments.half, arguments.offload)
         ours, *theirs = times.values()
         listing = ", ".join(f"{engine} {1000 * time:.3f} ms" for engine, time in times.items())
         print(f"{name}: {listing}; ratio to the best {min(theirs) / ours:.2f}; error {error:.0e}")

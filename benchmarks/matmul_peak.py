@@ -51,7 +51,7 @@ def main() -> None:
         subprocess.run(["gcc", "-O2", "-march=native", source, "-o", program], check=True)
         print("rows  GFLOP/s  peak  share  median share")
         for rows in (16, 49, 128, 500):
-            # By turns, since the clock speed drifts.
+            # The two measurements are interleaved, since the clock speed drifts.
             pairs = [
                 (speed(model, rows), float(subprocess.check_output(program))) for _ in range(ROUNDS)
             ]

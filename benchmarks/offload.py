@@ -26,12 +26,12 @@ def main() -> None:
         runs: dict[str, Any] = {
             "own": partial(tenon.compile(path, threads=threads).run, inputs),
             "dnnl": partial(tenon.compile(path, threads=threads, offload=["dnnl"]).run, inputs),
-            "rival": onnxruntime_run(path, inputs, threads),
+            "baseline": onnxruntime_run(path, inputs, threads),
         }
-        found, expected = np.asarray(runs["dnnl"]()[0]), np.asarray(runs["rival"]()[0])
+        found, expected = np.asarray(runs["dnnl"]()[0]), np.asarray(runs["baseline"]()[0])
         error = np.abs(found - expected).max() / np.ptp(expected)
-        own, dnnl, rival = (1000 * time for time in median_times(runs, SECONDS).values())
-        print(f"{threads:7}  {own:9.1f}  {dnnl:15.1f}  {rival:16.1f}  {error:7.0e}")
+        own, dnnl, baseline = (1000 * time for time in median_times(runs, SECONDS).values())
+        print(f"{threads:7}  {own:9.1f}  {dnnl:15.1f}  {baseline:16.1f}  {error:7.0e}")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,10 @@
-"""Networks compiled from PyTorch, against the same through ONNX and against eager PyTorch."""
+"""Times networks compiled from PyTorch, compiled through ONNX, and run by eager PyTorch."""
 
 import argparse
 import io
 import statistics
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,7 +39,7 @@ class FirstOutput(torch.nn.Module):  # type: ignore[misc]
 
 
 class StackedLstm(torch.nn.Module):  # type: ignore[misc]
-    """Its loop is written out, for TorchScript."""
+    """An LSTM whose loop over time is explicit, for TorchScript."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -49,16 +49,16 @@ class StackedLstm(torch.nn.Module):  # type: ignore[misc]
         for layer in self.layers:
             hidden, cell, outputs = torch.zeros_like(x[0]), torch.zeros_like(x[0]), []
             for step in range(x.size(0)):
-                take, keep, fresh, show = layer(torch.cat([x[step], hidden], 1)).chunk(4, 1)
-                cell = keep.sigmoid() * cell + take.sigmoid() * fresh.tanh()
-                hidden = show.sigmoid() * cell.tanh()
+                i, f, g, o = layer(torch.cat([x[step], hidden], 1)).chunk(4, 1)
+                cell = f.sigmoid() * cell + i.sigmoid() * g.tanh()
+                hidden = o.sigmoid() * cell.tanh()
                 outputs.append(hidden)
             x = torch.stack(outputs)
         return x
 
 
 def image_case(module: Any) -> Case:
-    """Its batch norms are fitted to noise, so that the activations neither vanish nor explode."""
+    """Fits the batch norms to noise, so that the activations neither vanish nor explode."""
     for layer in module.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.momentum = 1.0
@@ -109,7 +109,7 @@ def exported(case: Case, sizes: Any) -> Any:
     return onnx.load_from_string(file.getvalue())
 
 
-def race(case: Case, threads: int) -> tuple[dict[str, float], float]:
+def measure(case: Case, threads: int) -> tuple[dict[str, float], float]:
     """The times, and the error as a share of the output's range."""
     x, module = case.example, case.module.eval()
     length = torch.export.Dim("length", max=512)
@@ -126,22 +126,27 @@ def race(case: Case, threads: int) -> tuple[dict[str, float], float]:
     return median_times(runs, seconds=1), float(error)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"by default, all of: {', '.join(CASES)}")
+def set_up(parser: argparse.ArgumentParser, networks: Collection[str]) -> argparse.Namespace:
+    """Parses the command line, with networks' names and `--threads`, and configures PyTorch."""
+    parser.add_argument("names", nargs="*", help=f"by default, all of: {', '.join(networks)}")
     parser.add_argument("--threads", type=int, default=1)
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(CASES):
+    if unknown := set(arguments.names) - set(networks):
         parser.error(f"there is no network {', '.join(sorted(unknown))}")
 
     warnings.simplefilter("ignore")
     torch.set_num_threads(arguments.threads)
     torch.set_grad_enabled(False)
+    return arguments
+
+
+def main() -> None:
+    arguments = set_up(argparse.ArgumentParser(description=__doc__), CASES)
     print("network       Tenon, ms  ratio to ONNX  ratio to eager    error")
     gains = []
     for name in arguments.names or CASES:
         torch.manual_seed(0)
-        times, error = race(CASES[name](), arguments.threads)
+        times, error = measure(CASES[name](), arguments.threads)
         ours = times["direct"]
         gains.append(times["eager"] / ours)
         figures = f"{1000 * ours:9.2f}  {times['onnx'] / ours:13.2f}  {gains[-1]:14.2f}"

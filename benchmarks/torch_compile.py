@@ -3,14 +3,13 @@
 import argparse
 import statistics
 import time
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import torchvision
 
-from pytorch import CASES, Case, image_case
+from pytorch import CASES, Case, image_case, set_up
 from tenon._tools.benchmark import median_times
 
 
@@ -27,7 +26,7 @@ NETWORKS: dict[str, Callable[[], Case]] = {
 }
 
 
-def race(case: Case, threads: int, clock: Callable[[], float]) -> dict[str, float]:
+def measure(case: Case, threads: int, clock: Callable[[], float]) -> dict[str, float]:
     x, module = case.example, case.module.eval()
     expected = module(x)
     runs: dict[str, Callable[[], Any]] = {"eager": lambda: module(x)}
@@ -41,23 +40,15 @@ def race(case: Case, threads: int, clock: Callable[[], float]) -> dict[str, floa
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"by default, all of: {', '.join(NETWORKS)}")
-    parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(NETWORKS):
-        parser.error(f"there is no network {', '.join(sorted(unknown))}")
-
-    warnings.simplefilter("ignore")
-    torch.set_num_threads(arguments.threads)
-    torch.set_grad_enabled(False)
+    arguments = set_up(parser, NETWORKS)
     clock = time.process_time if arguments.cpu_time else time.perf_counter
     print("network       default, ms  frozen, ms  eager, ms")
     gains: dict[str, list[float]] = {"default": [], "frozen": []}
     for name in arguments.names or NETWORKS:
         torch.manual_seed(0)
         torch.compiler.reset()
-        times = race(NETWORKS[name](), arguments.threads, clock)
+        times = measure(NETWORKS[name](), arguments.threads, clock)
         for mode, ratios in gains.items():
             ratios.append(times["eager"] / times[mode])
         figures = "  ".join(

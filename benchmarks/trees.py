@@ -45,7 +45,7 @@ def with_layers(weights: Mapping[str, Any]) -> Callable[[Any], Any]:
 
 
 def by_hand(weights: Mapping[str, Any], tree: Any) -> Any:
-    """The same with as few calls as eager PyTorch allows: no layers, and sums within products."""
+    """The equations of `with_layers` in as few eager calls as possible, with biases in matmuls."""
     x, children = tree
     gates = torch.addmv(weights["bias"], weights["w"].T, x)
     own, kept = gates[: 3 * HIDDEN], None
@@ -90,7 +90,7 @@ def main() -> None:
         expected, *found = (np.array([run(x)[0] for x in own]) for run, own in engines.values())
         for results in found:
             np.testing.assert_allclose(results, expected, atol=1e-4)
-        # By turns, since the clock speed drifts.
+        # The engines are interleaved, since the clock speed drifts.
         rounds = [{name: seconds(*one) for name, one in engines.items()} for _ in range(ROUNDS)]
     print("engine   ms a tree  its speed over:", *(f"{name:>8}" for name in engines))
     for name in engines:

@@ -24,27 +24,31 @@ from tenon._tuning.job import Job
 from tenon._tuning.tuner import Tuner
 
 OPERATORS = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "custom_operators.py"))
-BUILDS, SECONDS_OF_A_WAY = 8, 0.6
+BUILDS, SECONDS_EACH = 8, 0.6
 
 
-def compare(inputs: Mapping[str, Any], threads: int, *ways: Mapping[str, Any]) -> list[float]:
-    """The milliseconds of each way to compile. Where memory lies matters, so each is built anew."""
+def compare(
+    inputs: Mapping[str, Any], threads: int, *configurations: Mapping[str, Any]
+) -> list[float]:
+    """Milliseconds for each set of keywords, over several builds, as memory placement matters."""
 
     def seconds(model: tenon.Model) -> float:
-        """The first run takes the caches back from the others."""
+        """Times the second run. The first refills the caches after the other models."""
         model.run(inputs)
         return timeit.timeit(lambda: model.run(inputs), number=1)
 
-    def race(first: int) -> Any:
-        order = np.roll(range(len(ways)), first)
-        models = {i: tenon.compile(**ways[i], threads=threads) for i in order}
-        turns, end = [], time.monotonic() + SECONDS_OF_A_WAY * len(ways)
+    def measure(first: int) -> Any:
+        order = np.roll(range(len(configurations)), first)
+        models = {i: tenon.compile(**configurations[i], threads=threads) for i in order}
+        rounds, end = [], time.monotonic() + SECONDS_EACH * len(configurations)
         while time.monotonic() < end:
-            turns.append([seconds(models[i]) for i in range(len(ways))])
-        times = np.array(turns)
+            rounds.append([seconds(models[i]) for i in range(len(configurations))])
+        times = np.array(rounds)
         return np.median(times[:, 0]) * np.median(times / times[:, :1], axis=0)
 
-    return [1000 * statistics.geometric_mean(x) for x in np.transpose([*map(race, range(BUILDS))])]
+    return [
+        1000 * statistics.geometric_mean(x) for x in np.transpose([*map(measure, range(BUILDS))])
+    ]
 
 
 def bad_parameters(space: Space) -> dict[str, int]:
@@ -66,7 +70,7 @@ class Network:
 
     @contextmanager
     def badly_started(self, strategy: str, seed: int) -> Iterator[Tuner]:
-        """Only its steps are taken, so it never falls back on the defaults."""
+        """A tuner that starts from bad parameters. Callers only step it, so it never falls back."""
         job = Job(self.path, {}, None, self.threads)
         with tempfile.NamedTemporaryFile() as file:
             log = Log(file.name)
@@ -136,8 +140,8 @@ def expressions(options: argparse.Namespace) -> None:
         ports = [helper.make_tensor_value_info(n, TensorProto.FLOAT, None) for n in "xy"]
         node, weights = helper.make_node(name, "xw", "y", **theirs), numpy_helper.from_array(w, "w")
         model = helper.make_model(helper.make_graph([node], name, ports[:1], ports[1:], [weights]))
-        ways = {"source": model, "shapes": {"x": x.shape}}, {"source": written}
-        built_in, ours = compare({"x": x}, options.threads, *ways)
+        configurations = {"source": model, "shapes": {"x": x.shape}}, {"source": written}
+        built_in, ours = compare({"x": x}, options.threads, *configurations)
         print(f"{name:8}  {w.shape!s:19}  {built_in:12.3f}  {ours:12.3f}  {ours / built_in:5.2f}")
 
 

@@ -19,7 +19,7 @@ def output_of(*command: str) -> str:
 
 
 def fingerprint(command: list[str], settings: str) -> str:
-    """Covers the flags, the file and the project's headers, wherever the checkout is."""
+    """A hash of the flags, the file and its headers, which ignores where the checkout is."""
     flags = command[: command.index("-o")]
     files = shlex.split(output_of(*flags, "-MM", command[-1]).replace("\\\n", " "))[1:]
     digest = hashlib.sha256((settings + shlex.join(flags + files)).replace(str(ROOT), "").encode())

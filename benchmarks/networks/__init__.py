@@ -1,1 +1,1 @@
-"""Races Tenon, ONNX Runtime and OpenVINO on whole networks. `benchmarks/run` starts it."""
+"""Times Tenon, ONNX Runtime and OpenVINO on whole networks. `benchmarks/run` starts it."""

@@ -8,10 +8,10 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from networks import race
+from networks import measurement
 from networks.cases import ALL_CASES, CASES, QUANTIZED
 from networks.chart import chart
-from networks.results import ENGINES, RIVALS
+from networks.results import BASELINES, ENGINES
 from networks.tables import tables, with_section
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "performance.md"
@@ -22,8 +22,8 @@ CPU_INFO = Path("/proc/cpuinfo")
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="benchmarks/run",
-        description="Races Tenon, ONNX Runtime and OpenVINO, and prints the results. "
-        "If no model is named, it races those in float32 and updates docs/performance.md.",
+        description="Benchmarks Tenon, ONNX Runtime and OpenVINO, and prints the results. "
+        "If no model is named, it runs those in float32 and updates docs/performance.md.",
     )
     parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(ALL_CASES))
     parser.add_argument("--quantized", action="store_true", help="name every int8 and int4 model")
@@ -49,8 +49,10 @@ def _machine() -> str:
     widest = [title for flag, title in vectors.items() if flag in cpu.split()][:1]
     details = ", ".join([f"CPUs in use: {len(os.sched_getaffinity(0))}", *widest])
     system = platform.freedesktop_os_release()["PRETTY_NAME"]
-    rivals = " and ".join(f"{ENGINES[rival]} {metadata.version(rival)}" for rival in RIVALS)
-    return f"Measured on {name} ({details}), under {system},\nagainst {rivals}."
+    baselines = " and ".join(
+        f"{ENGINES[baseline]} {metadata.version(baseline)}" for baseline in BASELINES
+    )
+    return f"Measured on {name} ({details}), under {system},\nagainst {baselines}."
 
 
 def main() -> None:
@@ -58,7 +60,7 @@ def main() -> None:
     cache = arguments.cache
     cases = [ALL_CASES[name] for name in arguments.models or CASES]
     if any(case.precision for case in cases) and not (arguments.build or _has_bfloat16()):
-        sys.exit("This CPU has no instruction for bfloat16 products, so there is nothing to race.")
+        sys.exit("This CPU has no instruction for bfloat16 matmuls, so there is nothing to time.")
     for case in cases:
         case.build(cache)
     if arguments.build:
@@ -67,10 +69,10 @@ def main() -> None:
 
     results, failures = [], []
     for case in cases:
-        print(f"Racing {case.title}.", file=sys.stderr)
+        print(f"Measuring {case.title}.", file=sys.stderr)
         try:
-            results.append(race.measure(case, cache))
-        except race.RaceError as error:
+            results.append(measurement.measure(case, cache))
+        except measurement.EngineError as error:
             failures.append(f"{case.title}: {error}")
     report = f"{_machine()}\n\n{tables(results)}" if results else ""
     print(report)

@@ -16,7 +16,7 @@ class Case:
     sample: str = "inputs"
     # One of `quantized.SCHEMES`.
     scheme: str = ""
-    # What Tenon multiplies in. OpenVINO is then left to its own default.
+    # Tenon's `precision=`. If it is set, OpenVINO is left to its own default precision.
     precision: str = ""
 
     @property
@@ -25,7 +25,7 @@ class Case:
 
     @property
     def original(self) -> "Case":
-        """The same in float32."""
+        """This case in float32, without quantisation."""
         return replace(self, scheme="", precision="")
 
     def model(self, cache: Path) -> Path:
@@ -35,7 +35,7 @@ class Case:
         return cache / self.name / f"{self.sample}.npz"
 
     def build(self, cache: Path) -> None:
-        """In another process, which takes PyTorch's memory and threads away with it."""
+        """Exports the model in a child process, which takes PyTorch's memory and threads away."""
         maker = ["networks.exports", self.network]
         if self.scheme:
             self.original.build(cache)
@@ -44,8 +44,8 @@ class Case:
             return
         print(f"Building {self.name}.", file=sys.stderr)
         cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as draft:
-            model = self.model(Path(draft))
+        with tempfile.TemporaryDirectory(dir=cache) as staging:
+            model = self.model(Path(staging))
             model.parent.mkdir()
             command = [sys.executable, "-P", "-m", *maker, str(model)]
             done = subprocess.run(command, capture_output=True, text=True)

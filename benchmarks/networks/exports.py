@@ -65,7 +65,7 @@ def _classifier(model: Any, path: Path) -> Samples:
 
 
 def _calibrated(model: Any) -> Any:
-    """Untrained, its activations would fade layer by layer, and any output would pass for right."""
+    """Fits the batch norms, or activations would fade to 0 and any output would pass the check."""
     for norm in model.modules():
         if isinstance(norm, torch.nn.BatchNorm2d):
             norm.momentum = 1.0
@@ -152,7 +152,7 @@ def lstm(path: Path) -> Samples:
 
 
 def whisper(path: Path) -> Samples:
-    """For 30 seconds of sound."""
+    """Whisper's encoder, on 30 seconds of sound."""
     model = transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder
     spectrogram = torch.rand(1, 80, 3000) - 0.5
     return _export(Adapter(model, lambda x: model(x)[0]), {"spectrogram": spectrogram}, path)

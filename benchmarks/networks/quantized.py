@@ -17,7 +17,7 @@ FEW_TOKENS = 4
 
 
 def static(source: Path, path: Path) -> None:
-    """In the QDQ form, calibrated on noise like that of the sample."""
+    """Static int8 in the QDQ form, calibrated on noise like that of the sample."""
     images = np.random.default_rng(0).standard_normal((CALIBRATION_IMAGES, 1, 3, 224, 224))
     samples = ({"pixels": image} for image in images.astype(np.float32))
     quantization.quantize_static(

@@ -1,16 +1,16 @@
-"""What a race measures."""
+"""The figures that the benchmark measures."""
 
 from dataclasses import dataclass, field
 
-# By the names of their packages.
+# The engines' titles, by the names of their packages.
 ENGINES = {"tenon": "Tenon", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
-RIVALS = tuple(engine for engine in ENGINES if engine != "tenon")
+BASELINES = tuple(engine for engine in ENGINES if engine != "tenon")
 THREADS = (1, 2)
 
 
 @dataclass
 class Result:
-    """For one model. The figures are by engine, and those of runs first by number of threads."""
+    """One model's figures, by engine. Those of runs are first by the number of threads."""
 
     title: str
     compile_seconds: float
@@ -20,9 +20,9 @@ class Result:
     # For a model of low precision: how far the outputs are from those in float32.
     errors: dict[str, float] = field(default_factory=dict)
 
-    def speedup(self, rival: str, threads: int) -> float:
-        """Above 1 if Tenon is faster."""
-        return self.run_seconds[threads][rival] / self.run_seconds[threads]["tenon"]
+    def speedup(self, baseline: str, threads: int) -> float:
+        """The baseline's time over Tenon's, which is above 1 if Tenon is faster."""
+        return self.run_seconds[threads][baseline] / self.run_seconds[threads]["tenon"]
 
 
 def threads_in_words(count: int) -> str:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from statistics import geometric_mean
 
-from networks.results import ENGINES, RIVALS, THREADS, Result, threads_in_words
+from networks.results import BASELINES, ENGINES, THREADS, Result, threads_in_words
 
 BEGIN = "<!-- benchmarks/run writes from here... -->"
 END = "<!-- ...to here. -->"
@@ -30,10 +30,10 @@ def with_section(page: str, section: str) -> str:
 
 def _speeds(results: Sequence[Result], threads: int) -> str:
     titles = [f"{name}, ms" for name in ENGINES.values()]
-    titles += [f"Ratio to {ENGINES[rival]}" for rival in RIVALS]
+    titles += [f"Ratio to {ENGINES[baseline]}" for baseline in BASELINES]
     rows = [
         [1000 * result.run_seconds[threads][engine] for engine in ENGINES]
-        + [result.speedup(rival, threads) for rival in RIVALS]
+        + [result.speedup(baseline, threads) for baseline in BASELINES]
         for result in results
     ]
     return _table(results, titles, rows)
@@ -69,7 +69,7 @@ def _table(results: Sequence[Result], titles: Sequence[str], rows: Sequence[list
 
 
 def _padded(cells: Sequence[Sequence[str]]) -> str:
-    """So that the table can be read on a terminal too."""
+    """Aligns the columns, so that the table can be read on a terminal too."""
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
     lines = [_line([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells]
     lines.insert(1, _line(["-" * first, *(":".rjust(width, "-") for width in widths)]))

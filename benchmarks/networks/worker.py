@@ -21,14 +21,14 @@ Arrays: TypeAlias = dict[str, Any]
 Run: TypeAlias = Callable[[Arrays], Sequence[Any]]
 
 
-def open_tenon(tenon: Any, path: str, threads: int, _narrow: bool) -> Run:
+def open_tenon(tenon: Any, path: str, threads: int, _low_precision: bool) -> Run:
     model = tenon.load(path, threads=threads)
     # Otherwise the library is loaded by the first run, and its time would not be counted.
     model._executor.load()
     return lambda inputs: model.run(inputs)
 
 
-def open_onnxruntime(onnxruntime: Any, path: str, threads: int, _narrow: bool) -> Run:
+def open_onnxruntime(onnxruntime: Any, path: str, threads: int, _low_precision: bool) -> Run:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
@@ -36,7 +36,7 @@ def open_onnxruntime(onnxruntime: Any, path: str, threads: int, _narrow: bool) -
     return lambda inputs: session.run(None, inputs)
 
 
-def open_openvino(openvino: Any, path: str, threads: int, narrow: bool) -> Run:
+def open_openvino(openvino: Any, path: str, threads: int, low_precision: bool) -> Run:
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
@@ -44,8 +44,8 @@ def open_openvino(openvino: Any, path: str, threads: int, narrow: bool) -> Run:
         "ENABLE_HYPER_THREADING": True,
         "ENABLE_CPU_PINNING": False,
     }
-    if not narrow:
-        # Its defaults are bfloat16 where the CPU has it, and bytes for attention's cache.
+    if not low_precision:
+        # OpenVINO's defaults are bfloat16 where the CPU has it, and 8 bits for the KV cache.
         settings |= {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"}
     request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
     return lambda inputs: request.infer(inputs, share_inputs=True).to_tuple()
@@ -62,7 +62,7 @@ class Worker:
         self._threads = int(threads)
 
     def compile(self, artefact: str, precision: str) -> float:
-        """For Tenon. Gives the seconds that it took, less those for saving."""
+        """Compiles with Tenon, and returns the seconds that took, without those for saving."""
         importlib.import_module("tenon._compiler")
         start = time.perf_counter()
         model = self._engine.compile(self._model, precision=precision or None)
@@ -70,11 +70,11 @@ class Worker:
         model.save(artefact)
         return seconds
 
-    def load(self, narrow: bool) -> float:
-        """Gives the seconds that it took. If `narrow`, OpenVINO may choose its own precision."""
+    def load(self, low_precision: bool) -> float:
+        """Returns the seconds to load. With `low_precision`, OpenVINO may choose its precision."""
         opener = OPENERS[self._engine.__name__]
         start = time.perf_counter()
-        self._run = opener(self._engine, self._model, self._threads, narrow)
+        self._run = opener(self._engine, self._model, self._threads, low_precision)
         return time.perf_counter() - start
 
     def save_outputs(self, path: str) -> None:

@@ -16,7 +16,7 @@ FAULT_OF_TENON = 70
 
 
 class _Notes(logging.Handler):
-    """Prints each as one line, and only once, though a command may compile several times."""
+    """Prints each distinct message once, since a command may compile several times."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""The arrays that commands read, make up and write."""
+"""Reads and writes the NumPy files of the commands' inputs and outputs."""
 
 import zipfile
 import zlib
@@ -44,7 +44,7 @@ def read_array(path: Path) -> Array:
 
 
 def read_inputs(path: Path, infos: Sequence[TensorInfo]) -> dict[str, Value]:
-    """From a .npz or .npy file, whatever its name. An optional that the file lacks is empty."""
+    """Reads a .npz or .npy file, whatever its suffix. A missing optional input is empty."""
     with reading(path, ".npz or .npy") as file:
         is_single = file.read(len(NPY_START)) == NPY_START
         file.seek(0)

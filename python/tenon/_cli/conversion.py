@@ -9,7 +9,7 @@ from tenon._core.errors import InputError
 
 
 def converted(label: str, array: Array, dtype: np.dtype[Any]) -> Array:
-    """The result is row-major, in this machine's byte order. `label` names it in an error."""
+    """Returns a row-major array in native byte order. `label` names the array in errors."""
     if is_foreign(dtype) and array.dtype == np.dtype((np.void, dtype.itemsize)):
         # NumPy saves the types of `ml_dtypes` as raw bytes.
         array = array.view(dtype)
@@ -29,17 +29,17 @@ def converted(label: str, array: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def _is_exact(array: Array, result: Array) -> Array:
-    """Of integers or booleans. The way back alone would miss a sign that wraps both ways."""
+    """Which integers or booleans were kept. A round trip alone would miss a sign that wraps."""
     wide = result.astype(np.int8) if is_foreign(result.dtype) else result
     same: Array = (wide.astype(array.dtype) == array) & ((wide < 0) == (array < 0))
     if array.dtype.kind == "f" and wide.dtype.kind != "b":
-        # A cast may saturate, and the way back round up again.
+        # A float may saturate to the largest integer, which converts back to the same float.
         same &= array.astype(np.float64) < float(np.iinfo(wide.dtype).max + 1)
     return same
 
 
 def _is_rounded(array: Array, result: Array) -> Array:
-    """Of floats. The narrowest types have no infinity or NaN, and saturate."""
+    """Which floats were only rounded. The narrowest types lack infinity and NaN, and saturate."""
     if not is_foreign(result.dtype):
         return np.asarray(np.isfinite(result) == np.isfinite(array))
     import ml_dtypes

@@ -18,7 +18,7 @@ def devices() -> None:
     host = json.loads(empty.describe(_compiler.Options("probe", "host", 0, [])))["target"]
     print(f"{'host':8}{host}, {_loader.usable_cpu_count()} CPUs")
     for target in GPU_TARGETS:
-        # So it finds just what a model would.
+        # A compiled artefact lists the devices, so these are exactly those that a model finds.
         options = _compiler.Options("probe", target, 0, [])
         options.profile = True
         with temporary_folder() as folder, (folder / "probe.so").open("w+b") as file:

@@ -174,7 +174,7 @@ def _profiled_run(
 
 
 def _save_tensors(path: Path, chosen: flags.ModelFlags, run: _ProfiledRun, threads: int) -> None:
-    """From a compilation of its own, since fused kernels never store most of them."""
+    """Compiles the model again, since fused kernels never store most intermediate tensors."""
     from tenon._tools.exposed import ExposedModel
 
     with concerning("cannot save the tensors"), temporary_folder() as folder:

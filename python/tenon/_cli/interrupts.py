@@ -16,12 +16,12 @@ PATIENCE_IN_SECONDS = 0.4
 
 
 class _Interrupt(KeyboardInterrupt):
-    """Unlike its base, it can be weakly referred to."""
+    """A `KeyboardInterrupt` that supports weak references."""
 
 
 @contextmanager
 def prompt_interrupts() -> Iterator[None]:
-    """Ctrl-C raises `KeyboardInterrupt` as ever. If that cannot be soon, it ends the process."""
+    """Ctrl-C raises `KeyboardInterrupt`. If native code delays that, the process exits instead."""
     # A shell's background job ignores the signal.
     if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield
@@ -63,7 +63,7 @@ def _end_now() -> None:
     try:
         remove_temporaries()
         if os.isatty(2):
-            # Not by `sys.stderr`, which a live view replaces.
+            # A live view replaces `sys.stderr`, so this writes to the descriptor.
             screen = Console(file=os.fdopen(2, "w"))
             screen.show_cursor()
             screen.line()

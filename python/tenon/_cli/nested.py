@@ -21,7 +21,7 @@ from tenon._core.files import write_text
 from tenon._runtime.data import Data
 from tenon._runtime.signature import TensorInfo
 
-# As JavaScript's `Number` and Python's `float` read them.
+# JavaScript's `Number` and Python's `float` both parse these strings.
 NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 
 

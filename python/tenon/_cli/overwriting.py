@@ -20,7 +20,7 @@ def refuse_overwriting(outputs: Sequence[Path], sources: Sources) -> None:
 
 
 def output_suffix(output: Path | None, *suffixes: str) -> str | None:
-    """As `choose_suffix`, for an output that is optional, and that must be writable."""
+    """Checks that an output, if given, is writable and has one of the suffixes. Returns that."""
     if output is None:
         return None
     suffix = choose_suffix(output, *suffixes)

@@ -51,7 +51,7 @@ def live(view: RenderableType, *, transient: bool) -> Iterator[None]:
 
 @contextmanager
 def progress_bar() -> Iterator[Report]:
-    """It leaves nothing behind."""
+    """Shows a progress bar until the block ends, and then erases it."""
     bar = _Bar()
     with live(bar, transient=True):
         yield bar.report

@@ -16,18 +16,18 @@ Raw: TypeAlias = tuple[str, tuple[int, ...], bytes]
 
 def dtype_named(name: str) -> np.dtype[Any]:
     if name not in np.sctypeDict:
-        # It teaches NumPy the narrow types' names, but can take a second to load.
+        # Importing ml_dtypes registers its types' names with NumPy, but can take a second.
         import ml_dtypes  # noqa: F401
     return np.dtype(name)
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
-    """By name, since NumPy does not count the types of `ml_dtypes` as floating."""
+    """Goes by the type's name, since NumPy does not count the types of `ml_dtypes` as floats."""
     return "float" in dtype.name
 
 
 def is_foreign(dtype: np.dtype[Any]) -> bool:
-    """Of a type of `ml_dtypes`, which NumPy can neither export nor name in a file."""
+    """Whether the type is from `ml_dtypes`, so that NumPy can neither export it nor save it."""
     return dtype.type.__module__ == "ml_dtypes"
 
 
@@ -50,5 +50,5 @@ def to_raw(array: Array) -> Raw:
 
 
 def from_raw(dtype: str, shape: Sequence[int], data: bytes) -> Array:
-    """It is read-only."""
+    """Returns a read-only view of `data`."""
     return np.frombuffer(data, dtype_named(dtype)).reshape(shape)

@@ -5,7 +5,7 @@ from typing import Any
 from tenon import _loader
 from tenon._core.errors import InputError
 
-# As DLPack numbers them.
+# DLPack's numbers for the CUDA device type and for CUDA's legacy default stream.
 CUDA, LEGACY_STREAM = 2, 1
 
 
@@ -19,7 +19,7 @@ def with_signs_applied(tensor: Any) -> Any:
 
 
 class CudaInput:
-    """Its maker puts its pending work before the stream that the runtime waits for."""
+    """A GPU tensor. Its framework orders pending work before the stream that the runtime awaits."""
 
     def __init__(self, name: str, tensor: Any) -> None:
         self._tensor = with_signs_applied(tensor)

@@ -6,7 +6,7 @@ from tenon._core.errors import Error
 
 
 def imported(name: str, role: str) -> object:
-    """From `MODULE:NAME`."""
+    """Imports the object that `MODULE:NAME` names. `role` describes it in errors."""
     try:
         return pkgutil.resolve_name(name)
     except (AttributeError, ImportError, ValueError) as error:

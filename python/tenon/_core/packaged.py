@@ -12,8 +12,8 @@ def packaged_files(package: str, pattern: str) -> list[Path]:
 
 
 def load_packaged(package: str, pattern: str) -> None:
-    """Native code asks for a library by name, and the system does not search where pip puts it."""
+    """Preloads a library that pip installed, since the dynamic loader does not search there."""
     for path in packaged_files(package, pattern):
-        # Whatever needs it will say what it lacks.
+        # If loading fails, the code that needs the library reports that later.
         with contextlib.suppress(OSError):
             ctypes.CDLL(str(path))

@@ -12,7 +12,7 @@ from tenon._core.files import temporary_folder
 def run_c_compiler(
     owner: str, flags: Sequence[str], text: str = "", compiler: Sequence[str] | None = None
 ) -> bytes:
-    """Gives what it prints. By default it is `$CC`, or `cc`, with `-O2`."""
+    """Returns the compiler's standard output. The default is `$CC`, or `cc`, with `-O2`."""
     try:
         command = compiler or [*shlex.split(os.environ.get("CC") or "cc"), "-O2"]
         # A compiler that is killed with this process cannot remove its own temporary files.

@@ -1,7 +1,7 @@
 """Front ends for frameworks that only Python can reach.
 
-Each spells its model in ONNX's operators, in memory, so that one importer builds every graph. Each
-is imported on first use, since it needs its framework.
+Each translates its model into ONNX's operators, in memory, so that one importer builds every graph.
+Each is imported on first use, since it needs its framework.
 """
 
 from collections.abc import Callable

@@ -15,18 +15,18 @@ from tenon._frontends.translation import Translation
 from tenon._runtime.calling import Calling
 
 OPSET = 23
-# A left-out input.
+# ONNX's name for an omitted optional input.
 NOTHING = ""
 NEGATIVE_INDEX = "an index is out of range: it is negative"
 
 
 def type_code(dtype: npt.DTypeLike) -> int:
-    """As ONNX's attributes name a type."""
+    """ONNX's number for an element type."""
     return onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
 def refuse_all(refusals: Collection[str]) -> None:
-    """Raises one error that lists them, if there are any."""
+    """Raises one error that lists all the unsupported parts, if there are any."""
     if refusals:
         heading = [f"{len(refusals)} parts are not supported:"] if len(refusals) > 1 else []
         raise UnsupportedError("\n  ".join([*heading, *refusals]))
@@ -39,7 +39,7 @@ class Writer:
         self._inputs: set[str] = set()
         self._weights: dict[str, Array] = {}
         self._refusals: dict[str, None] = {}
-        # No name of the user's is a number in parentheses.
+        # Generated names are numbers in parentheses, which no input or output may be called.
         self._names = (f"({number})" for number in itertools.count())
         self._origin = ""
 
@@ -68,7 +68,7 @@ class Writer:
         return name
 
     def nodes(self, op: str, count: int, *inputs: str, **attributes: Any) -> list[str]:
-        """A node with `count` outputs. Outside the default domain, `op` starts with its own."""
+        """Writes a node with `count` outputs. `op` may have a domain, as in `tenon.Require`."""
         domain, _, op_type = op.rpartition(".")
         outputs = [*itertools.islice(self._names, count)]
         self._graph.node.append(
@@ -105,7 +105,7 @@ class Writer:
     def branch(
         self, condition: str, taken: Callable[[], Sequence[str]], other: Callable[[], Sequence[str]]
     ) -> list[str]:
-        """An If on a boolean of one element. Each function writes a branch's results."""
+        """Writes an If on a boolean of one element. Each function writes a branch's results."""
         first, second = self._body(0, lambda _: taken()), self._body(0, lambda _: other())
         branches = {"then_branch": first, "else_branch": second}
         return self.nodes("If", len(first.output), self._scalar(condition), **branches)
@@ -116,21 +116,21 @@ class Writer:
         goes_on: Callable[[Sequence[str]], str],
         step: Callable[[Sequence[str]], Sequence[str]],
     ) -> list[str]:
-        """A Loop. From a state, `goes_on` writes a boolean of one element, and `step` the next."""
+        """Writes a Loop. From a state, `goes_on` writes the condition and `step` the next state."""
 
-        def turn(inputs: Sequence[str]) -> list[str]:
-            # A body first takes the number of the turn and the condition.
+        def iterate(inputs: Sequence[str]) -> list[str]:
+            # A body's first two inputs are the iteration number and the condition.
             state = step(inputs[2:])
             return [self._scalar(goes_on(state)), *state]
 
-        body, starts = self._body(2 + len(initial), turn), self._scalar(goes_on(initial))
+        body, starts = self._body(2 + len(initial), iterate), self._scalar(goes_on(initial))
         return self.nodes("Loop", len(initial), NOTHING, starts, *initial, body=body)
 
     def _scalar(self, value: str) -> str:
         return self.node("Reshape", value, self.constant([], np.int64))
 
     def _body(self, count: int, write: Callable[[list[str]], Sequence[str]]) -> onnx.GraphProto:
-        """A graph of `count` inputs, which also sees all values around it."""
+        """Writes a subgraph of `count` inputs, which also sees the enclosing graph's values."""
         inputs = [*itertools.islice(self._names, count)]
         body = onnx.GraphProto(input=[onnx.ValueInfoProto(name=name) for name in inputs])
         outer, self._graph = self._graph, body

@@ -13,8 +13,8 @@ from tenon._runtime.signature import Shapes
 class Translation:
     """`graph` is a serialised `onnx.ModelProto`, which reads `weights` by name.
 
-    `traced` has the shapes of inputs whose fixed sizes may be built into the graph. `state` is
-    the source's own, as `tenon.compile` takes it.
+    `traced` has the shapes of inputs whose fixed sizes may be built into the graph. `state` is the
+    model's own state, in the form that `tenon.compile(state=)` takes.
     """
 
     graph: bytes

@@ -27,7 +27,7 @@ from tenon._frontends.pytorch.aliases import Aliases, evaluated
 from tenon._frontends.pytorch.tensors import numpy_dtype, to_array, to_tensor
 from tenon._runtime.model import Model
 
-# For each graph. A deep network's layers may all share one, and fewer would evict each in its turn.
+# The cache's size for each graph. All layers of a network may share one graph, and must all fit.
 MOST_MODELS = 128
 # The keywords of `tenon.compile` that `torch.compile(options=...)` may give.
 OPTIONS = ("disable_passes", "executor", "opt_level", "precision", "target", "threads", "weights")
@@ -57,7 +57,7 @@ def backend(
 @dataclass(frozen=True)
 class _Compiled:
     model: Model
-    # Weak, so that a cached model keeps no module alive.
+    # The references are weak, so that a cached model keeps no module alive.
     weights: list[weakref.ref[Any]]
     stamps: list[tuple[int, int]]
 
@@ -84,13 +84,13 @@ class _Graph:
         self._weights = [n for n, node in enumerate(placeholders[:given]) if _is_weight(node)]
         self._weights += range(given, len(placeholders)) if freezing else ()
         self._frozen, self._live = (self._weights, []) if freezing else ([], self._weights)
-        # Checking and wrapping each weight in every call would take longer than a small network.
+        # Views are cached: wrapping each weight in every call would outlast a small network's run.
         self._views = functools.lru_cache(MOST_MODELS)(
             functools.partial(_views_at, [self._examples[n] for n in self._live])
         )
         self._numbers = [n for n, node in enumerate(placeholders) if _is_number(node)]
         self._inputs = sorted({*range(len(placeholders))} - {*self._weights, *self._numbers})
-        # The model writes to copies of these, and returns them. Exporting refuses other writes.
+        # The model writes to copies of these inputs, and returns them. Export refuses other writes.
         self._written = [n for n in self._inputs if self._examples[n]._version]
         if self._written and any(map(_reshapes_in_place, module.graph.nodes)):
             self._written = []
@@ -201,7 +201,7 @@ class _Graph:
 
 
 class _Bound(torch.nn.Module):  # type: ignore[misc]
-    """A graph as a function from its inputs to those written and the tensors among its results."""
+    """Wraps a graph, to return the inputs that it writes and then its tensor results."""
 
     def __init__(
         self,
@@ -231,9 +231,9 @@ class _Bound(torch.nn.Module):  # type: ignore[misc]
 
 
 def _with_attributes_lifted(module: Any, freezing: bool) -> tuple[Any, tuple[Any, ...]]:
-    """A graph that takes as its last arguments the tensors that this one holds, and those tensors.
+    """Turns the tensors that a graph holds into its last arguments. Returns it, and the tensors.
 
-    Some of Dynamo's settings, Inductor's `freezing` among them, put the weights there.
+    Some of Dynamo's settings, Inductor's `freezing` among them, store the weights in the graph.
     """
     tensors: list[Any] = []
     graph = copy.deepcopy(module.graph)
@@ -274,7 +274,7 @@ def _views_at(examples: Sequence[Any], addresses: Sequence[int]) -> list[Array]:
 
 
 def _reshapes_in_place(node: Any) -> bool:
-    """Such as `t_`, whose effect on an argument no copy of its elements has."""
+    """Whether the node changes a tensor's shape in place, as `t_` does. No copy can replay that."""
     name = str(getattr(node.target, "__name__", node.target)).partition(".")[0]
     is_in_place = node.op.startswith("call_") and name[-1] == "_" and name[0] != "_"
     packet = getattr(torch.ops.aten, name, None) if is_in_place else None

@@ -26,7 +26,7 @@ class Data:
         object.__setattr__(self, "fields", fields)
 
     def __repr__(self) -> str:
-        """Without recursion, which would overflow a small stack on a long chain."""
+        """Avoids recursion, which would overflow a small stack on a long chain."""
         words: list[str] = []
         waiting: list[Data | str] = [self]
         while waiting:
@@ -45,7 +45,7 @@ class Data:
 class _Type:
     kind: str
     text: str
-    # Each is a position in the layout's types.
+    # The types of the elements or fields, as positions in the layout's list of types.
     parts: Sequence[int]
     constructors: Sequence[tuple[str, Sequence[int]]]
     dtype: np.dtype[Any]
@@ -55,7 +55,7 @@ class _Type:
 
 
 class Layout:
-    """Converts the values of one input or output. No depth of nesting is too much for it."""
+    """Converts one input's or output's values to and from tensors, at any depth of nesting."""
 
     def __init__(self, name: str, types: Sequence[Mapping[str, Any]]) -> None:
         names = list(dict.fromkeys(entry["dtype"] for entry in types if "dtype" in entry))
@@ -77,9 +77,9 @@ class Layout:
         )
         self.text = self._types[0].text
 
-    def encode(self, whole: object) -> list[Array]:
-        """The vectors of elements, and then the structure."""
-        vectors = zip(self._encoder.encode(whole), [*self._dtypes, np.dtype(np.int64)], strict=True)
+    def encode(self, value: object) -> list[Array]:
+        """Returns a flat vector for each element type, and then the vector of the structure."""
+        vectors = zip(self._encoder.encode(value), [*self._dtypes, np.dtype(np.int64)], strict=True)
         return [np.frombuffer(data, dtype) for data, dtype in vectors]
 
     def decode(self, vectors: Sequence[Array]) -> object:
@@ -87,7 +87,7 @@ class Layout:
         starts = [0] * len(vectors)
         structure = iter(vectors[-1].tolist())
         done: list[object] = []
-        # A type to read; or one to build, with its constructor, from the last `count` values.
+        # A stack of types to read, and of values to build from the last `count` finished ones.
         waiting: list[int | tuple[_Type, str, int]] = [0]
         while waiting:
             step = waiting.pop()
@@ -102,7 +102,7 @@ class Layout:
                 start = starts[wanted.vector]
                 end = starts[wanted.vector] = start + math.prod(shape)
                 part = vectors[wanted.vector][start:end].reshape(shape)
-                # A view would keep the whole vector alive.
+                # A view would keep the value vector alive.
                 done.append(part if part.size == vectors[wanted.vector].size else part.copy())
             else:
                 name, numbers = "", wanted.parts
@@ -120,7 +120,7 @@ class Layout:
             return None
         if wanted.kind == "option":
             held = self._types[wanted.constructors[1][1][0]]
-            # Without its constructor, it would be read back as the outer option.
+            # A nested option keeps its `Some`, or it would be read back as the outer option.
             if not {"None", "Some"} & {name for name, _ in held.constructors}:
                 return parts[0]
         return Data(name, *parts)

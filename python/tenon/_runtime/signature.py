@@ -10,7 +10,7 @@ import numpy as np
 from tenon._core.arrays import dtype_named
 from tenon._runtime.data import Layout
 
-# By the names of inputs. A size that is not fixed has a name.
+# The shape of each input, by name. A symbolic size is a string.
 Shapes: TypeAlias = Mapping[str, Sequence[int | str]]
 
 ANY_SIZE = "?"
@@ -59,7 +59,7 @@ class Port(TensorInfo):
     """One plain tensor that an executor takes or returns."""
 
     part: Part = Part.TENSOR
-    # Of a structure.
+    # How a value of a data type is encoded, if the part is STRUCTURE.
     layout: Layout | None = None
 
 
@@ -73,7 +73,7 @@ class Slot:
 
 @dataclass(frozen=True)
 class Signature:
-    """Of one entry. An imported model has only one, whose name is empty."""
+    """The ports of one entry. An imported model has only one entry, whose name is empty."""
 
     name: str
     inputs: tuple[Port, ...]
@@ -81,7 +81,7 @@ class Signature:
 
 
 def signatures(description: Mapping[str, Any]) -> tuple[Signature, ...]:
-    """From an artefact's description."""
+    """Reads the signature of each entry from an artefact's description."""
     return tuple(
         Signature(entry["name"], _ports(entry["inputs"]), _ports(entry["outputs"]))
         for entry in description.get("entries", [{**description, "name": ""}])

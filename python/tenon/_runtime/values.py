@@ -13,7 +13,7 @@ from tenon._core.errors import InputError, UnsupportedError
 from tenon._runtime.signature import ANY_SHAPE, Slot, TensorInfo
 
 Value: TypeAlias = Array | list[Array] | None
-# A `Value` or a data value. Which depends on the model, so users need not prove it to a checker.
+# A `Value` or a `Data`, depending on the model. `Any` spares users from narrowing the type.
 Result: TypeAlias = Array | Any
 # The plain tensors of one slot, by port.
 Parts: TypeAlias = list[Array]
@@ -104,7 +104,7 @@ def flattened(slots: Sequence[Slot], values: Mapping[str, Parts | None]) -> list
 
 
 def _absent(slot: Slot, slots: Sequence[Slot], values: Mapping[str, Parts | None]) -> Parts:
-    """Zeros. A symbol is 0 too, unless another input has it, which it must not contradict."""
+    """Zeros for an empty optional. A symbolic size is 0, unless another input sets it."""
     sizes = {
         symbol: size
         for other in slots

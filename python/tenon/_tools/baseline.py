@@ -17,7 +17,7 @@ def onnxruntime_run(path: Path, inputs: Mapping[str, Value], threads: int) -> Ru
 def onnxruntime_reference(
     path: Path, inputs: Mapping[str, Value], threads: int
 ) -> dict[str, Value]:
-    """The outputs by name, with each node computed as it is written."""
+    """The outputs by name, with ONNX Runtime's graph optimisations turned off."""
     session, results = _onnxruntime(path, inputs, threads, optimize=False)
     return {info.name: value for info, value in zip(session.get_outputs(), results, strict=True)}
 
@@ -39,6 +39,6 @@ def _onnxruntime(
     try:
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         return session, session.run(None, inputs)
-    # Its errors share no other base.
+    # ONNX Runtime's errors have no narrower base class.
     except Exception as error:
         raise Error(f"ONNX Runtime cannot run {path}: {error}") from None

@@ -1,4 +1,4 @@
-"""Times engines by turns."""
+"""Benchmarks several engines in interleaved rounds."""
 
 import statistics
 import time
@@ -10,14 +10,14 @@ from tenon._runtime.values import Value
 Run: TypeAlias = Callable[[], Sequence[Value]]
 
 ROUNDS = 5
-# Long enough for an engine's idle workers to stop spinning.
+# The pause between engines lets the previous one's idle workers stop spinning.
 PAUSE_SECONDS = 0.1
 
 
 def median_times(
     engines: Mapping[str, Run], seconds: float, clock: Callable[[], float] = time.perf_counter
 ) -> dict[str, float]:
-    """Seconds for a run. The engines go by turns, so that a drifting machine slows all alike."""
+    """Each engine's median seconds per run. Interleaving spreads the machine's drift over all."""
     times: dict[str, list[float]] = {name: [] for name in engines}
     for _ in range(ROUNDS):
         for name, run in engines.items():

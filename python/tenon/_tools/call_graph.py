@@ -12,13 +12,13 @@ from tenon._driver.origins import label_of
 
 
 def printable(text: str) -> str:
-    """Safe on a terminal and, once `<` and its kin are escaped, in XML."""
+    """Escapes control characters, so that the text is safe on a terminal."""
     return "".join(x if x.isprintable() else x.encode("unicode_escape").decode() for x in text)
 
 
 @dataclass(frozen=True)
 class Tensor:
-    """Its type has its axes as they are stored. After a branch, it may have several sources."""
+    """A tensor and its producers, of which a branch may give several. Axes are in stored order."""
 
     type: str
     calls: tuple[int, ...]
@@ -30,14 +30,14 @@ class Call:
     number: int
     kernel: str
     nodes: tuple[str, ...]
-    # Whether it is inside a loop or a branch.
+    # Whether the call is inside a loop or a branch.
     is_nested: bool
     weight_bytes: int
     reads: tuple[Tensor, ...]
 
     @property
     def title(self) -> str:
-        """Several calls may share a kernel."""
+        """The title includes the call's number, since several calls may share a kernel."""
         return f"#{self.number} {self.kernel}"
 
 
@@ -48,9 +48,9 @@ class CallGraph:
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        outline = json.loads(text)
-        calls = (_call(number, call) for number, call in enumerate(outline["calls"]))
-        outputs = ((printable(output["name"]), _tensor(output)) for output in outline["outputs"])
+        graph = json.loads(text)
+        calls = (_call(number, call) for number, call in enumerate(graph["calls"]))
+        outputs = ((printable(output["name"]), _tensor(output)) for output in graph["outputs"])
         return cls(tuple(calls), tuple(outputs))
 
 

@@ -65,7 +65,7 @@ class Check:
         return dataclasses.replace(self, keywords=keywords, compile=compile)
 
     def _agrees_on_rounded_weights(self) -> bool:
-        """The interpreter keeps the level, since rewrites change the weights that are rounded."""
+        """The interpreter runs at the same `opt_level`, since rewrites change the weights."""
         compiled = self._with(precision=None, offload=None)
         interpreted = compiled._with(executor="interpreter")
         self.say(f"With --weights {self.keywords['weights']} on both sides:")
@@ -73,7 +73,7 @@ class Check:
         return not self._report(found, expected)
 
     def _report(self, found: Mapping[str, Value], expected: Mapping[str, Value]) -> set[str]:
-        """Says the verdict, and returns the outputs that differ."""
+        """Reports the verdict, and returns the names of the outputs that differ."""
         faults = self._faults(found, expected)
         if not faults:
             share = compare.largest_difference(list(found.values()), list(expected.values()))
@@ -85,7 +85,7 @@ class Check:
         return set(faults)
 
     def _agrees(self, found: Mapping[str, Value]) -> bool:
-        """With the reference. If not, it looks for the cause."""
+        """Whether the outputs agree with the reference. If not, it looks for the cause."""
         expected = self._expected(self.path)
         if not (differing := self._report(found, expected)):
             return True

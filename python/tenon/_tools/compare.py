@@ -1,4 +1,4 @@
-"""How far results are from a reference's."""
+"""Measures how far results are from those of a reference."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from tenon._runtime.signature import TensorInfo
 from tenon._runtime.values import Value
 
 FLOAT_TOLERANCE = 1e-4
-# Four steps of the type's rounding.
+# The tolerance for a 16-bit float is four times its machine epsilon.
 NARROW_TOLERANCES = {"float16": 2**-8, "bfloat16": 2**-5}
 
 
@@ -27,7 +27,7 @@ def largest_difference(found: Sequence[Value], expected: Sequence[Value]) -> flo
 
 
 def difference(found: Value, expected: Value) -> float:
-    """As a share of each expected tensor's largest magnitude. Infinite if they are not alike."""
+    """The largest error, relative to the largest expected magnitude. Infinite on a mismatch."""
     if found is None or expected is None:
         return 0 if found is expected else math.inf
     if describe(found) != describe(expected):
@@ -45,14 +45,14 @@ def _tensor_difference(found: Array, expected: Array) -> float:
         return math.inf
     if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
         return math.inf
-    # At least 1, as float64 cannot tell large integers apart.
+    # Unequal integers differ by at least 1, even if float64 cannot tell them apart.
     least = 0 if is_float(found.dtype) else int((found != expected).any())
     gap = np.abs(a[finite] - b[finite]).max(initial=least)
     return float(gap / (np.abs(b[finite]).max(initial=0) or 1))
 
 
 def fault(found: Value, expected: Value, tolerance: float | None) -> str | None:
-    """What is wrong, if anything. Without a tolerance, the type decides it."""
+    """Describes the difference, if it exceeds the tolerance. The default tolerance is by type."""
     share = difference(found, expected)
     if share <= (_usual_tolerance(expected) if tolerance is None else tolerance):
         return None

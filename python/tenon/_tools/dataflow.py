@@ -1,4 +1,4 @@
-"""Which values of an `onnx.ModelProto` feed which."""
+"""Follows the data dependences between the values of an `onnx.ModelProto`."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -18,7 +18,7 @@ def _with_nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 
 def reads(node: onnx.NodeProto) -> set[str]:
-    """Its inputs, and all that its bodies use."""
+    """The node's inputs, and every value that its subgraphs use."""
     names = set()
     for inner in _with_nested([node]):
         names.update(inner.input)
@@ -29,8 +29,8 @@ def reads(node: onnx.NodeProto) -> set[str]:
 def upstream(model: onnx.ModelProto, names: Iterable[str], stop: Collection[str] = ()) -> set[str]:
     """The names, and every value that feeds them other than through an operator in `stop`.
 
-    Looks into bodies and functions. A name that two of those use counts as one value, so the answer
-    errs by holding too much.
+    The search enters subgraphs and functions. A name that two of those use counts as one value, so
+    the answer may hold too many names, but never too few.
     """
     functions = {(function.domain, function.name): function for function in model.functions}
     nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]

@@ -1,4 +1,4 @@
-"""Each kernel's speed, beside the most that the machine allows."""
+"""Compares each kernel's speed with the machine's roofline."""
 
 import math
 from collections.abc import Sequence
@@ -56,7 +56,7 @@ class Profile:
 def profile_of(
     timing: Timing, roofline: "Roofline", target: str, threads: int, offload: Sequence[str] = ()
 ) -> Profile:
-    # Between two uses of a weight, all the others pass through the caches.
+    # All weights are one working set: between two uses of one, the rest pass through the caches.
     weights = sum(timed.weight_bytes // timed.count for timed in timing.calls)
     weight_bandwidth = roofline.bandwidth(weights)
     total = timing.kernel_seconds
@@ -83,7 +83,7 @@ def _figures(
     computing = timed.operations / roofline.peak
     moving = timed.weight_bytes / weight_bandwidth
     if activations:
-        # The nearest power of two, so that a model needs only a few measurements.
+        # Rounding to a power of two lets many kernels share one bandwidth measurement.
         working_set = 2 ** round(math.log2(activations / timed.count))
         moving += activations / roofline.bandwidth(working_set)
     return KernelFigures(

@@ -30,9 +30,9 @@ class Roofline:
         arithmetic = artefact_of(_compiler.arithmetic_probe(), options, threads, machine)
         self._memory = artefact_of(_compiler.memory_probe(), options, threads, machine)
         rows = ARITHMETIC_ROWS_PER_THREAD * threads
-        # In operations a second.
+        # The peak is in operations per second.
         self.peak, _ = _best_rates(arithmetic, _matrix(rows), ARITHMETIC_SECONDS)
-        # In bytes a second, by the bytes of each working set that has been asked about.
+        # Bytes per second, for each size of working set that has been measured.
         self.bandwidths: dict[int, float] = {}
 
     def bandwidth(self, working_set: int) -> float:
@@ -45,7 +45,7 @@ class Roofline:
 
 
 def _matrix(rows: int) -> Array:
-    """Aligned as the runtime's tensors are. Not zeros, whose pages would all be one page."""
+    """A matrix aligned like the runtime's tensors. Pages of zeros would share one physical page."""
     alignment = 64
     spare = np.full(rows * _compiler.PROBE_ROW + alignment, 0.01, np.float32)
     start = -spare.ctypes.data % alignment // spare.itemsize
@@ -53,7 +53,7 @@ def _matrix(rows: int) -> Array:
 
 
 def _best_rates(probe: Artefact, matrix: Array, seconds: float) -> tuple[float, float]:
-    """Operations and bytes a second."""
+    """The operations per second and bytes per second of the probe's fastest run."""
     times: list[int] = []
     end = time.perf_counter() + seconds
     while len(times) < LEAST_RUNS or time.perf_counter() < end:

@@ -1,4 +1,4 @@
-"""Inputs for a model whose user gives none."""
+"""Synthetic inputs, for a model whose user gives none."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,13 +10,13 @@ from tenon._core.errors import InputError
 from tenon._runtime.signature import Shapes, TensorInfo
 from tenon._runtime.values import Value
 
-MADE_UP_SIZE = 64
+DEFAULT_SIZE = 64
 
 
 def synthetic_inputs(
     infos: Sequence[TensorInfo], shapes: Shapes, sizes: dict[int | str, int]
 ) -> dict[str, Value]:
-    """Seeded. Integers are 0 or 1, which suits indices and masks alike.
+    """Random inputs from a fixed seed. Integers are 0 or 1, which suits indices and masks alike.
 
     A symbol that neither `shapes` nor `sizes` fixes is 1 if it looks like a batch, and otherwise
     64. Each is added to `sizes`.
@@ -35,17 +35,17 @@ def synthetic_inputs(
         shape = [
             size
             if isinstance(size, int)
-            else sizes.setdefault(size, 1 if axis == 0 and len(declared) > 1 else MADE_UP_SIZE)
+            else sizes.setdefault(size, 1 if axis == 0 and len(declared) > 1 else DEFAULT_SIZE)
             for axis, size in enumerate(declared)
         ]
         try:
-            arrays[info.name] = _made_up(random, info.dtype, shape)
+            arrays[info.name] = _random_array(random, info.dtype, shape)
         except ValueError:
             raise InputError(f"input {info.name!r} cannot have shape {shape}") from None
     return arrays
 
 
-def _made_up(random: np.random.Generator, dtype: np.dtype[Any], shape: Sequence[int]) -> Array:
+def _random_array(random: np.random.Generator, dtype: np.dtype[Any], shape: Sequence[int]) -> Array:
     if not is_float(dtype):
         return np.asarray(random.integers(0, 2, shape)).astype(dtype)
     values = np.asarray(random.standard_normal(shape))

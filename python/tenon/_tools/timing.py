@@ -31,13 +31,13 @@ class CallTime:
 
     @property
     def weight_bytes(self) -> int:
-        """Of those that it moves. A gather reads only a little of its table."""
+        """The part of `bytes` that is weights. A gather reads only a little of its table."""
         return min(self.call.weight_bytes * self.count, self.bytes)
 
 
 @dataclass(frozen=True)
 class Timing:
-    # The slowest first, and without those that were never made.
+    # The calls that ran, slowest first.
     calls: Sequence[CallTime]
     runs: int
     # The median time of a whole run, and the events of the run that took that long.
@@ -72,7 +72,7 @@ def time_calls(
 
 
 def medians(calls: Sequence[Call], runs: Sequence[Array]) -> list[CallTime]:
-    """For each call, its totals in the median of the runs that made it. The slowest is first."""
+    """Each call's totals from the run in which its time was the median. The slowest is first."""
     totals = np.array([_totals(events, len(calls)) for events in runs])
     result = []
     for call in calls:

@@ -11,10 +11,10 @@ from tenon.ir._trace import Line, Trace, checked_name, current, is_name, joined,
 from tenon.ir._value import (
     Type,
     Value,
+    as_text,
     as_tuple,
     builtin_names,
     parameters_of,
-    spelt,
     traced_function,
     type_text,
 )
@@ -28,14 +28,14 @@ class _Definition:
     function: Function
     parameters: Sequence[Type]
     result: str | None
-    # Those of an entry's parameters.
+    # The names of the parameters, for an entry.
     names: Sequence[str] | None = None
 
     def lines(self) -> list[Line]:
         traced = traced_function(self.function, self.parameters, self.result, self.names)
         lines = joined(self.heading, traced)
         if code := getattr(self.function, "__code__", None):
-            # Its signature and its result come from no statement of its own.
+            # The signature and result have no Python statement, so they point to the `def`.
             own = origin_at(code.co_filename, code.co_firstlineno)
             built = lines[0].origin
             lines = [Line(x.text, own) if x.origin == built else x for x in lines]
@@ -43,7 +43,7 @@ class _Definition:
 
 
 class Builder:
-    """Collects declarations. Types are given as the language spells them, as in "float32[n, 3]"."""
+    """Collects declarations. Types are strings in the language's syntax, as in "float32[n, 3]"."""
 
     __module__ = "tenon.ir"
 
@@ -65,7 +65,7 @@ class Builder:
         return tuple(Value(constructor, owner=self) for constructor in constructors)
 
     def weight(self, name: str, array: object) -> Value:
-        """A named copy of an array. One that a function uses directly is a weight too."""
+        """Declares a copy of the array as a weight. An array used directly becomes a weight too."""
         self._weights[self._claim(name)] = to_raw(as_array(name, array))
         return Value(name, owner=self)
 
@@ -139,8 +139,8 @@ class Builder:
 
 
 def cond(condition: object, then: Callable[[], object], otherwise: Callable[[], object]) -> Value:
-    """The language's `if`. Each branch is a function of nothing."""
-    return Value(current().let(f"if {spelt(condition)} ", _arm(then), " else ", _arm(otherwise)))
+    """The language's `if`. Each branch is a function with no parameters."""
+    return Value(current().let(f"if {as_text(condition)} ", _arm(then), " else ", _arm(otherwise)))
 
 
 def match(subject: object, /, **arms: Function) -> Value:
@@ -148,7 +148,7 @@ def match(subject: object, /, **arms: Function) -> Value:
 
     `None_` stands for `None`.
     """
-    pieces: list[str | list[Line]] = [f"match {spelt(subject)} {{ "]
+    pieces: list[str | list[Line]] = [f"match {as_text(subject)} {{ "]
     for name, arm in arms.items():
         fields = [current().new_name() for _ in parameters_of(arm)]
         pattern = {"_": "_", "None_": "None"}.get(name) or checked_name(name)
@@ -158,7 +158,7 @@ def match(subject: object, /, **arms: Function) -> Value:
 
 
 def closure(function: Function, *parameters: Type, returns: Type = None) -> Value:
-    """A Python function with types, which one that is stored or chosen at run time needs."""
+    """Gives a Python function types, which it needs to be stored or chosen at run time."""
     traced = traced_function(function, parameters, type_text(returns))
     return Value(current().let("fn", traced), returns)
 
@@ -166,4 +166,4 @@ def closure(function: Function, *parameters: Type, returns: Type = None) -> Valu
 def _arm(function: Function, fields: Sequence[str] = ()) -> list[Line]:
     if not callable(function) or isinstance(function, Value):
         raise ModelError("a branch must be a Python function, such as `lambda: x`")
-    return current().block(lambda: spelt(function(*map(Value, fields))))
+    return current().block(lambda: as_text(function(*map(Value, fields))))

@@ -29,7 +29,7 @@ class Module:
     def save(self, path: StrPath, *, inline_weights: bool = False) -> None:
         """Writes a `.tenon` file, and unless `inline_weights` a file of the larger weights too.
 
-        That is named after its contents, so a text never meets the weights of another version.
+        The weights' file is named by a hash of its contents, so versions cannot be mixed up.
         """
         choose_suffix(path, ".tenon", ".txt")
         name = None

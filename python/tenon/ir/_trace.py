@@ -19,7 +19,7 @@ KEYWORDS = {"def", "else", "false", "fn", "if", "inf", "let", "match", "nan", "t
 @dataclass(frozen=True)
 class Line:
     text: str
-    # Where in the user's program it comes from.
+    # The file and line of the user's Python that made it.
     origin: str
 
 
@@ -36,7 +36,7 @@ class Trace:
         # owners, and the names of its own that the user chose.
         self.globals_used: dict[tuple[str, object], None] = {}
         self.local_names: set[str] = set()
-        # What each value that may be used now belongs to: a builder, or a block that is open.
+        # The scopes whose values may be used now: the builder, and the blocks that are open.
         self.owners: list[object] = []
         self._blocks: list[list[Statement]] = []
         self._numbers = itertools.count()
@@ -46,7 +46,7 @@ class Trace:
         return f"_{next(self._numbers)}"
 
     def weight(self, array: object) -> str:
-        """For its contents now."""
+        """Names a weight for the array's present contents. Equal arrays share one weight."""
         raw = to_raw(as_array("weight", array))
         name = self._unnamed.setdefault(raw, f"_weight{len(self._unnamed)}")
         self.weights.setdefault(name, raw)
@@ -65,7 +65,7 @@ class Trace:
         finally:
             statements = self._blocks.pop()
             self.owners.pop()
-        # What comes last stays an expression, so that it takes its type from the block's.
+        # The last statement stays an expression, so that its type is inferred from the block's.
         is_last = statements and statements[-1].pattern == value
         last = statements.pop().lines if is_last else joined(value)
         lines = [x for one in statements for x in joined(f"let {one.pattern} = ", one.lines, ";")]

@@ -1,4 +1,4 @@
-"""What a traced function computes with, and how Python's own values are spelt in the language."""
+"""The values that a traced function computes with, and the language's text for Python's values."""
 
 import functools
 import inspect
@@ -17,7 +17,7 @@ Type: TypeAlias = str | tuple["Type", ...] | None
 def _infix(symbol: str, *, reflected: bool = False) -> Callable[["Value", object], "Value"]:
     def method(self: "Value", other: object) -> "Value":
         left, right = (other, self) if reflected else (self, other)
-        return Value(current().let(f"{spelt(left)} {symbol} {spelt(right)}"))
+        return Value(current().let(f"{as_text(left)} {symbol} {as_text(right)}"))
 
     return method
 
@@ -26,7 +26,7 @@ class Value:
     """Stands for a value of the language. It has Python's operators, subscripts and calls."""
 
     __module__ = "tenon.ir"
-    # So that NumPy leaves `array @ value` to this class.
+    # This makes NumPy leave `array @ value` to this class.
     __array_ufunc__ = None
 
     def __init__(self, name: str, result: Type = None, owner: object = None) -> None:
@@ -51,23 +51,23 @@ class Value:
     __eq__, __ne__ = _infix("=="), _infix("!=")  # type: ignore[assignment]
 
     def __neg__(self) -> "Value":
-        return Value(current().let(f"-{spelt(self)}"))
+        return Value(current().let(f"-{as_text(self)}"))
 
     def __invert__(self) -> "Value":
-        return Value(current().let(f"~{spelt(self)}"))
+        return Value(current().let(f"~{as_text(self)}"))
 
     def __abs__(self) -> Any:
         return builtin("abs")(self)
 
     def __getitem__(self, key: object) -> "Value":
         subscripts = map(_subscript, key if isinstance(key, tuple) else [key])
-        return Value(current().let(f"{spelt(self)}[{', '.join(subscripts)}]"))
+        return Value(current().let(f"{as_text(self)}[{', '.join(subscripts)}]"))
 
     def __call__(self, /, *positional: object, **named: object) -> Any:
         """Gives a tuple of values where the result is known to be one, and otherwise a value."""
-        arguments = [*map(spelt, positional)]
-        arguments += [f"{checked_name(name)}={spelt(x)}" for name, x in named.items()]
-        result = Value(current().let(f"{spelt(self)}({', '.join(arguments)})"))
+        arguments = [*map(as_text, positional)]
+        arguments += [f"{checked_name(name)}={as_text(x)}" for name, x in named.items()]
+        result = Value(current().let(f"{as_text(self)}({', '.join(arguments)})"))
         return _shaped(result, self._result_for(positional, named))
 
     def _result_for(self, positional: Sequence[object], named: dict[str, object]) -> Type:
@@ -84,7 +84,7 @@ class Value:
     def unpack(self, count: int) -> tuple["Value", ...]:
         """The parts of a tuple whose length Python does not know."""
         names = [current().new_name() for _ in range(count)]
-        current().let(spelt(self), pattern=as_tuple(names))
+        current().let(as_text(self), pattern=as_tuple(names))
         return tuple(map(Value, names))
 
     def __iter__(self) -> Iterator["Value"]:
@@ -118,8 +118,8 @@ def builtin_names() -> frozenset[str]:
     return frozenset(_compiler.builtin_names())
 
 
-def spelt(value: object) -> str:
-    """As an operand. A Python function is traced, and an array becomes a weight."""
+def as_text(value: object) -> str:
+    """The text of a value as an operand. A function is traced, and an array becomes a weight."""
     trace = current()
     if isinstance(value, Value):
         if value._owner not in (*trace.owners, _Builtin):
@@ -135,14 +135,14 @@ def spelt(value: object) -> str:
     if isinstance(value, str):
         return '"' + "".join(_escaped(byte) for byte in value.encode(errors="replace")) + '"'
     if isinstance(value, tuple):
-        return as_tuple([*map(spelt, value)])
+        return as_tuple([*map(as_text, value)])
     if isinstance(value, list):
-        return f"[{', '.join(map(spelt, value))}]"
+        return f"[{', '.join(map(as_text, value))}]"
     if value is None:
-        return spelt(builtin("None"))
+        return as_text(builtin("None"))
     if isinstance(value, Data):
         constructor = Value(checked_name(value.constructor), owner=trace.owners[0])
-        return spelt(constructor(*value.fields) if value.fields else constructor)
+        return as_text(constructor(*value.fields) if value.fields else constructor)
     if hasattr(value, "__array__") or hasattr(value, "__dlpack__"):
         return trace.weight(value)
     if callable(value):
@@ -156,7 +156,7 @@ def traced_function(
     result: str | None = None,
     names: Sequence[str] | None = None,
 ) -> list[Line]:
-    """From its parameters on."""
+    """Traces a function, and returns its text, starting at the parameter list."""
     count = len(parameters) or len(parameters_of(function))
     names = names or [current().new_name() for _ in range(count)]
     types = parameters or [None] * count
@@ -167,12 +167,12 @@ def traced_function(
     # A word in a type may be a size, which is a variable too.
     for sizes in re.findall(r"\b(?:bool|[a-z]+\d\w*)\s*\[([^]]*)", " ".join(declared)):
         current().local_names.update(re.findall(r"\w+", sizes))
-    body = current().block(lambda: spelt(function(*map(_shaped, map(Value, names), types))))
+    body = current().block(lambda: as_text(function(*map(_shaped, map(Value, names), types))))
     return joined(f"({', '.join(declared)}) ", f"-> {result} " if result else "", body)
 
 
 def parameters_of(function: Callable[..., object]) -> list[str]:
-    """Those that must be given."""
+    """The names of the positional parameters that have no default."""
     return [
         name
         for name, one in inspect.signature(function).parameters.items()
@@ -181,7 +181,7 @@ def parameters_of(function: Callable[..., object]) -> list[str]:
 
 
 def type_text(declared: Type) -> str | None:
-    """None unless all of it is declared."""
+    """The text of a type, or None if any part of it is undeclared."""
     if isinstance(declared, tuple):
         parts = [text for one in declared if (text := type_text(one))]
         return as_tuple(parts) if len(parts) == len(declared) else None
@@ -202,8 +202,8 @@ def _shaped(value: Value, declared: Type) -> Any:
 
 def _subscript(key: object) -> str:
     if not isinstance(key, slice):
-        return spelt(key)
-    return ":".join("" if x is None else spelt(x) for x in (key.start, key.stop, key.step))
+        return as_text(key)
+    return ":".join("" if x is None else as_text(x) for x in (key.start, key.stop, key.step))
 
 
 def _escaped(byte: int) -> str:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Backend:
-    """For `tenon.compile(..., offload=[backend])`.
+    """A back end to pass as `tenon.compile(..., offload=[backend])`.
 
     Args:
         name: An identifier in C.

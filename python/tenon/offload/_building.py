@@ -13,7 +13,7 @@ from tenon._core.packaged import packaged_files
 from tenon._executors.c_compiler import run_c_compiler
 from tenon.offload._backend import Backend
 
-# What a compiler adds when it links a shared library.
+# The files that a C compiler adds when it links a shared library.
 SYSTEM_FILES = ("crtbeginS.o", "libm.so", "libc.so", "libgcc.a", "crtendS.o")
 CPP_FILES = ("libstdc++.so", "libgcc_s.so.1")
 
@@ -53,7 +53,7 @@ def nvcc() -> str:
 
 
 def _cuda_flags(target: str) -> list[str]:
-    """As for Tenon's own kernels: a cubin for each architecture, and PTX for later ones."""
+    """Asks for a cubin for each architecture, and PTX for later ones, as Tenon's kernels have."""
     numbers = _compiler.cuda_architectures_of(target)
     codes = [*((n, "sm") for n in numbers), (numbers[-1], "compute")]
     flags = [f"-gencode=arch=compute_{n},code={kind}_{n}" for n, kind in codes]

@@ -16,16 +16,16 @@ from tenon.offload._views import Composite, Match, Node, Region, Size, Value
 
 TYPES = {"float32": "float", "float16": "Half"}
 ACTIVATIONS = {"relu": "Relu", "gelu": "Gelu", "sigmoid": "Sigmoid", "tanh": "Tanh"}
-# Tensor cores read so many float16 at once.
+# The number of float16 elements in one load for the tensor cores, which sizes must divide by.
 ALIGNMENT = 8
 LARGEST_WINDOW = 32
 
 
-def _has_types(match: Match, factors: str, result: str) -> bool:
+def _has_types(match: Match, operands: str, result: str) -> bool:
     """A float16 model's constants may have been widened. The bias has the result's type."""
-    others = {"w": factors, "bias": result}
+    others = {"w": operands, "bias": result}
     return (
-        (match["x"].dtype.name, match.value.dtype.name) == (factors, result)
+        (match["x"].dtype.name, match.value.dtype.name) == (operands, result)
         and all(node.outputs[0].dtype.name in TYPES for node in match.nodes)
         and all(
             match[name].dtype == dtype or _narrows(match[name], dtype)
@@ -78,13 +78,13 @@ def _operand(name: str, dtype: str) -> Pattern:
     return operator("cast", own) | own if dtype == "float16" else own
 
 
-def _patterns(factors: str, result: str) -> dict[str, Pattern]:
-    x, w, bias = _operand("x", factors), _operand("w", factors), _operand("bias", result)
+def _patterns(operands: str, result: str) -> dict[str, Pattern]:
+    x, w, bias = _operand("x", operands), _operand("w", operands), _operand("bias", result)
     sizes = f"sizes that are known, and for float16 multiples of {ALIGNMENT}"
-    product = operator("matmul", x, w).where(
-        _has_matrix, f"the right factor must be a matrix of {sizes}"
+    matmul = operator("matmul", x, w).where(
+        _has_matrix, f"the right operand must be a matrix of {sizes}"
     )
-    layer = product.optional(
+    layer = matmul.optional(
         lambda y: (operator("add", y, bias) | operator("add", bias, y)).where(
             _has_bias_by_column, "the bias is not one for each column"
         )
@@ -100,12 +100,12 @@ def _patterns(factors: str, result: str) -> dict[str, Pattern]:
     )
     patterns = {}
     for name, head in (("conv", convolution), ("matmul", layer)):
-        whole = reduce(or_, [*(operator(each, head) for each in ACTIVATIONS), head])
-        whole = operator("cast", whole) if result == "float16" else whole
-        suffix = factors if factors == result else f"{factors}_to_{result}"
-        patterns[f"{name}_{suffix}"] = whole.where(
-            lambda m: _has_types(m, factors, result),
-            f"its factors must be {factors}, and its bias and result {result}",
+        fused = reduce(or_, [*(operator(each, head) for each in ACTIVATIONS), head])
+        fused = operator("cast", fused) if result == "float16" else fused
+        suffix = operands if operands == result else f"{operands}_to_{result}"
+        patterns[f"{name}_{suffix}"] = fused.where(
+            lambda m: _has_types(m, operands, result),
+            f"its operands must be {operands}, and its bias and result {result}",
         )
     return patterns
 
@@ -132,7 +132,7 @@ class _Writer:
         self._region = region
         self._ports = [*region.inputs, *region.outputs]
         self._tables: dict[tuple[str, str, bool], Array] = {}
-        self._rooms: list[str] = []
+        self._buffers: list[str] = []
         self._steps: list[str] = []
         # The C for each tensor, by its name and by whether it is channels-last.
         self._places = {(x.name, False): self._port(x) for x in region.inputs}
@@ -142,11 +142,12 @@ class _Writer:
             self._compute(composite)
         for output in self._region.outputs:
             self._place(output)
+        sizes = _listed(*self._buffers)
         lines = [
             f'extern "C" const char* {self._region.symbol}(TenonCall* call) {{',
             f"  [[maybe_unused]] void* const* ports = call->tensors + {len(self._tables)};",
-            f"  std::array<void*, {len(self._rooms)}> rooms{{}};",
-            f"  const char* failure = share_workspace(call, {{{_listed(*self._rooms)}}}, rooms);",
+            f"  std::array<void*, {len(self._buffers)}> buffers{{}};",
+            f"  const char* failure = share_workspace(call, {{{sizes}}}, buffers);",
             *(f"  if (failure == nullptr) failure = {step};" for step in self._steps),
             "  return failure;",
             "}",
@@ -158,9 +159,9 @@ class _Writer:
         head, last = _steps(composite)[0], _steps(composite)[-1]
         is_conv = head.operator == "conv"
         dtype, result = x.dtype.name, y.dtype.name
-        factors = self._read(x, dtype, is_conv), self._read(w, dtype, is_conv)
+        operands = self._read(x, dtype, is_conv), self._read(w, dtype, is_conv)
         bias = self._read(composite["bias"], result) if "bias" in composite.captures else "nullptr"
-        tensors = _listed("call", *factors, bias, self._new_place(y, is_conv))
+        tensors = _listed("call", *operands, bias, self._new_place(y, is_conv))
         activation = ACTIVATIONS.get(last.operator, "Identity")
         kinds = f"<{TYPES[dtype]}, {TYPES[result]}, {activation}>"
         if is_conv:
@@ -179,8 +180,8 @@ class _Writer:
         if value in self._region.outputs and not is_last:
             place = self._port(value)
         else:
-            place = f"rooms[{len(self._rooms)}]"
-            self._rooms.append(_product((*value.shape, value.dtype.itemsize)))
+            place = f"buffers[{len(self._buffers)}]"
+            self._buffers.append(_product((*value.shape, value.dtype.itemsize)))
         return self._places.setdefault((value.name, is_last), place)
 
     def _read(self, value: Value, dtype: str, is_last: bool = False) -> str:
@@ -193,7 +194,7 @@ class _Writer:
         return f"call->tensors[{[*self._tables].index(key)}]"
 
     def _place(self, value: Value, is_last: bool = False) -> str:
-        """Makes it from the other layout, if need be."""
+        """The C for the tensor in a layout. If need be, it is transposed from the other layout."""
         key = value.name, is_last
         if key in self._places:
             return self._places[key]

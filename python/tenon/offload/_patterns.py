@@ -27,7 +27,7 @@ class Pattern:
         return Pattern(lambda native: self._build(native).either(other._build(native)))
 
     def optional(self, more: Callable[["Pattern"], "Pattern"]) -> "Pattern":
-        """What `more` makes of this pattern, or else this pattern alone."""
+        """Matches the pattern that `more` builds on this one, or else this pattern alone."""
         return checked(more(self)) | self
 
     def named(self, name: str) -> "Pattern":
@@ -37,7 +37,7 @@ class Pattern:
     def where(self, holds: Callable[[Match], bool], otherwise: str) -> "Pattern":
         """Declines a match unless `holds` is true of it, and gives `otherwise` as the reason.
 
-        It is asked once the whole pattern fits. The match's `value` is that of this part.
+        `holds` is called once the whole pattern fits. The match's `value` is that of this part.
         """
 
         def objection(json: str, constants: Mapping[int, "_compiler.Module"]) -> str | None:

@@ -1,4 +1,4 @@
-"""What a back end sees of a graph. `src/offload/description.cpp` writes it."""
+"""A back end's view of a graph, read from the JSON of `src/offload/description.cpp`."""
 
 import json
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Size:
-    """One that is known only at run time. As text, it is the C that gives it in a region."""
+    """A size that is known only at run time. `str` gives its C expression within a region."""
 
     name: str
     position: int
@@ -40,7 +40,7 @@ class Value:
 
     @cached_property
     def constant(self) -> Array | None:
-        """Its elements, if they are known at compile time."""
+        """The tensor's elements, if they are known at compile time."""
         from tenon import _compiler
         from tenon._executors.interpreted import Interpreted
 
@@ -51,7 +51,7 @@ class Value:
 
 @dataclass(frozen=True)
 class Node:
-    """Its origin is the user's text, so escape it before it goes into code."""
+    """One operator. `origin` is the user's text, so escape it before it goes into code."""
 
     operator: str
     inputs: tuple[Value, ...]
@@ -62,7 +62,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Match:
-    """Each of its nodes comes after those that it reads. `match[name]` is a captured value."""
+    """A match of a pattern, with nodes in dependence order. `match[name]` is a captured value."""
 
     value: Value
     nodes: tuple[Node, ...]
@@ -74,7 +74,7 @@ class Match:
 
 @dataclass(frozen=True)
 class Composite(Match):
-    """A match as a function, named `backend.pattern`, which gives what its last node does."""
+    """A match as a function named `backend.pattern`, whose result is that of its last node."""
 
     name: str
     inputs: tuple[Value, ...]
@@ -82,7 +82,7 @@ class Composite(Match):
 
 @dataclass(frozen=True)
 class Region:
-    """The composites that one C function, named `symbol`, must compute, in an order that works."""
+    """The composites that one C function, named `symbol`, must compute, in dependence order."""
 
     backend: str
     symbol: str

@@ -1,6 +1,6 @@
-// What the regions of the CUTLASS back end call. Each function returns null, or why it has failed.
+// The functions that the CUTLASS back end's regions call. Each returns null, or an error message.
 
-// The others need this one first.
+// CUTLASS's other convolution headers need this one first.
 #include <cutlass/conv/conv2d_problem_size.h>
 //
 #include <cutlass/conv/device/implicit_gemm_convolution.h>
@@ -24,7 +24,7 @@ using Gelu = cutlass::epilogue::thread::GELU<T>;
 template <typename T>
 using Sigmoid = cutlass::epilogue::thread::Sigmoid<T>;
 
-/// CUTLASS's own has only 11 bits right.
+/// CUTLASS's own tanh is accurate to only 11 bits.
 template <typename Fragment>
 struct Tanh {
   static constexpr bool kIsHeavy = true;
@@ -36,7 +36,7 @@ struct Tanh {
   }
 };
 
-/// Not on tensor cores, which would round the factors.
+/// Tile shapes. float32 avoids tensor cores, which would round the operands.
 template <typename T>
 struct Tiles {
   using Unit = cutlass::arch::OpClassSimt;
@@ -59,7 +59,7 @@ struct Tiles<Half> {
   static constexpr int kAlignment = 8;
 };
 
-/// The factors are of type `T`, and the bias and the result of `Result`. The bias is the matrix
+/// The operands are of type `T`, and the bias and the result of `Result`. The bias is the matrix
 /// that is added, with a stride of 0 between its rows.
 template <typename T, typename Result, template <typename> class Activation>
 using Epilogue = cutlass::epilogue::thread::LinearCombinationGeneric<
@@ -150,7 +150,7 @@ __global__ void transpose_tiles(const T* source, T* target, int rows, int column
   }
 }
 
-/// Each of a batch of matrices.
+/// Transposes each matrix of a batch.
 template <typename T>
 const char* transpose(TenonCall* call, void* source, void* target, int64_t batch, int64_t rows,
                       int64_t columns) {

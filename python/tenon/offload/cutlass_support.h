@@ -17,13 +17,13 @@ struct Convolution {
 
 template <size_t Count>
 const char* share_workspace(TenonCall* call, const std::array<int64_t, Count>& bytes,
-                            std::array<void*, Count>& rooms) {
+                            std::array<void*, Count>& buffers) {
   const auto padded = [](int64_t size) { return (size + 63) / 64 * 64; };
   int64_t total = 0;
   for (const int64_t size : bytes) total += padded(size);
   auto* next = static_cast<char*>(call->workspace(call, total));
   if (next == nullptr) return "out of memory";
-  for (size_t i = 0; i < rooms.size(); next += padded(bytes[i++])) rooms[i] = next;
+  for (size_t i = 0; i < buffers.size(); next += padded(bytes[i++])) buffers[i] = next;
   return nullptr;
 }
 

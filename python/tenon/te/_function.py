@@ -81,7 +81,7 @@ class _Flattener:
         self._terms: list[tuple[str, list[int], str, int]] = []
         self._constants: list[Raw] = []
         self._seen = {id(tensor) for tensor in inputs}
-        # By id, and for a symbol by name.
+        # Each term's position, by its id, or for a symbol by its name.
         self._positions: dict[int | str, int] = {}
         sizes = []
         for number, tensor in enumerate(inputs):
@@ -93,7 +93,7 @@ class _Flattener:
                     self._positions.setdefault(size._text, actual)
         for description, actual, size in sizes:
             self._emit("same", [actual, self._add(size)], description, 0)
-        # Their ids must stay their own.
+        # Keeping these terms alive stops Python from reusing their ids.
         self._sizes = sizes
 
     def run(self, outputs: Sequence[Tensor]) -> "_compiler.Flattened":
@@ -104,7 +104,7 @@ class _Flattener:
         return len(self._terms) - 1
 
     def _add(self, root: Term) -> int:
-        """A reduction has the name of the next tensor, which is the one that it is within."""
+        """Adds a term after its operands. A reduction is named after the tensor that holds it."""
         terms = [*in_order(root, self._seen)]
         names, name = [], ""
         for term in reversed(terms):

@@ -13,10 +13,10 @@ from tenon.te._term import FLOATS, INDEX, INTEGERS, Term, computed, stored, type
 
 Scalar: TypeAlias = "Expr | float | np.generic"
 
-WHOLE = (INDEX, *INTEGERS)
-NUMBERS = (*WHOLE, *FLOATS)
-BITS = ("bool", *WHOLE)
-# The compiler's type for positions has these. Any other function is of int64.
+INTEGRAL = (INDEX, *INTEGERS)
+NUMBERS = (*INTEGRAL, *FLOATS)
+BITS = ("bool", *INTEGRAL)
+# The compiler's index type has these functions. Any other is computed in int64.
 INDEX_FUNCTIONS = [
     "neg",
     "add",
@@ -31,7 +31,7 @@ INDEX_FUNCTIONS = [
     "less_equal",
 ]
 COMPARISONS = ("equal", "less", "less_equal")
-# Well within what the compiler can reason about.
+# A larger literal is an int64, so that the compiler's arithmetic on indices cannot overflow.
 LARGEST_INDEX = 2**48
 DEEPEST = 500
 
@@ -56,7 +56,7 @@ class Expr(Term):
         """Use the functions of `tenon.te`."""
         super().__init__(kind, type, operands, text, number)
         scalars = [each for each in operands if isinstance(each, Expr)]
-        # By id, in the order of their first use.
+        # The axes that the expression uses, by id, in the order of their first use.
         self._axes: dict[int, Expr] = {k: x for each in scalars for k, x in each._axes.items()}
         self._has_loads: bool = kind == "load" or any(each._has_loads for each in scalars)
         self._depth: int = 1 + max((each._depth for each in scalars), default=0)
@@ -73,17 +73,17 @@ class Expr(Term):
     __sub__, __rsub__ = _operator("sub", NUMBERS), _operator("sub", NUMBERS, swap=True)
     __mul__, __rmul__ = _operator("mul", NUMBERS), _operator("mul", NUMBERS, swap=True)
     __truediv__, __rtruediv__ = _operator("div", FLOATS), _operator("div", FLOATS, swap=True)
-    __floordiv__ = _operator("floor_div", WHOLE)
-    __rfloordiv__ = _operator("floor_div", WHOLE, swap=True)
+    __floordiv__ = _operator("floor_div", INTEGRAL)
+    __rfloordiv__ = _operator("floor_div", INTEGRAL, swap=True)
     __mod__, __rmod__ = _operator("mod", NUMBERS), _operator("mod", NUMBERS, swap=True)
     __pow__, __rpow__ = _operator("pow", FLOATS), _operator("pow", FLOATS, swap=True)
     __and__ = __rand__ = _operator("and", BITS)
     __or__ = __ror__ = _operator("or", BITS)
     __xor__ = __rxor__ = _operator("xor", BITS)
-    __lshift__ = _operator("shift_left", WHOLE)
-    __rlshift__ = _operator("shift_left", WHOLE, swap=True)
-    __rshift__ = _operator("shift_right", WHOLE)
-    __rrshift__ = _operator("shift_right", WHOLE, swap=True)
+    __lshift__ = _operator("shift_left", INTEGRAL)
+    __rlshift__ = _operator("shift_left", INTEGRAL, swap=True)
+    __rshift__ = _operator("shift_right", INTEGRAL)
+    __rrshift__ = _operator("shift_right", INTEGRAL, swap=True)
     __lt__, __gt__ = _operator("less", NUMBERS), _operator("less", NUMBERS, swap=True)
     __le__, __ge__ = _operator("less_equal", NUMBERS), _operator("less_equal", NUMBERS, swap=True)
 
@@ -110,7 +110,7 @@ class Expr(Term):
 
 
 def _is_literal(value: object) -> bool:
-    """NumPy's float64 is a Python float, as what `np.sqrt(64)` gives should be."""
+    """NumPy's float64 is a Python float too, so `np.sqrt(64)` adapts its type like a literal."""
     return isinstance(value, int | float | np.integer)
 
 
@@ -129,7 +129,7 @@ def _literal(type: str, value: float) -> Expr:
 
 
 def as_expr(value: object) -> Expr:
-    """Alone, a Python int is a position and a float is a float32."""
+    """Converts a value to an `Expr`. By itself, a Python int is an index and a float a float32."""
     if isinstance(value, Expr):
         return value
     if isinstance(value, np.integer):
@@ -174,11 +174,11 @@ def call(name: str, types: Sequence[str], *values: Scalar) -> Expr:
     if type not in types:
         wanted = "floats" if types == FLOATS else "integers" if type in FLOATS else "numbers"
         raise ModelError(f"{name} takes {wanted}, not {stored(type)}: use astype")
-    if name == "mod" and type in WHOLE:
+    if name == "mod" and type in INTEGRAL:
         name = "floor_mod"
     if name not in INDEX_FUNCTIONS:
         type = stored(type)
-    # A position keeps its whole value until the result is known.
+    # An index is not narrowed to the other operand's type. Only the result is.
     widens = type in INTEGERS and type != "uint64" and _has_position(values)
     wide = "int64" if widens else computed(type)
     operands = [_converted(wide, each) for each in values]
@@ -200,12 +200,12 @@ def where(condition: Scalar, then: Scalar, otherwise: Scalar) -> Expr:
 
 
 def minimum(a: Scalar, b: Scalar) -> Expr:
-    """NaN if either is."""
+    """The smaller of two values, or NaN if either is NaN."""
     return call("min", NUMBERS, a, b)
 
 
 def maximum(a: Scalar, b: Scalar) -> Expr:
-    """NaN if either is."""
+    """The larger of two values, or NaN if either is NaN."""
     return call("max", NUMBERS, a, b)
 
 

@@ -10,7 +10,7 @@ import numpy.typing as npt
 
 from tenon._core.arrays import Array
 from tenon._core.errors import ModelError
-from tenon.te._scalars import WHOLE, Expr, Scalar, as_expr, cast
+from tenon.te._scalars import INTEGRAL, Expr, Scalar, as_expr, cast
 from tenon.te._term import INDEX, Term, computed, stored, type_named
 
 Size: TypeAlias = int | str | Expr
@@ -19,7 +19,7 @@ _SERIALS = itertools.count()
 
 
 class Tensor(Term):
-    """Its `shape` has integers, and an `Expr` for each size that is symbolic."""
+    """A tensor, whose `shape` has integers, and an `Expr` for each symbolic size."""
 
     __module__ = "tenon.te"
     # Python would otherwise iterate by subscripts, without end.
@@ -44,7 +44,7 @@ class Tensor(Term):
         at = [*map(as_expr, indices if isinstance(indices, tuple) else [indices])]
         if len(at) != len(self.shape):
             raise ModelError(f"{self!r} takes {len(self.shape)} indices, not {len(at)}")
-        if wrong := [index for index in at if index._type not in WHOLE]:
+        if wrong := [index for index in at if index._type not in INTEGRAL]:
             raise ModelError(f"an index of {self!r} is an integer, not {wrong[0].dtype}")
         return Expr("load", self._type, [self, *(cast(INDEX, index) for index in at)])
 
@@ -103,7 +103,7 @@ def compute(shape: Sequence[Size], element: Callable[..., Scalar], *, name: str 
         raise ModelError(f"tensor {name!r} uses an axis that is neither its own nor reduced")
     source = body._operands[0] if body._kind == "load" else None
     if isinstance(source, Tensor) and not source.name and source._operands:
-        # It is a reduction and nothing more, unless that is indexed in another way.
+        # The body is just a reduction. If it is indexed by its own axes, it becomes this tensor.
         own = source._operands[1 : 1 + len(source.shape)]
         if [*map(id, own)] == [*map(id, body._operands[1:])]:
             term, *over = map(as_expr, (source._operands[0], *source._operands[1 + len(own) :]))
@@ -112,7 +112,7 @@ def compute(shape: Sequence[Size], element: Callable[..., Scalar], *, name: str 
 
 
 def _reduce(reducer: str, value: Scalar, axis: Expr | Sequence[Expr]) -> Expr:
-    """An element of a tensor with no name, over the other axes that the value uses."""
+    """Makes the reduction an unnamed tensor over the value's other axes, and indexes that."""
     over = [*axis] if isinstance(axis, tuple | list) else [axis]
     reduced = {id(x): x for x in over if isinstance(x, Expr) and x._kind == "axis"}
     if len(reduced) != len(over):
@@ -129,7 +129,7 @@ def _reduce(reducer: str, value: Scalar, axis: Expr | Sequence[Expr]) -> Expr:
 
 
 def sum(value: Scalar, axis: Expr | Sequence[Expr]) -> Expr:
-    """Over one axis or several. The order of the additions is the compiler's."""
+    """The sum over one axis or several. The compiler chooses the order of the additions."""
     return _reduce("sum", value, axis)
 
 
@@ -138,10 +138,10 @@ def prod(value: Scalar, axis: Expr | Sequence[Expr]) -> Expr:
 
 
 def min(value: Scalar, axis: Expr | Sequence[Expr]) -> Expr:
-    """Of no elements, it is the type's greatest value. Of booleans, it is whether all hold."""
+    """The minimum: the type's greatest value if empty, and for booleans, whether all hold."""
     return _reduce("min", value, axis)
 
 
 def max(value: Scalar, axis: Expr | Sequence[Expr]) -> Expr:
-    """Of no elements, it is the type's least value. Of booleans, it is whether any holds."""
+    """The maximum: the type's least value if empty, and for booleans, whether any holds."""
     return _reduce("max", value, axis)

@@ -16,7 +16,7 @@ INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32
 
 
 class Term:
-    """Immutable, and compared by identity."""
+    """A node of an expression. Terms are immutable, and compared by identity."""
 
     def __init__(
         self, kind: str, type: str, operands: Sequence["Term"] = (), text: str = "", number: int = 0
@@ -35,7 +35,7 @@ def stored(type: str) -> str:
 
 
 def computed(type: str) -> str:
-    """Floats of 16 bits are only stored."""
+    """The type in which arithmetic is done. 16-bit floats are computed in float32."""
     return "float32" if type in FLOATS[:2] else type
 
 
@@ -50,7 +50,7 @@ def type_named(dtype: npt.DTypeLike) -> str:
 
 
 def in_order(root: Term, seen: set[int]) -> Iterator[Term]:
-    """Each term whose id is not yet in `seen`, after its operands. Depth costs no stack."""
+    """Yields each term whose id is not yet in `seen`, after its operands, without recursion."""
     pending = [(root, False)]
     while pending:
         term, is_ready = pending.pop()

@@ -23,7 +23,7 @@ CORNER = 14
 
 @dataclass(eq=False)
 class Vertex:
-    """`x` and `y` are its centre. One without a size is a point on a long edge."""
+    """A box centred at `x` and `y`. A vertex of size 0 is a waypoint on a long edge."""
 
     row: int
     width: float = 0
@@ -88,7 +88,7 @@ def arrange(vertices: Sequence[Vertex], edges: Sequence[tuple[Vertex, Vertex]]) 
 
 
 def _connect(edges: Sequence[tuple[Vertex, Vertex]]) -> list[Vertex]:
-    """Gives a long edge a point in each row that it crosses. Those from one source share them."""
+    """Gives a long edge a waypoint in each row that it crosses. Edges of one source share them."""
 
     def join(source: Vertex, target: Vertex) -> None:
         source.below.append(target)
@@ -160,7 +160,7 @@ def _set_rows(rows: Sequence[Sequence[Vertex]]) -> list[tuple[float, float]]:
 
 
 def _port(vertex: Vertex, other: Vertex) -> float:
-    """Where an edge meets `vertex`: the further off its other end, the nearer to the corner."""
+    """The x at which an edge meets `vertex`: nearer the corner, the further off `other` is."""
     room = max(vertex.width / 2 - CORNER, 0)
     offset = other.x - vertex.x
     return vertex.x + room * offset / (abs(offset) + room) if offset else vertex.x

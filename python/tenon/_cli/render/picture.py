@@ -1,4 +1,4 @@
-"""What a drawing of a model's kernels holds: its boxes, their words, and the edges between them."""
+"""The boxes, labels and edges in a drawing of a model's kernels."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from tenon._cli.render import layout
 from tenon._tools.call_graph import Call, CallGraph, Tensor
 from tenon._tools.timing import Timing
 
-# In pixels, for the drawing's monospaced font.
+# These lengths are in pixels, for the drawing's monospaced font.
 LETTER_WIDTH = 6.7
 LINE_HEIGHT = 15
 PADDING = 8
@@ -26,9 +26,9 @@ class Kind(StrEnum):
     input = "input"
     output = "output"
     kernel = "kernel"
-    # The type on an edge.
+    # A label on an edge, with its tensor's type.
     type = "type"
-    # Stands for a box far above.
+    # A stand-in for a producer that is too far above to connect.
     note = "note"
 
 
@@ -36,7 +36,7 @@ class Kind(StrEnum):
 class Box:
     kind: Kind
     lines: Sequence[str]
-    # All its words, where `lines` may be cut short.
+    # The full text. `lines` may be cut short.
     tooltip: str
     place: layout.Vertex
     call: Call | None = None
@@ -48,19 +48,19 @@ class Picture:
     layout: layout.Layout
 
 
-def picture_of(outline: CallGraph, timing: Timing | None) -> Picture:
+def picture_of(graph: CallGraph, timing: Timing | None) -> Picture:
     """Kernels, inputs and outputs take the even rows, and the types on edges the odd ones."""
-    tensors = [tensor for call in outline.calls for tensor in call.reads]
-    tensors += [tensor for _, tensor in outline.outputs]
+    tensors = [tensor for call in graph.calls for tensor in call.reads]
+    tensors += [tensor for _, tensor in graph.outputs]
     names = dict.fromkeys(name for tensor in tensors for name in tensor.inputs)
     inputs = {name: position for position, name in enumerate(names)}
-    captions = _captions(outline, timing)
+    captions = _captions(graph, timing)
 
     boxes = [_box(Kind.input, [name]) for name in inputs]
-    boxes += [_kernel_box(call, captions.get(call.number)) for call in outline.calls]
-    boxes += [_box(Kind.output, [name]) for name, _ in outline.outputs]
-    reads: list[Sequence[Tensor]] = [call.reads for call in outline.calls]
-    reads += [[tensor] for _, tensor in outline.outputs]
+    boxes += [_kernel_box(call, captions.get(call.number)) for call in graph.calls]
+    boxes += [_box(Kind.output, [name]) for name, _ in graph.outputs]
+    reads: list[Sequence[Tensor]] = [call.reads for call in graph.calls]
+    reads += [[tensor] for _, tensor in graph.outputs]
     flows = dict.fromkeys(
         (source, target, tensor.type)
         for target, read in enumerate(reads, len(inputs))
@@ -94,10 +94,10 @@ def picture_of(outline: CallGraph, timing: Timing | None) -> Picture:
     return Picture(boxes, layout.arrange([box.place for box in boxes], edges))
 
 
-def _captions(outline: CallGraph, timing: Timing | None) -> Mapping[int, str]:
+def _captions(graph: CallGraph, timing: Timing | None) -> Mapping[int, str]:
     if timing is None:
         return {}
-    captions = {call.number: "not run" for call in outline.calls}
+    captions = {call.number: "not run" for call in graph.calls}
     total = timing.kernel_seconds
     for timed in timing.calls:
         repeats = f", {timed.count} times" if timed.count > 1 else ""
@@ -124,7 +124,7 @@ def _box(kind: Kind, texts: Sequence[str], row: int = 0) -> Box:
 
 
 def _shortened(text: str) -> str:
-    """Keeps more of the end, where exporters' names differ."""
+    """Cuts out the middle of a long name. Exporters' names differ mostly at the end."""
     if len(text) <= MOST_LETTERS:
         return text
     start = MOST_LETTERS // 3

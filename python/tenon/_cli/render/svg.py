@@ -14,7 +14,7 @@ MARGIN = 24
 ARROW = 6
 SWATCHES = 5
 SWATCH_WIDTH = 70
-# Red, green and blue. Black text can be read on both.
+# The RGB colours of the fastest and slowest kernels. Black text is legible on both.
 COLD = (255, 251, 240)
 HOT = (244, 112, 67)
 
@@ -36,10 +36,10 @@ g text { text-anchor: middle; }
 PLAIN_FILL = "#eef4fb"
 
 
-def svg_of(title: str, outline: CallGraph, timing: Timing | None = None) -> str:
+def svg_of(title: str, graph: CallGraph, timing: Timing | None = None) -> str:
     """With a timing, each kernel is shaded by its time. `title` must be printable."""
-    picture = picture_of(outline, timing)
-    notes = list(_notes(outline, timing))
+    picture = picture_of(graph, timing)
+    notes = list(_notes(graph, timing))
     heading = [_text(MARGIN, MARGIN + 8, title, "title")]
     top = MARGIN + 8
     for note in notes:
@@ -48,7 +48,7 @@ def svg_of(title: str, outline: CallGraph, timing: Timing | None = None) -> str:
     fills = {}
     if timing and timing.calls:
         slowest = timing.calls[0].seconds
-        fills = dict.fromkeys(range(len(outline.calls)), "white")
+        fills = dict.fromkeys(range(len(graph.calls)), "white")
         fills |= {timed.call.number: _shade(timed.seconds / slowest) for timed in timing.calls}
         heading += _legend(top + 10, slowest)
         top += 40
@@ -73,9 +73,9 @@ def svg_of(title: str, outline: CallGraph, timing: Timing | None = None) -> str:
     return "\n".join(parts)
 
 
-def _notes(outline: CallGraph, timing: Timing | None) -> Iterator[str]:
-    yield f"Calls of kernels: {len(outline.calls)}. Types have their axes as they are stored."
-    if any(call.is_nested for call in outline.calls):
+def _notes(graph: CallGraph, timing: Timing | None) -> Iterator[str]:
+    yield f"Calls of kernels: {len(graph.calls)}. Types have their axes as they are stored."
+    if any(call.is_nested for call in graph.calls):
         yield "A dashed kernel is inside a loop or a branch."
     if timing:
         yield f"The kernels take {1000 * timing.kernel_seconds:.3f} ms, and are shaded by time:"

@@ -25,7 +25,7 @@ def trace_of(title: str, calls: Sequence[Call], events: Array) -> str:
                 "ph": "X",
                 "name": ", ".join(call.nodes) or call.kernel,
                 "cat": "kernel",
-                # In microseconds.
+                # The format's times are in microseconds.
                 "ts": (start - origin) / 1000,
                 "dur": (end - start) / 1000,
                 "args": details,

@@ -1,7 +1,7 @@
 """Keras 3, through its PyTorch back end and `torch.export`.
 
-Keras chooses its back end for good when it is imported. So it is imported here only where that
-choice is PyTorch already, and otherwise a process of its own runs this module.
+Keras fixes its back end when it is imported. So this process imports it only if that choice is
+already PyTorch. Otherwise a child process runs the translation.
 """
 
 import importlib.util
@@ -33,7 +33,7 @@ if importlib.util.find_spec("keras") is None:
     raise ModuleNotFoundError(name="keras")
 
 USE_TORCH = "set KERAS_BACKEND=torch before importing Keras, and give tenon.compile the model"
-# What stands for an open size while tracing. Strides must leave more than 1, which PyTorch fixes.
+# Symbolic sizes are traced at these values, so that strides leave over 1, which PyTorch would fix.
 OPEN_BATCH, OPEN_SIZE = 3, 128
 
 
@@ -110,7 +110,7 @@ def _translate_here(source: Any, tracing: Tracing) -> Translation:
             with exportable(model._flatten_layers(), examples is not None, refusals):
                 proto, weights = _trace(module, inputs, wanted, tracing.for_gradient)
         except UnsupportedError as error:
-            # If there are several, a heading comes first.
+            # A message with several refusals starts with a heading.
             refusals |= dict.fromkeys(str(error).split("\n  ")[1:] or [str(error)])
     refuse_all(refusals)
     _rename(proto.graph, list(inputs), outputs)
@@ -124,8 +124,8 @@ def _trace(
     for_gradient: bool,
     least: int = 2,
 ) -> tuple[onnx.ModelProto, Mapping[str, Array]]:
-    """An open size is traced at `least` or more, as PyTorch would fix 1. A layer may fix it too,
-    but only at the size that is `wanted`."""
+    """A symbolic size is traced at `least` or more, since PyTorch would fix a size of 1. A layer
+    may fix a size too, but only at its `wanted` value."""
     tensors, open_axes = [], []
     for name, x in inputs.items():
         sizes = wanted.get(name) or [OPEN_BATCH, *[OPEN_SIZE] * x.ndim]
@@ -162,7 +162,7 @@ def _load(path: Path) -> Any:
 
 
 def _declared_inputs(model: Any, examples: object) -> tuple[object, dict[str, Any]]:
-    """How the inputs nest, and each one's name and `KerasTensor`."""
+    """Returns the nesting of the inputs, and each one's `KerasTensor` by name."""
     import keras
 
     functional = model._functional if isinstance(model, keras.Sequential) else model
@@ -245,7 +245,7 @@ def _as_module(model: Any, structure: object, outputs: list[str]) -> Any:
 
     module = torch.nn.Module()
     module.forward = forward
-    # Not a submodule, but within reach of the search for state in attributes.
+    # The model is no submodule, but the search for state in attributes must reach it.
     vars(module)["model"] = model
     for number, variable in enumerate(model.variables):
         module.register_buffer(f"variable_{number}", variable.value.detach())

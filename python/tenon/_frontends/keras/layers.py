@@ -15,7 +15,7 @@ from tenon._frontends.keras.recurrent import over_time
 
 @contextmanager
 def exportable(layers: Sequence[Any], may_fix: bool, refusals: dict[str, None]) -> Iterator[None]:
-    """Stands in for what unrolls time or branches on a size. Adds a line to `refusals` for each
+    """Patches the layers that unroll time or branch on a size. Adds a line to `refusals` for each
     layer that cannot be traced."""
     import keras
 
@@ -30,7 +30,7 @@ def exportable(layers: Sequence[Any], may_fix: bool, refusals: dict[str, None]) 
             methods = {"call": _noting_failure(layer, call, refusals)}
             if getattr(type(layer), "inner_loop", None) in recurrent:
                 methods["inner_loop"] = functools.partial(over_time, layer, may_fix)
-            # A layer's own way of setting an attribute would track it.
+            # Keras's `__setattr__` would track the attribute, so this writes to the dict.
             for name, method in methods.items():
                 if name in vars(layer):
                     stack.callback(vars(layer).update, {name: vars(layer)[name]})
@@ -41,7 +41,7 @@ def exportable(layers: Sequence[Any], may_fix: bool, refusals: dict[str, None]) 
 
 
 def reason_of(error: Exception) -> str:
-    """One line, without the arguments and the terminal's codes that Keras adds."""
+    """The error's first line, without the arguments and terminal escapes that Keras adds."""
     emphasised = re.search(r"\x1b\[1m(.*?)\x1b\[0m", str(error), re.DOTALL)
     text = emphasised[1] if emphasised else str(error)
     return text.strip().partition("\n")[0] or type(error).__name__
@@ -50,7 +50,7 @@ def reason_of(error: Exception) -> str:
 def _noting_failure(
     layer: Any, call: Callable[..., Any], refusals: dict[str, None]
 ) -> Callable[..., Any]:
-    """Where the layer declares its outputs, tracing goes on with zeros, to find the others."""
+    """Records a layer's failure. Tracing goes on with zeros for its outputs, to find more."""
     import keras
 
     @functools.wraps(call)
@@ -71,7 +71,7 @@ def _noting_failure(
 
 
 def _zeros(x: Any, declared: Any) -> Any:
-    """An open size is taken from the same axis of the input `x`."""
+    """Zeros of the declared shape. A symbolic size is taken from the same axis of `x`."""
     sizes = [*x.shape, *[1] * declared.ndim]
     shape = [fixed or size for fixed, size in zip(declared.shape, sizes, strict=False)]
     return torch.zeros(shape, dtype=getattr(torch, declared.dtype))
@@ -86,7 +86,7 @@ def _pad_same(
     padding_mode: str = "constant",
     dilation_rate: int | Sequence[int] = 1,
 ) -> Any:
-    """With a stride, Keras asks whether the two margins are equal, which an open size decides."""
+    """Pads without Keras's test of whether both pads are equal, which would fix a symbolic size."""
     sizes = inputs.shape[2:]
     if all(isinstance(size, int) or step == 1 for size, step in zip(sizes, strides, strict=True)):
         return original(inputs, kernel_size, strides, data_format, padding_mode, dilation_rate)
@@ -101,7 +101,7 @@ def _pad_same(
 
 
 def _over_frames(layer: Any, inputs: Any, training: Any = None, mask: Any = None) -> Any:
-    """All frames as one batch, unless the wrapped layer might mix the samples of a batch."""
+    """Runs all frames as one batch, unless the wrapped layer might mix the samples of a batch."""
     import keras
 
     def keeps_apart(part: Any) -> bool:

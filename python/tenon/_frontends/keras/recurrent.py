@@ -1,4 +1,4 @@
-"""Keras's recurrent layers: whole where PyTorch has the same cell, and otherwise unrolled."""
+"""Keras's recurrent layers: one operator if PyTorch has the same cell, or else unrolled."""
 
 import functools
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import torch
 from tenon._core.errors import UnsupportedError
 
 GIVE_SIZE = "give the size in keras.Input, shapes= or example_inputs"
-# The sigmoid of this is 1, and that of its opposite is 0, whatever else a gate sums.
+# A gate input of this size saturates the sigmoid at 0 or 1, whatever else the gate sums.
 SATURATING = 1e4
 
 
@@ -22,19 +22,19 @@ def over_time(
     mask = mask[0] if keras.tree.is_nested(mask) else mask
     if layer.go_backwards:
         sequences, mask = sequences.flip(1), None if mask is None else mask.flip(1)
-    whole = _whole_form(layer.cell)
-    if whole is not None and sequences.dtype == layer.cell.kernel.value.dtype:
+    fused = _fused_form(layer.cell)
+    if fused is not None and sequences.dtype == layer.cell.kernel.value.dtype:
         if mask is None:
-            outputs, states = _run(*whole, sequences, initial_state)
+            outputs, states = _run(*fused, sequences, initial_state)
             return states[0], outputs, states
         if mask.ndim == 2:
-            return _masked(layer, *whole, sequences, initial_state, mask.bool())
+            return _masked(layer, *fused, sequences, initial_state, mask.bool())
     if isinstance(sequences.shape[1], torch.SymInt) and not may_fix:
         raise UnsupportedError(f"it needs a fixed number of steps: {GIVE_SIZE}")
     return _unrolled(layer, sequences, initial_state, mask, training)
 
 
-def _whole_form(cell: Any) -> tuple[Any, list[Any]] | None:
+def _fused_form(cell: Any) -> tuple[Any, list[Any]] | None:
     """PyTorch's function for the cell, and the weights as that takes them."""
     import keras
 
@@ -69,7 +69,7 @@ def _run(function: Any, weights: list[Any], x: Any, states: Sequence[Any]) -> tu
 def _masked(
     layer: Any, function: Any, weights: list[Any], x: Any, states: Sequence[Any], mask: Any
 ) -> Any:
-    """The steps that count move to the front, and their outputs are then put back in place."""
+    """Moves the unmasked steps to the front, runs the layer, and moves their outputs back."""
 
     def at(sequence: Any, times: Any) -> Any:
         return sequence.gather(1, times[..., None].expand(-1, -1, sequence.shape[2]))
@@ -88,7 +88,7 @@ def _masked(
 
 
 def _holding_memory(x: Any, weights: list[Any], is_idle: Any) -> tuple[Any, list[Any]]:
-    """One more feature shuts an LSTM's input gate, and opens its forget gate, on idle steps."""
+    """Adds a feature that shuts an LSTM's input gate and opens its forget gate on masked steps."""
     kernel, idle = weights[0], is_idle[..., None]
     ones = torch.ones_like(kernel[: kernel.shape[0] // 4, :1])
     kernel = torch.cat([kernel, torch.cat([-ones, ones, 0 * ones, 0 * ones])], 1)

@@ -18,7 +18,7 @@ def translate(source: object, tracing: Tracing) -> Translation:
     traced = exported(source, tracing)
     forward = source.forward if isinstance(source, torch.nn.Module) else None
     translation = write_program(traced, forward, tracing)
-    # It runs the module, so it waits until writes to buffers and inputs have been refused.
+    # This check runs the module, so it comes after writes to buffers and inputs are refused.
     if traced.changes_attributes:
         refuse_state(source, split_examples(tracing.example_inputs))
     return translation

@@ -1,6 +1,6 @@
 """Results of Dynamo's graphs that share memory with an argument, or with each other.
 
-The Python between two graphs may write through one and read the other, so they must still share.
+Python code between two graphs may write through one alias and read another, so aliasing is kept.
 """
 
 import operator
@@ -16,7 +16,7 @@ from tenon._core.errors import UnsupportedError
 
 
 def evaluated(traced: Any, values: Mapping[object, int]) -> Any:
-    """The value of a traced number, given those of symbols."""
+    """Evaluates a traced number, given the values of its symbols."""
     if isinstance(traced, int | float):
         return traced
     value = traced.node.expr.xreplace({n: sympy.Integer(x) for n, x in values.items()})
@@ -27,13 +27,13 @@ def evaluated(traced: Any, values: Mapping[object, int]) -> Any:
 
 class Aliases:
     def __init__(self, module: Any) -> None:
-        """Makes the graph return, in place of such results, the tensors that they lie in."""
+        """Rewrites the graph to return the base tensor in place of each aliased result."""
         output = module.graph.output_node()
         self._placeholders = module.graph.find_nodes(op="placeholder")
         self._wanted = list(output.args[0])
         symbols = {x.node.expr for x in map(_traced, self._placeholders) if _is_symbol(x)}
         counts = Counter(map(_memory, [*self._wanted, *self._placeholders]))
-        # For each such result, the node that made its memory.
+        # For each aliased result, the node that allocated its memory.
         self._bases = {
             node: _base_of(node)
             for node in self._wanted
@@ -71,7 +71,7 @@ class Aliases:
     def restored(
         self, arguments: Sequence[Any], results: Sequence[Any], sizes: Mapping[object, int]
     ) -> list[object]:
-        """The results that the graph first had. `sizes` are the symbols among the arguments."""
+        """Rebuilds the original graph's results. `sizes` has the values of symbolic arguments."""
         if self._is_lost:
             raise UnsupportedError(
                 "a graph of torch.compile returns a view whose place depends on data: clone() it"
@@ -109,7 +109,7 @@ def _base_of(node: Any) -> Any:
         node = sources[0]
         sources = [each for each in node.all_input_nodes if _memory(each) == memory]
         if not sources and node.target is operator.getitem:
-            # One of several views, as of a split.
+            # The node picks one of several views, such as the pieces of a split.
             sources = [each for each in node.args[0].all_input_nodes if _memory(each) == memory]
     return node
 
@@ -130,7 +130,7 @@ def _memory(node: Any) -> int | None:
 
 
 def _can_place(tensor: Any, known: Collection[object]) -> bool:
-    """Whether those symbols and expressions tell where the tensor's elements lie."""
+    """Whether the `known` symbols determine the tensor's shape, strides and offset."""
     sizes = [*tensor.shape, *tensor.stride(), tensor.storage_offset()]
     values = dict.fromkeys(known, sympy.S.One)
     return not any(n.node.expr.xreplace(values).free_symbols for n in sizes if _is_symbol(n))

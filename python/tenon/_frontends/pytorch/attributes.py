@@ -41,7 +41,7 @@ class _Holder:
 
 @dataclass(frozen=True)
 class _Change:
-    """Of an attribute, if it has an `owner`, or else of a container's contents."""
+    """A change to an attribute of `owner`, or without an owner, to a container's contents."""
 
     path: str
     old: object
@@ -51,7 +51,7 @@ class _Change:
 
 
 class Snapshot:
-    """All that can be reached from a module's attributes, except the elements of tensors."""
+    """A record of all that a module's attributes reach, except the elements of tensors."""
 
     def __init__(self, module: torch.nn.Module) -> None:
         self._holders: list[_Holder] = []
@@ -65,7 +65,7 @@ class Snapshot:
                 waiting += self._note(path, value)
 
     def _note(self, path: str, value: Any) -> list[tuple[str, Any]]:
-        """Returns what the value holds."""
+        """Records the value, and returns the objects that it holds, with their paths."""
         held: list[tuple[str, Any]] = []
         if isinstance(value, torch.Tensor):
             self.tensors[path] = value
@@ -116,7 +116,7 @@ class Snapshot:
 
 
 def _is_users(value: object) -> bool:
-    """Other objects, such as loggers and queues, may be shared with the rest of the program."""
+    """Whether to track the object. A library's logger or queue may be shared with other code."""
     if isinstance(value, torch.nn.Module | SimpleNamespace):
         return True
     has_attributes = isinstance(getattr(value, "__dict__", None), dict)
@@ -159,7 +159,7 @@ def _differs(holder: _Holder) -> bool:
 def watching(module: torch.nn.Module, changed: list[str]) -> Iterator[None]:
     """Puts the module back as it was, and adds to `changed` the attributes that a call changed.
 
-    It looks as each call ends, since `torch.export` then undoes some changes itself.
+    Changes are collected as each call ends, since `torch.export` then undoes some itself.
     """
     before: list[Snapshot] = []
 
@@ -179,7 +179,7 @@ def watching(module: torch.nn.Module, changed: list[str]) -> Iterator[None]:
 
 @contextmanager
 def _refusing_writes(module: torch.nn.Module, start: Snapshot) -> Iterator[None]:
-    """Tracing stands in for parameters and buffers, but may write to any other tensor."""
+    """Tracing uses fake parameters and buffers, but may really write to any other tensor."""
     registered = {*map(id, module.parameters()), *map(id, module.buffers())}
     others = {
         path: x
@@ -285,7 +285,7 @@ def _is_cache(start: Snapshot, call: Callable[..., object], paths: Sequence[str]
 
 
 def _other_data(x: torch.Tensor) -> torch.Tensor:
-    """An integer may be an index, so it becomes 0 or 1."""
+    """Different data of the same shape. An integer may be an index, so it becomes 0 or 1."""
     if x.is_floating_point():
         return x + 1 + torch.rand(x.shape, device=x.device).to(x.dtype)
     return (x == 0).to(x.dtype)

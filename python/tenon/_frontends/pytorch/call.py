@@ -1,4 +1,4 @@
-"""What a converter is given: its operands, and the place where it writes."""
+"""The operands and the context that a converter of an ATen operator is given."""
 
 import operator
 from collections.abc import Callable, Collection, Sequence
@@ -46,7 +46,7 @@ Operand: TypeAlias = Value | str | float
 Size: TypeAlias = Value | str | int
 Input: TypeAlias = Size | Sequence[Size] | None
 
-# A converter takes a `Site` and all the arguments of its operator's schema, in order. It returns a
+# A converter takes a `Call` and all the arguments of its operator's schema, in order. It returns a
 # name or a list of names, which are then cast to the types that were traced.
 CONVERTERS: dict[object, Callable[..., Any]] = {}
 _Converter = TypeVar("_Converter", bound=Callable[..., Any])
@@ -65,21 +65,21 @@ def converts(*operators: object) -> Callable[[_Converter], _Converter]:
 
 
 def along_an_axis(converter: Callable[..., Any]) -> Callable[..., Any]:
-    """For these operators PyTorch takes a tensor of rank 0 as a vector of one element."""
+    """Wraps a converter whose operator takes a tensor of rank 0 as a vector of one element."""
 
-    def convert(site: "Site", *arguments: Any) -> Any:
+    def convert(call: "Call", *arguments: Any) -> Any:
         lifted = (
-            site.as_vector(each)
+            call.as_vector(each)
             if isinstance(each, Value) and isinstance(each.meta, torch.Tensor)
             else each
             for each in arguments
         )
-        names = converter(site, *lifted)
-        if site.first.dim():
+        names = converter(call, *lifted)
+        if call.first.dim():
             return names
         if isinstance(names, list):
-            return [site.reshape(name, []) for name in names]
-        return site.reshape(names, [])
+            return [call.reshape(name, []) for name in names]
+        return call.reshape(names, [])
 
     return convert
 
@@ -97,7 +97,7 @@ def dtype_of(meta: object) -> torch.dtype:
 
 
 def widened(dtype: torch.dtype) -> torch.dtype:
-    """The type in which PyTorch computes a result of this one."""
+    """The type in which PyTorch computes a result that it then stores as `dtype`."""
     if dtype == torch.bool:
         return torch.int32
     return torch.float32 if dtype.is_floating_point and dtype.itemsize < 4 else dtype
@@ -114,14 +114,14 @@ def refuse_if(condition: object, what: str) -> None:
 
 
 def fixed(numbers: Any, count: int = 1) -> list[Any]:
-    """An argument that ONNX takes as an attribute. One number stands for `count` of them."""
+    """Requires constants, as for an ONNX attribute. A single number is repeated `count` times."""
     listed = list(numbers) if isinstance(numbers, list | tuple) else [numbers]
     refuse_if(any(isinstance(each, Value) for each in listed), "a symbolic argument")
     return listed * count if len(listed) == 1 else listed
 
 
-class Site:
-    """One node. `result` is what it gave when traced, and `used` the results that are read."""
+class Call:
+    """A call of one operator. `result` is its traced value, and `used` lists the results read."""
 
     def __init__(self, writer: Writer, result: Any = None, used: Collection[int] = ()) -> None:
         self.writer, self.result, self.used = writer, result, used
@@ -151,7 +151,7 @@ class Site:
         return self.op("Concat", *(self.op("Unsqueeze", size, [0]) for size in given), axis=0)
 
     def cast(self, operand: Operand, dtype: torch.dtype | None = None) -> str:
-        """By default, to the result's type."""
+        """Casts to `dtype`, or by default to the result's type."""
         dtype = dtype or self.dtype
         if isinstance(operand, Value) and operand.dtype == dtype:
             return operand.name
@@ -166,7 +166,7 @@ class Site:
         return self.cast(operand, widened(self.dtype))
 
     def rounded(self, operand: Operand) -> Operand:
-        """To a result type that is a narrow float, as PyTorch does before it widens an operand."""
+        """Rounds to the result's type if that is a small float, as PyTorch does before widening."""
         if not self.dtype.is_floating_point or widened(self.dtype) == self.dtype:
             return operand
         if isinstance(operand, Value | str):
@@ -193,7 +193,7 @@ class Site:
         return [self.size(x, axis) for axis in range(x.rank)]
 
     def count(self, x: Value, axes: Sequence[int]) -> Size:
-        """The product of some sizes."""
+        """The product of the sizes of `axes`."""
         product: Size = 1
         for axis in axes:
             product = self.op("Mul", product, self.size(x, axis))

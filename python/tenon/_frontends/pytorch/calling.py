@@ -19,7 +19,7 @@ from tenon._runtime.values import Result
 
 @dataclass(frozen=True)
 class Leaf:
-    """A constant is one that the program was exported with. A sequence is a list of tensors."""
+    """One flat argument or result. A constant was fixed at export. A sequence lists tensors."""
 
     name: str
     kind: Literal["tensor", "number", "sequence", "constant"]
@@ -118,7 +118,7 @@ def arguments_of(program: ExportedProgram) -> dict[str, TreeSpec]:
 
 
 def positions_of(program: ExportedProgram, forward: Callable[..., object] | None) -> list[str]:
-    """Without the function, the places of arguments that were exported by keyword are unknown."""
+    """The names of positional arguments. Without `forward`, keywords have no known position."""
     count = program.call_spec.in_spec.child(0).num_children
     parameters = inspect.signature(forward).parameters.values() if forward else ()
     declared = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
@@ -149,7 +149,7 @@ def result_name(path: Sequence[object], taken: set[str]) -> str:
 
 
 def flat_name(path: Sequence[object], taken: set[str]) -> str:
-    """Adds the name to those that are taken."""
+    """Makes a unique identifier from `path`, and adds it to `taken`."""
     name = re.sub(r"\W", "_", "_".join(map(str, path))) or "_"
     while name in taken:
         name += "_"

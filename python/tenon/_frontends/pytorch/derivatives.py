@@ -1,7 +1,7 @@
 """Decompositions whose gradients are PyTorch's own, at kinks and ties too.
 
-They replace the usual ones only in a program that will be differentiated. One that returns
-`NotImplemented` leaves its operator to the converter.
+These replace PyTorch's usual decompositions only in a program that will be differentiated. One that
+returns `NotImplemented` leaves its operator to the converter.
 """
 
 from collections.abc import Callable
@@ -70,7 +70,7 @@ def _elu(x: Any, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> 
 
 
 def _binary_cross_entropy(x: Any, target: Any, weight: Any = None, reduction: int = 1) -> Any:
-    """Its logarithms are clamped, but its gradient is not: only the divisor is kept from 0."""
+    """PyTorch clamps the loss's logarithms, but in the gradient it clamps only the divisor."""
     usual = decomposition_table[aten.binary_cross_entropy.default]
     losses = usual(_constant(x), target, weight, 0)
     slope = (x - target) / (x * (1 - x)).clamp(min=1e-12) * (1 if weight is None else weight)

@@ -77,7 +77,7 @@ class _DataAsDetach(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 @dataclass(frozen=True)
 class Exported:
     program: ExportedProgram
-    # Of a module: where the program holds, as `small_sizes` finds.
+    # The condition on sizes under which the program matches its module. See `small_sizes`.
     condition: sympy.Expr = sympy.true
     changes_attributes: bool = False
 
@@ -108,7 +108,7 @@ def _export(module: torch.nn.Module, tracing: Tracing) -> Exported:
             small_sizes.recording() as comparisons,
         ):
             if isinstance(shapes, torch.export.ShapesCollection):
-                # It knows tensors by their identity.
+                # A ShapesCollection identifies tensors by identity, which `_distinct` may change.
                 shapes = shapes.dynamic_shapes(module, *examples)
             program = torch.export.export(
                 module, *_distinct(examples, tracing.for_gradient), dynamic_shapes=shapes
@@ -149,7 +149,7 @@ def _load(path: Path) -> ExportedProgram:
 
 
 def decomposed(program: ExportedProgram, for_gradient: bool) -> ExportedProgram:
-    """Also makes it functional: a mutation becomes an output."""
+    """Decomposes the program, and makes it functional: a mutation becomes an output."""
     table = {
         operator: decomposition
         for operator, decomposition in torch.export.default_decompositions().items()

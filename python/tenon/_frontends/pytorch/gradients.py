@@ -17,11 +17,11 @@ from torch.fx import Graph, GraphModule, Node
 
 from tenon._core.errors import UnsupportedError
 from tenon._frontends.onnx_writer import refuse_all
-from tenon._frontends.pytorch.call import Site, Value, converts, same
+from tenon._frontends.pytorch.call import Call, Value, converts, same
 
 aten = torch.ops.aten
 
-# It gives `x`, whose gradient goes to `surrogate`, or with `None` nowhere.
+# This operator returns `x`, but sends the gradient to `surrogate`, or nowhere if that is None.
 torch.library.define("tenon::surrogate", "(Tensor x, Tensor? surrogate) -> Tensor")
 torch.library.register_fake("tenon::surrogate", lambda x, _: torch.empty_like(x))
 torch.library.impl("tenon::surrogate", "default", lambda x, _: x.clone())
@@ -29,8 +29,8 @@ with_gradient_of = torch.ops.tenon.surrogate.default
 
 
 @converts(with_gradient_of)
-def _surrogate(site: Site, x: Value, surrogate: Value | None) -> str:
-    return site.op("tenon.Surrogate", x, *([surrogate] if surrogate else []))
+def _surrogate(call: Call, x: Value, surrogate: Value | None) -> str:
+    return call.op("tenon.Surrogate", x, *([surrogate] if surrogate else []))
 
 
 def _custom_backward(kind: type) -> str:
@@ -88,7 +88,7 @@ def _functions_by_line() -> dict[tuple[str, int], type]:
 
 
 def with_stops(program: ExportedProgram) -> ExportedProgram:
-    """A copy, with a surrogate for each `detach`, `item` and operand under `no_grad`."""
+    """Copies the program, with a surrogate for each `detach`, `item` and `no_grad` operand."""
     marked = copy.copy(program)
     marked._graph_module = _Marker(_functions_by_line()).marked(program.graph_module)
     return marked
@@ -111,13 +111,13 @@ def _reads(user: Node, x: Node) -> bool:
 
 
 def _may_be_view(node: Node) -> bool:
-    """Of its first operand."""
+    """Whether the node's result may be a view of its first operand."""
     results = getattr(getattr(node.target, "_schema", None), "returns", ())
     return node.target is operator.getitem or any(each.alias_info for each in results)
 
 
 def _returns_its_operand(node: Node) -> bool:
-    """As `x.float()` may. Tracing then takes the result for all later uses of `x`."""
+    """Whether the node returns `x` itself, as `x.float()` may. Tracing then uses it for `x`."""
     if not (isinstance(node.target, torch._ops.OpOverload) and _is_real(node) and node.args):
         return False
     if not _is_real(node.args[0]) or _written_by(node):
@@ -131,7 +131,7 @@ def _returns_its_operand(node: Node) -> bool:
 
 
 class _Marker:
-    """Copies one graph.
+    """Copies one graph, and inserts the surrogates.
 
     A surrogate is a copy, where `detach()` gives a view. So tensors that share memory in PyTorch
     may not in the copy, and a write to one of them is refused if another is read afterwards.
@@ -141,10 +141,10 @@ class _Marker:
         self._functions = functions
         self._graph = Graph()
         self._attributes: dict[str, object] = {}
-        # For each new node, the one that made its memory: in PyTorch, and in the copy.
+        # For each new node, the node that owns its memory: in PyTorch, and in the copy.
         self._memory: dict[Node, Node] = {}
         self._base: dict[Node, Node] = {}
-        # Bases that no gradient passes.
+        # The base tensors through which no gradient flows.
         self._stopped: set[Node] = set()
 
     def marked(self, module: GraphModule) -> GraphModule:
@@ -203,7 +203,7 @@ class _Marker:
     def _add(self, old: Node, operands: dict[Node, Node]) -> Node:
         node = self._graph.node_copy(old, operands.__getitem__)
         viewed = _written_by(node) or (node.all_input_nodes if _may_be_view(node) else [])
-        # The results of one operator are apart, unless they are views of its operand.
+        # The results of one operator share no memory, unless they are views of its operand.
         if not viewed or (node.target is operator.getitem and self._base[viewed[0]] is viewed[0]):
             self._memory[node] = self._base[node] = node
         else:

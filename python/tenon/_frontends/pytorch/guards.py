@@ -19,7 +19,7 @@ from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from tenon._core.errors import UnsupportedError
 from tenon._frontends.onnx_writer import Writer
-from tenon._frontends.pytorch.call import Site, Value
+from tenon._frontends.pytorch.call import Call, Value
 from tenon._frontends.pytorch.scalars import apply
 from tenon._frontends.pytorch.small_sizes import unsigned
 
@@ -65,7 +65,7 @@ _FUNCTIONS: dict[str, Any] = {
 
 class Guards:
     def __init__(self, writer: Writer, original: ExportedProgram, program: ExportedProgram) -> None:
-        self._site, self._original = Site(writer), original
+        self._call, self._original = Call(writer), original
         self._environment = _get_shape_env(program.graph_module)
         traced_in = _get_shape_env(original.graph_module)
         self._loaded = traced_in is not None and not traced_in.tracked_fakes
@@ -73,15 +73,15 @@ class Guards:
         # For each symbolic expression among the inputs, its name; and for each name, its value.
         self._names: dict[sympy.Expr, str] = {}
         self._values: dict[str, Value] = {}
-        # How PyTorch's guards spell each size, and how Tenon does.
-        self._spellings: dict[str, str] = {}
+        # Tenon's name for each size, by its source text in PyTorch's guards.
+        self._size_names: dict[str, str] = {}
 
     def declare(self, path: Sequence[object], value: Value) -> list[int | str]:
-        """Returns the input's shape."""
+        """Names the input's symbolic sizes, and returns its shape."""
         if isinstance(value.meta, torch.SymInt):
             self._names.setdefault(value.meta.node.expr, value.name)
             self._values[value.name] = value
-            self._spellings[_normal(f"L{list(path)}")] = value.name
+            self._size_names[_normal(f"L{list(path)}")] = value.name
         shape: list[int | str] = []
         for axis, size in enumerate(value.shape):
             expression = size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
@@ -91,17 +91,17 @@ class Guards:
                 while name in self._values or keyword.iskeyword(name):
                     name += "_"
                 self._names[expression] = name
-                self._values[name] = Value(str(self._site.size(value, axis)), 0)
+                self._values[name] = Value(str(self._call.size(value, axis)), 0)
             shape.append(int(expression) if expression.is_number else self._names[expression])
-            self._spellings[_normal(f"L{list(path)}.size()[{axis}]")] = str(shape[-1])
+            self._size_names[_normal(f"L{list(path)}.size()[{axis}]")] = str(shape[-1])
         return shape
 
     def require_all(self, further: sympy.Expr) -> None:
-        """`further` is a condition in `unsigned` symbols."""
+        """Writes a run-time check of each guard, and of `further`, which has `unsigned` symbols."""
         for code in dict.fromkeys([*self._conditions(further), *self._saved_guards()]):
             holds = self._evaluate(ast.parse(code, mode="eval").body, code)
             message = f"the program holds only where {code}"
-            self._site.writer.require(self._site.cast(holds, torch.bool), message)
+            self._call.writer.require(self._call.cast(holds, torch.bool), message)
 
     def _conditions(self, further: sympy.Expr) -> list[str]:
         if self._environment is None:
@@ -131,7 +131,7 @@ class Guards:
         return [PythonPrinter().doprint(each) for each in conditions if each != sympy.true]
 
     def _rules_out_only_one(self, condition: sympy.Expr) -> bool:
-        """Loading forgets `TRACED_MINIMUM`, so decomposing then guards on what tracing assumed."""
+        """Whether the guard only restates `TRACED_MINIMUM`, which a loaded program forgets."""
         if not self._loaded:
             return False
         ranges = dict(self._environment.var_to_range)
@@ -147,18 +147,18 @@ class Guards:
         if not self._loaded:
             return []
 
-        def respelled(match: re.Match[str]) -> str:
-            return self._spellings.get(_normal(match[0]), match[0])
+        def renamed(match: re.Match[str]) -> str:
+            return self._size_names.get(_normal(match[0]), match[0])
 
         source = r"L\[(?:[\w.'\[\]]*\.size\(\)\[\d+\]|[\w.'\[\]]*)"
-        return [re.sub(source, respelled, code) for code in self._original._guards_code]
+        return [re.sub(source, renamed, code) for code in self._original._guards_code]
 
     def _evaluate(self, tree: ast.expr, code: str) -> Any:
         def applied(function: object, *operands: ast.expr) -> Any:
             values = [self._evaluate(each, code) for each in operands]
             if len(values) == 1:
-                return apply(self._site.writer, function, *values)
-            return functools.reduce(functools.partial(apply, self._site.writer, function), values)
+                return apply(self._call.writer, function, *values)
+            return functools.reduce(functools.partial(apply, self._call.writer, function), values)
 
         match tree:
             case ast.Constant(int() | float() as number):

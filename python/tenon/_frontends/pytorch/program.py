@@ -84,7 +84,7 @@ def _write_outputs(
 
 
 class _Weights:
-    """Tied weights are written once."""
+    """Writes the program's weights as constants. Tied weights are written once."""
 
     def __init__(self, writer: Writer, program: ExportedProgram) -> None:
         self._writer = writer

@@ -10,7 +10,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tenon._frontends.onnx_writer import Writer
 from tenon._frontends.pytorch import elementwise
-from tenon._frontends.pytorch.call import CONVERTERS, Operand, Site, Value, converts, dtype_of
+from tenon._frontends.pytorch.call import CONVERTERS, Call, Operand, Value, converts, dtype_of
 
 _ARITHMETIC: dict[object, str] = {
     operator.add: "Add",
@@ -36,8 +36,8 @@ _ROUNDING: dict[object, str] = {
 _RELATIONS = {getattr(operator, name): name for name in elementwise.RELATIONS}
 
 
-def _round(op: str, site: Site, x: Operand) -> str:
-    return site.op(op, site.cast(x, torch.float64))
+def _round(op: str, call: Call, x: Operand) -> str:
+    return call.op(op, call.cast(x, torch.float64))
 
 
 for function, op in _ARITHMETIC.items():
@@ -58,7 +58,7 @@ def _traced(operand: object) -> Any:
 
 
 def apply(writer: Writer, function: Any, *operands: Any) -> Value:
-    """For arithmetic that was never traced. A `meta` is then any number of the right type."""
+    """Writes arithmetic that was never traced. The result's `meta` is any number of its type."""
     if function in _RELATIONS or function is torch.sym_not:
         sample: object = False
     elif function in _ROUNDING:
@@ -68,60 +68,60 @@ def apply(writer: Writer, function: Any, *operands: Any) -> Value:
     else:
         dtypes = {dtype_of(_traced(each)) for each in operands}
         sample = 0.0 if torch.float64 in dtypes else 0 if torch.int64 in dtypes else False
-    site = Site(writer, sample)
-    return Value(site.cast(CONVERTERS[function](site, *operands)), sample)
+    call = Call(writer, sample)
+    return Value(call.cast(CONVERTERS[function](call, *operands)), sample)
 
 
 @converts(operator.floordiv)
-def _floor_divide(site: Site, x: Operand, y: Operand) -> str:
+def _floor_divide(call: Call, x: Operand, y: Operand) -> str:
     dividend, divisor = _traced(x), _traced(y)
     if isinstance(dividend, torch.SymInt) and isinstance(divisor, int | torch.SymInt):
-        # The plain quotient is one that the compiler's arithmetic on sizes can simplify.
+        # Truncating division is equal here, and the compiler can simplify it on sizes.
         positive = statically_known_true(divisor > 0)
         if positive and dividend.node.expr.is_nonnegative:
-            return site.compute("Div", x, y)
-    return elementwise.floor_divide(site, x, y)
+            return call.compute("Div", x, y)
+    return elementwise.floor_divide(call, x, y)
 
 
 @converts(torch.sym_sum)
-def _sum(site: Site, *terms: Any) -> str:
+def _sum(call: Call, *terms: Any) -> str:
     listed = terms[0] if isinstance(terms[0], list | tuple) else terms
-    return site.wide(functools.reduce(functools.partial(site.compute, "Add"), listed))
+    return call.wide(functools.reduce(functools.partial(call.compute, "Add"), listed))
 
 
 @converts("sym_size.int")
-def _size(site: Site, x: Value, dim: int) -> int | str:
-    return site.size(x, dim)
+def _size(call: Call, x: Value, dim: int) -> int | str:
+    return call.size(x, dim)
 
 
 @converts("sym_numel")
-def _count(site: Site, x: Value) -> str:
-    return site.op("Size", x)
+def _count(call: Call, x: Value) -> str:
+    return call.op("Size", x)
 
 
 @converts("_local_scalar_dense")
-def _item(site: Site, x: Value) -> str:
-    return site.reshape(x, [])
+def _item(call: Call, x: Value) -> str:
+    return call.reshape(x, [])
 
 
 @converts("_assert_scalar _assert_async _assert_async.msg")
-def _assert(site: Site, condition: Operand, message: str = "an assertion failed") -> None:
-    site.writer.require(site.reshape(site.cast(condition, torch.bool), []), message)
+def _assert(call: Call, condition: Operand, message: str = "an assertion failed") -> None:
+    call.writer.require(call.reshape(call.cast(condition, torch.bool), []), message)
 
 
 @converts("sym_constrain_range")
-def _constrain(site: Site, size: Value | int, least: int | None, most: int | None) -> None:
+def _constrain(call: Call, size: Value | int, least: int | None, most: int | None) -> None:
     if least is not None:
-        site.writer.require(site.op("GreaterOrEqual", size, least), f"a size is below {least}")
+        call.writer.require(call.op("GreaterOrEqual", size, least), f"a size is below {least}")
     if most is not None:
-        site.writer.require(site.op("LessOrEqual", size, most), f"a size is above {most}")
+        call.writer.require(call.op("LessOrEqual", size, most), f"a size is above {most}")
 
 
 @converts("sym_constrain_range_for_size")
-def _constrain_size(site: Site, size: Value | int, least: int | None, most: int | None) -> None:
-    _constrain(site, size, least or 0, most)
+def _constrain_size(call: Call, size: Value | int, least: int | None, most: int | None) -> None:
+    _constrain(call, size, least or 0, most)
 
 
 @converts("_assert_tensor_metadata")
-def _assert_metadata(site: Site, *_: object) -> None:
-    """Tracing has checked it."""
+def _assert_metadata(call: Call, *_: object) -> None:
+    """Tracing has already checked the metadata, so nothing is written."""

@@ -1,6 +1,6 @@
-"""Respells the arithmetic that PyTorch's older ONNX exporter gets wrong.
+"""Corrects the arithmetic that PyTorch's older ONNX exporter gets wrong.
 
-It rounds `//` toward zero, and divides a natural logarithm, so that `log2(8192)` is under 13.
+The exporter rounds `//` toward zero, and its `log(x) / log(2)` makes `log2(8192)` less than 13.
 """
 
 from typing import Any
@@ -13,23 +13,23 @@ _BASES = {"aten::log2": 2.0, "aten::log10": 10.0}
 # The correction is detached, so that a power keeps the logarithm's gradient.
 _CORRECTED = """
 def corrected(x: Tensor, logarithm: Tensor, base: float):
-    whole = logarithm.round()
-    error = (whole - logarithm).detach()
-    is_power = torch.full_like(whole, base).pow(whole) == x
+    nearest = logarithm.round()
+    error = (nearest - logarithm).detach()
+    is_power = torch.full_like(nearest, base).pow(nearest) == x
     return torch.where(is_power & (error.abs() < 1), logarithm + error, logarithm)
 """
 
 
 def correct_arithmetic(graph: Any) -> None:
-    """For an inlined graph."""
+    """Rewrites the graph in place. Its calls must already be inlined."""
     for node in [*nodes_in(graph)]:
         graph.setInsertPoint(node)
-        if (result := _respelled(graph, node.kind(), [*node.inputs()])) is not None:
+        if (result := _corrected(graph, node.kind(), [*node.inputs()])) is not None:
             node.output().replaceAllUsesWith(result)
             node.destroy()
 
 
-def _respelled(graph: Any, kind: str, operands: list[Any]) -> Any:
+def _corrected(graph: Any, kind: str, operands: list[Any]) -> Any:
     if kind in ("aten::floor_divide", "aten::floor_divide_"):
         division = kind.replace("floor_divide", "div")
         floor = graph.insertConstant("floor")

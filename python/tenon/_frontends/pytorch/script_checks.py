@@ -15,7 +15,7 @@ from tenon._frontends.onnx_writer import NEGATIVE_INDEX
 
 TOKEN = "(token)"
 _ALONG_AN_AXIS = "gather index_add index_copy index_select scatter scatter_add scatter_reduce"
-# Where each operator has indices that PyTorch does not count from the end.
+# The position of the indices, in each operator for which PyTorch rejects negative ones.
 _INDICES = {
     "aten::one_hot": 0,
     "aten::embedding": 1,
@@ -64,7 +64,7 @@ def nodes_in(block: Any) -> Iterator[Any]:
 
 
 def add_checks(graph: Any) -> None:
-    """For an inlined graph that returns a tuple, whose last item the token replaces."""
+    """The graph must be inlined and return a tuple. The token replaces the tuple's last item."""
     for node in nodes_in(graph):
         compares = node.kind() in ("aten::eq", "aten::ne")
         if compares and all(str(x.type()) == "List[int]" for x in node.inputs()):
@@ -79,7 +79,7 @@ def add_checks(graph: Any) -> None:
 
 
 def _is_users_raise(node: Any) -> bool:
-    """PyTorch's own layers check sizes that Tenon checks too, in ways that the exporter lacks."""
+    """Skips the size checks of PyTorch's layers, which Tenon repeats and the exporter rejects."""
     return node.kind() == "prim::RaiseException" and "/torch/nn/" not in node.sourceRange()
 
 
@@ -130,8 +130,8 @@ def _thread(graph: Any, block: Any, token: Any) -> Any:
         ):
             (body,) = node.blocks()
             if statement := next(filter(_is_users_raise, body.nodes()), None):
-                turns = graph.insert("aten::gt", [node.inputsAt(0), graph.insertConstant(0)])
-                runs = graph.insert("aten::__and__", [turns, node.inputsAt(1)])
+                iterates = graph.insert("aten::gt", [node.inputsAt(0), graph.insertConstant(0)])
+                runs = graph.insert("aten::__and__", [iterates, node.inputsAt(1)])
                 token = check_raise(graph.insert("aten::__not__", [runs]), statement)
             node.addInput(token)
             carried = body.addInputToBlock().setType(torch.TensorType.get())

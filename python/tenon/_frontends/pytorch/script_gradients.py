@@ -2,7 +2,7 @@
 
 from typing import Any
 
-# It defines `tenon::surrogate`.
+# This import defines the operator `tenon::surrogate`.
 import tenon._frontends.pytorch.gradients  # noqa: F401
 from tenon._core.errors import UnsupportedError
 from tenon._frontends.pytorch.script_checks import nodes_in
@@ -13,7 +13,7 @@ _REFUSED = {
     "aten::set_grad_enabled": "torch.no_grad() (use detach())",
     "prim::PythonOp": "a torch.autograd.Function",
 }
-# Where each operator has `scale_grad_by_freq`.
+# The position of the argument `scale_grad_by_freq` in each operator.
 _SCALING = {"aten::embedding": 3, "aten::embedding_bag": 3}
 
 
@@ -25,7 +25,7 @@ SYMBOLICS = {"tenon::surrogate": _export_stop}
 
 
 def add_stops(graph: Any) -> None:
-    """For an inlined graph."""
+    """Rewrites the graph in place. Its calls must already be inlined."""
 
     def stopped(x: Any) -> Any:
         return graph.insert("tenon::surrogate", [x, graph.insertConstant(None)])

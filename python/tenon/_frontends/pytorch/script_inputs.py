@@ -1,4 +1,4 @@
-"""The arguments that a script is exported with: the user's examples, or ones made up."""
+"""The arguments that a script is exported with: the user's examples, or synthetic ones."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,8 +12,8 @@ from tenon._frontends.pytorch import calling
 from tenon._frontends.translation import Tracing
 from tenon._runtime.signature import Shapes
 
-# What a named size is while the script is tried: on a first axis, and in turn on the others.
-# Some scripts need a size that survives their strides, and some one that fits a table.
+# The values that a symbolic size takes in trial runs: one for a first axis, and several to try for
+# the others. Some scripts need a size that survives their strides, and some one that fits a table.
 TRIAL_BATCH = 2
 TRIAL_SIZES = (8, 64, 224)
 _NUMBERS = {"int": 1, "float": 1.0, "bool": False}
@@ -33,7 +33,7 @@ def candidates(module: Any, tracing: Tracing) -> Iterator[dict[str, object]]:
         return
     is_open = any(isinstance(size, str) for shape in tracing.shapes.values() for size in shape)
     for size in TRIAL_SIZES if is_open else TRIAL_SIZES[:1]:
-        yield _made_up(module, tracing.shapes, size)
+        yield _synthetic_arguments(module, tracing.shapes, size)
 
 
 def _bound(module: Any, examples: object) -> dict[str, object]:
@@ -46,7 +46,7 @@ def _bound(module: Any, examples: object) -> dict[str, object]:
     return {name: bound[name] for name in types}
 
 
-def _made_up(module: Any, shapes: Shapes, open_size: int) -> dict[str, object]:
+def _synthetic_arguments(module: Any, shapes: Shapes, open_size: int) -> dict[str, object]:
     batches = {shape[0] for shape in shapes.values() if shape}
     generator = torch.Generator().manual_seed(0)
     defaults = defaults_of(module)

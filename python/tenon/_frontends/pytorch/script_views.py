@@ -12,7 +12,7 @@ _READ_NO_DATA = ("aten::size", "aten::dim", "prim::dtype", "prim::device")
 
 
 def _alias_of(node: Any) -> Any:
-    """Its schema's note of what the result shares memory with, if any."""
+    """The schema's annotation of what the node's result aliases, if any."""
     schema = None if node.schema() == "(no schema)" else torch._C.parse_schema(node.schema())
     return schema.returns[0].alias_info if schema and schema.returns else None
 
@@ -32,8 +32,8 @@ def written_outside(graph: Any) -> list[Any]:
 
 
 def refuse_writes_to_views(graph: Any) -> None:
-    """The exporter shows a write only to its target, and to what that is a subscript of."""
-    # For each value, by its number: itself, what it is a view of, and so on.
+    """The exporter applies a write only to its target, and to tensors that the target indexes."""
+    # For each value's number: the value, the tensor that it is a view of, and so on.
     bases: dict[int, list[Any]] = {}
     for node in nodes_in(graph):
         alias = _alias_of(node)
@@ -58,13 +58,13 @@ def refuse_writes_to_views(graph: Any) -> None:
 
 
 def _is_subscript(value: Any) -> bool:
-    """The result of a write in place counts, being all of its target."""
+    """The result of an in-place write counts as a subscript that covers all of its target."""
     kind: str = value.node().kind()
     return kind in ("aten::select", "aten::slice") or (kind[-1] == "_" and kind[-2] != "_")
 
 
 def _is_read_after(value: Any, write: Any) -> bool:
-    """A loop's next turn reads again what was made outside it."""
+    """A loop's next iteration reads again the values that were made outside it."""
     start = outer = write
     while (outer := outer.owningBlock().owningNode()) is not None:
         if outer.kind() == "prim::Loop" and value.node().isBefore(outer):

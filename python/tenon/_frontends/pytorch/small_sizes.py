@@ -36,14 +36,14 @@ _RELATIONS = {
     "__gt__": sympy.Gt,
     "__ge__": sympy.Ge,
 }
-# These change nothing if they keep the shape, and code often leaves them out at a size of 1.
+# These operators are no-ops if they keep the shape, and code often skips them at a size of 1.
 _RESHAPING = {
     *(aten.alias, aten.broadcast_to, aten.contiguous, aten.expand, aten.expand_as, aten.flatten),
     *(aten.narrow, aten.reshape, aten.slice, aten.squeeze, aten.view, aten.view_as),
 }
 _CHECKS = (aten._assert_scalar.default, aten._assert_tensor_metadata.default)
 
-# A relation and its two sides. They are apart since SymPy, too, would take a size to be positive.
+# A relation and its two sides, unevaluated, since SymPy too would take a size to be positive.
 Comparison: TypeAlias = tuple[Any, sympy.Expr, sympy.Expr]
 Substitution: TypeAlias = Mapping[sympy.Expr, sympy.Expr]
 
@@ -55,7 +55,7 @@ class Trace:
 
 
 def unsigned(expression: sympy.Expr) -> sympy.Expr:
-    """The same, in symbols that may be 0."""
+    """Replaces the expression's positive symbols with ones that may be 0."""
     symbols = expression.free_symbols
     return expression.xreplace(
         {each: sympy.Symbol(each.name, integer=True, nonnegative=True) for each in symbols}
@@ -67,7 +67,7 @@ def _expression(number: Any) -> sympy.Expr:
 
 
 def _is_outside_torch() -> bool:
-    """Whether the caller's caller is, or reached it only through `max` or `min`."""
+    """Whether the comparison comes from code outside PyTorch, perhaps through `max` or `min`."""
     frame: Any = sys._getframe(2)
     while frame.f_code.co_name in ("sym_max", "sym_min", "_tensor_min_max"):
         frame = frame.f_back
@@ -115,7 +115,7 @@ def recording() -> Iterator[list[Comparison]]:
 
 
 def _inputs(program: ExportedProgram) -> list[Any]:
-    """What the user's arguments were traced as."""
+    """The fake tensors and symbols that stood for the user's arguments in tracing."""
     nodes = program.graph.find_nodes(op="placeholder")
     pairs = zip(nodes, program.graph_signature.input_specs, strict=True)
     return [node.meta.get("val") for node, spec in pairs if spec.kind == InputKind.USER_INPUT]
@@ -170,7 +170,7 @@ class SmallSizes:
         self._holds_at = functools.cache(self._holds_at_ones)
 
     def condition(self) -> sympy.Expr:
-        """Where the program means what the module does, in `unsigned` symbols."""
+        """The condition, in `unsigned` symbols, under which the program equals the module."""
         return self._holds(_assumed(self._trace), frozenset())
 
     def _holds(self, assumed: Sequence[sympy.Expr], ones: frozenset[sympy.Expr]) -> sympy.Expr:
@@ -226,7 +226,7 @@ class SmallSizes:
 
 
 def _form(program: ExportedProgram, sizes: Substitution) -> list[object]:
-    """Equal for two programs only if they compute the same, once `sizes` are substituted."""
+    """A canonical form, with `sizes` substituted. Programs with equal forms compute the same."""
     constants = {
         name: (x.dtype, x.shape, hash(str(x.tolist()))) if torch.is_tensor(x) else id(x)
         for name, x in program.constants.items()

@@ -11,7 +11,7 @@ from tenon._core.errors import UnsupportedError
 _COMMON = {"bool", "float16", "float32", "float64"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
-# PyTorch does not know that NumPy has these, so they cross as integers of the same width.
+# PyTorch cannot convert these types to NumPy, so they cross as integers of the same width.
 _NARROW = {
     "bfloat16": "int16",
     **{f"float8_{kind}": "int8" for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")},

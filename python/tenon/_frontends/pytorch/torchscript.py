@@ -29,7 +29,7 @@ from tenon._frontends.pytorch.script_views import refuse_writes_to_views, writte
 from tenon._frontends.pytorch.tensors import numpy_dtype
 from tenon._frontends.translation import Tracing, Translation
 
-# The newest that the exporter writes.
+# The newest opset that the exporter writes.
 OPSET = 20
 
 for _name, _symbolic in (script_checks.SYMBOLICS | script_gradients.SYMBOLICS).items():
@@ -100,7 +100,7 @@ def _first_accepted(module: Any, tracing: Tracing) -> tuple[dict[str, object], o
     if tracing.example_inputs is None:
         tensors = [each for each in _leaves(arguments) if isinstance(each, torch.Tensor)]
         listing = ", ".join(f"{numpy_dtype(each.dtype)}{list(each.shape)}" for each in tensors)
-        what = f"made-up inputs ({listing}), so it may need example_inputs"
+        what = f"synthetic inputs ({listing}), so it may need example_inputs"
     raise InputError(f"the script fails on {what}: {reasons[-1]}")
 
 
@@ -119,8 +119,8 @@ def _trial_run(module: Any, arguments: Mapping[str, object]) -> object:
 
 
 def _refuse_other_writes(module: Any, inputs: Sequence[str]) -> None:
-    """Finds those in branches that the example does not take. Freezing removes the branches that
-    no run takes, such as those for training."""
+    """Refuses writes in branches that the example does not take. Freezing first removes the
+    branches that no run takes, such as those for training."""
     frozen = torch._C._freeze_module(module.eval()._c, preserveParameters=True)
     graph = frozen._get_method("forward").graph
     names = dict(zip([*graph.inputs()][1:], inputs, strict=True))
@@ -179,7 +179,7 @@ def _flattened(module: Any, arguments: Mapping[str, object]) -> Any:
 class _Flattened(torch.jit.ScriptModule):  # type: ignore[misc]
     """A script that calls another, and takes only the tensors and numbers among its arguments.
 
-    Its last result is a place for the token of `script_checks`.
+    Its last result is a placeholder for the token of `script_checks`.
     """
 
     def __init__(self, module: Any, arguments: Mapping[str, object]) -> None:
@@ -188,15 +188,15 @@ class _Flattened(torch.jit.ScriptModule):  # type: ignore[misc]
         parameters = ["self"]
         scope: dict[str, object] = {"Tensor": torch.Tensor, "torch": torch}
 
-        def spelled(value: object) -> str:
+        def as_text(value: object) -> str:
             if isinstance(value, tuple):
                 maker = f"Tuple{id(type(value))}" if hasattr(value, "_fields") else ""
                 scope[maker] = type(value)
-                return f"{maker}({''.join(f'{spelled(item)}, ' for item in value)})"
+                return f"{maker}({''.join(f'{as_text(item)}, ' for item in value)})"
             if isinstance(value, list):
-                return f"[{', '.join(map(spelled, value))}]"
+                return f"[{', '.join(map(as_text, value))}]"
             if isinstance(value, dict):
-                return f"{{{', '.join(f'{key!r}: {spelled(x)}' for key, x in value.items())}}}"
+                return f"{{{', '.join(f'{key!r}: {as_text(x)}' for key, x in value.items())}}}"
             if value is None or isinstance(value, str):
                 return repr(value)
             name = f"input_{len(parameters)}"
@@ -204,7 +204,7 @@ class _Flattened(torch.jit.ScriptModule):  # type: ignore[misc]
             parameters.append(f"{name}: {kind}")
             return name
 
-        call = f"self.inner({', '.join(map(spelled, arguments.values()))}), torch.ones([])"
+        call = f"self.inner({', '.join(map(as_text, arguments.values()))}), torch.ones([])"
         tree = torch._C._parse_source_def(f"def forward({', '.join(parameters)}): return {call}\n")
         self._methods["forward"] = ScriptMethodStub(scope.get, tree, None)
 
@@ -243,7 +243,7 @@ def _lacking(module: Any, arguments: tuple[object, ...], reason: str) -> list[st
     names = re.findall(r"\w+::\w+", reason)
     with suppress(Exception):
         _, listed = exporter.unconvertible_ops(module, arguments, opset_version=OPSET)
-        # It takes `__not__` and the like for writes in place, and so misses their converters.
+        # The exporter mistakes `__not__` and the like for in-place operators, and lists them too.
         names += [name for name in listed if not name.endswith("__")]
     return sorted({*names})
 

@@ -9,7 +9,7 @@ import torch
 
 from tenon._core.errors import UnsupportedError
 from tenon._frontends.onnx_writer import NOTHING, Writer
-from tenon._frontends.pytorch.call import CONVERTERS, Site, Value, converts, dtype_of, refuse_if
+from tenon._frontends.pytorch.call import CONVERTERS, Call, Value, converts, dtype_of, refuse_if
 from tenon._frontends.pytorch.tensors import numpy_dtype
 
 # Importing a family registers its converters.
@@ -32,7 +32,7 @@ def walk(writer: Writer, module: torch.fx.GraphModule, arguments: Sequence[objec
             if node.target is operator.getitem:
                 values[node] = positional[0][positional[1]]
                 continue
-            # Past a refusal the walk goes on with these, to find the others.
+            # If the node is refused, the walk goes on with placeholders, to find other refusals.
             values[node] = _typed(node.meta.get("val"), NOTHING)
             with writer.translating(_origin(node)):
                 try:
@@ -65,16 +65,16 @@ def _convert(writer: Writer, node: torch.fx.Node, positional: Any, named: Any) -
     else:
         refuse_if(named, f"the keyword {', '.join(named)}")
     used = {user.args[1] for user in node.users if user.target is operator.getitem and user.users}
-    site = Site(writer, traced, used)
-    names = CONVERTERS[node.target](site, *positional)
+    call = Call(writer, traced, used)
+    names = CONVERTERS[node.target](call, *positional)
     if names is None:
         return None
     if not isinstance(names, list):
-        return Value(site.cast(names), traced)
+        return Value(call.cast(names), traced)
     refuse_if(max(used, default=-1) >= len(names), "reading its auxiliary results")
     # A loaded program has no record of the results that it does not read.
     return [
-        Value(site.cast(names[index], dtype_of(each)), each) if index in used else None
+        Value(call.cast(names[index], dtype_of(each)), each) if index in used else None
         for index, each in enumerate(traced)
     ]
 
@@ -85,32 +85,32 @@ def _typed(traced: object, name: str) -> Any:
     return Value(name, traced)
 
 
-def _names(site: Site, values: Sequence[Any]) -> list[str]:
+def _names(call: Call, values: Sequence[Any]) -> list[str]:
     refuse_if(any(each is None for each in values), "None as a result of control flow")
     return [
-        each.name if isinstance(each, Value) else site.cast(each, dtype_of(each)) for each in values
+        each.name if isinstance(each, Value) else call.cast(each, dtype_of(each)) for each in values
     ]
 
 
 @converts(torch.ops.higher_order.cond)
-def _cond(site: Site, predicate: Any, taken: Any, other: Any, operands: list[Any]) -> list[str]:
+def _cond(call: Call, predicate: Any, taken: Any, other: Any, operands: list[Any]) -> list[str]:
     def branch(graph: Any) -> Callable[[], list[str]]:
-        return lambda: _names(site, walk(site.writer, graph, operands))
+        return lambda: _names(call, walk(call.writer, graph, operands))
 
-    return site.writer.branch(site.cast(predicate, torch.bool), branch(taken), branch(other))
+    return call.writer.branch(call.cast(predicate, torch.bool), branch(taken), branch(other))
 
 
 @converts(torch.ops.higher_order.while_loop)
 def _while_loop(
-    site: Site, condition: Any, step: Any, carried: list[Any], others: list[Any]
+    call: Call, condition: Any, step: Any, carried: list[Any], others: list[Any]
 ) -> list[str]:
     def results(graph: Any, state: Sequence[str]) -> list[Any]:
         pairs = zip(state, step.graph.find_nodes(op="placeholder"), strict=False)
         values = [Value(name, node.meta["val"]) for name, node in pairs]
-        return walk(site.writer, graph, [*values, *others])
+        return walk(call.writer, graph, [*values, *others])
 
-    return site.writer.loop(
-        _names(site, carried),
-        lambda state: site.cast(results(condition, state)[0], torch.bool),
-        lambda state: _names(site, results(step, state)),
+    return call.writer.loop(
+        _names(call, carried),
+        lambda state: call.cast(results(condition, state)[0], torch.bool),
+        lambda state: _names(call, results(step, state)),
     )

@@ -1,7 +1,7 @@
-"""Products with weights that are inputs of the model, as under `torch.compile`.
+"""Matmuls whose weights are inputs of the model, as under `torch.compile`.
 
-A product reads its left factor in place, and packs its right one. Weights that are inputs would be
-packed in every run, so for few rows the product is transposed, and the rows are packed instead.
+A matmul reads its left operand in place, and packs its right one. Weights that are inputs would be
+packed in every run, so with few rows the matmul is transposed, and the rows are packed instead.
 """
 
 import itertools
@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from tenon._frontends.pytorch.call import END, Site, Value
+from tenon._frontends.pytorch.call import END, Call, Value
 
 # Packing the weights takes as long as multiplying them by about 20 rows, on Zen 3. A convolution
 # with more positions than this gains more from channels-last and Winograd's method.
@@ -21,25 +21,25 @@ MOST_TAPS = 25
 
 
 def has_few_rows(
-    site: Site, weight: Value, rows: Sequence[Any], columns: Any, most: int = MOST_ROWS
+    call: Call, weight: Value, rows: Sequence[Any], columns: Any, most: int = MOST_ROWS
 ) -> bool:
-    """Whether to transpose. A symbolic size counts as it was traced."""
+    """Whether to transpose the matmul. A symbolic size counts as its traced value."""
     hints = [x.node.hint if isinstance(x, torch.SymInt) else x for x in (*rows, columns)]
-    if not site.writer.is_input(weight.name) or None in hints:
+    if not call.writer.is_input(weight.name) or None in hints:
         return False
     return bool(1 < math.prod(hints[:-1]) <= min(most, hints[-1]))
 
 
-def transposed_product(site: Site, x: Value | str, weight: Value | str) -> str:
+def transposed_matmul(call: Call, x: Value | str, weight: Value | str) -> str:
     """`x @ weight.T`, for a matrix of weights."""
-    columns = site.op("Transpose", site.op("Flatten", x, axis=-1))
-    sizes = site.op("Shape", x, end=-1), site.op("Shape", weight, end=1)
-    product = site.op("Transpose", site.op("MatMul", weight, columns))
-    return site.reshape(product, site.op("Concat", *sizes, axis=0))
+    columns = call.op("Transpose", call.op("Flatten", x, axis=-1))
+    sizes = call.op("Shape", x, end=-1), call.op("Shape", weight, end=1)
+    product = call.op("Transpose", call.op("MatMul", weight, columns))
+    return call.reshape(product, call.op("Concat", *sizes, axis=0))
 
 
-def suits_im2col(site: Site, weight: Value, groups: int) -> bool:
-    batch, channels, *stops = site.result.shape
+def suits_im2col(call: Call, weight: Value, groups: int) -> bool:
+    batch, channels, *stops = call.result.shape
     is_small = (
         all(isinstance(size, int) for size in weight.shape)
         and math.prod(weight.shape[2:]) <= MOST_TAPS
@@ -47,26 +47,26 @@ def suits_im2col(site: Site, weight: Value, groups: int) -> bool:
     return (
         groups == 1
         and is_small
-        and has_few_rows(site, weight, [batch, *stops], channels, MOST_POSITIONS)
+        and has_few_rows(call, weight, [batch, *stops], channels, MOST_POSITIONS)
     )
 
 
-def convolution_by_im2col(site: Site, x: Value, weight: Value, window: dict[str, Any]) -> str:
-    """The filters, as a matrix, times a column for each position. `window` is as for Conv."""
+def convolution_by_im2col(call: Call, x: Value, weight: Value, window: dict[str, Any]) -> str:
+    """Multiplies the filter matrix by the im2col matrix. `window` has Conv's attributes."""
     rank, taps = x.rank - 2, weight.shape[2:]
     pads, dilations = window["pads"][:rank], window["dilations"]
-    padded = site.op("Pad", x, [0, 0, *pads] * 2) if any(pads) else x
+    padded = call.op("Pad", x, [0, 0, *pads] * 2) if any(pads) else x
     channels_first = [1, 0, *range(2, x.rank)]
-    padded = site.permute(padded, channels_first)
+    padded = call.permute(padded, channels_first)
     shifted = []
     for tap in itertools.product(*map(range, taps)):
         starts = [n * step for n, step in zip(tap, dilations, strict=True)]
         ends = [
             (n + 1 - all_) * step or END for n, all_, step in zip(tap, taps, dilations, strict=True)
         ]
-        part = site.op("Slice", padded, starts, ends, [*range(2, x.rank)], window["strides"])
-        shifted.append(site.unsqueeze(part, [1]))
-    columns = site.op("Concat", *shifted, axis=1)
-    product = site.op("MatMul", site.op("Flatten", weight), site.op("Flatten", columns, axis=2))
-    shape = site.op("Concat", [weight.shape[0]], site.op("Shape", columns, start=2), axis=0)
-    return site.permute(site.reshape(product, shape), channels_first)
+        part = call.op("Slice", padded, starts, ends, [*range(2, x.rank)], window["strides"])
+        shifted.append(call.unsqueeze(part, [1]))
+    columns = call.op("Concat", *shifted, axis=1)
+    product = call.op("MatMul", call.op("Flatten", weight), call.op("Flatten", columns, axis=2))
+    shape = call.op("Concat", [weight.shape[0]], call.op("Shape", columns, start=2), axis=0)
+    return call.permute(call.reshape(product, shape), channels_first)

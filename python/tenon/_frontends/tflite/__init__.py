@@ -33,7 +33,7 @@ def translate(source: object, tracing: Tracing) -> Translation:
     outputs = _named(subgraph.outputs, signature.outputs, taken, "output")
     olds = _named(passing.inputs[len(subgraph.inputs) :], [], taken, "state")
     news = _named(passing.outputs[len(subgraph.outputs) :], [], taken, "next_state")
-    # A gradient is that of a first run.
+    # A gradient is taken of the first run, in which the variables are zeros.
     is_kept = bool(olds) and not tracing.for_gradient
 
     for position, (name, tensor) in enumerate(inputs):
@@ -72,7 +72,7 @@ def _signature(model: Model) -> Signature:
 def _named(
     tensors: Sequence[Tensor], aliases: Sequence[tuple[str, Tensor]], taken: set[str], kind: str
 ) -> list[tuple[str, Tensor]]:
-    """Each tensor with its name in the signature, or else its own. No two are the same."""
+    """Gives each tensor a unique name: the signature's if there is one, or else its own."""
     unused: dict[Tensor, list[str]] = {tensor: [] for tensor in tensors}
     for name, tensor in aliases:
         if tensor not in unused:

@@ -1,4 +1,4 @@
-"""One operator, as the rule that translates it sees it."""
+"""The context that a rule is given to translate one operator."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -7,11 +7,11 @@ import numpy as np
 
 from tenon._core.errors import ModelError, UnsupportedError
 from tenon._frontends.onnx_writer import Writer, type_code
-from tenon._frontends.tflite.model import Grid, Operator, Tensor
+from tenon._frontends.tflite.model import Operator, Quantization, Tensor
 
 # A value's name, or a constant: int64 for integers, and float32 for a float.
 Operand: TypeAlias = str | float | Sequence[int]
-# It returns the operator's outputs, as they are stored.
+# A rule returns the operator's outputs in their stored types, quantised if need be.
 Rule: TypeAlias = Callable[["Call"], str | list[str]]
 Rules: TypeAlias = Mapping[str, Rule]
 
@@ -19,8 +19,8 @@ Rules: TypeAlias = Mapping[str, Rule]
 ACTIVATIONS = {0: None, 1: (0, None), 2: (-1, 1), 3: (0, 6)}
 TANH = 4
 REFUSED_ACTIVATIONS = {TANH: "TANH", 5: "SIGN_BIT"}
-CODE_TYPES = ("int8", "uint8", "int16")
-# These repeat what the tensors say, or choose among LiteRT's ways of rounding.
+QUANTIZED_TYPES = ("int8", "uint8", "int16")
+# These options repeat what the tensors say, or choose among LiteRT's ways of rounding.
 REDUNDANT_OPTIONS = {
     *("AsymmetricQuantizeInputs", "DepthMultiplier", "InDataType", "Num", "NumSplits"),
     *("OutDataType", "OutType", "OutputType", "PotScaleInt16", "QuantizedBiasType", "ValuesCount"),
@@ -67,14 +67,14 @@ class Call:
         return self.outputs[0]
 
     def shape(self, position: int, rank: int) -> tuple[int, ...]:
-        """As declared, which is to be trusted only for weights and channels."""
+        """An input's declared shape, which can be trusted only for weights and channels."""
         shape = self.tensor(position).shape
         if len(shape) != rank:
             raise ModelError(f"input {position} has {len(shape)} axes, but needs {rank}")
         return shape
 
     def rank(self, position: int) -> int:
-        """As declared. The compiler checks it, since an older file may leave it out."""
+        """An input's declared rank. The compiler checks it, since an older file may omit it."""
         if not self.tensor(position).has_rank:
             raise UnsupportedError(f"the file gives no rank for its input {position}")
         rank = len(self.tensor(position).shape)
@@ -99,7 +99,7 @@ class Call:
         return axes[0]
 
     def raw(self, position: int) -> str:
-        """An input as it is stored: its codes, if it is quantised."""
+        """An input as it is stored, without dequantising it."""
         return self._value_of(self.tensor(position))
 
     def all_raw(self) -> list[str]:
@@ -112,38 +112,38 @@ class Call:
         return self.writer.require_not_negative(self.integers(position), np.int64)
 
     def real(self, position: int, order: Sequence[int] | None = None) -> str:
-        """The numbers that an input stands for, with its axes in `order`."""
+        """An input's real values, dequantised if need be, with its axes in `order`."""
         tensor, x = self.tensor(position), self.raw(position)
         if order is not None:
             x = self.node("Transpose", x, perm=order)
-        if tensor.grid is None:
+        if tensor.quantization is None:
             return x
-        axis = _axis_of(tensor, tensor.grid)
+        axis = _axis_of(tensor, tensor.quantization)
         if order is not None and axis in order:
             axis = order.index(axis)
-        return self.node("DequantizeLinear", x, *self._parameters(tensor.grid), axis=axis)
+        return self.node("DequantizeLinear", x, *self._parameters(tensor.quantization), axis=axis)
 
     def weights(self, position: int, order: Sequence[int], data: int = 0) -> str:
-        """As `real`, for what multiplies the input at `data`."""
+        """The real values of weights that multiply the input at position `data`."""
         # LiteRT reads such bytes as signed, whatever the file says.
-        if self.tensor(data).grid is None and self.tensor(position).dtype == np.uint8:
+        if self.tensor(data).quantization is None and self.tensor(position).dtype == np.uint8:
             raise UnsupportedError("it has uint8 weights, but its input is not quantised")
         return self.real(position, order)
 
     def stored(self, y: str) -> str:
-        """The output, from the numbers that it stands for."""
+        """Quantises the real values `y`, if the output is quantised."""
         output = self.output
-        if output.grid is None:
-            if output.dtype.kind in "iu" and self.tensor(0).grid is not None:
+        if output.quantization is None:
+            if output.dtype.kind in "iu" and self.tensor(0).quantization is not None:
                 raise UnsupportedError("its input is quantised, but its integer output is not")
             return y
-        if output.dtype.name not in CODE_TYPES:
+        if output.dtype.name not in QUANTIZED_TYPES:
             raise UnsupportedError(f"its output is quantised to {output.dtype}")
-        axis = _axis_of(output, output.grid)
-        return self.node("QuantizeLinear", y, *self._parameters(output.grid), axis=axis)
+        axis = _axis_of(output, output.quantization)
+        return self.node("QuantizeLinear", y, *self._parameters(output.quantization), axis=axis)
 
     def activated(self, y: str) -> str:
-        """The output, from the numbers before the fused activation."""
+        """Applies the fused activation to `y`, and quantises it if the output is quantised."""
         return self.stored(self.fused_activation(y))
 
     def fused_activation(self, y: str) -> str:
@@ -154,13 +154,13 @@ class Call:
         bounds = ACTIVATIONS[code]
         return y if bounds is None else self.clip(y, *bounds)
 
-    def keeps_grid(self, position: int) -> bool:
-        grid = self.tensor(position).grid
-        return self.output.grid is None if grid is None else grid.same_as(self.output.grid)
+    def keeps_scale(self, position: int) -> bool:
+        before, after = self.tensor(position).quantization, self.output.quantization
+        return after is None if before is None else before.same_as(after)
 
-    def require_same_grid(self, *positions: int) -> None:
-        """For operators that LiteRT applies to codes, whatever they stand for."""
-        if not all(map(self.keeps_grid, positions)):
+    def require_same_scale(self, *positions: int) -> None:
+        """LiteRT applies some operators to quantised values without requantising them."""
+        if not all(map(self.keeps_scale, positions)):
             raise UnsupportedError("its input and output differ in scale or zero point")
 
     def node(self, op: str, *operands: Operand, **attributes: Any) -> str:
@@ -172,8 +172,8 @@ class Call:
         return self.writer.constant(operand, np.float32 if isinstance(operand, float) else np.int64)
 
     def number(self, value: float) -> str:
-        """In the type of the numbers that the output stands for."""
-        dtype = self.output.dtype if self.output.grid is None else np.dtype(np.float32)
+        """A constant in the type of the output's real values."""
+        dtype = self.output.dtype if self.output.quantization is None else np.dtype(np.float32)
         return self.writer.constant(np.asarray(value).astype(dtype))
 
     def cast(self, x: str, dtype: np.typing.DTypeLike) -> str:
@@ -185,19 +185,24 @@ class Call:
         return self.node("Clip", x, self.number(low), self.number(high))
 
     def size(self, x: str, axis: int) -> str:
-        """A vector of one element."""
+        """The size of an axis, as a vector of one element."""
         return self.node("Gather", self.node("Shape", x), [axis])
 
     def join(self, *vectors: Operand) -> str:
         return self.node("Concat", *vectors, axis=0)
 
-    def _parameters(self, grid: Grid) -> tuple[str, str]:
-        return self.writer.constant(grid.scale), self.writer.constant(grid.zero)
+    def _parameters(self, quantization: Quantization) -> tuple[str, str]:
+        return self.writer.constant(quantization.scale), self.writer.constant(quantization.zero)
 
 
-def _axis_of(tensor: Tensor, grid: Grid) -> int:
-    if grid.scale.ndim == 0:
+def _axis_of(tensor: Tensor, quantization: Quantization) -> int:
+    if quantization.scale.ndim == 0:
         return 0
-    if grid.axis < 0 or tensor.shape[grid.axis : grid.axis + 1] != grid.scale.shape:
-        raise ModelError(f"the scales of tensor {tensor.name!r} do not fit its axis {grid.axis}")
-    return grid.axis
+    if (
+        quantization.axis < 0
+        or tensor.shape[quantization.axis : quantization.axis + 1] != quantization.scale.shape
+    ):
+        raise ModelError(
+            f"the scales of tensor {tensor.name!r} do not fit its axis {quantization.axis}"
+        )
+    return quantization.axis

@@ -30,7 +30,7 @@ def _while(call: Call) -> list[str]:
 
 
 def _composite(call: Call) -> list[str]:
-    # These serve an engine that knows the composite by name. Its decomposition needs none.
+    # These options serve an engine that knows the composite by name. Its decomposition needs none.
     for name in ("Name", "CompositeAttributes", "CompositeAttributesFormat", "Version"):
         call.option(name)
     return _results(call, "DecompositionSubgraphIndex", call.all_raw(), len(call.outputs))

@@ -31,9 +31,9 @@ def _number(call: Call, name: str, above: float, most: float = LARGEST) -> float
 
 
 def _rows(call: Call, position: int) -> str:
-    """One for each anchor."""
+    """An input's real values, as a matrix with a row for each anchor."""
     tensor = call.tensor(position)
-    if tensor.dtype != np.float32 and tensor.grid is None:
+    if tensor.dtype != np.float32 and tensor.quantization is None:
         raise UnsupportedError(f"its input {position} is {tensor.dtype}, with no scale")
     x = call.real(position)
     return x if position == 2 else call.node("Squeeze", x, [0])
@@ -44,7 +44,7 @@ def _columns(call: Call, x: str, start: int, stop: int) -> str:
 
 
 def _boxes(call: Call) -> str:
-    """Top, left, bottom and right. Columns after the first four are key points."""
+    """Decodes each box to top, left, bottom and right. Columns after the fourth are key points."""
     scales = call.writer.constant([_number(call, f"{x}_scale", 0) for x in "yxhw"], np.float32)
     codes = call.node("Div", _columns(call, _rows(call, 0), 0, COORDINATES), scales)
     shift, growth, centre, size = (
@@ -57,7 +57,7 @@ def _boxes(call: Call) -> str:
 
 
 def _scores(call: Call, classes: int) -> str:
-    """Without the first column, if that is the background's."""
+    """The class scores, without the first column if that is the background's."""
     scores = _rows(call, 1)
     extra = call.node("Sub", call.node("Gather", call.node("Shape", scores), 1), classes)
     fits = call.node("Equal", extra, call.node("Clip", extra, 0, 1))
@@ -66,7 +66,7 @@ def _scores(call: Call, classes: int) -> str:
 
 
 def _suppress(call: Call, boxes: str, scores: str, quota: int) -> tuple[str, str]:
-    """The anchor and the column of each score that stays, by column and then by falling score."""
+    """The anchor and column of each score that suppression keeps, by column and falling score."""
     overlap = _number(call, "nms_iou_threshold", 0, 1)
     # LiteRT keeps a score that equals the threshold, and NonMaxSuppression would not.
     passes = call.node("GreaterOrEqual", scores, _number(call, "nms_score_threshold", -LARGEST))
@@ -116,7 +116,7 @@ def _detect(call: Call) -> list[str]:
 
 
 def _filled(call: Call, x: str, rows: Operand) -> str:
-    """With zeros after its last row."""
+    """Pads `x` with zeros to `rows` rows."""
     margins = call.join([0], call.node("Sub", rows, call.size(x, 0)))
     return call.node("Pad", x, margins, NOTHING, [0])
 

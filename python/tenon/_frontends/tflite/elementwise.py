@@ -58,7 +58,7 @@ def _clip(low: int, high: int) -> Rule:
 
 def _extreme(op: str) -> Rule:
     def rule(call: Call) -> str:
-        call.require_same_grid(0, 1)
+        call.require_same_scale(0, 1)
         return call.node(op, call.raw(0), call.raw(1))
 
     return rule
@@ -74,9 +74,9 @@ def _add_n(call: Call) -> str:
 
 
 def _remainder(call: Call) -> str:
-    """It has the sign of the divisor."""
+    """A remainder with the sign of the divisor."""
     x, y = call.real(0), call.real(1)
-    if call.output.dtype.kind in "iu" and call.output.grid is None:
+    if call.output.dtype.kind in "iu" and call.output.quantization is None:
         return call.node("Mod", x, y)
     rest, zero = call.node("Mod", x, y, fmod=1), call.number(0)
     is_opposed = call.node("Less", call.node("Mul", rest, call.node("Sign", y)), zero)
@@ -86,7 +86,7 @@ def _remainder(call: Call) -> str:
 def _floor_div(call: Call) -> str:
     x, y = call.real(0), call.real(1)
     quotient = call.node("Div", x, y)
-    if call.output.dtype.kind == "f" or call.output.grid is not None:
+    if call.output.dtype.kind == "f" or call.output.quantization is not None:
         return call.stored(call.node("Floor", quotient))
     # The two remainders differ just where the quotient was rounded up.
     is_floor = call.node("Equal", call.node("Mod", x, y), call.node("Mod", x, y, fmod=1))
@@ -103,7 +103,7 @@ def _leaky_relu(call: Call) -> str:
 
 
 def _choose(call: Call, condition: str) -> str:
-    call.require_same_grid(1, 2)
+    call.require_same_scale(1, 2)
     return call.node("Where", condition, call.raw(1), call.raw(2))
 
 

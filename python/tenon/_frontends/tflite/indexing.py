@@ -88,24 +88,24 @@ def _gather(call: Call) -> str:
 
 
 def _embedding(call: Call) -> str:
-    grid = call.tensor(1).grid
-    if grid is None or call.output.dtype.kind != "f":
+    quantization = call.tensor(1).quantization
+    if quantization is None or call.output.dtype.kind != "f":
         return call.node("Gather", call.raw(1), call.indices(0))
-    if call.tensor(1).dtype.kind == "u" or grid.zero.any():
+    if call.tensor(1).dtype.kind == "u" or quantization.zero.any():
         raise UnsupportedError("its table must be signed, with a zero point of 0")
     return call.node("Gather", call.real(1), call.indices(0))
 
 
 def _scatter(call: Call) -> str:
     zeros = call.node("Expand", padding_value(call), call.integers(2))
-    if call.output.grid is not None:
+    if call.output.quantization is not None:
         raise UnsupportedError("its updates are quantised")
     return call.node("ScatterND", zeros, call.indices(0), call.raw(1), reduction="add")
 
 
 def _update_slice(call: Call) -> str:
-    """The update moves as far as it must to lie inside."""
-    call.require_same_grid(0, 1)
+    """The start indices are clamped so that the update lies inside the tensor."""
+    call.require_same_scale(0, 1)
     x, update = call.raw(0), call.raw(1)
     sizes = call.node("Shape", update)
     room = call.node("Sub", call.node("Shape", x), sizes)

@@ -1,4 +1,4 @@
-"""What a `.tflite` file holds, as plain data."""
+"""The contents of a `.tflite` file, as plain data."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,14 +14,14 @@ DETECTION = "custom operator 'TFLite_Detection_PostProcess'"
 
 
 @dataclass(frozen=True)
-class Grid:
-    """A code stands for `scale * (code - zero)`. Both are scalars, or vectors along `axis`."""
+class Quantization:
+    """A value `q` stands for `scale * (q - zero)`. Both are scalars, or vectors along `axis`."""
 
     scale: Array
     zero: Array
     axis: int
 
-    def same_as(self, other: "Grid | None") -> bool:
+    def same_as(self, other: "Quantization | None") -> bool:
         return (
             other is not None
             and np.array_equal(self.scale, other.scale)
@@ -33,13 +33,13 @@ class Grid:
 class Tensor:
     name: str
     dtype: np.dtype[Any]
-    # Unless it is an input or a constant, this is only what the converter expected.
+    # Except for inputs and constants, the shape is only what the converter expected.
     shape: tuple[int, ...]
     free_axes: frozenset[int] = frozenset()
-    grid: Grid | None = None
+    quantization: Quantization | None = None
     data: Array | None = None
     has_rank: bool = True
-    # What it is, if that cannot be handled.
+    # Why the tensor is not supported, if it is not.
     refusal: str | None = None
     is_variable: bool = False
 
@@ -50,11 +50,11 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Operator:
-    # As the schema spells it, such as CONV_2D.
+    # The operator's name in the schema, such as CONV_2D.
     kind: str
     inputs: Sequence[Tensor | None]
     outputs: Sequence[Tensor]
-    # By the names of the schema's accessors, such as StrideW, or by a custom operator's own.
+    # The keys are the schema's accessors, such as StrideW, or a custom operator's own names.
     options: Mapping[str, Any]
 
 

@@ -1,4 +1,4 @@
-"""Operators that make, reshape, join, split and pad tensors. Codes move as they are."""
+"""Operators that make, reshape, join, split and pad tensors, without dequantising them."""
 
 import numpy as np
 
@@ -9,11 +9,11 @@ REFLECT, SYMMETRIC = 0, 1
 
 
 def padding_value(call: Call) -> str:
-    """What stands for 0 in the output."""
-    grid = call.output.grid
-    if grid is not None and grid.zero.ndim > 0:
+    """The stored value that stands for 0 in the output: its zero point, if it is quantised."""
+    quantization = call.output.quantization
+    if quantization is not None and quantization.zero.ndim > 0:
         raise UnsupportedError("its output has a scale for each channel")
-    return call.number(0) if grid is None else call.writer.constant(grid.zero)
+    return call.number(0) if quantization is None else call.writer.constant(quantization.zero)
 
 
 def _reshape(call: Call) -> str:
@@ -21,7 +21,7 @@ def _reshape(call: Call) -> str:
     if call.has(1) and call.rank(1) == 1:
         shape = call.integers(1)
     elif shape == [0]:
-        # Old converters spell a scalar's shape so.
+        # Old converters write a scalar's shape as [0].
         shape = []
     return call.node("Reshape", call.raw(0), shape, allowzero=1)
 
@@ -40,13 +40,13 @@ def _transpose(call: Call) -> str:
 
 def _concatenate(call: Call) -> str:
     positions, axis = range(call.input_count), call.option("Axis")
-    if all(map(call.keeps_grid, positions)):
+    if all(map(call.keeps_scale, positions)):
         return call.node("Concat", *call.all_raw(), axis=axis)
     return call.stored(call.node("Concat", *map(call.real, positions), axis=axis))
 
 
 def _pack(call: Call) -> str:
-    call.require_same_grid(*range(call.input_count))
+    call.require_same_scale(*range(call.input_count))
     axis = call.option("Axis")
     parts = (call.node("Unsqueeze", x, [axis]) for x in call.all_raw())
     return call.node("Concat", *parts, axis=axis)
@@ -72,7 +72,7 @@ def _split_unevenly(call: Call) -> list[str]:
 
 
 def _margins(call: Call) -> str:
-    """Those before each axis, then those after."""
+    """The pads in ONNX's order: all those before the axes, and then all those after."""
     return call.node("Reshape", call.node("Transpose", call.integers(1), perm=[1, 0]), [-1])
 
 

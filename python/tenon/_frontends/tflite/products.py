@@ -8,17 +8,17 @@ from tenon._frontends.tflite.spatial import CHANNELS_FIRST, is_same, window
 
 
 def _bias(call: Call, position: int = 2, data: int = 0) -> list[str]:
-    """None or one. Integers are on the scale of the sums, whatever the file says."""
+    """The real bias, as a list of 0 or 1. An integer bias always has the accumulator's scale."""
     if not call.has(position):
         return []
-    bias, left, right = call.raw(position), call.tensor(data).grid, call.tensor(1).grid
+    bias, lhs, rhs = call.raw(position), call.tensor(data).quantization, call.tensor(1).quantization
     dtype = call.tensor(position).dtype
-    if left is None or right is None or dtype.kind == "f":
+    if lhs is None or rhs is None or dtype.kind == "f":
         return [bias]
-    if left.scale.ndim > 0:
+    if lhs.scale.ndim > 0:
         raise UnsupportedError("its input has a scale for each channel")
     with np.errstate(all="ignore"):
-        scale = call.writer.constant(left.scale * right.scale)
+        scale = call.writer.constant(lhs.scale * rhs.scale)
     if dtype == np.int32:
         return [call.node("DequantizeLinear", bias, scale, axis=0)]
     return [call.node("Mul", call.cast(bias, np.float32), scale)]
@@ -50,7 +50,7 @@ def _depthwise(call: Call) -> str:
 
 
 def _transposed(call: Call, weights: str, axes: str, dilations: list[int]) -> str:
-    """LiteRT cuts a result of the size asked for from the whole one, which has zeros around it."""
+    """LiteRT crops the requested size from the full result, which it pads with zeros."""
     rank, strides = len(axes) + 2, [call.option(f"Stride{axis}") for axis in axes]
     if min(*strides, *dilations) < 1:
         raise ModelError("strides and dilations must be positive")
@@ -93,13 +93,13 @@ def _fully_connected(call: Call) -> str:
 
 
 def _batch_matmul(call: Call) -> str:
-    def factor(position: int, option: str) -> str:
+    def operand(position: int, option: str) -> str:
         if not call.option(option):
             return call.real(position)
         order = [*range(call.rank(position))]
         return call.real(position, [*order[:-2], *order[:-3:-1]] or [0])
 
-    return call.stored(call.node("MatMul", factor(0, "AdjX"), factor(1, "AdjY")))
+    return call.stored(call.node("MatMul", operand(0, "AdjX"), operand(1, "AdjY")))
 
 
 RULES: Rules = {

@@ -14,9 +14,9 @@ from tenon._core.arrays import Array
 from tenon._core.errors import ModelError
 from tenon._frontends.tflite.model import (
     DETECTION,
-    Grid,
     Model,
     Operator,
+    Quantization,
     Signature,
     Subgraph,
     Tensor,
@@ -43,7 +43,7 @@ def read_model(content: bytes) -> Model:
         raise ModelError("it is not a TFLite file")
     try:
         return _Reader(content).model()
-    # These are how the flatbuffers package meets an offset that leads outside the file.
+    # The flatbuffers package raises these for an offset that leads outside the file.
     except (struct.error, TypeError, ValueError, OverflowError, LookupError):
         raise ModelError("the file is damaged or cut short") from None
 
@@ -56,7 +56,7 @@ def _names(enumeration: str) -> dict[int, str]:
 
 @functools.cache
 def _field_count(kind: str) -> int:
-    """The generated code gives it only to a builder."""
+    """The number of fields in a table, which the generated code reveals only to a builder."""
     counts: list[int] = []
     getattr(tflite, f"{kind}Start")(type("Builder", (), {"StartObject": counts.append}))
     return counts[0]
@@ -206,9 +206,9 @@ class _Reader:
                 raise ModelError(f"tensor {name!r} has {stored.size} bytes, but needs {needed}")
             data = _unpack_nibbles(stored, count) if is_packed else stored.view(dtype)
             data = (data.view(np.uint8) != 0 if dtype.kind == "b" else data).reshape(shape)
-        grid = self._grid(table.Quantization(), name, dtype)
+        quantization = self._quantization(table.Quantization(), name, dtype)
         has_rank = bool(shape) or data is not None or table.HasRank() or not flags_ranks
-        return Tensor(name, dtype, shape, free_axes, grid, data, has_rank)
+        return Tensor(name, dtype, shape, free_axes, quantization, data, has_rank)
 
     def _refusal(self, table: Any, type_name: str) -> str | None:
         quantization = table.Quantization()
@@ -222,7 +222,7 @@ class _Reader:
         }
         return next((refusal for refusal, applies in refusals.items() if applies), None)
 
-    def _grid(self, table: Any, name: str, dtype: np.dtype[Any]) -> Grid | None:
+    def _quantization(self, table: Any, name: str, dtype: np.dtype[Any]) -> Quantization | None:
         if table is None or dtype.kind not in "iu":
             return None
         scales, zeros = self._numbers(table, "Scale"), self._numbers(table, "ZeroPoint") or [0]
@@ -237,7 +237,9 @@ class _Reader:
             raise ModelError(f"tensor {name!r} has invalid scales or zero points")
         shape = (len(scales),) if len(scales) > 1 else ()
         scale, zero = np.array(scales, np.float32), np.array(zeros, dtype)
-        return Grid(scale.reshape(shape), np.resize(zero, shape), table.QuantizedDimension())
+        return Quantization(
+            scale.reshape(shape), np.resize(zero, shape), table.QuantizedDimension()
+        )
 
     def _signature(self, table: Any, subgraphs: Sequence[Subgraph]) -> Signature:
         tensors = _pick(subgraphs, table.SubgraphIndex(), "subgraph").tensors

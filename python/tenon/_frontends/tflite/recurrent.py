@@ -1,7 +1,7 @@
 """The fused LSTMs and RNNs over a sequence.
 
-Each is a Loop, since ONNX's LSTM can neither clip the cell, as TensorFlow's converter asks it to,
-nor project or normalise.
+Each becomes a Loop, since ONNX's LSTM cannot clip the cell state, as TensorFlow's converter asks it
+to, and has no projection or layer normalisation.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,14 +26,14 @@ NORM_EPSILON = 1e-8
 
 @dataclass(frozen=True)
 class Cell:
-    # What each step takes from the sequence is its product with these.
+    # The input weights. The whole sequence is multiplied by them once, before the loop.
     weights: str
     state_sizes: Sequence[int]
-    # From that product and the states, to the next states. The first is also the output.
+    # Maps one step of that product and the states to the next states. The first is the output.
     step: Callable[[str, Sequence[str]], list[str]]
 
 
-# It takes the position of its first input.
+# Makes the cell of one direction, given the position of that direction's first input.
 MakeCell: TypeAlias = Callable[[Call, int], Cell]
 
 
@@ -66,7 +66,7 @@ def _lstm(call: Call, first: int) -> Cell:
     )
     units, width = call.shape(first + RECURRENT_WEIGHTS + OUTPUT, 2)
     cell_limit, projection_limit = call.option("CellClip"), call.option("ProjClip")
-    # In the bidirectional form, other inputs lie where these would.
+    # The bidirectional form has other inputs at the positions of the normalisation weights.
     has_norms = call.input_count == first + NORMS + 4 and call.has(first + NORMS + FORGET)
 
     def opened(gate: int, total: str, memory: str) -> str:
@@ -129,7 +129,7 @@ def _run(call: Call, cell: Cell, x: str, variables: Sequence[int]) -> list[str]:
     shapes = [call.join(batch, [size]) for size in cell.state_sizes]
     first = [_initial(call, *pair) for pair in zip(variables, shapes, strict=True)]
 
-    def turn(carried: Sequence[str]) -> list[str]:
+    def iterate(carried: Sequence[str]) -> list[str]:
         time, outputs, *states = carried
         states = cell.step(call.node("Gather", products, time), states)
         outputs = call.join(outputs, call.node("Unsqueeze", states[0], [0]))
@@ -137,7 +137,7 @@ def _run(call: Call, cell: Cell, x: str, variables: Sequence[int]) -> list[str]:
 
     initial = [call.value(0), call.node("Expand", 0.0, call.join([0], shapes[0])), *first]
     _, outputs, *last = call.writer.loop(
-        initial, lambda state: call.node("Less", state[0], steps), turn
+        initial, lambda state: call.node("Less", state[0], steps), iterate
     )
     return [call.node("Reshape", outputs, call.join(steps, shapes[0]), allowzero=1), *last]
 

@@ -12,7 +12,7 @@ from tenon._frontends.tflite.movement import padding_value
 CHANNELS_FIRST = (0, 3, 1, 2)
 CHANNELS_LAST = (0, 2, 3, 1)
 SAME, VALID = 0, 1
-# One element, in the fixed point of LiteRT's resizing.
+# LiteRT's resizing holds positions in fixed point, in which this is a step of one element.
 POSITION_UNIT = 1024
 
 
@@ -24,7 +24,7 @@ def is_same(call: Call) -> bool:
 
 
 def window(call: Call, axes: str = "HW") -> dict[str, Any]:
-    """Attributes. With SAME, the odd element of padding goes at the end."""
+    """ONNX's attributes for the window. With SAME, an odd element of padding goes at the end."""
     return {
         "strides": [call.option(f"Stride{axis}") for axis in axes],
         "auto_pad": "SAME_UPPER" if is_same(call) else "VALID",
@@ -32,7 +32,7 @@ def window(call: Call, axes: str = "HW") -> dict[str, Any]:
 
 
 def _pooled(call: Call, op: str, x: str) -> str:
-    call.require_same_grid(0)
+    call.require_same_scale(0)
     taps = [call.option("FilterHeight"), call.option("FilterWidth")]
     y = call.node(op, x, kernel_shape=taps, **window(call))
     return call.node("Transpose", y, perm=CHANNELS_LAST)
@@ -48,14 +48,14 @@ def _l2_pool(call: Call) -> str:
 
 
 def _spans(call: Call, x: str, axis: int, corners: bool) -> tuple[str, str, str]:
-    """The old size, the new one, and what to take from each before one divides the other."""
+    """The old and new sizes, and the 0 or 1 to subtract from both before taking their ratio."""
     old = call.node("Gather", call.node("Shape", x), axis)
     new = call.node("Gather", call.integers(1), axis - 1)
     return old, new, call.node("Min", call.node("Sub", new, 1), int(corners))
 
 
 def _interpolate_coarsely(call: Call, x: str, axis: int, corners: bool, centres: bool) -> str:
-    """For signed codes LiteRT rounds the step between positions, which shifts the far ones."""
+    """For signed quantised types LiteRT rounds the step between positions, so far ones drift."""
     old, new, ends = _spans(call, x, axis, corners)
     steps = call.node("Sub", new, ends)
     span = call.node("Mul", call.node("Sub", old, ends), POSITION_UNIT)
@@ -75,11 +75,11 @@ def _interpolate_coarsely(call: Call, x: str, axis: int, corners: bool, centres:
 
 
 def _bilinear(call: Call) -> str:
-    call.require_same_grid(0)
+    call.require_same_scale(0)
     corners, centres = call.option("AlignCorners"), call.option("HalfPixelCenters")
     if corners and centres:
         raise ModelError("it cannot align both corners and centres")
-    if call.output.grid is not None and call.output.dtype.kind == "i":
+    if call.output.quantization is not None and call.output.dtype.kind == "i":
         x = _interpolate_coarsely(call, call.real(0), 1, corners, centres)
         return call.stored(_interpolate_coarsely(call, x, 2, corners, centres))
     alignment = "align_corners" if corners else "half_pixel" if centres else "asymmetric"
@@ -97,10 +97,10 @@ def _nearest(call: Call) -> str:
         spans = (call.cast(call.node("Sub", size, ends), np.float32) for size in (old, new))
         at = call.cast(call.node("Range", 0, new, 1), np.float32)
         at = call.node("Mul", call.node("Add", at, 0.5 * centres), call.node("Div", *spans))
-        whole = call.node("Floor", at)
-        index = call.cast(whole, np.int64)
+        floor = call.node("Floor", at)
+        index = call.cast(floor, np.int64)
         if corners:
-            rounds_up = call.node("GreaterOrEqual", call.node("Sub", at, whole), 0.5)
+            rounds_up = call.node("GreaterOrEqual", call.node("Sub", at, floor), 0.5)
             index = call.node("Add", index, call.cast(rounds_up, np.int64))
         x = call.node("Gather", x, call.node("Min", index, call.node("Sub", old, 1)), axis=axis)
     return x
@@ -116,7 +116,7 @@ def _blocks(op: str) -> Rule:
 
 
 def _block_shape(call: Call) -> tuple[list[int], str]:
-    """Also the margins, as Pad takes them."""
+    """Returns the block's shape, and the pads in the order that Pad takes."""
     block = call.known(1, "block shape")
     if not 1 <= len(block) <= 2 or min(block) < 1:
         raise ModelError(f"the block shape {block} is invalid")

@@ -62,7 +62,7 @@ class Translator:
         self._active.append(index)
         for position, operator in enumerate(subgraph.operators):
             origin = f"{operator.kind} #{position}{place}"
-            # If it is refused, the walk goes on to find what else is.
+            # If the operator is refused, the walk goes on with placeholders, to find the others.
             results = [NOTHING] * len(operator.outputs)
             with self._writer.translating(origin):
                 try:

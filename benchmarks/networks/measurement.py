@@ -18,12 +18,12 @@ from networks.cases import Case
 from networks.results import ENGINES, THREADS, Result
 
 ROUNDS = 5
-TURN_SECONDS = 0.25
-# As a share of each output's largest magnitude.
+ROUND_SECONDS = 0.25
+# The tolerance is relative to each output's largest magnitude.
 TOLERANCE = 1e-3
 
 
-class RaceError(Exception):
+class EngineError(Exception):
     """An engine failed, or gave other outputs than the rest."""
 
 
@@ -42,7 +42,7 @@ class Remote:
             os.write(self._process.stdin.fileno(), f"{json.dumps([method, *arguments])}\n".encode())
         if not (answer := self._process.stdout.readline()):
             status = self._process.wait()
-            raise RaceError(f"{ENGINES[self._engine]} ended with status {status} in {method}")
+            raise EngineError(f"{ENGINES[self._engine]} ended with status {status} in {method}")
         self._process.send_signal(signal.SIGSTOP)
         return json.loads(answer)
 
@@ -89,7 +89,7 @@ def measure(case: Case, cache: Path) -> Result:
                 if case == case.original:
                     _check_values(outputs, expected)
                 else:
-                    # No engine is refused, as the rivals' sums of int8 saturate on AVX2.
+                    # No engine is refused, as the baselines' sums of int8 saturate on AVX2.
                     result.errors = {engine: _error(x, expected) for engine, x in outputs.items()}
                 result.run_seconds[threads] = _medians(workers)
                 for engine, worker in workers.items():
@@ -105,7 +105,7 @@ def _outputs(worker: Remote, folder: Path) -> list[Any]:
 
 
 def _error(found: list[Any], expected: list[Any]) -> float:
-    """The root mean square, as a share of the output's own. For the worst output."""
+    """The worst output's root-mean-square error, relative to that output's own RMS."""
     pairs = zip(found, expected, strict=True)
     return float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]))
 
@@ -113,23 +113,23 @@ def _error(found: list[Any], expected: list[Any]) -> float:
 def _check_shapes(outputs: Mapping[str, list[Any]], expected: list[Any]) -> None:
     for engine, found in outputs.items():
         if [x.shape for x in found] != [x.shape for x in expected]:
-            raise RaceError(f"{ENGINES[engine]}'s outputs have other shapes than ONNX Runtime's")
+            raise EngineError(f"{ENGINES[engine]}'s outputs have other shapes than ONNX Runtime's")
 
 
 def _check_values(outputs: Mapping[str, list[Any]], expected: list[Any]) -> None:
     for engine, found in outputs.items():
         for a, b in zip(found, expected, strict=True):
-            # Written so that a NaN fails.
+            # The comparison is negated so that a NaN fails it.
             if not (share := np.abs(a - b).max() / np.abs(b).max()) <= TOLERANCE:
-                raise RaceError(f"{ENGINES[engine]} differs from ONNX Runtime by {share:.1e}")
+                raise EngineError(f"{ENGINES[engine]} differs from ONNX Runtime by {share:.1e}")
 
 
 def _medians(workers: Mapping[str, Remote]) -> dict[str, float]:
-    """The engines go by turns, so that a drifting machine slows all alike."""
+    """Interleaves the engines, so that a drifting machine slows all alike."""
     times: dict[str, list[float]] = {engine: [] for engine in workers}
     for _ in range(ROUNDS):
         for engine, worker in workers.items():
-            turn = worker.ask("time", TURN_SECONDS)
+            runs = worker.ask("time", ROUND_SECONDS)
             # The first run finds the caches full of another engine's data.
-            times[engine] += turn[1:] or turn
+            times[engine] += runs[1:] or runs
     return {engine: statistics.median(samples) for engine, samples in times.items()}
