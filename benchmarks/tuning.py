@@ -18,9 +18,9 @@ from onnx import TensorProto, helper, numpy_helper
 import tenon
 from tenon import te
 from tenon._driver.compilation import Compilation
-from tenon._driver.space import Space
-from tenon._driver.tuning_log import Log
 from tenon._tuning.job import Job
+from tenon._tuning.log import Log
+from tenon._tuning.space import Space
 from tenon._tuning.tuner import Tuner
 
 OPERATORS = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "custom_operators.py"))
@@ -63,7 +63,7 @@ class Network:
     def __init__(self, options: argparse.Namespace) -> None:
         self.path, self.threads = options.model, options.threads
         self.inputs = dict(np.load(self.path.with_name(f"{options.sample}.npz")))
-        self.bad = {x.key: bad_parameters(x) for x, _ in Compilation(self.path).choices()}
+        self.bad = {x.key: bad_parameters(Space(x)) for x in Compilation(self.path).tasks()}
 
     def times(self, *keywords: Mapping[str, Any]) -> list[float]:
         return compare(self.inputs, self.threads, *({"source": self.path, **x} for x in keywords))
@@ -74,8 +74,8 @@ class Network:
         job = Job(self.path, {}, None, self.threads)
         with tempfile.NamedTemporaryFile() as file:
             log = Log(file.name)
-            spaces = (space for space, _ in Compilation(self.path).choices())
-            log.append(log.choose(x.key, x.target, self.bad[x.key]) for x in spaces)
+            tasks = Compilation(self.path).tasks()
+            log.append(log.choose(x.key, x.target, self.bad[x.key]) for x in tasks)
             samples = job.samples([], [self.inputs])
             with job.tuner(file.name, samples, strategy, "local", seed) as tuner:
                 yield tuner

@@ -78,7 +78,9 @@ class Settings:
     guard: bool
     seeds_all: bool
     progress: Callable[[str, int, int], None]
-    def __init__(self, options: Options, model: str | PathLike[str], backends: Sequence[Backend], /) -> None: ...
+    def __init__(
+        self, options: Options, model: str | PathLike[str], backends: Sequence[Backend], /
+    ) -> None: ...
 
 class Module:
     def describe(self, settings: Settings, /) -> str: ...
@@ -123,7 +125,11 @@ class Interpreter:
 
 def read_model(path: bytes, settings: Settings, operators: Mapping[str, Definer], /) -> Module: ...
 def import_onnx(
-    model: bytes, settings: Settings, operators: Mapping[str, Definer], weights: Mapping[str, _Raw], /
+    model: bytes,
+    settings: Settings,
+    operators: Mapping[str, Definer],
+    weights: Mapping[str, _Raw],
+    /,
 ) -> Module: ...
 def import_expressions(
     flattened: Flattened,

@@ -1,6 +1,5 @@
 """ONNX's standard backend interface. Needs the `onnx` package."""
 
-import re
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,6 +10,7 @@ from onnx.backend.base import BackendRep, namedtupledict
 
 import tenon
 from tenon._core.arrays import Array, as_array
+from tenon._core.errors import Remedy
 from tenon._tools.dataflow import upstream
 
 __all__ = ["prepare", "run_model", "run_node", "supports_device"]
@@ -77,7 +77,7 @@ class _Prepared(BackendRep):
         self._outputs = namedtupledict("Outputs", [info.name for info in model.graph.output])
         self._fixed_values: set[str] = set()
         self._fixed_shapes: set[str] = set()
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._compiled: tuple[object, tenon.Model] | None = None
         self._attempt({})
 
@@ -85,14 +85,14 @@ class _Prepared(BackendRep):
         if keywords:
             raise tenon.Error(f"run takes no options; give {', '.join(keywords)} to prepare")
         values = _by_name(self._names, inputs)
-        with self._turn:
+        with self._lock:
             while (model := self._attempt(values)) is None:
                 pass
             rest = {name: x for name, x in values.items() if name not in self._fixed_values}
         return self._outputs(*model.run(rest))
 
     def _attempt(self, values: Mapping[str, object]) -> tenon.Model | None:
-        """The model for these inputs, or None on learning that more of them must be fixed."""
+        """Returns the model for these inputs, or None if more of them must be fixed."""
         constants = {name: as_array(name, values[name]) for name in sorted(self._fixed_values)}
         shapes = {name: as_array(name, values[name]).shape for name in self._fixed_shapes}
         key = (shapes, [(name, x.dtype, x.shape, x.tobytes()) for name, x in constants.items()])
@@ -105,20 +105,20 @@ class _Prepared(BackendRep):
                     **self._keywords,
                 )
             except tenon.UnsupportedError as refusal:
-                if self._learn(str(refusal)):
+                if self._learn(refusal._remedy):
                     return None
                 raise
             self._compiled = key, model
         return self._compiled[1]
 
-    def _learn(self, refusal: str) -> bool:
-        """Whether fixing more of the inputs may cure the refusal."""
-        deciding = re.findall(r"input '(.*?)'.*constants=", refusal)
+    def _learn(self, remedy: Remedy) -> bool:
+        """Fixes more of the inputs if that may cure the refusal, and says whether it has."""
+        deciding = remedy.constant_values
         feeding = upstream(self._source, deciding, stop=("Shape", "Size")) & self._tensors
         if feeding - self._fixed_values:
             self._fixed_values |= feeding
             return True
-        if "shapes=" in refusal and self._tensors - self._fixed_shapes:
+        if remedy.fix_shapes and self._tensors - self._fixed_shapes:
             self._fixed_shapes |= self._tensors
             return True
         return False

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import time
+from collections.abc import Sequence
 from enum import StrEnum
 from functools import partial
 from importlib import metadata
@@ -61,7 +62,7 @@ def compile_command(
     from tenon._executors.c_source import CSource
 
     chosen.refuse_overwriting(output)
-    check_output(output, is_source=chosen.target == "c")
+    check_output(output, is_source=chosen.given.get("target") == "c")
     require_writable(output)
     compiled = chosen.compiled()
     compiled.save(output)
@@ -123,7 +124,9 @@ def _print_value(title: str, value: Value) -> None:
 @flags.with_model_flags(RunnablePath)
 def bench(
     chosen: flags.ModelFlags,
-    against: Annotated[Baseline | None, typer.Option(help="Time another engine by turns.")] = None,
+    against: Annotated[
+        Baseline | None, typer.Option(help="Also time another engine, alternating with it.")
+    ] = None,
     as_json: flags.AsJson = False,
     seconds: Annotated[float, typer.Option(min=0, max=86400, help="Time for each engine.")] = 2,
     entry: flags.Entry = None,
@@ -133,7 +136,7 @@ def bench(
     """Measure the median time of a run."""
     if against:
         chosen.require_onnx(against)
-    if chosen.machine is not HERE and (against or chosen.executor == "interpreter"):
+    if chosen.machine is not HERE and (against or chosen.given.get("executor") == "interpreter"):
         raise typer.BadParameter(f"{against or 'the interpreter'} cannot run on a runner")
     threads = chosen.thread_count(threads)
     start = time.perf_counter()
@@ -189,10 +192,14 @@ def check(
     feed = chosen.inputs_for(compiled, inputs)
 
     def recompile(**changes: Any) -> Model:
-        return dataclasses.replace(chosen, **changes).compile(threads)
+        return chosen.changed(**changes).compile(threads)
+
+    def values(outputs: Sequence[str]) -> dict[str, str]:
+        return chosen.changed(precision=None).read().values(outputs)
 
     say = partial(print, flush=True)
-    job = Check(chosen.path, chosen.keywords(), recompile, feed, against, tolerance, threads, say)
+    keywords = chosen.keywords()
+    job = Check(chosen.path, keywords, recompile, values, feed, against, tolerance, threads, say)
     if not job.run(compiled):
         raise typer.Exit(1)
 

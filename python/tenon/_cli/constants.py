@@ -1,7 +1,6 @@
 """The values of `--constant`."""
 
 import json
-import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -11,10 +10,6 @@ from tenon._cli import arrays
 from tenon._cli.conversion import converted
 from tenon._core.arrays import Array, dtype_named
 from tenon._core.errors import Error, InputError
-from tenon._driver.origins import QUOTED, names_in
-
-# From `src/import/bindings.cpp`.
-WRONG_TYPE = re.compile(rf"(constant {QUOTED}) has type \w+, but the model takes (\w+)")
 
 
 def is_file(value: str) -> bool:
@@ -34,11 +29,11 @@ def read_constants(
             bind(constants)
             break
         except Error as error:
-            found = WRONG_TYPE.search(str(error))
+            name, wanted = error._remedy.mistyped_constant, error._remedy.expected_type
             # The command meets any other fault again, when it reads the model.
-            if not found or (name := names_in([found[1]])[0]) not in values:
+            if not wanted or name not in values:
                 break
-            constants[name] = converted(found[1], constants[name], dtype_named(found[3]))
+            constants[name] = converted(f"constant {name!r}", constants[name], dtype_named(wanted))
     return constants
 
 

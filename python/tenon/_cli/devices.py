@@ -1,7 +1,6 @@
 """The subcommand that lists what models can run on."""
 
 import ctypes
-import json
 
 from tenon import _loader
 from tenon._core.files import temporary_folder
@@ -15,14 +14,14 @@ def devices() -> None:
     from tenon import _compiler
 
     empty = _compiler.empty_probe()
-    host = json.loads(empty.describe(_compiler.Options("probe", "host", 0, [])))["target"]
+    host = _compiler.Compilation.probe(empty, "host", 0).settings.target
     print(f"{'host':8}{host}, {_loader.usable_cpu_count()} CPUs")
     for target in GPU_TARGETS:
         # A compiled artefact lists the devices, so these are exactly those that a model finds.
-        options = _compiler.Options("probe", target, 0, [])
-        options.profile = True
+        probe = _compiler.Compilation.probe(empty, target, 0)
+        probe.settings.profile = True
         with temporary_folder() as folder, (folder / "probe.so").open("w+b") as file:
-            _compiler.compile(empty, options, file.fileno())
+            probe.build(file.fileno())
             survey = ctypes.CDLL(file.name).probe_devices
         survey.restype = ctypes.c_char_p
         for name in survey().decode(errors="replace").splitlines() or ["none"]:

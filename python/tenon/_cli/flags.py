@@ -4,11 +4,11 @@ import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import Field, dataclass, fields, replace
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Protocol
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, Self, get_args
 
 import typer
 
@@ -21,6 +21,7 @@ from tenon._core.arrays import Array
 from tenon._core.errors import ModelError, concerning
 from tenon._core.importing import imported
 from tenon._core.model_files import Sources, is_artefact, is_onnx
+from tenon._driver.options import Options
 from tenon._runtime.machines import HERE, Machine
 from tenon._runtime.model import MOST_THREADS, architecture_of, open_artefact
 from tenon._runtime.model import Executor as AnyExecutor
@@ -32,72 +33,10 @@ if TYPE_CHECKING:
     from tenon._driver.compilation import Compilation
 
 
-class ExecutorName(StrEnum):
-    aot = "aot"
-    vm = "vm"
-    interpreter = "interpreter"
-
-
-def _compiling(*names: str, **settings: Any) -> Any:
-    return typer.Option(*names, rich_help_panel="Compiling", **settings)
-
+FLAGS = {option.name: option for option in fields(Options) if "flag" in option.metadata}
 
 ModelPath = Annotated[
     Path, typer.Argument(metavar="MODEL", help="An ONNX file, or that of another front end.")
-]
-Shapes = Annotated[
-    list[str] | None,
-    _compiling("--shape", metavar="NAME=1,3,h,w", help="Fix or name an input's dimensions."),
-]
-Constants = Annotated[
-    list[str] | None,
-    _compiling(
-        "--constant",
-        metavar="NAME=VALUE",
-        help="Bind an input to a .npy file, or to a number or list in JSON.",
-    ),
-]
-Target = Annotated[
-    str | None,
-    _compiling(
-        help="host (the default), x86-64-v2, -v3, -v4, aarch64, c, vulkan, opencl or cuda. Options "
-        "follow, as in x86-64-v4+vnni+bf16. Several levels take commas."
-    ),
-]
-OptLevel = Annotated[
-    int | None,
-    _compiling(
-        "-O", "--opt-level", min=0, max=2, help="0: no rewrites. 1: no Winograd. Default: 2."
-    ),
-]
-Weights = Annotated[
-    str | None, _compiling(help="Round the weights to float16, int8, int4-g32 or int4-g128.")
-]
-Precision = Annotated[
-    str | None, _compiling(help="Multiply in bfloat16 or float16, if the target can.")
-]
-Offload = Annotated[
-    list[str] | None,
-    _compiling("--offload", metavar="dnnl|cutlass|MODULE:NAME", help="Hand parts to a back end."),
-]
-Operators = Annotated[
-    list[str] | None,
-    _compiling("--operator", metavar="DOMAIN.OP=MODULE:NAME", help="Define a custom ONNX node."),
-]
-Tuning = Annotated[Path | None, _compiling(metavar="LOG", help="Apply what `tenon tune` found.")]
-Parameters = Annotated[
-    list[str] | None,
-    _compiling("--parameter", metavar="NODE:NAME=N", help="Set a kernel's parameter by hand."),
-]
-Executor = Annotated[ExecutorName | None, _compiling(help="The interpreter is a slow reference.")]
-Name = Annotated[str | None, _compiling(help="Prefix of the C symbols. Default: the file's stem.")]
-State = Annotated[
-    list[str] | None,
-    _compiling("--state", metavar="IN=OUT", help="In a session, feed an input from an output."),
-]
-DisabledPasses = Annotated[
-    list[str] | None,
-    _compiling("--disable-pass", metavar="NAME", help="Leave out a pass, to find a faulty one."),
 ]
 Runner = Annotated[
     Machine | None,
@@ -123,33 +62,27 @@ class _Taker(Protocol):
 
 @dataclass(frozen=True)
 class ModelFlags:
-    """None is a flag that was not given."""
+    """A model's path, and the flags for compiling and running it."""
 
     path: Path
-    shape: Shapes = None
-    constant: Constants = None
-    target: Target = None
-    opt_level: OptLevel = None
-    disable_passes: DisabledPasses = None
-    weights: Weights = None
-    precision: Precision = None
-    offload: Offload = None
-    operator: Operators = None
-    tuning: Tuning = None
-    parameter: Parameters = None
-    executor: Executor = None
-    name: Name = None
-    state: State = None
+    # The flags that were given, as Typer parsed them, by their keywords in `Options`.
+    given: Mapping[str, Any]
     runner: Runner = None
-    # No flag sets it. Builds that are compared must draw the same random numbers.
+    # `check` sets these two. Builds that are compared must draw the same random numbers.
     seeds_all: bool = False
+    exposed: Sequence[str] = ()
+
+    def changed(self, exposed: Sequence[str] = (), **flags: object) -> Self:
+        """Returns a copy with other values for some flags, where None takes one away."""
+        given = {name: x for name, x in {**self.given, **flags}.items() if x is not None}
+        return replace(self, given=given, exposed=exposed)
 
     @property
     def machine(self) -> Machine:
         return self.runner or HERE
 
     def thread_count(self, given: int | None) -> int:
-        """By default, the CPUs of the machine that it runs on."""
+        """The default is the number of CPUs of the machine that runs the model."""
         return given or self.machine.cpu_count(self._architecture())
 
     def _architecture(self) -> str:
@@ -157,7 +90,7 @@ class ModelFlags:
             return architecture_of(self.path)
         from tenon import _compiler
 
-        architecture = _compiler.architecture_of(self.target or "host")
+        architecture = _compiler.architecture_of(self.given.get("target", "host"))
         if architecture == "c" and self.machine is not HERE:
             raise typer.BadParameter("target c has no runner")
         return architecture
@@ -176,12 +109,12 @@ class ModelFlags:
             raise typer.BadParameter(f"{taker} needs an ONNX file, not a {self.path.suffix} one")
 
     def refuse_overwriting(self, *outputs: Path | None, inputs: Path | None = None) -> None:
-        values = (value for _, value in _assignments("--constant", self.constant))
-        sources = Sources.of(self.path, inputs, self.tuning, *filter(is_file, values))
+        values = (value for _, value in self._pairs("constants"))
+        sources = Sources.of(self.path, inputs, self.given.get("tuning"), *filter(is_file, values))
         refuse_overwriting(list(filter(None, outputs)), sources)
 
     def inputs_for(self, model: _Taker, path: Path | None) -> dict[str, Value]:
-        """From the file if there is one, and otherwise made up."""
+        """Reads the inputs from the file if there is one, and otherwise makes synthetic ones."""
         if path and path.suffix.lower() == ".json":
             return nested.read_inputs(path, model.inputs)
         arrays.refuse_nested("input", model.inputs)
@@ -191,7 +124,7 @@ class ModelFlags:
 
     def shapes(self) -> dict[str, list[int | str]]:
         shapes: dict[str, list[int | str]] = {}
-        for name, sizes in _assignments("--shape", self.shape):
+        for name, sizes in self._pairs("shapes"):
             words = [word.strip() for word in sizes.split(",")] if sizes else []
             if not all(re.fullmatch(r"\d+|[A-Za-z_]\w*", word, re.ASCII) for word in words):
                 raise typer.BadParameter(
@@ -202,41 +135,40 @@ class ModelFlags:
 
     @cached_property
     def constants(self) -> dict[str, Array]:
-        return read_constants(dict(_assignments("--constant", self.constant)), self._bind)
+        return read_constants(dict(self._pairs("constants")), self._bind)
 
     def _bind(self, constants: Mapping[str, Array]) -> None:
-        from tenon._driver.source import Source
+        from tenon._driver.compilation import Compilation
 
-        Source(self.path, operators=self._operators()).read(self.shapes(), constants)
+        Compilation(
+            self.path, shapes=self.shapes(), constants=constants, operators=self._operators()
+        )
 
     def keywords(self) -> dict[str, Any]:
-        """Those of `tenon.compile` that the flags set, less the shapes."""
-        keywords = {
-            "constants": self.constants or None,
-            "target": self.target,
-            "opt_level": self.opt_level,
-            "disable_passes": self.disable_passes or None,
-            "weights": self.weights,
-            "precision": self.precision,
-            "offload": self.offload or None,
-            "operators": self._operators() or None,
-            "tuning": self.tuning,
-            "parameters": self._parameters() or None,
-            "executor": self.executor,
-            "name": self.name,
-            "state": dict(_assignments("--state", self.state)) or None,
+        """Returns the keywords of `tenon.compile` that the flags set, less the shapes."""
+        parsed = {
+            "constants": self.constants,
+            "operators": self._operators(),
+            "parameters": self._parameters(),
+            "state": dict(self._pairs("state")),
         }
-        return {keyword: value for keyword, value in keywords.items() if value is not None}
+        return {name: parsed.get(name, x) for name, x in self.given.items() if name != "shapes"}
+
+    def _pairs(self, keyword: str) -> list[tuple[str, str]]:
+        """Splits each NAME=VALUE that a flag was given."""
+        items: list[str] = self.given.get(keyword, [])
+        for item in items:
+            if "=" not in item:
+                (flag,), _, _ = FLAGS[keyword].metadata["flag"]
+                raise typer.BadParameter(f"{item!r} has no '='", param_hint=flag)
+        return [(name, value) for name, _, value in (item.rpartition("=") for item in items)]
 
     def _operators(self) -> dict[str, Any]:
-        return {
-            name: imported(x, "the operator")
-            for name, x in _assignments("--operator", self.operator)
-        }
+        return {name: imported(x, "the operator") for name, x in self._pairs("operators")}
 
     def _parameters(self) -> dict[str, dict[str, int]]:
         parameters: dict[str, dict[str, int]] = {}
-        for item in self.parameter or []:
+        for item in self.given.get("parameters", []):
             if not (found := re.fullmatch(r"(.+):(\w+)=(-?\d{1,15})", item, re.ASCII)):
                 raise typer.BadParameter(f"{item!r} is not NODE:NAME=N", param_hint="--parameter")
             parameters.setdefault(found[1], {})[found[2]] = int(found[3])
@@ -245,17 +177,18 @@ class ModelFlags:
     def read(self) -> "Compilation":
         from tenon._driver.compilation import Compilation
 
-        keywords = self.keywords()
-        keywords.pop("executor", None)
-        return Compilation(self.path, shapes=self.shapes(), **keywords)
+        compilation = Compilation(self.path, shapes=self.shapes(), **self.keywords())
+        compilation.settings.seeds_all = self.seeds_all
+        if self.exposed:
+            compilation.expose(self.exposed)
+        return compilation
 
     @contextmanager
     def compiling(self) -> Iterator["Compilation"]:
         """Reads the model, and shows the compiler's progress until the block ends."""
         with progress_bar() as report:
             compilation = self.read()
-            compilation.options.progress = report
-            compilation.options.seeds_all = self.seeds_all
+            compilation.settings.progress = report
             yield compilation
 
     def compile(self, threads: int | None) -> tenon.Model:
@@ -263,10 +196,10 @@ class ModelFlags:
 
     def compiled(self, threads: int = 0) -> AnyExecutor:
         with self.compiling() as compilation:
-            return compilation.executor(self.executor or ExecutorName.aot, threads, self.machine)
+            return compilation.executor(threads, self.machine)
 
     def open(self, threads: int | None, entry: str | None) -> tenon.Model:
-        """For an artefact, the shapes only say what inputs to make up."""
+        """For an artefact, the shapes only say what synthetic inputs to make."""
         model = self._open(threads)
         return model if entry is None else model[entry]
 
@@ -283,13 +216,19 @@ def with_model_flags(
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Gives a command the model's path and flags, which it gets as its first argument."""
     keyword = inspect.Parameter.KEYWORD_ONLY
-    model, *others = inspect.signature(ModelFlags).parameters.values()
-    hidden = {*omit, "seeds_all"}
-    shared = [model.replace(annotation=path), *(x for x in others if x.name not in hidden)]
+    annotations = {name: _annotation(option) for name, option in FLAGS.items()} | {"runner": Runner}
+    shared = [inspect.Parameter("path", keyword, annotation=path)] + [
+        inspect.Parameter(name, keyword, default=None, annotation=annotation)
+        for name, annotation in annotations.items()
+        if name not in omit
+    ]
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        def with_flags(**given: Any) -> None:
-            command(ModelFlags(**{x.name: given.pop(x.name) for x in shared}), **given)
+        def with_flags(**values: Any) -> None:
+            given = {x.name: values.pop(x.name) for x in shared}
+            model, runner = given.pop("path"), given.pop("runner", None)
+            given = {name: x for name, x in given.items() if x not in (None, [])}
+            command(ModelFlags(model, given, runner), **values)
 
         _, *own = inspect.signature(command).parameters.values()
         signature = inspect.Signature([x.replace(kind=keyword) for x in (*own, *shared)])
@@ -301,8 +240,9 @@ def with_model_flags(
     return decorate
 
 
-def _assignments(flag: str, items: list[str] | None) -> list[tuple[str, str]]:
-    for item in items or []:
-        if "=" not in item:
-            raise typer.BadParameter(f"{item!r} has no '='", param_hint=flag)
-    return [(name, value) for name, _, value in (item.rpartition("=") for item in items or [])]
+def _annotation(option: Field[Any]) -> object:
+    """Describes an option's flag to Typer."""
+    names, kind, settings = option.metadata["flag"]
+    if kind is Literal:
+        kind = StrEnum(option.name, get_args(option.type))
+    return Annotated[kind | None, typer.Option(*names, rich_help_panel="Compiling", **settings)]

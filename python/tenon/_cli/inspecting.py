@@ -89,10 +89,10 @@ def profile(
         _save_tensors(tensors, chosen, run, threads)
     if trace:
         write_text(
-            trace, trace_of(printable(chosen.path.name), run.outline.calls, run.timing.events)
+            trace, trace_of(printable(chosen.path.name), run.call_graph.calls, run.timing.events)
         )
     if svg:
-        write_text(svg, svg_of(printable(chosen.path.name), run.outline, run.timing))
+        write_text(svg, svg_of(printable(chosen.path.name), run.call_graph, run.timing))
     if as_json:
         print(nested.figures_as_json(dataclasses.asdict(figures)))
     elif sys.stdout.isatty():
@@ -135,22 +135,22 @@ def show(
     elif not svg:
         with chosen.compiling() as compilation:
             listing = compilation.listing(
-                stage or (Stage.offload if chosen.offload else Stage.graph)
+                stage or (Stage.offload if "offload" in chosen.given else Stage.graph)
             )
         print(listing, end="")
     elif timed:
         run = _profiled_run(chosen, inputs, chosen.thread_count(threads), SECONDS)
-        write_text(svg, svg_of(printable(chosen.path.name), run.outline, run.timing))
+        write_text(svg, svg_of(printable(chosen.path.name), run.call_graph, run.timing))
     else:
         with chosen.compiling() as compilation:
-            outline = CallGraph.from_json(compilation.outline())
-        write_text(svg, svg_of(printable(chosen.path.name), outline))
+            call_graph = CallGraph.from_json(compilation.call_graph())
+        write_text(svg, svg_of(printable(chosen.path.name), call_graph))
 
 
 @dataclasses.dataclass(frozen=True)
 class _ProfiledRun:
     target: str
-    outline: CallGraph
+    call_graph: CallGraph
     inputs: Mapping[str, Value]
     outputs: frozenset[str]
     timing: Timing
@@ -161,16 +161,16 @@ def _profiled_run(
     chosen: flags.ModelFlags, inputs: Path | None, threads: int, seconds: float
 ) -> _ProfiledRun:
     with chosen.compiling() as compilation:
-        compilation.options.profile = True
+        compilation.settings.profile = True
         artefact = compilation.artefact(threads, machine=chosen.machine)
-        outline = CallGraph.from_json(artefact.outline)
-        report = compilation.listing(Stage.offload) if chosen.offload else ""
+        call_graph = CallGraph.from_json(artefact.call_graph)
+        report = compilation.listing(Stage.offload) if "offload" in chosen.given else ""
     model = Model(artefact)
     feed = chosen.inputs_for(model, inputs)
-    timing = time_calls(artefact, outline.calls, feed, seconds)
+    timing = time_calls(artefact, call_graph.calls, feed, seconds)
     outputs = frozenset(info.name for info in model.outputs)
     lines = [printable(line) for line in report.split("\n")[:-1]]
-    return _ProfiledRun(compilation.target, outline, feed, outputs, timing, lines)
+    return _ProfiledRun(compilation.target, call_graph, feed, outputs, timing, lines)
 
 
 def _save_tensors(path: Path, chosen: flags.ModelFlags, run: _ProfiledRun, threads: int) -> None:
@@ -178,8 +178,8 @@ def _save_tensors(path: Path, chosen: flags.ModelFlags, run: _ProfiledRun, threa
     from tenon._tools.exposed import ExposedModel
 
     with concerning("cannot save the tensors"), temporary_folder() as folder:
-        exposed = ExposedModel(chosen.path, run.outputs, folder)
-        model = dataclasses.replace(chosen, path=exposed.path).compile(threads)
+        exposed = ExposedModel(chosen.path, run.outputs).write(folder)
+        model = dataclasses.replace(chosen, path=exposed).compile(threads)
         values = dict(zip((x.name for x in model.outputs), model.run(run.inputs), strict=True))
     arrays.write_arrays(path, {name: x for name, x in values.items() if isinstance(x, np.ndarray)})
     if sequences := [repr(name) for name, x in values.items() if isinstance(x, list)]:

@@ -18,7 +18,7 @@ class Strategy(StrEnum):
     random = "random"
 
 
-@flags.with_model_flags(omit=("executor", "name", "tuning", "parameter", "runner"))
+@flags.with_model_flags(omit=("executor", "name", "tuning", "parameters", "runner"))
 def tune(
     chosen: flags.ModelFlags,
     log: Annotated[

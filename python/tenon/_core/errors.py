@@ -2,12 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
+
+
+class Remedy(NamedTuple):
+    """What a caller can change so that compiling succeeds; see `src/support/error.h`."""
+
+    constant_values: tuple[str, ...] = ()
+    fix_shapes: bool = False
+    mistyped_constant: str = ""
+    expected_type: str = ""
 
 
 class Error(Exception):
     """The base of Tenon's errors. Raised itself for a bad option, or a file that is unusable."""
 
     __module__ = "tenon"
+    _remedy = Remedy()
 
 
 class ModelError(Error):
@@ -35,7 +46,7 @@ class InternalError(Error):
 
 
 def lack_of_memory(activity: str, error: MemoryError) -> Error:
-    """NumPy's errors say how much was wanted, and Python's own say nothing."""
+    """Keeps NumPy's message, which says how much memory was wanted. Python's own has none."""
     return Error(f"out of memory while {activity}" + (f": {error}" if str(error) else ""))
 
 
@@ -45,7 +56,9 @@ def concerning(subject: object, system_error: type[Error] = Error) -> Iterator[N
     try:
         yield
     except Error as error:
-        raise type(error)(f"{subject}: {error}") from None
+        reworded = type(error)(f"{subject}: {error}")
+        reworded._remedy = error._remedy
+        raise reworded from None
     except MemoryError as error:
         raise lack_of_memory(f"working on {subject}", error) from None
     except OSError as error:

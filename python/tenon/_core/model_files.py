@@ -1,35 +1,21 @@
-"""What reads a model's file, and which other files hold its weights."""
+"""Says which reader a model's file is for, and which other files hold its weights."""
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from tenon import _loader
 from tenon._core.files import StrPath, open_for_reading
 
-# The front end that reads each suffix.
-SUFFIXES = {
-    ".pt2": "pytorch",
-    ".pt": "torchscript",
-    ".tflite": "tflite",
-    ".keras": "keras",
-    ".h5": "keras",
-}
-# The readers that are no front end.
-LANGUAGE, ONNX = "language", "onnx"
 
-
-def reader_of(path: Path) -> str:
-    """By its suffix, in any case. For ONNX, any that no other kind of model has will do."""
-    suffix = path.suffix.lower()
-    return LANGUAGE if suffix == ".tenon" else SUFFIXES.get(suffix, ONNX)
-
-
-def is_text(path: Path) -> bool:
-    return reader_of(path) == LANGUAGE
+def front_end_for(path: Path) -> str | None:
+    """Returns the front end for the file's suffix, or None if the compiler reads it directly."""
+    reader = _loader.reader_of(path)
+    return None if reader in ("onnx", "language") else reader
 
 
 def is_onnx(path: Path) -> bool:
-    return reader_of(path) == ONNX
+    return _loader.reader_of(path) == "onnx"
 
 
 def is_artefact(path: Path) -> bool:
@@ -38,14 +24,11 @@ def is_artefact(path: Path) -> bool:
 
 
 def external_data(model: Path) -> dict[str, Path]:
-    """Where the importer finds each file of weights that the model names, less those it refuses.
-
-    A search needs neither the onnx package nor a valid model.
-    """
+    """Returns the path of each file of weights that the model names. It need not be valid."""
     is_readable = os.access(model, os.R_OK) and model.is_file()
-    if reader_of(model) not in (LANGUAGE, ONNX) or not is_readable or is_artefact(model):
+    if not is_readable or is_artefact(model):
         return {}
-    # Only now, since an artefact's run maps no LLVM.
+    # The import comes late, so that running an artefact maps no LLVM.
     from tenon import _compiler
 
     found = _compiler.external_data(os.fsencode(model))
@@ -61,11 +44,11 @@ class Sources:
 
     @staticmethod
     def of(model: Path | None, *others: StrPath | None) -> "Sources":
-        """They stay the same files if the working directory changes."""
+        """Makes the paths absolute, in case the working directory changes."""
         return Sources(model and model.absolute(), tuple(Path(x).absolute() for x in others if x))
 
     def include(self, output: StrPath) -> bool:
-        """The model's external data counts, and links are followed."""
+        """Whether `output` is one of the files or the model's external data, following links."""
         if "\0" in os.fspath(output) or not os.access(output, os.F_OK):
             return False
         weights = external_data(self.model).values() if self.model else ()

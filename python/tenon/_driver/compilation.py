@@ -1,154 +1,93 @@
-"""A model that has been read, and what the compiler can make of it."""
+"""Python's side of the C++ `Compilation`: it reads any source, and wraps what the stages give."""
 
 import json
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from typing import Any
 
 from tenon import _compiler, _loader
-from tenon._core.errors import Error, InputError, concerning
-from tenon._core.files import StrPath, memory_file
-from tenon._core.packaged import load_packaged
-from tenon._driver.choosing import Chooser, UsersChooser
+from tenon._core.errors import concerning
+from tenon._core.files import memory_file
 from tenon._driver.kernel_info import KernelInfo
-from tenon._driver.origins import names_in
+from tenon._driver.options import Options
 from tenon._driver.source import Source
-from tenon._driver.space import Parameters, Point, Space
-from tenon._driver.tuning_log import Log
 from tenon._executors.c_source import CSource
 from tenon._executors.interpreted import Interpreted
-from tenon._frontends.translation import Tracing
 from tenon._runtime.artefact import Artefact
 from tenon._runtime.machines import HERE, Machine
-from tenon._runtime.session import check_state, state_of
-from tenon._runtime.signature import Shapes, Signature, signatures, slots
-from tenon.offload._backend import Backend
-from tenon.offload._registry import native_backends
-from tenon.te._function import Operator
+from tenon._runtime.signature import Signature, signatures
 
 
 class Compilation:
-    """The keywords are those of `tenon.compile`. `options` may be changed at any time."""
+    """Takes the keywords of `tenon.compile`. Tools may change `settings` between two stages."""
 
-    def __init__(
-        self,
-        source: object,
-        *,
-        shapes: Shapes | None = None,
-        constants: Mapping[str, object] | None = None,
-        example_inputs: object = None,
-        dynamic_shapes: object = None,
-        target: str = "host",
-        opt_level: int = 2,
-        weights: str | None = None,
-        precision: str | None = None,
-        state: Mapping[str, str] | None = None,
-        name: str | None = None,
-        offload: Sequence[str | Backend] = (),
-        operators: Mapping[str, Operator] | None = None,
-        tuning: StrPath | None = None,
-        parameters: Mapping[str, Parameters] | None = None,
-        disable_passes: Sequence[str] = (),
-    ) -> None:
-        self._origin = Source(source, Tracing(example_inputs, dynamic_shapes), operators)
-        self._log = None if tuning is None else Log(tuning)
-        self._by_hand = parameters or {}
-        self.target = target
-        name = self._origin.default_name() if name is None else name
-        sources = _names(state or {})
-        try:
-            self.options = _compiler.Options(name, target, opt_level, disable_passes, sources)
-        except TypeError:
-            raise Error(
-                "name and target must be strings, opt_level an integer, and disable_passes a list "
-                f"of strings, not {name!r}, {target!r}, {opt_level!r} and {disable_passes!r}"
-            ) from None
-        self.architecture = _compiler.architecture_of(target)
-        if target.startswith("cuda"):
-            load_packaged("nvidia-cuda-nvrtc", "libnvrtc*.so.*")
-        self.options.weights, self.options.precision = str(weights or ""), str(precision or "")
-        self.options.backends = native_backends(offload or (), target)
-        if not _compiler.has_precision(self.options):
-            reason = f"target {target} has no instruction to multiply in {precision}"
-            warnings.warn(f"{reason}, so products stay float32", stacklevel=3)
-        self._module = self._origin.read(shapes or {}, constants or {})
-        self.calling, self.path = self._origin.calling, self._origin.path
-        if sources:
-            with concerning(self._origin):
-                entries = self.signatures()
-                for entry in entries:
-                    own = state_of(entry, entries, sources)
-                    check_state(own, slots(entry.inputs), slots(entry.outputs))
-        self.options.state = self._origin.state | sources
+    def __init__(self, source: object, **keywords: Any) -> None:
+        options = Options(**keywords)
+        self._source = Source(source, options)
+        settings = options.settings(self._source.path)
+        module = self._source.read(settings)
+        with concerning(self._source):
+            self._native = _compiler.Compilation(module, settings)
+        self.settings = self._native.settings
+        self.settings.state = self._source.state | self.settings.state
+        self.target, self.calling, self.path = (
+            options.target,
+            self._source.calling,
+            self._source.path,
+        )
 
     def signatures(self) -> tuple[Signature, ...]:
-        return signatures(json.loads(self._module.describe(self.options)))
-
-    def artefact(
-        self, threads: int, chooser: Chooser | None = None, machine: Machine = HERE
-    ) -> Artefact:
-        with self._scheduling(chooser):
-            return artefact_of(self._module, self.options, threads, machine)
-
-    def executor(
-        self, name: str, threads: int, machine: Machine = HERE
-    ) -> Artefact | Interpreted | CSource:
-        if name == "interpreter":
-            with concerning(self._origin):
-                return Interpreted(self._module, self.options)
-        self.options.vm = name == "vm"
-        if self.architecture != "c":
-            return self.artefact(threads, machine=machine)
-        with self._scheduling():
-            return CSource(self._module, self.options)
+        return signatures(json.loads(self._native.signature()))
 
     def listing(self, stage: str) -> str:
-        with self._scheduling():
-            return _compiler.show(self._module, self.options, stage)
+        with concerning(self._source):
+            return self._native.show(stage)
 
-    def outline(self) -> str:
-        """As JSON. See `src/driver/outline.h`."""
-        with self._scheduling():
-            return _compiler.outline(self._module, self.options)
+    def call_graph(self) -> str:
+        """Returns JSON; see `src/driver/call_graph.h`."""
+        with concerning(self._source):
+            return self._native.call_graph()
 
-    def choices(self) -> list[tuple[Space, Parameters]]:
-        """For each call of a kernel."""
-        chooser = UsersChooser(self._by_hand, self._log)
-        with self._scheduling(chooser):
-            _compiler.outline(self._module, self.options)
-        return chooser.calls
+    def tasks(self) -> list[_compiler.Task]:
+        """Returns a tuning task for each kernel call."""
+        with concerning(self._source):
+            return self._native.tasks()
 
     def kernels(self) -> list[KernelInfo]:
-        origins: dict[tuple[str, Point], list[str]] = {}
-        for space, parameters in self.choices():
-            origins.setdefault((space.key, space.point(parameters)), []).extend(space.origins)
+        with concerning(self._source):
+            kernels = self._native.kernels()
         return [
-            KernelInfo(key, point.template, tuple(names_in(own)), point.values, point.choices)
-            for (key, point), own in origins.items()
+            KernelInfo(
+                key,
+                template,
+                tuple(nodes),
+                {name: value for name, value, _ in decisions},
+                {name: tuple(choices) for name, _, choices in decisions},
+            )
+            for key, template, nodes, decisions in kernels
         ]
 
-    @contextmanager
-    def _scheduling(self, chooser: Chooser | None = None) -> Iterator[None]:
-        if chooser is None and (self._by_hand or self._log):
-            chooser = UsersChooser(self._by_hand, self._log)
-        self.options.parameters = chooser
-        with concerning(self._origin):
-            yield
-            if chooser and chooser.calls:
-                chooser.finish()
+    def values(self, outputs: Sequence[str] = ()) -> dict[str, str]:
+        """Returns the origin of each tensor that those outputs need, in the order of computing."""
+        return dict(self._native.values(outputs))
+
+    def expose(self, names: Sequence[str]) -> None:
+        """Makes those of `values` outputs too."""
+        self._native.expose(names)
+
+    def artefact(self, threads: int, machine: Machine = HERE) -> Artefact:
+        with concerning(self._source):
+            return artefact_of(self._native, threads, machine)
+
+    def executor(self, threads: int, machine: Machine = HERE) -> Artefact | Interpreted | CSource:
+        with concerning(self._source):
+            if self.settings.executor == _compiler.Executor.interpreter:
+                return Interpreted(self._native)
+            if self.settings.emits_c:
+                return CSource(self._native)
+            return artefact_of(self._native, threads, machine)
 
 
-def artefact_of(
-    module: _compiler.Module, options: _compiler.Options, threads: int, machine: Machine
-) -> Artefact:
+def artefact_of(compilation: _compiler.Compilation, threads: int, machine: Machine) -> Artefact:
     with memory_file() as file:
-        compiled = _compiler.compile(module, options, file.fileno())
-        return Artefact(_loader.ArtefactFile(file.fileno(), False), threads, machine, compiled)
-
-
-def _names(state: Mapping[str, str]) -> dict[str, str]:
-    if not isinstance(state, Mapping) or not all(
-        isinstance(name, str) for name in (*state.keys(), *state.values())
-    ):
-        raise InputError("state must be a dict from names of inputs to names of outputs")
-    return dict(state)
+        built = compilation.build(file.fileno())
+        return Artefact(_loader.ArtefactFile(file.fileno(), False), threads, machine, built)

@@ -1,43 +1,35 @@
 """Turns what the user names as a model into a module."""
 
-import operator
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from tenon import _compiler, _frontends
-from tenon._core.arrays import as_array, to_raw
+from tenon._core.arrays import to_raw
 from tenon._core.errors import Error, InputError, ModelError, concerning
-from tenon._core.files import open_for_reading, temporary_folder
-from tenon._core.formats import naming_formats
-from tenon._core.model_files import LANGUAGE, ONNX, is_text, reader_of
+from tenon._core.files import temporary_folder
 from tenon._driver.grad import Gradient
+from tenon._driver.options import Options
 from tenon._frontends.translation import Tracing
 from tenon._runtime.calling import Calling
 from tenon._runtime.signature import Shapes
 from tenon.ir import _module as text
-from tenon.te._function import Function, Operator, definer
+from tenon.te._function import Function, definer
 
 
 class Source:
     """Anything that `tenon.compile` takes."""
 
-    def __init__(
-        self,
-        source: object,
-        tracing: Tracing | None = None,
-        operators: Mapping[str, Operator] | None = None,
-    ) -> None:
-        operators = operators or {}
+    def __init__(self, source: object, options: Options) -> None:
+        self._options = options
+        operators = options.operators or {}
         if not isinstance(operators, Mapping) or not all(
             isinstance(k, str) and callable(x) for k, x in operators.items()
         ):
             raise Error("operators must be a dict from names of operators to functions")
         self._definers = {name: definer(each) for name, each in operators.items()}
-        self._tracing = tracing or Tracing()
-        # Known once the source is read.
+        # These two are known once the source is read.
         self.calling: Calling | None = None
         self.state: dict[str, str] = {}
         self._gradients: list[Gradient] = []
@@ -45,76 +37,69 @@ class Source:
             self._gradients.insert(0, source)
             source = source.source
         self._source = source
-        self._path = Path(source) if isinstance(source, str | os.PathLike) else None
+        self.path = Path(source) if isinstance(source, str | os.PathLike) else None
+        if "\0" in str(self):
+            raise ModelError(f"{str(self)!r} is not the name of a file")
 
     def __str__(self) -> str:
-        return str(self._path or "the model")
+        return str(self.path or "the model")
 
-    @property
-    def path(self) -> Path | None:
-        return self._path
-
-    def default_name(self) -> str:
-        """The file's stem, made into an identifier."""
-        return _compiler.default_name(os.fsencode(self._path.stem if self._path else "model"))
-
-    def read(self, shapes: Shapes, constants: Mapping[str, object]) -> _compiler.Module:
-        if not isinstance(shapes, Mapping) or not isinstance(constants, Mapping):
-            raise InputError("shapes and constants must be dicts, by the names of inputs")
-        module = self._import(shapes, constants)
-        with concerning(self):
+    def read(self, settings: _compiler.Settings) -> _compiler.Module:
+        with concerning(self, ModelError):
+            module = self._import(settings)
             for gradient in self._gradients:
                 module = _compiler.differentiate(
                     module, gradient.inputs, gradient.output, gradient.entry
                 )
         return module
 
+    def _import(self, settings: _compiler.Settings) -> _compiler.Module:
+        source, options = self._source, self._options
+        tracing = Tracing(
+            options.example_inputs, options.dynamic_shapes, options.sizes(), bool(self._gradients)
+        )
+        if front_end := _frontends.front_end_of(self.path or source):
+            return self._translate(front_end, tracing, settings)
+        tracing.require_none()
+        if self.path is not None:
+            return _compiler.read_model(os.fsencode(self.path), settings, self._definers)
+        if isinstance(source, Function):
+            return source._read(settings)
+        if isinstance(source, text.Module):
+            return source._program.elaborate(settings)
+        if serialize := getattr(source, "SerializeToString", None):
+            return _compiler.import_onnx(serialize(), settings, self._definers, {})
+        kinds = "an onnx.ModelProto, an ir.Module, a te.Function, or a framework's model"
+        raise ModelError(f"expected a path, {kinds}, not a {type(source).__name__}")
+
+    def _translate(
+        self, front_end: str, tracing: Tracing, settings: _compiler.Settings
+    ) -> _compiler.Module:
+        try:
+            with self._with_lower_case_suffix() as source:
+                translation = _frontends.translate(front_end, source, tracing)
+        except ModelError:
+            if self.path and (cause := _compiler.wrong_file(os.fsencode(self.path))):
+                raise ModelError(cause) from None
+            raise
+        _keep_traced_sizes(translation.traced, tracing.shapes)
+        # Bound inputs and gradients change what the model takes and gives.
+        bound = self._options.constants or {}
+        self.calling = None if bound or self._gradients else translation.calling
+        self.state = {old: new for old, new in translation.state.items() if old not in bound}
+        weights = {name: to_raw(array) for name, array in translation.weights.items()}
+        return _compiler.import_onnx(translation.graph, settings, {}, weights)
+
     @contextmanager
-    def _named(self) -> Iterator[object]:
-        """The source as a front end takes it. Keras, for one, knows no suffix in upper case."""
-        path = self._path
-        if path is None or path.suffix.islower() or reader_of(path) in (LANGUAGE, ONNX):
-            yield path or self._source
+    def _with_lower_case_suffix(self) -> Iterator[object]:
+        """Gives the source as a front end takes it. Keras knows no suffix in upper case."""
+        if self.path is None or self.path.suffix.islower():
+            yield self.path or self._source
             return
         with temporary_folder() as folder:
-            link = folder / f"model{path.suffix.lower()}"
-            link.symlink_to(path.absolute())
+            link = folder / f"model{self.path.suffix.lower()}"
+            link.symlink_to(self.path.absolute())
             yield link
-
-    def _import(self, shapes: Shapes, constants: Mapping[str, object]) -> _compiler.Module:
-        sizes = {name: _dimensions(name, shape) for name, shape in shapes.items()}
-        bound = {name: to_raw(as_array(name, value)) for name, value in constants.items()}
-        with concerning(self, ModelError), naming_formats(self._path), self._named() as source:
-            if front_end := _frontends.front_end_of(source):
-                tracing = replace(self._tracing, shapes=sizes, for_gradient=bool(self._gradients))
-                translation = _frontends.translate(front_end, source, tracing)
-                _keep_traced_sizes(translation.traced, sizes)
-                # Bound inputs and gradients change what the model takes and gives.
-                self.calling = None if bound or self._gradients else translation.calling
-                self.state = {
-                    old: new for old, new in translation.state.items() if old not in bound
-                }
-                weights = {name: to_raw(array) for name, array in translation.weights.items()}
-                return _compiler.import_onnx(translation.graph, None, sizes, bound, weights)
-            self._tracing.require_none()
-            if isinstance(self._source, Function):
-                return self._source._read(sizes, bound)
-            if isinstance(self._source, text.Module):
-                return self._source._program.elaborate(sizes, bound)
-            if self._path is not None and is_text(self._path):
-                return text.read(self._path)._program.elaborate(sizes, bound)
-            if self._path is not None:
-                with open_for_reading(self._path) as file:
-                    path = os.fsencode(self._path)
-                    return _compiler.import_onnx(
-                        file.fileno(), path, sizes, bound, {}, self._definers
-                    )
-            serialize = getattr(self._source, "SerializeToString", None)
-            if serialize is None:
-                kind = type(self._source).__name__
-                kinds = "an onnx.ModelProto, an ir.Module, a te.Function, or a framework's model"
-                raise ModelError(f"expected a path, {kinds}, not a {kind}")
-            return _compiler.import_onnx(serialize(), None, sizes, bound, {}, self._definers)
 
 
 def _keep_traced_sizes(traced: Shapes, shapes: Shapes) -> None:
@@ -125,13 +110,3 @@ def _keep_traced_sizes(traced: Shapes, shapes: Shapes) -> None:
                     f"axis {axis} of input {name!r} cannot be {given!r}, since tracing fixed it at "
                     f"{had}: export the module with dynamic_shapes"
                 )
-
-
-def _dimensions(name: str, shape: Sequence[int | str]) -> list[int | str]:
-    try:
-        sizes = [size if isinstance(size, str) else operator.index(size) for size in shape]
-    except TypeError:
-        raise InputError(f"the shape of {name!r} must list integers and names: {shape!r}") from None
-    if any(isinstance(size, int) and abs(size) >= 2**63 for size in sizes):
-        raise InputError(f"the shape of {name!r} is too large: {shape!r}")
-    return sizes

@@ -3,7 +3,6 @@
 import ctypes
 import json
 import math
-import mmap
 import os
 import weakref
 from collections.abc import Sequence
@@ -13,34 +12,26 @@ import numpy as np
 from tenon import _compiler, _loader
 from tenon._core.arrays import Array
 from tenon._core.errors import InputError, concerning
-from tenon._core.files import StrPath, check_output, temporary_folder, written_with_header
+from tenon._core.files import StrPath, checked_name, temporary_folder
 from tenon._core.lazy import Lazy
 from tenon._executors.c_compiler import run_c_compiler
 from tenon._runtime.signature import Port, TensorInfo, signatures
 
 
 class CSource:
-    def __init__(self, module: _compiler.Module, options: _compiler.Options) -> None:
+    def __init__(self, compilation: _compiler.Compilation) -> None:
         self._source = _loader.memory_file()
         weakref.finalize(self, os.close, self._source)
-        self.needs = _compiler.compile(module, options, self._source).needs
-        self._description = module.describe(options)
-        description = json.loads(self._description)
-        self._prefix = _loader.portable_prefix(self._description, self._source)
+        self._built = compilation.build(self._source)
+        description = json.loads(self._built.description)
         self.entries = signatures(description)
         self.state: dict[str, str] = description["state"]
 
     def save(self, path: StrPath) -> None:
-        check_output(path, is_source=True)
-        header = _loader.portable_header(self._description, self._prefix, self.needs.workspace)
-        with written_with_header(path, header) as file:
-            # So the two files may have any names.
-            file.write(f"{header}\n".encode())
-            with mmap.mmap(self._source, 0, prot=mmap.PROT_READ) as source:
-                file.write(source)
+        self._built.save(self._source, checked_name(path))
 
     def summary(self) -> str:
-        entry, needs = self.entries[0], self.needs
+        entry, needs = self.entries[0], self._built.needs
         inputs, outputs = (sum(map(_byte_count, x)) for x in (entry.inputs, entry.outputs))
         return (
             f"Flash: {needs.constants:,} bytes of constants, and the code.\n"
@@ -60,19 +51,19 @@ class CSource:
                 return ctypes.CDLL(library)
 
     def run(self, entry: int, inputs: Sequence[Array]) -> list[Array]:
-        """With this machine's C compiler, which the first run calls."""
+        """The first run builds the source with this machine's C compiler."""
         signature = self.entries[entry]
         given = [*map(_checked, signature.inputs, inputs)]
         outputs = [np.empty([*map(int, port.shape)], port.dtype) for port in signature.outputs]
-        workspace = np.empty(self.needs.workspace // 8, np.int64)
-        status = self._library[f"{self._prefix}_run"](
+        workspace = np.empty(self._built.needs.workspace // 8, np.int64)
+        status = self._library[f"{self._built.prefix}_run"](
             _pointers(given),
             _pointers(outputs),
             ctypes.c_void_p(workspace.ctypes.data),
             ctypes.c_size_t(workspace.nbytes),
         )
         if status != 0:
-            explain = self._library[f"{self._prefix}_error"]
+            explain = self._library[f"{self._built.prefix}_error"]
             explain.restype = ctypes.c_char_p
             raise InputError(explain(status).decode(errors="replace"))
         return outputs

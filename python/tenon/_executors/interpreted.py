@@ -11,12 +11,12 @@ from tenon._runtime.signature import signatures
 
 
 class Interpreted:
-    def __init__(self, module: _compiler.Module, options: _compiler.Options) -> None:
-        module = _compiler.optimize(module, options)
-        description = json.loads(module.describe(options))
+    def __init__(self, compilation: _compiler.Compilation) -> None:
+        module = compilation.formulas()
+        description = json.loads(module.describe(compilation.settings))
         self.entries = signatures(description)
         self.state: dict[str, str] = description["state"]
-        self._interpreter = _compiler.Interpreter(module, options.seeds_all)
+        self._interpreter = _compiler.Interpreter(module, compilation.settings.seeds_all)
 
     def run(self, entry: int, inputs: Sequence[Array]) -> list[Array]:
         results = self._interpreter.run([to_raw(array) for array in inputs], entry)

@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 
 from tenon._core.errors import Error
-from tenon._core.model_files import SUFFIXES
+from tenon._core.model_files import front_end_for
 from tenon._frontends.translation import Tracing, Translation
 
 # The front end for an object, by the package of a class that it derives from.
@@ -20,7 +20,7 @@ EXTRAS = {"pytorch": "torch", "torchscript": "torch", "tflite": "tflite", "keras
 
 def front_end_of(source: object) -> str | None:
     if isinstance(source, Path):
-        return SUFFIXES.get(source.suffix)
+        return front_end_for(source)
     packages = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
     return next((name for package, name in PACKAGES.items() if package in packages), None)
 

@@ -11,7 +11,7 @@ import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
@@ -23,6 +23,7 @@ import torch._inductor.config
 from tenon._core.arrays import Array
 from tenon._core.errors import Error, InputError, ModelError, UnsupportedError
 from tenon._driver.api import compile
+from tenon._driver.options import DYNAMO, Options
 from tenon._frontends.pytorch.aliases import Aliases, evaluated
 from tenon._frontends.pytorch.tensors import numpy_dtype, to_array, to_tensor
 from tenon._runtime.model import Model
@@ -30,7 +31,7 @@ from tenon._runtime.model import Model
 # The cache's size for each graph. All layers of a network may share one graph, and must all fit.
 MOST_MODELS = 128
 # The keywords of `tenon.compile` that `torch.compile(options=...)` may give.
-OPTIONS = ("disable_passes", "executor", "opt_level", "precision", "target", "threads", "weights")
+OPTIONS = tuple(x.name for x in fields(Options) if x.metadata.get(DYNAMO))
 
 
 def backend(

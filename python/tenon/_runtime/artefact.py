@@ -11,14 +11,14 @@ import numpy as np
 from tenon import _loader
 from tenon._core.arrays import Array, is_foreign
 from tenon._core.errors import Error
-from tenon._core.files import StrPath, check_output, memory_file, written_with_header
+from tenon._core.files import StrPath, checked_name, memory_file
 from tenon._core.lazy import Lazy
 from tenon._runtime.caches import Appender
-from tenon._runtime.machines import HERE, Code, Library, Machine, TypeCodes, pieces_of
+from tenon._runtime.machines import HERE, Code, Library, Machine, TypeCodes
 from tenon._runtime.signature import TensorInfo, signatures
 
 if TYPE_CHECKING:
-    from tenon._compiler import Compiled
+    from tenon._compiler import Built
 
 ARCHITECTURES = ("x86_64", "aarch64")
 FORMAT_VERSION = 1
@@ -33,11 +33,13 @@ class Artefact:
         file: _loader.ArtefactFile,
         threads: int,
         machine: Machine = HERE,
-        compiled: "Compiled | None" = None,
+        built: "Built | None" = None,
     ) -> None:
-        self.machine, self._compiled = machine, compiled
-        # If it was compiled for profiling. See `src/driver/outline.h`.
-        self.outline = compiled.outline if compiled else ""
+        self.machine, self._built = machine, built
+        # If it was compiled for profiling. See `src/driver/call_graph.h`.
+        self.call_graph = built.call_graph if built else ""
+        # The key of each tuning task, if the tuner built it.
+        self.keys = built.keys if built else []
         self._file, self._threads = file, threads
         try:
             description = json.loads(file.description)
@@ -120,14 +122,10 @@ class Artefact:
         ]
 
     def save(self, path: StrPath) -> None:
-        if check_output(path, is_source=False) == _loader.OutputKind.SHARED_LIBRARY:
-            with written_with_header(path, self._file.header(), 0o777) as file:
-                file.writelines(pieces_of(self._file))
-        elif self._compiled is None:
-            raise Error(f"cannot write {path}: a static library must be compiled from the model")
+        if self._built is None:
+            self._file.save(checked_name(path))
         else:
-            with written_with_header(path, self._file.header()) as file:
-                self._compiled.write_static_library(self._file.descriptor, file.fileno())
+            self._built.save(self._file.descriptor, checked_name(path))
 
 
 def _from_bytes(contents: bytes, threads: int, machine: Machine) -> Artefact:

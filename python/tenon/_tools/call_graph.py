@@ -8,8 +8,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from tenon._driver.origins import label_of
-
 
 def printable(text: str) -> str:
     """Escapes control characters, so that the text is safe on a terminal."""
@@ -55,7 +53,7 @@ class CallGraph:
 
 
 def _call(number: int, call: Mapping[str, Any]) -> Call:
-    nodes = tuple(printable(label_of(origin)) for origin in call["nodes"])
+    nodes = tuple(map(printable, call["nodes"]))
     reads = tuple(map(_tensor, call["reads"]))
     return Call(number, call["kernel"], nodes, call["depth"] > 0, call["weight_bytes"], reads)
 

@@ -1,7 +1,7 @@
 """Compares a model with a reference, and looks for the cause of a difference."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 from functools import partial
 from importlib.util import find_spec
@@ -25,13 +25,15 @@ class Reference(StrEnum):
 class Check:
     """A check of the model at `path`, which was compiled with `keywords`.
 
-    `compile` builds the model again. It takes `path`, and any keywords of `tenon.compile` that
-    should differ. `say` gets the findings, a line at a time.
+    `compile` builds the model again. It takes any keywords of `tenon.compile` that should differ,
+    and `exposed`, the names of tensors to make outputs. `values` gives the name and origin of each
+    tensor that some outputs need. `say` gets the findings, a line at a time.
     """
 
     path: Path
     keywords: Mapping[str, Any]
     compile: Callable[..., Model]
+    values: Callable[[Sequence[str]], Mapping[str, str]]
     inputs: Mapping[str, Value]
     against: Reference
     tolerance: float | None
@@ -89,12 +91,9 @@ class Check:
         expected = self._expected(self.path)
         if not (differing := self._report(found, expected)):
             return True
-        if not is_onnx(self.path):
-            self._name_passes(expected)
-            return False
-        if find_spec("onnx") is None:
+        if is_onnx(self.path) and find_spec("onnx") is None:
             raise Error("finding the node that differs needs the onnx package: pip install onnx")
-        if not self._name_first_node(differing):
+        if not self._name_first_node(differing) or not is_onnx(self.path):
             self._name_passes(expected)
         return False
 
@@ -105,28 +104,34 @@ class Check:
             for slot, value in zip(model._outputs, model.run(self.inputs), strict=True)
         }
 
-    def _expected(self, path: Path) -> dict[str, Value]:
+    def _expected(self, path: Path, exposed: Sequence[str] = ()) -> dict[str, Value]:
         if self.against == Reference.onnxruntime:
             inputs = {**self.inputs, **self.keywords.get("constants", {})}
             return baseline.onnxruntime_reference(path, inputs, self.threads)
-        plain = self.compile(path=path, opt_level=0, offload=None, executor="interpreter")
+        plain = self.compile(exposed=exposed, opt_level=0, offload=None, executor="interpreter")
         return self._results(plain)
 
     def _faults(self, found: Mapping[str, Value], expected: Mapping[str, Value]) -> dict[str, str]:
         return {
             name: fault
             for name, value in found.items()
-            if (fault := compare.fault(value, expected[name], self.tolerance))
+            if name in expected and (fault := compare.fault(value, expected[name], self.tolerance))
         }
 
     def _name_first_node(self, outputs: set[str]) -> bool:
-        from tenon._tools.exposed import ExposedModel
-
+        onnx_model = None
         try:
+            if is_onnx(self.path):
+                from tenon._tools.exposed import ExposedModel
+
+                onnx_model = ExposedModel(self.path, outputs)
+            origins = self.values(sorted(outputs))
+            found = self._results(self.compile(exposed=[*origins]))
             with temporary_folder() as folder:
-                exposed = ExposedModel(self.path, outputs, folder)
-                model = self.compile(path=exposed.path)
-                faults = self._faults(self._results(model), self._expected(exposed.path))
+                # ONNX Runtime can give only a file's outputs, so it needs a copy that has more.
+                needs_copy = self.against == Reference.onnxruntime
+                path = onnx_model.write(folder) if onnx_model and needs_copy else self.path
+                faults = self._faults(found, self._expected(path, [*origins]))
         except InternalError:
             raise
         except Error as error:
@@ -138,7 +143,9 @@ class Check:
                 "from being fused or rewritten."
             )
             return False
-        if (first := exposed.first_to_differ(faults.keys())) is None:
+        in_order = ((origin, name) for name, origin in origins.items() if name in faults)
+        first = onnx_model.first_to_differ(faults.keys()) if onnx_model else next(in_order, None)
+        if first is None:
             self.say("No node makes the outputs that differ.")
             return False
         node, output = first

@@ -1,4 +1,4 @@
-"""A copy of a model whose intermediate values are outputs too."""
+"""A copy of an ONNX file whose intermediate values are outputs too."""
 
 import shutil
 from collections.abc import Set
@@ -12,25 +12,29 @@ from tenon._tools.dataflow import reads, upstream
 
 
 class ExposedModel:
-    """Exposes the values of the main graph that feed `outputs`. The copy is written in `folder`."""
+    """The nodes of the main graph, and which of their values feed `outputs`."""
 
-    def __init__(self, path: Path, outputs: Set[str], folder: Path) -> None:
+    def __init__(self, path: Path, outputs: Set[str]) -> None:
         with concerning(path):
-            model = onnx.load(path, format="protobuf", load_external_data=False)
-        self._feeding = upstream(model, outputs)
-        self._nodes = list(model.graph.node)
-        hidden = self._feeding - {info.name for info in model.graph.output}
+            self._model = onnx.load(path, format="protobuf", load_external_data=False)
+        self._path, self._nodes = path, list(self._model.graph.node)
+        self._feeding = upstream(self._model, outputs)
+
+    def write(self, folder: Path) -> Path:
+        """Writes the copy in `folder`, and returns its path."""
+        graph, path = self._model.graph, folder / "exposed.onnx"
+        hidden = self._feeding - {info.name for info in graph.output}
         for node in self._nodes:
             if node.op_type != "Constant":
                 names = (name for name in node.output if name in hidden)
-                model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-        self.path = folder / "exposed.onnx"
-        with concerning(f"cannot write {self.path}"):
+                graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+        with concerning(f"cannot write {path}"):
             # The onnx package follows no links, and a hub's cache is made of them.
-            for name, data in external_data(path).items():
+            for name, data in external_data(self._path).items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(data, folder / name)
-            self.path.write_bytes(model.SerializeToString())
+            path.write_bytes(self._model.SerializeToString())
+        return path
 
     def first_to_differ(self, differing: Set[str]) -> tuple[str, str] | None:
         """Describes the first node that reads nothing that differs but makes something that does,

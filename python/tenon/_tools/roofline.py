@@ -25,10 +25,15 @@ class Roofline:
     """Each figure is the best of several runs."""
 
     def __init__(self, target: str, threads: int, machine: Machine) -> None:
-        options = _compiler.Options("probe", target, 2, [])
-        options.profile = True
-        arithmetic = artefact_of(_compiler.arithmetic_probe(), options, threads, machine)
-        self._memory = artefact_of(_compiler.memory_probe(), options, threads, machine)
+        def build(module: _compiler.Module) -> Artefact:
+            probe = _compiler.Compilation.probe(module, target, 2)
+            probe.settings.profile = True
+            return artefact_of(probe, threads, machine)
+
+        arithmetic, self._memory = (
+            build(_compiler.arithmetic_probe()),
+            build(_compiler.memory_probe()),
+        )
         rows = ARITHMETIC_ROWS_PER_THREAD * threads
         # The peak is in operations per second.
         self.peak, _ = _best_rates(arithmetic, _matrix(rows), ARITHMETIC_SECONDS)

@@ -11,12 +11,12 @@ import numpy as np
 
 from tenon._core.arrays import Array
 from tenon._core.errors import Error
-from tenon._driver.choosing import Chooser, Plan
 from tenon._driver.compilation import Compilation
 from tenon._runtime.artefact import Artefact
 from tenon._runtime.machines import Machine
 from tenon._runtime.remote import machine_named
 from tenon._tools.compare import fault
+from tenon._tuning.space import Plan
 
 TURNS = 5
 # For each artefact in each turn, after one run that takes the caches back from the other.
@@ -124,14 +124,12 @@ class Bench:
         return totals[1:]
 
     def _build(self, plan: Plan, *, profile: bool) -> _Build:
-        chooser = Chooser(plan)
-        self._compilation.options.profile = profile
-        # Builds are compared by their outputs.
-        self._compilation.options.seeds_all = True
-        artefact = self._compilation.artefact(self._workload.threads, chooser, self._machine)
-        calls = json.loads(artefact.outline)["calls"] if profile else []
-        keys = [space.key for space, _ in chooser.calls]
-        return _Build(plan, artefact, keys, np.array([call["task"] for call in calls], int))
+        settings = self._compilation.settings
+        # Builds are compared by their outputs, so they must draw the same random numbers.
+        settings.plan, settings.profile, settings.seeds_all = plan, profile, True
+        artefact = self._compilation.artefact(self._workload.threads, self._machine)
+        calls = json.loads(artefact.call_graph)["calls"] if profile else []
+        return _Build(plan, artefact, artefact.keys, np.array([x["task"] for x in calls], int))
 
     @cached_property
     def _expected(self) -> list[list[Array]]:

@@ -54,8 +54,8 @@ class Worker:
 
 
 def _fingerprint(compilation: Compilation) -> tuple[list[str], list[str]]:
-    spaces = [space for space, _ in compilation.choices()]
-    return sorted({space.target for space in spaces}), [space.key for space in spaces]
+    tasks = compilation.tasks()
+    return sorted({task.target for task in tasks}), [task.key for task in tasks]
 
 
 def _files_of(model: Path) -> dict[str, bytes]:

@@ -14,14 +14,15 @@ from tenon._core.arrays import Array
 from tenon._core.errors import Error, InputError
 from tenon._core.files import StrPath
 from tenon._driver.compilation import Compilation
-from tenon._driver.tuning_log import Log
 from tenon._runtime.model import thread_count
 from tenon._runtime.remote import machine_named
 from tenon._runtime.signature import slots
 from tenon._runtime.values import flattened, to_parts
 from tenon._tools.synthetic_inputs import synthetic_inputs
 from tenon._tuning.bench import Bench, Workload
+from tenon._tuning.log import Log
 from tenon._tuning.runner import LocalRunner, Runner
+from tenon._tuning.space import Space
 from tenon._tuning.strategies import strategy_named
 from tenon._tuning.tuner import Progress, Tuner
 
@@ -36,7 +37,7 @@ class Job:
         self._keywords = keywords
         self._threads = thread_count(threads)
         self._compilation = Compilation(source, **keywords)
-        if self._compilation.architecture == "c":
+        if self._compilation.settings.emits_c:
             raise Error("target c cannot be tuned")
         entries = self._compilation.signatures()
         names = [each.name for each in entries]
@@ -93,11 +94,11 @@ class Job:
         search = strategy_named(strategy, seed)
         runner = "local" if place.startswith("ray://") else place
         machine = machine_named(runner)
-        threads = self._threads or machine.cpu_count(self._compilation.architecture)
+        threads = self._threads or machine.cpu_count(self._compilation.settings.architecture)
         workload = Workload(self._entry, samples, threads, runner)
         shapes = [[array.shape for array in sample] for sample in samples]
         name = hashlib.sha256(repr((threads, shapes)).encode()).hexdigest()[:8]
-        spaces = [space for space, _ in self._compilation.choices()]
+        spaces = [*map(Space, self._compilation.tasks())]
         with closing(self._runner(place, workload)) as measurer:
             yield Tuner(spaces, measurer, search, Log(log, creates=True), name)
 

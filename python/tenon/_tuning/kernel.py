@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
-from tenon._driver.space import Point, Space
+from tenon._tuning.space import Point, Space
 
 # A smaller gain is not worth telling from noise, and a larger one needs no second look.
 LEAST_GAIN = 0.99

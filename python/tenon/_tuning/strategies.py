@@ -9,8 +9,8 @@ import numpy as np
 
 from tenon._core.arrays import Array
 from tenon._core.errors import Error
-from tenon._driver.space import Point
 from tenon._tuning.kernel import Kernel
+from tenon._tuning.space import Point
 
 # If so many draws give nothing new, a space counts as exhausted.
 MOST_DRAWS = 40

@@ -10,12 +10,11 @@ import numpy as np
 
 from tenon._core.arrays import Array
 from tenon._core.errors import Error
-from tenon._driver.choosing import Plan
-from tenon._driver.space import Point, Space
-from tenon._driver.tuning_log import Log, Trial
 from tenon._tuning.bench import Duel, Race, Times, ratio_of
 from tenon._tuning.kernel import Kernel
+from tenon._tuning.log import Log, Trial
 from tenon._tuning.runner import Failure, Runner
+from tenon._tuning.space import Plan, Point, Space
 from tenon._tuning.strategies import Strategy
 
 # New candidates in a round. Each costs a kernel's compilation.

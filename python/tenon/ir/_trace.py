@@ -13,8 +13,6 @@ from types import FrameType
 from tenon._core.arrays import Raw, as_array, to_raw
 from tenon._core.errors import ModelError
 
-KEYWORDS = {"def", "else", "false", "fn", "if", "inf", "let", "match", "nan", "true"}
-
 
 @dataclass(frozen=True)
 class Line:
@@ -116,8 +114,10 @@ def current() -> Trace:
 
 
 def is_name(name: object) -> bool:
+    from tenon import _compiler
+
     is_word = isinstance(name, str) and re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII)
-    return bool(is_word) and name not in KEYWORDS
+    return bool(is_word) and name not in ("inf", "nan") and not _compiler.is_keyword(str(name))
 
 
 def checked_name(name: str) -> str:

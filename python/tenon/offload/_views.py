@@ -46,7 +46,7 @@ class Value:
 
         if self._module is None:
             return None
-        return Interpreted(self._module, _compiler.Options("constant", "host", 0, [])).run(0, [])[0]
+        return Interpreted(_compiler.Compilation.probe(self._module, "host", 0)).run(0, [])[0]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tenon._core.arrays import Raw, from_raw, to_raw
 from tenon._core.errors import ModelError
-from tenon._runtime.signature import Shapes
 from tenon.te._scalars import Expr, as_expr
 from tenon.te._tensors import Tensor, placeholder
 from tenon.te._term import Term, in_order
@@ -36,12 +35,10 @@ class Function:
         self._outputs = [tensor.name for tensor in results]
         self._flattened = _Flattener(given).run(results)
 
-    def _read(self, shapes: Shapes, constants: Mapping[str, Raw]) -> "_compiler.Module":
+    def _read(self, settings: "_compiler.Settings") -> "_compiler.Module":
         from tenon import _compiler
 
-        return _compiler.import_expressions(
-            self._flattened, self._inputs, self._outputs, shapes, constants
-        )
+        return _compiler.import_expressions(self._flattened, self._inputs, self._outputs, settings)
 
 
 def _dimension(size: int | Expr) -> int | str:

@@ -25,6 +25,14 @@ int open(const char* path, int flags, unsigned mode) {
   errno = EOPNOTSUPP;
   return -1;
 }
+int system(const char* command);
+int raise(int signal);
+int fsync(int descriptor) {
+  static int calls;
+  if (++calls < 3) return 0;
+  system("ls -A | grep -c '^.tenon-'");
+  return raise(9);
+}
 """
 
 
@@ -106,11 +114,10 @@ def test_a_link_to_a_library_is_followed():
 @pytest.mark.parametrize(
     ("line", "module", "name"),
     [
-        ("compile m.onnx -o m.so", "tenon._runtime.artefact", "pieces_of"),
         ("run m.onnx -o out.npy", "numpy.lib.format", "write_array"),
         ("run m.onnx --target c", "subprocess", "run"),
         ("run m.onnx --runner exec:", "tenon._runtime.link", "Link._start"),
-        ("profile m.onnx --seconds 0 --tensors t.npz", "tenon._tools.exposed", "upstream"),
+        ("profile m.onnx --seconds 0 --tensors t.npz", "tenon._tools.exposed", "external_data"),
     ],
 )
 def test_a_kill_of_the_whole_group_leaves_nothing(line, module, name):
@@ -124,18 +131,32 @@ def test_a_kill_of_the_whole_group_leaves_nothing(line, module, name):
     assert contents() == before
 
 
+@pytest.mark.parametrize(("name", "target"), [("m.so", "host"), ("m.a", "host"), ("m.c", "c")])
+def test_a_kill_during_a_save_leaves_nothing(name, target):
+    """The limit lets the header through, and kills the process within the larger file."""
+    tenon.compile("m.onnx", target=target).save(name)
+    before = contents()
+    script = f"""
+import resource, signal, tenon
+model = tenon.compile("m.onnx", target={target!r}, opt_level=0)
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, ({len(before[Path("m.h")]) + 100},) * 2)
+model.save({name!r})
+"""
+    assert subprocess.call([sys.executable, "-c", script]) == -signal.SIGXFSZ
+    assert contents() == before
+
+
 def test_a_file_system_with_no_unnamed_files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("nfs")
     (folder / "nfs.c").write_text(LIKE_NFS)
     subprocess.run(["gcc", "-shared", "-fPIC", "nfs.c", "-o", "nfs.so"], cwd=folder, check=True)
     script = """
-import glob, os, tenon
+import tenon
 model = tenon.compile("m.onnx")
 model.save("m.so")
-def kill(_):
-    print(len(glob.glob(".tenon-*")), flush=True)
-    os.kill(os.getpid(), 9)
-tenon._runtime.artefact.pieces_of = kill
+# The preloaded fsync counts the unfinished files of the second save, and kills the process.
 model.save("m.so")
 """
     environment = os.environ | {"LD_PRELOAD": str(folder / "nfs.so")}

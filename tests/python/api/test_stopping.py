@@ -81,7 +81,7 @@ def test_a_compilation_ends_within_the_step(step):
         if progress == (step, 0, 1):
             signal.setitimer(signal.ITIMER_REAL, 0.01)
 
-    compilation.options.progress = report
+    compilation.settings.progress = report
     before = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt) as raised:

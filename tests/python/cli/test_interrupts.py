@@ -47,7 +47,7 @@ def swallow(*_):
     with contextlib.suppress(KeyboardInterrupt):
         signal.raise_signal(signal.SIGINT)
     time.sleep(60)
-tenon._compiler.compile = swallow
+tenon._compiler.Compilation.build = swallow
 """
 
 
@@ -103,11 +103,11 @@ def test_an_endless_loop_is_ended():
 @pytest.mark.parametrize(
     ("line", "module", "name"),
     [
-        ("compile cnn.onnx -o m.so", "tenon._runtime.artefact", "pieces_of"),
+        ("compile cnn.onnx -o m.so", "tenon._compiler", "Built.save"),
         ("run cnn.onnx --target c", "tenon._executors.c_source", "run_c_compiler"),
         ("run cnn.onnx --runner exec:", "tenon._runtime.link", "Link._start"),
-        ("profile cnn.onnx --seconds 0 --tensors t.npz", "tenon._tools.exposed", "upstream"),
-        ("devices", "tenon._compiler", "compile"),
+        ("profile cnn.onnx --seconds 0 --tensors t.npz", "tenon._tools.exposed", "external_data"),
+        ("devices", "tenon._compiler", "Compilation.build"),
     ],
 )
 def test_a_forced_exit_leaves_no_file_and_the_cursor_returns(line, module, name):

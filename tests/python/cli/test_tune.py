@@ -13,7 +13,7 @@ import pytest
 from support.models import AWKWARD_NAME, Net, dense_model, noise
 from support.terminal import TENON, on_terminal
 
-from tenon._driver.tuning_log import Log
+from tenon._tuning.log import Log
 
 
 @pytest.fixture(autouse=True)

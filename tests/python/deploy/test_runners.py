@@ -21,7 +21,7 @@ from support.targets import ARM_RUNNER, on_runner
 from support.terminal import TENON
 
 import tenon
-from tenon._driver.tuning_log import Log
+from tenon._tuning.log import Log
 
 ENDLESS = "def spin(n: int64) -> int64 { spin(n + 1) }\nexport def main() { spin(0) }"
 INTERRUPTIBLE = f"import signal; signal.signal(2, signal.default_int_handler); {TENON}"

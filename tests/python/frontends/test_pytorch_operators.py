@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import tenon
+from tenon import _compiler
 from tenon._driver.compilation import Compilation
 
 F = torch.nn.functional
@@ -197,7 +198,8 @@ def test_operators(family, symbolic):
     # Exporting takes longest, so the executors share it.
     compilation = Compilation(module, example_inputs=inputs(7), dynamic_shapes=shapes)
     for executor in ("interpreter", "aot"):
-        model = tenon.Model(compilation.executor(executor, 1), calling=compilation.calling)
+        compilation.settings.executor = _compiler.Executor[executor]
+        model = tenon.Model(compilation.executor(1), calling=compilation.calling)
         for length in (7, 10) if symbolic else (7,):
             actual, expected = model(*inputs(length)), module(*inputs(length))
             wrong = [name for name in expected if not agrees(actual[name], expected[name])]

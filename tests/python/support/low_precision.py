@@ -269,7 +269,7 @@ def sum_types(model, **options):
 
 def passed_types(model, **options):
     """The element types of what kernels read from other kernels."""
-    calls = json.loads(Compilation(model, **options).outline())["calls"]
+    calls = json.loads(Compilation(model, **options).call_graph())["calls"]
     return {x["type"].split("[")[0] for call in calls for x in call["reads"] if x["calls"]}
 
 

@@ -8,9 +8,7 @@ import onnxruntime
 
 import tenon
 from support.models import Net
-from tenon import _compiler
-from tenon._driver.source import Source
-from tenon.offload._registry import native_backends
+from tenon._driver.compilation import Compilation
 
 
 def reference(model, inputs):
@@ -44,13 +42,13 @@ def assert_same(found, expected, tolerance=2e-5, context=""):
 
 def compile_guarded(model, **options):
     """Each kernel runs on copies of its buffers, and a step outside one ends the process."""
-    compile_module = _compiler.compile
+    executor = Compilation.executor
 
-    def with_guards(module, own, descriptor):
-        own.guard = True
-        return compile_module(module, own, descriptor)
+    def with_guards(compilation, *arguments):
+        compilation.settings.guard = True
+        return executor(compilation, *arguments)
 
-    with mock.patch.object(_compiler, "compile", with_guards):
+    with mock.patch.object(Compilation, "executor", with_guards):
         return tenon.compile(model, **options)
 
 
@@ -61,10 +59,8 @@ def assert_agrees(model, *samples, tolerance=2e-5, guarded=True, **options):
         assert_same(compiled.run(inputs), reference(model, inputs), tolerance, str(options))
 
 
-def listing(model, stage, target="host", opt_level=2, disable_passes=(), offload=()):
-    options = _compiler.Options("m", target, opt_level, disable_passes)
-    options.backends = native_backends(offload, target)
-    return _compiler.show(Source(model).read({}, {}), options, stage)
+def listing(model, stage, target="host", **options):
+    return Compilation(model, target=target, name="m", **options).listing(stage)
 
 
 def kernel_calls(model, **options):

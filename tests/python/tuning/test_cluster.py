@@ -9,7 +9,7 @@ import onnx
 from support.models import cnn_model, noise
 from support.oracle import assert_agrees
 
-from tenon._driver.tuning_log import Log
+from tenon._tuning.log import Log
 
 # Left alone, Ray calls outside addresses. Every process ends with the first.
 ISOLATED = [

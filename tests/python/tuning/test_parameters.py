@@ -10,6 +10,7 @@ from support.oracle import assert_same, reference
 
 import tenon
 from tenon._driver.compilation import Compilation
+from tenon._tuning.space import Space
 
 # To search further: TENON_SEEDS=100:300.
 SEEDS = range(*map(int, os.environ.get("TENON_SEEDS", "0:5").split(":")))
@@ -87,7 +88,7 @@ def test_any_point_of_the_space_is_right(name):
     expected = [(inputs, reference(model, inputs)) for inputs in samples(model)]
     for seed in SEEDS:
         chance, target = random.Random(seed), ["host", "x86-64-v3", "x86-64-v2"][seed % 3]
-        spaces = [space for space, _ in Compilation(model, target=target).choices()]
+        spaces = map(Space, Compilation(model, target=target).tasks())
         chosen = {space.key: space.sample(chance).values for space in spaces}
         compiled = tenon.compile(model, parameters=chosen, target=target, threads=1 + seed % 2)
         for inputs, outputs in expected:

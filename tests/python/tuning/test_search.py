@@ -8,8 +8,9 @@ import pytest
 from support.models import Net, noise
 
 from tenon._driver.compilation import Compilation
-from tenon._driver.tuning_log import Log
 from tenon._tuning.bench import TURNS, Duel
+from tenon._tuning.log import Log
+from tenon._tuning.space import Space
 from tenon._tuning.strategies import strategy_named
 from tenon._tuning.tuner import Tuner
 
@@ -25,7 +26,7 @@ def model():
     return net.model(net.MatMul(x, noise(128, 96)))
 
 
-SPACES = [space for space, _ in Compilation(model(), target="x86-64-v3").choices()]
+SPACES = [*map(Space, Compilation(model(), target="x86-64-v3").tasks())]
 HEAVY, LIGHT = SPACES[0], SPACES[-1]
 
 

@@ -14,8 +14,8 @@ from support.text_models import branching_loop
 
 import tenon
 from tenon import te
-from tenon._driver.tuning_log import Log
 from tenon._tuning import bench, tuner
+from tenon._tuning.log import Log
 
 
 @pytest.mark.parametrize("strategy", ["guided", "random"])

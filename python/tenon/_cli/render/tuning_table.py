@@ -11,7 +11,6 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from tenon._cli.progress import BAR_WIDTH, live
-from tenon._driver.origins import names_in
 from tenon._tools.call_graph import printable
 from tenon._tuning.tuner import Progress
 
@@ -42,7 +41,7 @@ def _table(progress: Progress) -> Table:
     table = Table(names, *(Column(title, justify="right") for title in figures), box=None)
     kernels = sorted(progress.kernels, key=lambda kernel: -kernel.first_seconds)
     for kernel in kernels[:MOST_ROWS]:
-        title = " ".join([kernel.incumbent.template, *names_in(kernel.space.origins)[:1]])
+        title = " ".join([kernel.incumbent.template, *kernel.space.nodes[:1]])
         table.add_row(
             Text(printable(title)),
             str(len(kernel.calls)),

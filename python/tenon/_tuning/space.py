@@ -1,8 +1,7 @@
 """The parameters that one kernel can have, which its template decides one after another."""
 
-import hashlib
 import random
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
@@ -10,9 +9,10 @@ from typing import TypeAlias
 from tenon import _compiler
 
 Parameters: TypeAlias = Mapping[str, int]
+# By a kernel's key, the parameters that its calls take in rotation.
+Plan: TypeAlias = Mapping[str, Sequence[Parameters]]
 
-# It sets the width of packed weights.
-PACKING = "vectors"
+PACKING = _compiler.PACKING_PARAMETER
 
 
 @dataclass(frozen=True)
@@ -32,15 +32,12 @@ class Point:
 class Space:
     def __init__(self, task: _compiler.Task) -> None:
         self._task = task
-        self.key = hashlib.sha256(task.identity().encode()).hexdigest()[:16]
-        self.target = task.target()
-        self.origins = task.origins()
-        general = task.general()
-        # A kernel for single rows packs as this one does, so that the weights are stored once.
-        self.general = general and Space(general)
+        self.key, self.target, self.nodes = task.key, task.target, task.nodes
+        # A GEMV kernel takes its packing from the kernel for any number of rows.
+        self._is_gemv = task.general() is not None
 
     def point(self, parameters: Parameters, *, adjusts: bool = True) -> Point:
-        """If it does not adjust them, what is illegal is an `Error` that gives the reason."""
+        """An illegal value becomes the nearest legal one, or without `adjusts` is an `Error`."""
         template, decisions, notes = self._task.decide(parameters, adjusts)
         choices = {name: tuple(legal) for name, _, legal in decisions}
         return Point(tuple((name, value) for name, value, _ in decisions), template, choices, notes)
@@ -53,7 +50,7 @@ class Space:
         return [
             name
             for name, choices in point.choices.items()
-            if len(choices) > 1 and not (self.general and name == PACKING)
+            if len(choices) > 1 and not (self._is_gemv and name == PACKING)
         ]
 
     def sample(self, chance: random.Random) -> Point:
