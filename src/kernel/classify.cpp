@@ -10,13 +10,13 @@ std::optional<Contraction> as_contraction(const Nest& nest, const IsConstant& is
   const auto factors = contraction_factors(nest.reducer, nest.term);
   if (!factors) return std::nullopt;
   Contraction result{factors->first, factors->second, {}, {}, nest.axes.back()};
-  if (depends_on(result.left, result.column)) std::swap(result.left, result.right);
-  if (depends_on(result.left, result.column) || !depends_on(result.right, result.column))
+  if (depends_on(result.lhs, result.column)) std::swap(result.lhs, result.rhs);
+  if (depends_on(result.lhs, result.column) || !depends_on(result.rhs, result.column))
     return std::nullopt;
   for (const Expr& one : take(nest.axes, nest.axes.size() - 1)) {
-    (depends_on(result.right, one) ? result.batch : result.rows).push_back(one);
+    (depends_on(result.rhs, one) ? result.batch : result.rows).push_back(one);
   }
-  if (result.rows.empty() && !is_constant(load_of(result.right).source())) return std::nullopt;
+  if (result.rows.empty() && !is_constant(load_of(result.rhs).source())) return std::nullopt;
   return result;
 }
 

@@ -254,7 +254,7 @@ std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& ta
                                           : std::nullopt;
   // Filters that are not constant are transformed in every run.
   constexpr double kCyclesPerTransformedWeight = 3;
-  const bool is_packed = kernel.is_constant(load_of(direct.right).source());
+  const bool is_packed = kernel.is_constant(load_of(direct.rhs).source());
   const auto packing_cycles = [&] {
     const int64_t weights =
         plan.points() * plan.steps() * estimate_size(plan.contraction.column.extent());

@@ -33,8 +33,8 @@ BlockTile::BlockTile(ScheduleBuilder& builder, Nest nest, Contraction axes, cons
       shape_(shape),
       type_(nest_.term.type()),
       depth_(product(extents_of(nest_.reduce_axes))),
-      left_{axes_.left, axes_.rows, shape.rows},
-      right_{axes_.right, {axes_.column}, shape.columns},
+      left_{axes_.lhs, axes_.rows, shape.rows},
+      right_{axes_.rhs, {axes_.column}, shape.columns},
       totals_(
           b_.add_buffer("totals", type_, shape.thread_rows * shape.thread_columns, Space::Stack)) {
   for (Side* side : {&left_, &right_}) {

@@ -10,8 +10,8 @@ class ContractionTemplate {
       : builder_(builder), b_(builder.b), nest_(nest), axes_(contraction), type_(nest.term.type()) {
     // The depth runs as the left factor lies.
     std::ranges::sort(nest_.reduce_axes, [&](const Expr& a, const Expr& b) {
-      const int64_t first = stride_of(axes_.left, a);
-      const int64_t second = stride_of(axes_.left, b);
+      const int64_t first = stride_of(axes_.lhs, a);
+      const int64_t second = stride_of(axes_.lhs, b);
       return first != second ? first > second : precedes(a, b);
     });
   }
@@ -47,7 +47,7 @@ class ContractionTemplate {
 
   bool suits_tensor_cores() const {
     return builder_.target.has(Instruction::NarrowPair) && type_ == DType::Float32 &&
-           (builder_.numerics.float16 || (is_half(axes_.left) && is_half(axes_.right)));
+           (builder_.numerics.float16 || (is_half(axes_.lhs) && is_half(axes_.rhs)));
   }
 
   BlockShape decide_tensor_block() const {
@@ -103,8 +103,8 @@ class ContractionTemplate {
 
   /// With the columns last, as the threads read them.
   void pack_weights() {
-    const Expr view = view_of(axes_.right);
-    const bool narrows = block_.on_tensor_cores && view == axes_.right;
+    const Expr view = view_of(axes_.rhs);
+    const bool narrows = block_.on_tensor_cores && view == axes_.rhs;
     const Exprs order = concat(concat(axes_.batch, nest_.reduce_axes), {axes_.column});
     const Formula packed{filter(order, [&](const Expr& one) { return depends_on(view, one); }),
                          narrows ? cast(DType::Float16, view) : view};
@@ -113,8 +113,8 @@ class ContractionTemplate {
       return;
     const Expr element =
         b_.load(builder_.pack(packed), flatten(packed.axes, extents_of(packed.axes)));
-    axes_.right = substitute(axes_.right, {{view, cast(view.type(), element)}});
-    nest_.term = axes_.left * axes_.right;
+    axes_.rhs = substitute(axes_.rhs, {{view, cast(view.type(), element)}});
+    nest_.term = axes_.lhs * axes_.rhs;
   }
 
   ScheduleBuilder& builder_;
