@@ -148,9 +148,9 @@ void add_entries_for_sessions(Module& module, const CompileOptions& options) {
 
 /// The first half of the pipeline, up to the stage `last`.
 Module rewrite_module(Module module, const Steps& steps, offload::Offloader& offloader, Stop last) {
-  const bool has_tensor_cores = steps.variants()[0].has(Instruction::NarrowPair);
+  const bool has_tensor_cores = steps.variants()[0].device.value_or(Device()).has_tensor_cores;
   steps.always("import", module, [&](Graph graph) {
-    return settle_half_factors(std::move(graph), has_tensor_cores);
+    return round_float16_operands(std::move(graph), has_tensor_cores);
   });
   // Merging comes first, since a pattern that names a value twice must meet one value.
   steps.optionally("merge-common", module, merge_common_nodes);
@@ -162,7 +162,7 @@ Module rewrite_module(Module module, const Steps& steps, offload::Offloader& off
     steps.always("offload", module, [&](const Graph& graph) { return offloader.run(graph); });
   if (last == Stop::Offload) return module;
 
-  steps.optionally("batch-turns", module, batch_turns);
+  steps.optionally("hoist-matmuls", module, hoist_matmuls);
 
   steps.always("expand", module, expand_operators);
   for (Entry& entry : module.entries) entry.graph = separate_outputs(std::move(entry.graph));
@@ -183,8 +183,9 @@ Module rewrite_module(Module module, const Steps& steps, offload::Offloader& off
   steps.optionally("layout", module, assign_layouts);
   if (has_tensor_cores) {
     ConstantCache constant_cache;
-    steps.optionally("keep-halves", module,
-                     [&](Graph graph) { return keep_halves(std::move(graph), constant_cache); });
+    steps.optionally("float16-operands", module, [&](Graph graph) {
+      return store_float16_operands(std::move(graph), constant_cache);
+    });
   }
   return module;
 }
@@ -347,10 +348,11 @@ std::string default_name(std::string_view stem) {
 }
 
 std::vector<std::string_view> optional_passes() {
-  return {
-      "merge-common", "recognize",  "fold-batch-norms", "batch-turns", "inline",     "binary",
-      "quantized",    "requantize", "fold-constants",   "append",      "layout",     "keep-halves",
-      "fuse",         "chain",      "single-rows",      "winograd",    "fixed-point"};
+  return {"merge-common",   "recognize", "fold-batch-norms", "hoist-matmuls",
+          "inline",         "binary",    "quantized",        "requantize",
+          "fold-constants", "append",    "layout",           "float16-operands",
+          "fuse",           "chain",     "single-rows",      "winograd",
+          "fixed-point"};
 }
 
 bool has_precision(const CompileOptions& options) {
@@ -359,7 +361,8 @@ bool has_precision(const CompileOptions& options) {
   if (name != "bfloat16" && name != "float16")
     general_error("there is no precision {}; the precisions are bfloat16 and float16", quote(name));
   return std::ranges::any_of(find_variants(options.target), [&](const Target& variant) {
-    return variant.has(name == "float16" ? Instruction::NarrowPair : Instruction::DotBfloatPairs);
+    return name == "float16" ? variant.device.value_or(Device()).has_tensor_cores
+                             : variant.has(Instruction::DotBfloatPairs);
   });
 }
 

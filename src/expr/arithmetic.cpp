@@ -1,5 +1,6 @@
 #include "expr/arithmetic.h"
 
+#include "expr/contraction.h"
 #include "expr/index_rules.h"
 #include "expr/instruction.h"
 #include "expr/narrow.h"
@@ -241,12 +242,21 @@ Expr with_operands(const Expr& original, const Exprs& operands) {
   if (is_binary(kind)) return binary(kind, operands[0], operands[1]);
   switch (kind) {
     case Kind::Load: return load(original.type(), original.source(), operands);
-    case Kind::Cast: return cast(original.type(), operands[0]);
+    case Kind::Cast:
+      return is_narrow(original.type())
+                 ? narrow(original.type(), operands[0], narrowing_of(original))
+                 : cast(original.type(), operands[0]);
+    case Kind::Contract: return detail::with_contraction_operands(original, operands);
     case Kind::Bitcast: return bitcast(original.type(), operands[0]);
     case Kind::MulAdd: return mul_add(operands[0], operands[1], operands[2]);
     case Kind::Instruction: return apply(instruction_of(original), original.type(), operands);
     default: return choose(kind, operands[0], operands[1], operands[2]);
   }
+}
+
+Expr expand(const Expr& node) {
+  if (const auto term = contraction_term(node)) return term->arithmetic();
+  return is_narrow_cast(node) ? expand_narrow_cast(node) : node;
 }
 
 Expr product(const Exprs& factors) {

@@ -21,6 +21,10 @@ Expr guarded(const Expr& condition, const Expr& a, const Expr& b);
 /// The same operation as `original`, on other operands.
 Expr with_operands(const Expr& original, const Exprs& operands);
 
+/// A contraction's term or a narrow cast in simpler operations, for code that handles neither.
+/// Any other node is returned as it is.
+Expr expand(const Expr& node);
+
 inline Expr operator-(const Expr& x) { return unary(Kind::Neg, x); }
 inline Expr operator!(const Expr& x) { return unary(Kind::Not, x); }
 inline Expr operator+(const Expr& a, const Expr& b) { return binary(Kind::Add, a, b); }

@@ -16,7 +16,8 @@ enum class Kind : uint8_t {
   Constant,
   Variable,
   Load,  ///< An element of a tensor or buffer. The operands are its indices.
-  Cast,  ///< Floats saturate on the way to integers, and NaN becomes 0.
+  /// Floats saturate on the way to integers, and NaN becomes 0. For narrow types, see `narrow.h`.
+  Cast,
   Bitcast,
 
   Neg,
@@ -69,6 +70,7 @@ enum class Kind : uint8_t {
   Select,   ///< May evaluate both arms.
   Guarded,  ///< A select that reads memory only for the arm that it takes.
 
+  Contract,     ///< The term of a contraction; see `contraction.h`.
   Instruction,  ///< See `instruction.h`.
 };
 
@@ -147,7 +149,8 @@ struct ExprNode {
   Kind kind = Kind::Constant;
   DType type = DType::Index;
   bool has_loads = false;
-  /// A constant's bits, a variable's serial number, a load's source or an instruction.
+  /// A constant's bits, a variable's serial number, a load's source, a cast's `Narrowing`, a
+  /// contraction's `Multiplication` or an instruction.
   int64_t payload = 0;
   Exprs operands;
   Interval bounds;

@@ -5,8 +5,8 @@
 namespace tenon {
 
 /// What a processor may do to each lane of a whole vector. A target lists those that it has,
-/// and only templates use them. All but the last two take two words, mostly of 32 bits, and a
-/// total, and give a new total.
+/// and only templates use them. Each takes two words, mostly of 32 bits, and a
+/// total, and gives a new total.
 enum class Instruction : uint8_t {
   /// Adds two products of int16. A second word of 16 bits holds two int8.
   DotPairs,
@@ -25,11 +25,6 @@ enum class Instruction : uint8_t {
   /// In lanes of bytes: the second, which is below 16, picks what to add from the first's 16 bytes
   /// around it.
   AddLookedUp,
-  /// One float16 as a float32.
-  WidenHalf,
-  /// Two float32 as a word of float16, with the first lowest. A target that has it has tensor
-  /// cores.
-  NarrowPair,
 };
 
 /// Two products of it with 255 fit an int16.

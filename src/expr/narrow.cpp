@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "expr/arithmetic.h"
-#include "expr/walk.h"
 
 namespace tenon {
 namespace {
@@ -168,10 +167,35 @@ Expr low_bits(const Expr& x, DType type) {
 }
 
 /// Zero for a float that `type` cannot hold, as in ml_dtypes.
-Expr whole_part(DType type, const Expr& x) {
+Expr integer_part(DType type, const Expr& x) {
   const int count = 1 << info(type).bits;
   const int lowest = is_signed(wide_type(type)) ? -count / 2 : 0;
   return cast(DType::Int32, select((x > lowest - 1) & (x < lowest + count), x, 0));
+}
+
+Expr encode(DType type, const Expr& x, const Narrowing& how) {
+  if (info(type).category == Category::NarrowInteger) {
+    const Expr number = is_float(x.type()) ? integer_part(type, x) : x;
+    return bitcast(type, low_bits(cast(DType::UInt8, number), type));
+  }
+  const Expr number = is_float(x.type()) ? x : integer_as_float(type, x);
+  const Expr code = type == DType::Float8E8M0 ? encode_power(number, how)
+                                              : encode_float(format_of(type), number, how.saturate);
+  return bitcast(type, cast(raw_type(type), code));
+}
+
+/// `type` is int8 for a narrow integer, and float32 or float64 for a narrow float.
+Expr decode(DType type, const Expr& x) {
+  const DType from = x.type();
+  const Expr raw = low_bits(bitcast(raw_type(from), x), from);
+  if (info(from).category == Category::NarrowInteger) {
+    const int sign = is_signed(wide_type(from)) ? 1 << (info(from).bits - 1) : 0;
+    return binary(Kind::Xor, cast(type, raw), sign) - sign;
+  }
+  const Format& to = format_of(type);
+  const Expr code = cast(to.word(), raw);
+  return bitcast(type, from == DType::Float8E8M0 ? decode_power(to, code)
+                                                 : decode_float(to, format_of(from), code));
 }
 
 }  // namespace
@@ -184,40 +208,44 @@ DType wide_type(DType type) {
 
 Expr narrow(DType type, const Expr& x, const Narrowing& how) {
   const Expr wide = cast(wide_type(x.type()), x);
-  if (info(type).category == Category::NarrowInteger) {
-    const Expr whole = is_float(wide.type()) ? whole_part(type, wide) : wide;
-    return bitcast(type, low_bits(cast(DType::UInt8, whole), type));
-  }
-  const Expr number = is_float(wide.type()) ? wide : integer_as_float(type, wide);
-  const Expr code = type == DType::Float8E8M0 ? encode_power(number, how)
-                                              : encode_float(format_of(type), number, how.saturate);
-  return bitcast(type, cast(raw_type(type), code));
+  if (wide.is_constant()) return encode(type, wide, how);
+  // Widening a 16-bit float loses nothing, so narrowing it again gives it back.
+  if (byte_size(type) == 2 && wide.is(Kind::Cast) && wide.operand(0).type() == type)
+    return wide.operand(0);
+  // The node keeps only the options that its type heeds, so that equal casts are one node.
+  const bool saturates = how.saturate && info(type).bits == 8;
+  const auto rounding = type == DType::Float8E8M0 ? how.rounding : PowerRounding::Nearest;
+  return detail::intern(Kind::Cast, type, {wide},
+                        (static_cast<int64_t>(rounding) << 1) | int64_t{saturates});
 }
 
 Expr widen(DType type, const Expr& x) {
-  const DType from = x.type();
-  const Expr raw = low_bits(bitcast(raw_type(from), x), from);
-  if (info(from).category == Category::NarrowInteger) {
-    const int sign = is_signed(wide_type(from)) ? 1 << (info(from).bits - 1) : 0;
-    return cast(type, binary(Kind::Xor, cast(DType::Int8, raw), sign) - sign);
-  }
-  const bool needs_subnormals = type == DType::Float64 || type == DType::Bool;
-  const Format& to =
-      format_of(needs_subnormals && has_full_range(from) ? DType::Float64 : DType::Float32);
-  const Expr code = cast(to.word(), raw);
-  const Expr bits =
-      from == DType::Float8E8M0 ? decode_power(to, code) : decode_float(to, format_of(from), code);
-  return cast(type, bitcast(to.type, bits));
+  DType exact = info(x.type()).category == Category::NarrowInteger ? DType::Int8 : DType::Float32;
+  // These results could tell a float32 subnormal from zero, and a processor may flush it.
+  if (has_full_range(x.type()) && (type == DType::Float64 || type == DType::Bool))
+    exact = DType::Float64;
+  return cast(type, x.is_constant() ? decode(exact, x) : detail::intern(Kind::Cast, exact, {x}));
 }
 
-Expr half_of(const Expr& wide) {
-  if (!wide.is(Kind::Bitcast) || wide.type() != DType::Float32) return {};
-  // Its bits are sought, since a float16 that was just rounded to is no node of `wide`.
-  for (const Expr& part : subexpressions({wide})) {
-    if (part.type() != DType::UInt16) continue;
-    if (Expr half = bitcast(DType::Float16, part); cast(DType::Float32, half) == wide) return half;
-  }
-  return {};
+bool is_narrow_cast(const Expr& expr) {
+  return expr.is(Kind::Cast) && (is_narrow(expr.type()) || is_narrow(expr.operand(0).type()));
+}
+
+bool is_float16_cast(const Expr& expr) {
+  const auto casts = [&](DType from, DType to) {
+    return expr.is(Kind::Cast) && expr.operand(0).type() == from && expr.type() == to;
+  };
+  return casts(DType::Float16, DType::Float32) || casts(DType::Float32, DType::Float16);
+}
+
+Narrowing narrowing_of(const Expr& cast) {
+  const int64_t options = cast.node()->payload;
+  return {(options & 1) != 0, static_cast<PowerRounding>(options >> 1)};
+}
+
+Expr expand_narrow_cast(const Expr& cast) {
+  return is_narrow(cast.type()) ? encode(cast.type(), cast.operand(0), narrowing_of(cast))
+                                : decode(cast.type(), cast.operand(0));
 }
 
 }  // namespace tenon

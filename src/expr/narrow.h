@@ -1,14 +1,17 @@
 #pragma once
 
-// Conversions to and from the narrow types, as arithmetic on their bits. No target needs to know
-// the formats, and subnormal numbers survive where floats are flushed to zero.
+// Casts to and from the narrow types: the floats of under 32 bits, and the integers of under 8.
+//
+// Such a cast stays one `Kind::Cast` node until code generation. A target that has an instruction
+// for it uses that; any other, and the interpreter, expands it into arithmetic on the number's
+// bits. A node never casts from one narrow type to another.
 
 #include "expr/expr.h"
 
 namespace tenon {
 
 /// How a number becomes a power of two, in `Float8E8M0`. Halves go up.
-enum class PowerRounding : uint8_t { Up, Down, Nearest };
+enum class PowerRounding : uint8_t { Nearest, Up, Down };
 
 struct Narrowing {
   /// Whether what is out of an 8-bit float's range becomes the nearest finite value, and not
@@ -24,13 +27,21 @@ inline DType raw_type(DType type) { return byte_size(type) == 1 ? DType::UInt8 :
 /// own.
 DType wide_type(DType type);
 
-/// Converts to a narrow type. Floats round once, to the nearest, and halves to even. Integers wrap.
+/// Casts to a narrow type. Floats round once, to the nearest, with ties to even. Integers wrap.
 Expr narrow(DType type, const Expr& x, const Narrowing& how);
 
-/// Converts from a narrow type to one that is not.
+/// Casts from a narrow type to one that is not narrow.
 Expr widen(DType type, const Expr& x);
 
-/// The float16 that `wide` is the widening of to float32; else undefined.
-Expr half_of(const Expr& wide);
+/// Whether `expr` is a cast to or from a narrow type.
+bool is_narrow_cast(const Expr& expr);
+/// Whether `expr` is a cast between float32 and float16, for which many targets have instructions.
+bool is_float16_cast(const Expr& expr);
+/// The options of a cast to a narrow type.
+Narrowing narrowing_of(const Expr& cast);
+
+/// A narrow cast as integer arithmetic. Subnormal numbers survive it even where the processor
+/// flushes floats to zero.
+Expr expand_narrow_cast(const Expr& cast);
 
 }  // namespace tenon

@@ -3,7 +3,9 @@
 #include <array>
 
 #include "expr/arithmetic.h"
+#include "expr/contraction.h"
 #include "expr/instruction.h"
+#include "expr/narrow.h"
 #include "expr/walk.h"
 #include "support/text.h"
 
@@ -16,14 +18,14 @@ struct Spelling {
 };
 
 constexpr auto kSpellings = std::to_array<Spelling>({
-    {"constant"}, {"variable"}, {"load"},        {"cast"},  {"bitcast"}, {"neg"},   {"abs"},
-    {"not"},      {"popcount"}, {"sqrt"},        {"floor"}, {"ceil"},    {"round"}, {"exp"},
-    {"log"},      {"erf"},      {"tanh"},        {"expm1"}, {"log1p"},   {"tan"},   {"asin"},
-    {"acos"},     {"atan"},     {"sinh"},        {"cosh"},  {"asinh"},   {"acosh"}, {"atanh"},
-    {"sin"},      {"cos"},      {"+", 4},        {"-", 4},  {"*", 5},    {"/", 5},  {"rem"},
-    {"//", 5},    {"%", 5},     {"min"},         {"max"},   {"pow"},     {"&", 2},  {"|", 1},
-    {"xor"},      {"shl"},      {"shr"},         {"==", 3}, {"<", 3},    {"<=", 3}, {"mul_add"},
-    {"select"},   {"guarded"},  {"instruction"},
+    {"constant"}, {"variable"}, {"load"},     {"cast"},        {"bitcast"}, {"neg"},   {"abs"},
+    {"not"},      {"popcount"}, {"sqrt"},     {"floor"},       {"ceil"},    {"round"}, {"exp"},
+    {"log"},      {"erf"},      {"tanh"},     {"expm1"},       {"log1p"},   {"tan"},   {"asin"},
+    {"acos"},     {"atan"},     {"sinh"},     {"cosh"},        {"asinh"},   {"acosh"}, {"atanh"},
+    {"sin"},      {"cos"},      {"+", 4},     {"-", 4},        {"*", 5},    {"/", 5},  {"rem"},
+    {"//", 5},    {"%", 5},     {"min"},      {"max"},         {"pow"},     {"&", 2},  {"|", 1},
+    {"xor"},      {"shl"},      {"shr"},      {"==", 3},       {"<", 3},    {"<=", 3}, {"mul_add"},
+    {"select"},   {"guarded"},  {"contract"}, {"instruction"},
 });
 static_assert(kSpellings.size() == static_cast<size_t>(Kind::Instruction) + 1);
 
@@ -39,6 +41,13 @@ std::string print_constant(const Expr& constant) {
   if (type == DType::Index) return text("{}", value);
   return is_signed(type) ? text("{}({})", type, value)
                          : text("{}({})", type, static_cast<uint64_t>(value));
+}
+
+/// The options in which a cast differs from the default.
+std::string print_options(const Expr& cast) {
+  constexpr auto kRoundings = std::to_array<std::string_view>({"", ", up", ", down"});
+  const auto [saturate, rounding] = narrowing_of(cast);
+  return text("{}{}", saturate ? ", saturate" : "", kRoundings[static_cast<size_t>(rounding)]);
 }
 
 }  // namespace
@@ -79,13 +88,19 @@ std::string ExprPrinter::print_operation(const Expr& expr, int outer_precedence)
             : text("{} {} {}", left, word, print(expr.operand(1), precedence + 1));
     return precedence < outer_precedence ? text("({})", whole) : whole;
   }
+  if (const auto term = contraction_term(expr)) {
+    const bool counts_bits = term->multiplication == Multiplication::DifferingBits;
+    const std::string lhs = print(term->lhs.value(), 0);
+    return text("{}({}, {})", counts_bits ? "differing_bits" : word, lhs,
+                print(term->rhs.value(), 0));
+  }
   const std::string operands =
       join(expr.operands(), ", ", [&](const Expr& operand) { return print(operand, 0); });
   if (expr.is(Kind::Load)) {
     const int source = expr.source();
     return text("{}[{}]", source_name_ ? source_name_(source) : text("%{}", source), operands);
   }
-  if (expr.is(Kind::Cast)) return text("{}({})", expr.type(), operands);
+  if (expr.is(Kind::Cast)) return text("{}({}{})", expr.type(), operands, print_options(expr));
   if (expr.is(Kind::Bitcast)) return text("bitcast<{}>({})", expr.type(), operands);
   if (expr.is(Kind::Instruction)) return text("{}({})", instruction_of(expr), operands);
   return text("{}({})", word, operands);
@@ -107,7 +122,7 @@ std::string_view to_string(Kind kind) { return kSpellings[static_cast<size_t>(ki
 std::string_view to_string(Instruction instruction) {
   constexpr auto kNames = std::to_array<std::string_view>(
       {"dot_pairs", "dot_quads", "dot_small_quads", "dot_signed_quads", "multiply_widening",
-       "dot_bfloat_pairs", "count_bits", "add_looked_up", "widen_half", "narrow_pair"});
+       "dot_bfloat_pairs", "count_bits", "add_looked_up"});
   return kNames[static_cast<size_t>(instruction)];
 }
 

@@ -27,10 +27,11 @@ Kind operation_of(Reducer reducer) {
 
 Expr accumulate(Reducer reducer, const Expr& result, const Expr& term) {
   if (is_narrow(term.type())) unsupported("reductions of {} are not supported", term.type());
-  if (reducer == Reducer::Sum && term.is(Kind::Mul) && is_float(term.type())) {
-    return mul_add(term.operand(0), term.operand(1), result);
+  const Expr scalar = expand(term);
+  if (reducer == Reducer::Sum && scalar.is(Kind::Mul) && is_float(scalar.type())) {
+    return mul_add(scalar.operand(0), scalar.operand(1), result);
   }
-  return binary(operation_of(reducer), result, term);
+  return binary(operation_of(reducer), result, scalar);
 }
 
 }  // namespace tenon

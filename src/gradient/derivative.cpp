@@ -7,6 +7,7 @@
 #include <numbers>
 
 #include "expr/arithmetic.h"
+#include "expr/narrow.h"
 #include "expr/walk.h"
 #include "support/error.h"
 #include "support/ranges.h"
@@ -69,7 +70,8 @@ class Differentiator {
  private:
   Expr compute(const Expr& y) {
     if (y.is(Kind::Load)) return {};
-    if (y.is(Kind::Bitcast) && contains(subexpressions({y}), access_))
+    if (y.is(Kind::Contract)) return (*this)(expand(y));
+    if ((y.is(Kind::Bitcast) || is_narrow_cast(y)) && contains(subexpressions({y}), access_))
       unsupported("there is no gradient for what works on the bits of a float");
     const Exprs& x = y.operands();
     const Exprs d = map(x, [&](const Expr& operand) { return (*this)(operand); });

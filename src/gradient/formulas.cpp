@@ -175,9 +175,9 @@ class FormulaReverser {
 
   /// In a contraction, the view that multiplies `access`, if several results share its elements.
   Expr shared_factor(const Expr& access) const {
-    const auto views = contraction_views(formula_.reducer, formula_.body);
-    if (!formula_.is_reduction() || !views) return {};
-    const Expr& other = viewed_load(views->first) == access ? views->second : views->first;
+    const auto term = formula_.contraction();
+    if (!term) return {};
+    const Expr& other = term->lhs.load() == access ? term->rhs.view : term->lhs.view;
     const auto is_read = [&](const Expr& one) { return depends_on(other, one); };
     const bool is_shared = !std::ranges::all_of(moving_axes(formula_.axes), is_read);
     return is_shared && other.type() == share_.type() ? other : Expr();

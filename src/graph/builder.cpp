@@ -115,6 +115,7 @@ Value Builder::reduce(Reducer reducer, const Shape& shape, const Shape& extents,
   Formula formula{make_axes("i", resolve(shape)), {}, make_axes("r", resolve(extents)), reducer};
   formula.body = resolve(term(positions_of(formula.axes), positions_of(formula.reduce_axes)));
   formula.reduce_axes = moving_axes(formula.reduce_axes);
+  formula.set_body(formula.body);
   ensure(formula.body.type() != DType::Index, "no tensor holds indices");
   limit_size(formula);
   return add_formula(std::move(formula));

@@ -1,5 +1,6 @@
 #include "graph/formula.h"
 
+#include "expr/arithmetic.h"
 #include "expr/walk.h"
 #include "support/ranges.h"
 #include "support/text.h"
@@ -8,6 +9,14 @@ namespace tenon {
 
 std::string to_string(const TensorType& type) {
   return text("{}[{}]", type.dtype, join(type.shape, ","));
+}
+
+void Formula::set_body(const Expr& expr) {
+  if (is_reduction() && reducer == Reducer::Sum) {
+    body = recognize_contraction(expr);
+  } else {
+    body = expr.is(Kind::Contract) ? expand(expr) : expr;
+  }
 }
 
 TensorType Formula::type() const { return {body.type(), extents_of(axes)}; }

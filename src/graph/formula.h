@@ -1,7 +1,7 @@
 #pragma once
 
+#include "expr/contraction.h"
 #include "expr/reducer.h"
-#include "graph/factor.h"
 #include "graph/value.h"
 
 namespace tenon {
@@ -15,6 +15,11 @@ struct Formula {
   Reducer reducer = Reducer::Sum;
 
   bool is_reduction() const { return !reduce_axes.empty(); }
+  /// The operands, if the formula is a contraction.
+  std::optional<ContractionTerm> contraction() const { return contraction_term(body); }
+  /// Replaces the body, and makes it a contraction's term exactly if it qualifies as one. A rewrite
+  /// that only changes a body's indices need not call it.
+  void set_body(const Expr& expr);
   TensorType type() const;
   /// The tensors that the body loads, each once.
   Values sources() const;

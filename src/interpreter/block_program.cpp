@@ -85,6 +85,8 @@ const void* BlockProgram::run(const Integers& outer_values) {
 BlockProgram::Register& BlockProgram::compile(const Expr& expr) {
   if (const auto known = compiled_.find(expr); known != compiled_.end()) return *known->second;
   ensure(!expr.is(Kind::Variable), "an evaluated formula has no symbols");
+  if (const Expr simpler = expand(expr); simpler != expr)
+    return *(compiled_[expr] = &compile(simpler));
   Register& result = expr.is(Kind::Load) ? compile_load(expr) : compile_operation(expr);
   compiled_.emplace(expr, &result);
   return result;

@@ -105,8 +105,8 @@ void bind_axes(Nest& nest, size_t count, const Expr& position) {
 void merge_columns(Nest& nest, const IsConstant& is_constant) {
   for (size_t last = nest.axes.size(); last-- > 1;) {
     const auto contraction = as_contraction(nest, is_constant);
-    if (!contraction || !is_constant(load_of(contraction->rhs).source()) ||
-        depends_on(contraction->lhs, nest.axes[last - 1]) ||
+    if (!contraction || !is_constant(contraction->rhs.load().source()) ||
+        depends_on(contraction->lhs.value(), nest.axes[last - 1]) ||
         !contains(contraction->batch, nest.axes[last - 1])) {
       return;
     }

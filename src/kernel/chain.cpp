@@ -75,11 +75,12 @@ std::optional<Sweep> sweep_that_reads(const KernelCall& call, Value value) {
   const auto contraction = as_contraction(call.kernel, call.kernel.stages[0]);
   if (!contraction) return std::nullopt;
   const Exprs& depth = call.kernel.stages[0].nests[0].reduce_axes;
-  const Expr left = view_of(contraction->lhs);
+  const Expr left = contraction->lhs.view;
   // Any other codes would be decoded by a packing, which is made before the chain runs.
-  if (left != contraction->lhs && !multiplies_narrow_integers(*contraction)) return std::nullopt;
+  if (!contraction->lhs.is_plain() && !contraction->multiplies_narrow_integers())
+    return std::nullopt;
   if (!left.is(Kind::Load) || left.source() != buffer_of(call, value) || depth.size() != 1 ||
-      load_of(contraction->rhs).source() == left.source() ||
+      contraction->rhs.load().source() == left.source() ||
       stride_along(left.operand(0), depth[0]) != Expr(1)) {
     return std::nullopt;
   }
@@ -177,7 +178,7 @@ bool pays(const Triple& calls, const Plan& plan, const Target& target) {
   for (const KernelCall* call : {calls[0], calls[2]}) {
     const auto contraction =
         as_contraction(call->kernel, call->kernel.stages[0]).value_or(Contraction{});
-    const KernelBuffer& right = call->kernel.buffers[load_of(contraction.rhs).source()];
+    const KernelBuffer& right = call->kernel.buffers[contraction.rhs.load().source()];
     if (right.role == Role::Constant)
       weight_bytes += estimate_size(right.size) * byte_size(right.dtype);
   }

@@ -7,30 +7,23 @@ namespace tenon {
 
 std::optional<Contraction> as_contraction(const Nest& nest, const IsConstant& is_constant) {
   if (nest.reduce_axes.empty() || nest.axes.empty()) return std::nullopt;
-  const auto factors = contraction_factors(nest.reducer, nest.term);
-  if (!factors) return std::nullopt;
-  Contraction result{factors->first, factors->second, {}, {}, nest.axes.back()};
-  if (depends_on(result.lhs, result.column)) std::swap(result.lhs, result.rhs);
-  if (depends_on(result.lhs, result.column) || !depends_on(result.rhs, result.column))
-    return std::nullopt;
-  for (const Expr& one : take(nest.axes, nest.axes.size() - 1)) {
-    (depends_on(result.rhs, one) ? result.batch : result.rows).push_back(one);
-  }
-  if (result.rows.empty() && !is_constant(load_of(result.rhs).source())) return std::nullopt;
+  const auto term = contraction_term(nest.term);
+  if (!term) return std::nullopt;
+  Contraction result{*term, {}, {}, nest.axes.back()};
+  const auto varies = [](const Operand& operand, const Expr& one) {
+    return depends_on(operand.value(), one);
+  };
+  if (varies(result.lhs, result.column)) std::swap(result.lhs, result.rhs);
+  if (varies(result.lhs, result.column) || !varies(result.rhs, result.column)) return std::nullopt;
+  for (const Expr& one : take(nest.axes, nest.axes.size() - 1))
+    (varies(result.rhs, one) ? result.batch : result.rows).push_back(one);
+  if (result.rows.empty() && !is_constant(result.rhs.load().source())) return std::nullopt;
   return result;
 }
 
 std::optional<Contraction> as_contraction(const Kernel& kernel, const Stage& stage) {
   if (stage.row.defined() || !stage.may_pack) return std::nullopt;
   return as_contraction(stage.nests[0], [&](int buffer) { return kernel.is_constant(buffer); });
-}
-
-bool multiplies_narrow_integers(const Contraction& contraction) {
-  const auto is_narrow_integer = [](const Expr& factor) {
-    return factor.type() == DType::Int32 && factor.is(Kind::Cast) &&
-           factor.operand(0).type() != DType::UInt16;
-  };
-  return is_narrow_integer(contraction.lhs) && is_narrow_integer(contraction.rhs);
 }
 
 bool reduces_along_rows(const Nest& nest) {

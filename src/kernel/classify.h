@@ -4,14 +4,14 @@
 
 namespace tenon {
 
-/// A sum of products, seen as a batch of matrix products `lhs[rows, depth] * rhs[depth,
-/// column]`.
-struct Contraction {
-  Expr lhs;
-  Expr rhs;
+/// A contraction with a role for each of its nest's axes, which makes it a batch of matrix products
+/// `lhs[M, K] * rhs[K, N]`. K is the nest's reduction axes.
+struct Contraction : ContractionTerm {
+  /// The axes that `rhs` depends on, apart from N.
   Exprs batch;
+  /// M: the axes that `rhs` does not depend on.
   Exprs rows;
-  /// The nest's last axis.
+  /// N: the nest's last axis, on which `lhs` does not depend.
   Expr column;
 };
 
@@ -23,9 +23,6 @@ std::optional<Contraction> as_contraction(const Nest& nest, const IsConstant& is
 
 /// The same, for a kernel's stage.
 std::optional<Contraction> as_contraction(const Kernel& kernel, const Stage& stage);
-
-/// Whether both factors are integers that an int16 holds, and only widened.
-bool multiplies_narrow_integers(const Contraction& contraction);
 
 /// Whether a reduction runs over enough contiguous elements to fill vectors.
 bool reduces_along_rows(const Nest& nest);

@@ -39,8 +39,7 @@ Expr count_operations(const Kernel& kernel) {
     Expr each = count_operations(map(nest.writes, &Write::value));
     if (nest.is_reduction()) {
       // A product's factors are decoded once for many terms.
-      const int64_t term =
-          contraction_factors(nest.reducer, nest.term) ? 1 : count_operations(Exprs{nest.term});
+      const int64_t term = nest.term.is(Kind::Contract) ? 1 : count_operations(Exprs{nest.term});
       each = each + product(extents_of(nest.reduce_axes)) * (1 + term);
     }
     total = total + points * each;

@@ -13,8 +13,7 @@ namespace {
 constexpr double kSmallestOrdinary = 0x1p-40;
 
 bool is_float_product(const Nest& nest) {
-  return !nest.reduce_axes.empty() && is_float(nest.term.type()) &&
-         contraction_factors(nest.reducer, nest.term).has_value();
+  return !nest.reduce_axes.empty() && is_float(nest.term.type()) && nest.term.is(Kind::Contract);
 }
 
 /// The operands of `operation` for which a denormal and zero give results far apart.

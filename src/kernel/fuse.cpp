@@ -349,7 +349,8 @@ FusedGraph fuse(Graph graph, bool merge) {
   return fused;
 }
 
-KernelCall single_kernel(const Graph& graph, const Formula& formula, Value result) {
+KernelCall single_kernel(const Graph& graph, Formula formula, Value result) {
+  formula.set_body(formula.body);
   const IsConstant never = [](int) { return false; };
   return Group(to_nest(graph, formula, result), {}, never).finish(graph, never, [](int) {
     return true;

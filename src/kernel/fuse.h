@@ -12,6 +12,6 @@ namespace tenon {
 FusedGraph fuse(Graph graph, bool merge);
 
 /// The kernel of one formula, which writes `result`.
-KernelCall single_kernel(const Graph& graph, const Formula& formula, Value result);
+KernelCall single_kernel(const Graph& graph, Formula formula, Value result);
 
 }  // namespace tenon

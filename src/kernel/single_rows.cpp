@@ -45,9 +45,9 @@ Expr has_single_row(const KernelCall& call) {
   if (kernel.stages.size() != 1) return boolean(false);
   const Nest& nest = kernel.stages[0].nests[0];
   const auto contraction = as_contraction(kernel, kernel.stages[0]);
-  if (!contraction || view_of(contraction->lhs).is(Kind::Guarded)) return boolean(false);
+  if (!contraction || contraction->lhs.is_padded()) return boolean(false);
   const Expr rows = product(extents_of(contraction->rows));
-  const int right = load_of(contraction->rhs).source();
+  const int right = contraction->rhs.load().source();
   // A few heads of queries may share their keys and values.
   constexpr int64_t kMostHeads = 8;
   const int64_t heads =

@@ -33,7 +33,7 @@ Interval range_of(const Tensor& tensor) {
 void note_range(KernelCall& call, const Uses& uses) {
   const auto contraction = as_contraction(call.kernel, call.kernel.stages[0]);
   if (!contraction) return;
-  const int buffer = load_of(contraction->rhs).source();
+  const int buffer = contraction->rhs.load().source();
   if (const Tensor* weights = uses.constant(call.arguments[buffer]))
     call.kernel.buffers[buffer].range = range_of(*weights);
 }
@@ -66,10 +66,8 @@ void note_guards(KernelCall& call, const Uses& uses) {
 }
 
 void note_infinities(KernelCall& call, const Uses& uses, const Nest& nest) {
-  const auto is_padded = [](const Expr& factor) { return view_of(factor).is(Kind::Guarded); };
-  if (!nest.is_reduction() || !nest.term.is(Kind::Mul) ||
-      std::ranges::none_of(nest.term.operands(), is_padded))
-    return;
+  const auto term = contraction_term(nest.term);
+  if (!term || (!term->lhs.is_padded() && !term->rhs.is_padded())) return;
   for (const Expr& access : loads_in(nest.term)) {
     if (!call.kernel.is_constant(access.source())) continue;
     call.kernel.buffers[access.source()].may_be_infinite =

@@ -18,8 +18,7 @@ Expr multiply_adds_of(const Graph& graph, const Node& node) {
   Expr count = 0;
   for (const Node& part : std::move(b).finish().nodes) {
     const auto* formula = part.as<Formula>();
-    if (formula != nullptr && formula->is_reduction() &&
-        contraction_views(formula->reducer, formula->body))
+    if (formula != nullptr && formula->contraction())
       count = count + product(extents_of(concat(formula->axes, formula->reduce_axes)));
   }
   return count;

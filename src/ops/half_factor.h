@@ -5,7 +5,7 @@
 namespace tenon::ops {
 
 /// Gives its float32 input, which is a factor of a product that the model declares as float16. So a
-/// target may round it to float16. `settle_half_factors` decides.
+/// target may round it to float16. `round_float16_operands` decides.
 struct HalfFactor {
   static std::string_view name() { return "half_factor"; }
   static Attributes attributes() { return {}; }

@@ -184,8 +184,10 @@ class Binarizer {
                                     channel, {bit, word}, moving_axes({plane, word}));
     const Expr differences =
         editor.add({formula.axes,
-                    differing_bits(guarded(inside, words, integer(kWord, 0)),
-                                   editor.add(packed[0], concat(concat(own, taps), {word}))),
+                    ContractionTerm{{guarded(inside, words, integer(kWord, 0))},
+                                    {editor.add(packed[0], concat(concat(own, taps), {word}))},
+                                    Multiplication::DifferingBits}
+                        .expr(),
                     concat(taps, moving_axes({plane, word}))});
 
     const int64_t depth = tenon::product(extents_of(formula.reduce_axes)).bounds().low;

@@ -125,10 +125,12 @@ Exprs axes_of(const Expr& expr, const Exprs& axes) {
 }
 
 std::optional<Product> as_product(const Editor& editor, const Formula& formula) {
-  const auto factors = contraction_factors(formula.reducer, formula.body);
-  if (!formula.is_reduction() || !factors || !formula.body.is(Kind::Mul)) return std::nullopt;
-  auto [data, weights] = *factors;
-  if (quantized_view_of(data) || quantized_view_of(weights)) return std::nullopt;
+  const auto term = formula.contraction();
+  if (!term || term->multiplication != Multiplication::Arithmetic || !term->lhs.is_plain() ||
+      !term->rhs.is_plain())
+    return std::nullopt;
+  Expr data = term->lhs.view;
+  Expr weights = term->rhs.view;
   if (editor.is_fixed(data) && !editor.is_fixed(weights)) std::swap(data, weights);
   const auto is_column = [&](const Expr& one) { return !depends_on(data, one); };
   return Product{data, weights, std::ranges::any_of(axes_of(weights, formula.axes), is_column)};

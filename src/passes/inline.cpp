@@ -13,10 +13,6 @@ constexpr size_t kMostOperations = 256;
 /// A contraction reads padding in place only if it can run this many steps between two tests.
 constexpr int64_t kShortestUntestedRun = 16;
 
-bool is_contraction(const Formula& formula) {
-  return formula.is_reduction() && contraction_views(formula.reducer, formula.body).has_value();
-}
-
 /// The operations of a formula, leaving out its arithmetic on positions.
 size_t count_operations(const Expr& body) {
   return std::ranges::count_if(subexpressions({body}), [](const Expr& part) {
@@ -36,11 +32,12 @@ Exprs accesses_to(const Formula& reader, Value value) {
                 [&](const Expr& access) { return access.source() == value.id; });
 }
 
-Expr inlined(const Formula& reader, const Formula& producer, Value value) {
-  return rewrite_loads(reader.body, [&](const Expr& access) {
+Formula inlined(Formula reader, const Formula& producer, Value value) {
+  reader.set_body(rewrite_loads(reader.body, [&](const Expr& access) {
     return access.source() == value.id ? substitute(producer.body, producer.axes, access.operands())
                                        : access;
-  });
+  }));
+  return reader;
 }
 
 /// Whether `reader` takes each element about once: it neither broadcasts nor slides a window.
@@ -53,9 +50,9 @@ bool reads_once(const Formula& reader, const Expr& access) {
          std::ranges::none_of(access.operands(), slides);
 }
 
-/// Whether a contraction with this body still suits its template.
-bool stays_contraction(const Formula& reader, const Expr& body) {
-  const auto factors = contraction_views(reader.reducer, body);
+/// Whether a formula is a contraction whose operands the contraction template can read in place.
+bool suits_contraction_template(const Formula& reader) {
+  const auto term = reader.contraction();
   const auto has_long_run = [&](const Expr& factor) {
     if (!factor.is(Kind::Guarded)) return true;
     // One product for each tap is a depthwise window, whose template takes padding as it is.
@@ -80,8 +77,8 @@ bool stays_contraction(const Formula& reader, const Expr& body) {
              std::ranges::all_of(reader.reduce_axes, is_linear);
     });
   };
-  return factors && slides_evenly(factors->first) && slides_evenly(factors->second) &&
-         has_long_run(factors->first) && has_long_run(factors->second);
+  return term && slides_evenly(term->lhs.view) && slides_evenly(term->rhs.view) &&
+         has_long_run(term->lhs.view) && has_long_run(term->rhs.view);
 }
 
 class Inliner {
@@ -115,7 +112,7 @@ class Inliner {
 
  private:
   int find_anchor(const Formula& formula, Value result) const {
-    if (formula.is_reduction()) return is_contraction(formula) ? result.id : -1;
+    if (formula.is_reduction()) return formula.contraction() ? result.id : -1;
     int anchor = -1;
     for (const Value source : formula.sources()) {
       if (product(graph_.types[source.id].shape) == product(extents_of(formula.axes)))
@@ -139,12 +136,13 @@ class Inliner {
       Node& node = graph_.nodes[position];
       auto* reader = std::get_if<Formula>(&node.action);
       if (reader == nullptr || position > barrier) return false;
-      if (decodes ? is_contraction(*reader) : !is_free && !suits(*reader, node.outputs[0], value))
+      if (decodes ? reader->contraction().has_value()
+                  : !is_free && !suits(*reader, node.outputs[0], value))
         return false;
-      const Expr body = inlined(*reader, producer, value);
-      if (is_contraction(*reader) && !stays_contraction(*reader, body)) return false;
-      if (subexpressions({body}).size() > 4 * kMostOperations) return false;
-      reader->body = body;
+      Formula grown = inlined(*reader, producer, value);
+      if (reader->contraction() && !suits_contraction_template(grown)) return false;
+      if (subexpressions({grown.body}).size() > 4 * kMostOperations) return false;
+      *reader = std::move(grown);
       if (!is_free && !uses_.is_fixed(value) && !contains(node.inlined, origin))
         node.inlined.insert(node.inlined.begin(), origin);
       node.inputs = reader->sources();

@@ -116,11 +116,10 @@ class LayoutAssigner {
     for (const Node& node : graph_.nodes) {
       if (node.as<Tensor>() != nullptr) is_constant_[node.outputs[0].id] = true;
       const auto* formula = node.as<Formula>();
-      if (formula == nullptr || !formula->is_reduction()) continue;
-      const auto factors = contraction_views(formula->reducer, formula->body);
-      if (!factors) continue;
-      Expr data = viewed_load(factors->first);
-      Expr weights = viewed_load(factors->second);
+      const auto term = formula != nullptr ? formula->contraction() : std::nullopt;
+      if (!term) continue;
+      Expr data = term->lhs.load();
+      Expr weights = term->rhs.load();
       if (is_weights(data, *formula)) std::swap(data, weights);
       if (!is_weights(weights, *formula)) continue;
       const Exprs rows =
@@ -146,12 +145,12 @@ class LayoutAssigner {
   /// contraction reads a reordered copy.
   void make_depth_contiguous(Formula& formula, const std::string& origin) {
     constexpr int64_t kFewestChannels = 16;
-    const auto factors = contraction_views(formula.reducer, formula.body);
-    if (!factors) return;
-    const Expr& left = factors->first;
+    const auto term = formula.contraction();
+    if (!term) return;
+    const Expr& left = term->lhs.view;
     const Expr access = viewed_load(left);
     const Exprs rows =
-        filter(formula.axes, [&](const Expr& one) { return !depends_on(factors->second, one); });
+        filter(formula.axes, [&](const Expr& one) { return !depends_on(term->rhs.view, one); });
     const Exprs depth = filter(formula.reduce_axes, [&](const Expr& one) {
       if (left.is(Kind::Guarded)) return !depends_on(left.operand(0), one);
       return std::ranges::none_of(access.operands(), [&](const Expr& index) {
@@ -193,10 +192,10 @@ class LayoutAssigner {
   /// Whether a load reads a convolution's filters from an input of the graph: it is a factor of a
   /// contraction, has more axes than a matrix, and is the same at every position of the result.
   bool is_filter_input(const Expr& access, const Formula& formula) const {
-    const auto factors = contraction_views(formula.reducer, formula.body);
+    const auto term = formula.contraction();
     const auto is_it = [&](const Port& input) { return input.value.id == access.source(); };
-    if (!factors || access.operands().size() < 3 || is_constant(viewed_load(factors->first)) ||
-        is_constant(viewed_load(factors->second)) || std::ranges::none_of(graph_.inputs, is_it))
+    if (!term || access.operands().size() < 3 || is_constant(term->lhs.load()) ||
+        is_constant(term->rhs.load()) || std::ranges::none_of(graph_.inputs, is_it))
       return false;
     const Exprs axes = moving_axes(formula.axes);
     return !axes.empty() && !depends_on(access, axes.back()) &&
@@ -226,9 +225,10 @@ class LayoutAssigner {
       const Exprs summed = permute(formula.axes, depth);
       return order_by(formula.axes, [&](const Expr& one) { return contains(summed, one); });
     };
-    const auto factors = contraction_views(formula.reducer, formula.body);
-    if (formula.is_reduction() && factors) {
-      const auto& [a, b] = *factors;
+    const auto term = formula.contraction();
+    if (term) {
+      const Expr& a = term->lhs.view;
+      const Expr& b = term->rhs.view;
       const auto owns_an_axis = [&](const Expr& factor, const Expr& other) {
         return std::ranges::any_of(formula.axes, [&](const Expr& one) {
           return depends_on(factor, one) && !depends_on(other, one);

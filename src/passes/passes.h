@@ -18,7 +18,7 @@ Graph remove_dead_code(Graph graph);
 
 /// Removes each `ops::HalfFactor`. With `rounds`, for tensor cores, its input is rounded to
 /// float16.
-Graph settle_half_factors(Graph graph, bool rounds);
+Graph round_float16_operands(Graph graph, bool rounds);
 
 /// Computes once what several nodes compute from the same inputs.
 Graph merge_common_nodes(const Graph& graph);
@@ -32,7 +32,7 @@ Graph fold_batch_norms(const Graph& graph);
 
 /// Takes the products that need nothing from earlier turns out of a loop, and computes them for all
 /// its turns at once. A body that it changes is left as formulas.
-Graph batch_turns(const Graph& graph);
+Graph hoist_matmuls(const Graph& graph);
 
 // On graphs of formulas.
 
@@ -72,8 +72,9 @@ struct WeightFormat {
 
 WeightFormat find_weight_format(std::string_view name);
 
-/// Stores as float16 what a float16 model has rounded to it, so that products can tell.
-Graph keep_halves(Graph graph, ConstantCache& constant_cache);
+/// Has a contraction read both operands as float16, if float16 holds them, so that tensor cores can
+/// multiply them.
+Graph store_float16_operands(Graph graph, ConstantCache& constant_cache);
 
 /// Rounds the weights of products, and embeddings, to `format`. It changes the results.
 Graph compress_weights(Graph graph, const WeightFormat& format, ConstantCache& constant_cache);

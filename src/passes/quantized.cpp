@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "expr/arithmetic.h"
+#include "expr/narrow.h"
 #include "expr/scalar.h"
 #include "expr/walk.h"
 #include "passes/editor.h"
@@ -39,13 +40,9 @@ struct Quantized {
 
 /// A float16 model rounds what it dequantises, only to widen it again.
 Expr without_rounding(const Expr& body) {
-  if (!body.is(Kind::Bitcast)) return body;
-  for (const Expr& part : subexpressions({body})) {
-    if (part.is(Kind::Mul) && quantized_view_of(part) &&
-        cast(body.type(), cast(DType::Float16, part)) == body)
-      return part;
-  }
-  return body;
+  if (!is_float16_cast(body) || !is_float16_cast(body.operand(0))) return body;
+  const Expr& exact = body.operand(0).operand(0);
+  return exact.is(Kind::Mul) && quantized_view_of(exact) ? exact : body;
 }
 
 std::optional<Quantized> as_quantized(Editor& editor, const Expr& view) {
@@ -145,7 +142,8 @@ class IntegerProduct {
       return sum(axes_of(codes.view, formula_.axes), cast(type, codes.view));
     };
     Expr total = cast(
-        type, sum(formula_.axes, cast(factor_type, left.view) * cast(factor_type, right.view)));
+        type, sum(formula_.axes,
+                  ContractionTerm{{left.view, factor_type}, {right.view, factor_type}}.expr()));
     if (left.zero != wide(0)) total = total - hoisted(cast(type, left.zero) * own_sum(right));
     if (right.zero != wide(0))
       total = total - right.zero * (own_sum(left) - left.zero * wide(depth_));
@@ -236,7 +234,9 @@ std::optional<Formula> with_coded_weights(Editor& editor, Formula formula, const
   const Formula codes{axes_of(coding->codes, axes),
                       guarded(exists, coding->codes, real(coding->codes.type(), 0))};
   if (!codes.body.is(Kind::Load)) coding->codes = editor.add(editor.evaluate(codes), codes.axes);
-  formula.body = guarded(exists, formula.body.operand(0), 0) * coding->decoded(kType);
+  formula.body = ContractionTerm{{guarded(exists, formula.body.operand(0), 0)},
+                                 {coding->codes, kType, coding->zero, coding->scale}}
+                     .expr();
   return formula;
 }
 

@@ -38,7 +38,8 @@ std::optional<Rounding> as_rounding(const Expr& whole) {
   const Expr& rounded = sum.is(Kind::Add) ? sum.operand(0) : sum;
   Expr zero = sum.is(Kind::Add) ? sum.operand(1) : real(kType, 0);
   const double constant = zero.as_real().value_or(NAN);
-  if (const auto coding = quantized_view_of(zero); coding && zero.is(Kind::Cast)) {
+  if (const auto coding = quantized_view_of(zero);
+      coding && zero.is(Kind::Cast) && is_integer(coding->codes.type())) {
     zero = coding->codes;
   } else if (!(std::abs(constant) <= kWidest) || constant != std::floor(constant)) {
     return std::nullopt;
@@ -151,9 +152,8 @@ class Requantizer {
   bool is_whole(const Expr& x) const {
     const auto sums_codes = [&](const Expr& access) {
       const Formula* sum = editor_.producer(access);
-      const auto factors =
-          sum != nullptr ? contraction_factors(sum->reducer, sum->body) : std::nullopt;
-      return factors && factors->first.is(Kind::Cast);
+      const auto term = sum != nullptr ? sum->contraction() : std::nullopt;
+      return term && term->lhs.is_widened() && is_integer(term->lhs.view.type());
     };
     if (x.is(Kind::Load)) return sums_codes(x);
     return x.is(Kind::Cast) && is_integer(x.operand(0).type()) &&

@@ -66,8 +66,9 @@ Tensor to_halves(const Tensor& weights) {
 }
 
 /// The element at `at` of a fixed formula, from `bits` each, with a scale for each point of its
-/// first `rank` axes. Undefined if the format cannot hold some weight.
-Expr compressed(Editor& editor, const Formula& weights, int bits, size_t rank, const Exprs& at) {
+/// first `rank` axes. Nothing if the format cannot hold some weight.
+std::optional<QuantizedView> compressed(Editor& editor, const Formula& weights, int bits,
+                                        size_t rank, const Exprs& at) {
   const auto parts = editor.derive(text("{} {}", bits, rank), weights, [&](const Tensor& all) {
     constexpr float kLargestHalf = 65504;
     const float limit = bits == 16 ? kLargestHalf : std::numeric_limits<float>::max();
@@ -75,10 +76,10 @@ Expr compressed(Editor& editor, const Formula& weights, int bits, size_t rank, c
       return std::vector<Tensor>();
     return bits == 16 ? std::vector{to_halves(all)} : quantize(all, bits, rank);
   });
-  if (parts.empty()) return {};
+  if (parts.empty()) return std::nullopt;
   QuantizedView coding{editor.add(parts[0], at)};
   if (parts.size() > 1) coding.scale = editor.add(parts[1], take(at, rank));
-  return coding.decoded(kType);
+  return coding;
 }
 
 /// For each position along the depth, the mean of the first `rank` axes' channels. Nothing, unless
@@ -145,12 +146,14 @@ std::optional<Formula> compress_product(Editor& editor, Formula formula, Product
                       [&](const Tensor& all) { return find_shared_part(all, channels.size()); });
     if (!means.empty()) shared = editor.add(means[0], depth);
   }
-  const Expr small = compressed(editor, {axes, product.weights - shared}, bits, rank, axes);
-  if (!small.defined()) return std::nullopt;
-  formula.body = product.data * small;
+  const auto small = compressed(editor, {axes, product.weights - shared}, bits, rank, axes);
+  if (!small) return std::nullopt;
+  formula.body =
+      ContractionTerm{{product.data}, {small->codes, kType, small->zero, small->scale}}.expr();
   if (shared.is_constant()) return formula;
   const Expr common =
-      editor.add({axes_of(product.data, formula.axes), product.data * shared, formula.reduce_axes});
+      editor.add({axes_of(product.data, formula.axes),
+                  ContractionTerm{{product.data}, {shared}}.expr(), formula.reduce_axes});
   return Formula{formula.axes, editor.add(formula) + common};
 }
 
@@ -167,8 +170,8 @@ std::optional<Formula> compress_tables(Editor& editor, Formula formula,
     if (!is_worth_it(editor, table)) return access;
     // A narrower one may be the sines of a rotary embedding, which 8 bits would harm.
     const bool is_wide = axes[1].extent().bounds().low > kWidestRotation;
-    const Expr small = compressed(editor, table, format.bits < 16 && is_wide ? 8 : 16, 1, at);
-    return small.defined() ? small : access;
+    const auto small = compressed(editor, table, format.bits < 16 && is_wide ? 8 : 16, 1, at);
+    return small ? small->decoded(kType) : access;
   });
   return formula.body != before ? std::optional(formula) : std::nullopt;
 }

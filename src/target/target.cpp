@@ -25,21 +25,20 @@ Target x86_64(std::string_view name, std::string features, std::string_view vect
               int vector_bytes, int64_t l2_bytes) {
   const bool has_avx2 = vector_bytes >= 32;
   const bool has_avx512 = vector_bytes == 64;
-  Target target{.name = std::string(name),
-                .processor = {.architecture = "x86_64",
-                              .cpu = name,
-                              .baseline_cpu = "x86-64",
-                              .features = std::move(features),
-                              .vector_register_name = vector_register_name,
-                              .vector_bytes = vector_bytes,
-                              .vector_registers = has_avx512 ? 32 : 16,
-                              .has_fma = has_avx2,
-                              .l2_bytes = l2_bytes,
-                              .memory_bytes_per_cycle = has_avx512 ? 7 : 5.5},
-                .platform = kLinux,
-                .instructions = {DotPairs, DotSmallQuads, AddLookedUp}};
-  if (has_avx2) target.instructions.push_back(WidenHalf);
-  return target;
+  return {.name = std::string(name),
+          .processor = {.architecture = "x86_64",
+                        .cpu = name,
+                        .baseline_cpu = "x86-64",
+                        .features = std::move(features),
+                        .vector_register_name = vector_register_name,
+                        .vector_bytes = vector_bytes,
+                        .vector_registers = has_avx512 ? 32 : 16,
+                        .has_fma = has_avx2,
+                        .casts_float16 = has_avx2,
+                        .l2_bytes = l2_bytes,
+                        .memory_bytes_per_cycle = has_avx512 ? 7 : 5.5},
+          .platform = kLinux,
+          .instructions = {DotPairs, DotSmallQuads, AddLookedUp}};
 }
 
 Target aarch64() {
@@ -51,11 +50,12 @@ Target aarch64() {
                         .vector_bytes = 16,
                         .vector_registers = 32,
                         .has_fma = true,
+                        .casts_float16 = true,
                         .registers_for_a_row = 1,
                         .most_interleaved = 2,
                         .l2_bytes = 512 * kKiB},
           .platform = kLinux,
-          .instructions = {DotPairs, CountBits, MultiplyWidening, WidenHalf},
+          .instructions = {DotPairs, CountBits, MultiplyWidening},
           .preferences = {{"steady_prefetch", 1}}};
 }
 
@@ -151,9 +151,10 @@ std::vector<Target> gpu_targets() {
                   .platform = host.platform,
                   .device = std::move(device)};
   };
-  Target cuda =
-      gpu("cuda", {.api = Api::Cuda, .runtime_object = "cuda.o", .architectures = {80, 90}});
-  cuda.instructions = {NarrowPair};
+  const Target cuda = gpu("cuda", {.api = Api::Cuda,
+                                   .runtime_object = "cuda.o",
+                                   .has_tensor_cores = true,
+                                   .architectures = {80, 90}});
   return {gpu("vulkan", {Api::Vulkan, "vulkan.o"}), gpu("opencl", {Api::OpenCl, "opencl.o"}), cuda};
 }
 

@@ -30,6 +30,8 @@ struct Processor {
   int vector_bytes = 0;
   int vector_registers = 0;
   bool has_fma = false;
+  /// Whether it has instructions that convert between float32 and float16.
+  bool casts_float16 = false;
   /// Extra registers that each row of a micro-kernel takes. NEON multiplies by one element of a
   /// register, and LLVM loads that element one k step ahead.
   int registers_for_a_row = 0;
@@ -72,6 +74,7 @@ struct Device {
   int64_t shared_bytes = int64_t{32} * 1024;
   /// The number of work groups that keeps a large GPU busy.
   int64_t enough_groups = 264;
+  bool has_tensor_cores = false;
   /// For CUDA: compute capabilities in rising order, as 80 for sm_80.
   std::vector<int> architectures = {};
 };

@@ -4,6 +4,7 @@
 
 #include "expr/approximate.h"
 #include "expr/arithmetic.h"
+#include "expr/narrow.h"
 #include "expr/walk.h"
 #include "support/error.h"
 #include "support/ranges.h"
@@ -52,6 +53,9 @@ Value* ExprEmitter::compute(const Expr& expr) {
   if (expr.is(Kind::Variable)) internal_error("variable {} is not bound", expr);
   if (expr.is(Kind::Load)) return load(expr);
   if (expr.is(Kind::Guarded)) return compute_guarded(expr);
+  if (!casts_float16_ || !is_float16_cast(expr)) {
+    if (const Expr simpler = expand(expr); simpler != expr) return (*this)(simpler);
+  }
   if (const Expr arithmetic = approximate(expr); arithmetic.defined())
     return compute_approximated(expr, arithmetic);
   auto operands = map(expr.operands(), [&](const Expr& operand) { return (*this)(operand); });

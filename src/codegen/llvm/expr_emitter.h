@@ -32,7 +32,9 @@ class ExprEmitter : public KnownValues<llvm::Value*> {
     bool is_padded = false;
   };
 
-  explicit ExprEmitter(llvm::IRBuilder<>& ir) : ir_(ir) {}
+  /// `casts_float16` says whether the processor converts between float32 and float16.
+  explicit ExprEmitter(llvm::IRBuilder<>& ir, bool casts_float16 = false)
+      : ir_(ir), casts_float16_(casts_float16) {}
 
   llvm::Value* operator()(const Expr& expr);
   void bind_buffer(int buffer, const Memory& memory) { memories_[buffer] = memory; }
@@ -59,6 +61,7 @@ class ExprEmitter : public KnownValues<llvm::Value*> {
   bool varies(const Expr& expr) const;
 
   llvm::IRBuilder<>& ir_;
+  bool casts_float16_;
   std::unordered_map<int, Memory> memories_;
   Expr lane_;
   unsigned length_ = 1;

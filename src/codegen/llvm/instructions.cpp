@@ -134,11 +134,6 @@ class InstructionEmitter {
 
 Value* emit_instruction(llvm::IRBuilder<>& ir, const Expr& expr,
                         const std::vector<Value*>& operands) {
-  llvm::Type* type = operands[0]->getType();
-  if (instruction_of(expr) == Instruction::WidenHalf) {
-    return ir.CreateFPExt(ir.CreateBitCast(operands[0], type->getWithNewType(ir.getHalfTy())),
-                          type->getWithNewType(ir.getFloatTy()));
-  }
   const auto bits = operands[2]->getType()->getPrimitiveSizeInBits().getFixedValue();
   return InstructionEmitter(ir, bits / kLaneBits)
       .dot(instruction_of(expr), operands[0], operands[1], operands[2]);

@@ -21,7 +21,7 @@ class KernelEmitter {
         target_(target),
         function_(function),
         ir_(llvm::BasicBlock::Create(code.getContext(), "entry", &code)),
-        expr_(ir_) {}
+        expr_(ir_, target.processor.casts_float16) {}
 
   void run() {
     if (function_.polls) poller_.emplace(ir_, code_.getArg(4));

@@ -142,10 +142,16 @@ __device__ inline To tenon_bits(From from) {
 #define tenon_count_bits(x) __popcll(x)
 
 #ifdef __CUDA_ARCH__
-__device__ inline uint32_t tenon_narrow_pair(float low, float high) {
-  uint32_t word;
-  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
-  return word;
+__device__ inline uint16_t tenon_to_float16(float x) {
+  uint16_t bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+}
+
+__device__ inline float tenon_to_float32(uint16_t bits) {
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+  return x;
 }
 
 __device__ inline void tenon_multiply(float& c0, float& c1, float& c2, float& c3, uint32_t a0,
@@ -157,6 +163,7 @@ __device__ inline void tenon_multiply(float& c0, float& c1, float& c2, float& c3
 }
 #endif
 )cuda",
+                    .casts_float16 = true,
                     .shared = "__shared__ ",
                     .kernel = "extern \"C\" __global__ void __launch_bounds__({1}, 1) {0}",
                     .group = "blockIdx.x",

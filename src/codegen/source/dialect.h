@@ -11,6 +11,9 @@ struct Dialect {
   /// Whether it has a type for booleans, converts with `T(x)`, has no pointers and flushes
   /// denormals.
   bool is_glsl = false;
+  /// Whether the prelude defines `tenon_to_float16` and `tenon_to_float32`, which convert between
+  /// the two types in one instruction.
+  bool casts_float16 = false;
   /// Before the type of a pointer, and of a group's array.
   std::string_view global = {};
   std::string_view shared = {};

@@ -3,6 +3,7 @@
 #include "expr/approximate.h"
 #include "expr/arithmetic.h"
 #include "expr/compose.h"
+#include "expr/narrow.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
@@ -57,6 +58,9 @@ std::string ExprWriter::compute(const Expr& expr) {
     if (!memories.at(expr.source()).is_read_only) note_writable();
     return define(expr, expr.type() == DType::Bool ? value + " != 0" : value);
   }
+  if (dialect_.casts_float16 && is_float16_cast(expr))
+    return define(expr, text("tenon_to_{}({})", expr.type(), operand(0)));
+  if (const Expr simpler = expand(expr); simpler != expr) return (*this)(simpler);
   const auto directly = [&] {
     // They also warn of a variable that is compared with itself.
     if (compares(expr) && operand(0) == operand(1))

@@ -34,8 +34,8 @@ std::string schedule_stage(ScheduleBuilder& builder, const Stage& stage) {
   const Nest& nest = stage.nests[0];
   const auto contraction = as_contraction(builder.kernel, stage);
   const auto copies_data = [&] {
-    return !builder.is_constant(load_of(contraction->rhs).source()) ||
-           !can_read_in_place(nest, view_of(contraction->lhs));
+    return !builder.is_constant(contraction->rhs.load().source()) ||
+           !can_read_in_place(nest, contraction->lhs.view);
   };
   if (const auto joined =
           contraction ? across_narrow_groups(builder, nest, *contraction) : std::nullopt) {

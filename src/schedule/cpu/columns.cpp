@@ -98,10 +98,8 @@ Expr widen_within_guards(const Expr& term) {
 
 /// Whether it sums products of integers that an int16 holds, as the target can in one step.
 bool multiplies_widening(const Nest& nest, const Target& target) {
-  const Expr& term = nest.term;
-  return nest.is_reduction() && nest.reducer == Reducer::Sum && term.is(Kind::Mul) &&
-         target.has(Instruction::MultiplyWidening) &&
-         multiplies_narrow_integers({term.operand(0), term.operand(1)});
+  const auto term = contraction_term(nest.term);
+  return term && term->multiplies_narrow_integers() && target.has(Instruction::MultiplyWidening);
 }
 
 bool sums_products(const Nest& nest) {
@@ -110,13 +108,15 @@ bool sums_products(const Nest& nest) {
 
 /// Padding times an infinity is NaN, so such a term cannot be skipped.
 bool may_multiply_padding_by_infinity(const Nest& nest, const Kernel& kernel) {
-  if (!sums_products(nest) || !is_float(nest.term.type())) return false;
-  const auto is_finite = [&](const Expr& factor) {
-    const Expr view = view_of(factor);
-    return view.is(Kind::Load) && kernel.is_constant(view.source()) &&
-           !kernel.buffers[view.source()].may_be_infinite;
+  if (!is_float(nest.term.type())) return false;
+  const auto term = contraction_term(nest.term);
+  if (!term) return sums_products(nest);
+  const auto is_finite = [&](const Operand& operand) {
+    const int buffer = operand.load().source();
+    return !operand.is_padded() && kernel.is_constant(buffer) &&
+           !kernel.buffers[buffer].may_be_infinite;
   };
-  return std::ranges::none_of(nest.term.operands(), is_finite);
+  return !is_finite(term->lhs) && !is_finite(term->rhs);
 }
 
 /// Takes out of a padded term the tests that depend on none of `inner`. Where they fail, the term
@@ -153,15 +153,14 @@ class ColumnTemplate {
 
     const Exprs order =
         concat(concat(take(nest_.axes, nest_.axes.size() - 1), nest_.reduce_axes), {column_});
-    const auto factor = [&](size_t i) {
-      return widened(DType::Int16, view_of(nest_.term.operand(i)));
-    };
-    if (is_widening) {
-      total_ = variable("total", DType::Int32);
-      nest_.term =
-          apply(Instruction::MultiplyWidening, DType::Int32, {factor(0), factor(1), total_});
-    }
     const bool may_skip_padding = !may_multiply_padding_by_infinity(nest_, builder.kernel);
+    if (const auto term = contraction_term(nest_.term); term && is_widening) {
+      total_ = variable("total", DType::Int32);
+      nest_.term = apply(
+          Instruction::MultiplyWidening, DType::Int32,
+          {widened(DType::Int16, term->lhs.view), widened(DType::Int16, term->rhs.view), total_});
+    }
+    nest_.term = expand(nest_.term);
     nest_.term = builder.pack_strided_constants(widen_within_guards(nest_.term), order);
     looped_ = nest_.reduce_axes;
     tap_ = axis("tap", 1);

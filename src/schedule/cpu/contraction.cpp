@@ -75,7 +75,7 @@ class ContractionTemplate {
 
   /// Weights are in a far cache at first, since those of other layers have passed through.
   bool has_cold_weights() const {
-    return !builder_.part && builder_.is_constant(load_of(axes_.rhs).source());
+    return !builder_.part && builder_.is_constant(axes_.rhs.load().source());
   }
 
   bool prefers_blocks() const {

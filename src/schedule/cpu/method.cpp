@@ -175,13 +175,9 @@ std::optional<Method> for_codes(ScheduleBuilder& builder, const Nest& nest, cons
   method.zero = right.zero;
   method.scale = right.scale;
   if (right.zero.defined()) method.temporaries = kTemporariesOfASequence;
-  const bool widens = right.codes.type() == DType::Float16 && builder.target.has(WidenHalf);
-  method.arithmetic.multiply = [=](const Turn& turn) {
+  method.arithmetic.multiply = [](const Turn& turn) {
     const DType type = turn.sum.type();
-    return mul_add(
-        turn.left,
-        widens ? apply(WidenHalf, type, {turn.right}) : cast(type, turn.right) - turn.zero,
-        turn.sum);
+    return mul_add(turn.left, cast(type, turn.right) - turn.zero, turn.sum);
   };
   const Interval range = range_of(builder, right.codes);
   if (range.high < kNibbleValues && range.high - range.low < kNibbleValues &&
@@ -215,20 +211,22 @@ Arithmetic arithmetic_of(Instruction instruction) {
 }
 
 Method choose_method(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction) {
-  const Expr& left = contraction.lhs;
-  const Expr& right = contraction.rhs;
+  const Expr left = contraction.lhs.value();
+  const Expr right = contraction.rhs.value();
   const auto rows_of = [&](const Expr& factor) { return find_left_rows(builder, nest, factor); };
-  if (left.type() != nest.term.type()) {
+  if (contraction.multiplication == Multiplication::DifferingBits) {
     if (builder.target.has(CountBits))
       return by_instruction(CountBits, rows_of(left), right, std::identity());
     return builder.target.has(AddLookedUp) ? by_tables(builder, rows_of(left), right)
                                            : by_counting(rows_of(left), right);
   }
-  if (multiplies_narrow_integers(contraction))
-    return for_integers(builder, rows_of(view_of(left)), view_of(right));
+  if (contraction.multiplies_narrow_integers())
+    return for_integers(builder, rows_of(contraction.lhs.view), contraction.rhs.view);
   if (left.type() == DType::Float32) {
-    const auto coding = quantized_view_of(right);
-    if (auto method = coding ? for_codes(builder, nest, left, *coding) : std::nullopt)
+    const Operand& rhs = contraction.rhs;
+    if (auto method = rhs.is_plain()
+                          ? std::nullopt
+                          : for_codes(builder, nest, left, {rhs.view, rhs.zero, rhs.scale}))
       return std::move(*method);
     if (builder.numerics.bfloat16 && builder.target.has(DotBfloatPairs))
       return by_instruction(DotBfloatPairs, rows_of(left), bfloat_bits(right), bfloat_bits);

@@ -18,8 +18,8 @@ Substitution join_group_axis(Nest& nest, const Contraction& contraction) {
 std::optional<Nest> across_narrow_groups(const ScheduleBuilder& builder, Nest nest,
                                          const Contraction& contraction) {
   if (builder.part || contraction.batch.size() != 1 || nest.reduce_axes.size() < 2 ||
-      contraction.lhs.type() != DType::Float32 || !contraction.rhs.is(Kind::Load) ||
-      !builder.is_constant(contraction.rhs.source()))
+      contraction.lhs.type != DType::Float32 || !contraction.rhs.value().is(Kind::Load) ||
+      !builder.is_constant(contraction.rhs.view.source()))
     return std::nullopt;
   const Expr& group = contraction.batch[0];
   const int64_t outputs = contraction.column.extent().as_integer().value_or(kLargestSize);
@@ -28,7 +28,7 @@ std::optional<Nest> across_narrow_groups(const ScheduleBuilder& builder, Nest ne
   };
   const int width = builder.width_for(DType::Float32);
   if (outputs == 0 || outputs >= width || width % outputs != 0 || !group.extent().is_constant() ||
-      depends_on(guard_of(contraction.lhs), group) ||
+      depends_on(guard_of(contraction.lhs.view), group) ||
       !std::ranges::all_of(nest.writes, is_contiguous))
     return std::nullopt;
   join_group_axis(nest, contraction);

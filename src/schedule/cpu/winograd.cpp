@@ -61,8 +61,8 @@ class WinogradTemplate {
             b_.add_buffer("inputs", factor_type_, plan.points() * input_stride_, Space::Scratch)),
         products_(
             b_.add_buffer("products", sum_type_, plan.points() * product_stride_, Space::Scratch)),
-        padding_(
-            b_.add_padding(fill_of(plan.contraction.lhs), plan.groups * plan.channel.extent())) {
+        padding_(b_.add_padding(fill_of(plan.contraction.lhs.view),
+                                plan.groups * plan.channel.extent())) {
     // Sums of integers are exact.
     if (!plan.is_whole) outliers_.emplace(builder, plan, tile_.panel_width(), padding_);
   }
@@ -215,8 +215,8 @@ class WinogradTemplate {
   /// fetch this block's results and the next block's inputs. Each point has `turns` tiles.
   std::vector<Region> regions_to_prefetch(const Expr& turns) {
     const int64_t pixels = plan_.estimated_tiles * y_.method.outputs() * x_.method.outputs();
-    const int64_t bytes = pixels * std::max(plan_.block_columns, input_row_) *
-                          byte_size(plan_.contraction.lhs.type());
+    const int64_t bytes =
+        pixels * std::max(plan_.block_columns, input_row_) * byte_size(plan_.contraction.lhs.type);
     if (plan_.is_whole || blocks_ != 1 || bytes <= 2 * builder_.target.processor.l2_bytes)
       return {};
     std::vector<Region> regions;
@@ -241,7 +241,7 @@ class WinogradTemplate {
     const Substitution here = with(locate(0), unused, Exprs(unused.size(), 0));
     for (const Expr& access : streamed_by_epilogue(plan_.nest, plan_.contraction))
       add(access, here, y_.method.outputs());
-    add(viewed_load(plan_.contraction.lhs),
+    add(plan_.contraction.lhs.load(),
         with(locate(min(tiles_, plan_.tiles() - first_tile_ - 1)), unused, Exprs(unused.size(), 0)),
         y_.method.points());
     return regions;
@@ -376,7 +376,7 @@ class WinogradTemplate {
 
 int point_at_pixel(loop::Builder& b, const WinogradPlan& plan, Substitution corner,
                    const Exprs& steps, int padding) {
-  const Expr& left = plan.contraction.lhs;
+  const Expr& left = plan.contraction.lhs.view;
   Expr inside = boolean(true);
   for (const size_t i : {0, 1}) {
     const Slide& slide = plan.slides[i];

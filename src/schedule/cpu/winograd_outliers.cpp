@@ -46,7 +46,7 @@ int WinogradOutliers::pack_weights() {
   const Expr own = panel * panel_width_ + within;
   return builder_.pack(
       {{panel, y_.tap, x_.tap, plan_.channel, within},
-       guarded(own < column.extent(), substitute(plan_.contraction.rhs, {{column, own}}),
+       guarded(own < column.extent(), substitute(plan_.contraction.rhs.view, {{column, own}}),
                real(kFloat, 0))});
 }
 
@@ -58,7 +58,7 @@ int WinogradOutliers::pack_tap_masks() {
   const int64_t step = (count / kMostSamples) | 1;
   const Expr sample = axis("sample", count / step);
   const Expr weight =
-      substitute(plan_.contraction.rhs, axes, unflatten(sample * step, extents_of(axes)));
+      substitute(plan_.contraction.rhs.view, axes, unflatten(sample * step, extents_of(axes)));
   return builder_.pack(
       {{y_.tap, x_.tap}, select(equal(weight, 0), integer(kBits, 0), -1), {sample}, Reducer::Min});
 }

@@ -16,7 +16,7 @@ constexpr int64_t kMostTaps = 16;
 constexpr int64_t kFewestChannels = 16;
 
 std::optional<Slide> find_slide(const Contraction& contraction, const Expr& tap) {
-  const Expr& left = contraction.lhs;
+  const Expr& left = contraction.lhs.view;
   const Expr position = viewed_load(left).operand(0);
   const auto step = stride_along(position, tap);
   if (!step || tap.extent().as_integer().value_or(kLargestSize) > kMostTaps) return std::nullopt;
@@ -40,12 +40,12 @@ bool join_groups(WinogradPlan& plan, int64_t width) {
   const auto groups = group.extent().as_integer();
   const int64_t outputs = contraction.column.extent().bounds().low;
   if (contraction.batch.size() > 1 || !groups || outputs % width != 0 ||
-      stride_along(viewed_load(contraction.lhs).operand(0), group) != plan.channel.extent() ||
-      depends_on(guard_of(contraction.lhs), group)) {
+      stride_along(contraction.lhs.load().operand(0), group) != plan.channel.extent() ||
+      depends_on(guard_of(contraction.lhs.view), group)) {
     return false;
   }
-  contraction.rhs = substitute(contraction.rhs, join_group_axis(plan.nest, contraction));
-  contraction.lhs = substitute(contraction.lhs, {{group, 0}});
+  contraction.rhs.view = substitute(contraction.rhs.view, join_group_axis(plan.nest, contraction));
+  contraction.lhs.view = substitute(contraction.lhs.view, {{group, 0}});
   contraction.column = plan.nest.axes.back();
   plan.groups = *groups;
   return true;
@@ -54,10 +54,10 @@ bool join_groups(WinogradPlan& plan, int64_t width) {
 /// Whether it multiplies bytes, which the target does best in pairs, and four times any sum fits.
 bool suits_whole_points(const Nest& nest, const Contraction& contraction, const Target& target) {
   constexpr int64_t kDeepest = INT32_MAX / (4 * 255 * 128);
-  return multiplies_narrow_integers(contraction) && !target.has(Instruction::DotQuads) &&
+  return contraction.multiplies_narrow_integers() && !target.has(Instruction::DotQuads) &&
          !target.has(Instruction::MultiplyWidening) && contraction.batch.empty() &&
-         view_of(contraction.lhs).type() == DType::UInt8 &&
-         view_of(contraction.rhs).type() == DType::Int8 &&
+         contraction.lhs.view.type() == DType::UInt8 &&
+         contraction.rhs.view.type() == DType::Int8 &&
          product(extents_of(nest.reduce_axes)).bounds().high <= kDeepest;
 }
 
@@ -67,14 +67,14 @@ std::optional<WinogradPlan> as_convolution(const Kernel& kernel, const Target& t
   if (!contraction) return std::nullopt;
   const bool is_whole = suits_whole_points(kernel.stages[0].nests[0], *contraction, target);
   if (is_whole) {
-    contraction->lhs = view_of(contraction->lhs);
-    contraction->rhs = view_of(contraction->rhs);
-  } else if (contraction->lhs.type() != DType::Float32) {
+    contraction->lhs = {contraction->lhs.view};
+    contraction->rhs = {contraction->rhs.view};
+  } else if (contraction->lhs.type != DType::Float32) {
     return std::nullopt;
   }
-  const Expr& left = contraction->lhs;
-  if (quantized_view_of(left) || quantized_view_of(contraction->rhs) ||
-      (is_whole && !kernel.is_constant(viewed_load(contraction->rhs).source())) ||
+  const Expr& left = contraction->lhs.view;
+  if (!contraction->lhs.is_plain() || !contraction->rhs.is_plain() ||
+      (is_whole && !kernel.is_constant(contraction->rhs.load().source())) ||
       !contraction->column.extent().is_constant() ||
       !std::isfinite(fill_of(left).as_real().value_or(0))) {
     return std::nullopt;
@@ -254,7 +254,7 @@ std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& ta
                                           : std::nullopt;
   // Filters that are not constant are transformed in every run.
   constexpr double kCyclesPerTransformedWeight = 3;
-  const bool is_packed = kernel.is_constant(load_of(direct.rhs).source());
+  const bool is_packed = kernel.is_constant(direct.rhs.load().source());
   const auto packing_cycles = [&] {
     const int64_t weights =
         plan.points() * plan.steps() * estimate_size(plan.contraction.column.extent());

@@ -15,13 +15,10 @@ constexpr int kQuad = 4;
 
 }  // namespace
 
-bool is_half(const Expr& factor) {
-  const Expr view = view_of(factor);
-  return view.type() == DType::Float16 && cast(DType::Float32, view) == factor;
-}
+bool is_half(const Operand& operand) { return operand.view.type() == DType::Float16; }
 
-int64_t stride_of(const Expr& factor, const Expr& one) {
-  const auto stride = stride_along(load_of(factor).operand(0), one);
+int64_t stride_of(const Operand& operand, const Expr& one) {
+  const auto stride = stride_along(operand.load().operand(0), one);
   return !stride || stride == Expr(0) ? kLargestSize : estimate_size(abs(*stride));
 }
 
@@ -83,9 +80,10 @@ void BlockTile::copy_slice(const Side& side, const Expr& first_step) {
   const bool runs_along_depth =
       side.axes.empty() ||
       stride_of(side.factor, nest_.reduce_axes.back()) < stride_of(side.factor, side.axes.back());
-  const bool has_bits = shape_.on_tensor_cores && is_half(side.factor);
   const Expr element =
-      has_bits ? cast(DType::UInt32, bitcast(DType::UInt16, view_of(side.factor))) : side.factor;
+      shape_.on_tensor_cores
+          ? cast(DType::UInt32, bitcast(DType::UInt16, cast(DType::Float16, side.factor.value())))
+          : side.factor.value();
   const int held = b_.add_buffer("held", element.type(), steps_in_a_word(), Space::Stack);
   Exprs extents{words(), side.size};
   if (runs_along_depth) std::swap(extents[0], extents[1]);
@@ -102,11 +100,7 @@ void BlockTile::copy_slice(const Side& side, const Expr& first_step) {
       });
     }
     Expr word = b_.load(held, 0);
-    if (has_bits) {
-      word = word | binary(Kind::ShiftLeft, b_.load(held, 1), 16);
-    } else if (shape_.on_tensor_cores) {
-      word = apply(Instruction::NarrowPair, DType::UInt32, {word, b_.load(held, 1)});
-    }
+    if (shape_.on_tensor_cores) word = word | binary(Kind::ShiftLeft, b_.load(held, 1), 16);
     b_.store(side.buffer, slot(side, point[1], point[0]), word);
   });
 }

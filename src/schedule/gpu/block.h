@@ -21,10 +21,10 @@ struct BlockShape {
 };
 
 /// The stride of a factor's load along an axis, or a great one if it has none.
-int64_t stride_of(const Expr& factor, const Expr& one);
+int64_t stride_of(const Operand& operand, const Expr& one);
 
 /// Whether it is a float16 that has only been widened.
-bool is_half(const Expr& factor);
+bool is_half(const Operand& operand);
 
 /// At each step, the group copies a slice of both factors to shared memory, from which each thread
 /// adds to a tile in its registers.
@@ -39,7 +39,7 @@ class BlockTile {
  private:
   /// The rows or the columns.
   struct Side {
-    Expr factor;
+    Operand factor;
     Exprs axes;
     int64_t size;
     int buffer = -1;

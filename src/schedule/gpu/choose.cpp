@@ -20,7 +20,7 @@ std::string apply_template(ScheduleBuilder& builder) {
   }
   const Nest& nest = stage.nests[0];
   const auto contraction = as_contraction(kernel, stage);
-  if (contraction && nest.term.is(Kind::Mul))
+  if (contraction && contraction->multiplication == Multiplication::Arithmetic)
     return schedule_contraction(builder, nest, *contraction);
   if (nest.reduce_axes.empty()) return schedule_elements(builder, nest);
   constexpr int64_t kShortestPart = 128;

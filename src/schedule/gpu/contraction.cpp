@@ -46,7 +46,7 @@ class ContractionTemplate {
   }
 
   bool suits_tensor_cores() const {
-    return builder_.target.has(Instruction::NarrowPair) && type_ == DType::Float32 &&
+    return builder_.target.device->has_tensor_cores && type_ == DType::Float32 &&
            (builder_.numerics.float16 || (is_half(axes_.lhs) && is_half(axes_.rhs)));
   }
 
@@ -103,18 +103,18 @@ class ContractionTemplate {
 
   /// With the columns last, as the threads read them.
   void pack_weights() {
-    const Expr view = view_of(axes_.rhs);
-    const bool narrows = block_.on_tensor_cores && view == axes_.rhs;
+    const Expr view = axes_.rhs.view;
+    const bool narrows = block_.on_tensor_cores && axes_.rhs.is_plain();
     const Exprs order = concat(concat(axes_.batch, nest_.reduce_axes), {axes_.column});
     const Formula packed{filter(order, [&](const Expr& one) { return depends_on(view, one); }),
                          narrows ? cast(DType::Float16, view) : view};
-    if (!builder_.is_constant(load_of(view).source()) || !packed.symbols().empty() ||
-        (stride_of(view, axes_.column) == 1 && !narrows))
+    if (!builder_.is_constant(axes_.rhs.load().source()) || !packed.symbols().empty() ||
+        (stride_of(axes_.rhs, axes_.column) == 1 && !narrows))
       return;
     const Expr element =
         b_.load(builder_.pack(packed), flatten(packed.axes, extents_of(packed.axes)));
-    axes_.rhs = substitute(axes_.rhs, {{view, cast(view.type(), element)}});
-    nest_.term = axes_.lhs * axes_.rhs;
+    axes_.rhs.view = element;
+    nest_.term = axes_.expr();
   }
 
   ScheduleBuilder& builder_;

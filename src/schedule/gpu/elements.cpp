@@ -12,11 +12,10 @@ std::optional<Nest> split_reduction(ScheduleBuilder& builder, const Nest& nest, 
   const Exprs extents = extents_of(nest.reduce_axes);
   const Expr depth = product(extents);
   // A product must stay one, for its parts to be tiled. Only a plain factor can be padded.
-  const bool is_product = nest.term.is(Kind::Mul) && nest.reducer == Reducer::Sum;
-  const bool has_codes =
-      is_product && std::ranges::any_of(nest.term.operands(), [](const Expr& factor) {
-        return view_of(factor) != factor;
-      });
+  const Expr scalar = expand(nest.term);
+  const bool is_product = scalar.is(Kind::Mul) && nest.reducer == Reducer::Sum;
+  const auto operands = contraction_term(nest.term);
+  const bool has_codes = operands && !(operands->lhs.is_plain() && operands->rhs.is_plain());
   Integers choices{1};
   int64_t preferred = 1;
   for (int64_t more = 2; more <= kMostParts && estimate_size(depth) / more >= shortest; more *= 2) {
@@ -38,7 +37,7 @@ std::optional<Nest> split_reduction(ScheduleBuilder& builder, const Nest& nest, 
                    identity(nest.reducer, x.type()));
   };
   const Expr term =
-      is_product ? within(nest.term.operand(0)) * within(nest.term.operand(1)) : within(nest.term);
+      is_product ? within(scalar.operand(0)) * within(scalar.operand(1)) : within(nest.term);
   const Exprs axes = concat({part}, nest.axes);
   // The tiles that have been decided are for the other kernel.
   Parameters tiles = builder.decider.values();

@@ -58,12 +58,11 @@ extern "C" void mock_launch(void* function, unsigned groups, unsigned threads, c
   }
 }
 
-static unsigned tenon_narrow_pair(float low, float high) {
-  const _Float16 pair[] = {static_cast<_Float16>(low), static_cast<_Float16>(high)};
-  unsigned word;
-  memcpy(&word, pair, sizeof word);
-  return word;
+static unsigned short tenon_to_float16(float x) {
+  return __builtin_bit_cast(unsigned short, static_cast<_Float16>(x));
 }
+
+static float tenon_to_float32(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 
 /// mma.m16n8k16, with the fragments of the PTX manual.
 static void tenon_multiply(float& c0, float& c1, float& c2, float& c3, unsigned a0, unsigned a1,

@@ -153,7 +153,7 @@ bool walks_a_tensor(const Builder& b, const Node& node) {
 
 }  // namespace
 
-Graph batch_turns(const Graph& graph) {
+Graph hoist_matmuls(const Graph& graph) {
   return Rewriter::run(graph, [](Rewriter& rewriter, const Node& old) -> std::optional<Values> {
     if (old.as<Loop>() == nullptr) return {};
     Builder& b = rewriter.builder();
