@@ -51,8 +51,8 @@ offload::Backend find_backend(const std::string& name) {
 }
 
 bool has_precision(const Target& variant, DType type) {
-  return variant.has(type == DType::Float16 ? Instruction::NarrowPair
-                                            : Instruction::DotBfloatPairs);
+  return type == DType::Float16 ? variant.device.value_or(Device()).has_tensor_cores
+                                : variant.has(Instruction::DotBfloatPairs);
 }
 
 /// A target that lacks the precision keeps float32, but only if the caller can be warned.

@@ -67,7 +67,7 @@ ModulePass then_inline(const GraphPass& pass) {
 }
 
 bool has_tensor_cores(const Context& context) {
-  return context.settings.target().has(Instruction::NarrowPair);
+  return context.settings.target().device.value_or(Device()).has_tensor_cores;
 }
 
 IntegerHabits habits_of(const Variants& variants) {
@@ -79,7 +79,7 @@ IntegerHabits habits_of(const Variants& variants) {
 }
 
 Graph finish_import(Graph graph, Context& context) {
-  return settle_half_factors(std::move(graph), has_tensor_cores(context));
+  return round_float16_operands(std::move(graph), has_tensor_cores(context));
 }
 
 void expand(Module& module, Context& context) {
@@ -132,7 +132,7 @@ std::vector<Pass> graph_passes() {
 
 std::vector<Pass> formula_passes() {
   return {
-      {"batch-turns", Optional, each_graph(batch_turns)},
+      {"hoist-matmuls", Optional, each_graph(hoist_matmuls)},
       {"expand", Required, expand},
       // Inlining comes before folding, so that a weight's transposes are never computed.
       {"inline", Optional, each_graph(inline_formulas)},
@@ -143,7 +143,7 @@ std::vector<Pass> formula_passes() {
       {"weights", Required, each_graph(round_weights), has_weight_format},
       {"append", Optional, add_entries_for_sessions, has_sessions},
       {"layout", Optional, each_graph(assign_layouts)},
-      {"keep-halves", Optional, each_graph(keep_halves), has_tensor_cores},
+      {"float16-operands", Optional, each_graph(store_float16_operands), has_tensor_cores},
   };
 }
 

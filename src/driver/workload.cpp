@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "expr/contraction.h"
+#include "expr/narrow.h"
 #include "expr/walk.h"
 #include "loader/checksums.h"
 #include "support/error.h"
@@ -31,7 +33,7 @@ constexpr auto kKinds = [] {
       {FloorDiv, "floor_div"}, {FloorMod, "floor_mod"}, {Min, "min"}, {Max, "max"}, {Pow, "pow"},
       {And, "and"}, {Or, "or"}, {Xor, "xor"}, {ShiftLeft, "shl"}, {ShiftRight, "shr"},
       {Equal, "equal"}, {Less, "less"}, {LessEqual, "less_equal"}, {MulAdd, "mul_add"},
-      {Select, "select"}, {Guarded, "guarded"},
+      {Select, "select"}, {Guarded, "guarded"}, {Contract, "contract"},
   });
 }();
 // clang-format on
@@ -80,7 +82,7 @@ class Describer {
     }
     if (const auto& primitive = kernel.primitive) {
       add(word_for(primitive->algorithm, kAlgorithms), primitive->operands);
-      if (primitive->combine.defined()) add("combine", {primitive->combine});
+      add("combine", {primitive->combine});
       for (const Shape& shape : concat(kernel.shapes, {primitive->result.shape}))
         add("shape", shape);
     }
@@ -89,8 +91,7 @@ class Describer {
                     chain->reach});
     }
     for (const Stage& stage : kernel.stages) {
-      add("stage" + flag(!stage.may_pack, "unpacked"),
-          stage.row.defined() ? Exprs{stage.row} : Exprs());
+      add("stage" + flag(!stage.may_pack, "unpacked"), {stage.row});
       for (const Nest& nest : stage.nests) add_nest(nest);
     }
     return lines_;
@@ -119,6 +120,7 @@ class Describer {
   }
 
   uint64_t digest(const Expr& root) {
+    if (!root.defined()) return 0;
     for (const Expr& expr : subexpressions({root})) {
       if (!digests_.contains(expr)) digests_.emplace(expr, digest_node(expr));
     }
@@ -129,10 +131,20 @@ class Describer {
     std::string line = text("{} {}", word_for(expr.kind(), kKinds), expr.type());
     if (expr.is(Kind::Variable)) {
       // Variables are numbered in the order that they first appear.
-      const uint64_t extent = expr.extent().defined() ? digest(expr.extent()) : 0;
+      const uint64_t extent = digest(expr.extent());
       line += text(" {} {} {} {}", variables_++, extent, expr.bounds().low, expr.bounds().high);
     } else if (expr.is_constant() || expr.is(Kind::Load)) {
       line += text(" {}", expr.node()->payload);
+    } else if (expr.is(Kind::Cast)) {
+      const auto [saturate, rounding] = narrowing_of(expr);
+      line += flag(saturate, "saturate") + flag(rounding == PowerRounding::Up, "up") +
+              flag(rounding == PowerRounding::Down, "down");
+    } else if (const auto term = contraction_term(expr)) {
+      line += flag(term->multiplication == Multiplication::DifferingBits, "differing_bits");
+      for (const Operand& side : {term->lhs, term->rhs})
+        line += text(" {} {} {} {}", side.type, digest(side.view), digest(side.zero),
+                     digest(side.scale));
+      return {checksum(line)};
     }
     uint64_t terms = 0;
     for (const Expr& operand : expr.operands()) {

@@ -21,7 +21,7 @@ Graph separate_outputs(Graph graph) {
     copies.push_back({Formula{axes, load(type.dtype, source.id, axes)},
                       {source},
                       {output.value},
-                      text("output {}", quote(output.name))});
+                      Origin::named("output", output.name)});
   }
   graph.nodes.insert(graph.nodes.end(), copies.begin(), copies.end());
   return graph;

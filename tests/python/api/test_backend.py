@@ -30,6 +30,14 @@ def test_importing_tenon_does_not_import_onnx():
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
+def test_a_refusal_is_understood_whatever_the_names(compilations):
+    name = "it's shapes= \\ constants="
+    net = Net()
+    model = net.model(net.Unsqueeze(net.input("x", [5]), net.input(name, [1], np.int64)))
+    assert backend.run_model(model, [noise(5), ints(1)])[0].shape == (5, 1)
+    assert compilations == [[name]]
+
+
 def test_a_model_is_compiled_once_for_all_sizes(compilations):
     prepared = backend.prepare(dense_model())
     assert compilations == [[]]

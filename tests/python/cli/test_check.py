@@ -77,6 +77,18 @@ def test_a_difference_that_a_pass_makes_is_traced_to_it(command):
     assert "agree with --disable-pass fold-batch-norms" in printed
 
 
+def test_the_first_node_is_named_in_any_front_end(command):
+    lines = [
+        "tenon 1",
+        "export def main(x: float32[1000]) {",
+        "let y = abs(x);",
+        "let z = tanh(y);",
+    ]
+    Path("m.tenon").write_text("\n".join([*lines, "-z }"]))
+    printed = command("check m.tenon --tolerance 0", status=1).out
+    assert "first node that differs is line 4" in printed
+
+
 def test_an_artefact_cannot_be_checked(command):
     onnx.save(dense_model(), "m.onnx")
     command("compile m.onnx -o m.so")

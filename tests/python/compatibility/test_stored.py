@@ -1,7 +1,6 @@
 """What users have stored must open in every later Tenon. Never rewrite a file in `stored`: a new
 format gets a new file, named for its version."""
 
-import logging
 import pickle
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from support.models import noise
 from support.oracle import assert_same
 
 import tenon
+from tenon._tuning.log import Log
 
 STORED = Path(__file__).parent / "stored"
 MODULE = STORED / "module-1.tenon"
@@ -44,10 +44,15 @@ def test_a_module_and_its_weights():
     assert_is_the_stored_model(tenon.compile(MODULE))
 
 
-def test_a_tuning_log(caplog):
-    options = {"target": "x86-64-v2", "tuning": STORED / "tuning-1.log"}
-    with caplog.at_level(logging.INFO, "tenon"):
-        (product,) = (x for x in tenon.kernels(MODULE, **options) if x.template == "contraction")
-    assert "and 1 of those are tuned" in caplog.text
-    assert (product.parameters["rows"], product.parameters["unroll"]) == (6, 2)
-    assert_is_the_stored_model(tenon.compile(MODULE, **options))
+def test_a_tuning_log():
+    """Its keys are those of Tenon 0.1, so it opens whole and every kernel takes its defaults."""
+    path, target = STORED / "tuning-1.log", "x86-64-v2"
+    log = Log(path)
+    assert (len(log.trials), len(log.choices)) == (4, 8)
+    assert log.choices["efa12713cec01dbe", target].parameters["rows"] == 6
+    with pytest.warns(UserWarning, match=r"0 of \d+ kernels matched.*tune again") as notes:
+        kernels = tenon.kernels(MODULE, target=target, tuning=path)
+        model = tenon.compile(MODULE, target=target, tuning=path)
+    assert len(notes) == 2
+    assert kernels == tenon.kernels(MODULE, target=target)
+    assert_is_the_stored_model(model)
