@@ -1,5 +1,6 @@
 #pragma once
 
+#include "graph/origin.h"
 #include "schedule/schedule.h"
 
 namespace tenon {

@@ -109,8 +109,9 @@ class WinogradTemplate {
       return sum;
     };
     const Exprs values = map(iota(0, plan_.pack()), [&](int64_t i) {
-      const Expr weight = substitute(
-          plan_.contraction.rhs, {{column_, column}, {plan_.channel, axes[6] * plan_.pack() + i}});
+      const Expr weight =
+          substitute(plan_.contraction.rhs.view,
+                     {{column_, column}, {plan_.channel, axes[6] * plan_.pack() + i}});
       return along(y_, axes[1], axes[4], along(x_, axes[2], axes[5], cast(factor_type_, weight)));
     });
     const Expr word = plan_.is_whole ? join_bits(values, info(factor_type_).bits) : values[0];

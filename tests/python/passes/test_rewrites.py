@@ -176,8 +176,8 @@ def work_for_every_pass(net, x):
 
 # These have nothing to do for a float model with no state and no loop. Other tests cover them.
 NARROW_PASSES = {
-    "keep-halves",
-    "batch-turns",
+    "float16-operands",
+    "hoist-matmuls",
     "binary",
     "quantized",
     "requantize",
