@@ -38,7 +38,8 @@ include(cmake/runtime.cmake)
 
 # What the loader needs. It holds no LLVM.
 file(GLOB base_sources CONFIGURE_DEPENDS src/support/*.cpp src/loader/*.cpp)
-add_library(tenon_base STATIC ${base_sources} runtime/cpu_count.cpp runtime/cpu_features.cpp runtime/thread_pool.cpp)
+add_library(tenon_base STATIC ${base_sources} ${os_sources} runtime/cpu_features.cpp runtime/session/session.cpp
+  runtime/tensor.cpp runtime/thread_pool.cpp)
 target_link_libraries(tenon_base PRIVATE nlohmann_json::nlohmann_json)
 target_include_directories(tenon_base PUBLIC src include .)
 target_include_directories(tenon_base SYSTEM PUBLIC third_party/dlpack/include)

@@ -1,21 +1,24 @@
-# Builds, for each architecture, the files that Tenon embeds: the runtime as one object, its parts for oneDNN
-# and for each GPU API as others, stubs of libc and libm, and the runner.
+# Builds, for each architecture, the files that Tenon embeds: the runtime as one object, its parts for sessions,
+# oneDNN and each GPU API as others, stubs of libc and libm, and the runner.
 # Copies the headers whose text goes into a model's own. Sets TENON_EMBEDDED_FOLDER and TENON_EMBEDDED_FILES.
 
 set(TENON_EMBEDDED_FOLDER ${PROJECT_BINARY_DIR}/embedded)
 set(TENON_EMBEDDED_FILES "")
+set(os_sources ${PROJECT_SOURCE_DIR}/runtime/linux/os.cpp ${PROJECT_SOURCE_DIR}/runtime/linux/cpu_quota.cpp)
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
-file(GLOB dnnl_sources CONFIGURE_DEPENDS runtime/dnnl/*.cpp)
+list(APPEND runtime_sources ${os_sources})
+file(GLOB session_sources CONFIGURE_DEPENDS runtime/session/*.cpp)
+file(GLOB dnnl_sources CONFIGURE_DEPENDS runtime/dnnl/*.cpp runtime/linux/libraries.cpp)
 foreach(api vulkan opencl cuda)
-  file(GLOB ${api}_sources CONFIGURE_DEPENDS runtime/device/*.cpp runtime/device/${api}/*.cpp)
+  file(GLOB ${api}_sources CONFIGURE_DEPENDS runtime/device/*.cpp runtime/device/${api}/*.cpp runtime/linux/libraries.cpp)
 endforeach()
 find_path(TENON_VULKAN_HEADERS vulkan/vulkan_core.h REQUIRED)
-set(runner_sources ${PROJECT_SOURCE_DIR}/runtime/runner/main.cpp ${PROJECT_SOURCE_DIR}/runtime/cpu_count.cpp)
+set(runner_sources ${PROJECT_SOURCE_DIR}/runtime/runner/main.cpp ${PROJECT_SOURCE_DIR}/runtime/linux/libraries.cpp ${os_sources})
 file(GLOB_RECURSE runtime_headers CONFIGURE_DEPENDS runtime/*.h include/tenon/*.h)
 
 # Gives the runtime's sources their compile commands for this machine, which the linter needs.
 add_library(tenon_runtime_sources OBJECT EXCLUDE_FROM_ALL ${runtime_sources} ${dnnl_sources} ${vulkan_sources} ${opencl_sources}
-  ${cuda_sources} runtime/runner/main.cpp)
+  ${cuda_sources} ${session_sources} runtime/runner/main.cpp)
 target_include_directories(tenon_runtime_sources PRIVATE include .)
 target_include_directories(tenon_runtime_sources SYSTEM PRIVATE third_party/dlpack/include)
 
@@ -48,7 +51,7 @@ foreach(architecture x86_64 aarch64)
     -ffunction-sections -fno-strict-aliasing -I. -Iinclude -Ithird_party/dlpack/include
     -idirafter ${TENON_VULKAN_HEADERS})
 
-  foreach(part runtime dnnl vulkan opencl cuda)
+  foreach(part runtime session dnnl vulkan opencl cuda)
     add_custom_command(OUTPUT ${folder}/${part}.o
       COMMAND ${compile} -r ${${part}_sources} -o ${folder}/${part}.o
       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}

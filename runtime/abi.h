@@ -5,6 +5,7 @@
 #include <dlpack/dlpack.h>
 
 #include "runtime/bytecode.h"
+#include "runtime/session/session.h"
 #include "tenon/offload.h"
 #include "tenon/runtime.h"
 
@@ -44,7 +45,7 @@ enum Transfer : uint8_t { Calling = RegionFailed + 1, TailCalling, Returning };
 /// An entry, or a function that the program calls.
 struct Routine {
   int64_t register_count;
-  int64_t block_count;
+  int64_t buffer_count;
   /// Of an entry.
   int64_t input_count;
   int64_t output_count;
@@ -103,6 +104,20 @@ struct DeviceProgram {
   int64_t weight_bytes;
 };
 
+/// An entry that has state, as the C API's sessions see it.
+struct SessionEntry {
+  SessionPlan plan;
+  /// The numbers of the entry's routine and, if the plan has caches, of its appending variant's.
+  int64_t plain;
+  int64_t appending;
+  /// How many inputs and outputs are not state.
+  int64_t given_inputs;
+  int64_t shown_outputs;
+};
+
+/// Returns why no context can be created, or null.
+using SetupCheck = const char* (*)();
+
 /// The generated host program.
 struct Program {
   /// Runs a frame until it ends or transfers. It calls the functions below.
@@ -114,10 +129,10 @@ struct Program {
   /// The functions' numbers stay below this, if any is a region's.
   int64_t region_count;
   /// Each says why no context can be created, or returns null. A null ends the list.
-  const char* (*const* checks)();
+  const SetupCheck* checks;
   /// What the CPU must have, with a space after each, and the program for one that does not.
   const char* features;
-  const Program* lesser;
+  const Program* fallback;
   /// Null unless it runs on a GPU.
   const DeviceProgram* device;
 };
@@ -138,6 +153,16 @@ TenonPool* tenon_pool(TenonContext* context);
 void tenon_destroy(TenonContext* context);
 /// Those of the last run.
 const tenon::runtime::Event* tenon_events(const TenonContext* context, int64_t* count);
+// These four are in `session.o`, which only a model with state links.
+int tenon_create_session(TenonContext* context, const DLTensor* state, TenonSession** session,
+                         const tenon::runtime::SessionEntry* entry);
+int tenon_run_session(TenonContext* context, TenonSession* session, const DLTensor* inputs,
+                      DLTensor* outputs);
+int tenon_read_session(TenonContext* context, const TenonSession* session, DLTensor* state);
+void tenon_destroy_session(TenonSession* session);
+
+/// One of `Program::checks`. The seal lies `bytes` after the start of the weights.
+const char* tenon_check_seal(const char* weights, int64_t bytes);
 
 // For the host program. On failure, those that return a pointer return null, and have set the
 // context's status and message. `label` names the tensor, and `type` is its DLPack code and bits.
@@ -154,24 +179,24 @@ void* tenon_output(TenonContext* context, DLTensor* outputs, int64_t position, c
                    int64_t code, int64_t bits, int64_t rank, const int64_t* shape);
 /// Counts a call or a loop's turn, and now and then asks whether to stop.
 void* tenon_step(TenonContext* context);
-/// Makes room in one of the frame's blocks, which keeps its first `kept` bytes, and gives its
+/// Makes room in one of the frame's buffers, which keeps its first `kept` bytes, and gives its
 /// start.
-void* tenon_reserve(TenonContext* context, int64_t block, int64_t bytes, int64_t kept);
+void* tenon_reserve(TenonContext* context, int64_t buffer, int64_t bytes, int64_t kept);
 void tenon_swap(TenonContext* context, int64_t first, int64_t second);
-/// Makes a block hold what another does. Data with no owner lasts for the whole run.
-void tenon_share(TenonContext* context, int64_t block, void* data, void* owner);
+/// Makes a buffer hold what another does. Data with no owner lasts for the whole run.
+void tenon_share(TenonContext* context, int64_t buffer, void* data, void* owner);
 
-// A bundle is some sizes, and then the data and the owner of some values. It lies in the list on
+// A payload is some sizes, and then the data and the owner of some values. It lies in the list on
 // its way to or from a routine, and in an object, whose first size is its tag.
 
-/// Makes an object of the bundle in the list.
-void* tenon_construct(TenonContext* context, int64_t block, int64_t sizes, int64_t values);
-/// Keeps the values of the bundle in the list alive for the routine that runs next.
+/// Makes an object of the payload in the list.
+void* tenon_construct(TenonContext* context, int64_t buffer, int64_t sizes, int64_t values);
+/// Keeps the values of the payload in the list alive for the routine that runs next.
 void tenon_pass(TenonContext* context, int64_t callee, int64_t sizes, int64_t values);
-/// Puts the value that was passed at `word` of the list in a block.
-void tenon_take(TenonContext* context, int64_t block, int64_t word);
+/// Puts the value that was passed at `word` of the list in a buffer.
+void tenon_take(TenonContext* context, int64_t buffer, int64_t word);
 /// Shares the value at `word` of an object.
-void tenon_field(TenonContext* context, int64_t block, const int64_t* object, int64_t word);
+void tenon_field(TenonContext* context, int64_t buffer, const int64_t* object, int64_t word);
 /// Makes room for each thread's scratch memory.
 void* tenon_reserve_scratch(TenonContext* context, int64_t bytes);
 /// Fails only if the run is stopped, and then leaves some tasks undone.
@@ -199,7 +224,7 @@ int64_t tenon_threads(const TenonContext* context);
 int64_t tenon_requested_threads(const TenonContext* context);
 void tenon_copy(void* target, const void* source, int64_t bytes);
 
-// Only for a program on a GPU. Its blocks, and so its tensors, are in the device's memory. These
+// Only for a program on a GPU. Its buffers, and so its tensors, are in the device's memory. These
 // only queue their work, but for fetching. A failure is reported by the next fetch, or at the run's
 // end.
 
@@ -209,9 +234,9 @@ void* tenon_device_weights();
 void tenon_device_upload(void* target, const void* source, int64_t bytes);
 void tenon_device_download(void* target, const void* source, int64_t bytes);
 void tenon_device_copy(void* target, const void* source, int64_t bytes);
-/// Makes a block ready for an output: with its own memory, unless the output lies on the device.
+/// Makes a buffer ready for an output: with its own memory, unless the output lies on the device.
 void* tenon_device_output(TenonContext* context, const DLTensor* outputs, int64_t position,
-                          int64_t block, int64_t bytes);
+                          int64_t buffer, int64_t bytes);
 void tenon_device_wait();
 /// Gives a copy, which lasts until the next.
 const void* tenon_device_fetch(TenonContext* context, const void* source, int64_t bytes);

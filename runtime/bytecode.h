@@ -32,13 +32,13 @@ enum class Opcode : uint8_t {
   Return,  ///< To the runtime. Operand: a `Status`, or a `Transfer`.
 };
 
-// The first registers of every frame. Two for each of its blocks follow: its data and its owner.
+// The first registers of every frame. Two for each of its buffers follow: its data and its owner.
 constexpr int kContextRegister = 0;
 constexpr int kInputsRegister = 1;
 constexpr int kOutputsRegister = 2;
 /// The number of the place at which the frame goes on. Routine `i` starts at number `i`.
 constexpr int kResumeRegister = 3;
-constexpr int kFirstBlockRegister = 6;
+constexpr int kFirstBufferRegister = 6;
 
 constexpr int kMostCallArguments = 8;
 
@@ -53,6 +53,10 @@ struct InstructionHead {
 };
 
 constexpr int kHeadWords = sizeof(InstructionHead) / sizeof(int32_t);
+
+/// In the VM, the callee of a `Call` is a generated thunk. It passes the words on as the true
+/// function's parameter types, since WebAssembly traps on a call through any other signature.
+using Thunk = int64_t (*)(const int64_t* arguments);
 
 /// What the VM runs. An artefact holds the VM that its bytecode was made for.
 struct Bytecode {

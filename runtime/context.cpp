@@ -1,6 +1,5 @@
 #include "runtime/context.h"
 
-#include "runtime/cpu_count.h"
 #include "runtime/cpu_features.h"
 #include "runtime/libc.h"
 #include "runtime/thread_pool.h"
@@ -33,22 +32,22 @@ bool make_room(TenonContext* context) {
     context->entries[entry] = new_frame(context, entry);
     if (context->entries[entry] == nullptr) return false;
   }
-  context->copies = allocate_zeroed<Block>(inputs);
+  context->copies = allocate_zeroed<HeapBuffer>(inputs);
   if (context->copies != nullptr) context->copy_count = inputs;
   return context->copies != nullptr;
 }
 
-/// Visits each block that is kept from run to run.
+/// Visits each buffer that is kept from run to run.
 template <typename Visit>
-void for_each_block(TenonContext& context, const Visit& visit) {
+void for_each_buffer(TenonContext& context, const Visit& visit) {
   for (int64_t i = 0; i < context.copy_count; ++i) visit(context.copies[i]);
   visit(context.scratch);
   visit(context.events);
   visit(context.workspace);
   for (int64_t i = 0; context.entries != nullptr && i < context.program->entry_count; ++i) {
     Frame* frame = context.entries[i];
-    for (int64_t j = 0; frame != nullptr && j < frame->routine->block_count; ++j)
-      visit(frame->blocks()[j]);
+    for (int64_t j = 0; frame != nullptr && j < frame->routine->buffer_count; ++j)
+      visit(frame->buffers()[j]);
   }
 }
 
@@ -80,18 +79,18 @@ void TenonContext::begin_run() {
   constexpr int64_t kRunsBetweenShrinking = 256;
   work_done = 0;
   entropy = 0;
-  caller = pthread_self();
+  caller = os::current_thread();
   run_number = __atomic_fetch_add(run_count, 1, __ATOMIC_RELAXED);
   if (run_number - last_shrink < kRunsBetweenShrinking) return;
   last_shrink = run_number;
   const int64_t before = heap.held;
-  for_each_block(*this, [&](Block& block) { heap.shed_unused(block); });
+  for_each_buffer(*this, [&](HeapBuffer& buffer) { heap.shed_unused(buffer); });
   heap.return_pages(heap.peak - (before - heap.held));
 }
 
 void TenonContext::release_memory() {
   event_count = 0;
-  for_each_block(*this, [&](Block& block) { heap.assign(block); });
+  for_each_buffer(*this, [&](HeapBuffer& buffer) { heap.assign(buffer); });
   heap.drain();
   heap.return_pages(0);
 }
@@ -100,7 +99,7 @@ int tenon_create(const TenonOptions* options, TenonContext** context, const Prog
   if (context == nullptr) return refuse_creation(BadSetup, "there is nowhere to put the context");
   *context = nullptr;
   while (const char* missing = first_missing_feature(program->features)) {
-    program = program->lesser;
+    program = program->fallback;
     if (program != nullptr) continue;
     return refuse_creation(
         BadSetup, "the model was compiled for a CPU feature that this one lacks: ", missing);
@@ -120,7 +119,7 @@ int tenon_create(const TenonOptions* options, TenonContext** context, const Prog
   auto* made = allocate_zeroed<TenonContext>();
   if (made == nullptr) return refuse_creation(OutOfMemory, kNoRoomForContext);
   // More threads than CPUs would spin in each other's way, and cut the work into worse tiles.
-  const int cpus = chosen.threads == 1 ? 1 : usable_cpu_count();
+  const int cpus = chosen.threads == 1 ? 1 : os::usable_cpu_count();
   const int requested = chosen.threads > 0 ? chosen.threads : cpus;
   made->requested_threads = requested < kMostThreads ? requested : kMostThreads;
   made->threads = made->requested_threads < cpus ? made->requested_threads : cpus;
@@ -179,11 +178,10 @@ int64_t tenon_run_number(const TenonContext* context) { return context->run_numb
 
 uint64_t tenon_entropy(TenonContext* context) {
   // Each run asks the system, so there is no state for a fork to copy.
-  constexpr unsigned kWithoutBlocking = 1;
   uint64_t& key = context->entropy;
-  if (key == 0 && getrandom(&key, sizeof key, kWithoutBlocking) != sizeof key) {
+  if (key == 0 && !os::draw_entropy(key)) {
     // Early in a boot, or in a sandbox that forbids the call.
-    key = now() ^ (static_cast<uint64_t>(getpid()) << 40) ^ reinterpret_cast<uintptr_t>(context);
+    key = os::now() ^ (static_cast<uint64_t>(os::process_id()) << 40) ^ reinterpret_cast<uintptr_t>(context);
   }
   return key;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/frames.h"
+#include "runtime/os.h"
 
 namespace tenon::runtime {
 
@@ -8,9 +9,17 @@ namespace tenon::runtime {
 /// scalar code.
 constexpr int64_t kWorkBetweenAsking = int64_t{1} << 25;
 
+/// Checks an input's type, rank, device, shape and address. If it is bad, this fails the run.
+bool check_input(TenonContext* context, const DLTensor& input, const char* label, int64_t code,
+                 int64_t bits, int64_t rank);
+
 }  // namespace tenon::runtime
 
 struct TenonContext {
+  void clear_failure() {
+    status = tenon::runtime::Success;
+    message[0] = '\0';
+  }
   /// Adds to the message, and returns null for the caller to pass on.
   decltype(nullptr) fail(tenon::runtime::Status cause, const char* words);
   /// The same for an allocation that failed. Negative bytes are too many to count.
@@ -36,7 +45,7 @@ struct TenonContext {
   int requested_threads;
   int (*should_stop)(TenonContext* context);
   /// The thread that called the model, which alone may ask `should_stop`.
-  uintptr_t caller;
+  tenon::runtime::os::Thread caller;
   /// Since `should_stop` was last asked, in this run.
   int64_t work_done;
 
@@ -54,29 +63,29 @@ struct TenonContext {
   const tenon::runtime::Routine* entry;
   const DLTensor* inputs;
   tenon::runtime::Heap heap;
-  /// A frame for each entry, whose blocks are kept from run to run.
+  /// A frame for each entry, whose buffers are kept from run to run.
   tenon::runtime::Frame** entries;
   /// The one that is running.
   tenon::runtime::Frame* frame;
   int64_t* list;
   /// What `tenon_pass` was last given.
   int64_t callee;
-  tenon::runtime::Block* passed;
+  tenon::runtime::HeapBuffer* passed;
   int64_t passed_count;
 
-  tenon::runtime::Block scratch;
+  tenon::runtime::HeapBuffer scratch;
   int64_t scratch_stride;
   /// Whether the next launch uses it.
   bool has_fresh_scratch;
   /// For each input, room for a row-major copy.
-  tenon::runtime::Block* copies;
+  tenon::runtime::HeapBuffer* copies;
   int64_t copy_count;
-  tenon::runtime::Block events;
+  tenon::runtime::HeapBuffer events;
   int64_t event_count;
 
   /// By the number of a region's function.
   TenonCall* calls;
-  tenon::runtime::Block workspace;
+  tenon::runtime::HeapBuffer workspace;
 
   int status;
   char message[1024];

@@ -66,25 +66,21 @@ bool is_present(const Feature& feature) {
          (saved_state() & feature.state) == feature.state;
 }
 
-#else
+#elif defined(__aarch64__)
 
 struct Feature {
   const char* name;
-  /// The entry of the auxiliary vector.
-  unsigned word;
-  int bit;
+  os::ArmFeature feature;
 };
 
-constexpr unsigned kCapabilities = 16;
-constexpr unsigned kSecondCapabilities = 26;
-constexpr Feature kFeatures[] = {{"asimddp ", kCapabilities, 20},
-                                 {"i8mm ", kSecondCapabilities, 13},
-                                 {"bf16 ", kSecondCapabilities, 14}};
+constexpr Feature kFeatures[] = {{"asimddp ", os::ArmFeature::DotProduct},
+                                 {"i8mm ", os::ArmFeature::Int8Matmul},
+                                 {"bf16 ", os::ArmFeature::BFloat16}};
 
-bool is_present(const Feature& feature) {
-  return ((getauxval(feature.word) >> feature.bit) & 1) != 0;
-}
+bool is_present(const Feature& feature) { return os::has_arm_feature(feature.feature); }
 
+#else
+#error "This architecture needs a table of its features."
 #endif
 
 bool has_first(const char* features) {

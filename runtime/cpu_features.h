@@ -4,8 +4,10 @@ namespace tenon::runtime {
 
 #ifdef __x86_64__
 constexpr const char* kArchitecture = "x86_64";
-#else
+#elif defined(__aarch64__)
 constexpr const char* kArchitecture = "aarch64";
+#else
+#error "This architecture needs a name."
 #endif
 
 /// Where `features`, each followed by a space, first names one that this CPU lacks; else null.

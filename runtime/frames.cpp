@@ -14,7 +14,7 @@ int64_t bytes_of(const Routine& routine) {
   return routine.register_count * int64_t{sizeof(int64_t)};
 }
 
-Block& block_of(TenonContext* context, int64_t block) { return context->frame->blocks()[block]; }
+HeapBuffer& buffer_of(TenonContext* context, int64_t buffer) { return context->frame->buffers()[buffer]; }
 
 /// The calls of one run.
 struct Stack {
@@ -56,14 +56,14 @@ Frame* tenon::runtime::new_frame(TenonContext* context, int64_t routine) {
   auto* frame = static_cast<Frame*>(context->heap.take(bytes_of(sizes)));
   if (frame == nullptr) return nullptr;
   *frame = {context, nullptr, nullptr, routine, nullptr, &sizes};
-  memset(frame->blocks(), 0, sizes.block_count * sizeof(Block));
+  memset(frame->buffers(), 0, sizes.buffer_count * sizeof(HeapBuffer));
   return frame;
 }
 
 void tenon::runtime::free_frame(Frame* frame) {
   Heap& heap = frame->context->heap;
-  for (int64_t i = 0; i < frame->routine->block_count; ++i) {
-    if (frame->blocks()[i].owner != nullptr) heap.assign(frame->blocks()[i]);
+  for (int64_t i = 0; i < frame->routine->buffer_count; ++i) {
+    if (frame->buffers()[i].owner != nullptr) heap.assign(frame->buffers()[i]);
   }
   heap.give_back(frame, bytes_of(*frame->routine));
 }
@@ -88,7 +88,7 @@ int tenon::runtime::run_entry(TenonContext* context, int64_t entry, const DLTens
     break;
   }
   while (stack.depth > 0) stack.pop();
-  for (int64_t i = 0; i < first->routine->block_count; ++i) context->heap.trim(first->blocks()[i]);
+  for (int64_t i = 0; i < first->routine->buffer_count; ++i) context->heap.trim(first->buffers()[i]);
   context->heap.drain();
   if (context->status == OutOfMemory) context->release_memory();
   if (device != nullptr) device->end(context);
@@ -99,10 +99,10 @@ void* tenon_step(TenonContext* context) {
   return context->may_do(kWorkOfAStep) ? context : nullptr;
 }
 
-void* tenon_reserve(TenonContext* context, int64_t block, int64_t bytes, int64_t kept) {
+void* tenon_reserve(TenonContext* context, int64_t buffer, int64_t bytes, int64_t kept) {
   // What a function computes may be kept by an object, or by each level of a recursion.
-  if (context->frame->caller != nullptr) context->heap.shed(block_of(context, block), bytes);
-  void* start = context->heap.reserve_tensor(block_of(context, block), bytes, kept);
+  if (context->frame->caller != nullptr) context->heap.shed(buffer_of(context, buffer), bytes);
+  void* start = context->heap.reserve_tensor(buffer_of(context, buffer), bytes, kept);
   if (start != nullptr) return start;
   return context->fail_to_allocate(
       bytes, context->heap.device != nullptr ? "tensors on the GPU" : "intermediate tensors");
@@ -118,35 +118,35 @@ void* tenon_reserve_scratch(TenonContext* context, int64_t bytes) {
 }
 
 void tenon_swap(TenonContext* context, int64_t first, int64_t second) {
-  const Block held = block_of(context, first);
-  block_of(context, first) = block_of(context, second);
-  block_of(context, second) = held;
+  const HeapBuffer held = buffer_of(context, first);
+  buffer_of(context, first) = buffer_of(context, second);
+  buffer_of(context, second) = held;
 }
 
-void tenon_share(TenonContext* context, int64_t block, void* data, void* owner) {
-  const Block value{data, static_cast<Buffer*>(owner)};
+void tenon_share(TenonContext* context, int64_t buffer, void* data, void* owner) {
+  const HeapBuffer value{data, static_cast<Allocation*>(owner)};
   Heap::retain(value);
-  context->heap.assign(block_of(context, block), value);
+  context->heap.assign(buffer_of(context, buffer), value);
 }
 
-void* tenon_construct(TenonContext* context, int64_t block, int64_t sizes, int64_t values) {
-  void* object = context->heap.construct(block_of(context, block), context->list, sizes, values);
+void* tenon_construct(TenonContext* context, int64_t buffer, int64_t sizes, int64_t values) {
+  void* object = context->heap.construct(buffer_of(context, buffer), context->list, sizes, values);
   if (object != nullptr) return object;
   return context->fail_to_allocate((sizes + (2 * values)) * int64_t{sizeof(int64_t)}, "an object");
 }
 
 void tenon_pass(TenonContext* context, int64_t callee, int64_t sizes, int64_t values) {
   context->callee = callee;
-  context->passed = reinterpret_cast<Block*>(context->list + sizes);
+  context->passed = reinterpret_cast<HeapBuffer*>(context->list + sizes);
   context->passed_count = values;
   for (int64_t i = 0; i < values; ++i) Heap::retain(context->passed[i]);
 }
 
-void tenon_take(TenonContext* context, int64_t block, int64_t word) {
-  context->heap.assign(block_of(context, block), *reinterpret_cast<Block*>(context->list + word));
+void tenon_take(TenonContext* context, int64_t buffer, int64_t word) {
+  context->heap.assign(buffer_of(context, buffer), *reinterpret_cast<HeapBuffer*>(context->list + word));
 }
 
-void tenon_field(TenonContext* context, int64_t block, const int64_t* object, int64_t word) {
-  const auto* field = reinterpret_cast<const Block*>(object + word);
-  tenon_share(context, block, field->data, field->owner);
+void tenon_field(TenonContext* context, int64_t buffer, const int64_t* object, int64_t word) {
+  const auto* field = reinterpret_cast<const HeapBuffer*>(object + word);
+  tenon_share(context, buffer, field->data, field->owner);
 }

@@ -1,14 +1,14 @@
 #pragma once
 
 #include "runtime/abi.h"
-#include "runtime/blocks.h"
+#include "runtime/heap.h"
 
 namespace tenon::runtime {
 
 /// The first registers of one activation of a routine. Frames lie on the heap, so the depth of
 /// calls does not depend on the thread's stack.
 struct Frame {
-  Block* blocks() { return reinterpret_cast<Block*>(this + 1); }
+  HeapBuffer* buffers() { return reinterpret_cast<HeapBuffer*>(this + 1); }
 
   TenonContext* context;
   const DLTensor* inputs;
@@ -17,7 +17,7 @@ struct Frame {
   Frame* caller;
   const Routine* routine;
 };
-static_assert(sizeof(Frame) == kFirstBlockRegister * sizeof(int64_t));
+static_assert(sizeof(Frame) == kFirstBufferRegister * sizeof(int64_t));
 
 /// Null if there is no memory.
 Frame* new_frame(TenonContext* context, int64_t routine);

@@ -8,12 +8,6 @@
 namespace tenon::runtime {
 namespace {
 
-// For `mmap` and `mprotect`.
-constexpr int kNoAccess = 0;
-constexpr int kRead = 1;
-constexpr int kReadAndWrite = 3;
-constexpr int kPrivateAndAnonymous = 0x22;
-
 /// So that even a stride of many rows lands in it. A multiple of any page.
 constexpr size_t kGuardBytes = size_t{1} << 20;
 
@@ -22,22 +16,20 @@ constexpr int64_t kSharedWork = kWorkBetweenAsking / 2;
 
 struct Copy {
   bool make(const void* source, size_t size, bool is_written, bool at_end) {
-    constexpr unsigned long kPageSize = 6;
-    const size_t page = getauxval(kPageSize);
+    const size_t page = os::page_bytes();
     const size_t room = (size + page - 1) / page * page;
-    void* start = mmap(nullptr, room + (2 * kGuardBytes), kNoAccess, kPrivateAndAnonymous, -1, 0);
-    if (reinterpret_cast<intptr_t>(start) == -1) return false;
-    mapping = static_cast<char*>(start);
     mapped = room + (2 * kGuardBytes);
+    mapping = os::map_pages(mapped);
+    if (mapping == nullptr) return false;
     data = mapping + kGuardBytes + (at_end ? room - size : 0);
     if (size == 0) return true;
-    if (mprotect(mapping + kGuardBytes, room, kReadAndWrite) != 0) return false;
+    if (!os::allow_access(mapping + kGuardBytes, room, true)) return false;
     if (source != nullptr) memcpy(data, source, size);
-    return is_written || mprotect(mapping + kGuardBytes, room, kRead) == 0;
+    return is_written || os::allow_access(mapping + kGuardBytes, room, false);
   }
 
   void unmap() {
-    if (mapping != nullptr) munmap(mapping, mapped);
+    if (mapping != nullptr) os::unmap_pages(mapping, mapped);
     mapping = nullptr;
   }
 

@@ -1,5 +1,5 @@
 #include "runtime/context.h"
-#include "runtime/libc.h"
+#include "runtime/processor.h"
 
 namespace tenon::runtime {
 namespace {
@@ -12,25 +12,13 @@ constexpr int64_t kLeastSharedBytes = 200000;
 /// denormals and trap on nothing. One may change the mode, and leave it to this to restore.
 class DefaultFloatMode {
  public:
-  DefaultFloatMode() : saved_(read()) { write(kWanted); }
-  ~DefaultFloatMode() { write(saved_); }
+  DefaultFloatMode() : saved_(float_mode()) { set_float_mode(kDefaultFloatMode); }
+  ~DefaultFloatMode() { set_float_mode(saved_); }
   DefaultFloatMode(const DefaultFloatMode&) = delete;
   DefaultFloatMode& operator=(const DefaultFloatMode&) = delete;
 
  private:
-#ifdef __x86_64__
-  using Mode = uint32_t;
-  static constexpr Mode kWanted = 0x1f80;
-  static Mode read() { return __builtin_ia32_stmxcsr(); }
-  static void write(Mode mode) { __builtin_ia32_ldmxcsr(mode); }
-#else
-  using Mode = uint64_t;
-  static constexpr Mode kWanted = 0;
-  static Mode read() { return __builtin_arm_rsr64("fpcr"); }
-  static void write(Mode mode) { __builtin_arm_wsr64("fpcr", mode); }
-#endif
-
-  Mode saved_;
+  FloatMode saved_;
 };
 
 struct Launch {
@@ -76,7 +64,7 @@ int64_t tenon_poll(void* handle) {
   if (__atomic_load_n(&launch.is_stopped, __ATOMIC_RELAXED)) return 1;
   // The caller's function must not run in a product's mode.
   const DefaultFloatMode mode;
-  if (pthread_self() != launch.context->caller || launch.context->may_go_on()) return 0;
+  if (os::current_thread() != launch.context->caller || launch.context->may_go_on()) return 0;
   __atomic_store_n(&launch.is_stopped, true, __ATOMIC_RELAXED);
   return 1;
 }

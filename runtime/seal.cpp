@@ -1,5 +1,7 @@
 #include "runtime/seal.h"
 
+#include "runtime/abi.h"
+
 using namespace tenon::runtime;  // NOLINT(*-using-namespace): the C function cannot be inside it.
 
 const char* tenon_check_seal(const char* weights, int64_t bytes) {

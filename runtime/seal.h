@@ -65,6 +65,3 @@ uint64_t sampled_checksum(int64_t bytes, int64_t count, const Read& read) {
 }
 
 }  // namespace tenon::runtime
-
-/// For `Program::checks`. The seal is `bytes` after the start of the weights.
-extern "C" const char* tenon_check_seal(const char* weights, int64_t bytes);

@@ -5,6 +5,7 @@
 #include "runtime/thread_pool.h"
 
 #include "runtime/libc.h"
+#include "runtime/processor.h"
 
 namespace tenon::runtime {
 namespace {
@@ -27,21 +28,13 @@ struct Atomic {
   T value;
 };
 
-void relax() {
-#ifdef __x86_64__
-  __builtin_ia32_pause();
-#else
-  __asm__ volatile("isb");
-#endif
-}
-
 struct Pool;
 
 struct alignas(kCacheLine) Worker {
   Atomic<int64_t> next;
   int64_t end;
   Pool* pool;
-  uintptr_t thread;
+  os::Thread thread;
 };
 
 struct Pool : TenonPool {
@@ -66,21 +59,15 @@ struct Pool : TenonPool {
   Worker workers[kMostThreads];
 };
 
-void futex(Atomic<uint32_t>& word, bool wake, uint32_t value) {
-  constexpr long kWaitPrivate = 128;
-  syscall(kFutexCall, &word.value, kWaitPrivate + (wake ? 1 : 0), static_cast<long>(value),
-          nullptr);
-}
-
 void announce(Pool& pool) {
   pool.epoch.add(1);
-  if (pool.sleepers.get() > 0) futex(pool.epoch, true, kMostThreads);
+  if (pool.sleepers.get() > 0) os::wake_all(&pool.epoch.value);
 }
 
 void take_items(Pool& pool, int worker) {
   const int threads = pool.threads.get();
-  for (int turn = 0; turn < threads; ++turn) {
-    Worker& share = pool.workers[(worker + turn) % threads];
+  for (int offset = 0; offset < threads; ++offset) {
+    Worker& share = pool.workers[(worker + offset) % threads];
     while (share.next.get() < share.end) {
       const int64_t begin = share.next.add(pool.chunk);
       if (begin >= share.end) break;
@@ -109,7 +96,7 @@ void* work(void* argument) {
     for (int spin = 0; spin < spins && pool.epoch.get() == seen; ++spin) relax();
     while (pool.epoch.get() == seen) {
       pool.sleepers.add(1);
-      futex(pool.epoch, false, seen);
+      os::wait_on(&pool.epoch.value, seen);
       pool.sleepers.add(-1U);
     }
   }
@@ -129,7 +116,7 @@ void forget_workers_after_fork(Pool& pool, int process) {
 /// False if another thread is running a job. One that was running at a fork never ends in the
 /// child, which takes the pool from it.
 bool acquire(Pool& pool) {
-  const int process = getpid();
+  const int process = os::process_id();
   const int holder = pool.holder.get();
   if (holder == process || !pool.holder.replace(holder, process)) return false;
   forget_workers_after_fork(pool, process);
@@ -140,7 +127,7 @@ void start_workers(Pool& pool, int threads) {
   for (; pool.started < threads; ++pool.started) {
     Worker& worker = pool.workers[pool.started];
     worker.pool = &pool;
-    if (pthread_create(&worker.thread, nullptr, work, &worker) != 0) return;
+    if (!os::start_thread(worker.thread, work, &worker)) return;
   }
 }
 
@@ -165,7 +152,7 @@ void run(TenonPool* handle, int threads, TenonTask task, void* closure, int64_t 
   take_items(pool, 0);
   pool.gate.add(-kGateOpen);
   for (int spin = 0; spin < kSpinsBeforeSleep && pool.gate.get() != 0; ++spin) relax();
-  while (pool.gate.get() != 0) sched_yield();
+  while (pool.gate.get() != 0) os::yield_thread();
   pool.holder.set(0);
 }
 
@@ -175,17 +162,17 @@ TenonPool* create_thread_pool() {
   auto* pool = allocate_zeroed<Pool>();
   if (pool == nullptr) return nullptr;
   pool->run = run;
-  forget_workers_after_fork(*pool, getpid());
+  forget_workers_after_fork(*pool, os::process_id());
   return pool;
 }
 
 void destroy_thread_pool(TenonPool* handle) {
   Pool& pool = *static_cast<Pool*>(handle);
-  forget_workers_after_fork(pool, getpid());
+  forget_workers_after_fork(pool, os::process_id());
   pool.stopping.set(1);
   announce(pool);
   for (int worker = 1; worker < pool.started; ++worker)
-    pthread_join(pool.workers[worker].thread, nullptr);
+    os::join_thread(pool.workers[worker].thread);
   free(&pool);
 }
 

@@ -26,13 +26,7 @@ int64_t load(int64_t address, int64_t bytes) {
   return value;
 }
 
-/// On every target, a function ignores further integer arguments.
-int64_t call(const int64_t* operands) {
-  using Function =
-      int64_t (*)(int64_t, int64_t, int64_t, int64_t, int64_t, int64_t, int64_t, int64_t);
-  const int64_t* a = operands + 1;
-  return reinterpret_cast<Function>(operands[0])(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7]);
-}
+int64_t call(const int64_t* operands) { return reinterpret_cast<Thunk>(operands[0])(operands + 1); }
 
 // NOLINTEND(performance-no-int-to-ptr)
 

@@ -119,8 +119,8 @@ struct Encoder::Run {
   std::unordered_set<PyObject*> open_lists = {};
 };
 
-nb::list Encoder::encode(const nb::handle& whole) const {
-  Run run{*this, std::vector<std::string>(vector_count_), {{nb::borrow(whole), &types_.at(0)}}};
+nb::list Encoder::encode(const nb::handle& value) const {
+  Run run{*this, std::vector<std::string>(vector_count_), {{nb::borrow(value), &types_.at(0)}}};
   while (!run.waiting.empty()) {
     const Run::Step step = std::move(run.waiting.back());
     run.waiting.pop_back();

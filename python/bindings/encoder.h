@@ -19,7 +19,7 @@ class Encoder {
   Encoder(const nb::list& types, nb::object to_array, nb::object refuse);
 
   /// The bytes of each vector of elements, and then those of the structure.
-  nb::list encode(const nb::handle& whole) const;
+  nb::list encode(const nb::handle& value) const;
 
  private:
   struct Constructor {

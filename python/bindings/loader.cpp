@@ -7,11 +7,13 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "arrays.h"
 #include "encoder.h"
 #include "errors.h"
 #include "files.h"
 #include "loader/artefact.h"
-#include "runtime/cpu_count.h"
+#include "runtime/os.h"
+#include "sessions.h"
 #include "signals.h"
 #include "support/dtype.h"
 #include "support/embedded.h"
@@ -21,8 +23,6 @@
 
 namespace tenon::python {
 namespace {
-
-using InputArray = nb::ndarray<nb::ro>;
 
 /// An output on a device keeps loaded the code that must free it.
 struct DeviceOutput {
@@ -36,36 +36,14 @@ struct DeviceOutput {
   DLTensor tensor;
 };
 
-/// An input's DLPack type code, where its array has only the bits, as unsigned integers.
-using TypeCode = std::optional<uint8_t>;
-
-DLTensor to_tensor(const InputArray& array, TypeCode code) {
-  return {.data = const_cast<void*>(array.data()),
-          .device = {static_cast<DLDeviceType>(array.device_type()), array.device_id()},
-          .ndim = static_cast<int32_t>(array.ndim()),
-          .dtype = {code.value_or(array.dtype().code), array.dtype().bits, array.dtype().lanes},
-          .shape = const_cast<int64_t*>(array.shape_ptr()),
-          .strides = const_cast<int64_t*>(array.stride_ptr()),
-          .byte_offset = 0};
-}
-
 nb::object to_object(const std::shared_ptr<Artefact>& artefact, const DLTensor& tensor) {
+  if (tensor.device.device_type != kDLCUDA) return to_numpy(tensor);
   const std::vector<size_t> shape(tensor.shape, tensor.shape + tensor.ndim);
   const auto [code, bits, lanes] = tensor.dtype;
-  if (tensor.device.device_type == kDLCUDA) {
-    const nb::capsule owner(
-        new DeviceOutput{artefact->releaser(), tensor},
-        [](void* output) noexcept { delete static_cast<DeviceOutput*>(output); });
-    return nb::ndarray<nb::array_api>(tensor.data, shape.size(), shape.data(), owner, nullptr,
-                                      {code, bits, lanes}, kDLCUDA, tensor.device.device_id)
-        .cast();
-  }
-  // As `tenon_release` would, but the result then keeps neither the library nor its contexts.
-  const nb::capsule owner(tensor.shape, [](void* start) noexcept { std::free(start); });
-  // NumPy takes none of the other types through DLPack.
-  const bool is_raw = code > kDLFloat && code != kDLBool;
-  return nb::ndarray<nb::numpy>(tensor.data, shape.size(), shape.data(), owner, nullptr,
-                                {is_raw ? uint8_t{kDLUInt} : code, bits, lanes})
+  const nb::capsule owner(new DeviceOutput{artefact->releaser(), tensor},
+                          [](void* output) noexcept { delete static_cast<DeviceOutput*>(output); });
+  return nb::ndarray<nb::array_api>(tensor.data, shape.size(), shape.data(), owner, nullptr,
+                                    {code, bits, lanes}, kDLCUDA, tensor.device.device_id)
       .cast();
 }
 
@@ -81,7 +59,7 @@ std::vector<nb::object> run(const std::shared_ptr<Artefact>& artefact, size_t en
   for (const size_t position : on_device) outputs.at(position).device.device_type = kDLCUDA;
   {
     const Unlocked unlocked;
-    artefact->run(entry, inputs, outputs);
+    artefact->run(entry, inputs.data(), outputs.data());
   }
   return map(outputs, [&](const DLTensor& tensor) { return to_object(artefact, tensor); });
 }
@@ -115,8 +93,9 @@ NB_MODULE(_loader, module) {
       .def("events", events);
   nb::class_<Encoder>(module, "Encoder")
       .def(nb::init<nb::list, nb::object, nb::object>())
-      .def("encode", &Encoder::encode, nb::arg("whole").none());
+      .def("encode", &Encoder::encode, nb::arg("value").none());
   bind_files(module);
+  bind_sessions(module);
   module.def("runner_for", [](const std::string& architecture) {
     const std::string_view program = embedded_file(architecture, "runner");
     return nb::bytes(program.data(), program.size());
@@ -125,7 +104,7 @@ NB_MODULE(_loader, module) {
     return Integers(array.shape_ptr(), array.shape_ptr() + array.ndim());
   });
   module.def("type_code", type_code);
-  module.def("usable_cpu_count", runtime::usable_cpu_count);
+  module.def("usable_cpu_count", runtime::os::usable_cpu_count);
 }
 
 }  // namespace tenon::python

@@ -6,8 +6,7 @@
 namespace tenon::runtime {
 namespace {
 
-// Zeros are an unlocked mutex.
-int64_t mutex[8];
+os::Mutex mutex;
 int64_t users;
 /// The one that has the device open, or 0.
 int process;
@@ -29,7 +28,7 @@ void shut() {
 /// A driver's threads and queues are not inherited.
 bool is_forked() {
   const int owner = __atomic_load_n(&process, __ATOMIC_RELAXED);
-  return owner != 0 && owner != getpid();
+  return owner != 0 && owner != os::process_id();
 }
 
 void begin() {
@@ -38,12 +37,12 @@ void begin() {
     driver::fail("a GPU cannot be used in a process that was forked while it was open");
     return;
   }
-  pthread_mutex_lock(mutex);
+  mutex.lock();
   failure[0] = '\0';
 }
 
 void unlock() {
-  if (!is_forked()) pthread_mutex_unlock(mutex);
+  if (!is_forked()) mutex.unlock();
 }
 
 void end(TenonContext* context) {
@@ -94,7 +93,7 @@ constexpr Device kDevice{reserve,
                          close};
 
 void start(const DeviceProgram& program) {
-  __atomic_store_n(&process, getpid(), __ATOMIC_RELAXED);
+  __atomic_store_n(&process, os::process_id(), __ATOMIC_RELAXED);
   driver::open(program);
   if (!driver::has_failed()) weights = driver::allocate(program.weight_bytes + 1);
   if (!driver::has_failed() && weights == nullptr)
@@ -118,8 +117,8 @@ void fail(const char* pattern, ...) {  // NOLINT(*-variadic-*)
 bool has_failed() { return failure[0] != '\0'; }
 
 void* open_library(const char* name, const char* api) {
-  void* library = dlopen(name, kBindNow);
-  if (library == nullptr) fail("the model needs a driver for %s: %s", api, dlerror());
+  void* library = os::open_library(name);
+  if (library == nullptr) fail("the model needs a driver for %s: %s", api, os::library_error());
   return library;
 }
 
@@ -188,11 +187,11 @@ void tenon_device_copy(void* target, const void* source, int64_t bytes) {
 }
 
 void* tenon_device_output(TenonContext* context, const DLTensor* outputs, int64_t position,
-                          int64_t block, int64_t bytes) {
+                          int64_t buffer, int64_t bytes) {
   const DLTensor& output = outputs[position];
-  if (output.device.device_type != kDLCUDA) return tenon_reserve(context, block, bytes, 0);
+  if (output.device.device_type != kDLCUDA) return tenon_reserve(context, buffer, bytes, 0);
   void* data = static_cast<char*>(output.data) + output.byte_offset;
-  tenon_share(context, block, data, nullptr);
+  tenon_share(context, buffer, data, nullptr);
   return data;
 }
 

@@ -43,7 +43,7 @@ void* open_library(const char* name, const char* api);
 
 template <typename Function>
 bool find(void* library, const char* name, Function& function) {
-  function = reinterpret_cast<Function>(dlsym(library, name));
+  function = reinterpret_cast<Function>(os::find_symbol(library, name));
   if (function == nullptr) fail("the GPU's driver is too old: it lacks %s", name);
   return function != nullptr;
 }

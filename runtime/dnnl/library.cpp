@@ -9,7 +9,7 @@ thread_local char failure[400];
 
 template <typename Function>
 bool find(void* library, const char* name, Function& function) {
-  function = reinterpret_cast<Function>(dlsym(library, name));
+  function = reinterpret_cast<Function>(os::find_symbol(library, name));
   return function != nullptr;
 }
 
@@ -20,12 +20,7 @@ void prepare_for_forks(void* library) {
   decltype(pause_openmp) pause = nullptr;
   if (find(library, "omp_pause_resource_all", pause) &&
       __atomic_exchange_n(&pause_openmp, pause, __ATOMIC_ACQ_REL) == nullptr)
-    __register_atfork(end_openmp_threads, nullptr, nullptr, static_cast<void*>(&pause_openmp));
-}
-
-/// Removes the handler when this library is closed, as a C compiler's start files would.
-__attribute__((destructor)) void forget_forks() {
-  __cxa_finalize(static_cast<void*>(&pause_openmp));
+    os::call_before_forks(end_openmp_threads);
 }
 
 }  // namespace
@@ -36,7 +31,7 @@ void end_openmp_threads() {
 }
 
 const char* Library::open() {
-  void* library = dlopen("libdnnl.so.3", kBindNow);
+  void* library = os::open_library("libdnnl.so.3");
 #define TENON_FIND(Result, name, ...) &&find(library, "dnnl_" #name, name)
   if (library != nullptr TENON_DNNL_FUNCTIONS(TENON_FIND)) {
     find(library, "omp_get_max_threads", omp_get_max_threads);
@@ -46,7 +41,7 @@ const char* Library::open() {
   }
   snprintf(failure, sizeof failure,
            "the model needs oneDNN 3, which pip install 'tenon-compiler[dnnl]' brings: %s",
-           dlerror());
+           os::library_error());
   return failure;
 }
 

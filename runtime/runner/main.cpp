@@ -6,9 +6,8 @@
 // that is not 0, a message follows.
 
 #include "runtime/abi.h"
-#include "runtime/cpu_count.h"
-#include "runtime/libc.h"
-#include "runtime/unique_path.h"
+#include "runtime/linux/glibc.h"
+#include "runtime/linux/unique_path.h"
 
 namespace tenon::runtime {
 namespace {
@@ -103,7 +102,7 @@ struct Model {
     const size_t size = strlen(name) + strlen(ending) + 2;
     auto* symbol = static_cast<char*>(required(allocate(size)));
     snprintf(symbol, size, "%s_%s", name, ending);
-    void* found = dlsym(library, symbol);
+    void* found = os::find_symbol(library, symbol);
     free(symbol);
     return reinterpret_cast<Function*>(found);
   }
@@ -141,12 +140,12 @@ void load() {
   Model* model = required(allocate_zeroed<Model>());
   model->name = receive_blob();
   const int file = receive_file();
-  model->library = dlopen(UniquePath(file).text, kBindNow);
+  model->library = os::open_library(UniquePath(file).text);
   close(file);
   using Create = int(const TenonOptions*, TenonContext**);
   Create* create = model->library != nullptr ? model->find<Create>("create") : nullptr;
   if (create == nullptr) {
-    refuse(BadSetup, dlerror());
+    refuse(BadSetup, os::library_error());
   } else if (const int status = create(&options, &model->context)) {
     refuse(status, model->find<decltype(tenon_error)>("error")(nullptr));
   } else {
@@ -194,9 +193,9 @@ void run() {
   receive_inputs(model);
   auto* outputs = required(allocate_zeroed<DLTensor>(output_count));
 
-  const int64_t start = now();
+  const int64_t start = os::now();
   const int status = function(model.context, model.inputs, outputs);
-  const int64_t end = now();
+  const int64_t end = os::now();
   if (status != Success) {
     refuse(status, model.find<decltype(tenon_error)>("error")(model.context));
   } else {
@@ -231,12 +230,12 @@ void* watch_input(void* /*unused*/) {
   // What a back end prints must not get among the answers.
   answers = dup(1);
   dup2(kErrors, 1);
-  uintptr_t watcher = 0;
-  if (pthread_create(&watcher, nullptr, watch_input, nullptr) != 0)
+  os::Thread watcher = 0;
+  if (!os::start_thread(watcher, watch_input, nullptr))
     give_up("cannot start a thread\n");
   constexpr char kGreeting[] = "\ntenon-runner\n";
   write_all(answers, kGreeting, sizeof kGreeting - 1);
-  send(usable_cpu_count());
+  send(os::usable_cpu_count());
   while (true) {
     switch (receive_number()) {
       case Load: load(); break;

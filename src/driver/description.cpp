@@ -60,6 +60,7 @@ std::string describe(const Module& module, const CompileOptions& options, const 
   };
   if (!module.entries[0].name.empty()) description["entries"] = entries;
   if (!backends.empty()) description["offload"] = backends;
+  if (!options.state.empty()) description["exports_sessions"] = true;
   if (!appending.is_null()) description["appending"] = appending;
   return description.dump(-1, ' ', true, Json::error_handler_t::replace);
 }

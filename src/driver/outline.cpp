@@ -45,7 +45,7 @@ class Outliner {
 
   Sources& sources_of(const Place& place) { return sources_[{place.space, place.index}]; }
 
-  Sources sources_of(const host::Bundle& bundle) {
+  Sources sources_of(const host::Payload& bundle) {
     Sources all;
     for (const Place& place : bundle.values) all.include(sources_of(place));
     return all;
@@ -76,7 +76,7 @@ class Outliner {
           const auto first = sources_;
           follow(branch.otherwise, depth + 1);
           for (const auto& [place, sources] : first) {
-            if (place.first == Place::Space::Body) sources_[place].include(sources);
+            if (place.first == Place::Space::Heap) sources_[place].include(sources);
           }
         },
         [](const auto&) {},
@@ -101,7 +101,7 @@ class Outliner {
     }
     calls_.push_back({{"kernel", function.name},
                       {"nodes", call.origins},
-                      {"task", call.task},
+                      {"task", call.tuning_task},
                       {"depth", depth},
                       {"weight_bytes", weight_bytes},
                       {"reads", reads}});

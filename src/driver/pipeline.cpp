@@ -17,6 +17,7 @@
 #include "kernel/fuse.h"
 #include "kernel/single_rows.h"
 #include "lang/source.h"
+#include "loader/session_table.h"
 #include "offload/offload.h"
 #include "passes/editor.h"
 #include "passes/passes.h"
@@ -140,8 +141,7 @@ void add_entries_for_sessions(Module& module, const CompileOptions& options) {
   for (size_t i = 0, count = module.entries.size(); i < count; ++i) {
     auto variant = append_in_place(module.entries[i], options.state);
     if (!variant) continue;
-    // No entry of the user's has such a name.
-    variant->name = std::to_string(i);
+    variant->name = appending_entry_name(i);
     module.entries.push_back(std::move(*variant));
   }
 }

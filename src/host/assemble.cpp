@@ -9,6 +9,8 @@
 namespace tenon::host {
 namespace {
 
+using runtime::Function;
+
 constexpr Register kContext{runtime::kContextRegister};
 constexpr Register kInputs{runtime::kInputsRegister};
 constexpr Register kOutputs{runtime::kOutputsRegister};
@@ -26,19 +28,18 @@ class Assembler {
 
   void run(bool is_entry) {
     const int64_t ports = std::ssize(routine_.inputs) + std::ssize(routine_.outputs);
-    w_.begin({.block_count = routine_.block_count + (on_device_ ? 2 + ports
-                                                     : is_entry ? 1
-                                                                : 0),
+    const int64_t extra_buffers = on_device_ ? 2 + ports : int64_t{is_entry};
+    w_.begin({.buffer_count = routine_.buffer_count + extra_buffers,
               .input_count = std::ssize(routine_.inputs),
               .output_count = std::ssize(routine_.outputs)});
     // So that tests on a small machine meet the tasks of a large one.
     w_.bind(loop::thread_count(),
-            call(program_.is_guarded ? "requested_threads" : "threads", {kContext}));
+            w_.call(program_.is_guarded ? Function::RequestedThreads : Function::Threads, {kContext}));
     // In a register, since an offset within a relocation would limit the weights to 2 GB.
-    weights_ = on_device_ ? call("device_weights", {})
+    weights_ = on_device_ ? w_.call(Function::DeviceWeights, {})
                           : w_.emit(Opcode::Move, {Address{Address::Of::Weights, "weights"}});
     if (is_entry) {
-      w_.bind(run_number(), call("run_number", {kContext}));
+      w_.bind(run_number(), w_.call(Function::RunNumber, {kContext}));
       if (program_.seeds_all) w_.bind(run_entropy(), w_.evaluate(run_number()));
       bind_inputs();
       for (const Requirement& requirement : routine_.entry.requirements) add(requirement);
@@ -53,26 +54,26 @@ class Assembler {
     w_.place(w_.overflow());
     say(Message("a size is too large"));
     w_.place(failure_);
-    w_.emit(Opcode::Return, {call("status", {kContext})});
+    w_.emit(Opcode::Return, {w_.call(Function::Status, {kContext})});
   }
 
  private:
   void bind_inputs() {
     for (int64_t i = 0; i < std::ssize(routine_.inputs); ++i) {
-      inputs_.push_back(call_or_fail("input", describe("input", kInputs, i, routine_.inputs[i])));
+      inputs_.push_back(call_or_fail(Function::Input, describe("input", kInputs, i, routine_.inputs[i])));
       const Exprs& sizes = routine_.entry.sizes[i];
       for (int64_t axis = 0; axis < std::ssize(sizes); ++axis)
-        w_.bind(sizes[axis], call("input_size", {kInputs, i, axis}));
+        w_.bind(sizes[axis], w_.call(Function::InputSize, {kInputs, i, axis}));
     }
   }
 
-  // On a device, the arena's block is followed by one for scratch memory, and one for each port.
-  int64_t scratch_block() const { return routine_.block_count + 1; }
-  int64_t port_block(size_t number) const {
-    return scratch_block() + 1 + static_cast<int64_t>(number);
+  // On a device, the arena's buffer is followed by one for scratch memory, and one for each port.
+  int64_t scratch_buffer() const { return routine_.buffer_count + 1; }
+  int64_t port_buffer(size_t number) const {
+    return scratch_buffer() + 1 + static_cast<int64_t>(number);
   }
-  Place output_block(size_t number) const {
-    return {Place::Space::Body, port_block(routine_.inputs.size() + number)};
+  Place output_buffer(size_t number) const {
+    return {Place::Space::Heap, port_buffer(routine_.inputs.size() + number)};
   }
 
   Operand bytes_of(const Port& port) {
@@ -82,24 +83,24 @@ class Assembler {
   void upload_inputs() {
     for (size_t i = 0; i < inputs_.size(); ++i) {
       const Operand bytes = bytes_of(routine_.inputs[i]);
-      const Register own = call_or_fail("reserve", {kContext, port_block(i), bytes, 0});
-      call("device_upload", {own, std::exchange(inputs_[i], own), bytes});
+      const Register own = call_or_fail(Function::Reserve, {kContext, port_buffer(i), bytes, 0});
+      w_.call(Function::DeviceUpload, {own, std::exchange(inputs_[i], own), bytes});
     }
   }
 
   void download_outputs() {
     for (size_t i = 0; i < outputs_.size(); ++i)
-      call("device_download",
-           {outputs_[i], data_of(output_block(i)), bytes_of(routine_.outputs[i])});
+      w_.call(Function::DeviceDownload,
+           {outputs_[i], data_of(output_buffer(i)), bytes_of(routine_.outputs[i])});
   }
 
   /// Where the host can read the first bytes of a tensor.
   Operand fetch(const Place& place, int64_t bytes) {
-    return on_device_ ? call_or_fail("device_fetch", {kContext, locate(place), bytes})
+    return on_device_ ? call_or_fail(Function::DeviceFetch, {kContext, locate(place), bytes})
                       : locate(place);
   }
 
-  /// The arena is the block after the routine's own.
+  /// The arena is the buffer after the routine's own.
   void reserve_arena() {
     Expr end = 0;
     for (const Exprs& sizes : routine_.slots) {
@@ -113,7 +114,7 @@ class Assembler {
       end = variable("end", DType::Index);
       w_.bind(end, next);
     }
-    arena_ = call_or_fail("reserve", {kContext, routine_.block_count, w_.evaluate(end), 0});
+    arena_ = call_or_fail(Function::Reserve, {kContext, routine_.buffer_count, w_.evaluate(end), 0});
   }
 
   void add(const Instructions& instructions) {
@@ -128,20 +129,20 @@ class Assembler {
 
   void add(const Reserve& reserve) {
     const int64_t index = reserve.place.index;
-    if (reserve.place.space == Place::Space::Body) {
+    if (reserve.place.space == Place::Space::Heap) {
       const Operands arguments{kContext, index, w_.evaluate(reserve.bytes),
                                w_.evaluate(reserve.kept)};
-      w_.scoped([&] { call_or_fail("reserve", arguments); });
+      w_.scoped([&] { call_or_fail(Function::Reserve, arguments); });
       return;
     }
     const Port& port = routine_.outputs[index];
     const Register shape = w_.emit(Opcode::List, evaluate(port.type.shape));
     w_.move(outputs_[index],
-            call_or_fail("output", concat(describe("output", kOutputs, index, port), {shape})));
+            call_or_fail(Function::Output, concat(describe("output", kOutputs, index, port), {shape})));
     if (!on_device_) return;
-    const Operands arguments{kContext, kOutputs, index, output_block(index).index,
+    const Operands arguments{kContext, kOutputs, index, output_buffer(index).index,
                              w_.evaluate(reserve.bytes)};
-    w_.scoped([&] { call_or_fail("device_output", arguments); });
+    w_.scoped([&] { call_or_fail(Function::DeviceOutput, arguments); });
   }
 
   void add(const Load& load) {
@@ -162,27 +163,27 @@ class Assembler {
   void add(const Copy& copy) {
     const Register target =
         w_.emit(Opcode::Add, {locate(copy.target), w_.evaluate(copy.target_offset)});
-    call(on_device_ ? "device_copy" : "copy",
+    w_.call(on_device_ ? Function::DeviceCopy : Function::Copy,
          {target, locate(copy.source), w_.evaluate(copy.bytes)});
   }
 
-  void add(const Swap& swap) { call("swap", {kContext, swap.first.index, swap.second.index}); }
+  void add(const Swap& swap) { w_.call(Function::Swap, {kContext, swap.first.index, swap.second.index}); }
 
   void add(const Share& share) {
     w_.scoped(
-        [&] { call("share", concat({kContext, share.target.index}, reference(share.source))); });
+        [&] { w_.call(Function::Share, concat({kContext, share.target.index}, reference(share.source))); });
   }
 
   void add(const Pack& pack) {
     hand_over(pack.fields, [&](int64_t sizes, int64_t values) {
-      call_or_fail("construct", {kContext, pack.target.index, sizes, values});
+      call_or_fail(Function::Construct, {kContext, pack.target.index, sizes, values});
     });
   }
 
   void add(const Enter& enter) {
     pass(enter.arguments, enter.routine);
     for (const Place& place : enter.dead)
-      w_.scoped([&] { call("share", {kContext, place.index, 0, 0}); });
+      w_.scoped([&] { w_.call(Function::Share, {kContext, place.index, 0, 0}); });
     w_.transfer(enter.is_tail ? runtime::TailCalling : runtime::Calling);
   }
 
@@ -201,25 +202,25 @@ class Assembler {
     for (int64_t i = 0; i < std::ssize(values); ++i) {
       const int64_t word = std::ssize(sizes) + (2 * i);
       w_.scoped([&] {
-        receive.object ? call("field", {kContext, values[i].index, start, word})
-                       : call("take", {kContext, values[i].index, word});
+        receive.object ? w_.call(Function::Field, {kContext, values[i].index, start, word})
+                       : w_.call(Function::Take, {kContext, values[i].index, word});
       });
     }
   }
 
-  void pass(const Bundle& bundle, int64_t callee) {
-    hand_over(bundle, [&](int64_t sizes, int64_t values) {
-      call("pass", {kContext, callee, sizes, values});
+  void pass(const Payload& payload, int64_t callee) {
+    hand_over(payload, [&](int64_t sizes, int64_t values) {
+      w_.call(Function::Pass, {kContext, callee, sizes, values});
     });
   }
 
-  /// Puts a bundle in the list for `use`, which is given its counts.
-  void hand_over(const Bundle& bundle, const std::function<void(int64_t, int64_t)>& use) {
-    Operands words = evaluate(bundle.sizes);
+  /// Puts a payload in the list for `use`, which is given its counts.
+  void hand_over(const Payload& payload, const std::function<void(int64_t, int64_t)>& use) {
+    Operands words = evaluate(payload.sizes);
     w_.scoped([&] {
-      for (const Place& place : bundle.values) words = concat(std::move(words), reference(place));
+      for (const Place& place : payload.values) words = concat(std::move(words), reference(place));
       w_.emit(Opcode::List, words);
-      use(std::ssize(bundle.sizes), std::ssize(bundle.values));
+      use(std::ssize(payload.sizes), std::ssize(payload.values));
     });
   }
 
@@ -249,55 +250,90 @@ class Assembler {
     // The test is the only way to the body and to what follows, so what it binds serves both.
     w_.place(test);
     bind_from_cells(concat(repeat.binds, {repeat.counter}));
-    const Operand turn = w_.evaluate(repeat.counter);
-    w_.jump(after, Opcode::JumpUnless, {w_.emit(Opcode::Less, {turn, limit})});
+    const Operand iteration = w_.evaluate(repeat.counter);
+    w_.jump(after, Opcode::JumpUnless, {w_.emit(Opcode::Less, {iteration, limit})});
     if (repeat.flag) w_.jump(after, Opcode::JumpUnless, {flag_at(*repeat.flag)});
-    w_.scoped([&] { call_or_fail("step", {kContext}); });
+    w_.scoped([&] { call_or_fail(Function::Step, {kContext}); });
     w_.scoped([&] { add(repeat.body); });
-    w_.move(cell_of(repeat.counter), w_.emit(Opcode::Add, {turn, 1}));
+    w_.move(cell_of(repeat.counter), w_.emit(Opcode::Add, {iteration, 1}));
     w_.jump(test);
     w_.place(after);
   }
 
-  void add(const Call& launch) {
-    const loop::Function& function = program_.functions[launch.function];
-    const bool is_external = !function.external.empty();
-    const Expr copies = on_device_ && !is_external ? function.task.extent() : 1;
-    const Operand scratch = w_.evaluate(function.scratch_bytes() * copies);
-    const Operand tasks = is_external ? 0 : w_.evaluate(function.task.extent());
+  void add(const Call& call) {
+    const loop::Function& function = program_.functions[call.function];
+    if (!function.external.empty()) return call_region(call, function);
+    if (on_device_) return launch_on_device(call, function);
+    program_.is_guarded ? launch_guarded(call, function) : launch_on_cpu(call, function);
+  }
+
+  // Each launch computes its sizes outside its scope, so that later launches can reuse them.
+
+  void launch_on_cpu(const Call& call, const loop::Function& function) {
+    const Operand scratch = w_.evaluate(function.scratch_bytes());
+    const Operand tasks = w_.evaluate(function.task.extent());
     w_.scoped([&] {
-      Operands buffers = map(launch.arguments, [&](const Place& place) { return locate(place); });
-      if (function.scratch_bytes() != 0 && on_device_) {
-        buffers.emplace_back(call_or_fail("reserve", {kContext, scratch_block(), scratch, 0}));
-      } else if (function.scratch_bytes() != 0) {
-        call_or_fail("reserve_scratch", {kContext, scratch});
-      }
-      const Operands arguments = concat(buffers, evaluate(function.symbols));
-      const Operand operations = w_.estimate(function.operations);
-      const Operand bytes = w_.estimate(function.bytes);
-      if (is_profiled_) call_or_fail("begin_event", {kContext, launch.number, operations, bytes});
-      const bool is_guarded = program_.is_guarded && !is_external && !on_device_;
-      const Register list =
-          w_.emit(Opcode::List, is_guarded ? concat(arguments, extents_of(function)) : arguments);
-      Operand nanoseconds = -1;
-      if (is_external) {
-        call_or_fail("call_region", {kContext, Address{Address::Of::Runtime, function.external},
-                                     Address{Address::Of::Text, function.name},
-                                     int64_t{launch.function}, list, std::ssize(buffers)});
-        if (on_device_ && is_profiled_) call("device_wait", {});
-      } else if (on_device_) {
-        nanoseconds =
-            call("device_launch", {int64_t{launch.function}, list, tasks, int64_t{is_profiled_}});
-      } else if (is_guarded) {
-        call_or_fail("launch_guarded",
-                     {kContext, Address{Address::Of::Kernel, function.name}, list, tasks,
-                      std::ssize(arguments), std::ssize(buffers), scratch});
-      } else {
-        call_or_fail("launch", {kContext, Address{Address::Of::Kernel, function.name}, list, tasks,
-                                operations, bytes});
-      }
-      if (is_profiled_) call("end_event", {kContext, nanoseconds});
+      const Operands buffers = locate(call.arguments);
+      if (function.scratch_bytes() != 0) call_or_fail(Function::ReserveScratch, {kContext, scratch});
+      const Register list = begin_launch(call, concat(buffers, evaluate(function.symbols)));
+      call_or_fail(Function::Launch, {kContext, Address{Address::Of::Kernel, function.name}, list, tasks,
+                              w_.estimate(function.operations), w_.estimate(function.bytes)});
+      end_launch();
     });
+  }
+
+  void launch_guarded(const Call& call, const loop::Function& function) {
+    const Operand scratch = w_.evaluate(function.scratch_bytes());
+    const Operand tasks = w_.evaluate(function.task.extent());
+    w_.scoped([&] {
+      const Operands buffers = locate(call.arguments);
+      if (function.scratch_bytes() != 0) call_or_fail(Function::ReserveScratch, {kContext, scratch});
+      const Operands arguments = concat(buffers, evaluate(function.symbols));
+      const Register list = begin_launch(call, concat(arguments, extents_of(function)));
+      call_or_fail(Function::LaunchGuarded, {kContext, Address{Address::Of::Kernel, function.name}, list,
+                                      tasks, std::ssize(arguments), std::ssize(buffers), scratch});
+      end_launch();
+    });
+  }
+
+  /// Scratch memory is one more buffer, with a part for each work group.
+  void launch_on_device(const Call& call, const loop::Function& function) {
+    const Operand scratch = w_.evaluate(function.scratch_bytes() * function.task.extent());
+    const Operand groups = w_.evaluate(function.task.extent());
+    w_.scoped([&] {
+      Operands buffers = locate(call.arguments);
+      if (function.scratch_bytes() != 0)
+        buffers.emplace_back(call_or_fail(Function::Reserve, {kContext, scratch_buffer(), scratch, 0}));
+      const Register list = begin_launch(call, concat(buffers, evaluate(function.symbols)));
+      end_launch(w_.call(Function::DeviceLaunch, {int64_t{call.function}, list, groups, int64_t{is_profiled_}}));
+    });
+  }
+
+  void call_region(const Call& call, const loop::Function& function) {
+    w_.scoped([&] {
+      const Operands buffers = locate(call.arguments);
+      const Register list = begin_launch(call, concat(buffers, evaluate(function.symbols)));
+      call_or_fail(Function::CallRegion, {kContext, Address{Address::Of::Region, function.external},
+                                   Address{Address::Of::Text, function.name},
+                                   int64_t{call.function}, list, std::ssize(buffers)});
+      if (on_device_ && is_profiled_) w_.call(Function::DeviceWait, {});
+      end_launch();
+    });
+  }
+
+  /// Starts the call's event if the program is profiled, and puts its arguments in the list.
+  Register begin_launch(const Call& call, const Operands& arguments) {
+    const loop::Function& function = program_.functions[call.function];
+    // An estimate may call a helper, which would overwrite the list.
+    const Operand operations = w_.estimate(function.operations);
+    const Operand bytes = w_.estimate(function.bytes);
+    if (is_profiled_) call_or_fail(Function::BeginEvent, {kContext, call.number, operations, bytes});
+    return w_.emit(Opcode::List, arguments);
+  }
+
+  /// With no `nanoseconds`, the host's clock times the event.
+  void end_launch(const Operand& nanoseconds = -1) {
+    if (is_profiled_) w_.call(Function::EndEvent, {kContext, nanoseconds});
   }
 
   /// The bytes of each of its arguments, and then whether each is written.
@@ -332,21 +368,25 @@ class Assembler {
     switch (place.space) {
       case Place::Space::Input: return inputs_[place.index];
       case Place::Space::Output:
-        return on_device_ ? data_of(output_block(place.index)) : outputs_[place.index];
+        return on_device_ ? data_of(output_buffer(place.index)) : outputs_[place.index];
       case Place::Space::Slot: return w_.emit(Opcode::Add, {arena_, offsets_[place.index]});
-      case Place::Space::Body: return data_of(place);
+      case Place::Space::Heap: return data_of(place);
       default: return w_.emit(Opcode::Add, {weights_, place.index});
     }
   }
 
-  static Register data_of(const Place& block) {
-    return {runtime::kFirstBlockRegister + (2 * static_cast<int>(block.index))};
+  Operands locate(const Places& places) {
+    return map(places, [&](const Place& place) { return locate(place); });
+  }
+
+  static Register data_of(const Place& buffer) {
+    return {runtime::kFirstBufferRegister + (2 * static_cast<int>(buffer.index))};
   }
 
   /// A value's data and its owner.
   Operands reference(const Place& place) {
     ensure(place.space != Place::Space::Slot, "no slot is shared");
-    if (place.space != Place::Space::Body) return {locate(place), 0};
+    if (place.space != Place::Space::Heap) return {locate(place), 0};
     return {data_of(place), Register{data_of(place).number + 1}};
   }
 
@@ -361,13 +401,11 @@ class Assembler {
             std::ssize(port.type.shape)};
   }
 
-  Register call(const std::string& name, const Operands& arguments) {
-    return w_.emit(Opcode::Call,
-                   concat({Address{Address::Of::Runtime, "tenon_" + name}}, arguments));
-  }
-
-  Register call_or_fail(const std::string& name, const Operands& arguments) {
-    const Register result = call(name, arguments);
+  /// For a function that returns null when it has failed the run.
+  Register call_or_fail(Function function, const Operands& arguments) {
+    ensure(info(function).signature.result == runtime::ValueType::Pointer,
+           "a function that may fail returns a pointer");
+    const Register result = w_.call(function, arguments);
     w_.jump(failure_, Opcode::JumpUnless, {result});
     return result;
   }
@@ -384,9 +422,9 @@ class Assembler {
     w_.scoped([&] {
       for (const Message::Part& part : message.parts()) {
         if (const auto* words = std::get_if<std::string>(&part)) {
-          call("say", {kContext, Address{Address::Of::Text, *words}});
+          w_.call(Function::Say, {kContext, Address{Address::Of::Text, *words}});
         } else {
-          call("say_number", {kContext, w_.estimate(cast(DType::Index, std::get<Expr>(part)))});
+          w_.call(Function::SayNumber, {kContext, w_.estimate(cast(DType::Index, std::get<Expr>(part)))});
         }
       }
     });

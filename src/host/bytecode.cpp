@@ -27,6 +27,7 @@ std::string print(const Operand& operand) {
       [](const Address& address) {
         return address.of == Address::Of::Text ? quote(address.name) : "@" + address.name;
       },
+      [](runtime::Function function) { return text("@{}", info(function).symbol); },
   };
   return std::visit(print_one, operand);
 }
@@ -39,6 +40,12 @@ int64_t Bytecode::longest_list() const {
     if (operation.opcode == Opcode::List) longest = std::max(longest, operation.operands.size());
   }
   return static_cast<int64_t>(longest);
+}
+
+bool is_callee(const Operand& operand) {
+  const auto* address = std::get_if<Address>(&operand);
+  return address != nullptr ? address->of == Address::Of::Helper
+                            : std::holds_alternative<runtime::Function>(operand);
 }
 
 bool has_result(Opcode opcode) { return opcode < Opcode::Jump; }
@@ -56,7 +63,7 @@ Encoding encode(const Bytecode& bytecode) {
   Encoding result;
   result.resumptions = map(bytecode.resumptions,
                            [&](size_t position) { return static_cast<int32_t>(starts[position]); });
-  std::map<std::variant<int64_t, Address>, int32_t> numbers;
+  std::map<std::variant<int64_t, Address, runtime::Function>, int32_t> numbers;
   const auto word_of = Overloaded{
       [](const Register& one) { return one.number; },
       [&](const auto& constant) {

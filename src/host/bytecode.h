@@ -1,7 +1,7 @@
 #pragma once
 
 #include "host/program.h"
-#include "runtime/abi.h"
+#include "runtime/abi_table.h"
 
 namespace tenon::host {
 
@@ -13,7 +13,7 @@ struct Register {
 
 /// Of something in the artefact.
 struct Address {
-  enum class Of : uint8_t { Weights, Text, Runtime, Kernel, Helper };
+  enum class Of : uint8_t { Weights, Text, Kernel, Helper, Region };
 
   Of of;
   /// The text itself, or the name of a function.
@@ -22,7 +22,7 @@ struct Address {
   auto operator<=>(const Address&) const = default;
 };
 
-using Operand = std::variant<Register, int64_t, Address>;
+using Operand = std::variant<Register, int64_t, Address, runtime::Function>;
 
 struct Operation {
   Opcode opcode;
@@ -52,6 +52,8 @@ struct Bytecode {
   int64_t longest_list() const;
 };
 
+/// Whether a `Call` may have the operand as its callee. Kernels and regions are only passed on.
+bool is_callee(const Operand& operand);
 bool has_result(Opcode opcode);
 bool may_jump(Opcode opcode);
 

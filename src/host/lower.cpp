@@ -54,7 +54,7 @@ struct Shared {
   Storage storage = {};
   bool has_arena = false;
   int64_t calls = 0;
-  int64_t task = -1;
+  int64_t tuning_task = -1;
   std::unordered_map<std::string, int> functions = {};
   std::vector<std::vector<Packing>> packings = {};
 };
@@ -97,7 +97,7 @@ class Lowering {
       if (place != (*outputs)[i])
         emit(Share{place, (*outputs)[i], bytes_of(graph_.type(results[i]))});
     }
-    if (must_leave_) emit(Leave{bundle(results)});
+    if (must_leave_) emit(Leave{payload(results)});
     return std::move(instructions_);
   }
 
@@ -105,7 +105,7 @@ class Lowering {
     const auto types = map(graph_.inputs, &Port::type);
     Exprs symbols;
     for (const TensorType& type : types) symbols = concat(symbols, variables_in(type.shape));
-    const Bundle parameters = targets(map(graph_.inputs, &Port::value), types, symbols);
+    const Payload parameters = targets(map(graph_.inputs, &Port::value), types, symbols);
     emit(Receive{parameters});
     return run(parameters.values, std::nullopt);
   }
@@ -117,7 +117,7 @@ class Lowering {
       places_[call.arguments.back().id] = store;
     }
     const Parameters parameters = shared_.scheduler.choose(call);
-    ++shared_.task;
+    ++shared_.tuning_task;
     if (call.condition.is_true()) {
       add_call(call, parameters);
       return;
@@ -146,7 +146,7 @@ class Lowering {
     const bool has_slot = shared_.memory == Memory::Fixed && scratch != 0;
     emit(Call{function, places_of(values), call.origins,
               map(values, [&](Value value) { return graph_.type(value); }), shared_.calls++,
-              shared_.task,
+              shared_.tuning_task,
               has_slot ? std::optional(shared_.storage.temporary(Place::Space::Slot, scratch))
                        : std::nullopt});
   }
@@ -162,15 +162,15 @@ class Lowering {
     } else if (const auto* external = node.as<External>()) {
       add_external(node, *external);
     } else if (const auto* construct = node.as<Construct>()) {
-      const Bundle fields = bundle(node.inputs);
+      const Payload fields = payload(node.inputs);
       emit(Pack{{concat({construct->tag}, fields.sizes), fields.values},
-                new_blocks(node.outputs)[0]});
+                new_buffers(node.outputs)[0]});
     } else if (const auto* unpack = node.as<Unpack>()) {
-      const Bundle fields = targets(node.outputs, unpack->fields, node.binds);
+      const Payload fields = targets(node.outputs, unpack->fields, node.binds);
       emit(Receive{{concat({Expr()}, fields.sizes), fields.values}, inputs[0]});
     } else if (const auto* call = node.as<Invoke>()) {
       if (!ends) shared_.storage.note_call();
-      emit(Enter{shared_.routine_for(shared_.entry_count + call->function), bundle(node.inputs),
+      emit(Enter{shared_.routine_for(shared_.entry_count + call->function), payload(node.inputs),
                  ends});
       if (!ends) emit(Receive{targets(node.outputs, call->results, node.binds)});
       must_leave_ &= !ends;
@@ -205,7 +205,7 @@ class Lowering {
   Instruction lower_if(const Node& node, std::vector<FusedGraph>& bodies, const Places& inputs,
                        bool ends) {
     const If& branch = *node.as<If>();
-    const auto results = ends ? std::nullopt : std::optional(new_blocks(node.outputs));
+    const auto results = ends ? std::nullopt : std::optional(new_buffers(node.outputs));
     const auto lower_body = [&](FusedGraph& body, const Places& own) {
       Instructions code = Lowering(shared_, body).run(own, results);
       if (!ends && !node.binds.empty())
@@ -221,11 +221,11 @@ class Lowering {
     return lowered;
   }
 
-  /// Each carried value has two blocks: what it is, and what the body gives.
+  /// Each carried value has two buffers: what it is, and what the body gives.
   Instruction lower_loop(const Node& node, FusedGraph& body, const Places& inputs) {
     const Loop& loop = *node.as<Loop>();
     const Places current = map(node.outputs, [&](Value output) {
-      return places_[output.id] = shared_.storage.lasting_block();
+      return places_[output.id] = shared_.storage.lasting_buffer();
     });
     const size_t count = current.size();
     const auto carried = map(take(body.graph.inputs, count), &Port::type);
@@ -238,7 +238,7 @@ class Lowering {
     emit(assign_sizes(node, carried, initial));
 
     const Places given =
-        map(current, [&](const Place&) { return shared_.storage.lasting_block(); });
+        map(current, [&](const Place&) { return shared_.storage.lasting_buffer(); });
     Instructions code = Lowering(shared_, body).run(concat(current, drop(inputs, count)), given);
     auto next = map(body.graph.outputs, &Port::type);
     for (size_t i = 0; i < count; ++i) {
@@ -274,16 +274,16 @@ class Lowering {
     return assign;
   }
 
-  Bundle bundle(const Values& values) {
-    Bundle result{{}, places_of(values)};
+  Payload payload(const Values& values) {
+    Payload result{{}, places_of(values)};
     for (const Value value : values)
       result.sizes = concat(std::move(result.sizes), graph_.type(value).shape);
     return result;
   }
 
   /// Where values of these types arrive, and which of their sizes are symbols that they bind.
-  Bundle targets(const Values& values, const std::vector<TensorType>& types, const Exprs& binds) {
-    Bundle result{{}, new_blocks(values)};
+  Payload targets(const Values& values, const std::vector<TensorType>& types, const Exprs& binds) {
+    Payload result{{}, new_buffers(values)};
     for (const TensorType& type : types) {
       for (const Expr& size : type.shape) {
         result.sizes.push_back(contains(binds, size) && !contains(result.sizes, size) ? size
@@ -294,10 +294,10 @@ class Lowering {
   }
 
   /// For values that no kernel writes.
-  Places new_blocks(const Values& values) {
+  Places new_buffers(const Values& values) {
     return map(values, [&](Value value) {
       return places_[value.id] =
-                 shared_.storage.temporary(Place::Space::Body, bytes_of(graph_.type(value)));
+                 shared_.storage.temporary(Place::Space::Heap, bytes_of(graph_.type(value)));
     });
   }
 
@@ -325,7 +325,7 @@ class Lowering {
     } else {
       KernelCall call = single_kernel(graph_, formula, value);
       call.origins = {"packing for " + origins[0]};
-      add_call(call, shared_.scheduler.settle(call.kernel, packing.preferences));
+      add_call(call, shared_.scheduler.resolve(call.kernel, packing.preferences));
     }
     return value;
   }
@@ -346,7 +346,7 @@ class Lowering {
       const bool fits_arena = shared_.has_arena && !may_be_shared_.contains(value.id) &&
                               std::ranges::all_of(variables_in({bytes}), is_early);
       place =
-          shared_.storage.temporary(fits_arena ? Place::Space::Slot : Place::Space::Body, bytes);
+          shared_.storage.temporary(fits_arena ? Place::Space::Slot : Place::Space::Heap, bytes);
     }
     if (place.space != Place::Space::Slot) instructions_.emplace_back(Reserve{place, bytes});
     return place;
@@ -411,7 +411,7 @@ Program lower(FusedModule module, const Scheduler& scheduler, Memory memory, Wei
                           ? lower_entry(shared, member)
                           : Routine{.name = text("{}.{}", member.name, number),
                                     .instructions = Lowering(shared, member.fused).run_function()};
-    shared.storage.settle(routine, memory);
+    shared.storage.finalise(routine, memory);
     program.routines.push_back(std::move(routine));
   }
   return std::move(program);

@@ -11,7 +11,7 @@ struct Scheduler {
   /// Is asked once for each call, less those that only pack, in the order of their tasks' numbers.
   std::function<Parameters(const KernelCall&)> choose;
   /// Gives the legal parameters that come of a packing's preferences.
-  std::function<Parameters(const Kernel&, const Parameters&)> settle;
+  std::function<Parameters(const Kernel&, const Parameters&)> resolve;
   std::function<Schedule(const Kernel&, const Parameters&)> schedule;
 };
 

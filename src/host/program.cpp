@@ -9,7 +9,7 @@ namespace {
 
 std::string print_place(const Place& place) {
   constexpr auto kSpaces =
-      std::to_array<std::string_view>({"input", "output", "weights+", "slot", "block"});
+      std::to_array<std::string_view>({"input", "output", "weights+", "slot", "heap"});
   return text("{}{}", kSpaces[static_cast<size_t>(place.space)], place.index);
 }
 
@@ -77,10 +77,10 @@ class Printer {
     return text("share {} with {}", print_place(share.source), print_place(share.target));
   }
 
-  std::string print(const Bundle& bundle) {
+  std::string print(const Payload& payload) {
     const auto print_size = [&](const Expr& size) { return size.defined() ? expr_(size) : "_"; };
-    return text("[{}]({})", join(bundle.sizes, ", ", print_size),
-                join(bundle.values, ", ", print_place));
+    return text("[{}]({})", join(payload.sizes, ", ", print_size),
+                join(payload.values, ", ", print_place));
   }
 
   std::string print(const Pack& pack) {

@@ -13,12 +13,12 @@ struct Place {
     Input,
     Output,
     Weight,
-    Slot,  ///< Part of the arena, for a tensor whose size is known on entry.
-    Body,  ///< Holds counted memory, which it may share. An entry keeps its own from run to run.
+    Slot,  ///< A part of the arena, for a tensor whose size is known on entry.
+    Heap,  ///< A reference-counted buffer. An entry keeps those that it owns from run to run.
   };
 
   Space space;
-  /// The number of the input, output, slot or block, or the weight's offset in bytes.
+  /// The number of the input, output, slot or buffer, or the weight's offset in bytes.
   int64_t index;
 
   bool operator==(const Place&) const = default;
@@ -40,7 +40,7 @@ struct Call {
   /// Counts the program's calls in their order.
   int64_t number;
   /// Counts the choices of parameters. A packing has that of the call that it serves.
-  int64_t task = -1;
+  int64_t tuning_task = -1;
   /// With fixed memory, the slot for the function's scratch memory, if it has any.
   std::optional<Place> scratch = {};
 };
@@ -59,7 +59,7 @@ struct Load {
   bool is_object;
 };
 
-/// Makes room in a block, which keeps its first `kept` bytes; or allocates an output.
+/// Makes room in a buffer, which keeps its first `kept` bytes; or allocates an output.
 struct Reserve {
   Place place;
   Expr bytes;
@@ -73,13 +73,13 @@ struct Copy {
   Expr bytes;
 };
 
-/// Exchanges the memory of two blocks.
+/// Exchanges the memory of two buffers.
 struct Swap {
   Place first;
   Place second;
 };
 
-/// Makes a block hold the value at `source`, which is no slot, without a copy.
+/// Makes a buffer hold the value at `source`, which is no slot, without a copy.
 struct Share {
   Place source;
   Place target;
@@ -87,21 +87,21 @@ struct Share {
 };
 
 /// Values on their way into an object or to another routine: all their sizes, and where they lie.
-struct Bundle {
+struct Payload {
   Exprs sizes;
   Places values;
 };
 
 /// Makes an object, whose tag is the first size.
 struct Pack {
-  Bundle fields;
+  Payload fields;
   Place target;
 };
 
 /// Calls a routine. A tail call does not come back.
 struct Enter {
   int64_t routine;
-  Bundle arguments;
+  Payload arguments;
   bool is_tail;
   /// Blocks that nothing reads afterwards, which a deep recursion should not keep.
   Places dead = {};
@@ -109,13 +109,13 @@ struct Enter {
 
 /// Returns from a routine that is no entry.
 struct Leave {
-  Bundle results;
+  Payload results;
 };
 
-/// Takes a bundle into blocks: that of an object, or else the one last passed. Each size is a
+/// Takes a payload into buffers: that of an object, or else the one last passed. Each size is a
 /// symbol to bind, or undefined.
 struct Receive {
-  Bundle targets;
+  Payload targets;
   std::optional<Place> object = {};
 };
 
@@ -157,9 +157,9 @@ struct Routine {
   EntryPlan entry = {};
   /// For each slot of the arena, the sizes in bytes of the tensors that it holds in turn.
   std::vector<Exprs> slots = {};
-  int64_t block_count = 0;
+  int64_t buffer_count = 0;
   Instructions instructions = {};
-  /// With fixed memory, those of the slots and then of the blocks, which hold one tensor each.
+  /// With fixed memory, those of the slots and then of the buffers, which hold one tensor each.
   std::vector<Lifetime> lifetimes = {};
 };
 

@@ -61,9 +61,9 @@ Place Storage::temporary(Place::Space space, const Expr& bytes) {
   return {space, std::ssize(lifetimes(space)) - 1};
 }
 
-Place Storage::lasting_block() {
+Place Storage::lasting_buffer() {
   lasting_.push_back({0, now_, now_});
-  return {Place::Space::Body, -std::ssize(lasting_)};
+  return {Place::Space::Heap, -std::ssize(lasting_)};
 }
 
 Place Storage::use(Place place) {
@@ -73,35 +73,35 @@ Place Storage::use(Place place) {
   return place;
 }
 
-/// For each call, the blocks whose values were last used since the call before it.
-std::vector<Places> Storage::find_dead(const MemoryPlan& blocks) const {
+/// For each call, the buffers whose values were last used since the call before it.
+std::vector<Places> Storage::find_dead(const MemoryPlan& buffers) const {
   std::vector<Places> dead(calls_.size());
-  std::vector<int> next_use(blocks.slots.size(), now_);
-  for (size_t i = blocks_.size(); i-- > 0;) {
-    const int block = blocks.slot_of[i];
-    const auto call = std::ranges::lower_bound(calls_, blocks_[i].last);
-    if (call != calls_.end() && *call < next_use[block])
-      dead[call - calls_.begin()].push_back({Place::Space::Body, std::ssize(lasting_) + block});
-    next_use[block] = blocks_[i].first;
+  std::vector<int> next_use(buffers.slots.size(), now_);
+  for (size_t i = buffers_.size(); i-- > 0;) {
+    const int buffer = buffers.slot_of[i];
+    const auto call = std::ranges::lower_bound(calls_, buffers_[i].last);
+    if (call != calls_.end() && *call < next_use[buffer])
+      dead[call - calls_.begin()].push_back({Place::Space::Heap, std::ssize(lasting_) + buffer});
+    next_use[buffer] = buffers_[i].first;
   }
   return dead;
 }
 
-void Storage::settle(Routine& routine, Memory memory) const {
+void Storage::finalise(Routine& routine, Memory memory) const {
   const MemoryPlan slots = plan_memory(slots_, memory);
-  const MemoryPlan blocks = plan_memory(blocks_, memory);
-  const auto settle_place = [&](Place& place) {
+  const MemoryPlan buffers = plan_memory(buffers_, memory);
+  const auto finalise_place = [&](Place& place) {
     if (place.space == Place::Space::Slot) place.index = slots.slot_of[place.index];
-    if (place.space != Place::Space::Body) return;
+    if (place.space != Place::Space::Heap) return;
     place.index =
-        place.index < 0 ? -place.index - 1 : std::ssize(lasting_) + blocks.slot_of[place.index];
+        place.index < 0 ? -place.index - 1 : std::ssize(lasting_) + buffers.slot_of[place.index];
   };
-  const std::vector<Places> dead = find_dead(blocks);
+  const std::vector<Places> dead = find_dead(buffers);
   auto next = dead.begin();
-  for_each_place(routine.instructions, settle_place, [&](Enter& enter) { enter.dead = *next++; });
+  for_each_place(routine.instructions, finalise_place, [&](Enter& enter) { enter.dead = *next++; });
   routine.slots = slots.slots;
-  routine.block_count = std::ssize(lasting_) + std::ssize(blocks.slots);
-  if (memory == Memory::Fixed) routine.lifetimes = concat(concat(slots_, lasting_), blocks_);
+  routine.buffer_count = std::ssize(lasting_) + std::ssize(buffers.slots);
+  if (memory == Memory::Fixed) routine.lifetimes = concat(concat(slots_, lasting_), buffers_);
 }
 
 }  // namespace tenon::host

@@ -15,15 +15,15 @@ int64_t bytes_of(const Formula& formula) {
 /// Cuts it along its first axis that moves, so that the pieces lie end to end.
 std::vector<Formula> pieces_of(const Formula& formula, int64_t most_bytes) {
   if (bytes_of(formula) <= most_bytes) return {formula};
-  const Expr whole = moving_axes(formula.axes).at(0);
-  const int64_t extent = whole.extent().bounds().low;
+  const Expr outermost = moving_axes(formula.axes).at(0);
+  const int64_t extent = outermost.extent().bounds().low;
   const int64_t step = std::max<int64_t>(most_bytes / (bytes_of(formula) / extent), 1);
   std::vector<Formula> pieces;
   for (int64_t first = 0; first < extent; first += step) {
     const Expr part = axis("part", std::min(step, extent - first));
     Formula& piece = pieces.emplace_back(formula);
-    std::ranges::replace(piece.axes, whole, part);
-    piece.body = substitute(formula.body, {{whole, part + first}});
+    std::ranges::replace(piece.axes, outermost, part);
+    piece.body = substitute(formula.body, {{outermost, part + first}});
   }
   return pieces;
 }

@@ -12,7 +12,7 @@ namespace {
 /// So that 32 bits hold every position.
 constexpr int64_t kLargestWorkspace = INT32_MAX;
 
-int64_t most_of(const Expr& size) {
+int64_t upper_bound_of(const Expr& size) {
   if (size.bounds().high <= kLargestWorkspace) return std::max<int64_t>(size.bounds().high, 0);
   if (size.is_constant()) unsupported("target c cannot have a workspace of over 2 GB");
   unsupported("target c needs static shapes, but a size within the model depends on data");
@@ -37,11 +37,11 @@ std::string first_to_vary(const Instructions& instructions) {
   return "";
 }
 
-/// Finds the most that each block may hold, and when. Two that swap are alike in both.
+/// Finds the most that each buffer may hold, and when. Two that swap are alike in both.
 class Capacities {
  public:
   explicit Capacities(const Routine& routine)
-      : bytes(routine.block_count), lives(drop(routine.lifetimes, routine.slots.size())) {
+      : bytes(routine.buffer_count), lives(drop(routine.lifetimes, routine.slots.size())) {
     follow(routine.instructions, 1);
   }
 
@@ -49,25 +49,25 @@ class Capacities {
   std::vector<Lifetime> lives;
 
  private:
-  void follow(const Instructions& instructions, const Expr& turns) {
+  void follow(const Instructions& instructions, const Expr& iterations) {
     const auto visit = Overloaded{
         [&](const Reserve& reserve) {
-          if (reserve.kept == 0) return hold(reserve.place, most_of(reserve.bytes));
+          if (reserve.kept == 0) return hold(reserve.place, upper_bound_of(reserve.bytes));
           // It grows by a piece in each turn.
-          if (turns.bounds().high > kLargestWorkspace)
+          if (iterations.bounds().high > kLargestWorkspace)
             unsupported("target c needs a constant trip count for a loop that gathers its results");
-          const int64_t growth = most_of(turns) * most_of(reserve.bytes - reserve.kept);
+          const int64_t growth = upper_bound_of(iterations) * upper_bound_of(reserve.bytes - reserve.kept);
           hold(reserve.place, bytes[reserve.place.index] + growth);
         },
-        [&](const Share& share) { hold(share.target, most_of(share.bytes)); },
+        [&](const Share& share) { hold(share.target, upper_bound_of(share.bytes)); },
         [&](const Swap& swap) {
           hold(swap.first, bytes[swap.second.index]);
           hold(swap.second, bytes[swap.first.index]);
           lives[swap.second.index] = lives[swap.first.index];
         },
         [&](const Branch& branch) {
-          follow(branch.then, turns);
-          follow(branch.otherwise, turns);
+          follow(branch.then, iterations);
+          follow(branch.otherwise, iterations);
         },
         [&](const Repeat& repeat) { follow(repeat.body, repeat.limit); },
         [](const auto&) {},
@@ -76,21 +76,21 @@ class Capacities {
   }
 
   void hold(const Place& place, int64_t size) {
-    if (place.space == Place::Space::Body) bytes[place.index] = std::max(bytes[place.index], size);
+    if (place.space == Place::Space::Heap) bytes[place.index] = std::max(bytes[place.index], size);
   }
 };
 
-struct Tenant {
+struct Interval {
   int64_t bytes;
   int first;
   int last;
 };
 
-int64_t most_live(const std::vector<Tenant>& tenants) {
+int64_t most_live(const std::vector<Interval>& intervals) {
   std::map<int, int64_t> changes;
-  for (const Tenant& tenant : tenants) {
-    changes[tenant.first] += tenant.bytes;
-    changes[tenant.last + 1] -= tenant.bytes;
+  for (const Interval& interval : intervals) {
+    changes[interval.first] += interval.bytes;
+    changes[interval.last + 1] -= interval.bytes;
   }
   int64_t live = 0;
   int64_t most = 0;
@@ -99,11 +99,11 @@ int64_t most_live(const std::vector<Tenant>& tenants) {
 }
 
 /// Puts each in turn in the lowest gap that it fits.
-Workspace place_in_order(const std::vector<Tenant>& tenants, const Integers& order) {
-  Workspace plan{Integers(tenants.size())};
-  std::multimap<int64_t, const Tenant*> placed;
+Workspace place_in_order(const std::vector<Interval>& intervals, const Integers& order) {
+  Workspace plan{Integers(intervals.size())};
+  std::multimap<int64_t, const Interval*> placed;
   for (const int64_t number : order) {
-    const Tenant& own = tenants[number];
+    const Interval& own = intervals[number];
     int64_t offset = 0;
     for (const auto& [start, other] : placed) {
       if (start >= offset + own.bytes) break;
@@ -117,21 +117,21 @@ Workspace place_in_order(const std::vector<Tenant>& tenants, const Integers& ord
 }
 
 /// The largest go first. Then, again and again, one that sticks out goes before all the others.
-Workspace place(const std::vector<Tenant>& tenants) {
+Workspace place(const std::vector<Interval>& intervals) {
   constexpr int64_t kMostComparisons = 100'000'000;
   constexpr int64_t kMostAttempts = 200;
-  const int64_t count = std::ssize(tenants);
-  const int64_t least = most_live(tenants);
+  const int64_t count = std::ssize(intervals);
+  const int64_t least = most_live(intervals);
   Integers order = iota(0, count);
-  std::ranges::sort(order, {}, [&](int64_t i) { return std::pair(-tenants[i].bytes, i); });
-  Workspace best = place_in_order(tenants, order);
+  std::ranges::sort(order, {}, [&](int64_t i) { return std::pair(-intervals[i].bytes, i); });
+  Workspace best = place_in_order(intervals, order);
   Workspace last = best;
   for (int64_t attempts = std::min(kMostAttempts, kMostComparisons / ((count * count) + 1));
        attempts > 0 && best.bytes > least; --attempts) {
     const auto highest = std::ranges::max_element(
-        order, {}, [&](int64_t i) { return last.offsets[i] + tenants[i].bytes; });
+        order, {}, [&](int64_t i) { return last.offsets[i] + intervals[i].bytes; });
     std::rotate(order.begin(), highest, highest + 1);
-    last = place_in_order(tenants, order);
+    last = place_in_order(intervals, order);
     if (last.bytes < best.bytes) best = last;
   }
   best.live_bytes = least;
@@ -141,14 +141,14 @@ Workspace place(const std::vector<Tenant>& tenants) {
 }  // namespace
 
 Workspace plan_workspace(const Routine& routine) try {
-  const Capacities blocks(routine);
+  const Capacities buffers(routine);
   const Integers sizes =
-      concat(map(routine.slots, [](const Exprs& slot) { return most_of(slot[0]); }), blocks.bytes);
-  const auto lives = concat(take(routine.lifetimes, routine.slots.size()), blocks.lives);
+      concat(map(routine.slots, [](const Exprs& slot) { return upper_bound_of(slot[0]); }), buffers.bytes);
+  const auto lives = concat(take(routine.lifetimes, routine.slots.size()), buffers.lives);
   Workspace plan = place(map(iota(0, std::ssize(sizes)), [&](int64_t i) {
-    return Tenant{round_up(sizes[i], Workspace::kAlignment), lives[i].first, lives[i].last};
+    return Interval{round_up(sizes[i], Workspace::kAlignment), lives[i].first, lives[i].last};
   }));
-  most_of(plan.bytes);
+  upper_bound_of(plan.bytes);
   return plan;
 } catch (const Error& error) {
   const std::string nodes = first_to_vary(routine.instructions);

@@ -4,11 +4,11 @@
 
 namespace tenon::host {
 
-/// One piece of memory for a whole run. A block keeps its place, so a `Share` must copy.
+/// One piece of memory for a whole run. A buffer keeps its place, so a `Share` must copy.
 struct Workspace {
   static constexpr int64_t kAlignment = 8;
 
-  /// For each slot, and then for each block.
+  /// For each slot, and then for each buffer.
   Integers offsets;
   int64_t bytes = 0;
   /// The most that is live at once, which no plan can beat.

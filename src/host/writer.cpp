@@ -40,7 +40,7 @@ Writer::Writer(size_t routine_count) { code_.resumptions.resize(routine_count); 
 void Writer::begin(const runtime::Routine& routine) {
   code_.resumptions[code_.routines.size()] = code_.operations.size();
   code_.routines.push_back(routine);
-  code_.routines.back().register_count = runtime::kFirstBlockRegister + (2 * routine.block_count);
+  code_.routines.back().register_count = runtime::kFirstBufferRegister + (2 * routine.buffer_count);
   overflow_ = new_label();
   known_.clear();
   trail_.clear();
@@ -64,6 +64,12 @@ Register Writer::emit(Opcode opcode, Operands operands) {
   }
   code_.operations.push_back({opcode, std::move(operands), result, overflow_.number});
   return result;
+}
+
+Register Writer::call(runtime::Function function, const Operands& arguments) {
+  ensure(std::ssize(arguments) == info(function).signature.parameter_count,
+         "a call of the runtime has an argument for each parameter");
+  return emit(Opcode::Call, concat({function}, arguments));
 }
 
 void Writer::move(Register target, const Operand& value) {
@@ -99,10 +105,8 @@ Operand Writer::estimate(const Expr& expr) {
 
 Operand Writer::compute(const Expr& expr) {
   // It takes a system call, so only a program that uses it asks for it.
-  if (expr == run_entropy()) {
-    return emit(Opcode::Call, {Address{Address::Of::Runtime, "tenon_entropy"},
-                               Register{runtime::kContextRegister}});
-  }
+  if (expr == run_entropy())
+    return call(runtime::Function::Entropy, {Register{runtime::kContextRegister}});
   if (expr.is(Kind::Variable)) internal_error("variable {} is not bound", expr);
   const auto operands = [&] {
     return map(expr.operands(), [&](const Expr& operand) { return evaluate(operand); });
@@ -125,8 +129,8 @@ Operand Writer::call_helper(const Expr& expr) {
   Operands arguments;
   Substitution parameters;
   std::unordered_set<Expr> seen;
-  const auto find_parameters = [&](const auto& self, const Expr& whole) -> void {
-    for (const Expr& part : whole.operands()) {
+  const auto find_parameters = [&](const auto& self, const Expr& parent) -> void {
+    for (const Expr& part : parent.operands()) {
       if (part.is_constant() || !seen.insert(part).second) continue;
       if (part.is(Kind::Variable) || part.type() == DType::Index) {
         arguments.push_back(evaluate(part));

@@ -26,6 +26,8 @@ class Writer {
 
   /// Its result lasts to the end of the scope.
   Register emit(Opcode opcode, Operands operands);
+  /// Calls the runtime. The result is meaningless if the function returns nothing.
+  Register call(runtime::Function function, const Operands& arguments);
   void move(Register target, const Operand& value);
   /// A register that lasts for the whole routine.
   Register lasting_register() { return {static_cast<int>(code_.routines.back().register_count++)}; }

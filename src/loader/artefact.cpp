@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include "loader/session_table.h"
 #include "runtime/thread_pool.h"
 #include "support/error.h"
 
@@ -28,9 +29,12 @@ Artefact::Artefact(const ArtefactFile& file, const std::string& name,
       name_(name),
       options_{sizeof(TenonOptions), threads, shared_pool(), should_stop, &run_count_} {
   find_symbol(library_.get(), name + "_create", create_);
-  for (const std::string& entry : entries)
+  for (const std::string& entry : entries) {
+    const std::string variant = text("{}_run_{}", name, appending_entry_name(entries_.size()));
+    appending_.push_back(reinterpret_cast<Run>(dlsym(library_.get(), variant.c_str())));
     find_symbol(library_.get(), text("{}_run{}{}", name, entry.empty() ? "" : "_", entry),
                 entries_.emplace_back());
+  }
   find_symbol(library_.get(), name + "_release", release_);
   find_symbol(library_.get(), name + "_error", error_);
   find_symbol(library_.get(), name + "_destroy", destroy_);
@@ -41,15 +45,27 @@ Artefact::~Artefact() {
   while (TenonContext* context = idle_.take()) destroy_(context);
 }
 
-void Artefact::run(size_t entry, std::span<const DLTensor> inputs, std::span<DLTensor> outputs) {
-  const auto function = entries_.at(entry);
-  TenonContext* context = take_context();
-  const int status = function(context, inputs.data(), outputs.data());
-  const std::string message = error_(context);
-  keep_context(context);
+void Artefact::run(size_t entry, const DLTensor* inputs, DLTensor* outputs) {
+  const auto [status, message] = call(entries_.at(entry), inputs, outputs);
   if (status != runtime::Success) {
     throw Error(status == runtime::BadInput ? ErrorKind::Input : ErrorKind::General, "{}", message);
   }
+}
+
+bool Artefact::append(size_t entry, const DLTensor* inputs, DLTensor* outputs) {
+  if (appending_.at(entry) == nullptr) general_error("the artefact's description is damaged");
+  const auto [status, message] = call(appending_[entry], inputs, outputs);
+  if (status != runtime::Success && status != runtime::BadInput) general_error("{}", message);
+  return status == runtime::Success;
+}
+
+std::pair<int, std::string> Artefact::call(Run function, const DLTensor* inputs,
+                                           DLTensor* outputs) {
+  TenonContext* context = take_context();
+  const int status = function(context, inputs, outputs);
+  std::string message = error_(context);
+  keep_context(context);
+  return {status, std::move(message)};
 }
 
 std::vector<runtime::Event> Artefact::events() {

@@ -4,7 +4,6 @@
 
 #include <functional>
 #include <memory>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -26,7 +25,10 @@ class Artefact {
   Artefact& operator=(const Artefact&) = delete;
 
   /// Fills in zeroed outputs. Several threads may call it at once.
-  void run(size_t entry, std::span<const DLTensor> inputs, std::span<DLTensor> outputs);
+  void run(size_t entry, const DLTensor* inputs, DLTensor* outputs);
+  /// Runs an entry's appending variant, which `runtime/session/session.h` describes. It returns
+  /// false for a bad input, and throws on any other failure.
+  bool append(size_t entry, const DLTensor* inputs, DLTensor* outputs);
   /// Of the run that ended last, if the artefact was compiled for profiling.
   std::vector<runtime::Event> events();
   /// Frees an output on a device. It keeps the library loaded, but none of its contexts.
@@ -35,6 +37,10 @@ class Artefact {
   }
 
  private:
+  using Run = int (*)(TenonContext*, const DLTensor*, DLTensor*);
+
+  /// Returns the status, and the message of a failure.
+  std::pair<int, std::string> call(Run function, const DLTensor* inputs, DLTensor* outputs);
   TenonContext* take_context();
   void keep_context(TenonContext* context);
 
@@ -42,7 +48,9 @@ class Artefact {
   std::string name_;
   TenonOptions options_;
   int (*create_)(const TenonOptions*, TenonContext**);
-  std::vector<int (*)(TenonContext*, const DLTensor*, DLTensor*)> entries_;
+  std::vector<Run> entries_;
+  /// Null for an entry that has no appending variant.
+  std::vector<Run> appending_;
   void (*release_)(DLTensor*);
   const char* (*error_)(const TenonContext*);
   void (*destroy_)(TenonContext*);

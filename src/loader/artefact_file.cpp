@@ -6,7 +6,7 @@
 
 #include "loader/checksums.h"
 #include "loader/symbols.h"
-#include "runtime/unique_path.h"
+#include "runtime/linux/unique_path.h"
 #include "support/error.h"
 
 namespace tenon {

@@ -5,11 +5,13 @@
 #include <nlohmann/json.hpp>
 
 #include "loader/checksums.h"
+#include "loader/session_table.h"
 #include "loader/symbols.h"
 #include "support/dtype.h"
 #include "support/embedded.h"
 #include "support/error.h"
 #include "support/file.h"
+#include "support/ranges.h"
 
 namespace tenon {
 namespace {
@@ -78,7 +80,7 @@ void {0}_destroy(TenonContext* context);
 )";
 
 constexpr std::string_view kEntry = R"(
-/* The same for the entry {1}.
+/* Runs the entry {1}, as {0}_run does the first.
 
 {2} */
 enum {{
@@ -88,13 +90,38 @@ enum {{
 int {0}_run_{1}(TenonContext* context, const DLTensor* inputs, DLTensor* outputs);
 )";
 
+constexpr std::string_view kSessionEntry = R"(
+/* Starts a session from a copy of `state`, and returns 0 on success.
+
+   State:
+{2}
+   Inputs of each run:
+{3}
+   Outputs of each run:
+{4} */
+enum {{ {0}_STATE_COUNT = {5}, {0}_SESSION_INPUTS = {6}, {0}_SESSION_OUTPUTS = {7} }};
+int {1}(TenonContext* context, const DLTensor* state, TenonSession** session);
+)";
+
+constexpr std::string_view kSessions = R"(
+/* As {0}_run, but takes and fills in only what is not state. A failure leaves the state as it was.
+   Any of the model's contexts serves any of its sessions. */
+int {0}_session_run(TenonContext* context, TenonSession* session, const DLTensor* inputs,
+    DLTensor* outputs);
+
+/* Fills in copies of the state, each of which is the caller's until it is released. */
+int {0}_session_state(TenonContext* context, const TenonSession* session, DLTensor* state);
+
+void {0}_session_destroy(TenonSession* session);
+)";
+
 constexpr std::string_view kPortable = R"({1}#define {0}_WORKSPACE_BYTES {2}
 
 /* Returns 0 on success. Each input and output is a row-major array, and no two overlap. The
    workspace is aligned to 8 bytes, and holds nothing between runs. */
 int {0}_run(const void* const* inputs, void* const* outputs, void* workspace, size_t bytes);
 
-/* The same, but the allocator gives the workspace, and each output that is NULL. On success, those
+/* As {0}_run, but the allocator gives the workspace, and each output that is NULL. On success, those
    outputs are the caller's to release. All else that it took is released before it returns. */
 int {0}_run_allocating(const void* const* inputs, void** outputs,
     const TenonAllocator* allocator);
@@ -125,8 +152,8 @@ std::string harmless(const Json& value) {
 }
 
 std::string unquoted(const Json& value) {
-  const std::string spelt = harmless(value);
-  return value.is_string() ? spelt.substr(1, spelt.size() - 2) : spelt;
+  const std::string dumped = harmless(value);
+  return value.is_string() ? dumped.substr(1, dumped.size() - 2) : dumped;
 }
 
 std::string listing(const Json& ports) {
@@ -166,6 +193,32 @@ struct Interface {
   std::string declarations;
 };
 
+/// Adds the functions for sessions, if the artefact has any.
+void declare_sessions(Interface& interface, const Json& model, std::string_view description) {
+  const std::string name = name_of(model);
+  const std::vector<SessionTable> tables = exported_sessions(description);
+  for (const SessionTable& table : tables) {
+    const Json& entry = table.entry_name.empty() ? model : model.at("entries").at(table.entry);
+    const auto chosen = [&](const char* ports, const std::vector<size_t>& positions) {
+      return listing(map(positions, [&](size_t position) { return entry.at(ports).at(position); }));
+    };
+    const auto declare = [&](const std::string& suffix) {
+      interface.functions.push_back("session_create" + suffix);
+      interface.declarations += text(
+          kSessionEntry, name + suffix, name + "_" + interface.functions.back(),
+          chosen("inputs", table.state_inputs), chosen("inputs", table.given_inputs),
+          chosen("outputs", table.shown_outputs), table.state_inputs.size(),
+          table.given_inputs.size(), table.shown_outputs.size());
+    };
+    if (table.entry == 0) declare("");
+    if (!table.entry_name.empty()) declare("_" + table.entry_name);
+  }
+  if (tables.empty()) return;
+  interface.functions =
+      concat(interface.functions, {"session_run", "session_state", "session_destroy"});
+  interface.declarations += text(kSessions, name);
+}
+
 std::string framed(const Json& model, const Interface& interface) {
   return text(kFrame, name_of(model), ports_of(model), interface.types, model.at("inputs").size(),
               model.at("outputs").size(), interface.declarations, interface.prefix,
@@ -197,7 +250,9 @@ std::string library_header(const ArtefactFile& file) {
   }
   const std::string types =
       text("{}\n{}", embedded_file("include", "dlpack.h"), embedded_file("include", "runtime.h"));
-  return framed(model, {file.symbol_prefix(name), functions, types, text(kLibrary, name, entries)});
+  Interface interface{file.symbol_prefix(name), functions, types, text(kLibrary, name, entries)};
+  declare_sessions(interface, model, file.description());
+  return framed(model, interface);
 }
 
 std::string portable_prefix(std::string_view description, int source) {

@@ -13,6 +13,8 @@
   F(dlpack, "include/dlpack.h")       \
   F(runtime, "include/runtime.h")     \
   F(x86_runtime, "x86_64/runtime.o")  \
+  F(x86_session, "x86_64/session.o")  \
+  F(arm_session, "aarch64/session.o") \
   F(x86_dnnl, "x86_64/dnnl.o")        \
   F(x86_vulkan, "x86_64/vulkan.o")    \
   F(x86_opencl, "x86_64/opencl.o")    \

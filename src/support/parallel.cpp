@@ -9,13 +9,13 @@
 #include <system_error>
 #include <vector>
 
-#include "runtime/cpu_count.h"
+#include "runtime/os.h"
 #include "support/job.h"
 
 namespace tenon {
 
 int compiler_threads() {
-  static const int count = runtime::usable_cpu_count();
+  static const int count = runtime::os::usable_cpu_count();
   return count;
 }
 

@@ -3,8 +3,11 @@
 #include <llvm/IR/Module.h>
 #include <llvm/Transforms/Utils/ModuleUtils.h>
 
+#include <span>
+
 #include "codegen/llvm/emitters.h"
 #include "codegen/llvm/expr_emitter.h"
+#include "loader/session_table.h"
 #include "runtime/seal.h"
 #include "support/elf.h"
 #include "support/ranges.h"
@@ -14,11 +17,24 @@ namespace {
 
 using host::Address;
 using llvm::Value;
+using runtime::Function;
+
+constexpr runtime::Signature kHelperSignature = runtime::kSignature<int64_t (*)(const int64_t*)>;
+constexpr runtime::Signature kCheckSignature = runtime::kSignature<runtime::SetupCheck>;
+
+llvm::Function* declare(llvm::Module& module, const std::string& symbol,
+                        const runtime::Signature& signature) {
+  auto* function = llvm::cast<llvm::Function>(
+      module.getOrInsertFunction(symbol, function_type(module.getContext(), signature))
+          .getCallee());
+  function->setVisibility(llvm::GlobalValue::HiddenVisibility);
+  return function;
+}
 
 void emit_helper(HostModule& host, const host::Helper& helper) {
   llvm::IRBuilder<>& ir = host.ir;
   const llvm::Function* function =
-      host.begin_function(symbol_for(helper.name, host.variant), ir.getInt64Ty(), 1);
+      host.begin_function(symbol_for(helper.name, host.variant), kHelperSignature);
   ExprEmitter expr(ir);
   for (size_t i = 0; i < helper.parameters.size(); ++i) {
     const Expr& parameter = helper.parameters[i];
@@ -45,7 +61,7 @@ llvm::Constant* describe_device(HostModule& host, const Library& library) {
         text("shader{}", i), llvm::ConstantDataArray::getString(ir.getContext(), code)));
     data->setAlignment(llvm::Align(8));
     shaders.push_back(llvm::ConstantStruct::getAnon(
-        {host.address({Address::Of::Text, function.name}), data, ir.getInt64(code.size()),
+        {host.text_address(function.name), data, ir.getInt64(code.size()),
          ir.getInt64(function.arguments.size() + (function.scratch_bytes() != 0 ? 1 : 0)),
          ir.getInt64(function.symbols.size()),
          ir.getInt64(function.external.empty() ? function.thread.extent().bounds().high : 0),
@@ -54,9 +70,9 @@ llvm::Constant* describe_device(HostModule& host, const Library& library) {
   return host.add_data(
       "device",
       llvm::ConstantStruct::getAnon(
-          {host.address({Address::Of::Runtime, "tenon_device_open"}),
+          {host.constant(Function::DeviceOpen),
            host.add_data("shaders", llvm::ConstantStruct::getAnon(ir.getContext(), shaders)),
-           ir.getInt64(shaders.size()), host.address({Address::Of::Weights, ""}),
+           ir.getInt64(shaders.size()), host.weights_address(),
            ir.getInt64(library.weight_bytes)}));
 }
 
@@ -64,20 +80,20 @@ llvm::Constant* describe_device(HostModule& host, const Library& library) {
 llvm::Constant* emit_seal_check(HostModule& host, const Library& library) {
   llvm::IRBuilder<>& ir = host.ir;
   llvm::Function* function =
-      host.begin_function(symbol_for("check_seal", host.variant), ir.getPtrTy(), 0);
+      host.begin_function(symbol_for("check_seal", host.variant), kCheckSignature);
   const int64_t bytes = round_up(library.weight_bytes, runtime::kSealAlignment);
-  ir.CreateRet(host.call_runtime(ir.getPtrTy(), "check_seal",
-                                 {host.address({Address::Of::Weights, ""}), ir.getInt64(bytes)}));
+  ir.CreateRet(host.call(Function::CheckSeal,
+                                 {host.weights_address(), ir.getInt64(bytes)}));
   return function;
 }
 
 /// Gives the `runtime::Program` of the module's present variant.
-llvm::Constant* emit_program(HostModule& host, const Library& library, llvm::Constant* lesser) {
+llvm::Constant* emit_program(HostModule& host, const Library& library, llvm::Constant* fallback) {
   const auto& [target, program] = library.variants[host.variant];
   const host::Bytecode bytecode = host::assemble(program, library.is_profiled);
   for (const host::Helper& helper : bytecode.helpers) emit_helper(host, helper);
   llvm::Function* step =
-      host.begin_function(symbol_for("program", host.variant), host.ir.getInt32Ty(), 2);
+      host.begin_function(symbol_for("program", host.variant), kStepSignature);
   (library.runs_in_vm ? embed_bytecode : translate_bytecode)(host, bytecode);
 
   const auto is_external = [](const loop::Function& one) { return !one.external.empty(); };
@@ -85,15 +101,15 @@ llvm::Constant* emit_program(HostModule& host, const Library& library, llvm::Con
   std::vector<llvm::Constant*> checks{emit_seal_check(host, library)};
   for (const offload::Linkage& linkage : library.linkages) {
     if (!linkage.check.empty())
-      checks.push_back(host.address({Address::Of::Runtime, linkage.check}));
+      checks.push_back(declare(host.module, linkage.check, kCheckSignature));
   }
   checks.push_back(llvm::ConstantPointerNull::get(host.ir.getPtrTy()));
   Integers routines;
   for (const runtime::Routine& one : bytecode.routines)
     routines.insert(routines.end(),
-                    {one.register_count, one.block_count, one.input_count, one.output_count});
+                    {one.register_count, one.buffer_count, one.input_count, one.output_count});
   return host.add_data(
-      "outline",
+      "tables",
       llvm::ConstantStruct::getAnon(
           {step,
            host.add_data("routines", llvm::ConstantDataArray::get(host.ir.getContext(), routines)),
@@ -102,85 +118,138 @@ llvm::Constant* emit_program(HostModule& host, const Library& library, llvm::Con
            host.add_data("checks",
                          llvm::ConstantArray::get(
                              llvm::ArrayType::get(host.ir.getPtrTy(), checks.size()), checks)),
-           host.address({Address::Of::Text, target.processor.features}), lesser,
+           host.text_address(target.processor.features), fallback,
            describe_device(host, library)}));
 }
 
+/// Emits a `runtime::SessionEntry`.
+llvm::Constant* describe_session(HostModule& host, const host::Program& program,
+                                 const SessionTable& table) {
+  llvm::IRBuilder<>& ir = host.ir;
+  const runtime::SessionPlan& plan = table.plan();
+  const auto words = [&](const Integers& numbers) {
+    return llvm::ConstantDataArray::get(ir.getContext(), numbers);
+  };
+  const std::string name = text("session{}", table.entry);
+  std::vector<llvm::Constant*> ports;
+  for (const runtime::SessionPort& port : std::span(plan.inputs, plan.input_count)) {
+    ports.push_back(llvm::ConstantStruct::getAnon(
+        {host.text_address(port.label),
+         host.add_data(text("{}.shape{}", name, ports.size()),
+                       words({port.shape, port.shape + port.rank})),
+         words({port.rank, port.code, port.bits, port.presence, port.source, port.cache,
+                port.axis})}));
+  }
+  const auto appending =
+      std::ranges::find(program.routines, appending_entry_name(table.entry), &host::Routine::name);
+  return host.add_data(
+      name,
+      llvm::ConstantStruct::getAnon(
+          {host.add_data(name + ".ports", llvm::ConstantStruct::getAnon(ports)),
+           words({plan.input_count, plan.output_count, plan.cache_count,
+                  static_cast<int64_t>(table.entry), appending - program.routines.begin(),
+                  std::ssize(table.given_inputs), std::ssize(table.shown_outputs)})}));
+}
+
+/// Emits the functions of the C API, and returns their names without the model's.
 std::vector<std::string> emit_interface(HostModule& host, const Library& library,
                                         llvm::Constant* program) {
   llvm::IRBuilder<>& ir = host.ir;
-  std::vector<std::string> functions;
-  // Each passes its arguments, and then `extra`, to the runtime's function of that name.
-  const auto forward = [&](const std::string& name, llvm::Type* result, size_t count,
-                           const std::vector<Value*>& extra, const std::string& suffix = "") {
-    functions.push_back(name + suffix);
-    llvm::Function* function =
-        host.begin_function(hidden_symbol(library.name, functions.back()), result, count);
+  std::vector<std::string> names;
+  // Each passes its arguments, and then `last` if there is one, to a function of the runtime.
+  const auto forward = [&](const std::string& name, Function callee, Value* last = nullptr) {
+    names.push_back(name);
+    runtime::Signature signature = info(callee).signature;
+    if (last != nullptr) --signature.parameter_count;
+    llvm::Function* function = host.begin_function(hidden_symbol(library.name, name), signature);
     std::vector<Value*> arguments;
     for (llvm::Argument& argument : function->args()) arguments.push_back(&argument);
-    Value* value = host.call_runtime(result, name, concat(arguments, extra));
-    result->isVoidTy() ? ir.CreateRetVoid() : ir.CreateRet(value);
+    if (last != nullptr) arguments.push_back(last);
+    Value* value = host.call(callee, arguments);
+    value->getType()->isVoidTy() ? ir.CreateRetVoid() : ir.CreateRet(value);
   };
   const host::Program& best = library.variants[0].program;
-  forward("create", ir.getInt32Ty(), 2, {program});
-  forward("run", ir.getInt32Ty(), 3, {ir.getInt64(0)});
+  forward("create", Function::Create, program);
+  forward("run", Function::Run, ir.getInt64(0));
   for (size_t entry = 0; entry < best.entry_count; ++entry) {
     const std::string& name = best.routines[entry].name;
-    if (!name.empty()) forward("run", ir.getInt32Ty(), 3, {ir.getInt64(entry)}, "_" + name);
+    if (!name.empty()) forward("run_" + name, Function::Run, ir.getInt64(entry));
   }
-  forward("release", ir.getVoidTy(), 1, {});
-  forward("error", ir.getPtrTy(), 1, {});
-  forward("pool", ir.getPtrTy(), 1, {});
-  forward("destroy", ir.getVoidTy(), 1, {});
-  if (library.is_profiled) forward("events", ir.getPtrTy(), 2, {});
-  if (library.is_profiled && best.is_on_device) forward("devices", ir.getPtrTy(), 0, {});
-  return functions;
+  forward("release", Function::Release);
+  forward("error", Function::Error);
+  forward("pool", Function::Pool);
+  forward("destroy", Function::Destroy);
+  const std::vector<SessionTable> sessions = exported_sessions(library.description);
+  for (const SessionTable& table : sessions) {
+    llvm::Constant* entry = describe_session(host, best, table);
+    if (table.entry == 0) forward("session_create", Function::CreateSession, entry);
+    if (!table.entry_name.empty())
+      forward("session_create_" + table.entry_name, Function::CreateSession, entry);
+  }
+  if (!sessions.empty()) {
+    forward("session_run", Function::RunSession);
+    forward("session_state", Function::ReadSession);
+    forward("session_destroy", Function::DestroySession);
+  }
+  if (library.is_profiled) forward("events", Function::Events);
+  if (library.is_profiled && best.is_on_device) forward("devices", Function::Devices);
+  return names;
 }
 
 }  // namespace
+
+llvm::FunctionType* function_type(llvm::LLVMContext& context, const runtime::Signature& signature) {
+  const auto type_of = [&](runtime::ValueType type) -> llvm::Type* {
+    switch (type) {
+      case runtime::ValueType::Void: return llvm::Type::getVoidTy(context);
+      case runtime::ValueType::Int32: return llvm::Type::getInt32Ty(context);
+      case runtime::ValueType::Int64: return llvm::Type::getInt64Ty(context);
+      default: return llvm::PointerType::get(context, 0);
+    }
+  };
+  const std::span parameters(signature.parameters, signature.parameter_count);
+  return llvm::FunctionType::get(type_of(signature.result), map(parameters, type_of), false);
+}
+
+llvm::Function* declare(llvm::Module& module, Function function) {
+  return declare(module, info(function).symbol, info(function).signature);
+}
 
 HostModule::HostModule(llvm::Module& module) : module(module), ir(module.getContext()) {}
 
 llvm::Constant* HostModule::constant(const host::Operand& operand) {
   if (const auto* number = std::get_if<int64_t>(&operand)) return ir.getInt64(*number);
-  return llvm::ConstantExpr::getPtrToInt(address(std::get<Address>(operand)), ir.getInt64Ty());
-}
-
-llvm::Constant* HostModule::address(const Address& address) {
-  if (address.of == Address::Of::Text) {
-    llvm::Constant*& known = texts_[address.name];
-    return known != nullptr ? known
-                            : known = ir.CreateGlobalString(address.name, "text", 0, &module);
+  if (const auto* function = std::get_if<Function>(&operand)) return declare(module, *function);
+  const auto& [of, name] = std::get<Address>(operand);
+  switch (of) {
+    case Address::Of::Weights: return weights_address();
+    case Address::Of::Text: return text_address(name);
+    case Address::Of::Kernel:
+      return declare(module, symbol_for(name, variant), runtime::kSignature<runtime::Kernel>);
+    case Address::Of::Helper: return declare(module, symbol_for(name, variant), kHelperSignature);
+    default: return declare(module, name, runtime::kSignature<TenonRegion>);
   }
-  if (address.of == Address::Of::Weights) return module.getNamedGlobal(kWeightsSymbol);
-  const std::string symbol =
-      address.of == Address::Of::Runtime ? address.name : symbol_for(address.name, variant);
-  auto* function =
-      llvm::cast<llvm::Function>(module.getOrInsertFunction(symbol, ir.getVoidTy()).getCallee());
-  function->setVisibility(llvm::GlobalValue::HiddenVisibility);
-  return function;
 }
 
-llvm::Function* HostModule::begin_function(const std::string& name, llvm::Type* result,
-                                           size_t pointers) {
-  auto* type =
-      llvm::FunctionType::get(result, std::vector<llvm::Type*>(pointers, ir.getPtrTy()), false);
-  auto* function = llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage, name, module);
-  function->setVisibility(llvm::GlobalValue::HiddenVisibility);
+llvm::Constant* HostModule::text_address(const std::string& text) {
+  llvm::Constant*& known = texts_[text];
+  return known != nullptr ? known : known = ir.CreateGlobalString(text, "text", 0, &module);
+}
+
+llvm::Constant* HostModule::weights_address() const {
+  return module.getNamedGlobal(kWeightsSymbol);
+}
+
+llvm::Function* HostModule::begin_function(const std::string& name,
+                                           const runtime::Signature& signature) {
+  llvm::Function* function = declare(module, name, signature);
   function->addFnAttr(llvm::Attribute::NoUnwind);
   ir.SetInsertPoint(llvm::BasicBlock::Create(ir.getContext(), "entry", function));
   return function;
 }
 
-Value* HostModule::call(llvm::Type* result, const Address& function,
-                        const std::vector<Value*>& arguments) {
-  return ir.CreateCall(llvm::FunctionType::get(result, map(arguments, &Value::getType), false),
-                       address(function), arguments);
-}
-
-Value* HostModule::call_runtime(llvm::Type* result, const std::string& name,
-                                const std::vector<Value*>& arguments) {
-  return call(result, {Address::Of::Runtime, "tenon_" + name}, arguments);
+Value* HostModule::call(Function function, const std::vector<Value*>& arguments) {
+  return ir.CreateCall(declare(module, function), arguments);
 }
 
 llvm::Constant* HostModule::add_data(const std::string& name, llvm::Constant* data) {

@@ -8,34 +8,38 @@
 
 namespace tenon::codegen {
 
+llvm::FunctionType* function_type(llvm::LLVMContext& context, const runtime::Signature& signature);
+/// Declares one of the runtime's functions in the module, with its true type.
+llvm::Function* declare(llvm::Module& module, runtime::Function function);
+
 /// The module that holds an artefact's host program and its exported functions.
 class HostModule {
  public:
   explicit HostModule(llvm::Module& module);
 
-  /// Of an operand that is no register, as an int64.
+  /// The value of an operand that is no register: a pointer for an address, or else an int64.
   llvm::Constant* constant(const host::Operand& operand);
-  llvm::Constant* address(const host::Address& address);
-  /// Starts on the body of a function whose arguments are pointers.
-  llvm::Function* begin_function(const std::string& name, llvm::Type* result, size_t pointers);
-  llvm::Value* call(llvm::Type* result, const host::Address& function,
-                    const std::vector<llvm::Value*>& arguments);
-  /// The runtime's function `tenon_name`.
-  llvm::Value* call_runtime(llvm::Type* result, const std::string& name,
-                            const std::vector<llvm::Value*>& arguments);
+  llvm::Constant* text_address(const std::string& text);
+  llvm::Constant* weights_address() const;
+  /// Adds a function, and moves the builder into its body.
+  llvm::Function* begin_function(const std::string& name, const runtime::Signature& signature);
+  llvm::Value* call(runtime::Function function, const std::vector<llvm::Value*>& arguments);
+  /// Adds a constant of the present variant, and returns its address.
   llvm::Constant* add_data(const std::string& name, llvm::Constant* data);
   void add_section(std::string_view symbol, std::string_view section, const std::string& contents);
 
   llvm::Module& module;
   llvm::IRBuilder<> ir;
-  /// Whose kernels and helpers an address means.
+  /// The variant whose kernels and helpers an address refers to.
   size_t variant = 0;
 
  private:
   std::map<std::string, llvm::Constant*> texts_;
 };
 
-/// Each gives the body of the function that the module has begun, a `runtime::Program::step`.
+constexpr runtime::Signature kStepSignature = runtime::kSignature<decltype(runtime::Program::step)>;
+
+/// Each of these fills in the `runtime::Program::step` that the module has just begun.
 void translate_bytecode(HostModule& host, const host::Bytecode& bytecode);
 void embed_bytecode(HostModule& host, const host::Bytecode& bytecode);
 

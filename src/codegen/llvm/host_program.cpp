@@ -9,7 +9,6 @@
 #include "codegen/llvm/expr_emitter.h"
 #include "codegen/llvm/host_module.h"
 #include "expr/arithmetic.h"
-#include "runtime/abi.h"
 #include "support/job.h"
 #include "support/ranges.h"
 
@@ -47,6 +46,39 @@ struct Entries {
   /// Of those that are no resumption, by position.
   std::unordered_map<size_t, size_t> numbers;
 };
+
+/// Converts a constant to a register's int64.
+llvm::Constant* as_word(llvm::IRBuilder<>& ir, llvm::Constant* value) {
+  return llvm::cast<llvm::Constant>(ir.CreateBitOrPointerCast(value, ir.getInt64Ty()));
+}
+
+/// Calls a function with its true signature. `argument(i, type)` gives each argument. The result is
+/// a register's int64, or null if the function returns nothing.
+template <typename Argument>
+Value* emit_call(HostModule& host, const host::Operand& callee, const Argument& argument) {
+  auto* function = llvm::cast<llvm::Function>(host.constant(callee));
+  Arguments arguments;
+  for (llvm::Type* type : function->getFunctionType()->params())
+    arguments.push_back(argument(arguments.size(), type));
+  Value* result = host.ir.CreateCall(function, arguments);
+  if (result->getType()->isVoidTy()) return nullptr;
+  return host.ir.CreateBitOrPointerCast(result, host.ir.getInt64Ty());
+}
+
+/// Emits the `runtime::Thunk` through which the VM calls a function.
+llvm::Constant* emit_thunk(HostModule& host, const host::Operand& callee) {
+  llvm::IRBuilder<>& ir = host.ir;
+  const llvm::IRBuilderBase::InsertPointGuard guard(ir);
+  llvm::Function* thunk = host.begin_function(
+      symbol_for("thunk." + host.constant(callee)->getName().str(), host.variant),
+      runtime::kSignature<runtime::Thunk>);
+  thunk->setLinkage(llvm::GlobalValue::InternalLinkage);
+  Value* result = emit_call(host, callee, [&](size_t i, llvm::Type* type) {
+    return ir.CreateLoad(type, ir.CreateConstGEP1_64(ir.getInt64Ty(), thunk->getArg(0), i));
+  });
+  ir.CreateRet(result != nullptr ? result : ir.getInt64(0));
+  return thunk;
+}
 
 /// Fills the function that has just been begun with one segment.
 class Translator {
@@ -108,16 +140,18 @@ class Translator {
     return ir_.CreateConstGEP1_64(ir_.getInt64Ty(), function_.getArg(0), number);
   }
 
-  Value* read(const host::Operand& operand) {
+  Value* read(const host::Operand& operand, llvm::Type* type) {
     const auto* held = std::get_if<host::Register>(&operand);
-    if (held == nullptr) return host_.constant(operand);
-    return ir_.CreateLoad(ir_.getInt64Ty(), slot(held->number));
+    if (held == nullptr) return ir_.CreateBitOrPointerCast(host_.constant(operand), type);
+    return ir_.CreateLoad(type, slot(held->number));
   }
 
+  Value* read(const host::Operand& operand) { return read(operand, ir_.getInt64Ty()); }
+
   void translate(const Operation& operation, size_t next) {
-    // A list may be too long for its operands to be held all at once.
+    // A list may be too long for its operands to be held all at once, and a call's have types.
     const Arguments in =
-        operation.opcode == Opcode::List
+        operation.opcode == Opcode::List || operation.opcode == Opcode::Call
             ? Arguments()
             : map(operation.operands, [&](const host::Operand& one) { return read(one); });
     const auto give = [&](Value* value) {
@@ -144,12 +178,15 @@ class Translator {
         }
         give(ir_.CreatePtrToInt(function_.getArg(1), ir_.getInt64Ty()));
         break;
-      case Opcode::Call:
-        give(host_.call(ir_.getInt64Ty(), std::get<host::Address>(operation.operands[0]),
-                        drop(in, 1)));
+      case Opcode::Call: {
+        const auto argument = [&](size_t i, llvm::Type* type) {
+          return read(operation.operands[i + 1], type);
+        };
+        if (Value* result = emit_call(host_, operation.operands[0], argument)) give(result);
         // Allocating registers takes time quadratic in the calls of one block.
         block_at(next);
         break;
+      }
       case Opcode::Jump: ir_.CreateBr(block_at(operation.destination)); break;
       case Opcode::JumpIf: jump_if(ir_.CreateIsNotNull(in[0])); break;
       case Opcode::JumpUnless: jump_if(ir_.CreateIsNull(in[0])); break;
@@ -240,7 +277,7 @@ void translate_bytecode(HostModule& host, const host::Bytecode& bytecode) {
   for (size_t i = 0; i < count; ++i) {
     check_stop();
     segments.push_back(host.begin_function(symbol_for(text("segment_{}", i), host.variant),
-                                           host.ir.getInt32Ty(), 2));
+                                           kStepSignature));
     Translator(host, bytecode, entries, i).run(positions[i]);
   }
   const auto segment_at = [&](size_t position) { return segments[position / kSegmentLength]; };
@@ -250,8 +287,9 @@ void translate_bytecode(HostModule& host, const host::Bytecode& bytecode) {
 void embed_bytecode(HostModule& host, const host::Bytecode& bytecode) {
   llvm::IRBuilder<>& ir = host.ir;
   const host::Encoding encoding = encode(bytecode);
-  const auto constants =
-      map(encoding.constants, [&](const host::Operand& one) { return host.constant(one); });
+  const auto constants = map(encoding.constants, [&](const host::Operand& one) {
+    return as_word(ir, host::is_callee(one) ? emit_thunk(host, one) : host.constant(one));
+  });
   auto* table = llvm::ArrayType::get(ir.getInt64Ty(), constants.size());
   llvm::Constant* program = llvm::ConstantStruct::getAnon(
       {host.add_data("code", llvm::ConstantDataArray::get(ir.getContext(), encoding.code)),
@@ -260,7 +298,7 @@ void embed_bytecode(HostModule& host, const host::Bytecode& bytecode) {
                      llvm::ConstantDataArray::get(ir.getContext(), encoding.resumptions))});
   const llvm::Function* step = ir.GetInsertBlock()->getParent();
   const Arguments arguments{step->getArg(0), step->getArg(1), host.add_data("bytecode", program)};
-  ir.CreateRet(host.call_runtime(ir.getInt32Ty(), "interpret", arguments));
+  ir.CreateRet(host.call(runtime::Function::Interpret, arguments));
 }
 
 }  // namespace tenon::codegen

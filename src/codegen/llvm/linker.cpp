@@ -53,6 +53,8 @@ class Linker {
       has_foreign_code_ |= !linkage.objects.empty();
     }
     add(embedded_file(objects.architecture, "runtime.o"));
+    if (contains(objects.functions, "session_run"))
+      add(embedded_file(objects.architecture, "session.o"));
     for (const std::string& prefix : prefixes_of(objects, fingerprint)) {
       for (const std::string& function : objects.functions) {
         arguments_.push_back(

@@ -3,6 +3,8 @@
 #include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Module.h>
 
+#include "codegen/llvm/host_module.h"
+
 namespace tenon::codegen {
 namespace {
 
@@ -28,11 +30,8 @@ void Poller::count_iteration() {
 
   ir_.SetInsertPoint(poll);
   ir_.CreateStore(ir_.getInt64(kIterationsBetweenPolls), countdown_);
-  llvm::FunctionCallee callee =
-      kernel->getParent()->getOrInsertFunction("tenon_poll", ir_.getInt64Ty(), ir_.getPtrTy());
-  llvm::cast<llvm::Function>(callee.getCallee())
-      ->setVisibility(llvm::GlobalValue::HiddenVisibility);
-  llvm::CallInst* call = ir_.CreateCall(callee, {launch_});
+  llvm::CallInst* call =
+      ir_.CreateCall(declare(*kernel->getParent(), runtime::Function::Poll), {launch_});
   // So that the optimiser moves loads and stores across it as it did without.
   call->setOnlyAccessesInaccessibleMemory();
   call->setDoesNotThrow();

@@ -21,10 +21,10 @@ class EntryWriter {
     code_.declare("runs", "static int64_t runs = 0;");
     expr_.bind(run_number(), code_.define("int64_t", "runs++"));
     expr_.bind(run_entropy(), program_.seeds_all ? expr_(run_number()) : "entropy");
-    for (int64_t block = 0; block < routine_.block_count; ++block) {
-      const std::string name = locate({Place::Space::Body, block});
+    for (int64_t buffer = 0; buffer < routine_.buffer_count; ++buffer) {
+      const std::string name = locate({Place::Space::Heap, buffer});
       code_.declare(name, text("unsigned char* {} = workspace + {};", name,
-                               workspace_.offsets[routine_.slots.size() + block]));
+                               workspace_.offsets[routine_.slots.size() + buffer]));
     }
     for (size_t i = 0; i < routine_.inputs.size(); ++i) {
       for (size_t axis = 0; axis < routine_.entry.sizes[i].size(); ++axis)
@@ -59,7 +59,7 @@ class EntryWriter {
       case Place::Space::Output: return text("outputs[{}]", place.index);
       case Place::Space::Weight: return weight_name(place.index);
       case Place::Space::Slot: return text("(workspace + {})", workspace_.offsets[place.index]);
-      default: return text("block{}", place.index);
+      default: return text("buffer{}", place.index);
     }
   }
 

@@ -43,9 +43,9 @@ FAULTS = [
     ),
     Fault(
         "A buffer is reused while one other holder shares it",
-        "runtime/blocks.cpp",
-        "block.owner->holders == 1",
-        "block.owner->holders <= 2",
+        "runtime/heap.cpp",
+        "buffer.owner->holders == 1",
+        "buffer.owner->holders <= 2",
     ),
     Fault(
         "The VM's remainder takes the sign of the dividend",

@@ -1,4 +1,4 @@
-#include "runtime/cpu_count.h"
+#include "runtime/linux/cpu_quota.h"
 
 #include <gtest/gtest.h>
 

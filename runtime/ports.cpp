@@ -1,79 +1,14 @@
 // The tensors that cross the C API.
 
 #include "runtime/context.h"
-#include "runtime/libc.h"
+#include "runtime/tensor.h"
 
 using namespace tenon::runtime;  // NOLINT(*-using-namespace): the C functions cannot be inside it.
 
 namespace {
 
-/// The compiler's bound on any one dimension.
-constexpr int64_t kLargestSize = int64_t{1} << 48;
-
-// An output that the runtime allocates is one block: shape, this mark, strides, and then the data,
-// or the device that has lent it. Its mark is flipped when the run succeeds, so that a failed run
-// frees only what it made itself.
-constexpr uint64_t kPending = 0x54656e6f6e4f7574;
-constexpr uint64_t kDelivered = ~kPending;
-
-size_t header_bytes(int64_t rank) {
-  return ((2 * rank * sizeof(int64_t)) + sizeof kPending + kCacheLine - 1) / kCacheLine *
-         kCacheLine;
-}
-
-void* after_header(int64_t* shape, int64_t rank) {
-  return reinterpret_cast<char*>(shape) + header_bytes(rank);
-}
-
-bool is_on_cuda(const DLTensor& tensor) { return tensor.device.device_type == kDLCUDA; }
-
 const Cuda* cuda_of(const TenonContext* context) {
   return context->heap.device != nullptr ? context->heap.device->cuda() : nullptr;
-}
-
-/// Null unless the tensor has the layout of one that the runtime allocated.
-uint64_t* mark_of(const DLTensor& tensor) {
-  if (tensor.data == nullptr || tensor.shape == nullptr ||
-      tensor.strides != tensor.shape + tensor.ndim + 1)
-    return nullptr;
-  if (!is_on_cuda(tensor) && tensor.data != after_header(tensor.shape, tensor.ndim)) return nullptr;
-  return reinterpret_cast<uint64_t*>(tensor.shape + tensor.ndim);
-}
-
-/// Negative if a size is, or if the product is too large.
-int64_t byte_count(const int64_t* shape, int64_t rank, int64_t bits) {
-  int64_t bytes = bits / 8;
-  bool is_empty = false;
-  bool overflows = false;
-  for (int64_t axis = 0; axis < rank; ++axis) {
-    if (shape[axis] < 0 || shape[axis] > kLargestSize) return -1;
-    is_empty |= shape[axis] == 0;
-    overflows |= __builtin_mul_overflow(bytes, shape[axis], &bytes) || bytes > kLargestSize;
-  }
-  if (is_empty) return 0;
-  return overflows ? -1 : bytes;
-}
-
-bool is_row_major(const DLTensor& tensor) {
-  int64_t expected = 1;
-  for (int axis = tensor.ndim - 1; tensor.strides != nullptr && axis >= 0; --axis) {
-    if (tensor.shape[axis] != 1 && tensor.strides[axis] != expected) return false;
-    expected *= tensor.shape[axis];
-  }
-  return true;
-}
-
-char* copy_strided(char* target, const char* source, const DLTensor& tensor, int axis) {
-  const int64_t size = tensor.dtype.bits / 8;
-  const bool is_row = axis + 1 == tensor.ndim && tensor.strides[axis] == 1;
-  if (axis == tensor.ndim || is_row) {
-    const int64_t bytes = is_row ? size * tensor.shape[axis] : size;
-    return static_cast<char*>(memcpy(target, source, bytes)) + bytes;
-  }
-  for (int64_t i = 0; i < tensor.shape[axis]; ++i) {
-    target = copy_strided(target, source + (i * tensor.strides[axis] * size), tensor, axis + 1);
-  }
-  return target;
 }
 
 /// Where the host can read the elements of a tensor that is not empty, with its own strides.
@@ -159,8 +94,8 @@ bool overlaps(const DLTensor& tensor, const DLTensor& output) {
   if (&tensor == &output || tensor.data == nullptr || tensor.ndim < 0 ||
       (tensor.ndim > 0 && tensor.shape == nullptr))
     return false;
-  const int64_t bytes = byte_count(tensor.shape, tensor.ndim, tensor.dtype.bits);
-  const int64_t output_bytes = byte_count(output.shape, output.ndim, output.dtype.bits);
+  const int64_t bytes = byte_count(tensor);
+  const int64_t output_bytes = byte_count(output);
   const uintptr_t start = reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset;
   const uintptr_t output_start = reinterpret_cast<uintptr_t>(output.data) + output.byte_offset;
   return bytes > 0 && output_bytes > 0 && start < output_start + output_bytes &&
@@ -195,26 +130,20 @@ void* use_callers_buffer(TenonContext* context, const DLTensor& output, const ch
   return data;
 }
 
-/// Gives its data, and the block that starts with room for its shape.
-void* allocate_output(const Device* lender, int64_t rank, int64_t bytes, int64_t*& block) {
-  const size_t own = lender != nullptr ? sizeof(void*) : bytes;
-  block = static_cast<int64_t*>(bytes < 0 ? nullptr : allocate(header_bytes(rank) + own));
-  if (block == nullptr) return nullptr;
-  if (lender == nullptr) return after_header(block, rank);
-  *static_cast<const Device**>(after_header(block, rank)) = lender;
-  void* data = lender->lend(bytes);
-  if (data == nullptr) free(block);
-  return data;
-}
-
 }  // namespace
+
+bool tenon::runtime::check_input(TenonContext* context, const DLTensor& input, const char* label,
+                                 int64_t code, int64_t bits, int64_t rank) {
+  if (!check_type(context, input, label, code, bits, rank)) return false;
+  if (input.data == nullptr && byte_count(input) > 0) refuse(context, label, " has no data");
+  return context->status == Success;
+}
 
 const void* tenon_input(TenonContext* context, const DLTensor* inputs, int64_t position,
                         const char* label, int64_t code, int64_t bits, int64_t rank) {
   const DLTensor& input = inputs[position];
-  if (!check_type(context, input, label, code, bits, rank)) return nullptr;
-  const int64_t bytes = byte_count(input.shape, rank, bits);
-  if (bytes > 0 && input.data == nullptr) return refuse(context, label, " has no data");
+  if (!check_input(context, input, label, code, bits, rank)) return nullptr;
+  const int64_t bytes = byte_count(input);
   if (bytes > 0 && is_row_major(input))
     return static_cast<const char*>(input.data) + input.byte_offset;
   auto* copy = static_cast<char*>(context->heap.reserve(context->copies[position], bytes));
@@ -225,7 +154,7 @@ const void* tenon_input(TenonContext* context, const DLTensor* inputs, int64_t p
   if (bytes == 0) return copy;
   const char* source = readable(context, input);
   if (source == nullptr) return nullptr;
-  copy_strided(copy, source, input, 0);
+  copy_elements(copy, source, input);
   return copy;
 }
 
@@ -242,45 +171,18 @@ void* tenon_output(TenonContext* context, DLTensor* outputs, int64_t position, c
       return refuse(context, label, " overlaps an input or another output");
     return use_callers_buffer(context, output, label, shape);
   }
-  const int64_t bytes = byte_count(shape, rank, bits);
-  const Cuda* cuda = is_on_cuda(output) ? cuda_of(context) : nullptr;
-  int64_t* block = nullptr;
-  void* data =
-      allocate_output(cuda != nullptr ? context->heap.device : nullptr, rank, bytes, block);
-  if (data == nullptr) return context->fail_to_allocate(bytes, label);
-  output = {.data = data,
-            .device = cuda != nullptr ? DLDevice{kDLCUDA, cuda->ordinal()} : DLDevice{kDLCPU, 0},
-            .ndim = static_cast<int32_t>(rank),
-            .dtype = {static_cast<uint8_t>(code), static_cast<uint8_t>(bits), 1},
-            .shape = block,
-            .strides = block + rank + 1,
-            .byte_offset = 0};
-  int64_t stride = 1;
-  for (int64_t axis = rank - 1; axis >= 0; --axis) {
-    output.shape[axis] = shape[axis];
-    output.strides[axis] = stride;
-    if (bytes > 0) stride *= shape[axis];
-  }
+  const bool stays_on_device = is_on_cuda(output) && cuda_of(context) != nullptr;
+  const DLDataType type{static_cast<uint8_t>(code), static_cast<uint8_t>(bits), 1};
+  if (!allocate_tensor(output, type, rank, shape, stays_on_device ? context->heap.device : nullptr))
+    return context->fail_to_allocate(byte_count(shape, rank, bits), label);
   *mark_of(output) = kPending;
   return output.data;
-}
-
-void tenon_release(DLTensor* output) {
-  uint64_t* mark = output != nullptr ? mark_of(*output) : nullptr;
-  if (mark == nullptr || *mark != kDelivered) return;
-  if (is_on_cuda(*output)) {
-    const Device* lender = *static_cast<const Device**>(after_header(output->shape, output->ndim));
-    lender->take_back(output->data, byte_count(output->shape, output->ndim, output->dtype.bits));
-  }
-  free(output->shape);
-  memset(output, 0, sizeof *output);
 }
 
 int tenon_run(TenonContext* context, const DLTensor* inputs, DLTensor* outputs, int64_t entry) {
   if (context == nullptr) return BadSetup;
   const Routine& routine = context->program->routines[entry];
-  context->status = Success;
-  context->message[0] = '\0';
+  context->clear_failure();
   context->event_count = 0;
   context->has_fresh_scratch = false;
   if (outputs == nullptr || (inputs == nullptr && routine.input_count > 0)) {

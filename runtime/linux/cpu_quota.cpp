@@ -1,6 +1,6 @@
-#include "runtime/cpu_count.h"
+#include "runtime/linux/cpu_quota.h"
 
-#include "runtime/libc.h"
+#include "runtime/linux/glibc.h"
 
 namespace tenon::runtime {
 namespace {
@@ -64,16 +64,6 @@ long cpu_quota(const char* root) {
   }
   fclose(file);
   return quota;
-}
-
-int usable_cpu_count() {
-  uint64_t mask[128] = {};
-  // By system call: an unversioned reference to `sched_getaffinity` may bind to its old signature.
-  syscall(kGetAffinityCall, 0, sizeof mask, mask);
-  long count = 0;
-  for (const uint64_t word : mask) count += __builtin_popcountll(word);
-  count = tighter(count, cpu_quota(""));
-  return count > 1 ? static_cast<int>(count) : 1;
 }
 
 }  // namespace tenon::runtime

@@ -6,14 +6,14 @@
 
 namespace tenon::runtime {
 
-struct Buffer;
+struct Allocation;
 struct Device;
 
 /// Holds a tensor, an object or working memory. One that is all zeros is empty.
-struct Block {
+struct HeapBuffer {
   void* data;
   /// Null if the data is an input, an output or a weight.
-  Buffer* owner;
+  Allocation* owner;
 };
 
 /// The memory of one context.
@@ -27,23 +27,23 @@ struct Heap {
   void give_back(void* memory, int64_t bytes);
   /// Frees the pieces that wait to be reused.
   void drain();
-  /// Room that no other block shares, or null if there is no memory. The first `kept` bytes stay.
-  void* reserve(Block& block, int64_t bytes, int64_t kept = 0);
+  /// Room that no other buffer shares, or null if there is no memory. The first `kept` bytes stay.
+  void* reserve(HeapBuffer& buffer, int64_t bytes, int64_t kept = 0);
   /// The same for a tensor, which lies on the device if there is one.
-  void* reserve_tensor(Block& block, int64_t bytes, int64_t kept);
-  /// An object that holds a copy of a bundle, or null if there is no memory.
-  void* construct(Block& block, const int64_t* bundle, int64_t sizes, int64_t values);
+  void* reserve_tensor(HeapBuffer& buffer, int64_t bytes, int64_t kept);
+  /// An object that holds a copy of a payload, or null if there is no memory.
+  void* construct(HeapBuffer& buffer, const int64_t* payload, int64_t sizes, int64_t values);
 
-  static void retain(const Block& block);
-  /// Gives a block a value that is already retained for it. What that leaves unused is freed,
+  static void retain(const HeapBuffer& buffer);
+  /// Gives a buffer a value that is already retained for it. What that leaves unused is freed,
   /// without recursion.
-  void assign(Block& block, Block value = {});
-  /// Empties a block, unless it has plain memory to itself, which can serve the next run.
-  void trim(Block& block);
-  /// Empties a block that has far more room than `bytes`.
-  void shed(Block& block, int64_t bytes);
-  /// Empties a block that has far more room than was reserved in it since the last call.
-  void shed_unused(Block& block);
+  void assign(HeapBuffer& buffer, HeapBuffer value = {});
+  /// Empties a buffer, unless it has plain memory to itself, which can serve the next run.
+  void trim(HeapBuffer& buffer);
+  /// Empties a buffer that has far more room than `bytes`.
+  void shed(HeapBuffer& buffer, int64_t bytes);
+  /// Empties a buffer that has far more room than was reserved in it since the last call.
+  void shed_unused(HeapBuffer& buffer);
   /// Has libc return its free pages to the system, if the heap was once far larger than `needed`
   /// bytes. Otherwise one live allocation would keep all the freed ones below it resident.
   void return_pages(int64_t needed);

@@ -1,0 +1,355 @@
+#include "runtime/session/session.h"
+
+#include "runtime/libc.h"
+#include "runtime/tensor.h"
+
+namespace tenon::runtime {
+namespace {
+
+/// A new store has room for twice its length, and for at least this many positions.
+constexpr int64_t kLeastRoom = 64;
+
+/// Successive states share a store, and inputs that one output feeds share that output.
+struct SharedTensor {
+  DLTensor tensor;
+  int64_t holders;
+};
+
+/// The value of one input. It is zeroed unless the input is state.
+struct Value {
+  SharedTensor* shared;
+  /// For a store: the shape of its length's tensor, so `length[0]` positions are in use.
+  int64_t length[2];
+};
+
+SharedTensor* retain(SharedTensor* shared) {
+  __atomic_add_fetch(&shared->holders, 1, __ATOMIC_RELAXED);
+  return shared;
+}
+
+void release(SharedTensor* shared) {
+  if (shared == nullptr || __atomic_sub_fetch(&shared->holders, 1, __ATOMIC_ACQ_REL) > 0) return;
+  free(shared->tensor.shape);
+  free(shared);
+}
+
+}  // namespace
+
+struct SessionState {
+  bool is_store(int64_t input) const { return has_stores && plan->inputs[input].is_cache(); }
+
+  const SessionPlan* plan;
+  /// Indexed by the input's position.
+  Value* values;
+  /// False before the first run, and with a runner that cannot append.
+  bool has_stores;
+  bool has_appended;
+};
+
+namespace {
+
+/// Each function that fails returns null or false, and notes how many bytes it asked for.
+struct Allocator {
+  template <typename T>
+  T* zeroed(int64_t count = 1) const {
+    T* memory = allocate_zeroed<T>(count);
+    if (memory == nullptr) lacking = count * int64_t{sizeof(T)};
+    return memory;
+  }
+
+  SessionState* new_state(const SessionPlan& plan) const {
+    auto* state = zeroed<SessionState>();
+    if (state == nullptr) return nullptr;
+    *state = {&plan, zeroed<Value>(plan.input_count), false, false};
+    if (state->values != nullptr) return state;
+    free(state);
+    return nullptr;
+  }
+
+  /// Gives `value` a holder with no tensor yet.
+  DLTensor* new_tensor(Value& value) const {
+    value.shared = zeroed<SharedTensor>();
+    return value.shared != nullptr ? &retain(value.shared)->tensor : nullptr;
+  }
+
+  /// `size_of(axis)` gives the shape. The elements are left undefined.
+  template <typename SizeOf>
+  bool make(DLTensor& tensor, DLDataType type, int64_t rank, const SizeOf& size_of) const {
+    auto* shape = zeroed<int64_t>(rank);
+    if (shape == nullptr) return false;
+    for (int64_t axis = 0; axis < rank; ++axis) shape[axis] = size_of(axis);
+    const bool is_made = allocate_tensor(tensor, type, rank, shape);
+    if (!is_made) lacking = byte_count(shape, rank, type.bits);
+    free(shape);
+    return is_made;
+  }
+
+  bool copy(DLTensor& target, const DLTensor& source) const {
+    if (copy_tensor(target, source)) return true;
+    lacking = byte_count(source);
+    return false;
+  }
+
+  /// Makes a tensor like the row-major `source`, but of size `room` along `axis`, and copies the
+  /// first `length` positions along that axis.
+  bool resize(DLTensor& target, const DLTensor& source, int64_t axis, int64_t length,
+              int64_t room) const {
+    const auto size_of = [&](int64_t i) { return i == axis ? room : source.shape[i]; };
+    if (!make(target, source.dtype, source.ndim, size_of)) return false;
+    if (length == 0 || byte_count(source) == 0) return true;
+    const int64_t step =
+        byte_count(source.shape + axis + 1, source.ndim - axis - 1, source.dtype.bits);
+    const int64_t rows = byte_count(source) / (source.shape[axis] * step);
+    for (int64_t row = 0; row < rows; ++row) {
+      memcpy(static_cast<char*>(target.data) + (row * room * step),
+             static_cast<const char*>(source.data) + (row * source.shape[axis] * step),
+             length * step);
+    }
+    return true;
+  }
+
+  /// Copies the part of a store that is in use.
+  bool compact(DLTensor& target, const Value& store, int64_t axis) const {
+    return resize(target, store.shared->tensor, axis, store.length[0], store.length[0]);
+  }
+
+  /// Makes the zeros that stand for a part of an empty optional.
+  template <typename SizeOfSymbol>
+  bool placeholder(DLTensor& tensor, const SessionPort& port, const SizeOfSymbol& size_of) const {
+    const auto size = [&](int64_t i) {
+      return port.shape[i] >= 0 ? port.shape[i] : size_of(port.shape[i]);
+    };
+    if (!make(tensor, port.type(), port.rank, size)) return false;
+    memset(tensor.data, 0, byte_count(tensor));
+    return true;
+  }
+
+  int64_t& lacking;
+};
+
+/// One run of a session. Its destructor frees whatever has not been handed on.
+class Step {
+ public:
+  Step(const SessionState& state, const SessionRunner& runner, DLTensor* callers_outputs,
+       Allocator memory)
+      : state_(state),
+        plan_(*state.plan),
+        runner_(runner),
+        callers_outputs_(callers_outputs),
+        memory_(memory),
+        inputs_(memory.zeroed<DLTensor>(plan_.input_count + plan_.cache_count)),
+        temporaries_(memory.zeroed<DLTensor>(plan_.input_count)),
+        outputs_(memory.zeroed<DLTensor>(plan_.output_count)),
+        roles_(memory.zeroed<Role>(plan_.output_count)) {}
+  Step(const Step&) = delete;
+  Step& operator=(const Step&) = delete;
+
+  ~Step() {
+    for (int64_t i = 0; has_room() && i < plan_.input_count; ++i) free(temporaries_[i].shape);
+    for (int64_t i = 0; has_room() && i < plan_.output_count; ++i) {
+      if (!roles_[i].is_callers) tenon_release(&outputs_[i]);
+    }
+    free(inputs_);
+    free(temporaries_);
+    free(outputs_);
+    free(roles_);
+  }
+
+  SessionState* run(const DLTensor* given) {
+    if (!has_room() || !gather_inputs(given)) return nullptr;
+    // Only the entry knows how much a run adds, and it reports a full store as a bad input. So
+    // after any bad input the plain entry runs: it either gives longer caches, or describes the
+    // fault in terms of the sizes that the user knows.
+    int status = state_.has_stores && runner_.can_append ? run_entry(true) : BadInput;
+    const bool has_appended = status == Success;
+    if (status == BadInput && compact_stores()) status = run_entry(false);
+    SessionState* next = status == Success ? next_state(has_appended) : nullptr;
+    for (int64_t i = 0, shown = 0; next != nullptr && i < plan_.output_count; ++i) {
+      if (roles_[i].is_state) continue;
+      callers_outputs_[shown++] = outputs_[i];
+      roles_[i].is_callers = true;
+    }
+    return next;
+  }
+
+ private:
+  /// What becomes of an output.
+  struct Role {
+    bool is_state;
+    bool is_callers;
+    /// The next state's holder of it, once there is one.
+    SharedTensor* shared;
+  };
+
+  bool has_room() const {
+    return inputs_ != nullptr && temporaries_ != nullptr && outputs_ != nullptr &&
+           roles_ != nullptr;
+  }
+
+  bool gather_inputs(const DLTensor* given) {
+    for (int64_t i = 0; i < plan_.input_count; ++i) {
+      const SessionPort& port = plan_.inputs[i];
+      Value& value = state_.values[i];
+      inputs_[i] = port.is_state() ? value.shared->tensor : *given++;
+      if (port.is_state()) roles_[port.source].is_state = true;
+      if (state_.is_store(i)) {
+        inputs_[plan_.input_count + port.cache] = {
+            .device = {kDLCPU, 0}, .ndim = 2, .dtype = {kDLBool, 8, 1}, .shape = value.length};
+      }
+    }
+    const auto size_of = [&](int64_t symbol) { return size_of_symbol(symbol); };
+    for (int64_t i = 0; i < plan_.input_count; ++i) {
+      if (!plan_.inputs[i].is_absent(&inputs_[i])) continue;
+      if (!memory_.placeholder(temporaries_[i], plan_.inputs[i], size_of)) return false;
+      inputs_[i] = temporaries_[i];
+    }
+    return true;
+  }
+
+  /// A placeholder must not contradict an input that has the same symbol. If none does, it is 0.
+  int64_t size_of_symbol(int64_t symbol) const {
+    for (int64_t i = 0; i < plan_.input_count; ++i) {
+      const SessionPort& port = plan_.inputs[i];
+      const DLTensor& input = inputs_[i];
+      if (port.is_absent(&input) || input.ndim != port.rank || input.shape == nullptr ||
+          byte_count(input) < 0)
+        continue;
+      for (int64_t axis = 0; axis < port.rank; ++axis) {
+        if (port.shape[axis] != symbol) continue;
+        const bool is_room = state_.is_store(i) && axis == port.axis;
+        return is_room ? state_.values[i].length[0] : input.shape[axis];
+      }
+    }
+    return 0;
+  }
+
+  bool compact_stores() {
+    for (int64_t i = 0; i < plan_.input_count; ++i) {
+      if (!state_.is_store(i)) continue;
+      if (!memory_.compact(temporaries_[i], state_.values[i], plan_.inputs[i].axis)) return false;
+      inputs_[i] = temporaries_[i];
+    }
+    return true;
+  }
+
+  int run_entry(bool appends) {
+    for (int64_t i = 0, shown = 0; i < plan_.output_count; ++i) {
+      outputs_[i] = roles_[i].is_state ? DLTensor{} : callers_outputs_[shown++];
+      roles_[i].is_callers = outputs_[i].data != nullptr;
+    }
+    return runner_.run(runner_.self, appends, inputs_, outputs_);
+  }
+
+  SessionState* next_state(bool has_appended) {
+    SessionState* next = memory_.new_state(plan_);
+    if (next == nullptr) return nullptr;
+    next->has_stores = runner_.can_append && plan_.cache_count > 0;
+    next->has_appended = has_appended;
+    for (int64_t i = 0; i < plan_.input_count; ++i) {
+      if (!plan_.inputs[i].is_state() || keep(*next, i)) continue;
+      free_session(next);
+      return nullptr;
+    }
+    return next;
+  }
+
+  /// Makes an output the next value of the input that it feeds.
+  bool keep(const SessionState& next, int64_t input) {
+    const SessionPort& port = plan_.inputs[input];
+    Value& value = next.values[input];
+    DLTensor& output = outputs_[port.source];
+    if (next.is_store(input) && next.has_appended) {
+      value = {retain(state_.values[input].shared), {output.shape[0], 0}};
+      return true;
+    }
+    SharedTensor*& shared = roles_[port.source].shared;
+    if (shared != nullptr) {
+      value.shared = retain(shared);
+      return true;
+    }
+    DLTensor* tensor = memory_.new_tensor(value);
+    if (tensor == nullptr) return false;
+    if (next.is_store(input)) {
+      const int64_t length = value.length[0] = output.shape[port.axis];
+      const int64_t room = 2 * length > kLeastRoom ? 2 * length : kLeastRoom;
+      return memory_.resize(*tensor, output, port.axis, length, room);
+    }
+    shared = value.shared;
+    *tensor = output;
+    output = {};
+    return true;
+  }
+
+  const SessionState& state_;
+  const SessionPlan& plan_;
+  const SessionRunner& runner_;
+  DLTensor* callers_outputs_;
+  Allocator memory_;
+  /// All the inputs of the appending variant, of which the plain entry reads the first.
+  DLTensor* inputs_;
+  /// The placeholders and compacted caches among the inputs, which last for this step only.
+  DLTensor* temporaries_;
+  DLTensor* outputs_;
+  Role* roles_;
+};
+
+}  // namespace
+
+bool SessionPort::is_absent(const DLTensor* tensor) const {
+  if (presence < 0) return false;
+  const DLTensor& flag = tensor[-presence];
+  if (flag.data == nullptr) return true;
+  // The run refuses a flag that is no boolean scalar.
+  return flag.device.device_type == kDLCPU && flag.ndim == 0 && flag.dtype.code == kDLBool &&
+         static_cast<const char*>(flag.data)[flag.byte_offset] == 0;
+}
+
+SessionState* start_session(const SessionPlan& plan, const DLTensor* initial, int64_t& lacking) {
+  const Allocator memory{lacking};
+  SessionState* state = memory.new_state(plan);
+  for (int64_t i = 0; state != nullptr && i < plan.input_count; ++i) {
+    const SessionPort& port = plan.inputs[i];
+    if (!port.is_state()) continue;
+    const DLTensor* given = initial++;
+    DLTensor* own = memory.new_tensor(state->values[i]);
+    const auto no_size = [](int64_t /*symbol*/) { return int64_t{0}; };
+    if (own != nullptr && (port.is_absent(given) ? memory.placeholder(*own, port, no_size)
+                                                 : memory.copy(*own, *given)))
+      continue;
+    free_session(state);
+    return nullptr;
+  }
+  return state;
+}
+
+SessionState* step_session(const SessionState& state, const SessionRunner& runner,
+                           const DLTensor* inputs, DLTensor* outputs, int64_t& lacking) {
+  return Step(state, runner, outputs, {lacking}).run(inputs);
+}
+
+bool read_session(const SessionState& state, DLTensor* copies, int64_t& lacking) {
+  const Allocator memory{lacking};
+  for (int64_t i = 0, count = 0; i < state.plan->input_count; ++i) {
+    const SessionPort& port = state.plan->inputs[i];
+    if (!port.is_state()) continue;
+    const Value& value = state.values[i];
+    if (!(state.is_store(i) ? memory.compact(copies[count], value, port.axis)
+                            : memory.copy(copies[count], value.shared->tensor))) {
+      while (count > 0) tenon_release(&copies[--count]);
+      return false;
+    }
+    ++count;
+  }
+  return true;
+}
+
+bool has_appended(const SessionState& state) { return state.has_appended; }
+
+void free_session(SessionState* state) {
+  if (state == nullptr) return;
+  for (int64_t i = 0; i < state->plan->input_count; ++i) release(state->values[i].shared);
+  free(state->values);
+  free(state);
+}
+
+}  // namespace tenon::runtime
