@@ -18,15 +18,14 @@ Expr multiply_adds_of(const Graph& graph, const Node& node) {
   Expr count = 0;
   for (const Node& part : std::move(b).finish().nodes) {
     const auto* formula = part.as<Formula>();
-    if (formula != nullptr && formula->is_reduction() &&
-        contraction_views(formula->reducer, formula->body))
+    if (formula != nullptr && formula->contraction())
       count = count + product(extents_of(concat(formula->axes, formula->reduce_axes)));
   }
   return count;
 }
 
-std::vector<std::string> origins_of(const std::vector<const Node*>& nodes) {
-  std::vector<std::string> origins;
+Origins origins_of(const std::vector<const Node*>& nodes) {
+  Origins origins;
   for (const Node* node : nodes) {
     if (origins.empty() || origins.back() != node->origin) origins.push_back(node->origin);
   }
