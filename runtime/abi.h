@@ -1,6 +1,7 @@
 #pragma once
 
-// What a host program calls. `src/host/assemble.cpp` is the other side.
+// The functions that generated code calls, and the tables that it passes to them. `abi_table.h`
+// lists the functions for the compiler.
 
 #include <dlpack/dlpack.h>
 
@@ -18,13 +19,13 @@ enum Status : uint8_t {
   OutOfMemory = 2,
   BadSetup = 3,
   Stopped = 4,
-  /// Or a GPU did.
+  /// A back end's region or a GPU failed.
   RegionFailed = 5
 };
 
-/// Runs the tasks from `begin` up to `end`. Each argument is a pointer or a size. The first word of
-/// a thread's scratch memory, if it has any, is 0 at the start of a launch. `launch` is for
-/// `tenon_poll`.
+/// A kernel runs the tasks from `begin` up to `end`. Each argument is a pointer or a size. The
+/// first word of a thread's scratch memory, if it has any, is 0 at the start of a launch. The
+/// kernel passes `launch` to `tenon_poll`.
 using Kernel = void (*)(const int64_t* arguments, int64_t begin, int64_t end, void* scratch,
                         void* launch);
 
@@ -34,7 +35,7 @@ struct Event {
   int64_t call;
   int64_t operations;
   int64_t bytes;
-  /// In nanoseconds.
+  /// Both times are in nanoseconds.
   int64_t start;
   int64_t end;
 };
@@ -46,13 +47,13 @@ enum Transfer : uint8_t { Calling = RegionFailed + 1, TailCalling, Returning };
 struct Routine {
   int64_t register_count;
   int64_t buffer_count;
-  /// Of an entry.
+  /// Only an entry has inputs and outputs.
   int64_t input_count;
   int64_t output_count;
 };
 
-/// A kernel for a GPU. It takes so many addresses, and then so many other words. One with no
-/// threads only keeps the place of a region.
+/// A kernel for a GPU. Its arguments are `addresses` addresses and then `words` other words. A
+/// shader with no threads is a placeholder for a back end's region.
 struct Shader {
   const char* name;
   const char* code;
@@ -63,40 +64,42 @@ struct Shader {
   int64_t shared_bytes;
 };
 
-/// A Vulkan shader's words are a flag's address and then its arguments. It is pushed the address of
-/// a list of them, which is slow to read, and the first so many.
+/// A Vulkan shader's words are a flag's address and then its arguments. Its push constants hold the
+/// address of a list of those words, which is slow to read, and a copy of the first `kPushedWords`.
 constexpr int kPushedWords = 15;
 
 /// How a CUDA device works with the process's other code.
 struct Cuda {
   int (*ordinal)();
-  /// Puts later work after all that is now on the legacy default stream.
+  /// Makes later work wait for all that is now on the legacy default stream.
   void (*await_caller)();
   /// Waits for every stream.
   void (*await_all)();
   const char* (*call)(TenonRegion function, TenonCall* call);
 };
 
-/// How a context uses a GPU, which all of a library's contexts share, and take turns on.
+/// How a context uses a GPU. All of a library's contexts share the GPU, and one uses it at a time.
 struct Device {
-  /// Null if there is no memory.
+  /// Returns null if there is no memory.
   void* (*allocate)(int64_t bytes);
   void (*release)(void* address, int64_t bytes);
   void (*copy)(void* target, const void* source, int64_t bytes);
   const void* (*fetch)(TenonContext* context, const void* source, int64_t bytes);
-  /// Allocates memory that keeps the device open until it is taken back, which is outside any run.
+  /// Allocates memory for an output. The device stays open until `take_back`, which is called
+  /// outside any run.
   void* (*lend)(int64_t bytes);
   void (*take_back)(void* address, int64_t bytes);
-  /// Null for another API.
+  /// Returns null unless the API is CUDA.
   const Cuda* (*cuda)();
-  /// All else comes between these two. The second waits, and sets the context's status on failure.
+  /// `begin` locks the device, and all other calls come before `end`. `end` waits for the queued
+  /// work, and sets the context's status if any failed.
   void (*begin)();
   void (*end)(TenonContext* context);
   void (*close)();
 };
 
 struct DeviceProgram {
-  /// Gives null and a cause on failure.
+  /// On failure this returns null, and sets `cause`.
   const Device* (*open)(const DeviceProgram* program, const char** cause);
   const Shader* shaders;
   int64_t shader_count;
@@ -120,20 +123,21 @@ using SetupCheck = const char* (*)();
 
 /// The generated host program.
 struct Program {
-  /// Runs a frame until it ends or transfers. It calls the functions below.
+  /// Runs a frame until it ends or transfers control, and returns a `Status` or a `Transfer`.
   int (*step)(int64_t* frame, int64_t* list);
   /// The entries come first.
   const Routine* routines;
   int64_t entry_count;
   int64_t longest_list;
-  /// The functions' numbers stay below this, if any is a region's.
+  /// An upper bound on the numbers of regions' functions, or 0 if there are no regions.
   int64_t region_count;
-  /// Each says why no context can be created, or returns null. A null ends the list.
+  /// A null ends the list.
   const SetupCheck* checks;
-  /// What the CPU must have, with a space after each, and the program for one that does not.
+  /// The CPU features that this variant needs, each followed by a space, and the variant to try on
+  /// a CPU that lacks one.
   const char* features;
   const Program* fallback;
-  /// Null unless it runs on a GPU.
+  /// Null unless the kernels run on a GPU.
   const DeviceProgram* device;
 };
 
@@ -141,7 +145,7 @@ struct Program {
 
 extern "C" {
 
-// Behind the model's own functions.
+// The model's C API forwards to these functions.
 int tenon_create(const TenonOptions* options, TenonContext** context,
                  const tenon::runtime::Program* program);
 int tenon_run(TenonContext* context, const DLTensor* inputs, DLTensor* outputs, int64_t entry);
@@ -151,7 +155,7 @@ void tenon_release(DLTensor* output);
 const char* tenon_error(const TenonContext* context);
 TenonPool* tenon_pool(TenonContext* context);
 void tenon_destroy(TenonContext* context);
-/// Those of the last run.
+/// Returns the events of the last run.
 const tenon::runtime::Event* tenon_events(const TenonContext* context, int64_t* count);
 // These four are in `session.o`, which only a model with state links.
 int tenon_create_session(TenonContext* context, const DLTensor* state, TenonSession** session,
@@ -164,10 +168,11 @@ void tenon_destroy_session(TenonSession* session);
 /// One of `Program::checks`. The seal lies `bytes` after the start of the weights.
 const char* tenon_check_seal(const char* weights, int64_t bytes);
 
-// For the host program. On failure, those that return a pointer return null, and have set the
-// context's status and message. `label` names the tensor, and `type` is its DLPack code and bits.
+// The host program calls these functions. One that returns a pointer returns null on failure, after
+// setting the context's status and message. `label` names a tensor in messages, and `code` and
+// `bits` are its DLPack type.
 
-/// `Program::step` in the VM.
+/// The VM's implementation of `Program::step`.
 int tenon_interpret(int64_t* frame, int64_t* list, const tenon::runtime::Bytecode* program);
 
 /// Checks an input's type and rank, and gives its elements in row-major order.
@@ -177,17 +182,18 @@ int64_t tenon_input_size(const DLTensor* inputs, int64_t position, int64_t axis)
 /// Checks the caller's buffer for an output, or allocates one.
 void* tenon_output(TenonContext* context, DLTensor* outputs, int64_t position, const char* label,
                    int64_t code, int64_t bits, int64_t rank, const int64_t* shape);
-/// Counts a call or a loop's turn, and now and then asks whether to stop.
+/// Counts a call or a loop iteration, and periodically asks whether to stop.
 void* tenon_step(TenonContext* context);
-/// Makes room in one of the frame's buffers, which keeps its first `kept` bytes, and gives its
-/// start.
+/// Makes room in one of the frame's heap buffers, which keeps its first `kept` bytes. Returns its
+/// data.
 void* tenon_reserve(TenonContext* context, int64_t buffer, int64_t bytes, int64_t kept);
 void tenon_swap(TenonContext* context, int64_t first, int64_t second);
-/// Makes a buffer hold what another does. Data with no owner lasts for the whole run.
+/// Makes a buffer share another's data. Data with no owner lasts for the whole run.
 void tenon_share(TenonContext* context, int64_t buffer, void* data, void* owner);
 
-// A payload is some sizes, and then the data and the owner of some values. It lies in the list on
-// its way to or from a routine, and in an object, whose first size is its tag.
+// A payload is the arguments or results of a call, or the fields of an object: first the sizes, and
+// then the data and the owner of each value. It passes between routines in the context's list. An
+// object's first size is its tag.
 
 /// Makes an object of the payload in the list.
 void* tenon_construct(TenonContext* context, int64_t buffer, int64_t sizes, int64_t values);
@@ -199,34 +205,35 @@ void tenon_take(TenonContext* context, int64_t buffer, int64_t word);
 void tenon_field(TenonContext* context, int64_t buffer, const int64_t* object, int64_t word);
 /// Makes room for each thread's scratch memory.
 void* tenon_reserve_scratch(TenonContext* context, int64_t bytes);
-/// Fails only if the run is stopped, and then leaves some tasks undone.
+/// Runs a kernel's tasks. It fails only if the run is stopped, and then leaves some undone.
 void* tenon_launch(TenonContext* context, tenon::runtime::Kernel kernel, const int64_t* arguments,
                    int64_t tasks, int64_t operations, int64_t bytes);
-/// The same, but an access outside a buffer faults. The list has so many words of arguments, which
-/// start with so many buffers; then each buffer's bytes; and then whether each is written.
+/// As `tenon_launch`, but an access outside a buffer faults. `list` holds `words` arguments, of
+/// which the first `buffers` are buffers; then each buffer's bytes; and then whether each is
+/// written.
 void* tenon_launch_guarded(TenonContext* context, tenon::runtime::Kernel kernel,
                            const int64_t* list, int64_t tasks, int64_t words, int64_t buffers,
                            int64_t scratch_bytes);
-/// The arguments are so many tensors, and then the sizes.
+/// Calls a back end's function. `arguments` holds `tensors` addresses, and then the sizes.
 void* tenon_call_region(TenonContext* context, TenonRegion function, const char* name,
                         int64_t number, const int64_t* arguments, int64_t tensors);
-/// These two go around a launch, and record an event.
+/// `tenon_begin_event` and `tenon_end_event` surround a launch, and record an `Event`.
 void* tenon_begin_event(TenonContext* context, int64_t call, int64_t operations, int64_t bytes);
-/// With nanoseconds that are negative, it reads the clock.
+/// If `nanoseconds` is negative, the host's clock gives the duration.
 void tenon_end_event(TenonContext* context, int64_t nanoseconds);
-/// For a kernel, on any thread: not 0 if the run is stopped, and the kernel should return.
+/// A kernel calls this on any thread, and should return if the result is not 0.
 int64_t tenon_poll(void* launch);
-/// The keys of this run's seeded and unseeded random numbers.
+/// The next two return the keys of this run's seeded and unseeded random numbers.
 int64_t tenon_run_number(const TenonContext* context);
 uint64_t tenon_entropy(TenonContext* context);
 int64_t tenon_threads(const TenonContext* context);
-/// It may be more than there are CPUs.
+/// The number of threads that the caller asked for, which may exceed that of the CPUs.
 int64_t tenon_requested_threads(const TenonContext* context);
 void tenon_copy(void* target, const void* source, int64_t bytes);
 
-// Only for a program on a GPU. Its buffers, and so its tensors, are in the device's memory. These
-// only queue their work, but for fetching. A failure is reported by the next fetch, or at the run's
-// end.
+// Only a program for a GPU calls the next functions. Its heap buffers, and so its tensors, are in
+// the device's memory. All but `tenon_device_fetch` may just queue their work, so a failure is
+// reported by the next fetch or at the end of the run.
 
 const tenon::runtime::Device* tenon_device_open(const tenon::runtime::DeviceProgram* program,
                                                 const char** cause);
@@ -234,19 +241,20 @@ void* tenon_device_weights();
 void tenon_device_upload(void* target, const void* source, int64_t bytes);
 void tenon_device_download(void* target, const void* source, int64_t bytes);
 void tenon_device_copy(void* target, const void* source, int64_t bytes);
-/// Makes a buffer ready for an output: with its own memory, unless the output lies on the device.
+/// Points a buffer at an output that lies on the device, or else reserves device memory for it.
 void* tenon_device_output(TenonContext* context, const DLTensor* outputs, int64_t position,
                           int64_t buffer, int64_t bytes);
 void tenon_device_wait();
-/// Gives a copy, which lasts until the next.
+/// Copies device memory to the host. The copy lasts until the next fetch.
 const void* tenon_device_fetch(TenonContext* context, const void* source, int64_t bytes);
-/// Gives its nanoseconds if it is timed.
+/// Returns the launch's duration in nanoseconds, if it is timed.
 int64_t tenon_device_launch(int64_t shader, const int64_t* arguments, int64_t groups,
                             int64_t is_timed);
-/// Their names, a line each. It is for a library with no context, and compiled for profiling.
+/// Returns the devices' names, a line each. Only a library that was compiled for profiling exports
+/// it, and no context may be open.
 const char* tenon_devices();
 
-/// These two add to the message of a run that fails because of its inputs.
+/// `tenon_say` and `tenon_say_number` fail the run as a bad input, and add to its message.
 void tenon_say(TenonContext* context, const char* words);
 void tenon_say_number(TenonContext* context, int64_t number);
 int64_t tenon_status(const TenonContext* context);

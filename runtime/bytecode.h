@@ -29,26 +29,27 @@ enum class Opcode : uint8_t {
   Jump,
   JumpIf,
   JumpUnless,
-  Return,  ///< To the runtime. Operand: a `Status`, or a `Transfer`.
+  Return,  ///< Returns to the runtime. Operand: a `Status`, or a `Transfer`.
 };
 
-// The first registers of every frame. Two for each of its buffers follow: its data and its owner.
+// Every frame starts with these registers. Then come two for each heap buffer: its data and its
+// owner.
 constexpr int kContextRegister = 0;
 constexpr int kInputsRegister = 1;
 constexpr int kOutputsRegister = 2;
-/// The number of the place at which the frame goes on. Routine `i` starts at number `i`.
+/// The number of the resumption point at which the frame continues. Routine `i` starts at `i`.
 constexpr int kResumeRegister = 3;
 constexpr int kFirstBufferRegister = 6;
 
 constexpr int kMostCallArguments = 8;
 
-/// An instruction is this, and then a word for each operand: the number of a register, or the
-/// complement of a constant's.
+/// An instruction is this head, and then a word for each operand: a register's number, or the
+/// complement of a constant's number.
 struct InstructionHead {
   Opcode opcode : 8;
   uint32_t operand_count : 24;
   int32_t result;
-  /// In words from the start of the code.
+  /// The target of a jump, in words from the start of the code.
   int32_t destination;
 };
 
@@ -62,7 +63,7 @@ using Thunk = int64_t (*)(const int64_t* arguments);
 struct Bytecode {
   const int32_t* code;
   const int64_t* constants;
-  /// Where each place at which a frame may go on lies, in words.
+  /// The position of each resumption point, in words.
   const int32_t* resumptions;
 };
 

@@ -75,7 +75,8 @@ bool TenonContext::may_go_on() {
 }
 
 void TenonContext::begin_run() {
-  // A size that comes at least this often keeps its memory. Any other loses it within twice this.
+  // A size that recurs within this many runs keeps its memory. Any other loses it within twice as
+  // many.
   constexpr int64_t kRunsBetweenShrinking = 256;
   work_done = 0;
   entropy = 0;
@@ -180,8 +181,9 @@ uint64_t tenon_entropy(TenonContext* context) {
   // Each run asks the system, so there is no state for a fork to copy.
   uint64_t& key = context->entropy;
   if (key == 0 && !os::draw_entropy(key)) {
-    // Early in a boot, or in a sandbox that forbids the call.
-    key = os::now() ^ (static_cast<uint64_t>(os::process_id()) << 40) ^ reinterpret_cast<uintptr_t>(context);
+    // The system has none early in a boot, or in a sandbox that forbids the call.
+    key = os::now() ^ (static_cast<uint64_t>(os::process_id()) << 40) ^
+          reinterpret_cast<uintptr_t>(context);
   }
   return key;
 }

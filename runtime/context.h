@@ -5,8 +5,8 @@
 
 namespace tenon::runtime {
 
-/// In operations plus bytes: under a millisecond of a matrix product, and tens of milliseconds of
-/// scalar code.
+/// The work between two calls of `should_stop`, as operations plus bytes. It is under a millisecond
+/// of a matmul, and tens of milliseconds of scalar code.
 constexpr int64_t kWorkBetweenAsking = int64_t{1} << 25;
 
 /// Checks an input's type, rank, device, shape and address. If it is bad, this fails the run.
@@ -22,16 +22,15 @@ struct TenonContext {
   }
   /// Adds to the message, and returns null for the caller to pass on.
   decltype(nullptr) fail(tenon::runtime::Status cause, const char* words);
-  /// The same for an allocation that failed. Negative bytes are too many to count.
+  /// Fails the run for lack of memory. A negative `bytes` stands for a size that overflowed.
   decltype(nullptr) fail_to_allocate(int64_t bytes, const char* purpose);
-  /// Counts work that the run is about to do, and now and then asks `should_stop`. If that says
-  /// yes, it fails the run and returns false.
+  /// Counts work that the run is about to do, and periodically calls `may_go_on`.
   bool may_do(int64_t work) {
     if (work >= tenon::runtime::kWorkBetweenAsking - work_done) return may_go_on();
     work_done += work;
     return true;
   }
-  /// The same, but it asks now.
+  /// Calls `should_stop`. If that says to stop, this fails the run and returns false.
   bool may_go_on();
   /// Numbers the run, and now and then frees the working memory that recent runs have not needed.
   void begin_run();
@@ -40,16 +39,16 @@ struct TenonContext {
 
   TenonPool* pool;
   bool owns_pool;
-  /// No more than there are CPUs.
+  /// The threads that a launch uses, which are no more than the CPUs.
   int threads;
   int requested_threads;
   int (*should_stop)(TenonContext* context);
   /// The thread that called the model, which alone may ask `should_stop`.
   tenon::runtime::os::Thread caller;
-  /// Since `should_stop` was last asked, in this run.
+  /// The work in this run since `should_stop` was last called.
   int64_t work_done;
 
-  /// Other contexts may share it.
+  /// The counter that numbers runs, which other contexts may share.
   int64_t* run_count;
   int64_t own_run_count;
   int64_t run_number;
@@ -59,13 +58,13 @@ struct TenonContext {
   uint64_t entropy;
 
   const tenon::runtime::Program* program;
-  /// Of the run.
+  /// The entry and the inputs of the present run.
   const tenon::runtime::Routine* entry;
   const DLTensor* inputs;
   tenon::runtime::Heap heap;
   /// A frame for each entry, whose buffers are kept from run to run.
   tenon::runtime::Frame** entries;
-  /// The one that is running.
+  /// The frame that is running.
   tenon::runtime::Frame* frame;
   int64_t* list;
   /// What `tenon_pass` was last given.
@@ -75,7 +74,7 @@ struct TenonContext {
 
   tenon::runtime::HeapBuffer scratch;
   int64_t scratch_stride;
-  /// Whether the next launch uses it.
+  /// Whether scratch memory has been reserved for the next launch.
   bool has_fresh_scratch;
   /// For each input, room for a row-major copy.
   tenon::runtime::HeapBuffer* copies;
@@ -83,7 +82,7 @@ struct TenonContext {
   tenon::runtime::HeapBuffer events;
   int64_t event_count;
 
-  /// By the number of a region's function.
+  /// The state of each back end's region, by the number of its function.
   TenonCall* calls;
   tenon::runtime::HeapBuffer workspace;
 

@@ -10,7 +10,8 @@ constexpr const char* kArchitecture = "aarch64";
 #error "This architecture needs a name."
 #endif
 
-/// Where `features`, each followed by a space, first names one that this CPU lacks; else null.
+/// `features` lists names, each followed by a space. Returns the position of the first that this
+/// CPU lacks, or null.
 const char* first_missing_feature(const char* features);
 
 }  // namespace tenon::runtime

@@ -14,9 +14,11 @@ int64_t bytes_of(const Routine& routine) {
   return routine.register_count * int64_t{sizeof(int64_t)};
 }
 
-HeapBuffer& buffer_of(TenonContext* context, int64_t buffer) { return context->frame->buffers()[buffer]; }
+HeapBuffer& buffer_of(TenonContext* context, int64_t buffer) {
+  return context->frame->buffers()[buffer];
+}
 
-/// The calls of one run.
+/// The call stack of one run.
 struct Stack {
   bool push() {
     if (tenon_step(context) == nullptr) return false;
@@ -88,7 +90,8 @@ int tenon::runtime::run_entry(TenonContext* context, int64_t entry, const DLTens
     break;
   }
   while (stack.depth > 0) stack.pop();
-  for (int64_t i = 0; i < first->routine->buffer_count; ++i) context->heap.trim(first->buffers()[i]);
+  for (int64_t i = 0; i < first->routine->buffer_count; ++i)
+    context->heap.trim(first->buffers()[i]);
   context->heap.drain();
   if (context->status == OutOfMemory) context->release_memory();
   if (device != nullptr) device->end(context);
@@ -100,7 +103,8 @@ void* tenon_step(TenonContext* context) {
 }
 
 void* tenon_reserve(TenonContext* context, int64_t buffer, int64_t bytes, int64_t kept) {
-  // What a function computes may be kept by an object, or by each level of a recursion.
+  // What a function computes may be kept by an object, or by each level of a recursion, so it must
+  // not hold on to a far larger buffer.
   if (context->frame->caller != nullptr) context->heap.shed(buffer_of(context, buffer), bytes);
   void* start = context->heap.reserve_tensor(buffer_of(context, buffer), bytes, kept);
   if (start != nullptr) return start;
@@ -143,7 +147,8 @@ void tenon_pass(TenonContext* context, int64_t callee, int64_t sizes, int64_t va
 }
 
 void tenon_take(TenonContext* context, int64_t buffer, int64_t word) {
-  context->heap.assign(buffer_of(context, buffer), *reinterpret_cast<HeapBuffer*>(context->list + word));
+  context->heap.assign(buffer_of(context, buffer),
+                       *reinterpret_cast<HeapBuffer*>(context->list + word));
 }
 
 void tenon_field(TenonContext* context, int64_t buffer, const int64_t* object, int64_t word) {

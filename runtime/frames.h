@@ -19,12 +19,12 @@ struct Frame {
 };
 static_assert(sizeof(Frame) == kFirstBufferRegister * sizeof(int64_t));
 
-/// Null if there is no memory.
+/// Returns null if there is no memory.
 Frame* new_frame(TenonContext* context, int64_t routine);
 void free_frame(Frame* frame);
 
-/// Runs an entry and all that it calls, and gives the status. However that ends, only the entry's
-/// working memory is left.
+/// Runs an entry and all that it calls, and returns the status. However the run ends, only the
+/// entry's own working memory stays allocated.
 int run_entry(TenonContext* context, int64_t entry, const DLTensor* inputs, DLTensor* outputs);
 
 }  // namespace tenon::runtime

@@ -8,10 +8,11 @@
 namespace tenon::runtime {
 namespace {
 
-/// So that even a stride of many rows lands in it. A multiple of any page.
+/// A guard is large enough that even a stride of many rows lands in it, and is a multiple of any
+/// page size.
 constexpr size_t kGuardBytes = size_t{1} << 20;
 
-/// Enough for a launch to use every thread.
+/// An estimate of work that makes a launch use every thread.
 constexpr int64_t kSharedWork = kWorkBetweenAsking / 2;
 
 struct Copy {

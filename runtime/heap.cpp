@@ -5,21 +5,21 @@
 
 namespace tenon::runtime {
 
-/// The start of an allocation.
+/// The header of an allocation.
 struct Allocation {
   union {
     int64_t holders;
-    /// Once it has none: the next that waits to be freed.
+    /// Once there are no holders, this links the allocations that wait to be freed.
     Allocation* next;
   };
   int64_t allocated;
-  /// Of its data. Negative for an object, whose payload follows this header.
+  /// The bytes of data that it has room for. Negative for an object, whose payload follows.
   int64_t capacity;
   /// The largest reservation since `shed_unused` last saw it.
   int64_t wanted;
   int32_t sizes;
   int32_t values;
-  /// Its data, if that is on a device.
+  /// The address of the data, if that lies on a device.
   void* remote;
 
   int64_t* payload() { return reinterpret_cast<int64_t*>(this + 1); }
@@ -39,7 +39,7 @@ bool has_room(const HeapBuffer& buffer, int64_t bytes) {
   return buffer.owner != nullptr && buffer.owner->holders == 1 && bytes <= buffer.owner->capacity;
 }
 
-/// What is appended to doubles, so that all the copies together take linear time.
+/// A buffer that is appended to doubles, so that all the copies together take linear time.
 int64_t capacity_for(int64_t bytes, int64_t kept) {
   return kept > 0 && bytes / 2 < kept ? 2 * kept : bytes;
 }
@@ -92,7 +92,8 @@ void* Heap::reserve(HeapBuffer& buffer, int64_t bytes, int64_t kept) {
   const int64_t capacity = capacity_for(bytes, kept);
   // `malloc` is several times quicker than `posix_memalign`, and aligns small tensors well enough.
   const uint64_t alignment = capacity > 16 ? kCacheLine : 1;
-  Allocation* allocation = capacity < 0 ? nullptr : new_allocation(*this, capacity + alignment - 1, capacity);
+  Allocation* allocation =
+      capacity < 0 ? nullptr : new_allocation(*this, capacity + alignment - 1, capacity);
   if (allocation == nullptr) return nullptr;
   allocation->wanted = bytes;
   auto* data = reinterpret_cast<char*>(allocation + 1);
@@ -105,7 +106,8 @@ void* Heap::reserve(HeapBuffer& buffer, int64_t bytes, int64_t kept) {
 void* Heap::reserve_tensor(HeapBuffer& buffer, int64_t bytes, int64_t kept) {
   if (device == nullptr || has_room(buffer, bytes)) return reserve(buffer, bytes, kept);
   if (kept == 0) assign(buffer);
-  Allocation* allocation = bytes < 0 ? nullptr : new_allocation(*this, 0, capacity_for(bytes, kept));
+  Allocation* allocation =
+      bytes < 0 ? nullptr : new_allocation(*this, 0, capacity_for(bytes, kept));
   if (allocation == nullptr) return nullptr;
   void* data = allocation->remote = device->allocate(allocation->capacity);
   if (data == nullptr) {
@@ -167,7 +169,7 @@ void Heap::shed_unused(HeapBuffer& buffer) {
 }
 
 void Heap::return_pages(int64_t needed) {
-  // `malloc_trim` visits all of the process's free memory, which is not worth it for less.
+  // Trimming visits all of the process's free memory, which is not worth it for less than this.
   constexpr int64_t kLeastReturned = int64_t{16} << 20;
   if (peak > footprint) footprint = peak;
   peak = held;

@@ -9,7 +9,7 @@ namespace tenon::runtime {
 struct Allocation;
 struct Device;
 
-/// Holds a tensor, an object or working memory. One that is all zeros is empty.
+/// A reference to a tensor, an object or working memory. A zeroed one is empty.
 struct HeapBuffer {
   void* data;
   /// Null if the data is an input, an output or a weight.
@@ -18,27 +18,28 @@ struct HeapBuffer {
 
 /// The memory of one context.
 struct Heap {
-  /// Small pieces come in multiples of a step, and are reused within a run.
+  /// Small allocations are rounded up to a multiple of `kStep`, and reused within a run.
   static constexpr int64_t kStep = 64;
   static constexpr int64_t kSizeClasses = 128;
 
-  /// Null if there is no memory.
+  /// Returns null if there is no memory.
   void* take(uint64_t bytes);
   void give_back(void* memory, int64_t bytes);
-  /// Frees the pieces that wait to be reused.
+  /// Frees the small allocations that wait to be reused.
   void drain();
-  /// Room that no other buffer shares, or null if there is no memory. The first `kept` bytes stay.
+  /// Gives the buffer room that no other buffer shares, and keeps its first `kept` bytes. Returns
+  /// its data, or null if there is no memory.
   void* reserve(HeapBuffer& buffer, int64_t bytes, int64_t kept = 0);
-  /// The same for a tensor, which lies on the device if there is one.
+  /// As `reserve`, but in the device's memory if there is a device.
   void* reserve_tensor(HeapBuffer& buffer, int64_t bytes, int64_t kept);
-  /// An object that holds a copy of a payload, or null if there is no memory.
+  /// Makes an object from a copy of a payload. Returns null if there is no memory.
   void* construct(HeapBuffer& buffer, const int64_t* payload, int64_t sizes, int64_t values);
 
   static void retain(const HeapBuffer& buffer);
-  /// Gives a buffer a value that is already retained for it. What that leaves unused is freed,
-  /// without recursion.
+  /// Gives a buffer a value that is already retained for it. Whatever thereby loses its last holder
+  /// is freed, without recursion.
   void assign(HeapBuffer& buffer, HeapBuffer value = {});
-  /// Empties a buffer, unless it has plain memory to itself, which can serve the next run.
+  /// Empties a buffer unless it is the only holder of plain memory, which can serve the next run.
   void trim(HeapBuffer& buffer);
   /// Empties a buffer that has far more room than `bytes`.
   void shed(HeapBuffer& buffer, int64_t bytes);
@@ -49,14 +50,14 @@ struct Heap {
   void return_pages(int64_t needed);
 
   const Device* device;
-  /// In bytes.
+  /// The counts are in bytes.
   int64_t held;
-  /// The most that it has held since the last call of `return_pages`.
+  /// The most that the heap has held since the last call of `return_pages`.
   int64_t peak;
-  /// The most that libc may still keep resident on its account.
+  /// The most that libc may still keep resident because of this heap.
   int64_t footprint;
   int64_t spare_bytes;
-  /// For each size, a chain of pieces.
+  /// A free list for each size class.
   void* spare[kSizeClasses];
 };
 

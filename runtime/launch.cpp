@@ -8,8 +8,8 @@ namespace {
 constexpr int64_t kLeastSharedOperations = 200000;
 constexpr int64_t kLeastSharedBytes = 200000;
 
-/// Kernels start in IEEE's default mode, whatever the caller's is: they round to nearest, keep
-/// denormals and trap on nothing. One may change the mode, and leave it to this to restore.
+/// Kernels start in IEEE's default float mode, whatever the caller's is. A kernel may change the
+/// mode, since this restores the caller's.
 class DefaultFloatMode {
  public:
   DefaultFloatMode() : saved_(float_mode()) { set_float_mode(kDefaultFloatMode); }
@@ -46,7 +46,7 @@ void run_tasks(void* closure, int64_t begin, int64_t end, int worker) {
     run_slice(launch, begin, end - begin > launch.slice ? begin + launch.slice : end, worker);
 }
 
-/// The estimates wrap if they overflow.
+/// The two estimates wrap around if they overflow, so a negative one is huge.
 int64_t work_of(int64_t operations, int64_t bytes) {
   int64_t work = 0;
   const bool is_huge =
@@ -62,7 +62,7 @@ using namespace tenon::runtime;  // NOLINT(*-using-namespace): the C functions c
 int64_t tenon_poll(void* handle) {
   Launch& launch = *static_cast<Launch*>(handle);
   if (__atomic_load_n(&launch.is_stopped, __ATOMIC_RELAXED)) return 1;
-  // The caller's function must not run in a product's mode.
+  // `should_stop` must not run while a matmul has denormals flushed.
   const DefaultFloatMode mode;
   if (os::current_thread() != launch.context->caller || launch.context->may_go_on()) return 0;
   __atomic_store_n(&launch.is_stopped, true, __ATOMIC_RELAXED);

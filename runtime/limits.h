@@ -1,6 +1,6 @@
 #pragma once
 
-// What ends a runaway recursion before it exhausts the machine.
+// The limits that end a runaway recursion before it exhausts the machine.
 
 #include <stdint.h>
 
@@ -8,7 +8,7 @@ namespace tenon::runtime {
 
 constexpr int64_t kDeepestCalls = 5'000'000;
 constexpr const char* kTooDeep = "the recursion is over 5,000,000 calls deep, and may not end";
-/// What calls may hold in frames, objects and tensors, once there have been more than a few.
+/// The most that calls may hold in frames, objects and tensors, after `kFewCalls` calls.
 constexpr int64_t kMostHeldBytes = int64_t{4} << 30;
 constexpr int64_t kFewCalls = 32;
 constexpr const char* kHoldsTooMuch = "the recursion holds over 4 GiB, and may not end";

@@ -1,4 +1,4 @@
-// The tensors that cross the C API.
+// Checks and binds the inputs and outputs of a run.
 
 #include "runtime/context.h"
 #include "runtime/tensor.h"
@@ -11,7 +11,7 @@ const Cuda* cuda_of(const TenonContext* context) {
   return context->heap.device != nullptr ? context->heap.device->cuda() : nullptr;
 }
 
-/// Where the host can read the elements of a tensor that is not empty, with its own strides.
+/// Returns an address at which the host can read a non-empty tensor, with its own strides.
 const char* readable(TenonContext* context, const DLTensor& tensor) {
   const char* first = static_cast<const char*>(tensor.data) + tensor.byte_offset;
   if (!is_on_cuda(tensor)) return first;
@@ -32,7 +32,7 @@ decltype(nullptr) refuse(TenonContext* context, const char* label, const char* f
 }
 
 void say_type(TenonContext* context, int64_t code, int64_t bits) {
-  // By `DLDataTypeCode`. From bool on, the name says the width.
+  // The names are indexed by `DLDataTypeCode`. From bool on, a name implies the width.
   constexpr const char* kNames[] = {"int",
                                     "uint",
                                     "float",
@@ -88,8 +88,8 @@ bool check_type(TenonContext* context, const DLTensor& tensor, const char* label
   return context->status == Success;
 }
 
-/// False for an impossible tensor, which is refused in its turn, and for one that is not row-major,
-/// since such an input has been copied.
+/// Returns false for an invalid tensor, which its own check refuses, and for one that is not
+/// row-major, since such an input has been copied.
 bool overlaps(const DLTensor& tensor, const DLTensor& output) {
   if (&tensor == &output || tensor.data == nullptr || tensor.ndim < 0 ||
       (tensor.ndim > 0 && tensor.shape == nullptr))

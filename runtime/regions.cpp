@@ -12,7 +12,7 @@ void* reserve_workspace(TenonCall* call, int64_t bytes) {
 
 void* tenon_call_region(TenonContext* context, TenonRegion function, const char* name,
                         int64_t number, const int64_t* arguments, int64_t tensors) {
-  // Its work is unknown, and cannot be cut short.
+  // A region's work is unknown and cannot be cut short, so each call first asks whether to stop.
   if (!context->may_go_on()) return nullptr;
   TenonCall& call = context->calls[number];
   call.tensors = reinterpret_cast<void* const*>(arguments);

@@ -10,7 +10,7 @@
 
 namespace tenon::runtime {
 
-/// It follows the weights, at the next multiple of `kSealAlignment`, and ends their section.
+/// The seal follows the weights, at the next multiple of `kSealAlignment`, and ends their section.
 struct Seal {
   /// Identifies the code and the weights. It is part of the exported functions' names.
   uint64_t fingerprint;
@@ -25,7 +25,8 @@ struct Seal {
 constexpr int64_t kSealAlignment = 64;
 /// "sealed1\n". The weights of an artefact with no seal end in a newline too.
 constexpr uint64_t kSealMark = 0x0a31'6465'6c61'6573;
-/// For `tenon.load`, which reads the file, and for each new context, which pays for page faults.
+/// `tenon.load` reads the file, and checks many samples. Each new context checks only a few, since
+/// it pays for page faults.
 constexpr int64_t kManySamples = 256;
 constexpr int64_t kFewSamples = 16;
 constexpr int64_t kSampleBytes = 1024;
@@ -51,7 +52,7 @@ inline uint64_t checksum(const char* data, int64_t bytes, uint64_t seed) {
   return result ^ (result >> 32);
 }
 
-/// Of at most `count` evenly spaced samples. `read(offset, size)` gives a pointer to one.
+/// Hashes at most `count` evenly spaced samples. `read(offset, size)` returns a pointer to one.
 template <typename Read>
 uint64_t sampled_checksum(int64_t bytes, int64_t count, const Read& read) {
   const int64_t spacing = (bytes + count - 1) / count;

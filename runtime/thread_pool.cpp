@@ -10,7 +10,8 @@
 namespace tenon::runtime {
 namespace {
 
-/// A few hundred microseconds: longer than the gaps within a run, and between runs in a loop.
+/// This many spins take a few hundred microseconds, which is longer than the gaps within a run, and
+/// those between runs in a loop.
 constexpr int kSpinsBeforeSleep = 8192;
 constexpr int64_t kChunksInAShare = 16;
 constexpr uint32_t kGateOpen = 1U << 31;
@@ -45,7 +46,7 @@ struct Pool : TenonPool {
   /// Worker 0 is the caller, and has no thread.
   int started;
 
-  /// Grows with each job. Workers sleep on it.
+  /// The epoch grows with each job, and workers sleep on it.
   alignas(kCacheLine) Atomic<uint32_t> epoch;
   Atomic<uint32_t> sleepers;
   Atomic<uint32_t> stopping;
@@ -113,8 +114,8 @@ void forget_workers_after_fork(Pool& pool, int process) {
   pool.gate.set(0);
 }
 
-/// False if another thread is running a job. One that was running at a fork never ends in the
-/// child, which takes the pool from it.
+/// Returns false if another thread is running a job. A job that was running at a fork never ends in
+/// the child, so the child may take the pool.
 bool acquire(Pool& pool) {
   const int process = os::process_id();
   const int holder = pool.holder.get();

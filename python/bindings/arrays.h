@@ -28,8 +28,8 @@ inline DLTensor to_tensor(const InputArray& array, TypeCode code) {
           .byte_offset = 0};
 }
 
-/// Takes over a tensor that the runtime allocated in the CPU's memory. A type that NumPy cannot take
-/// through DLPack arrives as unsigned integers.
+/// Takes over a tensor that the runtime allocated in the CPU's memory. A type that NumPy cannot
+/// take through DLPack arrives as unsigned integers.
 inline nb::object to_numpy(const DLTensor& tensor) {
   const std::vector<size_t> shape(tensor.shape, tensor.shape + tensor.ndim);
   const auto [code, bits, lanes] = tensor.dtype;

@@ -9,16 +9,16 @@ namespace tenon::python {
 
 namespace nb = nanobind;
 
-/// Lays out nested Python values as `docs/artefacts.md` says. It is native because Python would
-/// take as long over a tree's node as a small model does. No depth of nesting is too much for it.
+/// Lays out nested Python values as `docs/artefacts.md` says, without recursion. It is native
+/// because Python would take as long over a tree's node as a small model does.
 class Encoder {
  public:
-  /// `types` are those of `tenon._runtime.data.Layout`. `to_array(value, type)` gives an array for
-  /// a value that is none, and `refuse(value, type)` raises; its value is a list that holds itself
-  /// if the type is None.
+  /// `types` are those of the Python class `Layout`. `to_array(value, type)` converts a value that
+  /// is no array. `refuse(value, type)` raises an error; a type of None means that the value is a
+  /// list that contains itself.
   Encoder(const nb::list& types, nb::object to_array, nb::object refuse);
 
-  /// The bytes of each vector of elements, and then those of the structure.
+  /// Returns the bytes of each vector of elements, and then those of the structure.
   nb::list encode(const nb::handle& value) const;
 
  private:

@@ -8,7 +8,7 @@ namespace {
 
 os::Mutex mutex;
 int64_t users;
-/// The one that has the device open, or 0.
+/// The process that has the device open, or 0.
 int process;
 char* weights;
 Pool pool;
@@ -25,7 +25,7 @@ void shut() {
   __atomic_store_n(&process, 0, __ATOMIC_RELAXED);
 }
 
-/// A driver's threads and queues are not inherited.
+/// A forked child inherits none of a driver's threads and queues, so it cannot use the device.
 bool is_forked() {
   const int owner = __atomic_load_n(&process, __ATOMIC_RELAXED);
   return owner != 0 && owner != os::process_id();

@@ -10,35 +10,36 @@ namespace tenon::runtime::driver {
 
 struct Choice;
 
-/// Shows it each device, and notes the one that it likes best.
+/// Offers each device to `choice`, and remembers the one that it prefers.
 void survey(Choice& choice);
 /// Chooses a device and prepares the shaders. `close` undoes it, even if it failed.
 void open(const DeviceProgram& program);
 void close();
 
-/// Null, which is no failure, if there is no memory. Addresses within it may be added to.
+/// Returns null, without failing the run, if there is no memory. Offsets may be added to the
+/// result.
 char* allocate(int64_t bytes);
-/// No work is pending.
+/// The caller has waited for all pending work.
 void release(char* address);
 
 void upload(char* target, const char* source, int64_t bytes);
-/// It waits.
+/// Waits until the bytes have arrived.
 void download(char* target, const char* source, int64_t bytes);
 void copy(char* target, const char* source, int64_t bytes);
 void launch(int64_t shader, const int64_t* arguments, int64_t groups);
-/// The same, but it waits, and gives the nanoseconds by the device's own clock.
+/// Launches and waits, and returns the nanoseconds by the device's own clock.
 int64_t time_launch(int64_t shader, const int64_t* arguments, int64_t groups);
 void wait();
-/// Null for another API.
+/// Returns null unless the API is CUDA.
 const Cuda* cuda();
 
-// For the drivers.
+// `device.cpp` gives the drivers the following functions.
 
-/// Only the first of a run is kept.
+/// Notes a failure. Only the first one in a run is kept.
 [[gnu::format(printf, 1, 2)]] void fail(const char* pattern, ...);
 bool has_failed();
 
-/// Fails if it is missing. It is never closed, since drivers leave threads behind.
+/// Fails if the library is missing. It is never closed, since drivers leave threads behind.
 void* open_library(const char* name, const char* api);
 
 template <typename Function>
@@ -48,22 +49,21 @@ bool find(void* library, const char* name, Function& function) {
   return function != nullptr;
 }
 
-/// Is shown each device in turn, and keeps the best, or the one whose name has `$TENON_DEVICE` in
-/// it.
+/// Picks the device with the most merit, among those whose names contain `$TENON_DEVICE`.
 struct Choice {
-  /// Whether it is the best so far.
+  /// Returns whether this device is the best so far.
   bool consider(const char* name, int merit);
 
   int best = -1;
   int count = 0;
-  /// A line for each.
+  /// The names of all the devices, a line each.
   char names[1024] = "";
 };
 
-/// By a survey. Fails if there is none.
+/// Chooses a device by `survey`, and fails if there is none.
 bool choose_device(const char* api);
 
-/// Fails if a shader needs more.
+/// Fails if a shader needs more threads or shared memory than these limits.
 void check_limits(const DeviceProgram& program, int64_t threads, int64_t shared_bytes);
 
 /// A growing array of plain values.

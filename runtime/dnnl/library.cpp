@@ -13,7 +13,7 @@ bool find(void* library, const char* name, Function& function) {
   return function != nullptr;
 }
 
-/// `omp_pause_resource_all`. Its address also stands for this library in libc's list of handlers.
+/// OpenMP's `omp_pause_resource_all`, or null until oneDNN is opened.
 int (*pause_openmp)(int kind);
 
 void prepare_for_forks(void* library) {

@@ -73,14 +73,15 @@ constexpr int post_op_role(int position) { return (32768 * (position + 1)) | 2; 
   F(const char*, status2str, int)
 
 struct Library {
-  /// Returns why it cannot be opened, or null. It is never closed, since its threads outlive calls.
+  /// Returns why oneDNN cannot be opened, or null. It is never closed, since its threads outlive
+  /// calls.
   const char* open();
 
 #define TENON_DECLARE(Result, name, ...) Result (*name)(__VA_ARGS__);
   TENON_DNNL_FUNCTIONS(TENON_DECLARE)
 #undef TENON_DECLARE
 
-  // Null in a build of oneDNN that has other threads.
+  // These are null if oneDNN was built without OpenMP.
   int (*omp_get_max_threads)();
   void (*omp_set_num_threads)(int);
 };

@@ -17,7 +17,7 @@ constexpr int64_t kNone = -1;
 using Size = int64_t;
 
 /// The values are oneDNN's.
-enum class Algorithm : int64_t {  // NOLINT(performance-enum-size): a plan is made of whole words.
+enum class Algorithm : int64_t {  // NOLINT(performance-enum-size): a plan is made of int64s.
   Direct = 0x1,
   Relu = 0x20,
   Tanh = 0x21,
@@ -37,13 +37,13 @@ enum class Algorithm : int64_t {  // NOLINT(performance-enum-size): a plan is ma
   Min = 0x1fff3,
   Divide = 0x1fff4,
   Subtract = 0x1fff5,
-  /// oneDNN has no name for it.
+  /// oneDNN has no algorithm for a matmul, so this value is Tenon's own.
   MatMul = 0,
 };
 
-/// Of float32.
+/// A float32 tensor that the region reads, writes or keeps to itself.
 struct Tensor {
-  /// Its position among the call's tensors, unless it stays within the region.
+  /// The tensor's position among the call's tensors, or `kNone` if it stays within the region.
   int64_t argument;
   int64_t is_constant;
   /// The last step that reads it.
@@ -61,7 +61,7 @@ struct Operand {
 
 struct PostOp {
   Algorithm algorithm;
-  /// Of a binary one.
+  /// The second operand of a binary post-op.
   Operand operand;
   double alpha;
   double beta;
@@ -73,10 +73,10 @@ struct Step {
   Operand weights;
   Operand bias;
   Operand result;
-  /// Of a pooling.
+  /// Only a pooling has a window.
   Size window[kMostWindowRank];
   Size strides[kMostWindowRank];
-  /// One less than the dilations.
+  /// oneDNN counts a dilation as the gap between taps, which is one less.
   Size gaps[kMostWindowRank];
   Size before[kMostWindowRank];
   Size after[kMostWindowRank];

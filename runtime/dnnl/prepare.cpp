@@ -88,7 +88,7 @@ class Preparer {
       if (operand.tensor == kNone) {
         attempt(api_.post_ops_append_eltwise, post_ops, static_cast<int>(algorithm), alpha, beta);
       } else {
-        // One as large as the result is read fastest in the result's layout.
+        // An operand as large as the result is read fastest in the result's layout.
         attempt(api_.post_ops_append_binary, post_ops, static_cast<int>(algorithm),
                 count(operand) == count(step.result) ? any(operand) : plain(operand));
       }
@@ -126,7 +126,7 @@ class Preparer {
                before.values, after.values, settings);
   }
 
-  /// The operand's memory in the layout that is wanted.
+  /// Returns the operand's memory in the wanted layout.
   Handle fetch(const Operand& operand, Handle wanted) {
     if (status_ != 0) return nullptr;
     if (is_empty(operand)) return zeros(wanted);
@@ -219,7 +219,7 @@ class Preparer {
     return bind(layout, kNone, reserve(layout, last_use));
   }
 
-  /// Gives the number of a slot.
+  /// Reserves a slot of the workspace until the step `last_use`, and returns its number.
   int64_t reserve(Handle layout, int64_t last_use) {
     if (status_ != 0) return kNone;
     int64_t number = 0;
@@ -281,7 +281,7 @@ class Preparer {
 
   bool is_empty(const Operand& operand) const { return count(operand) == 0; }
 
-  /// After a failure, nothing more is done.
+  /// Calls a function of oneDNN, unless an earlier call has failed.
   template <typename Function, typename... Arguments>
   void attempt(Function function, Arguments... arguments) {
     if (status_ == 0) status_ = function(arguments...);
@@ -306,7 +306,7 @@ class Preparer {
   const Library& api_;
   const Plan& plan_;
   const TenonCall& call_;
-  /// By tensor.
+  /// Indexed by the tensor's number.
   Held* held_;
   int64_t now_ = 0;
   int status_ = 0;

@@ -32,7 +32,7 @@ struct Binding {
 struct Slot {
   size_t bytes;
   size_t offset;
-  /// The last step that reads what it holds now.
+  /// The last step that reads the slot's present contents.
   int64_t busy_until;
 };
 
@@ -47,7 +47,7 @@ struct Execution {
 /// A plan's primitives for one set of sizes. The functions that return an `int` give a status of
 /// oneDNN's.
 struct Program {
-  /// On a zeroed program. It must be cleared even after a failure.
+  /// Fills in a zeroed program, which must later be cleared even if this fails.
   int prepare(Shared& shared, const Plan& plan, const TenonCall& call);
   int run(Shared& shared, TenonCall& call) const;
   void clear(const Library& api);
@@ -63,7 +63,7 @@ struct Program {
 };
 
 constexpr int kNoMemory = 1;
-/// Not one of oneDNN's own.
+/// This status is Tenon's own.
 constexpr int kEmptyInput = -1;
 
 }  // namespace tenon::runtime::dnnl

@@ -10,7 +10,7 @@ constexpr int kMostPrograms = 16;
 
 struct State {
   Shared shared;
-  /// The latest to have run comes first.
+  /// The most recently used program comes first.
   Program programs[kMostPrograms];
   int program_count;
 };

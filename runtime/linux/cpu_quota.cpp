@@ -7,7 +7,7 @@ namespace {
 
 constexpr size_t kLongestPath = 1024;
 
-/// Leaves alone whatever the file does not give.
+/// Reads up to two numbers from a file. One that the file does not give keeps its value.
 void read_numbers(const char* folder, const char* name, long* first, long* second) {
   char path[2 * kLongestPath];
   snprintf(path, sizeof path, "%s/%s", folder, name);
@@ -17,7 +17,7 @@ void read_numbers(const char* folder, const char* name, long* first, long* secon
   fclose(file);
 }
 
-/// Of one group, in either version of the interface.
+/// Returns one control group's quota, under version 1 or 2 of the interface, or 0.
 long quota_in(const char* folder) {
   long quota = 0;
   long period = 0;
@@ -33,7 +33,8 @@ long tighter(long quota, long other) {
   return quota == 0 || (other != 0 && other < quota) ? other : quota;
 }
 
-/// A container may see only its own group, as the top one, and then the others are just missing.
+/// Returns the least quota from `group` up to the root. A container may see only its own group, as
+/// the root, and then the other folders are just missing.
 long quota_from(const char* root, const char* hierarchy, const char* group) {
   long quota = 0;
   for (int length = static_cast<int>(strlen(group)); length >= 0; --length) {

@@ -4,9 +4,9 @@
 
 namespace tenon::runtime {
 
-/// A path to an open file that no earlier one had. `dlopen` returns whatever it has loaded under
-/// the same name before, even if that was another file, so the path spells a serial number in steps
-/// that lead nowhere.
+/// A path to an open file that differs from every earlier path. `dlopen` returns whatever it has
+/// loaded under the same name before, even if that was another file. So the path encodes a serial
+/// number in redundant `./` and `/` components.
 struct UniquePath {
   explicit UniquePath(int descriptor) {
     static uint64_t serial = 0;

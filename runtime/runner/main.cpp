@@ -49,7 +49,7 @@ int64_t receive_number() {
   return number;
 }
 
-/// The caller frees it. A zero follows it.
+/// Returns a blob with a zero after it, for the caller to free.
 char* receive_blob() {
   const int64_t bytes = receive_number();
   auto* blob = static_cast<char*>(allocate(bytes + 1));
@@ -83,7 +83,7 @@ void refuse(int status, const char* message) {
   send(message, static_cast<int64_t>(strlen(message)));
 }
 
-/// Never on a disk, so that nothing can be left behind.
+/// Receives a file into memory, so that nothing can be left behind on a disk.
 int receive_file() {
   static char chunk[1 << 16];
   const int file = memfd_create("tenon", 0);
@@ -96,7 +96,7 @@ int receive_file() {
 }
 
 struct Model {
-  /// Null if there is none.
+  /// Returns the model's function whose name has this ending, or null.
   template <typename Function>
   Function* find(const char* ending) const {
     const size_t size = strlen(name) + strlen(ending) + 2;
@@ -118,7 +118,7 @@ struct Model {
   char* name;
   void* library;
   TenonContext* context;
-  /// Those of the last run.
+  /// The inputs of the last run, which the next may repeat.
   DLTensor* inputs;
   int64_t input_count;
 };
@@ -156,8 +156,8 @@ void load() {
   unload(model);
 }
 
-/// A count of -1 repeats the last. Each is DLPack's code, its bits, its rank, its shape and its
-/// data.
+/// Receives a count, and then each input's DLPack code, bits, rank, shape and data. A count of -1
+/// keeps the last run's inputs.
 void receive_inputs(Model& model) {
   const int64_t count = receive_number();
   if (count < 0) return;
@@ -174,7 +174,7 @@ void receive_inputs(Model& model) {
   }
 }
 
-/// The bytes of an element, its shape and its data.
+/// Sends an output's element size, shape and data.
 void send_output(const DLTensor& output) {
   int64_t bytes = output.dtype.bits / 8;
   send(bytes);
@@ -231,8 +231,7 @@ void* watch_input(void* /*unused*/) {
   answers = dup(1);
   dup2(kErrors, 1);
   os::Thread watcher = 0;
-  if (!os::start_thread(watcher, watch_input, nullptr))
-    give_up("cannot start a thread\n");
+  if (!os::start_thread(watcher, watch_input, nullptr)) give_up("cannot start a thread\n");
   constexpr char kGreeting[] = "\ntenon-runner\n";
   write_all(answers, kGreeting, sizeof kGreeting - 1);
   send(os::usable_cpu_count());

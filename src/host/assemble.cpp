@@ -1,4 +1,4 @@
-// `runtime/abi.h` declares the functions that the bytecode calls.
+// Flattens a host program to bytecode. `runtime/abi.h` declares the functions that it calls.
 
 #include "expr/arithmetic.h"
 #include "graph/entropy.h"
@@ -32,10 +32,13 @@ class Assembler {
     w_.begin({.buffer_count = routine_.buffer_count + extra_buffers,
               .input_count = std::ssize(routine_.inputs),
               .output_count = std::ssize(routine_.outputs)});
-    // So that tests on a small machine meet the tasks of a large one.
-    w_.bind(loop::thread_count(),
-            w_.call(program_.is_guarded ? Function::RequestedThreads : Function::Threads, {kContext}));
-    // In a register, since an offset within a relocation would limit the weights to 2 GB.
+    // A guarded program splits its work for the threads requested, so that tests on a small machine
+    // meet the tasks of a large one.
+    w_.bind(
+        loop::thread_count(),
+        w_.call(program_.is_guarded ? Function::RequestedThreads : Function::Threads, {kContext}));
+    // The weights' address goes in a register, since an offset within a relocation would limit them
+    // to 2 GB.
     weights_ = on_device_ ? w_.call(Function::DeviceWeights, {})
                           : w_.emit(Opcode::Move, {Address{Address::Of::Weights, "weights"}});
     if (is_entry) {
@@ -60,7 +63,8 @@ class Assembler {
  private:
   void bind_inputs() {
     for (int64_t i = 0; i < std::ssize(routine_.inputs); ++i) {
-      inputs_.push_back(call_or_fail(Function::Input, describe("input", kInputs, i, routine_.inputs[i])));
+      inputs_.push_back(
+          call_or_fail(Function::Input, describe("input", kInputs, i, routine_.inputs[i])));
       const Exprs& sizes = routine_.entry.sizes[i];
       for (int64_t axis = 0; axis < std::ssize(sizes); ++axis)
         w_.bind(sizes[axis], w_.call(Function::InputSize, {kInputs, i, axis}));
@@ -91,16 +95,16 @@ class Assembler {
   void download_outputs() {
     for (size_t i = 0; i < outputs_.size(); ++i)
       w_.call(Function::DeviceDownload,
-           {outputs_[i], data_of(output_buffer(i)), bytes_of(routine_.outputs[i])});
+              {outputs_[i], data_of(output_buffer(i)), bytes_of(routine_.outputs[i])});
   }
 
-  /// Where the host can read the first bytes of a tensor.
+  /// Returns an address at which the host can read the first bytes of a tensor.
   Operand fetch(const Place& place, int64_t bytes) {
     return on_device_ ? call_or_fail(Function::DeviceFetch, {kContext, locate(place), bytes})
                       : locate(place);
   }
 
-  /// The arena is the buffer after the routine's own.
+  /// The arena is the heap buffer that follows the routine's own.
   void reserve_arena() {
     Expr end = 0;
     for (const Exprs& sizes : routine_.slots) {
@@ -109,12 +113,13 @@ class Assembler {
       for (const Expr& size : sizes) largest = max(largest, size);
       end = end + ceil_div(largest, kCacheLine) * kCacheLine;
       if (end.is_constant()) continue;
-      // Through a variable, so that the expression does not grow with the number of slots.
+      // The end becomes a variable, so that its expression does not grow with the number of slots.
       const Operand next = w_.evaluate(end);
       end = variable("end", DType::Index);
       w_.bind(end, next);
     }
-    arena_ = call_or_fail(Function::Reserve, {kContext, routine_.buffer_count, w_.evaluate(end), 0});
+    arena_ =
+        call_or_fail(Function::Reserve, {kContext, routine_.buffer_count, w_.evaluate(end), 0});
   }
 
   void add(const Instructions& instructions) {
@@ -137,8 +142,9 @@ class Assembler {
     }
     const Port& port = routine_.outputs[index];
     const Register shape = w_.emit(Opcode::List, evaluate(port.type.shape));
-    w_.move(outputs_[index],
-            call_or_fail(Function::Output, concat(describe("output", kOutputs, index, port), {shape})));
+    w_.move(
+        outputs_[index],
+        call_or_fail(Function::Output, concat(describe("output", kOutputs, index, port), {shape})));
     if (!on_device_) return;
     const Operands arguments{kContext, kOutputs, index, output_buffer(index).index,
                              w_.evaluate(reserve.bytes)};
@@ -164,14 +170,17 @@ class Assembler {
     const Register target =
         w_.emit(Opcode::Add, {locate(copy.target), w_.evaluate(copy.target_offset)});
     w_.call(on_device_ ? Function::DeviceCopy : Function::Copy,
-         {target, locate(copy.source), w_.evaluate(copy.bytes)});
+            {target, locate(copy.source), w_.evaluate(copy.bytes)});
   }
 
-  void add(const Swap& swap) { w_.call(Function::Swap, {kContext, swap.first.index, swap.second.index}); }
+  void add(const Swap& swap) {
+    w_.call(Function::Swap, {kContext, swap.first.index, swap.second.index});
+  }
 
   void add(const Share& share) {
-    w_.scoped(
-        [&] { w_.call(Function::Share, concat({kContext, share.target.index}, reference(share.source))); });
+    w_.scoped([&] {
+      w_.call(Function::Share, concat({kContext, share.target.index}, reference(share.source)));
+    });
   }
 
   void add(const Pack& pack) {
@@ -274,10 +283,12 @@ class Assembler {
     const Operand tasks = w_.evaluate(function.task.extent());
     w_.scoped([&] {
       const Operands buffers = locate(call.arguments);
-      if (function.scratch_bytes() != 0) call_or_fail(Function::ReserveScratch, {kContext, scratch});
+      if (function.scratch_bytes() != 0)
+        call_or_fail(Function::ReserveScratch, {kContext, scratch});
       const Register list = begin_launch(call, concat(buffers, evaluate(function.symbols)));
-      call_or_fail(Function::Launch, {kContext, Address{Address::Of::Kernel, function.name}, list, tasks,
-                              w_.estimate(function.operations), w_.estimate(function.bytes)});
+      call_or_fail(Function::Launch,
+                   {kContext, Address{Address::Of::Kernel, function.name}, list, tasks,
+                    w_.estimate(function.operations), w_.estimate(function.bytes)});
       end_launch();
     });
   }
@@ -287,11 +298,13 @@ class Assembler {
     const Operand tasks = w_.evaluate(function.task.extent());
     w_.scoped([&] {
       const Operands buffers = locate(call.arguments);
-      if (function.scratch_bytes() != 0) call_or_fail(Function::ReserveScratch, {kContext, scratch});
+      if (function.scratch_bytes() != 0)
+        call_or_fail(Function::ReserveScratch, {kContext, scratch});
       const Operands arguments = concat(buffers, evaluate(function.symbols));
       const Register list = begin_launch(call, concat(arguments, extents_of(function)));
-      call_or_fail(Function::LaunchGuarded, {kContext, Address{Address::Of::Kernel, function.name}, list,
-                                      tasks, std::ssize(arguments), std::ssize(buffers), scratch});
+      call_or_fail(Function::LaunchGuarded,
+                   {kContext, Address{Address::Of::Kernel, function.name}, list, tasks,
+                    std::ssize(arguments), std::ssize(buffers), scratch});
       end_launch();
     });
   }
@@ -303,9 +316,11 @@ class Assembler {
     w_.scoped([&] {
       Operands buffers = locate(call.arguments);
       if (function.scratch_bytes() != 0)
-        buffers.emplace_back(call_or_fail(Function::Reserve, {kContext, scratch_buffer(), scratch, 0}));
+        buffers.emplace_back(
+            call_or_fail(Function::Reserve, {kContext, scratch_buffer(), scratch, 0}));
       const Register list = begin_launch(call, concat(buffers, evaluate(function.symbols)));
-      end_launch(w_.call(Function::DeviceLaunch, {int64_t{call.function}, list, groups, int64_t{is_profiled_}}));
+      end_launch(w_.call(Function::DeviceLaunch,
+                         {int64_t{call.function}, list, groups, int64_t{is_profiled_}}));
     });
   }
 
@@ -314,8 +329,8 @@ class Assembler {
       const Operands buffers = locate(call.arguments);
       const Register list = begin_launch(call, concat(buffers, evaluate(function.symbols)));
       call_or_fail(Function::CallRegion, {kContext, Address{Address::Of::Region, function.external},
-                                   Address{Address::Of::Text, function.name},
-                                   int64_t{call.function}, list, std::ssize(buffers)});
+                                          Address{Address::Of::Text, function.name},
+                                          int64_t{call.function}, list, std::ssize(buffers)});
       if (on_device_ && is_profiled_) w_.call(Function::DeviceWait, {});
       end_launch();
     });
@@ -327,7 +342,8 @@ class Assembler {
     // An estimate may call a helper, which would overwrite the list.
     const Operand operations = w_.estimate(function.operations);
     const Operand bytes = w_.estimate(function.bytes);
-    if (is_profiled_) call_or_fail(Function::BeginEvent, {kContext, call.number, operations, bytes});
+    if (is_profiled_)
+      call_or_fail(Function::BeginEvent, {kContext, call.number, operations, bytes});
     return w_.emit(Opcode::List, arguments);
   }
 
@@ -336,7 +352,7 @@ class Assembler {
     if (is_profiled_) w_.call(Function::EndEvent, {kContext, nanoseconds});
   }
 
-  /// The bytes of each of its arguments, and then whether each is written.
+  /// Returns the bytes of each of a kernel's buffers, and then whether each is written.
   Operands extents_of(const loop::Function& function) {
     Exprs bytes;
     Operands is_written;
@@ -348,7 +364,7 @@ class Assembler {
     return concat(evaluate(bytes), is_written);
   }
 
-  /// Where a symbol's next value waits.
+  /// The register that holds a symbol's next value, until a branch or loop binds it.
   Register cell_of(const Expr& symbol) {
     if (!cells_.contains(symbol)) cells_.emplace(symbol, w_.lasting_register());
     return cells_.at(symbol);
@@ -383,7 +399,7 @@ class Assembler {
     return {runtime::kFirstBufferRegister + (2 * static_cast<int>(buffer.index))};
   }
 
-  /// A value's data and its owner.
+  /// Returns a value's data and its owner.
   Operands reference(const Place& place) {
     ensure(place.space != Place::Space::Slot, "no slot is shared");
     if (place.space != Place::Space::Heap) return {locate(place), 0};
@@ -424,7 +440,8 @@ class Assembler {
         if (const auto* words = std::get_if<std::string>(&part)) {
           w_.call(Function::Say, {kContext, Address{Address::Of::Text, *words}});
         } else {
-          w_.call(Function::SayNumber, {kContext, w_.estimate(cast(DType::Index, std::get<Expr>(part)))});
+          w_.call(Function::SayNumber,
+                  {kContext, w_.estimate(cast(DType::Index, std::get<Expr>(part)))});
         }
       }
     });
@@ -440,7 +457,7 @@ class Assembler {
   Register arena_;
   std::vector<Register> inputs_;
   std::vector<Register> outputs_;
-  /// Of the arena's slots.
+  /// The offsets of the arena's slots.
   Operands offsets_;
   std::unordered_map<Expr, Register> cells_;
 };

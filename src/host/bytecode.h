@@ -11,7 +11,7 @@ struct Register {
   int number = 0;
 };
 
-/// Of something in the artefact.
+/// The address of something in the artefact.
 struct Address {
   enum class Of : uint8_t { Weights, Text, Kernel, Helper, Region };
 
@@ -32,8 +32,8 @@ struct Operation {
   size_t destination = 0;
 };
 
-/// Scalar arithmetic that has no opcode, as on floats. It is a native function of one list, which
-/// has the bits of each parameter, and it returns the bits of its value.
+/// A native function for scalar arithmetic that has no opcode, as on floats. It takes a list with
+/// the bits of each parameter, and returns the bits of its value.
 struct Helper {
   std::string name;
   Exprs parameters;
@@ -45,8 +45,8 @@ struct Bytecode {
   std::vector<Operation> operations;
   std::vector<Helper> helpers;
   std::vector<runtime::Routine> routines;
-  /// The positions at which a frame may go on: the start of each routine, and then where each call
-  /// comes back.
+  /// The resumption points, at which a frame may continue: the start of each routine, and then the
+  /// return point of each call.
   std::vector<size_t> resumptions;
 
   int64_t longest_list() const;
@@ -60,11 +60,11 @@ bool may_jump(Opcode opcode);
 /// If `is_profiled`, each call of a kernel records an event.
 Bytecode assemble(const Program& program, bool is_profiled);
 
-/// As the VM reads it.
+/// Bytecode in the form that the VM reads.
 struct Encoding {
   std::vector<int32_t> code;
   std::vector<int32_t> resumptions;
-  /// None is a register.
+  /// The operands that are not registers.
   std::vector<Operand> constants;
 };
 

@@ -35,7 +35,7 @@ struct Shared {
     return static_cast<int>(packings.size()) - 1;
   }
 
-  /// The routine of a member of the module, which is lowered in its turn.
+  /// Returns the number of a module member's routine, and queues the member for lowering.
   int64_t routine_for(size_t member) {
     const auto [entry, is_new] = routines.try_emplace(member, std::ssize(members));
     if (is_new) members.push_back(member);
@@ -48,9 +48,10 @@ struct Shared {
   Weights& weights;
   Program program = {};
   std::unordered_map<size_t, int64_t> routines = {};
-  /// By routine.
+  /// The module member that each routine comes from.
   std::vector<size_t> members = {};
-  // Of the routine being written. Only an entry has an arena, which a recursion would multiply.
+  // These two belong to the routine being written. Only an entry has an arena, since a recursion
+  // would multiply it.
   Storage storage = {};
   bool has_arena = false;
   int64_t calls = 0;
@@ -82,8 +83,8 @@ class Lowering {
     return std::exchange(requirements_[nullptr], {});
   }
 
-  /// The outputs' places are reserved as they are first written. Without any, the graph ends its
-  /// routine.
+  /// The outputs' places are reserved when they are first written. With no `outputs`, the graph's
+  /// results leave its routine.
   Instructions run(const Places& inputs, const std::optional<Places>& outputs) {
     for (size_t i = 0; i < inputs.size(); ++i) places_[graph_.inputs[i].value.id] = inputs[i];
     const Values results = map(graph_.outputs, &Port::value);
@@ -135,7 +136,7 @@ class Lowering {
   void add_call(const KernelCall& call, const Parameters& parameters) {
     const int function = shared_.function_for(call.kernel, parameters);
     std::unordered_map<int, Value> packed;
-    // A copy, since packing may schedule more kernels.
+    // This loops over a copy, since packing may schedule more kernels.
     for (const Packing& packing : std::vector(shared_.packings[function])) {
       packed[packing.buffer] = pack(packing, call.arguments, call.origins);
     }
@@ -221,7 +222,7 @@ class Lowering {
     return lowered;
   }
 
-  /// Each carried value has two buffers: what it is, and what the body gives.
+  /// Each carried value has two heap buffers: its current value, and the one that the body gives.
   Instruction lower_loop(const Node& node, FusedGraph& body, const Places& inputs) {
     const Loop& loop = *node.as<Loop>();
     const Places current = map(node.outputs, [&](Value output) {
@@ -293,7 +294,7 @@ class Lowering {
     return result;
   }
 
-  /// For values that no kernel writes.
+  /// Makes heap buffers for values that no kernel writes.
   Places new_buffers(const Values& values) {
     return map(values, [&](Value value) {
       return places_[value.id] =
@@ -305,7 +306,8 @@ class Lowering {
     return map(values, [&](Value value) { return place_of(value); });
   }
 
-  /// A value that holds a packing: a weight if it can be computed now, else a kernel's result.
+  /// Returns a value that holds a packing: a weight if it can be computed now, or else a kernel's
+  /// result.
   Value pack(const Packing& packing, const Values& arguments, const Origins& origins) {
     Formula formula = packing.formula;
     formula.body = rewrite_loads(formula.body, [&](const Expr& access) {
@@ -365,11 +367,11 @@ class Lowering {
   Graph& graph_;
   std::unordered_set<Expr> entry_symbols_;
   RequirementPlan requirements_;
-  // By value id.
+  // These maps are keyed by a value's id.
   std::unordered_map<int, Tensor> constants_;
   std::unordered_map<int, Place> places_;
   std::unordered_map<int, Place> destinations_;
-  /// These may outlive their last use here, so no slot can hold them.
+  /// The values that may outlive their last use in this graph, so that no slot can hold them.
   std::unordered_set<int> may_be_shared_;
   /// Whether the graph ends its routine, and has not yet done so.
   bool must_leave_ = false;

@@ -8,9 +8,10 @@
 namespace tenon::host {
 
 struct Scheduler {
-  /// Is asked once for each call, less those that only pack, in the order of their tasks' numbers.
+  /// Chooses a kernel's parameters. It is called once for each tuning task, in their order. A
+  /// kernel that only packs is no tuning task.
   std::function<Parameters(const KernelCall&)> choose;
-  /// Gives the legal parameters that come of a packing's preferences.
+  /// Turns a packing's preferences into legal parameters.
   std::function<Parameters(const Kernel&, const Parameters&)> resolve;
   std::function<Schedule(const Kernel&, const Parameters&)> schedule;
 };

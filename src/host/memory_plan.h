@@ -21,8 +21,8 @@ struct MemoryPlan {
   std::vector<int> slot_of;
 };
 
-/// Lets tensors that are never live together share a slot, unless memory is fixed, when
-/// `plan_workspace` does better. They come in order of first use.
+/// Lets tensors that are never live together share a slot. With fixed memory each gets its own,
+/// since `plan_workspace` packs them better. The tensors come in order of first use.
 MemoryPlan plan_memory(const std::vector<Lifetime>& tensors, Memory memory = Memory::Growing);
 
 }  // namespace tenon::host

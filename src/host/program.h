@@ -33,13 +33,14 @@ using Instructions = std::vector<Instruction>;
 struct Call {
   int function;
   Places arguments;
-  // For people.
+  // `origins` and `types` serve listings, profiles and messages.
   Origins origins;
-  /// Of the arguments.
+  /// The types of the arguments.
   std::vector<TensorType> types;
-  /// Counts the program's calls in their order.
+  /// The call's position among all the program's calls.
   int64_t number;
-  /// Counts the choices of parameters. A packing has that of the call that it serves.
+  /// The number of the tuning task that chose its parameters. A packing has that of the call that
+  /// it serves.
   int64_t tuning_task = -1;
   /// With fixed memory, the slot for the function's scratch memory, if it has any.
   std::optional<Place> scratch = {};
@@ -55,7 +56,7 @@ struct Check {
 struct Load {
   Place source;
   Exprs symbols;
-  /// Then its first word is read, which is always in the host's memory.
+  /// If the source is an object, its tag is read, which is always in the host's memory.
   bool is_object;
 };
 
@@ -86,7 +87,8 @@ struct Share {
   Expr bytes;
 };
 
-/// Values on their way into an object or to another routine: all their sizes, and where they lie.
+/// The fields of an object, or the arguments or results of a call: all their sizes, and their
+/// places.
 struct Payload {
   Exprs sizes;
   Places values;
@@ -103,7 +105,7 @@ struct Enter {
   int64_t routine;
   Payload arguments;
   bool is_tail;
-  /// Blocks that nothing reads afterwards, which a deep recursion should not keep.
+  /// The heap buffers that nothing reads afterwards, which a deep recursion should not keep.
   Places dead = {};
 };
 
@@ -112,7 +114,7 @@ struct Leave {
   Payload results;
 };
 
-/// Takes a payload into buffers: that of an object, or else the one last passed. Each size is a
+/// Takes a payload into heap buffers: that of `object`, or else the one last passed. Each size is a
 /// symbol to bind, or undefined.
 struct Receive {
   Payload targets;
@@ -133,8 +135,8 @@ struct Branch {
   Instructions otherwise;
 };
 
-/// Runs its body while `counter` is below `limit`, and the boolean at `flag`, if any, is true.
-/// Binds its symbols before each turn, and after the last.
+/// Runs its body while `counter` is below `limit`, and the boolean at `flag`, if any, is true. It
+/// binds its symbols before each iteration, and after the last.
 struct Repeat {
   Expr counter;
   Expr limit;
@@ -155,11 +157,12 @@ struct Routine {
   std::vector<Port> inputs = {};
   std::vector<Port> outputs = {};
   EntryPlan entry = {};
-  /// For each slot of the arena, the sizes in bytes of the tensors that it holds in turn.
+  /// For each slot of the arena, the sizes in bytes of the tensors that share it.
   std::vector<Exprs> slots = {};
   int64_t buffer_count = 0;
   Instructions instructions = {};
-  /// With fixed memory, those of the slots and then of the buffers, which hold one tensor each.
+  /// With fixed memory: the lifetimes of the slots and then of the buffers, which hold one tensor
+  /// each.
   std::vector<Lifetime> lifetimes = {};
 };
 
@@ -176,7 +179,7 @@ struct Program {
   bool seeds_all = false;
 };
 
-/// Leaves out the functions' bodies.
+/// Prints the routines, without the functions' bodies.
 std::string to_string(const Program& program);
 
 }  // namespace tenon::host

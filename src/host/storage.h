@@ -16,7 +16,7 @@ class Storage {
   /// Notes that a place is used now.
   Place use(Place place);
   void advance() { ++now_; }
-  /// Notes that an `Enter` that comes back is written now.
+  /// Notes that a call other than a tail call is written now.
   void note_call() { calls_.push_back(now_); }
 
   /// Gives the routine's places their final indices, and each such call its dead buffers.
@@ -31,7 +31,7 @@ class Storage {
 
   std::vector<Lifetime> slots_;
   std::vector<Lifetime> buffers_;
-  /// Their provisional indices count down from -1.
+  /// The lasting buffers, whose provisional indices count down from -1.
   std::vector<Lifetime> lasting_;
   int now_ = 0;
   std::vector<int> calls_;

@@ -12,7 +12,7 @@ int64_t bytes_of(const Formula& formula) {
   return product(extents_of(formula.axes)).bounds().low * byte_size(formula.body.type());
 }
 
-/// Cuts it along its first axis that moves, so that the pieces lie end to end.
+/// Cuts a formula along its first axis of more than one element, so that the pieces lie end to end.
 std::vector<Formula> pieces_of(const Formula& formula, int64_t most_bytes) {
   if (bytes_of(formula) <= most_bytes) return {formula};
   const Expr outermost = moving_axes(formula.axes).at(0);

@@ -19,7 +19,8 @@ class Weights {
 
   int64_t bytes() const { return bytes_; }
   using Visitor = std::function<void(int64_t offset, DType type, std::string_view bytes)>;
-  /// Computes each that is not empty in turn. One of over `piece_bytes` may come in pieces.
+  /// Computes and visits each non-empty weight, in order. One of over `piece_bytes` may come in
+  /// pieces.
   void for_each(const Progress& progress, const Visitor& visit,
                 int64_t piece_bytes = INT64_MAX) const;
 
@@ -27,7 +28,7 @@ class Weights {
   struct Entry {
     int64_t offset;
     int64_t bytes;
-    /// Without one, the weight is its one source.
+    /// With no formula, the weight is its one source.
     std::optional<Formula> formula;
     std::map<int, Tensor> sources;
   };

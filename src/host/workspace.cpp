@@ -9,7 +9,7 @@
 namespace tenon::host {
 namespace {
 
-/// So that 32 bits hold every position.
+/// This limit lets 32 bits hold every position.
 constexpr int64_t kLargestWorkspace = INT32_MAX;
 
 int64_t upper_bound_of(const Expr& size) {
@@ -18,7 +18,7 @@ int64_t upper_bound_of(const Expr& size) {
   unsupported("target c needs static shapes, but a size within the model depends on data");
 }
 
-/// The nodes of the first kernel that has such a size, if any does.
+/// Names the nodes of the first kernel that has a size that is not constant, if there is one.
 std::string first_to_vary(const Instructions& instructions) {
   const auto is_fixed = [](const TensorType& type) { return to_integers(type.shape).has_value(); };
   const auto visit = Overloaded{
@@ -37,7 +37,7 @@ std::string first_to_vary(const Instructions& instructions) {
   return "";
 }
 
-/// Finds the most that each buffer may hold, and when. Two that swap are alike in both.
+/// Finds each buffer's largest size and its lifetime. Two buffers that swap get the same of both.
 class Capacities {
  public:
   explicit Capacities(const Routine& routine)
@@ -53,10 +53,11 @@ class Capacities {
     const auto visit = Overloaded{
         [&](const Reserve& reserve) {
           if (reserve.kept == 0) return hold(reserve.place, upper_bound_of(reserve.bytes));
-          // It grows by a piece in each turn.
+          // The buffer grows by a piece in each iteration.
           if (iterations.bounds().high > kLargestWorkspace)
             unsupported("target c needs a constant trip count for a loop that gathers its results");
-          const int64_t growth = upper_bound_of(iterations) * upper_bound_of(reserve.bytes - reserve.kept);
+          const int64_t growth =
+              upper_bound_of(iterations) * upper_bound_of(reserve.bytes - reserve.kept);
           hold(reserve.place, bytes[reserve.place.index] + growth);
         },
         [&](const Share& share) { hold(share.target, upper_bound_of(share.bytes)); },
@@ -98,7 +99,7 @@ int64_t most_live(const std::vector<Interval>& intervals) {
   return most;
 }
 
-/// Puts each in turn in the lowest gap that it fits.
+/// Puts each interval, in the given order, in the lowest gap that it fits.
 Workspace place_in_order(const std::vector<Interval>& intervals, const Integers& order) {
   Workspace plan{Integers(intervals.size())};
   std::multimap<int64_t, const Interval*> placed;
@@ -116,7 +117,8 @@ Workspace place_in_order(const std::vector<Interval>& intervals, const Integers&
   return plan;
 }
 
-/// The largest go first. Then, again and again, one that sticks out goes before all the others.
+/// Places the intervals greedily by size. To improve on that, it repeatedly moves the one that ends
+/// highest to the front of the order, and places them again.
 Workspace place(const std::vector<Interval>& intervals) {
   constexpr int64_t kMostComparisons = 100'000'000;
   constexpr int64_t kMostAttempts = 200;
@@ -142,8 +144,8 @@ Workspace place(const std::vector<Interval>& intervals) {
 
 Workspace plan_workspace(const Routine& routine) try {
   const Capacities buffers(routine);
-  const Integers sizes =
-      concat(map(routine.slots, [](const Exprs& slot) { return upper_bound_of(slot[0]); }), buffers.bytes);
+  const Integers sizes = concat(
+      map(routine.slots, [](const Exprs& slot) { return upper_bound_of(slot[0]); }), buffers.bytes);
   const auto lives = concat(take(routine.lifetimes, routine.slots.size()), buffers.lives);
   Workspace plan = place(map(iota(0, std::ssize(sizes)), [&](int64_t i) {
     return Interval{round_up(sizes[i], Workspace::kAlignment), lives[i].first, lives[i].last};

@@ -8,14 +8,14 @@ namespace tenon::host {
 struct Workspace {
   static constexpr int64_t kAlignment = 8;
 
-  /// For each slot, and then for each buffer.
+  /// The offset of each slot, and then of each buffer.
   Integers offsets;
   int64_t bytes = 0;
   /// The most that is live at once, which no plan can beat.
   int64_t live_bytes = 0;
 };
 
-/// For an entry that was lowered with fixed memory. It is refused if a size has no bound.
+/// Plans an entry that was lowered with fixed memory. It throws if a size has no bound.
 Workspace plan_workspace(const Routine& routine);
 
 }  // namespace tenon::host

@@ -104,7 +104,7 @@ Operand Writer::estimate(const Expr& expr) {
 }
 
 Operand Writer::compute(const Expr& expr) {
-  // It takes a system call, so only a program that uses it asks for it.
+  // Entropy takes a system call, so only a program that uses it asks for it.
   if (expr == run_entropy())
     return call(runtime::Function::Entropy, {Register{runtime::kContextRegister}});
   if (expr.is(Kind::Variable)) internal_error("variable {} is not bound", expr);
@@ -121,7 +121,7 @@ Operand Writer::compute(const Expr& expr) {
   return opcode ? emit(*opcode, operands()) : call_helper(expr);
 }
 
-/// Indices within it are computed here, so that their overflow is seen.
+/// Index subexpressions are computed outside the helper, so that their overflow is checked.
 Operand Writer::call_helper(const Expr& expr) {
   Helper helper{text("helper_{}", code_.helpers.size()), {}, {}};
   const size_t number = code_.helpers.size();

@@ -24,7 +24,7 @@ class Writer {
   /// Hands control to the runtime. After a plain call, the frame goes on from here.
   void transfer(runtime::Transfer kind);
 
-  /// Its result lasts to the end of the scope.
+  /// Adds an operation. Its result's register lasts to the end of the scope.
   Register emit(Opcode opcode, Operands operands);
   /// Calls the runtime. The result is meaningless if the function returns nothing.
   Register call(runtime::Function function, const Operands& arguments);
@@ -39,10 +39,10 @@ class Writer {
   Label overflow() const { return overflow_; }
 
   void bind(const Expr& symbol, const Operand& value);
-  /// A value's bits. Those of a boolean are 0 or 1.
+  /// Computes an expression, and returns its bits. Those of a boolean are 0 or 1.
   Operand evaluate(const Expr& expr);
-  /// The same for an estimate or a message, in which sizes may wrap. It is forgotten at the end of
-  /// the scope, which must hold no `evaluate` after it.
+  /// As `evaluate`, but sizes may wrap around, which suits an estimate or a message. The result is
+  /// forgotten at the end of the scope, which must hold no `evaluate` after it.
   Operand estimate(const Expr& expr);
 
   /// Runs `body`, and then forgets what it computed or bound.
@@ -55,7 +55,7 @@ class Writer {
   Operand call_helper(const Expr& expr);
 
   Bytecode code_;
-  /// By label. Until the end, a destination is a label's number.
+  /// The position of each label. Until `finish`, a jump's destination is a label's number.
   std::vector<size_t> positions_;
   Label overflow_ = {};
   bool checks_overflow_ = true;

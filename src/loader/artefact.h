@@ -13,11 +13,11 @@
 
 namespace tenon {
 
-/// An artefact, loaded into this process. All share one pool of threads.
+/// An artefact that is loaded into this process. All such artefacts share one pool of threads.
 class Artefact {
  public:
-  /// `name` is the prefix of its symbols. An entry with no name is the model's only one. With 0
-  /// threads, it uses the CPUs that the process may.
+  /// `name` is the prefix of the artefact's symbols. An imported model's only entry has an empty
+  /// name. With 0 threads, it uses all the CPUs that the process may.
   Artefact(const ArtefactFile& file, const std::string& name,
            const std::vector<std::string>& entries, int threads, int (*should_stop)(TenonContext*));
   ~Artefact();
@@ -29,9 +29,10 @@ class Artefact {
   /// Runs an entry's appending variant, which `runtime/session/session.h` describes. It returns
   /// false for a bad input, and throws on any other failure.
   bool append(size_t entry, const DLTensor* inputs, DLTensor* outputs);
-  /// Of the run that ended last, if the artefact was compiled for profiling.
+  /// Returns the events of the run that ended last. The artefact must be compiled for profiling.
   std::vector<runtime::Event> events();
-  /// Frees an output on a device. It keeps the library loaded, but none of its contexts.
+  /// Returns a function that frees an output on a device. The function keeps the library loaded,
+  /// but none of its contexts.
   std::function<void(DLTensor&)> releaser() const {
     return [library = library_, release = release_](DLTensor& output) { release(&output); };
   }
@@ -56,7 +57,7 @@ class Artefact {
   void (*destroy_)(TenonContext*);
 
   IdleContexts idle_;
-  /// Its contexts share it, so seeded random numbers are one sequence, whichever of them runs.
+  /// All the contexts share this counter, so seeded random numbers form one sequence.
   int64_t run_count_ = 0;
 };
 

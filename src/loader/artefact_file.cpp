@@ -82,7 +82,7 @@ std::shared_ptr<void> ArtefactFile::load() const {
   write_at(copy.get(), end, file.view.substr(end));
   contents_->require_intact();
 
-  /// The weights are let go first, while their addresses are still the library's.
+  /// The weights are unmapped first, while their addresses are still the library's.
   struct Loaded {
     std::shared_ptr<void> library;
     std::shared_ptr<const void> weights;

@@ -17,9 +17,9 @@ class ArtefactFile {
   ArtefactFile(int descriptor, StableFile::Writers writers);
 
   StableFile& contents() const { return *contents_; }
-  /// As JSON.
+  /// The description is JSON, as `docs/artefacts.md` specifies it.
   const std::string& description() const { return description_; }
-  /// Of the symbols that its header calls, given the name in its description.
+  /// Returns the prefix of the symbols that the header calls, given the name in the description.
   std::string symbol_prefix(const std::string& name) const;
 
   /// Throws if samples of the weights are damaged, which takes a fraction of a millisecond. It
@@ -28,7 +28,7 @@ class ArtefactFile {
   /// Checks all the weights.
   void verify() const;
 
-  /// A handle for `dlsym`.
+  /// Loads the library, and returns a handle for `dlsym`.
   std::shared_ptr<void> load() const;
 
  private:

@@ -16,10 +16,10 @@ using Reader = std::function<void(int64_t offset, char* target, int64_t bytes)>;
 uint64_t checksum(std::string_view bytes, uint64_t seed = 0);
 uint64_t whole_checksum(const Reader& read, int64_t bytes);
 uint64_t sampled_checksum(const Reader& read, int64_t bytes, int64_t count);
-/// Of a library's `code_sections`, in any order.
+/// Hashes a library's `code_sections`, whatever their order.
 uint64_t code_checksum(std::string_view library);
 
-/// From the section of weights. Artefacts from before there were seals have none.
+/// Reads the seal from the section of weights. The oldest artefacts have none.
 std::optional<runtime::Seal> seal_of(std::string_view weights);
 
 }  // namespace tenon

@@ -140,7 +140,7 @@ std::string meaning_of(const std::string& part) {
   return meanings.contains(part) ? text(", its {}: {}", part, meanings.at(part)) : "";
 }
 
-/// In ASCII, and spaced so that it can neither end a comment nor form a trigraph.
+/// Prints a value in ASCII, with spaces so that it can neither end a comment nor form a trigraph.
 std::string harmless(const Json& value) {
   std::string result;
   for (const char next : value.dump(-1, ' ', true)) {
@@ -204,11 +204,11 @@ void declare_sessions(Interface& interface, const Json& model, std::string_view 
     };
     const auto declare = [&](const std::string& suffix) {
       interface.functions.push_back("session_create" + suffix);
-      interface.declarations += text(
-          kSessionEntry, name + suffix, name + "_" + interface.functions.back(),
-          chosen("inputs", table.state_inputs), chosen("inputs", table.given_inputs),
-          chosen("outputs", table.shown_outputs), table.state_inputs.size(),
-          table.given_inputs.size(), table.shown_outputs.size());
+      interface.declarations +=
+          text(kSessionEntry, name + suffix, name + "_" + interface.functions.back(),
+               chosen("inputs", table.state_inputs), chosen("inputs", table.given_inputs),
+               chosen("outputs", table.shown_outputs), table.state_inputs.size(),
+               table.given_inputs.size(), table.shown_outputs.size());
     };
     if (table.entry == 0) declare("");
     if (!table.entry_name.empty()) declare("_" + table.entry_name);

@@ -11,14 +11,16 @@ namespace tenon {
 
 std::string library_header(const ArtefactFile& file);
 
-// For a model that is compiled to C. `src/codegen/source/backend.cpp` has its functions.
+// The next two serve a model that is compiled to C, whose functions
+// `src/codegen/source/backend.cpp` writes.
 
-/// Of its symbols. `source` is the file in memory that it was compiled to.
+/// Returns the prefix of the model's symbols. `source` is the file in memory that it was compiled
+/// to.
 std::string portable_prefix(std::string_view description, int source);
 std::string portable_header(std::string_view description, const std::string& prefix,
                             int64_t workspace_bytes);
 
-/// Whether a file is there that holds anything but such a header.
+/// Whether the path names a file that holds anything other than a header that Tenon wrote.
 bool is_foreign_header(const std::filesystem::path& path);
 
 }  // namespace tenon

@@ -10,10 +10,10 @@ namespace tenon {
 /// The contexts of one artefact that no thread is using. Several threads may call it at once.
 class IdleContexts {
  public:
-  /// The one that ran last, or null if there is none.
+  /// Removes and returns the context that ran last, or null if there is none.
   TenonContext* take();
-  /// May give back another, which has been idle for hundreds of runs, for the caller to destroy.
-  /// So a burst of concurrent runs does not keep its memory for good.
+  /// Adds a context. It may return another, which has been idle for hundreds of runs, for the
+  /// caller to destroy. So a burst of concurrent runs does not keep its memory for good.
   TenonContext* keep(TenonContext* context);
 
  private:

@@ -20,7 +20,8 @@ class SessionTable {
   size_t entry;
   /// Empty for the one entry of an imported model.
   std::string entry_name;
-  /// The positions of the entry's inputs that are state, and of the inputs and outputs that are not.
+  /// The positions of the entry's inputs that are state, and of the inputs and outputs that are
+  /// not.
   std::vector<size_t> state_inputs;
   std::vector<size_t> given_inputs;
   std::vector<size_t> shown_outputs;

@@ -8,8 +8,8 @@
 namespace tenon {
 namespace {
 
-// From the symbols of glibc 2.36, libgomp and libstdc++ that end as a function of the C API does,
-// such as in `_create` or `_error`.
+// These prefixes come from the symbols of glibc 2.36, libgomp and libstdc++ that end as a function
+// of the C API does, such as in `_create` or `_error`.
 constexpr auto kReserved = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"acc", ""},
     {"acc_present_or", ""},

@@ -13,8 +13,9 @@ namespace tenon {
 
 std::string unique_prefix(std::string_view name, uint64_t fingerprint);
 
-/// Has a value if the C library has a function that a model of this name would have too, as
-/// `timer_create`. That is the header that declares it, or is empty for one that few include.
+/// Has a value if a model of this name would clash with the C library, as `timer` does with
+/// `timer_create`. The value is the header that declares that function, or is empty if few programs
+/// include it.
 std::optional<std::string_view> system_header_for(std::string_view name);
 
 }  // namespace tenon

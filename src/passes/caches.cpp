@@ -1,3 +1,10 @@
+// Makes the appending variant of an entry, in which a session's caches grow in place:
+//
+//   present = concat(past[length], tail)    becomes    store[room][length : new length] = tail
+//
+// Readers of `past` and of `present` then both read the store. `runtime/session/session.h` gives
+// the variant's interface, which stored artefacts rely on, and the session that calls it.
+
 #include "expr/arithmetic.h"
 #include "expr/walk.h"
 #include "passes/editor.h"
@@ -7,12 +14,12 @@
 namespace tenon {
 namespace {
 
-/// An output that is an input with more joined to it.
+/// A cache: an output that is an input with more joined to the end of one axis.
 struct Cache {
   size_t input;
   size_t output;
   int64_t axis;
-  /// What is joined.
+  /// The formula of the part that is joined.
   Formula tail;
 };
 
@@ -53,7 +60,8 @@ std::optional<size_t> find_port(const std::vector<Port>& ports, const std::strin
   return std::ranges::find_if(ports, is_named) - ports.begin();
 }
 
-/// Has the cache's input hold `room` along its axis, and its output only the new length.
+/// Turns the cache's input into a store of size `room` along its axis, and its output into the new
+/// length. The store's readers keep their formulas, which read only the positions in use.
 void append_to(Graph& graph, const Cache& cache, const Expr& room) {
   const Port past = graph.inputs[cache.input];
   const Value present = graph.outputs[cache.output].value;
@@ -64,11 +72,11 @@ void append_to(Graph& graph, const Cache& cache, const Expr& room) {
   graph.types[past.value.id] = graph.types[present.id] = store;
   graph.requirements.push_back({length <= room, Message("the cache is full")});
 
-  const TensorType held{DType::Bool, {known, 0}};
-  graph.inputs.push_back({past.name, graph.add_value(held), held});
-  const Formula measure{make_axes("i", {length, 0}), integer(store.dtype, 0)};
+  const TensorType length_type{DType::Bool, {known, 0}};
+  graph.inputs.push_back({past.name, graph.add_value(length_type), length_type});
+  const Formula new_length{make_axes("i", {length, 0}), integer(store.dtype, 0)};
   Port& output = graph.outputs[cache.output];
-  output = {output.name, graph.add_value(measure.type()), measure.type()};
+  output = {output.name, graph.add_value(new_length.type()), new_length.type()};
 
   const auto node = std::ranges::find(graph.nodes, Values{present}, &Node::outputs);
   const Value tail = graph.add_value(cache.tail.type());
@@ -78,12 +86,13 @@ void append_to(Graph& graph, const Cache& cache, const Expr& room) {
            {present},
            origin};
   graph.nodes.insert(node, {{cache.tail, cache.tail.sources(), {tail}, origin},
-                            {measure, {}, {output.value}, origin}});
+                            {new_length, {}, {output.value}, origin}});
 }
 
-/// Exporters scale the keys before their product with the queries, which would copy them all.
-std::optional<Formula> scale_afterward(Editor& editor, const Formula& formula,
-                                       const Values& caches) {
+/// Rewrites `q @ (keys * scale)` as `(q @ keys) * scale`. Exporters write the first form, which
+/// would copy the whole cache for each token.
+std::optional<Formula> move_scale_after_matmul(Editor& editor, const Formula& formula,
+                                               const Values& caches) {
   const auto product = as_product(editor, formula);
   if (!product) return std::nullopt;
   for (const Expr& factor : {product->weights, product->data}) {
@@ -127,7 +136,7 @@ std::optional<Entry> append_in_place(const Entry& entry,
   ConstantCache none;
   result.graph = remove_dead_code(
       Editor::run(std::move(result.graph), none, [&](Editor& editor, const Formula& formula) {
-        return scale_afterward(editor, formula, stores);
+        return move_scale_after_matmul(editor, formula, stores);
       }));
   return result;
 }

@@ -53,6 +53,33 @@ def test_llvm_stays_in_one_folder():
     assert {file.parent for file, _ in found} == {ROOT / "src/codegen/llvm"}
 
 
+def runtime_sources():
+    """The text of each file, without comments."""
+    files = [x for x in (ROOT / "runtime").rglob("*") if x.suffix in (".h", ".cpp")]
+    return {x.relative_to(ROOT): re.sub(r"//.*", "", x.read_text()) for x in files}
+
+
+ISO_C = {"free", "getenv", "malloc", "realloc", "snprintf", "vsnprintf"}
+ISO_C |= {"memcmp", "memcpy", "memmove", "memset", "strlen", "strncmp", "strstr"}
+
+
+def test_the_runtime_reaches_the_system_only_through_os_h():
+    """It is built with no system headers, so it can call only the functions that it declares."""
+    declared = set()
+    for file, text in runtime_sources().items():
+        if file.parts[1] in ("linux", "runner"):
+            continue
+        assert not re.search(r'runtime/linux/|__linux__|"(syscall|svc)\b', text), file
+        for declarations in re.findall(r'(?s)extern "C" (\{.*?\n\}|[^{;]*)', text):
+            declared |= set(re.findall(r"(\w+)\(", declarations))
+    assert {x for x in declared if not x.startswith("tenon_")} == ISO_C
+
+
+def test_the_runtime_names_each_architecture_that_it_serves():
+    endings = re.findall(r"#else\s+(\S+)", "".join(runtime_sources().values()))
+    assert set(endings) == {"#error"}
+
+
 PACKAGE = ROOT / "python/tenon"
 # The parts of the Python package. Each may import those before it.
 PYTHON_ORDER = [

@@ -31,6 +31,15 @@ def is_foreign(dtype: np.dtype[Any]) -> bool:
     return dtype.type.__module__ == "ml_dtypes"
 
 
+def to_bits(array: Array) -> Array:
+    """Views an array of a foreign type as unsigned integers, which can cross to native code."""
+    return array.view(f"u{array.itemsize}") if is_foreign(array.dtype) else array
+
+
+def from_bits(array: Array, dtype: np.dtype[Any]) -> Array:
+    return array if array.dtype == dtype else array.view(dtype)
+
+
 def as_array(name: str, value: object) -> Array:
     """The value as a NumPy array, without a copy where it can be."""
     if isinstance(value, dict):

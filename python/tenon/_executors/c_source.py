@@ -24,15 +24,15 @@ class CSource:
         self._source = _loader.memory_file()
         weakref.finalize(self, os.close, self._source)
         self.needs = _compiler.compile(module, options, self._source).needs
-        self._description = module.describe(options)
-        description = json.loads(self._description)
-        self._prefix = _loader.portable_prefix(self._description, self._source)
+        self.description = module.describe(options)
+        description = json.loads(self.description)
+        self._prefix = _loader.portable_prefix(self.description, self._source)
         self.entries = signatures(description)
         self.state: dict[str, str] = description["state"]
 
     def save(self, path: StrPath) -> None:
         check_output(path, is_source=True)
-        header = _loader.portable_header(self._description, self._prefix, self.needs.workspace)
+        header = _loader.portable_header(self.description, self._prefix, self.needs.workspace)
         with written_with_header(path, header) as file:
             # So the two files may have any names.
             file.write(f"{header}\n".encode())
@@ -76,9 +76,6 @@ class CSource:
             explain.restype = ctypes.c_char_p
             raise InputError(explain(status).decode(errors="replace"))
         return outputs
-
-    def appender(self, entry: int) -> None:
-        return None
 
 
 def _byte_count(port: Port) -> int:

@@ -13,7 +13,8 @@ from tenon._runtime.signature import signatures
 class Interpreted:
     def __init__(self, module: _compiler.Module, options: _compiler.Options) -> None:
         module = _compiler.optimize(module, options)
-        description = json.loads(module.describe(options))
+        self.description = module.describe(options)
+        description = json.loads(self.description)
         self.entries = signatures(description)
         self.state: dict[str, str] = description["state"]
         self._interpreter = _compiler.Interpreter(module, options.seeds_all)
@@ -23,9 +24,6 @@ class Interpreted:
         # Large weights are read where they lie in the model's files.
         _compiler.require_intact_files()
         return [from_raw(*result).copy() for result in results]
-
-    def appender(self, entry: int) -> None:
-        return None
 
     def save(self, path: StrPath) -> None:
         raise Error(f"cannot write {path}: the interpreter has no artefact; use executor='aot'")

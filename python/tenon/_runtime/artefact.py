@@ -3,18 +3,16 @@
 import json
 import platform
 from collections.abc import Sequence
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from tenon import _loader
-from tenon._core.arrays import Array, is_foreign
+from tenon._core.arrays import Array, from_bits, is_foreign
 from tenon._core.errors import Error
 from tenon._core.files import StrPath, check_output, memory_file, written_with_header
 from tenon._core.lazy import Lazy
-from tenon._runtime.caches import Appender
-from tenon._runtime.machines import HERE, Code, Library, Machine, TypeCodes, pieces_of
+from tenon._runtime.machines import HERE, Code, Library, Machine, pieces_of
 from tenon._runtime.signature import TensorInfo, signatures
 
 if TYPE_CHECKING:
@@ -26,7 +24,7 @@ EVENT_FIELDS = 5
 
 
 class Artefact:
-    """It stays the same model if its file is replaced, or written over."""
+    """A compiled model, which stays the same if its file is replaced or written over."""
 
     def __init__(
         self,
@@ -39,8 +37,9 @@ class Artefact:
         # If it was compiled for profiling. See `src/driver/outline.h`.
         self.outline = compiled.outline if compiled else ""
         self._file, self._threads = file, threads
+        self.description = file.description
         try:
-            description = json.loads(file.description)
+            description = json.loads(self.description)
             if description["format"] > FORMAT_VERSION:
                 raise Error(f"its format, {description['format']}, needs a newer Tenon")
             self._prefix = file.symbol_prefix(description["name"])
@@ -49,9 +48,6 @@ class Artefact:
             self.state: dict[str, str] = description["state"]
             self.takes_cuda = machine is HERE and description["target"].startswith("cuda")
             self.backends = list(description.get("offload", ()))
-            self._appending = {
-                int(entry): dict(axes) for entry, axes in description.get("appending", {}).items()
-            }
         except (AttributeError, IndexError, KeyError, TypeError, ValueError):
             raise Error("the artefact's description is damaged") from None
         self._codes = [[*map(_raw_type_code, entry.inputs)] for entry in self.entries]
@@ -66,8 +62,8 @@ class Artefact:
 
     @Lazy
     def _code(self) -> Code:
-        """Loaded at the first run, so that a model for another machine can still be saved."""
-        names = [entry.name for entry in self.entries] + [*map(str, self._appending)]
+        """The code is loaded at the first run, so a model for another machine can be saved."""
+        names = [entry.name for entry in self.entries]
         return self.machine.load(
             Library(
                 self._file, self._prefix, self.architecture, self.backends, names, self._threads
@@ -79,31 +75,13 @@ class Artefact:
         _ = self._code
 
     def events(self) -> Array:
-        """Those of the last run, if compiled for profiling: a row for each `runtime::Event`."""
+        """A row for each `runtime::Event` of the last run, if it was compiled for profiling."""
         return np.array(self._code.events(), np.int64).reshape(-1, EVENT_FIELDS)
 
     def run(
         self, entry: int, inputs: Sequence[Array], on_device: Sequence[int] = ()
     ) -> list[Array]:
-        return self._call(entry, self._codes[entry], self.entries[entry].outputs, inputs, on_device)
-
-    def appender(self, entry: int) -> Appender | None:
-        # A runner would append to its own copy of the store.
-        if entry not in self._appending or self.machine is not HERE:
-            return None
-        axes = self._appending[entry]
-        function = len(self.entries) + [*self._appending].index(entry)
-        codes = self._codes[entry] + [None] * len(axes)
-        return Appender(partial(self._call, function, codes, self.entries[entry].outputs), axes)
-
-    def _call(
-        self,
-        function: int,
-        codes: TypeCodes,
-        outputs: Sequence[TensorInfo],
-        inputs: Sequence[Array],
-        on_device: Sequence[int] = (),
-    ) -> list[Array]:
+        codes, outputs = self._codes[entry], self.entries[entry].outputs
         if self.takes_cuda:
             pairs = zip(inputs, codes, strict=True)
             codes = [code if isinstance(array, np.ndarray) else None for array, code in pairs]
@@ -112,12 +90,21 @@ class Artefact:
             for array, code in zip(inputs, codes, strict=True)
         ]
         self._file.require_intact()
-        results = self._code.run(function, arrays, codes, len(outputs), on_device)
+        results = self._code.run(entry, arrays, codes, len(outputs), on_device)
         self._file.require_intact()
         return [
-            result if i in on_device or result.dtype == info.dtype else result.view(info.dtype)
+            result if i in on_device else from_bits(result, info.dtype)
             for i, (result, info) in enumerate(zip(results, outputs, strict=True))
         ]
+
+    def step(
+        self, state: _loader.SessionState, inputs: list[Array]
+    ) -> tuple[list[Array], _loader.SessionState]:
+        """Runs a session once. The artefact must run in this process."""
+        self._file.require_intact()
+        results = state.step(cast(_loader.Artefact, self._code), inputs)
+        self._file.require_intact()
+        return results
 
     def save(self, path: StrPath) -> None:
         if check_output(path, is_source=False) == _loader.OutputKind.SHARED_LIBRARY:

@@ -30,7 +30,7 @@ SECONDS_TO_END = 2
 
 
 class Unreachable(Error):
-    """The runner cannot be started, or the way to it has been lost."""
+    """The runner cannot be started, or the link to it has been lost."""
 
 
 def command_of(place: str) -> list[str]:
@@ -45,7 +45,7 @@ def command_of(place: str) -> list[str]:
 
 
 class Link:
-    """A number is an int64, and a blob has its length before it."""
+    """The streams to and from one runner. A number is an int64, and a blob follows its length."""
 
     def __init__(self, place: str, architecture: str) -> None:
         self._place, self._is_ssh = place, place.startswith("ssh://")

@@ -24,7 +24,10 @@ def pieces_of(file: _loader.ArtefactFile) -> Iterator[bytes]:
 
 @dataclass(frozen=True)
 class Library:
-    """A function with no name is the model's only one. 0 threads are as many as there are CPUs."""
+    """An artefact to load.
+
+    `functions` names its entries; an imported model's only one is "". 0 threads mean all the CPUs.
+    """
 
     file: _loader.ArtefactFile
     prefix: str
@@ -59,7 +62,7 @@ class Machine(Protocol):
     def cpu_count(self, architecture: str) -> int: ...
 
     def clock(self) -> float:
-        """In seconds. Across a run, it goes on by the time of that run."""
+        """Reads a clock, in seconds, that each run advances by its own duration."""
 
 
 class ThisProcess:

@@ -14,11 +14,10 @@ from tenon._core.files import StrPath, open_for_reading
 from tenon._core.formats import refuse_bad_download
 from tenon._core.model_files import Sources
 from tenon._runtime.artefact import Artefact
-from tenon._runtime.caches import Appender
 from tenon._runtime.calling import Calling
-from tenon._runtime.machines import Machine
+from tenon._runtime.machines import HERE, Machine
 from tenon._runtime.remote import machine_named
-from tenon._runtime.session import Session, check_state, state_of
+from tenon._runtime.session import Session, state_of, step_through
 from tenon._runtime.signature import Signature, TensorInfo, slots
 from tenon._runtime.values import Result, flattened, from_parts, grouped, is_plain, to_parts
 
@@ -26,14 +25,14 @@ MOST_THREADS = 256
 
 
 class Executor(Protocol):
-    """Takes and returns plain tensors."""
+    """Runs a model's entries, which take and return plain tensors."""
 
+    # As JSON, in the form that an artefact stores.
+    description: str
     entries: tuple[Signature, ...]
     state: dict[str, str]
 
     def run(self, entry: int, inputs: Sequence[Array]) -> list[Array]: ...
-
-    def appender(self, entry: int) -> Appender | None: ...
 
     def save(self, path: StrPath) -> None: ...
 
@@ -115,15 +114,18 @@ class Model:
 
         An optional input, such as a TFLite model's variable, may be left out.
         """
-        check_state(self.state, self._inputs, self._outputs)
-        appender = self._executor.appender(self._entry)
+        executor = self._executor
+        start = functools.partial(_loader.SessionState, executor.description, self._entry)
+        step = step_through(self._run, self._signature.inputs)
+        if isinstance(executor, Artefact) and executor.machine is HERE:
+            step = executor.step
         initial = {} if initial_state is None else initial_state
-        return Session(self._run, self._inputs, self._outputs, self.state, initial, appender)
+        return Session(start, step, self._inputs, self._outputs, self.state, initial)
 
     def __call__(self, /, *positional: object, **named: object) -> Any:
         """Takes inputs in order or by name, and returns the one output or a tuple of them.
 
-        One that was compiled from PyTorch takes and returns what its source would.
+        A model that was compiled from PyTorch takes and returns what its source would.
         """
         if self._calling is not None:
             flat = self._calling.flatten(positional, named)
@@ -150,7 +152,7 @@ class Model:
         self._executor.save(path)
 
     def __deepcopy__(self, memo: object) -> "Model":
-        """It never changes, so a copy would only take memory."""
+        """A model never changes, so a copy would only take memory."""
         return self
 
     def __repr__(self) -> str:
@@ -202,20 +204,20 @@ def open_artefact(
 
 
 def architecture_of(path: StrPath) -> str:
-    """Of an artefact, whose weights it does not read."""
+    """Reads an artefact's architecture, and none of its weights."""
     with concerning(path), open_for_reading(path) as file:
         return Artefact(_loader.ArtefactFile(file.fileno(), False), 0).architecture
 
 
 def verify_artefact(path: StrPath) -> None:
-    """Loads none of its code."""
+    """Checks all of an artefact against its checksums, and loads none of its code."""
     with concerning(path), open_for_reading(path) as file:
         refuse_bad_download(file)
         _loader.ArtefactFile(file.fileno(), True).verify()
 
 
 def thread_count(threads: int | None) -> int:
-    """As the runtime takes it, where 0 is the default."""
+    """Checks a number of threads, and gives it as the runtime takes it: 0 is the default."""
     if threads is None:
         return 0
     if not isinstance(threads, SupportsIndex) or not 1 <= index(threads) <= MOST_THREADS:

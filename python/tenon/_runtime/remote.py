@@ -24,15 +24,16 @@ def machine_named(runner: str) -> Machine:
 
 
 class Remote:
-    """A machine. Its runner starts on first use, and takes one request at a time."""
+    """A machine that a runner serves. The runner starts on first use, and takes one request at a
+    time."""
 
     def __init__(self, place: str) -> None:
         command_of(place)
         self._place = place
         self._link: Link | None = None
         self._process = 0
-        self._turn = threading.Lock()
-        # A finaliser may run in the middle of a request, so they wait for the next.
+        self._lock = threading.Lock()
+        # A finaliser may run in the middle of a request, so unloading waits for the next one.
         self.unused_handles: list[int] = []
         self.nanoseconds = 0
 
@@ -44,12 +45,12 @@ class Remote:
             return link.cpu_count
 
     def clock(self) -> float:
-        """Only runs count, and not the way there and back."""
+        """Counts only the time within runs, and not that on the link."""
         return self.nanoseconds / 1e9
 
     @contextmanager
     def talking(self, architecture: str) -> Iterator[Link]:
-        with self._turn:
+        with self._lock:
             if self._link is None:
                 self._link, self._process = Link(self._place, architecture), os.getpid()
             if not self._link.close.alive or self._process != os.getpid():

@@ -1,31 +1,22 @@
-"""Runs that feed some of their outputs to the next."""
+"""Runs that feed some of their outputs to the next.
 
-import contextlib
+The runtime holds the state (`runtime/session/session.h`). This module converts values, and locks.
+"""
+
 import os
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from typing import TypeAlias
 
-from tenon._core.arrays import Array
+from tenon._core.arrays import Array, from_bits, to_bits
 from tenon._core.errors import InputError, lack_of_memory
-from tenon._runtime.caches import Appender, Cache
-from tenon._runtime.signature import ANY_SHAPE, Signature, Slot, TensorInfo
-from tenon._runtime.values import Parts, Result, flattened, from_parts, grouped, to_parts
+from tenon._loader import SessionState
+from tenon._runtime.signature import ANY_SHAPE, Port, Signature, Slot, TensorInfo
+from tenon._runtime.values import Result, flattened, from_parts, grouped, to_parts
 
-_Results = list[tuple[Slot, Parts | None]]
-
-
-@dataclass(frozen=True)
-class _State:
-    """Replaced whole, so that neither Ctrl-C nor a fork finds half of it. A name is in one part."""
-
-    plain: Mapping[str, Parts | None]
-    caches: Mapping[str, Cache]
-
-    def whole(self) -> dict[str, Parts | None]:
-        return {**self.plain, **{name: [cache.contents] for name, cache in self.caches.items()}}
-
+# Runs an entry on a state and the other inputs, and gives the other outputs and the next state.
+Step: TypeAlias = Callable[[SessionState, list[Array]], tuple[list[Array], SessionState]]
 
 _sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
 
@@ -33,99 +24,78 @@ _sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
 def _unlock_sessions() -> None:
     """A run that another thread had begun never ends in a forked child."""
     for session in _sessions:
-        session._turn = threading.Lock()
+        session._lock = threading.Lock()
 
 
 os.register_at_fork(after_in_child=_unlock_sessions)
 
 
 class Session:
-    """Made by `Model.session`. Its runs take turns, and one that fails leaves the state alone."""
+    """Made by `Model.session`. It does one run at a time, and a failed run changes nothing."""
 
     __module__ = "tenon"
 
     def __init__(
         self,
-        run: Callable[[Sequence[Array]], list[Array]],
+        start: Callable[[list[Array]], SessionState],
+        step: Step,
         inputs: Sequence[Slot],
         outputs: Sequence[Slot],
         sources: Mapping[str, str],
         initial_state: Mapping[str, object],
-        appender: Appender | None,
     ) -> None:
-        self._run, self._inputs, self._outputs, self._sources = run, inputs, outputs, sources
+        self._step = step
         self._kept = [slot for slot in inputs if slot.info.name in sources]
         self._given = [slot for slot in inputs if slot.info.name not in sources]
-        self._appender = appender
-        self._turn = threading.Lock()
-        initial = to_parts(self._kept, initial_state, "the initial state")
-        self._state = _State({name: _copied(parts) for name, parts in initial.items()}, {})
+        self._shown = [slot for slot in outputs if slot.info.name not in sources.values()]
+        self._lock = threading.Lock()
+        self._state = start(_to_arrays(self._kept, initial_state, "the initial state"))
         _sessions.add(self)
 
     @property
     def state(self) -> dict[str, Result]:
-        """A copy, by the names of inputs, from which another session can go on."""
-        with self._turn:
-            state = self._state.whole()
-        return {
-            slot.info.name: from_parts(slot, _copied(state[slot.info.name])) for slot in self._kept
-        }
+        """A copy of the state, by the names of inputs, from which another session can go on."""
+        with self._lock:
+            values = _to_results(self._kept, self._state.read())
+        return {slot.info.name: value for slot, value in zip(self._kept, values, strict=True)}
 
     def run(self, inputs: Mapping[str, object]) -> list[Result]:
         """As `Model.run`, but takes and returns only what is not state."""
-        hidden = set(self._sources.values())
         try:
-            given = to_parts(self._given, inputs, "the session")
-            with self._turn:
-                results, state = self._run_in_place(given) or self._run_on_copies(given)
-                shown = [from_parts(*pair) for pair in results if pair[0].info.name not in hidden]
-                # Last, since all that comes before may fail or be interrupted.
+            given = _to_arrays(self._given, inputs, "the session")
+            with self._lock:
+                arrays, state = self._step(self._state, given)
+                results = _to_results(self._shown, arrays)
+                # This comes last, since all that comes before may fail or be interrupted.
                 self._state = state
-                return shown
+                return results
         except MemoryError as error:
             raise lack_of_memory("running the session", error) from None
 
-    def _run_in_place(self, given: dict[str, Parts | None]) -> tuple[_Results, _State] | None:
-        """None if a cache is full. Any other fault is left for the plain run to describe."""
-        caches = self._state.caches
-        if self._appender is None or not caches:
-            return None
-        stores = {name: [cache.store] for name, cache in caches.items()}
-        arrays = flattened(self._inputs, {**given, **self._state.plain, **stores})
-        with contextlib.suppress(InputError):
-            measures = [cache.measure for cache in caches.values()]
-            return self._outcome(
-                self._appender.run([*arrays, *measures]),
-                lambda name, axis, measure: Cache(caches[name].store, axis, len(measure)),
-            )
-        return None
 
-    def _run_on_copies(self, given: dict[str, Parts | None]) -> tuple[_Results, _State]:
-        arrays = self._run(flattened(self._inputs, given | self._state.whole()))
-        return self._outcome(arrays, lambda _, axis, array: Cache.holding(array, axis))
+def step_through(run: Callable[[Sequence[Array]], list[Array]], inputs: Sequence[Port]) -> Step:
+    """Makes a step for an executor that the runtime cannot call directly."""
 
-    def _outcome(
-        self, arrays: list[Array], to_cache: Callable[[str, int, Array], Cache]
-    ) -> tuple[_Results, _State]:
-        results = list(zip(self._outputs, grouped(self._outputs, arrays), strict=True))
-        named = {slot.info.name: parts for slot, parts in results}
-        plain = {name: named[source] for name, source in self._sources.items()}
-        axes = self._appender.axes if self._appender else {}
-        caches = {name: to_cache(name, axis, *plain.pop(name) or ()) for name, axis in axes.items()}
-        return results, _State(plain, caches)
+    def run_on_bits(arrays: list[Array]) -> list[Array]:
+        typed = [from_bits(array, port.dtype) for array, port in zip(arrays, inputs, strict=True)]
+        return [*map(to_bits, run(typed))]
+
+    return lambda state, arrays: state.step_calling(run_on_bits, arrays)
 
 
-def _copied(parts: Parts | None) -> Parts | None:
-    try:
-        return None if parts is None else [array.copy() for array in parts]
-    except MemoryError as error:
-        raise lack_of_memory("copying a session's state", error) from None
+def _to_arrays(slots: Sequence[Slot], values: Mapping[str, object], taker: str) -> list[Array]:
+    return [*map(to_bits, flattened(slots, to_parts(slots, values, taker)))]
+
+
+def _to_results(slots: Sequence[Slot], arrays: Sequence[Array]) -> list[Result]:
+    dtypes = (port.dtype for slot in slots for port in slot.ports)
+    return [*map(from_parts, slots, grouped(slots, [*map(from_bits, arrays, dtypes)]))]
 
 
 def state_of(
     entry: Signature, entries: Sequence[Signature], state: Mapping[str, str]
 ) -> dict[str, str]:
-    """What is left without the inputs that only other entries have."""
+    """Leaves out of `state` the inputs that only other entries have."""
     others = {port.name for one in entries for port in one.inputs}
     others -= {port.name for port in entry.inputs}
     return {name: source for name, source in state.items() if name not in others}

@@ -1,6 +1,6 @@
-// CUDA's driver API. Launches gather until the host needs the stream. Those that have been seen
-// before, with the same sizes and addresses, are replayed as a graph. An output that stays on the
-// device has a new address in each run, so a graph may hold only the start of a batch.
+// CUDA's driver API. Launches are batched until the host needs the stream. A batch that has been
+// seen before, with the same sizes and addresses, is replayed as a CUDA graph. An output that stays
+// on the device has a new address in each run, so a graph may hold only the start of a batch.
 
 #include "runtime/device/driver.h"
 
@@ -9,7 +9,7 @@ namespace {
 
 using Handle = void*;
 
-// The names with no suffix are older interfaces.
+// Where a name ends in `_v2`, the one without that suffix is an older interface.
 #define TENON_FOR_EACH_FUNCTION(F)                                                                \
   F(cuInit, unsigned)                                                                             \
   F(cuGetErrorName, int, const char**)                                                            \
@@ -48,7 +48,7 @@ using Handle = void*;
 #define TENON_DECLARE(name, ...) int (*name)(__VA_ARGS__);  // NOLINT(*-parentheses)
 TENON_FOR_EACH_FUNCTION(TENON_DECLARE)
 
-/// For each launch: its shader, its groups, and its arguments.
+/// A batch holds each launch's shader, number of groups, and arguments.
 using Batch = List<int64_t>;
 
 struct Replay {
@@ -73,14 +73,14 @@ Batch pending;
 Replay replays[kReplays];
 int64_t uses;
 
-bool check(int status, const char* deed) {
+bool check(int status, const char* action) {
   const char* name = "an unknown error";
   if (status != 0) cuGetErrorName(status, &name);
-  if (status != 0) fail("CUDA cannot %s: %s", deed, name != nullptr ? name : "an unknown error");
+  if (status != 0) fail("CUDA cannot %s: %s", action, name != nullptr ? name : "an unknown error");
   return status == 0;
 }
 
-/// A context is current only on one thread, which may have another of its own.
+/// Makes the CUDA context current while it lives, since the calling thread may have another.
 struct Current {
   Current() { check(cuCtxPushCurrent_v2(context), "use its context"); }
   ~Current() {
@@ -99,9 +99,9 @@ bool load_library() {
 
 /// A cubin loads only on its own generation, and PTX only if the driver is as new as its compiler.
 void load_module(const DeviceProgram& program) {
-  const Shader& bundle = program.shaders[0];
+  const Shader& images = program.shaders[0];
   int status = -1;
-  for (const char* image = bundle.code; status != 0 && image < bundle.code + bundle.code_bytes;) {
+  for (const char* image = images.code; status != 0 && image < images.code + images.code_bytes;) {
     status = cuModuleLoadData(&module, image + sizeof(int64_t));
     image += sizeof(int64_t) + *reinterpret_cast<const int64_t*>(image);
   }
@@ -148,8 +148,8 @@ void forget(Replay& replay) {
   replay.graph = nullptr;
 }
 
-/// The words of the pending launches that it can replay. A graph cannot be cut short, and none is
-/// made of less than half of either batch.
+/// Returns how many words of the pending launches `replay` can serve. A graph cannot be cut short,
+/// and none is made from less than half of either batch.
 int64_t usable_length(const Replay& replay) {
   int64_t length = 0;
   while (length < replay.batch.count && length < pending.count) {
@@ -280,7 +280,7 @@ void release(char* address) {
 void upload(char* target, const char* source, int64_t bytes) {
   const Current current;
   flush();
-  // This one tells by the address whether an input is already on the device.
+  // `cuMemcpyAsync` tells by the address whether an input is already on the device.
   check(cuMemcpyAsync(target, source, bytes, stream), "upload");
 }
 

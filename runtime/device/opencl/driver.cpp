@@ -1,4 +1,5 @@
-// OpenCL 1.2. An address is a buffer's number, counted from 1, above an offset.
+// OpenCL 1.2. An address has a buffer's number, counted from 1, in its high bits, and an offset in
+// the low `kOffsetBits`.
 
 #include "runtime/device/driver.h"
 
@@ -61,14 +62,14 @@ Handle context;
 Handle queue;
 Handle program;
 List<Handle> kernels;
-/// Null where one has been released.
+/// A buffer that has been released leaves a null.
 List<Handle> buffers;
 
-bool check(Status status, const char* deed) {
+bool check(Status status, const char* action) {
   // A driver may allocate a buffer only when it is first used.
   constexpr Status kNoMemory = -4;
-  if (status == kNoMemory) fail("OpenCL cannot %s: the GPU is out of memory", deed);
-  if (status != 0) fail("OpenCL cannot %s: error %d", deed, status);
+  if (status == kNoMemory) fail("OpenCL cannot %s: the GPU is out of memory", action);
+  if (status != 0) fail("OpenCL cannot %s: error %d", action, status);
   return status == 0;
 }
 

@@ -56,8 +56,8 @@ namespace tenon::runtime::driver {
 #define TENON_DECLARE(name) inline PFN_##name name;
 TENON_FOR_EACH_FUNCTION(TENON_DECLARE)
 
-inline bool check(VkResult result, const char* deed) {
-  if (result != VK_SUCCESS) fail("Vulkan cannot %s: error %d", deed, result);
+inline bool check(VkResult result, const char* action) {
+  if (result != VK_SUCCESS) fail("Vulkan cannot %s: error %d", action, result);
   return result == VK_SUCCESS;
 }
 
@@ -76,7 +76,7 @@ struct Gpu {
   List<VkPipeline> pipelines;
   VkPhysicalDeviceMemoryProperties memories;
   int64_t most_allocated;
-  /// Two of them, and the nanoseconds of a tick, which is 0 if they do not work.
+  /// A pool of two timestamps, and the nanoseconds of a tick, which is 0 if timestamps do not work.
   VkQueryPool timers;
   float tick;
 };

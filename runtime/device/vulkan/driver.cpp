@@ -16,7 +16,7 @@ struct Allocation {
 constexpr int64_t kStagingBytes = int64_t{8} << 20;
 /// The staging buffer starts with the flag of a shader whose loops were cut short.
 constexpr int64_t kFlagBytes = 16;
-/// Each takes some of that buffer, so that commands cannot gather without end.
+/// Each command takes this much of the staging buffer, which bounds the length of a batch.
 constexpr int64_t kRoomOfACommand = 1024;
 
 const Shader* shaders;
@@ -42,7 +42,7 @@ void destroy(const Allocation& own) {
   vkFreeMemory(gpu.device, own.memory, nullptr);
 }
 
-/// Its address is null if there is no memory.
+/// The result's address is null if there is no memory.
 Allocation create(int64_t bytes, VkMemoryPropertyFlags needed, VkMemoryPropertyFlags liked) {
   const VkBufferCreateInfo plan{
       .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
@@ -80,7 +80,7 @@ Allocation& holder_of(const char* address) {
   return staging;
 }
 
-/// What follows sees all that came before.
+/// Makes all earlier writes visible to the `later` stages.
 void add_barrier(VkPipelineStageFlags later, VkAccessFlags accesses) {
   const VkMemoryBarrier barrier{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr,
                                 VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT,
@@ -103,7 +103,7 @@ bool begin_command() {
   return is_recording;
 }
 
-/// Gives the offset of room in the staging buffer.
+/// Reserves room in the staging buffer, and returns its offset.
 int64_t stage(int64_t bytes) {
   if (staged + bytes > kStagingBytes) wait();
   const int64_t offset = staged;
@@ -242,7 +242,9 @@ void wait() {
     check(vkQueueWaitIdle(gpu.queue), "finish its work");
   vkResetCommandPool(gpu.device, command_pool, 0);
   if (*mapped != 0)
-    fail("the Vulkan device stops a thread's loops after 65,535 turns, and this model takes more");
+    fail(
+        "the Vulkan device stops a thread's loops after 65,535 iterations, and this model takes "
+        "more");
   *mapped = 0;
 }
 

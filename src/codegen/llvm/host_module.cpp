@@ -48,7 +48,7 @@ void emit_helper(HostModule& host, const host::Helper& helper) {
                     ir.getInt64Ty()));
 }
 
-/// A `runtime::DeviceProgram`, or null.
+/// Emits a `runtime::DeviceProgram`, or returns null for a CPU.
 llvm::Constant* describe_device(HostModule& host, const Library& library) {
   llvm::IRBuilder<>& ir = host.ir;
   const host::Program& program = library.variants[0].program;
@@ -76,24 +76,22 @@ llvm::Constant* describe_device(HostModule& host, const Library& library) {
            ir.getInt64(library.weight_bytes)}));
 }
 
-/// One of `runtime::Program::checks`.
+/// Emits the `runtime::SetupCheck` that samples the weights.
 llvm::Constant* emit_seal_check(HostModule& host, const Library& library) {
   llvm::IRBuilder<>& ir = host.ir;
   llvm::Function* function =
       host.begin_function(symbol_for("check_seal", host.variant), kCheckSignature);
   const int64_t bytes = round_up(library.weight_bytes, runtime::kSealAlignment);
-  ir.CreateRet(host.call(Function::CheckSeal,
-                                 {host.weights_address(), ir.getInt64(bytes)}));
+  ir.CreateRet(host.call(Function::CheckSeal, {host.weights_address(), ir.getInt64(bytes)}));
   return function;
 }
 
-/// Gives the `runtime::Program` of the module's present variant.
+/// Emits the `runtime::Program` of the module's present variant.
 llvm::Constant* emit_program(HostModule& host, const Library& library, llvm::Constant* fallback) {
   const auto& [target, program] = library.variants[host.variant];
   const host::Bytecode bytecode = host::assemble(program, library.is_profiled);
   for (const host::Helper& helper : bytecode.helpers) emit_helper(host, helper);
-  llvm::Function* step =
-      host.begin_function(symbol_for("program", host.variant), kStepSignature);
+  llvm::Function* step = host.begin_function(symbol_for("program", host.variant), kStepSignature);
   (library.runs_in_vm ? embed_bytecode : translate_bytecode)(host, bytecode);
 
   const auto is_external = [](const loop::Function& one) { return !one.external.empty(); };
@@ -133,22 +131,21 @@ llvm::Constant* describe_session(HostModule& host, const host::Program& program,
   const std::string name = text("session{}", table.entry);
   std::vector<llvm::Constant*> ports;
   for (const runtime::SessionPort& port : std::span(plan.inputs, plan.input_count)) {
-    ports.push_back(llvm::ConstantStruct::getAnon(
-        {host.text_address(port.label),
-         host.add_data(text("{}.shape{}", name, ports.size()),
-                       words({port.shape, port.shape + port.rank})),
-         words({port.rank, port.code, port.bits, port.presence, port.source, port.cache,
-                port.axis})}));
+    ports.push_back(
+        llvm::ConstantStruct::getAnon({host.text_address(port.label),
+                                       host.add_data(text("{}.shape{}", name, ports.size()),
+                                                     words({port.shape, port.shape + port.rank})),
+                                       words({port.rank, port.code, port.bits, port.presence,
+                                              port.source, port.cache, port.axis})}));
   }
   const auto appending =
       std::ranges::find(program.routines, appending_entry_name(table.entry), &host::Routine::name);
   return host.add_data(
-      name,
-      llvm::ConstantStruct::getAnon(
-          {host.add_data(name + ".ports", llvm::ConstantStruct::getAnon(ports)),
-           words({plan.input_count, plan.output_count, plan.cache_count,
-                  static_cast<int64_t>(table.entry), appending - program.routines.begin(),
-                  std::ssize(table.given_inputs), std::ssize(table.shown_outputs)})}));
+      name, llvm::ConstantStruct::getAnon(
+                {host.add_data(name + ".ports", llvm::ConstantStruct::getAnon(ports)),
+                 words({plan.input_count, plan.output_count, plan.cache_count,
+                        static_cast<int64_t>(table.entry), appending - program.routines.begin(),
+                        std::ssize(table.given_inputs), std::ssize(table.shown_outputs)})}));
 }
 
 /// Emits the functions of the C API, and returns their names without the model's.

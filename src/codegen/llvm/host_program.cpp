@@ -43,7 +43,7 @@ struct Entries {
   }
 
   std::vector<size_t> positions;
-  /// Of those that are no resumption, by position.
+  /// The numbers of the entries that are no resumption point, by position.
   std::unordered_map<size_t, size_t> numbers;
 };
 
@@ -93,7 +93,7 @@ class Translator {
         end_(std::min(begin_ + kSegmentLength, bytecode.operations.size())),
         function_(*host.ir.GetInsertBlock()->getParent()) {}
 
-  /// The resume register says at which of `places` it starts.
+  /// The resume register selects the one of `places` at which the segment starts.
   void run(const std::vector<size_t>& places) {
     llvm::SwitchInst* resume =
         ir_.CreateSwitch(read(host::Register{runtime::kResumeRegister}), block_at(places[0]));
@@ -227,7 +227,7 @@ class Translator {
   size_t begin_;
   size_t end_;
   llvm::Function& function_;
-  /// By the position of the operation that starts one.
+  /// The basic blocks, by the position of the operation that starts each.
   std::map<size_t, llvm::BasicBlock*> blocks_;
 };
 
@@ -276,8 +276,8 @@ void translate_bytecode(HostModule& host, const host::Bytecode& bytecode) {
   std::vector<llvm::Constant*> segments;
   for (size_t i = 0; i < count; ++i) {
     check_stop();
-    segments.push_back(host.begin_function(symbol_for(text("segment_{}", i), host.variant),
-                                           kStepSignature));
+    segments.push_back(
+        host.begin_function(symbol_for(text("segment_{}", i), host.variant), kStepSignature));
     Translator(host, bytecode, entries, i).run(positions[i]);
   }
   const auto segment_at = [&](size_t position) { return segments[position / kSegmentLength]; };

@@ -8,7 +8,7 @@
 namespace tenon::codegen {
 namespace {
 
-/// A fraction of a millisecond to tens of them.
+/// This many iterations take from a fraction of a millisecond to tens of milliseconds.
 constexpr int64_t kIterationsBetweenPolls = int64_t{1} << 18;
 
 }  // namespace
@@ -32,7 +32,7 @@ void Poller::count_iteration() {
   ir_.CreateStore(ir_.getInt64(kIterationsBetweenPolls), countdown_);
   llvm::CallInst* call =
       ir_.CreateCall(declare(*kernel->getParent(), runtime::Function::Poll), {launch_});
-  // So that the optimiser moves loads and stores across it as it did without.
+  // These attributes let the optimiser move loads and stores across the call.
   call->setOnlyAccessesInaccessibleMemory();
   call->setDoesNotThrow();
   ir_.CreateCondBr(ir_.CreateIsNull(call), go_on, stop);

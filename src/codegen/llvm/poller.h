@@ -5,13 +5,13 @@
 namespace tenon::codegen {
 
 /// Lets a run be stopped in the middle of a task. It counts the iterations of a kernel's loops, and
-/// after so many calls `tenon_poll`.
+/// periodically calls `tenon_poll`.
 class Poller {
  public:
-  /// In the kernel's entry block. `launch` is its last argument.
+  /// The builder must be in the kernel's entry block. `launch` is the kernel's last argument.
   Poller(llvm::IRBuilder<>& ir, llvm::Value* launch);
 
-  /// At the end of a loop's body. The kernel returns from there if the run is stopped.
+  /// Call this at the end of a loop's body. The kernel returns from there if the run is stopped.
   void count_iteration();
 
  private:

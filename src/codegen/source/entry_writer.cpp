@@ -99,7 +99,7 @@ class EntryWriter {
     require(element(check.flag, DType::Bool, 0), check.message);
   }
 
-  /// A number that only the run knows is left out.
+  /// A number in the message that only the run knows is printed as `?`.
   void require(const std::string& holds, const Message& message) {
     const std::string words = message.render(
         [](const Expr& number) { return number.is_constant() ? to_string(number) : "?"; });
@@ -166,7 +166,7 @@ class EntryWriter {
     unsupported("target c has no heap, and so no recursion and no values of data types");
   }
 
-  /// Where the symbols' next values wait.
+  /// Declares the variables that hold the symbols' next values.
   void declare_cells(const Exprs& symbols) {
     for (const Expr& symbol : symbols) {
       if (cells_.contains(symbol)) continue;
@@ -185,7 +185,7 @@ class EntryWriter {
   const host::Workspace& workspace_;
   Code code_;
   ExprWriter expr_{code_, kC};
-  /// Of the inputs.
+  /// The fixed size that each of the inputs' symbols stands for.
   Substitution sizes_;
   std::unordered_map<Expr, std::string> cells_;
   std::vector<std::string> messages_;

@@ -161,7 +161,7 @@ def test_a_state_that_cannot_be_copied():
     net = Net()
     after = net.Neg(net.input("x", ["n"]))
     model = tenon.compile(net.model(after), state={"x": after})
-    with pytest.raises(tenon.Error, match=r"out of memory while copying.*256\. TiB"):
+    with pytest.raises(tenon.Error, match=r"out of memory while copying.* 281474976710656 bytes"):
         model.session({"x": np.broadcast_to(np.float32(1), [2**46])})
 
 

@@ -1,9 +1,13 @@
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 from support.models import ints
+from support.oracle import assert_same
+from support.text_models import parse
 
 import tenon
 
@@ -73,18 +77,30 @@ def test_a_failed_run_leaves_the_state(model, inputs, words):
     assert total(session, 1) == 5
 
 
-def test_the_next_run_reads_the_very_buffer_that_the_last_returned(monkeypatch):
-    model = tenon.compile(SOURCE, state=STATE, disable_passes=["append"])
-    run, calls = model._run, []
-
-    def recorded(inputs):
-        calls.append((inputs, run(inputs)))
-        return calls[-1][1]
-
-    monkeypatch.setattr(model, "_run", recorded)
+def test_ctrl_c_after_the_native_run_leaves_the_state(model):
     session = model.session(START)
-    assert (total(session, 1), total(session, 2)) == (1, 5)
-    assert calls[1][0][0] is calls[0][1][0]
+    total(session, 2)
+    interrupted = mock.patch("tenon._runtime.session.from_parts", side_effect=KeyboardInterrupt)
+    with interrupted, pytest.raises(KeyboardInterrupt):
+        total(session, 3)
+    assert total(session, 1) == 5
+    assert listed(session) == {"past": [4, 1], "runs": 2}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"executor": "interpreter"}, {"target": "c"}, {"target": "vulkan"}],
+    ids=["aot", "interpreter", "c", "vulkan"],
+)
+def test_a_type_that_numpy_lacks_may_be_state(options):
+    source = parse("""(bfloat16[2] old, bfloat16[2] x) => (bfloat16[2] new, bfloat16[2] y) {
+        new = Add(old, x)
+        y = Neg(new)
+    }""")
+    x = np.array([1, 2], ml_dtypes.bfloat16)
+    session = tenon.compile(source, state={"old": "new"}, **options).session({"old": x})
+    assert_same([session.run({"x": x})[0] for _ in range(2)], [-(x + x), -(x + x + x)])
+    assert_same([session.state["old"]], [x + x + x])
 
 
 def test_threads_that_share_a_session_lose_no_run(model):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.c_programs import OBJECTS, SCENARIOS, pick_and_twice
+from support.c_programs import OBJECTS, SCENARIOS, pick_and_twice, stateful_models
 from support.models import Net, cnn_model
 from support.programs import compiled
 from support.sanitized import ROOT, RUNTIME_FLAGS, runtime_objects, without_runtime
@@ -26,9 +26,9 @@ class Sanitized:
         self.flags = [f"-fsanitize={name}", "-fno-sanitize=function", "-fno-sanitize-recover=all"]
         self.folder, self.runtime = folder, runtime_objects(folder, *self.flags)
 
-    def link(self, source, **models):
+    def link(self, source, *flags, **models):
         libraries = [without_runtime(x, name, self.folder) for name, x in models.items()]
-        command = ["clang-22", *self.flags, "-I.", source, *self.runtime, *libraries, "-lm"]
+        command = ["clang-22", *self.flags, *flags, "-I.", source, *self.runtime, *libraries, "-lm"]
         subprocess.run(command, cwd=self.folder, check=True)
 
     def run(self, *arguments):
@@ -68,6 +68,12 @@ def test_objects_leak_nothing_and_need_little_stack(sanitized, executor):
     sanitized.assert_passes()
 
 
+@pytest.mark.parametrize("sanitized", ["address,undefined"], indirect=True)
+def test_sessions_leak_nothing(sanitized):
+    sanitized.link(HERE / "sessions.c", "-DCOUNTS_BYTES", **stateful_models())
+    sanitized.assert_passes()
+
+
 def test_a_kernel_is_stopped_midway(sanitized):
     net = Net()
     product = net.MatMul(net.input("x", ["rows", 512]), np.ones((512, 512), np.float32))
@@ -77,7 +83,7 @@ def test_a_kernel_is_stopped_midway(sanitized):
 
 def test_the_thread_pool(sanitized):
     tests = ROOT / "tests/cpp"
-    sources = [tests / "runtime/thread_pool_test.cpp", sanitized.folder / "thread_pool.o"]
+    sources = [tests / "runtime/thread_pool_test.cpp", *sanitized.runtime]
     flags = [*RUNTIME_FLAGS, *sanitized.flags, f"-I{tests}", f"-I{ROOT / 'src'}"]
     command = ["clang++-22", *flags, *sources, "-lgtest_main", "-lgtest"]
     subprocess.run(command, cwd=sanitized.folder, check=True)

@@ -3,6 +3,7 @@ format gets a new file, named for its version."""
 
 import logging
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,24 @@ def test_an_artefact(runner):
 
 def test_a_pickled_model():
     assert_is_the_stored_model(pickle.loads((STORED / "model-1.pickle").read_bytes()))
+
+
+@pytest.mark.parametrize("runner", ["local", "exec:env"])
+def test_an_artefact_with_state(runner):
+    """Its cache `past` grows by `x`, `runs` counts, and it gives the sum of the cache's rows."""
+    model = tenon.load(STORED / "artefact-1-state.so", runner=runner)
+    session, rows = model.session({"past": noise(0, 2), "runs": np.int64(0)}), noise(70, 2)
+    for count in range(1, len(rows) + 1):
+        assert_same(session.run({"x": rows[count - 1 : count]}), [rows[:count].sum(0)])
+    assert session._state.has_appended == (runner == "local")
+    assert_same([*session.state.values()], [rows, np.array(len(rows))])
+
+
+def test_the_header_of_an_artefact_declares_only_what_it_exports(tmp_path):
+    tenon.load(STORED / "artefact-1-state.so").save(tmp_path / "m.so")
+    assert set(re.findall(r"#define stateful_(\w+)", (tmp_path / "m.h").read_text())) == {
+        *("create", "run", "release", "error", "pool", "destroy")
+    }
 
 
 def test_a_module_and_its_weights():

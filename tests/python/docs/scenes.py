@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 from docs.commands import ROOT
 from fuzz.check import Case, to_json
+from support.decoder import decoder as attention_decoder
 from support.models import Net, dense_model, ints, noise
 from support.oracle import assert_same, reference
 from support.text_models import parse
@@ -95,6 +96,8 @@ def getting_started(reader):
 
 @scene
 def artefacts(reader):
+    source, state = attention_decoder()
+    tenon.compile(source, state=state, name="decoder").save("decoder.so")
     tenon.compile(encoder(), name="m").save("m.so")
     reader.header = "m.h"
     reader.follow()

@@ -100,7 +100,7 @@ def test_a_loop_that_the_device_cuts_short_is_no_wrong_number():
         found = tenon.compile(model, target="vulkan")(np.zeros((count, 1), np.int64)).tolist()
     except tenon.Error as error:
         found = str(error)
-    assert found == [count, 0] or "65,535 turns" in found
+    assert found == [count, 0] or "65,535 iterations" in found
 
 
 def test_what_vulkan_lacks_is_refused():

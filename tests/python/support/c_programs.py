@@ -4,7 +4,10 @@ import numpy as np
 
 import tenon
 from support.cases import floats
+from support.decoder import decoder
 from support.models import Net
+from support.programs import compiled
+from support.text_models import parse
 
 # Of use.c.
 SCENARIOS = [
@@ -32,6 +35,30 @@ export def mirror(tree: Tree[int64[?]]) {
   tree_fold(fn(x, trees) { Node(x, reverse(trees)) }, tree)
 }
 """
+# For sessions.c.
+COUNTER = """
+export def negate(x: float32[2]) { -x }
+export def step(counts: int64[2]) -> (next: int64[2], total: int64) {
+  (counts + counts, sum(counts))
+}
+"""
+TOTAL = """(optional(float[n]) old, float[n] x) => (optional(float[n]) new) {
+    has = OptionalHasElement(old)
+    sum = If(has) <
+        then_branch = a () => (float[n] y) { held = OptionalGetElement(old) y = Add(held, x) },
+        else_branch = b () => (float[n] z) { z = Identity(x) }
+    >
+    new = Optional(sum)
+}"""
+
+
+def stateful_models(**options):
+    source, state = decoder()
+    return {
+        "decoder": tenon.compile(source, state=state, name="decoder", **options),
+        "total": tenon.compile(parse(TOTAL), state={"old": "new"}, name="total", **options),
+        "counter": compiled(COUNTER, state={"counts": "next"}, name="counter", **options),
+    }
 
 
 def pick_and_twice():

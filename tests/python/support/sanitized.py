@@ -10,7 +10,9 @@ RUNTIME_FLAGS = ["-std=c++20", "-O1", "-g", "-fno-strict-aliasing", *INCLUDES]
 
 
 def runtime_objects(folder, *flags):
-    sources = sorted((ROOT / "runtime").glob("*.cpp"))
+    sources = [
+        x for part in ("", "linux", "session") for x in (ROOT / "runtime" / part).glob("*.cpp")
+    ]
     own = ["-ffreestanding", "-fno-exceptions", "-c"]
     subprocess.run(["clang++-22", *RUNTIME_FLAGS, *own, *flags, *sources], cwd=folder, check=True)
     return [folder / f"{source.stem}.o" for source in sources]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.decoder import WORDS, decoder, start, words
 from support.low_precision import stage
 from support.models import Net, ints, noise
 from support.oracle import assert_agrees, assert_same, reference
@@ -9,34 +10,6 @@ from support.oracle import assert_agrees, assert_same, reference
 import tenon
 
 F = np.float32
-HEADS, WIDTH, WORDS = 2, 8, 50
-
-
-def decoder(reads_past=False):
-    """One step of attention. Keys grow along their last axis, and values along the one before."""
-    net = Net()
-    ids = net.input("ids", ["batch", "new"], np.int64)
-    past_keys = net.input("keys", ["batch", HEADS, WIDTH, "seen"])
-    past_values = net.input("values", ["batch", HEADS, "seen", WIDTH])
-
-    def heads(seed, perm):
-        return net.Transpose(net.Gather(noise(WORDS, HEADS, WIDTH, seed=seed), ids), perm=perm)
-
-    keys = net.Concat(past_keys, heads(1, [0, 2, 3, 1]), axis=-1)
-    values = net.Concat(past_values, heads(2, [0, 2, 1, 3]), axis=2)
-    y = net.MatMul(net.Softmax(net.MatMul(heads(3, [0, 2, 1, 3]), keys)), values)
-    if reads_past:
-        y = net.Add(y, net.ReduceSum(past_values, ints(2)))
-        y = net.Add(y, net.Cast(net.Shape(past_keys, start=3), to=1))
-    return net.model(y, keys, values), {"keys": keys, "values": values}
-
-
-def start(batch=1, seen=0):
-    return {"keys": noise(batch, HEADS, WIDTH, seen), "values": noise(batch, HEADS, seen, WIDTH)}
-
-
-def words(count, batch=1, seed=0):
-    return {"ids": np.random.default_rng(seed).integers(0, WORDS, (batch, count))}
 
 
 class Mirror:
@@ -83,15 +56,13 @@ def test_many_steps_across_regrowth(model, plain):
     mirror.check_state()
 
 
-def test_few_steps_copy_the_cache(monkeypatch):
+def test_few_steps_copy_the_cache():
     source, state = decoder()
-    model = tenon.compile(source, state=state)
-    run, copying = model._run, []
-    monkeypatch.setattr(model, "_run", lambda inputs: copying.append(True) or run(inputs))
-    session = model.session(start())
+    session, copying = tenon.compile(source, state=state).session(start()), 0
     for _ in range(1000):
         session.run(words(1))
-    assert 1 <= len(copying) <= 10
+        copying += not session._state.has_appended
+    assert 1 <= copying <= 10
 
 
 def test_several_rows_at_a_time_after_a_prompt(model, plain):
