@@ -1,5 +1,5 @@
 #include "runtime/context.h"
-#include "runtime/libc.h"
+#include "runtime/processor.h"
 
 namespace tenon::runtime {
 namespace {
@@ -8,29 +8,17 @@ namespace {
 constexpr int64_t kLeastSharedOperations = 200000;
 constexpr int64_t kLeastSharedBytes = 200000;
 
-/// Kernels start in IEEE's default mode, whatever the caller's is: they round to nearest, keep
-/// denormals and trap on nothing. One may change the mode, and leave it to this to restore.
+/// Kernels start in IEEE's default float mode, whatever the caller's is. A kernel may change the
+/// mode, since this restores the caller's.
 class DefaultFloatMode {
  public:
-  DefaultFloatMode() : saved_(read()) { write(kWanted); }
-  ~DefaultFloatMode() { write(saved_); }
+  DefaultFloatMode() : saved_(float_mode()) { set_float_mode(kDefaultFloatMode); }
+  ~DefaultFloatMode() { set_float_mode(saved_); }
   DefaultFloatMode(const DefaultFloatMode&) = delete;
   DefaultFloatMode& operator=(const DefaultFloatMode&) = delete;
 
  private:
-#ifdef __x86_64__
-  using Mode = uint32_t;
-  static constexpr Mode kWanted = 0x1f80;
-  static Mode read() { return __builtin_ia32_stmxcsr(); }
-  static void write(Mode mode) { __builtin_ia32_ldmxcsr(mode); }
-#else
-  using Mode = uint64_t;
-  static constexpr Mode kWanted = 0;
-  static Mode read() { return __builtin_arm_rsr64("fpcr"); }
-  static void write(Mode mode) { __builtin_arm_wsr64("fpcr", mode); }
-#endif
-
-  Mode saved_;
+  FloatMode saved_;
 };
 
 struct Launch {
@@ -58,7 +46,7 @@ void run_tasks(void* closure, int64_t begin, int64_t end, int worker) {
     run_slice(launch, begin, end - begin > launch.slice ? begin + launch.slice : end, worker);
 }
 
-/// The estimates wrap if they overflow.
+/// The two estimates wrap around if they overflow, so a negative one is huge.
 int64_t work_of(int64_t operations, int64_t bytes) {
   int64_t work = 0;
   const bool is_huge =
@@ -74,9 +62,9 @@ using namespace tenon::runtime;  // NOLINT(*-using-namespace): the C functions c
 int64_t tenon_poll(void* handle) {
   Launch& launch = *static_cast<Launch*>(handle);
   if (__atomic_load_n(&launch.is_stopped, __ATOMIC_RELAXED)) return 1;
-  // The caller's function must not run in a product's mode.
+  // `should_stop` must not run while a matmul has denormals flushed.
   const DefaultFloatMode mode;
-  if (pthread_self() != launch.context->caller || launch.context->may_go_on()) return 0;
+  if (os::current_thread() != launch.context->caller || launch.context->may_go_on()) return 0;
   __atomic_store_n(&launch.is_stopped, true, __ATOMIC_RELAXED);
   return 1;
 }

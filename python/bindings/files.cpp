@@ -9,6 +9,8 @@
 #include "errors.h"
 #include "jobs.h"
 #include "loader/save.h"
+#include "runtime/abi.h"
+#include "runtime/thread_pool.h"
 #include "support/atomic_file.h"
 #include "support/formats.h"
 
@@ -60,6 +62,9 @@ void bind_files(nb::module_& module) {
       .def(nb::init<Path>())
       .def_prop_ro("path", &TemporaryPath::get)
       .def("remove", &TemporaryPath::remove);
+  module.attr("ARTEFACT_FORMAT") = kArtefactFormat;
+  module.attr("EVENT_FIELDS") = sizeof(runtime::Event) / sizeof(int64_t);
+  module.attr("MOST_THREADS") = runtime::kMostThreads;
   module.def("memory_file", [] { return memory_file().release(); });
   module.def("choose_suffix", choose_suffix);
   module.def("check_output",

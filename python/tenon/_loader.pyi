@@ -5,6 +5,10 @@ from typing import Any, NoReturn
 from tenon._core.arrays import Array
 from tenon._core.files import StrPath
 
+ARTEFACT_FORMAT: int
+EVENT_FIELDS: int
+MOST_THREADS: int
+
 class Artefact:
     def __init__(
         self, file: ArtefactFile, name: str, entries: Sequence[str], threads: int, /
@@ -20,6 +24,18 @@ class Artefact:
     ) -> list[Array]: ...
     def events(self) -> list[list[int]]: ...
 
+class SessionState:
+    def __init__(self, description: str, entry: int, initial: Sequence[Array], /) -> None: ...
+    def step(
+        self, artefact: Artefact, inputs: Sequence[Array], /
+    ) -> tuple[list[Array], SessionState]: ...
+    def step_calling(
+        self, function: Callable[[list[Array]], list[Array]], inputs: Sequence[Array], /
+    ) -> tuple[list[Array], SessionState]: ...
+    def read(self) -> list[Array]: ...
+    @property
+    def has_appended(self) -> bool: ...
+
 class Encoder:
     def __init__(
         self,
@@ -28,7 +44,7 @@ class Encoder:
         refuse: Callable[[object, Any], NoReturn],
         /,
     ) -> None: ...
-    def encode(self, whole: object) -> list[bytes]: ...
+    def encode(self, value: object) -> list[bytes]: ...
 
 class ArtefactFile:
     def __init__(self, descriptor: int, may_change: bool, /) -> None: ...

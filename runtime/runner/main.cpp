@@ -6,9 +6,8 @@
 // that is not 0, a message follows.
 
 #include "runtime/abi.h"
-#include "runtime/cpu_count.h"
-#include "runtime/libc.h"
-#include "runtime/unique_path.h"
+#include "runtime/linux/glibc.h"
+#include "runtime/linux/unique_path.h"
 
 namespace tenon::runtime {
 namespace {
@@ -50,7 +49,7 @@ int64_t receive_number() {
   return number;
 }
 
-/// The caller frees it. A zero follows it.
+/// Returns a blob with a zero after it, for the caller to free.
 char* receive_blob() {
   const int64_t bytes = receive_number();
   auto* blob = static_cast<char*>(allocate(bytes + 1));
@@ -84,7 +83,7 @@ void refuse(int status, const char* message) {
   send(message, static_cast<int64_t>(strlen(message)));
 }
 
-/// Never on a disk, so that nothing can be left behind.
+/// Receives a file into memory, so that nothing can be left behind on a disk.
 int receive_file() {
   static char chunk[1 << 16];
   const int file = memfd_create("tenon", 0);
@@ -97,13 +96,13 @@ int receive_file() {
 }
 
 struct Model {
-  /// Null if there is none.
+  /// Returns the model's function whose name has this ending, or null.
   template <typename Function>
   Function* find(const char* ending) const {
     const size_t size = strlen(name) + strlen(ending) + 2;
     auto* symbol = static_cast<char*>(required(allocate(size)));
     snprintf(symbol, size, "%s_%s", name, ending);
-    void* found = dlsym(library, symbol);
+    void* found = os::find_symbol(library, symbol);
     free(symbol);
     return reinterpret_cast<Function*>(found);
   }
@@ -119,7 +118,7 @@ struct Model {
   char* name;
   void* library;
   TenonContext* context;
-  /// Those of the last run.
+  /// The inputs of the last run, which the next may repeat.
   DLTensor* inputs;
   int64_t input_count;
 };
@@ -141,12 +140,12 @@ void load() {
   Model* model = required(allocate_zeroed<Model>());
   model->name = receive_blob();
   const int file = receive_file();
-  model->library = dlopen(UniquePath(file).text, kBindNow);
+  model->library = os::open_library(UniquePath(file).text);
   close(file);
   using Create = int(const TenonOptions*, TenonContext**);
   Create* create = model->library != nullptr ? model->find<Create>("create") : nullptr;
   if (create == nullptr) {
-    refuse(BadSetup, dlerror());
+    refuse(BadSetup, os::library_error());
   } else if (const int status = create(&options, &model->context)) {
     refuse(status, model->find<decltype(tenon_error)>("error")(nullptr));
   } else {
@@ -157,8 +156,8 @@ void load() {
   unload(model);
 }
 
-/// A count of -1 repeats the last. Each is DLPack's code, its bits, its rank, its shape and its
-/// data.
+/// Receives a count, and then each input's DLPack code, bits, rank, shape and data. A count of -1
+/// keeps the last run's inputs.
 void receive_inputs(Model& model) {
   const int64_t count = receive_number();
   if (count < 0) return;
@@ -175,7 +174,7 @@ void receive_inputs(Model& model) {
   }
 }
 
-/// The bytes of an element, its shape and its data.
+/// Sends an output's element size, shape and data.
 void send_output(const DLTensor& output) {
   int64_t bytes = output.dtype.bits / 8;
   send(bytes);
@@ -194,9 +193,9 @@ void run() {
   receive_inputs(model);
   auto* outputs = required(allocate_zeroed<DLTensor>(output_count));
 
-  const int64_t start = now();
+  const int64_t start = os::now();
   const int status = function(model.context, model.inputs, outputs);
-  const int64_t end = now();
+  const int64_t end = os::now();
   if (status != Success) {
     refuse(status, model.find<decltype(tenon_error)>("error")(model.context));
   } else {
@@ -231,12 +230,11 @@ void* watch_input(void* /*unused*/) {
   // What a back end prints must not get among the answers.
   answers = dup(1);
   dup2(kErrors, 1);
-  uintptr_t watcher = 0;
-  if (pthread_create(&watcher, nullptr, watch_input, nullptr) != 0)
-    give_up("cannot start a thread\n");
+  os::Thread watcher = 0;
+  if (!os::start_thread(watcher, watch_input, nullptr)) give_up("cannot start a thread\n");
   constexpr char kGreeting[] = "\ntenon-runner\n";
   write_all(answers, kGreeting, sizeof kGreeting - 1);
-  send(usable_cpu_count());
+  send(os::usable_cpu_count());
   while (true) {
     switch (receive_number()) {
       case Load: load(); break;

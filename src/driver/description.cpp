@@ -3,14 +3,13 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "loader/artefact_file.h"
 #include "support/ranges.h"
 
 namespace tenon::driver {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-constexpr int kFormatVersion = 1;
 
 Json describe_ports(const std::vector<Port>& ports,
                     const std::map<std::string, std::string>& types) {
@@ -50,7 +49,7 @@ std::string describe(const Module& module, const Settings& settings,
   const Variants& variants = settings.variants;
   std::istringstream features{variants.back().processor.features};
   Json description = {
-      {"format", kFormatVersion},
+      {"format", kArtefactFormat},
       {"name", settings.name},
       {"target", join(variants, ",", [](const Target& variant) { return variant.name; })},
       {"architecture", variants[0].processor.architecture},
@@ -61,6 +60,7 @@ std::string describe(const Module& module, const Settings& settings,
   };
   if (!module.entries[0].name.empty()) description["entries"] = entries;
   if (!backends.empty()) description["offload"] = backends;
+  if (!settings.state.empty()) description["exports_sessions"] = true;
   if (!appending.is_null()) description["appending"] = appending;
   return description.dump(-1, ' ', true, Json::error_handler_t::replace);
 }

@@ -8,6 +8,7 @@
 #include "kernel/chain.h"
 #include "kernel/fuse.h"
 #include "kernel/single_rows.h"
+#include "loader/session_table.h"
 #include "passes/editor.h"
 #include "support/ranges.h"
 
@@ -112,8 +113,7 @@ void add_entries_for_sessions(Module& module, Context& context) {
   for (size_t i = 0, count = module.entries.size(); i < count; ++i) {
     auto variant = append_in_place(module.entries[i], context.settings.state);
     if (!variant) continue;
-    // No entry of the user's has such a name.
-    variant->name = std::to_string(i);
+    variant->name = appending_entry_name(i);
     module.entries.push_back(std::move(*variant));
   }
 }

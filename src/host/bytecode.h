@@ -1,7 +1,7 @@
 #pragma once
 
 #include "host/program.h"
-#include "runtime/abi.h"
+#include "runtime/abi_table.h"
 
 namespace tenon::host {
 
@@ -11,9 +11,9 @@ struct Register {
   int number = 0;
 };
 
-/// Of something in the artefact.
+/// The address of something in the artefact.
 struct Address {
-  enum class Of : uint8_t { Weights, Text, Runtime, Kernel, Helper };
+  enum class Of : uint8_t { Weights, Text, Kernel, Helper, Region };
 
   Of of;
   /// The text itself, or the name of a function.
@@ -22,7 +22,7 @@ struct Address {
   auto operator<=>(const Address&) const = default;
 };
 
-using Operand = std::variant<Register, int64_t, Address>;
+using Operand = std::variant<Register, int64_t, Address, runtime::Function>;
 
 struct Operation {
   Opcode opcode;
@@ -32,8 +32,8 @@ struct Operation {
   size_t destination = 0;
 };
 
-/// Scalar arithmetic that has no opcode, as on floats. It is a native function of one list, which
-/// has the bits of each parameter, and it returns the bits of its value.
+/// A native function for scalar arithmetic that has no opcode, as on floats. It takes a list with
+/// the bits of each parameter, and returns the bits of its value.
 struct Helper {
   std::string name;
   Exprs parameters;
@@ -45,24 +45,26 @@ struct Bytecode {
   std::vector<Operation> operations;
   std::vector<Helper> helpers;
   std::vector<runtime::Routine> routines;
-  /// The positions at which a frame may go on: the start of each routine, and then where each call
-  /// comes back.
+  /// The resumption points, at which a frame may continue: the start of each routine, and then the
+  /// return point of each call.
   std::vector<size_t> resumptions;
 
   int64_t longest_list() const;
 };
 
+/// Whether a `Call` may have the operand as its callee. Kernels and regions are only passed on.
+bool is_callee(const Operand& operand);
 bool has_result(Opcode opcode);
 bool may_jump(Opcode opcode);
 
 /// If `is_profiled`, each call of a kernel records an event.
 Bytecode assemble(const Program& program, bool is_profiled);
 
-/// As the VM reads it.
+/// Bytecode in the form that the VM reads.
 struct Encoding {
   std::vector<int32_t> code;
   std::vector<int32_t> resumptions;
-  /// None is a register.
+  /// The operands that are not registers.
   std::vector<Operand> constants;
 };
 

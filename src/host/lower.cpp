@@ -35,7 +35,7 @@ struct Shared {
     return static_cast<int>(packings.size()) - 1;
   }
 
-  /// The routine of a member of the module, which is lowered in its turn.
+  /// Returns the number of a module member's routine, and queues the member for lowering.
   int64_t routine_for(size_t member) {
     const auto [entry, is_new] = routines.try_emplace(member, std::ssize(members));
     if (is_new) members.push_back(member);
@@ -48,13 +48,14 @@ struct Shared {
   Weights& weights;
   Program program = {};
   std::unordered_map<size_t, int64_t> routines = {};
-  /// By routine.
+  /// The module member that each routine comes from.
   std::vector<size_t> members = {};
-  // Of the routine being written. Only an entry has an arena, which a recursion would multiply.
+  // These two belong to the routine being written. Only an entry has an arena, since a recursion
+  // would multiply it.
   Storage storage = {};
   bool has_arena = false;
   int64_t calls = 0;
-  int64_t task = -1;
+  int64_t tuning_task = -1;
   std::unordered_map<std::string, int> functions = {};
   std::vector<std::vector<Packing>> packings = {};
 };
@@ -82,8 +83,8 @@ class Lowering {
     return std::exchange(requirements_[nullptr], {});
   }
 
-  /// The outputs' places are reserved as they are first written. Without any, the graph ends its
-  /// routine.
+  /// The outputs' places are reserved when they are first written. With no `outputs`, the graph's
+  /// results leave its routine.
   Instructions run(const Places& inputs, const std::optional<Places>& outputs) {
     for (size_t i = 0; i < inputs.size(); ++i) places_[graph_.inputs[i].value.id] = inputs[i];
     const Values results = map(graph_.outputs, &Port::value);
@@ -97,7 +98,7 @@ class Lowering {
       if (place != (*outputs)[i])
         emit(Share{place, (*outputs)[i], bytes_of(graph_.type(results[i]))});
     }
-    if (must_leave_) emit(Leave{bundle(results)});
+    if (must_leave_) emit(Leave{payload(results)});
     return std::move(instructions_);
   }
 
@@ -105,7 +106,7 @@ class Lowering {
     const auto types = map(graph_.inputs, &Port::type);
     Exprs symbols;
     for (const TensorType& type : types) symbols = concat(symbols, variables_in(type.shape));
-    const Bundle parameters = targets(map(graph_.inputs, &Port::value), types, symbols);
+    const Payload parameters = targets(map(graph_.inputs, &Port::value), types, symbols);
     emit(Receive{parameters});
     return run(parameters.values, std::nullopt);
   }
@@ -117,7 +118,7 @@ class Lowering {
       places_[call.arguments.back().id] = store;
     }
     const Parameters parameters = shared_.scheduler.choose(call);
-    ++shared_.task;
+    ++shared_.tuning_task;
     if (call.condition.is_true()) {
       add_call(call, parameters);
       return;
@@ -135,7 +136,7 @@ class Lowering {
   void add_call(const KernelCall& call, const Parameters& parameters) {
     const int function = shared_.function_for(call.kernel, parameters);
     std::unordered_map<int, Value> packed;
-    // A copy, since packing may schedule more kernels.
+    // This loops over a copy, since packing may schedule more kernels.
     for (const Packing& packing : std::vector(shared_.packings[function])) {
       packed[packing.buffer] = pack(packing, call.arguments, call.origins);
     }
@@ -146,7 +147,7 @@ class Lowering {
     const bool has_slot = shared_.memory == Memory::Fixed && scratch != 0;
     emit(Call{function, places_of(values), call.origins,
               map(values, [&](Value value) { return graph_.type(value); }), shared_.calls++,
-              shared_.task,
+              shared_.tuning_task,
               has_slot ? std::optional(shared_.storage.temporary(Place::Space::Slot, scratch))
                        : std::nullopt});
   }
@@ -162,15 +163,15 @@ class Lowering {
     } else if (const auto* external = node.as<External>()) {
       add_external(node, *external);
     } else if (const auto* construct = node.as<Construct>()) {
-      const Bundle fields = bundle(node.inputs);
+      const Payload fields = payload(node.inputs);
       emit(Pack{{concat({construct->tag}, fields.sizes), fields.values},
-                new_blocks(node.outputs)[0]});
+                new_buffers(node.outputs)[0]});
     } else if (const auto* unpack = node.as<Unpack>()) {
-      const Bundle fields = targets(node.outputs, unpack->fields, node.binds);
+      const Payload fields = targets(node.outputs, unpack->fields, node.binds);
       emit(Receive{{concat({Expr()}, fields.sizes), fields.values}, inputs[0]});
     } else if (const auto* call = node.as<Invoke>()) {
       if (!ends) shared_.storage.note_call();
-      emit(Enter{shared_.routine_for(shared_.entry_count + call->function), bundle(node.inputs),
+      emit(Enter{shared_.routine_for(shared_.entry_count + call->function), payload(node.inputs),
                  ends});
       if (!ends) emit(Receive{targets(node.outputs, call->results, node.binds)});
       must_leave_ &= !ends;
@@ -205,7 +206,7 @@ class Lowering {
   Instruction lower_if(const Node& node, std::vector<FusedGraph>& bodies, const Places& inputs,
                        bool ends) {
     const If& branch = *node.as<If>();
-    const auto results = ends ? std::nullopt : std::optional(new_blocks(node.outputs));
+    const auto results = ends ? std::nullopt : std::optional(new_buffers(node.outputs));
     const auto lower_body = [&](FusedGraph& body, const Places& own) {
       Instructions code = Lowering(shared_, body).run(own, results);
       if (!ends && !node.binds.empty())
@@ -221,11 +222,11 @@ class Lowering {
     return lowered;
   }
 
-  /// Each carried value has two blocks: what it is, and what the body gives.
+  /// Each carried value has two heap buffers: its current value, and the one that the body gives.
   Instruction lower_loop(const Node& node, FusedGraph& body, const Places& inputs) {
     const Loop& loop = *node.as<Loop>();
     const Places current = map(node.outputs, [&](Value output) {
-      return places_[output.id] = shared_.storage.lasting_block();
+      return places_[output.id] = shared_.storage.lasting_buffer();
     });
     const size_t count = current.size();
     const auto carried = map(take(body.graph.inputs, count), &Port::type);
@@ -238,7 +239,7 @@ class Lowering {
     emit(assign_sizes(node, carried, initial));
 
     const Places given =
-        map(current, [&](const Place&) { return shared_.storage.lasting_block(); });
+        map(current, [&](const Place&) { return shared_.storage.lasting_buffer(); });
     Instructions code = Lowering(shared_, body).run(concat(current, drop(inputs, count)), given);
     auto next = map(body.graph.outputs, &Port::type);
     for (size_t i = 0; i < count; ++i) {
@@ -274,16 +275,16 @@ class Lowering {
     return assign;
   }
 
-  Bundle bundle(const Values& values) {
-    Bundle result{{}, places_of(values)};
+  Payload payload(const Values& values) {
+    Payload result{{}, places_of(values)};
     for (const Value value : values)
       result.sizes = concat(std::move(result.sizes), graph_.type(value).shape);
     return result;
   }
 
   /// Where values of these types arrive, and which of their sizes are symbols that they bind.
-  Bundle targets(const Values& values, const std::vector<TensorType>& types, const Exprs& binds) {
-    Bundle result{{}, new_blocks(values)};
+  Payload targets(const Values& values, const std::vector<TensorType>& types, const Exprs& binds) {
+    Payload result{{}, new_buffers(values)};
     for (const TensorType& type : types) {
       for (const Expr& size : type.shape) {
         result.sizes.push_back(contains(binds, size) && !contains(result.sizes, size) ? size
@@ -293,11 +294,11 @@ class Lowering {
     return result;
   }
 
-  /// For values that no kernel writes.
-  Places new_blocks(const Values& values) {
+  /// Makes heap buffers for values that no kernel writes.
+  Places new_buffers(const Values& values) {
     return map(values, [&](Value value) {
       return places_[value.id] =
-                 shared_.storage.temporary(Place::Space::Body, bytes_of(graph_.type(value)));
+                 shared_.storage.temporary(Place::Space::Heap, bytes_of(graph_.type(value)));
     });
   }
 
@@ -305,7 +306,8 @@ class Lowering {
     return map(values, [&](Value value) { return place_of(value); });
   }
 
-  /// A value that holds a packing: a weight if it can be computed now, else a kernel's result.
+  /// Returns a value that holds a packing: a weight if it can be computed now, or else a kernel's
+  /// result.
   Value pack(const Packing& packing, const Values& arguments, const Origins& origins) {
     Formula formula = packing.formula;
     formula.body = rewrite_loads(formula.body, [&](const Expr& access) {
@@ -324,7 +326,7 @@ class Lowering {
     } else {
       KernelCall call = single_kernel(graph_, formula, value);
       call.origins = {origins[0].prefixed("packing for ")};
-      add_call(call, shared_.scheduler.settle(call.kernel, packing.preferences));
+      add_call(call, shared_.scheduler.resolve(call.kernel, packing.preferences));
     }
     return value;
   }
@@ -345,7 +347,7 @@ class Lowering {
       const bool fits_arena = shared_.has_arena && !may_be_shared_.contains(value.id) &&
                               std::ranges::all_of(variables_in({bytes}), is_early);
       place =
-          shared_.storage.temporary(fits_arena ? Place::Space::Slot : Place::Space::Body, bytes);
+          shared_.storage.temporary(fits_arena ? Place::Space::Slot : Place::Space::Heap, bytes);
     }
     if (place.space != Place::Space::Slot) instructions_.emplace_back(Reserve{place, bytes});
     return place;
@@ -365,11 +367,11 @@ class Lowering {
   Graph& graph_;
   std::unordered_set<Expr> entry_symbols_;
   RequirementPlan requirements_;
-  // By value id.
+  // These maps are keyed by a value's id.
   std::unordered_map<int, Tensor> constants_;
   std::unordered_map<int, Place> places_;
   std::unordered_map<int, Place> destinations_;
-  /// These may outlive their last use here, so no slot can hold them.
+  /// The values that may outlive their last use in this graph, so that no slot can hold them.
   std::unordered_set<int> may_be_shared_;
   /// Whether the graph ends its routine, and has not yet done so.
   bool must_leave_ = false;
@@ -410,7 +412,7 @@ Program lower(FusedModule module, const Scheduler& scheduler, Memory memory, Wei
                           ? lower_entry(shared, member)
                           : Routine{.name = text("{}.{}", member.name, number),
                                     .instructions = Lowering(shared, member.fused).run_function()};
-    shared.storage.settle(routine, memory);
+    shared.storage.finalise(routine, memory);
     program.routines.push_back(std::move(routine));
   }
   return std::move(program);

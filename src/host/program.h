@@ -13,12 +13,12 @@ struct Place {
     Input,
     Output,
     Weight,
-    Slot,  ///< Part of the arena, for a tensor whose size is known on entry.
-    Body,  ///< Holds counted memory, which it may share. An entry keeps its own from run to run.
+    Slot,  ///< A part of the arena, for a tensor whose size is known on entry.
+    Heap,  ///< A reference-counted buffer. An entry keeps those that it owns from run to run.
   };
 
   Space space;
-  /// The number of the input, output, slot or block, or the weight's offset in bytes.
+  /// The number of the input, output, slot or buffer, or the weight's offset in bytes.
   int64_t index;
 
   bool operator==(const Place&) const = default;
@@ -33,14 +33,15 @@ using Instructions = std::vector<Instruction>;
 struct Call {
   int function;
   Places arguments;
-  // For people.
+  // `origins` and `types` serve listings, profiles and messages.
   Origins origins;
-  /// Of the arguments.
+  /// The types of the arguments.
   std::vector<TensorType> types;
-  /// Counts the program's calls in their order.
+  /// The call's position among all the program's calls.
   int64_t number;
-  /// Counts the choices of parameters. A packing has that of the call that it serves.
-  int64_t task = -1;
+  /// The number of the tuning task that chose its parameters. A packing has that of the call that
+  /// it serves.
+  int64_t tuning_task = -1;
   /// With fixed memory, the slot for the function's scratch memory, if it has any.
   std::optional<Place> scratch = {};
 };
@@ -55,11 +56,11 @@ struct Check {
 struct Load {
   Place source;
   Exprs symbols;
-  /// Then its first word is read, which is always in the host's memory.
+  /// If the source is an object, its tag is read, which is always in the host's memory.
   bool is_object;
 };
 
-/// Makes room in a block, which keeps its first `kept` bytes; or allocates an output.
+/// Makes room in a buffer, which keeps its first `kept` bytes; or allocates an output.
 struct Reserve {
   Place place;
   Expr bytes;
@@ -73,49 +74,50 @@ struct Copy {
   Expr bytes;
 };
 
-/// Exchanges the memory of two blocks.
+/// Exchanges the memory of two buffers.
 struct Swap {
   Place first;
   Place second;
 };
 
-/// Makes a block hold the value at `source`, which is no slot, without a copy.
+/// Makes a buffer hold the value at `source`, which is no slot, without a copy.
 struct Share {
   Place source;
   Place target;
   Expr bytes;
 };
 
-/// Values on their way into an object or to another routine: all their sizes, and where they lie.
-struct Bundle {
+/// The fields of an object, or the arguments or results of a call: all their sizes, and their
+/// places.
+struct Payload {
   Exprs sizes;
   Places values;
 };
 
 /// Makes an object, whose tag is the first size.
 struct Pack {
-  Bundle fields;
+  Payload fields;
   Place target;
 };
 
 /// Calls a routine. A tail call does not come back.
 struct Enter {
   int64_t routine;
-  Bundle arguments;
+  Payload arguments;
   bool is_tail;
-  /// Blocks that nothing reads afterwards, which a deep recursion should not keep.
+  /// The heap buffers that nothing reads afterwards, which a deep recursion should not keep.
   Places dead = {};
 };
 
 /// Returns from a routine that is no entry.
 struct Leave {
-  Bundle results;
+  Payload results;
 };
 
-/// Takes a bundle into blocks: that of an object, or else the one last passed. Each size is a
+/// Takes a payload into heap buffers: that of `object`, or else the one last passed. Each size is a
 /// symbol to bind, or undefined.
 struct Receive {
-  Bundle targets;
+  Payload targets;
   std::optional<Place> object = {};
 };
 
@@ -133,8 +135,8 @@ struct Branch {
   Instructions otherwise;
 };
 
-/// Runs its body while `counter` is below `limit`, and the boolean at `flag`, if any, is true.
-/// Binds its symbols before each turn, and after the last.
+/// Runs its body while `counter` is below `limit`, and the boolean at `flag`, if any, is true. It
+/// binds its symbols before each iteration, and after the last.
 struct Repeat {
   Expr counter;
   Expr limit;
@@ -155,11 +157,12 @@ struct Routine {
   std::vector<Port> inputs = {};
   std::vector<Port> outputs = {};
   EntryPlan entry = {};
-  /// For each slot of the arena, the sizes in bytes of the tensors that it holds in turn.
+  /// For each slot of the arena, the sizes in bytes of the tensors that share it.
   std::vector<Exprs> slots = {};
-  int64_t block_count = 0;
+  int64_t buffer_count = 0;
   Instructions instructions = {};
-  /// With fixed memory, those of the slots and then of the blocks, which hold one tensor each.
+  /// With fixed memory: the lifetimes of the slots and then of the buffers, which hold one tensor
+  /// each.
   std::vector<Lifetime> lifetimes = {};
 };
 
@@ -176,7 +179,7 @@ struct Program {
   bool seeds_all = false;
 };
 
-/// Leaves out the functions' bodies.
+/// Prints the routines, without the functions' bodies.
 std::string to_string(const Program& program);
 
 }  // namespace tenon::host

@@ -10,6 +10,9 @@
 
 namespace tenon {
 
+/// The version of the artefacts that this Tenon writes, and the newest that it loads.
+constexpr int kArtefactFormat = 1;
+
 /// An artefact's file, as it was when it was opened. Only `load` runs any of its code.
 class ArtefactFile {
  public:
@@ -17,9 +20,9 @@ class ArtefactFile {
   ArtefactFile(int descriptor, StableFile::Writers writers);
 
   StableFile& contents() const { return *contents_; }
-  /// As JSON.
+  /// The description is JSON, as `docs/artefacts.md` specifies it.
   const std::string& description() const { return description_; }
-  /// Of the symbols that its header calls, given the name in its description.
+  /// Returns the prefix of the symbols that the header calls, given the name in the description.
   std::string symbol_prefix(const std::string& name) const;
 
   /// Throws if samples of the weights are damaged, which takes a fraction of a millisecond. It
@@ -28,7 +31,7 @@ class ArtefactFile {
   /// Checks all the weights.
   void verify() const;
 
-  /// A handle for `dlsym`.
+  /// Loads the library, and returns a handle for `dlsym`.
   std::shared_ptr<void> load() const;
 
  private:

@@ -23,7 +23,8 @@ class CSource:
         self._source = _loader.memory_file()
         weakref.finalize(self, os.close, self._source)
         self._built = compilation.build(self._source)
-        description = json.loads(self._built.description)
+        self.description = self._built.description
+        description = json.loads(self.description)
         self.entries = signatures(description)
         self.state: dict[str, str] = description["state"]
 
@@ -67,9 +68,6 @@ class CSource:
             explain.restype = ctypes.c_char_p
             raise InputError(explain(status).decode(errors="replace"))
         return outputs
-
-    def appender(self, entry: int) -> None:
-        return None
 
 
 def _byte_count(port: Port) -> int:

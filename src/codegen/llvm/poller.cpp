@@ -3,10 +3,12 @@
 #include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Module.h>
 
+#include "codegen/llvm/host_module.h"
+
 namespace tenon::codegen {
 namespace {
 
-/// A fraction of a millisecond to tens of them.
+/// This many iterations take from a fraction of a millisecond to tens of milliseconds.
 constexpr int64_t kIterationsBetweenPolls = int64_t{1} << 18;
 
 }  // namespace
@@ -28,12 +30,9 @@ void Poller::count_iteration() {
 
   ir_.SetInsertPoint(poll);
   ir_.CreateStore(ir_.getInt64(kIterationsBetweenPolls), countdown_);
-  llvm::FunctionCallee callee =
-      kernel->getParent()->getOrInsertFunction("tenon_poll", ir_.getInt64Ty(), ir_.getPtrTy());
-  llvm::cast<llvm::Function>(callee.getCallee())
-      ->setVisibility(llvm::GlobalValue::HiddenVisibility);
-  llvm::CallInst* call = ir_.CreateCall(callee, {launch_});
-  // So that the optimiser moves loads and stores across it as it did without.
+  llvm::CallInst* call =
+      ir_.CreateCall(declare(*kernel->getParent(), runtime::Function::Poll), {launch_});
+  // These attributes let the optimiser move loads and stores across the call.
   call->setOnlyAccessesInaccessibleMemory();
   call->setDoesNotThrow();
   ir_.CreateCondBr(ir_.CreateIsNull(call), go_on, stop);
