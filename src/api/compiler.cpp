@@ -3,6 +3,7 @@
 #include "driver/compilation.h"
 #include "driver/read.h"
 #include "support/error_context.h"
+#include "support/file.h"
 #include "support/ranges.h"
 
 namespace tenon {
