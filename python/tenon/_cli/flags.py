@@ -8,7 +8,7 @@ from dataclasses import Field, dataclass, fields, replace
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, Self, cast, get_args
 
 import typer
 
@@ -244,5 +244,5 @@ def _annotation(option: Field[Any]) -> object:
     """Describes an option's flag to Typer."""
     names, kind, settings = option.metadata["flag"]
     if kind is Literal:
-        kind = StrEnum(option.name, get_args(option.type))
+        kind = cast(Any, StrEnum)(option.name, get_args(option.type))
     return Annotated[kind | None, typer.Option(*names, rich_help_panel="Compiling", **settings)]

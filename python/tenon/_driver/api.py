@@ -1,9 +1,8 @@
 """`compile` and `kernels`. They import the compiler on first use, so that `load` maps no LLVM."""
 
-import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, ParamSpec, Protocol
 
 from tenon._core.model_files import Sources
 from tenon._driver.kernel_info import KernelInfo
@@ -13,12 +12,15 @@ from tenon._runtime.model import Model, thread_count
 Keywords = ParamSpec("Keywords")
 
 
+class _Compiler(Protocol[Keywords]):
+    def __call__(self, source: object, *_: Keywords.args, **keywords: Keywords.kwargs) -> Model: ...
+
+
 def _with_keywords(
     options: Callable[Keywords, Options], function: Callable[[object, Options], Model]
-) -> Callable[Concatenate[object, Keywords], Model]:
+) -> _Compiler[Keywords]:
     """Gives a function the fields of `Options` as keywords, for `help` and type checkers too."""
 
-    @functools.wraps(function)
     def compile(source: object, *positional: Keywords.args, **keywords: Keywords.kwargs) -> Model:
         return function(source, options(*positional, **keywords))
 
@@ -26,7 +28,7 @@ def _with_keywords(
     parameters = [own.parameters["source"], *inspect.signature(options).parameters.values()]
     compile.__signature__ = own.replace(parameters=parameters)  # type: ignore[attr-defined]
     compile.__annotations__ = {x.name: x.annotation for x in parameters} | {"return": Model}
-    compile.__name__ = compile.__qualname__ = "compile"
+    compile.__qualname__ = "compile"
     compile.__doc__ = f"{function.__doc__}{options.__doc__}"
     return compile
 

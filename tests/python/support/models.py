@@ -79,7 +79,7 @@ def cnn_model(batch="batch", size=20):
 
 
 AWKWARD_NAME = "</text><b>&[red]'\\\x1b[2J\n\u202e\ufffe漢"
-AWKWARD_NAME_AS_SHOWN = "</text><b>&[red]'\\\\x1b[2J\\x0a\\u202e\\ufffe漢"
+AWKWARD_NAME_AS_SHOWN = "</text><b>&[red]'\\\\x1b[2J\\n\\u202e\\ufffe漢"
 
 
 def awkwardly_named_model():
