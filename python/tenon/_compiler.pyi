@@ -1,8 +1,12 @@
 from collections.abc import Callable, Mapping, Sequence
+from enum import Enum
+from os import PathLike
 from typing import TypeAlias
 
 _Raw: TypeAlias = tuple[str, Sequence[int], bytes]
 
+LOG_FORMAT: int
+PACKING_PARAMETER: str
 PROBE_ROW: int
 TEXT_FORMAT: int
 
@@ -11,6 +15,8 @@ Flattened: TypeAlias = tuple[list[tuple[str, list[int], str, int]], Sequence[_Ra
 Definer: TypeAlias = Callable[
     [Sequence[tuple[str, _Shape] | None], Mapping[str, object]], Flattened
 ]
+_Decisions: TypeAlias = list[tuple[str, int, list[int]]]
+_Notify: TypeAlias = Callable[[str], object]
 _Constants: TypeAlias = Mapping[int, Module]
 
 class Pattern:
@@ -40,42 +46,62 @@ class Backend:
     ) -> Backend: ...
 
 class Task:
-    def identity(self) -> str: ...
-    def origins(self) -> list[str]: ...
-    def target(self) -> str: ...
+    key: str
+    nodes: list[str]
+    target: str
     def general(self) -> Task | None: ...
     def decide(
         self, parameters: Mapping[str, int], adjusts: bool, /
-    ) -> tuple[str, list[tuple[str, int, list[int]]], dict[str, float]]: ...
+    ) -> tuple[str, _Decisions, dict[str, float]]: ...
+
+class Constant:
+    def __init__(self, dtype: str, shape: Sequence[int], contents: bytes, /) -> None: ...
 
 class Options:
-    parameters: Callable[[Task], Mapping[str, int]] | None
-    backends: Sequence[Backend]
-    state: Mapping[str, str]
-    weights: str
-    precision: str
-    vm: bool
+    """Its attributes are the fields of `tenon::Options`."""
+
+    def report_to(self, warn: _Notify, inform: _Notify, /) -> None: ...
+
+class Executor(Enum):
+    aot = 0
+    vm = 1
+    interpreter = 2
+
+class Settings:
+    emits_c: bool
+    architecture: str
+    target: str
+    executor: Executor
+    state: dict[str, str]
+    plan: Mapping[str, Sequence[Mapping[str, int]]] | None
     profile: bool
     guard: bool
     seeds_all: bool
     progress: Callable[[str, int, int], None]
     def __init__(
-        self,
-        name: str,
-        target: str,
-        opt_level: int,
-        disabled_passes: Sequence[str],
-        state: Mapping[str, str] = ...,
-        /,
+        self, options: Options, model: str | PathLike[str], backends: Sequence[Backend], /
     ) -> None: ...
 
 class Module:
-    def describe(self, options: Options, /) -> str: ...
+    def describe(self, settings: Settings, /) -> str: ...
+
+class Compilation:
+    settings: Settings
+    def __init__(self, module: Module, settings: Settings, /) -> None: ...
+    @staticmethod
+    def probe(module: Module, target: str, opt_level: int, /) -> Compilation: ...
+    def signature(self) -> str: ...
+    def show(self, stage: str, /) -> str: ...
+    def formulas(self) -> Module: ...
+    def call_graph(self) -> str: ...
+    def tasks(self) -> list[Task]: ...
+    def kernels(self) -> list[tuple[str, str, list[str], _Decisions]]: ...
+    def values(self, outputs: Sequence[str], /) -> list[tuple[str, str]]: ...
+    def expose(self, names: Sequence[str], /) -> None: ...
+    def build(self, descriptor: int, /) -> Built: ...
 
 class Program:
-    def elaborate(
-        self, shapes: Mapping[str, Sequence[int | str]], constants: Mapping[str, _Raw], /
-    ) -> Module: ...
+    def elaborate(self, settings: Settings, /) -> Module: ...
     def print(self, weights_file: bytes | None) -> str: ...
     def stored_weights(self) -> bytes: ...
 
@@ -85,29 +111,31 @@ class Needs:
     live: int
     stack: int
 
-class Compiled:
-    outline: str
+class Built:
+    description: str
     needs: Needs
-    def write_static_library(self, library: int, descriptor: int, /) -> None: ...
+    prefix: str
+    call_graph: str
+    keys: list[str]
+    def save(self, contents: int, path: str | PathLike[str], /) -> None: ...
 
 class Interpreter:
     def __init__(self, module: Module, seeds_all: bool = False) -> None: ...
     def run(self, inputs: Sequence[_Raw], entry: int, /) -> list[_Raw]: ...
 
+def read_model(path: bytes, settings: Settings, operators: Mapping[str, Definer], /) -> Module: ...
 def import_onnx(
-    source: int | bytes,
-    path: bytes | None,
-    shapes: Mapping[str, Sequence[int | str]],
-    constants: Mapping[str, _Raw],
-    weights: Mapping[str, _Raw] = ...,
-    operators: Mapping[str, Definer] = ...,
+    model: bytes,
+    settings: Settings,
+    operators: Mapping[str, Definer],
+    weights: Mapping[str, _Raw],
+    /,
 ) -> Module: ...
 def import_expressions(
     flattened: Flattened,
     inputs: Sequence[tuple[str, str, _Shape]],
     outputs: Sequence[str],
-    shapes: Mapping[str, _Shape],
-    constants: Mapping[str, _Raw],
+    settings: Settings,
     /,
 ) -> Module: ...
 def differentiate(
@@ -116,17 +144,19 @@ def differentiate(
 def parse(
     text: bytes, path: bytes | None, weights: Mapping[str, _Raw], line_names: Sequence[str]
 ) -> Program: ...
-def default_name(stem: bytes, /) -> str: ...
+def wrong_file(model: bytes, /) -> str | None: ...
 def external_data(model: bytes, /) -> dict[bytes, bytes]: ...
 def require_intact_files() -> None: ...
+def is_keyword(word: str, /) -> bool: ...
 def builtin_names() -> list[str]: ...
 def architecture_of(target: str, /) -> str: ...
 def cuda_architectures_of(target: str, /) -> list[int]: ...
-def has_precision(options: Options, /) -> bool: ...
-def optimize(module: Module, options: Options, /) -> Module: ...
-def compile(module: Module, options: Options, descriptor: int, /) -> Compiled: ...
-def show(module: Module, options: Options, stage: str, /) -> str: ...
-def outline(module: Module, options: Options, /) -> str: ...
+def read_log(
+    path: str | PathLike[str], warn: _Notify, /
+) -> tuple[
+    list[tuple[str, str, dict[str, int], str, str, float]],
+    list[tuple[str, str, dict[str, int], float]],
+]: ...
 def empty_probe() -> Module: ...
 def arithmetic_probe() -> Module: ...
 def memory_probe() -> Module: ...

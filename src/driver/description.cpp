@@ -3,14 +3,13 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "loader/artefact_file.h"
 #include "support/ranges.h"
 
-namespace tenon {
+namespace tenon::driver {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-constexpr int kFormatVersion = 1;
 
 Json describe_ports(const std::vector<Port>& ports,
                     const std::map<std::string, std::string>& types) {
@@ -36,7 +35,7 @@ Json describe_entry(const Entry& entry) {
 
 }  // namespace
 
-std::string describe(const Module& module, const CompileOptions& options, const Variants& variants,
+std::string describe(const Module& module, const Settings& settings,
                      const std::vector<std::string>& backends) {
   Json entries;
   Json appending;
@@ -47,22 +46,23 @@ std::string describe(const Module& module, const CompileOptions& options, const 
       appending[entry.name] = entry.caches;
     }
   }
+  const Variants& variants = settings.variants;
   std::istringstream features{variants.back().processor.features};
   Json description = {
-      {"format", kFormatVersion},
-      {"name", options.name},
+      {"format", kArtefactFormat},
+      {"name", settings.name},
       {"target", join(variants, ",", [](const Target& variant) { return variant.name; })},
       {"architecture", variants[0].processor.architecture},
       {"features", std::vector(std::istream_iterator<std::string>(features), {})},
       {"inputs", entries[0]["inputs"]},
       {"outputs", entries[0]["outputs"]},
-      {"state", options.state},
+      {"state", settings.state},
   };
   if (!module.entries[0].name.empty()) description["entries"] = entries;
   if (!backends.empty()) description["offload"] = backends;
-  if (!options.state.empty()) description["exports_sessions"] = true;
+  if (!settings.state.empty()) description["exports_sessions"] = true;
   if (!appending.is_null()) description["appending"] = appending;
   return description.dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 
-}  // namespace tenon
+}  // namespace tenon::driver

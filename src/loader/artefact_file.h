@@ -10,6 +10,9 @@
 
 namespace tenon {
 
+/// The version of the artefacts that this Tenon writes, and the newest that it loads.
+constexpr int kArtefactFormat = 1;
+
 /// An artefact's file, as it was when it was opened. Only `load` runs any of its code.
 class ArtefactFile {
  public:

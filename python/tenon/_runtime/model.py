@@ -21,7 +21,7 @@ from tenon._runtime.session import Session, state_of, step_through
 from tenon._runtime.signature import Signature, TensorInfo, slots
 from tenon._runtime.values import Result, flattened, from_parts, grouped, is_plain, to_parts
 
-MOST_THREADS = 256
+MOST_THREADS = _loader.MOST_THREADS
 
 
 class Executor(Protocol):

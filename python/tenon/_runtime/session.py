@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from tenon._core.arrays import Array, from_bits, to_bits
-from tenon._core.errors import InputError, lack_of_memory
+from tenon._core.errors import lack_of_memory
 from tenon._loader import SessionState
-from tenon._runtime.signature import ANY_SHAPE, Port, Signature, Slot, TensorInfo
+from tenon._runtime.signature import Port, Signature, Slot
 from tenon._runtime.values import Result, flattened, from_parts, grouped, to_parts
 
 # Runs an entry on a state and the other inputs, and gives the other outputs and the next state.
@@ -99,39 +99,3 @@ def state_of(
     others = {port.name for one in entries for port in one.inputs}
     others -= {port.name for port in entry.inputs}
     return {name: source for name, source in state.items() if name not in others}
-
-
-def check_state(
-    sources: Mapping[str, str], inputs: Sequence[Slot], outputs: Sequence[Slot]
-) -> None:
-    """Each output must be fit to become its input."""
-    for name, source in sources.items():
-        taken, made = _find("input", name, inputs), _find("output", source, outputs)
-        if not _fits(made, taken):
-            raise InputError(
-                f"output {source!r} is {made}, so it cannot be the state of input {name!r}, "
-                f"which is {taken}"
-            )
-
-
-def _find(kind: str, name: str, slots: Sequence[Slot]) -> TensorInfo:
-    infos = {slot.info.name: slot.info for slot in slots}
-    if name not in infos:
-        raise InputError(
-            f"the state names {name!r}, but the model's {kind}s are {', '.join(map(repr, infos))}"
-        )
-    return infos[name]
-
-
-def _fits(made: TensorInfo, taken: TensorInfo) -> bool:
-    kinds = {
-        (info.dtype, info.is_sequence, info.is_optional, info.data_type) for info in (made, taken)
-    }
-    if len(kinds) > 1:
-        return False
-    if ANY_SHAPE in (made.shape, taken.shape):
-        return True
-    return len(made.shape) == len(taken.shape) and all(
-        a == b or isinstance(a, str) or isinstance(b, str)
-        for a, b in zip(made.shape, taken.shape, strict=True)
-    )

@@ -13,13 +13,11 @@ from types import FrameType
 from tenon._core.arrays import Raw, as_array, to_raw
 from tenon._core.errors import ModelError
 
-KEYWORDS = {"def", "else", "false", "fn", "if", "inf", "let", "match", "nan", "true"}
-
 
 @dataclass(frozen=True)
 class Line:
     text: str
-    # Where in the user's program it comes from.
+    # The file and line of the user's Python that made it.
     origin: str
 
 
@@ -36,7 +34,7 @@ class Trace:
         # owners, and the names of its own that the user chose.
         self.globals_used: dict[tuple[str, object], None] = {}
         self.local_names: set[str] = set()
-        # What each value that may be used now belongs to: a builder, or a block that is open.
+        # The scopes whose values may be used now: the builder, and the blocks that are open.
         self.owners: list[object] = []
         self._blocks: list[list[Statement]] = []
         self._numbers = itertools.count()
@@ -46,7 +44,7 @@ class Trace:
         return f"_{next(self._numbers)}"
 
     def weight(self, array: object) -> str:
-        """For its contents now."""
+        """Names a weight for the array's present contents. Equal arrays share one weight."""
         raw = to_raw(as_array("weight", array))
         name = self._unnamed.setdefault(raw, f"_weight{len(self._unnamed)}")
         self.weights.setdefault(name, raw)
@@ -65,7 +63,7 @@ class Trace:
         finally:
             statements = self._blocks.pop()
             self.owners.pop()
-        # What comes last stays an expression, so that it takes its type from the block's.
+        # The last statement stays an expression, so that its type is inferred from the block's.
         is_last = statements and statements[-1].pattern == value
         last = statements.pop().lines if is_last else joined(value)
         lines = [x for one in statements for x in joined(f"let {one.pattern} = ", one.lines, ";")]
@@ -116,8 +114,10 @@ def current() -> Trace:
 
 
 def is_name(name: object) -> bool:
+    from tenon import _compiler
+
     is_word = isinstance(name, str) and re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII)
-    return bool(is_word) and name not in KEYWORDS
+    return bool(is_word) and name not in ("inf", "nan") and not _compiler.is_keyword(str(name))
 
 
 def checked_name(name: str) -> str:

@@ -1,3 +1,6 @@
+import inspect
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -5,6 +8,7 @@ from support.models import Net, dense_model, embedding_model, ints, noise
 from support.oracle import assert_agrees, assert_same, reference
 
 import tenon
+from tenon import _compiler
 
 X = {"x": noise(5, 24)}
 
@@ -71,6 +75,21 @@ def test_a_bad_option_is_refused(options, error, words):
     with pytest.raises(error, match=words) as caught:
         tenon.compile(dense_model(), **options)
     assert caught.type is error
+
+
+def test_help_shows_every_keyword():
+    keywords = inspect.signature(tenon.compile).parameters
+    assert keywords["opt_level"].default == 2
+    assert all(re.search(rf"\b{name}[:,]", tenon.compile.__doc__) for name in [*keywords][1:])
+    assert tenon.compile(source=dense_model(), executor="interpreter").inputs[0].name == "x"
+    with pytest.raises(TypeError, match="opt_levl"):
+        tenon.compile(dense_model(), opt_levl=1)
+
+
+def test_python_has_every_option_of_the_compiler():
+    native = {name for name in vars(_compiler.Options) if not name.startswith("_")} - {"report_to"}
+    assert native <= inspect.signature(tenon.compile).parameters.keys()
+    assert len(native) > 10
 
 
 def test_shapes_that_contradict_each_other_are_refused():

@@ -7,9 +7,8 @@ import numpy as np
 import onnxruntime
 
 import tenon
-from tenon import _compiler
-from tenon._driver.source import Source
-from tenon.offload._registry import native_backends
+from support.models import Net
+from tenon._driver.compilation import Compilation
 
 
 def reference(model, inputs):
@@ -43,13 +42,13 @@ def assert_same(found, expected, tolerance=2e-5, context=""):
 
 def compile_guarded(model, **options):
     """Each kernel runs on copies of its buffers, and a step outside one ends the process."""
-    compile_module = _compiler.compile
+    executor = Compilation.executor
 
-    def with_guards(module, own, descriptor):
-        own.guard = True
-        return compile_module(module, own, descriptor)
+    def with_guards(compilation, *arguments):
+        compilation.settings.guard = True
+        return executor(compilation, *arguments)
 
-    with mock.patch.object(_compiler, "compile", with_guards):
+    with mock.patch.object(Compilation, "executor", with_guards):
         return tenon.compile(model, **options)
 
 
@@ -60,13 +59,18 @@ def assert_agrees(model, *samples, tolerance=2e-5, guarded=True, **options):
         assert_same(compiled.run(inputs), reference(model, inputs), tolerance, str(options))
 
 
-def listing(model, stage, target="host", opt_level=2, disable_passes=(), offload=()):
-    options = _compiler.Options("m", target, opt_level, disable_passes)
-    options.backends = native_backends(offload, target)
-    return _compiler.show(Source(model).read({}, {}), options, stage)
+def listing(model, stage, target="host", **options):
+    return Compilation(model, target=target, name="m", **options).listing(stage)
 
 
 def kernel_calls(model, **options):
     """The template of each kernel that a run calls."""
     lines = listing(model, "host", **options).splitlines()
     return [line.split()[1].split("_")[0] for line in lines if line.startswith("call ")]
+
+
+def assert_packs_nothing_at_run_time(model):
+    """A matmul of two inputs is the control: it must pack one, so the listing has that word."""
+    net = Net()
+    control = net.model(net.MatMul(net.input("a", [64, 64]), net.input("b", [64, 64])))
+    assert ["# packing" in listing(x, "host") for x in (control, model)] == [True, False]

@@ -61,6 +61,8 @@ def test_a_line_may_be_cut_anywhere_even_before_joining(unroll_with):
         (line(2, time=9, parameters={"gone": 1}), "no parameter 'gone'"),
         (line(2, format=2), "need a newer Tenon: 1"),
         (line("two") + line(2, time=None) + "[]\n\xff\n", "damaged: 4"),
+        (line(2, kernel="gone"), "another version of Tenon: tune again"),
+        (line(2, parameters={"unroll": 2**63}) + line(2, time=-1) + "[" * 10**5, "damaged: 3"),
         (line(2, target="aarch64"), "0 of 1 kernels matched; its choices are for 'aarch64'"),
     ],
 )
