@@ -9,9 +9,9 @@ namespace tenon::driver {
 
 constexpr int64_t kProbeRow = 4096;
 
-/// Does nothing but independent multiply-adds.
+/// A model that does nothing but independent multiply-adds.
 Graph arithmetic_probe();
-/// Does nothing but read its input.
+/// A model that does nothing but read its input.
 Graph memory_probe();
 
 }  // namespace tenon::driver

@@ -19,7 +19,7 @@ def is_file(value: str) -> bool:
 def read_constants(
     values: Mapping[str, str], bind: Callable[[Mapping[str, Array]], object]
 ) -> dict[str, Array]:
-    """In the types that the model takes. `bind` reads the model with them.
+    """Returns the constants in the types that the model takes. `bind` reads the model with them.
 
     A model may be unreadable without its constants, so its refusals are what tell those types.
     """

@@ -18,20 +18,20 @@ from tenon._runtime.remote import machine_named
 from tenon._tools.compare import fault
 from tenon._tuning.space import Plan
 
-TURNS = 5
-# For each artefact in each turn, after one run that takes the caches back from the other.
-TURN_SECONDS = 0.012
+REPEATS = 5
+# How long each artefact is timed in each repeat, after one run that warms the caches.
+REPEAT_SECONDS = 0.012
 FEWEST_RUNS, MOST_RUNS = 2, 200
-FEWEST_RACE_TURNS = 9
+FEWEST_BENCHMARK_REPEATS = 9
 
 
 class WrongResult(Error):
-    pass
+    """A candidate's outputs differ from those of the default parameters."""
 
 
 @dataclass(frozen=True)
 class Workload:
-    """The samples are the tensors that the entry takes."""
+    """What to run. Each sample is a list of the tensors that the entry takes."""
 
     entry: int
     samples: Sequence[Sequence[Array]]
@@ -41,21 +41,21 @@ class Workload:
 
 @dataclass(frozen=True)
 class Duel:
-    """Gives `Times`."""
+    """A request to time each kernel call of two builds, which alternate. It gives `Times`."""
 
     incumbent: Plan
     candidate: Plan
 
 
 @dataclass(frozen=True)
-class Race:
-    """Gives the seconds of each plan in each turn, with no timers in the code."""
+class Benchmark:
+    """A request to time whole builds, with no timers. It gives each plan's time in each repeat."""
 
     plans: Sequence[Plan]
     seconds: float
 
 
-# By kernel, for each of its calls: the seconds of the incumbent and the candidate in each turn.
+# By kernel, for each of its calls: the seconds of the incumbent and the candidate in each repeat.
 Times = Mapping[str, Array]
 
 
@@ -63,7 +63,7 @@ Times = Mapping[str, Array]
 class _Build:
     plan: Plan
     artefact: Artefact
-    # The kernel of each task, and the task of each call. That of a back end's region is -1.
+    # The kernel of each task, and the task of each call. An offloaded region has task -1.
     keys: Sequence[str]
     tasks: Array
 
@@ -73,38 +73,38 @@ class Bench:
         self._compilation, self._workload = compilation, workload
         self._incumbent: _Build | None = None
 
-    def run(self, job: Duel | Race) -> Times | Array:
-        return self._duel(job) if isinstance(job, Duel) else self._race(job)
+    def run(self, job: Duel | Benchmark) -> Times | Array:
+        return self._duel(job) if isinstance(job, Duel) else self._benchmark(job)
 
     @cached_property
     def _machine(self) -> Machine:
-        """Made in the process that measures, so that its link ends with that."""
+        """The process that measures makes the machine, so that the link ends with that process."""
         return machine_named(self._workload.runner)
 
     def _duel(self, duel: Duel) -> Times:
         if self._incumbent is None or self._incumbent.plan != duel.incumbent:
             self._incumbent = self._checked(duel.incumbent, profile=True)
         builds = [self._incumbent, self._checked(duel.candidate, profile=True)]
-        turns = [[self._turn(x, self._time_tasks) for x in builds] for _ in range(TURNS)]
-        by_task: Array = np.array(turns).transpose(2, 1, 0)
+        repeats = [[self._repeat(x, self._time_tasks) for x in builds] for _ in range(REPEATS)]
+        by_task: Array = np.array(repeats).transpose(2, 1, 0)
         keys = np.array(self._incumbent.keys)
         return {key: by_task[keys == key] for key in dict.fromkeys(self._incumbent.keys)}
 
-    def _race(self, race: Race) -> Array:
+    def _benchmark(self, benchmark: Benchmark) -> Array:
         self._incumbent = None
-        builds = [self._checked(plan, profile=False) for plan in race.plans]
-        turns: list[list[Array]] = []
-        end = time.monotonic() + race.seconds
-        while len(turns) < FEWEST_RACE_TURNS or time.monotonic() < end:
-            turns.append([self._turn(build, self._time_whole) for build in builds])
-        return np.array(turns).T
+        builds = [self._checked(plan, profile=False) for plan in benchmark.plans]
+        repeats: list[list[Array]] = []
+        end = time.monotonic() + benchmark.seconds
+        while len(repeats) < FEWEST_BENCHMARK_REPEATS or time.monotonic() < end:
+            repeats.append([self._repeat(build, self._time_whole) for build in builds])
+        return np.array(repeats).T
 
-    def _turn(self, build: _Build, timed: Callable[[_Build, Sequence[Array]], Array]) -> Array:
-        """Noise only adds, so it takes the least of each time. Samples are summed."""
+    def _repeat(self, build: _Build, timed: Callable[[_Build, Sequence[Array]], Array]) -> Array:
+        """Takes each sample's least time, since noise only adds, and sums over the samples."""
         samples = self._workload.samples
         self._run(build, samples[-1])
         runs: list[list[Array]] = []
-        end = time.monotonic() + TURN_SECONDS
+        end = time.monotonic() + REPEAT_SECONDS
         while len(runs) < FEWEST_RUNS or (len(runs) < MOST_RUNS and time.monotonic() < end):
             runs.append([timed(build, sample) for sample in samples])
         return np.asarray(np.min(runs, axis=0).sum(axis=0))
@@ -146,6 +146,6 @@ class Bench:
 
 
 def ratio_of(times: Array) -> float:
-    """Of the candidate to the incumbent, for some calls together. NaN if they never ran."""
+    """The candidate's time over the incumbent's, for some calls together. NaN if they never ran."""
     incumbent, candidate = times.sum(axis=0)
     return float(np.median(candidate / incumbent)) if incumbent.all() else math.nan

@@ -15,15 +15,15 @@ from tenon._core.errors import Error, concerning
 from tenon._core.files import temporary_folder
 from tenon._core.model_files import external_data
 from tenon._driver.compilation import Compilation
-from tenon._tuning.bench import Bench, Duel, Race, Workload
+from tenon._tuning.bench import Bench, Duel, Benchmark, Workload
 from tenon._tuning.runner import LocalRunner
 
-# A lock on it is held throughout each job, since several nodes or tuners may share a machine.
+# Each job holds a lock on this file, since several nodes or tuners may share a machine.
 MACHINE = "/dev/null"
 
 
 class Worker:
-    """One for each node."""
+    """The Ray actor that builds and measures on one node."""
 
     def start(
         self, source: object, files: Mapping[str, bytes], keywords: Any, workload: Workload
@@ -42,7 +42,7 @@ class Worker:
         except Error as error:
             return error
 
-    def run(self, job: Duel | Race, limit: float) -> Any:
+    def run(self, job: Duel | Benchmark, limit: float) -> Any:
         with Path(MACHINE).open("wb") as file:
             # Unlike `flock`, this is not passed on to a forked child.
             fcntl.lockf(file, fcntl.LOCK_EX)
@@ -79,7 +79,7 @@ class RayRunner:
         self, address: str, source: object, keywords: Any, own: Compilation, workload: Workload
     ) -> None:
         self._client = _connect(address)
-        # By the name of the node.
+        # The workers, by the names of their nodes.
         self._workers: dict[str, Any] = {}
         try:
             with self._client:
@@ -115,7 +115,7 @@ class RayRunner:
                 self._drop(name, f"it has other kernels, for {', '.join(found[0])}")
         self._require_a_worker()
 
-    def run(self, jobs: Sequence[Duel | Race], limit: float) -> list[Any]:
+    def run(self, jobs: Sequence[Duel | Benchmark], limit: float) -> list[Any]:
         """A job whose worker is lost goes to another."""
         results: list[Any] = [None] * len(jobs)
         while waiting := [i for i, result in enumerate(results) if result is None]:

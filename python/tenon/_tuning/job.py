@@ -1,4 +1,4 @@
-"""From a user's request to a tuner that is ready."""
+"""Turns a user's request into a tuner that is ready to run."""
 
 import hashlib
 import math
@@ -61,7 +61,7 @@ class Job:
             if not all(isinstance(size, Integral) and size >= 0 for size in own.values()):
                 raise InputError(f"sizes are whole numbers, unlike those of {dict(own)}")
             if nested := [x.name for x in self.inputs if x.data_type or x.is_sequence]:
-                raise InputError(f"input {nested[0]!r} cannot be made up: give samples of inputs")
+                raise InputError(f"input {nested[0]!r} cannot be synthetic: give samples of inputs")
             chosen: dict[int | str, int] = {name: int(size) for name, size in own.items()}
             given.append(synthetic_inputs(self.inputs, {}, chosen))
             if guessed := [f"{x!r} as {chosen[x]}" for x in sorted(symbols - own.keys())]:

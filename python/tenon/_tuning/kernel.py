@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from tenon._tuning.space import Point, Space
 
-# A smaller gain is not worth telling from noise, and a larger one needs no second look.
+# Ratios of times. One above LEAST_GAIN counts as noise, and one below SURE_GAIN wins at once.
 LEAST_GAIN = 0.99
 SURE_GAIN = 0.88
-# Its priority has halved after so many trials with no gain.
+# The number of trials with no gain after which a kernel's priority has halved.
 PATIENCE = 12
 
 
@@ -17,12 +17,12 @@ class Kernel:
 
     def __init__(self, space: Space, start: Point, call_seconds: Sequence[float]) -> None:
         self.space, self.incumbent = space, start
-        # The calls that the samples reach, among all.
+        # The positions of the kernel's calls that the samples reach.
         self.calls = [call for call, seconds in enumerate(call_seconds) if seconds > 0]
         self.call_count = len(call_seconds)
         self.seconds = self.first_seconds = sum(call_seconds)
         self.costs: dict[Point, list[float]] = {}
-        # Also those that failed, or are being measured.
+        # Every point that has been proposed, even if it failed or is still being measured.
         self.tried = {start}
         self.incumbent_cost = 1.0
         self.trials = self.failures = self.fruitless = 0
@@ -40,13 +40,13 @@ class Kernel:
         return known | {self.incumbent: self.incumbent_cost}
 
     def challenger(self) -> Point | None:
-        """The best that looks better than the incumbent. It was picked for its luck too."""
+        """Returns the best point that seems to beat the incumbent, which may be by luck."""
         bar = self.incumbent_cost * LEAST_GAIN**2
         hopes = {k: x for k, x in self.estimates().items() if x < bar and k not in self._defeated}
         return min(hopes, key=hopes.__getitem__, default=None)
 
     def judge(self, challenger: Point, ratio: float) -> None:
-        """It must beat the incumbent twice more, each time newly built, or else by far."""
+        """Promotes a challenger that wins in two new builds, or in one by a wide margin."""
         if ratio < SURE_GAIN or (ratio < LEAST_GAIN and challenger in self._wins):
             self.incumbent, self.incumbent_cost = challenger, self.incumbent_cost * ratio
             self.seconds *= ratio

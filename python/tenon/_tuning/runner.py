@@ -11,12 +11,12 @@ from typing import Any, Protocol
 
 from tenon._core.errors import Error
 from tenon._runtime.link import Unreachable
-from tenon._tuning.bench import Bench, Duel, Race, WrongResult
+from tenon._tuning.bench import Bench, Duel, Benchmark, WrongResult
 
 
 @dataclass(frozen=True)
 class Failure:
-    """Its status is `crashed`, `hung`, `wrong` or `failed`."""
+    """A job that gave no result. The status is `crashed`, `hung`, `wrong` or `failed`."""
 
     status: str
     error: Exception
@@ -27,8 +27,8 @@ class Runner(Protocol):
     def width(self) -> int:
         """How many jobs it can measure at once."""
 
-    def run(self, jobs: Sequence[Duel | Race], limit: float) -> list[Any]:
-        """What each gives, or its `Failure`. Each has `limit` seconds, unless that is 0."""
+    def run(self, jobs: Sequence[Duel | Benchmark], limit: float) -> list[Any]:
+        """Returns each job's result or `Failure`. Each has `limit` seconds, unless that is 0."""
 
     def close(self) -> None: ...
 
@@ -36,7 +36,7 @@ class Runner(Protocol):
 def _serve(bench: Bench, connection: Connection, parents_end: Connection) -> None:
     parents_end.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # It ends even a loop in native code, and even if the parent has been killed.
+    # SIGALRM's default action ends even a loop in native code, and even if the parent has been killed.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     # The thread that was forked may own OpenMP's threads, which a back end would wait for.
     threading.Thread(target=_answer, args=(bench, connection)).start()
@@ -66,7 +66,7 @@ class LocalRunner:
         self._bench = bench
         self._child: tuple[BaseProcess, Connection] | None = None
 
-    def run(self, jobs: Sequence[Duel | Race], limit: float) -> list[Any]:
+    def run(self, jobs: Sequence[Duel | Benchmark], limit: float) -> list[Any]:
         return [self._run_one(job, limit) for job in jobs]
 
     def close(self) -> None:
@@ -87,7 +87,7 @@ class LocalRunner:
         theirs.close()
         return process, ours
 
-    def _run_one(self, job: Duel | Race, limit: float) -> Any:
+    def _run_one(self, job: Duel | Benchmark, limit: float) -> Any:
         process, connection = self._child = self._child or self._start()
         try:
             connection.send((job, limit))
@@ -96,10 +96,10 @@ class LocalRunner:
             process.join()
             status = "hung" if process.exitcode == -signal.SIGALRM else "crashed"
             answer = Failure(status, Error(f"the model {status}, with status {process.exitcode}"))
-        # Its memory may be damaged.
+        # After a failure, the child's memory may be damaged.
         if isinstance(answer, Failure):
             self.close()
-            # That is no fault of a candidate's.
+            # An unreachable machine is not the candidate's fault.
             if isinstance(answer.error, Unreachable):
                 raise answer.error
         return answer

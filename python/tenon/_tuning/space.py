@@ -54,7 +54,7 @@ class Space:
         ]
 
     def sample(self, chance: random.Random) -> Point:
-        """Each decision is uniform, given those before it."""
+        """Draws each decision uniformly, given those before it."""
         values: dict[str, int] = {}
         point = self.default
         while name := next((x for x in self.open_names(point) if x not in values), None):
@@ -63,7 +63,7 @@ class Space:
         return point
 
     def mutate(self, point: Point, chance: random.Random) -> Point:
-        """One parameter changes, or sometimes more, and usually to a near value."""
+        """Changes one parameter, or sometimes more, usually to a near value."""
         for _ in range(chance.choice([1, 1, 1, 2, 2, 3])):
             name = chance.choice(self.open_names(point))
             values, choices = point.values, point.choices[name]
@@ -78,6 +78,6 @@ class Space:
         return point
 
     def cross(self, first: Point, second: Point, chance: random.Random) -> Point:
-        """Neighbouring decisions depend on each other, so they stay together."""
+        """One-point crossover, since neighbouring decisions depend on each other."""
         cut = chance.randrange(len(first.items) + 1)
         return self.point(second.values | dict(first.items[:cut]))

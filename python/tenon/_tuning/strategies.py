@@ -12,7 +12,7 @@ from tenon._core.errors import Error
 from tenon._tuning.kernel import Kernel
 from tenon._tuning.space import Point
 
-# If so many draws give nothing new, a space counts as exhausted.
+# A space counts as exhausted after this many draws that give nothing new.
 MOST_DRAWS = 40
 
 
@@ -20,7 +20,7 @@ class Strategy(Protocol):
     def learn(self, kernels: Sequence[Kernel]) -> None: ...
 
     def propose(self, kernel: Kernel) -> Point | None:
-        """One that has not been tried."""
+        """Returns a point that has not been tried, or None if there seems to be none."""
 
 
 def strategy_named(name: str, seed: int) -> Strategy:
@@ -42,9 +42,9 @@ class Random:
 
 
 class CostModel:
-    """Boosted trees over all kernels' trials, so that each learns from its like."""
+    """Boosted trees over all kernels' trials, so that similar kernels inform each other."""
 
-    # How much worse a bad candidate is matters little.
+    # Losses are capped, since it matters little how bad a bad candidate is.
     WORST = math.log(2.5)
     SETTINGS: Mapping[str, Any] = {
         "max_depth": 6,
@@ -68,7 +68,7 @@ class CostModel:
         self._examples = 0
 
     def fit(self, kernels: Sequence[Kernel]) -> None:
-        """Unless there is little that is new."""
+        """Trains the trees again, once the number of measured points has grown by over 5%."""
         if sum(len(kernel.costs) for kernel in kernels) <= self._examples * 1.05:
             return
         self._examples = sum(len(kernel.costs) for kernel in kernels)
@@ -101,7 +101,7 @@ class CostModel:
 
 
 def _prior(kernel: Kernel, point: Point) -> float:
-    """The loss that the compiler's own cost model expects, from which the trees go on."""
+    """The loss that the compiler's own cost model expects, which the trees correct."""
 
     def cycles(one: Point) -> float:
         shares = [x for name, x in one.notes.items() if name.endswith("_cycles") and x > 0]
@@ -111,7 +111,7 @@ def _prior(kernel: Kernel, point: Point) -> float:
 
 
 def _features(kernel: Kernel, point: Point) -> dict[str, float]:
-    """Each figure, and how it differs from the incumbent's."""
+    """Returns each parameter and estimate, and how it differs from the incumbent's."""
     own, incumbents = ({**each.values, **each.notes} for each in (point, kernel.incumbent))
     changes = {
         f"{name} change": math.log((value + 0.5) / (incumbents[name] + 0.5))
@@ -129,22 +129,22 @@ def _fittest(kernel: Kernel) -> list[Point]:
 
 
 class Guided(Random):
-    """Breeds from the best that were measured, and lets the cost model pick among the young."""
+    """Evolutionary search: breeds from the best measured points, and ranks by the cost model."""
 
     PARENTS = 6
     GENERATIONS = 2
     BROOD = 16
     # The share of proposals that ignore the model.
     UNGUIDED = 0.1
-    # The shares of the young that have no parents, and that come from kernels of the same template.
+    # The shares of offspring that are random, and that come from kernels of the same template.
     STRANGERS, COUSINS = 0.25, 0.3
 
     def __init__(self, chance: random.Random) -> None:
         super().__init__(chance)
         self._model = CostModel()
-        # By kernel, the best that were bred but not proposed.
+        # By kernel, the best points that were bred but not proposed.
         self._survivors: dict[str, list[Point]] = {}
-        # By template, each kernel's best.
+        # By template, each kernel's best point.
         self._elite: dict[str, list[Point]] = {}
 
     def learn(self, kernels: Sequence[Kernel]) -> None:
@@ -164,8 +164,8 @@ class Guided(Random):
         ranked = self._survivors.get(kernel.space.key, [])
         for generation in range(self.GENERATIONS):
             parents = [*ranked[: self.PARENTS // 2], *measured] if generation else measured
-            young = [self._breed(kernel, parents) for _ in range(self.BROOD)]
-            fresh = [x for x in dict.fromkeys([*young, *ranked]) if x not in kernel.tried]
+            offspring = [self._breed(kernel, parents) for _ in range(self.BROOD)]
+            fresh = [x for x in dict.fromkeys([*offspring, *ranked]) if x not in kernel.tried]
             ranked = [fresh[i] for i in self._model.predict(kernel, fresh).argsort(kind="stable")]
         self._survivors[kernel.space.key] = ranked[1 : self.BROOD]
         return ranked[0] if ranked else super().propose(kernel)

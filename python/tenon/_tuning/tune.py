@@ -36,8 +36,8 @@ def tune(
     """Searches for faster parameters, and appends to `log`, for `compile(..., tuning=log)`.
 
     Args:
-        minutes, trials: It stops at whichever comes first.
-        sizes: For each sample to make up, the values of the symbolic sizes, as in `{"length": 16}`.
+        minutes, trials: The search stops at whichever comes first.
+        sizes: For each synthetic sample, the values of the symbolic sizes, as in `{"length": 16}`.
         inputs: Samples of your own, each as `Model.run` takes it.
         entry: Which of a module's entries to run. By default, the first.
         threads: As many as the model will run on. By default, the CPUs that the process may use.

@@ -10,22 +10,22 @@ import numpy as np
 
 from tenon._core.arrays import Array
 from tenon._core.errors import Error
-from tenon._tuning.bench import Duel, Race, Times, ratio_of
+from tenon._tuning.bench import Duel, Benchmark, Times, ratio_of
 from tenon._tuning.kernel import Kernel
 from tenon._tuning.log import Log, Trial
 from tenon._tuning.runner import Failure, Runner
 from tenon._tuning.space import Plan, Point, Space
 from tenon._tuning.strategies import Strategy
 
-# New candidates in a round. Each costs a kernel's compilation.
+# The number of new candidates in a round. Each costs a kernel's compilation.
 ROUND_SIZE = 32
 # A kernel with a smaller share of the time is left alone.
 LEAST_SHARE = 0.002
-# A job may take so many times as long as the first did, and so many seconds more.
+# A job's time limit is LIMIT_FACTOR times the first job's time, plus LIMIT_SECONDS.
 LIMIT_FACTOR, LIMIT_SECONDS = 15, 20
-# How often the whole model is raced, the share of the time that this takes, and its most seconds.
-CONFIRMATIONS, RACE_SHARE, LONGEST_RACE = 4, 0.1, 15
-MOST_SECONDS_BETWEEN_RACES = 300
+# How often the whole model is timed, the share of the budget for that, and its longest duration.
+CONFIRMATIONS, BENCHMARK_SHARE, LONGEST_BENCHMARK = 4, 0.1, 15
+MOST_SECONDS_BETWEEN_BENCHMARKS = 300
 
 
 @dataclass(frozen=True)
@@ -46,16 +46,16 @@ class Progress:
     trials: int = 0
     default_seconds: float = math.nan
     confirmed_seconds: float = math.nan
-    # Seconds since the start, and the model's time: as its kernels suggest, and as raced.
+    # Seconds since the start, and the model's time: estimated from its kernels, and measured.
     estimates: list[tuple[float, float]] = field(default_factory=list)
-    races: list[tuple[float, float]] = field(default_factory=list)
+    benchmarks: list[tuple[float, float]] = field(default_factory=list)
 
 
 class Tuner:
     def __init__(
         self, spaces: Sequence[Space], runner: Runner, strategy: Strategy, log: Log, workload: str
     ) -> None:
-        """It goes on from what the log has. Costs carry over only from the same `workload`."""
+        """Resumes from what the log has. Costs carry over only from the same `workload`."""
         self._runner, self._strategy, self._log, self._workload = runner, strategy, log, workload
         self._start = time.monotonic()
         self._spaces = {space.key: space for space in spaces}
@@ -73,8 +73,8 @@ class Tuner:
         ]
         # The samples can say nothing of the kernels that they do not reach.
         self._untouched = {key: x for key, x in self._confirmed.items() if not seconds[key].any()}
-        self._raced: Plan | None = None
-        self._race_seconds = self._job_seconds
+        self._last_timed: Plan | None = None
+        self._benchmark_seconds = self._job_seconds
 
     def plan(self) -> Plan:
         own = {kernel.space.key: kernel for kernel in self.kernels}
@@ -84,25 +84,25 @@ class Tuner:
 
     def run(self, seconds: float, trials: float, report: Callable[[Progress], None]) -> None:
         self._confirm(0)
-        self._first_seconds = self.progress.races[0][1]
-        last_race = self._start
-        interval = min(seconds / CONFIRMATIONS, MOST_SECONDS_BETWEEN_RACES)
+        self._first_seconds = self.progress.benchmarks[0][1]
+        last_benchmark = self._start
+        interval = min(seconds / CONFIRMATIONS, MOST_SECONDS_BETWEEN_BENCHMARKS)
         while True:
             self._estimate()
             report(self.progress)
             now = time.monotonic()
-            race_seconds = min((now - last_race) * RACE_SHARE, LONGEST_RACE)
-            left = self._start + seconds - now - self._race_seconds - race_seconds
+            benchmark_seconds = min((now - last_benchmark) * BENCHMARK_SHARE, LONGEST_BENCHMARK)
+            left = self._start + seconds - now - self._benchmark_seconds - benchmark_seconds
             if left < self._job_seconds or not self.step(trials):
                 break
-            if now - last_race > interval and left > interval / 2:
-                self._confirm(race_seconds)
-                last_race = time.monotonic()
-        self._confirm(race_seconds)
+            if now - last_benchmark > interval and left > interval / 2:
+                self._confirm(benchmark_seconds)
+                last_benchmark = time.monotonic()
+        self._confirm(benchmark_seconds)
         report(self.progress)
 
     def step(self, most_trials: float) -> bool:
-        """One round on each machine. False if there is nothing left to try."""
+        """Runs one round on each machine. Returns false if there is nothing left to try."""
         began = time.monotonic()
         self._strategy.learn(self.kernels)
         challenged: set[Kernel] = set()
@@ -115,15 +115,15 @@ class Tuner:
         while pending:
             duels = [Duel(plan, _with(plan, entries)) for entries in pending]
             results = self._runner.run(duels, self._limit)
-            halves = []
+            subsets = []
             for entries, result in zip(pending, results, strict=True):
                 if not isinstance(result, Failure):
                     self._record(entries, result, bases)
                 elif len(entries) == 1:
                     self._record_failure(entries[0], result)
                 else:
-                    halves += [entries[::2], entries[1::2]]
-            pending = halves
+                    subsets += [entries[::2], entries[1::2]]
+            pending = subsets
         self._job_seconds = min(time.monotonic() - began, 2 * self._job_seconds)
         return True
 
@@ -213,16 +213,16 @@ class Tuner:
         self.progress.estimates.append((time.monotonic() - self._start, latency))
 
     def _confirm(self, seconds: float) -> None:
-        """Races the defaults, the log's choices and the incumbents, and logs the winner."""
-        if self._raced == self.plan():
+        """Times the defaults, the log's choices and the incumbents, and logs the winner."""
+        if self._last_timed == self.plan():
             return
-        began, self._raced = time.monotonic(), self.plan()
-        rivals = [self._untouched, self._confirmed, self._raced]
-        plans = [plan for i, plan in enumerate(rivals) if plan not in rivals[:i]]
-        times = self._runner.run([Race(plans, seconds)], self._limit + seconds)[0]
+        began, self._last_timed = time.monotonic(), self.plan()
+        contenders = [self._untouched, self._confirmed, self._last_timed]
+        plans = [plan for i, plan in enumerate(contenders) if plan not in contenders[:i]]
+        times = self._runner.run([Benchmark(plans, seconds)], self._limit + seconds)[0]
         if isinstance(times, Failure):
-            # Small errors may add up.
-            times = self._must_run(Race(plans[:-1] or plans, seconds), self._limit + seconds)
+            # The candidates' small rounding errors may add up, so the newest plan is left out.
+            times = self._must_run(Benchmark(plans[:-1] or plans, seconds), self._limit + seconds)
         winner = min(plans.index(self._confirmed), len(times) - 1)
         if _beats(times[0], times[winner]):
             winner = 0
@@ -230,14 +230,14 @@ class Tuner:
             winner = len(times) - 1
         self._confirmed = plans[winner]
         progress = self.progress
-        if not progress.races:
+        if not progress.benchmarks:
             progress.default_seconds = float(np.median(times[0]))
         scaled = progress.default_seconds * np.median(times / times[0], axis=1)
         progress.confirmed_seconds = float(scaled[winner])
-        raced = min(plans.index(self._raced), len(times) - 1)
-        progress.races.append((time.monotonic() - self._start, float(scaled[raced])))
+        timed = min(plans.index(self._last_timed), len(times) - 1)
+        progress.benchmarks.append((time.monotonic() - self._start, float(scaled[timed])))
         self._log_choices()
-        self._race_seconds = max(time.monotonic() - began - seconds, self._race_seconds)
+        self._benchmark_seconds = max(time.monotonic() - began - seconds, self._benchmark_seconds)
 
     def _log_choices(self) -> None:
         choices = []
@@ -248,7 +248,7 @@ class Tuner:
                 choices.append(self._log.choose(key, space.target, parameters))
         self._log.append(choices)
 
-    def _must_run(self, job: Duel | Race, limit: float) -> Any:
+    def _must_run(self, job: Duel | Benchmark, limit: float) -> Any:
         (result,) = self._runner.run([job], limit)
         if isinstance(result, Failure) and result.status == "wrong":
             raise Error(f"candidates cannot be checked, since between two builds {result.error}")
@@ -270,8 +270,8 @@ def _fits(space: Space, parameters: Mapping[str, int]) -> bool:
 
 
 def _beats(times: Array, others: Array) -> bool:
-    """By a margin, and in more turns than luck would give."""
+    """Whether `times` wins by a margin, and in more repeats than luck would give."""
     least_gain, deviations = 0.995, 2
-    wins, turns = (times < others).sum(), len(times)
-    is_clear = wins >= (turns + deviations * math.sqrt(turns)) / 2
+    wins, repeats = (times < others).sum(), len(times)
+    is_clear = wins >= (repeats + deviations * math.sqrt(repeats)) / 2
     return bool(is_clear and np.median(times / others) < least_gain)

@@ -12,7 +12,7 @@ namespace {
 
 /// The files are the host module, and then those of the kernels, compiled in parallel.
 Objects compile_modules(const Library& library, Form form) {
-  // A constant, so that the library does not depend on the machine that compiles it.
+  // The limit is a constant, so that the library does not depend on the machine that compiles it.
   constexpr size_t kMostKernelModules = 16;
   std::vector<std::pair<size_t, size_t>> shares;
   for (size_t variant = 0; variant < library.variants.size(); ++variant) {

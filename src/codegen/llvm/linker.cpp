@@ -41,7 +41,7 @@ std::vector<std::string> prefixes_of(const Objects& objects, uint64_t fingerprin
   return {unique, objects.name};
 }
 
-/// Touches no disk, so a process that is killed leaves nothing behind.
+/// Runs LLD on files in memory, so a process that is killed leaves nothing behind.
 class Linker {
  public:
   Linker(const Objects& objects, uint64_t fingerprint, const std::vector<std::string>& flags)
@@ -115,7 +115,7 @@ std::string hidden_symbol(const std::string& name, const std::string& function) 
 std::string link_shared_library(const Objects& objects, uint64_t fingerprint) {
   Linker linker(objects, fingerprint,
                 {"-shared", "-z", "defs", "-z", "noexecstack", "--as-needed", "--gc-sections"});
-  // A true libc comes first, and so takes the place of the stub.
+  // A back end's real libc comes first, and so takes the place of the stub.
   for (const offload::Linkage& linkage : objects.linkages) {
     for (const std::string& word : linkage.arguments) linker.add_word(word);
   }
@@ -133,7 +133,7 @@ std::string link_relocatable(const Objects& objects, uint64_t fingerprint) {
   for (const std::string& prefix : prefixes_of(objects, fingerprint))
     exported = concat(exported, symbols_with(prefix, objects));
   prefix_symbols(file, unique_prefix(objects.name, fingerprint), exported);
-  // Two models of one name may then share a program.
+  // With weak symbols, two models of one name can be linked into one program.
   weaken_symbols(file, symbols_with(objects.name, objects));
   return file;
 }

@@ -20,8 +20,8 @@ struct Objects {
 /// The name of one of `Objects::functions` in the files.
 std::string hidden_symbol(const std::string& name, const std::string& function);
 
-// Both functions add the runtime, export the functions as `loader/symbols.h` names them, and run LLD within
-// this process. The fingerprint does not change the size of the result.
+// Both functions add the runtime, export the functions as `loader/symbols.h` names them, and run
+// LLD within this process. The fingerprint does not change the size of the result.
 
 std::string link_shared_library(const Objects& objects, uint64_t fingerprint);
 /// Returns one object file, in which every global symbol starts with the name.

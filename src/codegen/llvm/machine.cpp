@@ -18,7 +18,7 @@ namespace tenon::codegen {
 namespace {
 
 /// The templates have vectorised and unrolled already. What is left is to put accumulators in
-/// registers, and to share and hoist the arithmetic of positions.
+/// registers, and to share and hoist the address arithmetic.
 constexpr std::string_view kPasses =
     "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),early-cse,"
     "adce)";
@@ -26,7 +26,7 @@ constexpr std::string_view kPasses =
 std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target, Effort effort) {
   static std::once_flag initialised;
   std::call_once(initialised, [] {
-    // LLVM would abort.
+    // By default, LLVM aborts when an allocation fails.
     llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { throw std::bad_alloc(); });
     llvm::InitializeAllTargetInfos();
     llvm::InitializeAllTargets();
@@ -37,7 +37,7 @@ std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target, Effort
   std::string failure;
   const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple, failure);
   if (backend == nullptr) internal_error("{}", failure);
-  // The host program runs before the CPU's features are checked, so it uses none.
+  // The host program runs before the CPU's features are checked, so it uses no optional ones.
   const bool is_quick = effort == Effort::Quick;
   return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
       triple, is_quick ? target.processor.baseline_cpu : target.processor.cpu,
@@ -46,7 +46,7 @@ std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target, Effort
       is_quick ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Default));
 }
 
-/// Ends code generation between two passes, where LLVM's data are whole.
+/// Ends code generation between two passes, where LLVM's data are consistent.
 struct StopGate : llvm::OptPassGate {
   bool isEnabled() const override { return true; }
   bool shouldRunPass(llvm::StringRef /*pass*/, llvm::StringRef /*subject*/) const override {

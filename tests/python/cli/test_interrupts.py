@@ -16,12 +16,12 @@ from support.terminal import TENON, on_terminal
 SHOW_CURSOR, HIDE_CURSOR = "\x1b[?25h", "\x1b[?25l"
 SAYS_WHEN_IT_RUNS = """
 from tenon._runtime.artefact import Artefact
-call = Artefact._call
+call = Artefact.run
 def say(self, *arguments):
     self.load()
     print("running", flush=True)
     return call(self, *arguments)
-Artefact._call = say
+Artefact.run = say
 """
 INTERRUPTED = """
 import signal, threading

@@ -8,7 +8,7 @@ import pytest
 from support.models import Net, noise
 
 from tenon._driver.compilation import Compilation
-from tenon._tuning.bench import TURNS, Duel
+from tenon._tuning.bench import REPEATS, Duel
 from tenon._tuning.log import Log
 from tenon._tuning.space import Space
 from tenon._tuning.strategies import strategy_named
@@ -42,22 +42,22 @@ class Machine:
         self.penalty = whole_model_penalty
 
     def seconds(self, plan):
-        """For each call and turn."""
-        turns, rows = Counter(), []
+        """For each call and repeat."""
+        repeats, rows = Counter(), []
         for space in SPACES:
             own = plan.get(space.key, [{}])
-            values = space.point(own[turns[space.key] % len(own)]).values
-            turns[space.key] += 1
+            values = space.point(own[repeats[space.key] % len(own)]).values
+            repeats[space.key] += 1
             rows.append(true_cost(values) * (0.1 if space is LIGHT else 1))
-        return np.array(rows)[:, None] * self.random.lognormal(0, self.noise, (len(rows), TURNS))
+        return np.array(rows)[:, None] * self.random.lognormal(0, self.noise, (len(rows), REPEATS))
 
     def run(self, jobs, limit):
         (job,) = jobs
         if isinstance(job, Duel):
             times = np.stack([self.seconds(job.incumbent), self.seconds(job.candidate)], 1)
             return [{HEAVY.key: times[:-1], LIGHT.key: times[-1:]}]
-        turns = [np.hstack([self.seconds(x).sum(0) for _ in range(4)]) for x in job.plans]
-        return [np.array(turns) * [[self.penalty if plan else 1] for plan in job.plans]]
+        repeats = [np.hstack([self.seconds(x).sum(0) for _ in range(4)]) for x in job.plans]
+        return [np.array(repeats) * [[self.penalty if plan else 1] for plan in job.plans]]
 
 
 def tuned(path, trials, strategy="guided", seed=0, machine=None, workload="w"):
@@ -120,7 +120,7 @@ def test_choices_that_were_not_measured_stay(tmp_path):
     assert Log(tmp_path / "both").choices[LIGHT.key, LIGHT.target].parameters == {"unroll": 1}
 
 
-def test_a_noisy_race_withdraws_nothing(tmp_path):
+def test_a_noisy_benchmark_withdraws_nothing(tmp_path):
     path = tmp_path / "log"
     tuned(path, 60)
     cost = logged_cost(path)

@@ -15,7 +15,7 @@ text { font: 12px 'DejaVu Sans', Helvetica, sans-serif; fill: #1a202c; }
 .grid { stroke: #e2e8f0; }
 .default { stroke: #718096; stroke-dasharray: 6 4; }
 .estimate { fill: none; stroke: #2b6cb0; stroke-width: 2; }
-.race { fill: #dd6b20; }
+.benchmark { fill: #dd6b20; }
 """
 
 
@@ -28,7 +28,7 @@ def _ticks(low: float, high: float) -> list[float]:
 
 def chart_of(title: str, progress: Progress) -> str:
     """`title` must be printable."""
-    points = [*progress.estimates, *progress.races]
+    points = [*progress.estimates, *progress.benchmarks]
     latencies = [1000 * y for y in (progress.default_seconds, *(y for _, y in points))]
     across = _ticks(0, max(x for x, _ in points) / 60)
     down = _ticks(min(latencies) * 0.99, max(latencies) * 1.01)
@@ -47,7 +47,7 @@ def chart_of(title: str, progress: Progress) -> str:
         f'<text class="title" x="{LEFT}" y="26">{escape(title)}: latency in ms</text>',
         f'<path class="default" d="M{LEFT} 46h24"/><text x="{LEFT + 30}" y="50">default</text>',
         '<path class="estimate" d="M190 46h24"/><text x="220" y="50">estimated from kernels</text>',
-        '<circle class="race" cx="400" cy="46" r="4"/><text x="412" y="50">whole model</text>',
+        '<circle class="benchmark" cx="400" cy="46" r="4"/><text x="412" y="50">whole model</text>',
         *(
             f'<path class="grid" d="M{LEFT} {y_of(ms)}H{RIGHT}"/>'
             f'<text class="y" x="{LEFT - 8}" y="{y_of(ms)}" dy="4">{ms:.5g}</text>'
@@ -58,8 +58,8 @@ def chart_of(title: str, progress: Progress) -> str:
         f'<path class="default" d="M{LEFT} {y_of(latencies[0])}H{RIGHT}"/>',
         f'<path class="estimate" d="M{LEFT} {y_of(latencies[1])}{steps}"/>',
         *(
-            f'<circle class="race" cx="{x_of(x / 60)}" cy="{y_of(1000 * y)}" r="4"/>'
-            for x, y in progress.races
+            f'<circle class="benchmark" cx="{x_of(x / 60)}" cy="{y_of(1000 * y)}" r="4"/>'
+            for x, y in progress.benchmarks
         ),
         "</svg>\n",
     ]
