@@ -15,7 +15,7 @@ from tenon._core.errors import Error, concerning
 from tenon._core.files import temporary_folder
 from tenon._core.model_files import external_data
 from tenon._driver.compilation import Compilation
-from tenon._tuning.bench import Bench, Duel, Benchmark, Workload
+from tenon._tuning.bench import Bench, Benchmark, Duel, Workload
 from tenon._tuning.runner import LocalRunner
 
 # Each job holds a lock on this file, since several nodes or tuners may share a machine.

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from tenon._core.errors import Error
 from tenon._runtime.link import Unreachable
-from tenon._tuning.bench import Bench, Duel, Benchmark, WrongResult
+from tenon._tuning.bench import Bench, Benchmark, Duel, WrongResult
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Runner(Protocol):
 def _serve(bench: Bench, connection: Connection, parents_end: Connection) -> None:
     parents_end.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # SIGALRM's default action ends even a loop in native code, and even if the parent has been killed.
+    # The default action ends even a loop in native code, even if the parent has been killed.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     # The thread that was forked may own OpenMP's threads, which a back end would wait for.
     threading.Thread(target=_answer, args=(bench, connection)).start()

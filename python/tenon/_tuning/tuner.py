@@ -10,7 +10,7 @@ import numpy as np
 
 from tenon._core.arrays import Array
 from tenon._core.errors import Error
-from tenon._tuning.bench import Duel, Benchmark, Times, ratio_of
+from tenon._tuning.bench import Benchmark, Duel, Times, ratio_of
 from tenon._tuning.kernel import Kernel
 from tenon._tuning.log import Log, Trial
 from tenon._tuning.runner import Failure, Runner
