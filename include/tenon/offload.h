@@ -6,7 +6,7 @@
 
 /* NOLINTBEGIN(modernize-use-using): this header is C. */
 
-/* Each context has one for each region. */
+/* The arguments of a call. Each context has one TenonCall for each region. */
 typedef struct TenonCall {
   /* The region's inputs and then its outputs. All are row-major, and no output overlaps another
      tensor. */
@@ -15,19 +15,19 @@ typedef struct TenonCall {
   const int64_t* sizes;
   /* How many threads the context may use. */
   int threads;
-  /* NULL at first, and the back end's own from call to call. If release is set, it is given the
-     state when the context is destroyed. */
+  /* The back end's own state, NULL at first and kept between calls. If release is set, it is given
+     the state when the context is destroyed. */
   void* state;
   void (*release)(void* state);
-  /* Gives room where the tensors lie, aligned to 64 bytes, or NULL. All regions share it, so it
-     lasts until the region's work is done, or until it is asked for again. */
+  /* Returns scratch memory on the tensors' device, aligned to 64 bytes, or NULL. All regions share
+     it, so it lasts until the region's work is done, or until it is asked for again. */
   void* (*workspace)(struct TenonCall* call, int64_t bytes);
   /* For CUDA, the stream to put the work on. Its context is current. */
   void* stream;
   struct TenonContext* context;
 } TenonCall;
 
-/* Returns NULL, or why it has failed. */
+/* A region's function. It returns NULL on success, and otherwise an error message. */
 typedef const char* (*TenonRegion)(TenonCall* call);
 
 /* NOLINTEND(modernize-use-using) */

@@ -1,7 +1,7 @@
 #pragma once
 
-// A call is not run again on the way back, which would take quadratic time in a recursion. It keeps
-// a log: an object that holds the results, and the logs, of the calls within it.
+// The backward pass does not repeat a call, which would take quadratic time in a recursion. Instead
+// the forward call returns a log: an object that holds the results and logs of the calls within it.
 
 #include <deque>
 
@@ -15,12 +15,12 @@ class Callees {
  public:
   explicit Callees(std::vector<Function>& functions) : functions_(functions) {}
 
-  /// The function with its log as a further result.
+  /// Returns the number of a copy of `function` that has its log as an extra result.
   int logging(int function);
-  /// Takes the function's inputs, its log, and an adjoint for each result that is `seeded`. Gives
-  /// the adjoints of the inputs that are `wanted`.
+  /// Returns the number of the backward function. That takes the inputs, the log, and an adjoint
+  /// for each `seeded` result, and returns the adjoints of the `wanted` inputs.
   int backward(int function, const std::vector<bool>& wanted, const std::vector<bool>& seeded);
-  /// Any other, known by its name. `build` is given its number, and runs in `finish`.
+  /// Adds a function unless one has that name. `finish` later calls `build` with its number.
   int add(const std::string& name, std::function<Graph(int)> build);
 
   void finish();

@@ -1,5 +1,5 @@
-// A body keeps only its calls' results for the way back, so it runs again just before its own
-// backward pass.
+// Gradients of If and Loop, by recomputation. The forward pass keeps only the results of a body's
+// calls, so the body runs again just before its own backward pass.
 
 #include "ops/control.h"
 
@@ -25,7 +25,8 @@ bool mentions(const Graph& graph, const Exprs& symbols) {
   });
 }
 
-/// The loop runs again and stacks its states. A second loop then takes the turns in reverse.
+/// Differentiates a loop. The loop runs again to record its state at each iteration, and a second
+/// loop then visits the iterations in reverse.
 class LoopReverser {
  public:
   LoopReverser(Builder& b, const Step& step, const Loop& loop)
@@ -33,24 +34,24 @@ class LoopReverser {
     const Uses uses(body_);
     Exprs inner = concat(step.node.binds, {loop.counter});
     for (const Node& node : body_.nodes) inner = concat(inner, node.binds);
-    bool is_steady = !mentions(body_, step.node.binds);
+    bool has_fixed_sizes = !mentions(body_, step.node.binds);
     for (int64_t i = 0; i < std::ssize(step.inputs); ++i) {
       const bool is_carried = i < std::ssize(loop.appends);
       const Shape& shape =
           (is_carried && loop.appends[i] ? body_.outputs[i] : body_.inputs[i]).type.shape;
-      is_steady &= std::ranges::none_of(
+      has_fixed_sizes &= std::ranges::none_of(
           shape, [&](const Expr& size) { return depends_on_any(size, inner); });
       if (is_carried && !loop.appends[i]) {
         states_.push_back(i);
       } else if (is_carried && shape[0] != 0) {
-        is_steady &=
+        has_fixed_sizes &=
             uses.readers(body_.inputs[i].value).empty() && !uses.is_output(body_.inputs[i].value);
         stacks_.push_back(i);
       } else if (step.wanted[i]) {
         constants_.push_back(i);
       }
     }
-    if (!is_steady)
+    if (!has_fixed_sizes)
       unsupported("a loop has a gradient only if its sizes are the same in every turn");
   }
 
@@ -58,12 +59,13 @@ class LoopReverser {
     const Values history =
         ops::build_loop(
             b_, loop_.limit, permute(step_.inputs, states_),
-            [&](Builder& b, const Expr& turn, const Values& states) {
-              return ops::LoopValues{permute(replay(b, turn, states).outputs(), states_), states};
+            [&](Builder& b, const Expr& iteration, const Values& states) {
+              return ops::LoopValues{permute(replay(b, iteration, states).outputs(), states_),
+                                     states};
             },
             loop_.is_conditional)
             .stacked;
-    const Expr turns = history.empty() ? max(loop_.limit, 0) : b_.shape(history[0])[0];
+    const Expr iterations = history.empty() ? max(loop_.limit, 0) : b_.shape(history[0])[0];
 
     const Integers followed =
         concat(filter(states_, [&](int64_t i) { return is_float(b_.dtype(step_.inputs[i])); }),
@@ -71,9 +73,12 @@ class LoopReverser {
     const Values last =
         map(followed, [&](int64_t i) { return or_zeros(b_, adjoint_of(i), step_.inputs[i]); });
     const Values first =
-        ops::build_loop(b_, turns, last, [&](Builder& b, const Expr& turn, const Values& adjoints) {
-          return ops::LoopValues{turn_back(b, turns - 1 - turn, history, followed, adjoints)};
-        }).carried;
+        ops::build_loop(b_, iterations, last,
+                        [&](Builder& b, const Expr& iteration, const Values& adjoints) {
+                          return ops::LoopValues{reverse_iteration(b, iterations - 1 - iteration,
+                                                                   history, followed, adjoints)};
+                        })
+            .carried;
 
     Values result = step_.spread(followed, first);
     for (const int64_t i : stacks_) {
@@ -88,23 +93,23 @@ class LoopReverser {
     return position < std::ssize(step_.adjoints) ? step_.adjoints[position] : Value{};
   }
 
-  Tape replay(Builder& b, const Expr& turn, const Values& states) const {
+  Tape replay(Builder& b, const Expr& iteration, const Values& states) const {
     b.control({.action = Read{},
-               .inputs = {b.scalar(cast(DType::Int64, turn))},
+               .inputs = {b.scalar(cast(DType::Int64, iteration))},
                .binds = {loop_.counter}});
     Values inputs = captured(b, step_.inputs);
     for (size_t i = 0; i < states.size(); ++i) inputs[states_[i]] = states[i];
     return {b, step_.callees, body_, inputs};
   }
 
-  /// From the adjoints after a turn, those before it.
-  Values turn_back(Builder& b, const Expr& turn, const Values& history, const Integers& followed,
-                   const Values& adjoints) const {
+  /// Computes the adjoints before an iteration from the adjoints after it.
+  Values reverse_iteration(Builder& b, const Expr& iteration, const Values& history,
+                           const Integers& followed, const Values& adjoints) const {
     const Values states = map(captured(b, history), [&](Value stack) {
       return b.compute(drop(b.shape(stack), 1),
-                       [&](const Exprs& at) { return b.load(stack, concat({turn}, at)); });
+                       [&](const Exprs& at) { return b.load(stack, concat({iteration}, at)); });
     });
-    Tape tape = replay(b, turn, states);
+    Tape tape = replay(b, iteration, states);
     Values seeds(loop_.appends.size());
     std::vector<bool> wanted(step_.inputs.size());
     for (size_t i = 0; i < followed.size(); ++i) {
@@ -115,7 +120,7 @@ class LoopReverser {
       if (!adjoint_of(i).defined()) continue;
       const Expr& rows = body_.outputs[i].type.shape[0];
       seeds[i] = ops::slice_axis(b, b.capture(adjoint_of(i)), 0,
-                                 b_.shape(step_.inputs[i])[0] + turn * rows, rows);
+                                 b_.shape(step_.inputs[i])[0] + iteration * rows, rows);
     }
     std::vector<bool> finite = step_.finite;
     for (const int64_t i : concat(states_, stacks_)) finite[i] = false;
@@ -132,8 +137,8 @@ class LoopReverser {
   const Step& step_;
   const Loop& loop_;
   const Graph& body_;
-  // The positions of inputs: those that each turn replaces, those that it adds rows to, and those
-  // of the rest whose adjoints are wanted.
+  // The positions of the inputs that each iteration replaces, of those that it appends rows to, and
+  // of the loop-invariant inputs whose adjoints are wanted.
   Integers states_;
   Integers stacks_;
   Integers constants_;

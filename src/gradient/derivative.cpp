@@ -1,5 +1,5 @@
-// Slopes go forward from the load, so that of an arm which a select does not take is dropped, and
-// not multiplied by zero: it may be infinite.
+// Forward-mode symbolic differentiation of scalar expressions. In forward mode, the slope of a
+// select's untaken arm is dropped. Reverse mode would multiply it by zero, and it may be infinite.
 
 #include "gradient/derivative.h"
 
@@ -23,7 +23,7 @@ Expr times(const Expr& slope, const Expr& factor) {
   return slope.defined() ? slope * factor : slope;
 }
 
-/// The slope of a function of one argument. `y` is the call.
+/// The derivative of the unary function call `y` with respect to its operand.
 Expr slope_of(const Expr& y) {
   const Expr& x = y.operand(0);
   const auto number = [&](double value) { return real(x.type(), value); };
@@ -106,7 +106,7 @@ class Differentiator {
     }
   }
 
-  /// The slope of `x`, over `x`. For a sigmoid's `1 + exp(z)`, both may be infinite.
+  /// The logarithmic derivative x' / x. For a sigmoid's `1 + exp(z)`, both parts may be infinite.
   Expr relative_slope(const Expr& x) {
     if (x.is(Kind::Add) && x.operand(0).as_real() == 1 && x.operand(1).is(Kind::Exp)) {
       const Expr& z = x.operand(1).operand(0);

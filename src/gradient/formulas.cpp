@@ -1,12 +1,13 @@
-// Each point of a formula owes each element that it loads the point's adjoint times a derivative.
-// Where the points that load an element can be solved for, the element sums what they owe. That
-// turns a broadcast into a sum, a product into products, and a convolution into its transpose.
-// Otherwise, as for a gather, the points scatter what they owe.
+// The gradient of a formula. Each point of the formula's iteration space contributes to the adjoint
+// of each element that it loads: the point's own adjoint times a partial derivative. If the load's
+// index map can be inverted, each element sums its contributions. That turns a broadcast into a
+// sum, a matmul into matmuls, and a convolution into its transpose. Otherwise, as for a gather, the
+// contributions are scatter-added.
 
 #include <cmath>
 
 #include "gradient/derivative.h"
-#include "gradient/preimage.h"
+#include "gradient/inverse_index_map.h"
 #include "gradient/tape.h"
 #include "ops/movement.h"
 #include "ops/operands.h"
@@ -16,23 +17,23 @@
 namespace tenon::gradient {
 namespace {
 
-/// What a point owes is `share * slope`.
-struct Debt {
+/// Each point of `axes` adds `term_adjoint * slope` to the adjoint of the element at `indices`.
+struct Contribution {
   Exprs axes;
   Exprs indices;
-  Expr share;
+  Expr term_adjoint;
   Expr slope;
-  /// Whether the plain product will do for `chain_product`, as the slope is finite where unused.
+  /// Whether a plain product can replace `chain_product`, as the slope is finite where unused.
   bool is_plain = false;
 };
 
 /// The adjoint of one term of a reduction, or of a map's body.
-Expr share_of_term(Builder& b, const Formula& formula, const Expr& term, Value result,
-                   Value adjoint) {
+Expr adjoint_of_term(Builder& b, const Formula& formula, const Expr& term, Value result,
+                     Value adjoint) {
   const Exprs at = positions_of(formula.axes);
   const DType type = term.type();
-  Expr whole = b.load(adjoint, at);
-  if (!formula.is_reduction() || formula.reducer == Reducer::Sum) return whole;
+  Expr result_adjoint = b.load(adjoint, at);
+  if (!formula.is_reduction() || formula.reducer == Reducer::Sum) return result_adjoint;
   const auto reduced = [&](Reducer reducer, const Expr& body) {
     const Value value = b.reduce(
         reducer, extents_of(formula.axes), extents_of(formula.reduce_axes),
@@ -42,39 +43,41 @@ Expr share_of_term(Builder& b, const Formula& formula, const Expr& term, Value r
     return b.load(value, at);
   };
   if (formula.reducer != Reducer::Product) {
-    // Terms that tie share evenly.
+    // In a minimum or maximum, tied terms split the adjoint evenly.
     const Expr wins = equal(term, b.load(result, at)) | is_nan(term);
-    return select(wins, whole / reduced(Reducer::Sum, cast(type, wins)), 0);
+    return select(wins, result_adjoint / reduced(Reducer::Sum, cast(type, wins)), 0);
   }
-  // The product of the other terms, found without dividing by a zero.
+  // A product's slope is the product of the other terms, found here without dividing by zero.
   const Expr is_zero = equal(term, 0);
   const Expr other_zeros = reduced(Reducer::Sum, cast(type, is_zero)) - cast(type, is_zero);
   const Expr nonzero = select(is_zero, 1, term);
   return select(other_zeros > 0, 0,
-                chain_product(whole, reduced(Reducer::Product, nonzero) / nonzero));
+                chain_product(result_adjoint, reduced(Reducer::Product, nonzero) / nonzero));
 }
 
-Value collect(Builder& b, const Debt& debt, const Preimage& preimage, const Exprs& element) {
-  const Expr zero = real(debt.slope.type(), 0);
-  const Expr share = substitute(debt.share, preimage.solved);
-  const Expr slope = substitute(debt.slope, preimage.solved);
-  // A product of two views stays one, for the contraction template.
-  const Expr owed =
-      debt.is_plain && slope == debt.slope && slope.is(Kind::Load)
-          ? guarded(preimage.exists, share, zero) * slope
-          : guarded(preimage.exists, debt.is_plain ? share * slope : chain_product(share, slope),
-                    zero);
-  return b.reduce(Reducer::Sum, extents_of(element), extents_of(preimage.free),
+Value gather_sum(Builder& b, const Contribution& contribution, const InverseIndexMap& inverse,
+                 const Exprs& element) {
+  const Expr zero = real(contribution.slope.type(), 0);
+  const Expr term_adjoint = substitute(contribution.term_adjoint, inverse.solved);
+  const Expr slope = substitute(contribution.slope, inverse.solved);
+  // A product of two views keeps that form, so that it is still a contraction.
+  const Expr amount = contribution.is_plain && slope == contribution.slope && slope.is(Kind::Load)
+                          ? guarded(inverse.exists, term_adjoint, zero) * slope
+                          : guarded(inverse.exists,
+                                    contribution.is_plain ? term_adjoint * slope
+                                                          : chain_product(term_adjoint, slope),
+                                    zero);
+  return b.reduce(Reducer::Sum, extents_of(element), extents_of(inverse.free),
                   [&](const Exprs& at, const Exprs& over) {
-                    return substitute(owed, concat(element, preimage.free), concat(at, over));
+                    return substitute(amount, concat(element, inverse.free), concat(at, over));
                   });
 }
 
-Value scatter(Builder& b, const Debt& debt, const TensorType& type) {
-  // The last axes move as whole rows, if they are read as they are.
-  Exprs points = debt.axes;
+Value scatter(Builder& b, const Contribution& contribution, const TensorType& type) {
+  // Trailing axes that the load reads unchanged are scattered as entire rows.
+  Exprs points = contribution.axes;
   Exprs row;
-  Exprs indices = debt.indices;
+  Exprs indices = contribution.indices;
   while (!indices.empty() && !points.empty() && indices.back() == points.back() &&
          points.back().extent() == type.shape[indices.size() - 1] &&
          !contains(variables_in(take(indices, indices.size() - 1)), points.back())) {
@@ -92,15 +95,16 @@ Value scatter(Builder& b, const Debt& debt, const TensorType& type) {
   const Value targets = b.compute({updates[0]}, [&](const Exprs& at) {
     return cast(DType::Int64, at_point(flatten(indices, rows), {at[0], 0}));
   });
-  const Value owed = b.compute(updates, [&](const Exprs& at) {
-    return at_point(chain_product(debt.share, debt.slope), at);
+  const Value amount = b.compute(updates, [&](const Exprs& at) {
+    return at_point(chain_product(contribution.term_adjoint, contribution.slope), at);
   });
   const Value zeros = ops::zeros_of(b, type.dtype, {product(rows), updates[1]});
   return b(ops::Reshape{type.shape},
-           {ops::scatter_rows(b, zeros, targets, owed, ops::ScatterReduction::Add)});
+           {ops::scatter_rows(b, zeros, targets, amount, ops::ScatterReduction::Add)});
 }
 
-/// Where a load takes place: elsewhere, the loads within its indices may lie outside their tensors.
+/// The condition under which `expr` evaluates `access`. Where it is false, loads within the indices
+/// of `access` may be out of bounds.
 Expr reached_when(const Expr& expr, const Expr& access) {
   if (expr == access) return boolean(true);
   if (!contains(loads_in(expr), access)) return boolean(false);
@@ -114,17 +118,18 @@ Expr reached_when(const Expr& expr, const Expr& access) {
   return result;
 }
 
-/// What each element of a tensor of `type` is owed. The load takes place where `is_reached`.
-Value settle(Builder& b, Debt debt, const TensorType& type, const Expr& is_reached) {
+/// Sums the contributions to each element of a tensor of `type`. The load runs where `is_reached`.
+Value accumulate(Builder& b, Contribution contribution, const TensorType& type,
+                 const Expr& is_reached) {
   const Exprs element = make_axes("e", type.shape);
-  if (const auto preimage =
-          find_preimage(debt.axes, debt.indices, positions_of(element), type.shape))
-    return collect(b, debt, *preimage, element);
-  for (Expr& index : debt.indices) {
+  if (const auto inverse = invert_indices(contribution.axes, contribution.indices,
+                                          positions_of(element), type.shape))
+    return gather_sum(b, contribution, *inverse, element);
+  for (Expr& index : contribution.indices) {
     if (index.has_loads()) index = guarded(is_reached, index, 0);
   }
-  debt.share = select(is_reached, debt.share, 0);
-  return scatter(b, debt, type);
+  contribution.term_adjoint = select(is_reached, contribution.term_adjoint, 0);
+  return scatter(b, contribution, type);
 }
 
 class FormulaReverser {
@@ -133,8 +138,8 @@ class FormulaReverser {
       : b_(b),
         step_(step),
         formula_(formula),
-        share_(share_of_term(b, formula, copied(formula.body), step.outputs[0], step.adjoints[0])) {
-  }
+        term_adjoint_(
+            adjoint_of_term(b, formula, copied(formula.body), step.outputs[0], step.adjoints[0])) {}
 
   Values run() {
     Values adjoints(step_.inputs.size());
@@ -146,11 +151,12 @@ class FormulaReverser {
       const Expr factor = shared_factor(access);
       Values sources = step_.inputs;
       if (factor.defined()) sources[position_of(viewed_load(factor))] = without_unused_nans(factor);
-      const Debt debt{concat(formula_.axes, formula_.reduce_axes), indices_of(access),
-                      cast(type.dtype, share_), cast(type.dtype, loading(sources, slope)),
-                      factor.defined()};
-      const Value owed = settle(b_, debt, type, copied(reached_when(formula_.body, access)));
-      adjoints[input] = add_adjoints(b_, adjoints[input], owed);
+      const Contribution contribution{concat(formula_.axes, formula_.reduce_axes),
+                                      indices_of(access), cast(type.dtype, term_adjoint_),
+                                      cast(type.dtype, loading(sources, slope)), factor.defined()};
+      const Value amount =
+          accumulate(b_, contribution, type, copied(reached_when(formula_.body, access)));
+      adjoints[input] = add_adjoints(b_, adjoints[input], amount);
     }
     return adjoints;
   }
@@ -180,12 +186,12 @@ class FormulaReverser {
     const Expr& other = viewed_load(views->first) == access ? views->second : views->first;
     const auto is_read = [&](const Expr& one) { return depends_on(other, one); };
     const bool is_shared = !std::ranges::all_of(moving_axes(formula_.axes), is_read);
-    return is_shared && other.type() == share_.type() ? other : Expr();
+    return is_shared && other.type() == term_adjoint_.type() ? other : Expr();
   }
 
-  /// The tensor that a factor views, with 0 for each infinity or NaN that reaches only results
-  /// whose adjoints are 0. That takes a pass over each operand, where `chain_product` in every term
-  /// would rule out the contraction template.
+  /// Returns the tensor that `factor` views, with 0 for each infinity or NaN that reaches only
+  /// results whose adjoints are 0. This costs a pass over each operand, but `chain_product` in
+  /// every term would rule out the contraction template.
   Value without_unused_nans(const Expr& factor) const {
     const Expr access = viewed_load(factor);
     const Value source = step_.inputs[position_of(access)];
@@ -196,11 +202,12 @@ class FormulaReverser {
     const Value magnitudes =
         b_.reduce(Reducer::Sum, extents_of(kept), extents_of(shared),
                   [&](const Exprs& at, const Exprs& over) {
-                    return substitute(abs(share_), concat(kept, shared), concat(at, over));
+                    return substitute(abs(term_adjoint_), concat(kept, shared), concat(at, over));
                   });
-    const Debt debt{concat(kept, filter(formula_.reduce_axes, is_read)), indices_of(access),
-                    b_.load(magnitudes, positions_of(kept)), real(factor.type(), 1)};
-    const Value uses = settle(b_, debt, b_.type(source), copied(guard_of(factor)));
+    const Contribution contribution{concat(kept, filter(formula_.reduce_axes, is_read)),
+                                    indices_of(access), b_.load(magnitudes, positions_of(kept)),
+                                    real(factor.type(), 1)};
+    const Value uses = accumulate(b_, contribution, b_.type(source), copied(guard_of(factor)));
     return b_.compute(b_.shape(source), [&](const Exprs& at) {
       const Expr x = b_.load(source, at);
       return select(equal(b_.load(uses, at), 0) & !(abs(x) < real(x.type(), HUGE_VAL)), 0, x);
@@ -210,7 +217,7 @@ class FormulaReverser {
   Builder& b_;
   const Step& step_;
   const Formula& formula_;
-  Expr share_;
+  Expr term_adjoint_;
 };
 
 }  // namespace

@@ -6,10 +6,10 @@
 
 namespace tenon {
 
-/// Gives an entry, by default the first, further outputs: for each of the inputs named, the
-/// gradient of one output with respect to it, by reverse-mode differentiation. That output is a
-/// float with one element, and need not be named if it is the only one. The gradient for `x` is
-/// named `d_x`, or if that is taken `d_d_x`.
+/// Reverse-mode automatic differentiation. Adds outputs to an entry, by default the first: the
+/// gradient of `output` with respect to each of `inputs`. `output` must be a float with one
+/// element, and may be omitted if it is the only one. The gradient for `x` is named `d_x`, or
+/// `d_d_x` if that name is taken.
 Module differentiate(Module module, const std::vector<std::string>& inputs,
                      const std::optional<std::string>& output,
                      const std::optional<std::string>& entry);

@@ -1,5 +1,6 @@
-// The adjoint of an object is an object too. A graph does not know an object's fields except where
-// it makes or unpacks it, so sums wait until they reach the place where it was made.
+// Gradients of objects. An object's adjoint is an object too, with one of the three tags below. A
+// graph knows an object's fields only where it constructs or unpacks it, so a sum of adjoints stays
+// unevaluated until the backward pass reaches the construction.
 
 #include "ops/objects.h"
 
@@ -11,7 +12,7 @@ namespace tenon::gradient {
 namespace {
 
 constexpr int64_t kZero = 0;
-/// Holds the adjoints of those fields that can have one.
+/// An object with this tag holds an adjoint for each field that can have one.
 constexpr int64_t kFields = 1;
 constexpr int64_t kSum = 2;
 
@@ -20,7 +21,8 @@ Integers with_adjoints(const Builder& b, const Values& fields) {
                 [&](int64_t i) { return has_adjoint(b.dtype(fields[i])); });
 }
 
-/// The function `self`, which takes an object's adjoint and its fields, and gives their adjoints.
+/// Builds the recursive function `self`, which takes an object's adjoint and its fields, evaluates
+/// the pending sums, and returns the fields' adjoints.
 Graph opener(const std::vector<TensorType>& types, int self) {
   Builder b;
   const Value adjoint = b.input("", ops::object_type());

@@ -1,5 +1,5 @@
-// The operators whose formulas would give a gradient that is slow, imprecise or wrong at a kink,
-// and the primitives, which have no formulas.
+// Explicit gradient rules, for the primitives, which have no formulas, and for operators whose
+// formulas would give a gradient that is slow, imprecise or wrong at a kink.
 
 #include "gradient/derivative.h"
 #include "gradient/tape.h"
@@ -22,7 +22,8 @@ namespace {
 
 using ops::UnaryFunction;
 
-/// The adjoint of an operator's one input, from that input, its result and the result's adjoint.
+/// Computes the adjoint of a unary operator's input `x`, given its result `y` and the adjoint of
+/// `y`.
 using Rule = std::function<Value(Builder& b, Value x, Value y, Value adjoint)>;
 
 Value logistic(Builder& b, Value x) { return apply(b, UnaryFunction::Sigmoid, x); }
@@ -64,7 +65,7 @@ Rule rule_for(const ops::Softmax& softmax) {
   };
 }
 
-/// All goes to the first of the largest elements.
+/// Max pooling passes a window's adjoint to its first largest element.
 Rule rule_for(const ops::Pool& pool) {
   if (pool.kind != ops::PoolKind::Max) return {};
   return [pool](Builder& b, Value x, Value y, Value adjoint) {
@@ -122,10 +123,11 @@ Values through_primitive(Builder& b, const Step& step, const Primitive& primitiv
   const Value last = adds ? Value{} : last_updates(b, b.shape(adjoint)[0], targets);
   const Value gathered = b.compute(updates, [&](const Exprs& at) {
     const Expr row = cast(DType::Index, b.load(targets, {at[0]}));
-    Expr owed = ops::guarded_load(b, adjoint, {row, at[1]});
-    if (adds) return owed;
+    Expr contribution = ops::guarded_load(b, adjoint, {row, at[1]});
+    if (adds) return contribution;
     // An update that a later one replaces has no effect.
-    return select(equal(ops::guarded_load(b, last, {row, 0}), cast(DType::Int64, at[0])), owed, 0);
+    return select(equal(ops::guarded_load(b, last, {row, 0}), cast(DType::Int64, at[0])),
+                  contribution, 0);
   });
   return {adds
               ? adjoint

@@ -40,7 +40,7 @@ bool are_finite(const Tensor& tensor) {
   return true;
 }
 
-/// Whether each of its values is one that it loads, or a finite constant.
+/// Whether `expr` only selects among loaded values and finite constants.
 bool only_moves(const Expr& expr) {
   if (expr.is(Kind::Guarded) || expr.is(Kind::Select))
     return only_moves(expr.operand(1)) && only_moves(expr.operand(2));
@@ -107,7 +107,7 @@ Values Tape::copies_of(const Values& values) const {
   return map(values, [&](Value value) { return copies_[value.id]; });
 }
 
-/// The operator with a rule that a node is the result of, or else the node itself.
+/// If a node gives the result of an operator with a rule, returns that operator, and else the node.
 const Node& Tape::as_differentiated(const Node& expanded) const {
   const auto ruled =
       expanded.outputs.empty() ? operators_.end() : operators_.find(expanded.outputs[0].id);
@@ -122,7 +122,7 @@ Values Tape::copy(const Node& expanded) const {
   return b_.copy(node, copies_of(concat(expanded.inputs, node.inputs)));
 }
 
-/// By id, whether a value is a finite constant or input, or a view of such.
+/// Finds, by id, the values that are finite constants or inputs, or views of those.
 std::vector<bool> Tape::find_finite(const std::vector<bool>& finite) const {
   std::vector<bool> is_finite(graph_.types.size());
   for (size_t i = 0; i < finite.size(); ++i) is_finite[graph_.inputs[i].value.id] = finite[i];
@@ -141,7 +141,7 @@ std::vector<bool> Tape::find_finite(const std::vector<bool>& finite) const {
   return is_finite;
 }
 
-/// By id, whether a value is a real number that depends on a wanted input.
+/// Activity analysis: finds, by id, the floats and objects that depend on a wanted input.
 std::vector<bool> Tape::find_active(const std::vector<bool>& wanted) const {
   std::vector<bool> is_active(graph_.types.size());
   for (size_t i = 0; i < wanted.size(); ++i) is_active[graph_.inputs[i].value.id] = wanted[i];
@@ -149,7 +149,7 @@ std::vector<bool> Tape::find_active(const std::vector<bool>& wanted) const {
     const Node& node = as_differentiated(expanded);
     if (std::ranges::none_of(node.inputs, [&](Value input) { return is_active[input.id]; }))
       continue;
-    // What is computed from its symbols would seem not to depend on it.
+    // Values computed from the symbols that it binds would wrongly seem independent of the input.
     if (node.as<Read>() != nullptr && graph_.type(node.inputs[0]).dtype != DType::Object)
       unsupported("{}: there is no gradient for a float that decides a size", node.origin);
     for (const Value output : node.outputs)

@@ -1,7 +1,7 @@
 #pragma once
 
-// An adjoint is the gradient of the loss with respect to a value, and has that value's type. One
-// that is undefined is zero.
+// The tape of reverse-mode differentiation. A value's adjoint is the gradient of the loss with
+// respect to it, and has its type. An undefined adjoint stands for zero.
 
 #include <unordered_map>
 
@@ -9,7 +9,7 @@
 
 namespace tenon::gradient {
 
-/// A node, on values of the graph being built.
+/// One node of the backward pass, with its inputs and outputs as values of the graph being built.
 struct Step {
   const Node& node;
   Values inputs;
@@ -18,18 +18,19 @@ struct Step {
   std::vector<bool> wanted;
   /// For each input, whether it is known to hold no infinity or NaN.
   std::vector<bool> finite;
-  /// Of the outputs. At least one is defined.
+  /// The adjoints of the outputs. At least one is defined.
   Values adjoints;
   Callees& callees;
-  /// Defined if the node is a call or holds one.
+  /// The node's log (see callees.h), which is defined if the node is a call or holds one.
   Value log;
 
   Integers wanted_positions() const;
-  /// A value for each input: `values` at `positions`, and elsewhere an undefined one.
+  /// Returns a value for each input: `values` at `positions`, and undefined values elsewhere.
   Values spread(const Integers& positions, const Values& values) const;
 };
 
-/// Copies a graph into a builder, as formulas, and can then follow it backward.
+/// Copies a graph into a builder as formulas (the forward pass), and can then add its backward
+/// pass.
 class Tape {
  public:
   /// With the `log` of an earlier run on the same inputs, the graph's calls are not made again.
@@ -37,8 +38,8 @@ class Tape {
 
   const Values& outputs() const { return outputs_; }
   Value make_log() const;
-  /// From the outputs' adjoints, those of the inputs that are `wanted`.
-  /// It costs less to multiply by an input that is known to be `finite`.
+  /// Computes the adjoints of the `wanted` inputs from the outputs' `adjoints`. Multiplying by an
+  /// input that is known to be `finite` costs less.
   Values backward(const std::vector<bool>& wanted, const Values& adjoints,
                   const std::vector<bool>& finite = {});
 
@@ -55,10 +56,10 @@ class Tape {
   /// has only the inputs that its gradient reaches.
   std::unordered_map<int, Node> operators_;
   Graph graph_;
-  /// By id in `graph_`.
+  /// The builder's copy of each value of `graph_`, by id.
   Values copies_;
   Values outputs_;
-  /// For each node that makes calls, an object with its outputs and its log; and that log.
+  /// For each node that makes calls, an object that holds its outputs and log, and the log alone.
   Values records_;
   std::unordered_map<const Node*, Value> logs_;
 };
@@ -67,16 +68,16 @@ inline bool has_adjoint(DType type) { return is_float(type) || type == DType::Ob
 /// Gives `b` the inputs of `graph`.
 Values same_inputs(Builder& b, const Graph& graph);
 Values captured(Builder& body, const Values& outer);
-/// The same elements, with sizes spelt as those of `like`.
+/// Returns `x` with its sizes expressed as those of `like`, which are equal at run time.
 Value shaped_like(Builder& b, Value x, Value like);
 Value zero_object(Builder& b);
 Value add_objects(Builder& b, Value first, Value second);
 Value or_zeros(Builder& b, Value adjoint, Value like);
 Value add_adjoints(Builder& b, Value first, Value second);
 
-// Each gives what a step adds to the adjoints of its inputs.
+// Each `through_` function returns a step's contributions to the adjoints of its inputs.
 
-/// Most operators need no rule, since their formulas serve.
+/// Whether an operator has an explicit rule. Most are differentiated through their formulas.
 bool has_rule(const Op& op);
 Values through_operator(Builder& b, const Step& step, const Op& op);
 Values through_primitive(Builder& b, const Step& step, const Primitive& primitive);

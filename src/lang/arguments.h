@@ -4,7 +4,7 @@
 
 namespace tenon::lang {
 
-/// Those of a call of an operator, by their positions among its parameters.
+/// The arguments of a call to an operator, indexed by the positions of its parameters.
 class Arguments {
  public:
   Arguments(Scope& scope, const Operator& op, std::vector<std::optional<Item>> items)
@@ -14,23 +14,23 @@ class Arguments {
   const Item& item(size_t position) const { return items_[position].value(); }
 
   Value tensor(size_t position) { return tensors({position})[0]; }
-  /// A number among them takes the type of the others.
+  /// Reads several tensors together, so that an untyped number takes the type of the others.
   Values tensors(const std::vector<size_t>& positions);
-  /// The parts of a tuple.
+  /// Reads a tuple of tensors.
   Values tensor_tuple(size_t position);
   Expr index(size_t position, int64_t fallback = 0);
-  /// A tuple of integers, or one for all of `count`.
+  /// Reads a tuple of integers, or a single integer that is repeated `count` times.
   Exprs indices(size_t position, size_t count = 1);
 
-  // These must be known at compile time.
+  // The arguments that the functions below read must be known at compile time.
   int64_t integer(size_t position, int64_t fallback = 0);
   Integers integers(size_t position, size_t count, const Integers& fallback);
-  /// Of a tensor of `rank` axes, counted from the front.
+  /// Reads an axis of a tensor of `rank` axes, and counts it from the front.
   int64_t axis(size_t position, int64_t rank, int64_t fallback = 0);
   double real(size_t position, double fallback);
   bool flag(size_t position, bool fallback = false);
   const std::string& words(size_t position) const;
-  /// Which of `options` a text is. By default, the first.
+  /// Reads a string, and returns its position in `options`. An omitted argument gives 0.
   size_t choice(size_t position, const std::vector<std::string_view>& options) const;
 
   Item result(Value value) { return scope.tensor(value); }

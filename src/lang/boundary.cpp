@@ -15,7 +15,7 @@ using Json = nlohmann::ordered_json;
 
 bool is_list(const Type& type) { return type.data == &list_type(); }
 
-/// Sizes cross calls and branches as a vector.
+/// Packs sizes into a vector, so that they can cross calls and branches.
 Item pack_sizes(Scope& scope, const Exprs& sizes) {
   return scope.tensor(scope.b.elements(DType::Int64, {std::ssize(sizes)}, sizes));
 }
@@ -30,11 +30,11 @@ Exprs unpack_sizes(Scope& scope, const Item& vector) {
 
 }  // namespace
 
-/// How far each vector has been read.
+/// A cursor into the serialised vectors.
 struct Boundary::Reader {
   Reader(Scope& scope, Item vectors, Exprs positions)
       : scope(scope), vectors(std::move(vectors)), positions(std::move(positions)) {}
-  /// From what `state` gives.
+  /// Restores a reader from the result of `state`.
   Reader(Scope& scope, const Items& state)
       : Reader(scope, state[0], unpack_sizes(scope, state[1])) {}
 
@@ -63,7 +63,7 @@ struct Boundary::Reader {
     return sizes;
   }
 
-  /// From a function's result: an item, and the positions after it.
+  /// Takes a function's result (item, positions), advances to the positions, and returns the item.
   Item resume(const Item& result) {
     positions = unpack_sizes(scope, result.parts[1]);
     return result.parts[0];
@@ -163,7 +163,7 @@ Item Boundary::read(const Type& type, Reader& reader) {
   if (!is_list(type)) {
     const auto body = [this, type](const Items& state) { return read_constructor(type, state); };
     return reader.resume(
-        e_.call_out(request("read", type, read_result(type), body), reader.state()));
+        e_.call_specialized(request("read", type, read_result(type), body), reader.state()));
   }
   const Item count = pack_sizes(reader.scope, reader.take_sizes(1));
   const Item none = e_.construct(list_type().constructors[0], type, {});
@@ -194,10 +194,11 @@ Item Boundary::read_constructor(const Type& type, const Items& state) {
 
 Item Boundary::call_read_cells(const Type& list, const Items& arguments) {
   const auto body = [this, list](const Items& own) { return read_cells(list, own); };
-  return e_.call_out(request("read_cells", list, read_result(list), body), arguments);
+  return e_.call_specialized(request("read_cells", list, read_result(list), body), arguments);
 }
 
-/// Takes a reader's state, how many cells are left, and those read so far, last first.
+/// Reads a list's cells. The arguments are a reader's state, the number of cells left, and the
+/// cells read so far, last first.
 Item Boundary::read_cells(const Type& list, const Items& arguments) {
   const Expr left = unpack_sizes(e_.scope(), arguments[2])[0];
   const auto finish = [&] {
@@ -257,8 +258,8 @@ void Boundary::write(const Item& item, const Type& type, Items& pieces) {
 
 Item Boundary::call_write(const Item& object, const Items& pieces) {
   const auto body = [this](const Items& own) { return write_constructor(own[0], drop(own, 1)); };
-  return e_.call_out(request("write", object.type, e_.type_of(tuple_of(pieces)), body),
-                     concat({object}, pieces));
+  return e_.call_specialized(request("write", object.type, e_.type_of(tuple_of(pieces)), body),
+                             concat({object}, pieces));
 }
 
 Item Boundary::write_constructor(const Item& object, const Items& before) {

@@ -1,20 +1,20 @@
 #pragma once
 
-// A data value crosses an entry's boundary as plain tensors: its structure, and a vector of its
-// elements for each element type. `docs/artefacts.md` has the form. The code that converts is
-// generated like any other, so every executor shares it, and it checks what it reads.
+// Serialisation of data values at an entry's inputs and outputs. A value crosses as plain tensors:
+// a vector of its elements for each element type, and one of its structure (`docs/artefacts.md`).
+// The converters are generated as graphs, so every executor shares them. They check what they read.
 
 #include "lang/elaborator.h"
 
 namespace tenon::lang {
 
-/// The types within one input or output. It must outlive the elaborator's `finish`.
+/// Builds the converters for one input or output. It must outlive the elaborator's `finish`.
 class Boundary {
  public:
   /// `label` names the input or output in errors.
   Boundary(Elaborator& elaborator, const Type& type, std::string label);
 
-  /// Of the vectors of elements. The structure comes after them.
+  /// The type of each element vector. The structure vector follows those vectors.
   const std::vector<DType>& element_types() const { return element_types_; }
   std::string types_as_json() const;
 
@@ -36,7 +36,7 @@ class Boundary {
   Item read_cells(const Type& list, const Items& arguments);
   Type read_result(const Type& type) const;
 
-  /// `pieces` has a list of vectors for each vector, last first.
+  /// Serialises `item`. For each output vector, `pieces` lists the parts so far, last first.
   void write(const Item& item, const Type& type, Items& pieces);
   Item call_write(const Item& object, const Items& pieces);
   Item write_constructor(const Item& object, const Items& before);
@@ -44,7 +44,7 @@ class Boundary {
 
   Elaborator& e_;
   std::string label_;
-  /// The whole type comes first.
+  /// Every type within the value, starting with its own.
   Types types_;
   std::vector<DType> element_types_;
 };

@@ -1,4 +1,4 @@
-// Conditions and matches.
+// Elaborates `if` and `match`. A match is compiled to a decision tree of tests on tags.
 
 #include "lang/elaborator.h"
 #include "lang/inference.h"
@@ -10,7 +10,7 @@
 namespace tenon::lang {
 namespace {
 
-/// How readily an item takes its type from another.
+/// Ranks how far an item's type is still open, as those of numbers and unannotated closures are.
 int looseness(const Item& item) {
   if (item.is(Item::Kind::Number)) return is_float(item.number.type()) ? 1 : 2;
   if (item.is(Item::Kind::Function))
@@ -29,9 +29,10 @@ Item Elaborator::choose(const Expr& condition, const Arm& then, const Arm& other
   const Expr known = scope_->b.resolve(condition);
   if (known.is_constant()) return known.is_true() ? then() : otherwise();
   std::array scopes{Scope(scope_), Scope(scope_)};
-  // A probe may be at sizes that only the first step of a recursion has.
+  // A probe may use sizes that only a recursion's first step has, at which an arm need not be
+  // valid.
   const auto attempt = [&](Scope& scope, const Arm& arm) {
-    return within(scope, [&] { return tolerating(is_probing_, arm); });
+    return within(scope, [&] { return deferring_errors(is_probing_, arm); });
   };
   const std::array items{attempt(scopes[0], then), attempt(scopes[1], otherwise)};
 
@@ -76,11 +77,11 @@ Items Elaborator::unpack(const Item& object, const Constructor& constructor) {
   const Type fields = fields_of(constructor, object.type);
   if (!has_values(fields)) scope_->fail("this cannot be reached");
   // Even the sizes that the type states are read and checked, since a `?` passes for any size.
-  ops::Arrival arrival = arrival_of(fields);
-  for (TensorType& type : arrival.types) {
-    for (Expr& size : type.shape) size = size.is_constant() ? arrival.new_size() : size;
+  ops::ResultTypes results = result_types_of(fields);
+  for (TensorType& type : results.types) {
+    for (Expr& size : type.shape) size = size.is_constant() ? results.new_size() : size;
   }
-  return conform(scope_->unflatten(fields, ops::unpack(scope_->b, scope_->use(object), arrival)),
+  return conform(scope_->unflatten(fields, ops::unpack(scope_->b, scope_->use(object), results)),
                  fields)
       .parts;
 }
@@ -127,7 +128,7 @@ Item Elaborator::match(const Items& subjects, const std::vector<Candidate>& cand
   const auto go_on = [&](const Pattern& head, const Items& parts) {
     std::vector<Candidate> left;
     for (Candidate one : candidates) {
-      auto row = narrow_row(one.row, column, head);
+      auto row = specialize_row(one.row, column, head);
       if (!row) continue;
       if (matches_anything(one.row[column])) one.bound.emplace_back(one.row[column], subject);
       one.row = std::move(*row);

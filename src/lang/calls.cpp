@@ -1,4 +1,4 @@
-// Calls of each kind of function.
+// Elaborates calls of operators, constructors, definitions and closures.
 
 #include "lang/elaborator.h"
 #include "lang/inference.h"
@@ -89,7 +89,7 @@ Item Elaborator::call_definition(const Definition& definition, const Items& argu
   const Request request{
       definition.name, variant, tuple_type(parameters), declared_type(*function.result, activation),
       [this, &function, types](const Items& own) { return enter(function, {types}, own); }};
-  return reach(call_out(request, admitted), goals);
+  return reach(call_specialized(request, admitted), goals);
 }
 
 Item Elaborator::call_constructor(const Constructor& constructor, const Items& fields,
@@ -118,7 +118,8 @@ Item Elaborator::construct(const Constructor& constructor, const Type& type, con
       ops::construct(scope_->b, constructor.tag, scope_->flatten(stored(tuple_of(fields)))), type);
 }
 
-/// Counts its terms, with those of every function that it names, each time. No recursion is small.
+/// Whether a definition is small enough to inline. Its size includes every function that it names,
+/// once for each mention, so a recursive definition is never small.
 bool Elaborator::is_small(const Definition& definition) {
   constexpr int kMostTerms = 2000;
   const auto [entry, is_new] = is_small_.try_emplace(&definition, false);

@@ -37,8 +37,9 @@ Pattern missing_from(const Row& heads) {
 }
 
 struct Search {
-  /// Values that `wanted` matches and no row does.
-  std::optional<Example> escape(const std::vector<Row>& rows, const Row& wanted, int depth = 0) {
+  /// Finds an example of values that `wanted` matches and no row does.
+  std::optional<Example> find_witness(const std::vector<Row>& rows, const Row& wanted,
+                                      int depth = 0) {
     constexpr int kMostSteps = 1'000'000;
     constexpr int kDeepest = 2000;
     if (rows.empty()) return map(wanted, [](const Pattern* pattern) { return *pattern; });
@@ -54,15 +55,16 @@ struct Search {
     const Row tried =
         !matches_anything(wanted[0]) ? Row{wanted[0]} : (is_complete ? heads : Row{&missing});
     for (const Pattern* head : tried) {
-      std::vector<Row> narrowed;
+      std::vector<Row> specialized;
       for (const Row& row : rows) {
-        if (auto one = narrow_row(row, 0, *head)) narrowed.push_back(std::move(*one));
+        if (auto one = specialize_row(row, 0, *head)) specialized.push_back(std::move(*one));
       }
-      const auto found = escape(narrowed, narrow_row(wanted, 0, *head).value(), depth + 1);
+      const auto found =
+          find_witness(specialized, specialize_row(wanted, 0, *head).value(), depth + 1);
       if (!found) continue;
-      Pattern whole = *head;
-      whole.parts = take(*found, head->parts.size());
-      return concat({whole}, drop(*found, head->parts.size()));
+      Pattern witness = *head;
+      witness.parts = take(*found, head->parts.size());
+      return concat({witness}, drop(*found, head->parts.size()));
     }
     return std::nullopt;
   }
@@ -73,7 +75,7 @@ struct Search {
 
 }  // namespace
 
-std::optional<Row> narrow_row(const Row& row, size_t column, const Pattern& head) {
+std::optional<Row> specialize_row(const Row& row, size_t column, const Pattern& head) {
   const Pattern& own = *row[column];
   Row parts(head.parts.size(), anything());
   if (!matches_anything(&own)) {
@@ -99,11 +101,11 @@ void check_coverage(const std::vector<const Pattern*>& patterns, const Position&
   Search search{at};
   std::vector<Row> rows;
   for (const Pattern* pattern : patterns) {
-    if (!search.escape(rows, {pattern}))
+    if (!search.find_witness(rows, {pattern}))
       refuse(pattern->at, "this is never reached: the patterns before it cover its cases");
     rows.push_back({pattern});
   }
-  if (const auto example = search.escape(rows, {anything()}))
+  if (const auto example = search.find_witness(rows, {anything()}))
     refuse(at, "the case {} is not covered", example->front());
 }
 

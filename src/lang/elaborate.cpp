@@ -57,7 +57,7 @@ class EntryBuilder {
  private:
   Items add_parameters(const Bindings& bindings) {
     std::vector<DeclaredInput> inputs;
-    // Null for a tensor.
+    // A tensor needs no converter, so its entry is null.
     std::vector<Boundary*> converters;
     for (const Binding& parameter : function_.bindings) {
       const std::string& name = parameter.pattern.name;
@@ -86,7 +86,7 @@ class EntryBuilder {
     return arguments;
   }
 
-  /// An input that is bound at compile time is like a weight.
+  /// An input that is bound at compile time is treated as a weight.
   Item input_item(Value value) {
     const Tensor* known = scope_.b.as_constant(value);
     return known != nullptr ? Item{.kind = Item::Kind::Constant, .constant = *known}
@@ -132,14 +132,14 @@ Module elaborate(const Program& program, const Bindings& bindings) {
   std::deque<Boundary> boundaries;
   Module module;
   for (const Definition* entry : entries) {
-    // A name that no entry has stays, to be refused.
-    const auto is_anothers = [&](const auto& binding) {
+    // A binding that no entry takes is kept, so that it is refused later.
+    const auto is_for_other_entry = [&](const auto& binding) {
       const auto has_it = [&](const Definition* one) { return has_input(*one, binding.first); };
       return !has_it(entry) && std::ranges::any_of(entries, has_it);
     };
     Bindings own = bindings;
-    std::erase_if(own.shapes, is_anothers);
-    std::erase_if(own.constants, is_anothers);
+    std::erase_if(own.shapes, is_for_other_entry);
+    std::erase_if(own.constants, is_for_other_entry);
     module.entries.push_back(EntryBuilder(elaborator, boundaries, *entry).run(own));
   }
   module.functions = elaborator.finish();

@@ -6,8 +6,8 @@
 
 namespace tenon::lang {
 
-/// The program's entries and all that they call, checked and as graphs. A binding applies to each
-/// entry that has an input of its name.
+/// Type-checks a program, and builds graphs for its entries and all that they call. A binding
+/// applies to each entry that has an input of its name.
 Module elaborate(const Program& program, const Bindings& bindings);
 
 }  // namespace tenon::lang

@@ -1,14 +1,15 @@
 #pragma once
 
-// Turns a program into graphs, by evaluating it with what is known at compile time. Small functions
-// and known closures are inlined; the rest are specialised to the types of their arguments. Only a
-// closure that is chosen at run time becomes an object.
+// The elaborator turns a program into graphs by partial evaluation: it evaluates what is known at
+// compile time, and builds nodes for the rest. Small functions and known closures are inlined.
+// Other functions are specialised to their arguments' types (monomorphisation). A closure that is
+// chosen at run time becomes a tagged object (defunctionalisation).
 
 #include <deque>
 
 #include "graph/module.h"
 #include "lang/coverage.h"
-#include "lang/outlines.h"
+#include "lang/type_summary.h"
 #include "support/setting.h"
 
 namespace tenon::lang {
@@ -19,16 +20,16 @@ struct Activation {
   std::unordered_map<int, Item> variables = {};
 };
 
-/// The types that a term's value must fit, innermost first. They are checked within each branch, so
+/// The expected types of a term's value, innermost first. They are checked within each branch, so
 /// that a call there stays a tail call.
 using Goals = Types;
 
-/// A function to call, and to build if it is new.
+/// A request for a specialised function, which is built unless an equal one exists.
 struct Request {
   std::string name;
-  /// Tells it from others that are called with the same arguments.
+  /// A key that tells this function from others that are called with the same arguments.
   std::string variant;
-  /// As a tuple, or nothing.
+  /// The declared parameter types as a tuple, or `Never` if there are none.
   Type parameters;
   Type result;
   std::function<Item(const Items&)> body;
@@ -41,7 +42,7 @@ class Elaborator {
 
   Scope& scope() { return *scope_; }
   void set_site(const Position& site) { site_ = site; }
-  /// Runs `body` with `scope` as the one being built. Gives nothing if it diverges.
+  /// Runs `body` with `scope` as the current scope. Returns nothing if the body diverges.
   std::optional<Item> within(Scope& scope, const Arm& body);
 
   // terms.cpp
@@ -51,32 +52,32 @@ class Elaborator {
              const Goals& goals = {});
 
   // typing.cpp
-  /// Its sizes may be symbolic. A number or a known function in it takes its type from `hint`, if
-  /// it can.
+  /// The type of an item, whose sizes may be symbolic. An untyped number or a known function in the
+  /// item takes its type from `hint`, if it can.
   Type type_of(const Item& item, const Type& hint = {});
   /// Requires that the item fits the type. A known function stays known.
   Item conform(Item item, const Type& type);
-  /// The type that a known function gives for arguments of these types.
+  /// Finds a known function's result type, by elaborating a call of it on a scratch graph.
   Type probe(const Item& function, const Types& parameters);
 
   // calls.cpp
   Item call(const Item& function, Items arguments, Goals goals = {});
-  /// The fields fit the type already.
+  /// Builds an object from fields that already conform to `type`.
   Item construct(const Constructor& constructor, const Type& type, const Items& fields);
 
   // branches.cpp
   Item choose(const Expr& condition, const Arm& then, const Arm& otherwise);
-  /// `tag` is one of `tags`, which rise.
+  /// Branches on `tag` by binary search. `tags` lists its possible values in ascending order.
   Item choose_by_tag(const Expr& tag, const Integers& tags,
                      const std::function<Item(int64_t)>& arm);
-  /// Takes an object apart. `rest`, if there is one, serves for the constructors that are not
-  /// `listed`.
+  /// Branches on an object's constructor, and unpacks its fields. If `rest` is given, it handles
+  /// the constructors that are not `listed`.
   Item switch_on(const Item& object, const std::vector<const Constructor*>& listed,
                  const Case& each, const Arm& rest = {});
 
   // functions.cpp
-  Item call_out(const Request& request, const Items& arguments);
-  /// Builds all that has been called, and gives the functions.
+  Item call_specialized(const Request& request, const Items& arguments);
+  /// Builds every specialisation that has been requested, and returns them.
   std::vector<Function> finish();
 
  private:
@@ -88,17 +89,17 @@ class Elaborator {
 
   struct Specialization {
     Request request;
-    Outline arguments;
-    /// The one whose body first called it, or -1; and the user's call that led there.
+    TypeSummary arguments;
+    /// The specialisation that first called this one, or -1, and the user's call that led there.
     int parent;
     Position site;
   };
 
-  /// One level further into the program, unless it is too deep or too large already.
+  /// Counts one more level of nesting, and refuses a program that is too deep or too large.
   Setting<int> descend();
-  /// Runs `body`. If `is_doubtful`, as the run may never come here with these types, an error in it
-  /// stops the run and not the compilation.
-  Item tolerating(bool is_doubtful, const Arm& body);
+  /// Runs `body`. If `may_be_unreachable`, an error in it becomes a run-time failure, since the run
+  /// may never come here with these types.
+  Item deferring_errors(bool may_be_unreachable, const Arm& body);
   Item compute(const Term& term, Activation& activation, const Goals& goals);
   void evaluate_let(const Binding& binding, const Term& term, Activation& activation);
   static Item capture(Item item);
@@ -111,7 +112,7 @@ class Elaborator {
   void locate(const Term& term);
 
   Item reach(Item item, const Goals& goals);
-  /// Conforms to a declared type, and gives its named sizes their values.
+  /// Conforms an item to a declared type, and binds the sizes that the type names.
   Item admit(const Item& item, const TypeSyntax& declared, Activation& activation);
   Type declared_type(const TypeSyntax& declared, Activation& activation);
 
@@ -125,18 +126,18 @@ class Elaborator {
              Activation& activation, const Goals& goals);
   Items unpack(const Item& object, const Constructor& constructor);
 
-  /// With each known function in it made an object.
+  /// Returns the item with each known function in it converted to an object.
   Item stored(const Item& item);
-  Outline outline_to_store(Item function, Values& values);
+  TypeSummary summarize_closure(Item function, Values& values);
   Item call_stored(const Item& closure, const Items& arguments);
   Item dispatch(const Item& closure, const Items& arguments);
-  int specialize(const Request& request, Outline arguments);
+  int specialize(const Request& request, TypeSummary arguments);
   Graph build(int function);
 
   Scope* scope_ = nullptr;
   /// The innermost call in the user's own text.
   Position site_;
-  /// Whether the call being made stands in the prelude.
+  /// Whether the current call site is in the prelude.
   bool is_in_prelude_ = false;
   int depth_ = 0;
   int64_t steps_ = 0;
@@ -151,12 +152,12 @@ class Elaborator {
   std::map<std::string, int> counts_by_name_;
   /// The specialisation being built, or -1.
   int current_ = -1;
-  /// The kinds of closure that are stored, by tag.
-  std::deque<Outline> closures_;
+  /// The summary of each kind of stored closure, indexed by tag.
+  std::deque<TypeSummary> closures_;
   std::map<std::string, int64_t> closure_tags_;
 };
 
-/// That the item is of the pattern's data type, or is a tuple of its length.
+/// Requires that the item has the pattern's data type, or is a tuple of the pattern's length.
 void require_form(const Pattern& pattern, const Item& item);
 
 inline Item function_item(Meaning meaning) {

@@ -1,4 +1,5 @@
-// The functions that are left at run time: specialisations, and the dispatchers of stored closures.
+// Builds the functions that exist at run time: specialisations, and the dispatchers that branch on
+// the tag of a stored closure.
 
 #include "lang/elaborator.h"
 #include "support/ranges.h"
@@ -11,24 +12,24 @@ constexpr const char* kDispatcher = "closure";
 
 }  // namespace
 
-Item Elaborator::call_out(const Request& request, const Items& arguments) {
+Item Elaborator::call_specialized(const Request& request, const Items& arguments) {
   const auto bounded = [&](const auto& self, Item item) -> Item {
     if (is_nested_in_itself(item)) return stored(item);
     for (Item& part : item.parts) part = self(self, std::move(part));
     return item;
   };
   Values values;
-  Outline outline =
-      outline_of(*scope_, bounded(bounded, tuple_of(arguments)), values, request.parameters);
-  const int function = is_probing_ ? -1 : specialize(request, std::move(outline));
+  TypeSummary summary =
+      summarize(*scope_, bounded(bounded, tuple_of(arguments)), values, request.parameters);
+  const int function = is_probing_ ? -1 : specialize(request, std::move(summary));
   if (has_values(request.result))
-    return scope_->unflatten(request.result,
-                             ops::invoke(scope_->b, function, values, arrival_of(request.result)));
+    return scope_->unflatten(
+        request.result, ops::invoke(scope_->b, function, values, result_types_of(request.result)));
   ops::invoke(scope_->b, function, values, {});
   throw Diverges{};
 }
 
-int Elaborator::specialize(const Request& request, Outline arguments) {
+int Elaborator::specialize(const Request& request, TypeSummary arguments) {
   constexpr int kMostNested = 32;
   constexpr int kMostOfOneFunction = 4000;
   // Sizes that change from one level of a recursion to the next become symbols.
@@ -74,7 +75,7 @@ std::vector<Function> Elaborator::finish() {
   std::vector<Function> functions;
   // A dispatcher is built again if more kinds of closure have been stored since.
   std::vector<size_t> closures_seen;
-  for (bool is_settled = false; !std::exchange(is_settled, true);) {
+  for (bool has_converged = false; !std::exchange(has_converged, true);) {
     for (size_t i = 0; i < specializations_.size(); ++i) {
       const Request& request = specializations_[i].request;
       if (i == functions.size()) {
@@ -86,7 +87,7 @@ std::vector<Function> Elaborator::finish() {
       }
       closures_seen[i] = closures_.size();
       functions[i].graph = build(static_cast<int>(i));
-      is_settled = false;
+      has_converged = false;
     }
   }
   return functions;
@@ -99,25 +100,28 @@ Item Elaborator::stored(const Item& item) {
   const Type type = type_of(item);
   require_storable(type);
   Values values;
-  Outline outline = outline_to_store(conform(item, type), values);
+  TypeSummary summary = summarize_closure(conform(item, type), values);
   int64_t tag = 0;
   if (!is_probing_) {
-    const auto [entry, is_new] = closure_tags_.try_emplace(outline.key(), std::ssize(closures_));
-    if (is_new) closures_.push_back(std::move(outline));
+    const auto [entry, is_new] = closure_tags_.try_emplace(summary.key(), std::ssize(closures_));
+    if (is_new) closures_.push_back(std::move(summary));
     tag = entry->second;
   }
   return scope_->object(ops::construct(scope_->b, tag, values), type);
 }
 
-/// A closure that makes more of its own kind, as in a stream, could do so with new sizes or scalars
-/// for ever. So after a few, those are left to the run.
-Outline Elaborator::outline_to_store(Item function, Values& values) {
+/// Summarises a closure that is about to be stored. One that makes more of its own kind, as a
+/// stream does, could yield new sizes or scalars for ever. So after a few, these become run-time
+/// values.
+TypeSummary Elaborator::summarize_closure(Item function, Values& values) {
   constexpr int kFewKinds = 6;
-  const auto is_kin = [&](const Outline& other) { return other.item.term == function.term; };
-  if (std::ranges::count_if(closures_, is_kin) < kFewKinds)
-    return outline_of(*scope_, function, values);
+  const auto has_same_term = [&](const TypeSummary& other) {
+    return other.item.term == function.term;
+  };
+  if (std::ranges::count_if(closures_, has_same_term) < kFewKinds)
+    return summarize(*scope_, function, values);
   Values own;
-  if (Outline known = outline_of(*scope_, function, own); closure_tags_.contains(known.key())) {
+  if (TypeSummary known = summarize(*scope_, function, own); closure_tags_.contains(known.key())) {
     values = own;
     return known;
   }
@@ -126,11 +130,11 @@ Outline Elaborator::outline_to_store(Item function, Values& values) {
     for (Item& part : item.parts) self(self, part);
   };
   release_scalars(release_scalars, function);
-  Outline outline = outline_of(*scope_, function, values);
-  for (const Outline& other : closures_) {
-    if (other.form == outline.form) outline.widen(other);
+  TypeSummary summary = summarize(*scope_, function, values);
+  for (const TypeSummary& other : closures_) {
+    if (other.form == summary.form) summary.widen(other);
   }
-  return outline;
+  return summary;
 }
 
 Item Elaborator::call_stored(const Item& closure, const Items& arguments) {
@@ -138,7 +142,7 @@ Item Elaborator::call_stored(const Item& closure, const Items& arguments) {
   const Request request{
       kDispatcher, kDispatcher, tuple_type(concat({closure.type}, take(parts, arguments.size()))),
       parts.back(), [this](const Items& own) { return dispatch(own[0], drop(own, 1)); }};
-  return call_out(request, concat({closure}, stored(tuple_of(arguments)).parts));
+  return call_specialized(request, concat({closure}, stored(tuple_of(arguments)).parts));
 }
 
 Item Elaborator::dispatch(const Item& closure, const Items& arguments) {
@@ -150,19 +154,19 @@ Item Elaborator::dispatch(const Item& closure, const Items& arguments) {
   };
   if (tags.empty()) return misfit();
   const auto run = [&](int64_t tag) {
-    const Outline& outline = closures_[tag];
+    const TypeSummary& summary = closures_[tag];
     // Each use binds symbols of its own.
-    ops::Arrival arrival;
+    ops::ResultTypes results;
     Substitution symbols;
-    for (const TensorType& type : outline.types)
-      arrival.types.push_back(ops::parameter_type(type, symbols));
-    for (const TensorType& type : arrival.types)
-      arrival.binds = variables_in(concat(arrival.binds, type.shape));
+    for (const TensorType& type : summary.types)
+      results.types.push_back(ops::parameter_type(type, symbols));
+    for (const TensorType& type : results.types)
+      results.binds = variables_in(concat(results.binds, type.shape));
     const Item function =
-        outline.fill(*scope_, ops::unpack(scope_->b, scope_->use(closure), arrival));
-    // One of another type can come here only by way of a `?`, and may never do so.
-    return tolerating(function.type != closure.type,
-                      [&] { return call(function, arguments, {closure.type.parts.back()}); });
+        summary.fill(*scope_, ops::unpack(scope_->b, scope_->use(closure), results));
+    // A closure of another type can reach here only through a `?`, and may never do so.
+    return deferring_errors(function.type != closure.type,
+                            [&] { return call(function, arguments, {closure.type.parts.back()}); });
   };
   const Expr tag = ops::tag_of(scope_->b, scope_->use(closure));
   return choose(all_of(map(tags, [&](int64_t one) { return !equal(tag, one); })), misfit,

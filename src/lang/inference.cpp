@@ -63,7 +63,7 @@ void Inference::observe_parameters(const TypeSyntax& declared, const Item& funct
 }
 
 void Inference::expect(const TypeSyntax& declared, const Type& type) {
-  // What a function gives would be known better.
+  // A function argument's result is better evidence than the expected type.
   if (functions_.empty() && fits(instantiate(declared, found_), type))
     observe_if_unknown(declared, type);
 }
@@ -72,13 +72,13 @@ TypeArguments Inference::finish() && {
   for (const auto& [declared, function] : functions_) observe_parameters(*declared, *function);
   const TypeArguments start = found_;
   try {
-    settle({});
+    solve({});
   } catch (const Error&) {
-    // A number may meet its type only within a function, as the 0 of a fold does.
+    // A number's type may show only inside a function, as for the initial 0 of a fold.
     for (const auto& [name, type] : start) {
       if (numbers_.empty() || !type.is(Type::Kind::Tensor)) continue;
       found_ = start;
-      settle(type);
+      solve(type);
       return std::move(found_);
     }
     throw;
@@ -86,10 +86,10 @@ TypeArguments Inference::finish() && {
   return std::move(found_);
 }
 
-void Inference::settle(const Type& for_numbers) {
+void Inference::solve(const Type& for_numbers) {
   for (const auto& [declared, number] : numbers_)
     observe_if_unknown(*declared, elaborator_.type_of(*number, for_numbers));
-  // What a function gives may widen what it takes, as for the accumulator of a fold.
+  // Iterates to a fixed point, since a function's result may widen its parameters, as in a fold.
   constexpr int kMostRounds = 16;
   for (int round = 0; round < kMostRounds; ++round) {
     const TypeArguments before = found_;

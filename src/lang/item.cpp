@@ -25,14 +25,14 @@ Expr converted(const Expr& number, DType dtype) {
   return cast(dtype, number);
 }
 
-void add_arrivals(const Type& type, ops::Arrival& arrival) {
+void add_result_types(const Type& type, ops::ResultTypes& results) {
   if (type.is(Type::Kind::Tuple)) {
-    for (const Type& part : type.parts) add_arrivals(part, arrival);
+    for (const Type& part : type.parts) add_result_types(part, results);
     return;
   }
   TensorType one = type.is(Type::Kind::Tensor) ? type.tensor : ops::object_type();
-  for (Expr& size : one.shape) size = size.defined() ? size : arrival.new_size();
-  arrival.types.push_back(std::move(one));
+  for (Expr& size : one.shape) size = size.defined() ? size : results.new_size();
+  results.types.push_back(std::move(one));
 }
 
 }  // namespace
@@ -111,10 +111,10 @@ void Scope::fail(const std::string& message) {
   throw Diverges{};
 }
 
-ops::Arrival arrival_of(const Type& type) {
-  ops::Arrival arrival;
-  add_arrivals(type, arrival);
-  return arrival;
+ops::ResultTypes result_types_of(const Type& type) {
+  ops::ResultTypes results;
+  add_result_types(type, results);
+  return results;
 }
 
 }  // namespace tenon::lang

@@ -7,33 +7,34 @@ namespace tenon::lang {
 
 class Scope;
 
-/// What the compiler knows of a term's value. Tuples and known functions exist only here.
+/// A value during partial evaluation: what the compiler knows of a term's value. Tuples and known
+/// functions exist only as items, and never in a graph.
 struct Item {
   enum class Kind : uint8_t {
-    Number,  ///< One that has yet to meet a type.
+    Number,  ///< A numeric literal that has no element type yet.
     Text,
     Constant,  ///< A weight, or a scalar that a closure holds. Functions are specialised to it.
     Tensor,
     Object,  ///< A value of a data type, or a closure that is known only at run time.
     Tuple,
-    Function,  ///< One that is known now. Its parts are what it captures.
+    Function,  ///< A function that is known at compile time. Its parts are its captures.
   };
 
   Kind kind;
   std::vector<Item> parts = {};
-  /// Of a tensor or an object.
+  /// For a tensor or an object, the scope that holds it and its value there.
   Scope* scope = nullptr;
   Value value = {};
-  /// Of an object; and of a function, if one has been declared for it.
+  /// The type of an object, or of a function for which one has been declared.
   Type type = {};
-  /// A constant of int64 or float64.
+  /// The value of a `Number`, as a constant of int64 or float64.
   Expr number = {};
   std::optional<Tensor> constant = {};
-  /// The text, or the function if it is a closure.
+  /// The term of a `Text`, or of a function that is a closure.
   const Term* term = nullptr;
-  /// Any other function.
+  /// The definition, constructor or operator of a function that is not a closure.
   Meaning meaning = {};
-  /// Those of the definition around a closure.
+  /// For a closure, the type arguments of the enclosing definition.
   TypeArguments type_arguments = {};
 
   bool is(Kind wanted) const { return kind == wanted; }
@@ -46,10 +47,10 @@ Item tuple_of(Items parts);
 inline Item number_item(Expr number) {
   return {.kind = Item::Kind::Number, .number = std::move(number)};
 }
-/// For a message.
+/// Describes an item for an error message.
 std::string describe(const Item& item);
 
-/// Thrown where the run cannot go on, as it has failed or is in a call that never comes back.
+/// Thrown after code that never completes at run time: a failure, or a call that never returns.
 struct Diverges {};
 
 /// A graph that is being built: a function's, or a branch's.
@@ -66,21 +67,21 @@ class Scope {
     return {.kind = Item::Kind::Object, .scope = this, .value = value, .type = std::move(type)};
   }
 
-  /// A numeric item or an object, of this scope or one around it, as a value here. A number takes
-  /// `dtype`, if that is given.
+  /// Returns a numeric item or an object as a value of this scope, capturing it from an enclosing
+  /// scope if need be. An untyped number takes `dtype`, if that is given.
   Value use(const Item& item, std::optional<DType> dtype = {});
   TensorType tensor_type_of(const Item& numeric) const;
-  /// An integer scalar as an index.
+  /// Reads an integer scalar as an index.
   Expr index(const Item& item);
 
-  /// The values that hold an item with no known function in it.
+  /// Lists the values of an item, which must hold no known function.
   Values flatten(const Item& item);
-  /// The reverse, for an item of `type`.
+  /// The inverse of `flatten`, for an item of `type`.
   Item unflatten(const Type& type, const Values& values);
-  /// What stands for a value of `type` where the run cannot come.
+  /// A dummy value of `type`, for unreachable code.
   Item placeholder(const Type& type);
 
-  /// Says where the nodes that follow come from.
+  /// Sets the origin of the nodes that follow.
   void set_origin(std::string origin) { b.set_origin(origin_ = std::move(origin)); }
   /// Stops the run here, and throws `Diverges`.
   [[noreturn]] void fail(const std::string& message);
@@ -94,7 +95,8 @@ class Scope {
   std::string origin_;
 };
 
-/// How a value of `type` arrives from a call or an object. Each `?` is bound there.
-ops::Arrival arrival_of(const Type& type);
+/// The flattened types of a value that a call or an unpacking gives, with a new symbol for each
+/// `?`.
+ops::ResultTypes result_types_of(const Type& type);
 
 }  // namespace tenon::lang

@@ -10,7 +10,7 @@ struct Token {
 
   Kind kind;
   Position at;
-  /// That of a `Text` is without its quotes and escapes.
+  /// The token's text. A `Text` token has its quotes removed and its escapes decoded.
   std::string text;
 };
 
@@ -56,7 +56,7 @@ class Lexer {
   Token next_;
 };
 
-/// Any bytes, as a `Text` token.
+/// Quotes and escapes any bytes, so that they lex as a `Text` token.
 std::string to_literal(std::string_view bytes);
 
 }  // namespace tenon::lang

@@ -9,11 +9,11 @@ namespace tenon::lang {
 namespace {
 
 template <typename T>
-T parse(const std::string& spelling, const Position& at, DType dtype) {
+T parse(const std::string& digits, const Position& at, DType dtype) {
   T value = 0;
-  const char* end = spelling.data() + spelling.size();
-  const auto [stop, fault] = std::from_chars(spelling.data(), end, value);
-  if (stop != end || fault != std::errc()) refuse(at, "{} is no number of {}", spelling, dtype);
+  const char* end = digits.data() + digits.size();
+  const auto [stop, fault] = std::from_chars(digits.data(), end, value);
+  if (stop != end || fault != std::errc()) refuse(at, "{} is no number of {}", digits, dtype);
   return value;
 }
 
@@ -23,15 +23,15 @@ Expr read_element(Lexer& lexer, DType dtype) {
     return boolean(lexer.take().text == "true");
   }
   const Position at = lexer.peek().at;
-  std::string spelling = lexer.accept("-") ? "-" : "";
-  spelling += lexer.expect(Token::Kind::Number, "a number").text;
-  if (dtype == DType::Float64) return real(dtype, parse<double>(spelling, at, dtype));
-  if (is_real(dtype)) return cast(dtype, real(DType::Float32, parse<float>(spelling, at, dtype)));
+  std::string digits = lexer.accept("-") ? "-" : "";
+  digits += lexer.expect(Token::Kind::Number, "a number").text;
+  if (dtype == DType::Float64) return real(dtype, parse<double>(digits, at, dtype));
+  if (is_real(dtype)) return cast(dtype, real(DType::Float32, parse<float>(digits, at, dtype)));
   if (dtype == DType::UInt64)
-    return integer(dtype, static_cast<int64_t>(parse<uint64_t>(spelling, at, dtype)));
-  const Expr wide = integer(DType::Int64, parse<int64_t>(spelling, at, dtype));
+    return integer(dtype, static_cast<int64_t>(parse<uint64_t>(digits, at, dtype)));
+  const Expr wide = integer(DType::Int64, parse<int64_t>(digits, at, dtype));
   if (cast(DType::Int64, cast(dtype, wide)) != wide)
-    refuse(at, "{} is no number of {}", spelling, dtype);
+    refuse(at, "{} is no number of {}", digits, dtype);
   return cast(dtype, wide);
 }
 
@@ -48,10 +48,10 @@ std::string print_element(const Expr& element) {
 
 }  // namespace
 
-Expr number_spelt(const std::string& spelling, const Position& at) {
-  if (spelling.find_first_not_of("0123456789") == std::string::npos)
-    return integer(DType::Int64, parse<int64_t>(spelling, at, DType::Int64));
-  return real(DType::Float64, parse<double>(spelling, at, DType::Float64));
+Expr parse_number(const std::string& digits, const Position& at) {
+  if (digits.find_first_not_of("0123456789") == std::string::npos)
+    return integer(DType::Int64, parse<int64_t>(digits, at, DType::Int64));
+  return real(DType::Float64, parse<double>(digits, at, DType::Float64));
 }
 
 int64_t read_count(Lexer& lexer) {
@@ -63,7 +63,7 @@ int64_t read_count(Lexer& lexer) {
 
 Tensor read_elements(Lexer& lexer, DType dtype, const Integers& shape) {
   const Position at = lexer.expect("[");
-  // One at a time, since an expression takes far more room than its element.
+  // Each element is converted as it is read, since an `Expr` is far larger than its value.
   std::string bytes;
   lexer.read_list("]", [&] {
     const Tensor one = tensor_of(dtype, {}, {read_element(lexer, dtype)});

@@ -25,7 +25,7 @@ using Table = std::vector<Operator>;
 
 constexpr double kEpsilon = 1e-5;
 
-/// An operator that gives one tensor. `build` is also given its first argument, which is one too.
+/// Defines an operator with one tensor result. `build` also receives its first argument, a tensor.
 Operator on_tensor(std::string name, std::vector<std::string_view> parameters, size_t required,
                    std::function<Value(Arguments&, Value)> build) {
   return {std::move(name), std::move(parameters), required,
@@ -38,7 +38,7 @@ Operator on_tensors(std::string name, std::vector<std::string_view> parameters, 
           [build = std::move(build)](Arguments& a) { return a.result(build(a)); }};
 }
 
-/// Of a number it gives a number, computed in 64 bits.
+/// Applies a unary operator. An untyped number gives another, computed in 64 bits.
 Item apply_unary(Arguments& a, const ops::Unary& op) {
   const Item& x = a.item(0);
   if (!x.is(Item::Kind::Number)) return a.result(a.b(op, {a.tensor(0)}));
@@ -124,7 +124,7 @@ Value squeeze(Builder& b, Value x, const Integers& axes) {
   return b(ops::Reshape{shape}, {x});
 }
 
-Table making() {
+Table creation() {
   return {
       {"shape",
        {"x"},
@@ -165,10 +165,10 @@ Item split(Arguments& a) {
   const int64_t axis = a.axis(2, a.b.rank(x), -1);
   if (parts < 1 || parts > kMostParts)
     model_error("there can be 1 to {} parts, not {}", kMostParts, parts);
-  const Expr whole = a.b.shape(x)[axis];
-  a.b.require(equal(floor_mod(whole, parts), 0),
-              Message("{} does not divide into {} parts", whole, parts));
-  const Expr size = floor_div(whole, parts);
+  const Expr length = a.b.shape(x)[axis];
+  a.b.require(equal(floor_mod(length, parts), 0),
+              Message("{} does not divide into {} parts", length, parts));
+  const Expr size = floor_div(length, parts);
   return a.results(map(iota(0, parts), [&](int64_t part) {
     return ops::slice_axis(a.b, x, axis, part * size, size);
   }));
@@ -184,7 +184,7 @@ Value pad(Arguments& a, Value x) {
   return a.b(ops::Pad{before, after, mode}, {x, value});
 }
 
-Table moving() {
+Table movement() {
   return {
       on_tensor("reshape", {"x", "shape"}, 2,
                 [](Arguments& a, Value x) {
@@ -253,7 +253,7 @@ Operator position_of_extreme(std::string name, Reducer reducer) {
   });
 }
 
-Table reducing() {
+Table reductions() {
   return {
       reduction("sum", Reducer::Sum),
       reduction("prod", Reducer::Product),
@@ -298,7 +298,7 @@ Table reducing() {
   };
 }
 
-/// An argument with a number for each axis of `x` after the first two.
+/// Reads an argument that has a number for each spatial axis of `x`.
 Integers spatial(Arguments& a, Value x, size_t position, int64_t fallback) {
   ops::require_rank_at_least(a.b, x, 3);
   const size_t count = a.b.rank(x) - 2;
@@ -385,7 +385,8 @@ Table others() {
 const std::vector<Operator>& operators() {
   static const Table all = [] {
     Table table;
-    for (const Table& family : {elementwise(), making(), moving(), reducing(), windows(), others()})
+    for (const Table& family :
+         {elementwise(), creation(), movement(), reductions(), windows(), others()})
       table = concat(std::move(table), family);
     return table;
   }();

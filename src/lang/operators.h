@@ -11,14 +11,15 @@ namespace tenon::lang {
 struct Operator {
   std::string name;
   std::vector<std::string_view> parameters;
-  /// So many of them must be given.
+  /// The number of leading parameters that have no default.
   size_t required;
   std::function<Item(Arguments&)> build;
 };
 
 const std::vector<Operator>& operators();
 
-/// Arguments with a label go by name. There may be fewer labels than arguments.
+/// Calls an operator. A labelled argument goes by name, and `labels` may be shorter than
+/// `arguments`.
 Item apply(Scope& scope, const Operator& op, const Items& arguments,
            const std::vector<std::string>& labels = {});
 Item apply_symbol(Scope& scope, const std::string& symbol, const Items& operands);

@@ -1,3 +1,5 @@
+// A recursive-descent parser, which reads infix operators by precedence climbing.
+
 #include "lang/parser.h"
 
 #include "import/weight_files.h"
@@ -11,7 +13,7 @@ namespace {
 
 using Kind = Term::Kind;
 
-/// Every walk over a program recurses, and this bounds them all.
+/// The limit on nesting, which bounds the stack depth of every recursive walk over a program.
 constexpr int kDeepest = 256;
 constexpr const char* kTooDeep = "this nests too deeply; name its parts with let";
 
@@ -67,7 +69,7 @@ class Parser {
     return in_.take();
   }
 
-  /// The name before `symbol`, if those come next.
+  /// Consumes a name followed by `symbol` and returns the name, or returns "" if they are not next.
   std::string label(std::string_view symbol) {
     if (in_.peek().kind != Token::Kind::Name) return "";
     Lexer later = in_;
@@ -126,7 +128,7 @@ class Parser {
     const int64_t end = offset + (element_count(shape) * byte_size(dtype));
     if (end > std::ssize(bytes.view))
       refuse(file.at, "the weight ends at byte {}, but the file has {}", end, bytes.view.size());
-    // A copy, since a module may outlive the file's contents.
+    // The bytes are copied, since a module may outlive the file's contents.
     return Tensor::copy_of(dtype, shape, bytes.view.data() + offset);
   }
 
@@ -226,7 +228,7 @@ class Parser {
     return finished(std::move(result));
   }
 
-  /// With no infix operator that binds less tightly than `least`.
+  /// Parses a term, up to the first infix operator whose precedence is below `least`.
   Term term(int least = kComparisonPrecedence) {
     const auto deeper = nest();
     Term left = in_.sees("-") || in_.sees("~") ? prefixed() : postfixed();
@@ -282,7 +284,7 @@ class Parser {
 
   Term primary() {
     const Token next = in_.peek();
-    if (next.kind == Token::Kind::Number) number_spelt(next.text, next.at);
+    if (next.kind == Token::Kind::Number) parse_number(next.text, next.at);
     if (next.kind == Token::Kind::Number) return {Kind::Number, next.at, in_.take().text};
     if (next.kind == Token::Kind::Name) return {Kind::Name, next.at, in_.take().text};
     if (next.kind == Token::Kind::Text) return {Kind::Text, next.at, in_.take().text};

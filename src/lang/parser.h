@@ -6,15 +6,15 @@
 
 namespace tenon::lang {
 
-/// What a text may refer to.
+/// What a source text may refer to outside itself.
 struct Surroundings {
-  /// Of its file, beside which its files of weights lie.
+  /// The path of the source file. Weight files are looked for beside it.
   std::optional<std::string> path;
-  /// Weights that it uses without declaring them.
+  /// Weights that the text may use without declaring them.
   std::map<std::string, Tensor> weights;
 };
 
-/// Also resolves the program's names and checks its patterns.
+/// Parses a program, resolves its names and checks its patterns.
 std::shared_ptr<const Program> parse(Source source, const Surroundings& surroundings = {});
 
 }  // namespace tenon::lang

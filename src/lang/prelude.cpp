@@ -7,7 +7,7 @@
 namespace tenon::lang {
 namespace {
 
-// A walk along a list is a tail call, so that no list is too long for it.
+// Every list traversal is tail-recursive, so that lists may have any length.
 constexpr std::string_view kText = R"tenon(tenon 1
 
 type List[a] = Nil | Cons(a, List[a])

@@ -49,7 +49,7 @@ std::string print_block(const Term& block, bool may_fold) {
   return text("{{\n{}\n}}", indent(lines));
 }
 
-/// From its parameters on.
+/// Prints a function's parameters, result type and body.
 std::string print_function(const Term& function, bool may_fold) {
   return text("({}){} {}", join(function.bindings, ", ", print_binding),
               function.result ? " -> " + print_type(*function.result) : "",
@@ -60,15 +60,15 @@ std::string print_operation(const Term& term, int least) {
   const bool is_prefix = term.kind == Kind::Prefix;
   const int own = is_prefix ? kPrefixPrecedence : precedence_of(term.text);
   const bool chains = own != kPowerPrecedence && own != kComparisonPrecedence;
-  const std::string whole =
+  const std::string printed =
       is_prefix
           ? term.text + print_term(term.parts[0], own)
           : text("{} {} {}", print_term(term.parts[0], chains ? own : own + 1), term.text,
                  print_term(term.parts[1], own == kPowerPrecedence ? kPrefixPrecedence : own + 1));
-  return own < least ? text("({})", whole) : whole;
+  return own < least ? text("({})", printed) : printed;
 }
 
-/// In parentheses if it binds less tightly than `least`.
+/// Prints a term, in parentheses if its precedence is below `least`.
 std::string print_term(const Term& term, int least) {
   switch (term.kind) {
     case Kind::Text: return to_literal(term.text);
@@ -143,7 +143,7 @@ std::string to_string(const Pattern& pattern) {
   const auto parts = map(pattern.parts, [](const Pattern& part) { return to_string(part); });
   if (pattern.kind == Pattern::Kind::Any) return "_";
   if (pattern.kind == Pattern::Kind::Tuple) return print_tuple(parts);
-  // Outside a match, a constructor needs its parentheses. There, it is its type's only one.
+  // Outside a match, a constructor needs parentheses. Only a type's sole constructor occurs there.
   const bool is_bare = pattern.kind == Pattern::Kind::Name ||
                        (parts.empty() && pattern.constructor->type->constructors.size() > 1);
   return is_bare ? pattern.name : text("{}({})", pattern.name, join(parts, ", "));

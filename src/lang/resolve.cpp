@@ -14,8 +14,8 @@ namespace {
 using Kind = Term::Kind;
 
 struct Globals {
-  /// What is there already stays. A name that starts with an underscore is seen only by its own
-  /// program.
+  /// Adds a program's declarations, without replacing names that are already present. A name that
+  /// starts with an underscore is private to its program.
   void include(const Program& program, bool is_own) {
     const auto add = [&](auto& table, const std::string& name, const Position& at, auto meaning,
                          auto& own) {
@@ -42,8 +42,8 @@ struct Globals {
   std::map<std::string, Meaning> values;
 };
 
-/// Where a type stands, which decides what its sizes may be.
-enum class Standing : uint8_t { Parameter, Result, Within };
+/// Where a type is written, which decides whether it may name sizes.
+enum class TypeContext : uint8_t { Parameter, Result, Within };
 
 /// Resolves one declaration.
 class Resolver {
@@ -51,15 +51,15 @@ class Resolver {
   Resolver(const Globals& globals, const std::vector<std::string>& type_parameters)
       : globals_(globals), type_parameters_(type_parameters) {}
 
-  void resolve(TypeSyntax& type, Standing standing, bool may_have_labels = false) {
-    if (type.kind == TypeSyntax::Kind::Size) resolve_size(type, standing);
+  void resolve(TypeSyntax& type, TypeContext context, bool may_have_labels = false) {
+    if (type.kind == TypeSyntax::Kind::Size) resolve_size(type, context);
     if (type.kind == TypeSyntax::Kind::Named) resolve_named(type);
     const bool is_open =
         type.kind == TypeSyntax::Kind::Tuple || type.kind == TypeSyntax::Kind::Tensor;
     for (TypeSyntax& part : type.parts) {
       if (!part.label.empty() && !may_have_labels)
         refuse(part.at, "only the parts of an entry's result have names");
-      resolve(part, is_open ? standing : Standing::Within);
+      resolve(part, is_open ? context : TypeContext::Within);
     }
   }
 
@@ -68,23 +68,23 @@ class Resolver {
     functions_.emplace_back(&function, first);
     scoped([&] {
       for (Binding& parameter : function.bindings) {
-        if (parameter.type) resolve(*parameter.type, Standing::Parameter);
+        if (parameter.type) resolve(*parameter.type, TypeContext::Parameter);
       }
       for (Binding& parameter : function.bindings) bind_alone(parameter.pattern, first);
-      if (function.result) resolve(*function.result, Standing::Result, is_entry);
+      if (function.result) resolve(*function.result, TypeContext::Result, is_entry);
       resolve(function.parts[0]);
     });
     functions_.pop_back();
   }
 
  private:
-  void resolve_size(TypeSyntax& size, Standing standing) {
+  void resolve_size(TypeSyntax& size, TypeContext context) {
     if (!is_identifier(size.name)) return;
-    if (standing == Standing::Within)
+    if (context == TypeContext::Within)
       refuse(size.at, "within a data or function type, a size is a number or '?'");
     size.variable = find_variable(size.name);
     if (size.variable >= 0) return;
-    if (standing == Standing::Result)
+    if (context == TypeContext::Result)
       refuse(size.at, "no parameter gives the size {}; write '?'", quote(size.name));
     size.variable = declare(size.name);
     size.binds = true;
@@ -101,7 +101,8 @@ class Resolver {
       refuse(type.at, "{} takes {}, not {}", type.name, counted(count, "type"), type.parts.size());
   }
 
-  /// No variable from `first` on may have a name that the pattern binds.
+  /// Declares a pattern's variables. None may share a name with a variable numbered `first` or
+  /// later.
   void bind(Pattern& pattern, int first) {
     if (pattern.kind == Pattern::Kind::Name) {
       const std::vector<int>& same = variables_[pattern.name];
@@ -156,7 +157,7 @@ class Resolver {
       Binding& binding = block.bindings[i];
       resolve(block.parts[i]);
       const int first = variable_count_;
-      if (binding.type) resolve(*binding.type, Standing::Parameter);
+      if (binding.type) resolve(*binding.type, TypeContext::Parameter);
       bind_alone(binding.pattern, first);
     }
     resolve(block.parts.back());
@@ -178,7 +179,7 @@ class Resolver {
     return variables_[name].emplace_back(variable_count_++);
   }
 
-  /// Or -1. Each function between here and the variable captures it.
+  /// Returns the variable of that name, or -1. Each function between here and it captures it.
   int find_variable(const std::string& name) {
     if (variables_[name].empty()) return -1;
     const int variable = variables_[name].back();
@@ -200,7 +201,7 @@ class Resolver {
   std::map<std::string, std::vector<int>> variables_;
   std::vector<std::string> trail_;
   int variable_count_ = 0;
-  /// Those around the term being resolved, each with its first variable.
+  /// The functions that enclose the current term, each with the number of its first variable.
   std::vector<std::pair<Term*, int>> functions_;
 };
 
@@ -223,7 +224,7 @@ void resolve(Program& program) {
     for (Constructor& constructor : type.constructors) {
       constructor.type = &type;
       for (TypeSyntax& field : constructor.fields)
-        Resolver(globals, type.type_parameters).resolve(field, Standing::Within);
+        Resolver(globals, type.type_parameters).resolve(field, TypeContext::Within);
     }
   }
   for (Definition& one : program.definitions) {

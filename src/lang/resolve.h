@@ -4,7 +4,7 @@
 
 namespace tenon::lang {
 
-/// Says what each name means and what each closure captures, and checks all that needs no types.
+/// Resolves each name, finds each closure's captures, and makes every check that needs no types.
 void resolve(Program& program);
 
 /// The names of the operators, and of the prelude's functions and constructors.

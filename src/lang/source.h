@@ -9,7 +9,7 @@ namespace tenon::lang {
 
 struct Source {
   std::string text;
-  /// For text that a program wrote, where in that program each line comes from.
+  /// For generated text, the place in the generating program that each line comes from.
   std::vector<std::string> line_names = {};
   bool is_prelude = false;
 };
@@ -17,15 +17,15 @@ struct Source {
 struct Position {
   const Source* source = nullptr;
   size_t offset = 0;
-  /// From 1. A column counts characters.
+  /// Lines and columns count from 1, and columns count characters, not bytes.
   int line = 1;
   int column = 1;
 };
 
-/// As in `line 3, column 7`.
+/// Formats a position as `line 3, column 7`.
 std::string to_string(const Position& at);
 
-/// An error whose message says where, and shows that line with a caret.
+/// An error whose message gives a position, and shows that line with a caret.
 class LocatedError : public Error {
  public:
   LocatedError(ErrorKind kind, const Position& at, std::string_view message);
@@ -37,7 +37,7 @@ template <typename... Arguments>
   throw LocatedError(ErrorKind::Model, at, text(pattern, arguments...));
 }
 
-/// Runs `body`, and puts `context`, if any, before the message of an error that has no place yet.
+/// Runs `body`, and prefixes `context`, if any, to an error that has no position yet.
 template <typename Body>
 auto in_context(const std::string& context, const Body& body) {
   try {
@@ -50,7 +50,7 @@ auto in_context(const std::string& context, const Body& body) {
   }
 }
 
-/// Runs `body`, and gives an error that has no place this one, unless that is in the prelude.
+/// Runs `body`, and attaches `at` to an error that has no position, unless `at` is in the prelude.
 template <typename Body>
 auto located(const Position& at, const Body& body) {
   try {
@@ -58,13 +58,13 @@ auto located(const Position& at, const Body& body) {
   } catch (const LocatedError&) {
     throw;
   } catch (const Error& error) {
-    // A binding that does not fit is no fault of the text.
+    // An input error comes from the caller's bindings, not from the text.
     if (at.source->is_prelude || error.kind() == ErrorKind::Input) throw;
     throw LocatedError(error.kind(), at, error.what());
   }
 }
 
-/// As in `2 fields`.
+/// Formats a count with its noun, as in `1 field` or `2 fields`.
 std::string counted(size_t count, std::string_view noun);
 
 inline bool continues_character(char byte) { return (byte & 0xc0) == 0x80; }

@@ -24,11 +24,11 @@ Value floor_quotient(Builder& b, const Values& x) {
   ops::require_divisors(b, x[1], ops::broadcast_shapes(b, b.shape(x[0]), b.shape(x[1])));
   return ops::map_elements(b, x, [&](const Exprs& each) {
     if (!are_floats) return floor_div(each[0], each[1]);
-    // The quotient alone may round up to a whole number, and so disagree with the remainder.
+    // A plain quotient may round up to an integer, and so disagree with the remainder.
     const Expr rest = binary(Kind::Rem, each[0], each[1]);
-    const Expr whole = unary(Kind::Round, (each[0] - rest) / each[1]);
+    const Expr quotient = unary(Kind::Round, (each[0] - rest) / each[1]);
     const Expr is_below = ((rest < 0) & (each[1] > 0)) | ((rest > 0) & (each[1] < 0));
-    return select(equal(each[1], 0), each[0] / each[1], select(is_below, whole - 1, whole));
+    return select(equal(each[1], 0), each[0] / each[1], select(is_below, quotient - 1, quotient));
   });
 }
 
@@ -50,8 +50,8 @@ Value infix(Builder& b, const std::string& symbol, const Values& x) {
   return b(ops::Binary{kFunctions.at(symbol)}, x);
 }
 
-/// Refuses arithmetic on whole numbers in the text that can only be a mistake.
-void check_whole_numbers(Scope& scope, const std::string& symbol, const Items& operands) {
+/// Refuses division by a literal 0, and arithmetic on integer literals that overflows int64.
+void check_integer_literals(Scope& scope, const std::string& symbol, const Items& operands) {
   const Item& last = operands.back();
   if ((symbol == "//" || symbol == "%") && last.is(Item::Kind::Number) &&
       last.number.as_integer() == 0)
@@ -96,7 +96,7 @@ Item apply_symbol(Scope& scope, const std::string& symbol, const Items& operands
   }
   const Values x = map(operands, [&](const Item& operand) { return scope.use(operand, dtype); });
   const Value result = in_context(symbol == "@" ? "" : quote(symbol), [&] {
-    if (is_integer(dtype)) check_whole_numbers(scope, symbol, operands);
+    if (is_integer(dtype)) check_integer_literals(scope, symbol, operands);
     return x.size() == 2
                ? infix(scope.b, symbol, x)
                : ops::apply(scope.b, symbol == "-" ? UnaryFunction::Neg : UnaryFunction::Not, x[0]);

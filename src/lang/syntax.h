@@ -1,6 +1,6 @@
 #pragma once
 
-// A program as it is written. `resolve` fills in the fields that say what names mean.
+// The abstract syntax tree. `resolve` fills in the fields that say what names refer to.
 
 #include <memory>
 #include <optional>
@@ -34,9 +34,9 @@ struct TypeSyntax {
   /// Names a part of an entry's result.
   std::string label = {};
 
-  /// Null for a type variable.
+  /// The data type that a `Named` type refers to, or null for a type variable.
   const DataType* data = nullptr;
-  /// Of a named size: its variable, and whether this is what gives it a value.
+  /// For a named size: its variable, and whether this occurrence binds it.
   int variable = -1;
   bool binds = false;
 };
@@ -99,7 +99,7 @@ struct Term {
   int height = 1;
 
   Meaning meaning = {};
-  /// The variables that a function takes from around it.
+  /// The variables that a function captures from enclosing scopes.
   std::vector<int> captures = {};
 };
 
@@ -126,7 +126,7 @@ struct Definition {
   Term function;
 };
 
-/// Its parts point at each other, so it stays where it was made.
+/// A program's parts point at each other, so it must not be moved or copied.
 struct Program {
   Source source;
   std::vector<DataType> types = {};
@@ -134,7 +134,7 @@ struct Program {
   std::vector<Definition> definitions = {};
 };
 
-/// How tightly an infix operator binds, from 1; or 0 if the symbol is none.
+/// The precedence of an infix operator, from 1 for the loosest, or 0 for any other symbol.
 int precedence_of(std::string_view symbol);
 constexpr int kComparisonPrecedence = 1;
 constexpr int kPrefixPrecedence = 8;

@@ -1,4 +1,4 @@
-// The value of each kind of term.
+// Evaluates each kind of term to an item.
 
 #include "lang/elaborator.h"
 #include "lang/inference.h"
@@ -13,10 +13,10 @@ namespace {
 
 using Form = Term::Kind;
 
-/// A number takes its usual type once it has a name.
-Item settled(Scope& scope, Item item) {
+/// Gives each untyped number its default type, as happens when it is bound to a name.
+Item with_default_types(Scope& scope, Item item) {
   if (item.is(Item::Kind::Number)) return scope.tensor(scope.use(item));
-  for (Item& part : item.parts) part = settled(scope, std::move(part));
+  for (Item& part : item.parts) part = with_default_types(scope, std::move(part));
   return item;
 }
 
@@ -26,7 +26,7 @@ size_t count_parts(const Item& item) {
   return count;
 }
 
-/// `Never` where nothing is known.
+/// The expected type of each argument of a call, or `Never` where nothing is known.
 Types expected_arguments(const Item& function, const Goals& goals) {
   const auto* constructor = std::get_if<const Constructor*>(&function.meaning);
   if (constructor != nullptr && !goals.empty() && goals[0].data == (*constructor)->type)
@@ -34,7 +34,8 @@ Types expected_arguments(const Item& function, const Goals& goals) {
   return declared_parameters(function).value_or(Types());
 }
 
-/// Items are copied whole, so a tuple or a closure that doubles at each step must be stopped.
+/// Refuses an oversized item. Items are deep-copied, and a tuple or closure may double at each
+/// step.
 Item bounded(Item item) {
   constexpr size_t kMostParts = 4096;
   const auto is_too_deep = [](const auto& self, const Item& one, int room) -> bool {
@@ -72,11 +73,11 @@ Setting<int> Elaborator::descend() {
   return {depth_, depth_ + 1};
 }
 
-Item Elaborator::tolerating(bool is_doubtful, const Arm& body) {
+Item Elaborator::deferring_errors(bool may_be_unreachable, const Arm& body) {
   try {
     return body();
   } catch (const Error& error) {
-    if (!is_doubtful || is_exhausted_ || error.kind() != ErrorKind::Model) throw;
+    if (!may_be_unreachable || is_exhausted_ || error.kind() != ErrorKind::Model) throw;
     scope_->fail(error.what());
   }
 }
@@ -97,7 +98,7 @@ Item Elaborator::compute(const Term& term, Activation& activation, const Goals& 
     return reach(std::move(item), goals);
   };
   switch (term.kind) {
-    case Form::Number: return give(number_item(number_spelt(term.text, term.at)));
+    case Form::Number: return give(number_item(parse_number(term.text, term.at)));
     case Form::Boolean: return give(scope_->tensor(scope_->b.scalar(boolean(term.text == "true"))));
     case Form::Text: return give({.kind = Item::Kind::Text, .term = &term});
     case Form::Name: return give(evaluate_name(term, activation));
@@ -121,7 +122,7 @@ Item Elaborator::compute(const Term& term, Activation& activation, const Goals& 
                            .type_arguments = activation.type_arguments}));
     }
     case Form::Match: {
-      const Item subject = settled(*scope_, evaluate(term.parts[0], activation));
+      const Item subject = with_default_types(*scope_, evaluate(term.parts[0], activation));
       const auto candidates = map(iota(0, std::ssize(term.bindings)), [&](int64_t i) {
         return Candidate{{&term.bindings[i].pattern}, {}, &term.parts[i + 1]};
       });
@@ -163,7 +164,7 @@ Item Elaborator::evaluate_call(const Term& term, Activation& activation, const G
   Items arguments;
   std::vector<std::string> labels;
   for (size_t i = 1; i < term.parts.size(); ++i) {
-    // A name has its type already, and its misfit is best told as that of an argument.
+    // A name already has a type, and a mismatch is clearer when it is reported for the argument.
     const bool has_goal = i <= expected.size() && !mentions_never(expected[i - 1]) &&
                           term.parts[i].kind != Form::Name;
     arguments.push_back(
@@ -246,7 +247,7 @@ Item Elaborator::enter(const Term& function, Activation activation, const Items&
 
 void Elaborator::bind(const Pattern& pattern, const Item& item, Activation& activation) {
   if (pattern.kind == Pattern::Kind::Name)
-    activation.variables.insert_or_assign(pattern.variable, settled(*scope_, item));
+    activation.variables.insert_or_assign(pattern.variable, with_default_types(*scope_, item));
   if (matches_anything(&pattern)) return;
   require_form(pattern, item);
   const Items parts =

@@ -18,7 +18,7 @@ struct Type {
   };
 
   Kind kind = Kind::Never;
-  /// A size that is undefined is `?`. Within a data or function type, the others are constants.
+  /// An undefined size means `?`. Within a data or function type, all other sizes are constants.
   TensorType tensor = {};
   const DataType* data = nullptr;
   /// A tuple's parts, a data type's arguments, or a function's parameters and then its result.
@@ -39,29 +39,30 @@ inline Type data_type(const DataType& data, Types arguments) {
   return {Type::Kind::Data, {}, &data, std::move(arguments)};
 }
 
-/// As it is written, with `_` for `Never`.
+/// Prints a type in the language's syntax, with `_` for `Never`.
 std::string to_string(const Type& type);
-/// The same for all equal types and no others, unless sizes are symbolic.
+/// A key that identifies a type exactly, provided that its sizes are not symbolic.
 std::string key_of(const Type& type);
 
-/// With `?` for each size that does not stay.
+/// Replaces each size for which `stays` is false with `?`.
 Type erased(Type type, const std::function<bool(const Expr&)>& stays = &Expr::is_constant);
-/// The narrowest type that both fit, if there is one.
+/// The join of two types: the narrowest that both fit, if there is one.
 std::optional<Type> unite(const Type& a, const Type& b);
 /// Whether a value of `actual` may be taken for one of `expected`. A `?` agrees with any size: an
 /// object holds its fields' sizes, and they are checked where it is unpacked.
 bool fits(const Type& actual, const Type& expected);
 
 bool mentions_never(const Type& type);
-/// False if it is plain that there are none. No closure that is stored has `Never` in its type.
+/// Whether a type may have values. No stored closure has `Never` in its type, so such a type has
+/// none.
 bool has_values(const Type& type);
-/// For the type of a value that exists: that no function in it lacks part of its type.
+/// Refuses a value that holds a function whose type is not fully known.
 void require_storable(const Type& type);
 
-/// `named_size` gives the value of a size that is a name.
+/// Builds a type from its syntax and type arguments. `named_size` gives the value of a named size.
 Type instantiate(const TypeSyntax& syntax, const TypeArguments& arguments,
                  const std::function<Expr(const TypeSyntax&)>& named_size = {});
-/// As a tuple, for a value of the data type `type`.
+/// The types of a constructor's fields, as a tuple, for a value of the data type `type`.
 Type fields_of(const Constructor& constructor, const Type& type);
 
 }  // namespace tenon::lang

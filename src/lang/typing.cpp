@@ -1,4 +1,4 @@
-// The types of items, and how items are held to types.
+// Finds the types of items, and checks items against expected types.
 
 #include "lang/elaborator.h"
 #include "lang/inference.h"
@@ -100,19 +100,19 @@ Type Elaborator::declared_type(const TypeSyntax& declared, Activation& activatio
 }
 
 Type Elaborator::probe(const Item& function, const Types& parameters) {
-  // It sees no more than a specialisation would, so that one gives no wider a type.
+  // The probe knows only what a specialisation would, so no specialisation gives a wider type.
   Values held;
-  const Outline outline = outline_of(*scope_, function, held);
+  const TypeSummary summary = summarize(*scope_, function, held);
   const Type taken = tuple_type(parameters);
-  const std::string key = outline.key() + key_of(taken);
+  const std::string key = summary.key() + key_of(taken);
   if (const auto known = probed_.find(key); known != probed_.end()) return known->second;
 
   const Setting probing(is_probing_, true);
   Scope scratch;
   Type result;
   within(scratch, [&] {
-    const Item own = outline.as_inputs(scratch);
-    const Values inputs = map(arrival_of(taken).types,
+    const Item own = summary.as_inputs(scratch);
+    const Values inputs = map(result_types_of(taken).types,
                               [&](const TensorType& type) { return scratch.b.input("", type); });
     Item given = call(own, scratch.unflatten(taken, inputs).parts);
     result = erased(type_of(given));

@@ -1,6 +1,6 @@
 #pragma once
 
-// What a back end gives Tenon, and what it is given.
+// The interface between Tenon and an external back end, such as oneDNN.
 
 #include "graph/pattern.h"
 #include "offload/linkage.h"
@@ -12,44 +12,44 @@ struct Composite {
   std::string backend;
   std::string pattern;
   Match match;
-  /// In the order of their first use.
+  /// The inputs, in the order of their first use.
   Values inputs;
   Values outputs;
 
   std::string name() const { return backend + "." + pattern; }
 };
 
-/// The composites that one external call computes. It has this form even with one of them.
+/// The composites, one or more, that one external call computes.
 struct Region {
   std::string backend;
   std::string symbol;
-  /// Each comes after those that it reads.
+  /// The composites, in topological order.
   std::vector<Composite> composites;
-  /// Without the constants, if the back end binds them.
+  /// The inputs. They exclude constants if the back end binds those.
   Values inputs;
   Values outputs;
   /// All the symbolic sizes in its types and attributes, in the order that a call passes them.
   Exprs sizes;
 };
 
-/// What a back end makes of a region.
+/// The code that a back end generates for a region.
 struct Code {
-  /// A `TenonRegion`; see `include/tenon/offload.h`.
+  /// The name of a `TenonRegion` function; see `include/tenon/offload.h`.
   std::string function;
   /// Constants of the back end's own, which are passed before the region's inputs.
   std::vector<Tensor> tables = {};
-  /// For `Backend::build`.
+  /// Source text, which is passed on to `Backend::build`.
   std::string source = {};
 };
 
 struct Backend {
-  /// An identifier in C.
+  /// The name must be an identifier in C.
   std::string name;
-  /// By priority.
+  /// The named patterns, highest priority first.
   std::vector<std::pair<std::string, Pattern>> patterns;
-  /// It may add to the region's sizes.
+  /// Generates a region's code. It may append to the region's sizes.
   std::function<Code(Region&)> generate;
-  /// Is given the source of each region, if there are any.
+  /// Builds the sources of all the back end's regions. It is not called if there are none.
   std::function<Linkage(const std::vector<std::string>& sources)> build;
   /// Whether neighbouring composites share a region.
   bool merges = true;

@@ -78,7 +78,7 @@ class Describer {
             {"origin", node.origin}};
   }
 
-  /// JSON has no infinities, so a real is text.
+  /// A float is written as a string, since JSON has no infinities.
   Json of(const Expr& expr) const {
     if (const auto number = expr.as_integer()) return *number;
     if (const auto number = expr.as_real()) return {{"real", text("{}", *number)}};

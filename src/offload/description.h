@@ -8,9 +8,9 @@
 namespace tenon::offload {
 
 struct Description {
-  /// `python/tenon/offload/_views.py` reads it.
+  /// The description itself, which the Python package `tenon.offload` reads.
   std::string json;
-  /// By value id, a module with no inputs that computes each constant.
+  /// For each constant, by value id, a module with no inputs that computes it.
   std::map<int, Module> constants;
 };
 

@@ -9,7 +9,7 @@ namespace {
 
 using Claimed = std::unordered_set<const Node*>;
 
-/// A composite gives only what its last node does.
+/// Explains why a match cannot be a composite, in which only the last node's results may escape.
 std::optional<std::string> obstacle_to(const Match& match, const Claimed& claimed) {
   const Uses& uses = *match.uses;
   if (match.nodes.empty()) return "it holds no operator";
@@ -38,7 +38,7 @@ std::vector<Composite> fuse_by_pattern(const Uses& uses, const Backends& backend
       const Pattern pattern =
           wanted.unless([&](const Match& match) { return obstacle_to(match, claimed); });
       for (const Node& root : std::views::reverse(uses.graph().nodes)) {
-        // What is known at compile time is folded.
+        // A result that is known at compile time is folded, not offloaded.
         if (root.as<Op>() == nullptr || claimed.contains(&root) || uses.is_fixed(root.outputs[0]))
           continue;
         std::string reason;

@@ -9,11 +9,11 @@ namespace tenon::offload {
 struct Linkage {
   /// The contents of object files.
   std::vector<std::string> objects = {};
-  /// For the linker, a word each. They name all the libraries that the objects need, even libc.
+  /// Linker arguments, one word each. They name every library that the objects need, even libc.
   std::vector<std::string> arguments = {};
-  /// One of the files that `embedded_file` has.
+  /// The name of a runtime part to link, as `embedded_file` takes it.
   std::string embedded = {};
-  /// A function of no arguments, which says why no context can be created, or returns null.
+  /// The name of a function of no arguments, which returns why no context can be created, or null.
   std::string check = {};
 };
 

@@ -9,15 +9,16 @@
 namespace tenon::offload {
 namespace {
 
-/// The graph with each set of merged nodes as one unit, which goes by the position of its last.
+/// A union-find over nodes, with the edges between its sets. Each set is a unit, which is
+/// identified by the position of its last node.
 class Units {
  public:
-  explicit Units(size_t count) : leaders_(count), successors_(count) {
-    std::iota(leaders_.begin(), leaders_.end(), 0);
+  explicit Units(size_t count) : parents_(count), successors_(count) {
+    std::iota(parents_.begin(), parents_.end(), 0);
   }
 
   size_t of(size_t node) {
-    while (leaders_[node] != node) node = leaders_[node] = leaders_[leaders_[node]];
+    while (parents_[node] != node) node = parents_[node] = parents_[parents_[node]];
     return node;
   }
 
@@ -26,11 +27,11 @@ class Units {
   }
 
   void merge(size_t earlier, size_t later) {
-    leaders_[earlier] = later;
+    parents_[earlier] = later;
     for (const size_t next : std::exchange(successors_[earlier], {})) link(later, next);
   }
 
-  /// Whether a path leads from one to the other through a third.
+  /// Whether a path joins two units through a third, so that merging them would make a cycle.
   bool has_detour(size_t from, size_t to) {
     std::unordered_set<size_t> seen{from};
     for (std::vector<size_t> pending{from}; !pending.empty();) {
@@ -46,7 +47,7 @@ class Units {
   }
 
  private:
-  std::vector<size_t> leaders_;
+  std::vector<size_t> parents_;
   std::vector<std::set<size_t>> successors_;
 };
 
@@ -81,7 +82,7 @@ std::vector<Region> merge_composites(const Uses& uses, std::vector<Composite> co
     for (const Node* node : composite.match.nodes) units.merge(position(node), root);
   }
 
-  // Links come as the nodes do, so that a search meets only what lies between two units.
+  // Edges are added in node order, so that a search visits only what lies between two units.
   const auto predecessors = predecessors_in(uses);
   for (size_t unit = 0; unit < nodes.size(); ++unit) {
     for (const size_t before : predecessors[unit]) units.link(before, unit);
@@ -94,7 +95,7 @@ std::vector<Region> merge_composites(const Uses& uses, std::vector<Composite> co
       if (other != nullptr && other->backend == composite->backend)
         producers.insert(units.of(position(node)));
     }
-    // One producer may be the detour from another.
+    // Merging one producer may remove the detour from another, so this repeats until none merges.
     for (bool has_grown = true; has_grown;) {
       has_grown = std::erase_if(producers, [&](size_t producer) {
                     if (units.has_detour(producer, unit)) return false;

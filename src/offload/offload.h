@@ -1,6 +1,7 @@
 #pragma once
 
-// Hands parts of a graph of operators to back ends, in three passes.
+// Offloads parts of a graph of operators to back ends, in three passes: match patterns to form
+// composites, merge those into regions, and replace each region with an external call.
 
 #include "offload/backend.h"
 
@@ -13,13 +14,13 @@ struct Refusal {
   std::string reason;
 };
 
-/// Wraps each match in a composite. Back ends choose in their order, and so do their patterns. A
-/// pattern goes from the outputs backward, so that it finds its longest matches.
+/// Wraps each match in a composite. Earlier back ends, and their earlier patterns, have priority.
+/// Each pattern is tried from the outputs backward, so that it finds its longest matches.
 std::vector<Composite> fuse_by_pattern(const Uses& uses, const Backends& backends,
                                        std::vector<Refusal>& refusals);
 
-/// Joins each composite with those of its back end that it reads, wherever that makes no cycle.
-/// The regions have no symbols yet.
+/// Merges each composite with its producers of the same back end, wherever that makes no cycle. The
+/// regions' `symbol` fields are still empty.
 std::vector<Region> merge_composites(const Uses& uses, std::vector<Composite> composites,
                                      const Backends& backends);
 
@@ -30,9 +31,9 @@ class Offloader {
 
   Graph run(const Graph& graph);
 
-  /// For people.
+  /// A readable report of what was offloaded, and of what was declined and why.
   std::string report() const;
-  /// Of the back ends that have regions.
+  /// The names of the back ends that have regions.
   std::vector<std::string> names() const;
   std::vector<Linkage> build() const;
 
@@ -43,23 +44,23 @@ class Offloader {
               const std::vector<Refusal>& refusals);
 
   const Backends& backends_;
-  /// By back end, for each of its regions.
+  /// The source of each region, by back end.
   std::map<std::string, std::vector<std::string>> sources_;
   std::string taken_;
   std::string left_;
-  /// By back end, with no name for Tenon's own.
+  /// The estimated multiply-adds of each back end. Tenon's own are under the empty name.
   std::map<std::string, double> multiply_adds_;
 };
 
 /// The distinct sizes in the nodes' types and attributes that are not constant.
 Exprs symbolic_sizes(const Graph& graph, const std::vector<const Node*>& nodes);
-/// What the nodes read and none of them makes, in the order of its first use.
+/// The values that the nodes read but do not produce, in the order of their first use.
 Values inputs_of(const std::vector<const Node*>& nodes);
 std::vector<const Node*> nodes_of(const Region& region);
 const Backend& backend_named(const Backends& backends, const std::string& name);
 
-/// By position, the nodes that must come before each: those that it reads, and those that bind the
-/// symbols or make the checks on which it may rely.
+/// For each node, the positions of the nodes that must precede it: its producers, and the nodes
+/// that bind symbols or make checks on which it may rely.
 std::vector<std::vector<size_t>> predecessors_in(const Uses& uses);
 
 }  // namespace tenon::offload

@@ -11,7 +11,7 @@
 namespace tenon::offload {
 namespace {
 
-/// Of the products within an operator.
+/// Counts the multiply-adds of the contractions that an operator expands to.
 Expr multiply_adds_of(const Graph& graph, const Node& node) {
   Builder b(Builder::Operators::Expand);
   b.apply(*node.as<Op>(), map(node.inputs, [&](Value x) { return b.input("", graph.type(x)); }));
@@ -33,7 +33,8 @@ std::vector<std::string> origins_of(const std::vector<const Node*>& nodes) {
   return origins;
 }
 
-/// The positions of the units' last nodes, which keep their order except to wait for a region.
+/// Sorts the units topologically, and returns the position of each one's last node. Nodes keep
+/// their order, except where they must wait for a region.
 std::vector<size_t> order_of(const Uses& uses, const std::vector<size_t>& unit_of) {
   const auto predecessors = predecessors_in(uses);
   std::vector<std::vector<size_t>> awaited(unit_of.size());

@@ -1,4 +1,4 @@
-// Facts about sets of nodes.
+// Queries on sets of nodes, which the offloading passes share.
 
 #include <unordered_set>
 

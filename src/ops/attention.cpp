@@ -15,8 +15,8 @@ namespace {
 
 Expr minus_infinity(DType dtype) { return real(dtype, -std::numeric_limits<double>::infinity()); }
 
-/// A softmax over the keys, which gives zeros where all are hidden.
-Value weigh(Builder& b, Value scores, Value sinks) {
+/// A query whose keys are all hidden gets weights of zero, where a plain softmax would give NaN.
+Value softmax_over_keys(Builder& b, Value scores, Value sinks) {
   const Integers keys{3};
   Value largest = b(Reduce{Reducer::Max, keys}, {scores});
   if (sinks.defined()) largest = apply(b, BinaryFunction::Max, largest, sinks);
@@ -105,7 +105,7 @@ AttentionStages attend(Builder& b, Value query, Value key, Value value,
     expect_shape(b, sinks, {shape[1]}, "the sinks");
     sinks = along_axis(b, b(precise, {sinks}), 1, 4);
   }
-  stages.weights = cast_like(b, weigh(b, b(precise, {stages.masked}), sinks), query);
+  stages.weights = cast_like(b, softmax_over_keys(b, b(precise, {stages.masked}), sinks), query);
   stages.result = b.reduce(Reducer::Sum, concat(take(shape, 3), {b.shape(value)[3]}), {shape[3]},
                            [&](const Exprs& at, const Exprs& over) {
                              return b.load(stages.weights, {at[0], at[1], at[2], over[0]}) *

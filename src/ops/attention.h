@@ -1,20 +1,21 @@
 #pragma once
 
-// The parts of attention. Queries, keys and values are `[batch, heads, length, width]`.
+// The building blocks of attention. Queries, keys and values are `[batch, heads, length, width]`.
 
 #include "graph/builder.h"
 
 namespace tenon::ops {
 
-/// From `[batch, length, heads * width]`.
+/// Rearranges `[batch, length, heads * width]` into `[batch, heads, length, width]`.
 Value split_heads(Builder& b, Value x, const Expr& heads);
 /// The inverse of `split_heads`.
 Value merge_heads(Builder& b, Value x);
 
-/// Which of `fewer` heads serves `head`, one of `heads`. Neighbours share.
+/// Grouped-query attention: maps `head`, one of `heads`, to the one of `fewer` heads that it
+/// shares.
 Expr shared_head(const Expr& head, const Expr& heads, const Expr& fewer);
 
-/// Where a score stands.
+/// The indices of one attention score.
 struct ScorePosition {
   Expr batch;
   Expr head;
@@ -24,22 +25,22 @@ struct ScorePosition {
   Exprs indices() const { return {batch, head, query, key}; }
 };
 
-/// `score` if `is_visible`, and else minus infinity.
+/// Returns `score` if `is_visible`, and otherwise minus infinity.
 Expr hide_unless(const Expr& is_visible, const Expr& score);
 
 struct AttentionOptions {
-  /// By default, 1 / sqrt(width).
+  /// The factor of the scores. The default is 1 / sqrt(width).
   std::optional<double> scale;
-  /// If positive, scores are squeezed to lie within it.
+  /// A positive cap turns each score into `softcap * tanh(score / softcap)`.
   double softcap = 0;
-  /// Changes a score, after the cap. A query that is left no key gets zeros.
+  /// Masks or biases a score, after the cap. A query whose keys are all hidden gives zeros.
   std::function<Expr(const ScorePosition& at, const Expr& score)> mask;
-  /// If defined, a score for each head, of one more key whose value is zero.
+  /// Optional attention sinks: for each head, the score of an extra key whose value is zero.
   Value sinks;
   bool softmax_in_float64 = false;
 };
 
-/// All but `result` are `[batch, heads, queries, keys]`.
+/// Attention's intermediate tensors, which are `[batch, heads, queries, keys]`, and its result.
 struct AttentionStages {
   Value scaled;
   Value capped;
@@ -48,16 +49,16 @@ struct AttentionStages {
   Value result;
 };
 
-/// The shape of the scores, with what attention requires of its operands.
+/// Checks that the operands fit each other, and returns the shape of the scores.
 Shape score_shape(Builder& b, Value query, Value key, Value value);
 /// Scaled dot-product attention. Keys and values may have fewer heads than queries.
 AttentionStages attend(Builder& b, Value query, Value key, Value value,
                        const AttentionOptions& options);
-/// The factor of the scores, as a scalar of type `dtype`.
+/// Returns `scale`, or by default 1 / sqrt(width), as a scalar of type `dtype`.
 Expr score_scale(DType dtype, std::optional<double> scale, const Expr& width);
 
-/// Rotary position embedding. Inputs: x, then cosines and sines `[batch, length, pairs]`, whose
-/// first two axes may broadcast. What follows the pairs in each head stays as it is.
+/// Rotary position embedding (RoPE). Inputs: x, then cosines and sines `[batch, length, pairs]`,
+/// whose first two axes may broadcast. The elements of a head after its pairs are unchanged.
 struct Rotate {
   /// Whether a pair is two neighbours, and not one element from each half.
   bool interleaved;

@@ -4,7 +4,7 @@
 
 namespace tenon::ops {
 
-/// The logarithm of a float32 to the base 2, which is exact at each power of 2.
+/// The base-2 logarithm of a float32. It is exact at every power of 2.
 struct BinaryLogarithm {
   static std::string_view name() { return "log2"; }
   static Attributes attributes() { return {}; }

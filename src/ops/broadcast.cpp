@@ -7,7 +7,7 @@ namespace {
 
 Expr either_size(const Expr& a, const Expr& b) { return select(equal(a, 1), b, a); }
 
-/// False only if `size` is 1 nowhere but where `other` is too, so that it is never stretched.
+/// Whether `size` may have to broadcast to `other`: that is, it may be 1 while `other` is not.
 bool may_stretch(const Expr& size, const Expr& other) {
   if (equal(size, 1).is_false()) return false;
   if (size.is(Kind::Select) && size == either_size(size.operand(2), size.operand(1)) &&
@@ -64,8 +64,8 @@ Exprs broadcast_indices(const Shape& from, const Shape& to, const Exprs& at) {
   const size_t missing = to.size() - from.size();
   Exprs indices;
   for (size_t axis = 0; axis < from.size(); ++axis) {
-    const bool is_whole = from[axis] == to[missing + axis];
-    indices.push_back(at[missing + axis] * (is_whole ? 1 : select(equal(from[axis], 1), 0, 1)));
+    const bool is_same_size = from[axis] == to[missing + axis];
+    indices.push_back(at[missing + axis] * (is_same_size ? 1 : select(equal(from[axis], 1), 0, 1)));
   }
   return indices;
 }

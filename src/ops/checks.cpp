@@ -6,7 +6,7 @@
 namespace tenon::ops {
 namespace {
 
-/// What `domain` holds, if `type` is outside it.
+/// If `type` is outside `domain`, describes the domain for an error message.
 std::optional<std::string_view> mismatch(Domain domain, DType type) {
   if (domain == Domain::Number && !is_integer(type) && !is_float(type)) return "numbers";
   if (domain == Domain::Float && !is_float(type)) return "floats";

@@ -14,9 +14,9 @@ DType common_type(const Builder& b, const Values& inputs, Domain domain = Domain
 
 void require_rank_at_least(const Builder& b, Value value, int64_t least);
 
-/// An axis in `[-rank, rank)`, counted from the front.
+/// Converts an axis in `[-rank, rank)` to one that counts from the front.
 int64_t normalize_axis(int64_t axis, int64_t rank);
-/// The same for distinct axes.
+/// Normalises each axis, and refuses one that is named twice.
 Integers normalize_axes(const Integers& axes, int64_t rank);
 
 }  // namespace tenon::ops

@@ -1,7 +1,7 @@
 #pragma once
 
-// Branches and loops. A body gets a builder of its own, whose `capture` reaches the values around
-// it. These functions bind symbols, so no operator's `define` may call them.
+// Builds If and Loop nodes. Each body has its own builder, whose `capture` reaches the enclosing
+// graph's values. These functions bind symbols, so no operator's `define` may call them.
 
 #include "graph/builder.h"
 
@@ -9,23 +9,24 @@ namespace tenon::ops {
 
 using Branch = std::function<Values(Builder& body)>;
 
-/// The branches give tensors of the same types and ranks. Sizes in which they differ become new
-/// symbols.
+/// Both branches must return the same types and ranks. A size that differs between them becomes a
+/// new symbol.
 Values build_if(Builder& b, const Expr& condition, const Branch& then, const Branch& otherwise);
 
-/// The same for bodies that are built already, and their results.
-Values join_branches(Builder& b, const Expr& condition, Builder&& first, const Values& ours,
-                     Builder&& second, const Values& theirs);
+/// Like `build_if`, but takes two bodies that are already built, each with its results.
+Values join_branches(Builder& b, const Expr& condition, Builder&& first,
+                     const Values& first_results, Builder&& second, const Values& second_results);
 
 struct LoopValues {
-  /// What goes on to the next turn. Its sizes may change, but not its type or rank.
+  /// The loop-carried values. Their sizes may change between iterations, but not types or ranks.
   Values carried;
-  /// What each turn gives, with one shape in all turns. The loop stacks them along a new axis 0.
+  /// Per-iteration results, each of one shape throughout. The loop stacks them along a new axis 0.
   Values stacked = {};
 };
 
-/// It may be called several times, as the loop finds out which sizes change.
-using LoopBody = std::function<LoopValues(Builder& body, const Expr& turn, const Values& carried)>;
+/// Builds one iteration. `build_loop` may call it several times, while finding which sizes change.
+using LoopBody =
+    std::function<LoopValues(Builder& body, const Expr& iteration, const Values& carried)>;
 
 /// Runs `body` up to `limit` times. If `is_conditional`, the first carried value is a boolean
 /// scalar, and the loop stops once it is false.

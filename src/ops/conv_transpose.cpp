@@ -1,6 +1,7 @@
-// Along an axis, taps that are `period` apart reach the same elements of the result. They make a
-// phase, which is an ordinary convolution of the input. Phases with equally many taps share one
-// contraction, as further output channels, and a view interleaves them. No zeros are inserted.
+// Transposed convolution by polyphase decomposition, which inserts no zeros. Along an axis, taps
+// that are `period` apart reach the same elements of the result. They form a phase, which is an
+// ordinary convolution of the input. Phases with equally many taps share one contraction, as extra
+// output channels, and a view interleaves their outputs.
 
 #include "ops/conv_transpose.h"
 
@@ -11,21 +12,22 @@
 namespace tenon::ops {
 namespace {
 
-/// Keeps the products of strides and dilations far from overflow.
+/// This limit keeps products of strides and dilations far from overflow.
 constexpr int64_t kLargestStep = int64_t{1} << 20;
-/// There may be a contraction for each subset of the axes.
+/// The axes are limited because n of them may need 2^n contractions.
 constexpr size_t kMostAxes = 6;
 
-/// Along one axis, consecutive phases with equally many taps, and their stops that the result uses.
+/// Consecutive phases of one axis with equally many taps, and the range of their outputs in use.
 struct Phases {
   Expr first;
   Expr count;
   Expr taps;
-  Expr first_stop;
-  Expr stops;
+  Expr first_output;
+  Expr outputs;
 };
 
-/// Stop `j` of phase `p` is element `j * stride + p * dilation` of the uncropped result.
+/// One spatial axis. Output `j` of phase `p` is element `j * stride + p * dilation` of the
+/// uncropped result.
 struct Axis {
   int64_t stride;
   int64_t dilation;
@@ -33,7 +35,7 @@ struct Axis {
 
   int64_t common() const { return std::gcd(stride, dilation); }
   int64_t period() const { return stride / common(); }
-  /// Between the input elements that a phase's taps read.
+  /// The distance between the input elements that a phase's taps read.
   int64_t spacing() const { return dilation / common(); }
 
   Expr is_reached(const Expr& index) const { return equal(floor_mod(index + before, common()), 0); }
@@ -44,7 +46,7 @@ struct Axis {
     return floor_mod(floor_div(index + before, common()) * inverse, period());
   }
 
-  Expr stop_at(const Expr& index) const {
+  Expr output_at(const Expr& index) const {
     if (dilation == 1) return floor_div(index + before, stride);
     return floor_div(index + before - phase_at(index) * dilation, stride);
   }
@@ -65,7 +67,8 @@ struct Axis {
   }
 };
 
-/// The convolutions of one `Phases` for each axis: `[N, groups, phases * M / groups, stops...]`.
+/// Convolves with one `Phases` for each axis, giving `[N, groups, phases * M / groups,
+/// outputs...]`.
 Value convolve(Builder& b, const Values& inputs, int64_t groups, const std::vector<Axis>& axes,
                const std::vector<Phases>& phases) {
   const Shape input = b.shape(inputs[0]);
@@ -75,11 +78,11 @@ Value convolve(Builder& b, const Values& inputs, int64_t groups, const std::vect
   const auto reach = [&](size_t i) { return max(taps[i] - 1, 0) * axes[i].spacing(); };
 
   Shape extended = take(input, 2);
-  for (size_t i = 0; i < axes.size(); ++i) extended.push_back(phases[i].stops + reach(i));
+  for (size_t i = 0; i < axes.size(); ++i) extended.push_back(phases[i].outputs + reach(i));
   const Value padded = b.compute(extended, [&](Exprs at) {
     Expr inside = boolean(true);
     for (size_t i = 0; i < axes.size(); ++i) {
-      at[i + 2] = at[i + 2] + phases[i].first_stop - reach(i);
+      at[i + 2] = at[i + 2] + phases[i].first_output - reach(i);
       inside = inside & in_range(at[i + 2], input[i + 2]);
     }
     return guarded(inside, b.load(inputs[0], at), real(b.dtype(inputs[0]), 0));
@@ -95,7 +98,7 @@ Value convolve(Builder& b, const Values& inputs, int64_t groups, const std::vect
         return b.load(inputs[1], from);
       });
   return b.reduce(Reducer::Sum,
-                  concat({input[0], groups, product(columns)}, map(phases, &Phases::stops)),
+                  concat({input[0], groups, product(columns)}, map(phases, &Phases::outputs)),
                   concat({depth}, taps), [&](const Exprs& at, const Exprs& over) {
                     Exprs from{at[0], at[1] * depth + over[0]};
                     for (size_t i = 0; i < axes.size(); ++i) {
@@ -150,16 +153,16 @@ Value ConvTranspose::define(Builder& b, const Values& inputs) const {
     for (size_t part = 0; part < parts.size(); ++part) {
       Expr inside = boolean(true);
       Expr phase = 0;
-      Exprs stops;
+      Exprs outputs;
       for (size_t i = 0; i < axes.size(); ++i) {
         const Phases& phases = parts[part][i];
         const Expr own = axes[i].phase_at(at[i + 2]) - phases.first;
         phase = phase * phases.count + own;
-        stops.push_back(axes[i].stop_at(at[i + 2]) - phases.first_stop);
+        outputs.push_back(axes[i].output_at(at[i + 2]) - phases.first_output);
         inside = inside & axes[i].is_reached(at[i + 2]) & in_range(own, phases.count) &
-                 in_range(stops[i], phases.stops);
+                 in_range(outputs[i], phases.outputs);
       }
-      const Exprs from = concat({at[0], channel[0], phase * filter[1] + channel[1]}, stops);
+      const Exprs from = concat({at[0], channel[0], phase * filter[1] + channel[1]}, outputs);
       result = guarded(inside, b.load(sums[part], from), result);
     }
     return result;

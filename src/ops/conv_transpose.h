@@ -4,9 +4,9 @@
 
 namespace tenon::ops {
 
-/// Input element `i` adds to the result's `i * stride + tap * dilation - before`, for each tap.
-/// Inputs: x `[N, C, ...]` and weights `[C, M / groups, ...]`. Each list has an entry for each
-/// spatial axis.
+/// Transposed convolution: input element `i` adds to result element `i * stride + tap * dilation -
+/// before`, for each filter tap. Inputs: x `[N, C, ...]` and weights `[C, M / groups, ...]`. Each
+/// list has an entry for each spatial axis.
 struct ConvTranspose {
   Integers strides;
   Integers dilations;

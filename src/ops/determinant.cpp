@@ -1,4 +1,4 @@
-// Gaussian elimination with partial pivoting, in float64.
+// The determinant by Gaussian elimination (LU decomposition) with partial pivoting, in float64.
 
 #include "ops/determinant.h"
 
@@ -59,8 +59,8 @@ Value determinant(Builder& b, Value x) {
   if (const auto steps = size.as_integer(); steps && *steps <= kMostUnrolledSteps) {
     for (int64_t step = 0; step < *steps; ++step) state = eliminate(b, step, state);
   } else {
-    state = build_loop(b, size, state, [](Builder& body, const Expr& turn, const Values& carried) {
-              return LoopValues{eliminate(body, turn, carried)};
+    state = build_loop(b, size, state, [](Builder& body, const Expr& step, const Values& carried) {
+              return LoopValues{eliminate(body, step, carried)};
             }).carried;
   }
   return b(Cast{type}, {b(Reshape{batch}, {state[1]})});

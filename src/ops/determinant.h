@@ -4,7 +4,8 @@
 
 namespace tenon::ops {
 
-/// Of each matrix in x `[..., n, n]`. It may build a loop, so no operator's `define` may call it.
+/// The determinant of each matrix in x `[..., n, n]`. It may build a loop, so no operator's
+/// `define` may call it.
 Value determinant(Builder& b, Value x);
 
 }  // namespace tenon::ops

@@ -6,9 +6,9 @@
 
 namespace tenon::ops {
 
-/// If `divisor` holds integers, requires that none is 0, unless the result has no elements.
+/// Requires that an integer `divisor` has no zeros, unless the result is empty.
 void require_divisors(Builder& b, Value divisor, const Shape& result);
-/// If both hold integers, requires that no 0 is raised to a negative power.
+/// Requires that an integer 0 in `base` is never raised to a negative integer power.
 void require_integer_powers(Builder& b, Value base, Value exponent, const Shape& result);
 
 Message division_by_zero();

@@ -11,12 +11,13 @@ namespace tenon::ops {
 namespace {
 
 constexpr std::string_view kEllipsis = "...";
-/// Stands for a symbolic size when the order of products is chosen.
-constexpr int64_t kTypicalSize = 64;
-/// How many operands are considered for the next product.
+/// The estimate of a symbolic size, for choosing the order of contractions.
+constexpr int64_t kEstimatedSize = 64;
+/// The number of operands that are considered for the next contraction.
 constexpr size_t kMostCandidates = 8;
 
-/// A letter's label is its code. The axes of an ellipsis count back from -1, so that they line up.
+/// A label for each axis: its letter's character code, or for the axes of an ellipsis -n to -1, so
+/// that they align from the right.
 using Labels = Integers;
 
 struct Operand {
@@ -120,7 +121,7 @@ class Contractor {
     return map(labels, [&](int64_t label) { return b_.resolve(sizes_.at(label)); });
   }
 
-  /// The labels of the `chosen` operands that the result or another operand has.
+  /// The labels of the `chosen` operands that also occur in the result or in another operand.
   Labels needed(const std::vector<size_t>& chosen) const {
     Labels elsewhere = result_;
     for (size_t i = 0; i < operands_.size(); ++i) {
@@ -135,7 +136,7 @@ class Contractor {
     return labels;
   }
 
-  /// The two operands with the smallest product.
+  /// The pair of operands whose contraction has the fewest elements.
   std::pair<size_t, size_t> cheapest_pair() const {
     std::pair<size_t, size_t> best{0, 1};
     double least = std::numeric_limits<double>::infinity();
@@ -143,7 +144,7 @@ class Contractor {
       for (size_t left = 0; left < right; ++left) {
         double elements = 1;
         for (const Expr& size : shape_of(needed({left, right}))) {
-          elements *= static_cast<double>(size.as_integer().value_or(kTypicalSize));
+          elements *= static_cast<double>(size.as_integer().value_or(kEstimatedSize));
         }
         if (elements < least) best = {left, right};
         least = std::min(least, elements);
@@ -152,7 +153,7 @@ class Contractor {
     return best;
   }
 
-  /// Multiplies the factors, and sums over the labels that are not `kept`.
+  /// Multiplies one or two operands, and sums over the labels that are not `kept`.
   Operand contract(const Operands& factors, const Labels& kept) {
     Labels all = kept;
     for (const Operand& factor : factors) {
@@ -186,11 +187,11 @@ Value Einsum::define(Builder& b, const Values& inputs) const {
   common_type(b, inputs, Domain::Number);
   std::string compact = equation;
   std::erase(compact, ' ');
-  const std::string_view whole = compact;
-  const size_t arrow = whole.find("->");
-  const Operands operands = parse_operands(b, whole.substr(0, arrow), inputs);
+  const std::string_view view = compact;
+  const size_t arrow = view.find("->");
+  const Operands operands = parse_operands(b, view.substr(0, arrow), inputs);
   const Labels result = parse_result(
-      arrow == std::string_view::npos ? std::nullopt : std::optional(whole.substr(arrow + 2)),
+      arrow == std::string_view::npos ? std::nullopt : std::optional(view.substr(arrow + 2)),
       operands);
   return Contractor(b, operands, result).run();
 }

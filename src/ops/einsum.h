@@ -6,7 +6,7 @@
 
 namespace tenon::ops {
 
-/// NumPy's `einsum`, as products of two operands at a time.
+/// NumPy's `einsum`. It contracts two operands at a time, in a greedily chosen order.
 struct Einsum {
   std::string equation;
 

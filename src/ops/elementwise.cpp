@@ -23,8 +23,8 @@ Expr hard_sigmoid(const Expr& x, double alpha, double beta) {
   return clamp(x * like(x, alpha) + like(x, beta), 0, 1);
 }
 
-/// `Kind::Exp` may give 0 for a denormal, which a logarithm or a division after it would notice. So
-/// a small result is the product of two normal ones. The sum is exact.
+/// `Kind::Exp` may flush a denormal result to 0, which a later logarithm or division would expose.
+/// So a small result is computed as exp(x + 32) * exp(-32), in which the addition is exact.
 Expr exponential(const Expr& x, const Unary& /*op*/) {
   constexpr int kShift = 32;
   if (x.type() != DType::Float32) return exp(x);
@@ -34,7 +34,7 @@ Expr exponential(const Expr& x, const Unary& /*op*/) {
 
 Expr sigmoid(const Expr& x) { return 1 / (1 + exp(-x)); }
 
-/// log(1 + x) for 0 <= x <= 1. The quotient makes up for what rounding 1 + x loses.
+/// Computes log(1 + x) for 0 <= x <= 1. The quotient corrects the rounding error of 1 + x.
 Expr log_one_plus(const Expr& x) {
   const Expr sum = 1 + x;
   return select(equal(sum, 1), x, log(sum) * (x / (sum - 1)));
@@ -50,7 +50,7 @@ Expr is_infinite(const Expr& x, const Unary& op) {
 Expr shrink(const Expr& x, const Unary& op) {
   const Expr number = is_float(x.type()) ? x : cast(DType::Float64, x);
   const auto moved = [&](double distance) {
-    // Not every integer survives the trip through float64.
+    // An integer is moved in its own type, since float64 cannot hold every int64.
     if (is_integer(x.type()) && distance == std::trunc(distance)) {
       return x + cast(x.type(), real(DType::Int64, distance));
     }
@@ -66,7 +66,7 @@ struct UnaryRow {
   Expr (*compute)(const Expr& x, const Unary& op);
 };
 
-/// In the order of `UnaryFunction`.
+/// The rows are in the order of `UnaryFunction`.
 constexpr auto kUnary = std::to_array<UnaryRow>({
     {"neg", Domain::Number, primitive<Kind::Neg>},
     {"abs", Domain::Number, primitive<Kind::Abs>},
@@ -157,7 +157,7 @@ Expr shift(const Expr& x, const Expr& count) {
                 fills ? binary(kind, x, bits - 1) : like(x, 0));
 }
 
-/// By repeated squaring, which is exact. A negative power is cut toward zero.
+/// Exponentiation by squaring, which is exact. A negative power is truncated toward zero.
 Expr integer_power(const Expr& base, const Expr& exponent) {
   Expr result = like(base, 1);
   Expr square = base;
@@ -176,7 +176,7 @@ Expr power(const Expr& base, const Expr& exponent) {
   if (constant == 3) return base * base * base;
   if (is_integer(base.type()) && is_integer(exponent.type())) return integer_power(base, exponent);
   if (is_float(base.type()) && constant) {
-    // Roots vectorise. Unlike them, pow takes minus zero and minus infinity for positive.
+    // `sqrt` vectorises and `pow` does not. But `pow` treats -0 and -infinity as positive.
     Expr root = sqrt(select(equal(base, 0) | equal(base, like(base, -HUGE_VAL)), abs(base), base));
     if (constant == 0.5) return root;
     if (constant == -0.5) return 1 / root;
@@ -195,7 +195,7 @@ struct BinaryRow {
   Expr (*compute)(const Expr& x, const Expr& y);
 };
 
-/// In the order of `BinaryFunction`.
+/// The rows are in the order of `BinaryFunction`.
 constexpr auto kBinary = std::to_array<BinaryRow>({
     {"add", Domain::Number, primitive<Kind::Add>},
     {"sub", Domain::Number, primitive<Kind::Sub>},

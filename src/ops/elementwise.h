@@ -4,6 +4,8 @@
 
 namespace tenon::ops {
 
+/// Elementwise operators of the graph. `kUnary` in elementwise.cpp defines each as a scalar
+/// expression, which for the simplest is the `Kind` of the same name.
 enum class UnaryFunction : uint8_t {
   Neg,
   Abs,
@@ -32,7 +34,7 @@ enum class UnaryFunction : uint8_t {
   Expm1,
   Log1p,
   IsNan,
-  IsInf,  ///< Finds positive infinity unless alpha is 0, and negative unless beta is.
+  IsInf,  ///< Detects +infinity if alpha is not 0, and -infinity if beta is not 0.
   Relu,
   LeakyRelu,    ///< Slope alpha below zero.
   Elu,          ///< beta * (x > 0 ? x : alpha * (exp(x) - 1))
@@ -90,7 +92,7 @@ struct Binary {
   Value define(Builder& b, const Values& inputs) const;
 };
 
-/// What the unary or binary operator of that name, with no attributes, makes of single elements.
+/// Applies the unary or binary operator called `name` to scalars, with alpha and beta of 0.
 Expr compute_named(std::string_view name, const Exprs& x);
 
 /// Inputs: condition, value if true, value if false.

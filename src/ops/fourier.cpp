@@ -1,5 +1,6 @@
-// A length with small factors takes a matrix product for each (Cooley and Tukey). Any other length,
-// or a symbolic one, becomes a cyclic convolution of a length that has them (Bluestein).
+// The fast Fourier transform. A length with small factors uses mixed-radix Cooley-Tukey, with a
+// matrix product for each factor. Any other length, or a symbolic one, uses Bluestein's algorithm,
+// which is a cyclic convolution of a padded length that has small factors.
 
 #include "ops/fourier.h"
 
@@ -12,7 +13,7 @@
 namespace tenon::ops {
 namespace {
 
-/// A length up to this is not worth splitting.
+/// A transform up to this length is one matrix product, since splitting it gains nothing.
 constexpr int64_t kShortLength = 64;
 constexpr int64_t kBestFactor = 32;
 constexpr int64_t kLargestFactor = 256;
@@ -28,9 +29,9 @@ struct Complex {
   }
 };
 
-/// `exp(2 pi i * turns / period)`. The angle is reduced in integers, and zeros are exact.
-Complex root_of_unity(DType type, const Expr& turns, const Expr& period) {
-  const Expr rest = floor_mod(turns, period);
+/// Computes `exp(2 pi i * power / period)`. The angle is reduced in integers, and zeros are exact.
+Complex root_of_unity(DType type, const Expr& power, const Expr& period) {
+  const Expr rest = floor_mod(power, period);
   const Expr angle = real(DType::Float64, 2 * std::numbers::pi) * cast(DType::Float64, rest) /
                      cast(DType::Float64, period);
   const auto unless = [&](const Expr& is_zero, Kind kind) {
@@ -51,8 +52,8 @@ Value compute_complex(Builder& b, const Shape& shape,
                    [&](const Exprs& at) { return body(take(at, shape.size())).part(at.back()); });
 }
 
-/// The transform without scaling, for a length that is the product of `factors`. `sign` is that of
-/// the exponent.
+/// The unscaled Cooley-Tukey transform, for a length that is the product of `factors`. `sign` is
+/// the sign of the exponent.
 Value transform(Builder& b, Value x, const Shape& factors, int64_t sign) {
   const DType type = b.dtype(x);
   const size_t lead = b.rank(x) - 2;
@@ -83,18 +84,18 @@ Value transform(Builder& b, Value x, const Shape& factors, int64_t sign) {
   const Value twiddles = compute_complex(b, {radix, rest}, [&](const Exprs& at) {
     return root_of_unity(type, sign * at[0] * at[1], radix * rest);
   });
-  const Value turned = compute_complex(b, concat(batch, {radix, rest}), [&](const Exprs& at) {
+  const Value twiddled = compute_complex(b, concat(batch, {radix, rest}), [&](const Exprs& at) {
     return Complex{sum(at, at.back(), 2 * at[lead]), sum(at, at.back(), 2 * at[lead] + 1)} *
            load_complex(b, twiddles, drop(at, lead));
   });
-  const Value inner = transform(b, turned, drop(factors, 1), sign);
+  const Value inner = transform(b, twiddled, drop(factors, 1), sign);
   return b.compute(concat(batch, {radix * rest, 2}), [&](const Exprs& at) {
     const Exprs place{floor_mod(at[lead], radix), floor_div(at[lead], radix), at.back()};
     return b.load(inner, concat(take(at, lead), place));
   });
 }
 
-/// Empty if a prime factor is too large.
+/// Factorises `length` into radices. Returns none if a prime factor is too large.
 Integers small_factors(int64_t length) {
   Integers factors;
   const Integers candidates = [] {
@@ -112,8 +113,8 @@ Integers small_factors(int64_t length) {
   return length > kLargestFactor ? Integers() : concat(factors, {length});
 }
 
-/// Factors whose product is at least `2 * length - 1`.
-Shape roomy_factors(Builder& b, const Expr& length) {
+/// The radices of Bluestein's convolution, whose product is at least `2 * length - 1`.
+Shape padded_factors(Builder& b, const Expr& length) {
   if (const auto known = length.as_integer()) {
     const uint64_t power = std::bit_ceil(static_cast<uint64_t>((2 * *known) - 1));
     return to_exprs(small_factors(static_cast<int64_t>(power)));
@@ -123,36 +124,36 @@ Shape roomy_factors(Builder& b, const Expr& length) {
   return {side, side};
 }
 
-/// In float64, as its three transforms would otherwise add up their errors.
+/// Bluestein's algorithm. It works in float64, because the errors of its three transforms add up.
 Value transform_by_convolution(Builder& b, Value x, int64_t sign) {
   constexpr DType kType = DType::Float64;
   const size_t lead = b.rank(x) - 2;
   const Shape batch = take(b.shape(x), lead);
   const Expr length = b.shape(x)[lead];
-  const Shape factors = roomy_factors(b, length);
-  const Expr room = product(factors);
+  const Shape factors = padded_factors(b, length);
+  const Expr padded_length = product(factors);
   const Value wide = b(Cast{kType}, {x});
-  const Value chirp = compute_complex(b, {room}, [&](const Exprs& at) {
-    const Expr distance = min(at[0], room - at[0]);
+  const Value chirp = compute_complex(b, {padded_length}, [&](const Exprs& at) {
+    const Expr distance = min(at[0], padded_length - at[0]);
     return root_of_unity(kType, -sign * distance * distance, 2 * length);
   });
-  const auto turn = [&](const Complex& z, const Expr& index) {
+  const auto dechirp = [&](const Complex& z, const Expr& index) {
     const Complex own = load_complex(b, chirp, {index});
     return z * Complex{own.real, -own.imaginary};
   };
-  const Value padded = b.compute(concat(batch, {room, 2}), [&](const Exprs& at) {
-    const Complex z = turn(load_complex(b, wide, take(at, lead + 1)), at[lead]);
+  const Value padded = b.compute(concat(batch, {padded_length, 2}), [&](const Exprs& at) {
+    const Complex z = dechirp(load_complex(b, wide, take(at, lead + 1)), at[lead]);
     return guarded(at[lead] < length, z.part(at.back()), real(kType, 0));
   });
   const Value signal = transform(b, padded, factors, -1);
   const Value filter = transform(b, chirp, factors, -1);
-  const Value spectrum = compute_complex(b, concat(batch, {room}), [&](const Exprs& at) {
+  const Value spectrum = compute_complex(b, concat(batch, {padded_length}), [&](const Exprs& at) {
     return load_complex(b, signal, at) * load_complex(b, filter, {at.back()});
   });
   const Value convolved = transform(b, spectrum, factors, 1);
   return b.compute(concat(batch, {length, 2}), [&](const Exprs& at) {
-    const Complex z = turn(load_complex(b, convolved, take(at, lead + 1)), at[lead]);
-    return cast(b.dtype(x), z.part(at.back()) / cast(kType, room));
+    const Complex z = dechirp(load_complex(b, convolved, take(at, lead + 1)), at[lead]);
+    return cast(b.dtype(x), z.part(at.back()) / cast(kType, padded_length));
   });
 }
 

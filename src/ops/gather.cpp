@@ -18,7 +18,7 @@ Value Gather::define(Builder& b, const Values& inputs) const {
   const int64_t after = axis + b.rank(indices);
   const Shape shape = concat(concat(take(from, axis), b.shape(indices)), drop(from, axis + 1));
   return b.compute(shape, [&](const Exprs& at) {
-    const Expr position = position_named(index_at(slice(at, axis, after)), from[axis]);
+    const Expr position = wrap_index(index_at(slice(at, axis, after)), from[axis]);
     return guarded_load(b, data, concat(concat(take(at, axis), {position}), drop(at, after)));
   });
 }
@@ -36,7 +36,7 @@ Value GatherElements::define(Builder& b, const Values& inputs) const {
   }
   require_in_range(b, shape, [&](const Exprs& at) { return b.load(indices, at); }, from[axis]);
   return b.compute(shape, [&](Exprs at) {
-    at[axis] = position_named(b.load(indices, at), from[axis]);
+    at[axis] = wrap_index(b.load(indices, at), from[axis]);
     return guarded_load(b, data, at);
   });
 }
@@ -65,7 +65,7 @@ Value GatherNd::define(Builder& b, const Values& inputs) const {
     Exprs source = take(at, batch_rank);
     for (int64_t step = 0; step < *depth; ++step) {
       const Expr index = b.load(indices, concat(take(at, points.size()), {step}));
-      source.push_back(position_named(index, from[batch_rank + step]));
+      source.push_back(wrap_index(index, from[batch_rank + step]));
     }
     return guarded_load(b, data, concat(source, drop(at, points.size())));
   });

@@ -1,7 +1,7 @@
 #pragma once
 
-// Operators that read where a tensor of indices says. Inputs: data, indices. A negative index
-// counts from the end, and one out of range stops the run.
+// Gather operators. Inputs: data, indices. A negative index counts from the end, and an index that
+// is out of range stops the run.
 
 #include "graph/builder.h"
 
@@ -16,7 +16,7 @@ struct Gather {
   Value define(Builder& b, const Values& inputs) const;
 };
 
-/// Has the shape of the indices, each of which replaces its own position along `axis`.
+/// The result has the indices' shape. Each index replaces its own coordinate along `axis`.
 struct GatherElements {
   int64_t axis;
 

@@ -1,4 +1,4 @@
-// Each format is a function from a block, and a position `i` within it, to that element's value.
+// Decoders for GGUF's block formats. Each gives the value of element `i` of one block.
 
 #include "ops/gguf.h"
 
@@ -34,16 +34,16 @@ struct Block {
     return to_float(bitcast(DType::Float16, cast(DType::UInt16, two_bytes(offset))));
   }
 
-  /// Field `i` of `bits` bits. The fields fill the lowest bits of `run` bytes, then the next bits
-  /// of the same bytes, and so on; then they go on to the next `run` bytes.
+  /// Reads bit field `i`, of `bits` bits. Fields fill the lowest bits of `run` consecutive bytes,
+  /// then the next bits of the same bytes, and so on, before going on to the next `run` bytes.
   Expr field(const Expr& offset, int bits, int run, const Expr& i) const {
     const int planes = 8 / bits;
     const Expr holder = byte(offset + floor_div(i, run * planes) * run + floor_mod(i, run));
     return shift_right(holder, floor_mod(floor_div(i, run), planes) * bits) & ((1 << bits) - 1);
   }
 
-  /// The value of a 4-bit code on the uneven scale of the IQ4 formats.
-  Expr uneven(const Expr& code) const {
+  /// Looks up a 4-bit code in the non-linear table of the IQ4 formats.
+  Expr nonlinear(const Expr& code) const {
     const Value levels =
         b.elements(DType::Float32, {16},
                    {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113});
@@ -51,13 +51,13 @@ struct Block {
   }
 };
 
-/// Four low bits from `low`, and a fifth from the 32 bits before them.
+/// Reads a 5-bit code. Its low four bits are at offset `low`, and its fifth in the 4 bytes before.
 Expr five_bits(const Block& block, int low, const Expr& i) {
   return block.field(low, 4, 16, i) | shift_left(block.field(low - 4, 1, 1, i), 4);
 }
 
-/// The scaled and offset value of a Q4_K or Q5_K `code`. Twelve bytes hold eight scales and eight
-/// offsets of 6 bits: the first four whole, and the others in pieces.
+/// Dequantises a Q4_K or Q5_K `code`. Twelve bytes hold eight 6-bit scales and eight 6-bit offsets.
+/// The first four of each lie within one byte, and the others are split over two.
 Expr with_six_bit_scales(const Block& block, const Expr& i, const Expr& code) {
   const Expr group = floor_div(i, 32);
   const Expr column = floor_mod(group, 4);
@@ -106,10 +106,10 @@ Expr q8_k(const Block& block, const Expr& i) {
 Expr iq4_xs(const Block& block, const Expr& i) {
   const Expr group = floor_div(i, 32);
   const Expr scale = block.field(4, 4, 1, group) | shift_left(block.field(2, 2, 1, group), 4);
-  return block.half(0) * to_float(scale - 32) * block.uneven(block.field(8, 4, 16, i));
+  return block.half(0) * to_float(scale - 32) * block.nonlinear(block.field(8, 4, 16, i));
 }
 
-/// A byte is a fraction in base 3. The digits come in runs of 32, then of 16, then of 4 bytes.
+/// A byte is a base-3 fraction of several digits. The bytes come in runs of 32, 16 and then 4.
 Expr tq1_0(const Block& block, const Expr& i) {
   const auto by_part = [&](const auto& of) {
     return select(i < 160, of(0, 32, i), select(i < 240, of(32, 16, i - 160), of(48, 4, i - 240)));
@@ -146,7 +146,7 @@ struct Format {
   std::string_view name;
   int elements;
   int bytes;
-  /// Null for those that need a codebook.
+  /// The decoder is null for the unsupported formats, which need a codebook.
   Expr (*decode)(const Block& block, const Expr& i);
 };
 
@@ -180,7 +180,7 @@ constexpr auto kFormats = std::to_array<Format>({
     {"gguf:q6_k", 256, 210, q6_k},
     {"gguf:q8_k", 256, 292, q8_k},
     {"gguf:iq4_nl", 32, 18,
-     [](const Block& x, const Expr& i) { return x.half(0) * x.uneven(x.field(2, 4, 16, i)); }},
+     [](const Block& x, const Expr& i) { return x.half(0) * x.nonlinear(x.field(2, 4, 16, i)); }},
     {"gguf:iq4_xs", 256, 136, iq4_xs},
     {"gguf:tq1_0", 256, 54, tq1_0},
     {"gguf:tq2_0", 256, 66,

@@ -16,7 +16,7 @@ Value OneHot::define(Builder& b, const Values& inputs) const {
   shape.insert(shape.begin() + axis, depth);
   return b.compute(shape, [&](const Exprs& at) {
     const Expr index = b.load(indices, without_axis(at, axis));
-    const Expr hot = wraps ? cast(DType::Int64, position_named(index, depth)) : index;
+    const Expr hot = wraps ? cast(DType::Int64, wrap_index(index, depth)) : index;
     return select(equal(hot, cast(DType::Int64, at[axis])), b.load(values, {1}),
                   b.load(values, {0}));
   });

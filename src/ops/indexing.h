@@ -7,7 +7,7 @@
 namespace tenon::ops {
 
 /// Inputs: int64 indices, and the vector `[off, on]`. The result has a new `axis` of size `depth`,
-/// which is off but at the index.
+/// which holds `on` at the index and `off` elsewhere.
 struct OneHot {
   int64_t axis;
   Expr depth;
@@ -21,8 +21,8 @@ struct OneHot {
   Value define(Builder& b, const Values& inputs) const;
 };
 
-/// Of each matrix, keeps what lies on or above (or below) the diagonal that is `offset` columns to
-/// the right of the main one. The rest is zero.
+/// Keeps the upper or lower triangle of each matrix, and zeroes the rest. The triangle's edge is
+/// the diagonal that lies `offset` columns to the right of the main one.
 struct Triangle {
   bool upper;
   Expr offset;

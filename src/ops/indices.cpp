@@ -6,7 +6,7 @@
 
 namespace tenon::ops {
 
-Expr position_named(const Expr& index, const Expr& size) {
+Expr wrap_index(const Expr& index, const Expr& size) {
   if (index.is_constant()) {
     const Expr value = clamp(cast(DType::Index, index), -kLargestSize - 1, kLargestSize);
     return select(value < 0, value + size, value);
@@ -18,7 +18,7 @@ Expr position_named(const Expr& index, const Expr& size) {
 void require_in_range(Builder& b, const Shape& extents, const Builder::Body& index_at,
                       const Expr& size) {
   b.require_everywhere(
-      extents, [&](const Exprs& at) { return in_range(position_named(index_at(at), size), size); },
+      extents, [&](const Exprs& at) { return in_range(wrap_index(index_at(at), size), size); },
       Message("an index is out of range for an axis of size {}", size));
 }
 

@@ -13,14 +13,14 @@ Expr interpolation_weight(Interpolation interpolation, const Expr& distance, dou
   const Expr x = abs(distance);
   const auto number = [&](double value) { return real_like(x, value); };
   if (interpolation == Interpolation::Linear) return max(number(1) - x, number(0));
-  // Keys' cubics, factored so that they are exactly zero at 1 and 2.
+  // Keys' cubic convolution kernel, factored so that it is exactly zero at distances 1 and 2.
   const Expr inner = (x - number(1)) * ((number(slope + 2) * x - number(1)) * x - number(1));
   const Expr outer = number(slope) * (x - number(1)) * (x - number(2)) * (x - number(2));
   return select(x >= number(2), number(0), select(x <= number(1), inner, outer));
 }
 
 Expr nearest_index(const Expr& number, const Expr& length) {
-  // Clamped as an int64, since the simplifier takes it that an index is far from overflowing.
+  // The clamp is on an int64, since the simplifier assumes that an `Index` never overflows.
   return cast(DType::Index, clamp(cast(DType::Int64, number), integer(DType::Int64, 0),
                                   cast(DType::Int64, length - 1)));
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// Arithmetic that the operators which read between elements share.
+// Interpolation arithmetic that resizing, grid sampling and region pooling share.
 
 #include "expr/arithmetic.h"
 
@@ -15,16 +15,16 @@ inline Expr real_like(const Expr& like, double value) { return real(like.type(),
 inline Expr floor(const Expr& x) { return unary(Kind::Floor, x); }
 inline Expr ceil(const Expr& x) { return unary(Kind::Ceil, x); }
 
-/// How many elements on each side of a point have weight.
+/// The number of elements on each side of a point that have a weight.
 inline int64_t radius_of(Interpolation interpolation) {
   return interpolation == Interpolation::Cubic ? 2 : 1;
 }
 
 /// The weight of an element at a signed `distance`, in linear or cubic interpolation. `slope` is
-/// that of the cubic at distance 1.
+/// the cubic's slope at distance 1.
 Expr interpolation_weight(Interpolation interpolation, const Expr& distance, double slope);
 
-/// The index within `length`, which is positive, that is nearest to any whole number.
+/// Converts an integer-valued `number` to an index, clamped to `[0, length)`. `length` is positive.
 Expr nearest_index(const Expr& number, const Expr& length);
 
 }  // namespace tenon::ops

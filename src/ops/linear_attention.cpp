@@ -8,7 +8,7 @@
 namespace tenon::ops {
 namespace {
 
-/// One token's turn.
+/// Builds the loop iteration for one token.
 class Token {
  public:
   Token(Builder& b, Expr time) : b_(b), time_(std::move(time)) {}
@@ -34,7 +34,7 @@ class Token {
     });
   }
 
-  /// This token's `[batch, heads, width]` of an operand.
+  /// Slices this token's `[batch, heads, width]` from an operand.
   Value of_token(Value outer, const Expr& heads) {
     const Value x = b_.capture(outer);
     const Shape shape = b_.shape(x);
@@ -43,7 +43,7 @@ class Token {
     });
   }
 
-  /// The product of each head's vector and its state.
+  /// Multiplies each head's vector by that head's state matrix.
   Value recall(Value vectors, Value state) {
     const Shape shape = b_.shape(state);
     const Expr heads = b_.shape(vectors)[1];
@@ -65,14 +65,14 @@ class Token {
 LinearAttentionResults attend_linearly(Builder& b, const LinearAttention& operands) {
   const Shape queries = b.shape(operands.query);
   const Expr heads = max(queries[1], b.shape(operands.value)[1]);
-  const auto turn = [&](Builder& body, const Expr& time, const Values& carried) {
+  const auto step = [&](Builder& body, const Expr& time, const Values& carried) {
     Token token(body, time);
     const Value state = token.update(operands, carried[0]);
     LoopValues values{{state}, {token.recall(token.of_token(operands.query, heads), state)}};
     if (operands.keeps_states) values.stacked.push_back(state);
     return values;
   };
-  const LoopValues values = build_loop(b, queries[2], {operands.state}, turn);
+  const LoopValues values = build_loop(b, queries[2], {operands.state}, step);
   const Value scale = b.scalar(score_scale(b.dtype(operands.query), operands.scale, queries[3]));
   return {mul(b, b(Transpose{{1, 2, 0, 3}}, {values.stacked[0]}), scale), values.carried[0],
           operands.keeps_states ? values.stacked[1] : Value()};

@@ -4,17 +4,17 @@
 
 namespace tenon::ops {
 
-/// Attention whose memory is a matrix for each head, which each token updates in turn. All but the
-/// state are `[batch, heads, length, width]`, and those with fewer heads share them.
+/// Linear attention: each head's state is a matrix, which the tokens update one at a time. The
+/// other operands are `[batch, heads, length, width]`. An operand with fewer heads shares them.
 struct LinearAttention {
   Value query;
   Value key;
   Value value;
-  /// `[batch, value heads, key width, value width]`
+  /// The initial state, `[batch, value heads, key width, value width]`.
   Value state;
-  /// If defined, the logarithm of what each row of the state keeps. Its width may be 1.
+  /// Optional gate: the logarithm of each state row's decay factor. Its width may be 1.
   Value decay;
-  /// If defined, the state moves toward the value at this rate, whose width is 1.
+  /// Optional learning rate of the delta rule, which moves the state toward the value. Width 1.
   Value rate;
   std::optional<double> scale;
   bool keeps_states = false;
@@ -23,7 +23,7 @@ struct LinearAttention {
 struct LinearAttentionResults {
   Value result;
   Value last_state;
-  /// If they are kept, `[length, ...]`.
+  /// With `keeps_states`, the state after each token, `[length, ...]`.
   Value states;
 };
 

@@ -16,7 +16,8 @@ void require_one_for_each_axis(const Builder& b, Value x, size_t count, std::str
   }
 }
 
-/// Runs of axes with equal products map to each other alone, which keeps the indices simple.
+/// Maps position `at` in shape `to` to its position in `from`. Groups of axes with equal element
+/// counts are mapped separately, which keeps the indices simple.
 Exprs reshaped_indices(const Shape& from, const Shape& to, const Exprs& at) {
   for (size_t left = 1; left < from.size(); ++left) {
     for (size_t right = 0; right <= to.size(); ++right) {

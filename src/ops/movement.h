@@ -1,6 +1,6 @@
 #pragma once
 
-// Operators that move elements to places which depend on shapes alone. Axes count from the front.
+// Data movement that depends only on shapes. Axes count from the front.
 
 #include "graph/builder.h"
 
@@ -32,7 +32,7 @@ struct Expand {
   Value define(Builder& b, const Values& inputs) const;
 };
 
-/// Along each axis, `shape` elements from `starts`, `steps` apart. The caller keeps them in range.
+/// Takes `shape` elements from `starts`, `steps` apart. The caller keeps them in range.
 struct Slice {
   Exprs starts;
   Exprs steps;
@@ -72,7 +72,7 @@ struct Tile {
   Value define(Builder& b, const Values& inputs) const;
 };
 
-/// `start + i * step` for each `i` below `count`. Inputs: the scalars start and step.
+/// Gives `start + i * step` for each `i` below `count`. Inputs: the scalars start and step.
 struct Range {
   Expr count;
 
@@ -83,13 +83,13 @@ struct Range {
 
 /// Narrows one axis of `slice` as Python's `start:end:step` would.
 void narrow_slice(Slice& slice, int64_t axis, const Expr& start, const Expr& end, const Expr& step);
-/// The shape with its -1, if it has one, replaced by the size that keeps the elements of `x`.
+/// Replaces a -1 in `shape` with the size that preserves the element count of `x`.
 Shape complete_shape(Builder& b, Value x, Shape shape);
-/// `count` elements from `start` along one axis.
+/// Takes `count` elements from `start` along one axis.
 Value slice_axis(Builder& b, Value x, int64_t axis, const Expr& start, const Expr& count);
 /// Moves axis `from` to position `to`. Either may count from the end.
 Value move_axis(Builder& b, Value x, int64_t from, int64_t to);
-/// A vector, reshaped to lie along `axis` of a tensor of rank `rank`, and to broadcast with it.
+/// Reshapes a vector so that it broadcasts along `axis` of a tensor of rank `rank`.
 Value along_axis(Builder& b, Value vector, int64_t axis, int64_t rank);
 
 }  // namespace tenon::ops

@@ -11,8 +11,8 @@
 namespace tenon::ops {
 namespace {
 
-/// log(sum(exp(x))), where the largest `x` is 0. The 1 that it adds is kept out of the sum, in
-/// which it would round away the small terms that are all of a confident prediction's loss.
+/// Computes log(sum(exp(x))), where the largest `x` is 0. That element's term of 1 is added by
+/// log1p. In the sum it would round away the small terms, which are a confident prediction's loss.
 Value log_total(Builder& b, Value x, const Integers& axes) {
   const auto sum = [&](const std::function<Expr(const Exprs&)>& term) {
     return b(Reduce{Reducer::Sum, axes}, {map_elements(b, {x}, term)});

@@ -4,7 +4,7 @@
 
 namespace tenon::ops {
 
-/// Over `axes` together, which are sorted.
+/// Softmax over all of `axes` jointly. The axes are sorted.
 struct Softmax {
   Integers axes;
   bool logarithm = false;
@@ -27,7 +27,8 @@ struct LayerNorm {
   Value define(Builder& b, const Values& inputs) const;
 };
 
-/// The same over each of `groups` runs of channels (axis 1), with all the axes after them.
+/// Gives zero mean and unit variance to each of `groups` groups of consecutive channels (axis 1),
+/// over those channels and all later axes.
 struct GroupNorm {
   int64_t groups;
   double epsilon;
@@ -53,10 +54,10 @@ struct BatchNorm {
 
 /// The population variance over `axes`, which are kept with size 1.
 Value variance_over(Builder& b, Value x, const Integers& axes);
-/// What gives `x` a root mean square of 1 over `axes`.
+/// The factor that gives `x` a root mean square of 1 over `axes`.
 Value inverse_rms(Builder& b, Value x, const Integers& axes, double epsilon);
 
-/// 1 / sqrt(variance + epsilon)
+/// Computes 1 / sqrt(variance + epsilon).
 Value inverse_deviation(Builder& b, Value variance, double epsilon);
 
 }  // namespace tenon::ops

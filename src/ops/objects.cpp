@@ -12,11 +12,11 @@ Expr tag_of(Builder& b, Value object) {
   return tag;
 }
 
-Values unpack(Builder& b, Value object, const Arrival& fields) {
+Values unpack(Builder& b, Value object, const ResultTypes& fields) {
   return b.control({.action = Unpack{fields.types}, .inputs = {object}, .binds = fields.binds});
 }
 
-Values invoke(Builder& b, int function, const Values& arguments, const Arrival& results) {
+Values invoke(Builder& b, int function, const Values& arguments, const ResultTypes& results) {
   return b.control(
       {.action = Invoke{function, results.types}, .inputs = arguments, .binds = results.binds});
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// For operators whose operands each have a set shape, and perhaps a precision of their own.
+// Shape checks and casts for operators whose operands each have their own shape and precision.
 
 #include "graph/builder.h"
 
@@ -13,15 +13,15 @@ void expect_shape(Builder& b, Value x, const Shape& shape, std::string_view what
 void require_same_shape(Builder& b, const Shape& found, const Shape& wanted, const Message& misfit);
 
 Value zeros_of(Builder& b, DType dtype, const Shape& shape);
-/// A narrow float as float32, and anything else as it is.
+/// Widens a low-precision float to float32, and returns any other type unchanged.
 Value computable(Builder& b, Value x);
 Value cast_like(Builder& b, Value x, Value like);
 
 /// Requires that each element of an integer tensor is from `low` to `high`, inclusive.
 void expect_between(Builder& b, Value x, const Expr& low, const Expr& high, std::string_view what);
-/// An integer element as an index, clamped, since a kernel may run before the data is checked.
+/// Converts an integer element to an index. It clamps, since a kernel may run before the check.
 Expr clamped_index(const Expr& element, const Expr& low, const Expr& high);
-/// The rows of a matrix that `indices` name. None may be negative.
+/// Gathers the rows of a matrix that `indices` name. A negative index is an error.
 Value look_up_rows(Builder& b, Value table, Value indices, std::string_view what);
 
 }  // namespace tenon::ops

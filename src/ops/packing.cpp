@@ -11,7 +11,7 @@ namespace {
 
 constexpr DType kNumber = DType::UInt64;
 
-/// The radix to each power up to the size of a group, inclusive.
+/// The powers of the radix, from radix^0 to radix^group.
 Integers place_values(const Packing& packing) {
   if (packing.radix < 2 || packing.radix > 256 || packing.group < 1) {
     model_error("cannot pack groups of {} in base {}", packing.group, packing.radix);
@@ -42,14 +42,14 @@ Exprs replaced(Exprs items, int64_t position, const Expr& item) {
   return items;
 }
 
-/// Zero past the end of `axis`.
+/// Loads the element at `position` along `axis`, or zero past the end.
 Expr load_padded(Builder& b, Value x, const Exprs& at, int64_t axis, const Expr& position) {
   return cast(kNumber,
               guarded(position < b.shape(x)[axis], b.load(x, replaced(at, axis, position)), 0));
 }
 
-/// Cuts a stream of numbers of `from` bits into `count` of `to` bits.
-Value recut(Builder& b, Value x, int64_t axis, int64_t from, int64_t to, const Expr& count) {
+/// Reads a bit stream of `from`-bit numbers as `count` numbers of `to` bits.
+Value repack_bits(Builder& b, Value x, int64_t axis, int64_t from, int64_t to, const Expr& count) {
   const bool is_aligned = from % to == 0 || to % from == 0;
   const int64_t pieces = ceil_div(to, from) + (is_aligned ? 0 : 1);
   const Shape shape = replaced(b.shape(x), axis, count);
@@ -83,7 +83,7 @@ Value Pack::define(Builder& b, const Values& inputs) const {
                         b.load(places, over);
                });
   const Expr words = ceil_div(groups * group_bits(powers), word_bits(word));
-  return b(Cast{word}, {recut(b, numbers, axis, group_bits(powers), word_bits(word), words)});
+  return b(Cast{word}, {repack_bits(b, numbers, axis, group_bits(powers), word_bits(word), words)});
 }
 
 Attributes Unpack::attributes() const { return concat(packing.attributes(), {{"count", count}}); }
@@ -97,10 +97,10 @@ Value Unpack::define(Builder& b, const Values& inputs) const {
   const Expr groups = ceil_div(count, packing.group);
   const Expr needed = ceil_div(groups * group_bits(powers), bits);
   const Expr given = b.shape(words)[axis];
-  // Two inequalities, so that neither size comes to be spelt in terms of the other.
+  // An equality would merge the two sizes, and so express one in terms of the other.
   b.require((given <= needed) & (needed <= given),
             Message("{} codes take {} words, but there are {}", count, needed, given));
-  const Value numbers = recut(b, words, axis, bits, group_bits(powers), groups);
+  const Value numbers = repack_bits(b, words, axis, bits, group_bits(powers), groups);
   const Value places = b.elements(kNumber, {std::ssize(powers)}, to_exprs(powers));
   return b.compute(replaced(b.shape(words), axis, count), [&](const Exprs& at) {
     const Expr number = b.load(numbers, replaced(at, axis, floor_div(at[axis], packing.group)));

@@ -1,13 +1,13 @@
 #pragma once
 
-// Small numbers, packed into streams of bits. The lowest bits and digits come first.
+// Bit packing of small integers. The least significant bits and digits come first.
 
 #include "graph/builder.h"
 
 namespace tenon::ops {
 
-/// Along `axis`, each `group` codes are the digits of one number in base `radix`, which takes as
-/// few bits as it can.
+/// Along `axis`, every `group` codes are the digits of one number in base `radix`, which is stored
+/// in as few bits as possible.
 struct Packing {
   int64_t axis;
   int64_t radix;
@@ -16,7 +16,7 @@ struct Packing {
   Attributes attributes() const { return {{"axis", axis}, {"radix", radix}, {"group", group}}; }
 };
 
-/// From uint8 codes to words, which are uint8 or uint32.
+/// Packs uint8 codes into words, which are uint8 or uint32.
 struct Pack {
   Packing packing;
   DType word;
@@ -26,7 +26,7 @@ struct Pack {
   Value define(Builder& b, const Values& inputs) const;
 };
 
-/// From words to `count` codes.
+/// Unpacks `count` codes from words.
 struct Unpack {
   Packing packing;
   Expr count;

@@ -9,7 +9,7 @@
 namespace tenon::ops {
 namespace {
 
-/// The nearest value of `type`, in the type to compute in.
+/// Rounds `x` to the precision of `type`, and widens it again to a type that has arithmetic.
 Expr rounded_to(DType type, const Expr& x) { return cast(wide_type(type), cast(type, x)); }
 
 Expr saturated_integer(DType type, const Expr& x) {
@@ -18,7 +18,7 @@ Expr saturated_integer(DType type, const Expr& x) {
   return cast(type, cast(DType::Int32, clamp(x, lowest, lowest + count - 1)));
 }
 
-/// Wide integers are subtracted before they are rounded.
+/// Computes `x - zero`. Integers over 16 bits are subtracted exactly, before the cast to `type`.
 Expr difference(const Expr& x, const Expr& zero, DType type) {
   const DType exact = is_integer(x.type()) && info(x.type()).bits > 16 ? DType::Int64 : type;
   return cast(type, cast(exact, x) - cast(exact, zero));
@@ -27,8 +27,8 @@ Expr difference(const Expr& x, const Expr& zero, DType type) {
 }  // namespace
 
 Value Quantize::define(Builder& b, const Values& inputs) const {
-  const bool is_whole = is_integer(wide_type(to));
-  if (to == DType::Bool || info(to).bits > (is_whole ? 16 : 8)) {
+  const bool to_integer = is_integer(wide_type(to));
+  if (to == DType::Bool || info(to).bits > (to_integer ? 16 : 8)) {
     model_error("it cannot quantize to {}", to);
   }
   if (!is_float(wide_type(precision))) model_error("it cannot divide in {}", precision);
@@ -38,9 +38,9 @@ Value Quantize::define(Builder& b, const Values& inputs) const {
   }
   return map_elements(b, inputs, [&](const Exprs& x) {
     Expr value = rounded_to(precision, rounded_to(precision, x[0]) / rounded_to(precision, x[1]));
-    if (is_whole) value = unary(Kind::Round, value);
+    if (to_integer) value = unary(Kind::Round, value);
     if (has_zero) value = value + cast(value.type(), x[2]);
-    return is_whole ? saturated_integer(to, value) : narrow(to, value, {saturate});
+    return to_integer ? saturated_integer(to, value) : narrow(to, value, {saturate});
   });
 }
 

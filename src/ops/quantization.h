@@ -1,18 +1,18 @@
 #pragma once
 
-// Scales and zero points broadcast with what they describe.
+// Affine quantisation. Scales and zero points broadcast against the data.
 
 #include "graph/builder.h"
 
 namespace tenon::ops {
 
-/// `x / scale + zero`, saturated. For integers, the quotient rounds to the nearest, and halves to
-/// even. Inputs: x, the scale and, optionally, the zero point.
+/// Computes `x / scale + zero`, saturated. For an integer type, the quotient rounds to nearest,
+/// with ties to even. Inputs: x, the scale and, optionally, the zero point.
 struct Quantize {
   DType to;
   /// The float type of the division.
   DType precision = DType::Float32;
-  /// Only 8-bit floats heed it.
+  /// Whether 8-bit floats saturate on overflow. Other types ignore this.
   bool saturate = true;
 
   static std::string_view name() { return "quantize"; }
@@ -24,7 +24,7 @@ struct Quantize {
   Value define(Builder& b, const Values& inputs) const;
 };
 
-/// `(x - zero) * scale`. Inputs: x, the scale and, optionally, the zero point.
+/// Computes `(x - zero) * scale`. Inputs: x, the scale and, optionally, the zero point.
 struct Dequantize {
   DType to;
 
@@ -33,7 +33,7 @@ struct Dequantize {
   Value define(Builder& b, const Values& inputs) const;
 };
 
-/// `x - zero`, as a `type`, for a `zero` of the type of `x`. It may be undefined, for 0.
+/// Computes `x - zero` in `type`. `zero` has the type of `x`, and counts as 0 if it is undefined.
 Value centered(Builder& b, Value x, Value zero, DType type);
 
 }  // namespace tenon::ops

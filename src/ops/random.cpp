@@ -29,7 +29,7 @@ Expr uniform(DType type, const Expr& key, const Expr& count) {
          real(type, std::ldexp(1.0, -digits));
 }
 
-/// By Box and Muller's method.
+/// Draws a normal number by the Box-Muller transform.
 Expr normal(DType type, const Expr& key, const Expr& count) {
   const Expr radius = sqrt(-2 * log(1 - uniform(type, key, 2 * count)));
   const Expr angle = uniform(type, key, 2 * count + 1) * real(type, std::numbers::pi);
@@ -44,8 +44,9 @@ Value Random::define(Builder& b, const Values& /*inputs*/) const {
   return b.compute(shape, [&](const Exprs& at) { return draw(type, key, flatten(at, shape)); });
 }
 
-// Each class waits a random time, at a rate of its odds, and the first wins. The times order as
-// their bits do, so one reduction finds the least, with its class in the low half of the word.
+// Samples by an exponential race, which is equivalent to the Gumbel-max trick. Each class draws a
+// waiting time at a rate proportional to its probability, and the shortest wins. Positive floats
+// order as their bits do, so one Min reduction finds the time, with the class in the low 32 bits.
 Value Multinomial::define(Builder& b, const Values& inputs) const {
   constexpr int kHalf = 32;
   const Value logits = inputs[0];

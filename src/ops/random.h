@@ -1,18 +1,18 @@
 #pragma once
 
-// Random numbers are a hash of a key and a position, so they need no state, and do not depend on
-// the order in which they are computed. Each `key` is a uint64.
+// Counter-based random numbers. Each is a hash of a uint64 `key` and a position, so there is no
+// state, and the order of evaluation does not matter.
 
 #include "graph/builder.h"
 
 namespace tenon::ops {
 
 enum class Distribution : uint8_t {
-  Uniform,  ///< From 0 up to 1, exclusive.
-  Normal,   ///< Of mean 0 and variance 1.
+  Uniform,  ///< Uniform on [0, 1).
+  Normal,   ///< Normal, with mean 0 and variance 1.
 };
 
-/// Has no inputs. The type is float32 or float64.
+/// A tensor of random float32 or float64 numbers. It has no inputs.
 struct Random {
   Distribution distribution;
   DType type;
@@ -28,7 +28,7 @@ struct Random {
   Value define(Builder& b, const Values& inputs) const;
 };
 
-/// Draws classes, as int64 `[rows, samples]`, given the logarithms of their odds `[rows, classes]`.
+/// Samples classes, as int64 `[rows, samples]`, from logits `[rows, classes]`.
 struct Multinomial {
   int64_t samples;
   Expr key;
@@ -38,7 +38,7 @@ struct Multinomial {
   Value define(Builder& b, const Values& inputs) const;
 };
 
-/// A key whose numbers have nothing to do with those of `key`, or of another seed.
+/// Derives a key whose numbers are independent of those of `key` and of every other seed.
 Expr seeded_key(const Expr& key, int64_t seed);
 
 }  // namespace tenon::ops

@@ -36,7 +36,7 @@ void require_images_exist(Builder& b, const Values& inputs) {
                        Message("a batch index is out of range for {} images", batch));
 }
 
-/// The pixel at `row` and `column` for position `at` of the result.
+/// Loads a pixel from the image and channel that position `at` of the result belongs to.
 Expr load_pixel(Builder& b, const Values& inputs, const Exprs& at, const Expr& row,
                 const Expr& column) {
   const Expr image = nearest_index(b.load(inputs[2], {at[0]}), b.shape(inputs[0])[0]);
@@ -54,7 +54,7 @@ std::pair<Expr, Expr> scaled_ends(Builder& b, Value boxes, const Expr& box, int 
   return {b.load(boxes, {box, 1 - axis}) * factor, b.load(boxes, {box, 3 - axis}) * factor};
 }
 
-/// The largest `count` anywhere within `extents`, from 1 up to `limit`, as a size.
+/// Reads the largest `count` within `extents` as a size, clamped to `[1, limit]`.
 Expr read_largest(Builder& b, const Shape& extents, const Expr& limit, const Builder::Body& count) {
   const Value largest = b.reduce(Reducer::Max, {}, extents, [&](const Exprs&, const Exprs& over) {
     return cast(DType::Int64, count(over));
@@ -80,7 +80,7 @@ Bins find_bins(Builder& b, const RoiAlign& op, Value boxes, const Expr& box, int
   return {low - shift, width, op.samples > 0 ? integer(low.type(), op.samples) : ceil(width)};
 }
 
-/// Along one axis, `[R, bins, taps]` of each. A sample has two taps.
+/// The pixels that one axis reads and their weights, each `[R, bins, taps]`. A sample has two taps.
 struct Taps {
   Value positions;
   Value weights;
@@ -96,7 +96,7 @@ Taps find_taps(Builder& b, const RoiAlign& op, const Values& inputs, int axis) {
     const Expr origin = bins.start + cast(type, at[1]) * bins.width;
     Expr sample = cast(type, floor_div(at[2], 2));
     if (op.samples == 0) {
-      // Of the samples before the image, which are all zero, only the last few are visited.
+      // Samples before the image are all zero, so all but the last few of them are skipped.
       const Expr skipped = floor((-one - origin) * bins.samples / bins.width) - real(type, 2);
       sample = sample + clamp(skipped, zero, bins.samples - one);
     }
@@ -117,7 +117,7 @@ Taps find_taps(Builder& b, const RoiAlign& op, const Values& inputs, int axis) {
           b.compute(shape, [&](const Exprs& at) { return tap(at).second; })};
 }
 
-/// Along one axis, the int64 pixel at which a bin begins, and the one after its last.
+/// A bin's half-open range of pixels along one axis, as int64.
 std::pair<Expr, Expr> find_pixels(Builder& b, const MaxRoiPool& op, const Values& inputs,
                                   const Exprs& box_and_bin, int axis) {
   const auto [low, high] = scaled_ends(b, inputs[1], box_and_bin[0], axis, op.scale);

@@ -1,8 +1,7 @@
 #pragma once
 
-// Operators that pool boxes of images to one size. Inputs: x `[N, C, H, W]`, boxes `[R, 4]` as
-// left, top, right and bottom, and the integer `[R]` that says which image each box is in. The
-// result is `[R, C, size...]`.
+// Region-of-interest pooling. Inputs: x `[N, C, H, W]`, boxes `[R, 4]` as left, top, right and
+// bottom, and each box's integer image number `[R]`. The result is `[R, C, size...]`.
 
 #include "graph/builder.h"
 
@@ -14,11 +13,11 @@ struct RoiAlign {
   Reducer reducer;
   Integers size;
   double scale;
-  /// Whether boxes count from the corner of the first pixel. If not, none is smaller than a pixel.
+  /// Whether coordinates start at the first pixel's corner. If not, a box spans at least one pixel.
   bool half_pixel;
-  /// Along each side of a bin. With 0, a box has about one for each pixel.
+  /// The samples along each side of a bin. 0 means about one for each pixel.
   int64_t samples;
-  /// For each axis, a bound on the samples of a bin that matter: see `bound_samples`.
+  /// For each axis, an upper bound on the samples of a bin that affect its result.
   Exprs most_samples = {};
 
   static std::string_view name() { return "roi_align"; }
@@ -29,8 +28,8 @@ struct RoiAlign {
   void bound_samples(Builder& b, const Values& inputs);
 };
 
-/// The largest pixel in each bin, or 0 if there is none. Boxes are rounded to whole pixels, and
-/// include both ends.
+/// Takes the largest pixel in each bin, or 0 for an empty bin. Box corners are rounded to integers,
+/// and both ends are inclusive.
 struct MaxRoiPool {
   Integers size;
   double scale;

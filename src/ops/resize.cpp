@@ -15,7 +15,7 @@ constexpr double kLargestFixedStretch = 1024;
 Expr number(double value) { return real(DType::Float64, value); }
 Expr widen(const Expr& x) { return cast(DType::Float64, x); }
 
-/// Where the result's element `index` lies in an input of `length`.
+/// The coordinate of the result's element `index` in an input of `length` elements.
 Expr coordinate(const Resize& op, const Expr& length, const Expr& index) {
   const auto unscale = [&](const Expr& x) {
     const Expr quotient = x * op.denominator / op.numerator;
@@ -53,8 +53,8 @@ Expr nearest(const Resize& op, const Expr& x) {
   }
 }
 
-/// The scale, if it is known to be a whole number that gives the size exactly.
-std::optional<int64_t> whole_scale(const Resize& op, const Expr& length) {
+/// The scale, if it is known to be an integer that gives the size exactly.
+std::optional<int64_t> integer_scale(const Resize& op, const Expr& length) {
   if (op.numerator == widen(op.size) && op.denominator == widen(length)) {
     Substitution ones;
     for (const Expr& symbol : variables_in({op.size, length})) ones.emplace(symbol, 1);
@@ -67,9 +67,9 @@ std::optional<int64_t> whole_scale(const Resize& op, const Expr& length) {
   return op.size == length * factor ? std::optional(factor) : std::nullopt;
 }
 
-/// How often each element is repeated, if that is all that happens.
+/// If the resize only repeats each element, returns how many times.
 std::optional<int64_t> count_repeats(Resize op, const Expr& length) {
-  const auto factor = whole_scale(op, length);
+  const auto factor = integer_scale(op, length);
   if (!factor || op.start != number(0) || op.end != number(1)) return {};
   if (*factor == 1) return factor;
   const Alignment alignment = op.method.alignment;
@@ -87,7 +87,7 @@ std::optional<int64_t> count_repeats(Resize op, const Expr& length) {
   return is_first(0) && is_first(*factor - 1) ? factor : std::nullopt;
 }
 
-/// For each element of the result, the positions that it reads and their weights.
+/// The filter taps: for each element of the result, the positions that it reads and their weights.
 struct Taps {
   Expr count;
   Value positions;
@@ -133,13 +133,13 @@ Value interpolate(Builder& b, const Resize& op, Value x, const Shape& shape) {
   const DType type = common_type(b, {x}, Domain::Float);
   const Taps taps = find_taps(b, op, b.shape(x)[op.axis], type);
   // An axis that keeps its size at run time may hold channels, whose NaNs must not spread.
-  const bool may_stay = !equal(op.numerator, op.denominator).is_false();
+  const bool may_keep_size = !equal(op.numerator, op.denominator).is_false();
   const auto term = [&](Exprs at, const Exprs& tap) {
     const Exprs entry{at[op.axis], tap[0]};
     at[op.axis] = cast(DType::Index, b.load(taps.positions, entry));
     const Expr weight = b.load(taps.weights, entry);
     const Expr part = weight * b.load(x, at);
-    return may_stay ? select(equal(weight, real(type, 0)), weight, part) : part;
+    return may_keep_size ? select(equal(weight, real(type, 0)), weight, part) : part;
   };
   const auto count = taps.count.as_integer();
   if (!count || *count > kMostUnrolledTaps)

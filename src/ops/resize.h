@@ -5,10 +5,10 @@
 
 namespace tenon::ops {
 
-/// Where in the input the result's element `i` lies.
+/// The coordinate transform, which maps element `i` of the result to a position in the input.
 enum class Alignment : uint8_t {
   Centers,            ///< (i + 1/2) / scale - 1/2
-  SymmetricCenters,   ///< The same, shifted so that the middles of input and result meet.
+  SymmetricCenters,   ///< `Centers`, shifted to align the middles of input and result.
   CentersOrFirst,     ///< The same as `Centers`, but 0 if the result has one element.
   CentersFromOrigin,  ///< (i + 1/2) / scale
   Origins,            ///< i / scale
@@ -16,7 +16,7 @@ enum class Alignment : uint8_t {
   Crop,               ///< The result's ends meet those of a region of the input.
 };
 
-/// Which element is the nearest.
+/// How nearest-neighbour interpolation rounds a coordinate.
 enum class Rounding : uint8_t { HalfDown, HalfUp, Down, Up, UpIfShrinking };
 
 struct ResizeMethod {
@@ -28,11 +28,11 @@ struct ResizeMethod {
   bool antialias = false;
   /// Gives no weight to taps beyond the ends, which otherwise repeat the end elements.
   bool exclude_outside = false;
-  /// The result wherever a crop leaves the input.
+  /// The value of the result wherever a crop lies outside the input.
   double fill = 0;
 };
 
-/// Resamples one axis to `size` elements. Only `Interpolation::Nearest` takes more than floats.
+/// Resamples one axis to `size` elements. Every interpolation but `Nearest` needs floats.
 struct Resize {
   ResizeMethod method;
   int64_t axis;

@@ -11,7 +11,7 @@ namespace {
 constexpr double kCubicSlope = -0.75;
 constexpr int64_t kMostUnrolledTaps = 16;
 
-/// The element that stands for the whole number `place`, as an int64.
+/// Maps the integer-valued coordinate `place` to an int64 index within the axis, by `boundary`.
 Expr element_at(Boundary boundary, const Expr& place, const Expr& length) {
   Expr folded = place;
   if (boundary == Boundary::Reflect || boundary == Boundary::Mirror) {
@@ -23,7 +23,7 @@ Expr element_at(Boundary boundary, const Expr& place, const Expr& length) {
   return cast(DType::Int64, nearest_index(folded, length));
 }
 
-/// Along one axis, `[taps, N, points...]` of each.
+/// The elements that one axis reads and their weights, each `[taps, N, points...]`.
 struct Taps {
   Value positions;
   Value weights;
@@ -34,7 +34,7 @@ Taps find_taps(Builder& b, const Sample& op, Value coordinates, const Expr& leng
   const bool is_nearest = op.interpolation == Interpolation::Nearest;
   const auto point = [&](const Exprs& at) {
     const Expr x = b.load(coordinates, drop(at, 1));
-    // Nothing changes further out, and an infinity would have no weights.
+    // Edge padding is constant further out, and an infinite coordinate would give NaN weights.
     return op.boundary == Boundary::Edge ? clamp(x, real(type, -1), cast(type, length)) : x;
   };
   const auto place = [&](const Exprs& at) {

@@ -5,16 +5,16 @@
 
 namespace tenon::ops {
 
-/// What lies beyond the ends of an axis.
+/// How an axis is padded beyond its ends.
 enum class Boundary : uint8_t {
   Zeros,
   Edge,
-  Reflect,  ///< About the middle of the end element.
-  Mirror,   ///< About its outer side, so that it appears twice.
+  Reflect,  ///< Reflects about the centre of the end element.
+  Mirror,   ///< Reflects about the end element's outer edge, so that the element appears twice.
 };
 
-/// Reads x `[N, C, ...]` at points, to give `[N, C, points...]`. Inputs: x, then for each spatial
-/// axis the coordinates `[N, points...]`, in which element `i` lies at `i`.
+/// Grid sampling: interpolates x `[N, C, ...]` at points, to give `[N, C, points...]`. Inputs: x,
+/// then for each spatial axis the coordinates `[N, points...]`, in which element `i` lies at `i`.
 struct Sample {
   Interpolation interpolation;
   Boundary boundary;

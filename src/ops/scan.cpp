@@ -13,7 +13,7 @@ namespace {
 Expr combine(ScanFunction function, const Expr& a, const Expr& b) {
   if (function == ScanFunction::Sum) return a + b;
   if (function == ScanFunction::Product) return a * b;
-  // Two equal infinities have no difference.
+  // The difference of two equal infinities would be NaN.
   return select(equal(a, b), a + real(a.type(), std::numbers::ln2),
                 max(a, b) + unary(Kind::Log1p, exp(-abs(a - b))));
 }
@@ -23,7 +23,8 @@ Expr neutral(ScanFunction function, DType type) {
   return integer(type, function == ScanFunction::Sum ? 0 : 1);
 }
 
-/// Elements that are known stay known, since a running sum of sizes often decides a shape.
+/// Scans each row. A small known tensor is scanned at compile time, since prefix sums of sizes
+/// often decide a shape.
 Value scan_rows(Builder& b, ScanFunction function, Value rows) {
   constexpr int64_t kMostKnownElements = 64;
   const TensorType type = b.type(rows);
@@ -55,7 +56,7 @@ Value Cumulative::define(Builder& b, const Values& inputs) const {
   const bool is_logarithmic = function == ScanFunction::LogSumExp;
   const DType type = common_type(b, inputs, is_logarithmic ? Domain::Float : Domain::Number);
   const Shape shape = b.shape(inputs[0]);
-  // Each step rounds, and with steps of one size always the same way, so float32 drifts.
+  // Adding similar values rounds the same way each time, so a long float32 scan would drift.
   constexpr int64_t kLongestInFloat32 = 8;
   const bool would_drift = is_logarithmic || shape[axis].bounds().high > kLongestInFloat32;
   const DType running = is_float(type) && would_drift ? DType::Float64 : type;

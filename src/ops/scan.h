@@ -6,7 +6,7 @@ namespace tenon::ops {
 
 enum class ScanFunction : uint8_t { Sum, Product, LogSumExp };
 
-/// Each element of the result combines the elements up to its own position along `axis`.
+/// A prefix scan: each result combines the elements up to its own position along `axis`.
 struct Cumulative {
   ScanFunction function;
   int64_t axis;
@@ -22,7 +22,7 @@ struct Cumulative {
   Value define(Builder& b, const Values& inputs) const;
 };
 
-/// Inclusive, along an axis that counts from the front.
+/// The inclusive prefix sum along `axis`, which counts from the front.
 Value cumulative_sum(Builder& b, Value x, int64_t axis);
 
 }  // namespace tenon::ops

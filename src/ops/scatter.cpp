@@ -27,7 +27,7 @@ Expr combine(ScatterReduction reduction, const Expr& old, const Expr& update) {
   }
 }
 
-/// A mean lies within its type's range even where the sum does not, and is found without overflow.
+/// Computes each mean without overflow, even where the sum would exceed the type's range.
 Value scatter_mean(Builder& b, Value base, Value targets, Value updates) {
   const DType type = common_type(b, {base}, Domain::Number);
   const DType wide_integer = is_signed(type) ? DType::Int64 : DType::UInt64;
@@ -78,7 +78,7 @@ Value scatter_to(Builder& b, const Values& inputs, ScatterReduction reduction, c
   const Shape indexed = take(shape, depth);
   const Expr width = product(drop(shape, depth));
   const Value targets = b.compute(points, [&](const Exprs& at) {
-    // Wrapping arithmetic, since this may run before the indices are checked.
+    // This may run before the indices are checked, so it uses int64, which wraps, and not `Index`.
     Expr target = integer(DType::Int64, 0);
     const Exprs position = coordinates(at);
     for (int64_t axis = 0; axis < depth; ++axis)
@@ -113,7 +113,7 @@ Value ScatterElements::define(Builder& b, const Values& inputs) const {
   }
   require_in_range(b, points, [&](const Exprs& at) { return b.load(indices, at); }, shape[axis]);
   return scatter_to(b, inputs, reduction, points, std::ssize(shape), [&](Exprs at) {
-    at[axis] = position_named(b.load(indices, at), shape[axis]);
+    at[axis] = wrap_index(b.load(indices, at), shape[axis]);
     return at;
   });
 }
@@ -140,7 +140,7 @@ Value ScatterNd::define(Builder& b, const Values& inputs) const {
     require_in_range(b, points, [&](const Exprs& at) { return index_at(at, axis); }, shape[axis]);
   return scatter_to(b, inputs, reduction, points, depth, [&](const Exprs& at) {
     return map(iota(0, depth),
-               [&](int64_t axis) { return position_named(index_at(at, axis), shape[axis]); });
+               [&](int64_t axis) { return wrap_index(index_at(at, axis), shape[axis]); });
   });
 }
 

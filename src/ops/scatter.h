@@ -1,19 +1,19 @@
 #pragma once
 
-// Operators that write where a tensor of indices says. Inputs: data, indices, updates. A negative
-// index counts from the end, and one out of range stops the run. Updates apply in row-major order.
+// Scatter operators. Inputs: data, indices, updates. A negative index counts from the end, and an
+// index that is out of range stops the run. Updates apply in row-major order.
 
 #include "graph/builder.h"
 
 namespace tenon::ops {
 
-/// How an element meets its updates. The mean includes the element; that of integers rounds down.
+/// How an element combines with its updates. `Mean` includes the element, and rounds integers down.
 enum class ScatterReduction : uint8_t { None, Add, Mul, Max, Min, Mean };
 
-/// In the order of `ScatterReduction`.
+/// The reductions' names, in the order of `ScatterReduction`.
 const std::vector<std::string_view>& scatter_reduction_names();
 
-/// Each index replaces its update's own position along `axis`.
+/// An update goes to its own position, with the coordinate along `axis` replaced by its index.
 struct ScatterElements {
   int64_t axis;
   ScatterReduction reduction = ScatterReduction::None;
@@ -32,8 +32,8 @@ struct ScatterNd {
   Value define(Builder& b, const Values& inputs) const;
 };
 
-/// `base[rows, width]`, with each row of `updates[count, width]` applied to the row that the int64
-/// `targets[count]` gives. A target outside `[0, rows)` is skipped.
+/// Returns `base[rows, width]`, with each row of `updates[count, width]` applied to the row that
+/// the int64 `targets[count]` names. A target outside `[0, rows)` is skipped.
 Value scatter_rows(Builder& b, Value base, Value targets, Value updates,
                    ScatterReduction reduction = ScatterReduction::None);
 

@@ -19,13 +19,13 @@ Value counting(Builder& b, const Expr& count) {
   return b.compute({count}, [](const Exprs& at) { return to_int64(at[0]); });
 }
 
-/// `values[positions[i]]`, for vectors.
+/// Gathers `values[positions[i]]` from a vector.
 Value picked(Builder& b, Value values, Value positions) {
   return b.compute(b.shape(positions),
                    [&](const Exprs& at) { return look_up(b, values, b.load(positions, at)); });
 }
 
-/// A vector of `size` that holds `i` at `targets[i]`.
+/// Inverts a mapping: returns a vector of `size` elements that holds `i` at `targets[i]`.
 Value inverted(Builder& b, Value targets, const Expr& size) {
   const Value zeros = b.compute({size, 1}, [](const Exprs&) { return to_int64(0); });
   const Value sources =
@@ -33,7 +33,7 @@ Value inverted(Builder& b, Value targets, const Expr& size) {
   return to_vector(b, scatter_rows(b, zeros, targets, sources));
 }
 
-/// For each element of a boolean vector, how many are true up to and including it.
+/// The inclusive prefix count of the true elements in a boolean vector.
 Value running_count(Builder& b, Value mask) {
   return cumulative_sum(
       b, b.compute(b.shape(mask), [&](const Exprs& at) { return to_int64(b.load(mask, at)); }), 0);
@@ -51,28 +51,28 @@ Value true_positions(Builder& b, Value mask, Value running) {
   return inverted(b, targets, count);
 }
 
-/// The positions of a vector of keys, in rising order.
+/// The argsort of a vector of keys, in ascending order.
 Value order_of(Builder& b, Value keys) {
   return to_vector(b, sorted_positions(b, to_rows(b, keys, 0), b.shape(keys)[0]));
 }
 
-/// The same for the columns of a matrix of keys: a stable sort by each row, from the last.
+/// The argsort of a matrix's columns, by LSD radix sort: a stable sort by each row, from the last.
 Value lexicographic_order(Builder& b, Value keys) {
   const Shape shape = b.shape(keys);
   if (shape[0] == 1) return to_vector(b, sorted_positions(b, keys, shape[1]));
-  const auto sort_by_row = [&](Builder& body, const Expr& turn, const Values& carried) {
+  const auto sort_by_row = [&](Builder& body, const Expr& iteration, const Values& carried) {
     const Value order = carried[0];
     const Value all_keys = body.capture(keys);
     const Value row = body.compute(body.shape(order), [&](const Exprs& at) {
       const Expr column = cast(DType::Index, body.load(order, at));
-      return guarded_load(body, all_keys, {shape[0] - 1 - turn, column});
+      return guarded_load(body, all_keys, {shape[0] - 1 - iteration, column});
     });
     return LoopValues{{picked(body, order, order_of(body, row))}};
   };
   return build_loop(b, shape[0], {counting(b, shape[1])}, sort_by_row).carried[0];
 }
 
-/// Which columns of `keys`, taken in `order`, differ from the one before.
+/// Marks the columns of `keys`, taken in `order`, that differ from the column before.
 Value starts_of_groups(Builder& b, Value keys, Value order) {
   const Shape shape = b.shape(keys);
   const Value differs =

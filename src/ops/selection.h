@@ -1,21 +1,21 @@
 #pragma once
 
-// Operators that choose elements by their values. In their order, NaN is above every number and
-// equal to itself, and the two zeros are equal.
+// Sorting and selection. In their order, NaN is above every number and equal to itself, and the two
+// zeros are equal.
 
 #include "graph/builder.h"
 
 namespace tenon::ops {
 
-/// An int64 that orders as `x` does. Its complement orders the other way.
+/// Maps `x` to an int64 of the same order. The key's bitwise complement reverses the order.
 Expr sort_key(const Expr& x);
 
-/// For each row of the int64 `keys[rows, n]`, the positions of its `count` lowest, in rising order.
-/// The caller keeps `count` within `n`.
+/// A stable partial argsort: for each row of the int64 `keys[rows, n]`, the positions of its
+/// `count` lowest keys, in ascending order. The caller keeps `count` at most `n`.
 Value sorted_positions(Builder& b, Value keys, const Expr& count);
 
-/// Outputs: the `count` extreme elements along `axis`, in order, and their int64 positions. Of
-/// equal elements, the earlier comes first.
+/// Outputs: the `count` largest or smallest elements along `axis`, sorted, and their int64
+/// positions. Ties go to the earlier element.
 struct TopK {
   int64_t axis;
   Expr count;
@@ -28,7 +28,7 @@ struct TopK {
   Values define(Builder& b, const Values& inputs) const;
 };
 
-// The sizes of these results depend on data, so no operator's `define` may call them.
+// The functions below have data-dependent result sizes, so no operator's `define` may call them.
 
 /// The int64 positions at which a boolean vector is true.
 Value true_positions(Builder& b, Value mask);
@@ -39,14 +39,15 @@ Value nonzero(Builder& b, Value x);
 /// The distinct slices of a tensor. All but `slices` are int64 vectors.
 struct DistinctSlices {
   Value slices;
-  /// Where each first occurs.
+  /// The position of each distinct slice's first occurrence.
   Value firsts;
-  /// For each slice of the input, which of the distinct ones it is.
+  /// For each slice of the input, its number among the distinct slices.
   Value inverse;
   Value counts;
 };
 
-/// Along `axis`: in lexicographic order if `sorted`, else in order of first occurrence.
+/// Finds the distinct slices along `axis`. They are in lexicographic order if `sorted`, and
+/// otherwise in order of first occurrence.
 DistinctSlices unique(Builder& b, Value x, int64_t axis, bool sorted);
 
 }  // namespace tenon::ops

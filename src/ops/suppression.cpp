@@ -14,7 +14,7 @@ constexpr int64_t kHigh = 2;
 constexpr int64_t kArea = 4;
 constexpr int64_t kFields = 5;
 
-// Unlike `min` and `max`, these need not pass NaN on, and so take one instruction.
+// Unlike `min` and `max`, these two need not propagate NaN, so each takes one instruction.
 Expr lesser(const Expr& a, const Expr& b) { return select(a < b, a, b); }
 Expr greater(const Expr& a, const Expr& b) { return select(a > b, a, b); }
 
@@ -67,8 +67,8 @@ void require_fit(Builder& b, Value boxes, Value scores) {
       misfit);
 }
 
-/// For each row of scores: how many pass the threshold, and their positions from the best down.
-/// Most boxes usually fail, so the positions go only as far as some row needs.
+/// Returns how many scores of each row pass the threshold, and their positions, best first. Most
+/// boxes usually fail, so only as many positions are sorted as the fullest row needs.
 std::pair<Value, Value> rank_candidates(Builder& b, Value scores, Value threshold) {
   const Shape shape = b.shape(scores);
   const auto passes = [&](const Exprs& at) {

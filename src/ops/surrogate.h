@@ -4,8 +4,8 @@
 
 namespace tenon::ops {
 
-/// Gives its first input. To differentiation it is its second input, which has the same type, as in
-/// a straight-through estimator. With no second input it is a constant: a stop-gradient.
+/// Returns its first input, but is differentiated as its second, which has the same type: a
+/// straight-through estimator. With no second input, it is a stop-gradient.
 struct Surrogate {
   static std::string_view name() { return "surrogate"; }
   static Attributes attributes() { return {}; }

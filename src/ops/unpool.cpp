@@ -22,7 +22,7 @@ Value FoldWindows::define(Builder& b, const Values& inputs) const {
   if (input.size() != 3) model_error("the input must have 3 axes, but is {}", b.type(x));
   const Message misfit("windows of {} over an image of {} do not have shape {}", size, image,
                        input);
-  Shape stops;
+  Shape window_counts;
   // Without dilation, only every stride-th tap can reach a given pixel.
   Integers periods;
   Shape tries;
@@ -30,27 +30,28 @@ Value FoldWindows::define(Builder& b, const Values& inputs) const {
     const Expr slack =
         image[i] + window.before[i] + window.after[i] - (size[i] - 1) * window.dilations[i] - 1;
     b.require((size[i] > 0) & (slack >= 0), misfit);
-    stops.push_back(floor_div(slack, window.strides[i]) + 1);
+    window_counts.push_back(floor_div(slack, window.strides[i]) + 1);
     periods.push_back(window.dilations[i] == 1 ? window.strides[i] : 1);
     tries.push_back(ceil_div(size[i], periods[i]));
   }
   const Expr taps = product(size);
-  b.require(equal(floor_mod(input[1], taps), 0) & equal(product(stops), input[2]), misfit);
+  b.require(equal(floor_mod(input[1], taps), 0) & equal(product(window_counts), input[2]), misfit);
   const auto term = [&](const Exprs& at, const Exprs& over) {
     Expr inside = boolean(true);
     Exprs tap;
-    Exprs stop;
+    Exprs window_at;
     for (size_t i = 0; i < image.size(); ++i) {
       const Expr place = at[i + 2] + window.before[i];
       tap.push_back(floor_mod(place, periods[i]) + over[i] * periods[i]);
       const Expr origin = place - tap[i] * window.dilations[i];
-      stop.push_back(floor_div(origin, window.strides[i]));
-      inside = inside & (tap[i] < size[i]) & in_range(stop[i], stops[i]) &
+      window_at.push_back(floor_div(origin, window.strides[i]));
+      inside = inside & (tap[i] < size[i]) & in_range(window_at[i], window_counts[i]) &
                equal(floor_mod(origin, window.strides[i]), 0);
     }
-    return guarded(inside,
-                   b.load(x, {at[0], at[1] * taps + flatten(tap, size), flatten(stop, stops)}),
-                   integer(type, 0));
+    return guarded(
+        inside,
+        b.load(x, {at[0], at[1] * taps + flatten(tap, size), flatten(window_at, window_counts)}),
+        integer(type, 0));
   };
   return b.reduce(Reducer::Sum, concat({input[0], floor_div(input[1], taps)}, image), tries, term);
 }

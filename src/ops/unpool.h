@@ -6,7 +6,7 @@
 
 namespace tenon::ops {
 
-/// Adds up the windows in x `[N, C * taps, stops]`, to give `[N, C, image...]`.
+/// col2im: sums the overlapping windows in x `[N, C * taps, windows]`, to give `[N, C, image...]`.
 struct FoldWindows {
   Shape image;
   Shape size;
@@ -17,8 +17,8 @@ struct FoldWindows {
   Value define(Builder& b, const Values& inputs) const;
 };
 
-/// Zeros of `shape`, with each element of `x` at the row-major position that `positions` gives. Of
-/// several, the last counts.
+/// Scatters each element of `x` into zeros of `shape`, at the row-major position that `positions`
+/// gives. Where positions repeat, the last element wins.
 Value unpool(Builder& b, Value x, Value positions, const Shape& shape);
 
 }  // namespace tenon::ops

@@ -13,10 +13,10 @@ namespace {
 
 constexpr size_t kLeadingAxes = 2;
 
-/// Where a window of `size` stops over an input.
-class Sweep {
+/// The geometry of a window of `size` that slides over an input.
+class SlidingWindow {
  public:
-  Sweep(Builder& b, Value x, Window window, const Shape& size, bool round_up)
+  SlidingWindow(Builder& b, Value x, Window window, const Shape& size, bool round_up)
       : window_(std::move(window)) {
     const size_t rank = size.size();
     const auto is_positive = [](int64_t step) { return step > 0; };
@@ -41,43 +41,43 @@ class Sweep {
           Message("a window of {} does not fit the input {} with its padding", size, b.shape(x)));
       Expr last = round_up ? ceil_div(slack, stride) : floor_div(slack, stride);
       if (round_up) last = last - select(last * stride >= input[axis] + start, 1, 0);
-      stops_.push_back(last + 1);
-      reach_.push_back(round_up
-                           ? max(window_.after[axis], last * stride + span - input[axis] - start)
-                           : window_.after[axis]);
+      output_size_.push_back(last + 1);
+      end_padding_.push_back(
+          round_up ? max(window_.after[axis], last * stride + span - input[axis] - start)
+                   : window_.after[axis]);
     }
   }
 
-  const Shape& stops() const { return stops_; }
+  const Shape& output_size() const { return output_size_; }
 
   Value pad(Builder& b, Value x, const Expr& fill) const {
     const Exprs none(kLeadingAxes, 0);
-    return b(Pad{concat(none, window_.before), concat(none, reach_)}, {x, b.scalar(fill)});
+    return b(Pad{concat(none, window_.before), concat(none, end_padding_)}, {x, b.scalar(fill)});
   }
 
-  /// In the padded input.
-  Exprs positions(const Exprs& stop, const Exprs& tap) const {
+  /// The indices in the padded input that filter tap `tap` reads for the result at `output`.
+  Exprs positions(const Exprs& output, const Exprs& tap) const {
     Exprs result;
-    for (size_t axis = 0; axis < stop.size(); ++axis) {
-      result.push_back(stop[axis] * window_.strides[axis] + tap[axis] * window_.dilations[axis]);
+    for (size_t axis = 0; axis < output.size(); ++axis) {
+      result.push_back(output[axis] * window_.strides[axis] + tap[axis] * window_.dilations[axis]);
     }
     return result;
   }
 
  private:
   Window window_;
-  Shape stops_;
+  Shape output_size_;
   /// The padding at the end that the last window needs.
-  Exprs reach_;
+  Exprs end_padding_;
 };
 
-/// How many elements an average divides by.
-Expr count_taps(const Pool& pool, const Shape& input, const Exprs& stop) {
+/// The divisor of the average at `output`.
+Expr count_taps(const Pool& pool, const Shape& input, const Exprs& output) {
   const Window& window = pool.window;
   const bool counts_padding = pool.kind == PoolKind::PaddedAverage;
   Expr count = 1;
-  for (size_t axis = 0; axis < stop.size(); ++axis) {
-    const Expr origin = stop[axis] * window.strides[axis] - window.before[axis];
+  for (size_t axis = 0; axis < output.size(); ++axis) {
+    const Expr origin = output[axis] * window.strides[axis] - window.before[axis];
     const Expr begin = counts_padding ? -window.before[axis] : 0;
     const Expr end = input[axis] + (counts_padding ? window.after[axis] : 0);
     const auto taps_below = [&](const Expr& limit) {
@@ -90,8 +90,8 @@ Expr count_taps(const Pool& pool, const Shape& input, const Exprs& stop) {
 
 }  // namespace
 
-Shape count_stops(Builder& b, Value x, const Window& window, const Shape& size) {
-  return Sweep(b, x, window, size, false).stops();
+Shape count_windows(Builder& b, Value x, const Window& window, const Shape& size) {
+  return SlidingWindow(b, x, window, size, false).output_size();
 }
 
 Attributes Conv::attributes() const { return concat(window.attributes(), {{"groups", groups}}); }
@@ -110,19 +110,19 @@ Value Conv::define(Builder& b, const Values& inputs) const {
   b.require(equal(floor_mod(filter[0], groups), 0),
             Message("{} output channels do not divide into {} groups", filter[0], groups));
 
-  const Sweep sweep(b, x, window, drop(filter, kLeadingAxes), false);
-  const Value padded = sweep.pad(b, x, integer(type, 0));
+  const SlidingWindow sliding(b, x, window, drop(filter, kLeadingAxes), false);
+  const Value padded = sliding.pad(b, x, integer(type, 0));
   const Expr batch = b.shape(x)[0];
   const Expr group_size = floor_div(filter[0], groups);
   const Value grouped =
-      b.reduce(Reducer::Sum, concat({batch, groups, group_size}, sweep.stops()), drop(filter, 1),
-               [&](const Exprs& at, const Exprs& over) {
+      b.reduce(Reducer::Sum, concat({batch, groups, group_size}, sliding.output_size()),
+               drop(filter, 1), [&](const Exprs& at, const Exprs& over) {
                  const Expr& group = at[1];
-                 const Exprs place = sweep.positions(drop(at, 3), drop(over, 1));
+                 const Exprs place = sliding.positions(drop(at, 3), drop(over, 1));
                  return b.load(padded, concat({at[0], group * filter[1] + over[0]}, place)) *
                         b.load(weights, concat({group * group_size + at[2]}, over));
                });
-  const Value result = b(Reshape{concat({batch, filter[0]}, sweep.stops())}, {grouped});
+  const Value result = b(Reshape{concat({batch, filter[0]}, sliding.output_size())}, {grouped});
   return inputs.size() == 2 ? result : add_bias(b, result, inputs[2]);
 }
 
@@ -148,13 +148,13 @@ Value Pool::define(Builder& b, const Values& inputs) const {
   const Value x = inputs[0];
   const DType type = common_type(b, inputs, kind == PoolKind::Max ? Domain::Number : Domain::Float);
   const Reducer reducer = kind == PoolKind::Max ? Reducer::Max : Reducer::Sum;
-  const Sweep sweep(b, x, window, to_exprs(size), round_up);
-  const Value padded = sweep.pad(b, x, identity(reducer, type));
-  const Shape shape = concat(take(b.shape(x), kLeadingAxes), sweep.stops());
+  const SlidingWindow sliding(b, x, window, to_exprs(size), round_up);
+  const Value padded = sliding.pad(b, x, identity(reducer, type));
+  const Shape shape = concat(take(b.shape(x), kLeadingAxes), sliding.output_size());
   const Value reduced =
       b.reduce(reducer, shape, to_exprs(size), [&](const Exprs& at, const Exprs& tap) {
-        return b.load(padded,
-                      concat(take(at, kLeadingAxes), sweep.positions(drop(at, kLeadingAxes), tap)));
+        return b.load(
+            padded, concat(take(at, kLeadingAxes), sliding.positions(drop(at, kLeadingAxes), tap)));
       });
   if (kind == PoolKind::Max || kind == PoolKind::Sum) return reduced;
   return b.compute(shape, [&](const Exprs& at) {
@@ -172,9 +172,9 @@ Value MaxPoolPositions::define(Builder& b, const Values& inputs) const {
   const Shape input = b.shape(x);
   const Shape image = drop(input, kLeadingAxes);
   const Shape size = to_exprs(pool.size);
-  const Sweep sweep(b, x, pool.window, size, pool.round_up);
+  const SlidingWindow sliding(b, x, pool.window, size, pool.round_up);
   const auto place = [&](const Exprs& at, const Exprs& tap) {
-    Exprs result = sweep.positions(drop(at, kLeadingAxes), tap);
+    Exprs result = sliding.positions(drop(at, kLeadingAxes), tap);
     for (size_t i = 0; i < result.size(); ++i) result[i] = result[i] - pool.window.before[i];
     return result;
   };

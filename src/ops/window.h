@@ -1,12 +1,12 @@
 #pragma once
 
-// Operators that slide a window over the axes after the first two: batch and channel.
+// Convolution and pooling. The first two axes are batch and channel, and the rest are spatial.
 
 #include "graph/builder.h"
 
 namespace tenon::ops {
 
-/// Each field has an entry for each spatial axis.
+/// A sliding window's steps and padding. Each field has an entry for each spatial axis.
 struct Window {
   Integers strides;
   Integers dilations;
@@ -18,8 +18,8 @@ struct Window {
   }
 };
 
-/// How often a window of `size` stops along each spatial axis of `x`.
-Shape count_stops(Builder& b, Value x, const Window& window, const Shape& size);
+/// The number of positions of a window of `size` along each spatial axis of `x`.
+Shape count_windows(Builder& b, Value x, const Window& window, const Shape& size);
 
 /// Inputs: x `[N, C, ...]`, weights `[M, C / groups, ...]` and, optionally, a bias `[M]`.
 struct Conv {
@@ -36,8 +36,8 @@ Value add_bias(Builder& b, Value x, Value bias);
 
 enum class PoolKind : uint8_t {
   Max,
-  Average,        ///< Of the input elements in the window.
-  PaddedAverage,  ///< The padding counts, as zeros.
+  Average,        ///< Divides by the number of input elements in the window.
+  PaddedAverage,  ///< Counts the padding too, as zeros.
   Sum,
 };
 
@@ -45,7 +45,7 @@ struct Pool {
   PoolKind kind;
   Integers size;
   Window window;
-  /// Adds a last window that overhangs the padding, if it starts before the padding at the end.
+  /// ONNX's `ceil_mode`: adds a last, overhanging window, unless it would start in the end padding.
   bool round_up = false;
 
   std::string_view name() const;
@@ -53,8 +53,8 @@ struct Pool {
   Value define(Builder& b, const Values& inputs) const;
 };
 
-/// Where the first largest element of each window lies in the flattened input, as int64, or -1 if
-/// the window holds only padding. Inputs: x, and the result of `pool`.
+/// The int64 position in the flattened input of each window's first maximum, or -1 if the window
+/// holds only padding. Inputs: x, and the result of `pool`.
 struct MaxPoolPositions {
   Pool pool;
   /// Whether the spatial axes are flattened with the first running fastest.

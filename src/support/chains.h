@@ -4,8 +4,8 @@
 
 namespace tenon {
 
-/// Deletes a node whose destructor may lead here again, through a chain of any length, without
-/// recursion or allocation. `Node` has a member `next_to_delete`, which is null.
+/// Deletes a node without recursion or allocation, even if its destructor deletes a chain of other
+/// nodes through this function. `Node` must have a member `next_to_delete`, initially null.
 template <typename Node>
 void delete_iteratively(Node* node) {
   thread_local Node* waiting = nullptr;

@@ -44,7 +44,7 @@ enum class DType : uint8_t {
 enum class Category : uint8_t { Opaque, Bool, Signed, Unsigned, Float, NarrowFloat, NarrowInteger };
 
 struct DTypeInfo {
-  std::string_view name;  ///< As NumPy spells it.
+  std::string_view name;  ///< NumPy's name for the type.
   Category category;
   int bits;
   int dlpack_code;

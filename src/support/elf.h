@@ -14,36 +14,36 @@ constexpr std::string_view kWeightsSection = ".tenon.weights";
 /// The largest page of any target, to which the weights are aligned.
 constexpr int64_t kLargestPage = 65536;
 
-/// The contents of a section of a 64-bit ELF file. Checks that the whole file is there.
+/// Returns a section of a 64-bit ELF file, after checking that the file is not truncated.
 std::string_view read_section(std::string_view file, std::string_view name);
 
-/// Where a section is in its file, and in memory from the start of the library.
+/// A section's offset in its file, and its address relative to the library's base.
 struct Placement {
   int64_t offset;
   int64_t address;
   int64_t bytes;
 };
 
-/// Of a section that starts a segment.
+/// Locates the section `name`, which must start a loadable segment.
 Placement find_segment(std::string_view file, std::string_view name);
 
-/// The sections of code, data and relocations that are loaded, other than the weights. `strip` and
-/// `patchelf` may move them, but leave their contents alone.
+/// The loaded sections of code, data and relocations, without the weights. `strip` and `patchelf`
+/// may move these sections, but do not change their contents.
 std::vector<std::string_view> code_sections(std::string_view file);
 
-/// Makes the section `name`, which is alone in the last segment if there are any, stand for `size`
-/// bytes that the caller appends to the file. Pads the file up to where they start.
+/// Points the section `name` at `size` bytes that the caller then appends, and pads the file up to
+/// their start. If the file has segments, the section must be alone in the last.
 void move_section_to_end(std::string& file, std::string_view name, int64_t size);
 
-// For an object file.
+// The functions below take a relocatable object file.
 
-/// Hides each global symbol that it defines, other than those of `exported`, and puts `prefix` and
-/// a dot before its name. So files with different prefixes have no other symbol in common.
+/// Hides each global symbol that the file defines, except those in `exported`, and renames it to
+/// `prefix.name`. So files with different prefixes share only their exported symbols.
 void prefix_symbols(std::string& file, const std::string& prefix,
                     const std::vector<std::string>& exported);
-/// Lets other files define these symbols too.
+/// Makes these symbols weak, so that other files may define them too.
 void weaken_symbols(std::string& file, const std::vector<std::string>& names);
-/// Those that it defines and does not hide.
+/// The global symbols that the file defines with default visibility.
 std::vector<std::string> exported_symbols(std::string_view file);
 
 }  // namespace tenon

@@ -4,9 +4,9 @@
 
 namespace tenon {
 
-/// The folder `include` has C headers. Each architecture's has what was built for it when Tenon
-/// was: `runtime.o`, a part of it such as `dnnl.o`, `runner`, `libc.so` or `libm.so`. The two
-/// libraries are stubs, which only say where symbols will be found.
+/// Returns a file that was embedded when Tenon was built. The folder `include` has C headers. Each
+/// architecture's folder has `runtime.o`, optional runtime parts such as `dnnl.o`, `runner`, and
+/// the link-time stubs `libc.so` and `libm.so`.
 std::string_view embedded_file(std::string_view folder, std::string_view name);
 
 }  // namespace tenon

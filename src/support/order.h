@@ -5,8 +5,8 @@
 
 namespace tenon {
 
-/// The items' numbers, each after its predecessors and otherwise as low as can be. Those that
-/// depend on a cycle are left out.
+/// A topological sort (Kahn's algorithm) of numbered items, which takes the lowest ready number
+/// first. Items that depend on a cycle are left out.
 std::vector<size_t> dependency_order(const std::vector<std::vector<size_t>>& predecessors);
 
 }  // namespace tenon

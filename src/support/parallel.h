@@ -5,7 +5,7 @@
 
 namespace tenon {
 
-/// How many threads the compiler's own work may use.
+/// The number of threads that the compiler itself may use.
 int compiler_threads();
 
 /// Calls `work` for each number below `count`, on several threads, which stop with the caller's

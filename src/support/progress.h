@@ -6,7 +6,7 @@
 
 namespace tenon {
 
-/// Is told how many of a step's parts are done. It may be called on any thread.
+/// A callback for how many of a step's parts are done. It may be called on any thread.
 using Progress = std::function<void(std::string_view step, int64_t done, int64_t parts)>;
 
 }  // namespace tenon

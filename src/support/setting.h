@@ -4,7 +4,7 @@
 
 namespace tenon {
 
-/// Gives a variable a value until the end of the block.
+/// Sets a variable, and restores its old value at the end of the scope.
 template <typename T>
 class Setting {
  public:

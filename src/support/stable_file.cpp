@@ -18,10 +18,10 @@
 namespace tenon {
 namespace {
 
-/// It goes to the watcher alone. `sigwait` may also take one that is meant for the whole process,
-/// so this is the signal that Linux has no use for, in place of SIGIO.
+/// The signal for a broken lease, sent to the watcher thread alone. `sigwait` may also consume a
+/// signal meant for the whole process, so this is one that Linux never uses, rather than SIGIO.
 constexpr int kLeaseSignal = SIGSTKFLT;
-/// Copying so much takes about as long as starting the watcher.
+/// Copying a file of this size takes about as long as starting the watcher.
 constexpr int64_t kLargestToCopy = 256 << 10;
 
 struct stat status_of(int descriptor) {
@@ -37,15 +37,15 @@ bool has_changed(int descriptor, const struct stat& before) {
          now.st_mtim.tv_nsec != before.st_mtim.tv_nsec;
 }
 
-/// These grant leases, but a server or a virtual machine's host can write without breaking them.
+/// FUSE and 9P grant leases, but a server or a VM's host can write without breaking them.
 bool has_unseen_writers(int descriptor) {
   struct statfs system{};
   return fstatfs(descriptor, &system) != 0 || system.f_type == FUSE_SUPER_MAGIC ||
          system.f_type == V9FS_MAGIC;
 }
 
-/// Linux encodes it in the ID of the thread's CPU clock. Asking the thread would mean waiting for
-/// it to be scheduled, which takes milliseconds on a busy machine.
+/// Decodes a thread's ID from the ID of its CPU clock. Asking the thread would mean waiting for it
+/// to be scheduled, which takes milliseconds on a busy machine.
 pid_t thread_id_of(pthread_t thread) {
   clockid_t clock = 0;
   return pthread_getcpuclockid(thread, &clock) == 0 ? ~(clock >> 3) : 0;
@@ -67,7 +67,7 @@ Descriptor copy_to_memory(int descriptor, int64_t bytes) {
 class Leases {
  public:
   static Leases& all() {
-    // Never destroyed: the watcher may run while the process exits.
+    // The object is never destroyed, since the watcher may run while the process exits.
     static auto* const leases = new Leases;
     return *leases;
   }
@@ -184,7 +184,7 @@ class Leases {
     mutex.unlock();
   }
 
-  /// Its thread ID, or 0.
+  /// The watcher's thread ID, or 0 if none is running.
   pid_t watcher_ = 0;
 };
 
@@ -279,7 +279,8 @@ void StableFile::end_lease() {
   is_leased_ = false;
 }
 
-/// Each replacement is atomic, so other threads may go on reading. A source of -1 gives zeros.
+/// Remaps every mapping from `source`, or to zeros for -1. Other threads may keep reading
+/// meanwhile.
 bool StableFile::remap_from(int source) const {
   const int flags = MAP_PRIVATE | MAP_FIXED | (source < 0 ? MAP_ANONYMOUS : 0);
   return std::ranges::all_of(mappings_, [&](const Mapping& one) {

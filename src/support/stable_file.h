@@ -21,17 +21,17 @@ class StableFile : public std::enable_shared_from_this<StableFile> {
  public:
   enum class Writers : uint8_t {
     Possible,
-    None,  ///< The caller vouches for that, so the file is neither leased nor copied.
+    None,  ///< The caller rules out writers, so the file is neither leased nor copied.
   };
 
-  /// The descriptor stays the caller's.
+  /// Duplicates `descriptor`, which the caller still owns.
   explicit StableFile(int descriptor, Writers writers = Writers::Possible);
   ~StableFile();
   StableFile(const StableFile&) = delete;
   StableFile& operator=(const StableFile&) = delete;
 
   int64_t size() const { return status_.st_size; }
-  /// Once false, it stays so. Only then may others read or map `descriptor`.
+  /// Once this is false it stays false, and only then may others read or map `descriptor`.
   bool is_leased() const { return is_leased_; }
   int descriptor() const { return descriptor_.get(); }
 
@@ -41,10 +41,10 @@ class StableFile : public std::enable_shared_from_this<StableFile> {
   /// the caller's to unmap after that.
   std::shared_ptr<const void> map_over(void* address, int64_t offset, int64_t bytes);
 
-  /// Throws if a writer got in first. The kernel waits for 45 seconds by default, so that takes a
-  /// process that is stopped for as long, or one with no room for the copy.
+  /// Throws if a writer changed the file before it was copied. That happens only if this process
+  /// was stopped for the kernel's lease timeout (45 seconds by default), or had no room for a copy.
   void require_intact();
-  /// The same for every file that is open.
+  /// Calls `require_intact` for every open file.
   static void require_all_intact();
 
  private:
@@ -65,7 +65,7 @@ class StableFile : public std::enable_shared_from_this<StableFile> {
   bool remap_from(int source) const;
 
   Descriptor descriptor_;
-  /// During a fork: the lease that the child will hold.
+  /// During a fork, this holds the lease that the child will inherit.
   Descriptor childs_lease_;
   struct stat status_{};
   std::list<Mapping> mappings_;

@@ -19,12 +19,12 @@ class TemporaryPath {
   TemporaryPath& operator=(const TemporaryPath&) = delete;
 
   const std::filesystem::path& get() const { return path_; }
-  /// Does nothing the second time, or in a forked child.
+  /// Removes the path now. It does nothing the second time, or in a forked child.
   void remove();
 
  private:
   std::filesystem::path path_;
-  /// The shell reads the other end.
+  /// The shell reads the other end of this socket, and removes the path when its input ends.
   Descriptor socket_;
   pid_t shell_ = 0;
   pid_t owner_ = 0;

@@ -12,7 +12,7 @@ namespace tenon {
 
 using Integers = std::vector<int64_t>;
 
-/// In bytes, on every target.
+/// The size of a cache line in bytes, on every target.
 constexpr int kCacheLine = 64;
 
 /// The product of `shape`. A negative size, or more elements than memory could hold, is an error.

@@ -47,10 +47,10 @@ std::string join(const Range& items, std::string_view separator) {
   return join(items, separator, [](const auto& item) { return text("{}", item); });
 }
 
-/// Users' text between single quotes, with quotes and control characters escaped.
+/// Puts a user's text between single quotes, escaping quotes and control characters.
 std::string quote(std::string_view name);
 
-/// Whole lines, each moved right by two spaces.
+/// Indents each line by two spaces.
 std::string indent(std::string_view lines);
 
 /// Whether `name` is an identifier in C.

@@ -264,7 +264,7 @@ Value sample_deformed_taps(Call& call, const Shape& size) {
   const int64_t groups = call.integer("offset_group", 1);
   b.require(groups > 0 ? equal(floor_mod(input[1], groups), 0) : boolean(false),
             Message("{} channels do not divide into {} offset groups", input[1], groups));
-  const Shape stops = ops::count_stops(b, call.input(0), window, size);
+  const Shape stops = ops::count_windows(b, call.input(0), window, size);
   const Expr taps = product(size);
   require_shape(b, offsets, concat({input[0], groups * taps * rank}, stops), "offset");
 

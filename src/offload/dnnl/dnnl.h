@@ -11,7 +11,7 @@ using runtime::dnnl::Algorithm;
 
 Backend backend();
 
-/// What a node can be as a post-op.
+/// An elementwise node as a oneDNN post-op, which is fused into the primitive before it.
 struct PostOp {
   Algorithm algorithm;
   double alpha = 0;
@@ -20,16 +20,16 @@ struct PostOp {
 
 std::optional<PostOp> as_post_op(const Node& node);
 
-/// The nodes that lead from a match's capture "head" to its value.
+/// One of the post-op nodes that lead from a match's capture "head" to its value.
 struct Tail {
   const Node* node;
-  /// Of a binary one: its other input.
+  /// The other input of a binary post-op.
   Value operand = {};
 };
 
 std::vector<Tail> tail_of(const Match& match);
 
-/// As int64.
+/// Encodes a region's plan as a table of int64.
 Tensor plan_for(Region& region);
 
 }  // namespace tenon::offload::dnnl

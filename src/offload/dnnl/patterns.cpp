@@ -14,7 +14,7 @@ using Reason = std::optional<std::string>;
 using runtime::dnnl::kMostRank;
 using runtime::dnnl::kMostWindowRank;
 
-/// Each tries both inputs of a sum, so the ways to fail double with each.
+/// The most post-ops in a match. Each tries both inputs of a sum, so each doubles the backtracking.
 constexpr int kLongestTail = 4;
 static_assert(kLongestTail <= runtime::dnnl::kMostPostOps);
 

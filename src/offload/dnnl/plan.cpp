@@ -16,7 +16,7 @@ using runtime::dnnl::Step;
 class Planner {
  public:
   explicit Planner(Region& region) : region_(region), uses_(*region.composites[0].match.uses) {
-    // The plan itself comes first.
+    // Argument 0 of the call is the plan itself.
     for (const Value value : concat(region.inputs, region.outputs))
       arguments_.emplace(value.id, std::ssize(arguments_) + 1);
   }
@@ -51,7 +51,7 @@ class Planner {
         filter = concat({conv->groups, floor_div(filter[0], conv->groups)}, drop(filter, 1));
       step.weights = operand(head.inputs[1], filter);
       if (head.inputs.size() > 2) step.bias = operand(head.inputs[2], 1);
-      slide(step, conv->window);
+      set_window(step, conv->window);
     } else if (const auto* pool = head.as<ops::Pool>()) {
       add_pool(step, *pool, shape(head.inputs[0]), shape(match.value));
     } else if (head.as<ops::Mean>() != nullptr) {
@@ -61,7 +61,7 @@ class Planner {
     } else {
       step.algorithm = Algorithm::MatMul;
       step.weights = operand(head.inputs[1], rank);
-      // Every implementation of a product has a bias, but not every one has post-ops.
+      // Every matmul implementation in oneDNN supports a bias, but not every one supports post-ops.
       if (!tail.empty() && as_post_op(*tail[0].node)->algorithm == Algorithm::Add &&
           shape(tail[0].operand) == Shape{shape(match.value).back()}) {
         step.bias = operand(tail[0].operand, rank);
@@ -82,7 +82,7 @@ class Planner {
                                                            : Algorithm::PaddedAveragePool;
     encode(step.window, to_exprs(pool.size));
     ops::Window window = pool.window;
-    // oneDNN refuses a dilation beyond the input, even between no taps.
+    // oneDNN refuses a dilation larger than the input, even for a window of one tap.
     for (size_t axis = 0; axis < pool.size.size(); ++axis) {
       if (pool.size[axis] == 1) window.dilations[axis] = 1;
     }
@@ -91,17 +91,17 @@ class Planner {
       const Expr end = (result[axis + 2] - 1) * window.strides[axis] + pool.size[axis];
       window.after[axis] = max(end - input[axis + 2] - window.before[axis], 0);
     }
-    slide(step, window);
+    set_window(step, window);
   }
 
-  void slide(Step& step, const ops::Window& window) {
+  void set_window(Step& step, const ops::Window& window) {
     encode(step.strides, to_exprs(window.strides));
     encode(step.gaps, map(window.dilations, [](int64_t dilation) { return Expr(dilation - 1); }));
     encode(step.before, window.before);
     encode(step.after, window.after);
   }
 
-  /// With axes of size 1 in front, up to `rank`.
+  /// Describes `value` as an operand, with leading axes of size 1 added up to `rank`.
   Operand operand(Value value, size_t rank) {
     return operand(value, concat(Shape(rank - shape(value).size(), 1), shape(value)));
   }
@@ -132,7 +132,7 @@ class Planner {
 
   Region& region_;
   const Uses& uses_;
-  /// By value id.
+  /// By value id, the position among the call's arguments, and the number in `tensors_`.
   std::map<int, int64_t> arguments_;
   std::map<int, int64_t> numbers_;
   std::vector<runtime::dnnl::Tensor> tensors_;

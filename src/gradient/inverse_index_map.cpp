@@ -1,4 +1,4 @@
-#include "gradient/preimage.h"
+#include "gradient/inverse_index_map.h"
 
 #include "expr/arithmetic.h"
 #include "expr/estimate.h"
@@ -12,7 +12,7 @@ class Solver {
   explicit Solver(const Exprs& axes)
       : points_(product(extents_of(axes))), result_{{}, axes, boolean(true)} {}
 
-  std::optional<Preimage> run(const Exprs& indices, const Exprs& element) && {
+  std::optional<InverseIndexMap> run(const Exprs& indices, const Exprs& element) && {
     for (size_t i = 0; i < indices.size(); ++i) {
       if (!solve(substitute(indices[i], result_.solved), element[i])) return std::nullopt;
     }
@@ -35,8 +35,8 @@ class Solver {
       strides[one] = *stride;
     }
 
-    // Where the other axes stay within one step of the widest, the target is a number of mixed
-    // radix.
+    // If the other axes' terms stay below one axis's stride, division separates that axis, as it
+    // does a digit of a mixed-radix number.
     const Expr origin = substitute(index, unknowns, Exprs(unknowns.size(), 0));
     for (const Expr& one : unknowns) {
       const Expr& stride = strides.at(one);
@@ -46,7 +46,8 @@ class Solver {
       return solve(within, floor_mod(target - origin, stride));
     }
 
-    // As of a sliding window: each tap has its own stop.
+    // The terms overlap, as in a sliding window. The longest axis is solved for, and the rest stay
+    // free.
     const Expr longest =
         std::ranges::max(unknowns, {}, [](const Expr& one) { return estimate_size(one.extent()); });
     const Expr& stride = strides.at(longest);
@@ -57,8 +58,8 @@ class Solver {
     return true;
   }
 
-  /// A product of the formula's sizes is zero only if it has no points. A broadcast that is decided
-  /// at run time has a factor of 0 or 1.
+  /// A stride that is a product of the formula's extents is zero only if there are no points. But a
+  /// broadcast that is decided at run time has a factor of 0 or 1.
   bool is_never_zero(const Expr& stride) const {
     const auto is_switch = [](const Expr& part) {
       return part.bounds().low == 0 && part.bounds().high == 1 && part.type() == DType::Index;
@@ -75,15 +76,15 @@ class Solver {
   }
 
   Expr points_;
-  Preimage result_;
+  InverseIndexMap result_;
 };
 
 }  // namespace
 
-std::optional<Preimage> find_preimage(const Exprs& axes, const Exprs& indices, const Exprs& element,
-                                      const Shape& shape) {
+std::optional<InverseIndexMap> invert_indices(const Exprs& axes, const Exprs& indices,
+                                              const Exprs& element, const Shape& shape) {
   if (auto by_axis = Solver(axes).run(indices, element)) return by_axis;
-  // A reshape is linear only as a whole.
+  // A reshape's indices are linear only when they are flattened.
   return Solver(axes).run({flatten(indices, shape)}, {flatten(element, shape)});
 }
 

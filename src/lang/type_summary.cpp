@@ -1,4 +1,4 @@
-#include "lang/outlines.h"
+#include "lang/type_summary.h"
 
 #include "support/ranges.h"
 
@@ -23,28 +23,28 @@ std::string identity_of(const Item& item) {
   return result;
 }
 
-struct Outliner {
+struct Summarizer {
   void add(const Item& item, const Type& declared) {
     constexpr size_t kLongestForm = 1'000'000;
-    if (outline.form.size() > kLongestForm) model_error("a value has too many parts");
+    if (summary.form.size() > kLongestForm) model_error("a value has too many parts");
     if (item.is(Kind::Number) || item.is(Kind::Tensor) || item.is(Kind::Object)) {
       TensorType type = scope.b.type(values.emplace_back(scope.use(item)));
       for (size_t axis = 0; axis < declared.tensor.shape.size(); ++axis) {
         if (!declared.tensor.shape[axis].defined()) type.shape[axis] = size_symbol("size");
       }
-      outline.types.push_back(ops::parameter_type(type, symbols));
-      outline.form += text("{}/{}{};", type.dtype, type.shape.size(), key_of(item.type));
+      summary.types.push_back(ops::parameter_type(type, symbols));
+      summary.form += text("{}/{}{};", type.dtype, type.shape.size(), key_of(item.type));
       return;
     }
-    outline.form += identity_of(item) + "(";
+    summary.form += identity_of(item) + "(";
     for (size_t i = 0; i < item.parts.size(); ++i)
       add(item.parts[i], declared.is(Type::Kind::Tuple) ? declared.parts[i] : Type());
-    outline.form += ")";
+    summary.form += ")";
   }
 
   Scope& scope;
   Values& values;
-  Outline outline;
+  TypeSummary summary;
   Substitution symbols = {};
 };
 
@@ -63,7 +63,7 @@ bool holds(const Item& item, const Term* term) {
 
 }  // namespace
 
-std::string Outline::key() const {
+std::string TypeSummary::key() const {
   std::string result = form;
   std::unordered_map<Expr, size_t> numbers;
   for (const TensorType& type : types) {
@@ -75,18 +75,18 @@ std::string Outline::key() const {
   return result;
 }
 
-Item Outline::fill(Scope& scope, const Values& values) const {
+Item TypeSummary::fill(Scope& scope, const Values& values) const {
   Item result = item;
   auto next = values.begin();
   refill(scope, result, next);
   return result;
 }
 
-Item Outline::as_inputs(Scope& scope) const {
+Item TypeSummary::as_inputs(Scope& scope) const {
   return fill(scope, map(types, [&](const TensorType& type) { return scope.b.input("", type); }));
 }
 
-void Outline::widen(const Outline& other) {
+void TypeSummary::widen(const TypeSummary& other) {
   for (size_t i = 0; i < types.size(); ++i) {
     for (size_t axis = 0; axis < types[i].shape.size(); ++axis) {
       Expr& size = types[i].shape[axis];
@@ -95,10 +95,10 @@ void Outline::widen(const Outline& other) {
   }
 }
 
-Outline outline_of(Scope& scope, const Item& item, Values& values, const Type& declared) {
-  Outliner outliner{scope, values, {item}};
-  outliner.add(item, declared);
-  return std::move(outliner.outline);
+TypeSummary summarize(Scope& scope, const Item& item, Values& values, const Type& declared) {
+  Summarizer summarizer{scope, values, {item}};
+  summarizer.add(item, declared);
+  return std::move(summarizer.summary);
 }
 
 bool is_nested_in_itself(const Item& function) {
