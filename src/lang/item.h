@@ -82,7 +82,7 @@ class Scope {
   Item placeholder(const Type& type);
 
   /// Sets the origin of the nodes that follow.
-  void set_origin(std::string origin) { b.set_origin(origin_ = std::move(origin)); }
+  void set_origin(Origin origin) { b.set_origin(origin_ = std::move(origin)); }
   /// Stops the run here, and throws `Diverges`.
   [[noreturn]] void fail(const std::string& message);
 
@@ -92,7 +92,7 @@ class Scope {
   Item unflatten(const Type& type, Values::const_iterator& next);
 
   Scope* outer_ = nullptr;
-  std::string origin_;
+  Origin origin_;
 };
 
 /// The flattened types of a value that a call or an unpacking gives, with a new symbol for each

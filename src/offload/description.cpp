@@ -75,7 +75,7 @@ class Describer {
             {"attributes", attributes},
             {"inputs", of(node.inputs)},
             {"outputs", of(node.outputs)},
-            {"origin", node.origin}};
+            {"origin", node.origin.text()}};
   }
 
   /// A float is written as a string, since JSON has no infinities.
