@@ -8,7 +8,7 @@
 
 namespace tenon {
 
-/// A size, or a name for one. Equal identifiers are one symbol; any other name is a fresh symbol.
+/// A fixed size or a name. Equal identifiers share one symbol, and any other name gets a new one.
 using Dimension = std::variant<int64_t, std::string>;
 using Dimensions = std::vector<Dimension>;
 
@@ -20,11 +20,11 @@ struct DeclaredInput {
   Part part = Part::Tensor;
 };
 
-/// What the user says about a model at compile time.
+/// The shapes, constants and custom operators that the user supplies at compile time.
 struct Bindings {
   std::map<std::string, Dimensions> shapes;
   std::map<std::string, Tensor> constants;
-  /// By ONNX's names for them, after their domain and a dot if they have one.
+  /// Custom operators, keyed by `op_type`, or by `domain.op_type` outside the default domain.
   std::map<std::string, Definer> operators = {};
 };
 

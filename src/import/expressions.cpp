@@ -19,8 +19,8 @@ Expr literal(DType type, int64_t number) {
   return is_real(type) ? real(type, std::bit_cast<double>(number)) : integer(type, number);
 }
 
-/// The simplifier takes a size that divides for at least 1. A divisor of 0 stops the run, unless it
-/// lies in an arm that is not taken.
+/// Clamps an index divisor to at least 1, as the simplifier assumes. A divisor of 0 stops the run,
+/// unless it lies in an arm that is not taken.
 Expr safe_divisor(const Expr& dividend, const Expr& divisor) {
   if (divisor.type() != DType::Index || divisor.bounds().low != 0) return divisor;
   const auto vanishes_with_it = [&](const Expr& one) {
@@ -61,7 +61,7 @@ class Reader {
     return map(terms, [&](int64_t term) { return std::get<Expr>(results_.at(term)); });
   }
 
-  /// Where a scalar divides no integer by zero. A tensor has checked that for itself.
+  /// The condition that a scalar term divides no integer by zero. Tensors are checked when built.
   Expr is_defined(const Term& term) const {
     const Exprs parts = map(term.operands, [&](int64_t one) { return is_defined_.at(one); });
     if (term.kind == "where")
@@ -135,7 +135,7 @@ class Reader {
   const Definition& definition_;
   const Values& inputs_;
   bool names_origins_;
-  // By term.
+  // These two have an entry for each term.
   std::vector<Result> results_;
   Exprs is_defined_;
 };

@@ -36,15 +36,15 @@ struct Definition {
   Integers outputs;
 };
 
-/// Adds its formulas. A load that might be out of range is checked. With `names_origins`, each
-/// formula's origin is its own name, and otherwise the builder's.
+/// Adds a definition's formulas, with a check for each load that may be out of range. With
+/// `names_origins`, each formula's origin is its own name, and otherwise it is the builder's.
 Values add_definition(Builder& b, const Definition& definition, const Values& inputs,
                       bool names_origins = false);
 
 using NodeAttribute = std::variant<int64_t, double, std::string, Integers, std::vector<double>,
                                    std::vector<std::string>, Tensor>;
 
-/// Defines a node of the user's own, from the types of those inputs that it has.
+/// Defines a custom operator, given its attributes and input types. An omitted input has no type.
 using Definer = std::function<Definition(const std::vector<std::optional<TensorType>>& inputs,
                                          const std::map<std::string, NodeAttribute>& attributes)>;
 

@@ -16,7 +16,8 @@ Exprs facts_from(const Expr& condition, bool truth) {
   return concat(facts_from(condition.operand(0), truth), facts_from(condition.operand(1), truth));
 }
 
-/// Of a comparison of indices, what is not negative just where it holds. Else undefined.
+/// For a comparison of indices, an expression that is non-negative just where it holds; else
+/// undefined.
 Expr slack_of(const Expr& test) {
   if ((!test.is(Kind::Less) && !test.is(Kind::LessEqual)) || test.operand(0).type() != DType::Index)
     return {};
@@ -30,7 +31,7 @@ bool implies(const Expr& fact, const Expr& test) {
   return known.defined() && wanted.defined() && (known <= wanted).is_true();
 }
 
-/// The least and the greatest value, if it is linear in the axes.
+/// The least and greatest values of `index`, if it is linear in the axes.
 std::optional<Exprs> extremes_of(const Expr& index, const Exprs& axes) {
   if (index.has_loads()) return std::nullopt;
   Exprs extremes(2, substitute(index, axes, Exprs(axes.size(), 0)));
@@ -43,16 +44,16 @@ std::optional<Exprs> extremes_of(const Expr& index, const Exprs& axes) {
   return extremes;
 }
 
-/// What the arms of one formula have in common.
+/// The state that the arms of one formula share.
 struct Common {
   Builder& b;
   const Exprs& axes;
-  /// What has only loads that are in range everywhere.
+  /// The rewritten expressions whose loads are in range everywhere.
   Substitution safe;
   int arms = 0;
 };
 
-/// Rewrites what is evaluated where some facts hold.
+/// Rewrites one arm of a guard, given the conditions that hold there.
 class Arm {
  public:
   explicit Arm(Common& common, const Arm* parent = nullptr, Exprs facts = {})
@@ -78,7 +79,7 @@ class Arm {
   }
 
  private:
-  /// Its operands have been rewritten.
+  /// Whether every load in `expr` is in range everywhere. Its operands are already rewritten.
   bool is_safe(const Expr& expr) const {
     for (size_t i = 0; i < expr.operands().size(); ++i) {
       const Expr& operand = expr.operand(i);
@@ -131,7 +132,7 @@ class Arm {
   }
 
   void assert_everywhere(Expr holds, const Message& message) {
-    // A fact may load too, behind those before it.
+    // A fact may hold loads too, so each is guarded by the facts before it.
     for (size_t i = facts_.size(); i-- > 0;) holds = guarded(facts_[i], holds, boolean(true));
     const Exprs used = filter(axes_, [&](const Expr& one) { return depends_on(holds, one); });
     holds = holds | is_empty(filter(axes_, [&](const Expr& one) { return !contains(used, one); }));

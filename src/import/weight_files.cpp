@@ -49,7 +49,7 @@ std::set<std::string> locations_in_text(std::string_view source) {
 }  // namespace
 
 std::map<std::string, std::string> WeightFiles::find_all() const {
-  // Whoever reads the model will say what is wrong with it, or with a file that it names.
+  // Errors are ignored here, since reading the model reports them later.
   const auto or_nothing = [](const auto& attempt) -> decltype(attempt()) {
     try {
       return attempt();

@@ -9,9 +9,9 @@ namespace tenon {
 
 /// The files that a model names, each mapped once.
 ///
-/// A model may not read what its author has no business with, so each must lie in the model's
-/// folder or below it, links followed. If the model is itself a link, the folder of its target
-/// counts too: that is how a hub's cache is laid out.
+/// To keep a model from reading arbitrary files, each must lie in or below the model's folder,
+/// after links are followed. If the model is itself a link, its target's folder counts too, since
+/// that is how a model hub's cache is laid out.
 class WeightFiles {
  public:
   /// A model that came from memory has no path.
@@ -23,7 +23,7 @@ class WeightFiles {
   std::map<std::string, std::string> find_all() const;
 
  private:
-  /// With no link in it. The error leaves naming the file to the caller.
+  /// Resolves a location to a path with no links. The caller adds the file's name to any error.
   std::string path_of(const std::string& location) const;
 
   std::optional<std::string> model_;

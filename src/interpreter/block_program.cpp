@@ -72,7 +72,7 @@ BlockProgram::BlockProgram(const Expr& expr, const Exprs& inner, const Exprs& ou
     outer_.push_back(compiled_[one] = &new_register({}));
     outer_.back()->varies_between = true;
   }
-  result_ = &spread(compile(expr), expr.type());
+  result_ = &broadcast(compile(expr), expr.type());
 }
 
 const void* BlockProgram::run(const Integers& outer_values) {
@@ -134,7 +134,7 @@ BlockProgram::Register& BlockProgram::compile_operation(const Expr& expr) {
   Arrays arrays{{}, result.storage.data(), length(result)};
   for (size_t i = 0; i < operands.size(); ++i) {
     Register& operand =
-        result.varies_within ? spread(*operands[i], expr.operand(i).type()) : *operands[i];
+        result.varies_within ? broadcast(*operands[i], expr.operand(i).type()) : *operands[i];
     arrays.in.push_back(operand.storage.data());
   }
   scalar::with_holder(expr.operands().back().type(),
@@ -150,8 +150,8 @@ BlockProgram::Register& BlockProgram::new_register(const std::vector<Register*>&
   return result;
 }
 
-/// A value that is the same throughout a block, repeated for each element.
-BlockProgram::Register& BlockProgram::spread(Register& value, DType type) {
+/// Repeats a value that is constant within a block, once for each element.
+BlockProgram::Register& BlockProgram::broadcast(Register& value, DType type) {
   if (value.varies_within) return value;
   Register& result = new_register({&value});
   result.varies_within = true;

@@ -9,10 +9,10 @@
 
 namespace tenon {
 
-/// Evaluates one expression for a block of elements at a time, an operation at a time.
+/// A vectorised interpreter for one expression: each operation runs over a block of elements.
 ///
-/// What depends only on the axes inside a block is computed once, and what depends only on the
-/// others once for each block. Packing a weight so costs about one indexed load for each element.
+/// Subexpressions of only the inner axes are computed once, and those of only the outer axes once
+/// for each block. So packing a weight costs about one indexed load for each element.
 class BlockProgram {
  public:
   /// `inner` are the axes within a block, with constant extents. Loads have one index, and give
@@ -20,7 +20,7 @@ class BlockProgram {
   BlockProgram(const Expr& expr, const Exprs& inner, const Exprs& outer,
                const TensorLookup& tensors);
 
-  /// The block's elements, in the type that holds the expression's. Valid until the next call.
+  /// Evaluates one block, in the expression's `scalar::Holder` type. The next call overwrites it.
   const void* run(const Integers& outer_values);
 
  private:

@@ -11,7 +11,7 @@
 namespace tenon {
 namespace {
 
-/// Long enough to hide the cost of dispatch, and short enough to keep every operand in cache.
+/// A block is long enough to hide the cost of dispatch, and short enough to keep operands in cache.
 constexpr int64_t kBlockSize = 1024;
 /// Less work than this is not worth a thread.
 constexpr int64_t kLeastWorkOfAThread = int64_t{1} << 18;
@@ -37,13 +37,13 @@ Blocks split_into_blocks(const Exprs& axes, const Expr& body) {
   Blocks blocks{.outer = axes, .inner = {}, .body = body};
   while (!blocks.outer.empty() && blocks.size == blocks.run_length &&
          blocks.size * 2 <= kBlockSize) {
-    const Expr whole = blocks.outer.back();
-    const int64_t extent = extent_of(whole);
+    const Expr last = blocks.outer.back();
+    const int64_t extent = extent_of(last);
     const int64_t pieces = ceil_div(extent, kBlockSize / blocks.size);
     const int64_t step = ceil_div(extent, pieces);
     const Expr piece = axis("piece", pieces);
     const Expr within = axis("within", step);
-    blocks.body = substitute(blocks.body, {{whole, piece * step + within}});
+    blocks.body = substitute(blocks.body, {{last, piece * step + within}});
     blocks.inner.insert(blocks.inner.begin(), within);
     blocks.outer.pop_back();
     blocks.run_length *= extent;
@@ -115,10 +115,10 @@ void evaluate_into(const Formula& formula, const TensorLookup& tensors, std::byt
   const Blocks blocks = split_into_blocks(formula.axes, flat);
   const int64_t count = element_count(map(blocks.outer, extent_of));
   const bool is_large = size >= ceil_div(2 * kLeastWorkOfAThread, terms);
-  const int64_t shares = is_large ? std::min<int64_t>(compiler_threads(), count) : 1;
-  parallel_for(shares, [&](int64_t share) {
+  const int64_t parts = is_large ? std::min<int64_t>(compiler_threads(), count) : 1;
+  parallel_for(parts, [&](int64_t part) {
     scalar::with_storage(formula.body.type(), [&]<typename Stored>(Stored) {
-      const std::pair range(count * share / shares, count * (share + 1) / shares);
+      const std::pair range(count * part / parts, count * (part + 1) / parts);
       evaluate_blocks<Stored>(formula, blocks, tensors, range, result);
     });
   });

@@ -15,9 +15,9 @@ void evaluate_into(const Formula& formula, const TensorLookup& tensors, std::byt
 
 Tensor evaluate(const Formula& formula, const TensorLookup& tensors);
 
-/// The same text for all copies of a constant, in whichever graph, while one of them lives.
+/// A key that is equal for all copies of a constant, in any graph, while one of them is alive.
 std::string identity_of(const Tensor& tensor);
-/// Likewise for what a formula makes of constants.
+/// A key of the same kind for the result of a formula over constants.
 std::string identity_of(const Formula& formula, const TensorLookup& tensors);
 
 }  // namespace tenon

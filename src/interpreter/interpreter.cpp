@@ -21,7 +21,7 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
-/// Joins along axis 0.
+/// Concatenates two tensors along axis 0.
 Tensor join_rows(const Tensor& front, const Tensor& back) {
   Integers shape = front.shape();
   shape[0] += back.shape()[0];
@@ -60,7 +60,7 @@ struct Run {
 
   const std::vector<Function>& functions;
   int64_t calls = 0;
-  /// Of the values made since memory was last measured, which takes a while.
+  /// The bytes of the values made since memory was last measured. Measuring is slow, so it is rare.
   int64_t new_bytes = 0;
   std::optional<int64_t> held_before = {};
   std::unordered_map<const Graph*, Plan> plans = {};
@@ -79,7 +79,7 @@ class Frame {
       values_[graph_.inputs[i].value.id] = std::move(activation.inputs[i]);
   }
 
-  /// Goes on to the end, or to a node that needs another graph run, whose results go to `resume`.
+  /// Runs to the end, or returns the next graph to run, whose results must be passed to `resume`.
   std::optional<Activation> advance() {
     if (next_ == 0) check(plan_.requirements[nullptr]);
     while (next_ < graph_.nodes.size()) {
@@ -195,11 +195,11 @@ class Frame {
     const Graph& body = *node.bodies[0];
     const int64_t limit = known(loop.limit).bounds().low;
     Tensors state = tensors(node.inputs);
-    for (int64_t turn = 0;; ++turn) {
+    for (int64_t iteration = 0;; ++iteration) {
       bind_sizes(node, map(take(body.inputs, loop.appends.size()), &Port::type), state);
-      if (turn >= limit || (loop.is_conditional && element_of(state[0], 0).is_false())) break;
+      if (iteration >= limit || (loop.is_conditional && element_of(state[0], 0).is_false())) break;
       check_stop();
-      symbols_[loop.counter] = turn;
+      symbols_[loop.counter] = iteration;
       const Tensors next = run_.execute({&body, symbols_, state});
       for (size_t i = 0; i < next.size(); ++i)
         state[i] = loop.appends[i] ? join_rows(state[i], next[i]) : next[i];

@@ -47,7 +47,7 @@ class Combiner {
   size_t bytes_;
   Integers words_ = {0, 0};
   TensorLookup no_tensors_;
-  /// None if the second element replaces the first, which needs no arithmetic in their type.
+  /// There is no program if the second element simply replaces the first.
   std::optional<BlockProgram> program_;
 };
 
@@ -91,7 +91,7 @@ void sort(const Tensor& keys, int64_t wanted, std::byte* result) {
   }
 }
 
-/// Each item that is kept strikes out the later ones that it suppresses, a block at a time.
+/// Greedy non-maximum suppression. Each kept item strikes out later ones, a block at a time.
 void suppress(const Primitive& primitive, const Tensors& inputs, std::byte* result) {
   constexpr int64_t kBlock = 256;
   const Tensor& items = inputs[0];

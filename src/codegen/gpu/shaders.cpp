@@ -20,7 +20,7 @@ std::vector<std::string> sources_of(const host::Program& program, const Device& 
   });
 }
 
-/// A cubin for each architecture, and then PTX for later ones.
+/// Compiles a cubin for each architecture, and then PTX for later ones.
 std::vector<CudaImage> cuda_images(const host::Program& program, const Device& gpu) {
   const std::string source = print_shaders(program, gpu);
   auto names = map(gpu.architectures, [](int number) { return text("sm_{}", number); });
@@ -30,8 +30,9 @@ std::vector<CudaImage> cuda_images(const host::Program& program, const Device& g
   return images;
 }
 
-/// Each has its size before it, as an int64, and is padded to a multiple of that.
-std::string bundle(const std::vector<CudaImage>& images) {
+/// Concatenates the images. Each follows its size as an int64, and is padded to a multiple of 8
+/// bytes.
+std::string serialize(const std::vector<CudaImage>& images) {
   return join(images, "", [](const CudaImage& image) {
     const int64_t size = round_up(std::ssize(image.code), sizeof size);
     std::string bytes = std::string(reinterpret_cast<const char*>(&size), sizeof size) + image.code;
@@ -56,7 +57,7 @@ std::vector<std::string> build_shaders(const host::Program& program, const Devic
                                        const Progress& progress) {
   if (gpu.api == Api::Cuda) {
     std::vector<std::string> shaders(program.functions.size());
-    if (!shaders.empty()) shaders[0] = bundle(cuda_images(program, gpu));
+    if (!shaders.empty()) shaders[0] = serialize(cuda_images(program, gpu));
     return shaders;
   }
   std::vector<std::string> shaders = sources_of(program, gpu);

@@ -6,13 +6,14 @@
 
 namespace tenon::codegen {
 
-/// The source of all the kernels, for people.
+/// The source of all the kernels, for display.
 std::string print_shaders(const host::Program& program, const Device& gpu);
 
 /// For CUDA: the PTX, after the assembler's report of each kernel's registers and spills.
 std::string print_ptx(const host::Program& program, const Device& gpu);
 
-/// For each kernel, what its driver takes: SPIR-V, or source. CUDA's first has the images of all.
+/// Builds what the driver takes for each kernel: SPIR-V or source. For CUDA, the first entry holds
+/// the images of all the kernels.
 std::vector<std::string> build_shaders(const host::Program& program, const Device& gpu,
                                        const Progress& progress);
 
@@ -23,7 +24,7 @@ struct CudaImage {
   std::string log;
 };
 
-/// By NVRTC, which is opened on demand. It gives a cubin for `sm_80`, and PTX for `compute_80`.
+/// Compiles with NVRTC, which is loaded on demand. `sm_80` gives a cubin, and `compute_80` PTX.
 CudaImage compile_cuda(const std::string& source, const std::string& architecture);
 
 }  // namespace tenon::codegen

@@ -14,26 +14,20 @@
 namespace tenon::onnx {
 namespace {
 
-int64_t head_count(Call& call, std::string_view attribute) {
-  const int64_t heads = call.integer(attribute);
-  if (heads < 1 || heads > kLargestSize) model_error("{} is {}", attribute, heads);
-  return heads;
-}
-
-/// An input with an axis of heads. One of rank 3 packs as many as `attribute` says.
+/// Reads an input as `[batch, heads, length, width]`. For rank 3, `attribute` gives the heads.
 Value with_heads(Call& call, size_t position, std::string_view attribute) {
   Builder& b = call.b;
   const Value x = call.input(position);
-  if (b.rank(x) == 3) return ops::split_heads(b, x, head_count(call, attribute));
+  if (b.rank(x) == 3) return ops::split_heads(b, x, call.positive_size(attribute));
   const Expr heads = ops::shape_of_rank(b, x, 4, "an input whose heads are not packed")[1];
   if (const int64_t stated = call.integer(attribute, 0); stated != 0) {
-    b.require(equal(heads, head_count(call, attribute)),
+    b.require(equal(heads, call.positive_size(attribute)),
               Message("{} is {}, but the input has {} heads", attribute, stated, heads));
   }
   return x;
 }
 
-/// What Attention's inputs and attributes do to each score.
+/// Applies Attention's mask, causality, windows and key lengths to a score.
 class ScoreMask {
  public:
   ScoreMask(Call& call, Shape scores, Expr past)
@@ -85,7 +79,7 @@ class ScoreMask {
     return std::min(size, 2 * kLargestSize);
   }
 
-  /// From opset 24 a mask may stop short, which hides the keys after it.
+  /// From opset 24 a mask may be shorter than the keys, which hides the remaining ones.
   void read_mask(const Call& call) {
     mask_ = ops::computable(b_, call.input(3));
     masked_keys_ = call.opset() >= 24 && b_.rank(mask_) > 0 ? b_.shape(mask_).back() : scores_[3];
@@ -196,10 +190,10 @@ void read_update_rule(Call& call, ops::LinearAttention& operands) {
 Values linear_attention(Call& call) {
   Builder& b = call.b;
   call.integer("chunk_size", 0);  // It is a hint, which changes no result.
-  const int64_t query_heads = head_count(call, "q_num_heads");
-  const int64_t key_heads = head_count(call, "kv_num_heads");
+  const int64_t query_heads = call.positive_size("q_num_heads");
+  const int64_t key_heads = call.positive_size("kv_num_heads");
   const bool has_value_heads = call.opset() >= 29 && call.integer("v_num_heads", 0) != 0;
-  const int64_t value_heads = has_value_heads ? head_count(call, "v_num_heads") : key_heads;
+  const int64_t value_heads = has_value_heads ? call.positive_size("v_num_heads") : key_heads;
   if (query_heads % key_heads != 0 || value_heads % key_heads != 0 ||
       (has_value_heads && query_heads != key_heads)) {
     model_error("{} query heads, {} key heads and {} value heads do not fit", query_heads,
@@ -328,7 +322,7 @@ Value tensor_scatter(Call& call) {
 
 Converters attention_converters() {
   return {
-      // Its inputs are factors, and its result lies within the range of the values.
+      // Float16 cannot overflow here, since the result lies within the range of the values.
       taking_narrow({"Attention", 7, attention}),
       {"CausalConvWithState", 4, causal_conv_with_state},
       {"GroupedMatMul", 4, grouped_matmul},

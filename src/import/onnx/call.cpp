@@ -95,6 +95,12 @@ int64_t Call::integer(std::string_view attribute, int64_t otherwise) {
   return has(attribute) ? integer(attribute) : otherwise;
 }
 
+int64_t Call::positive_size(std::string_view attribute) {
+  const int64_t size = integer(attribute);
+  if (size < 1 || size > kLargestSize) model_error("{} is {}", attribute, size);
+  return size;
+}
+
 bool Call::flag(std::string_view attribute, bool otherwise) {
   return has(attribute) ? integer(attribute) != 0 : otherwise;
 }

@@ -9,38 +9,38 @@ namespace tenon::onnx {
 
 class Scope;
 
-/// One ONNX node, as its converter sees it. It notes which attributes are read, so that none is
-/// ever ignored.
+/// A converter's context: one ONNX node, its inputs and the builder. It records which attributes
+/// are read, so that the importer can refuse a node with one that its converter would ignore.
 class Call {
  public:
   Call(const NodeProto& node, Items inputs, Scope& scope);
 
-  /// Of the node's own domain.
+  /// The opset version of the node's domain.
   int64_t opset() const { return opset_; }
   Scope& scope() const { return scope_; }
-  /// A uint64 that differs between nodes, between runs and between the turns of loops.
+  /// A uint64 that differs between nodes, between runs and between loop iterations.
   Expr random_key() const;
   size_t input_count() const { return inputs_.size(); }
   bool wants_output(size_t position) const;
-  /// Whether its first output is one of the model's.
+  /// Whether the node's first output is an output of the model.
   bool makes_model_output() const;
   size_t output_count() const { return node_.outputs.size(); }
 
   bool has_input(size_t position) const;
   const Item& item(size_t position) const;
-  /// An input that is a tensor.
+  /// Returns an input, which must be a tensor.
   Value input(size_t position) const;
   void replace_input(size_t position, Item item) { inputs_.at(position) = std::move(item); }
-  /// Every input; none may be left out.
+  /// Returns every input. None may be omitted.
   Values inputs() const;
   /// The elements of an input that decides a shape, as expressions of the input's type. Here and
   /// in `indices`, those that are known only at run time are symbols.
   Exprs contents(size_t position) const;
   /// The elements of an integer input, as indices.
   Exprs indices(size_t position) const;
-  /// The same for an input with one element.
+  /// The value of an integer input with one element, as an index.
   Expr index(size_t position) const;
-  /// The elements of an integer input that decides axes or rank.
+  /// The elements of an integer input that decides axes or rank, and so must be constant.
   Integers constant_integers(size_t position) const;
   /// An input with one element, as a scalar.
   Value scalar_input(size_t position) const;
@@ -48,6 +48,8 @@ class Call {
   bool has(std::string_view attribute) const;
   int64_t integer(std::string_view attribute);
   int64_t integer(std::string_view attribute, int64_t otherwise);
+  /// Reads an integer attribute that must be a size of at least 1, such as a number of heads.
+  int64_t positive_size(std::string_view attribute);
   bool flag(std::string_view attribute, bool otherwise = false);
   double real(std::string_view attribute, double otherwise);
   Integers integers(std::string_view attribute);
@@ -58,9 +60,9 @@ class Call {
   std::vector<std::string_view> strings(std::string_view attribute);
   const GraphProto& graph(std::string_view attribute);
   const TypeProto& type(std::string_view attribute);
-  /// A string attribute that is one of `options`. The first is its default.
+  /// Reads a string attribute that must be one of `options`. The first is the default.
   std::string_view choice(std::string_view attribute, const std::vector<std::string_view>& options);
-  /// The same, as the value that goes with it.
+  /// Like `choice`, but returns the value that is paired with the option.
   template <typename T>
   T choose(std::string_view attribute, const std::vector<std::pair<std::string_view, T>>& options) {
     const auto names = map(options, [](const auto& option) { return option.first; });
@@ -68,7 +70,7 @@ class Call {
   }
   /// The attribute `axis`, counted from the front of input 0.
   int64_t axis(int64_t otherwise);
-  /// A list that is an attribute before opset `since`, and from then on an input.
+  /// Reads a list that is an attribute before opset `since`, and input `position` from then on.
   std::optional<Integers> integers_or_input(std::string_view attribute, int64_t since,
                                             size_t position);
 

@@ -16,7 +16,7 @@ PowerRounding read_rounding(Call& call) {
                                     {{"up", Up}, {"down", Down}, {"nearest", Nearest}});
 }
 
-/// A float32 as the nearest float16, unless that would overflow.
+/// Rounds a float32 to float16's precision, but leaves it unchanged if that would overflow.
 Value rounded_within_range(Builder& b, Value x) {
   return ops::map_elements(b, {x}, [](const Exprs& each) {
     const Expr nearest = cast(DType::Float32, cast(DType::Float16, each[0]));
@@ -29,15 +29,15 @@ Item cast_to(Call& call, DType type) {
   Builder& b = call.b;
   const Item& from = call.item(0);
   if (from.is_from_cast) {
-    // Two casts in a row ask for just what float16 does.
+    // Two casts in a row mean that the model wants float16's exact behaviour, overflow included.
     call.replace_input(0, rounded(b, from));
   } else if (from.is_unrounded && is_integer(type)) {
-    // 0.1 times 10 is 1 in float16, and is cut to 0 if it is not rounded first.
+    // In float16, 0.1 times 10 is 1, but the unrounded product would truncate to 0.
     call.replace_input(0, rounded_within_range(b, call.input(0)));
   } else if (type == DType::Float16 && b.dtype(call.input(0)) == DType::Float32 &&
              b.as_constant(call.input(0)) == nullptr && !call.makes_model_output()) {
-    // Converters to float16 put casts around the operators that they leave in float32, and so in
-    // the middle of a norm.
+    // Tools that convert models to float16 put casts around the operators that they leave in
+    // float32. Such a cast may fall in the middle of a norm, where it must not overflow.
     Item result = rounded_within_range(b, call.input(0));
     result.is_unrounded = result.is_from_cast = true;
     return result;
@@ -56,7 +56,7 @@ Item cast_to(Call& call, DType type) {
   });
 }
 
-/// A boolean is a byte.
+/// The type whose bits a cast reinterprets. A boolean is stored as a byte.
 DType bits_of(DType type) { return type == DType::Bool ? DType::UInt8 : type; }
 
 Value bit_cast(Call& call) {

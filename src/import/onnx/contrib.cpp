@@ -1,4 +1,4 @@
-// The operators of ONNX Runtime's domain `com.microsoft` that optimised transformers hold.
+// Operators of ONNX Runtime's domain `com.microsoft` that occur in optimised transformers.
 
 #include "import/onnx/converters.h"
 #include "ops/broadcast.h"
@@ -18,7 +18,7 @@ using ops::UnaryFunction;
 
 constexpr double kDefaultEpsilon = 1e-12;
 
-/// An input with an element for each along the last axis of `x`.
+/// Reads an input that must be a vector as long as the last axis of `x`.
 Value along_row(const Call& call, size_t position, Value x) {
   ops::require_rank_at_least(call.b, x, 1);
   ops::expect_shape(call.b, call.input(position), {call.b.shape(x).back()}, "a scale or bias");
@@ -59,7 +59,7 @@ Value fused_matmul(Call& call) {
   return ops::mul(b, product, ops::number(b, product, call.real("alpha", 1)));
 }
 
-/// Over the last axis, with a scale at input `position` and perhaps a bias after it.
+/// Layer norm over the last axis, with a scale at input `position` and an optional bias after it.
 Value normalize_rows(Call& call, Value x, size_t position) {
   const Value scale = along_row(call, position, x);
   const ops::LayerNorm op{{call.b.rank(x) - 1}, call.real("epsilon", kDefaultEpsilon)};

@@ -17,10 +17,6 @@ int64_t checked_size(int64_t size, int64_t least, std::string_view what) {
   return size;
 }
 
-int64_t head_count(Call& call, std::string_view attribute) {
-  return checked_size(call.integer(attribute), 1, attribute);
-}
-
 void refuse_option(Call& call, std::string_view attribute) {
   if (call.flag(attribute)) unsupported("attribute {} is supported only as 0", quote(attribute));
 }
@@ -51,8 +47,8 @@ Values split_projections(Builder& b, Value x, const Exprs& widths) {
 
 using Padding = std::function<Expr(const ops::ScorePosition& at)>;
 
-/// A mask holds a flag for each key, or for each query and key, or else each sequence's end and
-/// perhaps then each one's start.
+/// Returns a test for padded keys. The mask holds a flag for each key, a flag for each query and
+/// key, or each sequence's end, optionally followed by each one's start.
 Padding read_padding(Builder& b, Value mask, const Shape& scores) {
   ops::common_type(b, {mask}, ops::Domain::Integer);
   const int64_t rank = b.rank(mask);
@@ -79,7 +75,7 @@ Padding read_padding(Builder& b, Value mask, const Shape& scores) {
   };
 }
 
-/// What Attention and MultiHeadAttention share. The keys and values include `past` earlier ones,
+/// The core of Attention and MultiHeadAttention. The keys and values include `past` earlier ones,
 /// and input 5 may hold a bias for the scores.
 Value attend_with_padding(Call& call, const Values& operands, const Expr& past, size_t mask_input) {
   Builder& b = call.b;
@@ -122,7 +118,7 @@ Values attention(Call& call) {
   if (widths.empty()) widths.assign(3, floor_div(width, 3));
   if (widths.size() != 3) model_error("qkv_hidden_sizes has {} entries", widths.size());
   Values operands = map(split_projections(b, projected, widths), [&](Value part) {
-    return ops::split_heads(b, part, head_count(call, "num_heads"));
+    return ops::split_heads(b, part, call.positive_size("num_heads"));
   });
 
   Expr past = 0;
@@ -160,7 +156,7 @@ Values multi_head_attention(Call& call) {
   refuse_input(call, 8, "past_sequence_length");
   refuse_input(call, 9, "cache_indirection");
   if (!call.has_input(1) || !call.has_input(2)) unsupported("packed inputs are not supported");
-  const int64_t heads = head_count(call, "num_heads");
+  const int64_t heads = call.positive_size("num_heads");
   Values operands{call.input(0), call.input(1), call.input(2)};
   // Keys and values that come with an axis of heads have had their bias added.
   const bool has_heads = b.rank(operands[1]) == 4;
@@ -188,7 +184,8 @@ Values multi_head_attention(Call& call) {
   return {attend_with_padding(call, operands, past, 4), operands[1], operands[2]};
 }
 
-/// `tables` holds the cosines and the sines, and `positions` is `[batch, length]`.
+/// Rotary embedding by table. `tables` holds cosines and sines, and `positions` is
+/// `[batch, length]`.
 Value rotate_by_position(Builder& b, Value x, const Values& tables, Value positions,
                          bool interleaved) {
   const auto angles = [&](Value table) {
@@ -225,7 +222,7 @@ Value rotary_embedding(Call& call) {
   return b.rank(call.input(0)) == 3 ? ops::merge_heads(b, x) : x;
 }
 
-/// GroupQueryAttention, whose sequences each fill their own share of a cache.
+/// GroupQueryAttention. Each sequence fills the key/value cache up to a length of its own.
 class GroupQuery {
  public:
   explicit GroupQuery(Call& call) : call_(call), b_(call.b) {
@@ -279,8 +276,8 @@ class GroupQuery {
   }
 
   void read_operands() {
-    const int64_t key_heads = head_count(call_, "kv_num_heads");
-    const Exprs heads{head_count(call_, "num_heads"), key_heads, key_heads};
+    const int64_t key_heads = call_.positive_size("kv_num_heads");
+    const Exprs heads{call_.positive_size("num_heads"), key_heads, key_heads};
     const Shape shape = ops::shape_of_rank(b_, call_.input(0), 3, "the query");
     if (call_.has_input(1) || call_.has_input(2)) {
       operands_ = {call_.input(0), call_.input(1), call_.input(2)};
@@ -338,7 +335,7 @@ class GroupQuery {
     }
   }
 
-  /// Each sequence's past, then its new entries, then zeros.
+  /// Builds the updated cache, which holds each sequence's past, then its new entries, then zeros.
   Value cached(size_t input, Value added) {
     Shape shape = b_.shape(added);
     shape[2] = 0;

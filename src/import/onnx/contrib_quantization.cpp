@@ -20,8 +20,8 @@ namespace {
 
 constexpr DType kReal = DType::Float32;
 
-/// `x`, with the scale at input `position` and the zero point after it.
-Values described(const Call& call, Value x, size_t position) {
+/// Lists `x`, the scale at input `position`, and the optional zero point after it.
+Values with_scale_and_zero(const Call& call, Value x, size_t position) {
   Values inputs{x, per_tensor(call.b, call.input(position))};
   if (call.has_input(position + 1)) inputs.push_back(per_tensor(call.b, call.input(position + 1)));
   return inputs;
@@ -29,14 +29,16 @@ Values described(const Call& call, Value x, size_t position) {
 
 Value dequantized(const Call& call, size_t position) {
   ops::common_type(call.b, {call.input(position)}, ops::Domain::Integer);
-  return call.b(ops::Dequantize{kReal}, described(call, call.input(position), position + 1));
+  return call.b(ops::Dequantize{kReal},
+                with_scale_and_zero(call, call.input(position), position + 1));
 }
 
 Converter qlinear_binary(std::string_view op_type, ops::BinaryFunction function) {
   return {op_type, 8, [=](Call& call) {
-            const Value left = dequantized(call, 0);
-            const Value result = apply(call.b, function, left, dequantized(call, 3));
-            return call.b(ops::Quantize{call.b.dtype(call.input(0))}, described(call, result, 6));
+            const Value lhs = dequantized(call, 0);
+            const Value result = apply(call.b, function, lhs, dequantized(call, 3));
+            return call.b(ops::Quantize{call.b.dtype(call.input(0))},
+                          with_scale_and_zero(call, result, 6));
           }};
 }
 
@@ -44,7 +46,8 @@ Converter qlinear_unary(std::string_view op_type,
                         const std::function<Value(Call&, Value)>& compute) {
   return {op_type, 5, [=](Call& call) {
             const ops::Quantize quantize{call.b.dtype(call.input(0))};
-            return call.b(quantize, described(call, compute(call, dequantized(call, 0)), 3));
+            return call.b(quantize,
+                          with_scale_and_zero(call, compute(call, dequantized(call, 0)), 3));
           }};
 }
 
@@ -56,7 +59,7 @@ Value as_standard(std::string_view op_type, Call& call, Value x) {
 Converter qlinear_pool(std::string_view op_type, std::string_view standard) {
   return qlinear_unary(op_type, [=](Call& call, Value x) {
     Builder& b = call.b;
-    // ONNX Runtime counts what a last window overhangs here, and its AveragePool does not.
+    // ONNX Runtime counts the last window's overhang here, but not in its AveragePool.
     if (standard == "AveragePool" && call.flag("ceil_mode") && call.flag("count_include_pad"))
       unsupported("ceil_mode with count_include_pad has no agreed meaning");
     if (!call.flag("channels_last")) return as_standard(standard, call, x);
@@ -79,15 +82,15 @@ Value qlinear_concat(Call& call) {
   Values parts;
   for (size_t i = 2; i < std::max<size_t>(call.input_count(), 3); i += 3)
     parts.push_back(dequantized(call, i));
-  const Value whole =
+  const Value joined =
       b(ops::Concat{ops::normalize_axis(call.integer("axis"), b.rank(parts[0]))}, parts);
-  return b(ops::Quantize{b.dtype(call.input(2))}, described(call, whole, 0));
+  return b(ops::Quantize{b.dtype(call.input(2))}, with_scale_and_zero(call, joined, 0));
 }
 
 Value qlinear_where(Call& call) {
   const Values inputs{call.input(0), dequantized(call, 1), dequantized(call, 4)};
   const Value chosen = call.b(ops::Where{}, inputs);
-  return call.b(ops::Quantize{call.b.dtype(call.input(1))}, described(call, chosen, 7));
+  return call.b(ops::Quantize{call.b.dtype(call.input(1))}, with_scale_and_zero(call, chosen, 7));
 }
 
 Value qgemm(Call& call) {
@@ -108,7 +111,7 @@ Value qgemm(Call& call) {
                          {sums, ops::mul(b, scale, ops::number(b, scale, call.real("alpha", 1)))});
   if (!call.has_input(7)) return result;
   return b(ops::Quantize{b.dtype(call.input(call.has_input(8) ? 8 : 0))},
-           described(call, result, 7));
+           with_scale_and_zero(call, result, 7));
 }
 
 Value with_bias(const Call& call, Value x, size_t position) {
@@ -117,11 +120,11 @@ Value with_bias(const Call& call, Value x, size_t position) {
   return ops::add(call.b, x, call.input(position));
 }
 
-/// Each factor is its codes, its scale and its zero point.
-Value product_as_floats(Builder& b, const Values& left, const Values& right) {
-  const Values factors{left[0], right[0]};
-  const Value sums = centered_product(b, factors, {left[2], right[2]}, false);
-  return b(ops::Dequantize{kReal}, {sums, product_scale(b, factors, {left[1], right[1]})});
+/// Each operand is a list of its quantised values, its scale and its zero point.
+Value product_as_floats(Builder& b, const Values& lhs, const Values& rhs) {
+  const Values factors{lhs[0], rhs[0]};
+  const Value sums = centered_product(b, factors, {lhs[2], rhs[2]}, false);
+  return b(ops::Dequantize{kReal}, {sums, product_scale(b, factors, {lhs[1], rhs[1]})});
 }
 
 Value matmul_integer_to_float(Call& call) {
@@ -132,9 +135,9 @@ Value matmul_integer_to_float(Call& call) {
 }
 
 Value dynamic_quantize_matmul(Call& call) {
-  const Values right{call.input(1), call.input(2), optional_input(call, 3)};
-  return with_bias(
-      call, product_as_floats(call.b, quantize_dynamically(call.b, call.input(0)), right), 4);
+  const Values rhs{call.input(1), call.input(2), optional_input(call, 3)};
+  return with_bias(call,
+                   product_as_floats(call.b, quantize_dynamically(call.b, call.input(0)), rhs), 4);
 }
 
 Value matmul_integer16(Call& call) {

@@ -10,14 +10,14 @@
 namespace tenon::onnx {
 namespace {
 
-/// Thrown from a body when what was assumed in building it has proved wrong.
+/// Thrown when a body changes an item's layout, so that the node must be built again.
 struct StartAgain : std::exception {};
 
-/// The same, for a loop that was taken to be counted.
+/// Thrown when a loop that was assumed to run a fixed count turns out to change its condition.
 struct BecameConditional : std::exception {};
 
 /// The layouts of the items that pass through one branch or loop.
-class Layouts {
+class ItemLayouts {
  public:
   Values to_values(Builder& b, const Items& items, bool leaves_body = true) {
     if (layouts_.empty()) layouts_.resize(items.size());
@@ -34,15 +34,15 @@ class Layouts {
   }
 
   Items to_items(std::span<const Value> values) const {
-    return map(layouts_, [&](const Layout& layout) { return layout.take_item(values); });
+    return map(layouts_, [&](const ItemLayout& layout) { return layout.take_item(values); });
   }
 
  private:
-  std::vector<Layout> layouts_;
+  std::vector<ItemLayout> layouts_;
 };
 
 template <typename Build>
-auto until_settled(const Build& build) {
+auto until_stable(const Build& build) {
   while (true) {
     try {
       return build();
@@ -63,16 +63,17 @@ Item plain_tensor(const Item& item) {
   return item;
 }
 
-/// A scalar, in the rank that the body declares for it.
+/// Reshapes a scalar to the rank that the body declares for its input `position`.
 Value as_declared(Builder& b, Value scalar, const GraphProto& graph, size_t position) {
   const bool has_rank = position < graph.inputs.size() && graph.inputs[position].type.shape;
   return has_rank ? b(ops::Reshape{Shape(graph.inputs[position].type.shape->size(), 1)}, {scalar})
                   : scalar;
 }
 
-/// What a loop gives whose body cannot be imported for the shapes that it meets: that is an error
-/// only in a run that enters it.
-Items results_of_no_turns(Call& call, Items items, const Expr& is_entered, const Error& cause) {
+/// The results of a loop whose body is invalid for the given shapes. That is an error only in a run
+/// that enters the loop, so these are the results of zero iterations.
+Items results_of_no_iterations(Call& call, Items items, const Expr& is_entered,
+                               const Error& cause) {
   const auto stacked = drop(call.graph("body").outputs, items.size() + 1);
   const auto is_declared = [](const ValueInfoProto& output) {
     return output.type.shape.has_value();
@@ -100,13 +101,14 @@ Items loop_op(Call& call) {
   // Exporters give most counted loops a condition that stays true.
   bool is_conditional =
       (!call.has_input(0) && call.has_input(1)) || b.contents(goes_on) != Exprs{boolean(true)};
-  const auto run_body = [&](Scope& body, const Expr& turn, const Items& carried) {
-    const Value number = as_declared(body.b, body.b.scalar(cast(DType::Int64, turn)), graph, 0);
+  const auto run_body = [&](Scope& body, const Expr& iteration, const Items& carried) {
+    const Value number =
+        as_declared(body.b, body.b.scalar(cast(DType::Int64, iteration)), graph, 0);
     const Value going = as_declared(body.b, body.b.scalar(boolean(true)), graph, 1);
     const Items outputs = body.import_body(graph, concat(Items{number, going}, drop(carried, 1)));
     LoopItems next{take(outputs, carried.size()), map(drop(outputs, carried.size()), plain_tensor)};
-    // The specification ignores this without a condition input. ONNX Runtime and OpenVINO obey it,
-    // and onnxscript writes `for` with `break` that way.
+    // The specification ignores the condition output if there is no condition input. But ONNX
+    // Runtime and OpenVINO obey it, and onnxscript writes `for` with `break` that way.
     next.carried[0] = as_flag(body.b, plain_tensor(outputs[0]).tensor);
     if (!is_conditional && body.b.contents(next.carried[0].tensor) != Exprs{boolean(true)}) {
       throw BecameConditional();
@@ -122,7 +124,7 @@ Items loop_op(Call& call) {
     } catch (const BecameConditional&) {
       is_conditional = true;
     } catch (const Error& error) {
-      return results_of_no_turns(call, initial, (limit > 0) & b.read(goes_on)[0], error);
+      return results_of_no_iterations(call, initial, (limit > 0) & b.read(goes_on)[0], error);
     }
   }
   if (!call.has_input(0) && !is_conditional)
@@ -160,12 +162,12 @@ struct ScanPlan {
   Integers output_directions;
 };
 
-/// The row of a scanned tensor that a turn of `body` takes.
-Item scanned_row(Scope& body, const Item& scanned, const Expr& turn) {
-  return map_values(scanned, [&](Value x) { return row_of(body.b, body.b.capture(x), turn); });
+/// The row of a scanned tensor that one iteration of `body` reads.
+Item scanned_row(Scope& body, const Item& scanned, const Expr& iteration) {
+  return map_values(scanned, [&](Value x) { return row_of(body.b, body.b.capture(x), iteration); });
 }
 
-/// `inputs` are the states, and then what is scanned.
+/// Builds a Scan's loop. `inputs` are the states, followed by the scanned tensors.
 Items scan(Scope& scope, const ScanPlan& plan, const Items& inputs) {
   Builder& b = scope.b;
   const size_t states = inputs.size() - plan.input_axes.size();
@@ -175,8 +177,8 @@ Items scan(Scope& scope, const ScanPlan& plan, const Items& inputs) {
     tensor = ops::move_axis(b, tensor, plan.input_axes[i], 0);
     if (plan.input_directions[i] != 0) tensor = reverse_first_axis(b, tensor);
   }
-  const auto run_body = [&](Scope& body, const Expr& turn, const Items& carried) {
-    const Items rows = map(scanned, [&](const Item& x) { return scanned_row(body, x, turn); });
+  const auto run_body = [&](Scope& body, const Expr& iteration, const Items& carried) {
+    const Items rows = map(scanned, [&](const Item& x) { return scanned_row(body, x, iteration); });
     const Items outputs = map(body.import_body(plan.graph, concat(carried, rows)), plain_tensor);
     return LoopItems{take(outputs, states), drop(outputs, states)};
   };
@@ -215,8 +217,8 @@ Items scan_op(Call& call) {
                       list(is_batched ? "directions" : "scan_input_directions", scanned),
                       list("scan_output_axes", stacked), list("scan_output_directions", stacked)};
   if (!is_batched) return scan(call.scope(), plan, inputs);
-  const auto scan_one = [&](Scope& body, const Expr& turn, const Items&) {
-    const Items rows = map(inputs, [&](const Item& x) { return scanned_row(body, x, turn); });
+  const auto scan_one = [&](Scope& body, const Expr& iteration, const Items&) {
+    const Items rows = map(inputs, [&](const Item& x) { return scanned_row(body, x, iteration); });
     return LoopItems{{}, scan(body, plan, rows)};
   };
   const Expr batch = common_length(call.b, map(inputs, &Item::tensor));
@@ -227,7 +229,7 @@ Items if_op(Call& call) {
   return import_if(call, [](Scope&, const Items& outputs) { return outputs; });
 }
 
-/// A branch that cannot be imported for the types that it meets.
+/// Thrown for a branch that cannot be imported with the types that reach it.
 struct InvalidBranch : std::exception {
   InvalidBranch(bool taken, std::string cause) : taken(taken), cause(std::move(cause)) {}
 
@@ -252,7 +254,7 @@ Items import_if(Call& call, const std::function<Items(Scope&, const Items&)>& fi
   };
   if (const auto taken = call.scope().decide(condition)) return import_branch(b, *taken);
 
-  Layouts layouts;
+  ItemLayouts layouts;
   Integers first_ranks;
   const auto build_branch = [&](Builder& body, bool taken) {
     Items items;
@@ -271,13 +273,13 @@ Items import_if(Call& call, const std::function<Items(Scope&, const Items&)>& fi
     return values;
   };
   try {
-    return layouts.to_items(until_settled([&] {
+    return layouts.to_items(until_stable([&] {
       return ops::build_if(
           b, condition, [&](Builder& body) { return build_branch(body, true); },
           [&](Builder& body) { return build_branch(body, false); });
     }));
   } catch (const InvalidBranch& invalid) {
-    // Exporters keep branches that are right only for other shapes than the model's.
+    // Exporters keep branches that are valid only for shapes other than the model's.
     b.require(invalid.taken ? !condition : condition,
               Message("the branch that this run takes is invalid: {}", invalid.cause));
     return import_branch(b, !invalid.taken);
@@ -287,15 +289,15 @@ Items import_if(Call& call, const std::function<Items(Scope&, const Items&)>& fi
 LoopItems loop_over(Scope& outer, const Expr& limit, const Items& initial,
                     const std::function<LoopItems(Scope&, const Expr&, const Items&)>& body,
                     bool is_conditional) {
-  Layouts layouts;
+  ItemLayouts layouts;
   Items stacked;
-  const auto run_body = [&](Builder& inner, const Expr& turn, const Values& carried) {
-    Scope scope(outer, inner, turn);
-    const LoopItems next = body(scope, turn, layouts.to_items(carried));
+  const auto run_body = [&](Builder& inner, const Expr& iteration, const Values& carried) {
+    Scope scope(outer, inner, iteration);
+    const LoopItems next = body(scope, iteration, layouts.to_items(carried));
     stacked = next.stacked;
     return ops::LoopValues{layouts.to_values(inner, next.carried), map(stacked, &Item::tensor)};
   };
-  const ops::LoopValues results = until_settled([&] {
+  const ops::LoopValues results = until_stable([&] {
     return ops::build_loop(outer.b, limit, layouts.to_values(outer.b, initial, false), run_body,
                            is_conditional);
   });

@@ -10,20 +10,20 @@ struct RanksDiffer : std::runtime_error {
   using runtime_error::runtime_error;
 };
 
-/// Imports an If. In each branch, `finish` makes the results out of the branch's outputs.
+/// Imports an If. In each branch, `finish` turns the branch's outputs into the results.
 Items import_if(Call& call,
                 const std::function<Items(Scope& branch, const Items& outputs)>& finish);
 
 struct LoopItems {
   Items carried;
-  /// Plain tensors.
+  /// The per-iteration outputs, which must be tensors that are not optional.
   Items stacked = {};
 };
 
-/// `ops::build_loop` on items. The body gets a scope within `outer`.
+/// Builds a loop as `ops::build_loop` does, but on items. The body gets a scope within `outer`.
 LoopItems loop_over(
     Scope& outer, const Expr& limit, const Items& initial,
-    const std::function<LoopItems(Scope& body, const Expr& turn, const Items& carried)>& body,
+    const std::function<LoopItems(Scope& body, const Expr& iteration, const Items& carried)>& body,
     bool is_conditional = false);
 
 }  // namespace tenon::onnx

@@ -9,18 +9,19 @@ namespace tenon::onnx {
 
 constexpr size_t kAnyNumber = std::numeric_limits<size_t>::max();
 
-/// What a converter is given for floats of under 32 bits. `narrow_floats.h` has the whole rule.
+/// The type in which a converter receives floats of under 32 bits. See `narrow_floats.h`.
 enum class NarrowFloats : uint8_t {
-  /// float32. Its float32 results stand for the narrow type.
+  /// The converter receives float32, and its float32 results stand for the declared type.
   Widened,
-  /// For one that only moves elements: their own type, or float32 if some are unrounded.
+  /// For data movement: the inputs' own type, or float32 if some of them are unrounded.
   Moved,
-  /// For one that depends on the type: the type that the model declares.
+  /// For a converter whose result depends on the type: the type that the model declares.
   Declared,
-  /// For a cast or control flow, which sees to `Item::is_unrounded` itself: the items as they are.
+  /// For casts and control flow, which handle `Item::is_unrounded` themselves: the items unchanged.
   Untouched,
 };
 
+/// Translates one ONNX operator into graph nodes.
 struct Converter {
   /// `convert` returns a Value, an Item, or several of either. Outside the default domain,
   /// `op_type` starts with the domain and a dot.
@@ -34,10 +35,10 @@ struct Converter {
   size_t most_inputs;
   std::function<Items(Call&)> convert;
   NarrowFloats narrow_floats = NarrowFloats::Widened;
-  /// So many of its first inputs are factors of a product.
+  /// The number of leading inputs that are operands of a contraction.
   size_t factors = 0;
-  /// For each output, the input whose type it has; an output past the list has a type of its own.
-  /// Without a list, all have the type of the first input that is a float.
+  /// For each output, the position of the input whose declared type it takes. Outputs beyond the
+  /// list keep their own types. If the list is empty, all take the type of the first float input.
   std::vector<size_t> typed_like;
 };
 
@@ -68,10 +69,10 @@ inline Converter typed_like(std::vector<size_t> inputs, Converter converter) {
   return converter;
 }
 
-/// Null if there is none.
+/// Returns null if the operator has no converter.
 const Converter* find_converter(std::string_view domain, std::string_view op_type);
 
-// One for each family, in the file of its name.
+// Each family of converters is in the file of its name.
 Converters attention_converters();
 Converters cast_converters();
 Converters contrib_converters();

@@ -4,7 +4,7 @@
 
 namespace tenon::onnx {
 
-/// For a node that the user has defined. Both arguments must outlive it.
+/// A converter for a user-defined operator. Both arguments must outlive it.
 Converter custom_converter(const NodeProto& node, const Definer& define);
 
 }  // namespace tenon::onnx

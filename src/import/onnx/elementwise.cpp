@@ -69,7 +69,7 @@ Value gelu(Call& call) {
 
 Value swish(Call& call) { return activation(call, UnaryFunction::Swish, call.real("alpha", 1)); }
 
-/// Input 1 times a gate of the same shape.
+/// Multiplies input 1 by a gate of the same shape.
 Value gated(Call& call, Value gate) {
   Builder& b = call.b;
   const Shape first = b.shape(gate);
@@ -102,14 +102,14 @@ Value bit_shift(Call& call) {
   return apply(call.b, function, call.input(0), call.input(1));
 }
 
-/// A float16 model finds its overflows this way, so it is given the rounded number.
+/// Float16 models detect overflow with IsInf, so it must see the value after rounding to float16.
 Value is_infinite(Call& call) {
   call.replace_input(0, ops::computable(call.b, call.input(0)));
   return activation(call, UnaryFunction::IsInf, call.flag("detect_positive", true) ? 1 : 0,
                     call.flag("detect_negative", true) ? 1 : 0);
 }
 
-/// Each of these takes one input and has no attributes.
+/// The operators that take one input and have no attributes.
 constexpr auto kUnary = std::to_array<std::pair<std::string_view, UnaryFunction>>({
     {"Abs", UnaryFunction::Abs},
     {"Acos", UnaryFunction::Acos},

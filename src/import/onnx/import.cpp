@@ -10,7 +10,7 @@
 namespace tenon::onnx {
 namespace {
 
-/// The tensors that hold an input.
+/// Declares the tensors that hold an input. A sequence or an optional takes several.
 std::vector<DeclaredInput> declare(const ValueInfoProto& input) {
   const TypeProto& type = input.type;
   if (!type.is_supported)
@@ -37,7 +37,7 @@ void import_inputs(Scope& scope, const GraphProto& graph, const Bindings& bindin
   std::vector<DeclaredInput> parts;
   std::vector<const ValueInfoProto*> inputs;
   for (const ValueInfoProto& input : graph.inputs) {
-    // An input with an initializer is a weight: older files list every one so.
+    // An input with an initializer is a weight. Older files list every weight as an input.
     if (scope.defines(input.name)) continue;
     try {
       std::ranges::move(declare(input), std::back_inserter(parts));
@@ -61,7 +61,7 @@ void import_inputs(Scope& scope, const GraphProto& graph, const Bindings& bindin
 void add_output(Builder& b, std::string_view name, const Item& result) {
   b.set_origin(Origin::named("output", name));
   const Item item = rounded(b, result);
-  Layout layout;
+  ItemLayout layout;
   layout.admit(b, item);
   const Values values = layout.to_values(b, item);
   for (size_t i = 0; i < values.size(); ++i)

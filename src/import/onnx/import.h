@@ -5,9 +5,8 @@
 
 namespace tenon::onnx {
 
-/// Reads a serialised model. Its external data, if any, lies beside its `path`, and it may also
-/// read `weights` by name.
-/// One error of kind `Unsupported` lists everything that cannot be handled.
+/// Imports a serialised ONNX model. Its external data, if any, lies beside `path`, and its nodes
+/// may also read `weights` by name. A single `Unsupported` error lists every unsupported part.
 Graph import_model(const Bytes& file, const std::optional<std::string>& path,
                    const Bindings& bindings, const std::map<std::string, Tensor>& weights = {});
 

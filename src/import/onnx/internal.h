@@ -4,8 +4,8 @@
 
 namespace tenon::onnx {
 
-/// For the domain `tenon`, in which the other front ends say what ONNX cannot. It is no part of the
-/// manual. Null if there is no such operator.
+/// Finds a converter in the private domain `tenon`, which the other front ends use for what ONNX
+/// cannot express. Returns null if there is no such operator.
 const Converter* find_internal_converter(std::string_view op_type);
 
 }  // namespace tenon::onnx

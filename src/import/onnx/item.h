@@ -4,15 +4,15 @@
 
 namespace tenon::onnx {
 
-/// A list of tensors of one type and rank. `Part` says how its two tensors hold them.
+/// An ONNX sequence: a list of tensors of one type and rank. `heap` holds their elements, and
+/// `table` each one's start and shape; see `Part`.
 struct Sequence {
   Value heap;
   Value table;
-  /// The tensors themselves, where the list is known at compile time. The heap is then empty, and
-  /// gives only their type, and there is no table.
+  /// The tensors, if the list is known at compile time. The heap is then empty and only gives their
+  /// type, and there is no table.
   std::optional<Values> known = {};
-  /// Where a stored list's tensors are known to have one shape, and to fill the heap in their
-  /// order.
+  /// The tensors' common shape, if they are known to have one and to fill the heap in order.
   std::optional<Shape> uniform = {};
 };
 
@@ -27,12 +27,11 @@ struct Item {
 
   Value tensor;
   std::optional<Sequence> sequence;
-  /// Of an optional: a boolean scalar. Where it is false, the rest is a placeholder.
+  /// For an optional, a boolean scalar. Where it is false, the other fields are placeholders.
   Value presence;
-  /// The model declares its elements as float16, and they are held as float32. See
-  /// `narrow_floats.h`.
+  /// Whether elements that the model declares as float16 are held as float32; see narrow_floats.h.
   bool is_unrounded = false;
-  /// Of such an item: a Cast has rounded it, but has left what float16 is too small for.
+  /// Whether a Cast has rounded this unrounded item, except for values beyond float16's range.
   bool is_from_cast = false;
 };
 

@@ -15,7 +15,7 @@
 namespace tenon::onnx {
 namespace {
 
-/// Up to here, a float32 attribute holds every whole number.
+/// A float32 attribute represents every integer up to this limit.
 constexpr double kLargestFactor = 1 << 24;
 
 Value gemm(Call& call) {
@@ -37,8 +37,8 @@ Value gemm(Call& call) {
     }
     return ops::mul(b, x, b.scalar(integer(b.dtype(x), static_cast<int64_t>(factor))));
   };
-  const Value left = matrix(0, "transA");
-  const Value result = scaled(b(ops::MatMul{}, {left, matrix(1, "transB")}), call.real("alpha", 1));
+  const Value lhs = matrix(0, "transA");
+  const Value result = scaled(b(ops::MatMul{}, {lhs, matrix(1, "transB")}), call.real("alpha", 1));
   const double beta = call.real("beta", 1);
   if (!call.has_input(2) || beta == 0) return result;
   ops::require_broadcast_to(b, call.input(2), b.shape(result));

@@ -39,15 +39,15 @@ Value slice_op(Call& call) {
   return b(op, {x});
 }
 
-Shape split_sizes(Call& call, const Expr& whole) {
+Shape split_sizes(Call& call, const Expr& axis_size) {
   const auto parts = static_cast<int64_t>(call.output_count());
   if (call.has_input(1)) return call.indices(1);
   if (call.opset() < 13 && call.has("split")) return to_exprs(call.integers("split"));
   if (parts == 0 || call.integer("num_outputs", parts) != parts) {
     model_error("it has {} outputs, not num_outputs", parts);
   }
-  Shape sizes(parts, ceil_div(whole, parts));
-  if (call.opset() >= 18) sizes.back() = whole - sizes[0] * (parts - 1);
+  Shape sizes(parts, ceil_div(axis_size, parts));
+  if (call.opset() >= 18) sizes.back() = axis_size - sizes[0] * (parts - 1);
   return sizes;
 }
 
@@ -55,15 +55,15 @@ Values split(Call& call) {
   Builder& b = call.b;
   const Value x = call.input(0);
   const int64_t axis = call.axis(0);
-  const Expr whole = b.shape(x)[axis];
-  const Shape sizes = split_sizes(call, whole);
+  const Expr axis_size = b.shape(x)[axis];
+  const Shape sizes = split_sizes(call, axis_size);
   if (sizes.size() != call.output_count()) {
     model_error("it has {} outputs, but {} sizes", call.output_count(), sizes.size());
   }
   Exprs starts{0};
   for (const Expr& size : sizes) starts.push_back(starts.back() + size);
-  b.require(equal(starts.back(), whole),
-            Message("parts of sizes {} do not make up {}", sizes, whole));
+  b.require(equal(starts.back(), axis_size),
+            Message("parts of sizes {} do not make up {}", sizes, axis_size));
   return map(iota(0, std::ssize(sizes)),
              [&](int64_t part) { return ops::slice_axis(b, x, axis, starts[part], sizes[part]); });
 }

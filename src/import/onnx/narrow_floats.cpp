@@ -11,7 +11,7 @@ namespace {
 constexpr DType kHalf = DType::Float16;
 constexpr DType kWide = DType::Float32;
 
-/// Nothing for an item that is left out.
+/// The element type that the graph holds an item in, or nothing for an omitted input.
 std::optional<DType> held_type(const Builder& b, const Item& item) {
   if (!item.defined()) return std::nullopt;
   return b.dtype(item.sequence ? item.sequence->heap : item.tensor);
@@ -72,8 +72,8 @@ Items convert_moved(const Converter& converter, Call& call) {
   // A scatter that reduces does arithmetic.
   if (has_rounded && call.has("reduction")) return convert_widened(converter, call);
   if (std::ranges::none_of(inputs, &Item::is_unrounded)) return converter.convert(call);
-  // An output is rounded in any case. Rounding the new part first spares the rest, such as a cache
-  // of keys, from being widened and rounded again.
+  // A model's output is rounded in any case. Rounding the new part first spares the rest, such as a
+  // key cache, from being widened and rounded again.
   if (has_rounded && call.makes_model_output()) return convert_declared(converter, call);
   for (const int64_t i : given_inputs(call))
     call.replace_input(i, cast_elements(b, call.item(i), kHalf, kWide));

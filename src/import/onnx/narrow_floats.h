@@ -1,9 +1,9 @@
 #pragma once
 
-// Operators on floats of under 32 bits compute in float32. A float16 result then stays float32, or
-// "unrounded", until an output of the model, and a Cast rounds only what fits: float16 ends at
-// 65,504, which a square or a sum soon passes. The results of bfloat16, which has float32's range,
-// and of the floats of 8 bits or fewer are rounded at once.
+// Operators on floats of under 32 bits compute in float32. A float16 result then stays float32
+// ("unrounded") until it reaches an output of the model, and a Cast rounds only values in float16's
+// range. That range ends at 65,504, which a square or a sum soon exceeds. Results of bfloat16,
+// which has float32's range, and of floats of 8 bits or fewer are rounded at once.
 
 #include "import/onnx/converters.h"
 
@@ -11,9 +11,9 @@ namespace tenon::onnx {
 
 /// The type that the model gives the item's elements.
 DType declared_type(const Builder& b, const Item& item);
-/// The item in that type.
+/// Converts an unrounded item to its declared type, float16.
 Item rounded(Builder& b, const Item& item);
-/// A float16 item as float32, and any other as it is.
+/// Widens a float16 item to an unrounded float32, and returns any other item unchanged.
 Item unrounded(Builder& b, const Item& item);
 
 /// Runs a converter on the inputs that its `NarrowFloats` asks for.

@@ -16,7 +16,7 @@ Value integer_tensor(Builder& b, const Integers& shape, const int64_t* values) {
   return b.constant(Tensor::copy_of(DType::Int64, shape, values));
 }
 
-/// How often each of `grams[count, length]` is in each row of `x`, as `[count, rows]`.
+/// Counts each of `grams[count, length]` in each row of `x`, giving `[count, rows]`.
 Value count_grams(Builder& b, Value x, Value grams, int64_t most_skipped) {
   const Shape shape = b.shape(x);
   const int64_t length = b.shape(grams)[1].bounds().low;

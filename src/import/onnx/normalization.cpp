@@ -15,21 +15,21 @@ namespace {
 
 constexpr double kDefaultEpsilon = 1e-5;
 
-/// The axes of Softmax and its kin.
-Integers competing_axes(Call& call) {
+/// The axes that Softmax, LogSoftmax and Hardmax normalise over.
+Integers softmax_axes(Call& call) {
   return call.opset() < 13 ? iota(call.axis(1), call.b.rank(call.input(0)))
                            : Integers{call.axis(-1)};
 }
 
 Value softmax(Call& call, bool logarithm) {
-  return call.b(ops::Softmax{competing_axes(call), logarithm}, {call.input(0)});
+  return call.b(ops::Softmax{softmax_axes(call), logarithm}, {call.input(0)});
 }
 
 Value hardmax(Call& call) {
   Builder& b = call.b;
   const Value x = call.input(0);
   const DType type = ops::common_type(b, {x}, ops::Domain::Float);
-  const Integers axes = competing_axes(call);
+  const Integers axes = softmax_axes(call);
   const Shape extents = permute(b.shape(x), axes);
   const Value largest = b(ops::Reduce{Reducer::Max, axes}, {x});
   const Value places = b.compute(b.shape(x), [&](const Exprs& at) {
@@ -80,7 +80,7 @@ Value mean_variance_normalization(Call& call) {
   return ops::div(b, centred, ops::add(b, deviation, ops::number(b, x, epsilon)));
 }
 
-/// `x` in the type that the statistics are computed in: `stash_type`, unless that is narrower.
+/// Casts `x` to the type of the statistics, which is `stash_type` unless that is narrower.
 Value stashed(Call& call, Value x) {
   const DType stash = to_dtype(call.integer("stash_type", 1));
   ops::common_type(call.b, {x}, ops::Domain::Float);
@@ -106,7 +106,7 @@ Values layer_normalization(Call& call) {
   return {result, b(to_stash, {b(ops::Mean{op.axes}, {x})}), b(to_stash, {gain})};
 }
 
-/// The second output is SimplifiedLayerNormalization's, which is ONNX Runtime's name for this.
+/// The second output exists only in SimplifiedLayerNormalization, ONNX Runtime's name for RMS norm.
 Values rms_normalization(Call& call) {
   Builder& b = call.b;
   const Value x = stashed(call, call.input(0));

@@ -10,7 +10,7 @@
 namespace tenon::onnx {
 namespace {
 
-/// Its inputs, and the names that its subgraphs take from around them.
+/// The names that a node reads: its inputs, and those that its subgraphs capture.
 std::vector<std::string_view> names_read(const NodeProto& node) {
   std::vector<std::string_view> names = node.inputs;
   for (const AttributeProto& attribute : node.attributes) {

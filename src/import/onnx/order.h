@@ -5,11 +5,11 @@
 
 namespace tenon::onnx {
 
-/// The nodes, each after those whose outputs it reads, and otherwise in the file's order.
-/// The specification demands that order, but tools that edit models often break it.
+/// Sorts the nodes topologically, and otherwise keeps the file's order. The specification demands a
+/// sorted file, but tools that edit models often break that rule.
 std::vector<const NodeProto*> sorted_nodes(const GraphProto& graph);
 
-/// As in `node 'conv3' (Conv)`. A node without a name goes by its first output's.
+/// Names a node, as in `node 'conv3' (Conv)`. A node without a name takes its first output's.
 Origin describe(const NodeProto& node);
 
 }  // namespace tenon::onnx

@@ -1,6 +1,6 @@
 #pragma once
 
-// ONNX's messages, as far as Tenon reads them. Views point into the file.
+// The parts of ONNX's protobuf messages that Tenon reads. String views point into the file.
 
 #include <array>
 #include <optional>
@@ -37,7 +37,7 @@ enum class AttributeType : uint8_t {
 };
 
 struct TypeProto {
-  /// False for all but tensors, sequences of them, and optionals of either.
+  /// Only tensors, sequences of tensors, and optionals of either are supported.
   bool is_supported = false;
   bool is_sequence = false;
   bool is_optional = false;
@@ -59,7 +59,7 @@ struct AttributeProto {
   std::vector<std::string_view> strings;
   std::shared_ptr<const GraphProto> graph;
   TypeProto value_type;
-  /// In a function: the name of the caller's attribute that this one stands for.
+  /// In a function body, the name of the caller's attribute that this one refers to.
   std::string_view reference;
 };
 
@@ -86,7 +86,7 @@ struct GraphProto {
   bool has_sparse_initializers = false;
 };
 
-/// By domain. The default one is "", under either of its names.
+/// The opset version of each domain. The default domain is "", even if the file says "ai.onnx".
 using Opsets = std::map<std::string_view, int64_t>;
 
 /// The domain, the name and the overload.
@@ -96,12 +96,12 @@ struct FunctionProto {
   FunctionName name;
   Opsets opsets;
   std::vector<AttributeProto> defaults;
-  /// Its inputs and outputs have no types.
+  /// The function's body, whose inputs and outputs have no types.
   GraphProto graph;
 };
 
 struct ModelProto {
-  /// Null if the node calls none.
+  /// The function that a node calls, or null.
   const FunctionProto* function_of(const NodeProto& node) const;
 
   Opsets opsets;

@@ -18,14 +18,13 @@
 namespace tenon::onnx {
 namespace {
 
-/// An attribute that names a type, where 0 stands for none.
+/// Reads an attribute that names a type. If it is 0 or absent, the type is `otherwise`.
 DType read_type(Call& call, std::string_view attribute, DType otherwise) {
   const int64_t code = call.integer(attribute, 0);
   return code == 0 ? otherwise : to_dtype(code);
 }
 
-/// A scale or zero point that may have an element for each position along `axis` of `shape`, made
-/// to broadcast.
+/// Reshapes a per-tensor or per-axis scale or zero point to broadcast against `shape`.
 Value per_axis(Builder& b, Value parameter, const Shape& shape, int64_t axis) {
   if (!parameter.defined() || b.rank(parameter) != 1) return per_tensor(b, parameter);
   const int64_t rank = std::ssize(shape);
@@ -35,7 +34,8 @@ Value per_axis(Builder& b, Value parameter, const Shape& shape, int64_t axis) {
   return spread;
 }
 
-/// One with an element for each `block` positions along `axis`, repeated to fill `shape`.
+/// Expands a blockwise scale or zero point, with one element for each `block` along `axis`, to
+/// `shape`.
 Value per_block(Builder& b, Value parameter, const Shape& shape, int64_t axis, int64_t block) {
   Shape wanted = shape;
   wanted[axis] = ceil_div(shape[axis], block);
@@ -53,7 +53,7 @@ Value quantize_linear(Call& call) {
   const DType to =
       read_type(call, "output_dtype", call.has_input(2) ? b.dtype(call.input(2)) : DType::UInt8);
   DType precision = b.dtype(call.input(1));
-  // Neither of these can hold a quotient.
+  // Neither of these two types can hold a quotient.
   if (precision == DType::Int32) precision = DType::Float64;
   if (precision == DType::Float8E8M0) precision = DType::Float32;
   return b(ops::Quantize{to, read_type(call, "precision", precision), call.flag("saturate", true)},
@@ -66,7 +66,7 @@ Value dequantize_linear(Call& call) {
   return call.b(ops::Dequantize{to}, linear_inputs(call, call.opset() >= 13));
 }
 
-/// Whether `x` has bytes that are integers; else they are floats, if that is allowed.
+/// Requires an 8-bit type, and returns whether it is an integer rather than a float.
 bool has_integer_bytes(const Builder& b, Value x, bool allows_floats) {
   const DType type = b.dtype(x);
   if (info(type).bits != 8 || !(allows_floats || is_integer(type))) {
@@ -75,18 +75,19 @@ bool has_integer_bytes(const Builder& b, Value x, bool allows_floats) {
   return is_integer(type);
 }
 
-/// A scale or zero point of one factor of a matrix product. It does not vary along `depth_axis`,
-/// which is -1 on the left and -2 on the right.
-Value per_line(Builder& b, Value parameter, Value factor, int64_t depth_axis) {
+/// Reshapes the scale or zero point of a matmul's operand to broadcast against it. It is constant
+/// along K, whose axis is -1 in the lhs and -2 in the rhs.
+Value per_row_or_column(Builder& b, Value parameter, Value factor, int64_t k_axis) {
   Shape shape = b.shape(factor);
   if (!parameter.defined() || shape.size() < 2) return per_tensor(b, parameter);
-  if (b.rank(parameter) < 2) return per_axis(b, parameter, shape, -3 - depth_axis);
-  shape[shape.size() + depth_axis] = 1;
+  if (b.rank(parameter) < 2) return per_axis(b, parameter, shape, -3 - k_axis);
+  shape[shape.size() + k_axis] = 1;
   ops::require_broadcast_to(b, parameter, shape);
   return parameter;
 }
 
-/// The int32 convolution of two of the call's inputs. It uses up the first three.
+/// The int32 convolution of `factors` less their zero points. It overwrites the call's inputs 0 to
+/// 2.
 Value centered_convolution(Call& call, const Values& factors, const Values& zeros) {
   Builder& b = call.b;
   for (const Value factor : factors) {
@@ -101,7 +102,7 @@ Value centered_convolution(Call& call, const Values& factors, const Values& zero
   return find_converter("", "Conv")->convert(call).at(0).tensor;
 }
 
-/// Quantizes sums of products, which have `scale`. Inputs 6 and 7 describe the result.
+/// Requantises sums that have `scale`. Inputs 6 and 7 are the result's scale and zero point.
 Value requantize(Call& call, Value sums, Value scale) {
   Builder& b = call.b;
   const Value ratio =
@@ -118,10 +119,10 @@ Value matmul_integer(Call& call) {
 
 Value qlinear_matmul(Call& call) {
   Builder& b = call.b;
-  const Value left = call.input(0);
-  const Value right = call.input(3);
-  const Value sums = centered_product(b, {left, right}, {call.input(2), call.input(5)}, true);
-  return requantize(call, sums, product_scale(b, {left, right}, {call.input(1), call.input(4)}));
+  const Value lhs = call.input(0);
+  const Value rhs = call.input(3);
+  const Value sums = centered_product(b, {lhs, rhs}, {call.input(2), call.input(5)}, true);
+  return requantize(call, sums, product_scale(b, {lhs, rhs}, {call.input(1), call.input(4)}));
 }
 
 Value conv_integer(Call& call) {
@@ -200,7 +201,7 @@ Values linear_inputs(Call& call, bool allows_axis) {
 Values quantize_dynamically(Builder& b, Value x) {
   if (b.dtype(x) != DType::Float32) model_error("it takes float32, not {}", b.dtype(x));
   const auto extreme = [&](Reducer reducer) {
-    // Rows come first, since threads can share those, and they may still be in cache.
+    // Rows are reduced first, since threads can split those, and they may still be in cache.
     const Value rows = b.rank(x) > 1 ? b(ops::Reduce{reducer, {b.rank(x) - 1}}, {x}) : x;
     return b(ops::Reshape{{}}, {b(ops::Reduce{reducer, iota(0, b.rank(x))}, {rows})});
   };
@@ -216,25 +217,27 @@ Values quantize_dynamically(Builder& b, Value x) {
 
 Value centered_product(Builder& b, const Values& factors, const Values& zeros, bool allows_floats) {
   ops::require_rank_at_least(b, factors[0], 1);
-  const bool left_is_whole = has_integer_bytes(b, factors[0], allows_floats);
-  const bool is_whole = has_integer_bytes(b, factors[1], allows_floats) && left_is_whole;
-  const DType type = is_whole ? DType::Int32 : DType::Float32;
-  const Value left = ops::centered(b, factors[0], per_line(b, zeros[0], factors[0], -1), type);
-  const Value right = ops::centered(b, factors[1], per_line(b, zeros[1], factors[1], -2), type);
-  return b(ops::MatMul{}, {left, right});
+  const bool lhs_is_integer = has_integer_bytes(b, factors[0], allows_floats);
+  const bool are_integers = has_integer_bytes(b, factors[1], allows_floats) && lhs_is_integer;
+  const DType type = are_integers ? DType::Int32 : DType::Float32;
+  const Value lhs =
+      ops::centered(b, factors[0], per_row_or_column(b, zeros[0], factors[0], -1), type);
+  const Value rhs =
+      ops::centered(b, factors[1], per_row_or_column(b, zeros[1], factors[1], -2), type);
+  return b(ops::MatMul{}, {lhs, rhs});
 }
 
 Value product_scale(Builder& b, const Values& factors, const Values& scales) {
-  // Beside a vector, the result has no axis where the other factor has its depth.
-  const auto scale = [&](size_t own, int64_t depth_axis) {
-    const Value spread = per_line(b, scales[own], factors[own], depth_axis);
+  // If the other operand is a vector, the result lacks an axis, so the scale drops its K axis.
+  const auto scale = [&](size_t own, int64_t k_axis) {
+    const Value spread = per_row_or_column(b, scales[own], factors[own], k_axis);
     Shape shape = b.shape(spread);
     if (b.rank(factors[1 - own]) > 1 || shape.size() < 2) return spread;
-    shape.erase(shape.end() + depth_axis);
+    shape.erase(shape.end() + k_axis);
     return b(ops::Reshape{shape}, {spread});
   };
-  const Value left = b(ops::Cast{DType::Float32}, {scale(0, -1)});
-  return ops::mul(b, left, b(ops::Cast{DType::Float32}, {scale(1, -2)}));
+  const Value lhs = b(ops::Cast{DType::Float32}, {scale(0, -1)});
+  return ops::mul(b, lhs, b(ops::Cast{DType::Float32}, {scale(1, -2)}));
 }
 
 Converters quantization_converters() {

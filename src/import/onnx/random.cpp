@@ -16,7 +16,7 @@ namespace {
 
 using ops::Distribution;
 
-/// A node with no `seed` attribute draws from the run's entropy, in place of its number.
+/// A node's random key. With no `seed` attribute, it comes from the run's entropy, not its number.
 Expr key_for(Call& call, int64_t seed) {
   const Expr key = call.random_key();
   return ops::seeded_key(call.has("seed") ? key : substitute(key, {{run_number(), run_entropy()}}),
@@ -29,7 +29,7 @@ DType read_dtype(Call& call, DType otherwise) {
   return call.has("dtype") ? to_dtype(call.integer("dtype")) : otherwise;
 }
 
-/// An input of any float type, in the type to compute in.
+/// Widens a float of any type to one that has arithmetic.
 Value wide_floats(Builder& b, Value x) {
   const Value wide = b(ops::Cast{wide_type(b.dtype(x))}, {x});
   ops::common_type(b, {wide}, ops::Domain::Float);
@@ -79,7 +79,7 @@ Value multinomial(Call& call) {
   return call.b(ops::Cast{type}, {classes});
 }
 
-/// The scalar share of elements to drop, which is 0 outside training.
+/// The fraction of elements to drop, as a scalar. It is 0 outside training.
 Value dropout_ratio(Call& call, DType type) {
   Builder& b = call.b;
   const Value given =

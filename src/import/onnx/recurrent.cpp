@@ -1,3 +1,6 @@
+// RNN, GRU and LSTM. The input's projection is one matmul over all time steps, and each direction
+// is then a loop over time.
+
 #include <cctype>
 
 #include "import/onnx/converters.h"
@@ -55,8 +58,8 @@ Activation formula_activation(Expr (*formula)(const Expr& x, const Expr& alpha, 
   };
 }
 
-Activation activation_named(std::string_view spelling, Parameters& alphas, Parameters& betas) {
-  std::string name(spelling);
+Activation activation_named(std::string_view given_name, Parameters& alphas, Parameters& betas) {
+  std::string name(given_name);
   for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
   if (name == "sigmoid") return unary_activation(UnaryFunction::Sigmoid);
   if (name == "tanh") return unary_activation(UnaryFunction::Tanh);
@@ -82,10 +85,10 @@ Activation activation_named(std::string_view spelling, Parameters& alphas, Param
         [](In x, In alpha, In beta) { return alpha * unary(Kind::Tanh, beta * x); }, alphas.next(1),
         betas.next(1));
   }
-  unsupported("activation {} is not supported", quote(spelling));
+  unsupported("activation {} is not supported", quote(given_name));
 }
 
-/// Entry `position` of axis 0, without that axis.
+/// Takes entry `position` of axis 0, and drops that axis.
 Value entry(Builder& b, Value x, const Expr& position) {
   return b.compute(drop(b.shape(x), 1),
                    [&](const Exprs& at) { return b.load(x, concat({position}, at)); });
@@ -93,15 +96,15 @@ Value entry(Builder& b, Value x, const Expr& position) {
 
 /// One time step in one direction, as a cell sees it.
 struct Step {
-  /// `count` gates from gate `first`, along the last axis.
+  /// Slices `count` gates, starting at gate `first`, from the last axis.
   Value gates(Value x, int64_t first, int64_t count = 1) const {
     return ops::slice_axis(b, x, b.rank(x) - 1, first * hidden, count * hidden);
   }
 
-  /// An input's entry for this direction. It is taken within the loop, so weights stay constant.
+  /// Slices an input for this direction. Doing so inside the loop keeps weights constant there.
   Value parameter(size_t input) const { return entry(b, b.capture(call.input(input)), direction); }
 
-  /// What `state` adds to `count` gates from gate `first`.
+  /// The recurrent contribution of `state` to `count` gates, starting at gate `first`.
   Value recur(Value state, int64_t first, int64_t count) const {
     const Value matrix = b(ops::Transpose{{1, 0}}, {parameter(kRecurrence)});
     return b(ops::MatMul{}, {state, gates(matrix, first, count)});
@@ -122,7 +125,7 @@ struct Step {
   Expr hidden;
   std::vector<Activation> activations;
   std::optional<double> clip;
-  /// What the input and the biases add to the gates: `[batch, gates * hidden]`.
+  /// The contribution of the input and the biases to the gates, `[batch, gates * hidden]`.
   Value projected;
 };
 
@@ -167,7 +170,7 @@ class Layer {
   }
 
  private:
-  /// Between the node's layout and that with the batch on axis 1.
+  /// Converts either way between the node's layout and the layout with the batch on axis 1.
   Value swapped(Value x) { return is_batch_first_ ? b_(ops::Transpose{{1, 0, 2}}, {x}) : x; }
 
   bool is_reversed(int64_t direction) const { return direction == 1 || direction_ == "reverse"; }
@@ -211,7 +214,7 @@ class Layer {
     const auto& defaults = cell_.default_activations;
     const auto names =
         call_.has("activations") ? call_.strings("activations") : concat(defaults, defaults);
-    // A list for two directions may be given to one.
+    // A layer with one direction may be given the activations for two.
     if (names.size() != defaults.size() * directions_ && names.size() != defaults.size() * 2) {
       model_error("it needs {} activations, but is given {}", defaults.size() * directions_,
                   names.size());
@@ -225,7 +228,7 @@ class Layer {
     if (clip_ && *clip_ < 0) model_error("clip is negative");
   }
 
-  /// The input's share of the gates, for all time steps in one product.
+  /// Computes the input's contribution to the gates, for all time steps in one matmul.
   Value project(int64_t direction) {
     const Value weights = b_(ops::Transpose{{1, 0}}, {entry(b_, call_.input(kWeights), direction)});
     const Value product = b_(ops::MatMul{}, {x_, weights});
@@ -240,7 +243,7 @@ class Layer {
     return add(b_, product, bias);
   }
 
-  /// For each sequence of the batch, `x` if it lasts until `time`, and else `otherwise` or zeros.
+  /// Selects `x` for each sequence that is longer than `time`, and else `otherwise` or zeros.
   Value while_running(Builder& b, const Expr& time, Value lengths, Value x,
                       Value otherwise = {}) const {
     return b.compute({batch(), hidden_}, [&](const Exprs& at) {
@@ -258,8 +261,8 @@ class Layer {
     });
     const size_t count = cell_.default_activations.size();
     const auto activations = slice(activations_, direction * count, (direction + 1) * count);
-    const auto body = [&](Builder& b, const Expr& turn, const Values& states) {
-      const Expr time = is_reversed(direction) ? length() - 1 - turn : turn;
+    const auto body = [&](Builder& b, const Expr& iteration, const Values& states) {
+      const Expr time = is_reversed(direction) ? length() - 1 - iteration : iteration;
       const Value now = entry(b, b.capture(projected), time);
       Values next = cell_.advance({b, call_, direction, hidden_, activations, clip_, now}, states);
       Value output = next[0];
@@ -275,14 +278,14 @@ class Layer {
     return ops::build_loop(b_, length(), initial, body);
   }
 
-  /// As `[length, 1, batch, hidden]`.
+  /// Arranges the stacked outputs in time order, as `[length, 1, batch, hidden]`.
   Value in_time_order(Value stack, int64_t direction) {
     return b_.compute({length(), 1, batch(), hidden_}, [&](const Exprs& at) {
       return b_.load(stack, {is_reversed(direction) ? length() - 1 - at[0] : at[0], at[2], at[3]});
     });
   }
 
-  /// As `[1, batch, hidden]`. A sequence whose given length is 0 ends in zeros.
+  /// The final state, as `[1, batch, hidden]`. It is zero for a sequence of length 0.
   Value last(Value state) {
     if (call_.has_input(kLengths)) state = while_running(b_, 0, call_.input(kLengths), state);
     return b_(ops::Reshape{{1, batch(), hidden_}}, {state});

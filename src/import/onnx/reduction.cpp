@@ -35,8 +35,8 @@ Exprs named_axes(Builder& b, const Exprs& axes, int64_t rank) {
   return is_named;
 }
 
-/// For axes that are known only at run time. Each axis is viewed as two, one kept and one reduced,
-/// of which one has size 1.
+/// Reduces over axes that are known only at run time. Each axis is viewed as a kept axis and a
+/// reduced axis, one of which has size 1.
 Value reduce_chosen_axes(Call& call, Reduction reduction, const Exprs& axes) {
   Builder& b = call.b;
   const Value x = call.input(0);

@@ -27,7 +27,7 @@ Expr copy_if_zero(Builder& b, const Expr& size, const Shape& from, size_t axis) 
   return size;
 }
 
-/// For sizes that come from data, any of which may turn out to be 0 or -1.
+/// Resolves a target shape that comes from data, where any size may turn out to be 0 or -1.
 Shape resolve_at_run_time(Builder& b, const Shape& from, Exprs sizes, bool allow_zero) {
   Expr inferred = 0;
   Expr rest = 1;

@@ -1,4 +1,4 @@
-// Operators that read between the elements of their input.
+// Operators that interpolate: resizing, grid sampling, deformable convolution and region pooling.
 
 #include <cmath>
 
@@ -21,7 +21,7 @@ using ops::Alignment;
 using ops::Interpolation;
 using ops::Rounding;
 
-/// A scale that is a whole number of these parts of 1 gives sizes by integer arithmetic.
+/// A scale that is a multiple of 1 / kScaleParts gives sizes by integer arithmetic.
 constexpr int64_t kScaleParts = 256;
 
 Expr widen(const Expr& x) { return cast(DType::Float64, x); }
@@ -61,7 +61,7 @@ Exprs read_reals(Call& call, size_t position, size_t count, std::string_view wha
   return map(call.b.read(read_vector(call, position, count, what)), widen);
 }
 
-/// A float that is not negative, rounded down to a size.
+/// Rounds a non-negative float down to a size.
 Expr to_size(Builder& b, const Expr& x) {
   const Expr size = cast(DType::Int64, min(x, ops::real_like(x, 2.0 * kLargestSize)));
   if (size.is_constant()) return cast(DType::Index, size);
@@ -74,7 +74,7 @@ Expr scaled_size(Builder& b, const Expr& length, const Expr& scale) {
     const int64_t common = std::gcd(static_cast<int64_t>(parts), kScaleParts);
     return floor_div(length * (static_cast<int64_t>(parts) / common), kScaleParts / common);
   }
-  // In the precision of the scale, so that 10 times 0.7 is 7.
+  // The product is rounded to float32, the scale's precision, so that 10 times 0.7 is 7.
   const Expr size = widen(cast(DType::Float32, widen(length) * scale));
   return to_size(b, select(equal(scale, real(DType::Float64, 1)), widen(length), size));
 }
@@ -130,7 +130,8 @@ Value through_floats(Builder& b, Value x, const std::function<Value(Value)>& fun
 }
 
 Value apply_steps(Call& call, Steps steps) {
-  // Axes that shrink go first, and the last axis, whose loads are scattered, when there is least.
+  // Shrinking axes go first. The last axis, whose loads are strided, goes when the tensor is
+  // smallest.
   std::ranges::sort(steps, {}, [](const ops::Resize& step) {
     const bool shrinks = (step.numerator < step.denominator).is_true();
     return std::pair(!shrinks, shrinks ? step.axis : -step.axis);
@@ -143,7 +144,7 @@ Value apply_steps(Call& call, Steps steps) {
   return only_moves ? apply(call.input(0)) : through_floats(call.b, call.input(0), apply);
 }
 
-/// Also the first version of Resize.
+/// Converts Upsample, and also Resize before opset 11.
 Value upsample(Call& call) {
   const Integers axes = iota(0, call.b.rank(call.input(0)));
   const ops::ResizeMethod method{read_interpolation(call)};
@@ -253,7 +254,7 @@ void require_shape(Builder& b, Value x, const Shape& wanted, std::string_view wh
                           Message("{} has shape {}, but needs {}", what, shape, wanted));
 }
 
-/// What each tap of a deformed window reads: `[N, C * taps, stops...]`.
+/// Samples the input at each tap of each deformed window, giving `[N, C * taps, output size...]`.
 Value sample_deformed_taps(Call& call, const Shape& size) {
   Builder& b = call.b;
   const Value offsets = call.input(2);
@@ -264,15 +265,15 @@ Value sample_deformed_taps(Call& call, const Shape& size) {
   const int64_t groups = call.integer("offset_group", 1);
   b.require(groups > 0 ? equal(floor_mod(input[1], groups), 0) : boolean(false),
             Message("{} channels do not divide into {} offset groups", input[1], groups));
-  const Shape stops = ops::count_windows(b, call.input(0), window, size);
+  const Shape output_size = ops::count_windows(b, call.input(0), window, size);
   const Expr taps = product(size);
-  require_shape(b, offsets, concat({input[0], groups * taps * rank}, stops), "offset");
+  require_shape(b, offsets, concat({input[0], groups * taps * rank}, output_size), "offset");
 
   // Each offset group is sampled as an image of its own.
   const Shape images{input[0] * groups, floor_div(input[1], groups)};
   Values inputs{b(ops::Reshape{concat(images, drop(input, 2))}, {call.input(0)})};
   for (int64_t axis = 0; axis < rank; ++axis) {
-    inputs.push_back(b.compute(concat({images[0], taps}, stops), [&](const Exprs& at) {
+    inputs.push_back(b.compute(concat({images[0], taps}, output_size), [&](const Exprs& at) {
       const Expr regular = at[axis + 2] * window.strides[axis] - window.before[axis] +
                            unflatten(at[1], size)[axis] * window.dilations[axis];
       const Expr channel = (floor_mod(at[0], groups) * taps + at[1]) * rank + axis;
@@ -282,11 +283,11 @@ Value sample_deformed_taps(Call& call, const Shape& size) {
   }
   Value samples = b(ops::Sample{Interpolation::Linear, ops::Boundary::Zeros}, inputs);
   if (call.has_input(4)) {
-    require_shape(b, call.input(4), concat({input[0], groups * taps}, stops), "mask");
-    samples =
-        ops::mul(b, samples, b(ops::Reshape{concat({images[0], 1, taps}, stops)}, {call.input(4)}));
+    require_shape(b, call.input(4), concat({input[0], groups * taps}, output_size), "mask");
+    samples = ops::mul(b, samples,
+                       b(ops::Reshape{concat({images[0], 1, taps}, output_size)}, {call.input(4)}));
   }
-  return b(ops::Reshape{concat({input[0], input[1] * taps}, stops)}, {samples});
+  return b(ops::Reshape{concat({input[0], input[1] * taps}, output_size)}, {samples});
 }
 
 Value deform_conv(Call& call) {

@@ -7,7 +7,7 @@
 namespace tenon::onnx {
 namespace {
 
-/// A branch for each axis from `op.axis` on, of which `chosen` is one.
+/// Scans along the run-time axis `chosen`, with a branch for each axis from `op.axis` on.
 Value along_chosen_axis(Builder& b, const ops::Cumulative& op, Value x, const Expr& chosen) {
   if (op.axis + 1 == b.rank(x)) return b(op, {x});
   ops::Cumulative next = op;

@@ -14,7 +14,8 @@ namespace {
 
 constexpr int64_t kOldestOpset = 7;
 constexpr int64_t kNewestOpset = 29;
-/// A body is imported again until its shapes settle, which multiplies with each level.
+/// A body is imported repeatedly until its shapes converge, so the cost is exponential in the
+/// depth.
 constexpr int kDeepestLoop = 8;
 constexpr int kMostForks = 12;
 
@@ -30,12 +31,12 @@ bool is_complicated(const Expr& size) {
 
 }  // namespace
 
-Scope::Scope(Scope& parent, Builder& builder, Expr turn)
+Scope::Scope(Scope& parent, Builder& builder, Expr iteration)
     : b(builder),
       context_(parent.context_),
       parent_(&parent),
       opsets_(parent.opsets_),
-      turn_(std::move(turn)),
+      iteration_(std::move(iteration)),
       assumed_(parent.assumed_),
       size_names_(parent.size_names_),
       depth_(parent.depth_ + 1),
@@ -45,7 +46,7 @@ Scope::Scope(Scope& parent, Builder& builder, Expr turn)
   if (depth_ > kDeepestScope) refuse_nesting();
   int loops = 0;
   for (const Scope* scope = this; scope != nullptr; scope = scope->parent_)
-    loops += scope->turn_.defined() ? 1 : 0;
+    loops += scope->iteration_.defined() ? 1 : 0;
   if (loops > kDeepestLoop) unsupported("loops are nested more than {} deep", kDeepestLoop);
 }
 
@@ -271,7 +272,8 @@ Expr Scope::random_key() const {
   constexpr int64_t kOddMultiplier = 0x2545f4914f6cdd1d;
   Expr key = run_number() * kOddMultiplier + context_.nodes_imported;
   for (const Scope* scope = this; scope != nullptr; scope = scope->parent_) {
-    if (scope->turn_.defined()) key = key * kOddMultiplier + cast(DType::UInt64, scope->turn_);
+    if (scope->iteration_.defined())
+      key = key * kOddMultiplier + cast(DType::UInt64, scope->iteration_);
   }
   return key;
 }

@@ -9,14 +9,14 @@
 
 namespace tenon::onnx {
 
-/// What all the scopes of one model share.
+/// The state that all the scopes of one model share.
 struct Context {
   const ModelProto& model;
   TensorReader tensors;
   const std::map<std::string, Definer>& operators;
-  /// What is unsupported. The import goes on past it, so that the user learns of it all at once.
+  /// A message for each unsupported part. The import continues, so that the user sees them all.
   std::vector<Error> refusals = {};
-  /// Counts a node again each time that a function, a loop or a branch repeats its import.
+  /// The number of nodes imported, counting each repeated import in a function, loop or branch.
   int64_t nodes_imported = 0;
 };
 
@@ -26,19 +26,20 @@ struct AlreadyRefused : std::exception {};
 /// The names of one ONNX graph or function, and the import of its nodes into one builder.
 class Scope {
  public:
-  /// Makes the results, in the scope where the nodes before it have ended up.
+  /// Builds a graph's results, in the scope that holds its last node. After an If whose results
+  /// differ in rank, that is a scope in each branch.
   using Finish = std::function<Items(Scope&)>;
 
   Scope(Context& context, Builder& builder)
       : b(builder), context_(context), opsets_(&context.model.opsets) {}
-  /// Within `parent`, on its builder or on that of a body. `turn` counts the turns of a loop.
-  Scope(Scope& parent, Builder& builder, Expr turn = {});
+  /// A scope within `parent`, on its builder or a body's. A loop's body passes its `iteration`.
+  Scope(Scope& parent, Builder& builder, Expr iteration = {});
 
   void define(std::string_view name, const Item& item);
   bool defines(std::string_view name) const { return items_.contains(name); }
-  /// Undefined if something that was refused would have made it.
+  /// Looks up a name. The item is undefined if a refused node would have produced it.
   Item find(std::string_view name);
-  /// An item of a scope around this one.
+  /// Brings an item of the enclosing scope `owner` into this scope.
   Item capture(const Scope& owner, const Item& item);
 
   void import_initializers(const GraphProto& graph);
@@ -49,7 +50,7 @@ class Scope {
 
   /// Notes an `Unsupported` error, and throws any other.
   void refuse(const Error& error);
-  /// Whether a branch around this scope has settled a condition.
+  /// The value of a condition, if it is constant or an enclosing branch has decided it.
   std::optional<bool> decide(const Expr& condition) const;
   void assume(const Expr& condition);
 
@@ -74,15 +75,15 @@ class Scope {
   Scope* parent_ = nullptr;
   const Opsets* opsets_;
   std::unordered_map<std::string_view, Item> items_;
-  Expr turn_;
+  Expr iteration_;
   Exprs assumed_;
   /// Symbols that stand for complicated sizes.
   Substitution size_names_;
   int depth_ = 0;
-  /// The Ifs before it that went on into both branches. Each doubles the imports of its nodes.
+  /// How many earlier Ifs had the rest of the graph imported into both of their branches.
   int forks_ = 0;
 
-  // Of the function that the scope is in.
+  // These describe the call of the function that the scope is in.
   bool is_function_ = false;
   std::vector<AttributeProto> arguments_;
   Origin caller_;

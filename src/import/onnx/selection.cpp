@@ -22,7 +22,7 @@ Values top_k(Call& call) {
   ops::TopK op{call.axis(-1), top_count(call)};
   if (call.opset() >= 11) {
     op.largest = call.flag("largest", true);
-    // Without it any order will do, the sorted one too.
+    // With sorted=0 any order is allowed, so the result is sorted regardless.
     call.flag("sorted");
   }
   return call.b.apply(op, {call.input(0)});

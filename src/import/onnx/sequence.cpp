@@ -38,7 +38,7 @@ Item split_to_sequence(Call& call) {
   Builder& b = call.b;
   const Value x = call.input(0);
   const int64_t axis = call.axis(0);
-  const Expr whole = b.shape(x)[axis];
+  const Expr axis_size = b.shape(x)[axis];
   const bool squeezes = !call.flag("keepdims", true) && !call.has_input(1);
   const auto piece = [&](Builder& at, Value from, const Expr& start, const Expr& size) {
     const Value part = ops::slice_axis(at, from, axis, start, size);
@@ -50,7 +50,8 @@ Item split_to_sequence(Call& call) {
     Expr start = 0;
     for (const Expr& size : sizes)
       pieces.push_back(piece(b, x, std::exchange(start, start + size), size));
-    b.require(equal(start, whole), Message("parts of sizes {} do not make up {}", sizes, whole));
+    b.require(equal(start, axis_size),
+              Message("parts of sizes {} do not make up {}", sizes, axis_size));
     return known_sequence(b, b.dtype(x), pieces);
   }
 
@@ -58,17 +59,17 @@ Item split_to_sequence(Call& call) {
   const Expr step = call.has_input(1) ? b.read_sizes(call.input(1))[0] : 1;
   b.require(step > 0, Message("the size of a part is 0"));
   const auto numbered = [&](Builder& at, Value from, const Expr& number) {
-    return piece(at, from, number * step, step == 1 ? 1 : min(step, whole - number * step));
+    return piece(at, from, number * step, step == 1 ? 1 : min(step, axis_size - number * step));
   };
-  const Expr count = ceil_div(whole, step);
+  const Expr count = ceil_div(axis_size, step);
   if (count.as_integer().value_or(kLargestSize) <= kMostKnownPieces) {
     return known_sequence(b, b.dtype(x), map(iota(0, count.bounds().low), [&](int64_t i) {
                             return numbered(b, x, i);
                           }));
   }
-  const auto add_piece = [&](Scope& body, const Expr& turn, const Items& carried) {
+  const auto add_piece = [&](Scope& body, const Expr& iteration, const Items& carried) {
     return LoopItems{
-        {appended(body.b, *carried[0].sequence, numbered(body.b, body.b.capture(x), turn))}};
+        {appended(body.b, *carried[0].sequence, numbered(body.b, body.b.capture(x), iteration))}};
   };
   return loop_over(call.scope(), count, {known_sequence(b, b.dtype(x), {})}, add_piece).carried[0];
 }
@@ -91,8 +92,9 @@ Value concat_from_sequence(Call& call) {
     shape[axis] = shape[axis] * length_of(b, list);
     return b(ops::Reshape{shape}, {ops::move_axis(b, stacked(b, list), 0, axis)});
   }
-  const auto join_next = [&](Scope& body, const Expr& turn, const Items& carried) {
-    const Value next = element_at(body.b, *body.capture(call.scope(), list).sequence, turn + 1);
+  const auto join_next = [&](Scope& body, const Expr& iteration, const Items& carried) {
+    const Value next =
+        element_at(body.b, *body.capture(call.scope(), list).sequence, iteration + 1);
     return LoopItems{{body.b(ops::Concat{axis}, {carried[0].tensor, as_part(body.b, next)})}};
   };
   return loop_over(call.scope(), length_of(b, list) - 1, {as_part(b, first)}, join_next)
@@ -113,11 +115,11 @@ Items sequence_map(Call& call) {
   const auto empty_list = [&](const ValueInfoProto& output) -> Item {
     return unrounded(b, known_sequence(b, to_dtype(output.type.elem_type), {}));
   };
-  const auto map_one = [&](Scope& body, const Expr& turn, Items lists) {
+  const auto map_one = [&](Scope& body, const Expr& iteration, Items lists) {
     const auto argument = [&](const Item& input) {
       Item inner = body.capture(call.scope(), input);
       if (inner.sequence)
-        inner.tensor = element_at(body.b, std::exchange(inner.sequence, {}).value(), turn);
+        inner.tensor = element_at(body.b, std::exchange(inner.sequence, {}).value(), iteration);
       return inner;
     };
     const Items outputs = body.import_body(graph, map(inputs, argument));

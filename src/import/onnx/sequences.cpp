@@ -11,7 +11,7 @@
 namespace tenon::onnx {
 namespace {
 
-/// Undefined for a list that is known to be empty.
+/// The width of a list's table, which is undefined if the list is known to be empty.
 Expr table_width(const Builder& b, const Sequence& list) {
   if (!list.known) return b.shape(list.table)[1];
   return list.known->empty() ? Expr() : b.rank(list.known->front()) + 1;
@@ -22,7 +22,7 @@ void require_width(Builder& b, const Expr& found, const Expr& wanted) {
   b.require(equal(found, wanted), Message("a sequence holds tensors of different ranks"));
 }
 
-/// The shape that all the tensors have, if the list is not empty and `stored` gives it as uniform.
+/// The common shape of a list's tensors, if it is known to have one and is not known to be empty.
 std::optional<Shape> uniform_shape(const Builder& b, const Sequence& list) {
   if (!list.known) return list.uniform ? std::optional(b.resolve(*list.uniform)) : std::nullopt;
   const auto shapes = map(*list.known, [&](Value tensor) { return b.shape(tensor); });
@@ -30,7 +30,7 @@ std::optional<Shape> uniform_shape(const Builder& b, const Sequence& list) {
   return shapes[0];
 }
 
-/// The list in its heap and table.
+/// Converts a list that is known at compile time to a heap and a table.
 Sequence stored(Builder& b, const Sequence& list, const Expr& width) {
   if (!list.known) return list;
   if (list.known->empty()) return {list.heap, ops::zeros_of(b, DType::Int64, {0, width})};
@@ -47,7 +47,7 @@ Sequence stored(Builder& b, const Sequence& list, const Expr& width) {
       b.elements(DType::Int64, {count, std::ssize(rows) / count}, rows)};
 }
 
-/// Counted from the front. With `slack` 1, the end itself is a position.
+/// Checks a position and counts it from the front. A `slack` of 1 also allows the end.
 Expr checked_position(Builder& b, const Sequence& list, const Expr& position, int slack) {
   const Expr length = length_of(b, list);
   b.require((-length <= position) & (position < length + slack),
@@ -154,7 +154,7 @@ Item map_values(Item item, const std::function<Value(Value)>& change) {
   return item;
 }
 
-bool Layout::admit(const Builder& b, const Item& item, bool leaves_body) {
+bool ItemLayout::admit(const Builder& b, const Item& item, bool leaves_body) {
   if (is_used_ && is_sequence_ != item.sequence.has_value())
     model_error("a value is a sequence in one case and a tensor in another");
   is_sequence_ = item.sequence.has_value();
@@ -176,12 +176,12 @@ bool Layout::admit(const Builder& b, const Item& item, bool leaves_body) {
   return std::exchange(is_used_, true) && has_changed;
 }
 
-std::vector<Part> Layout::parts() const {
+std::vector<Part> ItemLayout::parts() const {
   return concat(std::vector(is_optional_ ? 1 : 0, Part::Presence),
                 is_sequence_ ? std::vector{Part::Heap, Part::Table} : std::vector{Part::Tensor});
 }
 
-Values Layout::to_values(Builder& b, Item item) const {
+Values ItemLayout::to_values(Builder& b, Item item) const {
   if (is_unrounded_) item = unrounded(b, item);
   Values values;
   if (is_optional_)
@@ -191,11 +191,11 @@ Values Layout::to_values(Builder& b, Item item) const {
   return concat(values, {held.heap, held.table});
 }
 
-Item Layout::take_item(std::span<const Value>& values) const {
+Item ItemLayout::take_item(std::span<const Value>& values) const {
   const auto next = [&] { return std::exchange(values, values.subspan(1)).front(); };
   const Value presence = is_optional_ ? next() : Value();
   Item item = next();
-  // With no rank to go by, the list is still the empty one.
+  // If no rank has been seen, the list is still known to be empty.
   if (is_sequence_)
     item = Sequence{item.tensor, next(), width_.defined() ? std::nullopt : std::optional(Values()),
                     uniform_};

@@ -1,6 +1,6 @@
 #pragma once
 
-// Sequences and optionals, as arithmetic on the plain tensors that hold them.
+// Sequences and optionals, lowered to operations on the plain tensors that hold them.
 
 #include <span>
 
@@ -16,24 +16,24 @@ Value element_at(Builder& b, const Sequence& list, const Expr& position);
 Sequence with_inserted(Builder& b, const Sequence& list, const Expr& position, Value tensor);
 Sequence without(Builder& b, const Sequence& list, const Expr& position);
 
-/// The tensors of a uniform list, along a new first axis.
+/// Stacks the tensors of a uniform list along a new first axis.
 Value stacked(Builder& b, const Sequence& list);
 
-/// What an optional holds; a run in which it is empty stops. Any other item as it is.
+/// Returns an optional's contents, and stops the run if it is empty. Other items are unchanged.
 Item unwrapped(Builder& b, Item item);
 
 /// The item with `change` applied to each of its values.
 Item map_values(Item item, const std::function<Value(Value)>& change);
 
-/// How items are held in tensors, where they pass through a branch, a loop or a model's boundary.
-class Layout {
+/// How an item is flattened into tensors to pass through a branch, a loop or the model's boundary.
+class ItemLayout {
  public:
-  /// Makes room for `item` too. Returns whether the tensors of earlier items are now out of date.
+  /// Widens the layout to cover `item`. Returns whether earlier items must be flattened again.
   bool admit(const Builder& b, const Item& item, bool leaves_body = false);
 
   std::vector<Part> parts() const;
   Values to_values(Builder& b, Item item) const;
-  /// Takes its values from the front of `values`.
+  /// Rebuilds an item from the front of `values`, and advances `values` past them.
   Item take_item(std::span<const Value>& values) const;
 
  private:
@@ -41,7 +41,7 @@ class Layout {
   bool is_sequence_ = false;
   bool is_optional_ = false;
   bool is_unrounded_ = false;
-  /// Of the table. Unknown while all the sequences are empty.
+  /// The width of a sequence's table. It is undefined while all the sequences are empty.
   Expr width_;
   std::optional<Shape> uniform_;
 };

@@ -44,7 +44,7 @@ Value with_length(Builder& b, Value x, const Expr& length) {
   });
 }
 
-/// The whole spectrum of a real signal of `length`, from its lower half.
+/// Rebuilds the full spectrum of a real signal of `length` from its lower half.
 Value mirror_spectrum(Builder& b, Value x, const Expr& length) {
   const Value half = with_length(b, x, floor_div(length, 2) + 1);
   Shape shape = b.shape(x);
@@ -131,7 +131,7 @@ Value as_output_type(Call& call, Value x) {
   return call.b(ops::Cast{to_dtype(call.integer("output_datatype", 1))}, {x});
 }
 
-/// Term `k` is `coefficients[k] * cos(k * angle)`.
+/// A cosine-sum window, whose term `k` is `coefficients[k] * cos(k * angle)`.
 Value cosine_window(Call& call, const std::vector<double>& coefficients) {
   const Expr size = call.index(0);
   const Expr period = widen(call.flag("periodic", true) ? size : size - 1);

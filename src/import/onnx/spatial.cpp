@@ -12,7 +12,7 @@
 namespace tenon::onnx {
 namespace {
 
-/// What DepthToSpace and SpaceToDepth share.
+/// The parameters of DepthToSpace and SpaceToDepth.
 struct Blocks {
   Shape input;
   Expr side;

@@ -10,7 +10,7 @@
 namespace tenon::onnx {
 namespace {
 
-/// By `TensorProto.DataType`, as NumPy and ml_dtypes name them.
+/// The name that NumPy or ml_dtypes gives each `TensorProto.DataType`.
 constexpr auto kTypeNames = std::to_array<std::string_view>({
     "undefined",
     "float32",
@@ -72,7 +72,7 @@ Tensor from_numbers(DType dtype, const Integers& shape, const std::vector<Number
 /// How many bits an element takes in raw data.
 int stored_bits(DType dtype) { return dtype == DType::Bool ? 8 : info(dtype).bits; }
 
-/// Gives a byte to each element of a stream of bits, whose lowest come first.
+/// Unpacks a bit stream, least significant bits first, to one byte for each element.
 template <typename Stream>
 Tensor unpack(DType dtype, const Integers& shape, const Stream& bytes) {
   const int bits = info(dtype).bits;

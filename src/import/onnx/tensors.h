@@ -8,7 +8,7 @@ namespace tenon::onnx {
 /// The type that a `TensorProto.DataType` stands for.
 DType to_dtype(int64_t data_type);
 
-/// Gives the tensors of one model, in place wherever they are stored as raw bytes.
+/// Reads the tensors of one model. Those stored as raw bytes are used in place, without a copy.
 class TensorReader {
  public:
   TensorReader(Bytes model, WeightFiles files)

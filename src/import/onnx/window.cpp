@@ -37,15 +37,16 @@ Value conv_transpose(Call& call) {
   for (size_t axis = 0; axis < rank; ++axis) {
     if (extra[axis] < 0) model_error("output_padding is negative");
     const Expr length = b.shape(call.input(0))[axis + 2];
-    const Expr whole = (length - 1) * window.strides[axis] + extra[axis] +
-                       (filter[axis] - 1) * window.dilations[axis] + 1;
+    const Expr uncropped = (length - 1) * window.strides[axis] + extra[axis] +
+                           (filter[axis] - 1) * window.dilations[axis] + 1;
     if (stated.empty() && !mode.starts_with("SAME")) {
       op.before.push_back(mode == "VALID" ? 0 : window.before[axis]);
-      op.size.push_back(mode == "VALID" ? whole : whole - window.before[axis] - window.after[axis]);
+      op.size.push_back(mode == "VALID" ? uncropped
+                                        : uncropped - window.before[axis] - window.after[axis]);
       continue;
     }
     op.size.push_back(stated.empty() ? length * window.strides[axis] : stated[axis]);
-    const Expr total = max(whole - op.size[axis], 0);
+    const Expr total = max(uncropped - op.size[axis], 0);
     op.before.push_back(mode == "SAME_UPPER" ? floor_div(total, 2) : ceil_div(total, 2));
   }
   const Value result = b(op, {call.input(0), call.input(1)});
@@ -71,7 +72,7 @@ Value average_pool(Call& call) {
   const ops::Pool pool = read_pool(call, kind);
   const bool is_dilated =
       std::ranges::any_of(pool.window.dilations, [](int64_t step) { return step > 1; });
-  // ONNX's tests count what a last window overhangs here. ONNX Runtime does not, and neither does
+  // ONNX's tests count the last window's overhang here. ONNX Runtime does not, and neither does
   // PyTorch, whose models have no dilations.
   if (kind == ops::PoolKind::PaddedAverage && pool.round_up && is_dilated) {
     unsupported("ceil_mode with both count_include_pad and dilations has no agreed meaning");
