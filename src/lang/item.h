@@ -95,8 +95,7 @@ class Scope {
   Origin origin_;
 };
 
-/// The flattened types of a value that a call or an unpacking gives, with a new symbol for each
-/// `?`.
+/// The flattened types of a call's or an unpacking's results, with a new symbol for each `?`.
 ops::ResultTypes result_types_of(const Type& type);
 
 }  // namespace tenon::lang

@@ -1,6 +1,6 @@
 #include "codegen/source/backend.h"
 
-#include "codegen/source/spelling.h"
+#include "codegen/source/syntax.h"
 #include "codegen/source/writers.h"
 #include "expr/arithmetic.h"
 #include "expr/scalar.h"
@@ -11,8 +11,8 @@
 namespace tenon::source {
 namespace {
 
-/// 0 is the model's name, 1 the sizes of its outputs, 2 the cases of its own messages, and 3 the
-/// sizes of its inputs.
+/// The public functions. Argument 0 is the model's name, 1 the sizes of its outputs, 2 the cases
+/// for its own error messages, and 3 the sizes of its inputs.
 constexpr std::string_view kInterface = R"(
 /* The bytes of each output, of the workspace, and of each input. */
 static const size_t tenon_sizes[] = {{{1}{0}_WORKSPACE_BYTES, {3}}};
@@ -96,7 +96,7 @@ std::string write_functions(const std::string& name, const host::Program& progra
                 [&](int64_t i) { return text("{}_{}_{}_BYTES, ", name, side, i); });
   };
   const auto message = [&](int64_t i) {
-    return text("    case {}: return {};\n", kFirstMessage + i, spell_string(entry.messages[i]));
+    return text("    case {}: return {};\n", kFirstMessage + i, string_literal(entry.messages[i]));
   };
   return code + text(kInterface, name, sizes("OUTPUT", std::ssize(program.routines[0].outputs)),
                      join(iota(0, std::ssize(entry.messages)), "", message),
@@ -111,7 +111,7 @@ std::string write_weight(int64_t offset, DType type, std::string_view bytes) {
     for (int64_t i = 0; i < std::ssize(bytes) / byte_size(type); ++i) {
       if (i == 0 || code.size() - line > kLongestLine) line = (code += "\n ").size();
       code += " " +
-              Spelling(kC).number(
+              Syntax(kC).number(
                   type, scalar::read<Stored>(reinterpret_cast<const std::byte*>(bytes.data()), i)) +
               ",";
     }

@@ -1,6 +1,6 @@
 #pragma once
 
-// A model as C99. `loader/header.h` writes its header, whose text must come before it.
+// The C back end, which writes a model as C99. The header from `loader/header.h` must precede it.
 
 #include "graph/module.h"
 #include "host/program.h"
@@ -8,23 +8,24 @@
 
 namespace tenon::source {
 
-/// In bytes.
+/// The memory that a model needs, in bytes.
 struct Needs {
   int64_t constants = 0;
   int64_t workspace = 0;
-  /// The most of the workspace that is live at once.
+  /// The peak of the workspace that is live at once.
   int64_t live = 0;
-  /// The most that one kernel has in local arrays.
+  /// The largest total of local arrays in any one kernel.
   int64_t stack = 0;
 };
 
 /// Refuses a module whose callers could not lay out their memory beforehand.
 void require_fixed_shapes(const Module& module);
 
-/// For a program that was lowered with fixed memory. `name` is the prefix of its functions.
+/// Writes C to the file `descriptor`, for a program that was lowered with fixed memory. `name` is
+/// the prefix of its functions.
 Needs write_c(const std::string& name, const host::Program& program, const host::Weights& weights,
               const Progress& progress, int descriptor);
-/// The same without the weights.
+/// Returns the code that `write_c` writes, without the weights.
 std::string print_c(const std::string& name, const host::Program& program);
 
 }  // namespace tenon::source

@@ -9,17 +9,17 @@ namespace tenon::source {
 /// The lines of one function's body.
 class Code {
  public:
-  /// A name that no other in the function has.
+  /// Returns a name that is unique in the function.
   std::string fresh(char letter) { return letter + std::to_string(names_++); }
 
   void line(const std::string& contents) { declare("", contents); }
-  /// A line that is left out if nothing uses `name`.
+  /// Adds a line that declares `name`, and that is dropped if nothing uses it.
   void declare(const std::string& name, const std::string& contents);
   /// Gives a fresh name to a value.
   std::string define(std::string_view type, const std::string& value);
   void block(const std::string& head, const std::function<void()>& body);
 
-  /// With each of the `parameters` that it does not use marked as such.
+  /// Returns the body, which starts by casting each unused parameter to void.
   std::string finish(const std::vector<std::string>& parameters) const;
 
  private:

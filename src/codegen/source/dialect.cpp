@@ -2,7 +2,8 @@
 
 namespace tenon::source {
 
-const Dialect kC{.prelude = R"(#include <math.h>
+const Dialect kC{.name = "C",
+                 .prelude = R"(#include <math.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -33,9 +34,12 @@ TENON_HELPER int tenon_count_bits(uint64_t bits) {
   bits = (bits + (bits >> 4)) & UINT64_C(0x0f0f0f0f0f0f0f0f);
   return (int)((bits * UINT64_C(0x0101010101010101)) >> 56);
 }
-)"};
+)",
+                 .bitcasts = {"((union {{ {0} from; {1} to; }}){{{2}}}).to"},
+                 .uint64_literal = "UINT64_C({})"};
 
 const Dialect kOpenCl{
+    .name = "OpenCL",
     .prelude = R"(#pragma OPENCL FP_CONTRACT OFF
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
@@ -55,6 +59,8 @@ const Dialect kOpenCl{
 #define tenon_count_bits(x) popcount(x)
 #define nearbyint rint
 )",
+    .float32_function_suffix = "",
+    .arguments = Dialect::Arguments::BuffersAndOffsets,
     .global = "__global ",
     .shared = "__local ",
     .kernel = "__kernel __attribute__((reqd_work_group_size({1}, 1, 1))) void {0}",
@@ -62,7 +68,8 @@ const Dialect kOpenCl{
     .thread = "get_local_id(0)",
     .barrier = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"};
 
-const Dialect kGlsl{.prelude = R"(#version 450
+const Dialect kGlsl{.name = "Vulkan",
+                    .prelude = R"(#version 450
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_explicit_arithmetic_types : require
@@ -111,15 +118,33 @@ float tenon_fmod(float x, float y) {
   return intBitsToFloat(floatBitsToInt(rest) | (floatBitsToInt(x) & int(0x80000000u)));
 }
 )",
-                    .is_glsl = true,
+                    .has_bool = true,
+                    .converts_implicitly = false,
+                    .conversion = "{}",
+                    .bitcasts = {"floatBitsToUint({2})", "doubleBitsToUint64({2})",
+                                 "uintBitsToFloat(uint({2}))", "uint64BitsToDouble(uint64_t({2}))"},
+                    // Mesa 22 misorders a constant and an int32 that was widened to 64 bits. So
+                    // int64s are biased, and compared as unsigned.
+                    .ordered_int64 = "tenon_rank({})",
+                    .precise = "precise ",
+                    .array_initializer = "",
+                    .int64_suffix = "l",
+                    .float64_suffix = "lf",
+                    .flushes_denormals = true,
+                    .has_libm = false,
+                    .float32_function_suffix = "",
+                    .arguments = Dialect::Arguments::PushedWords,
                     .shared = "shared ",
                     .group = "gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x",
                     .thread = "gl_LocalInvocationID.x",
+                    // A launch is a rectangle of work groups.
+                    .has_extra_groups = true,
                     .barrier = "memoryBarrierBuffer(); barrier();",
                     .unroll = "[[unroll]]",
                     .keep_rolled = "[[dont_unroll]]"};
 
-const Dialect kCuda{.prelude = R"cuda(typedef signed char int8_t;
+const Dialect kCuda{.name = "CUDA",
+                    .prelude = R"cuda(typedef signed char int8_t;
 typedef short int16_t;
 typedef int int32_t;
 typedef long int64_t;

@@ -10,7 +10,8 @@
 namespace tenon::source {
 namespace {
 
-/// Compilers warn of a comparison with a constant that the other's type decides.
+/// Whether `expr` compares integers. Its constants then go through variables, since C compilers
+/// warn of a comparison whose result follows from an operand's type.
 bool compares(const Expr& expr) {
   const bool divides_with_sign = is_signed(expr.type()) && expr.type() != DType::Index &&
                                  expr.kind() >= Kind::Div && expr.kind() <= Kind::FloorMod;
@@ -22,18 +23,17 @@ bool compares(const Expr& expr) {
 }  // namespace
 
 std::string ExprWriter::operator()(const Expr& expr) {
-  return expr.is_constant() ? spell.constant(expr) : get(expr, [&] { return compute(expr); });
+  return expr.is_constant() ? syntax.constant(expr) : get(expr, [&] { return compute(expr); });
 }
 
 std::string ExprWriter::assignable(std::string_view type, const std::string& value) const {
-  return dialect_.is_glsl ? spell.convert(type, value) : value;
+  return dialect_.converts_implicitly ? value : syntax.convert(type, value);
 }
 
 std::string ExprWriter::define(const Expr& like, const std::string& value) {
-  const std::string_view type = spell.type_of(like);
-  // Or a driver may regroup its sums.
-  const bool is_precise = dialect_.is_glsl && is_float(like.type());
-  return code_.define(text("{}{}", is_precise ? "precise " : "", type), assignable(type, value));
+  const std::string_view type = syntax.type_of(like);
+  return code_.define(text("{}{}", is_float(like.type()) ? dialect_.precise : "", type),
+                      assignable(type, value));
 }
 
 std::string ExprWriter::element(int buffer, DType type, const Expr& position) {
@@ -62,20 +62,20 @@ std::string ExprWriter::compute(const Expr& expr) {
     return define(expr, text("tenon_to_{}({})", expr.type(), operand(0)));
   if (const Expr simpler = expand(expr); simpler != expr) return (*this)(simpler);
   const auto directly = [&] {
-    // They also warn of a variable that is compared with itself.
+    // Compilers also warn of a variable that is compared with itself.
     if (compares(expr) && operand(0) == operand(1))
-      return spell.operation(expr, {define(expr.operand(0), operand(0)), operand(1)});
-    return spell.operation(expr, map(expr.operands(), [&](const Expr& one) {
-                             return one.is_constant() && compares(expr) ? define(one, (*this)(one))
-                                                                        : (*this)(one);
-                           }));
+      return syntax.operation(expr, {define(expr.operand(0), operand(0)), operand(1)});
+    return syntax.operation(expr, map(expr.operands(), [&](const Expr& one) {
+                              return one.is_constant() && compares(expr) ? define(one, (*this)(one))
+                                                                         : (*this)(one);
+                            }));
   };
   if (const Expr arithmetic = approximate(expr); arithmetic.defined()) {
     const Expr is_beyond = is_beyond_approximation(expr);
     if (is_beyond.is_false()) return (*this)(arithmetic);
     return choose(is_beyond, expr, directly, [&] { return (*this)(arithmetic); });
   }
-  if (const Expr composed = dialect_.is_glsl ? compose(expr) : Expr(); composed.defined())
+  if (const Expr composed = dialect_.has_libm ? Expr() : compose(expr); composed.defined())
     return (*this)(composed);
   return define(expr, directly());
 }
@@ -85,7 +85,7 @@ std::string ExprWriter::choose(const Expr& condition, const Expr& like,
                                const std::function<std::string()>& otherwise) {
   const std::string test = (*this)(condition);
   std::string name = code_.fresh('v');
-  const std::string_view type = spell.type_of(like);
+  const std::string_view type = syntax.type_of(like);
   const auto assign = [&](const std::string& value) {
     code_.line(text("{} = {};", name, assignable(type, value)));
   };

@@ -2,34 +2,36 @@
 
 #include "codegen/known_values.h"
 #include "codegen/source/code.h"
-#include "codegen/source/spelling.h"
+#include "codegen/source/syntax.h"
 
 namespace tenon::source {
 
-/// Writes each expression as a variable, once where that is safe, and gives its name.
+/// Writes an expression as a variable for each node, and returns the root's name. A node that is
+/// already written is reused where that is safe.
 class ExprWriter : public codegen::KnownValues<std::string> {
  public:
   struct Memory {
     std::string name;
     bool is_read_only;
-    /// Whether it is a number, as it is in a dialect with no pointers.
+    /// Whether `name` is an integer address, as in a dialect with no pointers.
     bool is_address = false;
   };
 
-  ExprWriter(Code& code, const Dialect& dialect) : spell(dialect), code_(code), dialect_(dialect) {}
+  ExprWriter(Code& code, const Dialect& dialect)
+      : syntax(dialect), code_(code), dialect_(dialect) {}
 
   std::string operator()(const Expr& expr);
-  /// A variable with the type of `like`.
+  /// Defines a variable of the type of `like`, and returns its name.
   std::string define(const Expr& like, const std::string& value);
-  /// What can be read or assigned to.
+  /// An element of a buffer, as text that can be read or assigned to.
   std::string element(int buffer, DType type, const Expr& position);
-  /// As it is to be assigned to something of that type.
+  /// Returns `value` with any conversion that assigning it to `type` needs.
   std::string assignable(std::string_view type, const std::string& value) const;
-  /// A block in which what is computed is forgotten.
+  /// Writes a braced block. Values that are computed inside are not reused after it.
   void block(const std::string& head, const std::function<void()>& body);
 
-  Spelling spell;
-  /// By buffer.
+  Syntax syntax;
+  /// How each buffer is reached, by its number.
   std::unordered_map<int, Memory> memories;
 
  private:

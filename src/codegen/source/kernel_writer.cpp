@@ -14,8 +14,9 @@ using Space = loop::Buffer::Space;
 
 constexpr int64_t kLongestUnrolled = 8;
 
-/// The list's first word is the address of a flag. Mesa's software device cuts short all of a
-/// thread's loops after 65,535 turns, which the last loop here notices.
+/// A shader whose arguments are pushed words. Word 0 is the address of an error flag. Mesa's
+/// software device ends all of a thread's loops after 65,535 iterations, and the last loop here
+/// detects that.
 constexpr std::string_view kShader =
     R"({0}layout(buffer_reference, buffer_reference_align = 8) readonly buffer List {{ uint64_t words[]; }};
 layout(push_constant) uniform Arguments {{ List list; uint64_t pushed[{3}]; }};
@@ -37,14 +38,14 @@ class KernelWriter {
     for (const int number : function_.arguments) {
       const bool is_read_only = function_.buffers[number].space == Space::ReadOnly;
       expr_.memories[number] = {take_pointer(pointer_to(number, is_read_only)), is_read_only,
-                                dialect_.is_glsl};
+                                !dialect_.has_pointers()};
     }
     if (function_.scratch_bytes() != 0)
       scratch_ = take_pointer(text("{}uint8_t*", dialect_.global));
     for (const Expr& symbol : function_.symbols) expr_.bind(symbol, take_symbol(symbol));
-    is_grouped() ? write_group() : write_tasks();
-    const int64_t threads = is_grouped() ? function_.thread.extent().bounds().high : 1;
-    if (dialect_.is_glsl)
+    runs_on_gpu() ? write_group() : write_tasks();
+    const int64_t threads = runs_on_gpu() ? function_.thread.extent().bounds().high : 1;
+    if (!dialect_.has_pointers())
       return text(kShader, declare_pointers() + globals_, threads, code_.finish({}),
                   runtime::kPushedWords);
     return text("{}({}) {{\n{}{}}}\n", text(dialect_.kernel, function_.name, threads),
@@ -53,7 +54,7 @@ class KernelWriter {
   }
 
  private:
-  bool is_grouped() const { return function_.thread.defined(); }
+  bool runs_on_gpu() const { return function_.thread.defined(); }
 
   std::string pointer_to(int buffer, bool is_read_only) const {
     return text("{}{}{}*", dialect_.global, is_read_only ? "const " : "",
@@ -61,7 +62,7 @@ class KernelWriter {
   }
 
   std::string take(std::string_view type, char letter) {
-    if (dialect_.is_glsl) {
+    if (!dialect_.has_pointers()) {
       ++words_;
       return text("{}[{}]", words_ < runtime::kPushedWords ? "pushed" : "list.words", words_);
     }
@@ -71,16 +72,16 @@ class KernelWriter {
   }
 
   std::string take_pointer(const std::string& type) {
-    if (dialect_.is_glsl) return code_.define("uint64_t", take(type, 'b'));
-    if (&dialect_ != &kOpenCl) return take(type, 'b');
-    // An argument can only be the start of a buffer.
-    const std::string start = take("__global uint8_t*", 'b');
+    if (!dialect_.has_pointers()) return code_.define("uint64_t", take(type, 'b'));
+    if (dialect_.arguments == Dialect::Arguments::Pointers) return take(type, 'b');
+    // A pointer argument can only be the start of an allocation, so the offset is added here.
+    const std::string start = take(text("{}uint8_t*", dialect_.global), 'b');
     return code_.define(type, text("({})({} + {})", type, start, take("int64_t", 'n')));
   }
 
-  /// A GPU's kernel takes a word, with the symbol's bits.
+  /// Declares the argument for a symbol. A GPU kernel receives its bits as a 64-bit word.
   std::string take_symbol(const Expr& symbol) {
-    if (!is_grouped()) return take(expr_.spell.type_of(symbol), 'n');
+    if (!runs_on_gpu()) return take(expr_.syntax.type_of(symbol), 'n');
     const Expr word = variable("word", DType::Int64);
     expr_.bind(word, expr_.define(word, take("int64_t", 'n')));
     if (!is_float(symbol.type())) return expr_.define(symbol, expr_(word));
@@ -88,8 +89,8 @@ class KernelWriter {
         bitcast(symbol.type(), symbol.type() == DType::Float32 ? cast(DType::Int32, word) : word));
   }
 
-  /// A type of pointer for each type of element, by which an address is read. One thread sees what
-  /// another has written only if that is coherent.
+  /// Declares read-only and writable buffer-reference types for each element type. The writable one
+  /// is coherent, so that a thread sees what another has written.
   std::string declare_pointers() const {
     std::map<std::string_view, int> sizes{{"int32_t", 4}};
     for (const loop::Buffer& buffer : function_.buffers)
@@ -111,8 +112,7 @@ class KernelWriter {
     for (const auto& [axis, number] :
          {std::pair(function_.task, dialect_.group), std::pair(function_.thread, dialect_.thread)})
       expr_.bind(axis, expr_.define(axis, std::string(number)));
-    // Vulkan's groups fill a rectangle.
-    if (dialect_.is_glsl)
+    if (dialect_.has_extra_groups)
       code_.line(
           text("if (int64_t({}) >= {}) return;", dialect_.group, expr_(function_.task.extent())));
     allocate_all(function_.task * function_.scratch_bytes());
@@ -128,10 +128,10 @@ class KernelWriter {
     const loop::Buffer& buffer = function_.buffers[number];
     if (buffer.space <= Space::Writable || buffer.space == Space::View) return;
     if (buffer.space == Space::Scratch) {
-      const std::string type = dialect_.is_glsl ? "uint64_t" : pointer_to(number, false);
+      const std::string type = dialect_.has_pointers() ? pointer_to(number, false) : "uint64_t";
       const std::string offset = expr_(scratch_start + function_.scratch_offset(number));
-      const std::string start = expr_.spell.convert(type, text("{} + {}", scratch_, offset));
-      expr_.memories[number] = {code_.define(type, start), false, dialect_.is_glsl};
+      const std::string start = expr_.syntax.convert(type, text("{} + {}", scratch_, offset));
+      expr_.memories[number] = {code_.define(type, start), false, !dialect_.has_pointers()};
       return;
     }
     const std::string name = code_.fresh('b');
@@ -144,7 +144,7 @@ class KernelWriter {
       code_.declare(name, text("static const {} {}[] = {{{}}};", type, name,
                                join(std::vector(size, expr_(buffer.fill)), ", ")));
     } else {
-      code_.declare(name, text("{} {}[{}]{};", type, name, size, dialect_.is_glsl ? "" : " = {0}"));
+      code_.declare(name, text("{} {}[{}]{};", type, name, size, dialect_.array_initializer));
     }
   }
 
@@ -154,17 +154,17 @@ class KernelWriter {
   }
 
   void write(const loop::For& loop) { write_loop(loop.counter, loop.body); }
-  /// For a target with no vectors, templates make lanes only of what is independent.
+  /// Lanes become a loop. With no vectors, templates use them only for independent iterations.
   void write(const loop::Lanes& lanes) { write_loop(lanes.lane, lanes.body); }
   void write(const loop::Prefetch& /*unused*/) {}
   void write(const loop::ClobberRegisters& /*unused*/) {}
 
   void write(const loop::Let& let) {
     const std::string value = expr_(let.value);
-    const std::string_view type = expr_.spell.type_of(let.variable);
-    const bool is_same = type == expr_.spell.type_of(let.value) && !let.value.is_constant();
+    const std::string_view type = expr_.syntax.type_of(let.variable);
+    const bool is_same = type == expr_.syntax.type_of(let.value) && !let.value.is_constant();
     expr_.bind(let.variable,
-               is_same ? value : code_.define(type, expr_.spell.convert(type, value)));
+               is_same ? value : code_.define(type, expr_.syntax.convert(type, value)));
   }
 
   void write(const loop::Store& store) {
@@ -205,8 +205,9 @@ class KernelWriter {
         base.is_read_only};
   }
 
-  /// A short loop is unrolled, so that the arrays that it indexes can be in registers. One that
-  /// stages tiles is not: the loads of all its turns would start at once, and spill.
+  /// A short loop is unrolled, so that the arrays that it indexes can be in registers. A loop with
+  /// a barrier stages tiles, and is not: the loads of all its iterations would start at once, and
+  /// spill.
   std::string_view hint_for(const Expr& counter, const loop::Body& body) const {
     const auto is_barrier = [](const loop::Statement& one) {
       return std::holds_alternative<loop::Barrier>(one);
@@ -219,7 +220,7 @@ class KernelWriter {
   void write_loop(const Expr& counter, const loop::Body& body) {
     const std::string name = code_.fresh('i');
     const std::string head =
-        text("for ({0} {1} = 0; {1} < {2}; ++{1})", expr_.spell.type_of(counter.extent()), name,
+        text("for ({0} {1} = 0; {1} < {2}; ++{1})", expr_.syntax.type_of(counter.extent()), name,
              expr_(counter.extent()));
     if (const std::string_view hint = hint_for(counter, body); !hint.empty())
       code_.line(std::string(hint));
@@ -238,7 +239,7 @@ class KernelWriter {
   std::vector<std::string> parameters_;
   int words_ = 0;
   std::string scratch_;
-  /// The declarations of what the group shares.
+  /// The declarations of the work group's shared arrays.
   std::string globals_;
 };
 

@@ -5,18 +5,19 @@
 
 namespace tenon::source {
 
-/// In C it runs all its tasks, and on a GPU a group runs each. It takes its buffers, its scratch
-/// memory if it has any, and its symbols.
+/// Writes a kernel, which takes its buffers, any scratch memory, and its symbols. In C one call
+/// runs all the tasks, and on a GPU each work group runs one.
 std::string write_kernel(const loop::Function& function, const Dialect& dialect);
 
-/// The array that holds a weight.
+/// The name of the array that holds the weight at `offset`.
 inline std::string weight_name(int64_t offset) { return "weights_" + std::to_string(offset); }
 
-/// What a run returns for the first of its own messages.
+/// The status that a run returns for `Entry::messages[0]`. The other messages follow it.
 constexpr int kFirstMessage = 16;
 
 struct Entry {
-  /// Of `int (const void* const* inputs, void* const* outputs, unsigned char* workspace)`.
+  /// The body of `int f(const void* const* inputs, void* const* outputs, unsigned char*
+  /// workspace)`.
   std::string body;
   std::vector<std::string> messages;
 };

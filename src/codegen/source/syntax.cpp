@@ -1,4 +1,4 @@
-#include "codegen/source/spelling.h"
+#include "codegen/source/syntax.h"
 
 #include <array>
 
@@ -11,12 +11,12 @@
 namespace tenon::source {
 namespace {
 
-/// Not the lowest int32, so that it can be negated and divided.
-bool is_short(const Expr& index) {
+/// The lowest int32 is excluded, so that negation and division cannot overflow.
+bool fits_int32(const Expr& index) {
   return Interval{-INT32_MAX, INT32_MAX}.contains(index.bounds());
 }
 
-std::string_view sign_of(Kind kind) {
+std::string_view operator_for(Kind kind) {
   switch (kind) {
     case Kind::Add: return "+";
     case Kind::Sub: return "-";
@@ -49,8 +49,8 @@ std::string_view type_name(DType type) {
   }
 }
 
-std::string spell_string(std::string_view words) {
-  // C99 promises no longer ones.
+std::string string_literal(std::string_view words) {
+  // C99 guarantees string literals only up to this length.
   constexpr size_t kLongest = 4095;
   std::string result = "\"";
   for (const unsigned char c : words.substr(0, kLongest)) {
@@ -60,20 +60,18 @@ std::string spell_string(std::string_view words) {
   return result + "\"";
 }
 
-std::string_view Spelling::type_of(const Expr& expr) const {
-  if (expr.type() == DType::Bool && dialect_.is_glsl) return "bool";
-  return type_name(expr.type() == DType::Index && is_short(expr) ? DType::Int32 : expr.type());
+std::string_view Syntax::type_of(const Expr& expr) const {
+  if (expr.type() == DType::Bool && dialect_.has_bool) return "bool";
+  return type_name(expr.type() == DType::Index && fits_int32(expr) ? DType::Int32 : expr.type());
 }
 
-std::string Spelling::to(std::string_view type) const {
-  return text(dialect_.is_glsl ? "{}" : "({})", type);
-}
+std::string Syntax::to(std::string_view type) const { return text(dialect_.conversion, type); }
 
-std::string Spelling::convert(std::string_view type, const std::string& x) const {
+std::string Syntax::convert(std::string_view type, const std::string& x) const {
   return text("{}({})", to(type), x);
 }
 
-std::string Spelling::number(DType type, double value) const {
+std::string Syntax::number(DType type, double value) const {
   check_stop_sometimes();
   const bool is_single = type == DType::Float32;
   if (!std::isfinite(value)) {
@@ -81,44 +79,40 @@ std::string Spelling::number(DType type, double value) const {
     return is_single ? name : "(" + convert("double", name) + ")";
   }
   const std::string digits = is_single ? text("{}", static_cast<float>(value)) : text("{}", value);
-  const bool is_whole = digits.find_first_of(".e") == std::string::npos;
-  const std::string_view wide = dialect_.is_glsl ? "lf" : "";
-  return text(std::signbit(value) ? "({}{}{})" : "{}{}{}", digits, is_whole ? ".0" : "",
-              is_single ? "f" : wide);
+  const bool lacks_point = digits.find_first_of(".e") == std::string::npos;
+  return text(std::signbit(value) ? "({}{}{})" : "{}{}{}", digits, lacks_point ? ".0" : "",
+              is_single ? "f" : dialect_.float64_suffix);
 }
 
-std::string Spelling::number(DType type, int64_t value) const {
+std::string Syntax::number(DType type, int64_t value) const {
   check_stop_sometimes();
-  if (type == DType::UInt64)
-    return text(&dialect_ == &kC ? "UINT64_C({})" : "{}ul", static_cast<uint64_t>(value));
+  if (type == DType::UInt64) return text(dialect_.uint64_literal, static_cast<uint64_t>(value));
   if (type == DType::UInt32) return text("{}u", value);
   if (value == INT64_MIN) return "INT64_MIN";
-  if (type == DType::Bool && dialect_.is_glsl) return value != 0 ? "true" : "false";
-  const bool is_long = dialect_.is_glsl && std::abs(value) > INT32_MAX;
-  return text(value < 0 ? "({}{})" : "{}{}", value, is_long ? "l" : "");
+  if (type == DType::Bool && dialect_.has_bool) return value != 0 ? "true" : "false";
+  const bool is_long = std::abs(value) > INT32_MAX;
+  return text(value < 0 ? "({}{})" : "{}{}", value, is_long ? dialect_.int64_suffix : "");
 }
 
-std::string Spelling::constant(const Expr& constant) const {
+std::string Syntax::constant(const Expr& constant) const {
   const auto real = constant.as_real();
   if (!real) return number(constant.type(), constant.node()->payload);
-  if (dialect_.is_glsl && constant.type() == DType::Float32 &&
+  if (dialect_.flushes_denormals && constant.type() == DType::Float32 &&
       std::fpclassify(static_cast<float>(*real)) == FP_SUBNORMAL)
-    unsupported("Vulkan may take the denormal constant {} for zero", constant);
+    unsupported("{} may take the denormal constant {} for zero", dialect_.name, constant);
   return number(constant.type(), *real);
 }
 
-std::string Spelling::function(std::string_view name, DType type, const Names& operands) const {
+std::string Syntax::function(std::string_view name, DType type, const Names& operands) const {
   constexpr auto kExact =
       std::to_array<std::string_view>({"fabs", "sqrt", "floor", "ceil", "nearbyint"});
-  if (dialect_.is_glsl && type == DType::Float64 && !contains(kExact, name))
-    unsupported("Vulkan has no {} of float64", name);
-  const bool is_own = dialect_.is_glsl && !contains(kExact, name);
-  const bool has_suffix = type == DType::Float32 && &dialect_ != &kOpenCl && !dialect_.is_glsl;
-  return text("{}{}{}({})", is_own ? "tenon_" : "", name, has_suffix ? "f" : "",
-              join(operands, ", "));
+  const bool is_own = !dialect_.has_libm && !contains(kExact, name);
+  if (is_own && type == DType::Float64) unsupported("{} has no {} of float64", dialect_.name, name);
+  return text("{}{}{}({})", is_own ? "tenon_" : "", name,
+              type == DType::Float32 ? dialect_.float32_function_suffix : "", join(operands, ", "));
 }
 
-std::string Spelling::cast(const Expr& expr, const std::string& x) const {
+std::string Syntax::cast(const Expr& expr, const std::string& x) const {
   const DType from = expr.operand(0).type();
   const DType into = expr.type();
   if (!is_float(from) || is_float(into)) return convert(type_of(expr), x);
@@ -129,19 +123,15 @@ std::string Spelling::cast(const Expr& expr, const std::string& x) const {
               number(into, range.lowest()), number(from, beyond), number(into, range.highest()));
 }
 
-std::string Spelling::bitcast(DType from, DType into, const std::string& x) const {
+std::string Syntax::bitcast(DType from, DType into, const std::string& x) const {
   if (!is_float(from) && !is_float(into)) return convert(type_name(into), x);
-  if (&dialect_ == &kC)
-    return text("((union {{ {} from; {} to; }}){{{}}}).to", type_name(from), type_name(into), x);
-  if (!dialect_.is_glsl)
-    return text("TENON_BITS({}, {})", type_name(into), convert(type_name(from), x));
-  if (from == DType::Float32) return text("floatBitsToUint({})", x);
-  if (from == DType::Float64) return text("doubleBitsToUint64({})", x);
-  return text(
-      into == DType::Float32 ? "uintBitsToFloat(uint({}))" : "uint64BitsToDouble(uint64_t({}))", x);
+  const Dialect::Bitcasts& all = dialect_.bitcasts;
+  const auto to_float = into == DType::Float32 ? all.to_float32 : all.to_float64;
+  const auto from_float = from == DType::Float32 ? all.from_float32 : all.from_float64;
+  return text(is_float(from) ? from_float : to_float, type_name(from), type_name(into), x);
 }
 
-std::string Spelling::float_operation(const Expr& expr, const Names& x) const {
+std::string Syntax::float_operation(const Expr& expr, const Names& x) const {
   const DType type = expr.operand(0).type();
   switch (expr.kind()) {
     case Kind::Neg: return "-" + x[0];
@@ -156,21 +146,19 @@ std::string Spelling::float_operation(const Expr& expr, const Names& x) const {
                   x[2]);
     default:
       if (is_unary(expr.kind())) return function(to_string(expr.kind()), type, x);
-      return text("{} {} {}", x[0], sign_of(expr.kind()), x[1]);
+      return text("{} {} {}", x[0], operator_for(expr.kind()), x[1]);
   }
 }
 
-/// Mesa 22 misorders a constant and an int32 that was widened to 64 bits, so GLSL compares such
-/// numbers without a sign, from the lowest up.
-std::string Spelling::compare(const Expr& expr, const std::string& a, std::string_view sign,
-                              const std::string& b) const {
+std::string Syntax::compare(const Expr& expr, const std::string& a, std::string_view sign,
+                            const std::string& b) const {
   const auto is_long = [&](const Expr& one) { return type_of(one) == type_name(DType::Int64); };
-  if (!dialect_.is_glsl || std::ranges::none_of(expr.operands(), is_long))
-    return text("{} {} {}", a, sign, b);
-  return text("tenon_rank({}) {} tenon_rank({})", a, sign, b);
+  const std::string_view form =
+      std::ranges::any_of(expr.operands(), is_long) ? dialect_.ordered_int64 : "{}";
+  return text("{} {} {}", text(form, a), sign, text(form, b));
 }
 
-std::string Spelling::division(const Expr& expr, const std::string& a, const std::string& b) const {
+std::string Syntax::division(const Expr& expr, const std::string& a, const std::string& b) const {
   const bool is_quotient = expr.is(Kind::Div) || expr.is(Kind::FloorDiv);
   const Interval divisor = expr.operand(1).bounds();
   if (!is_signed(expr.type()) || (expr.operand(0).bounds().low >= 0 && divisor.low >= 0)) {
@@ -191,8 +179,8 @@ std::string Spelling::division(const Expr& expr, const std::string& a, const std
               to(type_of(expr)), to("uint64_t"), adjusted);
 }
 
-/// What might overflow is computed without a sign.
-std::string Spelling::integer_operation(const Expr& expr, const Names& x) const {
+/// Operations that may overflow are computed unsigned, where they wrap.
+std::string Syntax::integer_operation(const Expr& expr, const Names& x) const {
   const DType own = expr.operand(0).type();
   const std::string type = to(type_of(expr));
   const std::string bits = to(byte_size(own) == 8 ? "uint64_t" : "uint32_t");
@@ -210,9 +198,10 @@ std::string Spelling::integer_operation(const Expr& expr, const Names& x) const 
     case Kind::Add:
     case Kind::Sub:
     case Kind::Mul:
-      if (own == DType::Index && is_short(expr) && std::ranges::all_of(expr.operands(), is_short))
+      if (own == DType::Index && fits_int32(expr) &&
+          std::ranges::all_of(expr.operands(), fits_int32))
         break;
-      return text("{0}({1}({2}) {3} {1}({4}))", type, bits, x[0], sign_of(expr.kind()), x[1]);
+      return text("{0}({1}({2}) {3} {1}({4}))", type, bits, x[0], operator_for(expr.kind()), x[1]);
     case Kind::MulAdd:
       return text("{0}({1}({2}) * {1}({3}) + {1}({4}))", type, bits, x[0], x[1], x[2]);
     case Kind::Div:
@@ -220,17 +209,17 @@ std::string Spelling::integer_operation(const Expr& expr, const Names& x) const 
     case Kind::FloorDiv:
     case Kind::FloorMod: return division(expr, x[0], x[1]);
     case Kind::Less:
-    case Kind::LessEqual: return compare(expr, x[0], sign_of(expr.kind()), x[1]);
+    case Kind::LessEqual: return compare(expr, x[0], operator_for(expr.kind()), x[1]);
     case Kind::Min: return text("{} ? {} : {}", compare(expr, x[1], "<", x[0]), x[1], x[0]);
     case Kind::Max: return text("{} ? {} : {}", compare(expr, x[1], ">", x[0]), x[1], x[0]);
     case Kind::ShiftLeft: return text("{}({}({}) << {})", type, bits, x[0], count());
     case Kind::ShiftRight: return text("{}({}) >> {}", type, x[0], count());
     default: break;
   }
-  return text("{} {} {}", x[0], sign_of(expr.kind()), x[1]);
+  return text("{} {} {}", x[0], operator_for(expr.kind()), x[1]);
 }
 
-std::string Spelling::operation(const Expr& expr, Names operands) const {
+std::string Syntax::operation(const Expr& expr, Names operands) const {
   const DType from = expr.operand(0).type();
   if (expr.is(Kind::Select))
     return text("{1} ? {0}({2}) : {0}({3})", to(type_of(expr)), operands[0], operands[1],
@@ -240,8 +229,8 @@ std::string Spelling::operation(const Expr& expr, Names operands) const {
   if (expr.is(Kind::Cast)) return cast(expr, operands[0]);
   if (expr.is(Kind::Bitcast)) return bitcast(from, expr.type(), operands[0]);
   if (is_float(from)) return float_operation(expr, operands);
-  // As C does by itself.
-  if (dialect_.is_glsl && byte_size(from) < 4)
+  // Small integers are promoted explicitly where the language does not do so.
+  if (!dialect_.converts_implicitly && byte_size(from) < 4)
     operands = map(operands, [&](const std::string& x) { return convert("int32_t", x); });
   return integer_operation(expr, operands);
 }
