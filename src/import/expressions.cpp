@@ -135,7 +135,7 @@ class Reader {
   const Definition& definition_;
   const Values& inputs_;
   bool names_origins_;
-  // These two have an entry for each term.
+  // Both vectors have an entry for each term.
   std::vector<Result> results_;
   Exprs is_defined_;
 };

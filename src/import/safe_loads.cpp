@@ -16,8 +16,7 @@ Exprs facts_from(const Expr& condition, bool truth) {
   return concat(facts_from(condition.operand(0), truth), facts_from(condition.operand(1), truth));
 }
 
-/// For a comparison of indices, an expression that is non-negative just where it holds; else
-/// undefined.
+/// The slack of an index comparison, which is non-negative just where it holds, or else undefined.
 Expr slack_of(const Expr& test) {
   if ((!test.is(Kind::Less) && !test.is(Kind::LessEqual)) || test.operand(0).type() != DType::Index)
     return {};

@@ -39,7 +39,7 @@ class BlockProgram {
   Register& compile_load(const Expr& access);
   Register& compile_operation(const Expr& expr);
   Register& new_register(const std::vector<Register*>& operands);
-  Register& spread(Register& value, DType type);
+  Register& broadcast(Register& value, DType type);
   void schedule(const Register& result, std::function<void()> step);
   int64_t length(const Register& value) const { return value.varies_within ? size_ : 1; }
 

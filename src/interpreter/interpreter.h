@@ -13,8 +13,8 @@ class Interpreter {
   /// With `seeds_all`, random numbers with no seed are drawn as if they had one.
   Interpreter(Module module, bool seeds_all);
 
-  /// Inputs and outputs are in the entry's order. Safe to call from several threads. It stops with
-  /// the caller's job.
+  /// Runs an entry, with inputs and outputs in its order. Several threads may call this at once,
+  /// and a call ends early if the caller's job is stopped.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs, size_t entry) const;
 
  private:

@@ -28,7 +28,7 @@ struct Region {
   /// The inputs. They exclude constants if the back end binds those.
   Values inputs;
   Values outputs;
-  /// All the symbolic sizes in its types and attributes, in the order that a call passes them.
+  /// The symbolic sizes in the region's types and attributes, in the order that a call passes them.
   Exprs sizes;
 };
 

@@ -60,7 +60,7 @@ class StableFile : public std::enable_shared_from_this<StableFile> {
   /// Whether a writer is waiting, or has been let in by the kernel.
   bool is_breaking() const;
   void throw_if_lost() const;
-  // These two need the lock of `Leases`.
+  // The caller of either function below must hold the lock of `Leases`.
   void end_lease();
   bool remap_from(int source) const;
 

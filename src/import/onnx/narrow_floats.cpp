@@ -38,7 +38,7 @@ Items convert_declared(const Converter& converter, Call& call) {
 
 Items convert_widened(const Converter& converter, Call& call) {
   Builder& b = call.b;
-  // By position, the declared types of the inputs that are floats.
+  // The declared type of each float input, by position.
   std::map<size_t, DType> floats;
   for (const size_t i : given_inputs(call)) {
     const DType type = declared_type(b, call.item(i));

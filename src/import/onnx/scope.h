@@ -83,7 +83,7 @@ class Scope {
   /// How many earlier Ifs had the rest of the graph imported into both of their branches.
   int forks_ = 0;
 
-  // These describe the call of the function that the scope is in.
+  // The fields below describe the call of the function that the scope is in.
   bool is_function_ = false;
   std::vector<AttributeProto> arguments_;
   Origin caller_;

@@ -132,7 +132,7 @@ class Planner {
 
   Region& region_;
   const Uses& uses_;
-  /// By value id, the position among the call's arguments, and the number in `tensors_`.
+  /// These map a value's id to its position among the call's arguments, and in `tensors_`.
   std::map<int, int64_t> arguments_;
   std::map<int, int64_t> numbers_;
   std::vector<runtime::dnnl::Tensor> tensors_;
