@@ -19,7 +19,7 @@ constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
 
 Expr f32(double value) { return real(DType::Float32, value); }
 
-/// The highest coefficient comes first.
+/// Evaluates a polynomial by Horner's rule. The highest coefficient comes first.
 Expr horner(const Expr& x, std::initializer_list<double> coefficients, double scale = 1) {
   Expr sum;
   for (const double coefficient : coefficients) {
@@ -82,9 +82,9 @@ Expr approximate_erf(const Expr& x) {
   return select(abs(x) < 1, mul_add(x, near, x), with_sign_of(1 - exp_in_range(log_erfc), x));
 }
 
-/// sin(x + quarters * pi / 2). Whole half turns are taken off in float64.
+/// sin(x + quarters * pi / 2). The argument is reduced modulo pi in float64.
 Expr approximate_sine(const Expr& x, int quarters) {
-  // pi in two parts. The first has 33 bits, so its product with a count of half turns is exact.
+  // pi in two parts. The first has 33 bits, so its product with a count of multiples is exact.
   constexpr double kPiHigh = 3.14159265346825122833;
   constexpr double kPiLow = 1.21542010130123844986e-10;
   constexpr double kShifter = 12582912.0;
@@ -103,7 +103,8 @@ Expr approximate_sine(const Expr& x, int quarters) {
   return select(abs(x) < f32(1e-4), quarters == 0 ? x : f32(1), clamp(sine, f32(-1), f32(1)));
 }
 
-/// As in GELU. Only the absolute error of erf counts here, so one formula serves: erfc(x) = 2^p(x).
+/// 1 + erf(x), as GELU uses it. Only the absolute error counts, so one formula serves: erfc(x) =
+/// 2^p(x).
 Expr one_plus_erf(const Expr& x) {
   constexpr double kShifter = 12582912.0 + 127;
   const Expr size = abs(x);

@@ -4,15 +4,16 @@
 
 namespace tenon {
 
-/// For exp, log, erf, tanh, sin and cos of a float32: the function as branch-free arithmetic that
-/// any target can vectorise, within 3 ULP. Results below 2e-38 may be zero. `1 + erf(x)` has a
-/// shorter form, within 3e-7. For all else, undefined.
+/// Expresses exp, log, erf, tanh, sin or cos of a float32 as branch-free arithmetic that any target
+/// can vectorise, within 3 ULP. Results below 2e-38 may be zero. `1 + erf(x)` has a shorter form,
+/// within 3e-7. Undefined for any other expression.
 Expr approximate(const Expr& call);
-/// Where that does not hold, and the function itself must be called.
+/// The condition on the argument under which `approximate` is not accurate, and libm must be
+/// called.
 Expr is_beyond_approximation(const Expr& call);
 
-/// For a float32 within 2^22 of zero: `kBitsOfZero` plus the nearest integer, with halves going to
-/// even, as an int32. It takes one addition.
+/// Rounds a float32 within 2^22 of zero by adding a magic number, with ties to even. The result is
+/// an int32: `kBitsOfZero` plus the nearest integer.
 Expr rounded_into_bits(const Expr& x);
 constexpr int64_t kBitsOfZero = 0x4b400000;
 

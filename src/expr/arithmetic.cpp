@@ -55,7 +55,7 @@ bool has_value(const Expr& x, int64_t value) {
   return x.as_integer() == value || x.as_real() == static_cast<double>(value);
 }
 
-/// Whether `x` is arithmetic on dimensions alone, too tame to overflow.
+/// Whether `x` is arithmetic on dimensions alone, too small to overflow.
 bool is_size(const Expr& x) {
   return !x.has_loads() && std::ranges::all_of(variables_in({x}), [](const Expr& symbol) {
     return !symbol.extent().defined() && symbol.bounds().low >= -2 * kLargestSize;
@@ -83,7 +83,7 @@ std::optional<std::pair<Expr, Expr>> as_sizes(const Expr& a, const Expr& b) {
 }
 
 /// Whether sums and products with `size` stay far from overflow, where integers wrap.
-bool is_tame(const Expr& size) {
+bool is_far_from_overflow(const Expr& size) {
   constexpr int64_t kLimit = int64_t{1} << 24;
   constexpr size_t kMostAtoms = 4;
   constexpr size_t kMostTerms = 16;
@@ -106,7 +106,8 @@ Expr binary_on_sizes(Kind kind, const Expr& a, const Expr& b) {
   const auto& [x, y] = *sizes;
   if (is_comparison(kind)) return binary(kind, x, y);
   const bool grows = kind != Kind::Min && kind != Kind::Max;
-  if (kind > Kind::Max || (grows && !(is_tame(x) && is_tame(y)))) return {};
+  if (kind > Kind::Max || (grows && !(is_far_from_overflow(x) && is_far_from_overflow(y))))
+    return {};
   return cast(a.type(), binary(kind, x, y));
 }
 
@@ -174,7 +175,7 @@ Expr widened(const Expr& x) { return cast(wide_type(x.type()), x); }
 
 Expr cast(DType type, const Expr& x) {
   if (x.type() == type) return x;
-  // Without saturation, a type of powers would have no stand-in for zero.
+  // Float8E8M0 has no zero, so without saturation zero would become NaN.
   if (is_narrow(type)) return narrow(type, x, {.saturate = type == DType::Float8E8M0});
   if (is_narrow(x.type())) return widen(type, x);
   if (x.is_constant()) return fold_conversion(Kind::Cast, type, x);

@@ -18,7 +18,7 @@ Expr select(const Expr& condition, const Expr& a, const Expr& b);
 /// A `select` whose arms may hold loads that are in range only when the arm is taken.
 Expr guarded(const Expr& condition, const Expr& a, const Expr& b);
 
-/// The same operation as `original`, on other operands.
+/// Rebuilds the operation of `original` on other operands.
 Expr with_operands(const Expr& original, const Exprs& operands);
 
 /// A contraction's term or a narrow cast in simpler operations, for code that handles neither.

@@ -20,13 +20,13 @@ Expr log1p_of(const Expr& x) {
   return select(equal(sum, 1), x, select(sum < f32(1e30), log(sum) * (x / (sum - 1)), log(sum)));
 }
 
-/// Near 0, from tanh(x / 2), which has no cancellation.
+/// Near 0, the result comes from tanh(x / 2), which has no cancellation.
 Expr expm1_of(const Expr& x) {
   const Expr half = unary(Kind::Tanh, x * f32(0.5));
   return select(abs(x) < 1, 2 * half / (1 - half), exp(x) - 1);
 }
 
-/// Of a number that is not negative. Two halvings of the angle leave a short series.
+/// The argument must not be negative. Two halvings of the angle leave a short series.
 Expr atan_of(const Expr& size) {
   Expr x = select(size > 1, 1 / size, size);
   for (int halving = 0; halving < 2; ++halving) x = x / (1 + sqrt(1 + x * x));

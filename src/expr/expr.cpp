@@ -20,7 +20,7 @@ namespace {
 /// Passes recurse on expressions, and a job's stack holds this many levels of any of them.
 constexpr int kDeepest = 10'000;
 
-/// Every node but a variable is one of these.
+/// The form of every node but a variable.
 struct InternedNode : ExprNode {
   int depth = 1;
   bool is_listed = false;
@@ -38,7 +38,7 @@ struct InternTable {
     std::weak_ptr<const ExprNode> owners;
   };
 
-  /// Drop no reference while holding it: that may be the last, and `retire` takes it too.
+  /// No reference may be dropped under this lock: dropping the last calls `retire`, which takes it.
   std::mutex& mutex = fork_safe_mutex<InternTable>();
   std::unordered_multimap<size_t, Entry> nodes;
 };
@@ -86,7 +86,7 @@ Expr detail::intern(Kind kind, DType type, Exprs operands, int64_t payload) {
   // Nearly all of the compiler's work passes through here.
   check_stop_sometimes();
 
-  // It outlives the lock, since an exception frees it and so drops its operands.
+  // The node outlives the lock, since an exception frees it and so drops its operands.
   std::shared_ptr<InternedNode> node;
   const std::scoped_lock lock(table().mutex);
   for (auto [entry, end] = table().nodes.equal_range(hash); entry != end; ++entry) {

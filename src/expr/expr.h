@@ -27,7 +27,7 @@ enum class Kind : uint8_t {
   Sqrt,
   Floor,
   Ceil,
-  Round,  ///< Halves go to even.
+  Round,  ///< To the nearest integer, with ties to even.
   Exp,
   Log,
   Erf,
@@ -50,7 +50,7 @@ enum class Kind : uint8_t {
   Add,
   Sub,
   Mul,
-  Div,  ///< Integers are cut toward zero.
+  Div,  ///< Integers are truncated toward zero.
   Rem,  ///< Has the sign of the dividend.
   FloorDiv,
   FloorMod,
@@ -90,7 +90,7 @@ struct Interval {
   bool contains(Interval other) const { return contains(other.low) && contains(other.high); }
 };
 
-/// No dimension is larger.
+/// The limit on a dimension, and on the number of elements of a tensor.
 constexpr int64_t kLargestSize = int64_t{1} << 48;
 
 struct ExprNode;
@@ -98,8 +98,8 @@ class Expr;
 using Exprs = std::vector<Expr>;
 
 /// An immutable scalar expression. The functions that build one simplify it, and equal structures
-/// share one node, so `==` is a comparison of pointers. It means "the same expression": see `equal`
-/// for the comparison of values.
+/// share one node, so `==` is a comparison of pointers. `==` means "the same expression"; `equal`
+/// builds a comparison of values.
 class Expr {
  public:
   Expr() = default;
@@ -116,7 +116,7 @@ class Expr {
   DType type() const;
   const Exprs& operands() const;
   const Expr& operand(size_t position) const { return operands()[position]; }
-  /// Holds for the value of an index; says nothing for other types.
+  /// Bounds on the value of an index. For other types they are unbounded.
   Interval bounds() const;
   size_t hash() const;
   bool has_loads() const;
@@ -134,7 +134,7 @@ class Expr {
   int source() const;
   /// A variable's name, which is for people and need not be unique.
   const std::string& name() const;
-  /// What an axis stays below. Undefined for any other variable.
+  /// The exclusive upper limit of an axis. Undefined for any other variable.
   const Expr& extent() const;
 
   const ExprNode* node() const { return node_.get(); }
@@ -155,8 +155,7 @@ struct ExprNode {
   Exprs operands;
   Interval bounds;
   size_t hash = 0;
-  /// A bit for each variable below, by serial number modulo 64: a clear bit rules that variable
-  /// out.
+  /// A Bloom filter of the variables in the expression, by serial number modulo 64.
   uint64_t variable_bits = 0;
   Expr extent;
   std::string name;
@@ -190,11 +189,11 @@ Expr load(DType type, int source, Exprs indices);
 bool precedes(const Expr& a, const Expr& b);
 
 std::string to_string(const Expr& expr);
-/// A function is spelt as in libm.
+/// An operator's sign, or a function's name in libm.
 std::string_view to_string(Kind kind);
 
 namespace detail {
-/// The node with exactly this structure. For the simplifier; all else goes through `arithmetic.h`.
+/// The node with exactly this structure, not simplified. Other code builds with `arithmetic.h`.
 Expr intern(Kind kind, DType type, Exprs operands, int64_t payload = 0);
 }  // namespace detail
 

@@ -33,7 +33,7 @@ struct Format {
     return magnitude_mask() - (specials == Specials::HighestIsNan ? 1 : 0);
   }
 
-  /// In a format that has none, minus zero.
+  /// The code of NaN. A format with no NaN gives minus zero.
   int64_t nan() const {
     if (specials == Specials::Ieee) return infinity() | (int64_t{1} << (fraction_bits - 1));
     return magnitude_mask() + (specials == Specials::HighestIsNan ? 0 : 1);
@@ -79,8 +79,8 @@ Expr integer_as_float(DType type, const Expr& x) {
   if (info(x.type()).bits < 64) return nearest;
   // The bits that float64 would round away are gathered into one, which breaks false ties.
   constexpr int64_t kLost = 0x7ff;
-  const Expr whole = x.type() == DType::Index ? cast(DType::Int64, x) : x;
-  const Expr gathered = (whole | ((whole & kLost) + kLost)) & ~kLost;
+  const Expr value = x.type() == DType::Index ? cast(DType::Int64, x) : x;
+  const Expr gathered = (value | ((value & kLost) + kLost)) & ~kLost;
   return select(abs(nearest) < int64_t{1} << 53, nearest, cast(DType::Float64, gathered));
 }
 
@@ -129,7 +129,7 @@ Expr decode_float(const Format& to, const Format& from, const Expr& code) {
   return bits | shift_left(shift_right(code, from.sign_position()), to.sign_position());
 }
 
-/// The sign is ignored.
+/// Encodes the magnitude of `x` as Float8E8M0.
 Expr encode_power(const Expr& x, const Narrowing& how) {
   const Format& from = format_of(x.type());
   const auto bits_of = [&](double fraction, int exponent) {
@@ -137,15 +137,15 @@ Expr encode_power(const Expr& x, const Narrowing& how) {
   };
   const Expr magnitude = bitcast(from.word(), x) & from.magnitude_mask();
   const Expr least = bits_of(1, -kPowerBias);
-  const int64_t whole = int64_t{1} << from.fraction_bits;
+  const int64_t unit = int64_t{1} << from.fraction_bits;
   int64_t carry = 0;
-  // Where code 1 starts. It stands apart because it may be subnormal.
+  // The least number with code 1, which is a special case because it may be subnormal.
   Expr second = bits_of(2, -kPowerBias);
   if (how.rounding == PowerRounding::Up) {
-    carry = whole - 1;
+    carry = unit - 1;
     second = least + 1;
   } else if (how.rounding == PowerRounding::Nearest) {
-    carry = whole / 2;
+    carry = unit / 2;
     second = bits_of(1.5, -kPowerBias);
   }
   const Expr exponent = shift_right(magnitude + carry, from.fraction_bits);
@@ -166,7 +166,7 @@ Expr low_bits(const Expr& x, DType type) {
   return info(type).bits < 8 ? x & ((1 << info(type).bits) - 1) : x;
 }
 
-/// Zero for a float that `type` cannot hold, as in ml_dtypes.
+/// Truncates a float. One that `type` cannot hold becomes zero, as in ml_dtypes.
 Expr integer_part(DType type, const Expr& x) {
   const int count = 1 << info(type).bits;
   const int lowest = is_signed(wide_type(type)) ? -count / 2 : 0;

@@ -10,7 +10,7 @@
 
 namespace tenon {
 
-/// How a number becomes a power of two, in `Float8E8M0`. Halves go up.
+/// How a number is rounded to a power of two, for `Float8E8M0`. Ties go up.
 enum class PowerRounding : uint8_t { Nearest, Up, Down };
 
 struct Narrowing {
@@ -23,8 +23,8 @@ struct Narrowing {
 /// The unsigned type that holds a narrow type's bits.
 inline DType raw_type(DType type) { return byte_size(type) == 1 ? DType::UInt8 : DType::UInt16; }
 
-/// The type to compute in, which holds each value of `type` exactly. Any that is not narrow is its
-/// own.
+/// The type to compute in, which holds each value of `type` exactly. A type that is not narrow is
+/// its own wide type.
 DType wide_type(DType type);
 
 /// Casts to a narrow type. Floats round once, to the nearest, with ties to even. Integers wrap.

@@ -98,7 +98,8 @@ class Prover {
     return best;
   }
 
-  /// Whether `factor * atom + rest` is never negative. `rising` says that `factor` is not.
+  /// Whether `factor * atom + rest` is never negative. `rising` says that `factor` is never
+  /// negative.
   bool eliminate(const Expr& atom, const Polynomial& factor, const Polynomial& rest, bool rising) {
     const auto holds_at = [&](const Polynomial& bound) {
       return !has_huge_coefficient(bound) && nonnegative(factor * bound + rest);

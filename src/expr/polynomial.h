@@ -10,14 +10,14 @@ class Polynomial {
  public:
   struct Term {
     int64_t coefficient;
-    Exprs atoms;  ///< Sorted. None for the constant term.
+    Exprs atoms;  ///< In sorted order. The constant term has none.
   };
 
   Polynomial() = default;
   explicit Polynomial(const Expr& index);
   explicit Polynomial(std::vector<Term> terms);
 
-  /// Sorted, with older variables first and the constant last: loop invariants form a prefix.
+  /// The terms have older variables first and the constant last, so loop invariants form a prefix.
   const std::vector<Term>& terms() const { return terms_; }
   bool is_zero() const { return terms_.empty(); }
   Interval bounds() const;
@@ -29,8 +29,8 @@ class Polynomial {
   Polynomial operator*(int64_t factor) const;
   Polynomial operator+(int64_t constant) const;
 
-  /// Writes this as `quotient * divisor + rest`, moving to the quotient only exact multiples of
-  /// the divisor's leading term.
+  /// Writes the polynomial as `quotient * divisor + rest`, moving to the quotient only exact
+  /// multiples of the divisor's leading term.
   struct Division;
   Division divide(const Polynomial& divisor) const;
 

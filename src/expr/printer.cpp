@@ -12,12 +12,12 @@
 namespace tenon {
 namespace {
 
-struct Spelling {
+struct Notation {
   std::string_view word;
-  int precedence = 0;  ///< Of an infix operator; 0 for a function.
+  int precedence = 0;  ///< The precedence of an infix operator; 0 for a function.
 };
 
-constexpr auto kSpellings = std::to_array<Spelling>({
+constexpr auto kNotations = std::to_array<Notation>({
     {"constant"}, {"variable"}, {"load"},     {"cast"},        {"bitcast"}, {"neg"},   {"abs"},
     {"not"},      {"popcount"}, {"sqrt"},     {"floor"},       {"ceil"},    {"round"}, {"exp"},
     {"log"},      {"erf"},      {"tanh"},     {"expm1"},       {"log1p"},   {"tan"},   {"asin"},
@@ -27,7 +27,7 @@ constexpr auto kSpellings = std::to_array<Spelling>({
     {"xor"},      {"shl"},      {"shr"},      {"==", 3},       {"<", 3},    {"<=", 3}, {"mul_add"},
     {"select"},   {"guarded"},  {"contract"}, {"instruction"},
 });
-static_assert(kSpellings.size() == static_cast<size_t>(Kind::Instruction) + 1);
+static_assert(kNotations.size() == static_cast<size_t>(Kind::Instruction) + 1);
 
 std::string print_constant(const Expr& constant) {
   const DType type = constant.type();
@@ -77,16 +77,16 @@ std::string ExprPrinter::print(const Expr& expr, int outer_precedence) {
 }
 
 std::string ExprPrinter::print_operation(const Expr& expr, int outer_precedence) {
-  const auto [word, precedence] = kSpellings[static_cast<size_t>(expr.kind())];
+  const auto [word, precedence] = kNotations[static_cast<size_t>(expr.kind())];
   if (precedence > 0) {
     const std::string left = print(expr.operand(0), precedence);
     const int64_t constant =
         expr.type() == DType::Index ? expr.operand(1).as_integer().value_or(0) : 0;
-    const std::string whole =
+    const std::string infix =
         expr.is(Kind::Add) && constant < 0
             ? text("{} - {}", left, -static_cast<uint64_t>(constant))
             : text("{} {} {}", left, word, print(expr.operand(1), precedence + 1));
-    return precedence < outer_precedence ? text("({})", whole) : whole;
+    return precedence < outer_precedence ? text("({})", infix) : infix;
   }
   if (const auto term = contraction_term(expr)) {
     const bool counts_bits = term->multiplication == Multiplication::DifferingBits;
@@ -117,7 +117,7 @@ const std::string& ExprPrinter::name_of(const Expr& variable) {
   return entry->second;
 }
 
-std::string_view to_string(Kind kind) { return kSpellings[static_cast<size_t>(kind)].word; }
+std::string_view to_string(Kind kind) { return kNotations[static_cast<size_t>(kind)].word; }
 
 std::string_view to_string(Instruction instruction) {
   constexpr auto kNames = std::to_array<std::string_view>(

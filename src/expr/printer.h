@@ -19,7 +19,7 @@ class ExprPrinter {
 
   /// A subexpression that is used twice and is not short appears once, as `($0 = ...)`.
   std::string operator()(const Expr& expr);
-  /// Separated by commas.
+  /// Prints a list, with commas between its items.
   std::string operator()(const Exprs& exprs);
 
  private:

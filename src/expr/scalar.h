@@ -1,6 +1,6 @@
 #pragma once
 
-// What each kind of expression computes. The simplifier and the interpreter both take it from here.
+// The semantics of each kind of expression, which constant folding and the interpreter share.
 // Values are held as float, double, or int64_t for every integer type and for booleans.
 
 #include <algorithm>

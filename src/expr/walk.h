@@ -14,7 +14,7 @@ using Substitution = std::unordered_map<Expr, Expr>;
 /// Every distinct subexpression of `roots`, operands before their users.
 Exprs subexpressions(const Exprs& roots);
 Exprs loads_in(const Expr& expr);
-/// In order of first use.
+/// The variables of `roots`, in order of first use.
 Exprs variables_in(const Exprs& roots);
 
 bool depends_on(const Expr& expr, const Expr& variable);

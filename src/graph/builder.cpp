@@ -7,12 +7,12 @@
 namespace tenon {
 namespace {
 
-/// Enough for the shapes, pads and scales of any rank that models use.
+/// This is enough for the shapes, pads and scales of any rank that models use.
 constexpr int64_t kMostTrackedElements = 64;
 /// A tracked element is a copy of all the arithmetic behind it, so its size needs a limit.
 constexpr size_t kMostTrackedOperations = 256;
 
-/// As in NumPy. The time to compile grows steeply with the rank.
+/// The limit is NumPy's. The time to compile grows steeply with the rank.
 void check_rank(const Shape& shape) {
   constexpr size_t kMostAxes = 64;
   if (shape.size() > kMostAxes)
@@ -84,11 +84,11 @@ Values Builder::apply(const Op& op, const Values& inputs) {
 Values Builder::collapse(const Op& op, const Values& inputs, const Values& results,
                          size_t node_count, size_t value_count) {
   const auto is_assertion = [](const Node& node) { return node.as<Assertion>() != nullptr; };
-  const auto is_settled = [&](Value value) {
+  const auto is_known = [&](Value value) {
     return std::cmp_less(value.id, value_count) || knowledge_[value.id].index() != 0;
   };
   const auto definition = graph_.nodes.begin() + static_cast<ptrdiff_t>(node_count);
-  if (std::ranges::all_of(results, is_settled) &&
+  if (std::ranges::all_of(results, is_known) &&
       std::none_of(definition, graph_.nodes.end(), is_assertion)) {
     return results;
   }
@@ -294,7 +294,7 @@ Expr Builder::known_element(const Expr& access) const {
 
 /// Keeps the simpler or older of two sizes that are equal at run time.
 void Builder::merge(const Expr& a, const Expr& b) {
-  // A size may be spelt only with symbols that are bound no later than its own.
+  // A size may be expressed only with symbols that are bound no later than its own.
   const auto is_available = [&](const Expr& from, const Expr& to) {
     const Exprs own = variables_in({from});
     return std::ranges::all_of(variables_in({to}), [&](const Expr& symbol) {

@@ -23,7 +23,7 @@ class Builder {
   explicit Builder(Operators operators = Operators::Keep)
       : expanding_(operators == Operators::Expand) {}
 
-  /// For a body of a node that `outer` will get.
+  /// A builder for the body of a node that will be added to `outer`.
   static Builder inside(Builder& outer);
 
   /// Sets the origin of the nodes and requirements that follow.
@@ -35,8 +35,8 @@ class Builder {
   void name(NamedValue named) { graph_.named.push_back(std::move(named)); }
   Graph finish() &&;
 
-  /// In a body: a value of the builder around it. What is not known at compile time becomes an
-  /// input, after all those that `input` adds.
+  /// Makes a value of the enclosing builder usable in this body. Unless it is known at compile
+  /// time, it becomes an input, after all those that `input` adds.
   Value capture(Value outer);
   /// The values around the body that have become its inputs.
   const Values& captured() const { return captured_; }
@@ -49,25 +49,28 @@ class Builder {
   Value scalar(const Expr& value) { return elements(value.type(), {}, {value}); }
 
   Values apply(const Op& op, const Values& inputs);
-  /// For an operator with one output.
+  /// Applies an operator that has one output.
   Value operator()(const Op& op, const Values& inputs) { return apply(op, inputs).at(0); }
 
   using Body = std::function<Expr(const Exprs& at)>;
   using Term = std::function<Expr(const Exprs& at, const Exprs& over)>;
+  /// Adds the formula `result[at] = body(at)`.
   Value compute(const Shape& shape, const Body& body);
+  /// Adds the formula that reduces `term(at, over)` for all `over` within `extents`.
   Value reduce(Reducer reducer, const Shape& shape, const Shape& extents, const Term& term);
   Expr load(Value value, const Exprs& indices) const;
   Value primitive(Primitive primitive, const Values& inputs);
 
-  // These bind symbols, which must be made only once, so no operator's `define` may call them.
+  // The next four functions bind symbols, which must be made only once, so no operator's `define`
+  // may call them.
 
   /// The elements of a small tensor of fixed shape: symbols, unless they are known already.
   Exprs read(Value value);
-  /// The same for integers, as indices. Those too large to be sizes or positions are clamped.
+  /// Reads integers as indices. Values too large to be sizes or positions are clamped.
   Exprs read_indices(Value value);
-  /// The same for integers that are sizes, as new symbols. A negative one stops the run.
+  /// Reads integers as new size symbols. A negative value stops the run.
   Shape read_sizes(Value value);
-  /// Adds a node that the host runs itself, and which has all but its outputs.
+  /// Adds a node that the host program runs itself, such as an If, and makes its outputs.
   Values control(Node node);
 
   /// A condition that is provably false is a model error. One that is unknown is checked at run
@@ -81,7 +84,7 @@ class Builder {
   /// Adds a requirement of another graph over the same symbols.
   void copy(const Requirement& requirement);
 
-  /// In terms of the symbols that have not merged into others.
+  /// Rewrites `expr` with each symbol that was found equal to another replaced by that one.
   Expr resolve(const Expr& expr) const { return substitute(expr, merged_); }
   Exprs resolve(const Exprs& exprs) const;
 
@@ -91,9 +94,9 @@ class Builder {
   int64_t rank(Value value) const { return std::ssize(graph_.type(value).shape); }
   /// The row-major elements of a constant or tracked tensor.
   std::optional<Exprs> contents(Value value) const;
-  /// Null for an input. Valid until the next node is added. It searches from the latest node back.
+  /// The node that makes the value; null for an input. The pointer is valid until a node is added.
   const Node* producer(Value value) const;
-  /// Null unless the value is a constant.
+  /// The value's tensor, if it is a constant; else null.
   const Tensor* as_constant(Value value) const;
 
  private:
@@ -117,15 +120,15 @@ class Builder {
   bool expanding_;
   Substitution merged_;
   std::unordered_set<Expr> required_;
-  /// Those that the inputs' types use.
+  /// The symbols that the inputs' types use.
   std::unordered_set<Expr> entry_symbols_;
   /// By value id, what `read` and `read_indices` have given.
   std::unordered_map<int, Exprs> elements_read_;
   std::unordered_map<int, Exprs> indices_read_;
 
-  // Of a body.
+  // Only a body's builder uses these.
   Builder* outer_ = nullptr;
-  /// Older than every symbol that is bound within.
+  /// A variable that is older than every symbol bound within the body.
   Expr first_symbol_;
   Values captured_;
   std::vector<Port> capture_ports_;

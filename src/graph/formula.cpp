@@ -19,6 +19,10 @@ void Formula::set_body(const Expr& expr) {
   }
 }
 
+bool Formula::is_sliding(const Expr& index) const {
+  return depends_on_any(index, axes) && depends_on_any(index, reduce_axes);
+}
+
 TensorType Formula::type() const { return {body.type(), extents_of(axes)}; }
 
 Values Formula::sources() const {

@@ -6,8 +6,8 @@
 
 namespace tenon {
 
-/// A tensor given element by element: `result[axes] = body`, reduced over `reduce_axes` if there
-/// are any. The axes' extents are the result's shape.
+/// A tensor expression, as Halide's Func or MLIR's linalg.generic: `result[axes] = body`, reduced
+/// over `reduce_axes` if there are any. The axes' extents are the result's shape.
 struct Formula {
   Exprs axes;
   Expr body;
@@ -20,10 +20,13 @@ struct Formula {
   /// Replaces the body, and makes it a contraction's term exactly if it qualifies as one. A rewrite
   /// that only changes a body's indices need not call it.
   void set_body(const Expr& expr);
+  /// Whether `index` moves with both a result axis and a reduction axis, as a convolution's window
+  /// does over its input.
+  bool is_sliding(const Expr& index) const;
   TensorType type() const;
   /// The tensors that the body loads, each once.
   Values sources() const;
-  /// The variables that are not its own axes: the dimensions that it depends on.
+  /// The symbols that the formula depends on: all its variables but its own axes.
   Exprs symbols() const;
 };
 

@@ -38,8 +38,8 @@ struct If {
 
 /// Runs the node's one body for each value of `counter` below `limit`. The node's inputs are the
 /// body's. Those that come first are carried: the body's outputs take their places for the next
-/// turn, and after the last turn they are the node's outputs. The node binds the symbols that stand
-/// for carried sizes that may change.
+/// iteration, and after the last one they are the node's outputs. The node binds the symbols that
+/// stand for carried sizes that may change.
 struct Loop {
   Expr counter;
   Expr limit;
@@ -57,7 +57,7 @@ struct Invoke {
   std::vector<TensorType> results;
 };
 
-/// Makes an object whose fields are the node's inputs. It holds their sizes too.
+/// Makes an object whose fields are the node's inputs. The object holds their sizes too.
 struct Construct {
   int64_t tag;
 };
@@ -70,13 +70,13 @@ struct Unpack {
 
 /// Calls the code that a back end has made for a region of the graph.
 struct External {
-  /// For people.
+  /// The name that listings and profiles show.
   std::string name;
-  /// A `TenonRegion`, and the sizes that it is given.
+  /// The symbol of a `TenonRegion`, and the sizes that it is given.
   std::string function;
   Exprs sizes;
   std::vector<TensorType> results;
-  /// About how many it takes.
+  /// An estimate of the arithmetic operations in the region.
   Expr operations;
 };
 
@@ -95,7 +95,7 @@ struct Node {
   Exprs binds = {};
   /// A body sees the symbols around it, but tensors only as its inputs.
   std::vector<std::shared_ptr<const Graph>> bodies = {};
-  /// The origins of the formulas that it has taken in, in their order.
+  /// The origins of the formulas that were inlined into this node, in their order.
   Origins inlined = {};
 
   template <typename T>
@@ -124,7 +124,7 @@ enum class Part : uint8_t {
 struct Port {
   std::string name;
   Value value;
-  /// As declared. Each size of a model's input is a constant or a symbol, which it binds.
+  /// The declared type. Each size of a model's input is a constant or a symbol, which it binds.
   TensorType type;
   Part part = Part::Tensor;
 };
@@ -143,7 +143,7 @@ struct Graph {
   std::vector<Requirement> requirements;
   std::vector<Node> nodes;
   std::vector<Port> outputs;
-  /// By value id.
+  /// The type of each value, by its id.
   std::vector<TensorType> types;
   /// The values that `expose` can make outputs. A reader sets them, and no pass keeps them valid.
   std::vector<NamedValue> named = {};
@@ -167,18 +167,19 @@ bool involves(const Node& node) {
 /// Applies `pass` to the graph, and then to each body within it.
 Graph apply_throughout(Graph graph, const std::function<Graph(Graph)>& pass);
 
-/// Who makes and who reads each value. Valid while the graph's list of nodes stays as it is.
+/// The producer and the readers of each value. They are valid while the graph's list of nodes stays
+/// as it is.
 class Uses {
  public:
   explicit Uses(const Graph& graph);
 
   const Graph& graph() const { return *graph_; }
-  /// Null for an input of the graph.
+  /// The node that makes the value; null for an input of the graph.
   const Node* producer(Value value) const { return entries_[value.id].producer; }
-  /// Null unless the value is a constant.
+  /// The value's tensor, if it is a constant; else null.
   const Tensor* constant(Value value) const;
-  /// Whether it is known at compile time: a constant, or what depends on constants alone. The first
-  /// call works that out for all values.
+  /// Whether the value is known at compile time: a constant, or what depends on constants alone.
+  /// The first call works that out for all values.
   bool is_fixed(Value value) const;
   const std::vector<const Node*>& readers(Value value) const { return entries_[value.id].readers; }
   bool is_output(Value value) const { return entries_[value.id].is_output; }

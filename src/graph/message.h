@@ -24,11 +24,11 @@ class Message {
   }
 
   const std::vector<Part>& parts() const { return parts_; }
-  /// With each number as `print` gives it.
+  /// The text, with each number as `print` gives it.
   std::string render(const std::function<std::string(const Expr&)>& print) const;
 
  private:
-  /// Takes from `pattern` what comes before its first `{}`, and drops that.
+  /// Appends the text before the first `{}` of `pattern`, and removes both from `pattern`.
   void append_literal(std::string_view& pattern);
   void append(const std::string& words);
   void append(const Expr& number);

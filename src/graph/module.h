@@ -15,7 +15,7 @@ struct Entry {
   /// `docs/artefacts.md` has the form.
   std::map<std::string, std::string> input_types = {};
   std::map<std::string, std::string> output_types = {};
-  /// Of an entry that `append_in_place` has made: for each cache, the axis along which it grows.
+  /// For an entry that `append_in_place` has made, the axis along which each cache grows.
   std::map<std::string, int64_t> caches = {};
 };
 
@@ -29,11 +29,11 @@ struct Module {
   std::vector<Entry> entries;
   std::vector<Function> functions = {};
 
-  /// Those of the entries, and then those of the functions.
+  /// The graphs of the entries, and then those of the functions.
   std::vector<Graph*> graphs();
 };
 
-/// With the graph as its one entry.
+/// A module whose one entry is `graph`.
 Module module_of(Graph graph);
 
 }  // namespace tenon

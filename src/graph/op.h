@@ -39,7 +39,7 @@ class Op {
 
   std::string_view name() const { return held_->name(); }
   Attributes attributes() const { return held_->attributes(); }
-  /// Those among its attributes.
+  /// The expressions among the attributes.
   Exprs expressions() const;
   Values define(Builder& builder, const Values& inputs) const {
     return held_->define(builder, inputs);

@@ -9,7 +9,7 @@ namespace tenon {
 
 struct Pattern::Progress {
   Match match;
-  /// Still to be asked, each about one value.
+  /// The objections that wait for a complete match, each with the value that it is about.
   std::vector<std::pair<const Objection*, Value>> objections = {};
 };
 

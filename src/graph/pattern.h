@@ -13,7 +13,7 @@ struct Match {
   Value value;
   /// The values that named parts of the pattern matched.
   std::map<std::string, Value> captures = {};
-  /// Those that `Pattern::node` matched, in the graph's order.
+  /// The nodes that `Pattern::node` matched, in the graph's order.
   std::vector<const Node*> nodes = {};
 
   Value operator[](const std::string& name) const { return captures.at(name); }
@@ -40,20 +40,20 @@ class Pattern {
   static Pattern near(double value);
   /// An output of a node that passes `test`, and whose inputs match, if they are given.
   static Pattern node(Test test, std::optional<std::vector<Pattern>> inputs);
-  /// The same for the operator of that name.
+  /// An output of the operator of that name, whose inputs match, if they are given.
   static Pattern op(std::string name, std::optional<std::vector<Pattern>> inputs);
 
   /// This pattern, or else `other`.
   Pattern operator|(const Pattern& other) const;
-  /// What `more` makes of this pattern, or else this pattern alone.
+  /// `more(*this)`, or else this pattern alone.
   Pattern optionally(const std::function<Pattern(const Pattern&)>& more) const;
   /// This pattern, with its value captured.
   Pattern named(const std::string& name) const;
-  /// This pattern, unless there is an objection. That is asked once the whole pattern has matched,
-  /// and its match's `value` is this part's.
+  /// This pattern, unless there is an objection. `objection` is called once the whole pattern has
+  /// matched, with `Match::value` set to this part's value.
   Pattern unless(Objection objection) const;
 
-  /// The first way to match. Without one, `reason` gets the first objection that there was, if any.
+  /// Finds the first way to match. If there is none, `reason` gets the first objection, if any.
   std::optional<Match> match(const Uses& uses, Value value, std::string* reason = nullptr) const;
 
  private:

@@ -12,7 +12,7 @@ struct Primitive {
     /// Operands: the result so far, and the next element.
     Scan,
     /// Inputs: `base[rows, width]`, int64 `targets[count]` and `updates[count, width]`. The result
-    /// is the base, with each update in turn combined into its target row. A target out of range
+    /// is the base, with each update, in order, combined into its target row. A target out of range
     /// is skipped. Operands: the old element, and the update's.
     Scatter,
     /// Input: int64 `keys[rows, n]`. Each row of the result, int64 `[rows, k]`, lists the first
@@ -26,15 +26,16 @@ struct Primitive {
     /// Inputs: a store, which is an input of the entry, and a tail, which is shorter along one
     /// axis.
     /// The result is the store's own memory, with the tail written into it from position `combine`
-    /// along that axis. Only the entries for sessions have it, and they are never interpreted.
+    /// along that axis. Only the entries made for sessions use this algorithm, and they are never
+    /// interpreted.
     Append,
   };
 
   Algorithm algorithm;
   TensorType result;
-  /// Variables of the primitive's own.
+  /// The variables that `combine` is written in.
   Exprs operands = {};
-  /// In terms of the operands and of symbols. It loads nothing.
+  /// The step of the algorithm, in terms of the operands and of symbols. It loads nothing.
   Expr combine = {};
 
   Exprs symbols() const;

@@ -25,7 +25,7 @@ struct TensorType {
   bool operator==(const TensorType&) const = default;
 };
 
-/// As in `float32[batch,3]`.
+/// Prints a type as `float32[batch,3]`.
 std::string to_string(const TensorType& type);
 
 }  // namespace tenon

@@ -89,7 +89,8 @@ class Verifier {
     ensure(inputs == node.inputs.size(), "a node has its bodies' inputs");
   }
 
-  /// Symbolic sizes may be spelt with symbols that were found equal later, so only constants count.
+  /// Symbolic sizes may be written with symbols that were found equal later, so only constants
+  /// count.
   void check_result(const Node& node, const TensorType& made) const {
     ensure(node.outputs.size() == 1, "a constant or formula has one output");
     const TensorType& stated = graph_.type(node.outputs[0]);

@@ -17,8 +17,9 @@ Exprs divisions_in(const Nest& nest) {
   });
 }
 
-/// The nest with `count` of its axes, from `first`, spelt as `values` of `replacements`.
-Nest respell(Nest nest, Exprs Nest::* list, size_t first, const Exprs& values,
+/// The nest with `count` of its axes, from `first`, replaced by the axes `replacements`. `values`
+/// gives each old axis in terms of those.
+Nest reindex(Nest nest, Exprs Nest::* list, size_t first, const Exprs& values,
              const Exprs& replacements) {
   Exprs& axes = nest.*list;
   const Exprs old = slice(axes, first, first + values.size());
@@ -37,10 +38,10 @@ bool split_one(Nest& nest, Exprs Nest::* list) {
       if (size.bounds().high == 0 || floor_mod(axes[i].extent(), size) != 0) continue;
       if (list == &Nest::axes && i + 1 == axes.size() && size.bounds().high < kShortestVectorAxis)
         continue;
-      const Exprs halves{axis(axes[i].name(), floor_div(axes[i].extent(), size)),
-                         axis(axes[i].name(), size)};
-      if (moving_axes(halves).size() < 2) continue;
-      nest = respell(nest, list, i, {halves[0] * size + halves[1]}, halves);
+      const Exprs parts{axis(axes[i].name(), floor_div(axes[i].extent(), size)),
+                        axis(axes[i].name(), size)};
+      if (moving_axes(parts).size() < 2) continue;
+      nest = reindex(nest, list, i, {parts[0] * size + parts[1]}, parts);
       return true;
     }
   }
@@ -50,8 +51,8 @@ bool split_one(Nest& nest, Exprs Nest::* list) {
 /// The nest with an axis and the one before it as one.
 Nest merged_at(const Nest& nest, Exprs Nest::* list, size_t position) {
   const Exprs pair = slice(nest.*list, position - 1, position + 1);
-  const Expr whole = axis(pair[0].name(), product(extents_of(pair)));
-  return respell(nest, list, position - 1, unflatten(whole, extents_of(pair)), {whole});
+  const Expr merged = axis(pair[0].name(), product(extents_of(pair)));
+  return reindex(nest, list, position - 1, unflatten(merged, extents_of(pair)), {merged});
 }
 
 bool divides(const Nest& nest, const Expr& one) {
@@ -87,7 +88,7 @@ void simplify_axes(Nest& nest) {
   constexpr int kMostSplits = 8;
   for (const auto list : {&Nest::axes, &Nest::reduce_axes}) {
     for (size_t i = (nest.*list).size(); i-- > 0;) {
-      if ((nest.*list)[i].extent() == 1) nest = respell(nest, list, i, {0}, {});
+      if ((nest.*list)[i].extent() == 1) nest = reindex(nest, list, i, {0}, {});
     }
     for (int splits = 0; splits < kMostSplits && split_one(nest, list);) ++splits;
     merge_all(nest, list);

@@ -9,11 +9,11 @@ namespace tenon {
 /// order. A reduction's longest contiguous axis goes last.
 void simplify_axes(Nest& nest);
 
-/// Makes the nest's first `count` axes those of the flat position `position`.
+/// Removes the nest's first `count` axes, and computes them from the flat index `position`.
 void bind_axes(Nest& nest, size_t count, const Expr& position);
 
-/// Merges into a contraction's column the axes before it that only its constant factor tells apart.
-/// That factor is packed, so its positions need not be linear.
+/// Merges into a contraction's N axis the axes before it on which only a constant `rhs` depends.
+/// That operand is packed, so its positions need not be linear.
 void merge_columns(Nest& nest, const IsConstant& is_constant);
 
 }  // namespace tenon

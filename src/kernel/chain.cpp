@@ -48,7 +48,7 @@ bool stays_within(const KernelCall& call, Value value, const Expr& part, const E
   });
 }
 
-/// A product that touches a value row after row.
+/// A contraction that reads or writes a value one row after another.
 struct Sweep {
   Contraction contraction;
   Expr rows;
@@ -70,18 +70,18 @@ std::optional<Sweep> sweep_that_writes(const KernelCall& call, Value value) {
                      : std::nullopt;
 }
 
-/// Only as its left factor, and in place.
+/// The call must read the value only as its lhs, and in place.
 std::optional<Sweep> sweep_that_reads(const KernelCall& call, Value value) {
   const auto contraction = as_contraction(call.kernel, call.kernel.stages[0]);
   if (!contraction) return std::nullopt;
   const Exprs& depth = call.kernel.stages[0].nests[0].reduce_axes;
-  const Expr left = contraction->lhs.view;
-  // Any other codes would be decoded by a packing, which is made before the chain runs.
+  const Expr lhs = contraction->lhs.view;
+  // Any other quantised lhs would be dequantised by a packing, which is made before the chain runs.
   if (!contraction->lhs.is_plain() && !contraction->multiplies_narrow_integers())
     return std::nullopt;
-  if (!left.is(Kind::Load) || left.source() != buffer_of(call, value) || depth.size() != 1 ||
-      contraction->rhs.load().source() == left.source() ||
-      stride_along(left.operand(0), depth[0]) != Expr(1)) {
+  if (!lhs.is(Kind::Load) || lhs.source() != buffer_of(call, value) || depth.size() != 1 ||
+      contraction->rhs.load().source() == lhs.source() ||
+      stride_along(lhs.operand(0), depth[0]) != Expr(1)) {
     return std::nullopt;
   }
   return sweep_of(call, *contraction, value, depth[0].extent());
@@ -94,7 +94,7 @@ struct Plan {
   Expr second_size;
 };
 
-/// Attention: a row of scores, a row of weights and a row of results make a slab.
+/// Plans attention. A slab is one query's row of scores, of probabilities or of results.
 std::optional<Plan> plan_rows(const KernelCall& middle, Value from, Value to, const Sweep& first,
                               const Sweep& last) {
   const Expr& row = middle.kernel.stages[0].row;
@@ -109,7 +109,53 @@ std::optional<Plan> plan_rows(const KernelCall& middle, Value from, Value to, co
       {product(extents_of(first.contraction.batch)), slabs, slabs}, first.row_size, last.row_size};
 }
 
-/// An inverted residual block: a line of each image makes a slab.
+/// A window's index into one spatial axis of its input.
+struct SpatialIndex {
+  Expr index;
+  /// The size of the axis. Undefined if the window never passes its end.
+  Expr extent;
+};
+
+/// How a two-dimensional window reads a padded image.
+struct PaddedImage {
+  Expr position;
+  SpatialIndex y;
+  SpatialIndex x;
+  /// The padding's tests, each of which is `0 <= index` or `index < extent`.
+  Exprs tests;
+
+  /// Whether the window reads the axis only within `extent`.
+  bool stays_within(const SpatialIndex& spatial) const {
+    return std::ranges::all_of(
+        Exprs{0 <= spatial.index, spatial.index < spatial.extent},
+        [&](const Expr& test) { return test.is_true() || contains(tests, test); });
+  }
+};
+
+/// A kernel's buffers are flat, so only the padding's tests still hold the image's coordinates. The
+/// nest's first reduction axis runs along y.
+std::optional<PaddedImage> find_padded_image(const Nest& nest, int buffer) {
+  const Exprs views = filter(subexpressions({nest.term}), [&](const Expr& part) {
+    return part.is(Kind::Guarded) && part.operand(1).is(Kind::Load) &&
+           part.operand(1).source() == buffer;
+  });
+  if (views.size() != 1) return std::nullopt;
+  PaddedImage image{.position = views[0].operand(1).operand(0),
+                    .tests = conjuncts(guard_of(views[0]))};
+  for (const Expr& test : image.tests) {
+    const bool is_upper = test.is(Kind::Less);
+    if (!is_upper && !test.is(Kind::LessEqual)) return std::nullopt;
+    const Expr& index = test.operand(is_upper ? 0 : 1);
+    SpatialIndex& spatial = depends_on(index, nest.reduce_axes[0]) ? image.y : image.x;
+    spatial.index = index;
+    if (is_upper) spatial.extent = test.operand(1);
+  }
+  if (!image.y.index.defined() || !image.x.index.defined()) return std::nullopt;
+  return image;
+}
+
+/// Plans an inverted residual block, whose middle stage is a window over channels-last images, with
+/// the axes `[images], lines, pixels, channels`. A slab is a line of an image.
 std::optional<Plan> plan_window(const KernelCall& middle, Value from, Value to, const Sweep& first,
                                 const Sweep& last) {
   const Nest& nest = middle.kernel.stages[0].nests[0];
@@ -119,68 +165,56 @@ std::optional<Plan> plan_window(const KernelCall& middle, Value from, Value to, 
       !last.contraction.batch.empty()) {
     return std::nullopt;
   }
-  const Exprs outer = take(nest.axes, rank - 2);
-  const Exprs images = take(outer, rank - 3);
-  const Expr size = product(extents_of(drop(nest.axes, rank - 2)));
+  const Exprs images = take(nest.axes, rank - 3);
   const Expr groups = product(extents_of(images));
-  const Expr& line = outer.back();
+  const Expr& line = nest.axes[rank - 3];
   const Expr& tap = nest.reduce_axes[0];
+
+  // The window must write whole lines in order, with a row of the last stage for each pixel.
+  const Expr output_line = product(extents_of(drop(nest.axes, rank - 2)));
   if (last.row_size != nest.axes.back().extent() ||
-      last.rows * last.row_size != groups * line.extent() * size ||
+      last.rows * last.row_size != groups * line.extent() * output_line ||
       positions_in(middle, to) != Exprs{flatten(nest.axes, extents_of(nest.axes))}) {
     return std::nullopt;
   }
 
-  // The window's padding tests show which line and which pixel it reads.
-  const Exprs guards = filter(subexpressions({nest.term}), [&](const Expr& part) {
-    return part.is(Kind::Guarded) && part.operand(1).is(Kind::Load) &&
-           part.operand(1).source() == buffer_of(middle, from);
-  });
-  if (guards.size() != 1) return std::nullopt;
-  Expr y;
-  Expr x;
-  Expr height;
-  Expr width;
-  for (const Expr& test : conjuncts(guards[0].operand(0))) {
-    if (!test.is(Kind::Less) && !test.is(Kind::LessEqual)) return std::nullopt;
-    const Expr& index = test.operand(test.is(Kind::Less) ? 0 : 1);
-    (depends_on(index, tap) ? y : x) = index;
-    if (test.is(Kind::Less)) (depends_on(index, tap) ? height : width) = test.operand(1);
-  }
-  if (!y.defined() || !x.defined()) return std::nullopt;
-  const Expr position = guards[0].operand(1).operand(0);
-  const auto first_size = stride_along(position, tap);
-  const auto stride = stride_along(y, line).value_or(0).as_integer();
-  const auto start = substitute(y, {{line, 0}, {tap, 0}}).as_integer();
+  // It must read the input's lines `y = line * stride + start + tap`.
+  auto image = find_padded_image(nest, buffer_of(middle, from));
+  if (!image) return std::nullopt;
+  SpatialIndex& y = image->y;
+  SpatialIndex& x = image->x;
+  const auto input_line = stride_along(image->position, tap);
+  const auto stride = stride_along(y.index, line).value_or(0).as_integer();
+  const auto start = substitute(y.index, {{line, 0}, {tap, 0}}).as_integer();
   const auto reach = tap.extent().as_integer();
-  if (!first_size || !stride || !start || !reach || *stride < 1 || *start > 0 ||
-      stride_along(y, tap) != Expr(1))
+  if (!input_line || !stride || !start || !reach || *stride < 1 || *start > 0 ||
+      stride_along(y.index, tap) != Expr(1))
     return std::nullopt;
-  if (!width.defined()) width = floor_div(*first_size, first.row_size);
-  if (!height.defined()) height = floor_div(first.rows, groups * width);
-  const Expr image = flatten(images, extents_of(images));
-  const auto is_tested = [&](const Expr& test) {
-    return test.is_true() || contains(conjuncts(guards[0].operand(0)), test);
-  };
-  if (groups * height * width != first.rows || !is_tested(0 <= x) || !is_tested(x < width) ||
-      !is_tested(0 <= y) || !is_tested(y < height) ||
-      !in_range(position - ((image * height + y) * width + x) * first.row_size, first.row_size)
-           .is_true()) {
+
+  // Each load must fall within the first stage's row for the pixel (y, x).
+  if (!x.extent.defined()) x.extent = floor_div(*input_line, first.row_size);
+  if (!y.extent.defined()) y.extent = floor_div(first.rows, groups * x.extent);
+  const Expr pixel =
+      (flatten(images, extents_of(images)) * y.extent + y.index) * x.extent + x.index;
+  if (groups * y.extent * x.extent != first.rows || !image->stays_within(y) ||
+      !image->stays_within(x) ||
+      !in_range(image->position - pixel * first.row_size, first.row_size).is_true()) {
     return std::nullopt;
   }
-  return Plan{{groups, height, line.extent(), *stride, -*start, *reach}, *first_size, size};
+  return Plan{
+      {groups, y.extent, line.extent(), *stride, -*start, *reach}, *input_line, output_line};
 }
 
-/// Weights are read again for each block of slabs, so they must stay in cache. And a block of an
-/// image is worth its edges only if the whole would not.
-bool pays(const Triple& calls, const Plan& plan, const Target& target) {
+/// Weights are read again for each block of slabs, so they must stay in cache. Blocks of an image
+/// recompute the lines at their edges, which is_profitable only if the whole image would not stay
+/// in cache.
+bool is_profitable(const Triple& calls, const Plan& plan, const Target& target) {
   int64_t weight_bytes = 0;
   for (const KernelCall* call : {calls[0], calls[2]}) {
     const auto contraction =
         as_contraction(call->kernel, call->kernel.stages[0]).value_or(Contraction{});
-    const KernelBuffer& right = call->kernel.buffers[contraction.rhs.load().source()];
-    if (right.role == Role::Constant)
-      weight_bytes += estimate_size(right.size) * byte_size(right.dtype);
+    const KernelBuffer& rhs = call->kernel.buffers[contraction.rhs.load().source()];
+    if (rhs.role == Role::Constant) weight_bytes += estimate_size(rhs.size) * byte_size(rhs.dtype);
   }
   const bool has_rows = calls[1]->kernel.stages[0].row.defined();
   if (target.device) return weight_bytes == 0 && has_rows;
@@ -239,7 +273,7 @@ std::optional<KernelCall> try_chain(const Triple& calls, const Target& target) {
     return std::nullopt;
   const auto plan = (middle.kernel.stages[0].row.defined() ? plan_rows : plan_window)(
       middle, from, to, *first, *last);
-  if (!plan || !pays(calls, *plan, target)) return std::nullopt;
+  if (!plan || !is_profitable(calls, *plan, target)) return std::nullopt;
   return join_calls(calls, *plan);
 }
 
@@ -296,7 +330,7 @@ class Chainer {
     return call.kernel.buffers[buffer_of(call, output)].role == Role::Input ? users[1] : kOutside;
   }
 
-  /// One query is best served by the stages as they are, each in its form for a single row.
+  /// Keeps the separate stages too, for a single query, where their GEMV kernels are faster.
   std::vector<KernelCall> with_single_row_apart(const Triple& calls, KernelCall chain) {
     const Expr is_single = has_single_row(*calls[0]);
     if (is_single.is_false() || has_single_row(*calls[2]) != is_single) return {std::move(chain)};

@@ -5,9 +5,9 @@
 
 namespace tenon {
 
-/// Joins a product, the one kernel that reads it, and the product that reads that, where they can
-/// run by turns on slabs that stay in cache. That makes one kernel of attention, whatever its mask,
-/// and one of an inverted residual block.
+/// Producer-consumer tile fusion. Joins a contraction, the one kernel that reads it, and the
+/// contraction that reads that, if they can be interleaved on slabs that stay in cache. That makes
+/// one kernel of attention, whatever its mask, and one of an inverted residual block.
 void chain_kernels(FusedGraph& fused, const Target& target);
 
 }  // namespace tenon

@@ -17,11 +17,12 @@ struct Contraction : ContractionTerm {
 
 using IsConstant = std::function<bool(int buffer)>;
 
-/// The nest as a contraction, if packing its right factor pays: it is constant, or used by many
-/// rows.
+/// Assigns roles to the axes of a nest whose term is a contraction. Gives nothing unless the
+/// contraction template suits it: exactly one operand, which becomes `rhs`, depends on the last
+/// axis, and packing that operand pays, because it is constant or many rows use it.
 std::optional<Contraction> as_contraction(const Nest& nest, const IsConstant& is_constant);
 
-/// The same, for a kernel's stage.
+/// Assigns roles to the axes of a stage's one nest, if the stage may pack its `rhs`.
 std::optional<Contraction> as_contraction(const Kernel& kernel, const Stage& stage);
 
 /// Whether a reduction runs over enough contiguous elements to fill vectors.

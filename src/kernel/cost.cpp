@@ -38,7 +38,7 @@ Expr count_operations(const Kernel& kernel) {
   for_each_nest(kernel, [&](const Nest& nest, const Expr& points) {
     Expr each = count_operations(map(nest.writes, &Write::value));
     if (nest.is_reduction()) {
-      // A product's factors are decoded once for many terms.
+      // A contraction's operands are dequantised once for many terms.
       const int64_t term = nest.term.is(Kind::Contract) ? 1 : count_operations(Exprs{nest.term});
       each = each + product(extents_of(nest.reduce_axes)) * (1 + term);
     }

@@ -6,10 +6,11 @@
 
 namespace tenon {
 
-/// Arithmetic on elements. A multiply-add counts twice, and a function such as exp a dozen times.
+/// Counts the arithmetic on elements. A multiply-add counts twice, and a function such as exp a
+/// dozen times.
 Expr count_operations(const Kernel& kernel);
 int64_t count_operations(const Exprs& exprs);
-/// Of the arguments, counting each element that is touched once.
+/// Counts the bytes of the arguments that are read or written, each once.
 Expr count_bytes(const Kernel& kernel);
 /// Whether one task may take far longer than a pass over the kernel's buffers: a large sort, NMS's
 /// sweep, or a reduction over a tensor that is never stored, such as all pairs of two vectors.

@@ -34,7 +34,7 @@ Exprs sensitive_operands(const Expr& operation, const Nest& nest) {
 }
 
 /// Whether flushing could change what a nest computes outside its product.
-bool could_tell(const Nest& nest, const Kernel& kernel) {
+bool is_sensitive_to_flushing(const Nest& nest, const Kernel& kernel) {
   using Role = KernelBuffer::Role;
   Exprs roots = map(nest.writes, &Write::value);
   if (nest.is_reduction() && !is_float_product(nest)) roots.push_back(nest.term);
@@ -67,7 +67,7 @@ bool may_flush_denormals(const Kernel& kernel) {
   bool has_product = false;
   for (const Stage& stage : kernel.stages) {
     for (const Nest& nest : stage.nests) {
-      if (could_tell(nest, kernel)) return false;
+      if (is_sensitive_to_flushing(nest, kernel)) return false;
       has_product |= is_float_product(nest);
     }
   }

@@ -47,11 +47,11 @@ Nest to_nest(const Graph& graph, const Formula& formula, Value result) {
   return nest;
 }
 
-/// A kernel in the making.
+/// The formulas that have been fused into one kernel so far.
 class Group {
  public:
   Group(Nest nest, const Origins& origins, const IsConstant& is_constant) {
-    credit(origins);
+    add_origins(origins);
     Nest simple = nest;
     simplify_axes(simple);
     if (!as_contraction(simple, is_constant) && reduces_along_rows(simple)) {
@@ -64,19 +64,19 @@ class Group {
   bool absorb(const Nest& nest, const Origins& origins, const IsConstant& is_constant) {
     if (row_sizes_.size() >= kMostFormulas) return false;
     if (!absorb_as_writes(nest) && !absorb_as_nest(nest, is_constant)) return false;
-    credit(origins);
+    add_origins(origins);
     return true;
   }
 
-  /// For a nest that writes only part of its value.
+  /// Absorbs a nest that writes one piece of a concatenation.
   bool absorb_piece(const Nest& piece, const Origins& origins) {
     if (pieces_ >= kMostPieces || !absorb_as_writes(piece, true)) return false;
     ++pieces_;
-    credit(origins);
+    add_origins(origins);
     return true;
   }
 
-  /// The values that it loads, its own among them.
+  /// The values that the group loads, including those that it computes.
   std::vector<int> sources() const {
     std::vector<int> result;
     for (const Nest& nest : nests_) {
@@ -128,7 +128,7 @@ class Group {
   }
 
  private:
-  void credit(const Origins& origins) {
+  void add_origins(const Origins& origins) {
     for (const Origin& origin : origins) {
       if (!contains(origins_, origin)) origins_.push_back(origin);
     }
@@ -256,8 +256,8 @@ class Grouper {
     return static_cast<int>(steps.size()) - 1;
   }
 
-  /// The latest of the steps that write `sources`, if it may take more. Joining that cannot make a
-  /// cycle, since all else that is read comes earlier.
+  /// The latest of the steps that write `sources`, if more can be fused into it; else -1. Fusing
+  /// into that step cannot make a cycle, since all the other sources are written earlier.
   int open_producer(const std::vector<int>& sources) const {
     int step = -1;
     for (const int id : sources) step = std::max(step, step_of[id]);
@@ -285,7 +285,7 @@ class Grouper {
   int add_pieces(const std::vector<Nest>& pieces, const Origins& origins) {
     constexpr size_t kMostCopied = 2;
     std::map<int, Group> grown;
-    std::vector<Nest> left;
+    std::vector<Nest> unfused;
     for (const Nest& piece : pieces) {
       if (const int step = open_producer(map(loads_in(piece.writes[0].value), &Expr::source));
           step >= 0) {
@@ -295,12 +295,12 @@ class Grouper {
           continue;
         }
       }
-      left.push_back(piece);
+      unfused.push_back(piece);
     }
-    if (grown.empty() || left.size() > kMostCopied) return -1;
+    if (grown.empty() || unfused.size() > kMostCopied) return -1;
     for (auto& [step, group] : grown) steps[step] = std::move(group);
     int last = grown.rbegin()->first;
-    for (Nest& piece : left) last = add(Group(std::move(piece), origins, is_constant_));
+    for (Nest& piece : unfused) last = add(Group(std::move(piece), origins, is_constant_));
     return last;
   }
 

@@ -10,9 +10,9 @@ struct KernelCall {
   Kernel kernel;
   /// For each of the kernel's buffers, the value that it holds.
   Values arguments;
-  /// Of the nodes that it computes.
+  /// The origins of the nodes that the kernel computes.
   Origins origins;
-  /// On sizes. Where it is false, other calls compute the same values.
+  /// The call runs only if this condition on sizes holds. Otherwise other calls compute its values.
   Expr condition = boolean(true);
 };
 
@@ -20,13 +20,13 @@ struct FusedGraph;
 
 /// A node that the host runs itself: any but a constant, a formula or a primitive.
 struct HostStep {
-  /// Its position in the graph.
+  /// The node's position in the graph.
   size_t node;
   std::vector<FusedGraph> bodies;
 };
 
 struct FusedGraph {
-  /// Has the signature, the types and the constants. What it computes is now in `steps`.
+  /// The graph still gives the signature, the types and the constants, but `steps` do its work.
   Graph graph;
   std::vector<std::variant<KernelCall, HostStep>> steps;
 };

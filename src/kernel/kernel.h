@@ -16,7 +16,8 @@ struct Write {
   Expr value;
 };
 
-/// For each point of `axes`: an optional reduction, then some writes, which may use its result.
+/// A loop nest before it is scheduled. For each point of `axes`, it runs an optional reduction, and
+/// then some writes, which may use the result.
 struct Nest {
   Exprs axes;
   std::vector<Write> writes;
@@ -35,10 +36,10 @@ struct Nest {
 /// Nests that one template schedules.
 struct Stage {
   std::vector<Nest> nests;
-  /// If defined, an axis outside all the nests: they run in turn for each row. Otherwise there is
-  /// one nest.
+  /// If `row` is defined, it is an axis outside all the nests, which run in order for each row.
+  /// Otherwise the stage has one nest.
   Expr row = {};
-  /// False for a product with too few rows to pay for packing its right factor.
+  /// False for a contraction with too few rows to pay for packing its rhs.
   bool may_pack = true;
 };
 
@@ -54,21 +55,23 @@ struct KernelBuffer {
   DType dtype;
   Expr size;
   Role role;
-  /// Holds for the elements of a contraction's weights. It is one of a few, so that layers share
-  /// kernels.
+  /// Bounds on the elements of a contraction's weights. They are widened to one of a few ranges, so
+  /// that layers can share a kernel.
   Interval range = {};
-  /// Or NaN. It is worked out only for a constant that multiplies padding.
+  /// Whether an element may be infinite or NaN. This is set only for a constant that multiplies
+  /// padding.
   bool may_be_infinite = false;
-  /// Of a constant that is fused with a product: all its elements are denormal, so it is a guard
-  /// against zero, and no bias.
+  /// Whether the buffer is a constant whose elements are all denormal. Such a constant guards
+  /// against a division by zero, and must not be flushed.
   bool is_denormal = false;
 };
 
-/// How three stages share their work, so that they can run by turns on a few slabs of it. A slab is
-/// a row of a softmax, or a line of an image. Each stage's slabs are in equal groups.
+/// Tiled fusion of three stages: a task takes a few slabs through all three, so that the tensors
+/// between them stay in cache. A slab is the unit of this tiling: a row of a softmax, or a line of
+/// an image. Slabs come in equal groups, one for each attention head or image.
 struct Chain {
   Expr groups;
-  /// In a group, of the first stage and of the other two.
+  /// The number of slabs in a group: of the first stage, and of the other two.
   Expr first_slabs;
   Expr slabs;
   /// Slab `i` of the middle stage reads `reach` slabs of the first, from `i * stride - before`.
@@ -83,20 +86,20 @@ struct Chain {
 /// Fused formulas, with no loops yet: the unit of scheduling and of code generation.
 struct Kernel {
   std::vector<KernelBuffer> buffers;
-  /// One, unless it is a chain or a primitive.
+  /// A chain has three stages, a primitive none, and any other kernel one.
   std::vector<Stage> stages;
   std::optional<Chain> chain = {};
-  /// If there is one, the buffers are its inputs and then its result.
+  /// For a primitive, the buffers are its inputs and then its result.
   std::optional<Primitive> primitive = {};
-  /// Of a primitive's inputs.
+  /// The shapes of a primitive's inputs.
   std::vector<Shape> shapes = {};
-  /// If it serves a single row, the kernel for any number.
+  /// For a GEMV kernel, the kernel that it specialises, which takes any number of rows.
   std::shared_ptr<const Kernel> general = {};
 
   bool is_constant(int buffer) const {
     return buffers[buffer].role == KernelBuffer::Role::Constant;
   }
-  /// The dimensions that it depends on.
+  /// The size symbols that the kernel depends on.
   Exprs symbols() const;
 };
 

@@ -4,8 +4,8 @@
 
 namespace tenon {
 
-/// If a map joins tensors along one axis, at constant places, a nest for each. Together they write
-/// what it writes. Otherwise none.
+/// Splits a concatenation along one axis, at constant positions, into a nest for each of its
+/// inputs. Gives no nests for anything else.
 std::vector<Nest> split_at_joins(const Nest& nest);
 
 }  // namespace tenon

@@ -15,6 +15,18 @@ int64_t multiple_in(const Expr& size) {
   return value.terms().size() == 1 ? value.terms()[0].coefficient : 1;
 }
 
+/// Whether `rows` is `heads` times a symbolic count that is likely to be 1 at times. The pixels of
+/// a strided convolution, whose count has a division, are not.
+bool counts_tokens(const Expr& rows, int64_t heads) {
+  const Polynomial count(rows);
+  const auto is_plain = [&](const Polynomial::Term& term) {
+    return std::abs(term.coefficient) == heads &&
+           !contains(map(term.atoms, &Expr::kind), Kind::FloorDiv);
+  };
+  return !rows.is_constant() && (heads == 1 || count.terms().size() == 1) &&
+         std::ranges::all_of(count.terms(), is_plain);
+}
+
 KernelCall with_single_row(KernelCall call, const Expr& condition) {
   call.kernel.general = std::make_shared<Kernel>(call.kernel);
   Stage& stage = call.kernel.stages[0];
@@ -41,33 +53,24 @@ KernelCall with_single_row(KernelCall call, const Expr& condition) {
 
 Expr has_single_row(const KernelCall& call) {
   constexpr int64_t kFewestWeights = 8192;
+  constexpr int64_t kMostHeads = 8;
   const Kernel& kernel = call.kernel;
   if (kernel.stages.size() != 1) return boolean(false);
-  const Nest& nest = kernel.stages[0].nests[0];
   const auto contraction = as_contraction(kernel, kernel.stages[0]);
-  if (!contraction || contraction->lhs.is_padded()) return boolean(false);
-  const Expr rows = product(extents_of(contraction->rows));
-  const int right = contraction->rhs.load().source();
-  // A few heads of queries may share their keys and values.
-  constexpr int64_t kMostHeads = 8;
-  const int64_t heads =
-      product(
-          map(contraction->rows, [](const Expr& one) { return Expr(multiple_in(one.extent())); }))
-          .bounds()
-          .low;
-  if (heads < 1 || heads > (kernel.is_constant(right) ? 1 : kMostHeads)) return boolean(false);
-  const auto is_scaled = [&](const Polynomial::Term& term) {
-    return std::abs(term.coefficient) != heads ||
-           std::ranges::any_of(term.atoms,
-                               [](const Expr& atom) { return atom.is(Kind::FloorDiv); });
-  };
-  const Polynomial count(rows);
-  if (heads > 1 && count.terms().size() > 1) return boolean(false);
-  if (rows.is_constant() || nest.reduce_axes.size() > 2 ||
-      std::ranges::any_of(count.terms(), is_scaled) ||
-      (kernel.is_constant(right) && estimate_size(kernel.buffers[right].size) < kFewestWeights)) {
+  if (!contraction || contraction->lhs.is_padded() ||
+      kernel.stages[0].nests[0].reduce_axes.size() > 2)
     return boolean(false);
-  }
+  const int rhs = contraction->rhs.load().source();
+  const bool has_weights = kernel.is_constant(rhs);
+  if (has_weights && estimate_size(kernel.buffers[rhs].size) < kFewestWeights)
+    return boolean(false);
+
+  // In grouped-query attention, a few heads share their keys and values, so M is `heads * tokens`.
+  const auto multiple = [](const Expr& row) { return Expr(multiple_in(row.extent())); };
+  const int64_t heads = product(map(contraction->rows, multiple)).bounds().low;
+  const Expr rows = product(extents_of(contraction->rows));
+  if (heads < 1 || heads > (has_weights ? 1 : kMostHeads) || !counts_tokens(rows, heads))
+    return boolean(false);
   return equal(rows, heads);
 }
 

@@ -4,13 +4,13 @@
 
 namespace tenon {
 
-/// When a call is a matrix product of one row, as in a decoder's step, or of one for each of a few
-/// heads. False if it is no product, or if that case is too unlikely or too small to deserve a
-/// kernel of its own.
+/// The condition on sizes under which a call is a GEMV, as in a step of decoding: a contraction
+/// with one row, or one row for each of a few heads. False if it is no contraction, or if that case
+/// is too unlikely or too small to deserve a kernel of its own.
 Expr has_single_row(const KernelCall& call);
 
-/// Gives each product with a symbolic number of rows a second kernel, for just one. That is bound
-/// by memory and not by arithmetic, and packing a factor for it would take longer than the product.
+/// Gives each contraction with a symbolic M a second kernel, a GEMV, for M = 1. A GEMV is bound by
+/// memory, and packing a run-time operand for it would take longer than the product itself.
 void specialize_single_rows(FusedGraph& fused);
 
 }  // namespace tenon

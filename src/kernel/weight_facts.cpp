@@ -12,12 +12,12 @@
 namespace tenon {
 namespace {
 
-/// The first of the ranges that some method gains from which holds all of a constant.
+/// The narrowest range that holds a constant, among those for which a faster micro-kernel exists.
 Interval range_of(const Tensor& tensor) {
   constexpr std::array<Interval, 3> kRanges{
       {{0, 15}, {-8, 7}, {-kLargestSmallFactor, kLargestSmallFactor}}};
   if (tensor.dtype() != DType::Int8 && tensor.dtype() != DType::UInt8) return {};
-  // In the order of unsigned bytes.
+  // The offset makes signed bytes compare as unsigned ones.
   const uint8_t offset = tensor.dtype() == DType::Int8 ? 128 : 0;
   uint8_t low = UINT8_MAX;
   uint8_t high = 0;
@@ -38,7 +38,7 @@ void note_range(KernelCall& call, const Uses& uses) {
     call.kernel.buffers[buffer].range = range_of(*weights);
 }
 
-/// Of a float32 tensor, which may not be aligned.
+/// Tests the elements of a float32 tensor, which need not be aligned.
 template <typename Test>
 bool all_elements(const Tensor& tensor, const Test& holds) {
   const std::byte* data = tensor.bytes().data();
@@ -55,7 +55,7 @@ bool may_be_infinite(const Tensor& tensor) {
   return !all_elements(tensor, [](float one) { return std::isfinite(one); });
 }
 
-void note_guards(KernelCall& call, const Uses& uses) {
+void note_denormals(KernelCall& call, const Uses& uses) {
   for (size_t buffer = 0; buffer < call.kernel.buffers.size(); ++buffer) {
     if (!call.kernel.is_constant(static_cast<int>(buffer))) continue;
     const Tensor& tensor = *uses.constant(call.arguments[buffer]);
@@ -79,7 +79,7 @@ void note_infinities(KernelCall& call, const Uses& uses, const Nest& nest) {
 
 void note_facts_of_weights(KernelCall& call, const Uses& uses) {
   note_range(call, uses);
-  note_guards(call, uses);
+  note_denormals(call, uses);
   for (const Nest& nest : call.kernel.stages[0].nests) note_infinities(call, uses, nest);
 }
 

@@ -1,6 +1,6 @@
-// Where both factors are 1 or -1, a sum of n products is n less twice the number that differ. A set
-// bit stands for -1. Word `w` of `n` holds the channels `w`, `w + n`, `w + 2n` and so on, so that
-// whole vectors of words are packed at once.
+// Binary networks, as in XNOR-Net. Where both operands are 1 or -1, a sum of n products is n less
+// twice the number that differ. A set bit stands for -1. Word `w` of `n` holds the channels `w`, `w
+// + n`, `w + 2n` and so on, so that whole vectors of words are packed at once.
 //
 // No bit stands for NaN. So where a sign passes one on, a layer also sums its inputs' NaNs, once
 // for all its columns, and adds that 0 or NaN to each result.
@@ -40,7 +40,7 @@ Expr on_side(const Expr& body, const Expr& x, const Expr& limit, int side) {
                            {equal(x, limit), boolean(false)}});
 }
 
-/// However it is spelt, a sign depends only on how one number compares with a constant.
+/// However it is written, a sign depends only on how one number compares with a constant.
 std::optional<Sign> as_sign(const Expr& body) {
   std::optional<Sign> found;
   for (const Expr& test : subexpressions({body})) {
@@ -65,8 +65,9 @@ std::optional<Sign> as_sign(const Expr& body) {
   return found;
 }
 
-/// Of weights `[channels..., taps..., depth]`: their words, each channel's magnitude, and the sum
-/// of each tap's signs. Nothing, unless a channel's weights differ only in sign.
+/// Packs weights `[channels..., taps..., depth]`. Gives their sign bits in words, each channel's
+/// magnitude, and the sum of each tap's signs; or nothing, unless a channel's weights differ only
+/// in sign.
 std::vector<Tensor> pack_weights(const Tensor& weights, size_t channel_rank) {
   const std::span<const float> values = floats_of(weights);
   const Integers channels = take(weights.shape(), channel_rank);
@@ -89,8 +90,8 @@ std::vector<Tensor> pack_weights(const Tensor& weights, size_t channel_rank) {
           Tensor::copy_of(DType::Int32, taps, sums.data())};
 }
 
-/// For each row of a table of tests: where it changes, and how it starts. Nothing, if one changes
-/// twice.
+/// For each row of a table of booleans, gives the position at which it changes and its first value.
+/// Gives nothing if a row changes twice.
 std::vector<Tensor> find_thresholds(const Tensor& table) {
   const Integers rows = take(table.shape(), table.shape().size() - 1);
   const int64_t length = table.shape().back();
@@ -126,12 +127,13 @@ struct TracedTest {
   Expr test;
   Expr sums;
   Expr nans;
-  /// The most that the sums can be.
+  /// The largest magnitude of the sums.
   int64_t depth;
   /// The axes along which the constants vary.
   Exprs channels = {};
 
-  /// Its result in each channel for each possible sum, where the sum of NaNs is `nan_or_zero`.
+  /// The test's result in each channel for each possible sum, where the sum of NaNs is
+  /// `nan_or_zero`.
   Formula table(double nan_or_zero) const {
     const Expr candidate = axis("sum", (2 * depth) + 1);
     Substitution values{{sums, cast(DType::Int32, candidate - depth)}};
@@ -234,7 +236,7 @@ class Binarizer {
     const DType type = terms.body.type();
     const Expr term =
         guarded(own < channel.extent(), substitute(terms.body, deep), integer(type, 0));
-    // Those of groups.
+    // The axes of a grouped convolution's groups.
     const Exprs further = filter(variables_in({term}), [&](const Expr& one) {
       return one.extent().defined() && !contains(concat(concat(axes, inner), parts), one);
     });
@@ -243,8 +245,8 @@ class Binarizer {
     return load(type, sums.source(), concat(concat(at, further), inner));
   }
 
-  /// NaN where the sign is, and elsewhere 0. Undefined if it never is. Where a NaN can come only
-  /// from the last layer's inputs, this is that layer's sum of them.
+  /// An expression that is NaN where the sign is NaN, and elsewhere 0. Undefined if the sign never
+  /// is. Where a NaN can come only from the last layer's inputs, this is that layer's sum of them.
   Expr find_nans(Editor& editor, const Formula& signs, const Sign& sign) const {
     const Expr& x = sign.passes_nan_of;
     if (!x.defined()) return {};
@@ -259,7 +261,8 @@ class Binarizer {
     return is_same ? traced->nans : each;
   }
 
-  /// Where each plane of bits is -1. A sign that may be 0 is the mean of two that never are.
+  /// For each plane of bits, the condition under which it stands for -1. A sign that may be 0 is
+  /// the mean of two that never are.
   Exprs find_planes(Editor& editor, const Formula& signs, const Sign& sign,
                     const Expr& nans) const {
     const Exprs tests = take(Exprs{signs.body < 0, signs.body <= 0}, sign.has_zero ? 2 : 1);
@@ -272,8 +275,8 @@ class Binarizer {
     });
   }
 
-  /// `test`, as a comparison of the last layer's sums, if it is one. It is tried on all that those
-  /// can be, so the result is the same whatever lay between.
+  /// `test`, as a comparison of the last layer's sums, if it is one. The test is evaluated on every
+  /// possible sum, so the result is the same whatever lay between.
   std::optional<Threshold> as_threshold(Editor& editor, const Formula& signs, const Expr& test,
                                         const Expr& nans) const {
     const auto traced = trace_to_sums(editor, signs, test);
@@ -284,7 +287,8 @@ class Binarizer {
     return Threshold{traced->sums, traced->channels, found};
   }
 
-  /// If maps and constants alone lead from the last layer to `test`.
+  /// Expresses `test` in the last layer's sums, if only elementwise formulas and constants lie
+  /// between.
   std::optional<TracedTest> trace_to_sums(const Editor& editor, const Formula& signs,
                                           Expr test) const {
     constexpr int kMostSteps = 6;
@@ -313,7 +317,7 @@ class Binarizer {
     return std::nullopt;
   }
 
-  /// By the id of a layer's sums, the most that they can be.
+  /// By the id of a layer's sums, their largest magnitude.
   std::unordered_map<int, int64_t> depths_;
   /// The ids of the layers' sums of NaNs.
   std::unordered_set<int> nan_sums_;

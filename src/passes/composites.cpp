@@ -109,7 +109,8 @@ Rule softmax(const Pattern& x) {
           }};
 }
 
-/// ONNX has no log2. As it is spelt, its floor would be one too low at some powers of 2.
+/// ONNX has no log2. Computed as log(x) / log(2), its floor would be one too low at some powers
+/// of 2.
 Rule binary_logarithm(const Pattern& x) {
   const Pattern natural = call(UnaryFunction::Log, x);
   return {natural / Pattern::near(std::numbers::ln2) | natural * Pattern::near(std::numbers::log2e),
@@ -119,7 +120,7 @@ Rule binary_logarithm(const Pattern& x) {
           }};
 }
 
-/// Exporters spell it as an instance norm of a reshaped tensor.
+/// Exporters write a group norm as an instance norm of a reshaped tensor.
 std::optional<Values> group_norm(Rewriter& rewriter, const Node& node, const ops::LayerNorm& norm) {
   const Node* reshape = rewriter.old_uses().producer(node.inputs[0]);
   if (reshape == nullptr || reshape->as<ops::Reshape>() == nullptr) return std::nullopt;

@@ -7,7 +7,7 @@
 namespace tenon {
 namespace {
 
-/// Within a body, a weight can be packed once, and not at every turn.
+/// Within a body, a weight can be packed once, and not in every iteration.
 void move_constants_inward(Node& node, const Uses& uses) {
   const size_t carried = node.as<Loop>() != nullptr ? node.outputs.size() : 0;
   const Values inputs = std::exchange(node.inputs, {});

@@ -97,7 +97,7 @@ Tensor Editor::evaluate(const Formula& formula) {
 std::vector<Tensor> Editor::derive(std::string_view name, const Formula& formula,
                                    const Derive& derive) {
   const TensorLookup lookup = [&](int id) -> const Tensor& { return constant(id); };
-  // First, since the evaluation's threads must find them all.
+  // The sources are evaluated first, so that the evaluation's threads only read them.
   auto sources = map(formula.sources(), [&](Value source) { return constant(source.id); });
   const auto [entry, is_new] =
       constant_cache_.known.try_emplace(text("{} {}", name, identity_of(formula, lookup)));

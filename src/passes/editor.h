@@ -11,7 +11,7 @@ namespace tenon {
 /// artefact holds each once.
 struct ConstantCache {
   struct Entry {
-    /// Held so that their identities stay their own.
+    /// The key holds the addresses of these tensors, so they are kept alive.
     std::vector<Tensor> sources;
     std::vector<Tensor> results;
   };
@@ -19,10 +19,10 @@ struct ConstantCache {
   std::unordered_map<std::string, Entry> known;
 };
 
-/// Changes a graph of formulas, a node at a time. What it adds comes before the node in hand.
+/// Changes a graph of formulas, a node at a time. New nodes come before the current one.
 class Editor {
  public:
-  /// Gives the formula to take the place of the one in hand, if any.
+  /// Gives the formula that replaces the current one, or nothing to keep it.
   using Rule = std::function<std::optional<Formula>(Editor&, const Formula&)>;
   using Derive = std::function<std::vector<Tensor>(const Tensor&)>;
 
@@ -34,22 +34,24 @@ class Editor {
   const TensorType& type(const Expr& access) const { return graph_.types[access.source()]; }
   /// Whether all that `expr` loads is known at compile time.
   bool is_fixed(const Expr& expr) const;
-  /// The same, and it has no symbols.
+  /// Whether a formula can be evaluated at compile time: it loads only fixed values, and has no
+  /// symbols.
   bool is_fixed(const Formula& formula) const;
 
   /// Adds a node, and gives the load of its element at the formula's own axes.
   Expr add(const Formula& formula);
-  /// The same, for a formula that takes the place of what `access` reads, and so has its origins.
+  /// Adds a node as `add` does, with the origins of the node that `access` reads.
   Expr add_in_place_of(const Expr& access, const Formula& formula);
   Expr add(const Tensor& tensor, const Exprs& indices);
-  /// `expr`, from a tensor of its own over those of `axes` that it depends on.
+  /// Computes `expr` in a tensor of its own, over the `axes` that it depends on, and gives its
+  /// load.
   Expr hoist(const Exprs& axes, const Expr& expr);
 
-  /// Of a fixed formula.
+  /// Computes a fixed formula.
   Tensor evaluate(const Formula& formula);
-  /// What `derive`, which goes by `name`, makes of that.
+  /// Applies `derive` to the value of a fixed formula. The result is cached under `name`.
   std::vector<Tensor> derive(std::string_view name, const Formula& formula, const Derive& derive);
-  /// A constant, if `expr` is fixed and the same all over `axes`; else `expr`.
+  /// Gives a constant if `expr` is fixed and has one value at all points of `axes`; else `expr`.
   Expr uniform(const Exprs& axes, const Expr& expr);
 
  private:
@@ -68,13 +70,14 @@ class Editor {
   std::unordered_map<int, Tensor> evaluated_;
 };
 
-/// The elements of a float32 tensor that a `Derive` is given. Unlike a weight, that is aligned.
+/// The elements of a float32 tensor that a `Derive` is given. Unlike a weight in a file, it is
+/// aligned.
 std::span<const float> floats_of(const Tensor& tensor);
 
-/// Those of `axes` that `expr` depends on.
+/// The members of `axes` that `expr` depends on.
 Exprs axes_of(const Expr& expr, const Exprs& axes);
 
-/// A contraction's two views, with the fixed one, or else the second, as its weights.
+/// A contraction's plain operands by their roles: the weights are the fixed one, or else `rhs`.
 struct Product {
   Expr data;
   Expr weights;
@@ -82,7 +85,8 @@ struct Product {
   bool has_columns;
 };
 
-/// If the formula is a contraction whose factors are plain views.
+/// Gives nothing unless the formula is a contraction that multiplies its operands as they are
+/// stored.
 std::optional<Product> as_product(const Editor& editor, const Formula& formula);
 
 }  // namespace tenon

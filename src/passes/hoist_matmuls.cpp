@@ -11,16 +11,16 @@
 namespace tenon {
 namespace {
 
-/// A product is worth keeping for all turns if its weights are so many times its result.
+/// A product is hoisted if it has at least this many weights for each element of its result.
 constexpr int64_t kLeastWeightsPerResult = 16;
 
 /// What a value of a loop's body depends on.
-enum class Variation : uint8_t { None, Turn, EarlierTurns };
+enum class Variation : uint8_t { None, Iteration, EarlierIterations };
 
-/// By value id.
+/// The variation of each value of the body, by its id.
 std::vector<Variation> variations_of(const Node& node, const Graph& body) {
   const Loop& loop = *node.as<Loop>();
-  std::vector<Variation> variations(body.types.size(), Variation::EarlierTurns);
+  std::vector<Variation> variations(body.types.size(), Variation::EarlierIterations);
   for (const Port& port : drop(body.inputs, loop.appends.size()))
     variations[port.value.id] = Variation::None;
   Exprs inner = node.binds;
@@ -44,14 +44,15 @@ std::vector<Variation> variations_of(const Node& node, const Graph& body) {
     const bool is_sound =
         std::ranges::all_of(sizes, [](const Expr& size) { return size.bounds().low >= 0; });
     if (!is_sound || uses(concat(parts, sizes), inner) || uses(sizes, {loop.counter})) continue;
-    Variation variation = uses(parts, {loop.counter}) ? Variation::Turn : Variation::None;
+    Variation variation = uses(parts, {loop.counter}) ? Variation::Iteration : Variation::None;
     for (const Value input : step.inputs) variation = std::max(variation, variations[input.id]);
     for (const Value output : step.outputs) variations[output.id] = variation;
   }
   return variations;
 }
 
-/// A cell often multiplies its input and its state, joined, by one matrix.
+/// A recurrent cell often multiplies its input and its state, concatenated, by one matrix. This
+/// splits such a product, so that the input's part can be hoisted.
 Graph split_joined_products(const Node& loop, const Graph& body) {
   const auto variations = variations_of(loop, body);
   const auto varies = [&](Value value, Variation how) { return variations[value.id] == how; };
@@ -62,10 +63,12 @@ Graph split_joined_products(const Node& loop, const Graph& body) {
     const Value weights = rewriter[node.inputs[1]];
     const auto last = [&](Value value) { return b.shape(rewriter[value]).back(); };
     if (join == nullptr || join->as<ops::Concat>() == nullptr || b.rank(weights) != 2 ||
-        b.dtype(weights) != DType::Float32 || !varies(node.inputs[0], Variation::EarlierTurns) ||
+        b.dtype(weights) != DType::Float32 ||
+        !varies(node.inputs[0], Variation::EarlierIterations) ||
         join->as<ops::Concat>()->axis != b.rank(rewriter[node.inputs[0]]) - 1 ||
-        !to_integers(map(join->inputs, last)) ||
-        std::ranges::none_of(join->inputs, [&](Value x) { return varies(x, Variation::Turn); }))
+        !to_integers(map(join->inputs, last)) || std::ranges::none_of(join->inputs, [&](Value x) {
+          return varies(x, Variation::Iteration);
+        }))
       return {};
     Value sum;
     Expr start = 0;
@@ -79,17 +82,17 @@ Graph split_joined_products(const Node& loop, const Graph& body) {
   });
 }
 
-/// Computes values of a loop's body before the loop. One that depends on the turn gains a first
-/// axis.
-class AllTurns {
+/// Computes values of a loop's body before the loop. A value that depends on the iteration gains a
+/// first axis.
+class Hoister {
  public:
-  AllTurns(Builder& b, const Node& node, const Graph& body)
+  Hoister(Builder& b, const Node& node, const Graph& body)
       : b_(b), loop_(*node.as<Loop>()), body_(body), variations_(variations_of(node, body)) {
     for (size_t i = loop_.appends.size(); i < body.inputs.size(); ++i)
       outer_.emplace(body.inputs[i].value.id, node.inputs[i]);
   }
 
-  /// The products whose weights each turn would otherwise fetch for a few rows.
+  /// Whether `node` is a product whose weights each iteration would fetch for only a few rows.
   bool is_worthwhile(const Node& node) const {
     const auto* formula = node.as<Formula>();
     if (formula == nullptr || !formula->is_reduction() || !varies(node.outputs[0])) return false;
@@ -99,9 +102,9 @@ class AllTurns {
     });
   }
 
-  /// What has no use is left for `remove_dead_code`.
+  /// Adds a node for all iterations, if it can be. Unused ones are left for `remove_dead_code`.
   void add(const Node& node) {
-    if (node.outputs.size() != 1 || variations_[node.outputs[0].id] > Variation::Turn) return;
+    if (node.outputs.size() != 1 || variations_[node.outputs[0].id] > Variation::Iteration) return;
     b_.set_origin(node.origin);
     const auto* tensor = node.as<Tensor>();
     outer_.emplace(node.outputs[0].id, tensor != nullptr ? b_.constant(*tensor) : repeat(node));
@@ -110,14 +113,15 @@ class AllTurns {
   Value operator[](Value inner) const { return outer_.at(inner.id); }
 
  private:
-  bool varies(Value value) const { return variations_[value.id] == Variation::Turn; }
+  bool varies(Value value) const { return variations_[value.id] == Variation::Iteration; }
 
   Value repeat(const Node& node) {
     const Formula& formula = *node.as<Formula>();
-    const Exprs turn = varies(node.outputs[0]) ? Exprs{loop_.counter} : Exprs();
-    const Shape shape = concat(Shape(turn.size(), max(loop_.limit, 0)), extents_of(formula.axes));
+    const Exprs iteration = varies(node.outputs[0]) ? Exprs{loop_.counter} : Exprs();
+    const Shape shape =
+        concat(Shape(iteration.size(), max(loop_.limit, 0)), extents_of(formula.axes));
     const auto term = [&](const Exprs& at, const Exprs& over) {
-      const Exprs axes = concat(concat(turn, formula.axes), formula.reduce_axes);
+      const Exprs axes = concat(concat(iteration, formula.axes), formula.reduce_axes);
       return rewrite_loads(
           substitute(formula.body, axes, concat(at, over)), [&](const Expr& access) {
             const Value source{access.source()};
@@ -139,8 +143,8 @@ class AllTurns {
   std::unordered_map<int, Value> outer_;
 };
 
-/// Whether the loop takes all its turns, and has no more than some tensor that it reads has rows.
-/// That bounds the memory for all turns' results.
+/// Whether the loop runs all its iterations, and has no more of them than some input has rows. That
+/// bounds the memory for the hoisted results.
 bool walks_a_tensor(const Builder& b, const Node& node) {
   const Loop& loop = *node.as<Loop>();
   return !loop.is_conditional &&
@@ -162,15 +166,15 @@ Graph hoist_matmuls(const Graph& graph) {
     if (!walks_a_tensor(b, node)) return {};
     const Graph before =
         remove_dead_code(expand_operators(split_joined_products(node, *node.bodies[0])));
-    AllTurns turns(b, node, before);
-    if (std::ranges::none_of(before.nodes, [&](const Node& x) { return turns.is_worthwhile(x); }))
+    Hoister hoisted(b, node, before);
+    if (std::ranges::none_of(before.nodes, [&](const Node& x) { return hoisted.is_worthwhile(x); }))
       return {};
 
     Graph body = before;
     for (Node& step : body.nodes) {
-      turns.add(step);
-      if (!turns.is_worthwhile(step)) continue;
-      node.inputs.push_back(turns[step.outputs[0]]);
+      hoisted.add(step);
+      if (!hoisted.is_worthwhile(step)) continue;
+      node.inputs.push_back(hoisted[step.outputs[0]]);
       const TensorType type = b.type(node.inputs.back());
       const Value all = body.add_value(type);
       body.inputs.push_back({"", all, type});

@@ -8,7 +8,7 @@
 namespace tenon {
 namespace {
 
-/// A formula stops taking in others at this size, which keeps compile time linear.
+/// Inlining into a formula stops at this size, which keeps compile time linear.
 constexpr size_t kMostOperations = 256;
 /// A contraction reads padding in place only if it can run this many steps between two tests.
 constexpr int64_t kShortestUntestedRun = 16;
@@ -20,11 +20,12 @@ size_t count_operations(const Expr& body) {
   });
 }
 
-bool is_plain_decoding(const Expr& body) {
-  constexpr size_t kMostOfThem = 7;
-  const auto coding = quantized_view_of(body);
-  return coding && coding->codes.is(Kind::Load) && byte_size(coding->codes.type()) == 1 &&
-         count_operations(body) <= kMostOfThem;
+/// Whether `body` only dequantises a tensor of bytes.
+bool is_dequantization(const Expr& body) {
+  constexpr size_t kMostOperationsOfADequantization = 7;
+  const auto stored = quantized_view_of(body);
+  return stored && stored->codes.is(Kind::Load) && byte_size(stored->codes.type()) == 1 &&
+         count_operations(body) <= kMostOperationsOfADequantization;
 }
 
 Exprs accesses_to(const Formula& reader, Value value) {
@@ -43,35 +44,34 @@ Formula inlined(Formula reader, const Formula& producer, Value value) {
 /// Whether `reader` takes each element about once: it neither broadcasts nor slides a window.
 bool reads_once(const Formula& reader, const Expr& access) {
   const auto is_used = [&](const Expr& one) { return depends_on(access, one); };
-  const auto slides = [&](const Expr& index) {
-    return depends_on_any(index, reader.axes) && depends_on_any(index, reader.reduce_axes);
-  };
   return std::ranges::all_of(moving_axes(concat(reader.axes, reader.reduce_axes)), is_used) &&
-         std::ranges::none_of(access.operands(), slides);
+         std::ranges::none_of(access.operands(),
+                              [&](const Expr& index) { return reader.is_sliding(index); });
 }
 
 /// Whether a formula is a contraction whose operands the contraction template can read in place.
 bool suits_contraction_template(const Formula& reader) {
   const auto term = reader.contraction();
-  const auto has_long_run = [&](const Expr& factor) {
-    if (!factor.is(Kind::Guarded)) return true;
+  const auto has_long_run = [&](const Expr& view) {
+    if (!view.is(Kind::Guarded)) return true;
     // One product for each tap is a depthwise window, whose template takes padding as it is.
     const auto untested = filter(
-        reader.reduce_axes, [&](const Expr& one) { return !depends_on(factor.operand(0), one); });
+        reader.reduce_axes, [&](const Expr& one) { return !depends_on(view.operand(0), one); });
     const Exprs tested =
         filter(reader.reduce_axes, [&](const Expr& one) { return !contains(untested, one); });
     return untested.empty() || std::ranges::any_of(untested, [&](const Expr& one) {
-             // It must have an index to itself, so that a layout can make it contiguous.
+             // The axis must have an index to itself, so that a layout can make it contiguous.
              const auto is_shared = [&](const Expr& index) {
                return depends_on(index, one) && depends_on_any(index, tested);
              };
              return one.extent().bounds().high >= kShortestUntestedRun &&
-                    std::ranges::none_of(viewed_load(factor).operands(), is_shared);
+                    std::ranges::none_of(viewed_load(view).operands(), is_shared);
            });
   };
-  // A window that slides over a reflection or an upsampling would be gathered again at each stop.
-  const auto slides_evenly = [&](const Expr& factor) {
-    return std::ranges::all_of(viewed_load(factor).operands(), [&](const Expr& index) {
+  // A window that slides over a reflection or an upsampling would be gathered again at each
+  // position.
+  const auto slides_evenly = [&](const Expr& view) {
+    return std::ranges::all_of(viewed_load(view).operands(), [&](const Expr& index) {
       const auto is_linear = [&](const Expr& one) { return stride_along(index, one).has_value(); };
       return !depends_on_any(index, moving_axes(reader.axes)) ||
              std::ranges::all_of(reader.reduce_axes, is_linear);
@@ -111,6 +111,7 @@ class Inliner {
   }
 
  private:
+  /// See `anchors_`.
   int find_anchor(const Formula& formula, Value result) const {
     if (formula.is_reduction()) return formula.contraction() ? result.id : -1;
     int anchor = -1;
@@ -121,23 +122,26 @@ class Inliner {
     return anchor;
   }
 
+  /// Inlines `producer`, the node at `home` that makes `value`, into each reader that should have
+  /// it.
   void offer(const Formula& producer, Value value, size_t home) {
     const Origin& origin = graph_.nodes[home].origin;
-    // What it reads would stay live across a call, and so at every level of a recursion.
+    // Its inputs would stay live across a call, and so at every level of a recursion.
     const auto call = std::ranges::upper_bound(calls_, home);
     const size_t barrier =
         call != calls_.end() && !uses_.is_fixed(value) ? *call : graph_.nodes.size();
     const bool is_free = viewed_load(producer.body).defined() ||
                          (!producer.body.has_loads() && count_operations(producer.body) <= 2);
     // Each reader dequantises for itself, so that tensors stay narrow.
-    const bool decodes = !uses_.is_fixed(value) && is_plain_decoding(producer.body);
-    if (!is_free && !decodes && (readers_[value.id].size() > 1 || uses_.is_output(value))) return;
+    const bool dequantizes = !uses_.is_fixed(value) && is_dequantization(producer.body);
+    if (!is_free && !dequantizes && (readers_[value.id].size() > 1 || uses_.is_output(value)))
+      return;
     std::erase_if(readers_[value.id], [&](size_t position) {
       Node& node = graph_.nodes[position];
       auto* reader = std::get_if<Formula>(&node.action);
       if (reader == nullptr || position > barrier) return false;
-      if (decodes ? reader->contraction().has_value()
-                  : !is_free && !suits(*reader, node.outputs[0], value))
+      if (dequantizes ? reader->contraction().has_value()
+                      : !is_free && !is_profitable(*reader, node.outputs[0], value))
         return false;
       Formula grown = inlined(*reader, producer, value);
       if (reader->contraction() && !suits_contraction_template(grown)) return false;
@@ -153,31 +157,40 @@ class Inliner {
     });
   }
 
-  /// Whether `value`, which takes arithmetic to compute, is best computed within its one reader.
-  bool suits(const Formula& reader, Value result, Value value) const {
-    if (uses_.is_fixed(value) && !uses_.is_fixed(result)) return false;
-    // What can be one product's epilogue is not put off to another's, which would read more.
-    if (anchors_[value.id] >= 0 && anchors_[result.id] > anchors_[value.id]) return false;
-    // Quantised values stay in their producer's epilogue, which such readers may not join.
-    const TensorType& type = graph_.type(value);
-    const bool changes_rank =
-        !reader.is_reduction() &&
-        moving_axes(reader.axes).size() != moving_axes(make_axes("i", type.shape)).size();
-    const bool changes_size =
-        reader.is_reduction() || product(extents_of(reader.axes)) != product(type.shape);
-    const bool is_apart = changes_rank || (changes_size && anchors_[value.id] >= 0);
-    if (!uses_.is_fixed(value) && is_integer(type.dtype) && byte_size(type.dtype) == 1 && is_apart)
+  /// Whether `value`, which takes arithmetic to compute, is best computed within its one reader,
+  /// which makes `result`.
+  bool is_profitable(const Formula& reader, Value result, Value value) const {
+    if (uses_.is_fixed(value)) {
+      // Constant folding will compute it once.
+      if (!uses_.is_fixed(result)) return false;
+    } else if (belongs_in_epilogue(reader, result, value)) {
       return false;
+    }
     const Exprs accesses = accesses_to(reader, value);
     return accesses.size() == 1 && reads_once(reader, accesses[0]) &&
            count_operations(reader.body) < kMostOperations;
+  }
+
+  /// Whether `value` is better left to be fused with its own producer.
+  bool belongs_in_epilogue(const Formula& reader, Value result, Value value) const {
+    const bool follows_contraction = anchors_[value.id] >= 0;
+    // In a later contraction's epilogue, its inputs would have to be stored and read again.
+    if (follows_contraction && anchors_[result.id] > anchors_[value.id]) return true;
+    // A reader that changes the shape cannot join the epilogue, which would then store 32-bit
+    // values in place of quantised bytes.
+    const TensorType& type = graph_.type(value);
+    if (!is_integer(type.dtype) || byte_size(type.dtype) != 1) return false;
+    if (reader.is_reduction()) return follows_contraction;
+    return moving_axes(reader.axes).size() != moving_axes(make_axes("i", type.shape)).size() ||
+           (follows_contraction && product(extents_of(reader.axes)) != product(type.shape));
   }
 
   Graph& graph_;
   Uses uses_;
   /// For each value, the positions of the nodes that still read it.
   std::vector<std::set<size_t>> readers_;
-  /// For each value, the latest contraction from which maps of the same size lead to it, or -1.
+  /// For each value, the latest contraction from which elementwise formulas of the same size lead
+  /// to it, or -1.
   std::vector<int> anchors_;
   /// The positions of the nodes that make calls.
   std::vector<size_t> calls_;

@@ -1,3 +1,10 @@
+// Chooses the storage order of each intermediate tensor, in one forward sweep:
+//
+//   - A contraction stores the axis of its weights (N) last, so a convolution is channels-last.
+//   - Any other formula stores its axes in the order of what it reads, unless a contraction will
+//     read it and nothing that it reads was reordered; then that contraction's K axes go last.
+//   - A pinned tensor keeps its order: an output, or an input of a node that is no formula.
+
 #include <functional>
 #include <ranges>
 
@@ -11,7 +18,7 @@ namespace tenon {
 namespace {
 
 /// The last of a load's indices that depends on `one`, or -1.
-int64_t depth_in(const Expr& access, const Expr& one) {
+int64_t last_index_on(const Expr& access, const Expr& one) {
   for (int64_t depth = std::ssize(access.operands()); depth-- > 0;) {
     if (depends_on(access.operand(depth), one)) return depth;
   }
@@ -29,7 +36,8 @@ Integers order_by(const Exprs& axes, const Key& key) {
   return order;
 }
 
-/// Whether it makes bytes of sums, which had better not be stored.
+/// Whether a formula quantises int32 sums. It must follow their order, so that it can be their
+/// epilogue and they are never stored.
 bool quantizes(const Formula& formula) {
   const DType type = formula.body.type();
   return is_integer(type) && byte_size(type) == 1 &&
@@ -44,10 +52,9 @@ class LayoutAssigner {
         orders_(graph.types.size()),
         stored_(graph.types.size()),
         is_constant_(graph.types.size()),
-        depths_(graph.types.size()) {}
+        k_axes_(graph.types.size()) {}
 
   void run() {
-    // These keep their order.
     std::vector<bool> is_pinned(graph_.types.size());
     for (const Port& output : graph_.outputs) is_pinned[output.value.id] = true;
     for (const Node& node : graph_.nodes) {
@@ -55,7 +62,7 @@ class LayoutAssigner {
       for (const Value input : node.inputs) is_pinned[input.id] = true;
     }
     pin_what_grows_into_pinned(is_pinned);
-    find_depths();
+    find_k_axes();
     for (Node& node : std::exchange(graph_.nodes, {})) {
       auto* formula = std::get_if<Formula>(&node.action);
       if (formula == nullptr) {
@@ -64,10 +71,10 @@ class LayoutAssigner {
       }
       formula->body =
           rewrite_loads(formula->body, [&](const Expr& access) { return relocated(access); });
-      if (formula->is_reduction()) make_depth_contiguous(*formula, node.origin);
+      if (formula->is_reduction()) make_k_contiguous(*formula, node.origin);
       node.inputs = formula->sources();
       const Value value = node.outputs[0];
-      const Integers order = choose_order(*formula, depths_[value.id]);
+      const Integers order = choose_order(*formula, k_axes_[value.id]);
       if (formula->is_reduction() && !order.empty()) {
         make_filters_contiguous(*formula, moving_axes(permute(formula->axes, order)), node.origin);
         node.inputs = formula->sources();
@@ -111,8 +118,9 @@ class LayoutAssigner {
     }
   }
 
-  void find_depths() {
-    constexpr int64_t kShortestDepth = 8;
+  /// Fills `k_axes_` and `is_constant_`.
+  void find_k_axes() {
+    constexpr int64_t kShortestK = 8;
     for (const Node& node : graph_.nodes) {
       if (node.as<Tensor>() != nullptr) is_constant_[node.outputs[0].id] = true;
       const auto* formula = node.as<Formula>();
@@ -128,12 +136,12 @@ class LayoutAssigner {
         return depends_on_any(data.operand(i), formula->reduce_axes) &&
                !depends_on_any(data.operand(i), rows);
       });
-      if (estimate_size(product(permute(graph_.types[data.source()].shape, depth))) >=
-          kShortestDepth)
-        depths_[data.source()] = depth;
+      if (estimate_size(product(permute(graph_.types[data.source()].shape, depth))) >= kShortestK)
+        k_axes_[data.source()] = depth;
     }
   }
 
+  /// Rewrites a load to read its tensor where that is now stored.
   Expr relocated(const Expr& access) const {
     const Value stored = stored_[access.source()];
     if (!stored.defined()) return access;
@@ -143,29 +151,30 @@ class LayoutAssigner {
   /// A window's channels must be contiguous, for padding to be read from a row of zeros and for
   /// Winograd's method. Where they are not, as in a channels-first input of the graph, a
   /// contraction reads a reordered copy.
-  void make_depth_contiguous(Formula& formula, const Origin& origin) {
+  void make_k_contiguous(Formula& formula, const Origin& origin) {
     constexpr int64_t kFewestChannels = 16;
     const auto term = formula.contraction();
     if (!term) return;
-    const Expr& left = term->lhs.view;
-    const Expr access = viewed_load(left);
+    const Expr& lhs = term->lhs.view;
+    const Expr access = viewed_load(lhs);
     const Exprs rows =
         filter(formula.axes, [&](const Expr& one) { return !depends_on(term->rhs.view, one); });
     const Exprs depth = filter(formula.reduce_axes, [&](const Expr& one) {
-      if (left.is(Kind::Guarded)) return !depends_on(left.operand(0), one);
+      if (lhs.is(Kind::Guarded)) return !depends_on(lhs.operand(0), one);
       return std::ranges::none_of(access.operands(), [&](const Expr& index) {
         return depends_on(index, one) && depends_on_any(index, rows);
       });
     });
     const bool slides = depth.size() < formula.reduce_axes.size();
-    const bool is_deep_window =
+    const bool has_many_channels =
         slides && estimate_size(product(extents_of(depth))) >= kFewestChannels;
-    if (!left.is(Kind::Guarded) && !is_deep_window) return;
+    if (!lhs.is(Kind::Guarded) && !has_many_channels) return;
     read_reordered(formula, access, origin,
                    [&](const Expr& index) { return depends_on_any(index, depth); });
   }
 
-  /// Has `access` read a copy, in which the axes whose indices `go_last` do so, unless one is last.
+  /// Has `access` read a transposed copy, whose last axes are those with an index that passes
+  /// `go_last`. Does nothing if such an axis is last already.
   void read_reordered(Formula& formula, const Expr& access, const Origin& origin,
                       const std::function<bool(const Expr& index)>& go_last) {
     const Exprs axes = make_axes("i", graph_.types[access.source()].shape);
@@ -189,20 +198,22 @@ class LayoutAssigner {
     return !was_reordered(access) && is_constant_[access.source()];
   }
 
-  /// Whether a load reads a convolution's filters from an input of the graph: it is a factor of a
-  /// contraction, has more axes than a matrix, and is the same at every position of the result.
+  /// Whether `access` reads a convolution's filters `[outputs, inputs, taps...]` from an input of
+  /// the graph, as in training. Such filters are laid out as constant weights are.
   bool is_filter_input(const Expr& access, const Formula& formula) const {
     const auto term = formula.contraction();
-    const auto is_it = [&](const Port& input) { return input.value.id == access.source(); };
-    if (!term || access.operands().size() < 3 || is_constant(term->lhs.load()) ||
-        is_constant(term->rhs.load()) || std::ranges::none_of(graph_.inputs, is_it))
+    const auto is_source = [&](const Port& input) { return input.value.id == access.source(); };
+    if (!term || is_constant(term->lhs.load()) || is_constant(term->rhs.load()) ||
+        access.operands().size() < 3 || std::ranges::none_of(graph_.inputs, is_source))
       return false;
     const Exprs axes = moving_axes(formula.axes);
+    const auto is_tap = [&](const Expr& index) {
+      return !depends_on_any(index, axes) && (index == 0 || formula.reduce_axes.size() > 1);
+    };
+    // Filters are the same at each position along the result's last spatial axis.
     return !axes.empty() && !depends_on(access, axes.back()) &&
            depends_on_any(access.operand(0), concat(axes, formula.reduce_axes)) &&
-           std::ranges::all_of(drop(access.operands(), 2), [&](const Expr& index) {
-             return !depends_on_any(index, axes) && (index == 0 || formula.reduce_axes.size() > 1);
-           });
+           std::ranges::all_of(drop(access.operands(), 2), is_tap);
   }
 
   bool is_weights(const Expr& access, const Formula& formula) const {
@@ -210,7 +221,8 @@ class LayoutAssigner {
   }
 
   /// Vectors run along the last of the `stored` axes, and the filters of a window are read, or
-  /// transformed for Winograd's method, many times. So those that are inputs get a reordered copy.
+  /// transformed for Winograd's method, many times. So filters that are inputs get a reordered
+  /// copy.
   void make_filters_contiguous(Formula& formula, const Exprs& stored, const Origin& origin) {
     if (stored.empty() || formula.reduce_axes.size() < 2) return;
     for (const Expr& access : loads_in(formula.body)) {
@@ -220,18 +232,20 @@ class LayoutAssigner {
     }
   }
 
-  Integers choose_order(const Formula& formula, const Integers& depth) const {
+  /// The order in which to store a formula's axes; empty keeps it. `k_axes` are those that a
+  /// contraction will sum over.
+  Integers choose_order(const Formula& formula, const Integers& k_axes) const {
     const auto for_its_reader = [&] {
-      const Exprs summed = permute(formula.axes, depth);
+      const Exprs summed = permute(formula.axes, k_axes);
       return order_by(formula.axes, [&](const Expr& one) { return contains(summed, one); });
     };
     const auto term = formula.contraction();
     if (term) {
       const Expr& a = term->lhs.view;
       const Expr& b = term->rhs.view;
-      const auto owns_an_axis = [&](const Expr& factor, const Expr& other) {
+      const auto owns_an_axis = [&](const Expr& operand, const Expr& other) {
         return std::ranges::any_of(formula.axes, [&](const Expr& one) {
-          return depends_on(factor, one) && !depends_on(other, one);
+          return depends_on(operand, one) && !depends_on(other, one);
         });
       };
       for (const auto& [weights, data] : {std::pair(b, a), std::pair(a, b)}) {
@@ -241,14 +255,14 @@ class LayoutAssigner {
         });
       }
       if (owns_an_axis(a, b) && owns_an_axis(b, a))
-        return contains(depth, std::ssize(formula.axes) - 1) ? for_its_reader() : Integers{};
+        return contains(k_axes, std::ssize(formula.axes) - 1) ? for_its_reader() : Integers{};
     }
     const Expr guide = guiding_load(formula);
-    if (!depth.empty() && !formula.is_reduction() && !(guide.defined() && was_reordered(guide)))
+    if (!k_axes.empty() && !formula.is_reduction() && !(guide.defined() && was_reordered(guide)))
       return for_its_reader();
     if (!guide.defined()) return {};
     return order_by(formula.axes, [&](const Expr& one) {
-      const int64_t place = depth_in(guide, one);
+      const int64_t place = last_index_on(guide, one);
       return std::pair(place, place >= 0 && stride_along(guide.operand(place), one) == Expr(1));
     });
   }
@@ -256,14 +270,14 @@ class LayoutAssigner {
   /// A load that moves with every axis, by preference from a tensor that was itself reordered.
   Expr guiding_load(const Formula& formula) const {
     const Exprs axes = moving_axes(formula.axes);
-    const Exprs whole = filter(loads_in(formula.body), [&](const Expr& access) {
+    const Exprs candidates = filter(loads_in(formula.body), [&](const Expr& access) {
       return !is_weights(access, formula) &&
              std::ranges::all_of(axes, [&](const Expr& one) { return depends_on(access, one); });
     });
     const auto reordered =
-        std::ranges::find_if(whole, [&](const Expr& access) { return was_reordered(access); });
-    if (reordered != whole.end()) return *reordered;
-    return whole.empty() ? Expr() : whole.front();
+        std::ranges::find_if(candidates, [&](const Expr& access) { return was_reordered(access); });
+    if (reordered != candidates.end()) return *reordered;
+    return candidates.empty() ? Expr() : candidates.front();
   }
 
   Graph& graph_;
@@ -271,8 +285,8 @@ class LayoutAssigner {
   std::vector<Integers> orders_;
   Values stored_;
   std::vector<bool> is_constant_;
-  /// The axes that a contraction with constant weights sums over.
-  std::vector<Integers> depths_;
+  /// By value id, the value's axes that a contraction with constant weights sums over.
+  std::vector<Integers> k_axes_;
 };
 
 }  // namespace

@@ -1,7 +1,7 @@
 #pragma once
 
-// Each pass keeps the graph's results, up to rounding. `driver/pipeline.cpp` has their order,
-// and applies each to the bodies within a graph too.
+// Each pass but `compress_weights` keeps the graph's results, up to rounding. `driver/pipeline.cpp`
+// has their order, and applies each to the bodies within a graph too.
 
 #include "graph/module.h"
 
@@ -23,29 +23,29 @@ Graph round_float16_operands(Graph graph, bool rounds);
 /// Computes once what several nodes compute from the same inputs.
 Graph merge_common_nodes(const Graph& graph);
 
-/// Replaces exporters' long spellings of GELU, layer norm, group norm, softmax and log2 with the
+/// Replaces exporters' decompositions of GELU, layer norm, group norm, softmax and log2 with the
 /// operators.
 Graph recognize_composites(const Graph& graph);
 
 /// Folds a batch norm with constant parameters into the convolution before it.
 Graph fold_batch_norms(const Graph& graph);
 
-/// Takes the products that need nothing from earlier turns out of a loop, and computes them for all
-/// its turns at once. A body that it changes is left as formulas.
+/// Hoists out of a loop the matrix products that need nothing from earlier iterations, and computes
+/// each for all iterations at once. A body that it changes is left as formulas.
 Graph hoist_matmuls(const Graph& graph);
 
 // On graphs of formulas.
 
-/// Gives each output a formula of its own, so that it can be written to the caller's buffer. It is
-/// for an entry alone, since a body or a function can share what it gives.
+/// Gives each output a formula of its own, so that it can be written to the caller's buffer. Only
+/// an entry needs this, since a body or a function can share its results' memory.
 Graph separate_outputs(Graph graph);
 
 /// Substitutes views and other formulas into their readers, wherever that adds little work.
 Graph inline_formulas(Graph graph);
 
-// The next two leave views and maps for `inline_formulas` to take in.
+// The next two leave views and elementwise formulas for `inline_formulas`.
 
-/// Makes a product of a sign and two-valued weights count the bits in which they differ.
+/// Turns a contraction of a sign with two-valued weights into XOR and popcount, as in XNOR-Net.
 Graph lower_binary_products(Graph graph, ConstantCache& constant_cache);
 
 /// What a target multiplies fastest. No result depends on it.
@@ -56,7 +56,7 @@ struct IntegerHabits {
   bool windows_in_floats = true;
 };
 
-/// Makes a product of dequantised tensors multiply their codes.
+/// Makes a contraction of dequantised tensors multiply their integer codes.
 Graph lower_quantized_products(Graph graph, ConstantCache& constant_cache,
                                const IntegerHabits& habits);
 
@@ -66,7 +66,7 @@ Graph fold_requantization(Graph graph, ConstantCache& constant_cache);
 struct WeightFormat {
   std::string_view name;
   int bits;
-  /// How many neighbours along the depth share a scale; 0 for all.
+  /// How many neighbours along K share a scale; 0 for all.
   int64_t group = 0;
 };
 
@@ -79,7 +79,7 @@ Graph store_float16_operands(Graph graph, ConstantCache& constant_cache);
 /// Rounds the weights of products, and embeddings, to `format`. It changes the results.
 Graph compress_weights(Graph graph, const WeightFormat& format, ConstantCache& constant_cache);
 
-/// If some of a session's state only grows, a variant of the entry that appends to it in place.
+/// If some of a session's state only grows, gives a copy of the entry that appends to it in place.
 /// `docs/artefacts.md` has its signature.
 std::optional<Entry> append_in_place(const Entry& entry,
                                      const std::map<std::string, std::string>& state);

@@ -1,5 +1,5 @@
 // Between two quantised layers lie a scale, a bias, perhaps a residual, a division and a rounding.
-// They become a multiply-add for each integer, and a rounding that takes no conversion.
+// This pass makes them a multiply-add for each integer, and a rounding that takes no conversion.
 
 #include <cmath>
 
@@ -15,7 +15,7 @@ namespace {
 
 constexpr DType kType = DType::Float32;
 
-/// `clamp(round(steps) + zero, low, high)`, as `ops::Quantize` spells it.
+/// `clamp(round(steps) + zero, low, high)`, as `ops::Quantize` computes it.
 struct Rounding {
   Expr steps;
   Expr zero;
@@ -23,14 +23,14 @@ struct Rounding {
   Expr high;
 };
 
-std::optional<Rounding> as_rounding(const Expr& whole) {
+std::optional<Rounding> as_rounding(const Expr& rounded_int) {
   constexpr double kWidest = 1 << 16;
   const auto is_limit = [&](const Expr& x, Kind kind) {
     const double limit = x.is(kind) ? x.operand(1).as_real().value_or(NAN) : NAN;
     return std::abs(limit) <= kWidest && limit == std::floor(limit);
   };
-  if (!whole.is(Kind::Cast) || whole.type() != DType::Int32) return std::nullopt;
-  const Expr& capped = whole.operand(0);
+  if (!rounded_int.is(Kind::Cast) || rounded_int.type() != DType::Int32) return std::nullopt;
+  const Expr& capped = rounded_int.operand(0);
   if (capped.type() != kType || !is_limit(capped, Kind::Min) ||
       !is_limit(capped.operand(0), Kind::Max))
     return std::nullopt;
@@ -38,9 +38,9 @@ std::optional<Rounding> as_rounding(const Expr& whole) {
   const Expr& rounded = sum.is(Kind::Add) ? sum.operand(0) : sum;
   Expr zero = sum.is(Kind::Add) ? sum.operand(1) : real(kType, 0);
   const double constant = zero.as_real().value_or(NAN);
-  if (const auto coding = quantized_view_of(zero);
-      coding && zero.is(Kind::Cast) && is_integer(coding->codes.type())) {
-    zero = coding->codes;
+  if (const auto stored = quantized_view_of(zero);
+      stored && zero.is(Kind::Cast) && is_integer(stored->codes.type())) {
+    zero = stored->codes;
   } else if (!(std::abs(constant) <= kWidest) || constant != std::floor(constant)) {
     return std::nullopt;
   }
@@ -49,7 +49,7 @@ std::optional<Rounding> as_rounding(const Expr& whole) {
                   capped.operand(1)};
 }
 
-/// A sum of whole numbers times gains, and an offset. Gains and offset are fixed.
+/// A sum of integers times gains, and an offset. Gains and offset are fixed.
 struct Linear {
   using Term = std::pair<Expr, Expr>;
 
@@ -69,15 +69,15 @@ class Requantizer {
     for (const Expr& part : subexpressions({expr})) {
       const auto operands = map(part.operands(), [&](const Expr& one) { return done.at(one); });
       const Expr same = operands.empty() ? part : with_operands(part, operands);
-      done[part] = round_quickly(same).value_or(same);
+      done[part] = fold_rounding(same).value_or(same);
     }
     return done.at(expr);
   }
 
  private:
-  std::optional<Expr> round_quickly(const Expr& whole) {
+  std::optional<Expr> fold_rounding(const Expr& rounded_int) {
     constexpr double kFarBelow = -(1 << 21);
-    const auto rounding = as_rounding(whole);
+    const auto rounding = as_rounding(rounded_int);
     if (!rounding) return std::nullopt;
     visits_ = 0;
     const auto folded = scaled(rounding->steps, real(kType, 1));
@@ -91,7 +91,7 @@ class Requantizer {
     return clamp(code, cast(DType::Int32, rounding->low), cast(DType::Int32, rounding->high));
   }
 
-  /// `x * gain`, if `x` is linear in whole numbers, perhaps with limits.
+  /// `x * gain`, if `x` is linear in integers, perhaps with a clamp around it.
   std::optional<Expr> scaled(const Expr& x, const Expr& gain) {
     const bool is_by_constant = is_binary(x.kind()) && x.operand(1).is_constant();
     if (is_by_constant && x.is(Kind::Div) && std::isnormal(x.operand(1).as_real().value_or(0)))
@@ -121,7 +121,7 @@ class Requantizer {
       linear.offset = linear.offset + x * gain;
       return true;
     }
-    if (is_whole(x)) {
+    if (holds_integer(x)) {
       linear.terms.emplace_back(x, gain);
       return true;
     }
@@ -140,7 +140,7 @@ class Requantizer {
     }
   }
 
-  /// Fixed, and the same along all axes but those of channels.
+  /// Whether `x` is fixed, and has few enough values to be one for each channel.
   bool is_parameter(const Expr& x) const {
     constexpr int64_t kMostChannels = 1 << 16;
     const Formula formula{axes_of(x, axes_), x};
@@ -148,8 +148,8 @@ class Requantizer {
            product(extents_of(formula.axes)).bounds().high <= kMostChannels;
   }
 
-  /// A code, or what is made of a sum of products of codes.
-  bool is_whole(const Expr& x) const {
+  /// Whether `x` is an integer held in a float: a code, or the result of a contraction of codes.
+  bool holds_integer(const Expr& x) const {
     const auto sums_codes = [&](const Expr& access) {
       const Formula* sum = editor_.producer(access);
       const auto term = sum != nullptr ? sum->contraction() : std::nullopt;

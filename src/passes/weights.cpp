@@ -20,10 +20,10 @@ constexpr int64_t kSmallestGroup = 16;
 constexpr auto kFormats = std::to_array<WeightFormat>(
     {{"float16", 16}, {"int8", 8}, {"int4-g32", 4, 32}, {"int4-g128", 4, 128}});
 
-/// Gives the scale. Four bits have so few codes that the largest weight takes the extra one, -8,
-/// whatever its sign.
+/// Quantises a group symmetrically, and gives its scale. Four bits have so few codes that the
+/// largest weight takes the extra one, -8, whatever its sign.
 float quantize_group(std::span<const float> group, int bits, int8_t* codes) {
-  // Added and taken away, it rounds.
+  // Adding and then subtracting this rounds a float to an integer.
   constexpr float kShifter = 3 << 22;
   const auto half = static_cast<float>(1 << (bits - 1));
   float low = 0;
@@ -41,16 +41,16 @@ float quantize_group(std::span<const float> group, int bits, int8_t* codes) {
   return scale;
 }
 
-/// The codes, and a scale for each point of the first `rank` axes.
+/// Gives the codes, and a scale for each point of the first `rank` axes.
 std::vector<Tensor> quantize(const Tensor& weights, int bits, size_t rank) {
   const Integers shape = take(weights.shape(), rank);
   const int64_t groups = element_count(shape);
   const int64_t size = weights.size() / groups;
   std::vector<float> scales(groups);
   const Tensor codes = Tensor::filled(DType::Int8, weights.shape(), [&](std::byte* data) {
-    const int64_t shares = compiler_threads();
-    parallel_for(shares, [&](int64_t share) {
-      for (int64_t i = groups * share / shares; i < groups * (share + 1) / shares; ++i) {
+    const int64_t threads = compiler_threads();
+    parallel_for(threads, [&](int64_t share) {
+      for (int64_t i = groups * share / threads; i < groups * (share + 1) / threads; ++i) {
         scales[i] = quantize_group(floats_of(weights).subspan(i * size, size), bits,
                                    reinterpret_cast<int8_t*>(data) + (i * size));
       }
@@ -59,14 +59,14 @@ std::vector<Tensor> quantize(const Tensor& weights, int bits, size_t rank) {
   return {codes, Tensor::copy_of(kType, shape, scales.data())};
 }
 
-Tensor to_halves(const Tensor& weights) {
+Tensor to_float16(const Tensor& weights) {
   const Exprs axes = make_axes("i", to_exprs(weights.shape()));
   return evaluate({axes, cast(DType::Float16, load(kType, 0, axes))},
                   [&](int) -> const Tensor& { return weights; });
 }
 
-/// The element at `at` of a fixed formula, from `bits` each, with a scale for each point of its
-/// first `rank` axes. Nothing if the format cannot hold some weight.
+/// The element at `at` of a fixed formula, stored in `bits` bits, with a scale for each point of
+/// its first `rank` axes. Nothing if the format cannot hold some weight.
 std::optional<QuantizedView> compressed(Editor& editor, const Formula& weights, int bits,
                                         size_t rank, const Exprs& at) {
   const auto parts = editor.derive(text("{} {}", bits, rank), weights, [&](const Tensor& all) {
@@ -74,37 +74,37 @@ std::optional<QuantizedView> compressed(Editor& editor, const Formula& weights, 
     const float limit = bits == 16 ? kLargestHalf : std::numeric_limits<float>::max();
     if (!std::ranges::all_of(floats_of(all), [&](float one) { return std::abs(one) <= limit; }))
       return std::vector<Tensor>();
-    return bits == 16 ? std::vector{to_halves(all)} : quantize(all, bits, rank);
+    return bits == 16 ? std::vector{to_float16(all)} : quantize(all, bits, rank);
   });
   if (parts.empty()) return std::nullopt;
-  QuantizedView coding{editor.add(parts[0], at)};
-  if (parts.size() > 1) coding.scale = editor.add(parts[1], take(at, rank));
-  return coding;
+  QuantizedView stored{editor.add(parts[0], at)};
+  if (parts.size() > 1) stored.scale = editor.add(parts[1], take(at, rank));
+  return stored;
 }
 
-/// For each position along the depth, the mean of the first `rank` axes' channels. Nothing, unless
-/// one stands out from their spread.
+/// For each position along K, the mean over the channels, which are the first `rank` axes. Gives
+/// nothing unless some mean is larger than the standard deviation around it.
 std::vector<Tensor> find_shared_part(const Tensor& weights, size_t rank) {
   constexpr int64_t kFewestChannels = 256;
   const Integers shape = drop(weights.shape(), rank);
-  const int64_t depth = element_count(shape);
-  const int64_t channels = weights.size() / depth;
-  std::vector<float> means(depth);
-  std::vector<float> squares(depth);
+  const int64_t k = element_count(shape);
+  const int64_t channels = weights.size() / k;
+  std::vector<float> means(k);
+  std::vector<float> squares(k);
   const float share = 1 / static_cast<float>(channels);
   for (int64_t channel = 0; channel < channels; ++channel) {
-    const auto row = floats_of(weights).subspan(channel * depth, depth);
-    for (int64_t i = 0; i < depth; ++i) {
+    const auto row = floats_of(weights).subspan(channel * k, k);
+    for (int64_t i = 0; i < k; ++i) {
       means[i] += row[i] * share;
       squares[i] += row[i] * row[i] * share;
     }
   }
   const auto stands_out = [&](int64_t i) { return 2 * means[i] * means[i] > squares[i]; };
-  if (channels < kFewestChannels || std::ranges::none_of(iota(0, depth), stands_out)) return {};
+  if (channels < kFewestChannels || std::ranges::none_of(iota(0, k), stands_out)) return {};
   return {Tensor::copy_of(kType, shape, means.data())};
 }
 
-bool is_worth_it(const Editor& editor, const Formula& weights) {
+bool is_worth_compressing(const Editor& editor, const Formula& weights) {
   return weights.body.type() == kType && editor.is_fixed(weights) &&
          product(extents_of(weights.axes)).bounds().low >= kFewestWeights;
 }
@@ -112,31 +112,31 @@ bool is_worth_it(const Editor& editor, const Formula& weights) {
 std::optional<Formula> compress_product(Editor& editor, Formula formula, Product product,
                                         const WeightFormat& format) {
   const Exprs channels = axes_of(product.weights, formula.axes);
-  Exprs depth = axes_of(product.weights, formula.reduce_axes);
-  if (!product.has_columns || depth.empty() || editor.is_fixed(formula) ||
-      !is_worth_it(editor, {concat(channels, depth), product.weights})) {
+  Exprs k = axes_of(product.weights, formula.reduce_axes);
+  if (!product.has_columns || k.empty() || editor.is_fixed(formula) ||
+      !is_worth_compressing(editor, {concat(channels, k), product.weights})) {
     return std::nullopt;
   }
   size_t rank = channels.size();
   int bits = format.bits;
   if (format.group > 0) {
     const Expr longest =
-        std::ranges::max(depth, {}, [](const Expr& one) { return one.extent().bounds().low; });
+        std::ranges::max(k, {}, [](const Expr& one) { return one.extent().bounds().low; });
     const int64_t size = std::gcd(longest.extent().bounds().low, format.group);
     bits = size < kSmallestGroup ? 8 : bits;
     if (size >= kSmallestGroup) {
-      const Exprs halves = make_axes("g", {floor_div(longest.extent(), size), size});
-      const Expr position = flatten(positions_of(halves), extents_of(halves));
-      for (Expr* factor : {&product.data, &product.weights})
-        *factor = substitute(*factor, {{longest, position}});
-      for (Exprs* axes : {&depth, &formula.reduce_axes}) {
+      const Exprs parts = make_axes("g", {floor_div(longest.extent(), size), size});
+      const Expr position = flatten(positions_of(parts), extents_of(parts));
+      for (Expr* view : {&product.data, &product.weights})
+        *view = substitute(*view, {{longest, position}});
+      for (Exprs* axes : {&k, &formula.reduce_axes}) {
         std::erase(*axes, longest);
-        *axes = concat(*axes, moving_axes(halves));
+        *axes = concat(*axes, moving_axes(parts));
       }
-      rank += depth.size() - 1;
+      rank += k.size() - 1;
     }
   }
-  const Exprs axes = concat(channels, depth);
+  const Exprs axes = concat(channels, k);
   // A language model's last layer has a few huge inputs, whose weights are nearly the same for all
   // words. Their rounding would swamp the rest, so what all channels share stays in float32.
   Expr shared = real(kType, 0);
@@ -144,12 +144,12 @@ std::optional<Formula> compress_product(Editor& editor, Formula formula, Product
     const auto means =
         editor.derive(text("mean {}", channels.size()), {axes, product.weights},
                       [&](const Tensor& all) { return find_shared_part(all, channels.size()); });
-    if (!means.empty()) shared = editor.add(means[0], depth);
+    if (!means.empty()) shared = editor.add(means[0], k);
   }
-  const auto small = compressed(editor, {axes, product.weights - shared}, bits, rank, axes);
-  if (!small) return std::nullopt;
+  const auto stored = compressed(editor, {axes, product.weights - shared}, bits, rank, axes);
+  if (!stored) return std::nullopt;
   formula.body =
-      ContractionTerm{{product.data}, {small->codes, kType, small->zero, small->scale}}.expr();
+      ContractionTerm{{product.data}, {stored->codes, kType, stored->zero, stored->scale}}.expr();
   if (shared.is_constant()) return formula;
   const Expr common =
       editor.add({axes_of(product.data, formula.axes),
@@ -157,7 +157,7 @@ std::optional<Formula> compress_product(Editor& editor, Formula formula, Product
   return Formula{formula.axes, editor.add(formula) + common};
 }
 
-/// Embeddings. Few of their rows are read in a run, so only their size matters.
+/// Compresses embedding tables. Few of their rows are read in a run, so only their size matters.
 std::optional<Formula> compress_tables(Editor& editor, Formula formula,
                                        const WeightFormat& format) {
   constexpr int64_t kWidestRotation = 256;
@@ -167,11 +167,11 @@ std::optional<Formula> compress_tables(Editor& editor, Formula formula,
     if (at.size() != 2 || editor.is_fixed(at[0]) || at[1].has_loads()) return access;
     const Exprs axes = make_axes("i", editor.type(access).shape);
     const Formula table{axes, load(access.type(), access.source(), axes)};
-    if (!is_worth_it(editor, table)) return access;
-    // A narrower one may be the sines of a rotary embedding, which 8 bits would harm.
+    if (!is_worth_compressing(editor, table)) return access;
+    // A narrower table may be the sines of a rotary embedding, which 8 bits would harm.
     const bool is_wide = axes[1].extent().bounds().low > kWidestRotation;
-    const auto small = compressed(editor, table, format.bits < 16 && is_wide ? 8 : 16, 1, at);
-    return small ? small->decoded(kType) : access;
+    const auto stored = compressed(editor, table, format.bits < 16 && is_wide ? 8 : 16, 1, at);
+    return stored ? stored->decoded(kType) : access;
   });
   return formula.body != before ? std::optional(formula) : std::nullopt;
 }
