@@ -1,8 +1,11 @@
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from support.cases import Case, each, floats
+from support.low_precision import results, stage
 from support.models import Net, ints, noise
 
 import tenon
@@ -100,6 +103,29 @@ def test_narrowing_rounds_once_and_halves_to_even(dtype, wide, executor):
         nearest = np.concatenate([low, even, high, beyond])
         expected = np.append(nearest, -nearest).astype(dtype)
     assert_identical(run_cast(np.append(x, -x), dtype, executor=executor), expected)
+
+
+@pytest.mark.parametrize(
+    ("target", "instructions"),
+    [
+        ("x86-64-v2", []),
+        ("x86-64-v3", ["vcvtph2ps", "vcvtps2ph"]),
+        ("aarch64", ["fcvtl", "fcvtn"]),
+    ],
+)
+def test_float16_casts_take_the_targets_instructions_and_give_the_same_numbers(
+    target, instructions
+):
+    net = Net()
+    wide = net.Cast(net.input("x", ["n"], np.float16), to=TensorProto.FLOAT)
+    model = net.model(wide, net.Cast(net.Mul(wide, np.float32(1.25)), to=TensorProto.FLOAT16))
+    assembly = stage(model, "asm", target=target)
+    assert sorted(set(re.findall("vcvtph2ps|vcvtps2ph|fcvt[ln]", assembly))) == instructions
+    x = every_value(np.dtype(np.float16))[3:]
+    ((widened, rounded),) = results(model, [{"x": x}], target)
+    with np.errstate(invalid="ignore", over="ignore"):
+        assert_identical(widened, x.astype(np.float32))
+        assert_identical(rounded, (x.astype(np.float32) * 1.25).astype(np.float16))
 
 
 def test_a_long_integer_rounds_once():
