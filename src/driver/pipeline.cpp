@@ -108,14 +108,6 @@ class Steps {
   Variants variants_;
 };
 
-IntegerHabits habits_of(const Variants& variants) {
-  const auto needs_signs = [](const Target& variant) {
-    return variant.has(Instruction::DotSignedQuads) && !variant.has(Instruction::DotQuads);
-  };
-  return {std::ranges::any_of(variants, needs_signs) ? DType::Int8 : DType::UInt8,
-          !variants[0].has(Instruction::MultiplyWidening) && !variants[0].emits_c()};
-}
-
 /// For quantised and binarised models. Any other gains no values, and so is not inlined again.
 void lower_narrow_products(Module& module, const Steps& steps) {
   ConstantCache constant_cache;
@@ -129,7 +121,7 @@ void lower_narrow_products(Module& module, const Steps& steps) {
   };
   lower("binary", lower_binary_products);
   lower("quantized", [&](Graph graph, ConstantCache& known) {
-    return lower_quantized_products(std::move(graph), known, habits_of(steps.variants()));
+    return lower_quantized_products(std::move(graph), known, preferred_quantized_types(steps.variants()));
   });
   steps.optionally("requantize", module, [&](Graph graph) {
     return fold_requantization(std::move(graph), constant_cache);
@@ -148,7 +140,7 @@ void add_entries_for_sessions(Module& module, const CompileOptions& options) {
 
 /// The first half of the pipeline, up to the stage `last`.
 Module rewrite_module(Module module, const Steps& steps, offload::Offloader& offloader, Stop last) {
-  const bool has_tensor_cores = steps.variants()[0].has(Instruction::NarrowPair);
+  const bool has_tensor_cores = steps.variants()[0].multiplies(DType::Float16);
   steps.always("import", module, [&](Graph graph) {
     return settle_half_factors(std::move(graph), has_tensor_cores);
   });
@@ -359,7 +351,7 @@ bool has_precision(const CompileOptions& options) {
   if (name != "bfloat16" && name != "float16")
     general_error("there is no precision {}; the precisions are bfloat16 and float16", quote(name));
   return std::ranges::any_of(find_variants(options.target), [&](const Target& variant) {
-    return variant.has(name == "float16" ? Instruction::NarrowPair : Instruction::DotBfloatPairs);
+    return variant.multiplies(name == "float16" ? DType::Float16 : DType::BFloat16);
   });
 }
 

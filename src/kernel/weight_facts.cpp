@@ -5,9 +5,9 @@
 #include <cmath>
 #include <cstring>
 
-#include "expr/instruction.h"
 #include "expr/walk.h"
 #include "kernel/classify.h"
+#include "target/matrix_instruction.h"
 
 namespace tenon {
 namespace {
@@ -15,7 +15,7 @@ namespace {
 /// The first of the ranges that some method gains from which holds all of a constant.
 Interval range_of(const Tensor& tensor) {
   constexpr std::array<Interval, 3> kRanges{
-      {{0, 15}, {-8, 7}, {-kLargestSmallFactor, kLargestSmallFactor}}};
+      {{0, 15}, {-8, 7}, kUnsaturatedWeights}};
   if (tensor.dtype() != DType::Int8 && tensor.dtype() != DType::UInt8) return {};
   // In the order of unsigned bytes.
   const uint8_t offset = tensor.dtype() == DType::Int8 ? 128 : 0;

@@ -10,7 +10,7 @@
 namespace tenon::loop {
 namespace {
 
-/// Of buffers that threads share.
+/// The reads and writes of buffers that a group's threads share.
 struct Uses {
   void include(const Uses& other) {
     read.insert(other.read.begin(), other.read.end());
@@ -31,17 +31,17 @@ class Placer {
   explicit Placer(const Function& function) : function_(function), divergence_(function) {}
 
   /// `pending` is what has been used since the last barrier.
-  void place(Body& block, Uses& pending) const {
-    for (size_t i = 0; i < block.size(); ++i) {
-      if (std::holds_alternative<Barrier>(block[i])) pending = {};
-      const bool is_uniform = divergence_.is_uniform_control(block[i]);
-      // Better before a loop than in each of its turns.
-      if (uses_of(block[i], true).must_wait_for(pending) && !starts_with_barrier(block[i])) {
-        block.emplace(block.begin() + static_cast<int64_t>(i++), Barrier{});
+  void place(Body& body, Uses& pending) const {
+    for (size_t i = 0; i < body.size(); ++i) {
+      if (std::holds_alternative<Barrier>(body[i])) pending = {};
+      const bool is_uniform = divergence_.is_uniform_control(body[i]);
+      // One barrier before a loop is cheaper than one in each iteration.
+      if (uses_of(body[i], true).must_wait_for(pending) && !starts_with_barrier(body[i])) {
+        body.emplace(body.begin() + static_cast<int64_t>(i++), Barrier{});
         pending = {};
       }
-      pending.include(uses_of(block[i], !is_uniform));
-      if (is_uniform) place_within(block[i], pending);
+      pending.include(uses_of(body[i], !is_uniform));
+      if (is_uniform) place_within(body[i], pending);
     }
   }
 
@@ -57,7 +57,7 @@ class Placer {
     for (Body* inner : bodies_in(statement)) {
       Uses after = before;
       place(*inner, after);
-      // The next turn starts with what this one leaves.
+      // The next iteration starts with the uses that this one leaves pending.
       if (std::holds_alternative<For>(statement)) {
         after.include(before);
         place(*inner, after);
@@ -66,7 +66,7 @@ class Placer {
     }
   }
 
-  Uses uses_of(const Statement& statement, bool is_whole) const {
+  Uses uses_of(const Statement& statement, bool with_bodies) const {
     const auto is_shared = [&](int buffer) {
       return function_.buffers[buffer].space != Buffer::Space::Stack;
     };
@@ -77,7 +77,7 @@ class Placer {
     if (const auto* store = std::get_if<Store>(&statement);
         store != nullptr && is_shared(store->buffer))
       uses.written.insert(store->buffer);
-    if (!is_whole) return uses;
+    if (!with_bodies) return uses;
     for (const Body* inner : bodies_in(statement)) {
       for (const Statement& one : *inner) uses.include(uses_of(one, true));
     }

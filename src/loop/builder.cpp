@@ -11,8 +11,8 @@
 namespace tenon::loop {
 namespace {
 
-void collect_buffers(const Body& block, std::set<int>& buffers, Exprs& exprs) {
-  for (const Statement& statement : block) {
+void collect_buffers(const Body& body, std::set<int>& buffers, Exprs& exprs) {
+  for (const Statement& statement : body) {
     exprs = concat(std::move(exprs), own_expressions(statement));
     if (const auto* store = std::get_if<Store>(&statement)) buffers.insert(store->buffer);
     if (const auto* set = std::get_if<SetView>(&statement)) buffers.insert(set->base);
@@ -53,8 +53,8 @@ void Builder::loop(const std::string& name, const Expr& extent, const CountedBod
     return;
   }
   const Expr counter = axis(name, extent);
-  Body block = record([&] { body(counter); });
-  function_.body.emplace_back(For{counter, std::move(block)});
+  Body statements = record([&] { body(counter); });
+  function_.body.emplace_back(For{counter, std::move(statements)});
 }
 
 void Builder::loops(const Exprs& axes, const std::function<void(const Exprs&)>& body) {
@@ -74,8 +74,8 @@ void Builder::lanes(int width, const Expr& count, const CountedBody& body) {
       return;
     }
     const Expr lane = axis("lane", count);
-    Body block = record([&] { body(lane); });
-    function_.body.emplace_back(Lanes{lane, width, std::move(block)});
+    Body statements = record([&] { body(lane); });
+    function_.body.emplace_back(Lanes{lane, width, std::move(statements)});
   });
 }
 
@@ -115,7 +115,7 @@ void Builder::overlapping_loop(const Expr& extent, int width, int vectors,
     loop("v", floor_div(extent, wide), [&](const Expr& step) { step_at(step * wide, wide, wide); });
   if (rest.is_constant()) {
     const Expr tail = floor_mod(rest, width);
-    // LLVM would carry three vectors from block to block as scalars.
+    // The remaining vectors go in groups of a power of two, since LLVM would pass a value of three vectors between basic blocks as scalars.
     for (auto left = static_cast<uint64_t>((rest - tail).bounds().low / width); left > 0;
          left -= std::bit_floor(left))
       step_at(extent - tail - left * width, wide, std::bit_floor(left) * width);
@@ -157,6 +157,13 @@ Expr Builder::let_below(const std::string& name, const Expr& value, const Expr& 
 Expr Builder::let_opaque(const std::string& name, const Expr& value) {
   Expr result = variable(name, DType::Index, value.bounds());
   function_.body.emplace_back(Let{result, value, true});
+  return result;
+}
+
+Expr Builder::dot(const MatrixInstruction& instruction, const Expr& lhs, const Expr& rhs, const Expr& accumulator) {
+  if (instruction.lowering == MatrixInstruction::Lowering::MulAdd) return let("sum", mul_add(lhs, rhs, accumulator));
+  Expr result = variable("sum", instruction.accumulator);
+  function_.body.emplace_back(Dot{result, &instruction, lhs, rhs, accumulator});
   return result;
 }
 

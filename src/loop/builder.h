@@ -19,12 +19,12 @@ class Builder {
   DType dtype(int buffer) const { return function_.buffers[buffer].dtype; }
   Expr load(int buffer, const Expr& position) const;
 
-  /// Makes a task for each point of `extents`, and gives its coordinates. Call it once, first.
+  /// Makes a task for each point of `extents`, and returns the task's coordinates. Call it once, before any loop.
   Exprs tasks(const Exprs& extents);
-  /// Has a group of so many threads run each task, and gives the thread's number.
+  /// Makes a GPU run each task in a group of `count` threads, and returns the thread's number.
   Expr threads(int count) { return function_.thread = axis("thread", count); }
   void loop(const std::string& name, const Expr& extent, const CountedBody& body);
-  /// A loop for each of `axes`, with the first outermost.
+  /// Nests a loop for each of `axes`, with the first outermost.
   void loops(const Exprs& axes, const std::function<void(const Exprs&)>& body);
   void lanes(int width, const Expr& count, const CountedBody& body);
   void when(const Expr& condition, const Emit& then, const Emit& otherwise = [] {});
@@ -34,28 +34,28 @@ class Builder {
   void vector_loop(const Expr& extent, int width, int vectors,
                    const std::function<void(const Expr& start, int count, const Expr& lane)>& body);
 
-  /// Calls `body` in lanes for each element, and maybe twice: the last vector overlaps the one
-  /// before, since masked stores are slow on some processors. Where it can, it takes `vectors` at
-  /// once, whose instructions alternate and so hide one another's latency.
+  /// Calls `body` in lanes for each element, and for some twice: the last vector overlaps the one before, since masked stores are slow on some processors. Where there is room, one iteration takes `vectors` vectors, whose interleaved instructions hide one another's latency.
   void overlapping_loop(const Expr& extent, int width, int vectors, const CountedBody& body);
 
   /// Computes a value here, once.
   Expr let(const std::string& name, const Expr& value);
-  /// The same, for an index that the caller knows to lie in `[0, extent)`.
+  /// Like `let`, for an index that the caller knows to lie in `[0, extent)`.
   Expr let_below(const std::string& name, const Expr& value, const Expr& extent);
-  /// The same, for an index that the optimiser is to take as it is.
+  /// Like `let`, for an index whose derivation LLVM must not see.
   Expr let_opaque(const std::string& name, const Expr& value);
   void store(int buffer, const Expr& position, const Expr& value);
-  /// A view onto `base`; see `SetView`.
+  /// Adds a view of `base`, as `SetView` describes.
   int view(int base, const Expr& position, const Expr& condition = boolean(true),
            int fallback = -1);
-  /// The same, for a view that exists already.
+  /// Points an existing view at `position` in `base`.
   void repoint(int view, int base, const Expr& position);
-  /// Has a view read its memory as elements of another type.
+  /// Makes a view read its memory as elements of another type.
   void retype(int view, DType dtype) { function_.buffers[view].dtype = dtype; }
   void prefetch(int buffer, const Expr& position, int level);
 
-  void multiply(Multiply one) { function_.body.emplace_back(std::move(one)); }
+  /// Applies a CPU's matrix instruction here, and returns the new accumulator.
+  Expr dot(const MatrixInstruction& instruction, const Expr& lhs, const Expr& rhs, const Expr& accumulator);
+  void mma(Mma statement) { function_.body.emplace_back(std::move(statement)); }
   void clobber_registers() { function_.body.emplace_back(ClobberRegisters{}); }
 
   Function finish(const Exprs& symbols) &&;

@@ -18,8 +18,8 @@ bool Divergence::is_uniform_control(const Statement& statement) const {
   return !bodies_in(statement).empty() && !varies(own_expressions(statement)[0]);
 }
 
-void Divergence::follow(const Body& block) {
-  for (const Statement& statement : block) {
+void Divergence::follow(const Body& body) {
+  for (const Statement& statement : body) {
     if (const auto* let = std::get_if<Let>(&statement); let != nullptr && varies(let->value))
       varying_.insert(let->variable);
     for (const Body* inner : bodies_in(statement)) follow(*inner);

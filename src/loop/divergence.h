@@ -14,11 +14,11 @@ class Divergence {
   }
 
   bool varies(const Expr& expr) const;
-  /// Whether it is a loop or a branch that all the threads take alike.
+  /// Whether `statement` is a loop or a branch that all the threads take alike.
   bool is_uniform_control(const Statement& statement) const;
 
  private:
-  void follow(const Body& block);
+  void follow(const Body& body);
 
   const Function& function_;
   std::unordered_set<Expr> varying_;

@@ -46,9 +46,13 @@ class Printer {
 
   void print(const Barrier& /*unused*/) { line("barrier"); }
 
-  void print(const Multiply& multiply) {
-    line(text("{}[{}] += multiply({})", function_.buffers[multiply.totals].name,
-              join(multiply.positions, ", "), expr_(multiply.words)));
+  void print(const Dot& dot) {
+    line(text("{} = {}({})", expr_(dot.variable), dot.instruction->name, expr_(Exprs{dot.lhs, dot.rhs, dot.accumulator})));
+  }
+
+  void print(const Mma& mma) {
+    line(text("{}[{}] += {}({})", function_.buffers[mma.accumulators].name,
+              join(mma.positions, ", "), mma.instruction->name, expr_(mma.words)));
   }
 
   void print(const If& branch) {

@@ -8,6 +8,7 @@
 
 #include "expr/expr.h"
 #include "support/tensor.h"
+#include "target/matrix_instruction.h"
 
 namespace tenon::loop {
 
@@ -15,16 +16,14 @@ struct Buffer {
   enum class Space : uint8_t {
     ReadOnly,  ///< An argument that nothing writes while the function runs.
     Writable,  ///< An argument.
-    /// Of constant size, and kept in registers if its positions are constant. Inactive lanes may be
-    /// read and rewritten, so it is padded to whole vectors.
+    /// A local array of constant size, which stays in registers if its positions are constant. Inactive lanes may be read and rewritten, so it is padded to whole vectors.
     Stack,
-    Scratch,  ///< Private to the thread, or on a GPU to the task.
-    /// One index of scratch memory, which is 0 when a thread starts on a call's tasks. By it a task
-    /// can tell what the thread's last task has left in scratch memory.
+    Scratch,  ///< Memory of any size, private to the thread, or on a GPU to the task.
+    /// One index in scratch memory, which is 0 when a thread starts on a call's tasks. A task stores a tag there to tell the thread's next task what it has left in scratch memory.
     ThreadTag,
-    Padding,  ///< Of constant size, and all `fill`.
+    Padding,  ///< A constant-size array in which every element is `fill`.
     View,     ///< Another buffer's memory from some position on, as a `SetView` sets it.
-    Shared,   ///< Of constant size, in the fast memory of a GPU's group of threads.
+    Shared,   ///< A constant-size array in the shared memory of a GPU's work group.
   };
 
   std::string name;
@@ -57,11 +56,11 @@ struct If {
   Body otherwise;
 };
 
-/// Holds for the rest of its block.
+/// Binds `variable` for the rest of the enclosing body.
 struct Let {
   Expr variable;
   Expr value;
-  /// For an index: the optimiser is not told how it came about.
+  /// Hides from LLVM how the value, an index, was computed.
   bool is_opaque = false;
 };
 
@@ -71,8 +70,7 @@ struct Store {
   Expr value;
 };
 
-/// For the rest of its block, `view` starts at `position` in `base`, or, where `condition` is
-/// false, at the start of `fallback`.
+/// For the rest of the enclosing body, `view` starts at `position` in `base`, or, where `condition` is false, at the start of `fallback`.
 struct SetView {
   int view;
   int base;
@@ -81,33 +79,42 @@ struct SetView {
   int fallback;
 };
 
-/// Asks for an element to be brought into the cache of `level`, 1 or 2. It may lie outside the
-/// buffer.
+/// Prefetches an element into the cache of `level`, 1 or 2. The position may lie outside the buffer.
 struct Prefetch {
   int buffer;
   Expr position;
   int level;
 };
 
-/// No value stays in a vector register across it, so that what follows can have them all.
+/// No value stays in a vector register across this statement, so the code after it has them all.
 struct ClobberRegisters {};
 
 /// Each of a group's threads waits for the others, and then sees what they have written.
 struct Barrier {};
 
-/// A warp adds the product of 16 x 16 and 16 x 8 float16 to 16 x 8 float32. With `g` its lane over
-/// 4, and `t` twice the remainder, a thread has the totals at rows `g` and `g + 8` and columns `t`
-/// and `t + 1`. Its words have steps `t` and `t + 1` of: row `g`, row `g + 8`, those two again 8
-/// steps on, column `g`, and that 8 steps on.
-struct Multiply {
-  int totals;
+/// Within `Lanes`: applies a CPU's matrix instruction, and binds `variable` to the new accumulator for the rest of the enclosing body.
+struct Dot {
+  Expr variable;
+  const MatrixInstruction* instruction;
+  Expr lhs;
+  Expr rhs;
+  Expr accumulator;
+};
+
+/// A warp applies a tensor core's instruction to accumulators in a buffer, in place.
+///
+/// Each operand is cut into fragments of 8 rows (for the rhs, 8 columns) by four 32-bit words along K. Of each, thread `t` holds word `t % 4` of row `t / 4`. Of each 8 x 8 block of accumulators, it holds row `t / 4` at column `t % 4 * 2` and the next.
+struct Mma {
+  const MatrixInstruction* instruction;
+  int accumulators;
+  /// The thread's accumulators in that buffer, in row-major order.
   Integers positions;
-  /// They are variables.
+  /// Variables that hold the thread's lhs words, with M varying faster than K, and then its rhs words.
   Exprs words;
 };
 
 struct Statement : std::variant<For, Lanes, If, Let, Store, SetView, Prefetch, ClobberRegisters,
-                                Barrier, Multiply> {
+                                Barrier, Dot, Mma> {
   using variant::variant;
 };
 
@@ -118,24 +125,24 @@ struct Function {
   std::vector<Buffer> buffers;
   Expr task;
   Body body;
-  /// About how many operations on elements all the tasks take, and how many bytes they touch.
+  /// Estimates of the operations on elements that all tasks perform, and of the bytes that they touch.
   Expr operations;
   Expr bytes;
   /// A call passes the buffers of `arguments`, and then these dimensions.
   Exprs symbols;
   std::vector<int> arguments;
-  /// If not empty, the function of a back end that stands in for the body.
+  /// The name of an offload back end's function that replaces the body, or empty.
   std::string external;
   /// On a GPU, a group of threads runs each task, and this axis tells them apart.
   Expr thread = {};
   /// Whether a CPU is to take denormal operands and results for zero.
   bool flushes_denormals = false;
-  /// On a CPU, whether its loops ask now and then if the run is stopped.
+  /// Whether the loops check now and then if the run has been stopped. Only a CPU's do.
   bool polls = false;
 
   /// Where `buffer` starts in a thread's scratch memory, in bytes.
   Expr scratch_offset(int buffer) const;
-  /// What its buffers in one space take, if their sizes are constant.
+  /// The bytes that the buffers in one space take. Their sizes must be constant.
   int64_t bytes_in(Buffer::Space space) const;
   Expr scratch_bytes() const { return scratch_offset(static_cast<int>(buffers.size())); }
 };

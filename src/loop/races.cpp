@@ -16,8 +16,8 @@ namespace {
 
 bool has_barrier(const Statement& statement) {
   return std::holds_alternative<Barrier>(statement) ||
-         std::ranges::any_of(bodies_in(statement), [](const Body* block) {
-           return std::ranges::any_of(*block, has_barrier);
+         std::ranges::any_of(bodies_in(statement), [](const Body* body) {
+           return std::ranges::any_of(*body, has_barrier);
          });
 }
 
@@ -37,8 +37,8 @@ class RaceFinder {
   }
 
  private:
-  void follow(const Body& block, const Expr& guard) {
-    for (const Statement& statement : block) {
+  void follow(const Body& body, const Expr& guard) {
+    for (const Statement& statement : body) {
       note_accesses(statement, guard);
       const bool waits = has_barrier(statement);
       if (waits && !bodies_in(statement).empty() && !divergence_.is_uniform_control(statement))
@@ -57,10 +57,10 @@ class RaceFinder {
     }
   }
 
-  /// If it waits, two turns stand for all.
+  /// In a loop that holds a barrier, the first two iterations stand for all.
   void follow_loop(const For& loop, const Expr& guard, bool waits) {
-    for (int turn = 0; turn < (waits ? 2 : 1); ++turn) {
-      if (waits) known_[loop.counter] = turn;
+    for (int iteration = 0; iteration < (waits ? 2 : 1); ++iteration) {
+      if (waits) known_[loop.counter] = iteration;
       follow(loop.body, guard);
     }
   }
@@ -82,13 +82,13 @@ class RaceFinder {
   /// Calls `visit` with each thread and element. The element is -1 where it cannot be known.
   void for_each_element(const Access& access,
                         const std::function<void(int64_t, int64_t)>& visit) const {
-    constexpr int64_t kMostTurns = 64;
+    constexpr int64_t kMostIterations = 64;
     const Exprs counters = filter(variables_in({access.position}), [&](const Expr& one) {
       return one != function_.thread && one != function_.task && one.extent().defined();
     });
     const Exprs axes = concat({function_.thread}, counters);
     const Exprs extents = concat({function_.thread.extent()}, map(counters, [&](const Expr& one) {
-                                   return Expr(std::min(one.extent().bounds().high, kMostTurns));
+                                   return Expr(std::min(one.extent().bounds().high, kMostIterations));
                                  }));
     for (int64_t i = 0; i < product(extents).bounds().high; ++i) {
       const Exprs point = unflatten(i, extents);
@@ -119,7 +119,7 @@ class RaceFinder {
   const Function& function_;
   Divergence divergence_;
   Substitution known_;
-  /// By buffer, since the last barrier.
+  /// The accesses to each buffer since the last barrier.
   std::map<int, std::vector<Access>> accesses_;
 };
 

@@ -13,7 +13,8 @@ Exprs own_expressions(const Statement& statement) {
       [](const Store& store) { return Exprs{store.position, store.value}; },
       [](const SetView& set) { return Exprs{set.position, set.condition}; },
       [](const Prefetch& prefetch) { return Exprs{prefetch.position}; },
-      [](const Multiply& multiply) { return multiply.words; },
+      [](const Dot& dot) { return Exprs{dot.lhs, dot.rhs, dot.accumulator}; },
+[](const Mma& mma) { return mma.words; },
       [](const ClobberRegisters&) { return Exprs(); },
       [](const Barrier&) { return Exprs(); },
   };
@@ -28,8 +29,8 @@ std::vector<Body*> bodies_in(Statement& statement) {
 }
 
 std::vector<const Body*> bodies_in(const Statement& statement) {
-  const std::vector<Body*> blocks = bodies_in(const_cast<Statement&>(statement));
-  return {blocks.begin(), blocks.end()};
+  const std::vector<Body*> bodies = bodies_in(const_cast<Statement&>(statement));
+  return {bodies.begin(), bodies.end()};
 }
 
 }  // namespace tenon::loop

@@ -4,7 +4,7 @@
 
 namespace tenon::loop {
 
-/// Those that it evaluates itself, and not within a block of its own.
+/// The expressions that `statement` evaluates itself, without those in its nested bodies.
 Exprs own_expressions(const Statement& statement);
 std::vector<Body*> bodies_in(Statement& statement);
 std::vector<const Body*> bodies_in(const Statement& statement);

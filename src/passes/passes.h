@@ -8,6 +8,7 @@
 namespace tenon {
 
 struct ConstantCache;
+struct QuantizedTypes;
 
 // On any graph.
 
@@ -48,17 +49,9 @@ Graph inline_formulas(Graph graph);
 /// Makes a product of a sign and two-valued weights count the bits in which they differ.
 Graph lower_binary_products(Graph graph, ConstantCache& constant_cache);
 
-/// What a target multiplies fastest. No result depends on it.
-struct IntegerHabits {
-  /// For the left factor of a dot instruction. The right one is signed.
-  DType left_bytes = DType::UInt8;
-  /// A depthwise window has nothing for a dot instruction to sum.
-  bool windows_in_floats = true;
-};
-
 /// Makes a product of dequantised tensors multiply their codes.
 Graph lower_quantized_products(Graph graph, ConstantCache& constant_cache,
-                               const IntegerHabits& habits);
+                               const QuantizedTypes& types);
 
 /// Merges the scales that lead from integers to quantised results.
 Graph fold_requantization(Graph graph, ConstantCache& constant_cache);

@@ -9,6 +9,7 @@
 #include "passes/editor.h"
 #include "passes/passes.h"
 #include "support/ranges.h"
+#include "target/target.h"
 
 namespace tenon {
 namespace {
@@ -126,16 +127,16 @@ class IntegerProduct {
            (!is_float(formula_.body.type()) || sums_are_below(int64_t{1} << 31));
   }
 
-  Expr build(bool has_columns, const IntegerHabits& habits) {
+  Expr build(bool has_columns, const QuantizedTypes& types) {
     // Floats hold the sums of a small window exactly, and all targets go on from them alike.
     const bool is_window = !has_columns && editor_.is_fixed(weights_.view) &&
                            byte_size(weights_.coding.codes.type()) == 1 && sums_are_below(1 << 23);
-    const bool in_floats = is_window && habits.windows_in_floats;
+    const bool in_floats = is_window && types.depthwise_in_floats;
     const DType type = is_window ? DType::Float32 : DType::Int32;
     const DType factor_type = in_floats ? DType::Float32 : DType::Int32;
     const DType window_type = in_floats ? DType::Float32 : DType::Int16;
     const Codes left =
-        recode(editor_, data_, type_for(data_, has_columns ? habits.left_bytes : DType::UInt8));
+        recode(editor_, data_, type_for(data_, has_columns ? types.lhs : DType::UInt8));
     const Codes right =
         recode(editor_, weights_, is_window ? window_type : type_for(weights_, DType::Int8));
     const auto sum = [&](const Exprs& axes, const Expr& term) {
@@ -241,7 +242,7 @@ std::optional<Formula> with_coded_weights(Editor& editor, Formula formula, const
 }
 
 std::optional<Formula> lower_product(Editor& editor, const Formula& formula,
-                                     const IntegerHabits& habits) {
+                                     const QuantizedTypes& types) {
   const auto product = as_product(editor, formula);
   if (!product || editor.is_fixed(formula)) return std::nullopt;
   const auto weights = as_quantized(editor, product->weights);
@@ -249,7 +250,7 @@ std::optional<Formula> lower_product(Editor& editor, const Formula& formula,
   if (const auto data = as_quantized(editor, product->data)) {
     IntegerProduct integers(editor, formula, *data, *weights);
     if (integers.is_possible())
-      return Formula{formula.axes, integers.build(product->has_columns, habits)};
+      return Formula{formula.axes, integers.build(product->has_columns, types)};
   }
   if (formula.body.type() != DType::Float32) return std::nullopt;
   return with_coded_weights(editor, formula, *product, *weights);
@@ -258,9 +259,9 @@ std::optional<Formula> lower_product(Editor& editor, const Formula& formula,
 }  // namespace
 
 Graph lower_quantized_products(Graph graph, ConstantCache& constant_cache,
-                               const IntegerHabits& habits) {
+                               const QuantizedTypes& types) {
   return Editor::run(std::move(graph), constant_cache, [&](Editor& editor, const Formula& formula) {
-    return lower_product(editor, formula, habits);
+    return lower_product(editor, formula, types);
   });
 }
 

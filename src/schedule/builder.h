@@ -8,7 +8,7 @@
 
 namespace tenon {
 
-/// What any template writes a schedule with.
+/// The state in which a template writes one kernel's schedule. The CPU and the GPU each extend it.
 class ScheduleBuilderBase {
  public:
   /// `local_space` says where a buffer with the role `Local` lies.
@@ -16,7 +16,7 @@ class ScheduleBuilderBase {
                       loop::Buffer::Space (*local_space)(const KernelBuffer&));
 
   bool is_constant(int buffer) const;
-  /// Asks for a buffer that holds `formula`.
+  /// Adds a read-only buffer that holds `formula`, and returns its number. See `Packing`.
   int pack(const Formula& formula, Parameters preferences = {});
   /// Stores a nest's writes for one point: `at` gives its axes and its reduction's result.
   void write(const Nest& nest, const Substitution& at);
@@ -25,8 +25,8 @@ class ScheduleBuilderBase {
 
   const Kernel& kernel;
   const Target& target;
-  /// No decision is made within a task, since with `only_decides` there are none.
   Decider& decider;
+  /// Whether only the decisions are wanted, as by the tuner. Tasks are then not written, so a template must make no decision within one.
   bool only_decides = false;
   loop::Builder b;
 
@@ -34,12 +34,7 @@ class ScheduleBuilderBase {
   std::vector<Packing> packings_;
 };
 
-/// `at`, with `axes` bound to `values` too.
+/// Returns `at`, with `axes` bound to `values` too.
 Substitution with(Substitution at, const Exprs& axes, const Exprs& values);
-
-/// What a primitive's `combine` gives for these operands.
-inline Expr combined(const Primitive& primitive, const Exprs& operands) {
-  return substitute(primitive.combine, primitive.operands, operands);
-}
 
 }  // namespace tenon

@@ -7,38 +7,37 @@
 
 namespace tenon {
 
-/// By name. One that is left out gets its template's preferred value.
+/// A template's tuning parameters, by name. One that is left out gets its preferred value.
 using Parameters = std::map<std::string, int64_t>;
 
 struct Decision {
   std::string name;
   int64_t value;
-  /// What is legal, given the decisions before it. Sorted.
+  /// The legal values, in rising order, given the decisions before this one.
   Integers choices;
 };
 
-/// Answers a template's questions, and keeps them. So a kernel's search space is whatever its
-/// template asks.
+/// Gives a template the value of each tuning parameter that it asks for, and records the decisions. A kernel's search space is therefore whatever its template asks.
 class Decider {
  public:
-  /// If it `adjusts`, an illegal value becomes the nearest legal one. Otherwise it is an error.
+  /// With `adjusts`, an illegal value in `given` becomes the nearest legal one. Otherwise it is an error.
   explicit Decider(Parameters given = {}, bool adjusts = false)
       : given_(std::move(given)), adjusts_(adjusts) {}
 
-  /// `preferred` is legal too. `limit` says what bounds the choices.
+  /// Returns the given value of `name`, or else `preferred`, which counts as one of the choices. `limit` tells the user, in an error, what bounds them.
   int64_t choose(std::string_view name, int64_t preferred, Integers choices,
                  std::string_view limit = "");
   bool flag(std::string_view name, bool preferred);
-  /// A figure for a learned cost model.
+  /// Records a feature for the tuner's learned cost model.
   void note(std::string_view name, double value);
-  /// What has been decided so far.
+  /// The values that have been decided so far.
   Parameters values() const;
-  /// Refuses a parameter that was never asked for, unless it adjusts.
+  /// Refuses a given parameter that the template never asked for, unless the decider adjusts.
   void finish() const;
 
-  /// Each takes the place of the preferred value of that name, if it is legal.
+  /// Values that replace a template's preferred ones, wherever they are legal.
   Parameters preferences;
-  /// Comes before each name.
+  /// The prefix of each parameter's name, by which the stages of a chain differ.
   std::string prefix;
   std::vector<Decision> decisions;
   std::map<std::string, double> notes;

@@ -12,7 +12,7 @@ namespace tenon {
 struct Packing {
   int buffer;
   Formula formula;
-  /// For the kernel that fills it, which takes those that are legal.
+  /// Preferred parameters for the kernel that fills the buffer.
   Parameters preferences;
 };
 
@@ -22,21 +22,22 @@ struct Schedule {
   std::vector<Packing> packings;
 };
 
-/// The ways to round differently that a schedule may take.
+/// The transformations that a schedule may use although they change how results round.
 struct Numerics {
+  /// Convolutions may use Winograd's algorithm.
   bool winograd = false;
-  /// Factors rounded to bfloat16, where the target can multiply them.
+  /// A contraction's operands are rounded to bfloat16, if the target can multiply that.
   bool bfloat16 = false;
-  /// The floats that meet 4-bit weights rounded to 16 bits, with a scale for each group.
+  /// The floats that multiply 4-bit weights may be rounded to int16, with a scale for each group.
   bool fixed_point = false;
-  /// Factors rounded to float16, where the target has tensor cores.
+  /// A contraction's operands are rounded to float16, if the target has tensor cores.
   bool float16 = false;
 };
 
-/// Chooses a template, and the parameters that are not given. The function is named after it.
+/// Chooses a template, and the parameters that are not given. The function is named after the template.
 Schedule schedule_kernel(const Kernel& kernel, const Target& target, const Numerics& numerics,
                          const Parameters& parameters);
-/// Only makes those choices, and gives the name.
+/// Makes the decisions of `schedule_kernel` without writing loops, and returns the template's name.
 std::string decide_kernel(const Kernel& kernel, const Target& target, const Numerics& numerics,
                           Decider& decider);
 

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <ranges>
 #include <set>
 
@@ -14,8 +15,6 @@
 namespace tenon {
 namespace {
 
-using enum Instruction;
-
 constexpr int64_t kKiB = 1024;
 
 constexpr Platform kLinux{"linux", Platform::Format::Elf, "unknown-linux-gnu", ".so"};
@@ -25,7 +24,7 @@ Target x86_64(std::string_view name, std::string features, std::string_view vect
               int vector_bytes, int64_t l2_bytes) {
   const bool has_avx2 = vector_bytes >= 32;
   const bool has_avx512 = vector_bytes == 64;
-  Target target{.name = std::string(name),
+  return {.name = std::string(name),
                 .processor = {.architecture = "x86_64",
                               .cpu = name,
                               .baseline_cpu = "x86-64",
@@ -37,9 +36,7 @@ Target x86_64(std::string_view name, std::string features, std::string_view vect
                               .l2_bytes = l2_bytes,
                               .memory_bytes_per_cycle = has_avx512 ? 7 : 5.5},
                 .platform = kLinux,
-                .instructions = {DotPairs, DotSmallQuads, AddLookedUp}};
-  if (has_avx2) target.instructions.push_back(WidenHalf);
-  return target;
+                .matrix_instructions = matrix_instructions_of(name)};
 }
 
 Target aarch64() {
@@ -55,7 +52,7 @@ Target aarch64() {
                         .most_interleaved = 2,
                         .l2_bytes = 512 * kKiB},
           .platform = kLinux,
-          .instructions = {DotPairs, CountBits, MultiplyWidening, WidenHalf},
+          .matrix_instructions = matrix_instructions_of("aarch64"),
           .preferences = {{"steady_prefetch", 1}}};
 }
 
@@ -68,6 +65,7 @@ Target c_source() {
                         .most_interleaved = 1,
                         .l2_bytes = 256 * kKiB},
           .platform = kFreestanding,
+.matrix_instructions = matrix_instructions_of("c"),
           .preferences = {{"columns_outside", 0},
                           {"lines", 1},
                           {"panels", 2},
@@ -87,23 +85,24 @@ std::vector<Target> plain_targets() {
           x86_64("x86-64-v4", v4, "zmm", 64, 1024 * kKiB), aarch64(), c_source()};
 }
 
-/// An instruction that some processors of a target have.
+/// An ISA extension that some processors of a target have. It brings the rows of `matrix_instruction.cpp` that are listed under `target+name`.
 struct Option {
   std::string_view target;
   std::string_view name;
-  const char* feature;
-  std::string_view extension;
-  Instruction instruction;
+  /// Linux's name for it and a space, as in `runtime/cpu_features.cpp`.
+const char* feature;
+/// LLVM's names for it.
+std::string_view extension;
 };
 
 constexpr auto kOptions = std::to_array<Option>({
-    {"x86-64-v3", "vnni", "avx_vnni ", "+avxvnni,+fast-dpwssd", DotQuads},
-    {"x86-64-v4", "vnni", "avx512_vnni ", "+avx512vnni,+fast-dpwssd", DotQuads},
-    {"x86-64-v4", "bf16", "avx512_bf16 ", "+avx512bf16", DotBfloatPairs},
-    {"x86-64-v4", "vpopcnt", "avx512_vpopcntdq ", "+avx512vpopcntdq", CountBits},
-    {"aarch64", "dotprod", "asimddp ", "+dotprod", DotSignedQuads},
-    {"aarch64", "i8mm", "i8mm ", "+i8mm", DotQuads},
-    {"aarch64", "bf16", "bf16 ", "+bf16", DotBfloatPairs},
+    {"x86-64-v3", "vnni", "avx_vnni ", "+avxvnni,+fast-dpwssd"},
+    {"x86-64-v4", "vnni", "avx512_vnni ", "+avx512vnni,+fast-dpwssd"},
+    {"x86-64-v4", "bf16", "avx512_bf16 ", "+avx512bf16"},
+    {"x86-64-v4", "vpopcnt", "avx512_vpopcntdq ", "+avx512vpopcntdq"},
+    {"aarch64", "dotprod", "asimddp ", "+dotprod"},
+    {"aarch64", "i8mm", "i8mm ", "+i8mm"},
+    {"aarch64", "bf16", "bf16 ", "+bf16"},
 });
 
 std::vector<Option> options_of(const Target& target) {
@@ -115,7 +114,7 @@ Target with_options(Target target, const std::function<bool(const Option&)>& is_
   for (const Option& option : filter(options_of(target), is_wanted)) {
     target.name += text("+{}", option.name);
     target.processor.features += option.feature;
-    target.instructions.push_back(option.instruction);
+    target.matrix_instructions = concat(target.matrix_instructions, matrix_instructions_of(text("{}+{}", option.target, option.name)));
     target.processor.cpu_extensions.push_back(option.extension);
   }
   return target;
@@ -149,19 +148,18 @@ std::vector<Target> gpu_targets() {
                   .processor = {.architecture = host.processor.architecture,
                                 .baseline_cpu = host.processor.baseline_cpu},
                   .platform = host.platform,
-                  .device = std::move(device)};
+                  .device = std::move(device),
+.matrix_instructions = matrix_instructions_of(name)};
   };
-  Target cuda =
-      gpu("cuda", {.api = Api::Cuda, .runtime_object = "cuda.o", .architectures = {80, 90}});
-  cuda.instructions = {NarrowPair};
-  return {gpu("vulkan", {Api::Vulkan, "vulkan.o"}), gpu("opencl", {Api::OpenCl, "opencl.o"}), cuda};
+  return {gpu("vulkan", {Api::Vulkan, "vulkan.o"}), gpu("opencl", {Api::OpenCl, "opencl.o"}),
+  gpu("cuda", {.api = Api::Cuda, .runtime_object = "cuda.o", .architectures = {80, 90}})};
 }
 
-std::vector<std::string_view> split(std::string_view whole, char separator) {
+std::vector<std::string_view> split(std::string_view list, char separator) {
   std::vector<std::string_view> words;
-  for (const auto word : std::views::split(whole, separator))
+  for (const auto word : std::views::split(list, separator))
     words.emplace_back(word.begin(), word.end());
-  return words.empty() ? std::vector{whole} : words;
+  return words.empty() ? std::vector{list} : words;
 }
 
 Target with_architectures(Target target, const std::vector<std::string_view>& words) {
@@ -201,10 +199,31 @@ Target find_target(std::string_view name) {
 
 }  // namespace
 
-bool Target::has(Instruction instruction) const { return contains(instructions, instruction); }
+const MatrixInstruction* Target::find_instruction(const MatrixOperands& operands) const {
+  const MatrixInstruction* best = nullptr;
+  for (const MatrixInstruction* row : matrix_instructions) {
+    if (operands.suit(*row) && (best == nullptr || row->cycles_per_product() < best->cycles_per_product())) best = row;
+  }
+  return best;
+}
 
 std::string Target::triple() const {
   return text("{}-{}", processor.architecture, platform.triple_suffix);
+}
+
+QuantizedTypes preferred_quantized_types(const Variants& variants) {
+  const auto gains_from_int8 = [](const Target& variant) {
+    const auto cost = [&](DType lhs) {
+      const MatrixInstruction* instruction = variant.find_instruction({lhs, DType::Int8});
+      return instruction != nullptr ? instruction->cycles_per_product() : HUGE_VAL;
+    };
+    return cost(DType::Int8) < cost(DType::UInt8);
+  };
+  const Target& best = variants[0];
+  const bool multiplies_lanes = best.find_instruction({.lhs = DType::Int16, .rhs = DType::Int16, .k = 1}) != nullptr;
+  // A microcontroller may have no floating-point unit.
+  return {std::ranges::any_of(variants, gains_from_int8) ? DType::Int8 : DType::UInt8,
+          !multiplies_lanes && !best.emits_c()};
 }
 
 Variants find_variants(std::string_view names) {

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "expr/instruction.h"
+#include "target/matrix_instruction.h"
 
 namespace tenon {
 
@@ -84,8 +84,8 @@ struct Target {
   /// With a device, the kernels run there and the processor runs only the host program.
   std::optional<Device> device = {};
 
-  /// The optional instructions that kernels may use.
-  std::vector<Instruction> instructions = {};
+  /// The rows of the table in `matrix_instruction.cpp` that this target and its options have.
+  std::vector<const MatrixInstruction*> matrix_instructions = {};
   /// Template parameters that this target takes wherever they are legal, whatever the templates'
   /// cost models say.
   std::map<std::string, int64_t> preferences = {};
@@ -95,7 +95,11 @@ struct Target {
   bool shares_panels = false;
   std::shared_ptr<const Target> primary_variant = nullptr;
 
-  bool has(Instruction instruction) const;
+  /// The instruction that multiplies these operands in the fewest cycles for each product, or null.
+  const MatrixInstruction* find_instruction(const MatrixOperands& operands) const;
+  /// Whether some instruction multiplies two operands of this type.
+  bool multiplies(DType type) const { return find_instruction({type, type}) != nullptr; }
+
   bool emits_c() const { return platform.format == Platform::Format::CSource; }
   /// LLVM's target triple.
   std::string triple() const;
@@ -104,6 +108,17 @@ struct Target {
 /// The ISA variants that one artefact is compiled for, best first. They have one architecture, and
 /// the artefact runs the first that its machine supports.
 using Variants = std::vector<Target>;
+
+/// The types in which quantised products run fastest. No result depends on them.
+struct QuantizedTypes {
+  /// The type for an lhs of bytes. The rhs is always int8.
+  DType lhs = DType::UInt8;
+  /// Whether a depthwise convolution multiplies floats. Neighbouring taps do not lie side by side, so integers gain only from an instruction with k = 1.
+  bool depthwise_in_floats = true;
+};
+
+/// All variants are compiled from one graph, so they share these types.
+QuantizedTypes preferred_quantized_types(const Variants& variants);
 
 /// Parses names with commas between them. A name may end in options, as `x86-64-v4+vnni+bf16` does.
 /// `host` is the best target that this machine runs, with every option that it supports and with

@@ -1,123 +1,123 @@
-// The instructions of `expr/instruction.h`, for each architecture and width of vector.
+#include "codegen/llvm/instructions.h"
 
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/Module.h>
 
-#include <bit>
-
-#include "codegen/llvm/expr_emitter.h"
-#include "expr/instruction.h"
 #include "support/error.h"
 
 namespace tenon::codegen {
 namespace {
 
 using llvm::Value;
-
-constexpr unsigned kLaneBits = 32;
-
-/// An intrinsic's name for x86 vectors of 128, 256 and 512 bits, and for AArch64.
-using Names = std::array<std::string_view, 4>;
-
-constexpr Names kMultiplyPairs{"x86.sse2.pmadd.wd", "x86.avx2.pmadd.wd", "x86.avx512.pmaddw.d.512"};
-constexpr Names kMultiplyBytes{"x86.ssse3.pmadd.ub.sw.128", "x86.avx2.pmadd.ub.sw",
-                               "x86.avx512.pmaddubs.w.512"};
-constexpr Names kLookUpBytes{"x86.ssse3.pshuf.b.128", "x86.avx2.pshuf.b", "x86.avx512.pshuf.b.512"};
-constexpr Names kDotQuads{"", "x86.avx512.vpdpbusd.256", "x86.avx512.vpdpbusd.512",
-                          "aarch64.neon.usdot"};
-constexpr Names kDotSignedQuads{"", "", "", "aarch64.neon.sdot"};
-constexpr Names kDotBfloats{"", "", "x86.avx512bf16.dpbf16ps.512", "aarch64.neon.bfdot"};
+using Lowering = MatrixInstruction::Lowering;
 
 class InstructionEmitter {
  public:
-  InstructionEmitter(llvm::IRBuilder<>& ir, unsigned lanes)
+  InstructionEmitter(llvm::IRBuilder<>& ir, const MatrixInstruction& instruction, unsigned lanes)
       : ir_(ir),
         module_(*ir.GetInsertBlock()->getModule()),
-        lanes_(lanes),
-        is_arm_(module_.getTargetTriple().isAArch64()) {}
+        instruction_(instruction),
+        lanes_(lanes) {}
 
-  Value* dot(Instruction instruction, Value* a, Value* b, Value* total) {
-    switch (instruction) {
-      case Instruction::DotPairs: return add(total, multiply_pairs(a, b));
-      case Instruction::DotQuads: return call(kDotQuads, {total, a, b}, ir_.getInt8Ty());
-      case Instruction::DotSignedQuads:
-        return call(kDotSignedQuads, {total, a, b}, ir_.getInt8Ty());
-      case Instruction::MultiplyWidening: return multiply_widening(a, b, total);
-      case Instruction::DotBfloatPairs: return call(kDotBfloats, {total, a, b}, ir_.getBFloatTy());
-      case Instruction::DotSmallQuads: {
-        Value* ones = llvm::ConstantInt::get(filled_with(ir_.getInt16Ty()), 1);
-        return add(total, call(kMultiplyPairs, {call(kMultiplyBytes, {a, b}), ones}));
+  Value* emit(Value* lhs, Value* rhs, Value* accumulator) {
+    switch (instruction_.lowering) {
+      case Lowering::Accumulate: return call(0, {accumulator, lhs, widen_rhs(rhs)});
+      case Lowering::Add: return add(accumulator, call(0, {lhs, widen_rhs(rhs)}));
+      case Lowering::AddTwoStages: {
+        Value* partial = call(0, {lhs, widen_rhs(rhs)});
+        return add(accumulator, call(1, {partial, llvm::ConstantInt::get(partial->getType(), 1)}));
       }
-      case Instruction::CountBits:
-        return add(total, ir_.CreateUnaryIntrinsic(llvm::Intrinsic::ctpop, ir_.CreateXor(a, b)));
-      case Instruction::AddLookedUp: return add(total, call(kLookUpBytes, {a, b}));
-      default: internal_error("no such dot instruction");
+      case Lowering::AddWidened: return add_widened(lhs, rhs, accumulator);
+      case Lowering::AddPairwise: return add(accumulator, multiply_pairwise(lhs, rhs));
+      case Lowering::AddPopcount:
+        return add(accumulator,
+                   ir_.CreateUnaryIntrinsic(llvm::Intrinsic::ctpop, ir_.CreateXor(lhs, rhs)));
+      case Lowering::MulAdd: break;
     }
+    internal_error("{} is an expression, and no statement", instruction_.name);
   }
 
  private:
-  /// Hides the sum from LLVM, which would regroup the additions of several steps, and so spill.
-  Value* add(Value* total, Value* term) {
-    auto* type = llvm::FunctionType::get(total->getType(), {total->getType()}, false);
-    llvm::CallInst* call =
-        ir_.CreateCall(llvm::InlineAsm::get(type, "", is_arm_ ? "=w,0" : "=v,0", true),
-                       {ir_.CreateAdd(total, term)});
+  /// Passes the sum through an empty assembly statement. LLVM would otherwise reassociate the
+  /// additions of several k steps, and then spill.
+  Value* add(Value* accumulator, Value* term) {
+    auto* type = llvm::FunctionType::get(accumulator->getType(), {accumulator->getType()}, false);
+    const char* constraints = module_.getTargetTriple().isAArch64() ? "=w,0" : "=v,0";
+    llvm::CallInst* call = ir_.CreateCall(llvm::InlineAsm::get(type, "", constraints, true),
+                                          {ir_.CreateAdd(accumulator, term)});
     call->setOnlyAccessesInaccessibleMemory();
     call->setDoesNotThrow();
     call->addFnAttr(llvm::Attribute::WillReturn);
     return call;
   }
 
-  llvm::Type* filled_with(llvm::Type* element) const {
-    return llvm::FixedVectorType::get(element, lanes_ * kLaneBits / element->getScalarSizeInBits());
+  llvm::Intrinsic::ID intrinsic(size_t number) const {
+    const std::string name = text("llvm.{}", instruction_.intrinsics[number]);
+    const auto id = llvm::Intrinsic::lookupIntrinsicID(name);
+    if (id == llvm::Intrinsic::not_intrinsic) internal_error("LLVM has no intrinsic {}", name);
+    return id;
   }
 
-  /// Arm's intrinsics are overloaded, by the total's type and a vector of `element`.
-  Value* call(const Names& names, std::vector<Value*> operands, llvm::Type* element = nullptr) {
-    const std::string_view name = is_arm_ ? names.back() : names.at(std::countr_zero(lanes_ / 4));
-    const auto id = llvm::Intrinsic::lookupIntrinsicID(text("llvm.{}", name));
-    ensure(id != llvm::Intrinsic::not_intrinsic, "a target's instruction has an intrinsic");
+  /// The type of a vector with k elements in each lane.
+  llvm::Type* k_packs_of(llvm::Type* element) const {
+    return llvm::FixedVectorType::get(element, lanes_ * instruction_.k);
+  }
+
+  llvm::Type* lhs_element() const {
+    if (instruction_.lhs == DType::BFloat16) return ir_.getBFloatTy();
+    if (instruction_.lhs == DType::Float16) return ir_.getHalfTy();
+    return ir_.getIntNTy(info(instruction_.lhs).bits);
+  }
+
+  /// Calls one of the row's intrinsics, with the operands bitcast to the types that it takes. Arm's
+  /// are overloaded by the types of the accumulator and of the lhs.
+  Value* call(size_t number, std::vector<Value*> operands) {
+    const auto id = intrinsic(number);
     std::vector<llvm::Type*> overloads;
-    if (is_arm_) overloads = {operands[0]->getType(), filled_with(element)};
+    if (llvm::Intrinsic::isOverloaded(id))
+      overloads = {operands[0]->getType(), k_packs_of(lhs_element())};
     llvm::Function* function = llvm::Intrinsic::getOrInsertDeclaration(&module_, id, overloads);
     for (unsigned i = 0; i < operands.size(); ++i)
       operands[i] = ir_.CreateBitCast(operands[i], function->getArg(i)->getType());
     return ir_.CreateCall(function, operands);
   }
 
-  /// Each lane as two signed integers of `bits`.
-  Value* halves(Value* words, unsigned bits) {
-    const auto pairs_of = [&](unsigned each) {
-      return llvm::FixedVectorType::get(ir_.getIntNTy(each), 2 * lanes_);
-    };
-    const unsigned given = words->getType()->getScalarSizeInBits() / 2;
-    return ir_.CreateSExt(ir_.CreateBitCast(words, pairs_of(given)), pairs_of(bits));
+  /// Splits each lane into its k signed integers, and extends those to `bits`.
+  Value* sign_extend(Value* k_packs, unsigned bits) {
+    const unsigned stored = k_packs->getType()->getScalarSizeInBits() / instruction_.k;
+    return ir_.CreateSExt(ir_.CreateBitCast(k_packs, k_packs_of(ir_.getIntNTy(stored))),
+                          k_packs_of(ir_.getIntNTy(bits)));
   }
 
-  /// Lanes that make no whole vectors are left to LLVM.
-  Value* multiply_widening(Value* a, Value* b, Value* total) {
-    constexpr unsigned kLanes = 4;
-    llvm::Type* type = total->getType();
-    if (lanes_ % kLanes != 0)
-      return ir_.CreateAdd(total, ir_.CreateMul(ir_.CreateSExt(a, type), ir_.CreateSExt(b, type)));
+  /// An instruction on int16 may be given int8 weights, which take half the memory.
+  Value* widen_rhs(Value* rhs) {
+    return instruction_.rhs == DType::Int16 ? sign_extend(rhs, info(DType::Int16).bits) : rhs;
+  }
+
+  /// A number of lanes that is no multiple of the instruction's is left to LLVM.
+  Value* add_widened(Value* lhs, Value* rhs, Value* accumulator) {
+    const unsigned n = instruction_.n;
+    llvm::Type* type = accumulator->getType();
+    if (lanes_ % n != 0) {
+      return ir_.CreateAdd(accumulator,
+                           ir_.CreateMul(ir_.CreateSExt(lhs, type), ir_.CreateSExt(rhs, type)));
+    }
     std::vector<Value*> sums;
-    for (unsigned first = 0; first < lanes_; first += kLanes) {
-      const auto part = [&](Value* whole) {
-        return ir_.CreateShuffleVector(whole, llvm::createSequentialMask(first, kLanes, 0));
+    for (unsigned first = 0; first < lanes_; first += n) {
+      const auto part = [&](Value* vector) {
+        return ir_.CreateShuffleVector(vector, llvm::createSequentialMask(first, n, 0));
       };
-      Value* own = part(total);
-      sums.push_back(add(
-          own, ir_.CreateIntrinsic(own->getType(),
-                                   llvm::Intrinsic::lookupIntrinsicID("llvm.aarch64.neon.smull"),
-                                   {part(a), part(b)})));
+      Value* sum = part(accumulator);
+      sums.push_back(
+          add(sum, ir_.CreateIntrinsic(sum->getType(), intrinsic(0), {part(lhs), part(rhs)})));
     }
     return sums.size() == 1 ? sums[0] : llvm::concatenateVectors(ir_, sums);
   }
 
-  Value* multiply_pairs(Value* a, Value* b) {
-    if (!is_arm_) return call(kMultiplyPairs, {a, halves(b, kLaneBits / 2)});
-    Value* products = ir_.CreateMul(halves(a, kLaneBits), halves(b, kLaneBits));
+  Value* multiply_pairwise(Value* lhs, Value* rhs) {
+    const unsigned bits = info(instruction_.accumulator).bits;
+    Value* products = ir_.CreateMul(sign_extend(lhs, bits), sign_extend(rhs, bits));
     const auto every_other = [&](unsigned first) {
       return ir_.CreateShuffleVector(products, llvm::createStrideMask(first, 2, lanes_));
     };
@@ -126,22 +126,24 @@ class InstructionEmitter {
 
   llvm::IRBuilder<>& ir_;
   llvm::Module& module_;
+  const MatrixInstruction& instruction_;
   unsigned lanes_;
-  bool is_arm_;
 };
 
 }  // namespace
 
-Value* emit_instruction(llvm::IRBuilder<>& ir, const Expr& expr,
-                        const std::vector<Value*>& operands) {
-  llvm::Type* type = operands[0]->getType();
-  if (instruction_of(expr) == Instruction::WidenHalf) {
-    return ir.CreateFPExt(ir.CreateBitCast(operands[0], type->getWithNewType(ir.getHalfTy())),
-                          type->getWithNewType(ir.getFloatTy()));
+Value* emit_instruction(llvm::IRBuilder<>& ir, const MatrixInstruction& instruction, Value* lhs,
+                        Value* rhs, Value* accumulator) {
+  unsigned lanes = 1;
+  for (const Value* operand : {lhs, rhs, accumulator}) {
+    if (const auto* type = llvm::dyn_cast<llvm::FixedVectorType>(operand->getType()))
+      lanes = type->getNumElements();
   }
-  const auto bits = operands[2]->getType()->getPrimitiveSizeInBits().getFixedValue();
-  return InstructionEmitter(ir, bits / kLaneBits)
-      .dot(instruction_of(expr), operands[0], operands[1], operands[2]);
+  for (Value** operand : {&lhs, &rhs, &accumulator}) {
+    if (lanes > 1 && !(*operand)->getType()->isVectorTy())
+      *operand = ir.CreateVectorSplat(lanes, *operand);
+  }
+  return InstructionEmitter(ir, instruction, lanes).emit(lhs, rhs, accumulator);
 }
 
 }  // namespace tenon::codegen

@@ -3,6 +3,7 @@
 
 #include "codegen/llvm/emitters.h"
 #include "codegen/llvm/expr_emitter.h"
+#include "codegen/llvm/instructions.h"
 #include "codegen/llvm/poller.h"
 #include "support/error.h"
 #include "support/ranges.h"
@@ -78,7 +79,7 @@ class KernelEmitter {
     } else if (buffer.space == Space::Padding) {
       const std::vector elements(array()->getNumElements(),
                                  llvm::cast<llvm::Constant>(expr_(buffer.fill)));
-      // Not marked constant, so that zeros take no room in the file.
+      // The array is not marked constant, so that zeros take no room in the file.
       auto* memory = new llvm::GlobalVariable(
           *code_.getParent(), array(), false, llvm::GlobalValue::InternalLinkage,
           llvm::ConstantArray::get(array(), elements), buffer.name);
@@ -86,8 +87,8 @@ class KernelEmitter {
     }
   }
 
-  void emit(const loop::Body& block) {
-    for (const loop::Statement& statement : block)
+  void emit(const loop::Body& body) {
+    for (const loop::Statement& statement : body)
       std::visit([&](const auto& one) { emit(one); }, statement);
   }
 
@@ -106,6 +107,11 @@ class KernelEmitter {
     expr_.bind(let.variable, value);
   }
   void emit(const loop::Store& store) { expr_.store(store.buffer, store.position, store.value); }
+
+  void emit(const loop::Dot& dot) {
+    const auto operands = map(Exprs{dot.lhs, dot.rhs, dot.accumulator}, std::ref(expr_));
+    expr_.bind(dot.variable, emit_instruction(ir_, *dot.instruction, operands[0], operands[1], operands[2]));
+  }
 
   void emit(const loop::If& branch) {
     expr_.branch(
@@ -135,12 +141,12 @@ class KernelEmitter {
         join(iota(0, target_.processor.vector_registers), ",", [&](int64_t number) {
           return text("~{{{}{}}}", target_.processor.vector_register_name, number);
         });
-    // With so many, LLVM would keep outer loops' values in them, and spill the inner loop's.
+    // AArch64 has so many general registers that LLVM would keep the outer loops' values in them, and spill the inner loop's.
     if (code_.getParent()->getTargetTriple().isAArch64())
       clobbers += join(iota(0, 18), "", [](int64_t number) { return text(",~{{x{}}}", number); });
     auto* type = llvm::FunctionType::get(ir_.getVoidTy(), false);
     llvm::CallInst* call = ir_.CreateCall(llvm::InlineAsm::get(type, "", clobbers, true));
-    // Without these, nothing that might trap would be hoisted past it.
+    // Without these attributes, LLVM would hoist nothing that might trap past the call.
     call->addFnAttr(llvm::Attribute::NoUnwind);
     call->addFnAttr(llvm::Attribute::WillReturn);
   }
@@ -149,7 +155,7 @@ class KernelEmitter {
     return expr_.address(buffer, function_.buffers[buffer].dtype, expr_(position));
   }
 
-  /// With its test at the end, so that what is invariant in the body can be hoisted.
+  /// Emits a loop with its test at the end, so that LLVM can hoist the body's invariants.
   void emit_loop(const Expr& counter, Value* begin, Value* end, const loop::Body& body) {
     llvm::BasicBlock* before = ir_.GetInsertBlock();
     auto* top = llvm::BasicBlock::Create(ir_.getContext(), counter.name(), &code_);
@@ -191,7 +197,7 @@ void emit_kernel(llvm::Module& module, const std::string& symbol, const loop::Fu
   code->addFnAttr(llvm::Attribute::NoUnwind);
   code->addFnAttr("target-cpu", target.processor.cpu);
   code->addFnAttr("target-features", join(target.processor.cpu_extensions, ","));
-  // Without both, LLVM splits 512-bit vectors in two.
+  // Without both attributes, LLVM splits 512-bit vectors in two.
   const std::string bits = std::to_string(target.processor.vector_bytes * 8);
   code->addFnAttr("prefer-vector-width", bits);
   code->addFnAttr("min-legal-vector-width", bits);

@@ -4,6 +4,7 @@
 #include "codegen/source/writers.h"
 #include "expr/arithmetic.h"
 #include "runtime/abi.h"
+#include "support/error.h"
 #include "support/ranges.h"
 #include "support/text.h"
 
@@ -158,6 +159,7 @@ class KernelWriter {
   void write(const loop::Lanes& lanes) { write_loop(lanes.lane, lanes.body); }
   void write(const loop::Prefetch& /*unused*/) {}
   void write(const loop::ClobberRegisters& /*unused*/) {}
+  static void write(const loop::Dot& dot) { internal_error("source has no {}", dot.instruction->name); }
 
   void write(const loop::Let& let) {
     const std::string value = expr_(let.value);
@@ -174,12 +176,12 @@ class KernelWriter {
     expr_.forget_writable();
   }
 
-  void write(const loop::Multiply& multiply) {
-    const auto total = [&](int64_t position) {
-      return expr_.element(multiply.totals, DType::Float32, position);
+  void write(const loop::Mma& mma) {
+    const auto accumulator = [&](int64_t position) {
+      return expr_.element(mma.accumulators, mma.instruction->accumulator, position);
     };
-    code_.line(text("tenon_multiply({}, {});", join(multiply.positions, ", ", total),
-                    join(multiply.words, ", ", std::ref(expr_))));
+    code_.line(text("{}({}, {});", mma.instruction->intrinsics[0], join(mma.positions, ", ", accumulator),
+                    join(mma.words, ", ", std::ref(expr_))));
     expr_.forget_writable();
   }
 

@@ -8,10 +8,10 @@ loop::Buffer::Space local_space(const KernelBuffer& buffer) {
   return buffer.size == 1 ? loop::Buffer::Space::Stack : loop::Buffer::Space::Scratch;
 }
 
-/// The polynomial of a function is one long chain, on which a single vector would wait.
+/// The polynomial of a function such as exp is one long dependency chain, whose latency other vectors can hide.
 constexpr int kInterleavedVectors = 4;
 
-/// Several vectors narrow to bytes with fewer shuffles each.
+/// Whether the nest stores bytes. Several vectors narrow to bytes with fewer shuffles for each.
 bool narrows(const Nest& nest) {
   return std::ranges::any_of(nest.writes,
                              [](const Write& write) { return info(write.value.type()).bits == 8; });
@@ -33,8 +33,7 @@ int preferred_interleave(const Nest& nest, const Target& target) {
       (functions > 0 || narrows(nest)) && std::ranges::none_of(parts, is_irregular);
   int vectors = interleaves ? kInterleavedVectors / (functions > 2 ? 2 : 1) : 1;
   vectors = std::min(vectors, target.processor.most_interleaved);
-  // If each step starts at a multiple of a divisor, as of an upsampling, its lanes need no
-  // division.
+  // An upsampling divides the position by its scale. If each iteration starts at a multiple of that divisor, its lanes need no division.
   for (const Expr& part : parts) {
     const bool divides = part.is(Kind::FloorDiv) && !nest.axes.empty() &&
                          part.type() == DType::Index && depends_on(part, nest.axes.back());
@@ -52,6 +51,10 @@ ScheduleBuilder::ScheduleBuilder(const Kernel& kernel, const Target& target,
 
 int ScheduleBuilder::width_for(DType type) const {
   return target.processor.lanes_of(std::max(byte_size(type), 4));
+}
+
+Interval ScheduleBuilder::range_of(const Expr& view) const {
+  return view.is(Kind::Load) ? kernel.buffers[view.source()].range : Interval{};
 }
 
 void ScheduleBuilder::tasks(const Exprs& extents, const std::function<void(const Exprs&)>& body) {
@@ -80,15 +83,15 @@ void ScheduleBuilder::decide_interleave(const Nest& nest) {
   if (chosen != preferred) interleave = chosen;
 }
 
-void ScheduleBuilder::write_run(const Nest& nest, const Expr& count,
+void ScheduleBuilder::write_contiguous(const Nest& nest, const Expr& count,
                                 const std::function<Substitution(const Expr&)>& at) {
   int vectors = interleave.value_or(preferred_interleave(nest, target));
-  // LLVM rebuilds what three vectors share from scalars, which pays only while they are short.
-  constexpr int kThreeShortVectors = 24;
-  if (vectors == kInterleavedVectors && !narrows(nest) && count == kThreeShortVectors &&
-      width_for(DType::Float32) * 3 == kThreeShortVectors)
+  // A row of a register tile is often three vectors, which is too short for an iteration of four. `overlapping_loop` would take two and then one, and the last would wait on its polynomial alone. One iteration of three avoids that, but LLVM builds the values that its vectors share from scalars, at a cost for each lane. So it is used only for the 8 lanes of AVX2.
+  constexpr int kLanesForThree = 8;
+  const int lanes = width_for(DType::Float32);
+  if (vectors == kInterleavedVectors && !narrows(nest) && lanes == kLanesForThree && count == 3 * lanes)
     vectors = 3;
-  b.overlapping_loop(count, width_for(DType::Float32), vectors,
+  b.overlapping_loop(count, lanes, vectors,
                      [&](const Expr& element) { write(nest, at(element)); });
 }
 

@@ -1,5 +1,13 @@
-// A task takes a block of slabs through all three stages. What passes between them lies in scratch
-// memory, behind windows that make it look like the whole tensor.
+// The chain template: producer-consumer tile fusion of three stages, as in attention (product, softmax, product) and in an inverted residual block (1x1, depthwise and 1x1 convolutions). A slab is a row of the softmax, or a line of the image.
+//
+//   parallel for each group, and block of slabs
+//     point the two intermediate tensors at scratch memory
+//     if this thread ran the block before, keep the slabs that both need
+//     first stage:  compute the other slabs that the block reads
+//     middle stage: compute the block's slabs
+//     last stage:   compute the block's slabs, and store them
+//
+// Each stage is written by its own template. Views make the scratch memory look like the whole intermediate tensor, so those templates need no other positions.
 
 #include <array>
 
@@ -70,10 +78,9 @@ class ChainTemplate {
   }
 
  private:
-  /// As many slabs as half the second-level cache holds.
+  /// Prefers as many slabs as half the L2 cache holds.
   Expr choose_block() const {
-    // Rows come in whole tiles of either common height, and enough of them to pay for reading the
-    // right factors again.
+    // Rows come in whole register tiles of height 4 or 6, and enough of them to pay for reading each rhs again.
     constexpr int64_t kRowStep = 12;
     constexpr int64_t kFewestRows = 24;
     constexpr int64_t kMostRows = 72;
@@ -82,7 +89,7 @@ class ChainTemplate {
                        (is_in_place_ ? 0 : second_.size * byte_size(second_.dtype));
     const Expr room = floor_div(builder_.target.processor.l2_bytes / 2, max(bytes, 1));
     const bool has_rows = builder_.kernel.stages[1].row.defined();
-    // 0 leaves it to the sizes of each run.
+    // With 0, the block is computed at run time from the sizes.
     const int64_t chosen = builder_.decider.choose(
         "slabs", 0,
         has_rows ? Integers{12, 16, 24, 32, 48, 64, 96, 128} : Integers{1, 2, 3, 4, 7, 8, 14});
@@ -100,8 +107,7 @@ class ChainTemplate {
                       : floor_div(second_.size, nest.reduce_axes[0].extent());
   }
 
-  /// If this thread ran the block before, moves the slabs that both need to the front. Gives their
-  /// number.
+  /// If this thread ran the block before, moves the slabs that both need to the front. Returns their number.
   Expr keep_halo(int buffer, const Expr& number, const Expr& has_predecessor) {
     if (halo_ == 0) return 0;
     const int tag = b_.add_buffer("next_block", DType::Index, 1, Space::ThreadTag);

@@ -1,4 +1,4 @@
-#include "schedule/cpu/left_rows.h"
+#include "schedule/cpu/lhs_rows.h"
 #include "schedule/cpu/narrow_groups.h"
 #include "schedule/cpu/templates.h"
 #include "schedule/cpu/winograd.h"
@@ -42,7 +42,7 @@ std::string schedule_stage(ScheduleBuilder& builder, const Stage& stage) {
     schedule_columns(builder, *joined);
     return "window";
   }
-  // A microcontroller has no memory to spare for that.
+  // C source is for microcontrollers, which have no memory to spare for a packed copy of a tensor.
   if (contraction && !(builder.target.emits_c() && copies_data())) {
     schedule_contraction(builder, nest, *contraction);
     return "contraction";

@@ -1,5 +1,15 @@
-// Vectors run along the nest's last axis, the column. A task computes a few neighbouring lines of
-// the axis before it, which share their loads when a window slides along that axis.
+// The columns template, which users see as `map` and `window`. Vectors run along the nest's last axis, the column, and the axis before it counts lines. A reduction is a direct convolution or pooling with register blocking: neighbouring lines share their loads where their windows overlap.
+//
+//   parallel for each point of the outer axes, group of tiles, and span of columns
+//     for each tile of lines
+//       for each few vectors of the span
+//         totals[line, vector] = the reducer's identity
+//         for each point of the outer reduction axes, unless it lies in padding
+//           unrolled for each line, vector and innermost tap
+//             totals[line, vector] = reduce(totals[line, vector], term)
+//         store epilogue(totals)
+//
+// A map has tiles of one line, and only the store.
 
 #include "kernel/cost.h"
 #include "kernel/pieces.h"
@@ -10,14 +20,16 @@ namespace tenon::cpu {
 namespace {
 
 struct ColumnParameters {
-  int lines = 1;      ///< Of a tile.
-  int vectors = 1;    ///< Of a tile.
-  int64_t span = 0;   ///< The columns of a task.
-  int64_t tiles = 1;  ///< Of a task.
+  /// The register tile.
+  int lines = 1;
+  int vectors = 1;
+  /// The columns and the tiles of one task.
+  int64_t span = 0;
+  int64_t tiles = 1;
 };
 
 constexpr int64_t kAccumulators = 8;
-/// A multiple of every step that a run may take.
+/// A task's size, which is a multiple of every step that `write_contiguous` may take.
 constexpr int64_t kElementsOfATask = 3840;
 
 void decide_tile(ColumnParameters& parameters, ScheduleBuilder& builder, const Nest& nest,
@@ -26,7 +38,7 @@ void decide_tile(ColumnParameters& parameters, ScheduleBuilder& builder, const N
   const Expr& line = nest.axes[nest.axes.size() - 2];
   const int64_t vectors =
       std::clamp<int64_t>(estimate_size(nest.axes.back().extent()) / width, 1, kAccumulators);
-  const auto slides = [&](const Expr& access) {
+  const auto overlaps = [&](const Expr& access) {
     const auto stride = stride_along(access.operand(0), line);
     return stride != Expr(0) && !nest.reduce_axes.empty() &&
            (!stride ||
@@ -35,8 +47,8 @@ void decide_tile(ColumnParameters& parameters, ScheduleBuilder& builder, const N
                         stride_along(access.operand(0), nest.reduce_axes.back()).value_or(1)));
   };
   const bool is_tall = line.extent() != 1 && (vectors < kAccumulators ||
-                                              std::ranges::any_of(loads_in(nest.term), slides));
-  // Images are often a multiple of 7 wide.
+                                              std::ranges::any_of(loads_in(nest.term), overlaps));
+  // A symbolic number of lines is taken as 7, since images are often a multiple of 7 wide.
   const int64_t lines = line.extent().as_integer().value_or(kAccumulators - 1);
   parameters.lines = static_cast<int>(
       builder.decider.choose("lines", is_tall ? ceil_div(lines, ceil_div(lines, kAccumulators)) : 1,
@@ -82,45 +94,45 @@ ColumnParameters decide_parameters(ScheduleBuilder& builder, const Nest& nest, i
   return parameters;
 }
 
-/// A padded factor is widened within its guard, where that joins its load.
-Expr widened(DType type, const Expr& factor) {
-  if (!factor.is(Kind::Guarded)) return cast(type, factor);
-  return guarded(factor.operand(0), cast(type, factor.operand(1)), cast(type, factor.operand(2)));
+/// Casts a padded operand inside its guard, where the cast can fuse with the load.
+Expr widened(DType type, const Expr& operand) {
+  if (!operand.is(Kind::Guarded)) return cast(type, operand);
+  return guarded(operand.operand(0), cast(type, operand.operand(1)), cast(type, operand.operand(2)));
 }
 
 Expr widen_within_guards(const Expr& term) {
   Substitution swapped;
-  for (const Expr& factor : term.operands()) {
-    if (factor.is(Kind::Cast)) swapped[factor] = widened(factor.type(), factor.operand(0));
+  for (const Expr& operand : term.operands()) {
+    if (operand.is(Kind::Cast)) swapped[operand] = widened(operand.type(), operand.operand(0));
   }
   return substitute(term, swapped);
-}
-
-/// Whether it sums products of integers that an int16 holds, as the target can in one step.
-bool multiplies_widening(const Nest& nest, const Target& target) {
-  const Expr& term = nest.term;
-  return nest.is_reduction() && nest.reducer == Reducer::Sum && term.is(Kind::Mul) &&
-         target.has(Instruction::MultiplyWidening) &&
-         multiplies_narrow_integers({term.operand(0), term.operand(1)});
 }
 
 bool sums_products(const Nest& nest) {
   return nest.reducer == Reducer::Sum && nest.term.is(Kind::Mul);
 }
 
+/// For a sum of products of narrow integers, finds an instruction that takes one product in each lane.
+const MatrixInstruction* find_widening_instruction(const Nest& nest, const Target& target) {
+  if (!nest.is_reduction() || !sums_products(nest)) return nullptr;
+  const Expr& lhs = nest.term.operand(0);
+  const Expr& rhs = nest.term.operand(1);
+  if (!multiplies_narrow_integers({lhs, rhs})) return nullptr;
+  return target.find_instruction({.lhs = lhs.operand(0).type(), .rhs = rhs.operand(0).type(), .k = 1});
+}
+
 /// Padding times an infinity is NaN, so such a term cannot be skipped.
 bool may_multiply_padding_by_infinity(const Nest& nest, const Kernel& kernel) {
   if (!sums_products(nest) || !is_float(nest.term.type())) return false;
-  const auto is_finite = [&](const Expr& factor) {
-    const Expr view = view_of(factor);
+  const auto is_finite = [&](const Expr& operand) {
+    const Expr view = view_of(operand);
     return view.is(Kind::Load) && kernel.is_constant(view.source()) &&
            !kernel.buffers[view.source()].may_be_infinite;
   };
   return std::ranges::none_of(nest.term.operands(), is_finite);
 }
 
-/// Takes out of a padded term the tests that depend on none of `inner`. Where they fail, the term
-/// changes nothing, so whole rows of the window are skipped.
+/// Removes from a padded term the tests that depend on none of `inner`, and returns them. Where they fail, the term changes nothing, so whole rows of the window can be skipped.
 Expr hoist_padding_tests(Nest& nest, const Exprs& inner) {
   for (const Expr& padded : sums_products(nest) ? nest.term.operands() : Exprs{nest.term}) {
     if (!padded.is(Kind::Guarded) || padded.operand(2) != identity(nest.reducer, padded.type()))
@@ -140,29 +152,19 @@ Expr hoist_padding_tests(Nest& nest, const Exprs& inner) {
 class ColumnTemplate {
  public:
   ColumnTemplate(ScheduleBuilder& builder, Nest nest)
-      : builder_(builder), b_(builder.b), nest_(std::move(nest)) {
+      : builder_(builder), b_(builder.b), nest_(std::move(nest)), widening_(find_widening_instruction(nest_, builder.target)) {
     constexpr int64_t kMostTapsUnrolled = 11;
     while (nest_.axes.size() < 2) nest_.axes.insert(nest_.axes.begin(), axis("unit", 1));
     line_ = nest_.axes[nest_.axes.size() - 2];
     column_ = nest_.axes.back();
     width_ = builder.width_for(nest_.is_reduction() ? nest_.term.type() : DType::Float32);
-    const bool is_widening = multiplies_widening(nest_, builder.target);
-    if (is_widening) width_ *= 2;
+    // The narrow operands fill a vector, so their sums take more than one.
+ if (widening_ != nullptr) width_ = builder.target.processor.lanes_of(byte_size(widening_->lhs));
     parameters_ = decide_parameters(builder, nest_, width_);
     if (!nest_.is_reduction()) return;
 
     const Exprs order =
         concat(concat(take(nest_.axes, nest_.axes.size() - 1), nest_.reduce_axes), {column_});
-    const auto factor = [&](size_t i) {
-      return widened(DType::Int16, view_of(nest_.term.operand(i)));
-    };
-    if (is_widening) {
-      total_ = variable("total", DType::Int32);
-      nest_.term =
-          apply(Instruction::MultiplyWidening, DType::Int32, {factor(0), factor(1), total_});
-    }
-    const bool may_skip_padding = !may_multiply_padding_by_infinity(nest_, builder.kernel);
-    nest_.term = builder.pack_strided_constants(widen_within_guards(nest_.term), order);
     looped_ = nest_.reduce_axes;
     tap_ = axis("tap", 1);
     if (!looped_.empty() &&
@@ -170,7 +172,17 @@ class ColumnTemplate {
       tap_ = looped_.back();
       looped_.pop_back();
     }
+    if (widening_ != nullptr) {
+      const auto operand = [&](size_t i, DType type) {
+        return builder.pack_strided_constants(widened(type, view_of(nest_.term.operand(i))), order);
+      };
+      inputs_ = {operand(0, widening_->lhs), operand(1, widening_->rhs)};
+      return;
+    }
+    const bool may_skip_padding = !may_multiply_padding_by_infinity(nest_, builder.kernel);
+    nest_.term = builder.pack_strided_constants(widen_within_guards(nest_.term), order);
     if (may_skip_padding) row_test_ = hoist_padding_tests(nest_, {line_, column_, tap_});
+    inputs_ = {nest_.term};
   }
 
   void run() {
@@ -198,7 +210,7 @@ class ColumnTemplate {
   }
 
  private:
-  /// The last tile overlaps the one before.
+  /// If the tiles do not divide the lines, the last tile overlaps the one before.
   void emit_tile(const Expr& tile) {
     const int lines = parameters_.lines;
     const Expr& extent = line_.extent();
@@ -215,14 +227,14 @@ class ColumnTemplate {
         [&] { b_.loop("line", extent, [&](const Expr& line) { emit_lines(line, 1); }); });
   }
 
-  /// A concatenation along the column is a run for each piece, with no tests.
+  /// A concatenation along the column becomes a loop for each piece, with no tests.
   void emit_map(const Expr& line) {
     std::vector<Nest> pieces = split_at_joins(nest_);
-    const bool is_whole = (column_.extent() <= parameters_.span).is_true();
-    if (pieces.empty() || pieces[0].axes.back() == column_ || !is_whole) pieces = {nest_};
+    const bool is_one_task = (column_.extent() <= parameters_.span).is_true();
+    if (pieces.empty() || pieces[0].axes.back() == column_ || !is_one_task) pieces = {nest_};
     for (const Nest& piece : pieces) {
       const Expr& column = piece.axes.back();
-      builder_.write_run(piece, is_whole ? column.extent() : columns_, [&](const Expr& element) {
+      builder_.write_contiguous(piece, is_one_task ? column.extent() : columns_, [&](const Expr& element) {
         return with(at_, {line_, column}, {line, first_column_ + element});
       });
     }
@@ -248,11 +260,11 @@ class ColumnTemplate {
                    });
   }
 
-  /// Each point with each tap. Those that read the same element come together, so that it need not
-  /// stay in a register.
+  /// Pairs each point with each tap. Pairs that read the same element come together, so that the element need not stay in a register.
   std::vector<std::pair<size_t, int64_t>> in_order_of_loads(size_t points) const {
     int64_t stride = 0;
-    for (const Expr& access : loads_in(nest_.term)) {
+    for (const Expr& access : subexpressions(inputs_)) {
+ if (!access.is(Kind::Load)) continue;
       const auto along_line = stride_along(access.operand(0), line_);
       const auto along_tap = stride_along(access.operand(0), tap_);
       if (parameters_.lines > 1 && along_line && along_tap && along_tap != Expr(0))
@@ -268,7 +280,7 @@ class ColumnTemplate {
     return order;
   }
 
-  /// Binds each point's result.
+  /// Emits the reduction for all the points, and binds the result in each.
   void emit_reduction(std::vector<Substitution>& points, const Expr& lane) {
     const DType type = nest_.term.type();
     const auto slot = [&](size_t point) { return point * width_ + lane; };
@@ -282,27 +294,27 @@ class ColumnTemplate {
     const auto add_terms = [&](int totals, const Exprs& step) {
       b_.when(substitute(row_test_, with(at_, looped_, step)), [&] {
         for (const auto& [p, tap] : in_order_of_loads(points.size())) {
-          const Expr term =
-              substitute(nest_.term, with(with(points[p], looped_, step), {tap_}, {tap}));
+          const Substitution at = with(with(points[p], looped_, step), {tap_}, {tap});
+          const Exprs inputs = map(inputs_, [&](const Expr& one) { return substitute(one, at); });
           const Expr total = b_.load(totals, slot(p));
           b_.store(totals, slot(p),
-                   total_.defined() ? substitute(term, {{total_, total}})
-                                    : accumulate(nest_.reducer, total, term));
+                   widening_ != nullptr ? b_.dot(*widening_, inputs[0], inputs[1], total)
+                                    : accumulate(nest_.reducer, total, inputs[0]));
         }
       });
     };
 
     const int totals = new_totals();
     if (nest_.reducer != Reducer::Sum || !is_float(type) ||
-        product(extents_of(looped_)).bounds().high <= kTermsOfABlock) {
+        product(extents_of(looped_)).bounds().high <= kSumBlockTerms) {
       b_.loops(looped_, [&](const Exprs& step) { add_terms(totals, step); });
     } else {
       const Expr& length = looped_.back().extent();
-      const Expr blocks = axis("block", ceil_div(length, kTermsOfABlock));
+      const Expr blocks = axis("block", ceil_div(length, kSumBlockTerms));
       b_.loops(concat(take(looped_, looped_.size() - 1), {blocks}), [&](Exprs step) {
-        const Expr first = step.back() * kTermsOfABlock;
+        const Expr first = step.back() * kSumBlockTerms;
         const int partial = new_totals();
-        b_.loop("term", b_.let("terms", clamp(length - first, 0, kTermsOfABlock)),
+        b_.loop("term", b_.let("terms", clamp(length - first, 0, kSumBlockTerms)),
                 [&](const Expr& term) {
                   step.back() = b_.let_below("term", first + term, length);
                   add_terms(partial, step);
@@ -317,6 +329,10 @@ class ColumnTemplate {
   ScheduleBuilder& builder_;
   loop::Builder& b_;
   Nest nest_;
+  /// The instruction that adds each product of integers, or null.
+  const MatrixInstruction* widening_;
+  /// The two operands of that instruction, or else the reduction's term.
+  Exprs inputs_;
   Expr line_;
   Expr column_;
   int width_;
@@ -324,11 +340,10 @@ class ColumnTemplate {
   /// The reduction's axes: those that are loops, and the innermost if it is unrolled.
   Exprs looped_;
   Expr tap_;
+  /// Where this is false, a point of `looped_` lies in padding.
   Expr row_test_ = boolean(true);
-  /// If defined, the term adds to it, and gives the new total.
-  Expr total_;
 
-  // Of the task.
+  // The task's point of the outer axes, and its span of columns.
   Substitution at_;
   Expr first_column_;
   Expr columns_;

@@ -1,414 +1,324 @@
-// Tiles of rows meet panels of columns. The left factor is read in place, or staged a few rows at a
-// time, and the right one is packed in the order that it is read. If all of it stays in cache for
-// many rows, each tile takes every panel in turn. Otherwise a block of tiles shares one panel, and
-// prefetches the next.
+// The contraction template: a blocked GEMM, `result[M, N] = epilogue(lhs[M, K] * rhs[K, N])`. It follows Goto and van de Geijn, "Anatomy of High-Performance Matrix Multiplication" (2008), and BLIS: a packed rhs, cache blocks, and a micro-kernel on a tile of registers. Unlike there, constant weights are packed at compile time, and the lhs is usually read in place. A convolution is an implicit GEMM, whose rows are pixels and whose K covers taps and channels.
+//
+//   pack the rhs as [panel][k step][column]
+//   parallel for each matrix, block of rows, and panel
+//     pack the block's lhs rows, if the micro-kernel needs that
+//     for each K block
+//       for each tile of rows in the block
+//         totals = 0, or what the last K block saved
+//         for each k segment                       # such as a convolution's taps
+//           for each k step, unrolled              # also prefetches the next panel
+//             totals[row, vector] += lhs[row, k] * rhs[k, vector]
+//         save the totals, or after the last K block store epilogue(totals)
+//
+// That is the order `ColumnsOutside`. `contraction_plan.h` has the other two, and all the decisions. `operands.h` lays out the operands, `tile.h` writes the K loop, and `micro_kernel.h` one k step.
 
-#include "kernel/cost.h"
-#include "schedule/cpu/operands.h"
+#include "schedule/cpu/contraction_plan.h"
 #include "support/ranges.h"
 
 namespace tenon::cpu {
 namespace {
 
 using Space = loop::Buffer::Space;
+using Order = ContractionPlan::Order;
 
-constexpr int64_t kMostBlockRows = 256;
+/// The rows that a task works on.
+struct Task {
+  /// Binds the axes of the batch.
+  Substitution at;
+  /// The matrix's number in the batch.
+  Expr matrix;
+  /// Where a chain's part starts in the matrix. All other row numbers count from here.
+  Expr first_row = 0;
+  /// The row in the first slot of the packed lhs.
+  Expr first_packed_row = {};
+};
 
-class ContractionTemplate {
+/// One pass of a tile over a K block.
+struct TilePass {
+  /// The tile's number along M.
+  Expr number;
+  /// The number along N of the group of panels that the tile reads at once.
+  Expr panel_group;
+  Expr k_block = 0;
+  /// The tile's number in its task's block of rows.
+  Expr in_block = 0;
+  /// The words of the next K block or panel to prefetch in each k step, in the order `ColumnsOutside`.
+  Expr prefetch_rate = {};
+};
+
+/// Steps to the next point of `extents` in row-major order, without dividing.
+void advance(Exprs& coordinates, const Exprs& extents) {
+  Expr carry = 1;
+  for (size_t i = coordinates.size(); i-- > 1;) {
+    const Expr next = coordinates[i] + carry;
+    coordinates[i] = select(next < extents[i], next, 0);
+    carry = select(next < extents[i], 0, 1);
+  }
+  coordinates[0] = coordinates[0] + carry;
+}
+
+class ContractionEmitter {
  public:
-  ContractionTemplate(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction)
+  ContractionEmitter(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction, Operands& operands, const ContractionPlan& plan)
       : builder_(builder),
         b_(builder.b),
-        decider_(builder.decider),
         nest_(nest),
-        axes_(contraction),
-        rows_(builder.part ? builder.part->count : product(extents_of(axes_.rows))),
-        columns_(axes_.column.extent()),
-        operands_(builder, nest, contraction),
-        type_(operands_.method().total),
-        size_{builder.part ? builder.part->estimated_count : estimate_size(rows_),
-              estimate_size(columns_),
-              estimate_size(operands_.steps()),
-              byte_size(operands_.method().arithmetic.sum),
-              rows_.is_constant(),
-              operands_.method().temporaries,
-              operands_.method().arithmetic.turns > 1,
-              byte_size(operands_.method().word_type())},
-        shape_(decide_tile(size_, builder.target, builder.decider)),
-        tile_(builder, type_, shape_, operands_.method().arithmetic),
-        panels_(ceil_div(columns_, tile_.panel_width())),
-        groups_(ceil_div(panels_, shape_.panels)),
-        edge_(b_.add_buffer("edge", type_, shape_.rows * tile_.columns(), Space::Stack)) {}
+        contraction_(contraction),
+        operands_(operands),
+        plan_(plan),
+        tile_(builder, plan.tile, operands.micro_kernel()),
+        n_(contraction.column.extent()),
+        panels_(ceil_div(n_, tile_.panel_width())),
+        panel_groups_(ceil_div(panels_, plan.tile.panels)),
+        k_block_(axis("k_block", plan.k_blocks)),
+        split_(tile_.split(plan.m)),
+        finished_(add_totals("finished", 1, Space::Stack)) {
+    operands.allocate(tile_.panel_width(), plan.block_tiles * plan.tile.rows, k_block_);
+    if (plan.k_blocks > 1) partial_ = add_totals("partial", plan.block_tiles, Space::Scratch);
+  }
 
   void run() {
-    decide_epilogue();
-    if (streams()) {
-      // Decoding keeps a core too busy for it to look far enough ahead by itself.
-      prefetches_ = decider_.flag("prefetch_weights",
-                                  operands_.method().elements > 1 || size_.word_bytes < 4);
-      operands_.prepare(tile_, 1);
-      for_each_task({groups_}, [&](const Exprs& task) {
-        stage_once(0, task[0], 0, 1);
-        emit_tile(0, task[0]);
-      });
-    } else if (!decider_.flag("columns_outside", prefers_blocks())) {
-      operands_.prepare(tile_, shape_.rows);
-      for_each_task({tile_.count_for(rows_)}, [&](const Exprs& task) {
-        stage(task[0], 1);
-        b_.loop("panel", groups_, [&](const Expr& group) { emit_tile(task[0], group); });
-      });
-    } else {
-      run_in_blocks();
+    switch (plan_.order) {
+      case Order::Gemv: emit_gemv(); break;
+      case Order::RowsOutside: emit_rows_outside(); break;
+      case Order::ColumnsOutside: emit_columns_outside(); break;
     }
   }
 
  private:
-  /// Whether a single row reads several panels at once.
-  bool streams() const { return size_.is_single_row() && shape_.panels > 1; }
-
-  /// Whether elements take no more than a share of the second-level cache.
-  bool fits(int64_t elements, int shares, int bytes) const {
-    return elements <= builder_.target.processor.l2_bytes / shares / bytes;
-  }
-  /// The same, for words of the right factor.
-  bool fits(int64_t words, int shares) const { return fits(words, shares, size_.word_bytes); }
-
-  /// Weights are in a far cache at first, since those of other layers have passed through.
-  bool has_cold_weights() const {
-    return !builder_.part && builder_.is_constant(load_of(axes_.rhs).source());
+  int add_totals(const char* name, int64_t tiles, Space space) {
+    return b_.add_buffer(name, operands_.micro_kernel().total_type, tiles * plan_.tile.rows * tile_.columns(), space);
   }
 
-  bool prefers_blocks() const {
-    const int64_t words = size_.columns * size_.depth;
-    if (!fits(words, 2) || size_.rows <= shape_.rows) return true;
-    // The first tile would wait for all the weights, which takes a third of the time for 49 rows.
-    // Blocks hide that, but pay for it at each run of a window.
-    const Exprs symbols = variables_in({rows_});
-    const int64_t fewest = estimate_size(substitute(rows_, symbols, Exprs(symbols.size(), 1)));
-    const int64_t least_bytes = builder_.target.processor.l1_bytes * (symbols.empty() ? 1 : 4);
-    return has_cold_weights() && nest_.reduce_axes.size() == 1 && fewest <= kMostBlockRows &&
-           words * size_.word_bytes > least_bytes;
-  }
-
-  /// For each matrix of the batch, and each point of `extents`.
-  void for_each_task(const Exprs& extents, const std::function<void(const Exprs&)>& body) {
-    const Exprs batch = extents_of(axes_.batch);
-    const Expr all_rows = product(extents_of(axes_.rows));
-    split_ = tile_.split(rows_);
-    builder_.tasks(builder_.part ? extents : concat(batch, extents), [&](const Exprs& task) {
-      Exprs matrix = take(task, task.size() - extents.size());
-      if (const auto& part = builder_.part) {
-        const Expr number =
-            b_.let_below("matrix", floor_div(part->first, all_rows), product(batch));
-        matrix = unflatten(number, batch);
-        first_row_ = b_.let("first_row", part->first - number * all_rows);
-      }
-      at_ = with({}, axes_.batch, matrix);
-      matrix_ = flatten(matrix, batch);
-      body(drop(task, task.size() - extents.size()));
+  void emit_gemv() {
+    for_each_task({panel_groups_}, [&](Task task, const Exprs& point) {
+      task.first_packed_row = first_packed_row(0);
+      pack_lhs_once(task, 0, point[0], 1);
+      emit_tile(task, {0, point[0]});
     });
   }
 
-  /// Stages the rows of some tiles, if the method needs that.
-  void stage(const Expr& first_tile, const Expr& tiles) {
-    if (!operands_.stages()) return;
-    first_staged_ = b_.let("first_staged", Tile::first_row(first_tile, split_));
-    fill_slots(first_tile + tiles);
-  }
-
-  /// The same, for a block whose tasks take a turn each, unless the thread's last task has done it.
-  void stage_once(const Expr& block, const Expr& turn, const Expr& first_tile, const Expr& tiles) {
-    if (!operands_.stages()) return;
-    first_staged_ = b_.let("first_staged", Tile::first_row(first_tile, split_));
-    if (builder_.part) {
-      b_.when(equal(turn, 0), [&] { fill_slots(first_tile + tiles); });
-      return;
-    }
-    const int tag = b_.add_buffer("held_block", DType::Index, 1, Space::ThreadTag);
-    const Expr name = matrix_ * rows_ + block + 1;
-    b_.when(!equal(b_.load(tag, 0), name), [&] {
-      b_.store(tag, 0, name);
-      fill_slots(first_tile + tiles);
+  void emit_rows_outside() {
+    for_each_task({tile_.count_for(plan_.m)}, [&](Task task, const Exprs& point) {
+      task.first_packed_row = first_packed_row(point[0]);
+      pack_lhs(task, point[0] + 1);
+      b_.loop("panel", panel_groups_, [&](const Expr& group) { emit_tile(task, {point[0], group}); });
     });
   }
 
-  void fill_slots(const Expr& end_tile) {
-    const Expr count = min(Tile::first_row(end_tile, split_), rows_) - first_staged_;
-    b_.loop("slot", b_.let("slots", max(count, 0)),
-            [&](const Expr& slot) { operands_.stage(locate_rows(first_staged_ + slot, 1)[0]); });
-  }
-
-  /// How many rows stay in the second-level cache while the panels pass.
-  int64_t rows_in_cache() const {
-    const int64_t cache = builder_.target.processor.l2_bytes;
-    if (operands_.stages()) return cache / 2 / std::max<int64_t>(operands_.staged_bytes(), 1);
-    if (operands_.method().elements > 1) return kMostBlockRows;
-    // Each block reads the weights again, so longer rows than this do not shrink it further. On
-    // Zen 3, blocks of about 100 rows make ViT and Whisper's encoder 3% faster than those of 256.
-    constexpr int64_t kLongestRowBytes = 1792;
-    return cache / 3 / std::clamp<int64_t>(size_.depth * size_.element_bytes, 1, kLongestRowBytes);
-  }
-
-  int64_t decide_tiles_in_block() const {
-    constexpr int64_t kFewestRows = 24;
-    const int64_t room = rows_in_cache();
-    const Integers choices = filter(Integers{24, 48, 96, 160, 256, 512, 1024}, [&](int64_t rows) {
-      return !size_.rows_are_fixed || rows < size_.rows * 2;
-    });
-    return decider_.choose("block_rows", std::clamp(room, kFewestRows, kMostBlockRows), choices) /
-           shape_.rows;
-  }
-
-  void run_in_blocks() {
-    const int64_t most_tiles = decide_tiles_in_block();
-    prefetches_ = decider_.flag("prefetch_weights", true);
-    operands_.prepare(tile_, most_tiles * shape_.rows);
-    const Expr tiles = tile_.count_for(rows_);
-    Expr blocks = ceil_div(tiles, most_tiles);
-    // A constant rate of prefetching takes no registers, but suits only one number of rows.
-    const Expr usual = ceil_div(tiles, max(blocks, 1));
-    const bool is_steady =
-        usual.is_constant() || (prefetches_ && decider_.flag("steady_prefetch", false));
+  void emit_columns_outside() {
+    const Expr tiles = tile_.count_for(plan_.m);
+    Expr blocks = ceil_div(tiles, plan_.block_tiles);
     // Blocks shrink until each thread has a task.
-    if (!builder_.part && axes_.batch.empty())
-      blocks = max(blocks, min(ceil_div(loop::thread_count(), max(groups_, 1)), tiles));
-    split_depth();
-    if (slice_.defined())
-      partial_ = b_.add_buffer("partial", type_, most_tiles * shape_.rows * tile_.columns(),
-                               Space::Scratch);
-    for_each_task({blocks, groups_}, [&](const Exprs& task) {
-      const Expr most = b_.let("most", clamp(ceil_div(tiles, max(blocks, 1)), 1, most_tiles));
-      const Expr count = b_.let("tiles", clamp(tiles - task[0] * most, 0, most));
-      stage_once(task[0], task[1], task[0] * most, count);
-      if (prefetches_)
-        share_ = tile_.share_of(tile_.panel_width(), is_steady ? estimate_size(usual) : count);
-      b_.loop("slice", slice_.defined() ? slice_.extent() : 1, [&](const Expr& slice) {
-        if (slice_.defined()) at_[slice_] = slice;
+    if (!builder_.part && contraction_.batch.empty())
+      blocks = max(blocks, min(ceil_div(loop::thread_count(), max(panel_groups_, 1)), tiles));
+    for_each_task({blocks, panel_groups_}, [&](Task task, const Exprs& point) {
+      const Expr most = b_.let("most", clamp(ceil_div(tiles, max(blocks, 1)), 1, plan_.block_tiles));
+      const Expr first = point[0] * most;
+      const Expr count = b_.let("tiles", clamp(tiles - first, 0, most));
+      task.first_packed_row = first_packed_row(first);
+      pack_lhs_once(task, point[0], point[1], first + count);
+      // The block's tiles share the prefetching of the next panel.
+      const Expr sharers = plan_.steady_prefetch_tiles ? *plan_.steady_prefetch_tiles : count;
+      const Expr rate = plan_.prefetches_rhs ? tile_.prefetch_rate(tile_.panel_width(), sharers) : Expr();
+      b_.loop("k_block", plan_.k_blocks, [&](const Expr& k_block) {
         b_.loop("tile", count, [&](const Expr& tile) {
-          tile_in_block_ = tile;
-          emit_tile(task[0] * most + tile, task[1]);
+          emit_tile(task, {first + tile, point[1], k_block, tile, rate});
         });
       });
     });
   }
 
-  /// A panel and the next must both stay in cache, so a deep one is taken in slices.
-  void split_depth() {
-    constexpr int64_t kShortestSlice = 256;
-    constexpr int64_t kMostSlices = 16;
-    const auto extent = operands_.sliceable_extent();
-    const int64_t elements = size_.depth * tile_.columns();
-    if (!extent) return;
-    const Integers choices = filter(iota(1, kMostSlices + 1), [&](int64_t count) {
-      return *extent % count == 0 && (count == 1 || size_.depth / count >= kShortestSlice / 4);
+  /// Calls `body` for each matrix of the batch and each point of `extents`. A chain's part lies in one matrix.
+  void for_each_task(const Exprs& extents, const std::function<void(Task, const Exprs&)>& body) {
+    const Exprs batch = extents_of(contraction_.batch);
+    const auto& part = builder_.part;
+    builder_.tasks(part ? extents : concat(batch, extents), [&](const Exprs& point) {
+      Exprs matrix = take(point, point.size() - extents.size());
+      Expr first_row = 0;
+      if (part) {
+        const Expr rows = product(extents_of(contraction_.rows));
+        const Expr number = b_.let_below("matrix", floor_div(part->first, rows), product(batch));
+        matrix = unflatten(number, batch);
+        first_row = b_.let("first_row", part->first - number * rows);
+      }
+      body({with({}, contraction_.batch, matrix), flatten(matrix, batch), first_row}, drop(point, point.size() - extents.size()));
     });
-    int64_t slices = 1;
-    const bool is_deep = size_.rows > shape_.rows && !fits(elements, 3);
-    for (int64_t more = 2;
-         is_deep && size_.depth / more >= kShortestSlice && !fits(elements / slices, 4); ++more) {
-      if (*extent % more == 0) slices = more;
-    }
-    // A slice that stays in the first-level cache is sooner fetched too.
-    const auto near = std::ranges::find_if(choices, [&](int64_t count) {
-      return elements / count * size_.word_bytes <= builder_.target.processor.l1_bytes * 3 / 4;
-    });
-    if (has_cold_weights() && size_.rows > shape_.rows && near != choices.end()) slices = *near;
-    slices =
-        decider_.choose("slices", slices, choices, "they must divide the depth, and not be short");
-    if (slices == 1) return;
-    slice_ = axis("slice", slices);
-    operands_.slice(slice_);
   }
 
-  void emit_tile(const Expr& number, const Expr& group) {
-    const Expr panel = group * shape_.panels;
-    const Expr slice = slice_.defined() ? at_.at(slice_) : 0;
-    const Expr is_last = slice_.defined() ? equal(slice + 1, slice_.extent()) : boolean(true);
-    const Expr partial = slice_.defined() ? tile_in_block_ * shape_.rows * tile_.columns() : 0;
-    first_column_ = panel * tile_.panel_width();
-    const Expr from_registers = boolean(writes_from_registers_) & is_wide();
-
-    const auto [first, height] = tile_.locate(number, split_, [&](const Expr& start, int count) {
-      const std::vector<Substitution> rows = locate_rows(start, count);
-      b_.when(is_last, [&] { prefetch_epilogue(rows); });
-      b_.when(
-          equal(slice, 0), [&] { tile_.clear(count); },
-          [&] { tile_.restore(count, partial_, partial, tile_.columns()); });
-      multiply(rows, panel, slice, is_last);
-      b_.when(
-          is_last,
-          [&] {
-            b_.when(
-                from_registers,
-                [&] {
-                  tile_.for_each(count, [&](int row, const Expr& column, const Expr& total) {
-                    builder_.write(nest_, point_of(rows[row], column, total));
-                  });
-                },
-                [&] { tile_.save(count, edge_, 0, tile_.columns()); });
-          },
-          [&] { tile_.save(count, partial_, partial, tile_.columns()); });
-    });
-    if (operands_.rounds_rows()) {
-      b_.loop("row", height, [&](const Expr& row) {
-        operands_.redo_in_floats(locate_rows(first + row, 1)[0], panels_from(panel), edge_,
-                                 row * tile_.columns());
-      });
-    }
-    b_.when(is_last & !from_registers, [&] { write_from_memory(first, height); });
+  Expr first_packed_row(const Expr& first_tile) {
+    if (operands_.packed_lhs() == nullptr) return {};
+    return b_.let("first_packed", Tile::first_row(first_tile, split_));
   }
 
-  /// Division by a symbol is slow, so only the first row takes any.
-  std::vector<Substitution> locate_rows(const Expr& first, int count) {
-    const Exprs extents = extents_of(axes_.rows);
-    Exprs coordinates = unflatten(first_row_ + first, extents);
+  /// Packs the task's rows up to tile `end_tile`, if the micro-kernel needs a packed lhs.
+  void pack_lhs(const Task& task, const Expr& end_tile) {
+    PackedLhs* packed = operands_.packed_lhs();
+    if (packed == nullptr) return;
+    const Expr count = min(Tile::first_row(end_tile, split_), plan_.m) - task.first_packed_row;
+    b_.loop("slot", b_.let("slots", max(count, 0)), [&](const Expr& slot) {
+      packed->pack(locate_rows(task, task.first_packed_row + slot, 1)[0]);
+    });
+  }
+
+  /// Like `pack_lhs`, but skips the work if this thread's last task had the same block of rows.
+  void pack_lhs_once(const Task& task, const Expr& block, const Expr& panel_group, const Expr& end_tile) {
+    if (operands_.packed_lhs() == nullptr) return;
+    // In a chain, one thread takes all the panels in order.
+    if (builder_.part) {
+      b_.when(equal(panel_group, 0), [&] { pack_lhs(task, end_tile); });
+      return;
+    }
+    const int tag = b_.add_buffer("held_block", DType::Index, 1, Space::ThreadTag);
+    const Expr name = task.matrix * plan_.m + block + 1;
+    b_.when(!equal(b_.load(tag, 0), name), [&] {
+      b_.store(tag, 0, name);
+      pack_lhs(task, end_tile);
+    });
+  }
+
+  /// Binds the axes for each of `count` rows from `first`. Division by a symbol is slow, so only the first row divides.
+  std::vector<Substitution> locate_rows(const Task& task, const Expr& first, int count, const Expr& k_block = 0) {
+    const Exprs extents = extents_of(contraction_.rows);
+    Exprs coordinates = unflatten(task.first_row + first, extents);
     std::vector<Substitution> rows;
     for (int row = 0; row < count; ++row) {
       if (row > 0) advance(coordinates, extents);
       for (size_t i = 0; coordinates.size() > 1 && i < coordinates.size(); ++i)
         coordinates[i] = b_.let_below("row", coordinates[i], extents[i]);
-      rows.push_back(with(at_, axes_.rows, coordinates));
-      if (operands_.stages()) rows.back()[operands_.slot()] = first + row - first_staged_;
+      rows.push_back(with(task.at, contraction_.rows, coordinates));
+      rows.back()[k_block_] = k_block;
+      if (const PackedLhs* packed = operands_.packed_lhs())
+        rows.back()[packed->slot()] = first + row - task.first_packed_row;
     }
     return rows;
   }
 
-  static void advance(Exprs& coordinates, const Exprs& extents) {
-    Expr carry = 1;
-    for (size_t i = coordinates.size(); i-- > 1;) {
-      const Expr next = coordinates[i] + carry;
-      coordinates[i] = select(next < extents[i], next, 0);
-      carry = select(next < extents[i], 0, 1);
+  /// The panels that a tile reads, numbered through the batch. Any beyond the last panel repeat it.
+  Exprs panels_of(const Task& task, const TilePass& pass) {
+    const Expr first = pass.panel_group * plan_.tile.panels;
+    return map(iota(0, plan_.tile.panels), [&](int64_t i) {
+      return task.matrix * panels_ + (i == 0 ? first : b_.let("panel", min(first + i, panels_ - 1)));
+    });
+  }
+
+  Expr is_last_k_block(const TilePass& pass) const { return equal(pass.k_block + 1, plan_.k_blocks); }
+  Expr first_column(const TilePass& pass) const { return pass.panel_group * tile_.columns(); }
+
+  /// Whether all the tile's columns lie within N.
+  Expr has_all_columns(const TilePass& pass) const {
+    return floor_mod(n_, tile_.columns()) == 0 ? boolean(true) : first_column(pass) + tile_.columns() <= n_;
+  }
+
+  void emit_tile(const Task& task, const TilePass& pass) {
+    const int columns = tile_.columns();
+    const Expr is_last = is_last_k_block(pass);
+    const Expr saved = pass.in_block * plan_.tile.rows * columns;
+    const Expr from_registers = boolean(plan_.unrolls_epilogue) & has_all_columns(pass);
+
+    const auto [first, height] = tile_.branch_on_height(pass.number, split_, [&](const Expr& start, int count) {
+      const std::vector<Substitution> rows = locate_rows(task, start, count, pass.k_block);
+      const auto write_from_registers = [&] {
+        tile_.for_each(count, [&](int row, const Expr& column, const Expr& total) {
+          builder_.write(nest_, result_at(rows[row], first_column(pass) + column, total));
+        });
+      };
+      const auto finish = [&] {
+        b_.when(from_registers, write_from_registers, [&] { tile_.save(count, finished_, 0, columns); });
+      };
+      b_.when(is_last, [&] { prefetch_results(rows, pass); });
+      b_.when(equal(pass.k_block, 0), [&] { tile_.clear(count); }, [&] { tile_.restore(count, partial_, saved, columns); });
+      operands_.multiply(tile_, rows, panels_of(task, pass), pass.k_block,
+                         [&](const KSegment& segment, const Expr& before) { return rhs_prefetches(pass, segment, before); });
+      b_.when(is_last, finish, [&] { tile_.save(count, partial_, saved, columns); });
+    });
+    if (operands_.micro_kernel().has_fixed_point_lhs) {
+      b_.loop("row", height, [&](const Expr& row) {
+        const Substitution at = locate_rows(task, first + row, 1)[0];
+        operands_.redo_in_floats(at, panels_of(task, pass), finished_, row * columns);
+      });
     }
-    coordinates[0] = coordinates[0] + carry;
+    b_.when(is_last & !from_registers, [&] { write_from_memory(task, pass, first, height); });
   }
 
-  /// Those of a tile, counted through the batch. Past the last panel, a row repeats it.
-  Exprs panels_from(const Expr& first) {
-    return map(iota(0, shape_.panels), [&](int64_t i) {
-      return matrix_ * panels_ + (i == 0 ? first : b_.let("panel", min(first + i, panels_ - 1)));
+  /// `before` counts the k steps of the K block that precede the segment.
+  std::vector<Prefetch> rhs_prefetches(const TilePass& pass, const KSegment& segment, const Expr& before) const {
+    if (!plan_.prefetches_rhs) return {};
+    const Expr k_steps = operands_.k_steps_in_block();
+    const int width = tile_.panel_width();
+    return map(segment.rhs_starts, [&](const Expr& start) -> Prefetch {
+      // A GEMV prefetches the same place in the next group of panels.
+      if (plan_.order == Order::Gemv) return {segment.rhs, start + k_steps * tile_.columns(), width};
+      // Each tile of a block prefetches its share of the next K block, or after the last of those, of the next group of panels.
+      const Expr skipped = select(is_last_k_block(pass), operands_.k_steps() * (plan_.tile.panels - 1), 0);
+      const Expr next = start + (k_steps - before + skipped) * width;
+      const Expr& rate = pass.prefetch_rate;
+      return {segment.rhs, next + (pass.in_block * k_steps + before) * rate, rate};
     });
   }
 
-  void multiply(const std::vector<Substitution>& rows, const Expr& panel, const Expr& slice,
-                const Expr& is_last) {
-    const Exprs panels = panels_from(panel);
-    const Expr depth = operands_.steps_of_a_slice();
-    operands_.for_each_run(rows, panels, slice * depth, [&](Steps steps, const Expr& done) {
-      for (const Expr& start : steps.starts) {
-        if (share_.defined()) {
-          const Expr skipped = select(is_last, operands_.steps() * (shape_.panels - 1), 0);
-          const Expr next = start + (depth - done + skipped) * tile_.panel_width();
-          steps.upcoming.push_back(
-              {steps.right, next + (tile_in_block_ * depth + done) * share_, share_});
-        } else if (streams() && prefetches_) {
-          steps.upcoming.push_back(
-              {steps.right, start + depth * tile_.columns(), tile_.panel_width()});
-        }
-      }
-      tile_.accumulate(steps);
-    });
-  }
-
-  /// A block goes down the columns of its results, which the processor does not foresee. So a tile
-  /// asks for the lines that its epilogue will touch, if they are too many to be in cache.
-  void prefetch_epilogue(const std::vector<Substitution>& rows) {
-    if (!prefetches_results_) return;
-    const Exprs accesses = streamed_by_epilogue(nest_, axes_);
+  /// Tiles go down the columns of the result, which hardware prefetchers do not foresee. So a tile prefetches the cache lines that its epilogue will touch.
+  void prefetch_results(const std::vector<Substitution>& rows, const TilePass& pass) {
+    if (!plan_.prefetches_results) return;
+    const Exprs accesses = streamed_by_epilogue(nest_, contraction_);
     for (const Substitution& row : rows) {
       for (const Expr& access : accesses) {
-        for (int column = 0; column < tile_.columns();
-             column += kCacheLine / byte_size(access.type())) {
-          b_.prefetch(
-              access.source(),
-              substitute(access.operand(0), with(row, {axes_.column}, {first_column_ + column})),
-              1);
+        const int line = kCacheLine / byte_size(access.type());
+        for (int column = 0; column < tile_.columns(); column += line) {
+          const Substitution at = with(row, {contraction_.column}, {first_column(pass) + column});
+          b_.prefetch(access.source(), substitute(access.operand(0), at), 1);
         }
       }
     }
   }
 
-  Substitution point_of(const Substitution& row, const Expr& column, const Expr& total) const {
-    return with(row, {axes_.column, nest_.reduced},
-                {first_column_ + column, cast(nest_.reduced.type(), total)});
+  /// Binds all that the epilogue needs for one result.
+  Substitution result_at(const Substitution& row, const Expr& column, const Expr& total) const {
+    return with(row, {contraction_.column, nest_.reduced}, {column, cast(nest_.reduced.type(), total)});
   }
 
-  void write_from_memory(const Expr& first_row, const Expr& rows) {
+  /// Applies the epilogue, in a loop, to the totals that a tile has saved in `finished_`.
+  void write_from_memory(const Task& task, const TilePass& pass, const Expr& first_row, const Expr& height) {
     const auto write_columns = [&](const Expr& count) {
-      b_.loop("row", rows, [&](const Expr& row) {
-        const Substitution at = locate_rows(first_row + row, 1)[0];
-        builder_.write_run(nest_, count, [&](const Expr& column) {
-          return point_of(at, column, b_.load(edge_, row * tile_.columns() + column));
+      b_.loop("row", height, [&](const Expr& row) {
+        const Substitution at = locate_rows(task, first_row + row, 1)[0];
+        builder_.write_contiguous(nest_, count, [&](const Expr& column) {
+          return result_at(at, first_column(pass) + column, b_.load(finished_, row * tile_.columns() + column));
         });
       });
     };
-    const Expr rest = floor_mod(columns_, tile_.columns());
     b_.when(
-        is_wide() & boolean(!writes_from_registers_), [&] { write_columns(tile_.columns()); },
-        [&] { write_columns(rest); });
-  }
-
-  /// Whether all the tile's columns exist.
-  Expr is_wide() const {
-    return floor_mod(columns_, tile_.columns()) == 0 ? boolean(true)
-                                                     : first_column_ + tile_.columns() <= columns_;
-  }
-
-  void decide_epilogue() {
-    // A long one is written once, as a loop, and not for each accumulator.
-    constexpr int64_t kLongestUnrolled = 10;
-    const int64_t operations = count_operations(map(nest_.writes, &Write::value));
-    writes_from_registers_ = !streams() && !operands_.rounds_rows() && size_.element_bytes > 1 &&
-                             operations <= 4 * kLongestUnrolled &&
-                             decider_.flag("unroll_epilogue", operations <= kLongestUnrolled);
-    if (!writes_from_registers_) builder_.decide_interleave(nest_);
-    const int bytes = byte_size(nest_.writes[0].value.type());
-    prefetches_results_ = decider_.flag(
-        "prefetch_results", !builder_.part && !fits(size_.rows * size_.columns, 2, bytes));
+        has_all_columns(pass) & boolean(!plan_.unrolls_epilogue), [&] { write_columns(tile_.columns()); },
+        [&] { write_columns(floor_mod(n_, tile_.columns())); });
   }
 
   ScheduleBuilder& builder_;
   loop::Builder& b_;
-  Decider& decider_;
   const Nest& nest_;
-  const Contraction& axes_;
-
-  /// Of one matrix, or of the chain's part of it.
-  Expr rows_;
-  Expr columns_;
-  Operands operands_;
-  DType type_;
-  ProductSize size_;
-  TileShape shape_;
+  const Contraction& contraction_;
+  Operands& operands_;
+  const ContractionPlan& plan_;
   Tile tile_;
-  Expr panels_;
-  /// Of the panels that a tile takes at once.
-  Expr groups_;
-
-  int edge_;
-  bool writes_from_registers_ = false;
-  bool prefetches_ = false;
-  bool prefetches_results_ = false;
-
-  /// If the depth is split: its outermost axis, and where totals wait between slices.
-  Expr slice_;
+  const Expr n_;
+  /// The panels of one matrix, and the groups in which a tile reads them.
+  const Expr panels_;
+  const Expr panel_groups_;
+  /// The axis that counts K blocks.
+  const Expr k_block_;
+  const Tile::Split split_;
+  /// A tile's totals, on their way to an epilogue that is a loop.
+  const int finished_;
+  /// The totals of a block's tiles between two K blocks.
   int partial_ = -1;
-  // Of the tile being written.
-  Substitution at_;
-  Tile::Split split_;
-  Expr first_row_ = 0;
-  Expr first_column_;
-  Expr matrix_;
-  Expr first_staged_;
-  Expr tile_in_block_;
-  Expr share_;
 };
 
 }  // namespace
 
-void schedule_contraction(ScheduleBuilder& builder, const Nest& nest,
-                          const Contraction& contraction) {
-  ContractionTemplate(builder, nest, contraction).run();
+void schedule_contraction(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction) {
+  Operands operands(builder, nest, contraction);
+  const ContractionPlan plan = plan_contraction(builder, nest, contraction, operands);
+  if (!builder.only_decides) ContractionEmitter(builder, nest, contraction, operands, plan).run();
 }
 
 }  // namespace tenon::cpu

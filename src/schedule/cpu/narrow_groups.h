@@ -4,12 +4,10 @@
 
 namespace tenon::cpu {
 
-/// Respells a grouped convolution's `nest` with one last axis that runs through all the groups.
-/// Gives the old group and column in terms of that axis.
+/// Reindexes a grouped convolution's `nest` with one last axis that runs through the outputs of all the groups. Returns the old group and column in terms of that axis.
 Substitution join_group_axis(Nest& nest, const Contraction& contraction);
 
-/// If `contraction` is a float convolution whose groups each have too few outputs to fill a vector:
-/// its nest, with one last axis that runs through all the groups.
+/// Returns the nest after `join_group_axis`, if `contraction` is a float convolution whose groups each have too few outputs to fill a vector. The columns template can then fill its vectors from several groups.
 std::optional<Nest> across_narrow_groups(const ScheduleBuilder& builder, Nest nest,
                                          const Contraction& contraction);
 

@@ -1,66 +1,72 @@
 #pragma once
 
-#include "schedule/cpu/staged_rows.h"
+#include "schedule/cpu/packed_lhs.h"
+#include "schedule/cpu/tile.h"
 
 namespace tenon::cpu {
 
-/// A contraction's factors, where and as its tiles read them.
+/// The `lhs[M, K]` and `rhs[K, N]` of a contraction, laid out for its micro-kernel. A plan reads the sizes. Emission then calls `allocate`, and the functions after it.
+///
+/// A row of the lhs is given as a substitution that binds the axes of the batch and of M, the K block, and the row's slot if the lhs is packed. Panels are numbered through the whole batch.
 class Operands {
  public:
+  /// Chooses the micro-kernel.
   Operands(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction);
   Operands(const Operands&) = delete;
   Operands& operator=(const Operands&) = delete;
 
-  const Method& method() const { return method_; }
-  /// The words in a column of the right factor.
-  const Expr& steps() const { return steps_; }
+  const MicroKernel& micro_kernel() const { return *choice_.micro_kernel; }
+  /// The k steps in all of K, which is the number of words in a column of the rhs.
+  const Expr& k_steps() const { return k_steps_; }
+  int word_bytes() const { return byte_size(word_.type()); }
+  /// Null if the lhs is read in place.
+  PackedLhs* packed_lhs() const { return packed_lhs_.get(); }
+  /// The number that the count of K blocks must divide, if K can be cut into blocks.
+  std::optional<int64_t> blockable_extent() const;
 
-  bool stages() const { return staged_.has_value(); }
-  /// What one staged row typically takes, or 0.
-  int64_t staged_bytes() const { return staged_ ? staged_->estimated_bytes() : 0; }
-  /// Each row binds it, if rows are staged.
-  const Expr& slot() const { return slot_; }
-  void stage(const Substitution& row);
+  /// Packs the rhs in panels, makes room for `rows` packed rows of the lhs, and cuts K into the blocks that the axis `k_block` counts.
+  void allocate(int panel_width, int64_t rows, const Expr& k_block);
 
-  /// Packs the right factor, and makes room to stage `rows`. All that follows needs it.
-  void prepare(Tile& tile, int64_t rows);
+  Expr k_steps_in_block() const { return product(extents_of(lhs_.k_axes)); }
 
-  /// The size of the depth's outermost axis, if it can be cut into slices.
-  std::optional<int64_t> sliceable_extent() const;
-  void slice(const Expr& slices);
-  Expr steps_of_a_slice() const { return product(extents_of(left_.depth)); }
+  /// Returns the prefetches for a segment, given the k steps before it in its K block.
+  using Prefetcher = std::function<std::vector<Prefetch>(const KSegment&, const Expr& before)>;
+  /// Emits the loops over the segments of one K block, which add to the tile's totals.
+  void multiply(Tile& tile, const std::vector<Substitution>& rows, const Exprs& panels, const Expr& k_block, const Prefetcher& prefetcher);
 
-  /// Calls `body` in loops with the steps of each run of a slice, and the number before them in it.
-  /// `panels` are counted through the batch, and the slice starts at the step `first`.
-  void for_each_run(const std::vector<Substitution>& rows, const Exprs& panels, const Expr& first,
-                    const std::function<void(Steps, const Expr& done)>& body);
-
-  /// Whether rows are staged in fixed point. Then `redo_in_floats` must follow the runs.
-  bool rounds_rows() const { return method_.peak > 0; }
-  /// If fixed point could not hold `row`, stores its sums for `panels` at `start` in `buffer`.
+  /// For a fixed-point lhs: if `row` has an outlier, computes its totals again in float32, and stores them from `start` in `buffer`.
   void redo_in_floats(const Substitution& row, const Exprs& panels, int buffer, const Expr& start);
 
  private:
-  /// A buffer with `element` for each panel, each point of `depth` and each column in the panel.
-  int pack(const Exprs& depth, const Expr& element);
+  /// A zero point or a scale of the rhs.
+  struct Parameter {
+    /// Undefined if the rhs has no such parameter.
+    Expr value;
+    /// Unless the value is a constant, a buffer `[panel, segment, column]`.
+    std::optional<int> packed = {};
+  };
+
+  Parameter pack_parameter(const Expr& value);
+  Expr read(const Parameter& parameter, const Expr& position) const;
+  void add_dequantization(KSegment& segment, const Expr& number, const std::vector<Substitution>& rows, const Exprs& panels);
 
   ScheduleBuilder& builder_;
   loop::Builder& b_;
-
-  const Contraction& axes_;
-  Method method_;
-  Expr slot_ = variable("slot", DType::Index);
-  std::optional<StagedRows> staged_;
-  /// The last axis of its depth counts steps.
-  LeftRows left_;
-  /// Of the right factor, at each point of that depth.
+  const Contraction& contraction_;
+  MicroKernelChoice choice_;
+  std::unique_ptr<PackedLhs> packed_lhs_;
+  /// The lhs as the tiles read it, packed or not. The last of its `k_axes` counts k steps.
+  LhsRows lhs_;
+  /// The word of the rhs at each point of those axes.
   Expr word_;
-  Expr steps_;
-  Tile* tile_ = nullptr;
-  int right_ = -1;
-  int scales_ = -1;
-  int zero_points_ = -1;
+  Expr k_steps_;
+
+  // `allocate` sets these.
+  int panel_width_ = 0;
+  int rhs_ = -1;
   int padding_ = -1;
+  Parameter scale_;
+  Parameter zero_point_;
 };
 
 }  // namespace tenon::cpu

@@ -1,7 +1,16 @@
-// The templates of the algorithms that no formula gives. `graph/primitive.h` says what each does.
+// The CPU's templates for the primitives, which `graph/primitive.h` defines.
+//
+//   scan      parallel for each row: one sequential pass
+//   scatter   parallel for each band of rows
+//               copy the band; for each update, apply it if its target is in the band
+//   sort      parallel for each row
+//               drop the keys that cannot be among the first k; bottom-up merge sort
+//   suppress  parallel for each row                 # greedy non-maximum suppression
+//               for each candidate: keep it unless a vector test finds a kept item that suppresses it
+//   append    parallel for each row: copy the tail into the store
 
 #include "schedule/cpu/templates.h"
-#include "schedule/primitive_buffers.h"
+#include "schedule/primitives.h"
 #include "support/ranges.h"
 
 namespace tenon::cpu {
@@ -9,7 +18,7 @@ namespace {
 
 using Space = loop::Buffer::Space;
 
-/// An index that statements change.
+/// A mutable index in the generated code.
 class Counter {
  public:
   Counter(loop::Builder& b, std::string name, const Expr& initial)
@@ -52,7 +61,6 @@ void schedule_scan(ScheduleBuilder& builder) {
   });
 }
 
-/// A task owns a band of rows, and goes through all the targets for those in its band.
 void schedule_scatter(ScheduleBuilder& builder) {
   using namespace scatter_buffers;
   // A band is large enough to be worth a task, and to outweigh its pass over the targets.
@@ -74,16 +82,7 @@ void schedule_scatter(ScheduleBuilder& builder) {
   for_each_in_vectors(b, b.let("size", max((end - begin) * width, 0)), lanes, [&](const Expr& i) {
     b.store(kResult, begin * width + i, b.load(kBase, begin * width + i));
   });
-  b.loop("update", count, [&](const Expr& update) {
-    const Expr target = b.let("target", cast(DType::Index, b.load(kTargets, update)));
-    b.when((begin <= target) & (target < end), [&] {
-      for_each_in_vectors(b, width, lanes, [&](const Expr& column) {
-        const Expr position = target * width + column;
-        const Expr fresh = b.load(kUpdates, update * width + column);
-        b.store(kResult, position, combined(scatter, {b.load(kResult, position), fresh}));
-      });
-    });
-  });
+  apply_updates(builder, begin, end, [&](const auto& body) { for_each_in_vectors(b, width, lanes, body); });
 }
 
 /// The least power of two that reaches `size`, as an exponent.
@@ -94,9 +93,7 @@ Expr ceil_log2(const Expr& size) {
   return cast(DType::Index, binary(Kind::ShiftRight, bits, kFractionBits) - kBias);
 }
 
-/// Copies to the front of `keys` and `origins` those of a row that may be among its `wanted` least,
-/// and gives their number. The row is dealt into `wanted` piles, and no key above the greatest of
-/// their least can be wanted. That leaves about k log k.
+/// Copies to the front of `keys` and `origins` the keys that may be among the row's k least, and returns their number. The row is cut into k interleaved subsets, and no key above the greatest of their minima can be wanted. That leaves about k log k keys.
 Expr keep_contenders(ScheduleBuilder& builder, const std::function<Expr(const Expr&)>& key,
                      int keys, int origins) {
   loop::Builder& b = builder.b;
@@ -108,14 +105,14 @@ Expr keep_contenders(ScheduleBuilder& builder, const std::function<Expr(const Ex
     b.store(origins, i, cast(DType::Int64, i));
   });
   if (wanted == length) return length;
-  b.loop("deal", b.let("deals", floor_div(length, max(wanted, 1)) - 1), [&](const Expr& deal) {
+  b.loop("pass", b.let("passes", floor_div(length, max(wanted, 1)) - 1), [&](const Expr& pass) {
     for_each_in_vectors(b, wanted, lanes, [&](const Expr& i) {
-      b.store(keys, i, min(b.load(keys, i), key((deal + 1) * wanted + i)));
+      b.store(keys, i, min(b.load(keys, i), key((pass + 1) * wanted + i)));
     });
   });
   const int greatest = b.add_buffer("greatest", DType::Int64, 1, Space::Stack);
   b.store(greatest, 0, identity(Reducer::Max, DType::Int64));
-  b.loop("pile", min(wanted, length),
+  b.loop("subset", min(wanted, length),
          [&](const Expr& i) { b.store(greatest, 0, max(b.load(greatest, 0), b.load(keys, i))); });
 
   const Expr limit = b.let("limit", b.load(greatest, 0));
@@ -181,8 +178,7 @@ void schedule_sort(ScheduleBuilder& builder) {
   });
 }
 
-/// Whether `holds` for any position below `extent`. It stops after the first block in which it
-/// does.
+/// Emits a test of whether `holds` is true for any position below `extent`. It skips the blocks after the first in which it is.
 Expr emit_any(loop::Builder& b, const Expr& extent, int lanes,
               const std::function<Expr(const Expr&)>& holds) {
   constexpr int64_t kBlock = 256;
@@ -216,15 +212,12 @@ void schedule_suppress(ScheduleBuilder& builder) {
   const int lanes = builder.width_for(type);
   const Expr row = b.tasks({suppress.result.shape[0]})[0];
   const int kept = b.add_buffer("kept", type, fields.size() * length, Space::Scratch);
-  const auto limit = [&](int buffer) {
-    return b.let("limit", clamp(cast(DType::Index, b.load(buffer, row)), 0, length));
-  };
 
   for_each_in_vectors(b, length, lanes,
                       [&](const Expr& i) { b.store(kResult, row * length + i, boolean(false)); });
-  const Expr quota = limit(kQuota);
+  const Expr quota = read_item_count(builder, kQuota, row);
   const Counter kept_count(b, "kept_count", 0);
-  b.loop("item", limit(kCandidates), [&](const Expr& item) {
+  b.loop("item", read_item_count(builder, kCandidates, row), [&](const Expr& item) {
     const Expr count = kept_count.get();
     const Expr position = row * length + item;
     b.when(count < quota, [&] {

@@ -1,10 +1,23 @@
-// One task for each row. Its nests run in turn while the row is in cache.
+// The rows template: reductions along contiguous elements, fused with the maps over the same row, as in softmax and layer norm. All the nests run while the row is in cache.
+//
+//   parallel for each row
+//     for each nest, in order
+//       if it is a map
+//         for each vector of the row: store
+//       else, for each of its results
+//         totals[a few vectors] = the reducer's identity
+//         for each few vectors of the row         # a long sum goes in blocks
+//           totals = reduce(totals, term)
+//         store epilogue(tree reduction of totals)
 
 #include "schedule/cpu/templates.h"
 #include "support/ranges.h"
 
 namespace tenon::cpu {
 namespace {
+
+/// This many independent vectors of sums hide the latency of an addition.
+constexpr int kRowSums = 4;
 
 void emit_map(ScheduleBuilder& builder, const Nest& nest, const Substitution& at) {
   if (nest.axes.empty()) {
@@ -14,28 +27,13 @@ void emit_map(ScheduleBuilder& builder, const Nest& nest, const Substitution& at
   const Exprs outer = take(nest.axes, nest.axes.size() - 1);
   const Expr& column = nest.axes.back();
   builder.b.loops(outer, [&](const Exprs& point) {
-    builder.write_run(nest, column.extent(), [&](const Expr& element) {
+    builder.write_contiguous(nest, column.extent(), [&](const Expr& element) {
       return with(with(at, outer, point), {column}, {element});
     });
   });
 }
 
-void emit_row(ScheduleBuilder& builder, const std::vector<Nest>& nests, const Substitution& in_row,
-              int sums) {
-  for (const Nest& nest : nests) {
-    if (!nest.is_reduction()) {
-      emit_map(builder, nest, in_row);
-      continue;
-    }
-    builder.b.loops(nest.axes, [&](const Exprs& point) {
-      const Substitution at = with(in_row, nest.axes, point);
-      builder.write(nest, with(at, {nest.reduced}, {reduce_row(builder, nest, at, sums)}));
-    });
-  }
-}
-
-}  // namespace
-
+/// Emits the reduction for the result that `at` binds, with `sums` vectors of accumulators.
 Expr reduce_row(ScheduleBuilder& builder, const Nest& nest, const Substitution& at, int sums) {
   if (nest.reduce_axes.empty()) return substitute(nest.term, at);
   loop::Builder& b = builder.b;
@@ -66,7 +64,7 @@ Expr reduce_row(ScheduleBuilder& builder, const Nest& nest, const Substitution& 
   };
 
   const int totals = new_totals();
-  const int64_t block = kTermsOfABlock * vectors * width;
+  const int64_t block = kSumBlockTerms * vectors * width;
   const bool is_long = nest.reducer == Reducer::Sum && is_float(type) &&
                        product(extents_of(nest.reduce_axes)).bounds().high > block;
   b.loops(outer, [&](const Exprs& point) {
@@ -96,11 +94,26 @@ Expr reduce_row(ScheduleBuilder& builder, const Nest& nest, const Substitution& 
   return b.let("reduced", b.load(totals, 0));
 }
 
-Expr reduce_run(ScheduleBuilder& builder, Reducer reducer, const Expr& extent,
+void emit_row(ScheduleBuilder& builder, const std::vector<Nest>& nests, const Substitution& in_row,
+              int sums) {
+  for (const Nest& nest : nests) {
+    if (!nest.is_reduction()) {
+      emit_map(builder, nest, in_row);
+      continue;
+    }
+    builder.b.loops(nest.axes, [&](const Exprs& point) {
+      const Substitution at = with(in_row, nest.axes, point);
+      builder.write(nest, with(at, {nest.reduced}, {reduce_row(builder, nest, at, sums)}));
+    });
+  }
+}
+
+}  // namespace
+
+Expr reduce_range(ScheduleBuilder& builder, Reducer reducer, const Expr& extent,
                 const std::function<Expr(const Expr&)>& element) {
-  const Expr place = axis("place", extent);
-  return reduce_row(builder, {.reduce_axes = {place}, .reducer = reducer, .term = element(place)},
-                    {});
+  const Expr i = axis("i", extent);
+  return reduce_row(builder, {.reduce_axes = {i}, .reducer = reducer, .term = element(i)}, {}, kRowSums);
 }
 
 void schedule_rows(ScheduleBuilder& builder, Stage stage) {

@@ -1,12 +1,12 @@
 #pragma once
 
+// The CPU's templates. Each turns a kernel, or one stage of a chain, into loops.
+
 #include "schedule/builder.h"
 
 namespace tenon::cpu {
 
-/// What one task of a chain takes of a stage: a contraction's rows, counted through its batch but
-/// all in one matrix; the rows of a stage of rows; or the points of all but a window's last two
-/// axes.
+/// The range of a stage's work that one task of a chain computes. For a contraction it counts rows of M through the whole batch, but lies in one matrix. For the rows template it counts rows, and for the columns template the points of all but the last two axes.
 struct Part {
   Expr first;
   Expr count;
@@ -21,34 +21,36 @@ class ScheduleBuilder : public ScheduleBuilderBase {
   /// How many elements of `type` a vector holds. Narrower types count as 32 bits wide, since
   /// kernels mix them with floats.
   int width_for(DType type) const;
+  /// What is known of the elements that `view` reads.
+  Interval range_of(const Expr& view) const;
 
   /// Runs `body` for each point of `extents`: as the function's tasks or, within a chain's task, in
   /// loops.
   void tasks(const Exprs& extents, const std::function<void(const Exprs&)>& body);
 
-  /// `expr`, with each constant that is strided along the last of `axes` packed in their order.
+  /// Rewrites `expr` so that each constant that is strided along the last of `axes` is read from a copy, packed in their order.
   Expr pack_strided_constants(const Expr& expr, const Exprs& axes);
 
-  /// Decides how many vectors `write_run` takes at once, for a stage of this one nest.
+  /// Decides how many vectors `write_contiguous` takes at once, for a stage with this one nest.
   void decide_interleave(const Nest& nest);
-  /// Stores them for `count` neighbours along its last axis. `at` gives the point of each.
-  void write_run(const Nest& nest, const Expr& count,
-                 const std::function<Substitution(const Expr&)>& at);
+  /// Stores the nest's writes, in vectors, for `count` neighbours along its last axis. `at` binds the nest's variables for each.
+  void write_contiguous(const Nest& nest, const Expr& count, const std::function<Substitution(const Expr&)>& at);
 
   Numerics numerics;
   /// Set while a stage of a chain is being written.
   std::optional<Part> part;
-  /// Set if the decision was not the preferred one.
+  /// What `decide_interleave` chose, if that was not the preferred number.
   std::optional<int> interleave;
 };
 
-/// A long sum of floats goes by blocks of so many terms, or its later terms would round away.
-constexpr int64_t kTermsOfABlock = 1024;
+/// A long sum of floats is added up in blocks of this many terms (blocked summation). In one running sum, the later terms would round away.
+constexpr int64_t kSumBlockTerms = 1024;
 
-/// Chooses one, and gives its name.
+/// Chooses a template for the builder's kernel, applies it, and returns its name.
 std::string apply_template(ScheduleBuilder& builder);
-/// Chooses one of the next three, and gives its name.
+/// Applies the contraction, columns or rows template to a stage, and returns the name that users see.
 std::string schedule_stage(ScheduleBuilder& builder, const Stage& stage);
+
 /// Matrix products and convolutions.
 void schedule_contraction(ScheduleBuilder& builder, const Nest& nest,
                           const Contraction& contraction);
@@ -56,18 +58,12 @@ void schedule_contraction(ScheduleBuilder& builder, const Nest& nest,
 void schedule_columns(ScheduleBuilder& builder, const Nest& nest);
 /// Reductions along contiguous rows, with the maps over the same rows: softmax, layer norm.
 void schedule_rows(ScheduleBuilder& builder, Stage stage);
-/// Enough independent sums to hide the latency of an addition.
-constexpr int kRowSums = 4;
-/// One result of such a reduction.
-Expr reduce_row(ScheduleBuilder& builder, const Nest& nest, const Substitution& at,
-                int sums = kRowSums);
-/// The same, of `element` at each place below `extent`.
-Expr reduce_run(ScheduleBuilder& builder, Reducer reducer, const Expr& extent,
-                const std::function<Expr(const Expr& place)>& element);
-
 /// Attention, and inverted residual blocks.
 void schedule_chain(ScheduleBuilder& builder, const Chain& chain);
 /// Scan, scatter, sort, suppression and appending.
 void schedule_primitive(ScheduleBuilder& builder);
+
+/// Emits a vectorised reduction of `element(i)` for each `i` below `extent`, and returns its result.
+Expr reduce_range(ScheduleBuilder& builder, Reducer reducer, const Expr& extent, const std::function<Expr(const Expr& i)>& element);
 
 }  // namespace tenon::cpu

@@ -1,126 +1,110 @@
 #pragma once
 
-#include "schedule/cpu/templates.h"
+// The register tile of `result[M, N] += lhs[M, K] * rhs[K, N]`: a few rows of M by a few vectors of N, summed along K. `micro_kernel.h` defines words and k steps.
+
+#include "schedule/cpu/micro_kernel.h"
 #include "schedule/cpu/tiling.h"
 
 namespace tenon::cpu {
 
-/// Memory that is needed soon. Each step asks for `share` more of its elements.
-struct Upcoming {
+/// A stream of software prefetches from `start` on, spread over a K loop.
+struct Prefetch {
   int buffer;
   Expr start;
-  Expr share;
+  /// The elements that the stream advances in each k step.
+  Expr rate;
 };
 
-/// One use of a word of the right factor, with the next of the left one.
-struct Turn {
-  int number;
-  Expr left;
-  Expr right;
-  Expr sum;
-  Expr lane;
-  /// The zero point of its column, or 0.
-  Expr zero;
-};
-
-/// What a step does.
-struct Arithmetic {
-  /// Vectors of it hold the sums.
-  DType sum = DType::Float32;
-  int turns = 1;
-  /// Gives the new sum.
-  std::function<Expr(const Turn&)> multiply = [](const Turn& turn) {
-    return mul_add(turn.left, turn.right, turn.sum);
-  };
-  /// If not 0, a row's elements hold the next row's too, and `multiply` adds to both in the two
-  /// nibbles of a byte, which can take so many steps. The number of steps is a multiple of it.
-  int paired_steps = 0;
-};
-
-/// Consecutive steps of a tile's reduction.
-struct Steps {
-  Expr count;
-  /// A window onto the left factor for each row, and the distance between its elements.
+/// A stretch of K along which both operands are evenly spaced in memory, so that one loop covers it.
+struct KSegment {
+  Expr k_steps;
+  /// A view of the lhs for each of the tile's rows.
   std::vector<int> rows;
-  Expr stride;
-  /// The packed right factor, and where these steps start in each panel.
-  int right;
-  Exprs starts;
-  std::vector<Upcoming> upcoming = {};
-  std::function<Expr(const Expr& column)> zero = [](const Expr&) {
+  Expr lhs_stride;
+  /// The packed rhs, and the segment's start in each of the tile's panels.
+  int rhs;
+  Exprs rhs_starts;
+  std::vector<Prefetch> prefetches = {};
+  std::function<Expr(const Expr& column)> zero_point = [](const Expr&) {
     return real(DType::Float32, 0);
   };
-  /// If set, these steps have sums of their own, and it gives each new total.
-  std::function<Expr(int row, const Expr& column, const Expr& sum, const Expr& total)> settle = {};
-  /// If defined, the steps before these in a sum that is so long that it goes by blocks.
-  Expr done = {};
+  /// If set, the segment's sums start from 0, and this function returns each new total.
+  std::function<Expr(int row, const Expr& column, const Expr& sum, const Expr& total)> dequantize_and_accumulate = {};
+  /// Set for blocked summation, to the number of k steps before this segment.
+  std::optional<Expr> k_steps_before = {};
 };
 
-/// As loads, what a contraction's epilogue reads or writes anew for each row, a column after
-/// another.
+/// The accesses of a contraction's epilogue that differ for each row and are contiguous along N. Stores are given as loads.
 Exprs streamed_by_epilogue(const Nest& nest, const Contraction& contraction);
 
-/// Sums of products in registers. Each step broadcasts one element of each row of the left factor
-/// against a few vectors of the right.
+/// Packs `element` as `[batch..., panel, k_axes..., width]`. A panel is `width` neighbours along the axis `column`, and the last is padded with zeros. Returns the buffer.
+int pack_panels(ScheduleBuilder& builder, const Exprs& batch, const Exprs& k_axes, const Expr& column, int width, const Expr& element);
+
+/// Writes the loops of a register tile. Each k step broadcasts an lhs element of each row, and multiplies it by a few vectors of the rhs.
 class Tile {
  public:
-  Tile(ScheduleBuilder& builder, DType type, const TileShape& shape, Arithmetic arithmetic = {});
+  /// `micro_kernel` must outlive the tile.
+  Tile(ScheduleBuilder& builder, const TileShape& shape, const MicroKernel& micro_kernel);
 
-  int panel_width() const { return shape_.vectors * width_; }
-  /// The columns of all its panels.
+  int panel_width() const { return shape_.vectors * lanes_; }
+  /// The columns of all the panels that the tile reads at once.
   int columns() const { return shape_.panels * panel_width(); }
-  Expr count_for(const Expr& rows) const { return ceil_div(rows, shape_.rows); }
+  /// The number of tiles that cover `m` rows.
+  Expr count_for(const Expr& m) const { return ceil_div(m, shape_.rows); }
 
-  /// Rows that tiles share evenly: each has `least`, and the first `taller` have one more.
+  /// An even division of M among tiles, which leaves no short tile at the end. Each tile has `least` rows, and the first `taller` tiles have one more.
   struct Split {
     Expr least;
     Expr taller;
   };
 
-  /// It divides, so call it outside the loops over tiles.
-  Split split(const Expr& rows);
+  /// Emits a division, so call it outside the loops over tiles.
+  Split split(const Expr& m);
   static Expr first_row(const Expr& number, const Split& split) {
     return max(number * split.least + min(number, split.taller), 0);
   }
-  /// Calls `body` with the first row of tile `number`, in a branch for each height that it may
-  /// have, and then gives that row and the height.
-  std::pair<Expr, Expr> locate(const Expr& number, const Split& split,
+  /// Emits a branch for each height that tile `number` may have, and calls `body` in each. Returns the tile's first row and its height.
+  std::pair<Expr, Expr> branch_on_height(const Expr& number, const Split& split,
                                const std::function<void(const Expr& first, int height)>& body);
 
-  /// A window onto a row of the left factor, or onto `padding` unless it lies `inside`.
+  /// Adds a view of a row of the lhs, or of `padding` where `inside` is false.
   int row_at(int buffer, const Expr& start, const Expr& inside = boolean(true), int padding = -1);
   void clear(int height);
-  void accumulate(const Steps& steps);
-  /// Ends a sum of `count` steps that has gone by blocks.
-  void add_blocks(int height, const Expr& count);
-  /// Calls `body` in lanes, with each accumulator's value.
-  void for_each(int height,
-                const std::function<void(int row, const Expr& column, const Expr& total)>& body);
-  /// These copy the accumulators to and from rows of memory.
+  /// Adds a segment's products to the totals.
+  void accumulate(const KSegment& segment);
+  /// Ends a blocked summation of `k_steps` in all, by adding the finished blocks to the totals.
+  void finish_blocked_sum(int height, const Expr& k_steps);
+  /// Calls `body` in lanes for each of the totals.
+  void for_each(int height, const std::function<void(int row, const Expr& column, const Expr& total)>& body);
+  /// Copies the totals to rows of memory.
   void save(int height, int buffer, const Expr& start, const Expr& row_stride);
   void restore(int height, int buffer, const Expr& start, const Expr& row_stride);
 
-  /// What each step must prefetch for `size` elements to arrive within `steps`, up to a limit.
-  Expr share_of(const Expr& size, const Expr& steps);
+  /// The rate at which `elements` are prefetched within `k_steps`, up to a limit.
+  Expr prefetch_rate(const Expr& elements, const Expr& k_steps);
+
+  // The parts from which `MicroKernel::emit_k_loop` builds its loop.
+
+  /// The position of a sum in the tile's buffers.
+  Expr slot(int row, const Expr& column) const { return row * columns() + column; }
+  /// Emits the unrolled loop over `count` k steps from `first`.
+  void emit_k_steps(const KSegment& segment, int sums, const Expr& first, const Expr& count);
+  /// Emits the segment's prefetches for `count` k steps from `first`.
+  void prefetch(const KSegment& segment, const Expr& first, int64_t count);
+  /// Emits one substep, in lanes. `sums` and the result have an element for each row and vector.
+  Exprs multiply(const KSegment& segment, const std::vector<int>& rows, const Expr& k_step, int substep, const Expr& lane, const Exprs& sums);
 
  private:
-  Expr slot(int row, const Expr& column) const { return row * columns() + column; }
-  void prefetch(const Upcoming& upcoming, const Expr& step, int64_t count);
-  Exprs multiply(const Steps& steps, const std::vector<int>& rows, const Expr& step, int turn,
-                 const Expr& lane, const Exprs& sums);
-  void emit_step(const Steps& steps, const Expr& step, int sums);
-  void emit_paired_steps(const Steps& steps, int sums);
-  void emit_steps(const Steps& steps, int sums, const Expr& first, const Expr& count);
-  void emit_blocks(const Steps& steps);
+  void emit_k_step(const KSegment& segment, const Expr& k_step, int sums);
+  void emit_blocked_sum(const KSegment& segment, const Expr& k_steps_before);
 
   loop::Builder& b_;
-  DType type_;
   TileShape shape_;
-  Arithmetic arithmetic_;
-  int width_;
+  const MicroKernel& micro_kernel_;
+  int lanes_;
   int totals_;
-  /// In memory, the sums of the blocks that are finished.
-  int blocks_ = -1;
+  /// The scratch buffer in which a blocked summation adds up its finished blocks.
+  std::optional<int> finished_blocks_;
 };
 
 }  // namespace tenon::cpu

@@ -15,8 +15,8 @@ constexpr int kMostTileVectors = 8;
 /// Four streams read DRAM a quarter faster than one, on Zen 3.
 constexpr int kStreams = 4;
 
-/// Cycles for one step of a tile, on a core with two FMA pipes and two load ports.
-double step_cycles(int64_t rows, int vectors, const Target& target) {
+/// The cycles of one k step of a tile, on a core with two load ports. Every micro-kernel is modelled as one `fma` for each sum, since only the ranking of tiles matters.
+double k_step_cycles(int64_t rows, int vectors, const MatrixInstruction& fma, const Target& target) {
   constexpr double kFmaLatency = 4.5;
   constexpr double kL2BytesPerCycle = 24;
   // Among tiles that fill the pipes, the one that loads least leaves most slack.
@@ -26,40 +26,39 @@ double step_cycles(int64_t rows, int vectors, const Target& target) {
   const auto products = static_cast<double>(rows * vectors);
   const auto loads = static_cast<double>(rows + vectors);
   const auto streamed = static_cast<double>(vectors * target.processor.vector_bytes);
-  return std::max({products / 2, loads / 2, kFmaLatency, streamed / kL2BytesPerCycle}) +
+  return std::max({products * fma.cycles, loads / 2, kFmaLatency, streamed / kL2BytesPerCycle}) +
          (loads * kCyclesPerLoad) + (streamed * kCyclesPerByte);
 }
 
-int most_rows(int vectors, const ProductSize& size, const Target& target) {
-  // The panel's vectors are held if rows share them. One register broadcasts, and without FMA
-  // another holds a product.
+int most_rows(int vectors, const GemmSize& size, const Target& target) {
+  // Besides the sums, registers hold the rhs vectors that the rows share, one broadcast lhs element, and without FMA one product.
   const int others = vectors + (target.processor.has_fma ? 1 : 2) + size.temporaries +
                      (size.holds_words ? vectors : 0);
   return (target.processor.vector_registers - others) /
          (vectors + target.processor.registers_for_a_row);
 }
 
-int64_t count_panels(const ProductSize& size, int vectors, const Target& target) {
-  return ceil_div(size.columns * size.element_bytes,
+int64_t count_panels(const GemmSize& size, int vectors, const Target& target) {
+  return ceil_div(size.n * size.sum_bytes,
                   int64_t{vectors} * target.processor.vector_bytes);
 }
 
-int most_panels(int vectors, const ProductSize& size, const Target& target) {
+int most_panels(int vectors, const GemmSize& size, const Target& target) {
   const int room =
       (target.processor.vector_registers - 3 - size.temporaries) / (size.holds_words ? 2 : 1);
   return static_cast<int>(
       std::max<int64_t>(std::min<int64_t>(count_panels(size, vectors, target), room / vectors), 1));
 }
 
-TileShape choose_for_many_rows(const ProductSize& size, const Target& target) {
-  // A shared panel is a cache line wide.
+TileShape choose_for_many_rows(const GemmSize& size, const Target& target) {
+  // A panel that variants share is one cache line wide.
   const int step = target.shares_panels ? kCacheLine / target.processor.vector_bytes : 1;
   TileShape best{1, step};
   double least = HUGE_VAL;
   for (int vectors = step; vectors <= kMostTileVectors; vectors += step) {
     const int most = std::min(kMostTileRows, most_rows(vectors, size, target));
-    for (int rows = 1; rows <= std::min<int64_t>(most, size.rows); ++rows) {
-      const double cycles = product_cycles(size, {rows, vectors}, target);
+    for (int rows = 1; rows <= std::min<int64_t>(most, size.m); ++rows) {
+      const double cycles = gemm_cycles(size, {rows, vectors}, target);
       if (cycles >= least) continue;
       least = cycles;
       best =
@@ -71,38 +70,39 @@ TileShape choose_for_many_rows(const ProductSize& size, const Target& target) {
 
 }  // namespace
 
-double product_cycles(const ProductSize& size, const TileShape& tile, const Target& target) {
+double gemm_cycles(const GemmSize& size, const TileShape& tile, const Target& target) {
   // Rows that lie a multiple of this apart share a set of the first-level cache.
   constexpr int64_t kAliasingBytes = 4096;
   constexpr int kMostAliasingRows = 4;
   constexpr double kPenaltyForAliasing = 1.03;
-  const int vectors = size.is_single_row() ? tile.vectors : tile.all_vectors();
+  const int vectors = size.is_gemv() ? tile.vectors : tile.all_vectors();
   const int64_t panels = count_panels(size, vectors, target);
+  const MatrixInstruction& fma = *target.find_instruction({DType::Float32, DType::Float32});
   const auto tiles = [&](int64_t count, int64_t rows) {
-    return static_cast<double>(count) * step_cycles(rows, vectors, target);
+    return static_cast<double>(count) * k_step_cycles(rows, vectors, fma, target);
   };
-  const int64_t count = ceil_div(size.rows, tile.rows);
-  const int64_t tall = size.rows % count;
-  const double sweep = size.rows_are_fixed ? tiles(tall, (size.rows / count) + 1) +
-                                                 tiles(count - tall, size.rows / count)
-                                           : tiles(size.rows, tile.rows) / tile.rows;
+  const int64_t count = ceil_div(size.m, tile.rows);
+  const int64_t tall = size.m % count;
+  const double sweep = size.is_m_fixed ? tiles(tall, (size.m / count) + 1) +
+                                                 tiles(count - tall, size.m / count)
+                                           : tiles(size.m, tile.rows) / tile.rows;
   const bool aliases =
-      tile.rows > kMostAliasingRows && size.depth * size.element_bytes % kAliasingBytes == 0;
-  return static_cast<double>(panels * size.depth) * sweep * (aliases ? kPenaltyForAliasing : 1);
+      tile.rows > kMostAliasingRows && size.k_steps * size.sum_bytes % kAliasingBytes == 0;
+  return static_cast<double>(panels * size.k_steps) * sweep * (aliases ? kPenaltyForAliasing : 1);
 }
 
-TileShape choose_tile(const ProductSize& size, const Target& target) {
+TileShape choose_tile(const GemmSize& size, const Target& target) {
   constexpr int64_t kManyRows = 96;
-  if (size.rows > 1 && size.rows_are_fixed) return choose_for_many_rows(size, target);
-  ProductSize planned = size;
-  planned.rows = kManyRows;
-  planned.rows_are_fixed = false;
+  if (size.m > 1 && size.is_m_fixed) return choose_for_many_rows(size, target);
+  GemmSize planned = size;
+  planned.m = kManyRows;
+  planned.is_m_fixed = false;
   const TileShape tile = choose_for_many_rows(planned, target);
-  if (!size.rows_are_fixed) return tile;
+  if (!size.is_m_fixed) return tile;
   return {1, tile.vectors, std::min(kStreams, most_panels(tile.vectors, size, target))};
 }
 
-TileShape decide_tile(const ProductSize& size, const Target& target, Decider& decider) {
+TileShape decide_tile(const GemmSize& size, const Target& target, Decider& decider) {
   constexpr int kTallest = 14;
   const auto choose = [&](std::string_view name, int preferred, int64_t most,
                           std::string_view limit) {
@@ -115,7 +115,7 @@ TileShape decide_tile(const ProductSize& size, const Target& target, Decider& de
                            "a tile must fit both the columns and the registers")};
   const std::string limit = text("the target has {} vector registers, and the tile is {} wide",
                                  target.processor.vector_registers, tile.vectors);
-  if (size.is_single_row()) {
+  if (size.is_gemv()) {
     const int most = most_panels(tile.vectors, size, target);
     tile.panels = choose("panels", std::min(kStreams, most), std::min(most, 2 * kStreams), limit);
   } else {
@@ -124,28 +124,28 @@ TileShape decide_tile(const ProductSize& size, const Target& target, Decider& de
                            widest / tile.vectors, limit);
     }
     int most = std::clamp(most_rows(tile.all_vectors(), size, target), 1, kTallest);
-    const bool is_short = size.rows_are_fixed && size.rows < most;
-    if (is_short) most = static_cast<int>(size.rows);
+    const bool is_short = size.is_m_fixed && size.m < most;
+    if (is_short) most = static_cast<int>(size.m);
     tile.rows =
         choose("rows",
                tile.all_vectors() == preferred.all_vectors() ? preferred.rows
                                                              : std::min(most, kMostTileRows),
                most, is_short ? "the product has no more" : limit);
   }
-  // A single row's steps are long, so it takes together only those that share a cache line.
+  // A GEMV's k steps are long already, so it unrolls only those that share a cache line.
   const int step_bytes =
-      tile.vectors * target.processor.lanes_of(size.element_bytes) * size.word_bytes;
-  if (size.is_single_row() && tile.panels > 1)
+      tile.vectors * target.processor.lanes_of(size.sum_bytes) * size.word_bytes;
+  if (size.is_gemv() && tile.panels > 1)
     tile.unroll = std::clamp(kCacheLine / step_bytes, 1, tile.unroll);
   tile.unroll =
       size.holds_words ? 1 : static_cast<int>(decider.choose("unroll", tile.unroll, {1, 2, 4, 8}));
-  decider.note("product_rows", static_cast<double>(size.rows));
-  decider.note("product_columns", static_cast<double>(size.columns));
-  decider.note("product_depth", static_cast<double>(size.depth));
+  decider.note("product_rows", static_cast<double>(size.m));
+  decider.note("product_columns", static_cast<double>(size.n));
+  decider.note("product_depth", static_cast<double>(size.k_steps));
   decider.note("tile_sums", tile.rows * tile.all_vectors());
-  if (size.rows > 0)
+  if (size.m > 0)
     decider.note("tile_cycles",
-                 product_cycles(size, tile, target) / product_cycles(size, preferred, target));
+                 gemm_cycles(size, tile, target) / gemm_cycles(size, preferred, target));
   return tile;
 }
 

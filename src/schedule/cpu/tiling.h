@@ -1,5 +1,7 @@
 #pragma once
 
+// Chooses the register tile for `result[M, N] = lhs[M, K] * rhs[K, N]`. `micro_kernel.h` defines words and k steps.
+
 #include <cstdint>
 
 #include "schedule/parameters.h"
@@ -7,43 +9,43 @@
 
 namespace tenon::cpu {
 
-/// One matrix product, with typical sizes for those that are symbolic.
-struct ProductSize {
-  int64_t rows;
-  int64_t columns;
-  int64_t depth;
-  int element_bytes;
-  bool rows_are_fixed;
-  /// Vector registers that a step needs beyond those of a plain product.
+/// The size of one GEMM, with estimates for symbolic sizes, and what its micro-kernel needs.
+struct GemmSize {
+  int64_t m;
+  int64_t n;
+  int64_t k_steps;
+  /// The bytes of one sum, and so of a lane.
+  int sum_bytes;
+  bool is_m_fixed;
+  /// The vector registers that a k step needs besides its operands and sums.
   int temporaries = 0;
-  /// Whether a step holds the words of the right factor, as well as what it takes out of them.
+  /// Whether a k step holds the words of the rhs in registers, as well as what it expands them to.
   bool holds_words = false;
-  int word_bytes = element_bytes;
+  int word_bytes = sum_bytes;
 
-  bool is_single_row() const { return rows <= 1 && rows_are_fixed; }
+  bool is_gemv() const { return m <= 1 && is_m_fixed; }
 };
 
-/// The accumulators in registers. The right factor is packed in panels `vectors` wide.
+/// The sums that stay in registers: `rows` along M by `vectors * panels` vectors along N.
 struct TileShape {
   int rows;
+  /// The width of a panel of the packed rhs.
   int vectors;
-  /// A single row has too few accumulators, and waits for memory, so it reads several panels at
-  /// once. So does any tile whose panels are narrow because other targets share them.
+  /// The panels that a tile reads at once. A GEMV reads several, since with one it has too few sums and waits for memory. So does a tile whose panels are narrow because other variants share them.
   int panels = 1;
-  /// The steps in one turn of the innermost loop.
+  /// The k steps in one iteration of the innermost loop.
   int unroll = 4;
 
   int all_vectors() const { return vectors * panels; }
 };
 
-/// By a cost model of the target. One row gets the panels of any number of rows, so that the two
-/// can share their weights.
-TileShape choose_tile(const ProductSize& size, const Target& target);
+/// Returns the tile that the cost model prefers. A GEMV gets the panel width of a symbolic M, so that the two kernels can share their packed weights.
+TileShape choose_tile(const GemmSize& size, const Target& target);
 
-/// The same, with each of its numbers open to the decider.
-TileShape decide_tile(const ProductSize& size, const Target& target, Decider& decider);
+/// Asks the decider for each number of the tile, preferring those of `choose_tile`.
+TileShape decide_tile(const GemmSize& size, const Target& target, Decider& decider);
 
-/// What a product takes with that tile, if its factors are in cache.
-double product_cycles(const ProductSize& size, const TileShape& tile, const Target& target);
+/// The estimated cycles of a GEMM with that tile, if its operands are in cache.
+double gemm_cycles(const GemmSize& size, const TileShape& tile, const Target& target);
 
 }  // namespace tenon::cpu

@@ -1,11 +1,22 @@
-// A task takes a block of tiles and a block of columns. It transforms the tiles' inputs, unless the
-// thread's last task has done so; runs one matrix product for each point; and transforms the
-// products back, on their way to the epilogue. A tile whose windows differ too much in magnitude
-// has those results replaced: see `winograd_outliers.h`.
+// The Winograd template: minimal filtering, F(m x n, r x s), as in Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks" (2016). A tile here is a patch of outputs in the image.
+//
+//   pack the weights, transformed, as [column block][point][panel][k step][column]
+//   parallel for each block of tiles, and block of columns
+//     unless this thread's last task had the same tiles
+//       for each tile
+//         inputs[point][tile][channel] = transform of the tile's pixels
+//     for each point                            # one GEMM, by register tiles
+//       products[point][tile][column] = inputs[point] * weights[point]
+//     for each tile
+//       results = inverse transform of products[..][tile]
+//       if the tile has an outlier, results = the direct sum
+//       store epilogue(results)
+//
+// `winograd_plan.cpp` makes the decisions, and `winograd_outliers.h` explains outliers.
 
 #include "schedule/cpu/winograd.h"
 
-#include "schedule/cpu/method.h"
+#include "schedule/cpu/tile.h"
 #include "schedule/cpu/winograd_outliers.h"
 #include "support/ranges.h"
 
@@ -13,26 +24,26 @@ namespace tenon::cpu {
 namespace {
 
 using Space = loop::Buffer::Space;
-using Transform = Exprs (ToomCook::*)(const Exprs&) const;
+using Pass = Exprs (WinogradTransform::*)(const Exprs&) const;
 
-/// Elements of 32 bits in a cache line.
+/// The number of 32-bit elements in a cache line.
 constexpr int64_t kLine = kCacheLine / sizeof(float);
 
-/// An odd number of cache lines, so that the points of a tile fall in different sets.
+/// Rounds up to an odd number of cache lines, so that a tile's points fall in different cache sets.
 int64_t unaliased(int64_t elements) { return (ceil_div(elements, kLine) | 1) * kLine; }
 
-/// Whole weights are so many times the true ones.
-int gain_of(const ToomCook& method, DType type) {
-  return is_float(type) || method.points() == 1 ? 1 : 2;
+/// The factor by which integer weights are scaled along an axis. It makes the halves in F(2, 3) integers, and the results are shifted back.
+int gain_of(const WinogradTransform& transform, DType type) {
+  return is_float(type) || transform.points() == 1 ? 1 : 2;
 }
 
-/// What each tap adds to the filter's value at `point`, an axis.
-Expr tap_weight(const ToomCook& method, const Expr& point, int tap, DType type) {
+/// `WinogradTransform::tap_weight` times the gain, for a `point` that is an axis.
+Expr tap_weight(const WinogradTransform& transform, const Expr& point, int tap, DType type) {
   const auto at = [&](int one) {
-    return real(type, method.tap_weight(one, tap) * gain_of(method, type));
+    return real(type, transform.tap_weight(one, tap) * gain_of(transform, type));
   };
   Expr result = at(0);
-  for (int other = 1; other < method.points(); ++other)
+  for (int other = 1; other < transform.points(); ++other)
     result = select(equal(point, other), at(other), result);
   return result;
 }
@@ -43,36 +54,36 @@ class WinogradTemplate {
       : builder_(builder),
         b_(builder.b),
         plan_(plan),
-        y_(plan.slides[0]),
-        x_(plan.slides[1]),
+        y_(plan.axes[0]),
+        x_(plan.axes[1]),
         column_(plan.contraction.column),
-        factor_type_(plan.is_whole ? DType::Int16 : DType::Float32),
+        operand_type_(plan.instruction->lhs),
         sum_type_(plan.nest.term.type()),
-        tile_(builder, sum_type_, plan.tile,
-              plan.is_whole ? arithmetic_of(Instruction::DotPairs) : Arithmetic()),
-        blocks_(ceil_div(column_.extent(), plan.block_columns)),
+        micro_kernel_(*plan.instruction),
+ tile_(builder, plan.tile, micro_kernel_),
+        column_blocks_(ceil_div(column_.extent(), plan.block_columns)),
         panels_(plan.block_columns / tile_.panel_width()),
-        groups_(plan.block_columns / tile_.columns()),
-        input_row_(plan.groups * plan.depth()),
-        input_stride_(unaliased(plan.block_tiles * input_row_ / plan.pack()) * plan.pack()),
+        panel_groups_(plan.block_columns / tile_.columns()),
+        input_row_(plan.groups * plan.k()),
+        input_stride_(unaliased(plan.block_tiles * input_row_ / plan.k_pack()) * plan.k_pack()),
         product_stride_(unaliased(plan.block_tiles * plan.block_columns)),
         weights_(pack_weights()),
         inputs_(
-            b_.add_buffer("inputs", factor_type_, plan.points() * input_stride_, Space::Scratch)),
+            b_.add_buffer("inputs", operand_type_, plan.points() * input_stride_, Space::Scratch)),
         products_(
             b_.add_buffer("products", sum_type_, plan.points() * product_stride_, Space::Scratch)),
         padding_(
             b_.add_padding(fill_of(plan.contraction.lhs), plan.groups * plan.channel.extent())) {
     // Sums of integers are exact.
-    if (!plan.is_whole) outliers_.emplace(builder, plan, tile_.panel_width(), padding_);
+    if (!plan.is_integer()) outliers_.emplace(builder, plan, tile_.panel_width(), padding_);
   }
 
   void run() {
     const Expr tiles = plan_.tiles();
     // Blocks shrink until each thread has a task.
     const Expr blocks = max(ceil_div(tiles, plan_.block_tiles),
-                            min(ceil_div(loop::thread_count(), blocks_), tile_.count_for(tiles)));
-    const Exprs task = b_.tasks({blocks, blocks_});
+                            min(ceil_div(loop::thread_count(), column_blocks_), tile_.count_for(tiles)));
+    const Exprs task = b_.tasks({blocks, column_blocks_});
     const Expr groups = tile_.count_for(tiles);
     const auto start_of = [&](const Expr& block) {
       return floor_div(block * groups, max(blocks, 1)) * plan_.tile.rows;
@@ -93,75 +104,75 @@ class WinogradTemplate {
  private:
   int pack_weights() {
     const Exprs axes = make_axes(
-        "i", {blocks_, y_.method.points(), x_.method.points(), panels_, y_.groups, x_.groups,
-              floor_div(plan_.channel.extent(), plan_.pack()), tile_.panel_width()});
+        "i", {column_blocks_, y_.transform.points(), x_.transform.points(), panels_, y_.tap_groups, x_.tap_groups,
+              floor_div(plan_.channel.extent(), plan_.k_pack()), tile_.panel_width()});
     const Expr column = axes[0] * plan_.block_columns + axes[3] * tile_.panel_width() + axes[7];
-    const auto along = [&](const Slide& slide, const Expr& point, const Expr& group,
+    const auto along = [&](const SpatialAxis& spatial, const Expr& point, const Expr& group,
                            const Expr& weight) {
       Expr sum;
-      for (int tap = 0; tap < slide.method.taps(); ++tap) {
-        const Expr own = group * slide.method.taps() + tap;
-        const Expr element = guarded(own < slide.tap.extent(),
-                                     substitute(weight, {{slide.tap, own}}), real(factor_type_, 0));
-        const Expr factor = tap_weight(slide.method, point, tap, factor_type_);
-        sum = sum.defined() ? mul_add(factor, element, sum) : factor * element;
+      for (int tap = 0; tap < spatial.transform.taps(); ++tap) {
+        const Expr own = group * spatial.transform.taps() + tap;
+        const Expr element = guarded(own < spatial.tap.extent(),
+                                     substitute(weight, {{spatial.tap, own}}), real(operand_type_, 0));
+        const Expr coefficient = tap_weight(spatial.transform, point, tap, operand_type_);
+        sum = sum.defined() ? mul_add(coefficient, element, sum) : coefficient * element;
       }
       return sum;
     };
-    const Exprs values = map(iota(0, plan_.pack()), [&](int64_t i) {
+    const Exprs values = map(iota(0, plan_.k_pack()), [&](int64_t i) {
       const Expr weight = substitute(
-          plan_.contraction.rhs, {{column_, column}, {plan_.channel, axes[6] * plan_.pack() + i}});
-      return along(y_, axes[1], axes[4], along(x_, axes[2], axes[5], cast(factor_type_, weight)));
+          plan_.contraction.rhs, {{column_, column}, {plan_.channel, axes[6] * plan_.k_pack() + i}});
+      return along(y_, axes[1], axes[4], along(x_, axes[2], axes[5], cast(operand_type_, weight)));
     });
-    const Expr word = plan_.is_whole ? join_bits(values, info(factor_type_).bits) : values[0];
+    const Expr word = plan_.is_integer() ? join_bits(values, info(operand_type_).bits) : values[0];
     return builder_.pack({axes, guarded(column < column_.extent(), word, real(word.type(), 0))});
   }
 
-  /// Binds the images, and each slide's position to the tile's first.
+  /// Binds the axes of the images, and each spatial position to the tile's first output.
   Substitution locate(const Expr& tile) {
     const Exprs extents = concat(extents_of(plan_.images), {y_.tiles(), x_.tiles()});
     Exprs at = unflatten(first_tile_ + tile, extents);
     for (size_t i = 0; i < at.size(); ++i) at[i] = b_.let_below("at", at[i], extents[i]);
     Substitution result = with({}, plan_.images, at);
     for (const size_t i : {0, 1}) {
-      const Slide& slide = plan_.slides[i];
+      const SpatialAxis& spatial = plan_.axes[i];
       const Expr& number = at[plan_.images.size() + i];
-      result[slide.position] =
-          floor_div(number, slide.dilation) * slide.dilation * slide.method.outputs() +
-          floor_mod(number, slide.dilation);
+      result[spatial.position] =
+          floor_div(number, spatial.dilation) * spatial.dilation * spatial.transform.outputs() +
+          floor_mod(number, spatial.dilation);
     }
     return result;
   }
 
-  /// The last vector overlaps the one before.
+  /// Covers `count` elements with whole vectors, of which the last overlaps the one before.
   void for_each_vector(const Expr& count, DType type,
                        const std::function<void(const Expr& start, const Expr& lane)>& body) {
     const int width = builder_.target.processor.vector_bytes / byte_size(type);
     b_.loop("v", ceil_div(count, width), [&](const Expr& step) {
-      // LLVM would take seconds to find strides for a transform's many addresses.
+      // The start is opaque, or LLVM would take seconds to find strides for a transform's many addresses.
       const Expr start = b_.let_opaque("start", min(step * width, count - width));
       b_.lanes(width, width, [&](const Expr& lane) { body(start, lane); });
     });
   }
 
-  /// Applies a transform along both slides, in lanes. Points are numbered in row-major order.
-  void transform(Transform apply, const Expr& lane, const std::function<Expr(int64_t)>& read,
+  /// Applies a transform along y and then x, in lanes. Points are numbered in row-major order.
+  void transform_tile(Pass apply, const Expr& lane, const std::function<Expr(int64_t)>& read,
                  const std::function<void(int64_t, const Expr&)>& write) {
-    const int across = x_.method.points();
+    const int across = x_.transform.points();
     const Expr& width = lane.extent();
     const int between =
         b_.add_buffer("between", read(0).type(), plan_.points() * width, Space::Stack);
     int64_t lines = 0;
     for (int x = 0; x < across; ++x) {
-      const Exprs values = (y_.method.*apply)(
-          map(iota(0, y_.method.points()), [&](int64_t y) { return read((y * across) + x); }));
+      const Exprs values = (y_.transform.*apply)(
+          map(iota(0, y_.transform.points()), [&](int64_t y) { return read((y * across) + x); }));
       lines = std::ssize(values);
       store_all(values, [&](int64_t y, const Expr& value) {
         b_.store(between, ((y * across) + x) * width + lane, value);
       });
     }
     for (int64_t y = 0; y < lines; ++y) {
-      const Exprs values = (x_.method.*apply)(map(iota(0, across), [&](int64_t x) {
+      const Exprs values = (x_.transform.*apply)(map(iota(0, across), [&](int64_t x) {
         return b_.load(between, ((y * across) + x) * width + lane);
       }));
       store_all(values,
@@ -169,7 +180,7 @@ class WinogradTemplate {
     }
   }
 
-  /// Computes all before it stores any, so that they share their loads and sums.
+  /// Computes all the values before it stores any, so that they share their loads and sums.
   void store_all(const Exprs& values, const std::function<void(int64_t, const Expr&)>& store) {
     const Exprs held = map(values, [&](const Expr& value) { return b_.let("value", value); });
     for (int64_t i = 0; i < std::ssize(held); ++i) store(i, held[i]);
@@ -178,19 +189,19 @@ class WinogradTemplate {
   void transform_inputs(const Expr& tile) {
     const Substitution at = locate(tile);
     const Expr channels = plan_.groups * plan_.channel.extent();
-    const Exprs groups{y_.groups, x_.groups};
+    const Exprs groups{y_.tap_groups, x_.tap_groups};
     b_.loops(make_axes("group", groups), [&](const Exprs& group) {
-      const auto windows = map(iota(0, plan_.points()), [&](int64_t point) {
-        const Exprs steps{group[0] * y_.method.taps() + point / x_.method.points(),
-                          group[1] * x_.method.taps() + point % x_.method.points()};
-        return point_at_pixel(b_, plan_, at, steps, padding_);
+      const auto pixels = map(iota(0, plan_.points()), [&](int64_t point) {
+        const Exprs steps{group[0] * y_.transform.taps() + point / x_.transform.points(),
+                          group[1] * x_.transform.taps() + point % x_.transform.points()};
+        return view_pixel(b_, plan_, at, steps, padding_);
       });
       const Expr start = tile * input_row_ + flatten(group, groups) * channels;
-      for_each_vector(channels, factor_type_, [&](const Expr& first, const Expr& lane) {
-        transform(
-            &ToomCook::transform_inputs, lane,
+      for_each_vector(channels, operand_type_, [&](const Expr& first, const Expr& lane) {
+        transform_tile(
+            &WinogradTransform::transform_inputs, lane,
             [&](int64_t point) {
-              return cast(factor_type_, b_.load(windows[point], first + lane));
+              return cast(operand_type_, b_.load(pixels[point], first + lane));
             },
             [&](int64_t point, const Expr& value) {
               b_.store(inputs_, point * input_stride_ + start + first + lane, value);
@@ -200,24 +211,22 @@ class WinogradTemplate {
     if (outliers_) outliers_->inspect(tile, at);
   }
 
-  /// Part of an image that a block of tiles covers, in `lines` runs that start `stride` apart. Each
-  /// matrix product asks for `requests` of its cache lines.
+  /// The memory of an image that a block of tiles covers: `lines` stretches that start `stride` apart. Each point's GEMM has `visits` register tiles, and each of those prefetches `requests` cache lines.
   struct Region {
     int buffer;
     Expr start;
     Expr lines;
     Expr stride;
-    Expr turns;
+    Expr visits;
     Expr requests;
   };
 
-  /// With few channels and a large image, the transforms would wait for memory. So the products
-  /// fetch this block's results and the next block's inputs. Each point has `turns` tiles.
-  std::vector<Region> regions_to_prefetch(const Expr& turns) {
-    const int64_t pixels = plan_.estimated_tiles * y_.method.outputs() * x_.method.outputs();
+  /// With few channels and a large image, the transforms would wait for memory. So the GEMMs prefetch this block's results and the next block's inputs.
+  std::vector<Region> regions_to_prefetch(const Expr& visits) {
+    const int64_t pixels = plan_.estimated_tiles * y_.transform.outputs() * x_.transform.outputs();
     const int64_t bytes = pixels * std::max(plan_.block_columns, input_row_) *
                           byte_size(plan_.contraction.lhs.type());
-    if (plan_.is_whole || blocks_ != 1 || bytes <= 2 * builder_.target.processor.l2_bytes)
+    if (plan_.is_integer() || column_blocks_ != 1 || bytes <= 2 * builder_.target.processor.l2_bytes)
       return {};
     std::vector<Region> regions;
     const auto add = [&](const Expr& access, const Substitution& corner, int lines) {
@@ -225,30 +234,30 @@ class WinogradTemplate {
       const auto along_y = stride_along(position, y_.position);
       const auto along_x = stride_along(position, x_.position).value_or(0).as_integer();
       if (!along_y || along_x.value_or(0) <= 0 || depends_on_any(*along_y, plan_.nest.axes)) return;
-      // In a narrow image, a block covers whole lines, which make one run.
+      // In a narrow image, a block covers whole lines, which make one stretch.
       const Expr is_wide = x_.tiles() >= plan_.block_tiles;
-      const Expr size = plan_.block_tiles * x_.method.outputs() * *along_x *
-                        select(is_wide, lines, y_.method.outputs());
+      const Expr size = plan_.block_tiles * x_.transform.outputs() * *along_x *
+                        select(is_wide, lines, y_.transform.outputs());
       const Expr start =
-          substitute(position, corner) + select(is_wide, 0, lines - y_.method.outputs()) * *along_y;
-      const Expr runs = select(is_wide, lines, 1);
-      const Expr points = floor_div(plan_.points(), runs);
+          substitute(position, corner) + select(is_wide, 0, lines - y_.transform.outputs()) * *along_y;
+      const Expr stretches = select(is_wide, lines, 1);
+      const Expr points = floor_div(plan_.points(), stretches);
       regions.push_back(
-          {access.source(), b_.let("start", start), b_.let("lines", runs), *along_y * y_.dilation,
-           turns, b_.let("requests", ceil_div(size, max(runs * points * turns, 1) * kLine))});
+          {access.source(), b_.let("start", start), b_.let("lines", stretches), *along_y * y_.dilation,
+           visits, b_.let("requests", ceil_div(size, max(stretches * points * visits, 1) * kLine))});
     };
     const Exprs unused{column_, plan_.channel, y_.tap, x_.tap};
     const Substitution here = with(locate(0), unused, Exprs(unused.size(), 0));
     for (const Expr& access : streamed_by_epilogue(plan_.nest, plan_.contraction))
-      add(access, here, y_.method.outputs());
+      add(access, here, y_.transform.outputs());
     add(viewed_load(plan_.contraction.lhs),
         with(locate(min(tiles_, plan_.tiles() - first_tile_ - 1)), unused, Exprs(unused.size(), 0)),
-        y_.method.points());
+        y_.transform.points());
     return regions;
   }
 
-  void prefetch(const Region& region, const Expr& point, const Expr& turn) {
-    const Expr first = (floor_div(point, region.lines) * region.turns + turn) * region.requests;
+  void prefetch(const Region& region, const Expr& point, const Expr& visit) {
+    const Expr first = (floor_div(point, region.lines) * region.visits + visit) * region.requests;
     const Expr start =
         region.start + floor_mod(point, region.lines) * region.stride + first * kLine;
     b_.loop("request", region.requests,
@@ -256,46 +265,46 @@ class WinogradTemplate {
   }
 
   void multiply(const Expr& block) {
-    const int64_t depth = plan_.steps();
-    const int64_t group_size = depth * tile_.columns();
+    const int64_t k_steps = plan_.k_steps();
+    const int64_t group_size = k_steps * tile_.columns();
     const Expr count = b_.let("count", tile_.count_for(tiles_));
-    // Constant, since the inner loop has no registers to spare for two ladders of tests.
-    const Expr weight_share = tile_.share_of(
+    // The rate is constant, since the K loop has no registers to spare for the tests of two variable ones.
+    const Expr weight_rate = tile_.prefetch_rate(
         tile_.columns(), tile_.count_for(std::min(plan_.estimated_tiles, plan_.block_tiles)));
-    const Expr input_share = tile_.share_of(plan_.tile.rows * plan_.pack(), groups_);
-    // A shallow panel is used up before the next could arrive.
+    const Expr input_rate = tile_.prefetch_rate(plan_.tile.rows * plan_.k_pack(), panel_groups_);
+    // With a short K, a panel is used up before the next could arrive, so prefetching looks further ahead.
     constexpr int64_t kLeastLookahead = 2048;
     const int64_t lookahead = round_up(kLeastLookahead, group_size);
-    const bool inputs_fit = plan_.points() * input_stride_ * byte_size(factor_type_) <=
+    const bool inputs_fit = plan_.points() * input_stride_ * byte_size(operand_type_) <=
                             builder_.target.processor.l2_bytes / 2;
     const Tile::Split split = tile_.split(tiles_);
-    const Exprs extents{plan_.points(), groups_, count};
-    const std::vector<Region> regions = regions_to_prefetch(groups_ * count);
+    const Exprs extents{plan_.points(), panel_groups_, count};
+    const std::vector<Region> regions = regions_to_prefetch(panel_groups_ * count);
     b_.loops(make_axes("t", extents), [&](const Exprs& at) {
       const Expr& point = at[0];
       for (const Region& region : regions) prefetch(region, point, at[1] * count + at[2]);
-      const Expr start = ((block * plan_.points() + point) * groups_ + at[1]) * group_size;
+      const Expr start = ((block * plan_.points() + point) * panel_groups_ + at[1]) * group_size;
       const Expr column = block * plan_.block_columns + at[1] * tile_.columns();
       const Expr own_group = plan_.group_of(column);
-      tile_.locate(at[2], split, [&](const Expr& first, int height) {
-        Steps steps{depth, {}, 1, weights_};
+      tile_.branch_on_height(at[2], split, [&](const Expr& first, int height) {
+        KSegment segment{k_steps, {}, 1, weights_};
         for (int panel = 0; panel < plan_.tile.panels; ++panel)
-          steps.starts.push_back(start + panel * depth * tile_.panel_width());
+          segment.rhs_starts.push_back(start + panel * k_steps * tile_.panel_width());
         for (int row = 0; row < height; ++row) {
-          steps.rows.push_back(tile_.row_at(
-              inputs_, point * input_stride_ + (first + row) * input_row_ + own_group * depth));
-          b_.retype(steps.rows.back(), b_.dtype(weights_));
+          segment.rows.push_back(tile_.row_at(
+              inputs_, point * input_stride_ + (first + row) * input_row_ + own_group * k_steps));
+          b_.retype(segment.rows.back(), b_.dtype(weights_));
         }
-        steps.upcoming.push_back(
-            {weights_, start + lookahead + at[2] * depth * weight_share, weight_share});
+        segment.prefetches.push_back(
+            {weights_, start + lookahead + at[2] * k_steps * weight_rate, weight_rate});
         if (!inputs_fit && plan_.groups == 1) {
-          steps.upcoming.push_back(
+          segment.prefetches.push_back(
               {inputs_,
-               (point + 1) * input_stride_ + (first * plan_.pack() + at[1] * input_share) * depth,
-               input_share});
+               (point + 1) * input_stride_ + (first * plan_.k_pack() + at[1] * input_rate) * k_steps,
+               input_rate});
         }
         tile_.clear(height);
-        tile_.accumulate(steps);
+        tile_.accumulate(segment);
         tile_.save(height, products_,
                    point * product_stride_ + first * plan_.block_columns + at[1] * tile_.columns(),
                    plan_.block_columns);
@@ -305,13 +314,13 @@ class WinogradTemplate {
 
   void write_results(const Expr& tile, const Expr& first_column) {
     const int64_t columns = plan_.block_columns;
-    const Exprs outputs{y_.method.outputs(), x_.method.outputs()};
+    const Exprs outputs{y_.transform.outputs(), x_.transform.outputs()};
     const int results =
         b_.add_buffer("results", sum_type_, product(outputs) * columns, Space::Stack);
-    const int gain = gain_of(y_.method, sum_type_) * gain_of(x_.method, sum_type_);
+    const int gain = gain_of(y_.transform, sum_type_) * gain_of(x_.transform, sum_type_);
     for_each_vector(columns, sum_type_, [&](const Expr& start, const Expr& lane) {
-      transform(
-          &ToomCook::transform_products, lane,
+      transform_tile(
+          &WinogradTransform::transform_products, lane,
           [&](int64_t point) {
             return b_.load(products_, point * product_stride_ + tile * columns + start + lane);
           },
@@ -323,8 +332,8 @@ class WinogradTemplate {
 
     const Substitution corner = locate(tile);
     if (outliers_) outliers_->replace_results(tile, corner, first_column, results);
-    const Exprs counts = map(plan_.slides, [&](const Slide& slide) {
-      return b_.let("outputs", slide.outputs_from(corner.at(slide.position)));
+    const Exprs counts = map(plan_.axes, [&](const SpatialAxis& spatial) {
+      return b_.let("outputs", spatial.outputs_from(corner.at(spatial.position)));
     });
     const Expr count = floor_mod(column_.extent(), columns) == 0
                            ? columns
@@ -333,11 +342,11 @@ class WinogradTemplate {
     b_.loops(make_axes("output", counts), [&](const Exprs& output) {
       Substitution at = corner;
       for (const size_t i : {0, 1}) {
-        const Slide& slide = plan_.slides[i];
-        at[slide.position] = b_.let_below(
-            "position", at[slide.position] + output[i] * slide.dilation, slide.position.extent());
+        const SpatialAxis& spatial = plan_.axes[i];
+        at[spatial.position] = b_.let_below(
+            "position", at[spatial.position] + output[i] * spatial.dilation, spatial.position.extent());
       }
-      builder_.write_run(nest, count, [&](const Expr& column) {
+      builder_.write_contiguous(nest, count, [&](const Expr& column) {
         const Expr total = b_.load(results, flatten(output, outputs) * columns + column);
         return with(at, {column_, nest.reduced}, {first_column + column, total});
       });
@@ -347,19 +356,20 @@ class WinogradTemplate {
   ScheduleBuilder& builder_;
   loop::Builder& b_;
   const WinogradPlan& plan_;
-  const Slide& y_;
-  const Slide& x_;
+  const SpatialAxis& y_;
+  const SpatialAxis& x_;
   const Expr& column_;
-  DType factor_type_;
+  DType operand_type_;
   DType sum_type_;
+  DotKernel micro_kernel_;
   Tile tile_;
-  /// The blocks of columns, the panels in each, and the groups in which tiles take those.
-  Expr blocks_;
+  /// The blocks of columns, the panels in each, and the groups in which a register tile reads those.
+  Expr column_blocks_;
   int64_t panels_;
-  int64_t groups_;
-  /// The inputs of one tile at one point.
+  int64_t panel_groups_;
+  /// The transformed inputs of one tile at one point.
   int64_t input_row_;
-  /// Between the matrices of two points.
+  /// The distance between the matrices of two points.
   int64_t input_stride_;
   int64_t product_stride_;
   int weights_;
@@ -367,29 +377,29 @@ class WinogradTemplate {
   int products_;
   int padding_;
   std::optional<WinogradOutliers> outliers_;
-  // Of the task.
+  // The tiles of the task's block.
   Expr first_tile_;
   Expr tiles_;
 };
 
 }  // namespace
 
-int point_at_pixel(loop::Builder& b, const WinogradPlan& plan, Substitution corner,
+int view_pixel(loop::Builder& b, const WinogradPlan& plan, Substitution corner,
                    const Exprs& steps, int padding) {
-  const Expr& left = plan.contraction.lhs;
+  const Expr& lhs = plan.contraction.lhs;
   Expr inside = boolean(true);
   for (const size_t i : {0, 1}) {
-    const Slide& slide = plan.slides[i];
-    Expr& position = corner[slide.position];
-    position = position + steps[i] * slide.dilation;
-    corner[slide.tap] = 0;
+    const SpatialAxis& spatial = plan.axes[i];
+    Expr& position = corner[spatial.position];
+    position = position + steps[i] * spatial.dilation;
+    corner[spatial.tap] = 0;
     // The last tile may overhang what any window covers.
     inside =
-        inside & (position < slide.position.extent() + (slide.tap.extent() - 1) * slide.dilation);
+        inside & (position < spatial.position.extent() + (spatial.tap.extent() - 1) * spatial.dilation);
   }
   corner[plan.channel] = 0;
-  inside = inside & substitute(guard_of(left), corner);
-  const Expr access = viewed_load(left);
+  inside = inside & substitute(guard_of(lhs), corner);
+  const Expr access = viewed_load(lhs);
   return b.view(access.source(), substitute(access.operand(0), corner), inside, padding);
 }
 

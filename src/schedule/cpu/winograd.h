@@ -1,75 +1,94 @@
 #pragma once
 
+// Winograd convolution. At each point of the transform it is a GEMM, `products[M, N] = inputs[M, K] * weights[K, N]`, where M counts tiles of the image, N output channels, and K input channels.
+
 #include <array>
 
 #include "schedule/cpu/templates.h"
 #include "schedule/cpu/tiling.h"
-#include "schedule/cpu/toom_cook.h"
+#include "schedule/cpu/winograd_transform.h"
 
 namespace tenon::cpu {
 
-/// An axis of a convolution's result, along which its window slides by one element. Neighbours that
-/// are `dilation` apart make a tile. A long window is cut into `groups` of taps, which count as
-/// more channels.
-struct Slide {
+/// An axis of a convolution's result, along which the window moves with a stride of 1.
+struct SpatialAxis {
+  /// The nest's axis of results, and its reduction axis of taps.
   Expr position;
   Expr tap;
+  /// The outputs of one tile lie this far apart.
   int64_t dilation = 1;
-  ToomCook method{1, 1};
-  int groups = 1;
+  WinogradTransform transform{1, 1};
+  /// A long window is cut into this many groups of taps, which count as more input channels.
+  int tap_groups = 1;
 
   Expr tiles() const {
-    return ceil_div(ceil_div(position.extent(), dilation), method.outputs()) * dilation;
+    return ceil_div(ceil_div(position.extent(), dilation), transform.outputs()) * dilation;
   }
-  /// How many outputs the tile that starts at `first` has. The last one may be short.
+  /// How many outputs the tile that starts at `first` has. The last tile may be short.
   Expr outputs_from(const Expr& first) const {
-    if (floor_mod(position.extent(), method.outputs() * dilation) == 0) return method.outputs();
-    return clamp(ceil_div(position.extent() - first, dilation), 0, method.outputs());
+    if (floor_mod(position.extent(), transform.outputs() * dilation) == 0) return transform.outputs();
+    return clamp(ceil_div(position.extent() - first, dilation), 0, transform.outputs());
   }
 };
 
-struct WinogradPlan {
-  /// Of a grouped convolution, these have all the groups' channels as their column.
+/// A convolution that Winograd's algorithm can compute. The transforms of its axes are open until it is planned.
+struct WinogradConvolution {
+  /// In a grouped convolution, the column of these two runs through the outputs of all the groups.
   Nest nest;
   Contraction contraction;
-  /// The result's other rows, and the axis that is left of the reduction.
+  /// Multiplies transformed inputs and weights: float32, or int16 in pairs for a convolution of bytes.
+  const MatrixInstruction* instruction;
+  /// The axes of the result that are neither spatial nor the column, such as the batch.
   Exprs images;
-  Expr channel;
-  /// A convolution along one axis has a trivial first slide.
-  std::array<Slide, 2> slides;
-  /// Of the convolution. `channel` covers one's inputs, and its outputs fill whole vectors.
+  /// The reduction axis over one group's input channels.
+  Expr channel = {};
+  /// y, then x. A convolution along one axis has a y of extent 1.
+  std::array<SpatialAxis, 2> axes = {};
+  /// The convolution's groups. If there are several, each one's outputs fill whole vectors.
   int64_t groups = 1;
+
+  /// With four points for each axis and doubled weights, every transformed value is an integer, so the sums are exact.
+  bool is_integer() const { return tenon::is_integer(instruction->lhs); }
+  int k_pack() const { return instruction->k; }
+  int points() const { return axes[0].transform.points() * axes[1].transform.points(); }
+  int64_t n() const { return contraction.column.extent().bounds().low; }
+  int64_t k() const { return channel.extent().bounds().low * axes[0].tap_groups * axes[1].tap_groups; }
+  int64_t k_steps() const { return k() / k_pack(); }
+  Expr tiles() const { return product(extents_of(images)) * axes[0].tiles() * axes[1].tiles(); }
+  Expr group_of(const Expr& column) const { return min(floor_div(column * groups, n()), groups - 1); }
+  /// Estimates a size with a symbolic batch taken as one image, for which the size of the weights matters most.
+  int64_t estimate_for_one_image(const Expr& size) const;
+};
+
+/// A convolution with its transforms and its blocking decided.
+struct WinogradPlan : WinogradConvolution {
   int64_t estimated_tiles = 0;
-  /// A task takes at most so many tiles, and so many columns.
+  /// The most tiles and columns that a task takes. Both are multiples of the register tile's.
   int64_t block_tiles = 0;
   int64_t block_columns = 0;
   TileShape tile = {};
-  /// Bytes are transformed to int16 and multiplied in pairs. With four points for each axis, and
-  /// twice the weights, every value is whole, so the sums are exact.
-  bool is_whole = false;
-
-  /// The elements in 32 bits.
-  int pack() const { return is_whole ? 2 : 1; }
-
-  int points() const { return slides[0].method.points() * slides[1].method.points(); }
-  int64_t depth() const {
-    return channel.extent().bounds().low * slides[0].groups * slides[1].groups;
-  }
-  int64_t steps() const { return depth() / pack(); }
-  Expr tiles() const { return product(extents_of(images)) * slides[0].tiles() * slides[1].tiles(); }
-  Expr group_of(const Expr& column) const {
-    return min(floor_div(column * groups, contraction.column.extent()), groups - 1);
-  }
+  /// For the cost model: the GEMM that the register tile was chosen for, and the words of transformed weights.
+  GemmSize gemm = {};
+  int64_t weight_words = 0;
 };
 
-/// Prefers the best plan, if the kernel is a convolution for which one beats the direct sum.
-std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& target,
-                                          Decider& decider);
+/// Words of the transformed weights, and sums, take this many bytes.
+constexpr int kWinogradWordBytes = 4;
 
-/// A window onto all the channels of one pixel of the input, or onto `padding`. The pixel lies so
-/// many `steps` along each slide from the first that the tile at `corner` reads.
-int point_at_pixel(loop::Builder& b, const WinogradPlan& plan, Substitution corner,
-                   const Exprs& steps, int padding);
+/// Recognises a convolution of stride 1 along one or two axes, with contiguous channels.
+std::optional<WinogradConvolution> as_winograd_convolution(const Kernel& kernel, const Target& target);
+
+/// The estimated cycles of the contraction template for the kernel that `convolution` came from, and those of a plan.
+double direct_cycles(const Kernel& kernel, const WinogradConvolution& convolution, const Target& target);
+double winograd_cycles(const WinogradPlan& plan, const Target& target);
+/// The cycles that each run spends on transforming the weights, which is 0 for constant ones.
+double weight_transform_cycles(const Kernel& kernel, const WinogradConvolution& convolution);
+
+/// Returns a plan if the kernel is such a convolution and the decider takes Winograd's algorithm. By default it does where the cost model finds a clear gain.
+std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& target, Decider& decider);
+
+/// Adds a view of all the channels of one input pixel, or of `padding`. The pixel lies `steps` along y and x from the first that the tile at `corner` reads.
+int view_pixel(loop::Builder& b, const WinogradPlan& plan, Substitution corner, const Exprs& steps, int padding);
 
 void schedule_winograd(ScheduleBuilder& builder, const WinogradPlan& plan);
 

@@ -1,7 +1,8 @@
-// Magnitudes are compared as their bits, which are in the same order, with NaN last.
+// Magnitudes are compared as integers, which keeps their order and puts NaN last.
 
 #include "schedule/cpu/winograd_outliers.h"
 
+#include "schedule/cpu/tile.h"
 #include "support/ranges.h"
 
 namespace tenon::cpu {
@@ -12,14 +13,13 @@ using Space = loop::Buffer::Space;
 constexpr DType kFloat = DType::Float32;
 constexpr DType kBits = DType::Int32;
 
-/// How far a tile's largest input may lie above each window's. `docs/onnx.md` has the bound on the
-/// error that follows.
+/// The most by which a tile's largest input may exceed the largest in each of its windows. `docs/onnx.md` has the bound on the error that follows.
 constexpr double kLargestRatio = 32;
 /// Beyond this, a transform might overflow where the direct sum does not.
 constexpr double kLargestInput = 0x1p64;
 
-Expr span_of(const Slide& slide) {
-  return slide.method.outputs() + (slide.groups * slide.method.taps()) - 1;
+Expr span_of(const SpatialAxis& spatial) {
+  return spatial.transform.outputs() + (spatial.tap_groups * spatial.transform.taps()) - 1;
 }
 
 }  // namespace
@@ -29,28 +29,17 @@ WinogradOutliers::WinogradOutliers(ScheduleBuilder& builder, const WinogradPlan&
     : builder_(builder),
       b_(builder.b),
       plan_(plan),
-      y_(plan.slides[0]),
-      x_(plan.slides[1]),
+      y_(plan.axes[0]),
+      x_(plan.axes[1]),
       panel_width_(panel_width),
       padding_(padding),
       span_{span_of(y_), span_of(x_)},
-      weights_(pack_weights()),
+      weights_(pack_panels(builder, {}, {y_.tap, x_.tap, plan.channel}, plan.contraction.column, panel_width, plan.contraction.rhs)),
       tap_masks_(pack_tap_masks()),
       is_direct_(b_.add_buffer("is_direct", DType::Bool, plan.block_tiles * plan.groups,
                                Space::Scratch)) {}
 
-int WinogradOutliers::pack_weights() {
-  const Expr& column = plan_.contraction.column;
-  const Expr panel = axis("panel", ceil_div(column.extent(), panel_width_));
-  const Expr within = axis("within", panel_width_);
-  const Expr own = panel * panel_width_ + within;
-  return builder_.pack(
-      {{panel, y_.tap, x_.tap, plan_.channel, within},
-       guarded(own < column.extent(), substitute(plan_.contraction.rhs, {{column, own}}),
-               real(kFloat, 0))});
-}
-
-/// Evenly spaced weights stand for all. To take a tap for masked only makes the windows smaller.
+/// Judges each tap by an evenly spaced sample of its weights. Mistaking a tap for masked is safe: it makes the windows smaller, so more tiles take the direct sum.
 int WinogradOutliers::pack_tap_masks() {
   constexpr int64_t kMostSamples = 1024;
   const Exprs axes{plan_.contraction.column, plan_.channel};
@@ -68,13 +57,13 @@ void WinogradOutliers::inspect(const Expr& tile, const Substitution& corner) {
   const int magnitudes = b_.add_buffer("magnitudes", kBits, product(span_), Space::Stack);
   b_.loop("group", plan_.groups, [&](const Expr& group) {
     b_.loops(make_axes("pixel", span_), [&](const Exprs& steps) {
-      const int pixel = point_at_pixel(b_, plan_, corner, steps, padding_);
+      const int pixel = view_pixel(b_, plan_, corner, steps, padding_);
       b_.store(magnitudes, flatten(steps, span_),
-               reduce_run(builder_, Reducer::Max, channels, [&](const Expr& channel) {
+               reduce_range(builder_, Reducer::Max, channels, [&](const Expr& channel) {
                  return bitcast(kBits, abs(b_.load(pixel, group * channels + channel)));
                }));
     });
-    const Expr largest = reduce_run(builder_, Reducer::Max, product(span_),
+    const Expr largest = reduce_range(builder_, Reducer::Max, product(span_),
                                     [&](const Expr& pixel) { return b_.load(magnitudes, pixel); });
     const Expr smallest = bitcast(kFloat, smallest_window(corner, magnitudes));
     const Expr limit = min(smallest * real(kFloat, kLargestRatio), real(kFloat, kLargestInput));
@@ -84,7 +73,7 @@ void WinogradOutliers::inspect(const Expr& tile, const Substitution& corner) {
 
 /// The least, over the tile's outputs, of the largest magnitude in the output's window.
 Expr WinogradOutliers::smallest_window(const Substitution& corner, int magnitudes) {
-  const int across = x_.method.outputs();
+  const int across = x_.transform.outputs();
   const Exprs taps{y_.tap, x_.tap};
   const Expr none = identity(Reducer::Min, kBits);
   const int least = b_.add_buffer("least", kBits, across, Space::Stack);
@@ -122,9 +111,9 @@ void WinogradOutliers::replace_results(const Expr& tile, const Substitution& cor
     const Expr first = first_column + panel * panel_width_;
     const Expr is_direct = b_.load(is_direct_, tile * plan_.groups + plan_.group_of(first));
     b_.when(is_direct & (first < columns), [&] {
-      b_.loop("line", y_.method.outputs(), [&](const Expr& line) {
+      b_.loop("line", y_.transform.outputs(), [&](const Expr& line) {
         sum_line(corner, line, first, [&](int output, const Expr& column, const Expr& sum) {
-          const Expr row = line * x_.method.outputs() + output;
+          const Expr row = line * x_.transform.outputs() + output;
           b_.store(results, row * plan_.block_columns + panel * panel_width_ + column, sum);
         });
       });
@@ -132,13 +121,13 @@ void WinogradOutliers::replace_results(const Expr& tile, const Substitution& cor
   });
 }
 
-/// One line of a tile's outputs, for one panel.
+/// Computes the direct sums for one line of a tile's outputs, and one panel.
 void WinogradOutliers::sum_line(const Substitution& corner, const Expr& line,
                                 const Expr& first_column,
                                 const std::function<void(int, const Expr&, const Expr&)>& write) {
   const int width = builder_.width_for(kFloat);
-  const int across = x_.method.outputs();
-  const Exprs depth{y_.tap, x_.tap, plan_.channel};
+  const int across = x_.transform.outputs();
+  const Exprs k_axes{y_.tap, x_.tap, plan_.channel};
   const Expr first_channel =
       b_.let("channels", plan_.group_of(first_column) * plan_.channel.extent());
   const Expr panel = b_.let_below("panel", floor_div(first_column, panel_width_),
@@ -153,13 +142,13 @@ void WinogradOutliers::sum_line(const Substitution& corner, const Expr& line,
     });
   };
   for_each_sum([&](int, const Expr&, const Expr& slot) { b_.store(sums, slot, real(kFloat, 0)); });
-  b_.loops(take(depth, 2), [&](const Exprs& tap) {
+  b_.loops(take(k_axes, 2), [&](const Exprs& tap) {
     const auto pixels = map(iota(0, across), [&](int64_t output) {
-      return point_at_pixel(b_, plan_, corner, {line + tap[0], output + tap[1]}, padding_);
+      return view_pixel(b_, plan_, corner, {line + tap[0], output + tap[1]}, padding_);
     });
-    b_.loop("channel", depth[2].extent(), [&](const Expr& channel) {
+    b_.loop("channel", k_axes[2].extent(), [&](const Expr& channel) {
       const Expr step =
-          panel * product(extents_of(depth)) + flatten(concat(tap, {channel}), extents_of(depth));
+          panel * product(extents_of(k_axes)) + flatten(concat(tap, {channel}), extents_of(k_axes));
       for_each_sum([&](int output, const Expr& column, const Expr& slot) {
         b_.store(sums, slot,
                  mul_add(b_.load(pixels[output], first_channel + channel),

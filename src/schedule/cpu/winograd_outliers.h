@@ -17,12 +17,11 @@ class WinogradOutliers {
 
   /// Notes which groups of the task's `tile`, which starts at `corner`, need the direct sum.
   void inspect(const Expr& tile, const Substitution& corner);
-  /// Stores those sums in `results`, which has a block of columns for each of the tile's outputs.
+  /// Stores the direct sums of those groups in `results`, which has a block of columns for each of the tile's outputs.
   void replace_results(const Expr& tile, const Substitution& corner, const Expr& first_column,
                        int results);
 
  private:
-  int pack_weights();
   int pack_tap_masks();
   Expr smallest_window(const Substitution& corner, int magnitudes);
   void sum_line(const Substitution& corner, const Expr& line, const Expr& first_column,
@@ -31,17 +30,17 @@ class WinogradOutliers {
   ScheduleBuilder& builder_;
   loop::Builder& b_;
   const WinogradPlan& plan_;
-  const Slide& y_;
-  const Slide& x_;
+  const SpatialAxis& y_;
+  const SpatialAxis& x_;
   int panel_width_;
   int padding_;
-  /// Of the pixels that a tile's transforms read.
+  /// The height and width of the pixels that a tile's transforms read.
   Exprs span_;
   /// The weights as the model has them, in panels. Only the direct sum reads them.
   int weights_;
-  /// For each tap, all ones; or 0 if all its weights are, as in a masked convolution.
+  /// A mask for each tap: 0 if all its weights are 0, as in a masked convolution, and otherwise all ones.
   int tap_masks_;
-  /// For each tile and group.
+  /// A flag for each tile and group.
   int is_direct_;
 };
 

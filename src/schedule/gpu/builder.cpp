@@ -10,7 +10,7 @@ namespace {
 
 using Space = loop::Buffer::Space;
 
-/// Each subgroup has its own, so the kernel's is never used.
+/// `emit_rows` gives each subgroup its own copy of a local buffer, so the kernel's needs no memory.
 Space local_space(const KernelBuffer& /*unused*/) { return Space::View; }
 
 }  // namespace
@@ -43,13 +43,13 @@ void ScheduleBuilder::distribute(const Exprs& extents,
 void ScheduleBuilder::distribute(const Subgroup& subgroup, const Exprs& extents,
                                  const std::function<void(const Exprs&)>& body) {
   const Expr count = product(extents);
-  b.loop("turn", ceil_div(count, subgroup.size), [&](const Expr& turn) {
-    const Expr position = turn * subgroup.size + subgroup.lane;
+  b.loop("iteration", ceil_div(count, subgroup.size), [&](const Expr& iteration) {
+    const Expr position = iteration * subgroup.size + subgroup.lane;
     b.when(subgroup.has_work & (position < count), [&] { body(locate(b, position, extents)); });
   });
 }
 
-void ScheduleBuilder::spread(const Exprs& extents, const std::function<void(const Exprs&)>& body) {
+void ScheduleBuilder::thread_per_point(const Exprs& extents, const std::function<void(const Exprs&)>& body) {
   const Expr count = product(extents);
   const int size = decide_threads(count.bounds().high);
   groups({ceil_div(count, size)}, size, [&](const Exprs& group) {

@@ -1,27 +1,35 @@
-// A group takes a few queries through all three stages of attention. Their scores stay in shared
-// memory if those have a fixed size that fits, and otherwise in the group's scratch memory.
+// The GPU's chain template: fused attention. It keeps whole rows of scores, and so is not the online softmax of FlashAttention.
+//
+//   parallel for each head, and block of 16 queries         # a group
+//     for each block of keys
+//       scores[queries, keys] = first stage                 # a BlockTile
+//     each subgroup takes one query through the softmax
+//     for each block of columns
+//       store last stage(probabilities * values)            # a BlockTile
+//
+// The scores stay in shared memory if they have a fixed size that fits, and otherwise lie in the group's scratch memory.
 
-#include "schedule/gpu/block.h"
+#include "schedule/gpu/block_tile.h"
 #include "support/ranges.h"
 
 namespace tenon::gpu {
 namespace {
 
 constexpr BlockShape kShape{
-    .rows = 16, .columns = 64, .depth = 16, .thread_rows = 2, .thread_columns = 4};
+    .m = 16, .n = 64, .k = 16, .thread_m = 2, .thread_n = 4};
 
-/// `first` counts rows through the batch, but all lie in one matrix.
-void emit_product(ScheduleBuilder& builder, const Nest& nest, const Expr& first,
+/// Computes `count` rows from `first`, which counts through the batch. They all lie in one matrix.
+void emit_contraction(ScheduleBuilder& builder, const Nest& nest, const Expr& first,
                   const Expr& count) {
   loop::Builder& b = builder.b;
-  const Contraction axes = as_contraction(nest, [](int) { return true; }).value_or(Contraction{});
-  const Expr rows = product(extents_of(axes.rows));
+  const Contraction contraction = as_contraction(nest, [](int) { return true; }).value_or(Contraction{});
+  const Expr rows = product(extents_of(contraction.rows));
   const Expr matrix = b.let("matrix", floor_div(first, rows));
-  const Substitution at = with({}, axes.batch, locate(b, matrix, extents_of(axes.batch)));
+  const Substitution at = with({}, contraction.batch, locate(b, matrix, extents_of(contraction.batch)));
   const Expr row = b.let("first_row", max(first - matrix * rows, 0));
-  BlockTile block(builder, nest, axes, kShape);
-  b.loop("block", ceil_div(axes.column.extent(), kShape.columns),
-         [&](const Expr& number) { block.emit(at, row, row + count, number * kShape.columns); });
+  BlockTile block(builder, nest, contraction, kShape);
+  b.loop("block", ceil_div(contraction.column.extent(), kShape.n),
+         [&](const Expr& number) { block.emit(at, row, row + count, number * kShape.n); });
 }
 
 }  // namespace
@@ -30,16 +38,16 @@ void schedule_chain(ScheduleBuilder& builder, const Chain& chain) {
   using Space = loop::Buffer::Space;
   loop::Builder& b = builder.b;
   builder.groups(
-      {chain.groups, ceil_div(chain.slabs, kShape.rows)}, kShape.threads(),
+      {chain.groups, ceil_div(chain.slabs, kShape.m)}, kShape.threads(),
       [&](const Exprs& group) {
-        const Expr first = b.let("first", group[0] * chain.slabs + group[1] * kShape.rows);
+        const Expr first = b.let("first", group[0] * chain.slabs + group[1] * kShape.m);
         const Expr count =
-            b.let("count", clamp(chain.slabs - group[1] * kShape.rows, 1, kShape.rows));
+            b.let("count", clamp(chain.slabs - group[1] * kShape.m, 1, kShape.m));
         std::vector<Stage> stages = builder.kernel.stages;
         for (const int link : {chain.first_link, chain.second_link}) {
           const KernelBuffer& slab = builder.kernel.buffers[link];
-          const Expr size = slab.size * kShape.rows;
-          // The products' slices take a third of it.
+          const Expr size = slab.size * kShape.m;
+          // Each link may take a quarter of the shared memory, since the contractions' K blocks take a third.
           const bool fits =
               size.is_constant() && byte_size(slab.dtype) <= 4 &&
               size.bounds().high * byte_size(slab.dtype) <= builder.target.device->shared_bytes / 4;
@@ -47,10 +55,10 @@ void schedule_chain(ScheduleBuilder& builder, const Chain& chain) {
               b.add_buffer("link", slab.dtype, size, fits ? Space::Shared : Space::Scratch);
           for (Stage& stage : stages) relocate(stage, link, own, -first * slab.size);
         }
-        emit_product(builder, stages[0].nests[0], first, count);
-        emit_rows(builder, stages[1], builder.threads / static_cast<int>(kShape.rows), first,
+        emit_contraction(builder, stages[0].nests[0], first, count);
+        emit_rows(builder, stages[1], builder.threads / static_cast<int>(kShape.m), first,
                   first + count);
-        emit_product(builder, stages[2].nests[0], first, count);
+        emit_contraction(builder, stages[2].nests[0], first, count);
       });
 }
 

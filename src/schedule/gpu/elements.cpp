@@ -1,38 +1,47 @@
-// A thread for each result, and the splitting that makes more results.
+// The GPU's elements template, which users see as `map` and `window`, and split-K.
+//
+//   parallel for each result                      # a thread
+//     total = the reducer's identity
+//     for each point of the reduction, if there is one
+//       total = reduce(total, term)
+//     store epilogue(total)
+//
+// Split-K serves a reduction that has too few results to fill the GPU, or too many terms for one sum. One kernel computes `partial[part, result]` for each part of K, and a second reduces over the parts.
 
 #include "schedule/gpu/templates.h"
 #include "support/ranges.h"
 
 namespace tenon::gpu {
+
 std::optional<Nest> split_reduction(ScheduleBuilder& builder, const Nest& nest, int64_t groups,
                                     int64_t shortest) {
   constexpr int64_t kMostParts = 64;
   // A longer sum of floats would round its later terms away.
   constexpr int64_t kLongest = 8192;
   const Exprs extents = extents_of(nest.reduce_axes);
-  const Expr depth = product(extents);
-  // A product must stay one, for its parts to be tiled. Only a plain factor can be padded.
+  const Expr k = product(extents);
+  // Each operand of a product is padded by itself, so that the parts are still a contraction. A quantised operand cannot be padded, so its parts must divide K.
   const bool is_product = nest.term.is(Kind::Mul) && nest.reducer == Reducer::Sum;
-  const bool has_codes =
-      is_product && std::ranges::any_of(nest.term.operands(), [](const Expr& factor) {
-        return view_of(factor) != factor;
+  const bool is_quantized =
+      is_product && std::ranges::any_of(nest.term.operands(), [](const Expr& operand) {
+        return view_of(operand) != operand;
       });
   Integers choices{1};
   int64_t preferred = 1;
-  for (int64_t more = 2; more <= kMostParts && estimate_size(depth) / more >= shortest; more *= 2) {
-    if (has_codes && floor_mod(depth, more) != 0) break;
+  for (int64_t more = 2; more <= kMostParts && estimate_size(k) / more >= shortest; more *= 2) {
+    if (is_quantized && floor_mod(k, more) != 0) break;
     choices.push_back(more);
     if (groups * preferred < builder.target.device->enough_groups ||
-        estimate_size(depth) / preferred > kLongest)
+        estimate_size(k) / preferred > kLongest)
       preferred = more;
   }
   const int64_t count = builder.decider.choose("parts", preferred, choices, "no part may be short");
   if (count == 1) return std::nullopt;
 
   const Expr part = axis("part", count);
-  const Expr step = axis("step", ceil_div(depth, count));
+  const Expr step = axis("step", ceil_div(k, count));
   const Expr position = part * step.extent() + step;
-  const Expr exists = floor_mod(depth, count) == 0 ? boolean(true) : position < depth;
+  const Expr exists = floor_mod(k, count) == 0 ? boolean(true) : position < k;
   const auto within = [&](const Expr& x) {
     return guarded(exists, substitute(x, nest.reduce_axes, unflatten(position, extents)),
                    identity(nest.reducer, x.type()));
@@ -40,10 +49,10 @@ std::optional<Nest> split_reduction(ScheduleBuilder& builder, const Nest& nest, 
   const Expr term =
       is_product ? within(nest.term.operand(0)) * within(nest.term.operand(1)) : within(nest.term);
   const Exprs axes = concat({part}, nest.axes);
-  // The tiles that have been decided are for the other kernel.
+  // The tile sizes that have been decided so far apply to the kernel of the parts.
   Parameters tiles = builder.decider.values();
   tiles.erase("parts");
-  if (is_product && estimate_size(depth) / count <= kLongest) tiles["parts"] = 1;
+  if (is_product && estimate_size(k) / count <= kLongest) tiles["parts"] = 1;
   const int totals = builder.pack({axes, term, {step}, nest.reducer}, std::move(tiles));
   Nest joining = nest;
   joining.reduce_axes = {part};
@@ -52,7 +61,7 @@ std::optional<Nest> split_reduction(ScheduleBuilder& builder, const Nest& nest, 
 }
 
 std::string schedule_elements(ScheduleBuilder& builder, const Nest& nest) {
-  builder.spread(extents_of(nest.axes), [&](const Exprs& point) {
+  builder.thread_per_point(extents_of(nest.axes), [&](const Exprs& point) {
     Substitution at = with({}, nest.axes, point);
     if (nest.is_reduction()) {
       const int total = builder.add_total(nest);

@@ -1,7 +1,16 @@
-// The algorithms that no formula gives. `graph/primitive.h` says what each does.
+// The GPU's templates for the primitives, which `graph/primitive.h` defines.
+//
+//   scan      a group for each row                  # reduce, then scan
+//               each thread reduces a piece, combines the totals before it, and scans its piece
+//   scatter   a thread for each column of each band of rows
+//               copy the band; for each update, apply it if its target is in the band
+//   sort      a group for each row                  # Batcher's bitonic sort
+//               for each level and step: distribute the pairs, and compare and swap
+//   suppress  a group for each row                  # greedy non-maximum suppression
+//               for each candidate: if it is kept, the threads strike out those that it suppresses
 
 #include "schedule/gpu/templates.h"
-#include "schedule/primitive_buffers.h"
+#include "schedule/primitives.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
@@ -10,7 +19,6 @@ namespace {
 
 using Space = loop::Buffer::Space;
 
-/// Each thread combines a piece of the row, and then goes through it again after those before it.
 void schedule_scan(ScheduleBuilder& builder) {
   using namespace scan_buffers;
   constexpr int64_t kShortestPiece = 16;
@@ -40,8 +48,6 @@ void schedule_scan(ScheduleBuilder& builder) {
   });
 }
 
-/// A thread owns one column of a band of rows, and goes through all the targets for those in its
-/// band.
 void schedule_scatter(ScheduleBuilder& builder) {
   using namespace scatter_buffers;
   constexpr int64_t kEnoughThreads = 4096;
@@ -51,26 +57,18 @@ void schedule_scatter(ScheduleBuilder& builder) {
   const Expr& rows = scatter.result.shape[0];
   const Expr& width = scatter.result.shape[1];
   const Expr height = clamp(floor_div(rows * width, kEnoughThreads), 1, kTallestBand);
-  builder.spread({ceil_div(rows, height), width}, [&](const Exprs& own) {
+  builder.thread_per_point({ceil_div(rows, height), width}, [&](const Exprs& own) {
     const Expr begin = b.let("begin", own[0] * height);
     const Expr count = b.let("count", clamp(rows - begin, 0, height));
     b.loop("row", count, [&](const Expr& row) {
       const Expr position = (begin + row) * width + own[1];
       b.store(kResult, position, b.load(kBase, position));
     });
-    b.loop("update", builder.kernel.shapes[kTargets][0], [&](const Expr& update) {
-      const Expr target = b.let("target", cast(DType::Index, b.load(kTargets, update)));
-      b.when((begin <= target) & (target < begin + count), [&] {
-        const Expr position = target * width + own[1];
-        const Expr fresh = b.load(kUpdates, update * width + own[1]);
-        b.store(kResult, position, combined(scatter, {b.load(kResult, position), fresh}));
-      });
-    });
+    apply_updates(builder, begin, begin + count, [&](const auto& body) { body(own[1]); });
   });
 }
 
-/// A bitonic sort of the row's positions. Every comparison puts the lesser first, so that those
-/// beyond the row's end, which count as the greatest, need not exist.
+/// Sorts the row's positions. Every comparison puts the lesser key first, so the positions beyond the row's end, which count as the greatest, need not exist.
 void schedule_sort(ScheduleBuilder& builder) {
   using namespace sort_buffers;
   constexpr int kMostLevels = 40;
@@ -122,8 +120,6 @@ void schedule_sort(ScheduleBuilder& builder) {
       });
 }
 
-/// Each item that is still kept strikes out the later ones that it suppresses. The quota comes
-/// last.
 void schedule_suppress(ScheduleBuilder& builder) {
   using namespace suppress_buffers;
   loop::Builder& b = builder.b;
@@ -134,16 +130,13 @@ void schedule_suppress(ScheduleBuilder& builder) {
       {suppress.result.shape[0]}, builder.decide_threads(estimate_size(length)),
       [&](const Exprs& row) {
         const Expr start = row[0] * length;
-        const auto limit = [&](int buffer) {
-          return b.let("limit", clamp(cast(DType::Index, b.load(buffer, row[0])), 0, length));
-        };
         const auto item_at = [&](const Expr& i) {
           return map(fields, [&](int64_t field) {
             return b.load(kItems, (start + i) * fields.size() + field);
           });
         };
-        const Expr candidates = limit(kCandidates);
-        const Expr quota = limit(kQuota);
+        const Expr candidates = read_item_count(builder, kCandidates, row[0]);
+        const Expr quota = read_item_count(builder, kQuota, row[0]);
         const int kept = b.add_buffer("kept", DType::Int64, 1, Space::Stack);
         const int alive = b.add_buffer("alive", DType::Bool, length, Space::Scratch);
         b.store(kept, 0, integer(DType::Int64, 0));

@@ -1,4 +1,13 @@
-// A subgroup of threads takes each row through all of a stage's nests.
+// The GPU's rows template: a subgroup takes each row through all of a stage's nests, and joins its totals by a tree reduction in shared memory.
+//
+//   parallel for each row                         # a subgroup
+//     for each nest, in order
+//       if it is a map
+//         distribute its points over the threads: store
+//       else, for each of its results
+//         distribute the terms over the threads: total = reduce(total, term)
+//         join the threads' totals in a tree
+//         the first thread stores epilogue(total)
 
 #include <bit>
 #include <map>
@@ -11,7 +20,7 @@ namespace {
 
 using Space = loop::Buffer::Space;
 
-/// Each thread reduces its share, and then they join their totals in a tree.
+/// Emits one reduction. Its result is valid in the subgroup's first thread.
 Expr reduce_together(ScheduleBuilder& builder, const Subgroup& subgroup, const Nest& nest,
                      const Substitution& at, int totals) {
   loop::Builder& b = builder.b;
@@ -21,7 +30,7 @@ Expr reduce_together(ScheduleBuilder& builder, const Subgroup& subgroup, const N
     builder.accumulate_into(total, nest, with(at, nest.reduce_axes, point));
   });
   b.store(totals, own, b.load(total, 0));
-  // By fours, which takes half the barriers.
+  // A tree of four ways needs half the barriers of a binary one.
   for (int count = subgroup.size; count > 1;) {
     const int ways = std::min(count, 4);
     count /= ways;
@@ -81,7 +90,7 @@ void schedule_rows(ScheduleBuilder& builder, const Stage& stage) {
     longest = std::max(longest, estimate_size(product(extents_of(nest.reduce_axes))));
   const Expr& rows = stage.row.extent();
   const int64_t most = builder.target.device->group_threads;
-  // A few rows of any length may be very long.
+  // A kernel with very few rows and a symbolic size may get very long ones.
   const bool is_open = rows.bounds().high < kFewestLanes && !builder.kernel.symbols().empty();
   const auto preferred = std::bit_ceil<uint64_t>(
       is_open ? most : std::clamp(longest / kTermsOfAThread, kFewestLanes, most));

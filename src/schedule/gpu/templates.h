@@ -1,14 +1,16 @@
 #pragma once
 
+// The GPU's templates. A group is a work group, which CUDA calls a block of threads.
+
 #include "schedule/builder.h"
 
 namespace tenon::gpu {
 
-/// Neighbouring threads that share some work.
+/// Neighbouring threads of a group that share some work. Their number need not be the hardware's subgroup size.
 struct Subgroup {
   Expr lane;
   int size;
-  /// A group's last subgroups may have none.
+  /// False for subgroups that lie beyond the end of the work.
   Expr has_work = boolean(true);
 };
 
@@ -17,22 +19,23 @@ class ScheduleBuilder : public ScheduleBuilderBase {
   ScheduleBuilder(const Kernel& kernel, const Target& target, const Numerics& numerics,
                   Decider& decider);
 
-  /// A power of two near `wanted`, unless the decider says otherwise.
+  /// Decides a group's number of threads, preferring a power of two near `wanted`.
   int decide_threads(int64_t wanted);
-  /// Runs `body` in a group of so many threads for each point of `extents`.
+  /// Runs `body` in a group of `count` threads for each point of `extents`.
   void groups(const Exprs& extents, int count, const std::function<void(const Exprs&)>& body);
-  /// Within a group: deals the points of `extents` to its threads, with neighbours side by side.
+  /// Distributes the points of `extents` over the threads of a group or subgroup. Neighbouring threads get neighbouring points, so that their accesses coalesce.
   void distribute(const Exprs& extents, const std::function<void(const Exprs&)>& body);
   void distribute(const Subgroup& subgroup, const Exprs& extents,
                   const std::function<void(const Exprs&)>& body);
-  /// Gives each point of `extents` a thread of its own.
-  void spread(const Exprs& extents, const std::function<void(const Exprs&)>& body);
+  /// Launches a thread for each point of `extents`.
+  void thread_per_point(const Exprs& extents, const std::function<void(const Exprs&)>& body);
 
-  /// A private total, which starts as the reducer's identity.
+  /// Adds a private total, which starts as the reducer's identity.
   int add_total(const Nest& nest);
   void accumulate_into(int total, const Nest& nest, const Substitution& at);
 
   Numerics numerics;
+  /// `groups` sets these two: the thread's number in its group, and the group's size.
   Expr thread;
   int threads = 0;
 };
@@ -40,25 +43,24 @@ class ScheduleBuilder : public ScheduleBuilderBase {
 /// The coordinates of a row-major position that is within `extents`.
 Exprs locate(loop::Builder& b, const Expr& position, const Exprs& extents);
 
-/// Has a stage use another buffer in place of one, with each position moved by `offset`.
+/// Makes a stage use the buffer `to` in place of `from`, with each position moved by `offset`.
 void relocate(Stage& stage, int from, int to, const Expr& offset);
 
-/// Chooses one, and gives its name.
+/// Chooses a template for the builder's kernel, applies it, and returns its name.
 std::string apply_template(ScheduleBuilder& builder);
 
-/// If the decider wants that, has another kernel reduce `nest` in parts, and gives the nest that
-/// joins them. It prefers as many as bring `groups` up to enough, if no part is then too short.
+/// Split-K. If the decider takes more than one part, has another kernel reduce the parts of `nest`, and returns the nest that joins them. `groups` is the number of groups without a split. The preferred number of parts fills the GPU, but leaves none with fewer than `shortest` terms.
 std::optional<Nest> split_reduction(ScheduleBuilder& builder, const Nest& nest, int64_t groups,
                                     int64_t shortest);
 
-/// Matrix products and convolutions. Gives the name of the template that it came to.
+/// Matrix products and convolutions. Returns the name of the template, since some end up as `schedule_elements`.
 std::string schedule_contraction(ScheduleBuilder& builder, const Nest& nest,
                                  const Contraction& contraction);
 /// A thread for each result: maps, windows, and products with a row or two.
 std::string schedule_elements(ScheduleBuilder& builder, const Nest& nest);
 /// A subgroup for each row: softmax, layer norm, a matrix times a vector.
 void schedule_rows(ScheduleBuilder& builder, const Stage& stage);
-/// Within a group: subgroups of so many threads take the rows from `first`, up to `end`.
+/// Emits the rows template within a group. Each subgroup of `lanes` threads takes one row from `first` on, unless that reaches `end`.
 void emit_rows(ScheduleBuilder& builder, Stage stage, int lanes, const Expr& first,
                const Expr& end);
 /// Attention.

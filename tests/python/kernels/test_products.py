@@ -15,7 +15,7 @@ def test_every_count_of_rows(columns):
 @pytest.mark.parametrize("rows", ["rows", 300])
 def test_a_deep_product_is_taken_in_slices(rows):
     model = dense_model(rows, depth=8192, columns=50)
-    assert "slice" in listing(model, "loops", "x86-64-v3")
+    assert "for k_block" in listing(model, "loops", "x86-64-v3")
     assert_agrees(model, {"x": noise(300, 8192)}, threads=3)
 
 
@@ -23,7 +23,7 @@ def test_a_deep_convolution_is_taken_in_slices():
     net = Net()
     x = net.input("x", [1, 1024, 9, 9])
     model = net.model(net.Conv(x, noise(48, 1024, 3, 3), pads=[1] * 4, strides=[2, 2]))
-    assert "slice" in listing(model, "loops", "x86-64-v3")
+    assert "for k_block" in listing(model, "loops", "x86-64-v3")
     assert_agrees(model, {"x": noise(1, 1024, 9, 9)})
 
 

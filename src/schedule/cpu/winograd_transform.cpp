@@ -1,4 +1,4 @@
-#include "schedule/cpu/toom_cook.h"
+#include "schedule/cpu/winograd_transform.h"
 
 #include <cmath>
 #include <numbers>
@@ -11,7 +11,7 @@ namespace {
 
 using Reals = std::vector<double>;
 
-/// For six points, these have under half the error of the usual 1 and 2.
+/// With six points, the square root of 2 and its inverse give under half the error of the usual 1 and 2.
 Reals positive_points(int points) {
   if (points == 4) return {1};
   if (points == 6) return {std::numbers::sqrt2, 1 / std::numbers::sqrt2};
@@ -45,12 +45,12 @@ Expr weighted_sum(const Reals& weights, const Exprs& values, size_t first = 0, s
 
 }  // namespace
 
-ToomCook::ToomCook(int outputs, int taps) : outputs_(outputs), taps_(taps), finite_{0} {
+WinogradTransform::WinogradTransform(int outputs, int taps) : outputs_(outputs), taps_(taps), finite_{0} {
   for (const double point : positive_points(points()))
     finite_.insert(finite_.end(), {point, -point});
 }
 
-Reals ToomCook::polynomial_without(int point) const {
+Reals WinogradTransform::polynomial_without(int point) const {
   Reals result{1};
   for (int other = 0; other < std::ssize(finite_); ++other) {
     if (other == point) continue;
@@ -60,7 +60,7 @@ Reals ToomCook::polynomial_without(int point) const {
   return result;
 }
 
-Exprs ToomCook::transform_inputs(const Exprs& inputs) const {
+Exprs WinogradTransform::transform_inputs(const Exprs& inputs) const {
   if (points() == 1) return inputs;
   Exprs result{weighted_sum(polynomial_without(0), inputs)};
   for (int point = 1; point < std::ssize(finite_); point += 2) {
@@ -76,14 +76,14 @@ Exprs ToomCook::transform_inputs(const Exprs& inputs) const {
   return result;
 }
 
-double ToomCook::tap_weight(int point, int tap) const {
+double WinogradTransform::tap_weight(int point, int tap) const {
   if (point == points() - 1) return tap == taps_ - 1 ? 1 : 0;
   double weight = std::pow(finite_[point], tap);
   for (const double other : finite_) weight /= other == finite_[point] ? 1 : finite_[point] - other;
   return weight;
 }
 
-Exprs ToomCook::transform_products(const Exprs& products) const {
+Exprs WinogradTransform::transform_products(const Exprs& products) const {
   if (points() == 1) return products;
   return map(iota(0, outputs_), [&](int64_t output) {
     Reals weights{output == 0 ? 1.0 : 0, output == outputs_ - 1 ? 1.0 : 0};

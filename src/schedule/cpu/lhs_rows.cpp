@@ -1,0 +1,87 @@
+#include "schedule/cpu/lhs_rows.h"
+
+#include "support/ranges.h"
+
+namespace tenon::cpu {
+namespace {
+
+/// Makes the reduction axis with the least stride the segment. A padded lhs needs a contiguous segment of fixed length, since a row of padding stands in for it.
+std::optional<LhsRows> rows_in_place(const Expr& lhs, const Exprs& reduce_axes,
+                                      const Exprs& group_axes) {
+  const Expr access = viewed_load(lhs);
+  if (!access.defined()) return std::nullopt;
+  const bool is_padded = lhs.is(Kind::Guarded);
+  const Expr& position = access.operand(0);
+  std::optional<LhsRows> best;
+  for (const Expr& inner : reduce_axes) {
+    const auto stride = stride_along(position, inner);
+    const auto is_axis = [](const Expr& one) { return one.extent().defined(); };
+    if (!stride || contains(group_axes, inner) || std::ranges::any_of(variables_in({*stride}), is_axis))
+      continue;
+    if (is_padded &&
+        (stride != Expr(1) || !inner.extent().is_constant() || depends_on(lhs.operand(0), inner)))
+      continue;
+    if (best && estimate_size(abs(best->stride)) <= estimate_size(abs(*stride))) continue;
+    const Exprs outer = filter(reduce_axes, [&](const Expr& one) { return one != inner; });
+    best = {access.source(),
+            position - *stride * inner,
+            guard_of(lhs),
+            fill_of(lhs),
+            *stride,
+            concat(outer, {inner}),
+            with({}, reduce_axes, reduce_axes)};
+  }
+  return best;
+}
+
+/// Joins the segment with an axis that continues it in memory, as an unpadded window's taps continue its channels.
+bool lengthen_segment(LhsRows& rows, const Exprs& group_axes) {
+  const Expr inner = rows.k_axes.back();
+  const auto next = std::ranges::find_if(rows.k_axes, [&](const Expr& one) {
+    return one != inner && one.extent().is_constant() && !depends_on(rows.inside, one) &&
+           !contains(group_axes, one) &&
+           stride_along(rows.position, one) == rows.stride * inner.extent();
+  });
+  if (next == rows.k_axes.end() || !inner.extent().is_constant()) return false;
+  std::rotate(next, next + 1, rows.k_axes.end() - 1);
+  const Expr outer = rows.k_axes[rows.k_axes.size() - 2];
+  rows.position = substitute(rows.position, {{outer, 0}});
+  const Expr joined = axis("segment", outer.extent() * inner.extent());
+  rows.reindex(rows.k_axes.size() - 2, unflatten(joined, extents_of({outer, inner})), {joined});
+  return true;
+}
+
+}  // namespace
+
+void LhsRows::reindex(size_t first, const Exprs& values, const Exprs& axes) {
+  const Exprs old = slice(k_axes, first, first + values.size());
+  for (Expr* expr : {&position, &inside}) *expr = substitute(*expr, old, values);
+  for (auto& [own, value] : nest_axes) value = substitute(value, old, values);
+  k_axes = concat(concat(take(k_axes, first), axes), drop(k_axes, first + values.size()));
+}
+
+bool can_read_in_place(const Nest& nest, const Expr& lhs) {
+  return rows_in_place(lhs, nest.reduce_axes, {}).has_value();
+}
+
+LhsRows find_lhs_rows(ScheduleBuilder& builder, const Nest& nest, const Expr& lhs,
+                        const Exprs& group_axes) {
+  if (auto rows = rows_in_place(lhs, nest.reduce_axes, group_axes)) {
+    while (lengthen_segment(*rows, group_axes)) {
+    }
+    return std::move(*rows);
+  }
+  const Exprs used = filter(nest.axes, [&](const Expr& one) { return depends_on(lhs, one); });
+  const Exprs k_axes = concat(
+      group_axes, filter(nest.reduce_axes, [&](const Expr& one) { return !contains(group_axes, one); }));
+  const Exprs axes = concat(used, k_axes);
+  return {builder.pack({axes, lhs}),
+          flatten(axes, extents_of(axes)) - axes.back(),
+          boolean(true),
+          integer(lhs.type(), 0),
+          1,
+          k_axes,
+          with({}, k_axes, k_axes)};
+}
+
+}  // namespace tenon::cpu

@@ -1,0 +1,106 @@
+#pragma once
+
+// Micro-kernels for `result[M, N] += lhs[M, K] * rhs[K, N]`, where M counts rows, N columns, and K the terms of each sum.
+//
+// The rhs is packed as words. A word holds `k_pack` neighbours along K from one column, such as four int8 or one float. A k step is one iteration along K: it loads a vector of words, and multiplies it by each row's lhs elements.
+
+#include <memory>
+
+#include "schedule/cpu/lhs_rows.h"
+
+namespace tenon::cpu {
+
+class Tile;
+struct KSegment;
+
+/// The operands of one multiply-add in a k step, for one lane.
+struct Substep {
+  /// Counts up to the micro-kernel's `substeps`.
+  int number;
+  Expr lhs;
+  Expr rhs;
+  Expr sum;
+  Expr lane;
+  /// The zero point of the lane's column, or 0.
+  Expr zero_point;
+};
+
+/// How a register tile's operands are stored, and the arithmetic of one k step. `Tile` writes the loops around that. This base class uses plain arithmetic on one element at a time.
+class MicroKernel {
+ public:
+  /// Returns an element of the rhs by its position in a k segment.
+  using Element = std::function<Expr(const Expr& k)>;
+
+  explicit MicroKernel(DType type) : sum_type(type), total_type(type) {}
+  virtual ~MicroKernel() = default;
+
+  /// The k steps that `length` elements along K take.
+  virtual Expr count_k_steps(const Expr& length) const { return floor_div(length, k_pack); }
+  /// The word that the packed rhs holds for `k_step`.
+  virtual Expr rhs_word(const Element& element, const Expr& k_step) const;
+  /// An element of the lhs in the form that `multiply` takes. If that changes the element, the lhs is packed.
+  virtual Expr convert_lhs(const Expr& element) const { return element; }
+  /// The shape of a packed lhs row, given that of the source. The last extent is a k segment's length. Zeros fill whatever lies beyond K.
+  virtual Exprs packed_lhs_shape(const Exprs& k_extents) const;
+  /// Called when row `slot` of a packed lhs has been filled, with `length` elements.
+  virtual void finish_lhs_row(ScheduleBuilder& /*builder*/, int /*buffer*/, const Expr& /*slot*/, const Expr& /*row_stride*/, const Expr& /*length*/) const {}
+
+  /// Returns the new sum.
+  virtual Expr multiply(loop::Builder& b, const Substep& substep) const;
+  /// Adds a whole k segment's products to the buffer `sums`.
+  virtual void emit_k_loop(loop::Builder& b, Tile& tile, const KSegment& segment, int sums) const;
+
+  /// The type of the sums in the K loop, which decides the number of lanes.
+  DType sum_type;
+  /// The type of the results. If it differs, each k segment's sums are converted and added to them.
+  DType total_type;
+  /// The elements along K in one word of the rhs.
+  int k_pack = 1;
+  /// The multiply-adds that use one word of the rhs, each with the next load from the lhs.
+  int substeps = 1;
+  /// The vector registers that a k step needs besides its operands and sums.
+  int temporaries = 0;
+  /// The type that a substep loads from the lhs, where that is not one element.
+  std::optional<DType> lhs_word_type;
+  /// Whether each k segment of the lhs is scaled to the range of int16 before `convert_lhs`.
+  bool has_fixed_point_lhs = false;
+};
+
+/// Applies a matrix instruction of the layout `Dot` once in each k step, for each row and vector.
+class DotKernel : public MicroKernel {
+ public:
+  explicit DotKernel(const MatrixInstruction& instruction);
+
+  /// An element of the rhs in the form that the packed rhs stores.
+  Expr convert_rhs(const Expr& element) const;
+  Expr convert_lhs(const Expr& element) const override;
+  Expr multiply(loop::Builder& b, const Substep& substep) const override;
+
+ private:
+  const MatrixInstruction& instruction_;
+};
+
+/// A micro-kernel, with a contraction's operands as it reads them.
+struct MicroKernelChoice {
+  std::unique_ptr<const MicroKernel> micro_kernel;
+  LhsRows lhs;
+  /// A zero point or a scale is defined only if the micro-kernel dequantises. Neither changes within a k segment.
+  QuantizedView rhs;
+
+  /// Whether the lhs must be copied to scratch memory, because it cannot be read where it lies.
+  bool packs_lhs() const;
+  /// Whether each k segment has sums of its own, which are then added to the totals.
+  bool sums_by_segment() const;
+};
+
+/// Searches the target's matrix instructions for the contraction's operand types. Integer products are exact, whichever is found.
+MicroKernelChoice choose_micro_kernel(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction);
+
+/// Joins integers of `bits` each into a word of 16 or 32 bits, with the first lowest.
+Expr join_bits(const Exprs& parts, int bits);
+Expr shift_right(const Expr& x, const Expr& count);
+
+constexpr int kNibbleBits = 4;
+constexpr int kNibbleValues = 1 << kNibbleBits;
+
+}  // namespace tenon::cpu

@@ -1,0 +1,126 @@
+#include "schedule/cpu/packed_lhs.h"
+
+#include "support/ranges.h"
+
+namespace tenon::cpu {
+
+PackedLhs::PackedLhs(ScheduleBuilder& builder, const MicroKernelChoice& choice)
+    : builder_(builder),
+      b_(builder.b),
+      micro_kernel_(*choice.micro_kernel),
+      source_(choice.lhs),
+      type_(micro_kernel_.convert_lhs(source_.fill).type()),
+      source_segments_(product(extents_of(source_.segment_axes()))),
+      shape_(micro_kernel_.packed_lhs_shape(extents_of(source_.k_axes))) {
+  // A row takes an odd number of cache lines, so that a tile's rows fall in different cache sets.
+  const int line = kCacheLine / byte_size(type_);
+  row_stride_ = (floor_div(ceil_div(product(shape_), line), 2) * 2 + 1) * line;
+}
+
+int PackedLhs::allocate(int64_t slots) {
+  const auto scratch = [&](const char* name, DType type, const Expr& size) {
+    return b_.add_buffer(name, type, slots * size, loop::Buffer::Space::Scratch);
+  };
+  buffer_ = scratch("packed_lhs", type_, row_stride_);
+  if (micro_kernel_.has_fixed_point_lhs) {
+    fixed_point_ = {scratch("sums", DType::Float32, source_segments_),
+                    scratch("units", DType::Float32, source_segments_),
+                    scratch("outliers", DType::Bool, 1)};
+  }
+  return buffer_;
+}
+
+LhsRows PackedLhs::rows() const {
+  LhsRows rows = source_;
+  if (shape_ != extents_of(rows.k_axes)) {
+    const Exprs axes = make_axes("segment", shape_);
+    rows.reindex(0, unflatten(flatten(axes, shape_), extents_of(rows.k_axes)), axes);
+  }
+  return {.buffer = -1,
+          .position = slot_ * row_stride_ + flatten(rows.k_axes, shape_) - rows.k_axes.back(),
+          .inside = boolean(true),
+          .fill = integer(type_, 0),
+          .stride = 1,
+          .k_axes = rows.k_axes,
+          .nest_axes = rows.nest_axes};
+}
+
+void PackedLhs::pack(const Substitution& row) {
+  const Expr& slot = row.at(slot_);
+  const Exprs segment_axes = source_.segment_axes();
+  if (fixed_point_) b_.store(fixed_point_->outliers, slot, boolean(false));
+  b_.loops(segment_axes, [&](const Exprs& point) {
+    pack_segment(with(row, segment_axes, point), flatten(point, extents_of(segment_axes)));
+  });
+  const Expr k = source_segments_ * source_.segment_length();
+  b_.loop("spare", product(shape_) - k, [&](const Expr& spare) {
+    b_.store(buffer_, slot * row_stride_ + k + spare, integer(type_, 0));
+  });
+  micro_kernel_.finish_lhs_row(builder_, buffer_, slot, row_stride_, product(shape_));
+}
+
+void PackedLhs::pack_segment(const Substitution& at, const Expr& segment) {
+  const auto fill_with = [&](const MicroKernel::Element& element) {
+    const Expr start = at.at(slot_) * row_stride_ + segment * source_.segment_length();
+    fixed_point_ ? copy_in_fixed_point(start, at.at(slot_), segment, element) : copy(start, element);
+  };
+  const auto read = [&](const Expr& k) {
+    return b_.load(source_.buffer, substitute(source_.position, at) + k * source_.stride);
+  };
+  b_.when(
+      substitute(source_.inside, at), [&] { fill_with(read); },
+      [&] { fill_with([&](const Expr&) { return source_.fill; }); });
+}
+
+void PackedLhs::copy(const Expr& start, const MicroKernel::Element& element) {
+  constexpr int kVectorsAtOnce = 2;
+  const int lanes = builder_.target.processor.vector_bytes / byte_size(type_);
+  b_.overlapping_loop(source_.segment_length(), lanes, kVectorsAtOnce, [&](const Expr& k) {
+    b_.store(buffer_, start + k, micro_kernel_.convert_lhs(element(k)));
+  });
+}
+
+/// Scales the segment so that its largest magnitude becomes the largest int16.
+void PackedLhs::copy_in_fixed_point(const Expr& start, const Expr& slot, const Expr& segment, const MicroKernel::Element& element) {
+  constexpr double kPeak = INT16_MAX;
+  const auto [sums, units, outliers] = fixed_point_.value();
+  const Expr& length = source_.segment_length();
+  const Expr number = slot * source_segments_ + segment;
+  // Magnitudes are compared as integers, which keeps their order and puts NaN last.
+  const Expr bits = reduce_range(builder_, Reducer::Max, length, [&](const Expr& k) {
+    return bitcast(DType::Int32, abs(element(k)));
+  });
+  const Expr largest = max(bitcast(DType::Float32, bits), real(DType::Float32, 0x1p-100));
+  const Expr gain = b_.let("gain", real(DType::Float32, kPeak) / largest);
+  b_.store(units, number, largest * real(DType::Float32, 1 / kPeak));
+  copy(start, [&](const Expr& k) { return element(k) * gain; });
+  const Expr sum = reduce_range(builder_, Reducer::Sum, length, [&](const Expr& k) {
+    return cast(DType::Int32, b_.load(buffer_, start + k));
+  });
+  b_.store(sums, number, cast(DType::Float32, sum));
+  b_.store(outliers, slot, b_.load(outliers, slot) | is_outlier(largest, element));
+}
+
+/// One huge element leaves few bits for the others in its segment, and a column whose weight for it is 0 sums only those others. So the largest element is an outlier if over three quarters of the segment's non-zero elements lie far below it.
+Expr PackedLhs::is_outlier(const Expr& largest, const MicroKernel::Element& element) {
+  constexpr double kLargestRatio = 256;
+  constexpr double kLargestPeak = 0x1p64;
+  const Expr least = b_.let("least", largest * real(DType::Float32, 1 / kLargestRatio));
+  const Expr votes = reduce_range(builder_, Reducer::Sum, source_.segment_length(), [&](const Expr& k) {
+    const Expr vote = select(abs(element(k)) < least, integer(DType::Int32, 1), -3);
+    return select(equal(element(k), 0), 0, vote);
+  });
+  return (votes > 0) | !(largest <= real(DType::Float32, kLargestPeak));
+}
+
+Expr PackedLhs::has_outlier(const Substitution& row) const {
+  return b_.load(fixed_point_.value().outliers, row.at(slot_));
+}
+
+Expr PackedLhs::from_fixed_point(const Substitution& row, const Expr& segment, const Expr& sum, const Expr& zero_point) const {
+  const FixedPointBuffers& buffers = fixed_point_.value();
+  const Expr own = row.at(slot_) * source_segments_ + segment;
+  return mul_add(-zero_point, b_.load(buffers.sums, own), sum) * b_.load(buffers.units, own);
+}
+
+}  // namespace tenon::cpu

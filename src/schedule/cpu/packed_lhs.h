@@ -1,0 +1,56 @@
+#pragma once
+
+#include "schedule/cpu/micro_kernel.h"
+
+namespace tenon::cpu {
+
+/// A few rows of `lhs[M, K]` in a thread's scratch memory, converted for the micro-kernel and with their padding written out. Each row lies in a slot. A row is given as a substitution that binds the nest's axes of M, and `slot()`.
+class PackedLhs {
+ public:
+  PackedLhs(ScheduleBuilder& builder, const MicroKernelChoice& choice);
+
+  const Expr& slot() const { return slot_; }
+  int64_t estimated_row_bytes() const { return estimate_size(row_stride_) * byte_size(type_); }
+  /// The layout of the packed rows. The caller sets its buffer, from `allocate`.
+  LhsRows rows() const;
+  /// Adds the scratch memory for this many rows, and returns its buffer.
+  int allocate(int64_t slots);
+
+  void pack(const Substitution& row);
+
+  // These two serve a micro-kernel with a fixed-point lhs.
+
+  /// Turns a k segment's sum of integer products into that of the original floats with the weights less `zero_point`.
+  Expr from_fixed_point(const Substitution& row, const Expr& segment, const Expr& sum, const Expr& zero_point) const;
+  /// Whether fixed point cannot hold the row, because an element is not finite or is far above the rest.
+  Expr has_outlier(const Substitution& row) const;
+
+ private:
+  struct FixedPointBuffers {
+    /// For each slot and segment: the sum of the packed elements, and the value that 1 stands for.
+    int sums;
+    int units;
+    /// A flag for each slot.
+    int outliers;
+  };
+
+  void pack_segment(const Substitution& at, const Expr& segment);
+  void copy(const Expr& start, const MicroKernel::Element& element);
+  void copy_in_fixed_point(const Expr& start, const Expr& slot, const Expr& segment, const MicroKernel::Element& element);
+  Expr is_outlier(const Expr& largest, const MicroKernel::Element& element);
+
+  ScheduleBuilder& builder_;
+  loop::Builder& b_;
+  const MicroKernel& micro_kernel_;
+  const LhsRows& source_;
+  Expr slot_ = variable("slot", DType::Index);
+  DType type_;
+  Expr source_segments_;
+  /// See `MicroKernel::packed_lhs_shape`.
+  Exprs shape_;
+  Expr row_stride_;
+  int buffer_ = -1;
+  std::optional<FixedPointBuffers> fixed_point_;
+};
+
+}  // namespace tenon::cpu
