@@ -121,7 +121,8 @@ void lower_narrow_products(Module& module, const Steps& steps) {
   };
   lower("binary", lower_binary_products);
   lower("quantized", [&](Graph graph, ConstantCache& known) {
-    return lower_quantized_products(std::move(graph), known, preferred_quantized_types(steps.variants()));
+    return lower_quantized_products(std::move(graph), known,
+                                    preferred_quantized_types(steps.variants()));
   });
   steps.optionally("requantize", module, [&](Graph graph) {
     return fold_requantization(std::move(graph), constant_cache);
@@ -140,9 +141,9 @@ void add_entries_for_sessions(Module& module, const CompileOptions& options) {
 
 /// The first half of the pipeline, up to the stage `last`.
 Module rewrite_module(Module module, const Steps& steps, offload::Offloader& offloader, Stop last) {
-  const bool has_tensor_cores = steps.variants()[0].multiplies(DType::Float16);
+  const bool has_tensor_cores = steps.variants()[0].has_tensor_cores();
   steps.always("import", module, [&](Graph graph) {
-    return settle_half_factors(std::move(graph), has_tensor_cores);
+    return round_float16_operands(std::move(graph), has_tensor_cores);
   });
   // Merging comes first, since a pattern that names a value twice must meet one value.
   steps.optionally("merge-common", module, merge_common_nodes);
@@ -154,7 +155,7 @@ Module rewrite_module(Module module, const Steps& steps, offload::Offloader& off
     steps.always("offload", module, [&](const Graph& graph) { return offloader.run(graph); });
   if (last == Stop::Offload) return module;
 
-  steps.optionally("batch-turns", module, batch_turns);
+  steps.optionally("hoist-matmuls", module, hoist_matmuls);
 
   steps.always("expand", module, expand_operators);
   for (Entry& entry : module.entries) entry.graph = separate_outputs(std::move(entry.graph));
@@ -175,8 +176,9 @@ Module rewrite_module(Module module, const Steps& steps, offload::Offloader& off
   steps.optionally("layout", module, assign_layouts);
   if (has_tensor_cores) {
     ConstantCache constant_cache;
-    steps.optionally("keep-halves", module,
-                     [&](Graph graph) { return keep_halves(std::move(graph), constant_cache); });
+    steps.optionally("float16-operands", module, [&](Graph graph) {
+      return store_float16_operands(std::move(graph), constant_cache);
+    });
   }
   return module;
 }
@@ -339,10 +341,11 @@ std::string default_name(std::string_view stem) {
 }
 
 std::vector<std::string_view> optional_passes() {
-  return {
-      "merge-common", "recognize",  "fold-batch-norms", "batch-turns", "inline",     "binary",
-      "quantized",    "requantize", "fold-constants",   "append",      "layout",     "keep-halves",
-      "fuse",         "chain",      "single-rows",      "winograd",    "fixed-point"};
+  return {"merge-common",   "recognize", "fold-batch-norms", "hoist-matmuls",
+          "inline",         "binary",    "quantized",        "requantize",
+          "fold-constants", "append",    "layout",           "float16-operands",
+          "fuse",           "chain",     "single-rows",      "winograd",
+          "fixed-point"};
 }
 
 bool has_precision(const CompileOptions& options) {

@@ -15,8 +15,6 @@
 namespace tenon {
 namespace {
 
-using Origins = std::vector<std::string>;
-
 // Limits on a kernel, which keep compile time linear and epilogues in registers.
 constexpr size_t kMostExpressions = 400;
 constexpr size_t kMostFormulas = 48;
@@ -131,7 +129,7 @@ class Group {
 
  private:
   void credit(const Origins& origins) {
-    for (const std::string& origin : origins) {
+    for (const Origin& origin : origins) {
       if (!contains(origins_, origin)) origins_.push_back(origin);
     }
   }
@@ -349,7 +347,8 @@ FusedGraph fuse(Graph graph, bool merge) {
   return fused;
 }
 
-KernelCall single_kernel(const Graph& graph, const Formula& formula, Value result) {
+KernelCall single_kernel(const Graph& graph, Formula formula, Value result) {
+  formula.set_body(formula.body);
   const IsConstant never = [](int) { return false; };
   return Group(to_nest(graph, formula, result), {}, never).finish(graph, never, [](int) {
     return true;

@@ -115,7 +115,8 @@ void Builder::overlapping_loop(const Expr& extent, int width, int vectors,
     loop("v", floor_div(extent, wide), [&](const Expr& step) { step_at(step * wide, wide, wide); });
   if (rest.is_constant()) {
     const Expr tail = floor_mod(rest, width);
-    // The remaining vectors go in groups of a power of two, since LLVM would pass a value of three vectors between basic blocks as scalars.
+    // The remaining vectors go in groups of a power of two, since LLVM would pass a value of three
+    // vectors between basic blocks as scalars.
     for (auto left = static_cast<uint64_t>((rest - tail).bounds().low / width); left > 0;
          left -= std::bit_floor(left))
       step_at(extent - tail - left * width, wide, std::bit_floor(left) * width);
@@ -160,8 +161,10 @@ Expr Builder::let_opaque(const std::string& name, const Expr& value) {
   return result;
 }
 
-Expr Builder::dot(const MatrixInstruction& instruction, const Expr& lhs, const Expr& rhs, const Expr& accumulator) {
-  if (instruction.lowering == MatrixInstruction::Lowering::MulAdd) return let("sum", mul_add(lhs, rhs, accumulator));
+Expr Builder::dot(const MatrixInstruction& instruction, const Expr& lhs, const Expr& rhs,
+                  const Expr& accumulator) {
+  if (instruction.lowering == MatrixInstruction::Lowering::MulAdd)
+    return let("sum", mul_add(lhs, rhs, accumulator));
   Expr result = variable("sum", instruction.accumulator);
   function_.body.emplace_back(Dot{result, &instruction, lhs, rhs, accumulator});
   return result;

@@ -19,7 +19,8 @@ class Builder {
   DType dtype(int buffer) const { return function_.buffers[buffer].dtype; }
   Expr load(int buffer, const Expr& position) const;
 
-  /// Makes a task for each point of `extents`, and returns the task's coordinates. Call it once, before any loop.
+  /// Makes a task for each point of `extents`, and returns the task's coordinates. Call it once,
+  /// before any loop.
   Exprs tasks(const Exprs& extents);
   /// Makes a GPU run each task in a group of `count` threads, and returns the thread's number.
   Expr threads(int count) { return function_.thread = axis("thread", count); }
@@ -34,7 +35,9 @@ class Builder {
   void vector_loop(const Expr& extent, int width, int vectors,
                    const std::function<void(const Expr& start, int count, const Expr& lane)>& body);
 
-  /// Calls `body` in lanes for each element, and for some twice: the last vector overlaps the one before, since masked stores are slow on some processors. Where there is room, one iteration takes `vectors` vectors, whose interleaved instructions hide one another's latency.
+  /// Calls `body` in lanes for each element, and for some twice: the last vector overlaps the one
+  /// before, since masked stores are slow on some processors. Where there is room, one iteration
+  /// takes `vectors` vectors, whose interleaved instructions hide one another's latency.
   void overlapping_loop(const Expr& extent, int width, int vectors, const CountedBody& body);
 
   /// Computes a value here, once.
@@ -54,7 +57,8 @@ class Builder {
   void prefetch(int buffer, const Expr& position, int level);
 
   /// Applies a CPU's matrix instruction here, and returns the new accumulator.
-  Expr dot(const MatrixInstruction& instruction, const Expr& lhs, const Expr& rhs, const Expr& accumulator);
+  Expr dot(const MatrixInstruction& instruction, const Expr& lhs, const Expr& rhs,
+           const Expr& accumulator);
   void mma(Mma statement) { function_.body.emplace_back(std::move(statement)); }
   void clobber_registers() { function_.body.emplace_back(ClobberRegisters{}); }
 

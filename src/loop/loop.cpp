@@ -47,7 +47,8 @@ class Printer {
   void print(const Barrier& /*unused*/) { line("barrier"); }
 
   void print(const Dot& dot) {
-    line(text("{} = {}({})", expr_(dot.variable), dot.instruction->name, expr_(Exprs{dot.lhs, dot.rhs, dot.accumulator})));
+    line(text("{} = {}({})", expr_(dot.variable), dot.instruction->name,
+              expr_(Exprs{dot.lhs, dot.rhs, dot.accumulator})));
   }
 
   void print(const Mma& mma) {

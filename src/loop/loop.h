@@ -16,10 +16,12 @@ struct Buffer {
   enum class Space : uint8_t {
     ReadOnly,  ///< An argument that nothing writes while the function runs.
     Writable,  ///< An argument.
-    /// A local array of constant size, which stays in registers if its positions are constant. Inactive lanes may be read and rewritten, so it is padded to whole vectors.
+    /// A local array of constant size, which stays in registers if its positions are constant.
+    /// Inactive lanes may be read and rewritten, so it is padded to whole vectors.
     Stack,
     Scratch,  ///< Memory of any size, private to the thread, or on a GPU to the task.
-    /// One index in scratch memory, which is 0 when a thread starts on a call's tasks. A task stores a tag there to tell the thread's next task what it has left in scratch memory.
+    /// One index in scratch memory, which is 0 when a thread starts on a call's tasks. A task
+    /// stores a tag there to tell the thread's next task what it has left in scratch memory.
     ThreadTag,
     Padding,  ///< A constant-size array in which every element is `fill`.
     View,     ///< Another buffer's memory from some position on, as a `SetView` sets it.
@@ -70,7 +72,8 @@ struct Store {
   Expr value;
 };
 
-/// For the rest of the enclosing body, `view` starts at `position` in `base`, or, where `condition` is false, at the start of `fallback`.
+/// For the rest of the enclosing body, `view` starts at `position` in `base`, or, where `condition`
+/// is false, at the start of `fallback`.
 struct SetView {
   int view;
   int base;
@@ -79,7 +82,8 @@ struct SetView {
   int fallback;
 };
 
-/// Prefetches an element into the cache of `level`, 1 or 2. The position may lie outside the buffer.
+/// Prefetches an element into the cache of `level`, 1 or 2. The position may lie outside the
+/// buffer.
 struct Prefetch {
   int buffer;
   Expr position;
@@ -92,7 +96,8 @@ struct ClobberRegisters {};
 /// Each of a group's threads waits for the others, and then sees what they have written.
 struct Barrier {};
 
-/// Within `Lanes`: applies a CPU's matrix instruction, and binds `variable` to the new accumulator for the rest of the enclosing body.
+/// Within `Lanes`: applies a CPU's matrix instruction, and binds `variable` to the new accumulator
+/// for the rest of the enclosing body.
 struct Dot {
   Expr variable;
   const MatrixInstruction* instruction;
@@ -103,13 +108,16 @@ struct Dot {
 
 /// A warp applies a tensor core's instruction to accumulators in a buffer, in place.
 ///
-/// Each operand is cut into fragments of 8 rows (for the rhs, 8 columns) by four 32-bit words along K. Of each, thread `t` holds word `t % 4` of row `t / 4`. Of each 8 x 8 block of accumulators, it holds row `t / 4` at column `t % 4 * 2` and the next.
+/// Each operand is cut into fragments of 8 rows (for the rhs, 8 columns) by four 32-bit words along
+/// K. Of each, thread `t` holds word `t % 4` of row `t / 4`. Of each 8 x 8 block of accumulators,
+/// it holds row `t / 4` at column `t % 4 * 2` and the next.
 struct Mma {
   const MatrixInstruction* instruction;
   int accumulators;
   /// The thread's accumulators in that buffer, in row-major order.
   Integers positions;
-  /// Variables that hold the thread's lhs words, with M varying faster than K, and then its rhs words.
+  /// Variables that hold the thread's lhs words, with M varying faster than K, and then its rhs
+  /// words.
   Exprs words;
 };
 
@@ -125,7 +133,8 @@ struct Function {
   std::vector<Buffer> buffers;
   Expr task;
   Body body;
-  /// Estimates of the operations on elements that all tasks perform, and of the bytes that they touch.
+  /// Estimates of the operations on elements that all tasks perform, and of the bytes that they
+  /// touch.
   Expr operations;
   Expr bytes;
   /// A call passes the buffers of `arguments`, and then these dimensions.

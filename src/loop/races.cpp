@@ -87,9 +87,10 @@ class RaceFinder {
       return one != function_.thread && one != function_.task && one.extent().defined();
     });
     const Exprs axes = concat({function_.thread}, counters);
-    const Exprs extents = concat({function_.thread.extent()}, map(counters, [&](const Expr& one) {
-                                   return Expr(std::min(one.extent().bounds().high, kMostIterations));
-                                 }));
+    const Exprs extents =
+        concat({function_.thread.extent()}, map(counters, [&](const Expr& one) {
+                 return Expr(std::min(one.extent().bounds().high, kMostIterations));
+               }));
     for (int64_t i = 0; i < product(extents).bounds().high; ++i) {
       const Exprs point = unflatten(i, extents);
       if (substitute(access.guard, axes, point).is_false()) continue;

@@ -14,7 +14,7 @@ Exprs own_expressions(const Statement& statement) {
       [](const SetView& set) { return Exprs{set.position, set.condition}; },
       [](const Prefetch& prefetch) { return Exprs{prefetch.position}; },
       [](const Dot& dot) { return Exprs{dot.lhs, dot.rhs, dot.accumulator}; },
-[](const Mma& mma) { return mma.words; },
+      [](const Mma& mma) { return mma.words; },
       [](const ClobberRegisters&) { return Exprs(); },
       [](const Barrier&) { return Exprs(); },
   };

@@ -26,7 +26,8 @@ class ScheduleBuilderBase {
   const Kernel& kernel;
   const Target& target;
   Decider& decider;
-  /// Whether only the decisions are wanted, as by the tuner. Tasks are then not written, so a template must make no decision within one.
+  /// Whether only the decisions are wanted, as by the tuner. Tasks are then not written, so a
+  /// template must make no decision within one.
   bool only_decides = false;
   loop::Builder b;
 

@@ -17,14 +17,17 @@ struct Decision {
   Integers choices;
 };
 
-/// Gives a template the value of each tuning parameter that it asks for, and records the decisions. A kernel's search space is therefore whatever its template asks.
+/// Gives a template the value of each tuning parameter that it asks for, and records the decisions.
+/// A kernel's search space is therefore whatever its template asks.
 class Decider {
  public:
-  /// With `adjusts`, an illegal value in `given` becomes the nearest legal one. Otherwise it is an error.
+  /// With `adjusts`, an illegal value in `given` becomes the nearest legal one. Otherwise it is an
+  /// error.
   explicit Decider(Parameters given = {}, bool adjusts = false)
       : given_(std::move(given)), adjusts_(adjusts) {}
 
-  /// Returns the given value of `name`, or else `preferred`, which counts as one of the choices. `limit` tells the user, in an error, what bounds them.
+  /// Returns the given value of `name`, or else `preferred`, which counts as one of the choices.
+  /// `limit` tells the user, in an error, what bounds them.
   int64_t choose(std::string_view name, int64_t preferred, Integers choices,
                  std::string_view limit = "");
   bool flag(std::string_view name, bool preferred);

@@ -2,7 +2,8 @@
 
 namespace tenon {
 
-void apply_updates(ScheduleBuilderBase& builder, const Expr& begin, const Expr& end, const ForEachColumn& for_each_column) {
+void apply_updates(ScheduleBuilderBase& builder, const Expr& begin, const Expr& end,
+                   const ForEachColumn& for_each_column) {
   using namespace scatter_buffers;
   loop::Builder& b = builder.b;
   const Primitive& scatter = *builder.kernel.primitive;

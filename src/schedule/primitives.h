@@ -13,15 +13,18 @@ inline Expr combined(const Primitive& primitive, const Exprs& operands) {
 
 using ForEachColumn = std::function<void(const loop::Builder::CountedBody& body)>;
 
-/// Emits a scatter's loop over all its updates, which applies, in order, those whose target row lies in `[begin, end)`. `for_each_column` visits the columns that the caller owns.
-void apply_updates(ScheduleBuilderBase& builder, const Expr& begin, const Expr& end, const ForEachColumn& for_each_column);
+/// Emits a scatter's loop over all its updates, which applies, in order, those whose target row
+/// lies in `[begin, end)`. `for_each_column` visits the columns that the caller owns.
+void apply_updates(ScheduleBuilderBase& builder, const Expr& begin, const Expr& end,
+                   const ForEachColumn& for_each_column);
 
 /// Reads a row's number of candidates or its quota for a suppression, clamped to the row's length.
 Expr read_item_count(ScheduleBuilderBase& builder, int buffer, const Expr& row);
 
 }  // namespace tenon
 
-// The buffers of each primitive's kernel: its inputs, in the order that `graph/primitive.h` gives, and then its result.
+// The buffers of each primitive's kernel: its inputs, in the order that `graph/primitive.h` gives,
+// and then its result.
 
 namespace tenon::scan_buffers {
 constexpr int kInput = 0;

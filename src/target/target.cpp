@@ -25,18 +25,19 @@ Target x86_64(std::string_view name, std::string features, std::string_view vect
   const bool has_avx2 = vector_bytes >= 32;
   const bool has_avx512 = vector_bytes == 64;
   return {.name = std::string(name),
-                .processor = {.architecture = "x86_64",
-                              .cpu = name,
-                              .baseline_cpu = "x86-64",
-                              .features = std::move(features),
-                              .vector_register_name = vector_register_name,
-                              .vector_bytes = vector_bytes,
-                              .vector_registers = has_avx512 ? 32 : 16,
-                              .has_fma = has_avx2,
-                              .l2_bytes = l2_bytes,
-                              .memory_bytes_per_cycle = has_avx512 ? 7 : 5.5},
-                .platform = kLinux,
-                .matrix_instructions = matrix_instructions_of(name)};
+          .processor = {.architecture = "x86_64",
+                        .cpu = name,
+                        .baseline_cpu = "x86-64",
+                        .features = std::move(features),
+                        .vector_register_name = vector_register_name,
+                        .vector_bytes = vector_bytes,
+                        .vector_registers = has_avx512 ? 32 : 16,
+                        .has_fma = has_avx2,
+                        .casts_float16 = has_avx2,
+                        .l2_bytes = l2_bytes,
+                        .memory_bytes_per_cycle = has_avx512 ? 7 : 5.5},
+          .platform = kLinux,
+          .matrix_instructions = matrix_instructions_of(name)};
 }
 
 Target aarch64() {
@@ -48,6 +49,7 @@ Target aarch64() {
                         .vector_bytes = 16,
                         .vector_registers = 32,
                         .has_fma = true,
+                        .casts_float16 = true,
                         .registers_for_a_row = 1,
                         .most_interleaved = 2,
                         .l2_bytes = 512 * kKiB},
@@ -65,7 +67,7 @@ Target c_source() {
                         .most_interleaved = 1,
                         .l2_bytes = 256 * kKiB},
           .platform = kFreestanding,
-.matrix_instructions = matrix_instructions_of("c"),
+          .matrix_instructions = matrix_instructions_of("c"),
           .preferences = {{"columns_outside", 0},
                           {"lines", 1},
                           {"panels", 2},
@@ -85,14 +87,15 @@ std::vector<Target> plain_targets() {
           x86_64("x86-64-v4", v4, "zmm", 64, 1024 * kKiB), aarch64(), c_source()};
 }
 
-/// An ISA extension that some processors of a target have. It brings the rows of `matrix_instruction.cpp` that are listed under `target+name`.
+/// An ISA extension that some processors of a target have. It brings the rows of
+/// `matrix_instruction.cpp` that are listed under `target+name`.
 struct Option {
   std::string_view target;
   std::string_view name;
   /// Linux's name for it and a space, as in `runtime/cpu_features.cpp`.
-const char* feature;
-/// LLVM's names for it.
-std::string_view extension;
+  const char* feature;
+  /// LLVM's names for it.
+  std::string_view extension;
 };
 
 constexpr auto kOptions = std::to_array<Option>({
@@ -114,7 +117,9 @@ Target with_options(Target target, const std::function<bool(const Option&)>& is_
   for (const Option& option : filter(options_of(target), is_wanted)) {
     target.name += text("+{}", option.name);
     target.processor.features += option.feature;
-    target.matrix_instructions = concat(target.matrix_instructions, matrix_instructions_of(text("{}+{}", option.target, option.name)));
+    target.matrix_instructions =
+        concat(target.matrix_instructions,
+               matrix_instructions_of(text("{}+{}", option.target, option.name)));
     target.processor.cpu_extensions.push_back(option.extension);
   }
   return target;
@@ -149,10 +154,10 @@ std::vector<Target> gpu_targets() {
                                 .baseline_cpu = host.processor.baseline_cpu},
                   .platform = host.platform,
                   .device = std::move(device),
-.matrix_instructions = matrix_instructions_of(name)};
+                  .matrix_instructions = matrix_instructions_of(name)};
   };
   return {gpu("vulkan", {Api::Vulkan, "vulkan.o"}), gpu("opencl", {Api::OpenCl, "opencl.o"}),
-  gpu("cuda", {.api = Api::Cuda, .runtime_object = "cuda.o", .architectures = {80, 90}})};
+          gpu("cuda", {.api = Api::Cuda, .runtime_object = "cuda.o", .architectures = {80, 90}})};
 }
 
 std::vector<std::string_view> split(std::string_view list, char separator) {
@@ -202,7 +207,9 @@ Target find_target(std::string_view name) {
 const MatrixInstruction* Target::find_instruction(const MatrixOperands& operands) const {
   const MatrixInstruction* best = nullptr;
   for (const MatrixInstruction* row : matrix_instructions) {
-    if (operands.suit(*row) && (best == nullptr || row->cycles_per_product() < best->cycles_per_product())) best = row;
+    if (operands.suit(*row) &&
+        (best == nullptr || row->cycles_per_product() < best->cycles_per_product()))
+      best = row;
   }
   return best;
 }
@@ -220,7 +227,8 @@ QuantizedTypes preferred_quantized_types(const Variants& variants) {
     return cost(DType::Int8) < cost(DType::UInt8);
   };
   const Target& best = variants[0];
-  const bool multiplies_lanes = best.find_instruction({.lhs = DType::Int16, .rhs = DType::Int16, .k = 1}) != nullptr;
+  const bool multiplies_lanes =
+      best.find_instruction({.lhs = DType::Int16, .rhs = DType::Int16, .k = 1}) != nullptr;
   // A microcontroller may have no floating-point unit.
   return {std::ranges::any_of(variants, gains_from_int8) ? DType::Int8 : DType::UInt8,
           !multiplies_lanes && !best.emits_c()};

@@ -30,6 +30,8 @@ struct Processor {
   int vector_bytes = 0;
   int vector_registers = 0;
   bool has_fma = false;
+  /// Whether the processor has instructions that convert between float32 and float16.
+  bool casts_float16 = false;
   /// Extra registers that each row of a micro-kernel takes. NEON multiplies by one element of a
   /// register, and LLVM loads that element one k step ahead.
   int registers_for_a_row = 0;
@@ -100,6 +102,7 @@ struct Target {
   /// Whether some instruction multiplies two operands of this type.
   bool multiplies(DType type) const { return find_instruction({type, type}) != nullptr; }
 
+  bool has_tensor_cores() const { return device && multiplies(DType::Float16); }
   bool emits_c() const { return platform.format == Platform::Format::CSource; }
   /// LLVM's target triple.
   std::string triple() const;
@@ -113,7 +116,8 @@ using Variants = std::vector<Target>;
 struct QuantizedTypes {
   /// The type for an lhs of bytes. The rhs is always int8.
   DType lhs = DType::UInt8;
-  /// Whether a depthwise convolution multiplies floats. Neighbouring taps do not lie side by side, so integers gain only from an instruction with k = 1.
+  /// Whether a depthwise convolution multiplies floats. Neighbouring taps do not lie side by side,
+  /// so integers gain only from an instruction with k = 1.
   bool depthwise_in_floats = true;
 };
 

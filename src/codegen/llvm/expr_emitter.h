@@ -17,10 +17,6 @@ llvm::Type* memory_type(llvm::LLVMContext& context, DType type);
 llvm::Value* emit_operation(llvm::IRBuilder<>& ir, const Expr& expr,
                             const std::vector<llvm::Value*>& operands);
 
-/// The same, for a `Kind::Instruction`.
-llvm::Value* emit_instruction(llvm::IRBuilder<>& ir, const Expr& expr,
-                              const std::vector<llvm::Value*>& operands);
-
 /// Emits expressions, each once where that is safe. Within `in_lanes`, what
 /// depends on the lane is a vector, and all else stays a scalar.
 class ExprEmitter : public KnownValues<llvm::Value*> {
@@ -32,7 +28,9 @@ class ExprEmitter : public KnownValues<llvm::Value*> {
     bool is_padded = false;
   };
 
-  explicit ExprEmitter(llvm::IRBuilder<>& ir) : ir_(ir) {}
+  /// `casts_float16` says whether the processor converts between float32 and float16.
+  explicit ExprEmitter(llvm::IRBuilder<>& ir, bool casts_float16 = false)
+      : ir_(ir), casts_float16_(casts_float16) {}
 
   llvm::Value* operator()(const Expr& expr);
   void bind_buffer(int buffer, const Memory& memory) { memories_[buffer] = memory; }
@@ -59,6 +57,7 @@ class ExprEmitter : public KnownValues<llvm::Value*> {
   bool varies(const Expr& expr) const;
 
   llvm::IRBuilder<>& ir_;
+  bool casts_float16_;
   std::unordered_map<int, Memory> memories_;
   Expr lane_;
   unsigned length_ = 1;

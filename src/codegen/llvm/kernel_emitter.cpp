@@ -22,7 +22,7 @@ class KernelEmitter {
         target_(target),
         function_(function),
         ir_(llvm::BasicBlock::Create(code.getContext(), "entry", &code)),
-        expr_(ir_) {}
+        expr_(ir_, target.processor.casts_float16) {}
 
   void run() {
     if (function_.polls) poller_.emplace(ir_, code_.getArg(4));
@@ -110,7 +110,8 @@ class KernelEmitter {
 
   void emit(const loop::Dot& dot) {
     const auto operands = map(Exprs{dot.lhs, dot.rhs, dot.accumulator}, std::ref(expr_));
-    expr_.bind(dot.variable, emit_instruction(ir_, *dot.instruction, operands[0], operands[1], operands[2]));
+    expr_.bind(dot.variable,
+               emit_instruction(ir_, *dot.instruction, operands[0], operands[1], operands[2]));
   }
 
   void emit(const loop::If& branch) {
@@ -141,7 +142,8 @@ class KernelEmitter {
         join(iota(0, target_.processor.vector_registers), ",", [&](int64_t number) {
           return text("~{{{}{}}}", target_.processor.vector_register_name, number);
         });
-    // AArch64 has so many general registers that LLVM would keep the outer loops' values in them, and spill the inner loop's.
+    // AArch64 has so many general registers that LLVM would keep the outer loops' values in them,
+    // and spill the inner loop's.
     if (code_.getParent()->getTargetTriple().isAArch64())
       clobbers += join(iota(0, 18), "", [](int64_t number) { return text(",~{{x{}}}", number); });
     auto* type = llvm::FunctionType::get(ir_.getVoidTy(), false);

@@ -159,7 +159,9 @@ class KernelWriter {
   void write(const loop::Lanes& lanes) { write_loop(lanes.lane, lanes.body); }
   void write(const loop::Prefetch& /*unused*/) {}
   void write(const loop::ClobberRegisters& /*unused*/) {}
-  static void write(const loop::Dot& dot) { internal_error("source has no {}", dot.instruction->name); }
+  static void write(const loop::Dot& dot) {
+    internal_error("source has no {}", dot.instruction->name);
+  }
 
   void write(const loop::Let& let) {
     const std::string value = expr_(let.value);
@@ -180,7 +182,8 @@ class KernelWriter {
     const auto accumulator = [&](int64_t position) {
       return expr_.element(mma.accumulators, mma.instruction->accumulator, position);
     };
-    code_.line(text("{}({}, {});", mma.instruction->intrinsics[0], join(mma.positions, ", ", accumulator),
+    code_.line(text("{}({}, {});", mma.instruction->intrinsics[0],
+                    join(mma.positions, ", ", accumulator),
                     join(mma.words, ", ", std::ref(expr_))));
     expr_.forget_writable();
   }

@@ -3,7 +3,6 @@
 #include <array>
 
 #include "expr/arithmetic.h"
-#include "expr/instruction.h"
 #include "expr/scalar.h"
 #include "support/job.h"
 #include "support/ranges.h"
@@ -235,8 +234,6 @@ std::string Spelling::operation(const Expr& expr, Names operands) const {
   if (expr.is(Kind::Select))
     return text("{1} ? {0}({2}) : {0}({3})", to(type_of(expr)), operands[0], operands[1],
                 operands[2]);
-  if (expr.is(Kind::Instruction))
-    return text("tenon_{}({})", instruction_of(expr), join(operands, ", "));
   if (expr.is(Kind::Cast)) return cast(expr, operands[0]);
   if (expr.is(Kind::Bitcast)) return bitcast(from, expr.type(), operands[0]);
   if (is_float(from)) return float_operation(expr, operands);

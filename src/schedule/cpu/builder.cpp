@@ -8,7 +8,8 @@ loop::Buffer::Space local_space(const KernelBuffer& buffer) {
   return buffer.size == 1 ? loop::Buffer::Space::Stack : loop::Buffer::Space::Scratch;
 }
 
-/// The polynomial of a function such as exp is one long dependency chain, whose latency other vectors can hide.
+/// The polynomial of a function such as exp is one long dependency chain, whose latency other
+/// vectors can hide.
 constexpr int kInterleavedVectors = 4;
 
 /// Whether the nest stores bytes. Several vectors narrow to bytes with fewer shuffles for each.
@@ -33,7 +34,8 @@ int preferred_interleave(const Nest& nest, const Target& target) {
       (functions > 0 || narrows(nest)) && std::ranges::none_of(parts, is_irregular);
   int vectors = interleaves ? kInterleavedVectors / (functions > 2 ? 2 : 1) : 1;
   vectors = std::min(vectors, target.processor.most_interleaved);
-  // An upsampling divides the position by its scale. If each iteration starts at a multiple of that divisor, its lanes need no division.
+  // An upsampling divides the position by its scale. If each iteration starts at a multiple of that
+  // divisor, its lanes need no division.
   for (const Expr& part : parts) {
     const bool divides = part.is(Kind::FloorDiv) && !nest.axes.empty() &&
                          part.type() == DType::Index && depends_on(part, nest.axes.back());
@@ -84,15 +86,18 @@ void ScheduleBuilder::decide_interleave(const Nest& nest) {
 }
 
 void ScheduleBuilder::write_contiguous(const Nest& nest, const Expr& count,
-                                const std::function<Substitution(const Expr&)>& at) {
+                                       const std::function<Substitution(const Expr&)>& at) {
   int vectors = interleave.value_or(preferred_interleave(nest, target));
-  // A row of a register tile is often three vectors, which is too short for an iteration of four. `overlapping_loop` would take two and then one, and the last would wait on its polynomial alone. One iteration of three avoids that, but LLVM builds the values that its vectors share from scalars, at a cost for each lane. So it is used only for the 8 lanes of AVX2.
+  // A row of a register tile is often three vectors, which is too short for an iteration of four.
+  // `overlapping_loop` would take two and then one, and the last would wait on its polynomial
+  // alone. One iteration of three avoids that, but LLVM builds the values that its vectors share
+  // from scalars, at a cost for each lane. So it is used only for the 8 lanes of AVX2.
   constexpr int kLanesForThree = 8;
   const int lanes = width_for(DType::Float32);
-  if (vectors == kInterleavedVectors && !narrows(nest) && lanes == kLanesForThree && count == 3 * lanes)
+  if (vectors == kInterleavedVectors && !narrows(nest) && lanes == kLanesForThree &&
+      count == 3 * lanes)
     vectors = 3;
-  b.overlapping_loop(count, lanes, vectors,
-                     [&](const Expr& element) { write(nest, at(element)); });
+  b.overlapping_loop(count, lanes, vectors, [&](const Expr& element) { write(nest, at(element)); });
 }
 
 }  // namespace tenon::cpu

@@ -1,4 +1,6 @@
-// The chain template: producer-consumer tile fusion of three stages, as in attention (product, softmax, product) and in an inverted residual block (1x1, depthwise and 1x1 convolutions). A slab is a row of the softmax, or a line of the image.
+// The chain template: producer-consumer tile fusion of three stages, as in attention (product,
+// softmax, product) and in an inverted residual block (1x1, depthwise and 1x1 convolutions). A slab
+// is a row of the softmax, or a line of the image.
 //
 //   parallel for each group, and block of slabs
 //     point the two intermediate tensors at scratch memory
@@ -7,7 +9,8 @@
 //     middle stage: compute the block's slabs
 //     last stage:   compute the block's slabs, and store them
 //
-// Each stage is written by its own template. Views make the scratch memory look like the whole intermediate tensor, so those templates need no other positions.
+// Each stage is written by its own template. Views make the scratch memory look like the whole
+// intermediate tensor, so those templates need no other positions.
 
 #include <array>
 
@@ -80,7 +83,8 @@ class ChainTemplate {
  private:
   /// Prefers as many slabs as half the L2 cache holds.
   Expr choose_block() const {
-    // Rows come in whole register tiles of height 4 or 6, and enough of them to pay for reading each rhs again.
+    // Rows come in whole register tiles of height 4 or 6, and enough of them to pay for reading
+    // each rhs again.
     constexpr int64_t kRowStep = 12;
     constexpr int64_t kFewestRows = 24;
     constexpr int64_t kMostRows = 72;
@@ -107,7 +111,8 @@ class ChainTemplate {
                       : floor_div(second_.size, nest.reduce_axes[0].extent());
   }
 
-  /// If this thread ran the block before, moves the slabs that both need to the front. Returns their number.
+  /// If this thread ran the block before, moves the slabs that both need to the front. Returns
+  /// their number.
   Expr keep_halo(int buffer, const Expr& number, const Expr& has_predecessor) {
     if (halo_ == 0) return 0;
     const int tag = b_.add_buffer("next_block", DType::Index, 1, Space::ThreadTag);

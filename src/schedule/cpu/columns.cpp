@@ -1,4 +1,6 @@
-// The columns template, which users see as `map` and `window`. Vectors run along the nest's last axis, the column, and the axis before it counts lines. A reduction is a direct convolution or pooling with register blocking: neighbouring lines share their loads where their windows overlap.
+// The columns template, which users see as `map` and `window`. Vectors run along the nest's last
+// axis, the column, and the axis before it counts lines. A reduction is a direct convolution or
+// pooling with register blocking: neighbouring lines share their loads where their windows overlap.
 //
 //   parallel for each point of the outer axes, group of tiles, and span of columns
 //     for each tile of lines
@@ -97,7 +99,8 @@ ColumnParameters decide_parameters(ScheduleBuilder& builder, const Nest& nest, i
 /// Casts a padded operand inside its guard, where the cast can fuse with the load.
 Expr widened(DType type, const Expr& operand) {
   if (!operand.is(Kind::Guarded)) return cast(type, operand);
-  return guarded(operand.operand(0), cast(type, operand.operand(1)), cast(type, operand.operand(2)));
+  return guarded(operand.operand(0), cast(type, operand.operand(1)),
+                 cast(type, operand.operand(2)));
 }
 
 Expr widen_within_guards(const Expr& term) {
@@ -112,27 +115,30 @@ bool sums_products(const Nest& nest) {
   return nest.reducer == Reducer::Sum && nest.term.is(Kind::Mul);
 }
 
-/// For a sum of products of narrow integers, finds an instruction that takes one product in each lane.
+/// For a sum of products of narrow integers, finds an instruction that takes one product in each
+/// lane.
 const MatrixInstruction* find_widening_instruction(const Nest& nest, const Target& target) {
-  if (!nest.is_reduction() || !sums_products(nest)) return nullptr;
-  const Expr& lhs = nest.term.operand(0);
-  const Expr& rhs = nest.term.operand(1);
-  if (!multiplies_narrow_integers({lhs, rhs})) return nullptr;
-  return target.find_instruction({.lhs = lhs.operand(0).type(), .rhs = rhs.operand(0).type(), .k = 1});
+  const auto term = contraction_term(nest.term);
+  if (!term || !term->multiplies_narrow_integers()) return nullptr;
+  return target.find_instruction(
+      {.lhs = term->lhs.view.type(), .rhs = term->rhs.view.type(), .k = 1});
 }
 
 /// Padding times an infinity is NaN, so such a term cannot be skipped.
 bool may_multiply_padding_by_infinity(const Nest& nest, const Kernel& kernel) {
-  if (!sums_products(nest) || !is_float(nest.term.type())) return false;
-  const auto is_finite = [&](const Expr& operand) {
-    const Expr view = view_of(operand);
-    return view.is(Kind::Load) && kernel.is_constant(view.source()) &&
-           !kernel.buffers[view.source()].may_be_infinite;
+  if (!is_float(nest.term.type())) return false;
+  const auto term = contraction_term(nest.term);
+  if (!term) return sums_products(nest);
+  const auto is_finite = [&](const Operand& operand) {
+    const int buffer = operand.load().source();
+    return !operand.is_padded() && kernel.is_constant(buffer) &&
+           !kernel.buffers[buffer].may_be_infinite;
   };
-  return std::ranges::none_of(nest.term.operands(), is_finite);
+  return !is_finite(term->lhs) && !is_finite(term->rhs);
 }
 
-/// Removes from a padded term the tests that depend on none of `inner`, and returns them. Where they fail, the term changes nothing, so whole rows of the window can be skipped.
+/// Removes from a padded term the tests that depend on none of `inner`, and returns them. Where
+/// they fail, the term changes nothing, so whole rows of the window can be skipped.
 Expr hoist_padding_tests(Nest& nest, const Exprs& inner) {
   for (const Expr& padded : sums_products(nest) ? nest.term.operands() : Exprs{nest.term}) {
     if (!padded.is(Kind::Guarded) || padded.operand(2) != identity(nest.reducer, padded.type()))
@@ -152,14 +158,17 @@ Expr hoist_padding_tests(Nest& nest, const Exprs& inner) {
 class ColumnTemplate {
  public:
   ColumnTemplate(ScheduleBuilder& builder, Nest nest)
-      : builder_(builder), b_(builder.b), nest_(std::move(nest)), widening_(find_widening_instruction(nest_, builder.target)) {
+      : builder_(builder),
+        b_(builder.b),
+        nest_(std::move(nest)),
+        widening_(find_widening_instruction(nest_, builder.target)) {
     constexpr int64_t kMostTapsUnrolled = 11;
     while (nest_.axes.size() < 2) nest_.axes.insert(nest_.axes.begin(), axis("unit", 1));
     line_ = nest_.axes[nest_.axes.size() - 2];
     column_ = nest_.axes.back();
     width_ = builder.width_for(nest_.is_reduction() ? nest_.term.type() : DType::Float32);
     // The narrow operands fill a vector, so their sums take more than one.
- if (widening_ != nullptr) width_ = builder.target.processor.lanes_of(byte_size(widening_->lhs));
+    if (widening_ != nullptr) width_ = builder.target.processor.lanes_of(byte_size(widening_->lhs));
     parameters_ = decide_parameters(builder, nest_, width_);
     if (!nest_.is_reduction()) return;
 
@@ -173,14 +182,15 @@ class ColumnTemplate {
       looped_.pop_back();
     }
     if (widening_ != nullptr) {
-      const auto operand = [&](size_t i, DType type) {
-        return builder.pack_strided_constants(widened(type, view_of(nest_.term.operand(i))), order);
+      const ContractionTerm term = contraction_term(nest_.term).value();
+      const auto as = [&](DType type, const Operand& operand) {
+        return builder.pack_strided_constants(widened(type, operand.view), order);
       };
-      inputs_ = {operand(0, widening_->lhs), operand(1, widening_->rhs)};
+      inputs_ = {as(widening_->lhs, term.lhs), as(widening_->rhs, term.rhs)};
       return;
     }
     const bool may_skip_padding = !may_multiply_padding_by_infinity(nest_, builder.kernel);
-    nest_.term = builder.pack_strided_constants(widen_within_guards(nest_.term), order);
+    nest_.term = builder.pack_strided_constants(widen_within_guards(expand(nest_.term)), order);
     if (may_skip_padding) row_test_ = hoist_padding_tests(nest_, {line_, column_, tap_});
     inputs_ = {nest_.term};
   }
@@ -234,9 +244,10 @@ class ColumnTemplate {
     if (pieces.empty() || pieces[0].axes.back() == column_ || !is_one_task) pieces = {nest_};
     for (const Nest& piece : pieces) {
       const Expr& column = piece.axes.back();
-      builder_.write_contiguous(piece, is_one_task ? column.extent() : columns_, [&](const Expr& element) {
-        return with(at_, {line_, column}, {line, first_column_ + element});
-      });
+      builder_.write_contiguous(
+          piece, is_one_task ? column.extent() : columns_, [&](const Expr& element) {
+            return with(at_, {line_, column}, {line, first_column_ + element});
+          });
     }
   }
 
@@ -260,11 +271,12 @@ class ColumnTemplate {
                    });
   }
 
-  /// Pairs each point with each tap. Pairs that read the same element come together, so that the element need not stay in a register.
+  /// Pairs each point with each tap. Pairs that read the same element come together, so that the
+  /// element need not stay in a register.
   std::vector<std::pair<size_t, int64_t>> in_order_of_loads(size_t points) const {
     int64_t stride = 0;
     for (const Expr& access : subexpressions(inputs_)) {
- if (!access.is(Kind::Load)) continue;
+      if (!access.is(Kind::Load)) continue;
       const auto along_line = stride_along(access.operand(0), line_);
       const auto along_tap = stride_along(access.operand(0), tap_);
       if (parameters_.lines > 1 && along_line && along_tap && along_tap != Expr(0))
@@ -299,7 +311,7 @@ class ColumnTemplate {
           const Expr total = b_.load(totals, slot(p));
           b_.store(totals, slot(p),
                    widening_ != nullptr ? b_.dot(*widening_, inputs[0], inputs[1], total)
-                                    : accumulate(nest_.reducer, total, inputs[0]));
+                                        : accumulate(nest_.reducer, total, inputs[0]));
         }
       });
     };

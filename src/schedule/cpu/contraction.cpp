@@ -1,4 +1,8 @@
-// The contraction template: a blocked GEMM, `result[M, N] = epilogue(lhs[M, K] * rhs[K, N])`. It follows Goto and van de Geijn, "Anatomy of High-Performance Matrix Multiplication" (2008), and BLIS: a packed rhs, cache blocks, and a micro-kernel on a tile of registers. Unlike there, constant weights are packed at compile time, and the lhs is usually read in place. A convolution is an implicit GEMM, whose rows are pixels and whose K covers taps and channels.
+// The contraction template: a blocked GEMM, `result[M, N] = epilogue(lhs[M, K] * rhs[K, N])`. It
+// follows Goto and van de Geijn, "Anatomy of High-Performance Matrix Multiplication" (2008), and
+// BLIS: a packed rhs, cache blocks, and a micro-kernel on a tile of registers. Unlike there,
+// constant weights are packed at compile time, and the lhs is usually read in place. A convolution
+// is an implicit GEMM, whose rows are pixels and whose K covers taps and channels.
 //
 //   pack the rhs as [panel][k step][column]
 //   parallel for each matrix, block of rows, and panel
@@ -11,7 +15,9 @@
 //             totals[row, vector] += lhs[row, k] * rhs[k, vector]
 //         save the totals, or after the last K block store epilogue(totals)
 //
-// That is the order `ColumnsOutside`. `contraction_plan.h` has the other two, and all the decisions. `operands.h` lays out the operands, `tile.h` writes the K loop, and `micro_kernel.h` one k step.
+// That is the order `ColumnsOutside`. `contraction_plan.h` has the other two, and all the
+// decisions. `operands.h` lays out the operands, `tile.h` writes the K loop, and `micro_kernel.h`
+// one k step.
 
 #include "schedule/cpu/contraction_plan.h"
 #include "support/ranges.h"
@@ -43,7 +49,8 @@ struct TilePass {
   Expr k_block = 0;
   /// The tile's number in its task's block of rows.
   Expr in_block = 0;
-  /// The words of the next K block or panel to prefetch in each k step, in the order `ColumnsOutside`.
+  /// The words of the next K block or panel to prefetch in each k step, in the order
+  /// `ColumnsOutside`.
   Expr prefetch_rate = {};
 };
 
@@ -60,7 +67,8 @@ void advance(Exprs& coordinates, const Exprs& extents) {
 
 class ContractionEmitter {
  public:
-  ContractionEmitter(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction, Operands& operands, const ContractionPlan& plan)
+  ContractionEmitter(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction,
+                     Operands& operands, const ContractionPlan& plan)
       : builder_(builder),
         b_(builder.b),
         nest_(nest),
@@ -88,7 +96,8 @@ class ContractionEmitter {
 
  private:
   int add_totals(const char* name, int64_t tiles, Space space) {
-    return b_.add_buffer(name, operands_.micro_kernel().total_type, tiles * plan_.tile.rows * tile_.columns(), space);
+    return b_.add_buffer(name, operands_.micro_kernel().total_type,
+                         tiles * plan_.tile.rows * tile_.columns(), space);
   }
 
   void emit_gemv() {
@@ -103,7 +112,8 @@ class ContractionEmitter {
     for_each_task({tile_.count_for(plan_.m)}, [&](Task task, const Exprs& point) {
       task.first_packed_row = first_packed_row(point[0]);
       pack_lhs(task, point[0] + 1);
-      b_.loop("panel", panel_groups_, [&](const Expr& group) { emit_tile(task, {point[0], group}); });
+      b_.loop("panel", panel_groups_,
+              [&](const Expr& group) { emit_tile(task, {point[0], group}); });
     });
   }
 
@@ -114,14 +124,16 @@ class ContractionEmitter {
     if (!builder_.part && contraction_.batch.empty())
       blocks = max(blocks, min(ceil_div(loop::thread_count(), max(panel_groups_, 1)), tiles));
     for_each_task({blocks, panel_groups_}, [&](Task task, const Exprs& point) {
-      const Expr most = b_.let("most", clamp(ceil_div(tiles, max(blocks, 1)), 1, plan_.block_tiles));
+      const Expr most =
+          b_.let("most", clamp(ceil_div(tiles, max(blocks, 1)), 1, plan_.block_tiles));
       const Expr first = point[0] * most;
       const Expr count = b_.let("tiles", clamp(tiles - first, 0, most));
       task.first_packed_row = first_packed_row(first);
       pack_lhs_once(task, point[0], point[1], first + count);
       // The block's tiles share the prefetching of the next panel.
       const Expr sharers = plan_.steady_prefetch_tiles ? *plan_.steady_prefetch_tiles : count;
-      const Expr rate = plan_.prefetches_rhs ? tile_.prefetch_rate(tile_.panel_width(), sharers) : Expr();
+      const Expr rate =
+          plan_.prefetches_rhs ? tile_.prefetch_rate(tile_.panel_width(), sharers) : Expr();
       b_.loop("k_block", plan_.k_blocks, [&](const Expr& k_block) {
         b_.loop("tile", count, [&](const Expr& tile) {
           emit_tile(task, {first + tile, point[1], k_block, tile, rate});
@@ -130,7 +142,8 @@ class ContractionEmitter {
     });
   }
 
-  /// Calls `body` for each matrix of the batch and each point of `extents`. A chain's part lies in one matrix.
+  /// Calls `body` for each matrix of the batch and each point of `extents`. A chain's part lies in
+  /// one matrix.
   void for_each_task(const Exprs& extents, const std::function<void(Task, const Exprs&)>& body) {
     const Exprs batch = extents_of(contraction_.batch);
     const auto& part = builder_.part;
@@ -143,7 +156,8 @@ class ContractionEmitter {
         matrix = unflatten(number, batch);
         first_row = b_.let("first_row", part->first - number * rows);
       }
-      body({with({}, contraction_.batch, matrix), flatten(matrix, batch), first_row}, drop(point, point.size() - extents.size()));
+      body({with({}, contraction_.batch, matrix), flatten(matrix, batch), first_row},
+           drop(point, point.size() - extents.size()));
     });
   }
 
@@ -163,7 +177,8 @@ class ContractionEmitter {
   }
 
   /// Like `pack_lhs`, but skips the work if this thread's last task had the same block of rows.
-  void pack_lhs_once(const Task& task, const Expr& block, const Expr& panel_group, const Expr& end_tile) {
+  void pack_lhs_once(const Task& task, const Expr& block, const Expr& panel_group,
+                     const Expr& end_tile) {
     if (operands_.packed_lhs() == nullptr) return;
     // In a chain, one thread takes all the panels in order.
     if (builder_.part) {
@@ -178,8 +193,10 @@ class ContractionEmitter {
     });
   }
 
-  /// Binds the axes for each of `count` rows from `first`. Division by a symbol is slow, so only the first row divides.
-  std::vector<Substitution> locate_rows(const Task& task, const Expr& first, int count, const Expr& k_block = 0) {
+  /// Binds the axes for each of `count` rows from `first`. Division by a symbol is slow, so only
+  /// the first row divides.
+  std::vector<Substitution> locate_rows(const Task& task, const Expr& first, int count,
+                                        const Expr& k_block = 0) {
     const Exprs extents = extents_of(contraction_.rows);
     Exprs coordinates = unflatten(task.first_row + first, extents);
     std::vector<Substitution> rows;
@@ -199,16 +216,20 @@ class ContractionEmitter {
   Exprs panels_of(const Task& task, const TilePass& pass) {
     const Expr first = pass.panel_group * plan_.tile.panels;
     return map(iota(0, plan_.tile.panels), [&](int64_t i) {
-      return task.matrix * panels_ + (i == 0 ? first : b_.let("panel", min(first + i, panels_ - 1)));
+      return task.matrix * panels_ +
+             (i == 0 ? first : b_.let("panel", min(first + i, panels_ - 1)));
     });
   }
 
-  Expr is_last_k_block(const TilePass& pass) const { return equal(pass.k_block + 1, plan_.k_blocks); }
+  Expr is_last_k_block(const TilePass& pass) const {
+    return equal(pass.k_block + 1, plan_.k_blocks);
+  }
   Expr first_column(const TilePass& pass) const { return pass.panel_group * tile_.columns(); }
 
   /// Whether all the tile's columns lie within N.
   Expr has_all_columns(const TilePass& pass) const {
-    return floor_mod(n_, tile_.columns()) == 0 ? boolean(true) : first_column(pass) + tile_.columns() <= n_;
+    return floor_mod(n_, tile_.columns()) == 0 ? boolean(true)
+                                               : first_column(pass) + tile_.columns() <= n_;
   }
 
   void emit_tile(const Task& task, const TilePass& pass) {
@@ -217,22 +238,28 @@ class ContractionEmitter {
     const Expr saved = pass.in_block * plan_.tile.rows * columns;
     const Expr from_registers = boolean(plan_.unrolls_epilogue) & has_all_columns(pass);
 
-    const auto [first, height] = tile_.branch_on_height(pass.number, split_, [&](const Expr& start, int count) {
-      const std::vector<Substitution> rows = locate_rows(task, start, count, pass.k_block);
-      const auto write_from_registers = [&] {
-        tile_.for_each(count, [&](int row, const Expr& column, const Expr& total) {
-          builder_.write(nest_, result_at(rows[row], first_column(pass) + column, total));
+    const auto [first, height] =
+        tile_.branch_on_height(pass.number, split_, [&](const Expr& start, int count) {
+          const std::vector<Substitution> rows = locate_rows(task, start, count, pass.k_block);
+          const auto write_from_registers = [&] {
+            tile_.for_each(count, [&](int row, const Expr& column, const Expr& total) {
+              builder_.write(nest_, result_at(rows[row], first_column(pass) + column, total));
+            });
+          };
+          const auto finish = [&] {
+            b_.when(from_registers, write_from_registers,
+                    [&] { tile_.save(count, finished_, 0, columns); });
+          };
+          b_.when(is_last, [&] { prefetch_results(rows, pass); });
+          b_.when(
+              equal(pass.k_block, 0), [&] { tile_.clear(count); },
+              [&] { tile_.restore(count, partial_, saved, columns); });
+          operands_.multiply(tile_, rows, panels_of(task, pass), pass.k_block,
+                             [&](const KSegment& segment, const Expr& before) {
+                               return rhs_prefetches(pass, segment, before);
+                             });
+          b_.when(is_last, finish, [&] { tile_.save(count, partial_, saved, columns); });
         });
-      };
-      const auto finish = [&] {
-        b_.when(from_registers, write_from_registers, [&] { tile_.save(count, finished_, 0, columns); });
-      };
-      b_.when(is_last, [&] { prefetch_results(rows, pass); });
-      b_.when(equal(pass.k_block, 0), [&] { tile_.clear(count); }, [&] { tile_.restore(count, partial_, saved, columns); });
-      operands_.multiply(tile_, rows, panels_of(task, pass), pass.k_block,
-                         [&](const KSegment& segment, const Expr& before) { return rhs_prefetches(pass, segment, before); });
-      b_.when(is_last, finish, [&] { tile_.save(count, partial_, saved, columns); });
-    });
     if (operands_.micro_kernel().has_fixed_point_lhs) {
       b_.loop("row", height, [&](const Expr& row) {
         const Substitution at = locate_rows(task, first + row, 1)[0];
@@ -243,22 +270,27 @@ class ContractionEmitter {
   }
 
   /// `before` counts the k steps of the K block that precede the segment.
-  std::vector<Prefetch> rhs_prefetches(const TilePass& pass, const KSegment& segment, const Expr& before) const {
+  std::vector<Prefetch> rhs_prefetches(const TilePass& pass, const KSegment& segment,
+                                       const Expr& before) const {
     if (!plan_.prefetches_rhs) return {};
     const Expr k_steps = operands_.k_steps_in_block();
     const int width = tile_.panel_width();
     return map(segment.rhs_starts, [&](const Expr& start) -> Prefetch {
       // A GEMV prefetches the same place in the next group of panels.
-      if (plan_.order == Order::Gemv) return {segment.rhs, start + k_steps * tile_.columns(), width};
-      // Each tile of a block prefetches its share of the next K block, or after the last of those, of the next group of panels.
-      const Expr skipped = select(is_last_k_block(pass), operands_.k_steps() * (plan_.tile.panels - 1), 0);
+      if (plan_.order == Order::Gemv)
+        return {segment.rhs, start + k_steps * tile_.columns(), width};
+      // Each tile of a block prefetches its share of the next K block, or after the last of those,
+      // of the next group of panels.
+      const Expr skipped =
+          select(is_last_k_block(pass), operands_.k_steps() * (plan_.tile.panels - 1), 0);
       const Expr next = start + (k_steps - before + skipped) * width;
       const Expr& rate = pass.prefetch_rate;
       return {segment.rhs, next + (pass.in_block * k_steps + before) * rate, rate};
     });
   }
 
-  /// Tiles go down the columns of the result, which hardware prefetchers do not foresee. So a tile prefetches the cache lines that its epilogue will touch.
+  /// Tiles go down the columns of the result, which hardware prefetchers do not foresee. So a tile
+  /// prefetches the cache lines that its epilogue will touch.
   void prefetch_results(const std::vector<Substitution>& rows, const TilePass& pass) {
     if (!plan_.prefetches_results) return;
     const Exprs accesses = streamed_by_epilogue(nest_, contraction_);
@@ -275,21 +307,25 @@ class ContractionEmitter {
 
   /// Binds all that the epilogue needs for one result.
   Substitution result_at(const Substitution& row, const Expr& column, const Expr& total) const {
-    return with(row, {contraction_.column, nest_.reduced}, {column, cast(nest_.reduced.type(), total)});
+    return with(row, {contraction_.column, nest_.reduced},
+                {column, cast(nest_.reduced.type(), total)});
   }
 
   /// Applies the epilogue, in a loop, to the totals that a tile has saved in `finished_`.
-  void write_from_memory(const Task& task, const TilePass& pass, const Expr& first_row, const Expr& height) {
+  void write_from_memory(const Task& task, const TilePass& pass, const Expr& first_row,
+                         const Expr& height) {
     const auto write_columns = [&](const Expr& count) {
       b_.loop("row", height, [&](const Expr& row) {
         const Substitution at = locate_rows(task, first_row + row, 1)[0];
         builder_.write_contiguous(nest_, count, [&](const Expr& column) {
-          return result_at(at, first_column(pass) + column, b_.load(finished_, row * tile_.columns() + column));
+          return result_at(at, first_column(pass) + column,
+                           b_.load(finished_, row * tile_.columns() + column));
         });
       });
     };
     b_.when(
-        has_all_columns(pass) & boolean(!plan_.unrolls_epilogue), [&] { write_columns(tile_.columns()); },
+        has_all_columns(pass) & boolean(!plan_.unrolls_epilogue),
+        [&] { write_columns(tile_.columns()); },
         [&] { write_columns(floor_mod(n_, tile_.columns())); });
   }
 
@@ -315,7 +351,8 @@ class ContractionEmitter {
 
 }  // namespace
 
-void schedule_contraction(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction) {
+void schedule_contraction(ScheduleBuilder& builder, const Nest& nest,
+                          const Contraction& contraction) {
   Operands operands(builder, nest, contraction);
   const ContractionPlan plan = plan_contraction(builder, nest, contraction, operands);
   if (!builder.only_decides) ContractionEmitter(builder, nest, contraction, operands, plan).run();

@@ -4,12 +4,14 @@
 
 namespace tenon::cpu {
 
-/// The decisions for a contraction `result[M, N] = lhs[M, K] * rhs[K, N]`, from which `contraction.cpp` writes its loops.
+/// The decisions for a contraction `result[M, N] = lhs[M, K] * rhs[K, N]`, from which
+/// `contraction.cpp` writes its loops.
 struct ContractionPlan {
   enum class Order : uint8_t {
     /// M is 1. A task streams a few panels of the rhs at once.
     Gemv,
-    /// A task takes one tile of rows through all the panels, which suits an rhs that stays in cache.
+    /// A task takes one tile of rows through all the panels, which suits an rhs that stays in
+    /// cache.
     RowsOutside,
     /// A task takes a block of tiles through one panel, and prefetches the next panel.
     ColumnsOutside,
@@ -24,7 +26,8 @@ struct ContractionPlan {
   /// The number of blocks that K is cut into, so that a block of a panel stays in cache.
   int64_t k_blocks = 1;
   bool prefetches_rhs = false;
-  /// If set, the rate of prefetching is a constant that suits a block of this many tiles. Otherwise each task computes its own.
+  /// If set, the rate of prefetching is a constant that suits a block of this many tiles. Otherwise
+  /// each task computes its own.
   std::optional<int64_t> steady_prefetch_tiles = {};
   bool prefetches_results = false;
   /// Whether the epilogue is applied to each accumulator in its register, or in a loop over a copy.
@@ -32,6 +35,7 @@ struct ContractionPlan {
 };
 
 /// Asks the builder's decider for each choice, offering what a model of the caches prefers.
-ContractionPlan plan_contraction(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction, const Operands& operands);
+ContractionPlan plan_contraction(ScheduleBuilder& builder, const Nest& nest,
+                                 const Contraction& contraction, const Operands& operands);
 
 }  // namespace tenon::cpu

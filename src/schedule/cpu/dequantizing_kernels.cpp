@@ -48,7 +48,9 @@ class Int4Kernel : public MicroKernel {
   }
 };
 
-/// Rounds the lhs to int16, so that an integer instruction with k = 2 multiplies two 4-bit weights at once. That halves the instructions of `Int4Kernel`. `PackedLhs` scales the lhs, and corrects the sums for that scale and for the zero points.
+/// Rounds the lhs to int16, so that an integer instruction with k = 2 multiplies two 4-bit weights
+/// at once. That halves the instructions of `Int4Kernel`. `PackedLhs` scales the lhs, and corrects
+/// the sums for that scale and for the zero points.
 class FixedPointKernel : public MicroKernel {
  public:
   explicit FixedPointKernel(const MatrixInstruction& instruction)
@@ -61,7 +63,8 @@ class FixedPointKernel : public MicroKernel {
     has_fixed_point_lhs = true;
   }
 
-  /// Even weights fill the low half of the word and odd ones the high half, so one shift and one mask give a pair of int16.
+  /// Even weights fill the low half of the word and odd ones the high half, so one shift and one
+  /// mask give a pair of int16.
   Expr rhs_word(const Element& element, const Expr& k_step) const override {
     const auto part = [&](int64_t i) { return element(k_step * k_pack + i); };
     return join_bits(map(Integers{0, 2, 4, 6, 1, 3, 5, 7}, part), kNibbleBits);
@@ -94,8 +97,10 @@ bool may_round_lhs(const ScheduleBuilder& builder, const LhsRows& lhs, const Qua
          estimate_size(builder.kernel.buffers[rhs.codes.source()].size) >= kFewestWeights;
 }
 
-/// `lowest` is a lower bound of the weights. It moves into the zero point, so that the stored nibbles are unsigned.
-MicroKernelChoice choose_for_int4(const ScheduleBuilder& builder, const LhsRows& lhs, QuantizedView rhs, int64_t lowest) {
+/// `lowest` is a lower bound of the weights. It moves into the zero point, so that the stored
+/// nibbles are unsigned.
+MicroKernelChoice choose_for_int4(const ScheduleBuilder& builder, const LhsRows& lhs,
+                                  QuantizedView rhs, int64_t lowest) {
   if (lowest != 0) rhs.zero = (rhs.zero.defined() ? rhs.zero : real(DType::Float32, 0)) - lowest;
   const MatrixInstruction* instruction =
       may_round_lhs(builder, lhs, rhs)
@@ -108,21 +113,23 @@ MicroKernelChoice choose_for_int4(const ScheduleBuilder& builder, const LhsRows&
 
 }  // namespace
 
-std::optional<MicroKernelChoice> choose_dequantizing_kernel(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction) {
-  const auto rhs = quantized_view_of(contraction.rhs);
-  if (contraction.lhs.type() != DType::Float32 || !rhs) return std::nullopt;
+std::optional<MicroKernelChoice> choose_dequantizing_kernel(ScheduleBuilder& builder,
+                                                            const Nest& nest,
+                                                            const Contraction& contraction) {
+  if (contraction.lhs.type != DType::Float32 || contraction.rhs.is_plain()) return std::nullopt;
+  const QuantizedView rhs{contraction.rhs.view, contraction.rhs.zero, contraction.rhs.scale};
   const Exprs group_axes = filter(nest.reduce_axes, [&](const Expr& one) {
-    return std::ranges::any_of(std::array{rhs->zero, rhs->scale}, [&](const Expr& parameter) {
+    return std::ranges::any_of(std::array{rhs.zero, rhs.scale}, [&](const Expr& parameter) {
       return parameter.defined() && depends_on(parameter, one);
     });
   });
   if (group_axes.size() == nest.reduce_axes.size()) return std::nullopt;
-  const LhsRows lhs = find_lhs_rows(builder, nest, contraction.lhs, group_axes);
-  const Interval range = builder.range_of(rhs->codes);
+  const LhsRows lhs = find_lhs_rows(builder, nest, contraction.lhs.value(), group_axes);
+  const Interval range = builder.range_of(rhs.codes);
   if (range.high < kNibbleValues && range.high - range.low < kNibbleValues &&
       floor_mod(lhs.segment_length(), kNibblesOfAWord) == 0)
-    return choose_for_int4(builder, lhs, *rhs, range.low);
-  return MicroKernelChoice{std::make_unique<ConvertingKernel>(rhs->zero.defined()), lhs, *rhs};
+    return choose_for_int4(builder, lhs, rhs, range.low);
+  return MicroKernelChoice{std::make_unique<ConvertingKernel>(rhs.zero.defined()), lhs, rhs};
 }
 
 Expr fixed_point_weight(const Expr& word, int k) {

@@ -5,9 +5,10 @@
 namespace tenon::cpu {
 namespace {
 
-/// Makes the reduction axis with the least stride the segment. A padded lhs needs a contiguous segment of fixed length, since a row of padding stands in for it.
+/// Makes the reduction axis with the least stride the segment. A padded lhs needs a contiguous
+/// segment of fixed length, since a row of padding stands in for it.
 std::optional<LhsRows> rows_in_place(const Expr& lhs, const Exprs& reduce_axes,
-                                      const Exprs& group_axes) {
+                                     const Exprs& group_axes) {
   const Expr access = viewed_load(lhs);
   if (!access.defined()) return std::nullopt;
   const bool is_padded = lhs.is(Kind::Guarded);
@@ -16,7 +17,8 @@ std::optional<LhsRows> rows_in_place(const Expr& lhs, const Exprs& reduce_axes,
   for (const Expr& inner : reduce_axes) {
     const auto stride = stride_along(position, inner);
     const auto is_axis = [](const Expr& one) { return one.extent().defined(); };
-    if (!stride || contains(group_axes, inner) || std::ranges::any_of(variables_in({*stride}), is_axis))
+    if (!stride || contains(group_axes, inner) ||
+        std::ranges::any_of(variables_in({*stride}), is_axis))
       continue;
     if (is_padded &&
         (stride != Expr(1) || !inner.extent().is_constant() || depends_on(lhs.operand(0), inner)))
@@ -34,7 +36,8 @@ std::optional<LhsRows> rows_in_place(const Expr& lhs, const Exprs& reduce_axes,
   return best;
 }
 
-/// Joins the segment with an axis that continues it in memory, as an unpadded window's taps continue its channels.
+/// Joins the segment with an axis that continues it in memory, as an unpadded window's taps
+/// continue its channels.
 bool lengthen_segment(LhsRows& rows, const Exprs& group_axes) {
   const Expr inner = rows.k_axes.back();
   const auto next = std::ranges::find_if(rows.k_axes, [&](const Expr& one) {
@@ -65,15 +68,16 @@ bool can_read_in_place(const Nest& nest, const Expr& lhs) {
 }
 
 LhsRows find_lhs_rows(ScheduleBuilder& builder, const Nest& nest, const Expr& lhs,
-                        const Exprs& group_axes) {
+                      const Exprs& group_axes) {
   if (auto rows = rows_in_place(lhs, nest.reduce_axes, group_axes)) {
     while (lengthen_segment(*rows, group_axes)) {
     }
     return std::move(*rows);
   }
   const Exprs used = filter(nest.axes, [&](const Expr& one) { return depends_on(lhs, one); });
-  const Exprs k_axes = concat(
-      group_axes, filter(nest.reduce_axes, [&](const Expr& one) { return !contains(group_axes, one); }));
+  const Exprs k_axes =
+      concat(group_axes,
+             filter(nest.reduce_axes, [&](const Expr& one) { return !contains(group_axes, one); }));
   const Exprs axes = concat(used, k_axes);
   return {builder.pack({axes, lhs}),
           flatten(axes, extents_of(axes)) - axes.back(),

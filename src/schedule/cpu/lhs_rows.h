@@ -4,7 +4,9 @@
 
 namespace tenon::cpu {
 
-/// Where the rows of a contraction's `lhs[M, K]` lie in memory. K is cut into k segments. Within one, the elements are evenly spaced, and either all or none are padding. A matrix has one segment. A channels-last convolution with padding has one for each tap.
+/// Where the rows of a contraction's `lhs[M, K]` lie in memory. K is cut into k segments. Within
+/// one, the elements are evenly spaced, and either all or none are padding. A matrix has one
+/// segment. A channels-last convolution with padding has one for each tap.
 struct LhsRows {
   int buffer;
   /// The position of a segment's first element, in terms of the nest's axes and `segment_axes`.
@@ -22,13 +24,16 @@ struct LhsRows {
   /// The axes that count the segments.
   Exprs segment_axes() const { return {k_axes.begin(), k_axes.end() - 1}; }
   const Expr& segment_length() const { return k_axes.back().extent(); }
-  /// Replaces as many of `k_axes` as there are `values`, from `first` on, with `axes`. The values give the old axes in terms of the new.
+  /// Replaces as many of `k_axes` as there are `values`, from `first` on, with `axes`. The values
+  /// give the old axes in terms of the new.
   void reindex(size_t first, const Exprs& values, const Exprs& axes);
 };
 
 bool can_read_in_place(const Nest& nest, const Expr& lhs);
 
-/// Finds the longest segments in which `lhs` can be read in place, or else has another kernel copy it. No segment runs along any of `group_axes`, which must leave out at least one reduction axis.
-LhsRows find_lhs_rows(ScheduleBuilder& builder, const Nest& nest, const Expr& lhs, const Exprs& group_axes = {});
+/// Finds the longest segments in which `lhs` can be read in place, or else has another kernel copy
+/// it. No segment runs along any of `group_axes`, which must leave out at least one reduction axis.
+LhsRows find_lhs_rows(ScheduleBuilder& builder, const Nest& nest, const Expr& lhs,
+                      const Exprs& group_axes = {});
 
 }  // namespace tenon::cpu

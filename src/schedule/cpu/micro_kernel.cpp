@@ -17,14 +17,10 @@ class PopcountKernel : public MicroKernel {
   PopcountKernel() : MicroKernel(DType::Int32) {}
 
   Expr multiply(loop::Builder& /*b*/, const Substep& substep) const override {
-    return substep.sum + differing_bits(substep.lhs, substep.rhs);
+    const ContractionTerm term{{substep.lhs}, {substep.rhs}, Multiplication::DifferingBits};
+    return substep.sum + term.arithmetic();
   }
 };
-
-/// Whether the nest is a binary product, whose term is `differing_bits(lhs, rhs)`.
-bool counts_differing_bits(const Nest& nest) {
-  return nest.term.is(Kind::Cast) && nest.term.operand(0).is(Kind::PopCount);
-}
 
 /// Converts an element to an instruction's operand type. A 16-bit float is given as its bits.
 Expr as_operand(DType type, const Expr& element) {
@@ -33,15 +29,17 @@ Expr as_operand(DType type, const Expr& element) {
 }
 
 /// The operand types for which the target's instructions are searched.
-MatrixOperands operands_of(const ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction) {
-  const Expr& lhs = contraction.lhs;
-  const Expr& rhs = contraction.rhs;
-  if (counts_differing_bits(nest)) return {DType::Bool, DType::Bool};
-  if (multiplies_narrow_integers(contraction))
-    return {view_of(lhs).type(), view_of(rhs).type(), builder.range_of(view_of(rhs))};
-  if (lhs.type() == DType::Float32 && builder.numerics.bfloat16 && builder.target.multiplies(DType::BFloat16))
+MatrixOperands operands_of(const ScheduleBuilder& builder, const Contraction& contraction) {
+  const Operand& lhs = contraction.lhs;
+  const Operand& rhs = contraction.rhs;
+  if (contraction.multiplication == Multiplication::DifferingBits)
+    return {DType::Bool, DType::Bool};
+  if (contraction.multiplies_narrow_integers())
+    return {lhs.view.type(), rhs.view.type(), builder.range_of(rhs.view)};
+  if (lhs.type == DType::Float32 && builder.numerics.bfloat16 &&
+      builder.target.multiplies(DType::BFloat16))
     return {DType::BFloat16, DType::BFloat16};
-  return {lhs.type(), rhs.type()};
+  return {lhs.type, rhs.type};
 }
 
 }  // namespace
@@ -61,7 +59,8 @@ Expr MicroKernel::multiply(loop::Builder& /*b*/, const Substep& substep) const {
   return mul_add(cast(sum_type, substep.lhs), cast(sum_type, substep.rhs), substep.sum);
 }
 
-void MicroKernel::emit_k_loop(loop::Builder& /*b*/, Tile& tile, const KSegment& segment, int sums) const {
+void MicroKernel::emit_k_loop(loop::Builder& /*b*/, Tile& tile, const KSegment& segment,
+                              int sums) const {
   tile.emit_k_steps(segment, sums, 0, segment.k_steps);
 }
 
@@ -72,12 +71,16 @@ DotKernel::DotKernel(const MatrixInstruction& instruction)
   if (k_pack > 1) lhs_word_type = DType::UInt32;
 }
 
-/// Weights stay as small as they are wherever they can be widened in registers: by a cast if a word is one element, and by code generation if it holds int8.
+/// Weights stay as small as they are wherever they can be widened in registers: by a cast if a word
+/// is one element, and by code generation if it holds int8.
 Expr DotKernel::convert_rhs(const Expr& element) const {
-  return k_pack == 1 || element.type() == DType::Int8 ? element : as_operand(instruction_.rhs, element);
+  return k_pack == 1 || element.type() == DType::Int8 ? element
+                                                      : as_operand(instruction_.rhs, element);
 }
 
-Expr DotKernel::convert_lhs(const Expr& element) const { return as_operand(instruction_.lhs, element); }
+Expr DotKernel::convert_lhs(const Expr& element) const {
+  return as_operand(instruction_.lhs, element);
+}
 
 Expr DotKernel::multiply(loop::Builder& b, const Substep& substep) const {
   const Expr rhs = k_pack == 1 ? as_operand(instruction_.rhs, substep.rhs) : substep.rhs;
@@ -92,31 +95,39 @@ bool MicroKernelChoice::packs_lhs() const {
 }
 
 bool MicroKernelChoice::sums_by_segment() const {
-  return rhs.zero.defined() || rhs.scale.defined() || micro_kernel->sum_type != micro_kernel->total_type;
+  return rhs.zero.defined() || rhs.scale.defined() ||
+         micro_kernel->sum_type != micro_kernel->total_type;
 }
 
-MicroKernelChoice choose_micro_kernel(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction) {
-  if (auto choice = choose_dequantizing_kernel(builder, nest, contraction)) return std::move(*choice);
+MicroKernelChoice choose_micro_kernel(ScheduleBuilder& builder, const Nest& nest,
+                                      const Contraction& contraction) {
+  if (auto choice = choose_dequantizing_kernel(builder, nest, contraction))
+    return std::move(*choice);
 
   // Narrow integers are read as they are stored, without their casts to int32.
-  const bool are_narrow = multiplies_narrow_integers(contraction);
-  const Expr rhs = are_narrow ? view_of(contraction.rhs) : contraction.rhs;
-  const LhsRows lhs = find_lhs_rows(builder, nest, are_narrow ? view_of(contraction.lhs) : contraction.lhs);
+  const auto stored = [&](const Operand& operand) {
+    return contraction.multiplies_narrow_integers() ? operand.view : operand.value();
+  };
+  const Expr rhs = stored(contraction.rhs);
+  const LhsRows lhs = find_lhs_rows(builder, nest, stored(contraction.lhs));
 
-  const MatrixInstruction* instruction = builder.target.find_instruction(operands_of(builder, nest, contraction));
+  const MatrixInstruction* instruction =
+      builder.target.find_instruction(operands_of(builder, contraction));
   if (instruction == nullptr) {
-    if (counts_differing_bits(nest)) return {std::make_unique<PopcountKernel>(), lhs, {rhs}};
+    if (contraction.multiplication == Multiplication::DifferingBits)
+      return {std::make_unique<PopcountKernel>(), lhs, {rhs}};
     return {std::make_unique<MicroKernel>(nest.term.type()), lhs, {rhs}};
   }
   if (instruction->layout == MatrixInstruction::Layout::NibbleTable)
     return {make_nibble_table_kernel(builder, *instruction, lhs), lhs, {rhs}};
   auto dot = std::make_unique<DotKernel>(*instruction);
-  const Expr stored = dot->convert_rhs(rhs);
-  return {std::move(dot), lhs, {stored}};
+  const Expr converted = dot->convert_rhs(rhs);
+  return {std::move(dot), lhs, {converted}};
 }
 
 Expr join_bits(const Exprs& parts, int bits) {
-  const DType type = std::ssize(parts) * bits == info(DType::UInt32).bits ? DType::UInt32 : DType::UInt16;
+  const DType type =
+      std::ssize(parts) * bits == info(DType::UInt32).bits ? DType::UInt32 : DType::UInt16;
   Expr result;
   for (int i = 0; i < std::ssize(parts); ++i) {
     const Expr part = cast(type, parts[i]) & ((int64_t{1} << bits) - 1);

@@ -1,8 +1,11 @@
 #pragma once
 
-// Micro-kernels for `result[M, N] += lhs[M, K] * rhs[K, N]`, where M counts rows, N columns, and K the terms of each sum.
+// Micro-kernels for `result[M, N] += lhs[M, K] * rhs[K, N]`, where M counts rows, N columns, and K
+// the terms of each sum.
 //
-// The rhs is packed as words. A word holds `k_pack` neighbours along K from one column, such as four int8 or one float. A k step is one iteration along K: it loads a vector of words, and multiplies it by each row's lhs elements.
+// The rhs is packed as words. A word holds `k_pack` neighbours along K from one column, such as
+// four int8 or one float. A k step is one iteration along K: it loads a vector of words, and
+// multiplies it by each row's lhs elements.
 
 #include <memory>
 
@@ -25,7 +28,8 @@ struct Substep {
   Expr zero_point;
 };
 
-/// How a register tile's operands are stored, and the arithmetic of one k step. `Tile` writes the loops around that. This base class uses plain arithmetic on one element at a time.
+/// How a register tile's operands are stored, and the arithmetic of one k step. `Tile` writes the
+/// loops around that. This base class uses plain arithmetic on one element at a time.
 class MicroKernel {
  public:
   /// Returns an element of the rhs by its position in a k segment.
@@ -38,12 +42,15 @@ class MicroKernel {
   virtual Expr count_k_steps(const Expr& length) const { return floor_div(length, k_pack); }
   /// The word that the packed rhs holds for `k_step`.
   virtual Expr rhs_word(const Element& element, const Expr& k_step) const;
-  /// An element of the lhs in the form that `multiply` takes. If that changes the element, the lhs is packed.
+  /// An element of the lhs in the form that `multiply` takes. If that changes the element, the lhs
+  /// is packed.
   virtual Expr convert_lhs(const Expr& element) const { return element; }
-  /// The shape of a packed lhs row, given that of the source. The last extent is a k segment's length. Zeros fill whatever lies beyond K.
+  /// The shape of a packed lhs row, given that of the source. The last extent is a k segment's
+  /// length. Zeros fill whatever lies beyond K.
   virtual Exprs packed_lhs_shape(const Exprs& k_extents) const;
   /// Called when row `slot` of a packed lhs has been filled, with `length` elements.
-  virtual void finish_lhs_row(ScheduleBuilder& /*builder*/, int /*buffer*/, const Expr& /*slot*/, const Expr& /*row_stride*/, const Expr& /*length*/) const {}
+  virtual void finish_lhs_row(ScheduleBuilder& /*builder*/, int /*buffer*/, const Expr& /*slot*/,
+                              const Expr& /*row_stride*/, const Expr& /*length*/) const {}
 
   /// Returns the new sum.
   virtual Expr multiply(loop::Builder& b, const Substep& substep) const;
@@ -84,7 +91,8 @@ class DotKernel : public MicroKernel {
 struct MicroKernelChoice {
   std::unique_ptr<const MicroKernel> micro_kernel;
   LhsRows lhs;
-  /// A zero point or a scale is defined only if the micro-kernel dequantises. Neither changes within a k segment.
+  /// A zero point or a scale is defined only if the micro-kernel dequantises. Neither changes
+  /// within a k segment.
   QuantizedView rhs;
 
   /// Whether the lhs must be copied to scratch memory, because it cannot be read where it lies.
@@ -93,8 +101,10 @@ struct MicroKernelChoice {
   bool sums_by_segment() const;
 };
 
-/// Searches the target's matrix instructions for the contraction's operand types. Integer products are exact, whichever is found.
-MicroKernelChoice choose_micro_kernel(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction);
+/// Searches the target's matrix instructions for the contraction's operand types. Integer products
+/// are exact, whichever is found.
+MicroKernelChoice choose_micro_kernel(ScheduleBuilder& builder, const Nest& nest,
+                                      const Contraction& contraction);
 
 /// Joins integers of `bits` each into a word of 16 or 32 bits, with the first lowest.
 Expr join_bits(const Exprs& parts, int bits);

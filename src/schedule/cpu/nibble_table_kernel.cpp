@@ -10,7 +10,8 @@
 //       sums[b] += both >> 4
 //   sums[a] -= 16 * sums[b]
 //
-// Entry x of a table holds popcount(x ^ lhs[a, k]) in its low nibble, and popcount(x ^ lhs[b, k]) in its high one.
+// Entry x of a table holds popcount(x ^ lhs[a, k]) in its low nibble, and popcount(x ^ lhs[b, k])
+// in its high one.
 
 #include "schedule/cpu/nibble_table_kernel.h"
 
@@ -29,7 +30,8 @@ constexpr int kLongestSegment = UINT8_MAX / (kStepsOfAnElement * kNibbleBits);
 
 Expr to_byte(const Expr& x) { return cast(DType::UInt8, x); }
 
-/// Gives each nibble of a uint16 a byte of its own, in the order 0, 2, 1, 3. Both operands use it, so the order does not matter.
+/// Gives each nibble of a uint16 a byte of its own, in the order 0, 2, 1, 3. Both operands use it,
+/// so the order does not matter.
 Expr spread_nibbles(const Expr& element) {
   const Expr word = cast(DType::UInt32, element);
   return (word | binary(Kind::ShiftLeft, word, 12)) & 0x0f0f0f0f;
@@ -39,15 +41,19 @@ Expr spread_nibbles(const Expr& element) {
 int pack_tables(ScheduleBuilder& builder, int lanes) {
   const Exprs at = make_axes("i", {kNibbleValues, kNibbleValues, lanes});
   const auto distance = [&](const Expr& nibble) {
-    return unary(Kind::PopCount, binary(Kind::Xor, to_byte(nibble), to_byte(floor_mod(at[2], kNibbleValues))));
+    return unary(Kind::PopCount,
+                 binary(Kind::Xor, to_byte(nibble), to_byte(floor_mod(at[2], kNibbleValues))));
   };
   return builder.pack({at, distance(at[0]) * kNibbleValues + distance(at[1])});
 }
 
 class NibbleTableKernel : public MicroKernel {
  public:
-  NibbleTableKernel(ScheduleBuilder& builder, const MatrixInstruction& instruction, const LhsRows& lhs)
-      : MicroKernel(instruction.accumulator), instruction_(instruction), tables_(pack_tables(builder, instruction.n)) {
+  NibbleTableKernel(ScheduleBuilder& builder, const MatrixInstruction& instruction,
+                    const LhsRows& lhs)
+      : MicroKernel(instruction.accumulator),
+        instruction_(instruction),
+        tables_(pack_tables(builder, instruction.n)) {
     const Expr bits = product(extents_of(lhs.k_axes)) * kStepsOfAnElement * kNibbleBits;
     total_type = bits.bounds().high <= UINT16_MAX ? DType::UInt16 : DType::Int32;
     temporaries = instruction.temporaries;
@@ -57,35 +63,40 @@ class NibbleTableKernel : public MicroKernel {
   Expr count_k_steps(const Expr& length) const override { return length * kStepsOfAnElement; }
 
   Expr rhs_word(const Element& element, const Expr& k_step) const override {
-    return to_byte(shift_right(spread_nibbles(element(floor_div(k_step, kStepsOfAnElement))), floor_mod(k_step, kStepsOfAnElement) * 8));
+    return to_byte(shift_right(spread_nibbles(element(floor_div(k_step, kStepsOfAnElement))),
+                               floor_mod(k_step, kStepsOfAnElement) * 8));
   }
 
   Expr convert_lhs(const Expr& element) const override { return spread_nibbles(element); }
 
-  /// Picks the segment length that wastes least. Ending a segment costs about as much as one more element.
+  /// Picks the segment length that wastes least. Ending a segment costs about as much as one more
+  /// element.
   Exprs packed_lhs_shape(const Exprs& k_extents) const override {
     const Expr k = product(k_extents);
     const auto has_full_groups = [](int64_t length) { return length % kStepsOfAGroup == 0; };
-    const int64_t length = std::ranges::min(
-        filter(iota(1, kLongestSegment + 1), has_full_groups), {},
-        [&](int64_t one) { return ceil_div(estimate_size(k), one) * (one + 1); });
+    const int64_t length =
+        std::ranges::min(filter(iota(1, kLongestSegment + 1), has_full_groups), {},
+                         [&](int64_t one) { return ceil_div(estimate_size(k), one) * (one + 1); });
     return {ceil_div(k, length), length};
   }
 
   /// Copies the row into the high nibbles of the row before, so that one byte picks a table.
-  void finish_lhs_row(ScheduleBuilder& builder, int buffer, const Expr& slot, const Expr& row_stride, const Expr& length) const override {
+  void finish_lhs_row(ScheduleBuilder& builder, int buffer, const Expr& slot,
+                      const Expr& row_stride, const Expr& length) const override {
     loop::Builder& b = builder.b;
     b.when(slot > 0, [&] {
       b.overlapping_loop(length, builder.width_for(b.dtype(buffer)), 1, [&](const Expr& k) {
         const Expr own = slot * row_stride + k;
         b.store(buffer, own - row_stride,
-                b.load(buffer, own - row_stride) | binary(Kind::ShiftLeft, b.load(buffer, own), kNibbleBits));
+                b.load(buffer, own - row_stride) |
+                    binary(Kind::ShiftLeft, b.load(buffer, own), kNibbleBits));
       });
     });
   }
 
   Expr multiply(loop::Builder& b, const Substep& substep) const override {
-    const Expr table = b.load(tables_, cast(DType::Index, substep.lhs) * instruction_.n + substep.lane);
+    const Expr table =
+        b.load(tables_, cast(DType::Index, substep.lhs) * instruction_.n + substep.lane);
     return b.dot(instruction_, table, substep.rhs, substep.sum);
   }
 
@@ -93,7 +104,8 @@ class NibbleTableKernel : public MicroKernel {
     const int height = static_cast<int>(segment.rows.size());
     const int lanes = instruction_.n;
     const int vectors = tile.columns() / lanes;
-    const auto even_rows = map(iota(0, ceil_div(height, 2)), [&](int64_t pair) { return segment.rows[2 * pair]; });
+    const auto even_rows =
+        map(iota(0, ceil_div(height, 2)), [&](int64_t pair) { return segment.rows[2 * pair]; });
     b.loop("k", floor_div(segment.k_steps, kStepsOfAGroup), [&](const Expr& group) {
       tile.prefetch(segment, group * kStepsOfAGroup, kStepsOfAGroup);
       b.lanes(lanes, lanes, [&](const Expr& lane) {
@@ -115,7 +127,9 @@ class NibbleTableKernel : public MicroKernel {
     tile.for_each(height, [&](int row, const Expr& column, const Expr&) {
       if (row % 2 == 0) return;
       const Expr even = tile.slot(row - 1, column);
-      b.store(sums, even, b.load(sums, even) - binary(Kind::ShiftLeft, b.load(sums, tile.slot(row, column)), kNibbleBits));
+      b.store(sums, even,
+              b.load(sums, even) -
+                  binary(Kind::ShiftLeft, b.load(sums, tile.slot(row, column)), kNibbleBits));
     });
   }
 
@@ -126,7 +140,9 @@ class NibbleTableKernel : public MicroKernel {
 
 }  // namespace
 
-std::unique_ptr<MicroKernel> make_nibble_table_kernel(ScheduleBuilder& builder, const MatrixInstruction& instruction, const LhsRows& lhs) {
+std::unique_ptr<MicroKernel> make_nibble_table_kernel(ScheduleBuilder& builder,
+                                                      const MatrixInstruction& instruction,
+                                                      const LhsRows& lhs) {
   return std::make_unique<NibbleTableKernel>(builder, instruction, lhs);
 }
 

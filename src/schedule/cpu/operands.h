@@ -5,9 +5,11 @@
 
 namespace tenon::cpu {
 
-/// The `lhs[M, K]` and `rhs[K, N]` of a contraction, laid out for its micro-kernel. A plan reads the sizes. Emission then calls `allocate`, and the functions after it.
+/// The `lhs[M, K]` and `rhs[K, N]` of a contraction, laid out for its micro-kernel. A plan reads
+/// the sizes. Emission then calls `allocate`, and the functions after it.
 ///
-/// A row of the lhs is given as a substitution that binds the axes of the batch and of M, the K block, and the row's slot if the lhs is packed. Panels are numbered through the whole batch.
+/// A row of the lhs is given as a substitution that binds the axes of the batch and of M, the K
+/// block, and the row's slot if the lhs is packed. Panels are numbered through the whole batch.
 class Operands {
  public:
   /// Chooses the micro-kernel.
@@ -24,7 +26,8 @@ class Operands {
   /// The number that the count of K blocks must divide, if K can be cut into blocks.
   std::optional<int64_t> blockable_extent() const;
 
-  /// Packs the rhs in panels, makes room for `rows` packed rows of the lhs, and cuts K into the blocks that the axis `k_block` counts.
+  /// Packs the rhs in panels, makes room for `rows` packed rows of the lhs, and cuts K into the
+  /// blocks that the axis `k_block` counts.
   void allocate(int panel_width, int64_t rows, const Expr& k_block);
 
   Expr k_steps_in_block() const { return product(extents_of(lhs_.k_axes)); }
@@ -32,9 +35,11 @@ class Operands {
   /// Returns the prefetches for a segment, given the k steps before it in its K block.
   using Prefetcher = std::function<std::vector<Prefetch>(const KSegment&, const Expr& before)>;
   /// Emits the loops over the segments of one K block, which add to the tile's totals.
-  void multiply(Tile& tile, const std::vector<Substitution>& rows, const Exprs& panels, const Expr& k_block, const Prefetcher& prefetcher);
+  void multiply(Tile& tile, const std::vector<Substitution>& rows, const Exprs& panels,
+                const Expr& k_block, const Prefetcher& prefetcher);
 
-  /// For a fixed-point lhs: if `row` has an outlier, computes its totals again in float32, and stores them from `start` in `buffer`.
+  /// For a fixed-point lhs: if `row` has an outlier, computes its totals again in float32, and
+  /// stores them from `start` in `buffer`.
   void redo_in_floats(const Substitution& row, const Exprs& panels, int buffer, const Expr& start);
 
  private:
@@ -48,7 +53,8 @@ class Operands {
 
   Parameter pack_parameter(const Expr& value);
   Expr read(const Parameter& parameter, const Expr& position) const;
-  void add_dequantization(KSegment& segment, const Expr& number, const std::vector<Substitution>& rows, const Exprs& panels);
+  void add_dequantization(KSegment& segment, const Expr& number,
+                          const std::vector<Substitution>& rows, const Exprs& panels);
 
   ScheduleBuilder& builder_;
   loop::Builder& b_;

@@ -62,7 +62,8 @@ void PackedLhs::pack(const Substitution& row) {
 void PackedLhs::pack_segment(const Substitution& at, const Expr& segment) {
   const auto fill_with = [&](const MicroKernel::Element& element) {
     const Expr start = at.at(slot_) * row_stride_ + segment * source_.segment_length();
-    fixed_point_ ? copy_in_fixed_point(start, at.at(slot_), segment, element) : copy(start, element);
+    fixed_point_ ? copy_in_fixed_point(start, at.at(slot_), segment, element)
+                 : copy(start, element);
   };
   const auto read = [&](const Expr& k) {
     return b_.load(source_.buffer, substitute(source_.position, at) + k * source_.stride);
@@ -81,7 +82,8 @@ void PackedLhs::copy(const Expr& start, const MicroKernel::Element& element) {
 }
 
 /// Scales the segment so that its largest magnitude becomes the largest int16.
-void PackedLhs::copy_in_fixed_point(const Expr& start, const Expr& slot, const Expr& segment, const MicroKernel::Element& element) {
+void PackedLhs::copy_in_fixed_point(const Expr& start, const Expr& slot, const Expr& segment,
+                                    const MicroKernel::Element& element) {
   constexpr double kPeak = INT16_MAX;
   const auto [sums, units, outliers] = fixed_point_.value();
   const Expr& length = source_.segment_length();
@@ -101,15 +103,18 @@ void PackedLhs::copy_in_fixed_point(const Expr& start, const Expr& slot, const E
   b_.store(outliers, slot, b_.load(outliers, slot) | is_outlier(largest, element));
 }
 
-/// One huge element leaves few bits for the others in its segment, and a column whose weight for it is 0 sums only those others. So the largest element is an outlier if over three quarters of the segment's non-zero elements lie far below it.
+/// One huge element leaves few bits for the others in its segment, and a column whose weight for it
+/// is 0 sums only those others. So the largest element is an outlier if over three quarters of the
+/// segment's non-zero elements lie far below it.
 Expr PackedLhs::is_outlier(const Expr& largest, const MicroKernel::Element& element) {
   constexpr double kLargestRatio = 256;
   constexpr double kLargestPeak = 0x1p64;
   const Expr least = b_.let("least", largest * real(DType::Float32, 1 / kLargestRatio));
-  const Expr votes = reduce_range(builder_, Reducer::Sum, source_.segment_length(), [&](const Expr& k) {
-    const Expr vote = select(abs(element(k)) < least, integer(DType::Int32, 1), -3);
-    return select(equal(element(k), 0), 0, vote);
-  });
+  const Expr votes =
+      reduce_range(builder_, Reducer::Sum, source_.segment_length(), [&](const Expr& k) {
+        const Expr vote = select(abs(element(k)) < least, integer(DType::Int32, 1), -3);
+        return select(equal(element(k), 0), 0, vote);
+      });
   return (votes > 0) | !(largest <= real(DType::Float32, kLargestPeak));
 }
 
@@ -117,7 +122,8 @@ Expr PackedLhs::has_outlier(const Substitution& row) const {
   return b_.load(fixed_point_.value().outliers, row.at(slot_));
 }
 
-Expr PackedLhs::from_fixed_point(const Substitution& row, const Expr& segment, const Expr& sum, const Expr& zero_point) const {
+Expr PackedLhs::from_fixed_point(const Substitution& row, const Expr& segment, const Expr& sum,
+                                 const Expr& zero_point) const {
   const FixedPointBuffers& buffers = fixed_point_.value();
   const Expr own = row.at(slot_) * source_segments_ + segment;
   return mul_add(-zero_point, b_.load(buffers.sums, own), sum) * b_.load(buffers.units, own);

@@ -4,7 +4,9 @@
 
 namespace tenon::cpu {
 
-/// A few rows of `lhs[M, K]` in a thread's scratch memory, converted for the micro-kernel and with their padding written out. Each row lies in a slot. A row is given as a substitution that binds the nest's axes of M, and `slot()`.
+/// A few rows of `lhs[M, K]` in a thread's scratch memory, converted for the micro-kernel and with
+/// their padding written out. Each row lies in a slot. A row is given as a substitution that binds
+/// the nest's axes of M, and `slot()`.
 class PackedLhs {
  public:
   PackedLhs(ScheduleBuilder& builder, const MicroKernelChoice& choice);
@@ -20,9 +22,12 @@ class PackedLhs {
 
   // These two serve a micro-kernel with a fixed-point lhs.
 
-  /// Turns a k segment's sum of integer products into that of the original floats with the weights less `zero_point`.
-  Expr from_fixed_point(const Substitution& row, const Expr& segment, const Expr& sum, const Expr& zero_point) const;
-  /// Whether fixed point cannot hold the row, because an element is not finite or is far above the rest.
+  /// Turns a k segment's sum of integer products into that of the original floats with the weights
+  /// less `zero_point`.
+  Expr from_fixed_point(const Substitution& row, const Expr& segment, const Expr& sum,
+                        const Expr& zero_point) const;
+  /// Whether fixed point cannot hold the row, because an element is not finite or is far above the
+  /// rest.
   Expr has_outlier(const Substitution& row) const;
 
  private:
@@ -36,7 +41,8 @@ class PackedLhs {
 
   void pack_segment(const Substitution& at, const Expr& segment);
   void copy(const Expr& start, const MicroKernel::Element& element);
-  void copy_in_fixed_point(const Expr& start, const Expr& slot, const Expr& segment, const MicroKernel::Element& element);
+  void copy_in_fixed_point(const Expr& start, const Expr& slot, const Expr& segment,
+                           const MicroKernel::Element& element);
   Expr is_outlier(const Expr& largest, const MicroKernel::Element& element);
 
   ScheduleBuilder& builder_;

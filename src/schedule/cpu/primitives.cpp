@@ -6,11 +6,12 @@
 //   sort      parallel for each row
 //               drop the keys that cannot be among the first k; bottom-up merge sort
 //   suppress  parallel for each row                 # greedy non-maximum suppression
-//               for each candidate: keep it unless a vector test finds a kept item that suppresses it
+//               for each candidate: keep it unless a vector test finds a kept item that suppresses
+//               it
 //   append    parallel for each row: copy the tail into the store
 
-#include "schedule/cpu/templates.h"
 #include "schedule/primitives.h"
+#include "schedule/cpu/templates.h"
 #include "support/ranges.h"
 
 namespace tenon::cpu {
@@ -82,7 +83,8 @@ void schedule_scatter(ScheduleBuilder& builder) {
   for_each_in_vectors(b, b.let("size", max((end - begin) * width, 0)), lanes, [&](const Expr& i) {
     b.store(kResult, begin * width + i, b.load(kBase, begin * width + i));
   });
-  apply_updates(builder, begin, end, [&](const auto& body) { for_each_in_vectors(b, width, lanes, body); });
+  apply_updates(builder, begin, end,
+                [&](const auto& body) { for_each_in_vectors(b, width, lanes, body); });
 }
 
 /// The least power of two that reaches `size`, as an exponent.
@@ -93,7 +95,9 @@ Expr ceil_log2(const Expr& size) {
   return cast(DType::Index, binary(Kind::ShiftRight, bits, kFractionBits) - kBias);
 }
 
-/// Copies to the front of `keys` and `origins` the keys that may be among the row's k least, and returns their number. The row is cut into k interleaved subsets, and no key above the greatest of their minima can be wanted. That leaves about k log k keys.
+/// Copies to the front of `keys` and `origins` the keys that may be among the row's k least, and
+/// returns their number. The row is cut into k interleaved subsets, and no key above the greatest
+/// of their minima can be wanted. That leaves about k log k keys.
 Expr keep_contenders(ScheduleBuilder& builder, const std::function<Expr(const Expr&)>& key,
                      int keys, int origins) {
   loop::Builder& b = builder.b;
@@ -178,7 +182,8 @@ void schedule_sort(ScheduleBuilder& builder) {
   });
 }
 
-/// Emits a test of whether `holds` is true for any position below `extent`. It skips the blocks after the first in which it is.
+/// Emits a test of whether `holds` is true for any position below `extent`. It skips the blocks
+/// after the first in which it is.
 Expr emit_any(loop::Builder& b, const Expr& extent, int lanes,
               const std::function<Expr(const Expr&)>& holds) {
   constexpr int64_t kBlock = 256;

@@ -1,4 +1,5 @@
-// The rows template: reductions along contiguous elements, fused with the maps over the same row, as in softmax and layer norm. All the nests run while the row is in cache.
+// The rows template: reductions along contiguous elements, fused with the maps over the same row,
+// as in softmax and layer norm. All the nests run while the row is in cache.
 //
 //   parallel for each row
 //     for each nest, in order
@@ -111,16 +112,17 @@ void emit_row(ScheduleBuilder& builder, const std::vector<Nest>& nests, const Su
 }  // namespace
 
 Expr reduce_range(ScheduleBuilder& builder, Reducer reducer, const Expr& extent,
-                const std::function<Expr(const Expr&)>& element) {
+                  const std::function<Expr(const Expr&)>& element) {
   const Expr i = axis("i", extent);
-  return reduce_row(builder, {.reduce_axes = {i}, .reducer = reducer, .term = element(i)}, {}, kRowSums);
+  return reduce_row(builder, {.reduce_axes = {i}, .reducer = reducer, .term = element(i)}, {},
+                    kRowSums);
 }
 
 void schedule_rows(ScheduleBuilder& builder, Stage stage) {
   for (Nest& nest : stage.nests) {
     if (!nest.reduce_axes.empty())
       nest.term = builder.pack_strided_constants(
-          nest.term, concat(concat({stage.row}, nest.axes), nest.reduce_axes));
+          expand(nest.term), concat(concat({stage.row}, nest.axes), nest.reduce_axes));
   }
   const auto sums = static_cast<int>(builder.decider.choose("sums", kRowSums, {1, 2, 4, 8}));
   const Part part = builder.part.value_or(Part{0, stage.row.extent(), 0});

@@ -6,7 +6,9 @@
 
 namespace tenon::cpu {
 
-/// The range of a stage's work that one task of a chain computes. For a contraction it counts rows of M through the whole batch, but lies in one matrix. For the rows template it counts rows, and for the columns template the points of all but the last two axes.
+/// The range of a stage's work that one task of a chain computes. For a contraction it counts rows
+/// of M through the whole batch, but lies in one matrix. For the rows template it counts rows, and
+/// for the columns template the points of all but the last two axes.
 struct Part {
   Expr first;
   Expr count;
@@ -28,13 +30,16 @@ class ScheduleBuilder : public ScheduleBuilderBase {
   /// loops.
   void tasks(const Exprs& extents, const std::function<void(const Exprs&)>& body);
 
-  /// Rewrites `expr` so that each constant that is strided along the last of `axes` is read from a copy, packed in their order.
+  /// Rewrites `expr` so that each constant that is strided along the last of `axes` is read from a
+  /// copy, packed in their order.
   Expr pack_strided_constants(const Expr& expr, const Exprs& axes);
 
   /// Decides how many vectors `write_contiguous` takes at once, for a stage with this one nest.
   void decide_interleave(const Nest& nest);
-  /// Stores the nest's writes, in vectors, for `count` neighbours along its last axis. `at` binds the nest's variables for each.
-  void write_contiguous(const Nest& nest, const Expr& count, const std::function<Substitution(const Expr&)>& at);
+  /// Stores the nest's writes, in vectors, for `count` neighbours along its last axis. `at` binds
+  /// the nest's variables for each.
+  void write_contiguous(const Nest& nest, const Expr& count,
+                        const std::function<Substitution(const Expr&)>& at);
 
   Numerics numerics;
   /// Set while a stage of a chain is being written.
@@ -43,12 +48,14 @@ class ScheduleBuilder : public ScheduleBuilderBase {
   std::optional<int> interleave;
 };
 
-/// A long sum of floats is added up in blocks of this many terms (blocked summation). In one running sum, the later terms would round away.
+/// A long sum of floats is added up in blocks of this many terms (blocked summation). In one
+/// running sum, the later terms would round away.
 constexpr int64_t kSumBlockTerms = 1024;
 
 /// Chooses a template for the builder's kernel, applies it, and returns its name.
 std::string apply_template(ScheduleBuilder& builder);
-/// Applies the contraction, columns or rows template to a stage, and returns the name that users see.
+/// Applies the contraction, columns or rows template to a stage, and returns the name that users
+/// see.
 std::string schedule_stage(ScheduleBuilder& builder, const Stage& stage);
 
 /// Matrix products and convolutions.
@@ -63,7 +70,9 @@ void schedule_chain(ScheduleBuilder& builder, const Chain& chain);
 /// Scan, scatter, sort, suppression and appending.
 void schedule_primitive(ScheduleBuilder& builder);
 
-/// Emits a vectorised reduction of `element(i)` for each `i` below `extent`, and returns its result.
-Expr reduce_range(ScheduleBuilder& builder, Reducer reducer, const Expr& extent, const std::function<Expr(const Expr& i)>& element);
+/// Emits a vectorised reduction of `element(i)` for each `i` below `extent`, and returns its
+/// result.
+Expr reduce_range(ScheduleBuilder& builder, Reducer reducer, const Expr& extent,
+                  const std::function<Expr(const Expr& i)>& element);
 
 }  // namespace tenon::cpu

@@ -18,12 +18,14 @@ Exprs streamed_by_epilogue(const Nest& nest, const Contraction& contraction) {
       });
 }
 
-int pack_panels(ScheduleBuilder& builder, const Exprs& batch, const Exprs& k_axes, const Expr& column, int width, const Expr& element) {
+int pack_panels(ScheduleBuilder& builder, const Exprs& batch, const Exprs& k_axes,
+                const Expr& column, int width, const Expr& element) {
   const Expr panel = axis("panel", ceil_div(column.extent(), width));
   const Expr within = axis("within", width);
   const Expr own = panel * width + within;
   return builder.pack({concat(concat(batch, {panel}), concat(k_axes, {within})),
-                       guarded(own < column.extent(), substitute(element, {{column, own}}), real(element.type(), 0))});
+                       guarded(own < column.extent(), substitute(element, {{column, own}}),
+                               real(element.type(), 0))});
 }
 
 Tile::Tile(ScheduleBuilder& builder, const TileShape& shape, const MicroKernel& micro_kernel)
@@ -31,17 +33,20 @@ Tile::Tile(ScheduleBuilder& builder, const TileShape& shape, const MicroKernel& 
       shape_(shape),
       micro_kernel_(micro_kernel),
       lanes_(builder.target.processor.lanes_of(byte_size(micro_kernel.sum_type))),
-      totals_(b_.add_buffer("totals", micro_kernel.total_type, shape.rows * columns(), Space::Stack)) {}
+      totals_(
+          b_.add_buffer("totals", micro_kernel.total_type, shape.rows * columns(), Space::Stack)) {}
 
 Tile::Split Tile::split(const Expr& m) {
   if (floor_mod(m, shape_.rows) == 0) return {shape_.rows, 0};
   const Expr tiles = max(count_for(m), 1);
   if (m.is_constant()) return {floor_div(m, tiles), floor_mod(m, tiles)};
   // These are opaque because LLVM's strength reduction would repeat the division for each tile.
-  return {b_.let_opaque("least", floor_div(m, tiles)), b_.let_opaque("taller", floor_mod(m, tiles))};
+  return {b_.let_opaque("least", floor_div(m, tiles)),
+          b_.let_opaque("taller", floor_mod(m, tiles))};
 }
 
-std::pair<Expr, Expr> Tile::branch_on_height(const Expr& number, const Split& split, const std::function<void(const Expr&, int)>& body) {
+std::pair<Expr, Expr> Tile::branch_on_height(const Expr& number, const Split& split,
+                                             const std::function<void(const Expr&, int)>& body) {
   const auto& [least, taller] = split;
   const Expr first = b_.let("first", first_row(number, split));
   const Expr height =
@@ -68,7 +73,8 @@ void Tile::for_each(int height, const std::function<void(int, const Expr&, const
   });
 }
 
-/// The start is opaque. If LLVM saw how the rows relate, it would hold in registers the loads that overlapping rows share, and would take long to find their strides.
+/// The start is opaque. If LLVM saw how the rows relate, it would hold in registers the loads that
+/// overlapping rows share, and would take long to find their strides.
 int Tile::row_at(int buffer, const Expr& start, const Expr& inside, int padding) {
   return b_.view(buffer, b_.let_opaque("start", start), inside, padding);
 }
@@ -98,21 +104,24 @@ void Tile::accumulate(const KSegment& segment) {
     return;
   }
   const int height = static_cast<int>(segment.rows.size());
-  const int sums = b_.add_buffer("sums", micro_kernel_.sum_type, shape_.rows * columns(), Space::Stack);
+  const int sums =
+      b_.add_buffer("sums", micro_kernel_.sum_type, shape_.rows * columns(), Space::Stack);
   for_each(height, [&](int row, const Expr& column, const Expr&) {
     b_.store(sums, slot(row, column), real(micro_kernel_.sum_type, 0));
   });
   micro_kernel_.emit_k_loop(b_, *this, segment, sums);
   for_each(height, [&](int row, const Expr& column, const Expr& total) {
     const Expr sum = b_.load(sums, slot(row, column));
-    b_.store(totals_, slot(row, column), segment.dequantize_and_accumulate(row, column, sum, total));
+    b_.store(totals_, slot(row, column),
+             segment.dequantize_and_accumulate(row, column, sum, total));
   });
 }
 
 void Tile::emit_k_steps(const KSegment& segment, int sums, const Expr& first, const Expr& count) {
   constexpr int64_t kMostSubstepsFullyUnrolled = 9;
   int64_t unroll = shape_.unroll;
-  if (count.is_constant() && count.bounds().low * micro_kernel_.substeps <= kMostSubstepsFullyUnrolled)
+  if (count.is_constant() &&
+      count.bounds().low * micro_kernel_.substeps <= kMostSubstepsFullyUnrolled)
     unroll = std::max<int64_t>(count.bounds().low, 1);
   const Expr iterations = floor_div(count, unroll);
   b_.loop("k", iterations, [&](const Expr& k) {
@@ -124,11 +133,13 @@ void Tile::emit_k_steps(const KSegment& segment, int sums, const Expr& first, co
           [&](const Expr& k) { emit_k_step(segment, first + iterations * unroll + k, sums); });
 }
 
-/// Moves the totals to memory whenever the number of k steps so far passes a multiple of `kSumBlockTerms`.
+/// Moves the totals to memory whenever the number of k steps so far passes a multiple of
+/// `kSumBlockTerms`.
 void Tile::emit_blocked_sum(const KSegment& segment, const Expr& k_steps_before) {
   const int height = static_cast<int>(segment.rows.size());
   if (!finished_blocks_)
-    finished_blocks_ = b_.add_buffer("blocks", micro_kernel_.total_type, shape_.rows * columns(), Space::Scratch);
+    finished_blocks_ =
+        b_.add_buffer("blocks", micro_kernel_.total_type, shape_.rows * columns(), Space::Scratch);
   b_.loop("block", ceil_div(segment.k_steps, kSumBlockTerms), [&](const Expr& block) {
     const Expr first = block * kSumBlockTerms;
     const Expr count = b_.let("steps", clamp(segment.k_steps - first, 0, kSumBlockTerms));
@@ -137,7 +148,8 @@ void Tile::emit_blocked_sum(const KSegment& segment, const Expr& k_steps_before)
     b_.when(floor_mod(before, kSumBlockTerms) + count >= kSumBlockTerms, [&] {
       for_each(height, [&](int row, const Expr& column, const Expr& total) {
         const Expr earlier = b_.load(*finished_blocks_, slot(row, column));
-        b_.store(*finished_blocks_, slot(row, column), select(before < kSumBlockTerms, total, earlier + total));
+        b_.store(*finished_blocks_, slot(row, column),
+                 select(before < kSumBlockTerms, total, earlier + total));
       });
       clear(height);
     });
@@ -147,7 +159,8 @@ void Tile::emit_blocked_sum(const KSegment& segment, const Expr& k_steps_before)
 void Tile::finish_blocked_sum(int height, const Expr& k_steps) {
   b_.when(k_steps >= kSumBlockTerms, [&] {
     for_each(height, [&](int row, const Expr& column, const Expr& total) {
-      b_.store(totals_, slot(row, column), b_.load(finished_blocks_.value(), slot(row, column)) + total);
+      b_.store(totals_, slot(row, column),
+               b_.load(finished_blocks_.value(), slot(row, column)) + total);
     });
   });
 }
@@ -157,7 +170,8 @@ Expr Tile::prefetch_rate(const Expr& elements, const Expr& k_steps) {
   return b_.let("rate", clamp(ceil_div(elements, max(k_steps, 1)), 0, fastest));
 }
 
-/// A prefetch in every k step costs a third of the speed on Zen 3. So an unrolled iteration issues one for each cache line that it advances, and at least one.
+/// A prefetch in every k step costs a third of the speed on Zen 3. So an unrolled iteration issues
+/// one for each cache line that it advances, and at least one.
 void Tile::prefetch(const KSegment& segment, const Expr& first, int64_t count) {
   for (const Prefetch& stream : segment.prefetches) {
     const int line = kCacheLine / byte_size(b_.dtype(stream.buffer));
@@ -170,14 +184,17 @@ void Tile::prefetch(const KSegment& segment, const Expr& first, int64_t count) {
 }
 
 /// All the new sums are computed before any is stored, so that they share their loads.
-Exprs Tile::multiply(const KSegment& segment, const std::vector<int>& rows, const Expr& k_step, int substep, const Expr& lane, const Exprs& sums) {
+Exprs Tile::multiply(const KSegment& segment, const std::vector<int>& rows, const Expr& k_step,
+                     int substep, const Expr& lane, const Exprs& sums) {
   Exprs results;
   for (const int row : rows) {
     const Expr lhs = b_.load(row, (k_step * micro_kernel_.substeps + substep) * segment.lhs_stride);
     for (int column = 0; column < columns(); column += lanes_) {
       const int panel = column / panel_width();
-      const Expr rhs = b_.load(segment.rhs, segment.rhs_starts[panel] + (k_step - panel) * panel_width() + column + lane);
-      const Substep operands{substep, lhs, rhs, sums[results.size()], lane, segment.zero_point(column + lane)};
+      const Expr rhs = b_.load(segment.rhs, segment.rhs_starts[panel] +
+                                                (k_step - panel) * panel_width() + column + lane);
+      const Substep operands{
+          substep, lhs, rhs, sums[results.size()], lane, segment.zero_point(column + lane)};
       results.push_back(b_.let("sum", micro_kernel_.multiply(b_, operands)));
     }
   }
@@ -188,7 +205,8 @@ void Tile::emit_k_step(const KSegment& segment, const Expr& k_step, int sums) {
   const Integers vectors = iota(0, std::ssize(segment.rows) * columns() / lanes_);
   for (int substep = 0; substep < micro_kernel_.substeps; ++substep) {
     b_.lanes(lanes_, lanes_, [&](const Expr& lane) {
-      const Exprs results = multiply(segment, segment.rows, k_step, substep, lane,
+      const Exprs results =
+          multiply(segment, segment.rows, k_step, substep, lane,
                    map(vectors, [&](int64_t i) { return b_.load(sums, i * lanes_ + lane); }));
       for (const int64_t i : vectors) b_.store(sums, i * lanes_ + lane, results[i]);
     });

@@ -1,6 +1,7 @@
 #pragma once
 
-// The register tile of `result[M, N] += lhs[M, K] * rhs[K, N]`: a few rows of M by a few vectors of N, summed along K. `micro_kernel.h` defines words and k steps.
+// The register tile of `result[M, N] += lhs[M, K] * rhs[K, N]`: a few rows of M by a few vectors of
+// N, summed along K. `micro_kernel.h` defines words and k steps.
 
 #include "schedule/cpu/micro_kernel.h"
 #include "schedule/cpu/tiling.h"
@@ -15,7 +16,8 @@ struct Prefetch {
   Expr rate;
 };
 
-/// A stretch of K along which both operands are evenly spaced in memory, so that one loop covers it.
+/// A stretch of K along which both operands are evenly spaced in memory, so that one loop covers
+/// it.
 struct KSegment {
   Expr k_steps;
   /// A view of the lhs for each of the tile's rows.
@@ -29,18 +31,23 @@ struct KSegment {
     return real(DType::Float32, 0);
   };
   /// If set, the segment's sums start from 0, and this function returns each new total.
-  std::function<Expr(int row, const Expr& column, const Expr& sum, const Expr& total)> dequantize_and_accumulate = {};
+  std::function<Expr(int row, const Expr& column, const Expr& sum, const Expr& total)>
+      dequantize_and_accumulate = {};
   /// Set for blocked summation, to the number of k steps before this segment.
   std::optional<Expr> k_steps_before = {};
 };
 
-/// The accesses of a contraction's epilogue that differ for each row and are contiguous along N. Stores are given as loads.
+/// The accesses of a contraction's epilogue that differ for each row and are contiguous along N.
+/// Stores are given as loads.
 Exprs streamed_by_epilogue(const Nest& nest, const Contraction& contraction);
 
-/// Packs `element` as `[batch..., panel, k_axes..., width]`. A panel is `width` neighbours along the axis `column`, and the last is padded with zeros. Returns the buffer.
-int pack_panels(ScheduleBuilder& builder, const Exprs& batch, const Exprs& k_axes, const Expr& column, int width, const Expr& element);
+/// Packs `element` as `[batch..., panel, k_axes..., width]`. A panel is `width` neighbours along
+/// the axis `column`, and the last is padded with zeros. Returns the buffer.
+int pack_panels(ScheduleBuilder& builder, const Exprs& batch, const Exprs& k_axes,
+                const Expr& column, int width, const Expr& element);
 
-/// Writes the loops of a register tile. Each k step broadcasts an lhs element of each row, and multiplies it by a few vectors of the rhs.
+/// Writes the loops of a register tile. Each k step broadcasts an lhs element of each row, and
+/// multiplies it by a few vectors of the rhs.
 class Tile {
  public:
   /// `micro_kernel` must outlive the tile.
@@ -52,7 +59,8 @@ class Tile {
   /// The number of tiles that cover `m` rows.
   Expr count_for(const Expr& m) const { return ceil_div(m, shape_.rows); }
 
-  /// An even division of M among tiles, which leaves no short tile at the end. Each tile has `least` rows, and the first `taller` tiles have one more.
+  /// An even division of M among tiles, which leaves no short tile at the end. Each tile has
+  /// `least` rows, and the first `taller` tiles have one more.
   struct Split {
     Expr least;
     Expr taller;
@@ -63,9 +71,11 @@ class Tile {
   static Expr first_row(const Expr& number, const Split& split) {
     return max(number * split.least + min(number, split.taller), 0);
   }
-  /// Emits a branch for each height that tile `number` may have, and calls `body` in each. Returns the tile's first row and its height.
-  std::pair<Expr, Expr> branch_on_height(const Expr& number, const Split& split,
-                               const std::function<void(const Expr& first, int height)>& body);
+  /// Emits a branch for each height that tile `number` may have, and calls `body` in each. Returns
+  /// the tile's first row and its height.
+  std::pair<Expr, Expr> branch_on_height(
+      const Expr& number, const Split& split,
+      const std::function<void(const Expr& first, int height)>& body);
 
   /// Adds a view of a row of the lhs, or of `padding` where `inside` is false.
   int row_at(int buffer, const Expr& start, const Expr& inside = boolean(true), int padding = -1);
@@ -75,7 +85,8 @@ class Tile {
   /// Ends a blocked summation of `k_steps` in all, by adding the finished blocks to the totals.
   void finish_blocked_sum(int height, const Expr& k_steps);
   /// Calls `body` in lanes for each of the totals.
-  void for_each(int height, const std::function<void(int row, const Expr& column, const Expr& total)>& body);
+  void for_each(int height,
+                const std::function<void(int row, const Expr& column, const Expr& total)>& body);
   /// Copies the totals to rows of memory.
   void save(int height, int buffer, const Expr& start, const Expr& row_stride);
   void restore(int height, int buffer, const Expr& start, const Expr& row_stride);
@@ -92,7 +103,8 @@ class Tile {
   /// Emits the segment's prefetches for `count` k steps from `first`.
   void prefetch(const KSegment& segment, const Expr& first, int64_t count);
   /// Emits one substep, in lanes. `sums` and the result have an element for each row and vector.
-  Exprs multiply(const KSegment& segment, const std::vector<int>& rows, const Expr& k_step, int substep, const Expr& lane, const Exprs& sums);
+  Exprs multiply(const KSegment& segment, const std::vector<int>& rows, const Expr& k_step,
+                 int substep, const Expr& lane, const Exprs& sums);
 
  private:
   void emit_k_step(const KSegment& segment, const Expr& k_step, int sums);

@@ -15,8 +15,10 @@ constexpr int kMostTileVectors = 8;
 /// Four streams read DRAM a quarter faster than one, on Zen 3.
 constexpr int kStreams = 4;
 
-/// The cycles of one k step of a tile, on a core with two load ports. Every micro-kernel is modelled as one `fma` for each sum, since only the ranking of tiles matters.
-double k_step_cycles(int64_t rows, int vectors, const MatrixInstruction& fma, const Target& target) {
+/// The cycles of one k step of a tile, on a core with two load ports. Every micro-kernel is
+/// modelled as one `fma` for each sum, since only the ranking of tiles matters.
+double k_step_cycles(int64_t rows, int vectors, const MatrixInstruction& fma,
+                     const Target& target) {
   constexpr double kFmaLatency = 4.5;
   constexpr double kL2BytesPerCycle = 24;
   // Among tiles that fill the pipes, the one that loads least leaves most slack.
@@ -31,7 +33,8 @@ double k_step_cycles(int64_t rows, int vectors, const MatrixInstruction& fma, co
 }
 
 int most_rows(int vectors, const GemmSize& size, const Target& target) {
-  // Besides the sums, registers hold the rhs vectors that the rows share, one broadcast lhs element, and without FMA one product.
+  // Besides the sums, registers hold the rhs vectors that the rows share, one broadcast lhs
+  // element, and without FMA one product.
   const int others = vectors + (target.processor.has_fma ? 1 : 2) + size.temporaries +
                      (size.holds_words ? vectors : 0);
   return (target.processor.vector_registers - others) /
@@ -39,8 +42,7 @@ int most_rows(int vectors, const GemmSize& size, const Target& target) {
 }
 
 int64_t count_panels(const GemmSize& size, int vectors, const Target& target) {
-  return ceil_div(size.n * size.sum_bytes,
-                  int64_t{vectors} * target.processor.vector_bytes);
+  return ceil_div(size.n * size.sum_bytes, int64_t{vectors} * target.processor.vector_bytes);
 }
 
 int most_panels(int vectors, const GemmSize& size, const Target& target) {
@@ -83,9 +85,9 @@ double gemm_cycles(const GemmSize& size, const TileShape& tile, const Target& ta
   };
   const int64_t count = ceil_div(size.m, tile.rows);
   const int64_t tall = size.m % count;
-  const double sweep = size.is_m_fixed ? tiles(tall, (size.m / count) + 1) +
-                                                 tiles(count - tall, size.m / count)
-                                           : tiles(size.m, tile.rows) / tile.rows;
+  const double sweep = size.is_m_fixed
+                           ? tiles(tall, (size.m / count) + 1) + tiles(count - tall, size.m / count)
+                           : tiles(size.m, tile.rows) / tile.rows;
   const bool aliases =
       tile.rows > kMostAliasingRows && size.k_steps * size.sum_bytes % kAliasingBytes == 0;
   return static_cast<double>(panels * size.k_steps) * sweep * (aliases ? kPenaltyForAliasing : 1);
@@ -133,8 +135,7 @@ TileShape decide_tile(const GemmSize& size, const Target& target, Decider& decid
                most, is_short ? "the product has no more" : limit);
   }
   // A GEMV's k steps are long already, so it unrolls only those that share a cache line.
-  const int step_bytes =
-      tile.vectors * target.processor.lanes_of(size.sum_bytes) * size.word_bytes;
+  const int step_bytes = tile.vectors * target.processor.lanes_of(size.sum_bytes) * size.word_bytes;
   if (size.is_gemv() && tile.panels > 1)
     tile.unroll = std::clamp(kCacheLine / step_bytes, 1, tile.unroll);
   tile.unroll =

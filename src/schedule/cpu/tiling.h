@@ -1,6 +1,7 @@
 #pragma once
 
-// Chooses the register tile for `result[M, N] = lhs[M, K] * rhs[K, N]`. `micro_kernel.h` defines words and k steps.
+// Chooses the register tile for `result[M, N] = lhs[M, K] * rhs[K, N]`. `micro_kernel.h` defines
+// words and k steps.
 
 #include <cstdint>
 
@@ -31,7 +32,9 @@ struct TileShape {
   int rows;
   /// The width of a panel of the packed rhs.
   int vectors;
-  /// The panels that a tile reads at once. A GEMV reads several, since with one it has too few sums and waits for memory. So does a tile whose panels are narrow because other variants share them.
+  /// The panels that a tile reads at once. A GEMV reads several, since with one it has too few sums
+  /// and waits for memory. So does a tile whose panels are narrow because other variants share
+  /// them.
   int panels = 1;
   /// The k steps in one iteration of the innermost loop.
   int unroll = 4;
@@ -39,7 +42,8 @@ struct TileShape {
   int all_vectors() const { return vectors * panels; }
 };
 
-/// Returns the tile that the cost model prefers. A GEMV gets the panel width of a symbolic M, so that the two kernels can share their packed weights.
+/// Returns the tile that the cost model prefers. A GEMV gets the panel width of a symbolic M, so
+/// that the two kernels can share their packed weights.
 TileShape choose_tile(const GemmSize& size, const Target& target);
 
 /// Asks the decider for each number of the tile, preferring those of `choose_tile`.

@@ -1,4 +1,5 @@
-// The Winograd template: minimal filtering, F(m x n, r x s), as in Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks" (2016). A tile here is a patch of outputs in the image.
+// The Winograd template: minimal filtering, F(m x n, r x s), as in Lavin and Gray, "Fast Algorithms
+// for Convolutional Neural Networks" (2016). A tile here is a patch of outputs in the image.
 //
 //   pack the weights, transformed, as [column block][point][panel][k step][column]
 //   parallel for each block of tiles, and block of columns
@@ -32,7 +33,8 @@ constexpr int64_t kLine = kCacheLine / sizeof(float);
 /// Rounds up to an odd number of cache lines, so that a tile's points fall in different cache sets.
 int64_t unaliased(int64_t elements) { return (ceil_div(elements, kLine) | 1) * kLine; }
 
-/// The factor by which integer weights are scaled along an axis. It makes the halves in F(2, 3) integers, and the results are shifted back.
+/// The factor by which integer weights are scaled along an axis. It makes the halves in F(2, 3)
+/// integers, and the results are shifted back.
 int gain_of(const WinogradTransform& transform, DType type) {
   return is_float(type) || transform.points() == 1 ? 1 : 2;
 }
@@ -60,7 +62,7 @@ class WinogradTemplate {
         operand_type_(plan.instruction->lhs),
         sum_type_(plan.nest.term.type()),
         micro_kernel_(*plan.instruction),
- tile_(builder, plan.tile, micro_kernel_),
+        tile_(builder, plan.tile, micro_kernel_),
         column_blocks_(ceil_div(column_.extent(), plan.block_columns)),
         panels_(plan.block_columns / tile_.panel_width()),
         panel_groups_(plan.block_columns / tile_.columns()),
@@ -72,8 +74,8 @@ class WinogradTemplate {
             b_.add_buffer("inputs", operand_type_, plan.points() * input_stride_, Space::Scratch)),
         products_(
             b_.add_buffer("products", sum_type_, plan.points() * product_stride_, Space::Scratch)),
-        padding_(
-            b_.add_padding(fill_of(plan.contraction.lhs), plan.groups * plan.channel.extent())) {
+        padding_(b_.add_padding(fill_of(plan.contraction.lhs.view),
+                                plan.groups * plan.channel.extent())) {
     // Sums of integers are exact.
     if (!plan.is_integer()) outliers_.emplace(builder, plan, tile_.panel_width(), padding_);
   }
@@ -81,8 +83,9 @@ class WinogradTemplate {
   void run() {
     const Expr tiles = plan_.tiles();
     // Blocks shrink until each thread has a task.
-    const Expr blocks = max(ceil_div(tiles, plan_.block_tiles),
-                            min(ceil_div(loop::thread_count(), column_blocks_), tile_.count_for(tiles)));
+    const Expr blocks =
+        max(ceil_div(tiles, plan_.block_tiles),
+            min(ceil_div(loop::thread_count(), column_blocks_), tile_.count_for(tiles)));
     const Exprs task = b_.tasks({blocks, column_blocks_});
     const Expr groups = tile_.count_for(tiles);
     const auto start_of = [&](const Expr& block) {
@@ -103,25 +106,28 @@ class WinogradTemplate {
 
  private:
   int pack_weights() {
-    const Exprs axes = make_axes(
-        "i", {column_blocks_, y_.transform.points(), x_.transform.points(), panels_, y_.tap_groups, x_.tap_groups,
-              floor_div(plan_.channel.extent(), plan_.k_pack()), tile_.panel_width()});
+    const Exprs axes =
+        make_axes("i", {column_blocks_, y_.transform.points(), x_.transform.points(), panels_,
+                        y_.tap_groups, x_.tap_groups,
+                        floor_div(plan_.channel.extent(), plan_.k_pack()), tile_.panel_width()});
     const Expr column = axes[0] * plan_.block_columns + axes[3] * tile_.panel_width() + axes[7];
     const auto along = [&](const SpatialAxis& spatial, const Expr& point, const Expr& group,
                            const Expr& weight) {
       Expr sum;
       for (int tap = 0; tap < spatial.transform.taps(); ++tap) {
         const Expr own = group * spatial.transform.taps() + tap;
-        const Expr element = guarded(own < spatial.tap.extent(),
-                                     substitute(weight, {{spatial.tap, own}}), real(operand_type_, 0));
+        const Expr element =
+            guarded(own < spatial.tap.extent(), substitute(weight, {{spatial.tap, own}}),
+                    real(operand_type_, 0));
         const Expr coefficient = tap_weight(spatial.transform, point, tap, operand_type_);
         sum = sum.defined() ? mul_add(coefficient, element, sum) : coefficient * element;
       }
       return sum;
     };
     const Exprs values = map(iota(0, plan_.k_pack()), [&](int64_t i) {
-      const Expr weight = substitute(
-          plan_.contraction.rhs, {{column_, column}, {plan_.channel, axes[6] * plan_.k_pack() + i}});
+      const Expr weight =
+          substitute(plan_.contraction.rhs.view,
+                     {{column_, column}, {plan_.channel, axes[6] * plan_.k_pack() + i}});
       return along(y_, axes[1], axes[4], along(x_, axes[2], axes[5], cast(operand_type_, weight)));
     });
     const Expr word = plan_.is_integer() ? join_bits(values, info(operand_type_).bits) : values[0];
@@ -149,7 +155,8 @@ class WinogradTemplate {
                        const std::function<void(const Expr& start, const Expr& lane)>& body) {
     const int width = builder_.target.processor.vector_bytes / byte_size(type);
     b_.loop("v", ceil_div(count, width), [&](const Expr& step) {
-      // The start is opaque, or LLVM would take seconds to find strides for a transform's many addresses.
+      // The start is opaque, or LLVM would take seconds to find strides for a transform's many
+      // addresses.
       const Expr start = b_.let_opaque("start", min(step * width, count - width));
       b_.lanes(width, width, [&](const Expr& lane) { body(start, lane); });
     });
@@ -157,7 +164,7 @@ class WinogradTemplate {
 
   /// Applies a transform along y and then x, in lanes. Points are numbered in row-major order.
   void transform_tile(Pass apply, const Expr& lane, const std::function<Expr(int64_t)>& read,
-                 const std::function<void(int64_t, const Expr&)>& write) {
+                      const std::function<void(int64_t, const Expr&)>& write) {
     const int across = x_.transform.points();
     const Expr& width = lane.extent();
     const int between =
@@ -211,7 +218,9 @@ class WinogradTemplate {
     if (outliers_) outliers_->inspect(tile, at);
   }
 
-  /// The memory of an image that a block of tiles covers: `lines` stretches that start `stride` apart. Each point's GEMM has `visits` register tiles, and each of those prefetches `requests` cache lines.
+  /// The memory of an image that a block of tiles covers: `lines` stretches that start `stride`
+  /// apart. Each point's GEMM has `visits` register tiles, and each of those prefetches `requests`
+  /// cache lines.
   struct Region {
     int buffer;
     Expr start;
@@ -221,12 +230,14 @@ class WinogradTemplate {
     Expr requests;
   };
 
-  /// With few channels and a large image, the transforms would wait for memory. So the GEMMs prefetch this block's results and the next block's inputs.
+  /// With few channels and a large image, the transforms would wait for memory. So the GEMMs
+  /// prefetch this block's results and the next block's inputs.
   std::vector<Region> regions_to_prefetch(const Expr& visits) {
     const int64_t pixels = plan_.estimated_tiles * y_.transform.outputs() * x_.transform.outputs();
-    const int64_t bytes = pixels * std::max(plan_.block_columns, input_row_) *
-                          byte_size(plan_.contraction.lhs.type());
-    if (plan_.is_integer() || column_blocks_ != 1 || bytes <= 2 * builder_.target.processor.l2_bytes)
+    const int64_t bytes =
+        pixels * std::max(plan_.block_columns, input_row_) * byte_size(plan_.contraction.lhs.type);
+    if (plan_.is_integer() || column_blocks_ != 1 ||
+        bytes <= 2 * builder_.target.processor.l2_bytes)
       return {};
     std::vector<Region> regions;
     const auto add = [&](const Expr& access, const Substitution& corner, int lines) {
@@ -238,19 +249,20 @@ class WinogradTemplate {
       const Expr is_wide = x_.tiles() >= plan_.block_tiles;
       const Expr size = plan_.block_tiles * x_.transform.outputs() * *along_x *
                         select(is_wide, lines, y_.transform.outputs());
-      const Expr start =
-          substitute(position, corner) + select(is_wide, 0, lines - y_.transform.outputs()) * *along_y;
+      const Expr start = substitute(position, corner) +
+                         select(is_wide, 0, lines - y_.transform.outputs()) * *along_y;
       const Expr stretches = select(is_wide, lines, 1);
       const Expr points = floor_div(plan_.points(), stretches);
       regions.push_back(
-          {access.source(), b_.let("start", start), b_.let("lines", stretches), *along_y * y_.dilation,
-           visits, b_.let("requests", ceil_div(size, max(stretches * points * visits, 1) * kLine))});
+          {access.source(), b_.let("start", start), b_.let("lines", stretches),
+           *along_y * y_.dilation, visits,
+           b_.let("requests", ceil_div(size, max(stretches * points * visits, 1) * kLine))});
     };
     const Exprs unused{column_, plan_.channel, y_.tap, x_.tap};
     const Substitution here = with(locate(0), unused, Exprs(unused.size(), 0));
     for (const Expr& access : streamed_by_epilogue(plan_.nest, plan_.contraction))
       add(access, here, y_.transform.outputs());
-    add(viewed_load(plan_.contraction.lhs),
+    add(plan_.contraction.lhs.load(),
         with(locate(min(tiles_, plan_.tiles() - first_tile_ - 1)), unused, Exprs(unused.size(), 0)),
         y_.transform.points());
     return regions;
@@ -268,11 +280,13 @@ class WinogradTemplate {
     const int64_t k_steps = plan_.k_steps();
     const int64_t group_size = k_steps * tile_.columns();
     const Expr count = b_.let("count", tile_.count_for(tiles_));
-    // The rate is constant, since the K loop has no registers to spare for the tests of two variable ones.
+    // The rate is constant, since the K loop has no registers to spare for the tests of two
+    // variable ones.
     const Expr weight_rate = tile_.prefetch_rate(
         tile_.columns(), tile_.count_for(std::min(plan_.estimated_tiles, plan_.block_tiles)));
     const Expr input_rate = tile_.prefetch_rate(plan_.tile.rows * plan_.k_pack(), panel_groups_);
-    // With a short K, a panel is used up before the next could arrive, so prefetching looks further ahead.
+    // With a short K, a panel is used up before the next could arrive, so prefetching looks further
+    // ahead.
     constexpr int64_t kLeastLookahead = 2048;
     const int64_t lookahead = round_up(kLeastLookahead, group_size);
     const bool inputs_fit = plan_.points() * input_stride_ * byte_size(operand_type_) <=
@@ -298,10 +312,10 @@ class WinogradTemplate {
         segment.prefetches.push_back(
             {weights_, start + lookahead + at[2] * k_steps * weight_rate, weight_rate});
         if (!inputs_fit && plan_.groups == 1) {
-          segment.prefetches.push_back(
-              {inputs_,
-               (point + 1) * input_stride_ + (first * plan_.k_pack() + at[1] * input_rate) * k_steps,
-               input_rate});
+          segment.prefetches.push_back({inputs_,
+                                        (point + 1) * input_stride_ +
+                                            (first * plan_.k_pack() + at[1] * input_rate) * k_steps,
+                                        input_rate});
         }
         tile_.clear(height);
         tile_.accumulate(segment);
@@ -343,8 +357,9 @@ class WinogradTemplate {
       Substitution at = corner;
       for (const size_t i : {0, 1}) {
         const SpatialAxis& spatial = plan_.axes[i];
-        at[spatial.position] = b_.let_below(
-            "position", at[spatial.position] + output[i] * spatial.dilation, spatial.position.extent());
+        at[spatial.position] =
+            b_.let_below("position", at[spatial.position] + output[i] * spatial.dilation,
+                         spatial.position.extent());
       }
       builder_.write_contiguous(nest, count, [&](const Expr& column) {
         const Expr total = b_.load(results, flatten(output, outputs) * columns + column);
@@ -363,7 +378,8 @@ class WinogradTemplate {
   DType sum_type_;
   DotKernel micro_kernel_;
   Tile tile_;
-  /// The blocks of columns, the panels in each, and the groups in which a register tile reads those.
+  /// The blocks of columns, the panels in each, and the groups in which a register tile reads
+  /// those.
   Expr column_blocks_;
   int64_t panels_;
   int64_t panel_groups_;
@@ -384,9 +400,9 @@ class WinogradTemplate {
 
 }  // namespace
 
-int view_pixel(loop::Builder& b, const WinogradPlan& plan, Substitution corner,
-                   const Exprs& steps, int padding) {
-  const Expr& lhs = plan.contraction.lhs;
+int view_pixel(loop::Builder& b, const WinogradPlan& plan, Substitution corner, const Exprs& steps,
+               int padding) {
+  const Expr& lhs = plan.contraction.lhs.view;
   Expr inside = boolean(true);
   for (const size_t i : {0, 1}) {
     const SpatialAxis& spatial = plan.axes[i];
@@ -394,8 +410,8 @@ int view_pixel(loop::Builder& b, const WinogradPlan& plan, Substitution corner,
     position = position + steps[i] * spatial.dilation;
     corner[spatial.tap] = 0;
     // The last tile may overhang what any window covers.
-    inside =
-        inside & (position < spatial.position.extent() + (spatial.tap.extent() - 1) * spatial.dilation);
+    inside = inside &
+             (position < spatial.position.extent() + (spatial.tap.extent() - 1) * spatial.dilation);
   }
   corner[plan.channel] = 0;
   inside = inside & substitute(guard_of(lhs), corner);

@@ -1,6 +1,7 @@
 #pragma once
 
-// Winograd convolution. At each point of the transform it is a GEMM, `products[M, N] = inputs[M, K] * weights[K, N]`, where M counts tiles of the image, N output channels, and K input channels.
+// Winograd convolution. At each point of the transform it is a GEMM, `products[M, N] = inputs[M, K]
+// * weights[K, N]`, where M counts tiles of the image, N output channels, and K input channels.
 
 #include <array>
 
@@ -26,17 +27,20 @@ struct SpatialAxis {
   }
   /// How many outputs the tile that starts at `first` has. The last tile may be short.
   Expr outputs_from(const Expr& first) const {
-    if (floor_mod(position.extent(), transform.outputs() * dilation) == 0) return transform.outputs();
+    if (floor_mod(position.extent(), transform.outputs() * dilation) == 0)
+      return transform.outputs();
     return clamp(ceil_div(position.extent() - first, dilation), 0, transform.outputs());
   }
 };
 
-/// A convolution that Winograd's algorithm can compute. The transforms of its axes are open until it is planned.
+/// A convolution that Winograd's algorithm can compute. The transforms of its axes are open until
+/// it is planned.
 struct WinogradConvolution {
   /// In a grouped convolution, the column of these two runs through the outputs of all the groups.
   Nest nest;
   Contraction contraction;
-  /// Multiplies transformed inputs and weights: float32, or int16 in pairs for a convolution of bytes.
+  /// Multiplies transformed inputs and weights: float32, or int16 in pairs for a convolution of
+  /// bytes.
   const MatrixInstruction* instruction;
   /// The axes of the result that are neither spatial nor the column, such as the batch.
   Exprs images;
@@ -47,16 +51,22 @@ struct WinogradConvolution {
   /// The convolution's groups. If there are several, each one's outputs fill whole vectors.
   int64_t groups = 1;
 
-  /// With four points for each axis and doubled weights, every transformed value is an integer, so the sums are exact.
+  /// With four points for each axis and doubled weights, every transformed value is an integer, so
+  /// the sums are exact.
   bool is_integer() const { return tenon::is_integer(instruction->lhs); }
   int k_pack() const { return instruction->k; }
   int points() const { return axes[0].transform.points() * axes[1].transform.points(); }
   int64_t n() const { return contraction.column.extent().bounds().low; }
-  int64_t k() const { return channel.extent().bounds().low * axes[0].tap_groups * axes[1].tap_groups; }
+  int64_t k() const {
+    return channel.extent().bounds().low * axes[0].tap_groups * axes[1].tap_groups;
+  }
   int64_t k_steps() const { return k() / k_pack(); }
   Expr tiles() const { return product(extents_of(images)) * axes[0].tiles() * axes[1].tiles(); }
-  Expr group_of(const Expr& column) const { return min(floor_div(column * groups, n()), groups - 1); }
-  /// Estimates a size with a symbolic batch taken as one image, for which the size of the weights matters most.
+  Expr group_of(const Expr& column) const {
+    return min(floor_div(column * groups, n()), groups - 1);
+  }
+  /// Estimates a size with a symbolic batch taken as one image, for which the size of the weights
+  /// matters most.
   int64_t estimate_for_one_image(const Expr& size) const;
 };
 
@@ -67,7 +77,8 @@ struct WinogradPlan : WinogradConvolution {
   int64_t block_tiles = 0;
   int64_t block_columns = 0;
   TileShape tile = {};
-  /// For the cost model: the GEMM that the register tile was chosen for, and the words of transformed weights.
+  /// For the cost model: the GEMM that the register tile was chosen for, and the words of
+  /// transformed weights.
   GemmSize gemm = {};
   int64_t weight_words = 0;
 };
@@ -76,19 +87,26 @@ struct WinogradPlan : WinogradConvolution {
 constexpr int kWinogradWordBytes = 4;
 
 /// Recognises a convolution of stride 1 along one or two axes, with contiguous channels.
-std::optional<WinogradConvolution> as_winograd_convolution(const Kernel& kernel, const Target& target);
+std::optional<WinogradConvolution> as_winograd_convolution(const Kernel& kernel,
+                                                           const Target& target);
 
-/// The estimated cycles of the contraction template for the kernel that `convolution` came from, and those of a plan.
-double direct_cycles(const Kernel& kernel, const WinogradConvolution& convolution, const Target& target);
+/// The estimated cycles of the contraction template for the kernel that `convolution` came from,
+/// and those of a plan.
+double direct_cycles(const Kernel& kernel, const WinogradConvolution& convolution,
+                     const Target& target);
 double winograd_cycles(const WinogradPlan& plan, const Target& target);
 /// The cycles that each run spends on transforming the weights, which is 0 for constant ones.
 double weight_transform_cycles(const Kernel& kernel, const WinogradConvolution& convolution);
 
-/// Returns a plan if the kernel is such a convolution and the decider takes Winograd's algorithm. By default it does where the cost model finds a clear gain.
-std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& target, Decider& decider);
+/// Returns a plan if the kernel is such a convolution and the decider takes Winograd's algorithm.
+/// By default it does where the cost model finds a clear gain.
+std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& target,
+                                          Decider& decider);
 
-/// Adds a view of all the channels of one input pixel, or of `padding`. The pixel lies `steps` along y and x from the first that the tile at `corner` reads.
-int view_pixel(loop::Builder& b, const WinogradPlan& plan, Substitution corner, const Exprs& steps, int padding);
+/// Adds a view of all the channels of one input pixel, or of `padding`. The pixel lies `steps`
+/// along y and x from the first that the tile at `corner` reads.
+int view_pixel(loop::Builder& b, const WinogradPlan& plan, Substitution corner, const Exprs& steps,
+               int padding);
 
 void schedule_winograd(ScheduleBuilder& builder, const WinogradPlan& plan);
 

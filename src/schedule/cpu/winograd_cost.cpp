@@ -1,4 +1,5 @@
-// The cost model by which Winograd's transforms are compared with one another and with the direct sum. It estimates the cycles of one core.
+// The cost model by which Winograd's transforms are compared with one another and with the direct
+// sum. It estimates the cycles of one core.
 
 #include <cmath>
 
@@ -10,10 +11,12 @@ namespace {
 
 double count(int64_t number) { return static_cast<double>(number); }
 
-/// Adds the time to fetch the weights from DRAM. That overlaps the arithmetic, but neither wholly hides the other, so the two are joined by a 3-norm.
+/// Adds the time to fetch the weights from DRAM. That overlaps the arithmetic, but neither wholly
+/// hides the other, so the two are joined by a 3-norm.
 double with_weights(double cycles, int64_t words, const Target& target) {
   constexpr double kNorm = 3;
-  const double fetching = count(words * kWinogradWordBytes) / target.processor.memory_bytes_per_cycle;
+  const double fetching =
+      count(words * kWinogradWordBytes) / target.processor.memory_bytes_per_cycle;
   return std::pow(std::pow(cycles, kNorm) + std::pow(fetching, kNorm), 1 / kNorm);
 }
 
@@ -23,7 +26,8 @@ int64_t count_register_tiles(const GemmSize& size, const TileShape& tile, int64_
 
 }  // namespace
 
-double direct_cycles(const Kernel& kernel, const WinogradConvolution& convolution, const Target& target) {
+double direct_cycles(const Kernel& kernel, const WinogradConvolution& convolution,
+                     const Target& target) {
   constexpr double kCyclesToStartASegment = 10;
   const Expr m = product(extents_of(convolution.contraction.rows));
   const Expr k = product(extents_of(kernel.stages[0].nests[0].reduce_axes));
@@ -33,10 +37,13 @@ double direct_cycles(const Kernel& kernel, const WinogradConvolution& convolutio
                        .sum_bytes = kWinogradWordBytes,
                        .is_m_fixed = m.is_constant()};
   const TileShape tile = choose_tile(group, target);
-  const int64_t taps = estimate_size(convolution.axes[0].tap.extent() * convolution.axes[1].tap.extent());
+  const int64_t taps =
+      estimate_size(convolution.axes[0].tap.extent() * convolution.axes[1].tap.extent());
   const int64_t segments = count_register_tiles(group, tile, convolution.instruction->n) * taps;
-  const double arithmetic = gemm_cycles(group, tile, target) + (count(segments) * kCyclesToStartASegment);
-  return with_weights(arithmetic, group.n * group.k_steps / convolution.k_pack(), target) * count(convolution.groups);
+  const double arithmetic =
+      gemm_cycles(group, tile, target) + (count(segments) * kCyclesToStartASegment);
+  return with_weights(arithmetic, group.n * group.k_steps / convolution.k_pack(), target) *
+         count(convolution.groups);
 }
 
 double winograd_cycles(const WinogradPlan& plan, const Target& target) {
@@ -44,17 +51,22 @@ double winograd_cycles(const WinogradPlan& plan, const Target& target) {
   constexpr double kCyclesToStartATile = 20;
   const int64_t lanes = plan.instruction->n;
   const GemmSize& gemm = plan.gemm;
-  const double one_gemm = gemm_cycles(gemm, plan.tile, target) + (kCyclesToStartATile * count(count_register_tiles(gemm, plan.tile, lanes)));
-  const double products = one_gemm * count(ceil_div(plan.n(), gemm.n) * plan.estimated_tiles) / count(gemm.m);
+  const double one_gemm =
+      gemm_cycles(gemm, plan.tile, target) +
+      (kCyclesToStartATile * count(count_register_tiles(gemm, plan.tile, lanes)));
+  const double products =
+      one_gemm * count(ceil_div(plan.n(), gemm.n) * plan.estimated_tiles) / count(gemm.m);
   const double passes = plan.axes[0].transform.points() > 1 ? 2 : 1.5;
   const int64_t vectors = ceil_div(plan.groups * plan.k_steps(), lanes) + ceil_div(plan.n(), lanes);
-  const double transforms = count(plan.estimated_tiles) * count(vectors) * passes * kCyclesPerTransformedVector;
-  return with_weights(plan.points() * products, plan.weight_words, target) + (plan.points() * transforms);
+  const double transforms =
+      count(plan.estimated_tiles) * count(vectors) * passes * kCyclesPerTransformedVector;
+  return with_weights(plan.points() * products, plan.weight_words, target) +
+         (plan.points() * transforms);
 }
 
 double weight_transform_cycles(const Kernel& kernel, const WinogradConvolution& convolution) {
   constexpr double kCyclesPerWord = 3;
-  if (kernel.is_constant(load_of(convolution.contraction.rhs).source())) return 0;
+  if (kernel.is_constant(convolution.contraction.rhs.load().source())) return 0;
   return kCyclesPerWord * count(convolution.points() * convolution.k_steps() * convolution.n());
 }
 

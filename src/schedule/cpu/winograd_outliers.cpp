@@ -13,7 +13,8 @@ using Space = loop::Buffer::Space;
 constexpr DType kFloat = DType::Float32;
 constexpr DType kBits = DType::Int32;
 
-/// The most by which a tile's largest input may exceed the largest in each of its windows. `docs/onnx.md` has the bound on the error that follows.
+/// The most by which a tile's largest input may exceed the largest in each of its windows.
+/// `docs/onnx.md` has the bound on the error that follows.
 constexpr double kLargestRatio = 32;
 /// Beyond this, a transform might overflow where the direct sum does not.
 constexpr double kLargestInput = 0x1p64;
@@ -34,12 +35,14 @@ WinogradOutliers::WinogradOutliers(ScheduleBuilder& builder, const WinogradPlan&
       panel_width_(panel_width),
       padding_(padding),
       span_{span_of(y_), span_of(x_)},
-      weights_(pack_panels(builder, {}, {y_.tap, x_.tap, plan.channel}, plan.contraction.column, panel_width, plan.contraction.rhs)),
+      weights_(pack_panels(builder, {}, {y_.tap, x_.tap, plan.channel}, plan.contraction.column,
+                           panel_width, plan.contraction.rhs.view)),
       tap_masks_(pack_tap_masks()),
       is_direct_(b_.add_buffer("is_direct", DType::Bool, plan.block_tiles * plan.groups,
                                Space::Scratch)) {}
 
-/// Judges each tap by an evenly spaced sample of its weights. Mistaking a tap for masked is safe: it makes the windows smaller, so more tiles take the direct sum.
+/// Judges each tap by an evenly spaced sample of its weights. Mistaking a tap for masked is safe:
+/// it makes the windows smaller, so more tiles take the direct sum.
 int WinogradOutliers::pack_tap_masks() {
   constexpr int64_t kMostSamples = 1024;
   const Exprs axes{plan_.contraction.column, plan_.channel};
@@ -47,7 +50,7 @@ int WinogradOutliers::pack_tap_masks() {
   const int64_t step = (count / kMostSamples) | 1;
   const Expr sample = axis("sample", count / step);
   const Expr weight =
-      substitute(plan_.contraction.rhs, axes, unflatten(sample * step, extents_of(axes)));
+      substitute(plan_.contraction.rhs.view, axes, unflatten(sample * step, extents_of(axes)));
   return builder_.pack(
       {{y_.tap, x_.tap}, select(equal(weight, 0), integer(kBits, 0), -1), {sample}, Reducer::Min});
 }
@@ -63,8 +66,9 @@ void WinogradOutliers::inspect(const Expr& tile, const Substitution& corner) {
                  return bitcast(kBits, abs(b_.load(pixel, group * channels + channel)));
                }));
     });
-    const Expr largest = reduce_range(builder_, Reducer::Max, product(span_),
-                                    [&](const Expr& pixel) { return b_.load(magnitudes, pixel); });
+    const Expr largest =
+        reduce_range(builder_, Reducer::Max, product(span_),
+                     [&](const Expr& pixel) { return b_.load(magnitudes, pixel); });
     const Expr smallest = bitcast(kFloat, smallest_window(corner, magnitudes));
     const Expr limit = min(smallest * real(kFloat, kLargestRatio), real(kFloat, kLargestInput));
     b_.store(is_direct_, tile * plan_.groups + group, !(bitcast(kFloat, largest) <= limit));

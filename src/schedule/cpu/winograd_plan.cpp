@@ -1,4 +1,5 @@
-// The Winograd template's decisions: whether to use it, the transform of each axis, and the blocking. `winograd_cost.cpp` has the cost model behind the defaults.
+// The Winograd template's decisions: whether to use it, the transform of each axis, and the
+// blocking. `winograd_cost.cpp` has the cost model behind the defaults.
 
 #include <cmath>
 
@@ -47,25 +48,31 @@ int64_t choose_block_columns(int64_t n, int64_t lanes) {
   return round_up(ceil_div(padded, ceil_div(padded, kMost)), lanes);
 }
 
-/// Plans `convolution` with the transforms of `axes`. `block_columns` is the preferred width of a block.
-WinogradPlan decide_blocking(const WinogradConvolution& convolution, const Axes& axes, int64_t block_columns, const Target& target, Decider& decider) {
+/// Plans `convolution` with the transforms of `axes`. `block_columns` is the preferred width of a
+/// block.
+WinogradPlan decide_blocking(const WinogradConvolution& convolution, const Axes& axes,
+                             int64_t block_columns, const Target& target, Decider& decider) {
   WinogradPlan plan{convolution};
   plan.axes = axes;
   const int64_t lanes = plan.instruction->n;
   const int64_t n = plan.n();
   if (plan.groups == 1) {
     const auto fits = [&](int64_t block) { return block <= round_up(n, lanes); };
-    block_columns = decider.choose("block_columns", block_columns, filter(Integers{32, 48, 64, 96, 128, 192, 256}, fits));
+    block_columns = decider.choose("block_columns", block_columns,
+                                   filter(Integers{32, 48, 64, 96, 128, 192, 256}, fits));
   }
   plan.weight_words = plan.points() * plan.k_steps() * round_up(n, block_columns);
 
-  // Each block of tiles reads all the weights. If those come from beyond the L2 cache, blocks are larger.
+  // Each block of tiles reads all the weights. If those come from beyond the L2 cache, blocks are
+  // larger.
   const bool are_near = plan.weight_words * kWinogradWordBytes <= 2 * target.processor.l2_bytes;
   const int64_t preferred = (are_near ? 3 : 7) * std::max<int64_t>(lanes, 8);
   const auto is_useful = [&](int64_t block) { return block / 2 < plan.tiles().bounds().high; };
-  const int64_t most = decider.choose("block_tiles", preferred, filter(Integers{12, 18, 24, 36, 48, 72, 112, 200}, is_useful));
+  const int64_t most = decider.choose(
+      "block_tiles", preferred, filter(Integers{12, 18, 24, 36, 48, 72, 112, 200}, is_useful));
   const int64_t tiles = plan.estimate_for_one_image(plan.tiles());
-  const int64_t block_tiles = plan.tiles().is_constant() ? ceil_div(tiles, ceil_div(tiles, most)) : most;
+  const int64_t block_tiles =
+      plan.tiles().is_constant() ? ceil_div(tiles, ceil_div(tiles, most)) : most;
 
   plan.gemm = {.m = std::max<int64_t>(std::min(block_tiles, tiles), 2),
                .n = plan.groups > 1 ? n / plan.groups : block_columns,
@@ -73,7 +80,8 @@ WinogradPlan decide_blocking(const WinogradConvolution& convolution, const Axes&
                .sum_bytes = kWinogradWordBytes,
                .is_m_fixed = plan.tiles().is_constant(),
                .temporaries = plan.instruction->temporaries};
-  plan.tile = plan.groups > 1 ? choose_tile(plan.gemm, target) : decide_tile(plan.gemm, target, decider);
+  plan.tile =
+      plan.groups > 1 ? choose_tile(plan.gemm, target) : decide_tile(plan.gemm, target, decider);
   if (plan.groups > 1) {
     // No panel may straddle two groups.
     plan.tile.vectors = static_cast<int>(std::gcd(plan.tile.all_vectors(), plan.gemm.n / lanes));
@@ -96,35 +104,48 @@ struct Defaults {
 };
 
 /// Tries each pair of candidates in the cost model. `direct` is the cycles of the direct sum.
-Defaults find_fastest(const Kernel& kernel, const WinogradConvolution& convolution, const std::vector<Candidates>& candidates, int64_t block_columns, double direct, const Target& target) {
+Defaults find_fastest(const Kernel& kernel, const WinogradConvolution& convolution,
+                      const std::vector<Candidates>& candidates, int64_t block_columns,
+                      double direct, const Target& target) {
   // Winograd's algorithm rounds worse than the direct sum, so it must gain at least this much.
   constexpr double kLeastGain = 1.2;
   Defaults best{false, {candidates[0][0], candidates[1][0]}, block_columns};
   for (const SpatialAxis& y : candidates[0]) {
     for (const SpatialAxis& x : candidates[1]) {
       Decider by_default;
-      const WinogradPlan plan = decide_blocking(convolution, {y, x}, block_columns, target, by_default);
+      const WinogradPlan plan =
+          decide_blocking(convolution, {y, x}, block_columns, target, by_default);
       const double cycles = winograd_cycles(plan, target) + weight_transform_cycles(kernel, plan);
-      if (cycles < best.least_cycles) best = {cycles < direct / kLeastGain, {y, x}, block_columns, cycles};
+      if (cycles < best.least_cycles)
+        best = {cycles < direct / kLeastGain, {y, x}, block_columns, cycles};
     }
   }
   return best;
 }
 
-/// The variants of an artefact share their transformed weights, so each takes the primary variant's algorithm, transforms and blocks of columns.
-Defaults choose_defaults(const Kernel& kernel, const WinogradConvolution& convolution, const std::vector<Candidates>& candidates, double direct, const Target& target) {
+/// The variants of an artefact share their transformed weights, so each takes the primary variant's
+/// algorithm, transforms and blocks of columns.
+Defaults choose_defaults(const Kernel& kernel, const WinogradConvolution& convolution,
+                         const std::vector<Candidates>& candidates, double direct,
+                         const Target& target) {
   Decider by_default;
-  const auto primary = target.primary_variant ? plan_winograd(kernel, *target.primary_variant, by_default) : std::nullopt;
-  const int64_t block_columns = primary ? primary->block_columns : choose_block_columns(convolution.n(), convolution.instruction->n);
+  const auto primary = target.primary_variant
+                           ? plan_winograd(kernel, *target.primary_variant, by_default)
+                           : std::nullopt;
+  const int64_t block_columns =
+      primary ? primary->block_columns
+              : choose_block_columns(convolution.n(), convolution.instruction->n);
   Defaults defaults = find_fastest(kernel, convolution, candidates, block_columns, direct, target);
   if (primary) defaults.axes = primary->axes;
   // Integer weights are packed for each variant's own instructions in any case.
-  if (target.primary_variant && !convolution.is_integer()) defaults.uses_winograd = primary.has_value();
+  if (target.primary_variant && !convolution.is_integer())
+    defaults.uses_winograd = primary.has_value();
   return defaults;
 }
 
 /// Decides an axis's groups of taps, and then its number of points. `name` is "y" or "x".
-SpatialAxis decide_transform(Candidates candidates, const SpatialAxis& preferred, std::string_view name, Decider& decider) {
+SpatialAxis decide_transform(Candidates candidates, const SpatialAxis& preferred,
+                             std::string_view name, Decider& decider) {
   const auto narrow = [&](std::string_view parameter, const auto& measure) {
     const Integers choices = map(candidates, measure);
     const int64_t chosen = decider.choose(
@@ -140,12 +161,17 @@ SpatialAxis decide_transform(Candidates candidates, const SpatialAxis& preferred
 
 }  // namespace
 
-std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& target, Decider& decider) {
+std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& target,
+                                          Decider& decider) {
   const auto convolution = as_winograd_convolution(kernel, target);
   if (!convolution) return std::nullopt;
   const Expr outputs = product(extents_of(convolution->contraction.rows));
-  const auto candidates = map(convolution->axes, [&](const SpatialAxis& axis) { return candidates_for(*convolution, axis); });
-  if (convolution->estimate_for_one_image(outputs) == 1 || candidates[0].empty() || candidates[1].empty()) return std::nullopt;
+  const auto candidates = map(convolution->axes, [&](const SpatialAxis& axis) {
+    return candidates_for(*convolution, axis);
+  });
+  if (convolution->estimate_for_one_image(outputs) == 1 || candidates[0].empty() ||
+      candidates[1].empty())
+    return std::nullopt;
 
   const double direct = direct_cycles(kernel, *convolution, target);
   const Defaults defaults = choose_defaults(kernel, *convolution, candidates, direct, target);

@@ -11,7 +11,8 @@ namespace {
 
 using Reals = std::vector<double>;
 
-/// With six points, the square root of 2 and its inverse give under half the error of the usual 1 and 2.
+/// With six points, the square root of 2 and its inverse give under half the error of the usual 1
+/// and 2.
 Reals positive_points(int points) {
   if (points == 4) return {1};
   if (points == 6) return {std::numbers::sqrt2, 1 / std::numbers::sqrt2};
@@ -45,7 +46,8 @@ Expr weighted_sum(const Reals& weights, const Exprs& values, size_t first = 0, s
 
 }  // namespace
 
-WinogradTransform::WinogradTransform(int outputs, int taps) : outputs_(outputs), taps_(taps), finite_{0} {
+WinogradTransform::WinogradTransform(int outputs, int taps)
+    : outputs_(outputs), taps_(taps), finite_{0} {
   for (const double point : positive_points(points()))
     finite_.insert(finite_.end(), {point, -point});
 }

@@ -4,7 +4,10 @@
 
 namespace tenon::cpu {
 
-/// The one-dimensional transform F(outputs, taps), which computes `outputs` neighbouring results of a filter with one multiplication for each input. It is the Toom-Cook construction, which evaluates polynomials at 0, at pairs of opposite points and at infinity. So the number of inputs, `points()`, must be 1, 4, 6 or 8.
+/// The one-dimensional transform F(outputs, taps), which computes `outputs` neighbouring results of
+/// a filter with one multiplication for each input. It is the Toom-Cook construction, which
+/// evaluates polynomials at 0, at pairs of opposite points and at infinity. So the number of
+/// inputs, `points()`, must be 1, 4, 6 or 8.
 class WinogradTransform {
  public:
   WinogradTransform(int outputs, int taps);

@@ -1,6 +1,7 @@
 #pragma once
 
-// One group's block of `result[M, N] = lhs[M, K] * rhs[K, N]`. `contraction.cpp` shows the loop nest.
+// One group's block of `result[M, N] = lhs[M, K] * rhs[K, N]`. `contraction.cpp` shows the loop
+// nest.
 
 #include "schedule/gpu/templates.h"
 
@@ -26,10 +27,7 @@ struct BlockShape {
 };
 
 /// The estimated stride of an operand's load along an axis, or `kLargestSize` if it has none.
-int64_t stride_of(const Expr& operand, const Expr& one);
-
-/// Whether `operand` is a float16 that has only been widened.
-bool is_float16(const Expr& operand);
+int64_t stride_of(const Operand& operand, const Expr& one);
 
 /// Writes the loops of one block.
 class BlockTile {
@@ -43,7 +41,7 @@ class BlockTile {
  private:
   /// The lhs with the axes of M, or the rhs with the axis of N.
   struct Side {
-    Expr operand;
+    Operand operand;
     Exprs axes;
     /// The block's rows or columns.
     int64_t size;

@@ -49,7 +49,8 @@ void ScheduleBuilder::distribute(const Subgroup& subgroup, const Exprs& extents,
   });
 }
 
-void ScheduleBuilder::thread_per_point(const Exprs& extents, const std::function<void(const Exprs&)>& body) {
+void ScheduleBuilder::thread_per_point(const Exprs& extents,
+                                       const std::function<void(const Exprs&)>& body) {
   const Expr count = product(extents);
   const int size = decide_threads(count.bounds().high);
   groups({ceil_div(count, size)}, size, [&](const Exprs& group) {

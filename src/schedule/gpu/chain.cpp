@@ -1,4 +1,5 @@
-// The GPU's chain template: fused attention. It keeps whole rows of scores, and so is not the online softmax of FlashAttention.
+// The GPU's chain template: fused attention. It keeps whole rows of scores, and so is not the
+// online softmax of FlashAttention.
 //
 //   parallel for each head, and block of 16 queries         # a group
 //     for each block of keys
@@ -7,7 +8,8 @@
 //     for each block of columns
 //       store last stage(probabilities * values)            # a BlockTile
 //
-// The scores stay in shared memory if they have a fixed size that fits, and otherwise lie in the group's scratch memory.
+// The scores stay in shared memory if they have a fixed size that fits, and otherwise lie in the
+// group's scratch memory.
 
 #include "schedule/gpu/block_tile.h"
 #include "support/ranges.h"
@@ -15,17 +17,18 @@
 namespace tenon::gpu {
 namespace {
 
-constexpr BlockShape kShape{
-    .m = 16, .n = 64, .k = 16, .thread_m = 2, .thread_n = 4};
+constexpr BlockShape kShape{.m = 16, .n = 64, .k = 16, .thread_m = 2, .thread_n = 4};
 
 /// Computes `count` rows from `first`, which counts through the batch. They all lie in one matrix.
 void emit_contraction(ScheduleBuilder& builder, const Nest& nest, const Expr& first,
-                  const Expr& count) {
+                      const Expr& count) {
   loop::Builder& b = builder.b;
-  const Contraction contraction = as_contraction(nest, [](int) { return true; }).value_or(Contraction{});
+  const Contraction contraction =
+      as_contraction(nest, [](int) { return true; }).value_or(Contraction{});
   const Expr rows = product(extents_of(contraction.rows));
   const Expr matrix = b.let("matrix", floor_div(first, rows));
-  const Substitution at = with({}, contraction.batch, locate(b, matrix, extents_of(contraction.batch)));
+  const Substitution at =
+      with({}, contraction.batch, locate(b, matrix, extents_of(contraction.batch)));
   const Expr row = b.let("first_row", max(first - matrix * rows, 0));
   BlockTile block(builder, nest, contraction, kShape);
   b.loop("block", ceil_div(contraction.column.extent(), kShape.n),
@@ -38,16 +41,15 @@ void schedule_chain(ScheduleBuilder& builder, const Chain& chain) {
   using Space = loop::Buffer::Space;
   loop::Builder& b = builder.b;
   builder.groups(
-      {chain.groups, ceil_div(chain.slabs, kShape.m)}, kShape.threads(),
-      [&](const Exprs& group) {
+      {chain.groups, ceil_div(chain.slabs, kShape.m)}, kShape.threads(), [&](const Exprs& group) {
         const Expr first = b.let("first", group[0] * chain.slabs + group[1] * kShape.m);
-        const Expr count =
-            b.let("count", clamp(chain.slabs - group[1] * kShape.m, 1, kShape.m));
+        const Expr count = b.let("count", clamp(chain.slabs - group[1] * kShape.m, 1, kShape.m));
         std::vector<Stage> stages = builder.kernel.stages;
         for (const int link : {chain.first_link, chain.second_link}) {
           const KernelBuffer& slab = builder.kernel.buffers[link];
           const Expr size = slab.size * kShape.m;
-          // Each link may take a quarter of the shared memory, since the contractions' K blocks take a third.
+          // Each link may take a quarter of the shared memory, since the contractions' K blocks
+          // take a third.
           const bool fits =
               size.is_constant() && byte_size(slab.dtype) <= 4 &&
               size.bounds().high * byte_size(slab.dtype) <= builder.target.device->shared_bytes / 4;

@@ -6,7 +6,9 @@
 //       total = reduce(total, term)
 //     store epilogue(total)
 //
-// Split-K serves a reduction that has too few results to fill the GPU, or too many terms for one sum. One kernel computes `partial[part, result]` for each part of K, and a second reduces over the parts.
+// Split-K serves a reduction that has too few results to fill the GPU, or too many terms for one
+// sum. One kernel computes `partial[part, result]` for each part of K, and a second reduces over
+// the parts.
 
 #include "schedule/gpu/templates.h"
 #include "support/ranges.h"
@@ -20,12 +22,12 @@ std::optional<Nest> split_reduction(ScheduleBuilder& builder, const Nest& nest, 
   constexpr int64_t kLongest = 8192;
   const Exprs extents = extents_of(nest.reduce_axes);
   const Expr k = product(extents);
-  // Each operand of a product is padded by itself, so that the parts are still a contraction. A quantised operand cannot be padded, so its parts must divide K.
-  const bool is_product = nest.term.is(Kind::Mul) && nest.reducer == Reducer::Sum;
-  const bool is_quantized =
-      is_product && std::ranges::any_of(nest.term.operands(), [](const Expr& operand) {
-        return view_of(operand) != operand;
-      });
+  // Each operand of a product is padded by itself, so that the parts are still a contraction. A
+  // quantised operand cannot be padded, so its parts must divide K.
+  const Expr scalar = expand(nest.term);
+  const bool is_product = scalar.is(Kind::Mul) && nest.reducer == Reducer::Sum;
+  const auto operands = contraction_term(nest.term);
+  const bool is_quantized = operands && !(operands->lhs.is_plain() && operands->rhs.is_plain());
   Integers choices{1};
   int64_t preferred = 1;
   for (int64_t more = 2; more <= kMostParts && estimate_size(k) / more >= shortest; more *= 2) {
@@ -47,7 +49,7 @@ std::optional<Nest> split_reduction(ScheduleBuilder& builder, const Nest& nest, 
                    identity(nest.reducer, x.type()));
   };
   const Expr term =
-      is_product ? within(nest.term.operand(0)) * within(nest.term.operand(1)) : within(nest.term);
+      is_product ? within(scalar.operand(0)) * within(scalar.operand(1)) : within(nest.term);
   const Exprs axes = concat({part}, nest.axes);
   // The tile sizes that have been decided so far apply to the kernel of the parts.
   Parameters tiles = builder.decider.values();

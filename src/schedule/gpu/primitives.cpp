@@ -9,8 +9,8 @@
 //   suppress  a group for each row                  # greedy non-maximum suppression
 //               for each candidate: if it is kept, the threads strike out those that it suppresses
 
-#include "schedule/gpu/templates.h"
 #include "schedule/primitives.h"
+#include "schedule/gpu/templates.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
@@ -68,7 +68,8 @@ void schedule_scatter(ScheduleBuilder& builder) {
   });
 }
 
-/// Sorts the row's positions. Every comparison puts the lesser key first, so the positions beyond the row's end, which count as the greatest, need not exist.
+/// Sorts the row's positions. Every comparison puts the lesser key first, so the positions beyond
+/// the row's end, which count as the greatest, need not exist.
 void schedule_sort(ScheduleBuilder& builder) {
   using namespace sort_buffers;
   constexpr int kMostLevels = 40;

@@ -1,4 +1,5 @@
-// The GPU's rows template: a subgroup takes each row through all of a stage's nests, and joins its totals by a tree reduction in shared memory.
+// The GPU's rows template: a subgroup takes each row through all of a stage's nests, and joins its
+// totals by a tree reduction in shared memory.
 //
 //   parallel for each row                         # a subgroup
 //     for each nest, in order

@@ -6,7 +6,8 @@
 
 namespace tenon::gpu {
 
-/// Neighbouring threads of a group that share some work. Their number need not be the hardware's subgroup size.
+/// Neighbouring threads of a group that share some work. Their number need not be the hardware's
+/// subgroup size.
 struct Subgroup {
   Expr lane;
   int size;
@@ -23,7 +24,8 @@ class ScheduleBuilder : public ScheduleBuilderBase {
   int decide_threads(int64_t wanted);
   /// Runs `body` in a group of `count` threads for each point of `extents`.
   void groups(const Exprs& extents, int count, const std::function<void(const Exprs&)>& body);
-  /// Distributes the points of `extents` over the threads of a group or subgroup. Neighbouring threads get neighbouring points, so that their accesses coalesce.
+  /// Distributes the points of `extents` over the threads of a group or subgroup. Neighbouring
+  /// threads get neighbouring points, so that their accesses coalesce.
   void distribute(const Exprs& extents, const std::function<void(const Exprs&)>& body);
   void distribute(const Subgroup& subgroup, const Exprs& extents,
                   const std::function<void(const Exprs&)>& body);
@@ -49,18 +51,22 @@ void relocate(Stage& stage, int from, int to, const Expr& offset);
 /// Chooses a template for the builder's kernel, applies it, and returns its name.
 std::string apply_template(ScheduleBuilder& builder);
 
-/// Split-K. If the decider takes more than one part, has another kernel reduce the parts of `nest`, and returns the nest that joins them. `groups` is the number of groups without a split. The preferred number of parts fills the GPU, but leaves none with fewer than `shortest` terms.
+/// Split-K. If the decider takes more than one part, has another kernel reduce the parts of `nest`,
+/// and returns the nest that joins them. `groups` is the number of groups without a split. The
+/// preferred number of parts fills the GPU, but leaves none with fewer than `shortest` terms.
 std::optional<Nest> split_reduction(ScheduleBuilder& builder, const Nest& nest, int64_t groups,
                                     int64_t shortest);
 
-/// Matrix products and convolutions. Returns the name of the template, since some end up as `schedule_elements`.
+/// Matrix products and convolutions. Returns the name of the template, since some end up as
+/// `schedule_elements`.
 std::string schedule_contraction(ScheduleBuilder& builder, const Nest& nest,
                                  const Contraction& contraction);
 /// A thread for each result: maps, windows, and products with a row or two.
 std::string schedule_elements(ScheduleBuilder& builder, const Nest& nest);
 /// A subgroup for each row: softmax, layer norm, a matrix times a vector.
 void schedule_rows(ScheduleBuilder& builder, const Stage& stage);
-/// Emits the rows template within a group. Each subgroup of `lanes` threads takes one row from `first` on, unless that reaches `end`.
+/// Emits the rows template within a group. Each subgroup of `lanes` threads takes one row from
+/// `first` on, unless that reaches `end`.
 void emit_rows(ScheduleBuilder& builder, Stage stage, int lanes, const Expr& first,
                const Expr& end);
 /// Attention.
