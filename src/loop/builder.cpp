@@ -163,8 +163,11 @@ Expr Builder::let_opaque(const std::string& name, const Expr& value) {
 
 Expr Builder::dot(const MatrixInstruction& instruction, const Expr& lhs, const Expr& rhs,
                   const Expr& accumulator) {
-  if (instruction.lowering == MatrixInstruction::Lowering::MulAdd)
-    return let("sum", mul_add(lhs, rhs, accumulator));
+  using enum MatrixInstruction::Lowering;
+  if (instruction.lowering == MulAdd) return mul_add(lhs, rhs, accumulator);
+  if (instruction.lowering == Popcount)
+    return accumulator +
+           cast(accumulator.type(), unary(Kind::PopCount, binary(Kind::Xor, lhs, rhs)));
   Expr result = variable("sum", instruction.accumulator);
   function_.body.emplace_back(Dot{result, &instruction, lhs, rhs, accumulator});
   return result;

@@ -19,8 +19,7 @@ class Builder {
   DType dtype(int buffer) const { return function_.buffers[buffer].dtype; }
   Expr load(int buffer, const Expr& position) const;
 
-  /// Makes a task for each point of `extents`, and returns the task's coordinates. Call it once,
-  /// before any loop.
+  /// Makes a task for each point of `extents`, and returns its coordinates. Call it only once.
   Exprs tasks(const Exprs& extents);
   /// Makes a GPU run each task in a group of `count` threads, and returns the thread's number.
   Expr threads(int count) { return function_.thread = axis("thread", count); }

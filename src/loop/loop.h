@@ -82,8 +82,7 @@ struct SetView {
   int fallback;
 };
 
-/// Prefetches an element into the cache of `level`, 1 or 2. The position may lie outside the
-/// buffer.
+/// Prefetches an element, which may lie outside the buffer, into the cache of `level`, 1 or 2.
 struct Prefetch {
   int buffer;
   Expr position;
@@ -116,8 +115,7 @@ struct Mma {
   int accumulators;
   /// The thread's accumulators in that buffer, in row-major order.
   Integers positions;
-  /// Variables that hold the thread's lhs words, with M varying faster than K, and then its rhs
-  /// words.
+  /// Variables for the thread's lhs words, M varying faster than K, and then for its rhs words.
   Exprs words;
 };
 
@@ -133,8 +131,7 @@ struct Function {
   std::vector<Buffer> buffers;
   Expr task;
   Body body;
-  /// Estimates of the operations on elements that all tasks perform, and of the bytes that they
-  /// touch.
+  /// Estimates of all the tasks' operations on elements, and of the bytes that they touch.
   Expr operations;
   Expr bytes;
   /// A call passes the buffers of `arguments`, and then these dimensions.

@@ -21,8 +21,7 @@ struct Decision {
 /// A kernel's search space is therefore whatever its template asks.
 class Decider {
  public:
-  /// With `adjusts`, an illegal value in `given` becomes the nearest legal one. Otherwise it is an
-  /// error.
+  /// An illegal value in `given` is an error, or with `adjusts` becomes the nearest legal one.
   explicit Decider(Parameters given = {}, bool adjusts = false)
       : given_(std::move(given)), adjusts_(adjusts) {}
 

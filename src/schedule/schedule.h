@@ -34,8 +34,7 @@ struct Numerics {
   bool float16 = false;
 };
 
-/// Chooses a template, and the parameters that are not given. The function is named after the
-/// template.
+/// Chooses a template, which names the function, and the parameters that are not given.
 Schedule schedule_kernel(const Kernel& kernel, const Target& target, const Numerics& numerics,
                          const Parameters& parameters);
 /// Makes the decisions of `schedule_kernel` without writing loops, and returns the template's name.

@@ -8,23 +8,20 @@ using enum MatrixInstruction::Layout;
 using enum MatrixInstruction::Lowering;
 
 // An instruction has a row for each target, since its width and its intrinsic differ among them.
-// Every CPU target needs a row for float32. A search breaks a tie in favour of the plain target's
-// rows, and then of the earlier option's.
+// Every CPU target needs rows for float32 and for bits. Of equal costs, the earlier option's wins.
 // clang-format off
 constexpr auto kInstructions = std::to_array<MatrixInstruction>({
     // target, name, m, n, k, lhs, rhs, accumulator, cycles, temporaries,
     //  lowering, intrinsics, layout, rhs_range
     {"x86-64-v2", "mulps", 1, 4, 1, Float32, Float32, Float32, 0.5, 0, MulAdd},
-    {"x86-64-v2", "pmaddwd", 1, 4, 2, Int16, Int16, Int32, 1, 2,
-     Add, {"x86.sse2.pmadd.wd"}},
+    {"x86-64-v2", "pmaddwd", 1, 4, 2, Int16, Int16, Int32, 1, 2, Add, {"x86.sse2.pmadd.wd"}},
     {"x86-64-v2", "pmaddubsw", 1, 4, 4, UInt8, Int8, Int32, 1.5, 2,
      AddTwoStages, {"x86.ssse3.pmadd.ub.sw.128", "x86.sse2.pmadd.wd"}, Dot, kUnsaturatedWeights},
     {"x86-64-v2", "pshufb", 2, 16, 4, Bool, Bool, UInt8, 1.7, 4,
      Add, {"x86.ssse3.pshuf.b.128"}, NibbleTable},
 
     {"x86-64-v3", "vfmadd231ps", 1, 8, 1, Float32, Float32, Float32, 0.5, 0, MulAdd},
-    {"x86-64-v3", "vpmaddwd", 1, 8, 2, Int16, Int16, Int32, 1, 2,
-     Add, {"x86.avx2.pmadd.wd"}},
+    {"x86-64-v3", "vpmaddwd", 1, 8, 2, Int16, Int16, Int32, 1, 2, Add, {"x86.avx2.pmadd.wd"}},
     {"x86-64-v3", "vpmaddubsw", 1, 8, 4, UInt8, Int8, Int32, 1.5, 2,
      AddTwoStages, {"x86.avx2.pmadd.ub.sw", "x86.avx2.pmadd.wd"}, Dot, kUnsaturatedWeights},
     {"x86-64-v3", "vpshufb", 2, 32, 4, Bool, Bool, UInt8, 1.7, 4,
@@ -47,8 +44,7 @@ constexpr auto kInstructions = std::to_array<MatrixInstruction>({
     {"x86-64-v4+vpopcnt", "vpopcntd", 1, 16, 32, Bool, Bool, Int32, 1.5, 2, AddPopcount},
 
     {"aarch64", "fmla", 1, 4, 1, Float32, Float32, Float32, 0.5, 0, MulAdd},
-    {"aarch64", "smlal", 1, 4, 1, Int16, Int16, Int32, 0.5, 0,
-     AddWidened, {"aarch64.neon.smull"}},
+    {"aarch64", "smlal", 1, 4, 1, Int16, Int16, Int32, 0.5, 0, AddWidened, {"aarch64.neon.smull"}},
     {"aarch64", "smull_addp", 1, 4, 2, Int16, Int16, Int32, 2, 2, AddPairwise},
     {"aarch64", "cnt", 1, 4, 32, Bool, Bool, Int32, 2, 2, AddPopcount},
     {"aarch64+dotprod", "sdot", 1, 4, 4, Int8, Int8, Int32, 0.5, 0,
@@ -59,6 +55,7 @@ constexpr auto kInstructions = std::to_array<MatrixInstruction>({
      Accumulate, {"aarch64.neon.bfdot"}},
 
     {"c", "mul_add", 1, 1, 1, Float32, Float32, Float32, 0.5, 0, MulAdd},
+    {"c", "popcount", 1, 1, 16, Bool, Bool, Int32, 1.5, 0, Popcount},
 
     {"cuda", "mma.m16n8k16", 16, 8, 16, Float16, Float16, Float32, 8, 0,
      Accumulate, {"tenon_multiply"}, Fragments},

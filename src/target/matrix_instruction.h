@@ -28,12 +28,13 @@ struct MatrixInstruction {
   /// What code generation emits. `f` and `g` stand for the row's `intrinsics`.
   enum class Lowering : uint8_t {
     MulAdd,        ///< `Kind::MulAdd`, which every back end has.
+    Popcount,      ///< `Kind::PopCount` of `lhs ^ rhs`, which every back end has.
     Accumulate,    ///< `f(accumulator, lhs, rhs)`
     Add,           ///< `accumulator + f(lhs, rhs)`
     AddTwoStages,  ///< `accumulator + g(f(lhs, rhs), ones)`
     AddWidened,    ///< `accumulator + f(lhs, rhs)` for each n lanes of a vector of any length.
     AddPairwise,   ///< `accumulator` plus the sums of neighbouring products, in plain LLVM IR.
-    AddPopcount,   ///< `accumulator + popcount(lhs ^ rhs)`
+    AddPopcount,   ///< `accumulator + popcount(lhs ^ rhs)`, on words of 32 bits.
   };
 
   /// The target that has the instruction, with the option that it needs, if any.

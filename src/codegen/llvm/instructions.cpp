@@ -33,9 +33,8 @@ class InstructionEmitter {
       case Lowering::AddPopcount:
         return add(accumulator,
                    ir_.CreateUnaryIntrinsic(llvm::Intrinsic::ctpop, ir_.CreateXor(lhs, rhs)));
-      case Lowering::MulAdd: break;
+      default: internal_error("{} is an ordinary expression", instruction_.name);
     }
-    internal_error("{} is an expression, and no statement", instruction_.name);
   }
 
  private:

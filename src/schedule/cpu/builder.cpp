@@ -8,8 +8,7 @@ loop::Buffer::Space local_space(const KernelBuffer& buffer) {
   return buffer.size == 1 ? loop::Buffer::Space::Stack : loop::Buffer::Space::Scratch;
 }
 
-/// The polynomial of a function such as exp is one long dependency chain, whose latency other
-/// vectors can hide.
+/// A function such as exp is one long dependency chain, whose latency other vectors can hide.
 constexpr int kInterleavedVectors = 4;
 
 /// Whether the nest stores bytes. Several vectors narrow to bytes with fewer shuffles for each.

@@ -83,8 +83,7 @@ class ChainTemplate {
  private:
   /// Prefers as many slabs as half the L2 cache holds.
   Expr choose_block() const {
-    // Rows come in whole register tiles of height 4 or 6, and enough of them to pay for reading
-    // each rhs again.
+    // Rows come in whole register tiles of height 4 or 6, and enough to repay reading each rhs.
     constexpr int64_t kRowStep = 12;
     constexpr int64_t kFewestRows = 24;
     constexpr int64_t kMostRows = 72;
@@ -111,8 +110,7 @@ class ChainTemplate {
                       : floor_div(second_.size, nest.reduce_axes[0].extent());
   }
 
-  /// If this thread ran the block before, moves the slabs that both need to the front. Returns
-  /// their number.
+  /// Keeps the slabs shared with the block before, if this thread ran it. Returns their number.
   Expr keep_halo(int buffer, const Expr& number, const Expr& has_predecessor) {
     if (halo_ == 0) return 0;
     const int tag = b_.add_buffer("next_block", DType::Index, 1, Space::ThreadTag);

@@ -115,8 +115,7 @@ bool sums_products(const Nest& nest) {
   return nest.reducer == Reducer::Sum && nest.term.is(Kind::Mul);
 }
 
-/// For a sum of products of narrow integers, finds an instruction that takes one product in each
-/// lane.
+/// For a sum of products of narrow integers, finds an instruction with one product in each lane.
 const MatrixInstruction* find_widening_instruction(const Nest& nest, const Target& target) {
   const auto term = contraction_term(nest.term);
   if (!term || !term->multiplies_narrow_integers()) return nullptr;

@@ -15,9 +15,8 @@
 //             totals[row, vector] += lhs[row, k] * rhs[k, vector]
 //         save the totals, or after the last K block store epilogue(totals)
 //
-// That is the order `ColumnsOutside`. `contraction_plan.h` has the other two, and all the
-// decisions. `operands.h` lays out the operands, `tile.h` writes the K loop, and `micro_kernel.h`
-// one k step.
+// That is one of three loop orders. `contraction_plan.h` has those, and all other decisions.
+// `operands.h` lays out the operands, `tile.h` writes the K loop, and `micro_kernel.h` a k step.
 
 #include "schedule/cpu/contraction_plan.h"
 #include "support/ranges.h"
@@ -37,7 +36,7 @@ struct Task {
   /// Where a chain's part starts in the matrix. All other row numbers count from here.
   Expr first_row = 0;
   /// The row in the first slot of the packed lhs.
-  Expr first_packed_row = {};
+  Expr first_packed_row = 0;
 };
 
 /// One pass of a tile over a K block.
@@ -49,8 +48,7 @@ struct TilePass {
   Expr k_block = 0;
   /// The tile's number in its task's block of rows.
   Expr in_block = 0;
-  /// The words of the next K block or panel to prefetch in each k step, in the order
-  /// `ColumnsOutside`.
+  /// In the order `ColumnsOutside`, the words of the rhs to prefetch in each k step.
   Expr prefetch_rate = {};
 };
 
@@ -76,12 +74,7 @@ class ContractionEmitter {
         operands_(operands),
         plan_(plan),
         tile_(builder, plan.tile, operands.micro_kernel()),
-        n_(contraction.column.extent()),
-        panels_(ceil_div(n_, tile_.panel_width())),
-        panel_groups_(ceil_div(panels_, plan.tile.panels)),
-        k_block_(axis("k_block", plan.k_blocks)),
-        split_(tile_.split(plan.m)),
-        finished_(add_totals("finished", 1, Space::Stack)) {
+        split_(tile_.split(plan.m)) {
     operands.allocate(tile_.panel_width(), plan.block_tiles * plan.tile.rows, k_block_);
     if (plan.k_blocks > 1) partial_ = add_totals("partial", plan.block_tiles, Space::Scratch);
   }
@@ -101,19 +94,17 @@ class ContractionEmitter {
   }
 
   void emit_gemv() {
-    for_each_task({panel_groups_}, [&](Task task, const Exprs& point) {
-      task.first_packed_row = first_packed_row(0);
+    for_each_task({panel_groups_}, [&](const Task& task, const Exprs& point) {
       pack_lhs_once(task, 0, point[0], 1);
       emit_tile(task, {0, point[0]});
     });
   }
 
   void emit_rows_outside() {
-    for_each_task({tile_.count_for(plan_.m)}, [&](Task task, const Exprs& point) {
-      task.first_packed_row = first_packed_row(point[0]);
-      pack_lhs(task, point[0] + 1);
-      b_.loop("panel", panel_groups_,
-              [&](const Expr& group) { emit_tile(task, {point[0], group}); });
+    for_each_task({tile_.count_for(plan_.m)}, [&](Task task, const Exprs& tile) {
+      task.first_packed_row = first_packed_row(tile[0]);
+      pack_lhs(task, tile[0] + 1);
+      b_.loop("panel", panel_groups_, [&](const Expr& one) { emit_tile(task, {tile[0], one}); });
     });
   }
 
@@ -131,7 +122,7 @@ class ContractionEmitter {
       task.first_packed_row = first_packed_row(first);
       pack_lhs_once(task, point[0], point[1], first + count);
       // The block's tiles share the prefetching of the next panel.
-      const Expr sharers = plan_.steady_prefetch_tiles ? *plan_.steady_prefetch_tiles : count;
+      const Expr sharers = plan_.prefetch_tiles ? *plan_.prefetch_tiles : count;
       const Expr rate =
           plan_.prefetches_rhs ? tile_.prefetch_rate(tile_.panel_width(), sharers) : Expr();
       b_.loop("k_block", plan_.k_blocks, [&](const Expr& k_block) {
@@ -142,8 +133,7 @@ class ContractionEmitter {
     });
   }
 
-  /// Calls `body` for each matrix of the batch and each point of `extents`. A chain's part lies in
-  /// one matrix.
+  /// Calls `body` for each point of `extents` in each matrix. A chain's part lies in one matrix.
   void for_each_task(const Exprs& extents, const std::function<void(Task, const Exprs&)>& body) {
     const Exprs batch = extents_of(contraction_.batch);
     const auto& part = builder_.part;
@@ -162,7 +152,7 @@ class ContractionEmitter {
   }
 
   Expr first_packed_row(const Expr& first_tile) {
-    if (operands_.packed_lhs() == nullptr) return {};
+    if (operands_.packed_lhs() == nullptr) return 0;
     return b_.let("first_packed", Tile::first_row(first_tile, split_));
   }
 
@@ -193,8 +183,7 @@ class ContractionEmitter {
     });
   }
 
-  /// Binds the axes for each of `count` rows from `first`. Division by a symbol is slow, so only
-  /// the first row divides.
+  /// Binds the axes for `count` rows from `first`. Only the first row divides, since that is slow.
   std::vector<Substitution> locate_rows(const Task& task, const Expr& first, int count,
                                         const Expr& k_block = 0) {
     const Exprs extents = extents_of(contraction_.rows);
@@ -238,28 +227,25 @@ class ContractionEmitter {
     const Expr saved = pass.in_block * plan_.tile.rows * columns;
     const Expr from_registers = boolean(plan_.unrolls_epilogue) & has_all_columns(pass);
 
-    const auto [first, height] =
-        tile_.branch_on_height(pass.number, split_, [&](const Expr& start, int count) {
-          const std::vector<Substitution> rows = locate_rows(task, start, count, pass.k_block);
-          const auto write_from_registers = [&] {
-            tile_.for_each(count, [&](int row, const Expr& column, const Expr& total) {
-              builder_.write(nest_, result_at(rows[row], first_column(pass) + column, total));
-            });
-          };
-          const auto finish = [&] {
-            b_.when(from_registers, write_from_registers,
-                    [&] { tile_.save(count, finished_, 0, columns); });
-          };
-          b_.when(is_last, [&] { prefetch_results(rows, pass); });
-          b_.when(
-              equal(pass.k_block, 0), [&] { tile_.clear(count); },
-              [&] { tile_.restore(count, partial_, saved, columns); });
-          operands_.multiply(tile_, rows, panels_of(task, pass), pass.k_block,
-                             [&](const KSegment& segment, const Expr& before) {
-                               return rhs_prefetches(pass, segment, before);
-                             });
-          b_.when(is_last, finish, [&] { tile_.save(count, partial_, saved, columns); });
-        });
+    const auto prefetcher = std::bind_front(&ContractionEmitter::rhs_prefetches, this, pass);
+    const auto emit_rows = [&](const Expr& start, int count) {
+      const std::vector<Substitution> rows = locate_rows(task, start, count, pass.k_block);
+      const auto write = [&](int row, const Expr& column, const Expr& total) {
+        builder_.write(nest_, result_at(rows[row], first_column(pass) + column, total));
+      };
+      const auto finish = [&] {
+        b_.when(
+            from_registers, [&] { tile_.for_each(count, write); },
+            [&] { tile_.save(count, finished_, 0, columns); });
+      };
+      b_.when(is_last, [&] { prefetch_results(rows, pass); });
+      b_.when(
+          equal(pass.k_block, 0), [&] { tile_.clear(count); },
+          [&] { tile_.restore(count, partial_, saved, columns); });
+      operands_.multiply(tile_, rows, panels_of(task, pass), pass.k_block, prefetcher);
+      b_.when(is_last, finish, [&] { tile_.save(count, partial_, saved, columns); });
+    };
+    const auto [first, height] = tile_.branch_on_height(pass.number, split_, emit_rows);
     if (operands_.micro_kernel().has_fixed_point_lhs) {
       b_.loop("row", height, [&](const Expr& row) {
         const Substitution at = locate_rows(task, first + row, 1)[0];
@@ -279,8 +265,7 @@ class ContractionEmitter {
       // A GEMV prefetches the same place in the next group of panels.
       if (plan_.order == Order::Gemv)
         return {segment.rhs, start + k_steps * tile_.columns(), width};
-      // Each tile of a block prefetches its share of the next K block, or after the last of those,
-      // of the next group of panels.
+      // Each tile prefetches its share of the next K block, or of the next group of panels.
       const Expr skipped =
           select(is_last_k_block(pass), operands_.k_steps() * (plan_.tile.panels - 1), 0);
       const Expr next = start + (k_steps - before + skipped) * width;
@@ -336,15 +321,14 @@ class ContractionEmitter {
   Operands& operands_;
   const ContractionPlan& plan_;
   Tile tile_;
-  const Expr n_;
-  /// The panels of one matrix, and the groups in which a tile reads them.
-  const Expr panels_;
-  const Expr panel_groups_;
-  /// The axis that counts K blocks.
-  const Expr k_block_;
   const Tile::Split split_;
+  const Expr n_ = contraction_.column.extent();
+  /// The panels of one matrix, and the groups in which a tile reads them.
+  const Expr panels_ = ceil_div(n_, tile_.panel_width());
+  const Expr panel_groups_ = ceil_div(panels_, plan_.tile.panels);
+  const Expr k_block_ = axis("k_block", plan_.k_blocks);
   /// A tile's totals, on their way to an epilogue that is a loop.
-  const int finished_;
+  const int finished_ = add_totals("finished", 1, Space::Stack);
   /// The totals of a block's tiles between two K blocks.
   int partial_ = -1;
 };

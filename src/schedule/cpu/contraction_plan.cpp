@@ -15,12 +15,9 @@ class Planner {
   Planner(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction,
           const Operands& operands)
       : builder_(builder),
-        decider_(builder.decider),
-        processor_(builder.target.processor),
         nest_(nest),
         contraction_(contraction),
         operands_(operands),
-        micro_kernel_(operands.micro_kernel()),
         m_(builder.part ? builder.part->count : product(extents_of(contraction.rows))),
         size_{.m = builder.part ? builder.part->estimated_count : estimate_size(m_),
               .n = estimate_size(contraction.column.extent()),
@@ -37,10 +34,9 @@ class Planner {
     const bool is_gemv = size_.is_gemv() && tile_.panels > 1;
     plan.unrolls_epilogue = !is_gemv && decide_unrolled_epilogue();
     if (!plan.unrolls_epilogue) builder_.decide_interleave(nest_);
-    const int64_t results_in_cache =
-        processor_.l2_bytes / 2 / byte_size(nest_.writes[0].value.type());
+    const int64_t in_l2 = processor_.l2_bytes / 2 / byte_size(nest_.writes[0].value.type());
     plan.prefetches_results =
-        decider_.flag("prefetch_results", !builder_.part && size_.m * size_.n > results_in_cache);
+        decider_.flag("prefetch_results", !builder_.part && size_.m * size_.n > in_l2);
     if (is_gemv) {
       plan.order = Order::Gemv;
       // Expanding small weights keeps a core too busy to run far enough ahead of its loads.
@@ -50,8 +46,7 @@ class Planner {
       plan.order = Order::ColumnsOutside;
       plan.block_tiles = decide_block_rows() / tile_.rows;
       plan.prefetches_rhs = decider_.flag("prefetch_weights", true);
-      if (plan.prefetches_rhs)
-        plan.steady_prefetch_tiles = decide_steady_prefetch(plan.block_tiles);
+      if (plan.prefetches_rhs) plan.prefetch_tiles = decide_steady_prefetch(plan.block_tiles);
       plan.k_blocks = decide_k_blocks();
     }
     return plan;
@@ -82,9 +77,8 @@ class Planner {
   bool prefers_columns_outside() const {
     const int64_t words = size_.n * size_.k_steps;
     if (!fits_in_l2(words, 2) || size_.m <= tile_.rows) return true;
-    // With rows outside, the first tile waits for all the cold weights, which takes a third of the
-    // time for 49 rows. Prefetching hides that wait, but has a cost in each k segment, and so does
-    // not pay in a convolution.
+    // With rows outside, the first tile waits for all the cold weights: a third of the time, for 49
+    // rows. Prefetching hides that, but costs too much in each of a convolution's k segments.
     const Exprs symbols = variables_in({m_});
     const int64_t fewest_rows = estimate_size(substitute(m_, symbols, Exprs(symbols.size(), 1)));
     const int64_t least_bytes = processor_.l1_bytes * (symbols.empty() ? 1 : 4);
@@ -121,8 +115,7 @@ class Planner {
     return estimate_size(usual);
   }
 
-  /// A panel and the prefetched one after it must both stay in cache, so a long K is cut into
-  /// blocks.
+  /// A panel and the next must both stay in cache, so a long K is cut into blocks.
   int64_t decide_k_blocks() {
     constexpr int64_t kShortestBlock = 256;
     constexpr int64_t kMostBlocks = 16;
@@ -151,12 +144,12 @@ class Planner {
   }
 
   ScheduleBuilder& builder_;
-  Decider& decider_;
-  const Processor& processor_;
+  Decider& decider_ = builder_.decider;
+  const Processor& processor_ = builder_.target.processor;
   const Nest& nest_;
   const Contraction& contraction_;
   const Operands& operands_;
-  const MicroKernel& micro_kernel_;
+  const MicroKernel& micro_kernel_ = operands_.micro_kernel();
   const Expr m_;
   const GemmSize size_;
   const TileShape tile_;

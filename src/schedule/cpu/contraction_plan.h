@@ -4,14 +4,12 @@
 
 namespace tenon::cpu {
 
-/// The decisions for a contraction `result[M, N] = lhs[M, K] * rhs[K, N]`, from which
-/// `contraction.cpp` writes its loops.
+/// The decisions from which `contraction.cpp` writes `result[M, N] = lhs[M, K] * rhs[K, N]`.
 struct ContractionPlan {
   enum class Order : uint8_t {
     /// M is 1. A task streams a few panels of the rhs at once.
     Gemv,
-    /// A task takes one tile of rows through all the panels, which suits an rhs that stays in
-    /// cache.
+    /// A task takes one tile of rows through all the panels, which must then stay in cache.
     RowsOutside,
     /// A task takes a block of tiles through one panel, and prefetches the next panel.
     ColumnsOutside,
@@ -26,9 +24,8 @@ struct ContractionPlan {
   /// The number of blocks that K is cut into, so that a block of a panel stays in cache.
   int64_t k_blocks = 1;
   bool prefetches_rhs = false;
-  /// If set, the rate of prefetching is a constant that suits a block of this many tiles. Otherwise
-  /// each task computes its own.
-  std::optional<int64_t> steady_prefetch_tiles = {};
+  /// If set, the rate of prefetching is a constant, which suits a block of this many tiles.
+  std::optional<int64_t> prefetch_tiles = {};
   bool prefetches_results = false;
   /// Whether the epilogue is applied to each accumulator in its register, or in a loop over a copy.
   bool unrolls_epilogue = false;

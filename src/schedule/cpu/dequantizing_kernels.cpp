@@ -1,8 +1,10 @@
-#include "schedule/cpu/dequantizing_kernels.h"
+// Micro-kernels for weight-only quantisation: a float32 lhs meets float16, int8 or 4-bit weights,
+// which stay small in memory and are expanded in registers. Scales apply to a k segment's sums.
 
 #include <array>
 
 #include "expr/approximate.h"
+#include "schedule/cpu/micro_kernel.h"
 #include "support/ranges.h"
 
 namespace tenon::cpu {
@@ -16,30 +18,12 @@ Expr nibble_of(const Expr& word, int number) {
   return cast(DType::Int32, shift_right(word, number * kNibbleBits) & (kNibbleValues - 1));
 }
 
-/// Converts each weight to float32, and subtracts its zero point. The scale is applied to the sums.
-class ConvertingKernel : public MicroKernel {
- public:
-  explicit ConvertingKernel(bool has_zero_point) : MicroKernel(DType::Float32) {
-    if (has_zero_point) temporaries = kTemporariesToExpand;
-  }
-
-  Expr multiply(loop::Builder& /*b*/, const Substep& substep) const override {
-    return mul_add(substep.lhs, cast(sum_type, substep.rhs) - substep.zero_point, substep.sum);
-  }
-};
-
 /// A word holds eight 4-bit weights, and each substep converts one of them to float32.
 class Int4Kernel : public MicroKernel {
  public:
-  Int4Kernel() : MicroKernel(DType::Float32) {
+  Int4Kernel() : MicroKernel(DType::Float32, kTemporariesToExpand) {
     k_pack = kNibblesOfAWord;
     substeps = kNibblesOfAWord;
-    temporaries = kTemporariesToExpand;
-  }
-
-  Expr rhs_word(const Element& element, const Expr& k_step) const override {
-    const auto part = [&](int64_t i) { return element(k_step * k_pack + i); };
-    return join_bits(map(iota(0, k_pack), part), kNibbleBits);
   }
 
   Expr multiply(loop::Builder& /*b*/, const Substep& substep) const override {
@@ -54,17 +38,15 @@ class Int4Kernel : public MicroKernel {
 class FixedPointKernel : public MicroKernel {
  public:
   explicit FixedPointKernel(const MatrixInstruction& instruction)
-      : MicroKernel(DType::Float32), instruction_(instruction) {
+      : MicroKernel(DType::Float32, kTemporariesToExpand), instruction_(instruction) {
     sum_type = instruction.accumulator;
     k_pack = kNibblesOfAWord;
     substeps = kNibblesOfAWord / 2;
-    temporaries = kTemporariesToExpand;
     lhs_word_type = DType::UInt32;
     has_fixed_point_lhs = true;
   }
 
-  /// Even weights fill the low half of the word and odd ones the high half, so one shift and one
-  /// mask give a pair of int16.
+  /// Even weights fill the low half and odd ones the high, so a shift and a mask give two int16.
   Expr rhs_word(const Element& element, const Expr& k_step) const override {
     const auto part = [&](int64_t i) { return element(k_step * k_pack + i); };
     return join_bits(map(Integers{0, 2, 4, 6, 1, 3, 5, 7}, part), kNibbleBits);
@@ -97,8 +79,7 @@ bool may_round_lhs(const ScheduleBuilder& builder, const LhsRows& lhs, const Qua
          estimate_size(builder.kernel.buffers[rhs.codes.source()].size) >= kFewestWeights;
 }
 
-/// `lowest` is a lower bound of the weights. It moves into the zero point, so that the stored
-/// nibbles are unsigned.
+/// The weights' lower bound `lowest` moves into the zero point, so that the nibbles are unsigned.
 MicroKernelChoice choose_for_int4(const ScheduleBuilder& builder, const LhsRows& lhs,
                                   QuantizedView rhs, int64_t lowest) {
   if (lowest != 0) rhs.zero = (rhs.zero.defined() ? rhs.zero : real(DType::Float32, 0)) - lowest;
@@ -129,7 +110,8 @@ std::optional<MicroKernelChoice> choose_dequantizing_kernel(ScheduleBuilder& bui
   if (range.high < kNibbleValues && range.high - range.low < kNibbleValues &&
       floor_mod(lhs.segment_length(), kNibblesOfAWord) == 0)
     return choose_for_int4(builder, lhs, rhs, range.low);
-  return MicroKernelChoice{std::make_unique<ConvertingKernel>(rhs.zero.defined()), lhs, rhs};
+  const int temporaries = rhs.zero.defined() ? kTemporariesToExpand : 0;
+  return MicroKernelChoice{std::make_unique<MicroKernel>(DType::Float32, temporaries), lhs, rhs};
 }
 
 Expr fixed_point_weight(const Expr& word, int k) {

@@ -36,8 +36,7 @@ std::optional<LhsRows> rows_in_place(const Expr& lhs, const Exprs& reduce_axes,
   return best;
 }
 
-/// Joins the segment with an axis that continues it in memory, as an unpadded window's taps
-/// continue its channels.
+/// Joins the segment with an axis that continues it in memory, such as an unpadded window's taps.
 bool lengthen_segment(LhsRows& rows, const Exprs& group_axes) {
   const Expr inner = rows.k_axes.back();
   const auto next = std::ranges::find_if(rows.k_axes, [&](const Expr& one) {

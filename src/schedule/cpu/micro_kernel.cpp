@@ -1,26 +1,15 @@
 #include "schedule/cpu/micro_kernel.h"
 
-#include "schedule/cpu/dequantizing_kernels.h"
-#include "schedule/cpu/nibble_table_kernel.h"
 #include "schedule/cpu/tile.h"
+#include "support/error.h"
 #include "support/ranges.h"
 
 namespace tenon::cpu {
 namespace {
 
+constexpr int kWordBits = 32;
 /// The elements of a binary product hold this many bits along K.
 constexpr int kBitsOfAnElement = 16;
-
-/// Counts differing bits with scalar code, for a target with no instruction for that.
-class PopcountKernel : public MicroKernel {
- public:
-  PopcountKernel() : MicroKernel(DType::Int32) {}
-
-  Expr multiply(loop::Builder& /*b*/, const Substep& substep) const override {
-    const ContractionTerm term{{substep.lhs}, {substep.rhs}, Multiplication::DifferingBits};
-    return substep.sum + term.arithmetic();
-  }
-};
 
 /// Converts an element to an instruction's operand type. A 16-bit float is given as its bits.
 Expr as_operand(DType type, const Expr& element) {
@@ -47,16 +36,12 @@ MatrixOperands operands_of(const ScheduleBuilder& builder, const Contraction& co
 Expr MicroKernel::rhs_word(const Element& element, const Expr& k_step) const {
   if (k_pack == 1) return element(k_step);
   const Exprs parts = map(iota(0, k_pack), [&](int64_t i) { return element(k_step * k_pack + i); });
-  return join_bits(parts, info(parts[0].type()).bits);
-}
-
-/// One segment, so that a word may span two segments of the source.
-Exprs MicroKernel::packed_lhs_shape(const Exprs& k_extents) const {
-  return {ceil_div(product(k_extents), k_pack) * k_pack};
+  return join_bits(parts, std::min(info(parts[0].type()).bits, kWordBits / k_pack));
 }
 
 Expr MicroKernel::multiply(loop::Builder& /*b*/, const Substep& substep) const {
-  return mul_add(cast(sum_type, substep.lhs), cast(sum_type, substep.rhs), substep.sum);
+  const Expr rhs = cast(sum_type, substep.rhs) - substep.zero_point;
+  return mul_add(cast(sum_type, substep.lhs), rhs, substep.sum);
 }
 
 void MicroKernel::emit_k_loop(loop::Builder& /*b*/, Tile& tile, const KSegment& segment,
@@ -65,9 +50,8 @@ void MicroKernel::emit_k_loop(loop::Builder& /*b*/, Tile& tile, const KSegment& 
 }
 
 DotKernel::DotKernel(const MatrixInstruction& instruction)
-    : MicroKernel(instruction.accumulator), instruction_(instruction) {
+    : MicroKernel(instruction.accumulator, instruction.temporaries), instruction_(instruction) {
   k_pack = instruction.lhs == DType::Bool ? instruction.k / kBitsOfAnElement : instruction.k;
-  temporaries = instruction.temporaries;
   if (k_pack > 1) lhs_word_type = DType::UInt32;
 }
 
@@ -113,11 +97,9 @@ MicroKernelChoice choose_micro_kernel(ScheduleBuilder& builder, const Nest& nest
 
   const MatrixInstruction* instruction =
       builder.target.find_instruction(operands_of(builder, contraction));
-  if (instruction == nullptr) {
-    if (contraction.multiplication == Multiplication::DifferingBits)
-      return {std::make_unique<PopcountKernel>(), lhs, {rhs}};
-    return {std::make_unique<MicroKernel>(nest.term.type()), lhs, {rhs}};
-  }
+  ensure(instruction != nullptr || contraction.multiplication == Multiplication::Arithmetic,
+         "every CPU target has an instruction for bits");
+  if (instruction == nullptr) return {std::make_unique<MicroKernel>(nest.term.type()), lhs, {rhs}};
   if (instruction->layout == MatrixInstruction::Layout::NibbleTable)
     return {make_nibble_table_kernel(builder, *instruction, lhs), lhs, {rhs}};
   auto dot = std::make_unique<DotKernel>(*instruction);
@@ -126,18 +108,13 @@ MicroKernelChoice choose_micro_kernel(ScheduleBuilder& builder, const Nest& nest
 }
 
 Expr join_bits(const Exprs& parts, int bits) {
-  const DType type =
-      std::ssize(parts) * bits == info(DType::UInt32).bits ? DType::UInt32 : DType::UInt16;
+  const DType type = std::ssize(parts) * bits == kWordBits ? DType::UInt32 : DType::UInt16;
   Expr result;
   for (int i = 0; i < std::ssize(parts); ++i) {
     const Expr part = cast(type, parts[i]) & ((int64_t{1} << bits) - 1);
     result = i == 0 ? part : result | binary(Kind::ShiftLeft, part, i * bits);
   }
   return result;
-}
-
-Expr shift_right(const Expr& x, const Expr& count) {
-  return count == 0 ? x : binary(Kind::ShiftRight, x, cast(x.type(), count));
 }
 
 }  // namespace tenon::cpu

@@ -1,11 +1,8 @@
 #pragma once
 
-// Micro-kernels for `result[M, N] += lhs[M, K] * rhs[K, N]`, where M counts rows, N columns, and K
-// the terms of each sum.
-//
+// Micro-kernels for `result[M, N] += lhs[M, K] * rhs[K, N]`: M rows, N columns, K terms in a sum.
 // The rhs is packed as words. A word holds `k_pack` neighbours along K from one column, such as
-// four int8 or one float. A k step is one iteration along K: it loads a vector of words, and
-// multiplies it by each row's lhs elements.
+// four int8. A k step loads a vector of words, and multiplies it by each row's lhs elements.
 
 #include <memory>
 
@@ -29,25 +26,27 @@ struct Substep {
 };
 
 /// How a register tile's operands are stored, and the arithmetic of one k step. `Tile` writes the
-/// loops around that. This base class uses plain arithmetic on one element at a time.
+/// loops around that. This base class converts one element at a time, and uses plain arithmetic.
 class MicroKernel {
  public:
   /// Returns an element of the rhs by its position in a k segment.
   using Element = std::function<Expr(const Expr& k)>;
 
-  explicit MicroKernel(DType type) : sum_type(type), total_type(type) {}
+  explicit MicroKernel(DType type, int temporaries = 0)
+      : sum_type(type), total_type(type), temporaries(temporaries) {}
   virtual ~MicroKernel() = default;
 
   /// The k steps that `length` elements along K take.
   virtual Expr count_k_steps(const Expr& length) const { return floor_div(length, k_pack); }
   /// The word that the packed rhs holds for `k_step`.
   virtual Expr rhs_word(const Element& element, const Expr& k_step) const;
-  /// An element of the lhs in the form that `multiply` takes. If that changes the element, the lhs
-  /// is packed.
+  /// An lhs element as `multiply` takes it. If that changes the element, the lhs is packed.
   virtual Expr convert_lhs(const Expr& element) const { return element; }
   /// The shape of a packed lhs row, given that of the source. The last extent is a k segment's
   /// length. Zeros fill whatever lies beyond K.
-  virtual Exprs packed_lhs_shape(const Exprs& k_extents) const;
+  virtual Exprs packed_lhs_shape(const Exprs& k_extents) const {
+    return {ceil_div(product(k_extents), k_pack) * k_pack};
+  }
   /// Called when row `slot` of a packed lhs has been filled, with `length` elements.
   virtual void finish_lhs_row(ScheduleBuilder& /*builder*/, int /*buffer*/, const Expr& /*slot*/,
                               const Expr& /*row_stride*/, const Expr& /*length*/) const {}
@@ -66,7 +65,7 @@ class MicroKernel {
   /// The multiply-adds that use one word of the rhs, each with the next load from the lhs.
   int substeps = 1;
   /// The vector registers that a k step needs besides its operands and sums.
-  int temporaries = 0;
+  int temporaries;
   /// The type that a substep loads from the lhs, where that is not one element.
   std::optional<DType> lhs_word_type;
   /// Whether each k segment of the lhs is scaled to the range of int16 before `convert_lhs`.
@@ -91,8 +90,7 @@ class DotKernel : public MicroKernel {
 struct MicroKernelChoice {
   std::unique_ptr<const MicroKernel> micro_kernel;
   LhsRows lhs;
-  /// A zero point or a scale is defined only if the micro-kernel dequantises. Neither changes
-  /// within a k segment.
+  /// The zero point and the scale, if any, are constant within a k segment.
   QuantizedView rhs;
 
   /// Whether the lhs must be copied to scratch memory, because it cannot be read where it lies.
@@ -101,14 +99,27 @@ struct MicroKernelChoice {
   bool sums_by_segment() const;
 };
 
-/// Searches the target's matrix instructions for the contraction's operand types. Integer products
-/// are exact, whichever is found.
+/// Searches the target's matrix instructions for the contraction's operand types.
 MicroKernelChoice choose_micro_kernel(ScheduleBuilder& builder, const Nest& nest,
                                       const Contraction& contraction);
 
+// `choose_micro_kernel` calls the next two, each of which has a file of its own.
+
+/// Chooses a micro-kernel for float32 times quantised weights, if the contraction is that.
+std::optional<MicroKernelChoice> choose_dequantizing_kernel(ScheduleBuilder& builder,
+                                                            const Nest& nest,
+                                                            const Contraction& contraction);
+std::unique_ptr<MicroKernel> make_nibble_table_kernel(ScheduleBuilder& builder,
+                                                      const MatrixInstruction& instruction,
+                                                      const LhsRows& lhs);
+
+/// The 4-bit weight at position `k` in an rhs word of the fixed-point micro-kernel, as an int32.
+Expr fixed_point_weight(const Expr& word, int k);
 /// Joins integers of `bits` each into a word of 16 or 32 bits, with the first lowest.
 Expr join_bits(const Exprs& parts, int bits);
-Expr shift_right(const Expr& x, const Expr& count);
+inline Expr shift_right(const Expr& x, const Expr& count) {
+  return count == 0 ? x : binary(Kind::ShiftRight, x, cast(x.type(), count));
+}
 
 constexpr int kNibbleBits = 4;
 constexpr int kNibbleValues = 1 << kNibbleBits;

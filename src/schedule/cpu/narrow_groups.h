@@ -9,8 +9,7 @@ namespace tenon::cpu {
 Substitution join_group_axis(Nest& nest, const Contraction& contraction);
 
 /// Returns the nest after `join_group_axis`, if `contraction` is a float convolution whose groups
-/// each have too few outputs to fill a vector. The columns template can then fill its vectors from
-/// several groups.
+/// have too few outputs to fill a vector. The columns template then spans several groups.
 std::optional<Nest> across_narrow_groups(const ScheduleBuilder& builder, Nest nest,
                                          const Contraction& contraction);
 

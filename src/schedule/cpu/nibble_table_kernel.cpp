@@ -1,4 +1,5 @@
-// Counts differing bits by table lookup, for two rows at once:
+// The micro-kernel for binary products on a processor that has a byte shuffle, but no vector
+// popcount. It counts differing bits by table lookup, for two rows at once:
 //
 //   for each group of 3 k steps                # a k step is 4 bits
 //     for each pair of rows (a, b)
@@ -10,10 +11,7 @@
 //       sums[b] += both >> 4
 //   sums[a] -= 16 * sums[b]
 //
-// Entry x of a table holds popcount(x ^ lhs[a, k]) in its low nibble, and popcount(x ^ lhs[b, k])
-// in its high one.
-
-#include "schedule/cpu/nibble_table_kernel.h"
+// The low nibble of table[x] is popcount(x ^ lhs[a, k]), and the high one is the same for row b.
 
 #include "schedule/cpu/tile.h"
 #include "support/ranges.h"
@@ -30,8 +28,7 @@ constexpr int kLongestSegment = UINT8_MAX / (kStepsOfAnElement * kNibbleBits);
 
 Expr to_byte(const Expr& x) { return cast(DType::UInt8, x); }
 
-/// Gives each nibble of a uint16 a byte of its own, in the order 0, 2, 1, 3. Both operands use it,
-/// so the order does not matter.
+/// Gives each nibble of a uint16 a byte of its own. Both operands get the same order: 0, 2, 1, 3.
 Expr spread_nibbles(const Expr& element) {
   const Expr word = cast(DType::UInt32, element);
   return (word | binary(Kind::ShiftLeft, word, 12)) & 0x0f0f0f0f;
@@ -51,12 +48,11 @@ class NibbleTableKernel : public MicroKernel {
  public:
   NibbleTableKernel(ScheduleBuilder& builder, const MatrixInstruction& instruction,
                     const LhsRows& lhs)
-      : MicroKernel(instruction.accumulator),
+      : MicroKernel(instruction.accumulator, instruction.temporaries),
         instruction_(instruction),
         tables_(pack_tables(builder, instruction.n)) {
     const Expr bits = product(extents_of(lhs.k_axes)) * kStepsOfAnElement * kNibbleBits;
     total_type = bits.bounds().high <= UINT16_MAX ? DType::UInt16 : DType::Int32;
-    temporaries = instruction.temporaries;
     lhs_word_type = DType::UInt8;
   }
 
@@ -69,8 +65,7 @@ class NibbleTableKernel : public MicroKernel {
 
   Expr convert_lhs(const Expr& element) const override { return spread_nibbles(element); }
 
-  /// Picks the segment length that wastes least. Ending a segment costs about as much as one more
-  /// element.
+  /// Picks the length that wastes least, if ending a segment costs as much as one more element.
   Exprs packed_lhs_shape(const Exprs& k_extents) const override {
     const Expr k = product(k_extents);
     const auto has_full_groups = [](int64_t length) { return length % kStepsOfAGroup == 0; };

@@ -1,6 +1,5 @@
 #include "schedule/cpu/operands.h"
 
-#include "schedule/cpu/dequantizing_kernels.h"
 #include "support/ranges.h"
 
 namespace tenon::cpu {

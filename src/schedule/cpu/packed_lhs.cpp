@@ -126,7 +126,8 @@ Expr PackedLhs::from_fixed_point(const Substitution& row, const Expr& segment, c
                                  const Expr& zero_point) const {
   const FixedPointBuffers& buffers = fixed_point_.value();
   const Expr own = row.at(slot_) * source_segments_ + segment;
-  return mul_add(-zero_point, b_.load(buffers.sums, own), sum) * b_.load(buffers.units, own);
+  return mul_add(-cast(DType::Float32, zero_point), b_.load(buffers.sums, own), sum) *
+         b_.load(buffers.units, own);
 }
 
 }  // namespace tenon::cpu

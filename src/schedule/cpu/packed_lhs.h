@@ -4,9 +4,8 @@
 
 namespace tenon::cpu {
 
-/// A few rows of `lhs[M, K]` in a thread's scratch memory, converted for the micro-kernel and with
-/// their padding written out. Each row lies in a slot. A row is given as a substitution that binds
-/// the nest's axes of M, and `slot()`.
+/// A few rows of `lhs[M, K]` in slots of a thread's scratch memory, converted for the micro-kernel
+/// and with their padding written out. A `row` binds the nest's axes of M, and `slot()`.
 class PackedLhs {
  public:
   PackedLhs(ScheduleBuilder& builder, const MicroKernelChoice& choice);
@@ -22,12 +21,10 @@ class PackedLhs {
 
   // These two serve a micro-kernel with a fixed-point lhs.
 
-  /// Turns a k segment's sum of integer products into that of the original floats with the weights
-  /// less `zero_point`.
+  /// Rescales a k segment's sum of integer products, and corrects it for the weights' zero point.
   Expr from_fixed_point(const Substitution& row, const Expr& segment, const Expr& sum,
                         const Expr& zero_point) const;
-  /// Whether fixed point cannot hold the row, because an element is not finite or is far above the
-  /// rest.
+  /// Whether an element of the row is not finite, or is too far above the rest for fixed point.
   Expr has_outlier(const Substitution& row) const;
 
  private:

@@ -6,8 +6,7 @@
 //   sort      parallel for each row
 //               drop the keys that cannot be among the first k; bottom-up merge sort
 //   suppress  parallel for each row                 # greedy non-maximum suppression
-//               for each candidate: keep it unless a vector test finds a kept item that suppresses
-//               it
+//               for each candidate: keep it unless a kept item suppresses it
 //   append    parallel for each row: copy the tail into the store
 
 #include "schedule/primitives.h"
@@ -134,8 +133,7 @@ Expr keep_contenders(ScheduleBuilder& builder, const std::function<Expr(const Ex
   return b.let("length", clamp(kept.get(), 0, kLargestSize));
 }
 
-/// A merge sort from the bottom up, between the two halves of its scratch memory. A merge stops at
-/// the length of the result.
+/// Merges between the two halves of scratch memory. A merge stops at the length of the result.
 void schedule_sort(ScheduleBuilder& builder) {
   using namespace sort_buffers;
   loop::Builder& b = builder.b;
@@ -182,8 +180,7 @@ void schedule_sort(ScheduleBuilder& builder) {
   });
 }
 
-/// Emits a test of whether `holds` is true for any position below `extent`. It skips the blocks
-/// after the first in which it is.
+/// Emits a test of whether `holds` for any position below `extent`, which ends early if it does.
 Expr emit_any(loop::Builder& b, const Expr& extent, int lanes,
               const std::function<Expr(const Expr&)>& holds) {
   constexpr int64_t kBlock = 256;

@@ -26,12 +26,10 @@ class ScheduleBuilder : public ScheduleBuilderBase {
   /// What is known of the elements that `view` reads.
   Interval range_of(const Expr& view) const;
 
-  /// Runs `body` for each point of `extents`: as the function's tasks or, within a chain's task, in
-  /// loops.
+  /// Runs `body` for each point of `extents`: as tasks or, within a chain's task, in loops.
   void tasks(const Exprs& extents, const std::function<void(const Exprs&)>& body);
 
-  /// Rewrites `expr` so that each constant that is strided along the last of `axes` is read from a
-  /// copy, packed in their order.
+  /// Makes `expr` read each constant that is strided along the last of `axes` from a packed copy.
   Expr pack_strided_constants(const Expr& expr, const Exprs& axes);
 
   /// Decides how many vectors `write_contiguous` takes at once, for a stage with this one nest.
@@ -54,8 +52,7 @@ constexpr int64_t kSumBlockTerms = 1024;
 
 /// Chooses a template for the builder's kernel, applies it, and returns its name.
 std::string apply_template(ScheduleBuilder& builder);
-/// Applies the contraction, columns or rows template to a stage, and returns the name that users
-/// see.
+/// Applies the contraction, columns or rows template to a stage, and returns its name.
 std::string schedule_stage(ScheduleBuilder& builder, const Stage& stage);
 
 /// Matrix products and convolutions.
@@ -70,8 +67,7 @@ void schedule_chain(ScheduleBuilder& builder, const Chain& chain);
 /// Scan, scatter, sort, suppression and appending.
 void schedule_primitive(ScheduleBuilder& builder);
 
-/// Emits a vectorised reduction of `element(i)` for each `i` below `extent`, and returns its
-/// result.
+/// Emits a vectorised reduction of `element(i)` for each `i` below `extent`, and returns it.
 Expr reduce_range(ScheduleBuilder& builder, Reducer reducer, const Expr& extent,
                   const std::function<Expr(const Expr& i)>& element);
 

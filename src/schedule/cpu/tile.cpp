@@ -133,8 +133,7 @@ void Tile::emit_k_steps(const KSegment& segment, int sums, const Expr& first, co
           [&](const Expr& k) { emit_k_step(segment, first + iterations * unroll + k, sums); });
 }
 
-/// Moves the totals to memory whenever the number of k steps so far passes a multiple of
-/// `kSumBlockTerms`.
+/// Moves the totals to memory whenever the k steps so far pass a multiple of `kSumBlockTerms`.
 void Tile::emit_blocked_sum(const KSegment& segment, const Expr& k_steps_before) {
   const int height = static_cast<int>(segment.rows.size());
   if (!finished_blocks_)

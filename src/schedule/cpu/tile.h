@@ -16,8 +16,7 @@ struct Prefetch {
   Expr rate;
 };
 
-/// A stretch of K along which both operands are evenly spaced in memory, so that one loop covers
-/// it.
+/// A stretch of K along which both operands are evenly spaced, so that one loop covers it.
 struct KSegment {
   Expr k_steps;
   /// A view of the lhs for each of the tile's rows.
@@ -27,9 +26,7 @@ struct KSegment {
   int rhs;
   Exprs rhs_starts;
   std::vector<Prefetch> prefetches = {};
-  std::function<Expr(const Expr& column)> zero_point = [](const Expr&) {
-    return real(DType::Float32, 0);
-  };
+  std::function<Expr(const Expr& column)> zero_point = [](const Expr&) { return 0; };
   /// If set, the segment's sums start from 0, and this function returns each new total.
   std::function<Expr(int row, const Expr& column, const Expr& sum, const Expr& total)>
       dequantize_and_accumulate = {};

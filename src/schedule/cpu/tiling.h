@@ -1,7 +1,6 @@
 #pragma once
 
-// Chooses the register tile for `result[M, N] = lhs[M, K] * rhs[K, N]`. `micro_kernel.h` defines
-// words and k steps.
+// Chooses the register tile for `result[M, N] = lhs[M, K] * rhs[K, N]`. See `micro_kernel.h`.
 
 #include <cstdint>
 
@@ -32,9 +31,8 @@ struct TileShape {
   int rows;
   /// The width of a panel of the packed rhs.
   int vectors;
-  /// The panels that a tile reads at once. A GEMV reads several, since with one it has too few sums
-  /// and waits for memory. So does a tile whose panels are narrow because other variants share
-  /// them.
+  /// The panels that a tile reads at once. A GEMV reads several, or it would wait for memory. So
+  /// does a tile whose panels are narrow because other variants share them.
   int panels = 1;
   /// The k steps in one iteration of the innermost loop.
   int unroll = 4;

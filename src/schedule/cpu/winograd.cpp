@@ -59,23 +59,8 @@ class WinogradTemplate {
         y_(plan.axes[0]),
         x_(plan.axes[1]),
         column_(plan.contraction.column),
-        operand_type_(plan.instruction->lhs),
-        sum_type_(plan.nest.term.type()),
         micro_kernel_(*plan.instruction),
-        tile_(builder, plan.tile, micro_kernel_),
-        column_blocks_(ceil_div(column_.extent(), plan.block_columns)),
-        panels_(plan.block_columns / tile_.panel_width()),
-        panel_groups_(plan.block_columns / tile_.columns()),
-        input_row_(plan.groups * plan.k()),
-        input_stride_(unaliased(plan.block_tiles * input_row_ / plan.k_pack()) * plan.k_pack()),
-        product_stride_(unaliased(plan.block_tiles * plan.block_columns)),
-        weights_(pack_weights()),
-        inputs_(
-            b_.add_buffer("inputs", operand_type_, plan.points() * input_stride_, Space::Scratch)),
-        products_(
-            b_.add_buffer("products", sum_type_, plan.points() * product_stride_, Space::Scratch)),
-        padding_(b_.add_padding(fill_of(plan.contraction.lhs.view),
-                                plan.groups * plan.channel.extent())) {
+        tile_(builder, plan.tile, micro_kernel_) {
     // Sums of integers are exact.
     if (!plan.is_integer()) outliers_.emplace(builder, plan, tile_.panel_width(), padding_);
   }
@@ -106,20 +91,18 @@ class WinogradTemplate {
 
  private:
   int pack_weights() {
-    const Exprs axes =
-        make_axes("i", {column_blocks_, y_.transform.points(), x_.transform.points(), panels_,
-                        y_.tap_groups, x_.tap_groups,
-                        floor_div(plan_.channel.extent(), plan_.k_pack()), tile_.panel_width()});
+    const Exprs axes = make_axes(
+        "i", {column_blocks_, y_.points(), x_.points(), panels_, y_.tap_groups, x_.tap_groups,
+              floor_div(plan_.channel.extent(), plan_.k_pack()), tile_.panel_width()});
     const Expr column = axes[0] * plan_.block_columns + axes[3] * tile_.panel_width() + axes[7];
-    const auto along = [&](const SpatialAxis& spatial, const Expr& point, const Expr& group,
+    const auto along = [&](const SpatialAxis& axis, const Expr& point, const Expr& group,
                            const Expr& weight) {
       Expr sum;
-      for (int tap = 0; tap < spatial.transform.taps(); ++tap) {
-        const Expr own = group * spatial.transform.taps() + tap;
-        const Expr element =
-            guarded(own < spatial.tap.extent(), substitute(weight, {{spatial.tap, own}}),
-                    real(operand_type_, 0));
-        const Expr coefficient = tap_weight(spatial.transform, point, tap, operand_type_);
+      for (int tap = 0; tap < axis.transform.taps(); ++tap) {
+        const Expr own = group * axis.transform.taps() + tap;
+        const Expr element = guarded(own < axis.tap.extent(), substitute(weight, {{axis.tap, own}}),
+                                     real(operand_type_, 0));
+        const Expr coefficient = tap_weight(axis.transform, point, tap, operand_type_);
         sum = sum.defined() ? mul_add(coefficient, element, sum) : coefficient * element;
       }
       return sum;
@@ -134,18 +117,17 @@ class WinogradTemplate {
     return builder_.pack({axes, guarded(column < column_.extent(), word, real(word.type(), 0))});
   }
 
-  /// Binds the axes of the images, and each spatial position to the tile's first output.
+  /// Binds the axes of the images, and each axis position to the tile's first output.
   Substitution locate(const Expr& tile) {
     const Exprs extents = concat(extents_of(plan_.images), {y_.tiles(), x_.tiles()});
     Exprs at = unflatten(first_tile_ + tile, extents);
     for (size_t i = 0; i < at.size(); ++i) at[i] = b_.let_below("at", at[i], extents[i]);
     Substitution result = with({}, plan_.images, at);
     for (const size_t i : {0, 1}) {
-      const SpatialAxis& spatial = plan_.axes[i];
+      const SpatialAxis& axis = plan_.axes[i];
       const Expr& number = at[plan_.images.size() + i];
-      result[spatial.position] =
-          floor_div(number, spatial.dilation) * spatial.dilation * spatial.transform.outputs() +
-          floor_mod(number, spatial.dilation);
+      result[axis.position] = floor_div(number, axis.dilation) * axis.dilation * axis.outputs() +
+                              floor_mod(number, axis.dilation);
     }
     return result;
   }
@@ -155,8 +137,7 @@ class WinogradTemplate {
                        const std::function<void(const Expr& start, const Expr& lane)>& body) {
     const int width = builder_.target.processor.vector_bytes / byte_size(type);
     b_.loop("v", ceil_div(count, width), [&](const Expr& step) {
-      // The start is opaque, or LLVM would take seconds to find strides for a transform's many
-      // addresses.
+      // If it saw the start, LLVM would take seconds to find strides for the many addresses.
       const Expr start = b_.let_opaque("start", min(step * width, count - width));
       b_.lanes(width, width, [&](const Expr& lane) { body(start, lane); });
     });
@@ -165,14 +146,14 @@ class WinogradTemplate {
   /// Applies a transform along y and then x, in lanes. Points are numbered in row-major order.
   void transform_tile(Pass apply, const Expr& lane, const std::function<Expr(int64_t)>& read,
                       const std::function<void(int64_t, const Expr&)>& write) {
-    const int across = x_.transform.points();
+    const int across = x_.points();
     const Expr& width = lane.extent();
     const int between =
         b_.add_buffer("between", read(0).type(), plan_.points() * width, Space::Stack);
     int64_t lines = 0;
     for (int x = 0; x < across; ++x) {
       const Exprs values = (y_.transform.*apply)(
-          map(iota(0, y_.transform.points()), [&](int64_t y) { return read((y * across) + x); }));
+          map(iota(0, y_.points()), [&](int64_t y) { return read((y * across) + x); }));
       lines = std::ssize(values);
       store_all(values, [&](int64_t y, const Expr& value) {
         b_.store(between, ((y * across) + x) * width + lane, value);
@@ -199,8 +180,8 @@ class WinogradTemplate {
     const Exprs groups{y_.tap_groups, x_.tap_groups};
     b_.loops(make_axes("group", groups), [&](const Exprs& group) {
       const auto pixels = map(iota(0, plan_.points()), [&](int64_t point) {
-        const Exprs steps{group[0] * y_.transform.taps() + point / x_.transform.points(),
-                          group[1] * x_.transform.taps() + point % x_.transform.points()};
+        const Exprs steps{group[0] * y_.transform.taps() + point / x_.points(),
+                          group[1] * x_.transform.taps() + point % x_.points()};
         return view_pixel(b_, plan_, at, steps, padding_);
       });
       const Expr start = tile * input_row_ + flatten(group, groups) * channels;
@@ -218,9 +199,8 @@ class WinogradTemplate {
     if (outliers_) outliers_->inspect(tile, at);
   }
 
-  /// The memory of an image that a block of tiles covers: `lines` stretches that start `stride`
-  /// apart. Each point's GEMM has `visits` register tiles, and each of those prefetches `requests`
-  /// cache lines.
+  /// The part of an image that a block of tiles covers: `lines` stretches, `stride` apart. Each of
+  /// the `visits` register tiles of a point's GEMM prefetches `requests` of its cache lines.
   struct Region {
     int buffer;
     Expr start;
@@ -233,7 +213,7 @@ class WinogradTemplate {
   /// With few channels and a large image, the transforms would wait for memory. So the GEMMs
   /// prefetch this block's results and the next block's inputs.
   std::vector<Region> regions_to_prefetch(const Expr& visits) {
-    const int64_t pixels = plan_.estimated_tiles * y_.transform.outputs() * x_.transform.outputs();
+    const int64_t pixels = plan_.estimated_tiles * y_.outputs() * x_.outputs();
     const int64_t bytes =
         pixels * std::max(plan_.block_columns, input_row_) * byte_size(plan_.contraction.lhs.type);
     if (plan_.is_integer() || column_blocks_ != 1 ||
@@ -247,10 +227,10 @@ class WinogradTemplate {
       if (!along_y || along_x.value_or(0) <= 0 || depends_on_any(*along_y, plan_.nest.axes)) return;
       // In a narrow image, a block covers whole lines, which make one stretch.
       const Expr is_wide = x_.tiles() >= plan_.block_tiles;
-      const Expr size = plan_.block_tiles * x_.transform.outputs() * *along_x *
-                        select(is_wide, lines, y_.transform.outputs());
-      const Expr start = substitute(position, corner) +
-                         select(is_wide, 0, lines - y_.transform.outputs()) * *along_y;
+      const Expr size =
+          plan_.block_tiles * x_.outputs() * *along_x * select(is_wide, lines, y_.outputs());
+      const Expr start =
+          substitute(position, corner) + select(is_wide, 0, lines - y_.outputs()) * *along_y;
       const Expr stretches = select(is_wide, lines, 1);
       const Expr points = floor_div(plan_.points(), stretches);
       regions.push_back(
@@ -261,10 +241,10 @@ class WinogradTemplate {
     const Exprs unused{column_, plan_.channel, y_.tap, x_.tap};
     const Substitution here = with(locate(0), unused, Exprs(unused.size(), 0));
     for (const Expr& access : streamed_by_epilogue(plan_.nest, plan_.contraction))
-      add(access, here, y_.transform.outputs());
+      add(access, here, y_.outputs());
     add(plan_.contraction.lhs.load(),
         with(locate(min(tiles_, plan_.tiles() - first_tile_ - 1)), unused, Exprs(unused.size(), 0)),
-        y_.transform.points());
+        y_.points());
     return regions;
   }
 
@@ -280,13 +260,11 @@ class WinogradTemplate {
     const int64_t k_steps = plan_.k_steps();
     const int64_t group_size = k_steps * tile_.columns();
     const Expr count = b_.let("count", tile_.count_for(tiles_));
-    // The rate is constant, since the K loop has no registers to spare for the tests of two
-    // variable ones.
+    // This rate is constant, since the K loop has no registers to spare for two variable ones.
     const Expr weight_rate = tile_.prefetch_rate(
         tile_.columns(), tile_.count_for(std::min(plan_.estimated_tiles, plan_.block_tiles)));
     const Expr input_rate = tile_.prefetch_rate(plan_.tile.rows * plan_.k_pack(), panel_groups_);
-    // With a short K, a panel is used up before the next could arrive, so prefetching looks further
-    // ahead.
+    // With a short K, the next panel would arrive too late, so prefetching looks further ahead.
     constexpr int64_t kLeastLookahead = 2048;
     const int64_t lookahead = round_up(kLeastLookahead, group_size);
     const bool inputs_fit = plan_.points() * input_stride_ * byte_size(operand_type_) <=
@@ -311,12 +289,9 @@ class WinogradTemplate {
         }
         segment.prefetches.push_back(
             {weights_, start + lookahead + at[2] * k_steps * weight_rate, weight_rate});
-        if (!inputs_fit && plan_.groups == 1) {
-          segment.prefetches.push_back({inputs_,
-                                        (point + 1) * input_stride_ +
-                                            (first * plan_.k_pack() + at[1] * input_rate) * k_steps,
-                                        input_rate});
-        }
+        const Expr next = (first * plan_.k_pack() + at[1] * input_rate) * k_steps;
+        if (!inputs_fit && plan_.groups == 1)
+          segment.prefetches.push_back({inputs_, (point + 1) * input_stride_ + next, input_rate});
         tile_.clear(height);
         tile_.accumulate(segment);
         tile_.save(height, products_,
@@ -328,7 +303,7 @@ class WinogradTemplate {
 
   void write_results(const Expr& tile, const Expr& first_column) {
     const int64_t columns = plan_.block_columns;
-    const Exprs outputs{y_.transform.outputs(), x_.transform.outputs()};
+    const Exprs outputs{y_.outputs(), x_.outputs()};
     const int results =
         b_.add_buffer("results", sum_type_, product(outputs) * columns, Space::Stack);
     const int gain = gain_of(y_.transform, sum_type_) * gain_of(x_.transform, sum_type_);
@@ -346,8 +321,8 @@ class WinogradTemplate {
 
     const Substitution corner = locate(tile);
     if (outliers_) outliers_->replace_results(tile, corner, first_column, results);
-    const Exprs counts = map(plan_.axes, [&](const SpatialAxis& spatial) {
-      return b_.let("outputs", spatial.outputs_from(corner.at(spatial.position)));
+    const Exprs counts = map(plan_.axes, [&](const SpatialAxis& axis) {
+      return b_.let("outputs", axis.outputs_from(corner.at(axis.position)));
     });
     const Expr count = floor_mod(column_.extent(), columns) == 0
                            ? columns
@@ -356,10 +331,9 @@ class WinogradTemplate {
     b_.loops(make_axes("output", counts), [&](const Exprs& output) {
       Substitution at = corner;
       for (const size_t i : {0, 1}) {
-        const SpatialAxis& spatial = plan_.axes[i];
-        at[spatial.position] =
-            b_.let_below("position", at[spatial.position] + output[i] * spatial.dilation,
-                         spatial.position.extent());
+        const SpatialAxis& axis = plan_.axes[i];
+        at[axis.position] = b_.let_below("position", at[axis.position] + output[i] * axis.dilation,
+                                         axis.position.extent());
       }
       builder_.write_contiguous(nest, count, [&](const Expr& column) {
         const Expr total = b_.load(results, flatten(output, outputs) * columns + column);
@@ -374,24 +348,27 @@ class WinogradTemplate {
   const SpatialAxis& y_;
   const SpatialAxis& x_;
   const Expr& column_;
-  DType operand_type_;
-  DType sum_type_;
   DotKernel micro_kernel_;
   Tile tile_;
-  /// The blocks of columns, the panels in each, and the groups in which a register tile reads
-  /// those.
-  Expr column_blocks_;
-  int64_t panels_;
-  int64_t panel_groups_;
+  DType operand_type_ = plan_.instruction->lhs;
+  DType sum_type_ = plan_.instruction->accumulator;
+  /// The blocks of columns, the panels in each, and the groups in which register tiles read them.
+  Expr column_blocks_ = ceil_div(column_.extent(), plan_.block_columns);
+  int64_t panels_ = plan_.block_columns / tile_.panel_width();
+  int64_t panel_groups_ = plan_.block_columns / tile_.columns();
   /// The transformed inputs of one tile at one point.
-  int64_t input_row_;
+  int64_t input_row_ = plan_.groups * plan_.k();
   /// The distance between the matrices of two points.
-  int64_t input_stride_;
-  int64_t product_stride_;
-  int weights_;
-  int inputs_;
-  int products_;
-  int padding_;
+  int64_t input_stride_ =
+      unaliased(plan_.block_tiles * input_row_ / plan_.k_pack()) * plan_.k_pack();
+  int64_t product_stride_ = unaliased(plan_.block_tiles * plan_.block_columns);
+  int weights_ = pack_weights();
+  int inputs_ =
+      b_.add_buffer("inputs", operand_type_, plan_.points() * input_stride_, Space::Scratch);
+  int products_ =
+      b_.add_buffer("products", sum_type_, plan_.points() * product_stride_, Space::Scratch);
+  int padding_ =
+      b_.add_padding(fill_of(plan_.contraction.lhs.view), plan_.groups* plan_.channel.extent());
   std::optional<WinogradOutliers> outliers_;
   // The tiles of the task's block.
   Expr first_tile_;
@@ -405,13 +382,12 @@ int view_pixel(loop::Builder& b, const WinogradPlan& plan, Substitution corner, 
   const Expr& lhs = plan.contraction.lhs.view;
   Expr inside = boolean(true);
   for (const size_t i : {0, 1}) {
-    const SpatialAxis& spatial = plan.axes[i];
-    Expr& position = corner[spatial.position];
-    position = position + steps[i] * spatial.dilation;
-    corner[spatial.tap] = 0;
+    const SpatialAxis& axis = plan.axes[i];
+    Expr& position = corner[axis.position];
+    position = position + steps[i] * axis.dilation;
+    corner[axis.tap] = 0;
     // The last tile may overhang what any window covers.
-    inside = inside &
-             (position < spatial.position.extent() + (spatial.tap.extent() - 1) * spatial.dilation);
+    inside = inside & (position < axis.position.extent() + (axis.tap.extent() - 1) * axis.dilation);
   }
   corner[plan.channel] = 0;
   inside = inside & substitute(guard_of(lhs), corner);

@@ -22,25 +22,24 @@ struct SpatialAxis {
   /// A long window is cut into this many groups of taps, which count as more input channels.
   int tap_groups = 1;
 
+  int points() const { return transform.points(); }
+  int outputs() const { return transform.outputs(); }
   Expr tiles() const {
-    return ceil_div(ceil_div(position.extent(), dilation), transform.outputs()) * dilation;
+    return ceil_div(ceil_div(position.extent(), dilation), outputs()) * dilation;
   }
   /// How many outputs the tile that starts at `first` has. The last tile may be short.
   Expr outputs_from(const Expr& first) const {
-    if (floor_mod(position.extent(), transform.outputs() * dilation) == 0)
-      return transform.outputs();
-    return clamp(ceil_div(position.extent() - first, dilation), 0, transform.outputs());
+    if (floor_mod(position.extent(), outputs() * dilation) == 0) return outputs();
+    return clamp(ceil_div(position.extent() - first, dilation), 0, outputs());
   }
 };
 
-/// A convolution that Winograd's algorithm can compute. The transforms of its axes are open until
-/// it is planned.
+/// A convolution that Winograd's algorithm can compute, with its transforms not yet chosen.
 struct WinogradConvolution {
   /// In a grouped convolution, the column of these two runs through the outputs of all the groups.
   Nest nest;
   Contraction contraction;
-  /// Multiplies transformed inputs and weights: float32, or int16 in pairs for a convolution of
-  /// bytes.
+  /// Multiplies the transformed values: float32, or int16 for a convolution of bytes.
   const MatrixInstruction* instruction;
   /// The axes of the result that are neither spatial nor the column, such as the batch.
   Exprs images;
@@ -51,11 +50,10 @@ struct WinogradConvolution {
   /// The convolution's groups. If there are several, each one's outputs fill whole vectors.
   int64_t groups = 1;
 
-  /// With four points for each axis and doubled weights, every transformed value is an integer, so
-  /// the sums are exact.
+  /// With four points an axis and doubled weights, all values are integers, so sums are exact.
   bool is_integer() const { return tenon::is_integer(instruction->lhs); }
   int k_pack() const { return instruction->k; }
-  int points() const { return axes[0].transform.points() * axes[1].transform.points(); }
+  int points() const { return axes[0].points() * axes[1].points(); }
   int64_t n() const { return contraction.column.extent().bounds().low; }
   int64_t k() const {
     return channel.extent().bounds().low * axes[0].tap_groups * axes[1].tap_groups;
@@ -65,8 +63,7 @@ struct WinogradConvolution {
   Expr group_of(const Expr& column) const {
     return min(floor_div(column * groups, n()), groups - 1);
   }
-  /// Estimates a size with a symbolic batch taken as one image, for which the size of the weights
-  /// matters most.
+  /// Takes a symbolic batch as one image, for which the size of the weights matters most.
   int64_t estimate_for_one_image(const Expr& size) const;
 };
 
@@ -77,8 +74,7 @@ struct WinogradPlan : WinogradConvolution {
   int64_t block_tiles = 0;
   int64_t block_columns = 0;
   TileShape tile = {};
-  /// For the cost model: the GEMM that the register tile was chosen for, and the words of
-  /// transformed weights.
+  /// The cost model reads these: the GEMM of one point, and the size of the transformed weights.
   GemmSize gemm = {};
   int64_t weight_words = 0;
 };
@@ -90,8 +86,7 @@ constexpr int kWinogradWordBytes = 4;
 std::optional<WinogradConvolution> as_winograd_convolution(const Kernel& kernel,
                                                            const Target& target);
 
-/// The estimated cycles of the contraction template for the kernel that `convolution` came from,
-/// and those of a plan.
+/// The estimated cycles of the direct sum, and those of a plan.
 double direct_cycles(const Kernel& kernel, const WinogradConvolution& convolution,
                      const Target& target);
 double winograd_cycles(const WinogradPlan& plan, const Target& target);

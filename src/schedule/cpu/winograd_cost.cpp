@@ -1,5 +1,4 @@
-// The cost model by which Winograd's transforms are compared with one another and with the direct
-// sum. It estimates the cycles of one core.
+// The cost model that compares Winograd's transforms and the direct sum, in cycles of one core.
 
 #include <cmath>
 
@@ -26,24 +25,22 @@ int64_t count_register_tiles(const GemmSize& size, const TileShape& tile, int64_
 
 }  // namespace
 
-double direct_cycles(const Kernel& kernel, const WinogradConvolution& convolution,
-                     const Target& target) {
+double direct_cycles(const Kernel& kernel, const WinogradConvolution& conv, const Target& target) {
   constexpr double kCyclesToStartASegment = 10;
-  const Expr m = product(extents_of(convolution.contraction.rows));
+  const Expr m = product(extents_of(conv.contraction.rows));
   const Expr k = product(extents_of(kernel.stages[0].nests[0].reduce_axes));
-  const GemmSize group{.m = convolution.estimate_for_one_image(m),
-                       .n = convolution.n() / convolution.groups,
-                       .k_steps = estimate_size(k) / convolution.k_pack(),
+  const GemmSize group{.m = conv.estimate_for_one_image(m),
+                       .n = conv.n() / conv.groups,
+                       .k_steps = estimate_size(k) / conv.k_pack(),
                        .sum_bytes = kWinogradWordBytes,
                        .is_m_fixed = m.is_constant()};
   const TileShape tile = choose_tile(group, target);
-  const int64_t taps =
-      estimate_size(convolution.axes[0].tap.extent() * convolution.axes[1].tap.extent());
-  const int64_t segments = count_register_tiles(group, tile, convolution.instruction->n) * taps;
+  const int64_t taps = estimate_size(conv.axes[0].tap.extent() * conv.axes[1].tap.extent());
+  const int64_t segments = count_register_tiles(group, tile, conv.instruction->n) * taps;
   const double arithmetic =
       gemm_cycles(group, tile, target) + (count(segments) * kCyclesToStartASegment);
-  return with_weights(arithmetic, group.n * group.k_steps / convolution.k_pack(), target) *
-         count(convolution.groups);
+  return with_weights(arithmetic, group.n * group.k_steps / conv.k_pack(), target) *
+         count(conv.groups);
 }
 
 double winograd_cycles(const WinogradPlan& plan, const Target& target) {
@@ -56,7 +53,7 @@ double winograd_cycles(const WinogradPlan& plan, const Target& target) {
       (kCyclesToStartATile * count(count_register_tiles(gemm, plan.tile, lanes)));
   const double products =
       one_gemm * count(ceil_div(plan.n(), gemm.n) * plan.estimated_tiles) / count(gemm.m);
-  const double passes = plan.axes[0].transform.points() > 1 ? 2 : 1.5;
+  const double passes = plan.axes[0].points() > 1 ? 2 : 1.5;
   const int64_t vectors = ceil_div(plan.groups * plan.k_steps(), lanes) + ceil_div(plan.n(), lanes);
   const double transforms =
       count(plan.estimated_tiles) * count(vectors) * passes * kCyclesPerTransformedVector;
@@ -64,10 +61,10 @@ double winograd_cycles(const WinogradPlan& plan, const Target& target) {
          (plan.points() * transforms);
 }
 
-double weight_transform_cycles(const Kernel& kernel, const WinogradConvolution& convolution) {
+double weight_transform_cycles(const Kernel& kernel, const WinogradConvolution& conv) {
   constexpr double kCyclesPerWord = 3;
-  if (kernel.is_constant(convolution.contraction.rhs.load().source())) return 0;
-  return kCyclesPerWord * count(convolution.points() * convolution.k_steps() * convolution.n());
+  if (kernel.is_constant(conv.contraction.rhs.load().source())) return 0;
+  return kCyclesPerWord * count(conv.points() * conv.k_steps() * conv.n());
 }
 
 }  // namespace tenon::cpu

@@ -29,22 +29,20 @@ std::optional<SpatialAxis> find_spatial_axis(const Contraction& contraction, con
   return std::nullopt;
 }
 
-/// Gives a grouped convolution one column for all its groups, if they lie side by side and each
-/// fills whole vectors.
-bool join_groups(WinogradConvolution& convolution, int64_t lanes) {
-  Contraction& contraction = convolution.contraction;
+/// Gives all the groups one column, if they lie side by side and each fills whole vectors.
+bool join_groups(WinogradConvolution& conv, int64_t lanes) {
+  Contraction& contraction = conv.contraction;
   const Expr group = contraction.batch[0];
   const auto groups = group.extent().as_integer();
-  if (contraction.batch.size() > 1 || !groups || convolution.n() % lanes != 0 ||
-      stride_along(contraction.lhs.load().operand(0), group) != convolution.channel.extent() ||
+  if (contraction.batch.size() > 1 || !groups || conv.n() % lanes != 0 ||
+      stride_along(contraction.lhs.load().operand(0), group) != conv.channel.extent() ||
       depends_on(guard_of(contraction.lhs.view), group)) {
     return false;
   }
-  contraction.rhs.view =
-      substitute(contraction.rhs.view, join_group_axis(convolution.nest, contraction));
+  contraction.rhs.view = substitute(contraction.rhs.view, join_group_axis(conv.nest, contraction));
   contraction.lhs.view = substitute(contraction.lhs.view, {{group, 0}});
-  contraction.column = convolution.nest.axes.back();
-  convolution.groups = *groups;
+  contraction.column = conv.nest.axes.back();
+  conv.groups = *groups;
   return true;
 }
 

@@ -20,7 +20,7 @@ constexpr double kLargestRatio = 32;
 constexpr double kLargestInput = 0x1p64;
 
 Expr span_of(const SpatialAxis& spatial) {
-  return spatial.transform.outputs() + (spatial.tap_groups * spatial.transform.taps()) - 1;
+  return spatial.outputs() + (spatial.tap_groups * spatial.transform.taps()) - 1;
 }
 
 }  // namespace
@@ -77,7 +77,7 @@ void WinogradOutliers::inspect(const Expr& tile, const Substitution& corner) {
 
 /// The least, over the tile's outputs, of the largest magnitude in the output's window.
 Expr WinogradOutliers::smallest_window(const Substitution& corner, int magnitudes) {
-  const int across = x_.transform.outputs();
+  const int across = x_.outputs();
   const Exprs taps{y_.tap, x_.tap};
   const Expr none = identity(Reducer::Min, kBits);
   const int least = b_.add_buffer("least", kBits, across, Space::Stack);
@@ -115,9 +115,9 @@ void WinogradOutliers::replace_results(const Expr& tile, const Substitution& cor
     const Expr first = first_column + panel * panel_width_;
     const Expr is_direct = b_.load(is_direct_, tile * plan_.groups + plan_.group_of(first));
     b_.when(is_direct & (first < columns), [&] {
-      b_.loop("line", y_.transform.outputs(), [&](const Expr& line) {
+      b_.loop("line", y_.outputs(), [&](const Expr& line) {
         sum_line(corner, line, first, [&](int output, const Expr& column, const Expr& sum) {
-          const Expr row = line * x_.transform.outputs() + output;
+          const Expr row = line * x_.outputs() + output;
           b_.store(results, row * plan_.block_columns + panel * panel_width_ + column, sum);
         });
       });
@@ -130,7 +130,7 @@ void WinogradOutliers::sum_line(const Substitution& corner, const Expr& line,
                                 const Expr& first_column,
                                 const std::function<void(int, const Expr&, const Expr&)>& write) {
   const int width = builder_.width_for(kFloat);
-  const int across = x_.transform.outputs();
+  const int across = x_.outputs();
   const Exprs k_axes{y_.tap, x_.tap, plan_.channel};
   const Expr first_channel =
       b_.let("channels", plan_.group_of(first_column) * plan_.channel.extent());

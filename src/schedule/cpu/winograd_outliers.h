@@ -17,8 +17,7 @@ class WinogradOutliers {
 
   /// Notes which groups of the task's `tile`, which starts at `corner`, need the direct sum.
   void inspect(const Expr& tile, const Substitution& corner);
-  /// Stores the direct sums of those groups in `results`, which has a block of columns for each of
-  /// the tile's outputs.
+  /// Stores those groups' direct sums in `results`, a block of columns for each output.
   void replace_results(const Expr& tile, const Substitution& corner, const Expr& first_column,
                        int results);
 
@@ -39,8 +38,7 @@ class WinogradOutliers {
   Exprs span_;
   /// The weights as the model has them, in panels. Only the direct sum reads them.
   int weights_;
-  /// A mask for each tap: 0 if all its weights are 0, as in a masked convolution, and otherwise all
-  /// ones.
+  /// A mask for each tap: 0 if all its weights are 0, as in a masked convolution, or else -1.
   int tap_masks_;
   /// A flag for each tile and group.
   int is_direct_;

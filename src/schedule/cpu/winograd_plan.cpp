@@ -1,5 +1,4 @@
-// The Winograd template's decisions: whether to use it, the transform of each axis, and the
-// blocking. `winograd_cost.cpp` has the cost model behind the defaults.
+// The Winograd template's decisions: whether to use it, each axis's transform, and the blocking.
 
 #include <cmath>
 
@@ -15,19 +14,19 @@ using Axes = std::array<SpatialAxis, 2>;
 using Candidates = std::vector<SpatialAxis>;
 
 /// Rounding errors grow fast with the number of points, and multiply over two axes.
-int most_points(const WinogradConvolution& convolution) {
-  if (convolution.is_integer()) return 4;
-  return convolution.axes[0].tap.extent() == 1 ? 8 : 6;
+int most_points(const WinogradConvolution& conv) {
+  if (conv.is_integer()) return 4;
+  return conv.axes[0].tap.extent() == 1 ? 8 : 6;
 }
 
-Candidates candidates_for(const WinogradConvolution& convolution, SpatialAxis axis) {
+Candidates candidates_for(const WinogradConvolution& conv, SpatialAxis axis) {
   const int64_t taps = axis.tap.extent().bounds().low;
   if (taps == 1) return {axis};
-  const int64_t most_groups = convolution.groups == 1 ? taps / 2 : std::min<int64_t>(taps / 2, 1);
+  const int64_t most_groups = conv.groups == 1 ? taps / 2 : std::min<int64_t>(taps / 2, 1);
   Candidates result;
   for (axis.tap_groups = 1; axis.tap_groups <= most_groups; ++axis.tap_groups) {
     const int each = static_cast<int>(ceil_div(taps, axis.tap_groups));
-    for (int points = 4; points <= most_points(convolution); points += 2) {
+    for (int points = 4; points <= most_points(conv); points += 2) {
       if (points <= each) continue;
       axis.transform = {points - each + 1, each};
       result.push_back(axis);
@@ -48,11 +47,10 @@ int64_t choose_block_columns(int64_t n, int64_t lanes) {
   return round_up(ceil_div(padded, ceil_div(padded, kMost)), lanes);
 }
 
-/// Plans `convolution` with the transforms of `axes`. `block_columns` is the preferred width of a
-/// block.
-WinogradPlan decide_blocking(const WinogradConvolution& convolution, const Axes& axes,
+/// Plans `conv` with the transforms of `axes`. `block_columns` is the preferred width of a block.
+WinogradPlan decide_blocking(const WinogradConvolution& conv, const Axes& axes,
                              int64_t block_columns, const Target& target, Decider& decider) {
-  WinogradPlan plan{convolution};
+  WinogradPlan plan{conv};
   plan.axes = axes;
   const int64_t lanes = plan.instruction->n;
   const int64_t n = plan.n();
@@ -63,14 +61,13 @@ WinogradPlan decide_blocking(const WinogradConvolution& convolution, const Axes&
   }
   plan.weight_words = plan.points() * plan.k_steps() * round_up(n, block_columns);
 
-  // Each block of tiles reads all the weights. If those come from beyond the L2 cache, blocks are
-  // larger.
+  // Each block of tiles reads all the weights, so blocks grow if those lie beyond the L2 cache.
   const bool are_near = plan.weight_words * kWinogradWordBytes <= 2 * target.processor.l2_bytes;
   const int64_t preferred = (are_near ? 3 : 7) * std::max<int64_t>(lanes, 8);
   const auto is_useful = [&](int64_t block) { return block / 2 < plan.tiles().bounds().high; };
   const int64_t most = decider.choose(
       "block_tiles", preferred, filter(Integers{12, 18, 24, 36, 48, 72, 112, 200}, is_useful));
-  const int64_t tiles = plan.estimate_for_one_image(plan.tiles());
+  const int64_t tiles = plan.estimated_tiles = plan.estimate_for_one_image(plan.tiles());
   const int64_t block_tiles =
       plan.tiles().is_constant() ? ceil_div(tiles, ceil_div(tiles, most)) : most;
 
@@ -88,23 +85,21 @@ WinogradPlan decide_blocking(const WinogradConvolution& convolution, const Axes&
     plan.tile.panels = 1;
     block_columns = choose_block_columns(n, plan.tile.vectors * lanes);
   }
-  plan.estimated_tiles = tiles;
   plan.block_columns = round_up(block_columns, plan.tile.all_vectors() * lanes);
   plan.block_tiles = round_up(block_tiles, plan.tile.rows);
   return plan;
 }
 
-/// What the decider is offered as the preferred choices, and the costs that it is told of.
+/// The preferred choices, and the cycles of the fastest transforms.
 struct Defaults {
   bool uses_winograd;
   Axes axes;
   int64_t block_columns;
-  /// The cycles of the fastest transforms.
   double least_cycles = HUGE_VAL;
 };
 
 /// Tries each pair of candidates in the cost model. `direct` is the cycles of the direct sum.
-Defaults find_fastest(const Kernel& kernel, const WinogradConvolution& convolution,
+Defaults find_fastest(const Kernel& kernel, const WinogradConvolution& conv,
                       const std::vector<Candidates>& candidates, int64_t block_columns,
                       double direct, const Target& target) {
   // Winograd's algorithm rounds worse than the direct sum, so it must gain at least this much.
@@ -113,8 +108,7 @@ Defaults find_fastest(const Kernel& kernel, const WinogradConvolution& convoluti
   for (const SpatialAxis& y : candidates[0]) {
     for (const SpatialAxis& x : candidates[1]) {
       Decider by_default;
-      const WinogradPlan plan =
-          decide_blocking(convolution, {y, x}, block_columns, target, by_default);
+      const WinogradPlan plan = decide_blocking(conv, {y, x}, block_columns, target, by_default);
       const double cycles = winograd_cycles(plan, target) + weight_transform_cycles(kernel, plan);
       if (cycles < best.least_cycles)
         best = {cycles < direct / kLeastGain, {y, x}, block_columns, cycles};
@@ -125,7 +119,7 @@ Defaults find_fastest(const Kernel& kernel, const WinogradConvolution& convoluti
 
 /// The variants of an artefact share their transformed weights, so each takes the primary variant's
 /// algorithm, transforms and blocks of columns.
-Defaults choose_defaults(const Kernel& kernel, const WinogradConvolution& convolution,
+Defaults choose_defaults(const Kernel& kernel, const WinogradConvolution& conv,
                          const std::vector<Candidates>& candidates, double direct,
                          const Target& target) {
   Decider by_default;
@@ -133,13 +127,11 @@ Defaults choose_defaults(const Kernel& kernel, const WinogradConvolution& convol
                            ? plan_winograd(kernel, *target.primary_variant, by_default)
                            : std::nullopt;
   const int64_t block_columns =
-      primary ? primary->block_columns
-              : choose_block_columns(convolution.n(), convolution.instruction->n);
-  Defaults defaults = find_fastest(kernel, convolution, candidates, block_columns, direct, target);
+      primary ? primary->block_columns : choose_block_columns(conv.n(), conv.instruction->n);
+  Defaults defaults = find_fastest(kernel, conv, candidates, block_columns, direct, target);
   if (primary) defaults.axes = primary->axes;
   // Integer weights are packed for each variant's own instructions in any case.
-  if (target.primary_variant && !convolution.is_integer())
-    defaults.uses_winograd = primary.has_value();
+  if (target.primary_variant && !conv.is_integer()) defaults.uses_winograd = primary.has_value();
   return defaults;
 }
 
@@ -155,7 +147,7 @@ SpatialAxis decide_transform(Candidates candidates, const SpatialAxis& preferred
   };
   if (candidates.size() == 1) return candidates[0];
   narrow("tap_groups", [](const SpatialAxis& one) -> int64_t { return one.tap_groups; });
-  narrow("points", [](const SpatialAxis& one) -> int64_t { return one.transform.points(); });
+  narrow("points", [](const SpatialAxis& one) -> int64_t { return one.points(); });
   return candidates[0];
 }
 
@@ -163,25 +155,23 @@ SpatialAxis decide_transform(Candidates candidates, const SpatialAxis& preferred
 
 std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& target,
                                           Decider& decider) {
-  const auto convolution = as_winograd_convolution(kernel, target);
-  if (!convolution) return std::nullopt;
-  const Expr outputs = product(extents_of(convolution->contraction.rows));
-  const auto candidates = map(convolution->axes, [&](const SpatialAxis& axis) {
-    return candidates_for(*convolution, axis);
-  });
-  if (convolution->estimate_for_one_image(outputs) == 1 || candidates[0].empty() ||
-      candidates[1].empty())
+  const auto conv = as_winograd_convolution(kernel, target);
+  if (!conv) return std::nullopt;
+  const Expr outputs = product(extents_of(conv->contraction.rows));
+  const auto candidates =
+      map(conv->axes, [&](const SpatialAxis& axis) { return candidates_for(*conv, axis); });
+  if (conv->estimate_for_one_image(outputs) == 1 || candidates[0].empty() || candidates[1].empty())
     return std::nullopt;
 
-  const double direct = direct_cycles(kernel, *convolution, target);
-  const Defaults defaults = choose_defaults(kernel, *convolution, candidates, direct, target);
+  const double direct = direct_cycles(kernel, *conv, target);
+  const Defaults defaults = choose_defaults(kernel, *conv, candidates, direct, target);
   if (!decider.flag("winograd", defaults.uses_winograd)) {
     decider.note("method_cycles", direct / defaults.least_cycles);
     return std::nullopt;
   }
   const Axes axes{decide_transform(candidates[0], defaults.axes[0], "y", decider),
                   decide_transform(candidates[1], defaults.axes[1], "x", decider)};
-  WinogradPlan plan = decide_blocking(*convolution, axes, defaults.block_columns, target, decider);
+  WinogradPlan plan = decide_blocking(*conv, axes, defaults.block_columns, target, decider);
   decider.note("method_cycles", winograd_cycles(plan, target) / defaults.least_cycles);
   return plan;
 }

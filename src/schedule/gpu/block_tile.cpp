@@ -173,8 +173,7 @@ void BlockTile::multiply_k_block_by(const MatrixInstruction& mma) {
 }
 
 void BlockTile::write_results() {
-  // The epilogue is a loop. It reads a copy, since variable positions would keep the totals out of
-  // registers.
+  // The epilogue's loop reads a copy, or its indices would keep the totals out of registers.
   const int64_t count = shape_.thread_m * shape_.thread_n;
   const int results = b_.add_buffer("results", type_, count, Space::Stack);
   for (int64_t i = 0; i < count; ++i) b_.store(results, i, b_.load(totals_, i));

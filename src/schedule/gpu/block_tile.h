@@ -1,7 +1,6 @@
 #pragma once
 
-// One group's block of `result[M, N] = lhs[M, K] * rhs[K, N]`. `contraction.cpp` shows the loop
-// nest.
+// One group's block of `result[M, N] = lhs[M, K] * rhs[K, N]`. `contraction.cpp` shows its loops.
 
 #include "schedule/gpu/templates.h"
 

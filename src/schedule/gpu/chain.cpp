@@ -48,8 +48,7 @@ void schedule_chain(ScheduleBuilder& builder, const Chain& chain) {
         for (const int link : {chain.first_link, chain.second_link}) {
           const KernelBuffer& slab = builder.kernel.buffers[link];
           const Expr size = slab.size * kShape.m;
-          // Each link may take a quarter of the shared memory, since the contractions' K blocks
-          // take a third.
+          // A link may take a quarter of shared memory, since the K blocks take a third.
           const bool fits =
               size.is_constant() && byte_size(slab.dtype) <= 4 &&
               size.bounds().high * byte_size(slab.dtype) <= builder.target.device->shared_bytes / 4;

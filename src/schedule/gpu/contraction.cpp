@@ -119,8 +119,7 @@ class ContractionTemplate {
     return block;
   }
 
-  /// Stores constant weights with N last, as the threads read them, and in the type of the tensor
-  /// cores' instruction.
+  /// Stores constant weights with N last, as the threads read them, and as float16 for `mma`.
   void pack_weights() {
     const Expr view = contraction_.rhs.view;
     const bool narrows = block_.mma != nullptr && contraction_.rhs.is_plain();

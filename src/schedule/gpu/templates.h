@@ -6,8 +6,7 @@
 
 namespace tenon::gpu {
 
-/// Neighbouring threads of a group that share some work. Their number need not be the hardware's
-/// subgroup size.
+/// Neighbouring threads of a group that share some work. The size need not be the hardware's.
 struct Subgroup {
   Expr lane;
   int size;
@@ -57,8 +56,7 @@ std::string apply_template(ScheduleBuilder& builder);
 std::optional<Nest> split_reduction(ScheduleBuilder& builder, const Nest& nest, int64_t groups,
                                     int64_t shortest);
 
-/// Matrix products and convolutions. Returns the name of the template, since some end up as
-/// `schedule_elements`.
+/// Matrix products and convolutions. Returns a template's name, which may be another's.
 std::string schedule_contraction(ScheduleBuilder& builder, const Nest& nest,
                                  const Contraction& contraction);
 /// A thread for each result: maps, windows, and products with a row or two.
