@@ -63,6 +63,14 @@ void ScheduleBuilder::tasks(const Exprs& extents, const std::function<void(const
   part ? b.loops(make_axes("t", extents), body) : body(b.tasks(extents));
 }
 
+void ScheduleBuilder::fill_once(const Expr& block, const loop::Builder::Emit& fill) {
+  const int tag = b.add_buffer("held_block", DType::Index, 1, loop::Buffer::Space::ThreadTag);
+  b.when(!equal(b.load(tag, 0), block + 1), [&] {
+    b.store(tag, 0, block + 1);
+    fill();
+  });
+}
+
 Expr ScheduleBuilder::pack_strided_constants(const Expr& expr, const Exprs& axes) {
   return rewrite_loads(expr, [&](const Expr& access) {
     const Expr& position = access.operand(0);

@@ -38,17 +38,7 @@ bool can_work_in_place(const Stage& stage, int from, int to) {
 
 class ChainTemplate {
  public:
-  ChainTemplate(ScheduleBuilder& builder, const Chain& chain)
-      : builder_(builder),
-        b_(builder.b),
-        chain_(chain),
-        first_(builder.kernel.buffers[chain.first_link]),
-        second_(builder.kernel.buffers[chain.second_link]),
-        is_in_place_(
-            first_.dtype == second_.dtype && first_.size == second_.size &&
-            can_work_in_place(builder.kernel.stages[1], chain.first_link, chain.second_link)),
-        block_(choose_block()),
-        halo_(std::max<int64_t>(chain.reach - chain.stride, 0)) {}
+  ChainTemplate(ScheduleBuilder& builder, const Chain& chain) : builder_(builder), chain_(chain) {}
 
   void run() {
     const Expr blocks = ceil_div(chain_.slabs, block_);
@@ -137,15 +127,17 @@ class ChainTemplate {
   }
 
   ScheduleBuilder& builder_;
-  loop::Builder& b_;
+  loop::Builder& b_ = builder_.b;
   const Chain& chain_;
-  const KernelBuffer& first_;
-  const KernelBuffer& second_;
-  bool is_in_place_;
+  const KernelBuffer& first_ = builder_.kernel.buffers[chain_.first_link];
+  const KernelBuffer& second_ = builder_.kernel.buffers[chain_.second_link];
+  bool is_in_place_ =
+      first_.dtype == second_.dtype && first_.size == second_.size &&
+      can_work_in_place(builder_.kernel.stages[1], chain_.first_link, chain_.second_link);
   /// The middle stage's slabs in a task.
-  Expr block_;
+  Expr block_ = choose_block();
   /// The first stage's slabs that two neighbouring tasks both need.
-  int64_t halo_;
+  int64_t halo_ = std::max<int64_t>(chain_.reach - chain_.stride, 0);
 };
 
 }  // namespace

@@ -68,13 +68,10 @@ class ContractionEmitter {
   ContractionEmitter(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction,
                      Operands& operands, const ContractionPlan& plan)
       : builder_(builder),
-        b_(builder.b),
         nest_(nest),
         contraction_(contraction),
         operands_(operands),
-        plan_(plan),
-        tile_(builder, plan.tile, operands.micro_kernel()),
-        split_(tile_.split(plan.m)) {
+        plan_(plan) {
     operands.allocate(tile_.panel_width(), plan.block_tiles * plan.tile.rows, k_block_);
     if (plan.k_blocks > 1) partial_ = add_totals("partial", plan.block_tiles, Space::Scratch);
   }
@@ -170,17 +167,10 @@ class ContractionEmitter {
   void pack_lhs_once(const Task& task, const Expr& block, const Expr& panel_group,
                      const Expr& end_tile) {
     if (operands_.packed_lhs() == nullptr) return;
+    const auto pack = [&] { pack_lhs(task, end_tile); };
     // In a chain, one thread takes all the panels in order.
-    if (builder_.part) {
-      b_.when(equal(panel_group, 0), [&] { pack_lhs(task, end_tile); });
-      return;
-    }
-    const int tag = b_.add_buffer("held_block", DType::Index, 1, Space::ThreadTag);
-    const Expr name = task.matrix * plan_.m + block + 1;
-    b_.when(!equal(b_.load(tag, 0), name), [&] {
-      b_.store(tag, 0, name);
-      pack_lhs(task, end_tile);
-    });
+    builder_.part ? b_.when(equal(panel_group, 0), pack)
+                  : builder_.fill_once(task.matrix * plan_.m + block, pack);
   }
 
   /// Binds the axes for `count` rows from `first`. Only the first row divides, since that is slow.
@@ -315,13 +305,13 @@ class ContractionEmitter {
   }
 
   ScheduleBuilder& builder_;
-  loop::Builder& b_;
+  loop::Builder& b_ = builder_.b;
   const Nest& nest_;
   const Contraction& contraction_;
   Operands& operands_;
   const ContractionPlan& plan_;
-  Tile tile_;
-  const Tile::Split split_;
+  Tile tile_{builder_, plan_.tile, operands_.micro_kernel()};
+  const Tile::Split split_ = tile_.split(plan_.m);
   const Expr n_ = contraction_.column.extent();
   /// The panels of one matrix, and the groups in which a tile reads them.
   const Expr panels_ = ceil_div(n_, tile_.panel_width());

@@ -14,20 +14,7 @@ class Planner {
  public:
   Planner(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction,
           const Operands& operands)
-      : builder_(builder),
-        nest_(nest),
-        contraction_(contraction),
-        operands_(operands),
-        m_(builder.part ? builder.part->count : product(extents_of(contraction.rows))),
-        size_{.m = builder.part ? builder.part->estimated_count : estimate_size(m_),
-              .n = estimate_size(contraction.column.extent()),
-              .k_steps = estimate_size(operands.k_steps()),
-              .sum_bytes = byte_size(micro_kernel_.sum_type),
-              .is_m_fixed = m_.is_constant(),
-              .temporaries = micro_kernel_.temporaries,
-              .holds_words = micro_kernel_.substeps > 1,
-              .word_bytes = operands.word_bytes()},
-        tile_(decide_tile(size_, builder.target, builder.decider)) {}
+      : builder_(builder), nest_(nest), contraction_(contraction), operands_(operands) {}
 
   ContractionPlan run() {
     ContractionPlan plan{m_, tile_};
@@ -150,9 +137,16 @@ class Planner {
   const Contraction& contraction_;
   const Operands& operands_;
   const MicroKernel& micro_kernel_ = operands_.micro_kernel();
-  const Expr m_;
-  const GemmSize size_;
-  const TileShape tile_;
+  const Expr m_ = builder_.part ? builder_.part->count : product(extents_of(contraction_.rows));
+  const GemmSize size_{.m = builder_.part ? builder_.part->estimated_count : estimate_size(m_),
+                       .n = estimate_size(contraction_.column.extent()),
+                       .k_steps = estimate_size(operands_.k_steps()),
+                       .sum_bytes = byte_size(micro_kernel_.sum_type),
+                       .is_m_fixed = m_.is_constant(),
+                       .temporaries = micro_kernel_.temporaries,
+                       .holds_words = micro_kernel_.substeps > 1,
+                       .word_bytes = operands_.word_bytes()};
+  const TileShape tile_ = decide_tile(size_, builder_.target, decider_);
 };
 
 }  // namespace

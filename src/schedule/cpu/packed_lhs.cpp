@@ -5,13 +5,7 @@
 namespace tenon::cpu {
 
 PackedLhs::PackedLhs(ScheduleBuilder& builder, const MicroKernelChoice& choice)
-    : builder_(builder),
-      b_(builder.b),
-      micro_kernel_(*choice.micro_kernel),
-      source_(choice.lhs),
-      type_(micro_kernel_.convert_lhs(source_.fill).type()),
-      source_segments_(product(extents_of(source_.segment_axes()))),
-      shape_(micro_kernel_.packed_lhs_shape(extents_of(source_.k_axes))) {
+    : builder_(builder), micro_kernel_(*choice.micro_kernel), source_(choice.lhs) {
   // A row takes an odd number of cache lines, so that a tile's rows fall in different cache sets.
   const int line = kCacheLine / byte_size(type_);
   row_stride_ = (floor_div(ceil_div(product(shape_), line), 2) * 2 + 1) * line;
@@ -36,13 +30,8 @@ LhsRows PackedLhs::rows() const {
     const Exprs axes = make_axes("segment", shape_);
     rows.reindex(0, unflatten(flatten(axes, shape_), extents_of(rows.k_axes)), axes);
   }
-  return {.buffer = -1,
-          .position = slot_ * row_stride_ + flatten(rows.k_axes, shape_) - rows.k_axes.back(),
-          .inside = boolean(true),
-          .fill = integer(type_, 0),
-          .stride = 1,
-          .k_axes = rows.k_axes,
-          .nest_axes = rows.nest_axes};
+  const Expr start = slot_ * row_stride_ + flatten(rows.k_axes, shape_) - rows.k_axes.back();
+  return {buffer_, start, boolean(true), integer(type_, 0), 1, rows.k_axes, rows.nest_axes};
 }
 
 void PackedLhs::pack(const Substitution& row) {

@@ -43,14 +43,13 @@ class PackedLhs {
   Expr is_outlier(const Expr& largest, const MicroKernel::Element& element);
 
   ScheduleBuilder& builder_;
-  loop::Builder& b_;
+  loop::Builder& b_ = builder_.b;
   const MicroKernel& micro_kernel_;
   const LhsRows& source_;
   Expr slot_ = variable("slot", DType::Index);
-  DType type_;
-  Expr source_segments_;
-  /// See `MicroKernel::packed_lhs_shape`.
-  Exprs shape_;
+  DType type_ = micro_kernel_.convert_lhs(source_.fill).type();
+  Expr source_segments_ = product(extents_of(source_.segment_axes()));
+  Exprs shape_ = micro_kernel_.packed_lhs_shape(extents_of(source_.k_axes));
   Expr row_stride_;
   int buffer_ = -1;
   std::optional<FixedPointBuffers> fixed_point_;

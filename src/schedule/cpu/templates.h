@@ -29,6 +29,9 @@ class ScheduleBuilder : public ScheduleBuilderBase {
   /// Runs `body` for each point of `extents`: as tasks or, within a chain's task, in loops.
   void tasks(const Exprs& extents, const std::function<void(const Exprs&)>& body);
 
+  /// Runs `fill`, which fills scratch memory, unless this thread's last task did so for `block`.
+  void fill_once(const Expr& block, const loop::Builder::Emit& fill);
+
   /// Makes `expr` read each constant that is strided along the last of `axes` from a packed copy.
   Expr pack_strided_constants(const Expr& expr, const Exprs& axes);
 

@@ -53,14 +53,7 @@ Expr tap_weight(const WinogradTransform& transform, const Expr& point, int tap, 
 class WinogradTemplate {
  public:
   WinogradTemplate(ScheduleBuilder& builder, const WinogradPlan& plan)
-      : builder_(builder),
-        b_(builder.b),
-        plan_(plan),
-        y_(plan.axes[0]),
-        x_(plan.axes[1]),
-        column_(plan.contraction.column),
-        micro_kernel_(*plan.instruction),
-        tile_(builder, plan.tile, micro_kernel_) {
+      : builder_(builder), plan_(plan) {
     // Sums of integers are exact.
     if (!plan.is_integer()) outliers_.emplace(builder, plan, tile_.panel_width(), padding_);
   }
@@ -79,9 +72,7 @@ class WinogradTemplate {
     first_tile_ = b_.let("first_tile", start_of(task[0]));
     tiles_ = b_.let("tiles",
                     clamp(min(start_of(task[0] + 1), tiles) - first_tile_, 0, plan_.block_tiles));
-    const int tag = b_.add_buffer("held_block", DType::Index, 1, Space::ThreadTag);
-    b_.when(!equal(b_.load(tag, 0), task[0] + 1), [&] {
-      b_.store(tag, 0, task[0] + 1);
+    builder_.fill_once(task[0], [&] {
       b_.loop("tile", tiles_, [&](const Expr& tile) { transform_inputs(tile); });
     });
     multiply(task[1]);
@@ -343,13 +334,13 @@ class WinogradTemplate {
   }
 
   ScheduleBuilder& builder_;
-  loop::Builder& b_;
+  loop::Builder& b_ = builder_.b;
   const WinogradPlan& plan_;
-  const SpatialAxis& y_;
-  const SpatialAxis& x_;
-  const Expr& column_;
-  DotKernel micro_kernel_;
-  Tile tile_;
+  const SpatialAxis& y_ = plan_.axes[0];
+  const SpatialAxis& x_ = plan_.axes[1];
+  const Expr& column_ = plan_.contraction.column;
+  DotKernel micro_kernel_{*plan_.instruction};
+  Tile tile_{builder_, plan_.tile, micro_kernel_};
   DType operand_type_ = plan_.instruction->lhs;
   DType sum_type_ = plan_.instruction->accumulator;
   /// The blocks of columns, the panels in each, and the groups in which register tiles read them.

@@ -24,6 +24,8 @@ struct SpatialAxis {
 
   int points() const { return transform.points(); }
   int outputs() const { return transform.outputs(); }
+  /// The input pixels that one tile reads.
+  int span() const { return outputs() + (tap_groups * transform.taps()) - 1; }
   Expr tiles() const {
     return ceil_div(ceil_div(position.extent(), dilation), outputs()) * dilation;
   }

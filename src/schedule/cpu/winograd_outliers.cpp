@@ -2,7 +2,6 @@
 
 #include "schedule/cpu/winograd_outliers.h"
 
-#include "schedule/cpu/tile.h"
 #include "support/ranges.h"
 
 namespace tenon::cpu {
@@ -19,27 +18,11 @@ constexpr double kLargestRatio = 32;
 /// Beyond this, a transform might overflow where the direct sum does not.
 constexpr double kLargestInput = 0x1p64;
 
-Expr span_of(const SpatialAxis& spatial) {
-  return spatial.outputs() + (spatial.tap_groups * spatial.transform.taps()) - 1;
-}
-
 }  // namespace
 
 WinogradOutliers::WinogradOutliers(ScheduleBuilder& builder, const WinogradPlan& plan,
                                    int panel_width, int padding)
-    : builder_(builder),
-      b_(builder.b),
-      plan_(plan),
-      y_(plan.axes[0]),
-      x_(plan.axes[1]),
-      panel_width_(panel_width),
-      padding_(padding),
-      span_{span_of(y_), span_of(x_)},
-      weights_(pack_panels(builder, {}, {y_.tap, x_.tap, plan.channel}, plan.contraction.column,
-                           panel_width, plan.contraction.rhs.view)),
-      tap_masks_(pack_tap_masks()),
-      is_direct_(b_.add_buffer("is_direct", DType::Bool, plan.block_tiles * plan.groups,
-                               Space::Scratch)) {}
+    : builder_(builder), plan_(plan), panel_width_(panel_width), padding_(padding) {}
 
 /// Judges each tap by an evenly spaced sample of its weights. Mistaking a tap for masked is safe:
 /// it makes the windows smaller, so more tiles take the direct sum.

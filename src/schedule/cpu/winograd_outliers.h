@@ -1,5 +1,6 @@
 #pragma once
 
+#include "schedule/cpu/tile.h"
 #include "schedule/cpu/winograd.h"
 
 namespace tenon::cpu {
@@ -28,20 +29,21 @@ class WinogradOutliers {
                 const std::function<void(int output, const Expr& column, const Expr& sum)>& write);
 
   ScheduleBuilder& builder_;
-  loop::Builder& b_;
+  loop::Builder& b_ = builder_.b;
   const WinogradPlan& plan_;
-  const SpatialAxis& y_;
-  const SpatialAxis& x_;
+  const SpatialAxis& y_ = plan_.axes[0];
+  const SpatialAxis& x_ = plan_.axes[1];
   int panel_width_;
   int padding_;
-  /// The height and width of the pixels that a tile's transforms read.
-  Exprs span_;
+  Exprs span_{y_.span(), x_.span()};
   /// The weights as the model has them, in panels. Only the direct sum reads them.
-  int weights_;
+  int weights_ = pack_panels(builder_, {}, {y_.tap, x_.tap, plan_.channel},
+                             plan_.contraction.column, panel_width_, plan_.contraction.rhs.view);
   /// A mask for each tap: 0 if all its weights are 0, as in a masked convolution, or else -1.
-  int tap_masks_;
+  int tap_masks_ = pack_tap_masks();
   /// A flag for each tile and group.
-  int is_direct_;
+  int is_direct_ = b_.add_buffer("is_direct", DType::Bool, plan_.block_tiles* plan_.groups,
+                                 loop::Buffer::Space::Scratch);
 };
 
 }  // namespace tenon::cpu

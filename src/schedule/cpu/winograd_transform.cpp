@@ -11,7 +11,7 @@ namespace {
 
 using Reals = std::vector<double>;
 
-/// With six points, the square root of 2 and its inverse halve the error of the usual 1 and 2.
+/// For six points, sqrt(2) and its inverse give under half the error of the usual 1 and 2.
 Reals positive_points(int points) {
   if (points == 4) return {1};
   if (points == 6) return {std::numbers::sqrt2, 1 / std::numbers::sqrt2};

@@ -30,15 +30,9 @@ int64_t stride_of(const Operand& operand, const Expr& one) {
 BlockTile::BlockTile(ScheduleBuilder& builder, Nest nest, Contraction contraction,
                      const BlockShape& shape)
     : builder_(builder),
-      b_(builder.b),
       nest_(std::move(nest)),
       contraction_(std::move(contraction)),
-      shape_(shape),
-      type_(nest_.term.type()),
-      k_(product(extents_of(nest_.reduce_axes))),
-      lhs_{contraction_.lhs, contraction_.rows, shape.m},
-      rhs_{contraction_.rhs, {contraction_.column}, shape.n},
-      totals_(b_.add_buffer("totals", type_, shape.thread_m * shape.thread_n, Space::Stack)) {
+      shape_(shape) {
   for (Side* side : {&lhs_, &rhs_}) {
     side->buffer = b_.add_buffer("k_block", shape.mma != nullptr ? DType::UInt32 : type_,
                                  slot(*side, side->size - 1, words() - 1) + 1, Space::Shared);

@@ -66,15 +66,16 @@ class BlockTile {
   Expr column(const Expr& i) const;
 
   ScheduleBuilder& builder_;
-  loop::Builder& b_;
+  loop::Builder& b_ = builder_.b;
   Nest nest_;
   Contraction contraction_;
   BlockShape shape_;
-  DType type_;
-  Expr k_;
-  Side lhs_;
-  Side rhs_;
-  int totals_;
+  DType type_ = nest_.term.type();
+  Expr k_ = product(extents_of(nest_.reduce_axes));
+  Side lhs_{contraction_.lhs, contraction_.rows, shape_.m};
+  Side rhs_{contraction_.rhs, {contraction_.column}, shape_.n};
+  int totals_ =
+      b_.add_buffer("totals", type_, shape_.thread_m* shape_.thread_n, loop::Buffer::Space::Stack);
   Substitution matrix_;
 };
 
