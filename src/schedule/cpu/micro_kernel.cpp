@@ -41,7 +41,8 @@ Expr MicroKernel::rhs_word(const Element& element, const Expr& k_step) const {
 
 Expr MicroKernel::multiply(loop::Builder& /*b*/, const Substep& substep) const {
   const Expr rhs = cast(sum_type, substep.rhs) - substep.zero_point;
-  return mul_add(cast(sum_type, substep.lhs), rhs, substep.sum);
+  if (substep.lhs.type() == sum_type) return mul_add(substep.lhs, rhs, substep.sum);
+  return substep.sum + cast(sum_type, substep.lhs) * rhs;
 }
 
 void MicroKernel::emit_k_loop(loop::Builder& /*b*/, Tile& tile, const KSegment& segment,

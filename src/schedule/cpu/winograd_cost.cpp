@@ -39,6 +39,7 @@ double direct_cycles(const Kernel& kernel, const WinogradConvolution& conv, cons
   const int64_t segments = count_register_tiles(group, tile, conv.instruction->n) * taps;
   const double arithmetic =
       gemm_cycles(group, tile, target) + (count(segments) * kCyclesToStartASegment);
+  // A word of the direct sum holds `k_pack` bytes, or one float.
   return with_weights(arithmetic, group.n * group.k_steps / conv.k_pack(), target) *
          count(conv.groups);
 }
