@@ -107,8 +107,8 @@ class ContractionTemplate {
     choose("block_rows", block.m, {16, 32, 64, 128}, "", any);
     choose("block_columns", block.n, {16, 32, 64, 128}, "", any);
     choose("block_depth", block.k, {8, 16, 32}, "a K block must fit the shared memory",
-           [&](int64_t depth) {
-             return (block.m + 1 + block.n + 1) * depth * byte_size(type_) <= gpu.shared_bytes;
+           [&](int64_t k) {
+             return (block.m + 1 + block.n + 1) * k * byte_size(type_) <= gpu.shared_bytes;
            });
     constexpr std::string_view kLimit = "a group has only so many threads";
     choose("rows", block.thread_m, {1, 2, 4, 8}, kLimit,
