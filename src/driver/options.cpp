@@ -50,11 +50,6 @@ offload::Backend find_backend(const std::string& name) {
   general_error("there is no back end {} in C++, only dnnl; the others need Python", quote(name));
 }
 
-bool has_precision(const Target& variant, DType type) {
-  return type == DType::Float16 ? variant.device.value_or(Device()).has_tensor_cores
-                                : variant.has(Instruction::DotBfloatPairs);
-}
-
 /// A target that lacks the precision keeps float32, but only if the caller can be warned.
 std::optional<DType> find_precision(const Options& options, const Variants& variants) {
   const std::string& name = options.precision;
@@ -62,7 +57,7 @@ std::optional<DType> find_precision(const Options& options, const Variants& vari
   if (name != "bfloat16" && name != "float16")
     general_error("there is no precision {}; the precisions are bfloat16 and float16", quote(name));
   const DType type = dtype_named(name).value();
-  if (std::ranges::any_of(variants, [&](const Target& one) { return has_precision(one, type); }))
+  if (std::ranges::any_of(variants, [&](const Target& one) { return one.multiplies(type); }))
     return type;
   const std::string lack =
       text("target {} has no instruction to multiply in {}", options.target, name);

@@ -68,15 +68,7 @@ ModulePass then_inline(const GraphPass& pass) {
 }
 
 bool has_tensor_cores(const Context& context) {
-  return context.settings.target().device.value_or(Device()).has_tensor_cores;
-}
-
-IntegerHabits habits_of(const Variants& variants) {
-  const auto needs_signs = [](const Target& variant) {
-    return variant.has(Instruction::DotSignedQuads) && !variant.has(Instruction::DotQuads);
-  };
-  return {std::ranges::any_of(variants, needs_signs) ? DType::Int8 : DType::UInt8,
-          !variants[0].has(Instruction::MultiplyWidening) && !variants[0].emits_c()};
+  return context.settings.target().has_tensor_cores();
 }
 
 Graph finish_import(Graph graph, Context& context) {
@@ -94,7 +86,7 @@ Graph lower_binary(Graph graph, Context& context) {
 
 Graph lower_quantized(Graph graph, Context& context) {
   return lower_quantized_products(std::move(graph), context.constants,
-                                  habits_of(context.settings.variants));
+                                  preferred_quantized_types(context.settings.variants));
 }
 
 bool has_weight_format(const Context& context) { return context.settings.weights.has_value(); }

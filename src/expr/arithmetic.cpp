@@ -2,7 +2,6 @@
 
 #include "expr/contraction.h"
 #include "expr/index_rules.h"
-#include "expr/instruction.h"
 #include "expr/narrow.h"
 #include "expr/polynomial.h"
 #include "expr/scalar.h"
@@ -250,7 +249,6 @@ Expr with_operands(const Expr& original, const Exprs& operands) {
     case Kind::Contract: return detail::with_contraction_operands(original, operands);
     case Kind::Bitcast: return bitcast(original.type(), operands[0]);
     case Kind::MulAdd: return mul_add(operands[0], operands[1], operands[2]);
-    case Kind::Instruction: return apply(instruction_of(original), original.type(), operands);
     default: return choose(kind, operands[0], operands[1], operands[2]);
   }
 }

@@ -4,7 +4,6 @@
 
 #include "expr/arithmetic.h"
 #include "expr/contraction.h"
-#include "expr/instruction.h"
 #include "expr/narrow.h"
 #include "expr/walk.h"
 #include "support/text.h"
@@ -18,16 +17,16 @@ struct Notation {
 };
 
 constexpr auto kNotations = std::to_array<Notation>({
-    {"constant"}, {"variable"}, {"load"},     {"cast"},        {"bitcast"}, {"neg"},   {"abs"},
-    {"not"},      {"popcount"}, {"sqrt"},     {"floor"},       {"ceil"},    {"round"}, {"exp"},
-    {"log"},      {"erf"},      {"tanh"},     {"expm1"},       {"log1p"},   {"tan"},   {"asin"},
-    {"acos"},     {"atan"},     {"sinh"},     {"cosh"},        {"asinh"},   {"acosh"}, {"atanh"},
-    {"sin"},      {"cos"},      {"+", 4},     {"-", 4},        {"*", 5},    {"/", 5},  {"rem"},
-    {"//", 5},    {"%", 5},     {"min"},      {"max"},         {"pow"},     {"&", 2},  {"|", 1},
-    {"xor"},      {"shl"},      {"shr"},      {"==", 3},       {"<", 3},    {"<=", 3}, {"mul_add"},
-    {"select"},   {"guarded"},  {"contract"}, {"instruction"},
+    {"constant"}, {"variable"}, {"load"},     {"cast"},  {"bitcast"}, {"neg"},   {"abs"},
+    {"not"},      {"popcount"}, {"sqrt"},     {"floor"}, {"ceil"},    {"round"}, {"exp"},
+    {"log"},      {"erf"},      {"tanh"},     {"expm1"}, {"log1p"},   {"tan"},   {"asin"},
+    {"acos"},     {"atan"},     {"sinh"},     {"cosh"},  {"asinh"},   {"acosh"}, {"atanh"},
+    {"sin"},      {"cos"},      {"+", 4},     {"-", 4},  {"*", 5},    {"/", 5},  {"rem"},
+    {"//", 5},    {"%", 5},     {"min"},      {"max"},   {"pow"},     {"&", 2},  {"|", 1},
+    {"xor"},      {"shl"},      {"shr"},      {"==", 3}, {"<", 3},    {"<=", 3}, {"mul_add"},
+    {"select"},   {"guarded"},  {"contract"},
 });
-static_assert(kNotations.size() == static_cast<size_t>(Kind::Instruction) + 1);
+static_assert(kNotations.size() == static_cast<size_t>(Kind::Contract) + 1);
 
 std::string print_constant(const Expr& constant) {
   const DType type = constant.type();
@@ -102,7 +101,6 @@ std::string ExprPrinter::print_operation(const Expr& expr, int outer_precedence)
   }
   if (expr.is(Kind::Cast)) return text("{}({}{})", expr.type(), operands, print_options(expr));
   if (expr.is(Kind::Bitcast)) return text("bitcast<{}>({})", expr.type(), operands);
-  if (expr.is(Kind::Instruction)) return text("{}({})", instruction_of(expr), operands);
   return text("{}({})", word, operands);
 }
 
@@ -118,13 +116,6 @@ const std::string& ExprPrinter::name_of(const Expr& variable) {
 }
 
 std::string_view to_string(Kind kind) { return kNotations[static_cast<size_t>(kind)].word; }
-
-std::string_view to_string(Instruction instruction) {
-  constexpr auto kNames = std::to_array<std::string_view>(
-      {"dot_pairs", "dot_quads", "dot_small_quads", "dot_signed_quads", "multiply_widening",
-       "dot_bfloat_pairs", "count_bits", "add_looked_up"});
-  return kNames[static_cast<size_t>(instruction)];
-}
 
 std::string to_string(const Expr& expr) { return ExprPrinter()(expr); }
 

@@ -5,17 +5,16 @@
 #include <cmath>
 #include <cstring>
 
-#include "expr/instruction.h"
 #include "expr/walk.h"
 #include "kernel/classify.h"
+#include "target/matrix_instruction.h"
 
 namespace tenon {
 namespace {
 
 /// The narrowest range that holds a constant, among those for which a faster micro-kernel exists.
 Interval range_of(const Tensor& tensor) {
-  constexpr std::array<Interval, 3> kRanges{
-      {{0, 15}, {-8, 7}, {-kLargestSmallFactor, kLargestSmallFactor}}};
+  constexpr std::array<Interval, 3> kRanges{{{0, 15}, {-8, 7}, kUnsaturatedWeights}};
   if (tensor.dtype() != DType::Int8 && tensor.dtype() != DType::UInt8) return {};
   // The offset makes signed bytes compare as unsigned ones.
   const uint8_t offset = tensor.dtype() == DType::Int8 ? 128 : 0;

@@ -167,7 +167,6 @@ Value* emit_operation(Ir& ir, const Expr& expr, const std::vector<Value*>& opera
       return ir.CreateBitCast(operands[0],
                               type->getWithNewType(register_type(ir.getContext(), expr.type())));
     case Kind::MulAdd: return ir.CreateIntrinsic(Intrinsic::fmuladd, {type}, operands);
-    case Kind::Instruction: return emit_instruction(ir, expr, operands);
     default: return ir.CreateSelect(operands[0], operands[1], operands[2]);
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "schedule/cpu/tile.h"
 #include "schedule/cpu/winograd.h"
 
 namespace tenon::cpu {
@@ -17,32 +18,32 @@ class WinogradOutliers {
 
   /// Notes which groups of the task's `tile`, which starts at `corner`, need the direct sum.
   void inspect(const Expr& tile, const Substitution& corner);
-  /// Stores those sums in `results`, which has a block of columns for each of the tile's outputs.
+  /// Stores those groups' direct sums in `results`, a block of columns for each output.
   void replace_results(const Expr& tile, const Substitution& corner, const Expr& first_column,
                        int results);
 
  private:
-  int pack_weights();
   int pack_tap_masks();
   Expr smallest_window(const Substitution& corner, int magnitudes);
   void sum_line(const Substitution& corner, const Expr& line, const Expr& first_column,
                 const std::function<void(int output, const Expr& column, const Expr& sum)>& write);
 
   ScheduleBuilder& builder_;
-  loop::Builder& b_;
+  loop::Builder& b_ = builder_.b;
   const WinogradPlan& plan_;
-  const Slide& y_;
-  const Slide& x_;
+  const SpatialAxis& y_ = plan_.axes[0];
+  const SpatialAxis& x_ = plan_.axes[1];
   int panel_width_;
   int padding_;
-  /// Of the pixels that a tile's transforms read.
-  Exprs span_;
+  Exprs span_{y_.span(), x_.span()};
   /// The weights as the model has them, in panels. Only the direct sum reads them.
-  int weights_;
-  /// For each tap, all ones; or 0 if all its weights are, as in a masked convolution.
-  int tap_masks_;
-  /// For each tile and group.
-  int is_direct_;
+  int weights_ = pack_panels(builder_, {}, {y_.tap, x_.tap, plan_.channel},
+                             plan_.contraction.column, panel_width_, plan_.contraction.rhs.view);
+  /// A mask for each tap: 0 if all its weights are 0, as in a masked convolution, or else -1.
+  int tap_masks_ = pack_tap_masks();
+  /// A flag for each tile and group.
+  int is_direct_ = b_.add_buffer("is_direct", DType::Bool, plan_.block_tiles* plan_.groups,
+                                 loop::Buffer::Space::Scratch);
 };
 
 }  // namespace tenon::cpu
