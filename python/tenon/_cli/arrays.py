@@ -11,7 +11,7 @@ import numpy as np
 
 from tenon._cli.conversion import converted
 from tenon._core.arrays import Array, is_float, is_foreign
-from tenon._core.errors import InputError, UnsupportedError, concerning
+from tenon._core.errors import InputError, UnsupportedError, error_context
 from tenon._core.files import open_for_reading, written_whole
 from tenon._runtime.signature import TensorInfo
 from tenon._runtime.values import Value
@@ -31,7 +31,7 @@ def refuse_nested(kind: str, infos: Sequence[TensorInfo]) -> None:
 
 @contextmanager
 def reading(path: Path, kind: str) -> Iterator[BinaryIO]:
-    with concerning(path, InputError), open_for_reading(path) as file:
+    with error_context(path, InputError), open_for_reading(path) as file:
         try:
             yield file
         except (EOFError, RecursionError, ValueError, zipfile.BadZipFile, zlib.error) as error:

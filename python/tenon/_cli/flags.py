@@ -18,7 +18,7 @@ from tenon._cli.constants import is_file, read_constants
 from tenon._cli.overwriting import refuse_overwriting
 from tenon._cli.progress import progress_bar
 from tenon._core.arrays import Array
-from tenon._core.errors import ModelError, concerning
+from tenon._core.errors import ModelError, error_context
 from tenon._core.importing import imported
 from tenon._core.model_files import Sources, is_artefact, is_onnx
 from tenon._driver.options import Options
@@ -96,7 +96,7 @@ class ModelFlags:
         return architecture
 
     def is_artefact(self) -> bool:
-        with concerning(self.path, ModelError):
+        with error_context(self.path, ModelError):
             return is_artefact(self.path)
 
     def refuse_artefact(self, taker: str) -> None:

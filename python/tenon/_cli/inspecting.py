@@ -19,7 +19,7 @@ from tenon._cli.overwriting import output_suffix
 from tenon._cli.render.profile_table import profile_lines
 from tenon._cli.render.svg import svg_of
 from tenon._cli.render.trace import trace_of
-from tenon._core.errors import Error, concerning
+from tenon._core.errors import Error, error_context
 from tenon._core.files import temporary_folder, write_text
 from tenon._runtime.values import Value
 from tenon._tools.call_graph import CallGraph, printable
@@ -177,7 +177,7 @@ def _save_tensors(path: Path, chosen: flags.ModelFlags, run: _ProfiledRun, threa
     """Compiles the model again, since fused kernels never store most intermediate tensors."""
     from tenon._tools.exposed import ExposedModel
 
-    with concerning("cannot save the tensors"), temporary_folder() as folder:
+    with error_context("cannot save the tensors"), temporary_folder() as folder:
         exposed = ExposedModel(chosen.path, run.outputs).write(folder)
         model = dataclasses.replace(chosen, path=exposed).compile(threads)
         values = dict(zip((x.name for x in model.outputs), model.run(run.inputs), strict=True))

@@ -51,7 +51,7 @@ def lack_of_memory(activity: str, error: MemoryError) -> Error:
 
 
 @contextmanager
-def concerning(subject: object, system_error: type[Error] = Error) -> Iterator[None]:
+def error_context(subject: object, system_error: type[Error] = Error) -> Iterator[None]:
     """Puts `subject`, usually a path, before the message of any error raised inside."""
     try:
         yield

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from tenon import _loader
-from tenon._core.errors import Error, concerning
+from tenon._core.errors import Error, error_context
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -63,7 +63,7 @@ def check_output(path: StrPath, *, is_source: bool) -> None:
 
 def require_writable(path: StrPath) -> None:
     """Raises now what `written_whole` would raise after the work."""
-    with concerning(f"cannot write {path}"):
+    with error_context(f"cannot write {path}"):
         _loader.AtomicFile(checked_name(path), 0o600).close()
 
 
@@ -71,7 +71,7 @@ def require_writable(path: StrPath) -> None:
 def written_whole(path: StrPath, mode: int = 0o666) -> Iterator[BinaryIO]:
     """Opens a file that takes the place of `path` only once all of it is written."""
     name = checked_name(path)
-    with concerning(f"cannot write {path}"), closing(_loader.AtomicFile(name, mode)) as atomic:
+    with error_context(f"cannot write {path}"), closing(_loader.AtomicFile(name, mode)) as atomic:
         with open(atomic.descriptor, "wb", closefd=False) as file:
             yield file
         atomic.finish()

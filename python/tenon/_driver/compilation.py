@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tenon import _compiler, _loader
-from tenon._core.errors import concerning
+from tenon._core.errors import error_context
 from tenon._core.files import memory_file
 from tenon._driver.kernel_info import KernelInfo
 from tenon._driver.options import Options
@@ -25,7 +25,7 @@ class Compilation:
         self._source = Source(source, options)
         settings = options.settings(self._source.path)
         module = self._source.read(settings)
-        with concerning(self._source):
+        with error_context(self._source):
             self._native = _compiler.Compilation(module, settings)
         self.settings = self._native.settings
         self.settings.state = self._source.state | self.settings.state
@@ -39,21 +39,21 @@ class Compilation:
         return signatures(json.loads(self._native.signature()))
 
     def listing(self, stage: str) -> str:
-        with concerning(self._source):
+        with error_context(self._source):
             return self._native.show(stage)
 
     def call_graph(self) -> str:
         """Returns JSON; see `src/driver/call_graph.h`."""
-        with concerning(self._source):
+        with error_context(self._source):
             return self._native.call_graph()
 
     def tasks(self) -> list[_compiler.Task]:
         """Returns a tuning task for each kernel call."""
-        with concerning(self._source):
+        with error_context(self._source):
             return self._native.tasks()
 
     def kernels(self) -> list[KernelInfo]:
-        with concerning(self._source):
+        with error_context(self._source):
             kernels = self._native.kernels()
         return [
             KernelInfo(
@@ -75,11 +75,11 @@ class Compilation:
         self._native.expose(names)
 
     def artefact(self, threads: int, machine: Machine = HERE) -> Artefact:
-        with concerning(self._source):
+        with error_context(self._source):
             return artefact_of(self._native, threads, machine)
 
     def executor(self, threads: int, machine: Machine = HERE) -> Artefact | Interpreted | CSource:
-        with concerning(self._source):
+        with error_context(self._source):
             if self.settings.executor == _compiler.Executor.interpreter:
                 return Interpreted(self._native)
             if self.settings.emits_c:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tenon import _compiler, _frontends
 from tenon._core.arrays import to_raw
-from tenon._core.errors import Error, InputError, ModelError, concerning
+from tenon._core.errors import Error, InputError, ModelError, error_context
 from tenon._core.files import temporary_folder
 from tenon._driver.grad import Gradient
 from tenon._driver.options import Options
@@ -45,7 +45,7 @@ class Source:
         return str(self.path or "the model")
 
     def read(self, settings: _compiler.Settings) -> _compiler.Module:
-        with concerning(self, ModelError):
+        with error_context(self, ModelError):
             module = self._import(settings)
             for gradient in self._gradients:
                 module = _compiler.differentiate(

@@ -11,7 +11,7 @@ import numpy as np
 
 from tenon import _compiler, _loader
 from tenon._core.arrays import Array
-from tenon._core.errors import InputError, concerning
+from tenon._core.errors import InputError, error_context
 from tenon._core.files import StrPath, checked_name, temporary_folder
 from tenon._core.lazy import Lazy
 from tenon._executors.c_compiler import run_c_compiler
@@ -48,7 +48,7 @@ class CSource:
             self.save(source)
             flags = ["-std=c99", "-shared", "-fPIC", "-fvisibility=default"]
             run_c_compiler("a run with target c", [*flags, source, "-o", library, "-lm"])
-            with concerning("a run with target c needs $CC to build for this machine"):
+            with error_context("a run with target c needs $CC to build for this machine"):
                 return ctypes.CDLL(library)
 
     def run(self, entry: int, inputs: Sequence[Array]) -> list[Array]:

@@ -12,7 +12,7 @@ import weakref
 from typing import IO, NoReturn, cast
 
 from tenon import _loader
-from tenon._core.errors import Error, concerning
+from tenon._core.errors import Error, error_context
 from tenon._core.files import temporary_folder
 
 GREETING = b"tenon-runner\n"
@@ -51,7 +51,7 @@ class Link:
         self._place, self._is_ssh = place, place.startswith("ssh://")
         self._has_greeted = False
         program = _loader.runner_for(architecture)
-        with concerning(f"cannot start {place}", Unreachable), temporary_folder() as folder:
+        with error_context(f"cannot start {place}", Unreachable), temporary_folder() as folder:
             path = folder / "tenon-runner"
             path.write_bytes(program)
             path.chmod(0o700)

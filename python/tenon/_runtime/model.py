@@ -9,7 +9,7 @@ from typing import Any, Protocol, SupportsIndex
 from tenon import _loader
 from tenon._core.arrays import Array
 from tenon._core.cuda_tensors import is_on_cuda
-from tenon._core.errors import Error, InputError, concerning, lack_of_memory
+from tenon._core.errors import Error, InputError, error_context, lack_of_memory
 from tenon._core.files import StrPath, open_for_reading
 from tenon._core.formats import refuse_bad_download
 from tenon._core.model_files import Sources
@@ -189,7 +189,7 @@ def load(
 def open_artefact(
     path: StrPath, threads: int, machine: Machine, *, verify: bool = False, may_change: bool = True
 ) -> Artefact:
-    with concerning(path), open_for_reading(path) as file:
+    with error_context(path), open_for_reading(path) as file:
         refuse_bad_download(file)
         contents = _loader.ArtefactFile(file.fileno(), may_change)
         artefact = Artefact(contents, threads, machine)
@@ -205,13 +205,13 @@ def open_artefact(
 
 def architecture_of(path: StrPath) -> str:
     """Reads an artefact's architecture, and none of its weights."""
-    with concerning(path), open_for_reading(path) as file:
+    with error_context(path), open_for_reading(path) as file:
         return Artefact(_loader.ArtefactFile(file.fileno(), False), 0).architecture
 
 
 def verify_artefact(path: StrPath) -> None:
     """Checks all of an artefact against its checksums, and loads none of its code."""
-    with concerning(path), open_for_reading(path) as file:
+    with error_context(path), open_for_reading(path) as file:
         refuse_bad_download(file)
         _loader.ArtefactFile(file.fileno(), True).verify()
 

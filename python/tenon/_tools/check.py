@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
-from tenon._core.errors import Error, InternalError, concerning
+from tenon._core.errors import Error, InternalError, error_context
 from tenon._core.files import temporary_folder
 from tenon._core.model_files import is_onnx
 from tenon._runtime.model import Model
@@ -160,7 +160,7 @@ class Check:
         for name in _compiler.optional_passes():
             if name in disabled:
                 continue
-            with concerning(f"with --disable-pass {name}"):
+            with error_context(f"with --disable-pass {name}"):
                 found = self._results(self.compile(disable_passes=[*disabled, name]))
             if not self._faults(found, expected):
                 self.say(f"The outputs agree with --disable-pass {name}.")

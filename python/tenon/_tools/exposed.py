@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnx
 
-from tenon._core.errors import concerning
+from tenon._core.errors import error_context
 from tenon._core.model_files import external_data
 from tenon._tools.dataflow import reads, upstream
 
@@ -15,7 +15,7 @@ class ExposedModel:
     """The nodes of the main graph, and which of their values feed `outputs`."""
 
     def __init__(self, path: Path, outputs: Set[str]) -> None:
-        with concerning(path):
+        with error_context(path):
             self._model = onnx.load(path, format="protobuf", load_external_data=False)
         self._path, self._nodes = path, list(self._model.graph.node)
         self._feeding = upstream(self._model, outputs)
@@ -28,7 +28,7 @@ class ExposedModel:
             if node.op_type != "Constant":
                 names = (name for name in node.output if name in hidden)
                 graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-        with concerning(f"cannot write {path}"):
+        with error_context(f"cannot write {path}"):
             # The onnx package follows no links, and a hub's cache is made of them.
             for name, data in external_data(self._path).items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -11,7 +11,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tenon._core.errors import Error, concerning
+from tenon._core.errors import Error, error_context
 from tenon._core.files import temporary_folder
 from tenon._core.model_files import external_data
 from tenon._driver.compilation import Compilation
@@ -60,7 +60,7 @@ def _fingerprint(compilation: Compilation) -> tuple[list[str], list[str]]:
 
 def _files_of(model: Path) -> dict[str, bytes]:
     paths = {model.name: model, **external_data(model)}
-    with concerning(model):
+    with error_context(model):
         return {name: path.read_bytes() for name, path in paths.items()}
 
 

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from tenon import _compiler
-from tenon._core.errors import Error, concerning
+from tenon._core.errors import Error, error_context
 from tenon._core.files import StrPath
 from tenon._core.model_files import front_end_for
 
@@ -46,7 +46,7 @@ class Choice(Record):
 class Log:
     def __init__(self, path: StrPath, *, creates: bool = False) -> None:
         self.path = Path(path)
-        with concerning(path):
+        with error_context(path):
             if creates and not self.path.exists():
                 if self.path.suffix.lower() in OTHER_SUFFIXES or front_end_for(self.path):
                     raise Error("a tuning log is JSON Lines: give it a suffix such as .log")
@@ -75,7 +75,7 @@ class Log:
             lines.append(
                 json.dumps({"format": _compiler.LOG_FORMAT, "kind": kind, **asdict(record)})
             )
-        with concerning(f"cannot write {self.path}"), self.path.open("a+b") as file:
+        with error_context(f"cannot write {self.path}"), self.path.open("a+b") as file:
             is_cut = file.tell() > 0 and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
             file.write(("\n" * is_cut + "".join(f"{line}\n" for line in lines)).encode())
             file.flush()

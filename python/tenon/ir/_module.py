@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tenon._core.arrays import Raw
-from tenon._core.errors import ModelError, concerning
+from tenon._core.errors import ModelError, error_context
 from tenon._core.files import StrPath, choose_suffix, open_for_reading, written_whole
 from tenon._core.formats import refuse_bad_download
 
@@ -51,7 +51,7 @@ def parse(text: str) -> Module:
 
 def load(path: StrPath) -> Module:
     """Reads a `.tenon` file."""
-    with concerning(path, ModelError):
+    with error_context(path, ModelError):
         return read(Path(path))
 
 
