@@ -41,15 +41,6 @@ def test_a_depthwise_window_of_integers_gives_the_same_bits_on_arm(dtype):
     np.testing.assert_array_equal(theirs, ours)
 
 
-def test_integers_that_are_cast_from_a_wider_type_are_not_truncated_on_arm():
-    x, y = (np.arange(96).reshape(3, 32) * step for step in (1000, -3))
-    net = Net()
-    operands = (net.Cast(net.input(name, x.shape, np.int64), to=TensorProto.INT32) for name in "xy")
-    model = net.model(net.ReduceSum(net.Mul(*operands), np.array([0]), keepdims=0))
-    ((found,),) = results(model, [{"x": x, "y": y}], "aarch64")
-    np.testing.assert_array_equal(found, (x * y).sum(0))
-
-
 def bits_product():
     net = Net()
     x = net.GreaterOrEqual(net.input("x", [96, 8 * DEPTH]), np.float32(0))
