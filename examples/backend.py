@@ -28,9 +28,9 @@ def has_bias_for_each_column(match: Match) -> bool:
     return match["bias"].shape == match["w"].shape[-1:]
 
 
-PRODUCT = operator("matmul", wildcard("x"), constant("w"))
+MATMUL = operator("matmul", wildcard("x"), constant("w"))
 LAYER = (
-    PRODUCT.where(has_float_matrix, "the weights are no float32 matrix")
+    MATMUL.where(has_float_matrix, "the weights are no float32 matrix")
     .optional(
         lambda y: (
             operator("add", y, constant("bias")) | operator("add", constant("bias"), y)

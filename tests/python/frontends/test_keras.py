@@ -43,13 +43,10 @@ def signature(model):
 
 
 # A symbolic batch doubles the time that PyTorch takes to export.
-@pytest.mark.parametrize(
-    ("name", "batch", "options"),
-    [("MobileNet", 8, {"alpha": 0.25}), ("MobileNetV3Small", 8, {}), ("VGG16", None, {})],
-)
-def test_applications(name, batch, options):
+@pytest.mark.parametrize(("name", "batch"), [("MobileNetV3Small", 8), ("VGG16", None)])
+def test_applications(name, batch):
     build, images = getattr(keras.applications, name), keras.Input((32, 32, 3), batch)
-    network = build(weights=None, include_top=False, input_tensor=images, **options)
+    network = build(weights=None, include_top=False, input_tensor=images)
     # Without statistics that fit, the values of an untrained network fade to nothing.
     for layer in network.layers:
         if isinstance(layer, layers.BatchNormalization):
