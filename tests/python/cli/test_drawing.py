@@ -66,7 +66,7 @@ def test_names_stay_text(command):
     assert words(groups("output")[0])[0].startswith("out</text><b>&[red]")
 
 
-def outline_of(sources):
+def graph_of(sources):
     """Call `i` reads the calls `sources[i]`, or else the input."""
     calls = []
     for number, read in enumerate(sources):
@@ -80,7 +80,7 @@ def outline_of(sources):
 def test_no_box_overlaps_another_and_edges_go_down(seed):
     draw = random.Random(seed)
     sources = [draw.sample(range(i), min(i, draw.randrange(4))) for i in range(40)]
-    picture = picture_of(outline_of(sources), None)
+    picture = picture_of(graph_of(sources), None)
     places = [box.place for box in picture.boxes]
     for a, b in itertools.combinations(places, 2):
         assert 2 * abs(a.x - b.x) > a.width + b.width or 2 * abs(a.y - b.y) > a.height + b.height
@@ -103,14 +103,14 @@ def test_no_box_overlaps_another_and_edges_go_down(seed):
 def test_the_drawing_grows_only_linearly_with_long_edges():
     def size(count):
         chain = [[]] + [[i - 1, i // 2] for i in range(1, count)]
-        return len(svg_of("m", outline_of([*chain, range(count)])))
+        return len(svg_of("m", graph_of([*chain, range(count)])))
 
     assert size(2000) < 11 * size(200)
 
 
 def test_what_is_cut_short_is_whole_in_the_tooltip():
-    outline = outline_of([[]] * 27)
-    box = next(x for x in picture_of(outline, None).boxes if x.call == outline.calls[-2])
+    graph = graph_of([[]] * 27)
+    box = next(x for x in picture_of(graph, None).boxes if x.call == graph.calls[-2])
     assert box.lines[-1] == "and 2 more"
     assert box.lines[1].endswith("n0")
     assert len(box.lines[1]) < len(box.call.nodes[0])

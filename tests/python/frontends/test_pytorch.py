@@ -95,18 +95,18 @@ def test_control_flow():
         def forward(self, x):
             x = torch.cond(x.sum() > 0, lambda x: self.layer(x), lambda x: x * x, (x,))
             return torch.while_loop(
-                lambda turns, x: x.abs().max() > 1,
-                lambda turns, x: (turns + 1, x / 2),
+                lambda iterations, x: x.abs().max() > 1,
+                lambda iterations, x: (iterations + 1, x / 2),
                 (torch.tensor(0), x),
             )
 
     module = Halving()
     model = tenon.compile(module, example_inputs=torch.ones(2, 3), dynamic_shapes=[{0: Dim("n")}])
     for x in (torch.full((4, 3), 50.0), torch.full((1, 3), -9.0), torch.full((2, 3), -0.5)):
-        turns, expected = 0, module.layer(x) if x.sum() > 0 else x * x
+        iterations, expected = 0, module.layer(x) if x.sum() > 0 else x * x
         while expected.abs().max() > 1:
-            turns, expected = turns + 1, expected / 2
-        torch.testing.assert_close(model(x), (torch.tensor(turns), expected))
+            iterations, expected = iterations + 1, expected / 2
+        torch.testing.assert_close(model(x), (torch.tensor(iterations), expected))
 
 
 def test_sizes_from_data():

@@ -253,10 +253,10 @@ def test_if(tmp_path):
 
 
 def test_while(tmp_path):
-    turn, by = given(I32(0)), options("While", condSubgraphIndex=1, bodySubgraphIndex=2)
-    file = File(("WHILE", [turn, X], [result(I32), result()], by))
-    file.subgraph(op("LESS", turn, 3, to=bool), inputs=[turn, X])
-    steps = op("ADD", turn, 1), op("MUL", X, F(1.5))
+    counter, by = given(I32(0)), options("While", condSubgraphIndex=1, bodySubgraphIndex=2)
+    file = File(("WHILE", [counter, X], [result(I32), result()], by))
+    file.subgraph(op("LESS", counter, 3, to=bool), inputs=[counter, X])
+    steps = op("ADD", counter, 1), op("MUL", X, F(1.5))
     file.subgraph(*steps, outputs=[step[2][0] for step in steps])
     assert_agrees(file.save(tmp_path), *([np.array(start, I32), X.data] for start in (0, 5)))
 

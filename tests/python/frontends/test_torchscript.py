@@ -176,8 +176,8 @@ def test_frozen_and_traced_modules_in_memory(make):
 
 
 class Branching(nn.Module):
-    def forward(self, x, turns: int = 2, scale: float = 0.5):
-        for _ in range(turns):
+    def forward(self, x, iterations: int = 2, scale: float = 0.5):
+        for _ in range(iterations):
             x = x * scale if bool(x.sum() > 0) else x + 1
         return [x, -x]
 
@@ -186,7 +186,7 @@ def test_numbers_stay_inputs_and_branches_stay_branches(saved):
     model = tenon.compile(saved(Branching()), example_inputs=(torch.ones(3),))
     assert_agrees(model, Branching(), torch.ones(3))
     assert_agrees(model, Branching(), -torch.ones(3), 5, scale=3)
-    with pytest.raises(tenon.InputError, match=r"arguments \(x, turns, scale\)"):
+    with pytest.raises(tenon.InputError, match=r"arguments \(x, iterations, scale\)"):
         model(y=torch.ones(3))
 
 

@@ -110,22 +110,22 @@ def from_json(value):
     return tenon.Data(value["constructor"], *fields) if "constructor" in value else tuple(fields)
 
 
-def outline(value, tensors):
+def skeleton(value, tensors):
     """The value as text, but for its tensors, which are added to `tensors`."""
     if isinstance(value, np.ndarray | np.generic):
         tensors.append(np.asarray(value))
         return f"{value.dtype}{list(value.shape)}"
     if isinstance(value, tenon.Data):
-        return value.constructor + outline(tuple(value.fields), tensors)
+        return value.constructor + skeleton(tuple(value.fields), tensors)
     if isinstance(value, list | tuple):
-        parts = ", ".join(outline(each, tensors) for each in value)
+        parts = ", ".join(skeleton(each, tensors) for each in value)
         return f"[{parts}]" if isinstance(value, list) else f"({parts})"
     return str(value)
 
 
 def difference(found, expected):
     ours, theirs = [], []
-    shown, wanted = outline(found, ours), outline(expected, theirs)
+    shown, wanted = skeleton(found, ours), skeleton(expected, theirs)
     if shown != wanted:
         return f"gives {shown[:200]}, not {wanted[:200]}"
     if all(a.tobytes() == b.tobytes() for a, b in zip(ours, theirs, strict=True)):

@@ -167,7 +167,7 @@ class Generator(Structures):
 
     def flow_growth(self, x):
         axis, shape = self.any_axis(x)
-        name, (count, turns) = self.name("grow"), self.count([0, 1, 2, 3, 5])
+        name, (count, iterations) = self.name("grow"), self.count([0, 1, 2, 3, 5])
         loose = tensor([*shape[:axis], CHANGING, *shape[axis + 1 :]])
         left, so_far, piece = map(self.variable, (INTEGER, loose, x.type))
 
@@ -186,7 +186,7 @@ class Generator(Structures):
         heads = listed(f"{each}: {each.type}" for each in (left, so_far, piece))
         block = self.block(body, left, so_far, piece, is_function=True)
         self.declare([name], f"def {name}({heads}) -> {loose} $", block)
-        shape[axis] = each_sample(lambda n, more: n * (more + 1), shape[axis], turns)
+        shape[axis] = each_sample(lambda n, more: n * (more + 1), shape[axis], iterations)
         return self.let(f"{name}({count}, {x}, {x})", tensor(shape), annotate=True)
 
     def flow_rows(self, x):

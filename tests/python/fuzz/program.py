@@ -15,13 +15,13 @@ class Type:
     shape: tuple = ()
 
     def __str__(self):
-        return self.spelt()
+        return self.as_text()
 
-    def spelt(self, named=()):
+    def as_text(self, named=()):
         """Symbolic sizes are `?`, unless they are among those `named`."""
         parts = [str(part) for part in self.parts]
         if self.name == "tuple":
-            return tupled(part.spelt(named) for part in self.parts)
+            return tupled(part.as_text(named) for part in self.parts)
         if self.name == "fn":
             return f"fn({listed(parts[:-1])}) -> {parts[-1]}"
         for size in self.shape:
@@ -130,7 +130,7 @@ class Entry:
 
     def __str__(self):
         inputs = [
-            f"{each}: {each.type.spelt(each.type.shape if self.names_sizes else ())}"
+            f"{each}: {each.type.as_text(each.type.shape if self.names_sizes else ())}"
             for each in self.used_inputs()
         ]
         return f"export def {self.name}({listed(inputs)}) {self.body()}"

@@ -1,4 +1,4 @@
-"""Writes statements into nested scopes, and makes up the operands that they need."""
+"""Writes statements into nested scopes, and generates the operands that they need."""
 
 from dataclasses import dataclass, field
 
@@ -99,9 +99,9 @@ class Writer(RandomShapes):
     def define(self, name, body, types, result):
         parameters = [self.variable(type) for type in types]
         named = [size for type in types for size in type.shape if self.chance(0.7)]
-        heads = [f"{each}: {each.type.spelt(named)}" for each in parameters]
+        heads = [f"{each}: {each.type.as_text(named)}" for each in parameters]
         block = self.block(lambda: body(*parameters), *parameters, is_function=True)
-        self.declare([name], f"def {name}({listed(heads)}) -> {result.spelt(named)} $", block)
+        self.declare([name], f"def {name}({listed(heads)}) -> {result.as_text(named)} $", block)
 
     def attempt(self, steps, *operands):
         """The result of a random step, among those that fit."""

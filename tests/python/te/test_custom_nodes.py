@@ -31,12 +31,12 @@ CUSTOM = network(lambda net, x: net.Snake(x, frequency=1.5, domain="my.ops", nam
 
 @pytest.mark.parametrize("options", EXECUTIONS)
 def test_a_node_computes_its_definition(options):
-    def spelt_out(net, x):
+    def decomposed(net, x):
         return net.Add(x, net.Pow(net.Sin(net.Mul(x, np.float32(1.5))), np.float32(2)))
 
     model = tenon.compile(CUSTOM, operators={"my.ops.Snake": snake}, **options)
     for x in (noise(2, 3, 8, 9), noise(1, 3, 13, 9)):
-        assert_same([model(x)], reference(network(spelt_out), {"x": x}))
+        assert_same([model(x)], reference(network(decomposed), {"x": x}))
 
 
 def test_it_fuses_with_its_neighbours():
@@ -45,13 +45,13 @@ def test_it_fuses_with_its_neighbours():
 
 
 def test_it_may_replace_a_built_in_operator_within_a_loop():
-    model = parse("""(float[n,n] x, int64 turns) => (y) {
-        y = Loop(turns, , x) <body = body (int64 i, bool go, float[n,n] a) => (bool on, b) {
+    model = parse("""(float[n,n] x, int64 iterations) => (y) {
+        y = Loop(iterations, , x) <body = body (int64 i, bool go, float[n,n] a) => (bool on, b) {
             on = Identity(go)
             b = MatMul(a, x)
         }>
     }""")
-    inputs = {"x": noise(5, 5), "turns": np.array(3)}
+    inputs = {"x": noise(5, 5), "iterations": np.array(3)}
     calls = []
 
     def matmul(a, b):
