@@ -1,5 +1,6 @@
 #pragma once
 
+#include "graph/origin.h"
 #include "schedule/schedule.h"
 
 namespace tenon {
@@ -7,7 +8,7 @@ namespace tenon {
 /// One call of a kernel, as whoever sets its parameters sees it.
 struct Task {
   Kernel kernel;
-  std::vector<std::string> origins;
+  Origins origins;
   Target target;
   Numerics numerics;
 

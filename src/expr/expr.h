@@ -16,7 +16,8 @@ enum class Kind : uint8_t {
   Constant,
   Variable,
   Load,  ///< An element of a tensor or buffer. The operands are its indices.
-  Cast,  ///< Floats saturate on the way to integers, and NaN becomes 0.
+  /// Floats saturate on the way to integers, and NaN becomes 0. For narrow types, see `narrow.h`.
+  Cast,
   Bitcast,
 
   Neg,
@@ -26,7 +27,7 @@ enum class Kind : uint8_t {
   Sqrt,
   Floor,
   Ceil,
-  Round,  ///< Halves go to even.
+  Round,  ///< To the nearest integer, with ties to even.
   Exp,
   Log,
   Erf,
@@ -49,7 +50,7 @@ enum class Kind : uint8_t {
   Add,
   Sub,
   Mul,
-  Div,  ///< Integers are cut toward zero.
+  Div,  ///< Integers are truncated toward zero.
   Rem,  ///< Has the sign of the dividend.
   FloorDiv,
   FloorMod,
@@ -69,6 +70,7 @@ enum class Kind : uint8_t {
   Select,   ///< May evaluate both arms.
   Guarded,  ///< A select that reads memory only for the arm that it takes.
 
+  Contract,     ///< The term of a contraction; see `contraction.h`.
   Instruction,  ///< See `instruction.h`.
 };
 
@@ -88,7 +90,7 @@ struct Interval {
   bool contains(Interval other) const { return contains(other.low) && contains(other.high); }
 };
 
-/// No dimension is larger.
+/// The limit on a dimension, and on the number of elements of a tensor.
 constexpr int64_t kLargestSize = int64_t{1} << 48;
 
 struct ExprNode;
@@ -96,8 +98,8 @@ class Expr;
 using Exprs = std::vector<Expr>;
 
 /// An immutable scalar expression. The functions that build one simplify it, and equal structures
-/// share one node, so `==` is a comparison of pointers. It means "the same expression": see `equal`
-/// for the comparison of values.
+/// share one node, so `==` is a comparison of pointers. `==` means "the same expression"; `equal`
+/// builds a comparison of values.
 class Expr {
  public:
   Expr() = default;
@@ -114,7 +116,7 @@ class Expr {
   DType type() const;
   const Exprs& operands() const;
   const Expr& operand(size_t position) const { return operands()[position]; }
-  /// Holds for the value of an index; says nothing for other types.
+  /// Bounds on the value of an index. For other types they are unbounded.
   Interval bounds() const;
   size_t hash() const;
   bool has_loads() const;
@@ -132,7 +134,7 @@ class Expr {
   int source() const;
   /// A variable's name, which is for people and need not be unique.
   const std::string& name() const;
-  /// What an axis stays below. Undefined for any other variable.
+  /// The exclusive upper limit of an axis. Undefined for any other variable.
   const Expr& extent() const;
 
   const ExprNode* node() const { return node_.get(); }
@@ -147,13 +149,13 @@ struct ExprNode {
   Kind kind = Kind::Constant;
   DType type = DType::Index;
   bool has_loads = false;
-  /// A constant's bits, a variable's serial number, a load's source or an instruction.
+  /// A constant's bits, a variable's serial number, a load's source, a cast's `Narrowing`, a
+  /// contraction's `Multiplication` or an instruction.
   int64_t payload = 0;
   Exprs operands;
   Interval bounds;
   size_t hash = 0;
-  /// A bit for each variable below, by serial number modulo 64: a clear bit rules that variable
-  /// out.
+  /// A Bloom filter of the variables in the expression, by serial number modulo 64.
   uint64_t variable_bits = 0;
   Expr extent;
   std::string name;
@@ -187,11 +189,11 @@ Expr load(DType type, int source, Exprs indices);
 bool precedes(const Expr& a, const Expr& b);
 
 std::string to_string(const Expr& expr);
-/// A function is spelt as in libm.
+/// An operator's sign, or a function's name in libm.
 std::string_view to_string(Kind kind);
 
 namespace detail {
-/// The node with exactly this structure. For the simplifier; all else goes through `arithmetic.h`.
+/// The node with exactly this structure, not simplified. Other code builds with `arithmetic.h`.
 Expr intern(Kind kind, DType type, Exprs operands, int64_t payload = 0);
 }  // namespace detail
 

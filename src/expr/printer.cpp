@@ -3,29 +3,31 @@
 #include <array>
 
 #include "expr/arithmetic.h"
+#include "expr/contraction.h"
 #include "expr/instruction.h"
+#include "expr/narrow.h"
 #include "expr/walk.h"
 #include "support/text.h"
 
 namespace tenon {
 namespace {
 
-struct Spelling {
+struct Notation {
   std::string_view word;
-  int precedence = 0;  ///< Of an infix operator; 0 for a function.
+  int precedence = 0;  ///< The precedence of an infix operator; 0 for a function.
 };
 
-constexpr auto kSpellings = std::to_array<Spelling>({
-    {"constant"}, {"variable"}, {"load"},        {"cast"},  {"bitcast"}, {"neg"},   {"abs"},
-    {"not"},      {"popcount"}, {"sqrt"},        {"floor"}, {"ceil"},    {"round"}, {"exp"},
-    {"log"},      {"erf"},      {"tanh"},        {"expm1"}, {"log1p"},   {"tan"},   {"asin"},
-    {"acos"},     {"atan"},     {"sinh"},        {"cosh"},  {"asinh"},   {"acosh"}, {"atanh"},
-    {"sin"},      {"cos"},      {"+", 4},        {"-", 4},  {"*", 5},    {"/", 5},  {"rem"},
-    {"//", 5},    {"%", 5},     {"min"},         {"max"},   {"pow"},     {"&", 2},  {"|", 1},
-    {"xor"},      {"shl"},      {"shr"},         {"==", 3}, {"<", 3},    {"<=", 3}, {"mul_add"},
-    {"select"},   {"guarded"},  {"instruction"},
+constexpr auto kNotations = std::to_array<Notation>({
+    {"constant"}, {"variable"}, {"load"},     {"cast"},        {"bitcast"}, {"neg"},   {"abs"},
+    {"not"},      {"popcount"}, {"sqrt"},     {"floor"},       {"ceil"},    {"round"}, {"exp"},
+    {"log"},      {"erf"},      {"tanh"},     {"expm1"},       {"log1p"},   {"tan"},   {"asin"},
+    {"acos"},     {"atan"},     {"sinh"},     {"cosh"},        {"asinh"},   {"acosh"}, {"atanh"},
+    {"sin"},      {"cos"},      {"+", 4},     {"-", 4},        {"*", 5},    {"/", 5},  {"rem"},
+    {"//", 5},    {"%", 5},     {"min"},      {"max"},         {"pow"},     {"&", 2},  {"|", 1},
+    {"xor"},      {"shl"},      {"shr"},      {"==", 3},       {"<", 3},    {"<=", 3}, {"mul_add"},
+    {"select"},   {"guarded"},  {"contract"}, {"instruction"},
 });
-static_assert(kSpellings.size() == static_cast<size_t>(Kind::Instruction) + 1);
+static_assert(kNotations.size() == static_cast<size_t>(Kind::Instruction) + 1);
 
 std::string print_constant(const Expr& constant) {
   const DType type = constant.type();
@@ -39,6 +41,13 @@ std::string print_constant(const Expr& constant) {
   if (type == DType::Index) return text("{}", value);
   return is_signed(type) ? text("{}({})", type, value)
                          : text("{}({})", type, static_cast<uint64_t>(value));
+}
+
+/// The options in which a cast differs from the default.
+std::string print_options(const Expr& cast) {
+  constexpr auto kRoundings = std::to_array<std::string_view>({"", ", up", ", down"});
+  const auto [saturate, rounding] = narrowing_of(cast);
+  return text("{}{}", saturate ? ", saturate" : "", kRoundings[static_cast<size_t>(rounding)]);
 }
 
 }  // namespace
@@ -68,16 +77,22 @@ std::string ExprPrinter::print(const Expr& expr, int outer_precedence) {
 }
 
 std::string ExprPrinter::print_operation(const Expr& expr, int outer_precedence) {
-  const auto [word, precedence] = kSpellings[static_cast<size_t>(expr.kind())];
+  const auto [word, precedence] = kNotations[static_cast<size_t>(expr.kind())];
   if (precedence > 0) {
     const std::string left = print(expr.operand(0), precedence);
     const int64_t constant =
         expr.type() == DType::Index ? expr.operand(1).as_integer().value_or(0) : 0;
-    const std::string whole =
+    const std::string infix =
         expr.is(Kind::Add) && constant < 0
             ? text("{} - {}", left, -static_cast<uint64_t>(constant))
             : text("{} {} {}", left, word, print(expr.operand(1), precedence + 1));
-    return precedence < outer_precedence ? text("({})", whole) : whole;
+    return precedence < outer_precedence ? text("({})", infix) : infix;
+  }
+  if (const auto term = contraction_term(expr)) {
+    const bool counts_bits = term->multiplication == Multiplication::DifferingBits;
+    const std::string lhs = print(term->lhs.value(), 0);
+    return text("{}({}, {})", counts_bits ? "differing_bits" : word, lhs,
+                print(term->rhs.value(), 0));
   }
   const std::string operands =
       join(expr.operands(), ", ", [&](const Expr& operand) { return print(operand, 0); });
@@ -85,7 +100,7 @@ std::string ExprPrinter::print_operation(const Expr& expr, int outer_precedence)
     const int source = expr.source();
     return text("{}[{}]", source_name_ ? source_name_(source) : text("%{}", source), operands);
   }
-  if (expr.is(Kind::Cast)) return text("{}({})", expr.type(), operands);
+  if (expr.is(Kind::Cast)) return text("{}({}{})", expr.type(), operands, print_options(expr));
   if (expr.is(Kind::Bitcast)) return text("bitcast<{}>({})", expr.type(), operands);
   if (expr.is(Kind::Instruction)) return text("{}({})", instruction_of(expr), operands);
   return text("{}({})", word, operands);
@@ -102,12 +117,12 @@ const std::string& ExprPrinter::name_of(const Expr& variable) {
   return entry->second;
 }
 
-std::string_view to_string(Kind kind) { return kSpellings[static_cast<size_t>(kind)].word; }
+std::string_view to_string(Kind kind) { return kNotations[static_cast<size_t>(kind)].word; }
 
 std::string_view to_string(Instruction instruction) {
   constexpr auto kNames = std::to_array<std::string_view>(
       {"dot_pairs", "dot_quads", "dot_small_quads", "dot_signed_quads", "multiply_widening",
-       "dot_bfloat_pairs", "count_bits", "add_looked_up", "widen_half", "narrow_pair"});
+       "dot_bfloat_pairs", "count_bits", "add_looked_up"});
   return kNames[static_cast<size_t>(instruction)];
 }
 

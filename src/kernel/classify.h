@@ -4,28 +4,26 @@
 
 namespace tenon {
 
-/// A sum of products, seen as a batch of matrix products `lhs[rows, depth] * rhs[depth,
-/// column]`.
-struct Contraction {
-  Expr lhs;
-  Expr rhs;
+/// A contraction with a role for each of its nest's axes, which makes it a batch of matrix products
+/// `lhs[M, K] * rhs[K, N]`. K is the nest's reduction axes.
+struct Contraction : ContractionTerm {
+  /// The axes that `rhs` depends on, apart from N.
   Exprs batch;
+  /// M: the axes that `rhs` does not depend on.
   Exprs rows;
-  /// The nest's last axis.
+  /// N: the nest's last axis, on which `lhs` does not depend.
   Expr column;
 };
 
 using IsConstant = std::function<bool(int buffer)>;
 
-/// The nest as a contraction, if packing its right factor pays: it is constant, or used by many
-/// rows.
+/// Assigns roles to the axes of a nest whose term is a contraction. Gives nothing unless the
+/// contraction template suits it: exactly one operand, which becomes `rhs`, depends on the last
+/// axis, and packing that operand pays, because it is constant or many rows use it.
 std::optional<Contraction> as_contraction(const Nest& nest, const IsConstant& is_constant);
 
-/// The same, for a kernel's stage.
+/// Assigns roles to the axes of a stage's one nest, if the stage may pack its `rhs`.
 std::optional<Contraction> as_contraction(const Kernel& kernel, const Stage& stage);
-
-/// Whether both factors are integers that an int16 holds, and only widened.
-bool multiplies_narrow_integers(const Contraction& contraction);
 
 /// Whether a reduction runs over enough contiguous elements to fill vectors.
 bool reduces_along_rows(const Nest& nest);

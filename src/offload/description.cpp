@@ -75,10 +75,10 @@ class Describer {
             {"attributes", attributes},
             {"inputs", of(node.inputs)},
             {"outputs", of(node.outputs)},
-            {"origin", node.origin}};
+            {"origin", node.origin.text()}};
   }
 
-  /// JSON has no infinities, so a real is text.
+  /// A float is written as a string, since JSON has no infinities.
   Json of(const Expr& expr) const {
     if (const auto number = expr.as_integer()) return *number;
     if (const auto number = expr.as_real()) return {{"real", text("{}", *number)}};

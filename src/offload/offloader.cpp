@@ -11,29 +11,29 @@
 namespace tenon::offload {
 namespace {
 
-/// Of the products within an operator.
+/// Counts the multiply-adds of the contractions that an operator expands to.
 Expr multiply_adds_of(const Graph& graph, const Node& node) {
   Builder b(Builder::Operators::Expand);
   b.apply(*node.as<Op>(), map(node.inputs, [&](Value x) { return b.input("", graph.type(x)); }));
   Expr count = 0;
   for (const Node& part : std::move(b).finish().nodes) {
     const auto* formula = part.as<Formula>();
-    if (formula != nullptr && formula->is_reduction() &&
-        contraction_views(formula->reducer, formula->body))
+    if (formula != nullptr && formula->contraction())
       count = count + product(extents_of(concat(formula->axes, formula->reduce_axes)));
   }
   return count;
 }
 
-std::vector<std::string> origins_of(const std::vector<const Node*>& nodes) {
-  std::vector<std::string> origins;
+Origins origins_of(const std::vector<const Node*>& nodes) {
+  Origins origins;
   for (const Node* node : nodes) {
     if (origins.empty() || origins.back() != node->origin) origins.push_back(node->origin);
   }
   return origins;
 }
 
-/// The positions of the units' last nodes, which keep their order except to wait for a region.
+/// Sorts the units topologically, and returns the position of each one's last node. Nodes keep
+/// their order, except where they must wait for a region.
 std::vector<size_t> order_of(const Uses& uses, const std::vector<size_t>& unit_of) {
   const auto predecessors = predecessors_in(uses);
   std::vector<std::vector<size_t>> awaited(unit_of.size());

@@ -14,7 +14,8 @@ namespace {
 
 constexpr int64_t kOldestOpset = 7;
 constexpr int64_t kNewestOpset = 29;
-/// A body is imported again until its shapes settle, which multiplies with each level.
+/// A body is imported repeatedly until its shapes converge, so the cost is exponential in the
+/// depth.
 constexpr int kDeepestLoop = 8;
 constexpr int kMostForks = 12;
 
@@ -30,12 +31,12 @@ bool is_complicated(const Expr& size) {
 
 }  // namespace
 
-Scope::Scope(Scope& parent, Builder& builder, Expr turn)
+Scope::Scope(Scope& parent, Builder& builder, Expr iteration)
     : b(builder),
       context_(parent.context_),
       parent_(&parent),
       opsets_(parent.opsets_),
-      turn_(std::move(turn)),
+      iteration_(std::move(iteration)),
       assumed_(parent.assumed_),
       size_names_(parent.size_names_),
       depth_(parent.depth_ + 1),
@@ -45,7 +46,7 @@ Scope::Scope(Scope& parent, Builder& builder, Expr turn)
   if (depth_ > kDeepestScope) refuse_nesting();
   int loops = 0;
   for (const Scope* scope = this; scope != nullptr; scope = scope->parent_)
-    loops += scope->turn_.defined() ? 1 : 0;
+    loops += scope->iteration_.defined() ? 1 : 0;
   if (loops > kDeepestLoop) unsupported("loops are nested more than {} deep", kDeepestLoop);
 }
 
@@ -71,7 +72,7 @@ Item Scope::capture(const Scope& owner, const Item& item) {
 void Scope::import_initializers(const GraphProto& graph) {
   if (graph.has_sparse_initializers) unsupported("sparse initializers are not supported");
   for (const TensorProto& tensor : graph.initializers) {
-    const std::string origin = text("initializer {}", quote(tensor.name));
+    const Origin origin = Origin::named("initializer", tensor.name);
     Item item;
     try {
       b.set_origin(origin);
@@ -127,7 +128,7 @@ Items Scope::import_from(Nodes nodes, const Finish& finish) {
 
 void Scope::import_node(const NodeProto& node) {
   if (++context_.nodes_imported > kMostNodes) refuse_node_count();
-  const std::string origin = caller_ + describe(node);
+  const Origin origin = describe(node).within(caller_);
   Items outputs(node.outputs.size());
   try {
     b.set_origin(origin);
@@ -143,7 +144,8 @@ void Scope::import_node(const NodeProto& node) {
     if (node.op_type == "If" && node.domain.empty()) throw;
     refuse(Error(ErrorKind::Unsupported, "{}: {}", origin, differ.what()));
   } catch (const Error& error) {
-    refuse(std::string_view(error.what()).starts_with(origin) ? error : error.within(origin));
+    refuse(std::string_view(error.what()).starts_with(origin.text()) ? error
+                                                                     : error.within(origin));
   } catch (const AlreadyRefused&) {
     ensure(!context_.refusals.empty(), "something was refused");
   }
@@ -192,7 +194,7 @@ Items Scope::call_function(const FunctionProto& function, const NodeProto& node,
   scope.is_function_ = true;
   scope.opsets_ = &function.opsets;
   scope.arguments_ = concat(node.attributes, function.defaults);
-  scope.caller_ = caller_ + describe(node) + ": ";
+  scope.caller_ = describe(node).within(caller_);
   Items arguments = inputs;
   arguments.resize(graph.inputs.size());
   for (Item& argument : arguments) {
@@ -230,13 +232,21 @@ void Scope::define_outputs(const NodeProto& node, const Items& outputs) {
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     if (i >= outputs.size() && !node.outputs[i].empty())
       model_error("{} has too many outputs", describe(node));
-    if (i < outputs.size()) define(node.outputs[i], outputs[i]);
+    if (i >= outputs.size()) continue;
+    const Item& item = outputs[i];
+    define(node.outputs[i], item);
+    if (depth_ == 0 && !node.outputs[i].empty() && item.tensor.defined() &&
+        !item.presence.defined())
+      b.name({std::string(node.outputs[i]), item.tensor, declared_type(b, item)});
   }
 }
 
 void Scope::refuse(const Error& error) {
   if (error.kind() != ErrorKind::Unsupported) throw error;
-  if (!contains(context_.refusals, error.what())) context_.refusals.emplace_back(error.what());
+  const auto is_same = [&](const Error& known) {
+    return std::string_view(known.what()) == error.what();
+  };
+  if (std::ranges::none_of(context_.refusals, is_same)) context_.refusals.push_back(error);
 }
 
 std::optional<bool> Scope::decide(const Expr& condition) const {
@@ -262,7 +272,8 @@ Expr Scope::random_key() const {
   constexpr int64_t kOddMultiplier = 0x2545f4914f6cdd1d;
   Expr key = run_number() * kOddMultiplier + context_.nodes_imported;
   for (const Scope* scope = this; scope != nullptr; scope = scope->parent_) {
-    if (scope->turn_.defined()) key = key * kOddMultiplier + cast(DType::UInt64, scope->turn_);
+    if (scope->iteration_.defined())
+      key = key * kOddMultiplier + cast(DType::UInt64, scope->iteration_);
   }
   return key;
 }

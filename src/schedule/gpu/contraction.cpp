@@ -10,8 +10,8 @@ class ContractionTemplate {
       : builder_(builder), b_(builder.b), nest_(nest), axes_(contraction), type_(nest.term.type()) {
     // The depth runs as the left factor lies.
     std::ranges::sort(nest_.reduce_axes, [&](const Expr& a, const Expr& b) {
-      const int64_t first = stride_of(axes_.left, a);
-      const int64_t second = stride_of(axes_.left, b);
+      const int64_t first = stride_of(axes_.lhs, a);
+      const int64_t second = stride_of(axes_.lhs, b);
       return first != second ? first > second : precedes(a, b);
     });
   }
@@ -46,8 +46,8 @@ class ContractionTemplate {
   }
 
   bool suits_tensor_cores() const {
-    return builder_.target.has(Instruction::NarrowPair) && type_ == DType::Float32 &&
-           (builder_.numerics.float16 || (is_half(axes_.left) && is_half(axes_.right)));
+    return builder_.target.device->has_tensor_cores && type_ == DType::Float32 &&
+           (builder_.numerics.float16 || (is_half(axes_.lhs) && is_half(axes_.rhs)));
   }
 
   BlockShape decide_tensor_block() const {
@@ -103,18 +103,18 @@ class ContractionTemplate {
 
   /// With the columns last, as the threads read them.
   void pack_weights() {
-    const Expr view = view_of(axes_.right);
-    const bool narrows = block_.on_tensor_cores && view == axes_.right;
+    const Expr view = axes_.rhs.view;
+    const bool narrows = block_.on_tensor_cores && axes_.rhs.is_plain();
     const Exprs order = concat(concat(axes_.batch, nest_.reduce_axes), {axes_.column});
     const Formula packed{filter(order, [&](const Expr& one) { return depends_on(view, one); }),
                          narrows ? cast(DType::Float16, view) : view};
-    if (!builder_.is_constant(load_of(view).source()) || !packed.symbols().empty() ||
-        (stride_of(view, axes_.column) == 1 && !narrows))
+    if (!builder_.is_constant(axes_.rhs.load().source()) || !packed.symbols().empty() ||
+        (stride_of(axes_.rhs, axes_.column) == 1 && !narrows))
       return;
     const Expr element =
         b_.load(builder_.pack(packed), flatten(packed.axes, extents_of(packed.axes)));
-    axes_.right = substitute(axes_.right, {{view, cast(view.type(), element)}});
-    nest_.term = axes_.left * axes_.right;
+    axes_.rhs.view = element;
+    nest_.term = axes_.expr();
   }
 
   ScheduleBuilder& builder_;
