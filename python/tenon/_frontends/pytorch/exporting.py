@@ -1,17 +1,14 @@
 """Gets an `ExportedProgram`, and decomposes it into the operators that have converters."""
 
-import functools
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import sympy
 import torch
-from torch._export import utils as export_utils
 from torch.export import ExportedProgram
 from torch.export._patches import _register_rnn_while_loop_decomposition
 from torch.export.pt2_archive._package import load_pt2
@@ -151,15 +148,6 @@ def _load(path: Path) -> ExportedProgram:
     return programs["model"]
 
 
-@contextmanager
-def _listing_operators_once() -> Iterator[None]:
-    """PyTorch would list all its composite operators again for each namespace, dozens of times."""
-    once = functools.cache(export_utils._materialize_cpp_cia_ops)
-    with mock.patch.object(export_utils, "_materialize_cpp_cia_ops", once):
-        yield
-
-
-@_listing_operators_once()
 def decomposed(program: ExportedProgram, for_gradient: bool) -> ExportedProgram:
     """Decomposes the program, and makes it functional: a mutation becomes an output."""
     table = {
