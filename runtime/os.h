@@ -12,6 +12,8 @@ namespace tenon::runtime::os {
 void* allocate_aligned(size_t bytes, size_t alignment);
 /// Makes the C library return its free pages to the system.
 void trim_heap();
+/// Hints that a large allocation is worth backing with huge pages.
+void prefer_huge_pages(void* memory, size_t bytes);
 
 size_t page_bytes();
 /// Maps zeroed pages that fault on any access until `allow_access`. Returns null on failure.

@@ -2,18 +2,19 @@
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "arrays.h"
 #include "encoder.h"
 #include "errors.h"
 #include "files.h"
 #include "loader/artefact.h"
+#include "loader/session_table.h"
 #include "runtime/os.h"
-#include "sessions.h"
+#include "runtime/tensor.h"
 #include "signals.h"
 #include "support/dtype.h"
 #include "support/embedded.h"
@@ -23,6 +24,34 @@
 
 namespace tenon::python {
 namespace {
+
+using InputArray = nb::ndarray<nb::ro>;
+
+/// An input's DLPack type code, where its array has only the bits, as unsigned integers.
+using TypeCode = std::optional<uint8_t>;
+
+DLTensor to_tensor(const InputArray& array, TypeCode code) {
+  return {.data = const_cast<void*>(array.data()),
+          .device = {static_cast<DLDeviceType>(array.device_type()), array.device_id()},
+          .ndim = static_cast<int32_t>(array.ndim()),
+          .dtype = {code.value_or(array.dtype().code), array.dtype().bits, array.dtype().lanes},
+          .shape = const_cast<int64_t*>(array.shape_ptr()),
+          .strides = const_cast<int64_t*>(array.stride_ptr()),
+          .byte_offset = 0};
+}
+
+/// Takes over a tensor that the runtime allocated in the CPU's memory. A type that NumPy cannot
+/// take through DLPack arrives as unsigned integers.
+nb::object to_numpy(const DLTensor& tensor) {
+  const std::vector<size_t> shape(tensor.shape, tensor.shape + tensor.ndim);
+  const auto [code, bits, lanes] = tensor.dtype;
+  // This frees it as `tenon_release` would, without keeping the library or its contexts alive.
+  const nb::capsule owner(tensor.shape, [](void* start) noexcept { std::free(start); });
+  const bool is_raw = code > kDLFloat && code != kDLBool;
+  return nb::ndarray<nb::numpy>(tensor.data, shape.size(), shape.data(), owner, nullptr,
+                                {is_raw ? uint8_t{kDLUInt} : code, bits, lanes})
+      .cast();
+}
 
 /// An output on a device keeps loaded the code that must free it.
 struct DeviceOutput {
@@ -76,6 +105,103 @@ int type_code(const std::string& name) {
   return info(*dtype).dlpack_code;
 }
 
+using Arrays = std::vector<InputArray>;
+using Objects = std::vector<nb::object>;
+
+[[noreturn]] void lack_memory(int64_t bytes) {
+  general_error("out of memory while copying a session's state: cannot allocate {} bytes",
+                bytes >= 0 ? std::to_string(bytes) : "so many");
+}
+
+DLTensor copy_of(const DLTensor& tensor) {
+  DLTensor copy{};
+  if (!runtime::copy_tensor(copy, tensor)) lack_memory(runtime::byte_count(tensor));
+  return copy;
+}
+
+/// Binds `runtime/session/session.h` to any of Python's executors.
+class State {
+ public:
+  State(std::string_view description, size_t entry, const Arrays& initial)
+      : table_(std::make_shared<const SessionTable>(description, entry)) {
+    const std::vector<DLTensor> tensors = tensors_of(initial, table_->state_inputs);
+    int64_t lacking = 0;
+    const Unlocked unlocked;
+    state_.reset(runtime::start_session(table_->plan(), tensors.data(), lacking));
+    if (state_ == nullptr) lack_memory(lacking);
+  }
+
+  /// Runs an artefact in this process, with no copy and without the GIL.
+  std::pair<Objects, State> step(Artefact& artefact, const Arrays& inputs) const {
+    auto run = [&](bool appends, const DLTensor* all_inputs, DLTensor* outputs) {
+      if (appends && !artefact.append(table_->entry, all_inputs, outputs)) return runtime::BadInput;
+      if (!appends) artefact.run(table_->entry, all_inputs, outputs);
+      return runtime::Success;
+    };
+    return step_with({run, true}, inputs);
+  }
+
+  /// Runs any other executor, as a function from arrays to arrays. The function may keep its
+  /// arguments, as a traceback does, so it gets copies.
+  std::pair<Objects, State> step_calling(const nb::callable& function, const Arrays& inputs) const {
+    auto run = [&](bool /*appends*/, const DLTensor* all_inputs, DLTensor* outputs) {
+      const nb::gil_scoped_acquire locked;
+      Objects arguments;
+      for (int64_t i = 0; i < table_->plan().input_count; ++i)
+        arguments.push_back(to_numpy(copy_of(all_inputs[i])));
+      const auto results = nb::cast<Arrays>(function(arguments));
+      for (int64_t i = 0; i < table_->plan().output_count; ++i)
+        outputs[i] = copy_of(to_tensor(results.at(i), std::nullopt));
+      return runtime::Success;
+    };
+    return step_with({run, false}, inputs);
+  }
+
+  Objects read() const {
+    std::vector<DLTensor> copies(table_->state_inputs.size());
+    {
+      int64_t lacking = 0;
+      const Unlocked unlocked;
+      if (!runtime::read_session(*state_, copies.data(), lacking)) lack_memory(lacking);
+    }
+    return map(copies, to_numpy);
+  }
+
+  bool has_appended() const { return runtime::has_appended(*state_); }
+
+ private:
+  explicit State(std::shared_ptr<const SessionTable> table) : table_(std::move(table)) {}
+
+  /// The arrays have their ports' types, or those types' bits.
+  std::vector<DLTensor> tensors_of(const Arrays& arrays, const std::vector<size_t>& ports) const {
+    std::vector<DLTensor> tensors;
+    tensors.reserve(ports.size());
+    for (const size_t port : ports)
+      tensors.push_back(to_tensor(arrays.at(tensors.size()), table_->plan().inputs[port].code));
+    return tensors;
+  }
+
+  std::pair<Objects, State> step_with(const runtime::SessionRunner& runner,
+                                      const Arrays& arrays) const {
+    const std::vector<DLTensor> inputs = tensors_of(arrays, table_->given_inputs);
+    std::vector<DLTensor> outputs(table_->shown_outputs.size());
+    State next(table_);
+    {
+      int64_t lacking = 0;
+      const Unlocked unlocked;
+      next.state_.reset(
+          runtime::step_session(*state_, runner, inputs.data(), outputs.data(), lacking));
+      // The runners throw when they fail.
+      if (next.state_ == nullptr) lack_memory(lacking);
+    }
+    return {map(outputs, to_numpy), std::move(next)};
+  }
+
+  std::shared_ptr<const SessionTable> table_;
+  std::unique_ptr<runtime::SessionState, void (*)(runtime::SessionState*)> state_{
+      nullptr, runtime::free_session};
+};
+
 }  // namespace
 
 NB_MODULE(_loader, module) {
@@ -95,7 +221,12 @@ NB_MODULE(_loader, module) {
       .def(nb::init<nb::list, nb::object, nb::object>())
       .def("encode", &Encoder::encode, nb::arg("value").none());
   bind_files(module);
-  bind_sessions(module);
+  nb::class_<State>(module, "SessionState")
+      .def(nb::init<std::string_view, size_t, const Arrays&>())
+      .def("step", &State::step)
+      .def("step_calling", &State::step_calling)
+      .def("read", &State::read)
+      .def_prop_ro("has_appended", &State::has_appended);
   module.def("runner_for", [](const std::string& architecture) {
     const std::string_view program = embedded_file(architecture, "runner");
     return nb::bytes(program.data(), program.size());

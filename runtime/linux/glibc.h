@@ -25,6 +25,7 @@ int fscanf(void* file, const char* format, ...);
 unsigned long getauxval(unsigned long type);
 int getpid();
 long getrandom(void* data, size_t size, unsigned flags);
+int madvise(uintptr_t address, size_t bytes, int advice);
 int malloc_trim(size_t slack);
 int memfd_create(const char* name, unsigned flags);
 void* mmap(void* address, size_t bytes, int access, int flags, int descriptor, long offset);

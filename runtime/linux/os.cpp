@@ -31,6 +31,13 @@ void* allocate_aligned(size_t bytes, size_t alignment) {
 
 void trim_heap() { malloc_trim(0); }
 
+void prefer_huge_pages(void* memory, size_t bytes) {
+  constexpr int kHugePages = 14;
+  constexpr size_t kLeastBytes = size_t{4} << 20;
+  const auto start = reinterpret_cast<uintptr_t>(memory);
+  if (bytes >= kLeastBytes) madvise(start - (start % page_bytes()), bytes, kHugePages);
+}
+
 size_t page_bytes() { return getauxval(PageSize); }
 
 char* map_pages(size_t bytes) {

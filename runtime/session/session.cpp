@@ -96,6 +96,8 @@ struct Allocator {
               int64_t room) const {
     const auto size_of = [&](int64_t i) { return i == axis ? room : source.shape[i]; };
     if (!make(target, source.dtype, source.ndim, size_of)) return false;
+    // Each token reads the whole cache, and so would miss the TLB on each small page.
+    os::prefer_huge_pages(target.data, byte_count(target));
     if (length == 0 || byte_count(source) == 0) return true;
     const int64_t step =
         byte_count(source.shape + axis + 1, source.ndim - axis - 1, source.dtype.bits);

@@ -272,8 +272,7 @@ class Assembler {
   void add(const Call& call) {
     const loop::Function& function = program_.functions[call.function];
     if (!function.external.empty()) return call_region(call, function);
-    if (on_device_) return launch_on_device(call, function);
-    program_.is_guarded ? launch_guarded(call, function) : launch_on_cpu(call, function);
+    on_device_ ? launch_on_device(call, function) : launch_on_cpu(call, function);
   }
 
   // Each launch computes its sizes outside its scope, so that later launches can reuse them.
@@ -285,26 +284,17 @@ class Assembler {
       const Operands buffers = locate(call.arguments);
       if (function.scratch_bytes() != 0)
         call_or_fail(Function::ReserveScratch, {kContext, scratch});
-      const Register list = begin_launch(call, concat(buffers, evaluate(function.symbols)));
-      call_or_fail(Function::Launch,
-                   {kContext, Address{Address::Of::Kernel, function.name}, list, tasks,
-                    w_.estimate(function.operations), w_.estimate(function.bytes)});
-      end_launch();
-    });
-  }
-
-  void launch_guarded(const Call& call, const loop::Function& function) {
-    const Operand scratch = w_.evaluate(function.scratch_bytes());
-    const Operand tasks = w_.evaluate(function.task.extent());
-    w_.scoped([&] {
-      const Operands buffers = locate(call.arguments);
-      if (function.scratch_bytes() != 0)
-        call_or_fail(Function::ReserveScratch, {kContext, scratch});
       const Operands arguments = concat(buffers, evaluate(function.symbols));
-      const Register list = begin_launch(call, concat(arguments, extents_of(function)));
-      call_or_fail(Function::LaunchGuarded,
-                   {kContext, Address{Address::Of::Kernel, function.name}, list, tasks,
-                    std::ssize(arguments), std::ssize(buffers), scratch});
+      const Address kernel{Address::Of::Kernel, function.name};
+      if (program_.is_guarded) {
+        const Register list = begin_launch(call, concat(arguments, extents_of(function)));
+        call_or_fail(Function::LaunchGuarded, {kContext, kernel, list, tasks, std::ssize(arguments),
+                                               std::ssize(buffers), scratch});
+      } else {
+        call_or_fail(Function::Launch,
+                     {kContext, kernel, begin_launch(call, arguments), tasks,
+                      w_.estimate(function.operations), w_.estimate(function.bytes)});
+      }
       end_launch();
     });
   }
