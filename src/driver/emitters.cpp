@@ -80,7 +80,7 @@ Built emit_c(const Scheduled& scheduled, const Settings& settings, int descripto
     return source::write_c(settings.name, scheduled.best(), scheduled.weights, settings.progress,
                            descriptor);
   });
-  return {scheduled.description, {}, needs, portable_prefix(scheduled.description, descriptor)};
+  return {scheduled.description, {}, needs, c_source_prefix(scheduled.description, descriptor)};
 }
 
 }  // namespace
@@ -118,7 +118,7 @@ const Emitter& emitter_for(const Target& target) {
 void Built::save(int contents, const std::filesystem::path& path) const {
   const OutputKind kind = check_output(path, !objects);
   if (kind == OutputKind::Source) {
-    const std::string header = portable_header(description, prefix, needs.workspace);
+    const std::string header = c_source_header(description, prefix, needs.workspace);
     const auto source = std::make_shared<StableFile>(contents, StableFile::Writers::None);
     save_with_header(path, kind, header, [&](int descriptor) {
       // The source starts with its header's text, so that the two files may have any names.

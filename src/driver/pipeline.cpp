@@ -7,7 +7,7 @@
 #include "host/lower.h"
 #include "kernel/chain.h"
 #include "kernel/fuse.h"
-#include "kernel/single_rows.h"
+#include "kernel/gemv.h"
 #include "loader/session_table.h"
 #include "passes/editor.h"
 #include "support/ranges.h"
@@ -142,7 +142,7 @@ std::vector<Pass> formula_passes() {
 // The options of the last two stages can be disabled like passes.
 constexpr std::string_view kFuse = "fuse";
 constexpr std::string_view kChain = "chain";
-constexpr std::string_view kSingleRows = "single-rows";
+constexpr std::string_view kGemv = "gemv";
 constexpr std::string_view kWinograd = "winograd";
 constexpr std::string_view kFixedPoint = "fixed-point";
 
@@ -180,8 +180,7 @@ FusedModule fuse_kernels(Module module, const Settings& settings, const Target& 
         run_step(settings, kFuse, [&] { return fuse(std::move(graph), settings.is_on(kFuse)); });
     if (settings.is_on(kChain) && emitter_for(target).trades_memory_for_speed)
       run_step(settings, kChain, [&] { chain_kernels(fused, target); });
-    if (settings.is_on(kSingleRows))
-      run_step(settings, kSingleRows, [&] { specialize_single_rows(fused); });
+    if (settings.is_on(kGemv)) run_step(settings, kGemv, [&] { specialize_gemv(fused); });
     result.members.push_back({name, std::move(fused)});
   };
   for (Entry& entry : module.entries) add(entry.name, entry.graph);
@@ -229,7 +228,7 @@ const std::vector<std::string_view>& optional_passes() {
   static const std::vector<std::string_view> kNames = [] {
     const auto passes = filter(concat(graph_passes(), formula_passes()),
                                [](const Pass& pass) { return pass.need == Optional; });
-    return concat(map(passes, &Pass::name), {kFuse, kChain, kSingleRows, kWinograd, kFixedPoint});
+    return concat(map(passes, &Pass::name), {kFuse, kChain, kGemv, kWinograd, kFixedPoint});
   }();
   return kNames;
 }

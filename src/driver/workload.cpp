@@ -45,7 +45,7 @@ constexpr auto kRoles = std::to_array<Word<Role>>({{Role::Input, "input"},
                                                    {Role::Constant, "constant"},
                                                    {Role::Output, "output"},
                                                    {Role::Local, "local"},
-                                                   {Role::Link, "link"}});
+                                                   {Role::Intermediate, "link"}});
 
 using Algorithm = Primitive::Algorithm;
 constexpr auto kAlgorithms = std::to_array<Word<Algorithm>>({{Algorithm::Scan, "scan"},

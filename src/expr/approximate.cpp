@@ -90,10 +90,10 @@ Expr approximate_sine(const Expr& x, int quarters) {
   constexpr double kShifter = 12582912.0;
   const auto f64 = [](double value) { return real(DType::Float64, value); };
   const Expr shifted = mul_add(x, f32(std::numbers::inv_pi), f32(0.5 * quarters)) + f32(kShifter);
-  const Expr turns = cast(DType::Float64, (shifted - f32(kShifter)) - f32(0.5 * quarters));
-  const Expr r =
-      cast(DType::Float32,
-           mul_add(turns, f64(-kPiLow), mul_add(turns, f64(-kPiHigh), cast(DType::Float64, x))));
+  const Expr multiples = cast(DType::Float64, (shifted - f32(kShifter)) - f32(0.5 * quarters));
+  const Expr r = cast(
+      DType::Float32,
+      mul_add(multiples, f64(-kPiLow), mul_add(multiples, f64(-kPiHigh), cast(DType::Float64, x))));
   const Expr tail =
       horner(r * r, {-2.3889859e-08, 2.7525562e-06, -0.00019840874, 0.0083333310, -0.16666667});
   const Expr sign = binary(Kind::ShiftLeft, bitcast(DType::UInt32, shifted), 31);

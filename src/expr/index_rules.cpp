@@ -65,11 +65,11 @@ struct CommonFactor {
 
 std::optional<CommonFactor> find_common_factor(const Polynomial& value, const Polynomial& divisor) {
   if (divisor.terms().size() != 1) return std::nullopt;
-  const Term& whole = divisor.terms()[0];
+  const Term& divisor_term = divisor.terms()[0];
   for (const Term& term : value.terms()) {
     if (term.atoms.empty() || term.coefficient == Interval::kLowest) continue;
-    Term shared{std::gcd(term.coefficient, whole.coefficient), {}};
-    std::ranges::set_intersection(term.atoms, whole.atoms, std::back_inserter(shared.atoms),
+    Term shared{std::gcd(term.coefficient, divisor_term.coefficient), {}};
+    std::ranges::set_intersection(term.atoms, divisor_term.atoms, std::back_inserter(shared.atoms),
                                   precedes);
     const Polynomial factor({shared});
     if ((shared.coefficient == 1 && shared.atoms.empty()) || factor.bounds().low < 0) continue;
@@ -83,19 +83,19 @@ std::optional<CommonFactor> find_common_factor(const Polynomial& value, const Po
 
 /// Takes the multiples of `divisor` out of `value`, where that leaves something simpler.
 Polynomial::Division take_multiples(const Polynomial& value, const Expr& divisor) {
-  const Polynomial whole(divisor);
-  auto division = value.divide(whole);
-  if (whole.terms().size() > 1 && !within(division.rest, whole)) return {{}, value};
+  const Polynomial modulus(divisor);
+  auto division = value.divide(modulus);
+  if (modulus.terms().size() > 1 && !within(division.rest, modulus)) return {{}, value};
   const auto size = divisor.as_integer();
   if (size && !division.rest.is_zero() && division.rest.terms().back().atoms.empty()) {
     const int64_t carried = scalar::floor_div(division.rest.terms().back().coefficient, *size);
-    division = {division.quotient + carried, division.rest - whole * carried};
+    division = {division.quotient + carried, division.rest - modulus * carried};
   }
   const Interval range = division.rest.bounds();
   if (size && range.low != Interval::kLowest && range.high != Interval::kHighest) {
     const int64_t carried = scalar::floor_div(range.low, *size);
     if (carried == scalar::floor_div(range.high, *size)) {
-      division = {division.quotient + carried, division.rest - whole * carried};
+      division = {division.quotient + carried, division.rest - modulus * carried};
     }
   }
   return division;
@@ -119,8 +119,8 @@ bool is_usable_divisor(const Expr& divisor) {
 
 Expr quotient(const Expr& a, const Expr& b) {
   if (!is_usable_divisor(b)) return node(Kind::FloorDiv, a, b);
-  const auto [whole, rest] = take_multiples(Polynomial(a), b);
-  if (within(rest, Polynomial(b))) return whole.to_expr();
+  const auto [quotient, rest] = take_multiples(Polynomial(a), b);
+  if (within(rest, Polynomial(b))) return quotient.to_expr();
   Expr part;
   if (const auto common = find_common_factor(rest, Polynomial(b))) {
     part = floor_div(common->high, common->divisor);
@@ -129,7 +129,7 @@ Expr quotient(const Expr& a, const Expr& b) {
   } else {
     part = node(Kind::FloorDiv, rest.to_expr(), b);
   }
-  return (whole + Polynomial(part)).to_expr();
+  return (quotient + Polynomial(part)).to_expr();
 }
 
 Expr remainder(const Expr& a, const Expr& b) {

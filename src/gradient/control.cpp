@@ -52,7 +52,7 @@ class LoopReverser {
       }
     }
     if (!has_fixed_sizes)
-      unsupported("a loop has a gradient only if its sizes are the same in every turn");
+      unsupported("a loop has a gradient only if its sizes are the same in every iteration");
   }
 
   Values run() {

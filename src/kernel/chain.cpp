@@ -5,7 +5,7 @@
 #include "expr/estimate.h"
 #include "expr/walk.h"
 #include "kernel/classify.h"
-#include "kernel/single_rows.h"
+#include "kernel/gemv.h"
 #include "support/ranges.h"
 
 namespace tenon {
@@ -87,7 +87,7 @@ std::optional<Sweep> sweep_that_reads(const KernelCall& call, Value value) {
   return sweep_of(call, *contraction, value, depth[0].extent());
 }
 
-/// A chain, and the sizes of a slab of each link.
+/// A chain, and the sizes of a slab of each intermediate buffer.
 struct Plan {
   Chain chain;
   Expr first_size;
@@ -250,15 +250,15 @@ KernelCall join_calls(const Triple& calls, const Plan& plan) {
                               return !contains(result.origins, origin);
                             }));
   }
-  const auto link = [&](const KernelCall& writer, const Expr& size) {
+  const auto make_intermediate = [&](const KernelCall& writer, const Expr& size) {
     const int buffer = buffer_of(result, only_output(writer));
     result.kernel.buffers[buffer].size = size;
-    result.kernel.buffers[buffer].role = Role::Link;
+    result.kernel.buffers[buffer].role = Role::Intermediate;
     return buffer;
   };
   Chain chain = plan.chain;
-  chain.first_link = link(*calls[0], plan.first_size);
-  chain.second_link = link(*calls[1], plan.second_size);
+  chain.first_intermediate = make_intermediate(*calls[0], plan.first_size);
+  chain.second_intermediate = make_intermediate(*calls[1], plan.second_size);
   result.kernel.chain = chain;
   return result;
 }
@@ -301,7 +301,7 @@ class Chainer {
       auto chain = try_chain(calls, target);
       if (!chain) continue;
       is_taken[first] = is_taken[middle] = is_taken[last] = true;
-      replacements[last] = with_single_row_apart(calls, std::move(*chain));
+      replacements[last] = with_gemv_apart(calls, std::move(*chain));
     }
     auto steps = std::exchange(fused_.steps, {});
     for (size_t step = 0; step < steps.size(); ++step) {
@@ -331,17 +331,17 @@ class Chainer {
   }
 
   /// Keeps the separate stages too, for a single query, where their GEMV kernels are faster.
-  std::vector<KernelCall> with_single_row_apart(const Triple& calls, KernelCall chain) {
-    const Expr is_single = has_single_row(*calls[0]);
-    if (is_single.is_false() || has_single_row(*calls[2]) != is_single) return {std::move(chain)};
+  std::vector<KernelCall> with_gemv_apart(const Triple& calls, KernelCall chain) {
+    const Expr is_gemv = gemv_condition(*calls[0]);
+    if (is_gemv.is_false() || gemv_condition(*calls[2]) != is_gemv) return {std::move(chain)};
     // What passes between the stages takes room only if they run apart.
     for (const KernelCall* call : {calls[0], calls[1]}) {
       Expr& size = fused_.graph.types[only_output(*call).id].shape.at(0);
-      size = select(is_single, size, 0);
+      size = select(is_gemv, size, 0);
     }
     std::vector<KernelCall> result = map(calls, [](const KernelCall* call) { return *call; });
-    for (KernelCall& call : result) call.condition = is_single;
-    chain.condition = !is_single;
+    for (KernelCall& call : result) call.condition = is_gemv;
+    chain.condition = !is_gemv;
     return concat(std::move(result), {chain});
   }
 

@@ -64,14 +64,14 @@ bool is_sensitive_to_flushing(const Nest& nest, const Kernel& kernel) {
 }  // namespace
 
 bool may_flush_denormals(const Kernel& kernel) {
-  bool has_product = false;
+  bool hsplit_weights = false;
   for (const Stage& stage : kernel.stages) {
     for (const Nest& nest : stage.nests) {
       if (is_sensitive_to_flushing(nest, kernel)) return false;
-      has_product |= is_float_product(nest);
+      hsplit_weights |= is_float_product(nest);
     }
   }
-  return has_product;
+  return hsplit_weights;
 }
 
 }  // namespace tenon

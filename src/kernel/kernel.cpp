@@ -62,7 +62,7 @@ Exprs Kernel::symbols() const {
 
 std::string to_string(const Kernel& kernel) {
   constexpr auto kRoles =
-      std::to_array<std::string_view>({"input", "constant", "output", "local", "link"});
+      std::to_array<std::string_view>({"input", "constant", "output", "local", "intermediate"});
   ExprPrinter printer([](int buffer) { return text("b{}", buffer); });
   std::string result;
   for (size_t i = 0; i < kernel.buffers.size(); ++i) {

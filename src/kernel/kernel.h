@@ -48,8 +48,9 @@ struct KernelBuffer {
     Input,
     Constant,  ///< An input that is known at compile time, and so can be packed for free.
     Output,
-    Local,  ///< Passes one row's values from a nest to later ones.
-    Link,   ///< Passes slabs from one stage of a chain to the next. Its size is that of one slab.
+    Local,         ///< Passes one row's values from a nest to later ones.
+    Intermediate,  ///< Passes slabs from one stage of a chain to the next. Its size is that of one
+                   ///< slab.
   };
 
   DType dtype;
@@ -79,8 +80,8 @@ struct Chain {
   int64_t before = 0;
   int64_t reach = 1;
   /// The buffers that the middle stage reads and writes.
-  int first_link = -1;
-  int second_link = -1;
+  int first_intermediate = -1;
+  int second_intermediate = -1;
 };
 
 /// Fused formulas, with no loops yet: the unit of scheduling and of code generation.

@@ -115,7 +115,7 @@ int {0}_session_state(TenonContext* context, const TenonSession* session, DLTens
 void {0}_session_destroy(TenonSession* session);
 )";
 
-constexpr std::string_view kPortable = R"({1}#define {0}_WORKSPACE_BYTES {2}
+constexpr std::string_view kCSource = R"({1}#define {0}_WORKSPACE_BYTES {2}
 
 /* Returns 0 on success. Each input and output is a row-major array, and no two overlap. The
    workspace is aligned to 8 bytes, and holds nothing between runs. */
@@ -255,13 +255,13 @@ std::string library_header(const ArtefactFile& file) {
   return framed(model, interface);
 }
 
-std::string portable_prefix(std::string_view description, int source) {
+std::string c_source_prefix(std::string_view description, int source) {
   const Bytes code = map_private_file(source);
   return unique_prefix(name_of(Json::parse(description)),
                        checksum(code.view, checksum(description)));
 }
 
-std::string portable_header(std::string_view description, const std::string& prefix,
+std::string c_source_header(std::string_view description, const std::string& prefix,
                             int64_t workspace_bytes) {
   const Json model = Json::parse(description);
   const std::string name = name_of(model);
@@ -270,7 +270,7 @@ std::string portable_header(std::string_view description, const std::string& pre
   return framed(model, {prefix,
                         {"run", "run_allocating", "error"},
                         std::string(embedded_file("include", "allocator.h")),
-                        text(kPortable, name, sizes, workspace_bytes)});
+                        text(kCSource, name, sizes, workspace_bytes)});
 }
 
 bool is_foreign_header(const std::filesystem::path& path) {

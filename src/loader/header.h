@@ -16,8 +16,8 @@ std::string library_header(const ArtefactFile& file);
 
 /// Returns the prefix of the model's symbols. `source` is the file in memory that it was compiled
 /// to.
-std::string portable_prefix(std::string_view description, int source);
-std::string portable_header(std::string_view description, const std::string& prefix,
+std::string c_source_prefix(std::string_view description, int source);
+std::string c_source_header(std::string_view description, const std::string& prefix,
                             int64_t workspace_bytes);
 
 /// Whether the path names a file that holds anything other than a header that Tenon wrote.

@@ -161,7 +161,7 @@ class LoopAttempt {
         [&](const Exprs& at) {
           return equal(loop_.counter, 0) | equal(body_.load(before, at), body_.load(now, at));
         },
-        Message("the shape of a stacked output changes from one turn to the next"));
+        Message("the shape of a stacked output changes from one iteration to the next"));
     give(now, false);
     return {position, std::nullopt};
   }

@@ -145,7 +145,7 @@ struct TracedTest {
 class Binarizer {
  public:
   std::optional<Formula> operator()(Editor& editor, const Formula& formula) {
-    const auto product = as_product(editor, formula);
+    const auto product = split_weights(editor, formula);
     if (!product || !product->has_columns || formula.body.type() != DType::Float32)
       return std::nullopt;
     const Expr access = viewed_load(product->data);

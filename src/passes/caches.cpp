@@ -93,7 +93,7 @@ void append_to(Graph& graph, const Cache& cache, const Expr& room) {
 /// would copy the whole cache for each token.
 std::optional<Formula> move_scale_after_matmul(Editor& editor, const Formula& formula,
                                                const Values& caches) {
-  const auto product = as_product(editor, formula);
+  const auto product = split_weights(editor, formula);
   if (!product) return std::nullopt;
   for (const Expr& factor : {product->weights, product->data}) {
     const Formula* scaled = factor.is(Kind::Load) ? editor.producer(factor) : nullptr;

@@ -124,7 +124,7 @@ Exprs axes_of(const Expr& expr, const Exprs& axes) {
   return filter(axes, [&](const Expr& one) { return depends_on(expr, one); });
 }
 
-std::optional<Product> as_product(const Editor& editor, const Formula& formula) {
+std::optional<DataAndWeights> split_weights(const Editor& editor, const Formula& formula) {
   const auto term = formula.contraction();
   if (!term || term->multiplication != Multiplication::Arithmetic || !term->lhs.is_plain() ||
       !term->rhs.is_plain())
@@ -133,7 +133,8 @@ std::optional<Product> as_product(const Editor& editor, const Formula& formula) 
   Expr weights = term->rhs.view;
   if (editor.is_fixed(data) && !editor.is_fixed(weights)) std::swap(data, weights);
   const auto is_column = [&](const Expr& one) { return !depends_on(data, one); };
-  return Product{data, weights, std::ranges::any_of(axes_of(weights, formula.axes), is_column)};
+  return DataAndWeights{data, weights,
+                        std::ranges::any_of(axes_of(weights, formula.axes), is_column)};
 }
 
 }  // namespace tenon

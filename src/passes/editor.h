@@ -78,7 +78,7 @@ std::span<const float> floats_of(const Tensor& tensor);
 Exprs axes_of(const Expr& expr, const Exprs& axes);
 
 /// A contraction's plain operands by their roles: the weights are the fixed one, or else `rhs`.
-struct Product {
+struct DataAndWeights {
   Expr data;
   Expr weights;
   /// Whether some axis of the result belongs to the weights alone. A depthwise window has none.
@@ -87,6 +87,6 @@ struct Product {
 
 /// Gives nothing unless the formula is a contraction that multiplies its operands as they are
 /// stored.
-std::optional<Product> as_product(const Editor& editor, const Formula& formula);
+std::optional<DataAndWeights> split_weights(const Editor& editor, const Formula& formula);
 
 }  // namespace tenon

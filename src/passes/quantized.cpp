@@ -216,7 +216,7 @@ Expr split_into_groups(Formula& formula, const Expr& k_axis, const Exprs& parame
 /// Makes quantised weights an operand that the micro-kernel dequantises. A convolution is lhs with
 /// float weights, since it is bound by arithmetic and may use Winograd's algorithm.
 std::optional<Formula> with_quantized_weights(Editor& editor, Formula formula,
-                                              const Product& product,
+                                              const DataAndWeights& product,
                                               const QuantizedOperand& weights) {
   constexpr int64_t kShortestGroup = 8;
   constexpr DType kType = DType::Float32;
@@ -256,7 +256,7 @@ std::optional<Formula> with_quantized_weights(Editor& editor, Formula formula,
 
 std::optional<Formula> lower_product(Editor& editor, const Formula& formula,
                                      const QuantizedTypes& types) {
-  const auto product = as_product(editor, formula);
+  const auto product = split_weights(editor, formula);
   if (!product || editor.is_fixed(formula)) return std::nullopt;
   const auto weights = as_quantized(editor, product->weights);
   if (!weights) return std::nullopt;

@@ -109,7 +109,7 @@ bool is_worth_compressing(const Editor& editor, const Formula& weights) {
          product(extents_of(weights.axes)).bounds().low >= kFewestWeights;
 }
 
-std::optional<Formula> compress_product(Editor& editor, Formula formula, Product product,
+std::optional<Formula> compress_product(Editor& editor, Formula formula, DataAndWeights product,
                                         const WeightFormat& format) {
   const Exprs channels = axes_of(product.weights, formula.axes);
   Exprs k = axes_of(product.weights, formula.reduce_axes);
@@ -187,7 +187,7 @@ WeightFormat find_weight_format(std::string_view name) {
 
 Graph compress_weights(Graph graph, const WeightFormat& format, ConstantCache& constant_cache) {
   return Editor::run(std::move(graph), constant_cache, [&](Editor& editor, const Formula& formula) {
-    const auto product = as_product(editor, formula);
+    const auto product = split_weights(editor, formula);
     return product ? compress_product(editor, formula, *product, format)
                    : compress_tables(editor, formula, format);
   });

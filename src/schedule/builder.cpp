@@ -15,7 +15,7 @@ ScheduleBuilderBase::ScheduleBuilderBase(const Kernel& kernel, const Target& tar
     switch (buffer.role) {
       case KernelBuffer::Role::Output: return Space::Writable;
       case KernelBuffer::Role::Local: return local_space(buffer);
-      case KernelBuffer::Role::Link: return Space::View;
+      case KernelBuffer::Role::Intermediate: return Space::View;
       default: return Space::ReadOnly;
     }
   };

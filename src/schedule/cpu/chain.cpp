@@ -47,15 +47,16 @@ class ChainTemplate {
     const Expr count = floor_mod(chain_.slabs, block_) == 0
                            ? block_
                            : b_.let("count", clamp(chain_.slabs - start, 1, block_));
-    const int first = b_.add_buffer("first_link", first_.dtype,
+    const int first = b_.add_buffer("first_intermediate", first_.dtype,
                                     (block_ * chain_.stride + halo_) * first_.size, Space::Scratch);
     const int second = is_in_place_ ? first
-                                    : b_.add_buffer("second_link", second_.dtype,
+                                    : b_.add_buffer("second_intermediate", second_.dtype,
                                                     block_ * second_.size, Space::Scratch);
     const Expr origin = start * chain_.stride - chain_.before;
     const Expr slab = task[0] * chain_.slabs + start;
-    b_.repoint(chain_.first_link, first, -(task[0] * chain_.first_slabs + origin) * first_.size);
-    b_.repoint(chain_.second_link, second, -slab * second_.size);
+    b_.repoint(chain_.first_intermediate, first,
+               -(task[0] * chain_.first_slabs + origin) * first_.size);
+    b_.repoint(chain_.second_intermediate, second, -slab * second_.size);
 
     if (builder_.kernel.stages[1].row.defined()) {
       for (const size_t stage : {0, 1, 2}) run_stage(stage, slab, count, 1, estimate_size(block_));
@@ -129,11 +130,11 @@ class ChainTemplate {
   ScheduleBuilder& builder_;
   loop::Builder& b_ = builder_.b;
   const Chain& chain_;
-  const KernelBuffer& first_ = builder_.kernel.buffers[chain_.first_link];
-  const KernelBuffer& second_ = builder_.kernel.buffers[chain_.second_link];
-  bool is_in_place_ =
-      first_.dtype == second_.dtype && first_.size == second_.size &&
-      can_work_in_place(builder_.kernel.stages[1], chain_.first_link, chain_.second_link);
+  const KernelBuffer& first_ = builder_.kernel.buffers[chain_.first_intermediate];
+  const KernelBuffer& second_ = builder_.kernel.buffers[chain_.second_intermediate];
+  bool is_in_place_ = first_.dtype == second_.dtype && first_.size == second_.size &&
+                      can_work_in_place(builder_.kernel.stages[1], chain_.first_intermediate,
+                                        chain_.second_intermediate);
   /// The middle stage's slabs in a task.
   Expr block_ = choose_block();
   /// The first stage's slabs that two neighbouring tasks both need.

@@ -45,16 +45,16 @@ void schedule_chain(ScheduleBuilder& builder, const Chain& chain) {
         const Expr first = b.let("first", group[0] * chain.slabs + group[1] * kShape.m);
         const Expr count = b.let("count", clamp(chain.slabs - group[1] * kShape.m, 1, kShape.m));
         std::vector<Stage> stages = builder.kernel.stages;
-        for (const int link : {chain.first_link, chain.second_link}) {
-          const KernelBuffer& slab = builder.kernel.buffers[link];
+        for (const int intermediate : {chain.first_intermediate, chain.second_intermediate}) {
+          const KernelBuffer& slab = builder.kernel.buffers[intermediate];
           const Expr size = slab.size * kShape.m;
-          // A link may take a quarter of shared memory, since the K blocks take a third.
+          // A intermediate may take a quarter of shared memory, since the K blocks take a third.
           const bool fits =
               size.is_constant() && byte_size(slab.dtype) <= 4 &&
               size.bounds().high * byte_size(slab.dtype) <= builder.target.device->shared_bytes / 4;
           const int own =
-              b.add_buffer("link", slab.dtype, size, fits ? Space::Shared : Space::Scratch);
-          for (Stage& stage : stages) relocate(stage, link, own, -first * slab.size);
+              b.add_buffer("intermediate", slab.dtype, size, fits ? Space::Shared : Space::Scratch);
+          for (Stage& stage : stages) relocate(stage, intermediate, own, -first * slab.size);
         }
         emit_contraction(builder, stages[0].nests[0], first, count);
         emit_rows(builder, stages[1], builder.threads / static_cast<int>(kShape.m), first,

@@ -77,5 +77,5 @@ def test_a_loop_whose_state_grows_is_refused():
         }>
         loss = ReduceSum<keepdims=0>(h)
     }""")
-    with pytest.raises(tenon.UnsupportedError, match=r"Loop.*same in every turn"):
+    with pytest.raises(tenon.UnsupportedError, match=r"Loop.*same in every iteration"):
         tenon.compile(tenon.grad(model, "x"))

@@ -1,4 +1,4 @@
-#include "kernel/single_rows.h"
+#include "kernel/gemv.h"
 
 #include "expr/estimate.h"
 #include "expr/polynomial.h"
@@ -27,7 +27,7 @@ bool counts_tokens(const Expr& rows, int64_t heads) {
          std::ranges::all_of(count.terms(), is_plain);
 }
 
-KernelCall with_single_row(KernelCall call, const Expr& condition) {
+KernelCall as_gemv(KernelCall call, const Expr& condition) {
   call.kernel.general = std::make_shared<Kernel>(call.kernel);
   Stage& stage = call.kernel.stages[0];
   const Exprs rows = as_contraction(call.kernel, stage).value_or(Contraction{}).rows;
@@ -51,7 +51,7 @@ KernelCall with_single_row(KernelCall call, const Expr& condition) {
 
 }  // namespace
 
-Expr has_single_row(const KernelCall& call) {
+Expr gemv_condition(const KernelCall& call) {
   constexpr int64_t kFewestWeights = 8192;
   constexpr int64_t kMostHeads = 8;
   const Kernel& kernel = call.kernel;
@@ -74,17 +74,17 @@ Expr has_single_row(const KernelCall& call) {
   return equal(rows, heads);
 }
 
-void specialize_single_rows(FusedGraph& fused) {
+void specialize_gemv(FusedGraph& fused) {
   for (auto& step : std::exchange(fused.steps, {})) {
     if (auto* call = std::get_if<KernelCall>(&step)) {
-      const Expr is_single = has_single_row(*call);
-      if (!is_single.is_false()) {
-        fused.steps.emplace_back(with_single_row(*call, is_single));
-        if (call->condition == is_single) continue;
-        call->condition = !is_single;
+      const Expr is_gemv = gemv_condition(*call);
+      if (!is_gemv.is_false()) {
+        fused.steps.emplace_back(as_gemv(*call, is_gemv));
+        if (call->condition == is_gemv) continue;
+        call->condition = !is_gemv;
       }
     } else {
-      std::ranges::for_each(std::get<HostStep>(step).bodies, specialize_single_rows);
+      std::ranges::for_each(std::get<HostStep>(step).bodies, specialize_gemv);
     }
     fused.steps.push_back(std::move(step));
   }
