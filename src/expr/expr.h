@@ -70,8 +70,7 @@ enum class Kind : uint8_t {
   Select,   ///< May evaluate both arms.
   Guarded,  ///< A select that reads memory only for the arm that it takes.
 
-  Contract,     ///< The term of a contraction; see `contraction.h`.
-  Instruction,  ///< See `instruction.h`.
+  Contract,  ///< The term of a contraction; see `contraction.h`.
 };
 
 constexpr bool is_unary(Kind kind) { return kind >= Kind::Neg && kind <= Kind::Cos; }
