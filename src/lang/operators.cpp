@@ -21,22 +21,28 @@ namespace {
 
 using ops::BinaryFunction;
 using ops::UnaryFunction;
-using Table = std::vector<Operator>;
+using Names = std::vector<std::string_view>;
 
 constexpr double kEpsilon = 1e-5;
 
-/// Defines an operator with one tensor result. `build` also receives its first argument, a tensor.
-Operator on_tensor(std::string name, std::vector<std::string_view> parameters, size_t required,
-                   std::function<Value(Arguments&, Value)> build) {
-  return {std::move(name), std::move(parameters), required,
-          [build = std::move(build)](Arguments& a) { return a.result(build(a, a.tensor(0))); }};
-}
+struct Table {
+  /// Adds an operator. `build` returns an item or a tensor. It takes the arguments, and perhaps
+  /// then the first of them as a tensor.
+  template <typename Build>
+  void add(std::string_view name, Names parameters, size_t required, Build build) {
+    rows.push_back({std::string(name), std::move(parameters), required, [build](Arguments& a) {
+                      if constexpr (std::is_invocable_v<Build, Arguments&, Value>) {
+                        return a.result(build(a, a.tensor(0)));
+                      } else if constexpr (std::is_invocable_r_v<Value, Build, Arguments&>) {
+                        return a.result(build(a));
+                      } else {
+                        return build(a);
+                      }
+                    }});
+  }
 
-Operator on_tensors(std::string name, std::vector<std::string_view> parameters, size_t required,
-                    std::function<Value(Arguments&)> build) {
-  return {std::move(name), std::move(parameters), required,
-          [build = std::move(build)](Arguments& a) { return a.result(build(a)); }};
-}
+  std::vector<Operator> rows;
+};
 
 /// Applies a unary operator. An untyped number gives another, computed in 64 bits.
 Item apply_unary(Arguments& a, const ops::Unary& op) {
@@ -49,11 +55,9 @@ Item apply_unary(Arguments& a, const ops::Unary& op) {
   return a.b.dtype(y) == DType::Bool ? a.result(y) : number_item(a.b.contents(y).value()[0]);
 }
 
-Table elementwise() {
-  Table table;
+void add_elementwise(Table& table) {
   const auto add_unary = [&](const ops::Unary& op, std::string_view name) {
-    table.push_back(
-        {std::string(name), {"x"}, 1, [op](Arguments& a) { return apply_unary(a, op); }});
+    table.add(name, {"x"}, 1, [op](Arguments& a) { return apply_unary(a, op); });
   };
   using enum UnaryFunction;
   for (const UnaryFunction function :
@@ -67,42 +71,28 @@ Table elementwise() {
   add_unary({HardSigmoid, 1.0 / 6, 0.5}, "hard_sigmoid");
   for (int type = 0; type < static_cast<int>(DType::Index); ++type) {
     const auto to = static_cast<DType>(type);
-    table.push_back(on_tensors(text("{}", to), {"x"}, 1, [to](Arguments& a) {
+    table.add(to_string(to), {"x"}, 1, [to](Arguments& a) {
       const Item& x = a.item(0);
       return x.is(Item::Kind::Number) ? a.b.scalar(cast(to, x.number))
                                       : a.b(ops::Cast{to}, {a.tensor(0)});
-    }));
+    });
   }
-  return concat(table,
-                {
-                    {"leaky_relu",
-                     {"x", "slope"},
-                     1,
-                     [](Arguments& a) { return apply_unary(a, {LeakyRelu, a.real(1, 0.01)}); }},
-                    {"elu",
-                     {"x", "alpha"},
-                     1,
-                     [](Arguments& a) { return apply_unary(a, {Elu, a.real(1, 1), 1}); }},
-                    on_tensors("minimum", {"x", "y"}, 2,
-                               [](Arguments& a) {
-                                 return a.b(ops::Binary{BinaryFunction::Min}, a.tensors({0, 1}));
-                               }),
-                    on_tensors("maximum", {"x", "y"}, 2,
-                               [](Arguments& a) {
-                                 return a.b(ops::Binary{BinaryFunction::Max}, a.tensors({0, 1}));
-                               }),
-                    on_tensors("clip", {"x", "low", "high"}, 3,
-                               [](Arguments& a) {
-                                 const Values x = a.tensors({0, 1, 2});
-                                 return ops::apply(a.b, BinaryFunction::Min,
-                                                   ops::apply(a.b, BinaryFunction::Max, x[0], x[1]),
-                                                   x[2]);
-                               }),
-                    on_tensor("where", {"condition", "x", "y"}, 3,
-                              [](Arguments& a, Value condition) {
-                                return a.b(ops::Where{}, concat({condition}, a.tensors({1, 2})));
-                              }),
-                });
+  table.add("leaky_relu", {"x", "slope"}, 1,
+            [](Arguments& a) { return apply_unary(a, {LeakyRelu, a.real(1, 0.01)}); });
+  table.add("elu", {"x", "alpha"}, 1,
+            [](Arguments& a) { return apply_unary(a, {Elu, a.real(1, 1), 1}); });
+  table.add("minimum", {"x", "y"}, 2,
+            [](Arguments& a) { return a.b(ops::Binary{BinaryFunction::Min}, a.tensors({0, 1})); });
+  table.add("maximum", {"x", "y"}, 2,
+            [](Arguments& a) { return a.b(ops::Binary{BinaryFunction::Max}, a.tensors({0, 1})); });
+  table.add("clip", {"x", "low", "high"}, 3, [](Arguments& a) {
+    const Values x = a.tensors({0, 1, 2});
+    return ops::apply(a.b, BinaryFunction::Min, ops::apply(a.b, BinaryFunction::Max, x[0], x[1]),
+                      x[2]);
+  });
+  table.add("where", {"condition", "x", "y"}, 3, [](Arguments& a, Value condition) {
+    return a.b(ops::Where{}, concat({condition}, a.tensors({1, 2})));
+  });
 }
 
 Value unsqueeze(Builder& b, Value x, int64_t axis) {
@@ -124,38 +114,27 @@ Value squeeze(Builder& b, Value x, const Integers& axes) {
   return b(ops::Reshape{shape}, {x});
 }
 
-Table creation() {
-  return {
-      {"shape",
-       {"x"},
-       1,
-       [](Arguments& a) {
-         return a.results(map(a.b.shape(a.tensor(0)), [&](const Expr& size) {
-           return a.b.scalar(cast(DType::Int64, size));
-         }));
-       }},
-      on_tensors("zeros", {"shape"}, 1,
-                 [](Arguments& a) { return ops::zeros_of(a.b, DType::Float32, a.indices(0)); }),
-      on_tensors("full", {"shape", "value"}, 2,
-                 [](Arguments& a) {
-                   const Value value = a.tensor(1);
-                   ops::shape_of_rank(a.b, value, 0, "the value");
-                   return a.b.compute(a.indices(0),
-                                      [&](const Exprs&) { return a.b.load(value, {}); });
-                 }),
-      on_tensors("arange", {"count"}, 1,
-                 [](Arguments& a) {
-                   return a.b.compute({max(a.index(0), 0)},
-                                      [](const Exprs& at) { return cast(DType::Int64, at[0]); });
-                 }),
-      on_tensor("one_hot", {"indices", "depth"}, 2,
-                [](Arguments& a, Value x) {
-                  ops::common_type(a.b, {x}, ops::Domain::Integer);
-                  return a.b(ops::OneHot{a.b.rank(x), a.index(1)},
-                             {a.b(ops::Cast{DType::Int64}, {x}),
-                              a.b.elements(DType::Float32, {2}, {0, 1})});
-                }),
-  };
+void add_creation(Table& table) {
+  table.add("shape", {"x"}, 1, [](Arguments& a) {
+    return a.results(map(a.b.shape(a.tensor(0)),
+                         [&](const Expr& size) { return a.b.scalar(cast(DType::Int64, size)); }));
+  });
+  table.add("zeros", {"shape"}, 1,
+            [](Arguments& a) { return ops::zeros_of(a.b, DType::Float32, a.indices(0)); });
+  table.add("full", {"shape", "value"}, 2, [](Arguments& a) {
+    const Value value = a.tensor(1);
+    ops::shape_of_rank(a.b, value, 0, "the value");
+    return a.b.compute(a.indices(0), [&](const Exprs&) { return a.b.load(value, {}); });
+  });
+  table.add("arange", {"count"}, 1, [](Arguments& a) {
+    return a.b.compute({max(a.index(0), 0)},
+                       [](const Exprs& at) { return cast(DType::Int64, at[0]); });
+  });
+  table.add("one_hot", {"indices", "depth"}, 2, [](Arguments& a, Value x) {
+    ops::common_type(a.b, {x}, ops::Domain::Integer);
+    return a.b(ops::OneHot{a.b.rank(x), a.index(1)},
+               {a.b(ops::Cast{DType::Int64}, {x}), a.b.elements(DType::Float32, {2}, {0, 1})});
+  });
 }
 
 Item split(Arguments& a) {
@@ -184,51 +163,41 @@ Value pad(Arguments& a, Value x) {
   return a.b(ops::Pad{before, after, mode}, {x, value});
 }
 
-Table movement() {
-  return {
-      on_tensor("reshape", {"x", "shape"}, 2,
-                [](Arguments& a, Value x) {
-                  return a.b(ops::Reshape{ops::complete_shape(a.b, x, a.indices(1))}, {x});
-                }),
-      on_tensor("transpose", {"x", "order"}, 1,
-                [](Arguments& a, Value x) {
-                  Integers reversed = iota(0, a.b.rank(x));
-                  std::ranges::reverse(reversed);
-                  return a.b(
-                      ops::Transpose{ops::normalize_axes(a.integers(1, 1, reversed), a.b.rank(x))},
-                      {x});
-                }),
-      on_tensor("expand", {"x", "shape"}, 2,
-                [](Arguments& a, Value x) { return a.b(ops::Expand{a.indices(1)}, {x}); }),
-      on_tensor(
-          "unsqueeze", {"x", "axis"}, 2,
-          [](Arguments& a, Value x) { return unsqueeze(a.b, x, a.axis(1, a.b.rank(x) + 1)); }),
-      on_tensor("squeeze", {"x", "axis"}, 2,
-                [](Arguments& a, Value x) { return squeeze(a.b, x, {a.axis(1, a.b.rank(x))}); }),
-      on_tensors("concat", {"tensors", "axis"}, 1,
-                 [](Arguments& a) {
-                   const Values parts = a.tensor_tuple(0);
-                   return a.b(ops::Concat{a.axis(1, a.b.rank(parts[0]))}, parts);
-                 }),
-      on_tensors("stack", {"tensors", "axis"}, 1,
-                 [](Arguments& a) {
-                   const Values parts = a.tensor_tuple(0);
-                   const int64_t axis = a.axis(1, a.b.rank(parts[0]) + 1);
-                   return a.b(ops::Concat{axis}, map(parts, [&](Value part) {
-                                ops::expect_shape(a.b, part, a.b.shape(parts[0]), "a part");
-                                return unsqueeze(a.b, part, axis);
-                              }));
-                 }),
-      {"split", {"x", "parts", "axis"}, 2, split},
-      on_tensor(
-          "tile", {"x", "repeats"}, 2,
-          [](Arguments& a, Value x) { return a.b(ops::Tile{a.indices(1, a.b.rank(x))}, {x}); }),
-      on_tensor("pad", {"x", "before", "after", "mode", "value"}, 3, pad),
-      on_tensor("tril", {"x", "offset"}, 1,
-                [](Arguments& a, Value x) { return a.b(ops::Triangle{false, a.index(1)}, {x}); }),
-      on_tensor("triu", {"x", "offset"}, 1,
-                [](Arguments& a, Value x) { return a.b(ops::Triangle{true, a.index(1)}, {x}); }),
-  };
+void add_movement(Table& table) {
+  table.add("reshape", {"x", "shape"}, 2, [](Arguments& a, Value x) {
+    return a.b(ops::Reshape{ops::complete_shape(a.b, x, a.indices(1))}, {x});
+  });
+  table.add("transpose", {"x", "order"}, 1, [](Arguments& a, Value x) {
+    Integers reversed = iota(0, a.b.rank(x));
+    std::ranges::reverse(reversed);
+    return a.b(ops::Transpose{ops::normalize_axes(a.integers(1, 1, reversed), a.b.rank(x))}, {x});
+  });
+  table.add("expand", {"x", "shape"}, 2,
+            [](Arguments& a, Value x) { return a.b(ops::Expand{a.indices(1)}, {x}); });
+  table.add("unsqueeze", {"x", "axis"}, 2,
+            [](Arguments& a, Value x) { return unsqueeze(a.b, x, a.axis(1, a.b.rank(x) + 1)); });
+  table.add("squeeze", {"x", "axis"}, 2,
+            [](Arguments& a, Value x) { return squeeze(a.b, x, {a.axis(1, a.b.rank(x))}); });
+  table.add("concat", {"tensors", "axis"}, 1, [](Arguments& a) {
+    const Values parts = a.tensor_tuple(0);
+    return a.b(ops::Concat{a.axis(1, a.b.rank(parts[0]))}, parts);
+  });
+  table.add("stack", {"tensors", "axis"}, 1, [](Arguments& a) {
+    const Values parts = a.tensor_tuple(0);
+    const int64_t axis = a.axis(1, a.b.rank(parts[0]) + 1);
+    return a.b(ops::Concat{axis}, map(parts, [&](Value part) {
+                 ops::expect_shape(a.b, part, a.b.shape(parts[0]), "a part");
+                 return unsqueeze(a.b, part, axis);
+               }));
+  });
+  table.add("split", {"x", "parts", "axis"}, 2, split);
+  table.add("tile", {"x", "repeats"}, 2,
+            [](Arguments& a, Value x) { return a.b(ops::Tile{a.indices(1, a.b.rank(x))}, {x}); });
+  table.add("pad", {"x", "before", "after", "mode", "value"}, 3, pad);
+  table.add("tril", {"x", "offset"}, 1,
+            [](Arguments& a, Value x) { return a.b(ops::Triangle{false, a.index(1)}, {x}); });
+  table.add("triu", {"x", "offset"}, 1,
+            [](Arguments& a, Value x) { return a.b(ops::Triangle{true, a.index(1)}, {x}); });
 }
 
 Integers sorted_axes(Arguments& a, Value x, const Integers& fallback) {
@@ -237,65 +206,55 @@ Integers sorted_axes(Arguments& a, Value x, const Integers& fallback) {
   return axes;
 }
 
-Operator reduction(std::string name, std::optional<Reducer> reducer) {
-  return on_tensor(std::move(name), {"x", "axes", "keep"}, 1, [reducer](Arguments& a, Value x) {
+void add_reduction(Table& table, std::string_view name, std::optional<Reducer> reducer) {
+  table.add(name, {"x", "axes", "keep"}, 1, [reducer](Arguments& a, Value x) {
     const Integers axes = sorted_axes(a, x, iota(0, a.b.rank(x)));
     const Value kept = reducer ? a.b(ops::Reduce{*reducer, axes}, {x}) : a.b(ops::Mean{axes}, {x});
     return a.flag(2) ? kept : squeeze(a.b, kept, axes);
   });
 }
 
-Operator position_of_extreme(std::string name, Reducer reducer) {
-  return on_tensor(std::move(name), {"x", "axis", "keep"}, 1, [reducer](Arguments& a, Value x) {
+void add_position_of_extreme(Table& table, std::string_view name, Reducer reducer) {
+  table.add(name, {"x", "axis", "keep"}, 1, [reducer](Arguments& a, Value x) {
     const int64_t axis = a.axis(1, a.b.rank(x), -1);
     const Value kept = a.b(ops::ArgReduce{reducer, axis}, {x});
     return a.flag(2) ? kept : squeeze(a.b, kept, {axis});
   });
 }
 
-Table reductions() {
-  return {
-      reduction("sum", Reducer::Sum),
-      reduction("prod", Reducer::Product),
-      reduction("min", Reducer::Min),
-      reduction("max", Reducer::Max),
-      reduction("mean", std::nullopt),
-      position_of_extreme("argmin", Reducer::Min),
-      position_of_extreme("argmax", Reducer::Max),
-      on_tensor("cumsum", {"x", "axis"}, 1,
-                [](Arguments& a, Value x) {
-                  return ops::cumulative_sum(a.b, x, a.axis(1, a.b.rank(x), -1));
-                }),
-      {"top_k",
-       {"x", "count", "axis", "largest"},
-       2,
-       [](Arguments& a) {
-         const Value x = a.tensor(0);
-         return a.results(
-             a.b.apply(ops::TopK{a.axis(2, a.b.rank(x), -1), a.index(1), a.flag(3, true)}, {x}));
-       }},
-      on_tensor("nonzero", {"x"}, 1, [](Arguments& a, Value x) { return ops::nonzero(a.b, x); }),
-      on_tensor("softmax", {"x", "axis"}, 1,
-                [](Arguments& a, Value x) {
-                  return a.b(ops::Softmax{{a.axis(1, a.b.rank(x), -1)}}, {x});
-                }),
-      on_tensor("log_softmax", {"x", "axis"}, 1,
-                [](Arguments& a, Value x) {
-                  return a.b(ops::Softmax{{a.axis(1, a.b.rank(x), -1)}, true}, {x});
-                }),
-      on_tensor("layer_norm", {"x", "axes", "epsilon"}, 1,
-                [](Arguments& a, Value x) {
-                  return a.b(ops::LayerNorm{sorted_axes(a, x, {-1}), a.real(2, kEpsilon)}, {x});
-                }),
-      on_tensor("group_norm", {"x", "groups", "epsilon"}, 2,
-                [](Arguments& a, Value x) {
-                  return a.b(ops::GroupNorm{a.integer(1), a.real(2, kEpsilon)}, {x});
-                }),
-      on_tensors("batch_norm", {"x", "scale", "bias", "mean", "variance", "epsilon"}, 5,
-                 [](Arguments& a) {
-                   return a.b(ops::BatchNorm{a.real(5, kEpsilon)}, a.tensors({0, 1, 2, 3, 4}));
-                 }),
-  };
+void add_reductions(Table& table) {
+  add_reduction(table, "sum", Reducer::Sum);
+  add_reduction(table, "prod", Reducer::Product);
+  add_reduction(table, "min", Reducer::Min);
+  add_reduction(table, "max", Reducer::Max);
+  add_reduction(table, "mean", std::nullopt);
+  add_position_of_extreme(table, "argmin", Reducer::Min);
+  add_position_of_extreme(table, "argmax", Reducer::Max);
+  table.add("cumsum", {"x", "axis"}, 1, [](Arguments& a, Value x) {
+    return ops::cumulative_sum(a.b, x, a.axis(1, a.b.rank(x), -1));
+  });
+  table.add("top_k", {"x", "count", "axis", "largest"}, 2, [](Arguments& a) {
+    const Value x = a.tensor(0);
+    return a.results(
+        a.b.apply(ops::TopK{a.axis(2, a.b.rank(x), -1), a.index(1), a.flag(3, true)}, {x}));
+  });
+  table.add("nonzero", {"x"}, 1, [](Arguments& a, Value x) { return ops::nonzero(a.b, x); });
+  table.add("softmax", {"x", "axis"}, 1, [](Arguments& a, Value x) {
+    return a.b(ops::Softmax{{a.axis(1, a.b.rank(x), -1)}}, {x});
+  });
+  table.add("log_softmax", {"x", "axis"}, 1, [](Arguments& a, Value x) {
+    return a.b(ops::Softmax{{a.axis(1, a.b.rank(x), -1)}, true}, {x});
+  });
+  table.add("layer_norm", {"x", "axes", "epsilon"}, 1, [](Arguments& a, Value x) {
+    return a.b(ops::LayerNorm{sorted_axes(a, x, {-1}), a.real(2, kEpsilon)}, {x});
+  });
+  table.add("group_norm", {"x", "groups", "epsilon"}, 2, [](Arguments& a, Value x) {
+    return a.b(ops::GroupNorm{a.integer(1), a.real(2, kEpsilon)}, {x});
+  });
+  table.add("batch_norm", {"x", "scale", "bias", "mean", "variance", "epsilon"}, 5,
+            [](Arguments& a) {
+              return a.b(ops::BatchNorm{a.real(5, kEpsilon)}, a.tensors({0, 1, 2, 3, 4}));
+            });
 }
 
 /// Reads an argument that has a number for each spatial axis of `x`.
@@ -329,55 +288,46 @@ Value conv_transpose(Arguments& a, Value x) {
   return a.has(2) ? ops::add_bias(a.b, y, a.tensor(2)) : y;
 }
 
-Operator pool(std::string name, ops::PoolKind kind) {
-  return on_tensor(std::move(name), {"x", "size", "strides", "padding"}, 2,
-                   [kind](Arguments& a, Value x) {
-                     const Integers size = spatial(a, x, 1, 1);
-                     const Exprs padding = to_exprs(spatial(a, x, 3, 0));
-                     return a.b(ops::Pool{kind,
-                                          size,
-                                          {a.has(2) ? spatial(a, x, 2, 1) : size,
-                                           Integers(size.size(), 1), padding, padding}},
-                                {x});
-                   });
+void add_pool(Table& table, std::string_view name, ops::PoolKind kind) {
+  table.add(name, {"x", "size", "strides", "padding"}, 2, [kind](Arguments& a, Value x) {
+    const Integers size = spatial(a, x, 1, 1);
+    const Exprs padding = to_exprs(spatial(a, x, 3, 0));
+    return a.b(ops::Pool{kind,
+                         size,
+                         {a.has(2) ? spatial(a, x, 2, 1) : size, Integers(size.size(), 1), padding,
+                          padding}},
+               {x});
+  });
 }
 
-Table windows() {
-  const std::vector<std::string_view> parameters = {"x",       "filters",   "bias",  "strides",
-                                                    "padding", "dilations", "groups"};
-  return {
-      on_tensor("conv", parameters, 2,
-                [](Arguments& a, Value x) {
-                  return a.b(ops::Conv{window_of(a, x), a.integer(6, 1)},
-                             concat({x}, a.has(2) ? a.tensors({1, 2}) : a.tensors({1})));
-                }),
-      on_tensor("conv_transpose", parameters, 2, conv_transpose),
-      pool("max_pool", ops::PoolKind::Max),
-      pool("average_pool", ops::PoolKind::PaddedAverage),
-  };
+void add_windows(Table& table) {
+  const Names parameters = {"x", "filters", "bias", "strides", "padding", "dilations", "groups"};
+  table.add("conv", parameters, 2, [](Arguments& a, Value x) {
+    return a.b(ops::Conv{window_of(a, x), a.integer(6, 1)},
+               concat({x}, a.has(2) ? a.tensors({1, 2}) : a.tensors({1})));
+  });
+  table.add("conv_transpose", parameters, 2, conv_transpose);
+  add_pool(table, "max_pool", ops::PoolKind::Max);
+  add_pool(table, "average_pool", ops::PoolKind::PaddedAverage);
 }
 
-Table others() {
-  return {
-      on_tensor("gather", {"x", "indices", "axis"}, 2,
-                [](Arguments& a, Value x) {
-                  return a.b(ops::Gather{a.axis(2, a.b.rank(x))}, {x, a.tensor(1)});
-                }),
-      on_tensor("gather_elements", {"x", "indices", "axis"}, 2,
-                [](Arguments& a, Value x) {
-                  return a.b(ops::GatherElements{a.axis(2, a.b.rank(x))}, {x, a.tensor(1)});
-                }),
-      on_tensor("scatter", {"x", "indices", "updates", "axis", "reduction"}, 3,
-                [](Arguments& a, Value x) {
-                  const auto reduction = static_cast<ops::ScatterReduction>(
-                      a.choice(4, ops::scatter_reduction_names()));
-                  return a.b(ops::ScatterElements{a.axis(3, a.b.rank(x)), reduction},
-                             {x, a.tensor(1), a.tensor(2)});
-                }),
-      on_tensors("einsum", {"equation", "tensors"}, 2,
-                 [](Arguments& a) { return a.b(ops::Einsum{a.words(0)}, a.tensor_tuple(1)); }),
-      {"fail", {"message"}, 1, [](Arguments& a) -> Item { a.scope.fail(a.words(0)); }},
-  };
+void add_others(Table& table) {
+  table.add("gather", {"x", "indices", "axis"}, 2, [](Arguments& a, Value x) {
+    return a.b(ops::Gather{a.axis(2, a.b.rank(x))}, {x, a.tensor(1)});
+  });
+  table.add("gather_elements", {"x", "indices", "axis"}, 2, [](Arguments& a, Value x) {
+    return a.b(ops::GatherElements{a.axis(2, a.b.rank(x))}, {x, a.tensor(1)});
+  });
+  table.add("scatter", {"x", "indices", "updates", "axis", "reduction"}, 3,
+            [](Arguments& a, Value x) {
+              const auto reduction =
+                  static_cast<ops::ScatterReduction>(a.choice(4, ops::scatter_reduction_names()));
+              return a.b(ops::ScatterElements{a.axis(3, a.b.rank(x)), reduction},
+                         {x, a.tensor(1), a.tensor(2)});
+            });
+  table.add("einsum", {"equation", "tensors"}, 2,
+            [](Arguments& a) { return a.b(ops::Einsum{a.words(0)}, a.tensor_tuple(1)); });
+  table.add("fail", {"message"}, 1, [](Arguments& a) -> Item { a.scope.fail(a.words(0)); });
 }
 
 }  // namespace
@@ -385,12 +335,12 @@ Table others() {
 const std::vector<Operator>& operators() {
   static const Table all = [] {
     Table table;
-    for (const Table& family :
-         {elementwise(), creation(), movement(), reductions(), windows(), others()})
-      table = concat(std::move(table), family);
+    for (const auto add_family :
+         {add_elementwise, add_creation, add_movement, add_reductions, add_windows, add_others})
+      add_family(table);
     return table;
   }();
-  return all;
+  return all.rows;
 }
 
 Item apply(Scope& scope, const Operator& op, const Items& arguments,

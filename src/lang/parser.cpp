@@ -334,26 +334,14 @@ class Parser {
 }  // namespace
 
 int precedence_of(std::string_view symbol) {
-  static const std::map<std::string_view, int> kTable = {{"==", 1},
-                                                         {"!=", 1},
-                                                         {"<", 1},
-                                                         {"<=", 1},
-                                                         {">", 1},
-                                                         {">=", 1},
-                                                         {"|", 2},
-                                                         {"^", 3},
-                                                         {"&", 4},
-                                                         {"<<", 5},
-                                                         {">>", 5},
-                                                         {"+", 6},
-                                                         {"-", 6},
-                                                         {"*", 7},
-                                                         {"/", 7},
-                                                         {"//", 7},
-                                                         {"%", 7},
-                                                         {"@", 7},
-                                                         {"**", kPowerPrecedence}};
-  return kTable.contains(symbol) ? kTable.at(symbol) : 0;
+  // The levels go from the loosest to the tightest.
+  static const std::vector<std::vector<std::string_view>> kLevels = {
+      {"==", "!=", "<", "<=", ">", ">="}, {"|"}, {"^"}, {"&"}, {"<<", ">>"}, {"+", "-"},
+      {"*", "/", "//", "%", "@"}};
+  for (int level = 0; level < std::ssize(kLevels); ++level) {
+    if (contains(kLevels[level], symbol)) return kComparisonPrecedence + level;
+  }
+  return symbol == "**" ? kPowerPrecedence : 0;
 }
 
 std::shared_ptr<const Program> parse(Source source, const Surroundings& surroundings) {
