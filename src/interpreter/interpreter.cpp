@@ -9,9 +9,9 @@
 #include "graph/rewrite.h"
 #include "graph/signature.h"
 #include "interpreter/evaluate.h"
-#include "interpreter/object.h"
 #include "interpreter/primitives.h"
 #include "runtime/limits.h"
+#include "support/chains.h"
 #include "support/error.h"
 #include "support/job.h"
 #include "support/ranges.h"
@@ -20,6 +20,23 @@ namespace tenon {
 namespace {
 
 using Tensors = std::vector<Tensor>;
+
+/// An object passes as a tensor of `DType::Object` whose data is one of these.
+struct Object {
+  int64_t tag;
+  Tensors fields;
+  Object* next_to_delete = nullptr;
+};
+
+Tensor make_object(int64_t tag, Tensors fields) {
+  const std::shared_ptr<const Object> object(new Object{tag, std::move(fields)},
+                                             delete_iteratively<Object>);
+  return {DType::Object, {}, {object, reinterpret_cast<const std::byte*>(object.get())}};
+}
+
+const Object& as_object(const Tensor& tensor) {
+  return *reinterpret_cast<const Object*>(tensor.bytes().data());
+}
 
 /// Concatenates two tensors along axis 0.
 Tensor join_rows(const Tensor& front, const Tensor& back) {

@@ -145,7 +145,7 @@ Value nonzero(Builder& b, Value x) {
   });
 }
 
-DistinctSlices unique(Builder& b, Value x, int64_t axis, bool sorted) {
+Values unique(Builder& b, Value x, int64_t axis, bool sorted) {
   const Expr length = b.shape(x)[axis];
   const Value keys = to_rows(
       b, b.compute(b.shape(x), [&](const Exprs& at) { return sort_key(b.load(x, at)); }), axis);

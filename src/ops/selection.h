@@ -36,18 +36,9 @@ Value true_positions(Builder& b, Value mask);
 /// The coordinates of the elements that are not zero, as `[rank, count]`.
 Value nonzero(Builder& b, Value x);
 
-/// The distinct slices of a tensor. All but `slices` are int64 vectors.
-struct DistinctSlices {
-  Value slices;
-  /// The position of each distinct slice's first occurrence.
-  Value firsts;
-  /// For each slice of the input, its number among the distinct slices.
-  Value inverse;
-  Value counts;
-};
-
 /// Finds the distinct slices along `axis`. They are in lexicographic order if `sorted`, and
-/// otherwise in order of first occurrence.
-DistinctSlices unique(Builder& b, Value x, int64_t axis, bool sorted);
+/// otherwise in order of first occurrence. Three int64 vectors follow them: where each first
+/// occurs, the number among them of each slice of the input, and how often each occurs.
+Values unique(Builder& b, Value x, int64_t axis, bool sorted);
 
 }  // namespace tenon::ops

@@ -93,6 +93,12 @@ Value qlinear_where(Call& call) {
   return call.b(ops::Quantize{call.b.dtype(call.input(1))}, with_scale_and_zero(call, chosen, 7));
 }
 
+Value with_bias(const Call& call, Value x, size_t position) {
+  if (!call.has_input(position)) return x;
+  ops::require_broadcast_to(call.b, call.input(position), call.b.shape(x));
+  return ops::add(call.b, x, call.input(position));
+}
+
 Value qgemm(Call& call) {
   Builder& b = call.b;
   const auto matrix = [&](size_t position, std::string_view transposed) {
@@ -101,23 +107,14 @@ Value qgemm(Call& call) {
                                  : call.input(position);
   };
   const Values factors{matrix(0, "transA"), matrix(3, "transB")};
-  Value sums = centered_product(b, factors, {call.input(2), call.input(5)}, false);
-  if (call.has_input(6)) {
-    ops::require_broadcast_to(b, call.input(6), b.shape(sums));
-    sums = ops::add(b, sums, call.input(6));
-  }
+  const Value sums =
+      with_bias(call, centered_product(b, factors, {call.input(2), call.input(5)}, false), 6);
   const Value scale = product_scale(b, factors, {call.input(1), call.input(4)});
   const Value result = b(ops::Dequantize{kReal},
                          {sums, ops::mul(b, scale, ops::number(b, scale, call.real("alpha", 1)))});
   if (!call.has_input(7)) return result;
   return b(ops::Quantize{b.dtype(call.input(call.has_input(8) ? 8 : 0))},
            with_scale_and_zero(call, result, 7));
-}
-
-Value with_bias(const Call& call, Value x, size_t position) {
-  if (!call.has_input(position)) return x;
-  ops::require_broadcast_to(call.b, call.input(position), call.b.shape(x));
-  return ops::add(call.b, x, call.input(position));
 }
 
 /// Each operand is a list of its quantised values, its scale and its zero point.

@@ -1,7 +1,5 @@
 #include "ops/elementwise.h"
 
-#include <array>
-
 #include "import/onnx/converters.h"
 #include "ops/checks.h"
 #include "ops/operands.h"
@@ -109,81 +107,67 @@ Value is_infinite(Call& call) {
                     call.flag("detect_negative", true) ? 1 : 0);
 }
 
-/// The operators that take one input and have no attributes.
-constexpr auto kUnary = std::to_array<std::pair<std::string_view, UnaryFunction>>({
-    {"Abs", UnaryFunction::Abs},
-    {"Acos", UnaryFunction::Acos},
-    {"Acosh", UnaryFunction::Acosh},
-    {"Asin", UnaryFunction::Asin},
-    {"Asinh", UnaryFunction::Asinh},
-    {"Atan", UnaryFunction::Atan},
-    {"Atanh", UnaryFunction::Atanh},
-    {"BitwiseNot", UnaryFunction::Not},
-    {"Ceil", UnaryFunction::Ceil},
-    {"Cos", UnaryFunction::Cos},
-    {"Cosh", UnaryFunction::Cosh},
-    {"Exp", UnaryFunction::Exp},
-    {"Expm1", UnaryFunction::Expm1},
-    {"Floor", UnaryFunction::Floor},
-    {"HardSwish", UnaryFunction::HardSwish},
-    {"IsNaN", UnaryFunction::IsNan},
-    {"Log", UnaryFunction::Log},
-    {"Log1p", UnaryFunction::Log1p},
-    {"Mish", UnaryFunction::Mish},
-    {"Neg", UnaryFunction::Neg},
-    {"Not", UnaryFunction::Not},
-    {"Reciprocal", UnaryFunction::Reciprocal},
-    {"Relu", UnaryFunction::Relu},
-    {"Round", UnaryFunction::Round},
-    {"Sigmoid", UnaryFunction::Sigmoid},
-    {"Sign", UnaryFunction::Sign},
-    {"Sin", UnaryFunction::Sin},
-    {"Sinh", UnaryFunction::Sinh},
-    {"Softplus", UnaryFunction::Softplus},
-    {"Softsign", UnaryFunction::Softsign},
-    {"Sqrt", UnaryFunction::Sqrt},
-    {"Tan", UnaryFunction::Tan},
-    {"Tanh", UnaryFunction::Tanh},
-});
+/// A float attribute, and its default.
+struct Parameter {
+  std::string_view name;
+  double otherwise;
+};
 
-Converters activation_converters() {
-  const auto with_alpha = [](std::string_view op_type, UnaryFunction function, double otherwise) {
-    return Converter(op_type, 1, [=](Call& call) {
-      return activation(call, function, call.real("alpha", otherwise));
-    });
-  };
-  return {
-      with_alpha("Celu", UnaryFunction::Celu, 1),
-      with_alpha("LeakyRelu", UnaryFunction::LeakyRelu, 0.01),
-      with_alpha("ThresholdedRelu", UnaryFunction::ThresholdedRelu, 1),
-      {"Gelu", 1, gelu},
-      {"GeGLU", 2, [](Call& call) { return gated(call, gelu(call)); }},
-      {"Swish", 1, swish},
-      {"SwiGLU", 2, [](Call& call) { return gated(call, swish(call)); }},
-      {"Elu", 1,
-       [](Call& call) { return activation(call, UnaryFunction::Elu, call.real("alpha", 1), 1); }},
-      {"Selu", 1,
-       [](Call& call) {
-         return activation(call, UnaryFunction::Elu, call.real("alpha", 1.6732631921768188),
-                           call.real("gamma", 1.0507010221481323));
-       }},
-      {"HardSigmoid", 1,
-       [](Call& call) {
-         return activation(call, UnaryFunction::HardSigmoid, call.real("alpha", 0.2),
-                           call.real("beta", 0.5));
-       }},
-      {"Shrink", 1,
-       [](Call& call) {
-         return activation(call, UnaryFunction::Shrink, call.real("lambd", 0.5),
-                           call.real("bias", 0));
-       }},
-  };
+/// An activation whose alpha, and perhaps beta, are attributes.
+Converter activation_op(std::string_view op_type, UnaryFunction function, Parameter alpha,
+                        std::optional<Parameter> beta = {}) {
+  return {op_type, 1, [=](Call& call) {
+            return activation(call, function, call.real(alpha.name, alpha.otherwise),
+                              beta ? call.real(beta->name, beta->otherwise) : 0);
+          }};
 }
+
+Value elu(Call& call) { return activation(call, UnaryFunction::Elu, call.real("alpha", 1), 1); }
 
 }  // namespace
 
 Converters elementwise_converters() {
-  Converters converters{
+  return {
+      unary_op("Abs", UnaryFunction::Abs),
+      unary_op("Acos", UnaryFunction::Acos),
+      unary_op("Acosh", UnaryFunction::Acosh),
+      unary_op("Asin", UnaryFunction::Asin),
+      unary_op("Asinh", UnaryFunction::Asinh),
+      unary_op("Atan", UnaryFunction::Atan),
+      unary_op("Atanh", UnaryFunction::Atanh),
+      unary_op("BitwiseNot", UnaryFunction::Not),
+      unary_op("Ceil", UnaryFunction::Ceil),
+      unary_op("Cos", UnaryFunction::Cos),
+      unary_op("Cosh", UnaryFunction::Cosh),
+      unary_op("Exp", UnaryFunction::Exp),
+      unary_op("Expm1", UnaryFunction::Expm1),
+      unary_op("Floor", UnaryFunction::Floor),
+      unary_op("HardSwish", UnaryFunction::HardSwish),
+      unary_op("IsNaN", UnaryFunction::IsNan),
+      unary_op("Log", UnaryFunction::Log),
+      unary_op("Log1p", UnaryFunction::Log1p),
+      unary_op("Mish", UnaryFunction::Mish),
+      unary_op("Neg", UnaryFunction::Neg),
+      unary_op("Not", UnaryFunction::Not),
+      unary_op("Reciprocal", UnaryFunction::Reciprocal),
+      unary_op("Relu", UnaryFunction::Relu),
+      unary_op("Round", UnaryFunction::Round),
+      unary_op("Sigmoid", UnaryFunction::Sigmoid),
+      unary_op("Sign", UnaryFunction::Sign),
+      unary_op("Sin", UnaryFunction::Sin),
+      unary_op("Sinh", UnaryFunction::Sinh),
+      unary_op("Softplus", UnaryFunction::Softplus),
+      unary_op("Softsign", UnaryFunction::Softsign),
+      unary_op("Sqrt", UnaryFunction::Sqrt),
+      unary_op("Tan", UnaryFunction::Tan),
+      unary_op("Tanh", UnaryFunction::Tanh),
+      activation_op("Celu", UnaryFunction::Celu, {"alpha", 1}),
+      activation_op("HardSigmoid", UnaryFunction::HardSigmoid, {"alpha", 0.2}, {{"beta", 0.5}}),
+      activation_op("LeakyRelu", UnaryFunction::LeakyRelu, {"alpha", 0.01}),
+      activation_op("Selu", UnaryFunction::Elu, {"alpha", 1.6732631921768188},
+                    {{"gamma", 1.0507010221481323}}),
+      activation_op("Shrink", UnaryFunction::Shrink, {"lambd", 0.5}, {{"bias", 0}}),
+      activation_op("ThresholdedRelu", UnaryFunction::ThresholdedRelu, {"alpha", 1}),
       binary_op("Add", BinaryFunction::Add),
       binary_op("And", BinaryFunction::And),
       binary_op("BitwiseAnd", BinaryFunction::And),
@@ -204,6 +188,11 @@ Converters elementwise_converters() {
       variadic_op("Max", BinaryFunction::Max),
       variadic_op("Min", BinaryFunction::Min),
       variadic_op("Sum", BinaryFunction::Add),
+      {"Elu", 1, elu},
+      {"Gelu", 1, gelu},
+      {"GeGLU", 2, [](Call& call) { return gated(call, gelu(call)); }},
+      {"Swish", 1, swish},
+      {"SwiGLU", 2, [](Call& call) { return gated(call, swish(call)); }},
       {"Mean", kAnyNumber, mean},
       {"Clip", 3, clip},
       {"BitShift", 2, bit_shift},
@@ -215,8 +204,6 @@ Converters elementwise_converters() {
                 return call.b(ops::Where{}, {call.input(0), call.input(1), call.input(2)});
               }}),
   };
-  for (const auto& [op_type, function] : kUnary) converters.push_back(unary_op(op_type, function));
-  return concat(converters, activation_converters());
 }
 
 }  // namespace tenon::onnx

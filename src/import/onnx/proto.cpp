@@ -63,19 +63,22 @@ void for_each_field(std::string_view message, const Visit& visit) {
   for (Field field(reader); reader.next();) visit(field);
 }
 
+/// Calls `visit` with the bytes of each field `number`, and skips the rest.
+template <typename Visit>
+void for_each_child(std::string_view message, uint32_t number, const Visit& visit) {
+  for_each_field(message, [&](Field& field) {
+    field.number() == number ? visit(field.bytes()) : field.skip();
+  });
+}
+
 std::string_view canonical_domain(std::string_view domain) {
   return domain == "ai.onnx" ? "" : domain;
 }
 
 std::pair<std::string_view, std::string_view> parse_entry(std::string_view message) {
   std::pair<std::string_view, std::string_view> entry;
-  for_each_field(message, [&](Field& field) {
-    switch (field.number()) {
-      case 1: entry.first = field.bytes(); break;
-      case 2: entry.second = field.bytes(); break;
-      default: field.skip();
-    }
-  });
+  for_each_child(message, 1, [&](std::string_view key) { entry.first = key; });
+  for_each_child(message, 2, [&](std::string_view value) { entry.second = value; });
   return entry;
 }
 
@@ -98,14 +101,6 @@ TensorProto parse_tensor(std::string_view message) {
     }
   });
   return tensor;
-}
-
-/// Calls `visit` with the bytes of each field `number`, and skips the rest.
-template <typename Visit>
-void for_each_child(std::string_view message, uint32_t number, const Visit& visit) {
-  for_each_field(message, [&](Field& field) {
-    field.number() == number ? visit(field.bytes()) : field.skip();
-  });
 }
 
 Dimension parse_dimension(std::string_view message) {

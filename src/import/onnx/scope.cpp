@@ -1,12 +1,13 @@
 #include "import/onnx/scope.h"
 
+#include <unordered_set>
+
 #include "import/onnx/control.h"
-#include "import/onnx/custom.h"
 #include "import/onnx/narrow_floats.h"
-#include "import/onnx/order.h"
 #include "import/onnx/sequences.h"
 #include "import/onnx/unfolding.h"
 #include "ops/movement.h"
+#include "support/order.h"
 #include "support/ranges.h"
 
 namespace tenon::onnx {
@@ -27,6 +28,92 @@ bool is_complicated(const Expr& size) {
   return parts.size() > kMostOperations || std::ranges::any_of(parts, [](const Expr& part) {
            return part.is(Kind::Variable) && part.bounds().low < 0;
          });
+}
+
+/// The names that a node reads: its inputs, and those that its subgraphs capture.
+std::vector<std::string_view> names_read(const NodeProto& node) {
+  std::vector<std::string_view> names = node.inputs;
+  for (const AttributeProto& attribute : node.attributes) {
+    if (!attribute.graph) continue;
+    const GraphProto& body = *attribute.graph;
+    std::unordered_set<std::string_view> own;
+    std::vector<std::string_view> read = map(body.outputs, &ValueInfoProto::name);
+    for (const ValueInfoProto& input : body.inputs) own.insert(input.name);
+    for (const TensorProto& tensor : body.initializers) own.insert(tensor.name);
+    for (const NodeProto& inner : body.nodes) {
+      own.insert(inner.outputs.begin(), inner.outputs.end());
+      read = concat(std::move(read), names_read(inner));
+    }
+    names = concat(std::move(names),
+                   filter(read, [&](std::string_view name) { return !own.contains(name); }));
+  }
+  return names;
+}
+
+/// Names a node, as in `node 'conv3' (Conv)`. A node without a name takes its first output's.
+Origin describe(const NodeProto& node) {
+  const std::string_view name =
+      node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
+  const std::string type =
+      node.domain.empty() ? std::string(node.op_type) : text("{}.{}", node.domain, node.op_type);
+  return Origin::node(name, type);
+}
+
+/// Sorts the nodes topologically, and otherwise keeps the file's order. The specification demands a
+/// sorted file, but tools that edit models often break that rule.
+std::vector<const NodeProto*> sorted_nodes(const GraphProto& graph) {
+  const std::vector<NodeProto>& nodes = graph.nodes;
+  std::unordered_map<std::string_view, size_t> producers;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    for (const std::string_view name : nodes[i].outputs) producers.emplace(name, i);
+  }
+  producers.erase("");
+
+  std::vector<std::vector<size_t>> predecessors(nodes.size());
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    for (const std::string_view name : names_read(nodes[i])) {
+      const auto producer = producers.find(name);
+      if (producer != producers.end()) predecessors[i].push_back(producer->second);
+    }
+  }
+
+  const std::vector<size_t> order = dependency_order(predecessors);
+  std::vector<bool> is_placed(nodes.size());
+  for (const size_t i : order) is_placed[i] = true;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    if (!is_placed[i]) model_error("{} depends on a cycle of nodes", describe(nodes[i]));
+  }
+  return map(order, [&](size_t i) { return &nodes[i]; });
+}
+
+NodeAttribute read_attribute(Call& call, const AttributeProto& attribute) {
+  const std::string_view name = attribute.name;
+  switch (attribute.type) {
+    case AttributeType::Int: return call.integer(name);
+    case AttributeType::Float: return call.real(name, 0);
+    case AttributeType::String: return std::string(call.string(name));
+    case AttributeType::Ints: return call.integers(name);
+    case AttributeType::Floats: return call.reals(name);
+    case AttributeType::Tensor: return call.tensor(name);
+    case AttributeType::Strings:
+      return map(call.strings(name), [](std::string_view one) { return std::string(one); });
+    default: unsupported("a custom operator takes no attribute of the type of {}", quote(name));
+  }
+}
+
+/// Converts a node of a user-defined operator.
+Values convert_custom(const NodeProto& node, const Definer& define, Call& call) {
+  Values inputs;
+  std::vector<std::optional<TensorType>> types(call.input_count());
+  for (size_t i = 0; i < types.size(); ++i) {
+    if (!call.has_input(i)) continue;
+    inputs.push_back(call.input(i));
+    types[i] = call.b.type(inputs.back());
+  }
+  std::map<std::string, NodeAttribute> attributes;
+  for (const AttributeProto& one : node.attributes)
+    attributes.emplace(one.name, read_attribute(call, one));
+  return add_definition(call.b, define(types, attributes), inputs);
 }
 
 }  // namespace
@@ -158,8 +245,12 @@ Items Scope::convert(const NodeProto& node, const Items& inputs) {
   const auto defined = context_.operators.find(
       text("{}{}{}", node.domain, node.domain.empty() ? "" : ".", node.op_type));
   std::optional<Converter> custom;
-  if (defined != context_.operators.end())
-    converter = &custom.emplace(custom_converter(node, defined->second));
+  if (defined != context_.operators.end()) {
+    const auto by_definition = [&](Call& call) {
+      return convert_custom(node, defined->second, call);
+    };
+    converter = &custom.emplace(taking_narrow({node.op_type, kAnyNumber, by_definition}));
+  }
   if (function == nullptr && converter == nullptr) unsupported("the operator is not supported");
   for (size_t i = 0; i < inputs.size(); ++i) {
     // A function's input that its caller left out has a presence and nothing else.

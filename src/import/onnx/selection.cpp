@@ -45,8 +45,7 @@ Value compress(Call& call) {
 
 Values unique(Call& call) {
   const auto [x, axis] = input_and_axis(call);
-  const ops::DistinctSlices found = ops::unique(call.b, x, axis, call.flag("sorted", true));
-  return {found.slices, found.firsts, found.inverse, found.counts};
+  return ops::unique(call.b, x, axis, call.flag("sorted", true));
 }
 
 Value non_max_suppression(Call& call) {

@@ -5,29 +5,22 @@
 namespace tenon::onnx {
 namespace {
 
-class Counter {
- public:
-  explicit Counter(const ModelProto& model) : model_(model) {}
-
-  int64_t nodes_in(const GraphProto& graph, int depth) {
-    if (const auto known = counts_.find(&graph); known != counts_.end()) return known->second;
-    if (depth > kDeepestScope) refuse_nesting();
-    int64_t count = std::ssize(graph.nodes);
-    for (const NodeProto& node : graph.nodes) {
-      if (const FunctionProto* function = model_.function_of(node))
-        count += nodes_in(function->graph, depth + 1);
-      for (const AttributeProto& attribute : node.attributes) {
-        if (attribute.graph) count += nodes_in(*attribute.graph, depth + 1);
-      }
-      if (count > kMostNodes) refuse_node_count();
+/// Counts the nodes of a graph with its functions inlined. `counts` has the graphs counted so far.
+int64_t nodes_in(const ModelProto& model, const GraphProto& graph, int depth,
+                 std::map<const GraphProto*, int64_t>& counts) {
+  if (const auto known = counts.find(&graph); known != counts.end()) return known->second;
+  if (depth > kDeepestScope) refuse_nesting();
+  int64_t count = std::ssize(graph.nodes);
+  for (const NodeProto& node : graph.nodes) {
+    if (const FunctionProto* function = model.function_of(node))
+      count += nodes_in(model, function->graph, depth + 1, counts);
+    for (const AttributeProto& attribute : node.attributes) {
+      if (attribute.graph) count += nodes_in(model, *attribute.graph, depth + 1, counts);
     }
-    return counts_[&graph] = count;
+    if (count > kMostNodes) refuse_node_count();
   }
-
- private:
-  const ModelProto& model_;
-  std::map<const GraphProto*, int64_t> counts_;
-};
+  return counts[&graph] = count;
+}
 
 }  // namespace
 
@@ -37,6 +30,9 @@ void refuse_nesting() {
   unsupported("functions and branches are nested too deeply: the limit is {}", kDeepestScope);
 }
 
-void check_unfolding(const ModelProto& model) { Counter(model).nodes_in(model.graph, 0); }
+void check_unfolding(const ModelProto& model) {
+  std::map<const GraphProto*, int64_t> counts;
+  nodes_in(model, model.graph, 0, counts);
+}
 
 }  // namespace tenon::onnx
