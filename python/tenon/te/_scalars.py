@@ -16,21 +16,9 @@ Scalar: TypeAlias = "Expr | float | np.generic"
 INTEGRAL = (INDEX, *INTEGERS)
 NUMBERS = (*INTEGRAL, *FLOATS)
 BITS = ("bool", *INTEGRAL)
-# The compiler's index type has these functions. Any other is computed in int64.
-INDEX_FUNCTIONS = [
-    "neg",
-    "add",
-    "sub",
-    "mul",
-    "floor_div",
-    "floor_mod",
-    "min",
-    "max",
-    "equal",
-    "less",
-    "less_equal",
-]
 COMPARISONS = ("equal", "less", "less_equal")
+# The compiler's index type has these functions. Any other is computed in int64.
+INDEX_FUNCTIONS = ("neg", "add", "sub", "mul", "floor_div", "floor_mod", "min", "max", *COMPARISONS)
 # A larger literal is an int64, so that the compiler's arithmetic on indices cannot overflow.
 LARGEST_INDEX = 2**48
 DEEPEST = 500

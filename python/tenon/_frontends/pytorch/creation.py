@@ -27,24 +27,11 @@ def _reinterpret(call: Call, x: Value, dtype: torch.dtype) -> str:
     return x.name
 
 
-@converts("full")
-def _full(call: Call, shape: list[Size], value: Operand, *_: object) -> str:
-    return call.op("Expand", call.cast(value), shape)
-
-
-@converts("full_like fill.Scalar fill.Tensor")
-def _full_like(call: Call, x: Value, value: Operand, *_: object) -> str:
-    return call.op("Expand", call.cast(value), call.sizes(x))
-
-
-@converts("empty.memory_format empty_strided empty_permuted")
-def _empty(call: Call, shape: list[Size], *_: object) -> str:
-    return _full(call, shape, 0)
-
-
-@converts("scalar_tensor")
-def _scalar(call: Call, value: Operand, *_: object) -> str:
-    return call.cast(value)
+@converts("full full_like fill.Scalar fill.Tensor")
+def _full(call: Call, shape: Value | list[Size], value: Operand, *_: object) -> str:
+    """A tensor in place of the shape stands for its own shape."""
+    fill = call.cast(value)
+    return call.op("Expand", fill, call.sizes(shape) if isinstance(shape, Value) else shape)
 
 
 @converts("arange.start_step")
@@ -64,8 +51,7 @@ def _arange(call: Call, start: Operand, end: Operand, step: Operand, *_: object)
 
 def _random(op: str, call: Call, shape: Value | list[Size], *_: object) -> str:
     refuse_if(call.dtype.itemsize < 4, "a random number of fewer than 32 bits")
-    sizes = call.sizes(shape) if isinstance(shape, Value) else shape
-    return call.op(op, call.op("Expand", call.cast(0), sizes))
+    return call.op(op, _full(call, shape, 0))
 
 
 @converts("randperm")
@@ -76,3 +62,7 @@ def _permutation(call: Call, count: Size, *_: object) -> str:
 
 converts("rand rand_like")(partial(_random, "RandomUniformLike"))
 converts("randn randn_like")(partial(_random, "RandomNormalLike"))
+converts("empty.memory_format empty_strided empty_permuted")(
+    lambda call, shape, *_: _full(call, shape, 0)
+)
+converts("scalar_tensor")(lambda call, value, *_: call.cast(value))

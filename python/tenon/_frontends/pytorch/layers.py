@@ -17,10 +17,7 @@ from tenon._frontends.pytorch.call import (
 )
 from tenon._frontends.pytorch.weight_inputs import has_few_rows, transposed_matmul
 
-
-@converts("mm bmm matmul")
-def _matmul(call: Call, x: Value, y: Value) -> str:
-    return call.op("MatMul", x, y)
+converts("mm bmm matmul")(lambda call, x, y: call.op("MatMul", x, y))
 
 
 @converts("addmm")
@@ -86,14 +83,8 @@ def _group_norm(
     )
 
 
-@converts("native_layer_norm")
-def _native_layer_norm(call: Call, *arguments: Any) -> list[str]:
-    return [_layer_norm(call, *arguments)]
-
-
-@converts("_fused_rms_norm")
-def _fused_rms_norm(call: Call, *arguments: Any) -> list[str]:
-    return [_rms_norm(call, *arguments)]
+converts("native_layer_norm")(lambda *arguments: [_layer_norm(*arguments)])
+converts("_fused_rms_norm")(lambda *arguments: [_rms_norm(*arguments)])
 
 
 @converts("native_group_norm")

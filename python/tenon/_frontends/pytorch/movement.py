@@ -8,6 +8,12 @@ import numpy as np
 
 from tenon._frontends.pytorch.call import END, Call, Operand, Size, Value, converts, refuse_if, same
 
+converts("permute permute_copy")(lambda call, x, dims: call.permute(x, [*map(x.axis, dims)]))
+converts("unsqueeze")(lambda call, x, dim: call.unsqueeze(x, [dim]))
+converts("select.int select_copy.int")(lambda call, x, dim, at: call.op("Gather", x, at, axis=dim))
+converts("tril")(lambda call, x, diagonal: call.op("Trilu", x, diagonal, upper=0))
+converts("triu")(lambda call, x, diagonal: call.op("Trilu", x, diagonal, upper=1))
+
 
 @converts("view _unsafe_view view_copy")
 def _view(call: Call, x: Value, shape: list[Size]) -> str:
@@ -15,19 +21,9 @@ def _view(call: Call, x: Value, shape: list[Size]) -> str:
     return call.reshape(x, [known if isinstance(known, int) else size for known, size in pairs])
 
 
-@converts("permute permute_copy")
-def _permute(call: Call, x: Value, dims: list[int]) -> str:
-    return call.permute(x, [x.axis(dim) for dim in dims])
-
-
 @converts("expand")
 def _expand(call: Call, x: Value, shape: list[Size], _implicit: bool) -> str:
     return call.op("Expand", x, [1 if size == -1 else size for size in shape])
-
-
-@converts("unsqueeze")
-def _unsqueeze(call: Call, x: Value, dim: int) -> str:
-    return call.unsqueeze(x, [dim])
 
 
 @converts("squeeze.dim squeeze.dims")
@@ -53,11 +49,6 @@ def take_slice(
     call: Call, x: Value | str, dim: int, start: Size | None, end: Size | None, step: Size = 1
 ) -> str:
     return call.op("Slice", x, [start or 0], [END if end is None else end], [dim], [step])
-
-
-@converts("select.int select_copy.int")
-def _select(call: Call, x: Value, dim: int, index: Size) -> str:
-    return call.op("Gather", x, index, axis=dim)
 
 
 @converts("split_with_sizes")
@@ -97,10 +88,6 @@ for rank in (1, 2, 3):
     converts(f"replication_pad{rank}d")(partial(_pad, "edge"))
 
 
-def _triangle(upper: int, call: Call, x: Value, diagonal: Size) -> str:
-    return call.op("Trilu", x, diagonal, upper=upper)
-
-
 def _triangle_places(upper: int, call: Call, rows: Size, columns: Size, *options: Any) -> str:
     ones = call.op("Expand", 1, [rows, columns])
     return call.op("NonZero", call.op("Trilu", ones, options[0], upper=upper))
@@ -108,8 +95,6 @@ def _triangle_places(upper: int, call: Call, rows: Size, columns: Size, *options
 
 converts("tril_indices")(partial(_triangle_places, 0))
 converts("triu_indices")(partial(_triangle_places, 1))
-converts("tril")(partial(_triangle, 0))
-converts("triu")(partial(_triangle, 1))
 
 
 def _diagonal_in(call: Call, x: Value, offset: int, axes: list[int]) -> tuple[list[int], str, str]:

@@ -91,9 +91,7 @@ def _variance_and_mean(
     return [variance, mean if keep else call.squeeze(mean, axes)]
 
 
-@converts("var.correction")
-def _variance(call: Call, x: Value, dims: Dims, correction: Operand | None, keep: bool) -> str:
-    return _variance_and_mean(call, x, dims, correction, keep)[0]
+converts("var.correction")(lambda *arguments: _variance_and_mean(*arguments)[0])
 
 
 def _norm(call: Call, x: str, order: float, axes: list[int], keep: bool) -> str:
@@ -161,9 +159,4 @@ def _sort(call: Call, x: Value, dim: int, descending: bool) -> list[str]:
 
 converts("topk")(along_an_axis(_top))
 converts("sort")(along_an_axis(_sort))
-
-
-@converts("sort.stable")
-@along_an_axis
-def _sort_stably(call: Call, x: Value, _stable: object, dim: int, descending: bool) -> list[str]:
-    return _sort(call, x, dim, descending)
+converts("sort.stable")(along_an_axis(lambda call, x, _stable, *rest: _sort(call, x, *rest)))

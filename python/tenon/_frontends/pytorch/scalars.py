@@ -51,6 +51,9 @@ converts(operator.or_)(functools.partial(elementwise.bitwise, "Or"))
 converts(torch.sym_not)(functools.partial(elementwise.logical, "Not"))
 converts(torch.sym_ite)(elementwise.where)
 converts(operator.mod)(elementwise.remainder)
+converts("sym_size.int")(Call.size)
+converts("sym_numel")(lambda call, x: call.op("Size", x))
+converts("_local_scalar_dense")(lambda call, x: call.reshape(x, []))
 
 
 def _traced(operand: object) -> Any:
@@ -87,21 +90,6 @@ def _floor_divide(call: Call, x: Operand, y: Operand) -> str:
 def _sum(call: Call, *terms: Any) -> str:
     listed = terms[0] if isinstance(terms[0], list | tuple) else terms
     return call.wide(functools.reduce(functools.partial(call.compute, "Add"), listed))
-
-
-@converts("sym_size.int")
-def _size(call: Call, x: Value, dim: int) -> int | str:
-    return call.size(x, dim)
-
-
-@converts("sym_numel")
-def _count(call: Call, x: Value) -> str:
-    return call.op("Size", x)
-
-
-@converts("_local_scalar_dense")
-def _item(call: Call, x: Value) -> str:
-    return call.reshape(x, [])
 
 
 @converts("_assert_scalar _assert_async _assert_async.msg")

@@ -21,10 +21,9 @@ from torch.utils import _pytree as pytree
 from tenon._core.errors import InputError, ModelError, UnsupportedError
 from tenon._core.files import open_for_reading
 from tenon._frontends.onnx_writer import type_code
-from tenon._frontends.pytorch import calling, script_checks, script_gradients, script_inputs
+from tenon._frontends.pytorch import calling, script_checks, script_inputs, script_rewrites
 from tenon._frontends.pytorch.call import dtype_of
 from tenon._frontends.pytorch.calling import Leaf
-from tenon._frontends.pytorch.script_arithmetic import correct_arithmetic
 from tenon._frontends.pytorch.script_views import refuse_writes_to_views, written_outside
 from tenon._frontends.pytorch.tensors import numpy_dtype
 from tenon._frontends.translation import Tracing, Translation
@@ -32,7 +31,7 @@ from tenon._frontends.translation import Tracing, Translation
 # The newest opset that the exporter writes.
 OPSET = 20
 
-for _name, _symbolic in (script_checks.SYMBOLICS | script_gradients.SYMBOLICS).items():
+for _name, _symbolic in (script_checks.SYMBOLICS | script_rewrites.SYMBOLICS).items():
     torch.onnx.register_custom_op_symbolic(_name, _symbolic, OPSET)
 
 
@@ -54,9 +53,9 @@ def translate(source: object, tracing: Tracing) -> Translation:
         flat = _flattened(module, arguments)
         _refuse_other_writes(flat, list(inputs))
         torch._C._jit_pass_inline(flat.graph)
-        correct_arithmetic(flat.graph)
+        script_rewrites.correct_arithmetic(flat.graph)
         if tracing.for_gradient:
-            script_gradients.add_stops(flat.graph)
+            script_rewrites.add_stops(flat.graph)
         script_checks.add_checks(flat.graph)
         model = onnx.load_from_string(_export(flat, inputs, [*outputs, script_checks.TOKEN], axes))
     script_checks.finish_checks(model.graph)

@@ -1,6 +1,6 @@
 """Operators that work on each element, with broadcasting."""
 
-import functools
+from functools import partial, reduce
 
 import numpy as np
 
@@ -56,12 +56,9 @@ def _clip(low: int, high: int) -> Rule:
     return lambda call: call.stored(call.clip(call.real(0), low, high))
 
 
-def _extreme(op: str) -> Rule:
-    def rule(call: Call) -> str:
-        call.require_same_scale(0, 1)
-        return call.node(op, call.raw(0), call.raw(1))
-
-    return rule
+def _extreme(op: str, call: Call) -> str:
+    call.require_same_scale(0, 1)
+    return call.node(op, call.raw(0), call.raw(1))
 
 
 def _square(call: Call, x: str) -> str:
@@ -70,7 +67,7 @@ def _square(call: Call, x: str) -> str:
 
 def _add_n(call: Call) -> str:
     rest = (call.real(position) for position in range(1, call.input_count))
-    return call.stored(functools.reduce(functools.partial(call.node, "Add"), rest, call.real(0)))
+    return call.stored(reduce(partial(call.node, "Add"), rest, call.real(0)))
 
 
 def _remainder(call: Call) -> str:
@@ -126,8 +123,8 @@ RULES: Rules = {
     "FLOOR_MOD": lambda call: call.stored(_remainder(call)),
     "GELU": _gelu,
     "LEAKY_RELU": _leaky_relu,
-    "MAXIMUM": _extreme("Max"),
-    "MINIMUM": _extreme("Min"),
+    "MAXIMUM": partial(_extreme, "Max"),
+    "MINIMUM": partial(_extreme, "Min"),
     "NOT_EQUAL": lambda call: call.node("Not", call.node("Equal", call.real(0), call.real(1))),
     "QUANTIZE": lambda call: call.stored(call.real(0)),
     "RSQRT": lambda call: call.stored(call.node("Reciprocal", call.node("Sqrt", call.real(0)))),

@@ -6,13 +6,14 @@ to, and has no projection or layer normalisation.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from tenon._core.errors import ModelError, UnsupportedError
 from tenon._frontends.onnx_writer import NOTHING
-from tenon._frontends.tflite.call import TANH, Call, Rule, Rules
+from tenon._frontends.tflite.call import TANH, Call, Rules
 from tenon._frontends.tflite.indexing import reversed_along
 
 # The positions of an LSTM's inputs, from the first of its direction. In each, the gates are input,
@@ -147,31 +148,25 @@ def _run_backward(call: Call, cell: Cell, x: str, variables: Sequence[int]) -> l
     return [reversed_along(call, outputs, [0]), *last]
 
 
-def _rule(form: Form) -> Rule:
+def _rule(form: Form, call: Call) -> list[str]:
     """After the operator's outputs, the rule gives the new value of each variable."""
-
-    def rule(call: Call) -> list[str]:
-        if call.tensor(0).dtype != np.float32:
-            raise UnsupportedError(f"its input is {call.tensor(0).dtype}, not float32")
-        if any(map(call.has, form.auxiliary)):
-            raise UnsupportedError("it has an auxiliary input")
-        if not all(call.tensor(position).is_variable for position in form.states):
-            raise ModelError("its states are not variables")
-        order = (0, 1, 2) if call.option("TimeMajor") else (1, 0, 2)
-        x, count = call.real(0, order), len(form.states) // len(form.directions)
-        results, states = [], []
-        for way, first in enumerate(form.directions):
-            run = _run_backward if way else _run
-            outputs, *last = run(
-                call, form.cell(call, first), x, form.states[way * count :][:count]
-            )
-            results.append(call.node("Transpose", outputs, perm=order))
-            states += last
-        if call.option("MergeOutputs"):
-            results = [call.node("Concat", *results, axis=2)]
-        return results + states
-
-    return rule
+    if call.tensor(0).dtype != np.float32:
+        raise UnsupportedError(f"its input is {call.tensor(0).dtype}, not float32")
+    if any(map(call.has, form.auxiliary)):
+        raise UnsupportedError("it has an auxiliary input")
+    if not all(call.tensor(position).is_variable for position in form.states):
+        raise ModelError("its states are not variables")
+    order = (0, 1, 2) if call.option("TimeMajor") else (1, 0, 2)
+    x, count = call.real(0, order), len(form.states) // len(form.directions)
+    results, states = [], []
+    for way, first in enumerate(form.directions):
+        run = _run_backward if way else _run
+        outputs, *last = run(call, form.cell(call, first), x, form.states[way * count :][:count])
+        results.append(call.node("Transpose", outputs, perm=order))
+        states += last
+    if call.option("MergeOutputs"):
+        results = [call.node("Concat", *results, axis=2)]
+    return results + states
 
 
 FORMS = {
@@ -180,4 +175,4 @@ FORMS = {
     "UNIDIRECTIONAL_SEQUENCE_LSTM": Form(_lstm, (1,), (18, 19)),
     "UNIDIRECTIONAL_SEQUENCE_RNN": Form(_rnn, (1,), (4,)),
 }
-RULES: Rules = {kind: _rule(form) for kind, form in FORMS.items()}
+RULES: Rules = {kind: partial(_rule, form) for kind, form in FORMS.items()}

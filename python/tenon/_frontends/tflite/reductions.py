@@ -1,7 +1,9 @@
 """Operators that combine the elements along an axis."""
 
+from functools import partial
+
 from tenon._core.errors import ModelError
-from tenon._frontends.tflite.call import Call, Rule, Rules
+from tenon._frontends.tflite.call import Call, Rules
 
 REDUCTIONS = {
     "MEAN": "ReduceMean",
@@ -15,25 +17,19 @@ REDUCTIONS = {
 SMALLEST_NORM = 1e-6
 
 
-def _reduce(op: str) -> Rule:
-    def rule(call: Call) -> str:
-        axes, rank = call.known(1, "axes"), call.rank(0)
-        if rank > 0 and not all(-rank <= axis < rank for axis in axes):
-            raise ModelError(f"the axes {axes} do not fit an input of rank {rank}")
-        # An axis may be given twice, and a scalar ignores them all.
-        axes = sorted({axis % rank for axis in axes}) if rank > 0 else []
-        keep = int(call.option("KeepDims"))
-        return call.stored(call.node(op, call.real(0), axes, keepdims=keep, noop_with_empty_axes=1))
-
-    return rule
+def _reduce(op: str, call: Call) -> str:
+    axes, rank = call.known(1, "axes"), call.rank(0)
+    if rank > 0 and not all(-rank <= axis < rank for axis in axes):
+        raise ModelError(f"the axes {axes} do not fit an input of rank {rank}")
+    # An axis may be given twice, and a scalar ignores them all.
+    axes = sorted({axis % rank for axis in axes}) if rank > 0 else []
+    keep = int(call.option("KeepDims"))
+    return call.stored(call.node(op, call.real(0), axes, keepdims=keep, noop_with_empty_axes=1))
 
 
-def _position(op: str) -> Rule:
-    def rule(call: Call) -> str:
-        index = call.node(op, call.raw(0), axis=call.axis(1), keepdims=0)
-        return call.cast(index, call.output.dtype)
-
-    return rule
+def _position(op: str, call: Call) -> str:
+    index = call.node(op, call.raw(0), axis=call.axis(1), keepdims=0)
+    return call.cast(index, call.output.dtype)
 
 
 def _softmax(call: Call) -> str:
@@ -61,9 +57,9 @@ def _top_k(call: Call) -> list[str]:
 
 
 RULES: Rules = {
-    **{kind: _reduce(op) for kind, op in REDUCTIONS.items()},
-    "ARG_MAX": _position("ArgMax"),
-    "ARG_MIN": _position("ArgMin"),
+    **{kind: partial(_reduce, op) for kind, op in REDUCTIONS.items()},
+    "ARG_MAX": partial(_position, "ArgMax"),
+    "ARG_MIN": partial(_position, "ArgMin"),
     "CUMSUM": _cumsum,
     "L2_NORMALIZATION": _l2_normalization,
     "LOG_SOFTMAX": lambda call: call.stored(call.node("LogSoftmax", call.real(0))),

@@ -1,5 +1,6 @@
 """Pooling, resizing, and moving blocks of an image."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -106,13 +107,10 @@ def _nearest(call: Call) -> str:
     return x
 
 
-def _blocks(op: str) -> Rule:
-    def rule(call: Call) -> str:
-        x = call.node("Transpose", call.raw(0), perm=CHANNELS_FIRST)
-        y = call.node(op, x, blocksize=call.option("BlockSize"))
-        return call.node("Transpose", y, perm=CHANNELS_LAST)
-
-    return rule
+def _blocks(op: str, call: Call) -> str:
+    x = call.node("Transpose", call.raw(0), perm=CHANNELS_FIRST)
+    y = call.node(op, x, blocksize=call.option("BlockSize"))
+    return call.node("Transpose", y, perm=CHANNELS_LAST)
 
 
 def _block_shape(call: Call) -> tuple[list[int], str]:
@@ -163,12 +161,12 @@ def _response_norm(call: Call) -> str:
 RULES: Rules = {
     "AVERAGE_POOL_2D": _pool("AveragePool"),
     "BATCH_TO_SPACE_ND": _batch_to_space,
-    "DEPTH_TO_SPACE": _blocks("DepthToSpace"),
+    "DEPTH_TO_SPACE": partial(_blocks, "DepthToSpace"),
     "L2_POOL_2D": _l2_pool,
     "LOCAL_RESPONSE_NORMALIZATION": _response_norm,
     "MAX_POOL_2D": _pool("MaxPool"),
     "RESIZE_BILINEAR": _bilinear,
     "RESIZE_NEAREST_NEIGHBOR": _nearest,
     "SPACE_TO_BATCH_ND": _space_to_batch,
-    "SPACE_TO_DEPTH": _blocks("SpaceToDepth"),
+    "SPACE_TO_DEPTH": partial(_blocks, "SpaceToDepth"),
 }

@@ -1,35 +1,18 @@
 """Walks subgraphs, and gives each operator to its rule."""
 
 from collections.abc import Callable, Sequence
+from importlib import import_module
 
 from tenon._core.errors import ModelError, UnsupportedError
 from tenon._frontends.onnx_writer import NOTHING, Writer
-from tenon._frontends.tflite import (
-    control,
-    detection,
-    elementwise,
-    indexing,
-    movement,
-    products,
-    recurrent,
-    reductions,
-    spatial,
-)
-from tenon._frontends.tflite.call import Call
+from tenon._frontends.tflite.call import Call, Rule
 from tenon._frontends.tflite.model import Model, Operator, Tensor
 
-FAMILIES = (
-    control,
-    detection,
-    elementwise,
-    indexing,
-    movement,
-    products,
-    recurrent,
-    reductions,
-    spatial,
-)
-RULES = {kind: rule for family in FAMILIES for kind, rule in family.RULES.items()}
+# Each family is a module, with a table of its rules.
+FAMILIES = "control detection elementwise indexing movement products recurrent reductions spatial"
+RULES: dict[str, Rule] = {}
+for family in FAMILIES.split():
+    RULES |= import_module(f"{__package__}.{family}").RULES
 
 # Inlining can multiply a model's size at each level. These bound it.
 MOST_DEPTH = 16
