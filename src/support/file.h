@@ -21,7 +21,7 @@ Bytes own_bytes(std::string contents);
 /// `StableFile`. The error says why it cannot be read, and leaves naming it to the caller.
 Bytes map_file(const std::string& path);
 Bytes map_file(int descriptor);
-/// For a file that nothing else can write to.
+/// Maps a file that nothing else can write to, with no lease and no copy.
 Bytes map_private_file(int descriptor);
 
 /// Owns an open file, or none.
@@ -39,7 +39,7 @@ class Descriptor {
 
   int get() const { return number_; }
   int release() { return std::exchange(number_, -1); }
-  /// Opens the same file, even if that has no name.
+  /// A path that opens the same file, even if that has no name.
   std::string path() const;
 
  private:
@@ -49,7 +49,7 @@ class Descriptor {
 /// An empty file with no name, which is never on a disk.
 Descriptor memory_file();
 
-/// Fills `target`. It is an error if the file ends first.
+/// Fills `target`, and throws if the file ends first.
 void read_at(int descriptor, int64_t offset, char* target, int64_t bytes);
 void write_at(int descriptor, int64_t offset, std::string_view contents);
 

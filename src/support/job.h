@@ -23,10 +23,10 @@ struct Stopped {};
 void run_job(std::string_view activity, const std::function<bool()>& should_stop,
              const std::function<void()>& work);
 
-/// What this thread is doing, for errors.
+/// What this thread is doing, as error messages put it.
 std::string_view& current_activity();
 
-/// These throw the `Error` for an allocation that failed.
+/// Both overloads throw the `Error` for an allocation that failed.
 [[noreturn]] void out_of_memory();
 [[noreturn]] void out_of_memory(int64_t bytes, std::string_view purpose);
 
@@ -45,9 +45,9 @@ auto run_activity(std::string_view activity, const Work& work) {
 
 /// Whether this thread's job has been told to stop. False outside a job.
 bool is_stopping();
-/// Throws `Stopped` if it has. This may run Python's signal handlers, so hold no lock.
+/// Throws `Stopped` if the job must stop. This may run Python's signal handlers, so hold no lock.
 void check_stop();
-/// The same at every 64th call, for loops whose iterations take microseconds or less.
+/// Calls `check_stop` every 64th time, for loops whose iterations take microseconds or less.
 void check_stop_sometimes();
 
 }  // namespace tenon
