@@ -1,5 +1,3 @@
-#include "compilation.h"
-
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
@@ -7,9 +5,10 @@
 #include <nanobind/stl/string_view.h>
 
 #include "driver/compilation.h"
-#include "driver/description.h"
+#include "driver/expose.h"
 #include "errors.h"
 #include "jobs.h"
+#include "parts.h"
 #include "support/ranges.h"
 #include "tensors.h"
 
@@ -18,13 +17,20 @@ namespace {
 
 using driver::Built;
 using driver::Compilation;
+using driver::LogRecord;
 using driver::Settings;
+using driver::Task;
 using Path = std::filesystem::path;
 using Strings = std::vector<std::string>;
 
 template <typename Work>
 auto compiling(const Work& work) {
   return as_job("compiling the model", work);
+}
+
+/// Wraps a stage that takes no argument, so that it runs as a job.
+auto as_stage(auto member) {
+  return [member](const Compilation& own) { return compiling([&] { return (own.*member)(); }); };
 }
 
 void bind_options(nb::module_& module) {
@@ -60,10 +66,7 @@ void bind_options(nb::module_& module) {
       .def_prop_ro("emits_c", [](const Settings& own) { return own.target().emits_c(); })
       .def_prop_ro("architecture",
                    [](const Settings& own) { return own.target().processor.architecture; })
-      .def_prop_ro("target",
-                   [](const Settings& own) {
-                     return join(own.variants, ",", [](const Target& one) { return one.name; });
-                   })
+      .def_prop_ro("target", &Settings::target_names)
       .def_rw("executor", &Settings::executor)
       .def_rw("state", &Settings::state)
       .def_rw("plan", &Settings::plan)
@@ -78,22 +81,61 @@ Compilation probe(const Module& module, std::string target, int opt_level) {
   return {module, Settings(std::move(options), {})};
 }
 
-nb::list kernels(const Compilation& own) {
-  nb::list result;
-  for (const KernelInfo& kernel : compiling([&] { return own.kernels(); })) {
-    const auto parameters = map(kernel.parameters, [](const auto& one) {
-      return std::tuple(one.name, one.value, one.choices);
-    });
-    result.append(
-        nb::make_tuple(kernel.key, kernel.template_name, map(kernel.nodes, to_text), parameters));
-  }
-  return result;
+/// Takes a list of `Decision` or of `KernelInfo::Parameter`.
+auto to_tuples(const auto& decisions) {
+  return map(decisions,
+             [](const auto& one) { return std::tuple(one.name, one.value, one.choices); });
+}
+
+auto kernels(const Compilation& own) {
+  return map(compiling([&] { return own.kernels(); }), [](const KernelInfo& one) {
+    return nb::make_tuple(one.key, one.template_name, map(one.nodes, to_text),
+                          to_tuples(one.parameters));
+  });
+}
+
+auto values(Compilation& own, const Strings& outputs) {
+  return map(
+      compiling([&] { return driver::list_values(own.graph(), outputs); }),
+      [](const auto& one) { return std::pair(to_text(one.name), to_text(one.origin.text())); });
+}
+
+nb::tuple decide(const Task& task, Parameters parameters, bool adjusts) {
+  Decider decider(std::move(parameters), adjusts);
+  const std::string name = task.decide(decider);
+  return nb::make_tuple(name, to_tuples(decider.decisions), decider.notes);
+}
+
+/// Returns the fields of each trial, and those of each latest choice.
+nb::tuple read_log(const std::filesystem::path& path, const nb::callable& warn) {
+  const driver::TuningLog log = driver::read_tuning_log(path, to_notify(warn));
+  const auto trial = [](const LogRecord& one) {
+    return std::tuple(one.kernel, one.target, one.parameters, one.workload, one.status, one.cost);
+  };
+  const auto choice = [](const auto& keyed) {
+    const LogRecord& one = keyed.second;
+    return std::tuple(one.kernel, one.target, one.parameters, one.time);
+  };
+  return nb::make_tuple(map(log.trials, trial), map(log.choices, choice));
+}
+
+void bind_tuning(nb::module_& module) {
+  nb::class_<Task>(module, "Task")
+      .def_ro("key", &Task::key)
+      .def_prop_ro("nodes", [](const Task& task) { return map(names_in(task.origins), to_text); })
+      .def_prop_ro("target", [](const Task& task) { return task.target.name; })
+      .def("general", &Task::general)
+      .def("decide", decide);
+  module.def("read_log", read_log);
+  module.attr("LOG_FORMAT") = driver::kLogFormat;
+  module.attr("PACKING_PARAMETER") = driver::kPackingParameter;
 }
 
 }  // namespace
 
 void bind_compilation(nb::module_& module) {
   bind_options(module);
+  bind_tuning(module);
   nb::class_<Module>(module, "Module")
       .def("describe", [](const Module& own, const Settings& settings) {
         return compiling([&] { return driver::describe(own, settings); });
@@ -119,30 +161,20 @@ void bind_compilation(nb::module_& module) {
            })
       .def_static("probe", probe)
       .def_prop_ro("settings", &Compilation::settings)
-      .def("signature",
-           [](const Compilation& own) { return compiling([&] { return own.signature(); }); })
       .def("show",
            [](const Compilation& own, std::string_view stage) {
              return to_text(compiling([&] { return own.show(stage); }));
            })
-      .def("formulas",
-           [](const Compilation& own) { return compiling([&] { return own.formulas(); }); })
-      .def("call_graph",
-           [](const Compilation& own) { return compiling([&] { return own.call_graph(); }); })
-      .def("tasks",
-           [](const Compilation& own) {
-             return compiling([&] { return map(own.tasks(), &driver::ChosenTask::task); });
-           })
+      .def("signature", as_stage(&Compilation::signature))
+      .def("formulas", as_stage(&Compilation::formulas))
+      .def("call_graph", as_stage(&Compilation::call_graph))
+      .def("tasks", as_stage(&Compilation::tasks))
       .def("kernels", kernels)
-      .def("values",
-           [](const Compilation& own, const Strings& outputs) {
-             return map(compiling([&] { return own.values(outputs); }),
-                        [](const driver::ValueInfo& one) {
-                          return std::pair(to_text(one.name), to_text(one.origin.text()));
-                        });
-           })
+      .def("values", values)
       .def("expose",
-           [](Compilation& own, const Strings& names) { compiling([&] { own.expose(names); }); })
+           [](Compilation& own, const Strings& names) {
+             compiling([&] { driver::expose_values(own.graph(), names); });
+           })
       .def("build", [](const Compilation& own, int descriptor) {
         return compiling([&] { return own.build(descriptor); });
       });

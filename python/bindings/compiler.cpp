@@ -1,20 +1,13 @@
 // The module tenon._compiler. Its types are in python/tenon/_compiler.pyi.
 
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
-#include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
-#include <nanobind/stl/tuple.h>
-#include <nanobind/stl/variant.h>
-#include <nanobind/stl/vector.h>
 
-#include "compilation.h"
 #include "driver/pipeline.h"
 #include "driver/probes.h"
 #include "driver/read.h"
 #include "errors.h"
-#include "expressions.h"
 #include "gradient/gradient.h"
 #include "import/onnx/import.h"
 #include "interpreter/interpreter.h"
@@ -24,11 +17,10 @@
 #include "lang/parser.h"
 #include "lang/printer.h"
 #include "lang/resolve.h"
-#include "offload.h"
+#include "parts.h"
 #include "support/ranges.h"
 #include "support/stable_file.h"
 #include "tensors.h"
-#include "tuning.h"
 
 namespace tenon::python {
 namespace {
@@ -87,6 +79,13 @@ nb::bytes stored_weights(const Program& program) {
   return nb::bytes(bytes.data(), bytes.size());
 }
 
+Module gradient_of(const Module& own, const std::vector<std::string>& inputs,
+                   const std::optional<std::string>& output,
+                   const std::optional<std::string>& entry) {
+  return as_job("differentiating the model",
+                [&] { return differentiate(own, inputs, output, entry); });
+}
+
 std::vector<Array> interpret(const Interpreter& interpreter, const std::vector<Array>& inputs,
                              size_t entry) {
   constexpr std::string_view kActivity = "interpreting the model";
@@ -115,7 +114,6 @@ NB_MODULE(_compiler, module) {
       .def("stored_weights", stored_weights);
   bind_expressions(module);
   bind_offload(module);
-  bind_tuning(module);
   nb::class_<Interpreter>(module, "Interpreter")
       .def(
           "__init__",
@@ -126,9 +124,8 @@ NB_MODULE(_compiler, module) {
       .def("run", interpret);
   module.def("read_model", read_model);
   module.def("import_onnx", import_onnx);
-  module.def("differentiate", job_for("differentiating the model", differentiate),
-             nb::arg("module"), nb::arg("inputs"), nb::arg("output").none(),
-             nb::arg("entry").none());
+  module.def("differentiate", gradient_of, nb::arg("module"), nb::arg("inputs"),
+             nb::arg("output").none(), nb::arg("entry").none());
   module.def("parse", parse, nb::arg("text"), nb::arg("path").none(), nb::arg("weights"),
              nb::arg("line_names"));
   module.def("wrong_file", [](const nb::bytes& model) {

@@ -1,9 +1,8 @@
-#include "expressions.h"
-
 #include "driver/options.h"
 #include "errors.h"
 #include "graph/module.h"
 #include "jobs.h"
+#include "parts.h"
 #include "support/ranges.h"
 #include "tensors.h"
 

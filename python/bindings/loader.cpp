@@ -11,16 +11,15 @@
 #include "encoder.h"
 #include "errors.h"
 #include "files.h"
+#include "jobs.h"
 #include "loader/artefact.h"
 #include "loader/session_table.h"
 #include "runtime/os.h"
 #include "runtime/tensor.h"
-#include "signals.h"
 #include "support/dtype.h"
 #include "support/embedded.h"
 #include "support/ranges.h"
 #include "support/tensor.h"
-#include "unlocked.h"
 
 namespace tenon::python {
 namespace {

@@ -1,14 +1,10 @@
-#include "offload.h"
-
 #include <nanobind/stl/function.h>
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
 
 #include "offload/description.h"
 #include "offload/dnnl/dnnl.h"
+#include "parts.h"
 #include "support/ranges.h"
 #include "tensors.h"
 

@@ -1,6 +1,7 @@
 #include "tenon/compiler.h"
 
 #include "driver/compilation.h"
+#include "driver/expose.h"
 #include "driver/read.h"
 #include "support/error_context.h"
 #include "support/file.h"
@@ -21,12 +22,10 @@ CompileError::Kind public_kind(ErrorKind kind) {
 }
 
 /// Runs `work` as a job, and turns its errors into the public class.
-void run(const std::function<void()>& work) {
-  try {
-    run_job("compiling the model", {}, work);
-  } catch (const Error& error) {
-    throw CompileError(public_kind(error.kind()), error.what());
-  }
+void run(const std::function<void()>& work) try {
+  run_job("compiling the model", {}, work);
+} catch (const Error& error) {
+  throw CompileError(public_kind(error.kind()), error.what());
 }
 
 template <typename Work>
@@ -71,11 +70,13 @@ std::vector<KernelInfo> Compilation::kernels() const {
 }
 
 std::vector<std::string> Compilation::values() const {
-  return result_of([&] { return map(state_->compilation.values(), &driver::ValueInfo::name); });
+  return result_of([&] {
+    return map(driver::list_values(state_->compilation.graph(), {}), &driver::ValueInfo::name);
+  });
 }
 
 void Compilation::expose(const std::vector<std::string>& values) {
-  run([&] { state_->compilation.expose(values); });
+  run([&] { driver::expose_values(state_->compilation.graph(), values); });
   state_->built.reset();
 }
 

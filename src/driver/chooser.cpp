@@ -43,7 +43,8 @@ Parameters Chooser::choose(Task task) {
       parameters = completed(task, parameters);
     }
   }
-  tasks_.push_back({std::move(task), parameters});
+  task.parameters = parameters;
+  tasks_.push_back(std::move(task));
   return parameters;
 }
 
@@ -101,7 +102,7 @@ void Chooser::report_on_log() const {
   for (const auto& [key, reason] : misfits_)
     settings_.warn(text("{}: skipped the record of kernel {}: {}", log.path, key, reason));
   std::set<std::pair<std::string, std::string>> kernels;
-  for (const auto& [task, parameters] : tasks_) kernels.emplace(task.key, task.target.name);
+  for (const Task& task : tasks_) kernels.emplace(task.key, task.target.name);
   std::map matched = matched_;
   std::erase_if(matched, [&](const auto& one) { return !kernels.contains(one.first); });
   const std::string summary =
@@ -122,7 +123,7 @@ void Chooser::report_on_log() const {
                                 : ""));
 }
 
-std::vector<ChosenTask> Chooser::finish() && {
+std::vector<Task> Chooser::finish() && {
   if (tasks_.empty() || settings_.plan) return std::move(tasks_);
   if (!unused_.empty()) general_error("{}", unused_.begin()->second);
   if (settings_.log) report_on_log();

@@ -2,10 +2,7 @@
 
 #include <array>
 
-#include "driver/call_graph.h"
-#include "driver/description.h"
 #include "driver/read.h"
-#include "driver/state.h"
 #include "graph/printer.h"
 #include "host/bytecode.h"
 #include "loader/outputs.h"
@@ -43,7 +40,7 @@ Module Compilation::lower(offload::Offloader& offloader, bool for_sessions) cons
 }
 
 Scheduled Compilation::schedule(bool lists_tasks) const {
-  emitter_for(settings_.target()).check(module_, settings_);
+  check_target(module_, settings_);
   Scheduled result{offload::Offloader(settings_.backends)};
   const Module module = lower(result.offloader, true);
   result.description = describe(module, settings_, result.offloader.names());
@@ -66,17 +63,16 @@ Built Compilation::build(int descriptor) const {
   if (settings_.executor == Executor::Interpreter)
     general_error("the interpreter has no artefact; use the executor aot");
   const Scheduled scheduled = schedule();
-  Built built = emitter_for(settings_.target()).emit(scheduled, settings_, descriptor);
+  Built built = emit(scheduled, settings_, descriptor);
   if (settings_.profile) built.call_graph = call_graph_of(scheduled.best());
-  built.keys = map(scheduled.tasks, [](const ChosenTask& one) { return one.task.key; });
+  built.keys = map(scheduled.tasks, &Task::key);
   return built;
 }
 
 std::string Compilation::show(std::string_view stage) const {
   if (!contains(kStages, stage))
     general_error("there is no stage {}; the stages are {}", quote(stage), join(kStages, ", "));
-  const Emitter& emitter = emitter_for(settings_.target());
-  if (contains(emitter.missing_stages, stage)) general_error("{}", emitter.missing_message);
+  check_stage(settings_.target(), stage);
 
   const Variants& variants = settings_.variants;
   offload::Offloader offloader(settings_.backends);
@@ -94,7 +90,7 @@ std::string Compilation::show(std::string_view stage) const {
   }
   const Scheduled scheduled = schedule();
   if (stage == "llvm" || stage == "asm" || stage == "source")
-    return emitter.print(scheduled, settings_, stage);
+    return print_code(scheduled, settings_, stage);
   return for_each_variant(variants, [&](size_t i) {
     const host::Program& program = scheduled.variants[i].program;
     if (stage == "host") return to_string(program);
@@ -103,22 +99,16 @@ std::string Compilation::show(std::string_view stage) const {
   });
 }
 
-std::string Compilation::signature() const { return describe(module_, settings_); }
-
 Module Compilation::formulas() const {
   offload::Offloader offloader(settings_.backends);
   return lower(offloader, false);
 }
 
-std::string Compilation::call_graph() const { return call_graph_of(schedule().best()); }
-
-std::vector<ChosenTask> Compilation::tasks() const { return schedule(true).tasks; }
-
 std::vector<KernelInfo> Compilation::kernels() const {
   std::vector<KernelInfo> kernels;
   std::map<std::pair<std::string, Parameters>, size_t> positions;
-  for (const auto& [task, parameters] : tasks()) {
-    Decider decider(parameters, true);
+  for (const Task& task : tasks()) {
+    Decider decider(task.parameters, true);
     const std::string template_name = task.decide(decider);
     const auto [position, is_new] =
         positions.try_emplace({task.key, decider.values()}, kernels.size());
@@ -134,14 +124,6 @@ std::vector<KernelInfo> Compilation::kernels() const {
     }
   }
   return kernels;
-}
-
-std::vector<ValueInfo> Compilation::values(const std::vector<std::string>& outputs) const {
-  return list_values(module_.entries[0].graph, outputs);
-}
-
-void Compilation::expose(const std::vector<std::string>& names) {
-  expose_values(module_.entries[0].graph, names);
 }
 
 void Compilation::check_output(const std::filesystem::path& path) const {

@@ -1,7 +1,8 @@
 #pragma once
 
+#include "driver/call_graph.h"
+#include "driver/description.h"
 #include "driver/emitters.h"
-#include "driver/expose.h"
 
 namespace tenon::driver {
 
@@ -15,21 +16,20 @@ class Compilation {
   Settings& settings() { return settings_; }
 
   /// Returns the inputs and outputs as JSON, in the form of an artefact's description.
-  std::string signature() const;
+  std::string signature() const { return describe(module_, settings_); }
   /// Prints one of the stages graph, offload, formulas, fused, host, bytecode, loops, llvm, asm and
   /// source.
   std::string show(std::string_view stage) const;
   /// Returns the optimised formulas, which the interpreter runs.
   Module formulas() const;
   /// Returns the kernel calls of the best variant; see `driver/call_graph.h`.
-  std::string call_graph() const;
+  std::string call_graph() const { return call_graph_of(schedule().best()); }
   /// Returns a task for each kernel call of each variant.
-  std::vector<ChosenTask> tasks() const;
+  std::vector<Task> tasks() const { return schedule(true).tasks; }
   std::vector<KernelInfo> kernels() const;
 
-  /// These two apply to the first entry; see `driver/expose.h`.
-  std::vector<ValueInfo> values(const std::vector<std::string>& outputs = {}) const;
-  void expose(const std::vector<std::string>& names);
+  /// The graph of the first entry, for `list_values` and `expose_values`.
+  Graph& graph() { return module_.entries[0].graph; }
 
   /// Refuses, before the work of building, a path that cannot or must not be written.
   void check_output(const std::filesystem::path& path) const;

@@ -8,4 +8,8 @@ namespace tenon::driver {
 std::string describe(const Module& module, const Settings& settings,
                      const std::vector<std::string>& backends = {});
 
+/// Throws unless each output that `state` names can become its input in a session's next run. An
+/// input applies to each entry that has it.
+void check_state(const Module& module, const std::map<std::string, std::string>& state);
+
 }  // namespace tenon::driver

@@ -1,7 +1,7 @@
 #pragma once
 
-// The last stage, which turns scheduled programs into an artefact. All that the driver does
-// differently for a CPU, a GPU and C source is in an `Emitter`.
+// The last stage, which turns scheduled programs into an artefact. That is a library for a CPU
+// or a GPU, or C source.
 
 #include "codegen/llvm/backend.h"
 #include "codegen/source/backend.h"
@@ -17,7 +17,7 @@ struct Scheduled {
   std::vector<codegen::Variant> variants = {};
   host::Weights weights = {};
   /// The tasks of all the variants, if parameters were chosen.
-  std::vector<ChosenTask> tasks = {};
+  std::vector<Task> tasks = {};
 
   const host::Program& best() const { return variants[0].program; }
 };
@@ -39,24 +39,15 @@ struct Built {
   std::vector<std::string> keys = {};
 };
 
-struct Emitter {
-  host::Memory memory;
-  /// Whether chains and Winograd convolutions are allowed. Both need more memory.
-  bool trades_memory_for_speed;
-  /// Whether a session's caches can grow in place.
-  bool appends_in_place;
-  /// The stages that have no listing, and the message that says so.
-  std::vector<std::string_view> missing_stages;
-  std::string_view missing_message;
+/// Refuses a module or settings that the target cannot have.
+void check_target(const Module& module, const Settings& settings);
+/// Refuses a stage for which the target has no listing.
+void check_stage(const Target& target, std::string_view stage);
 
-  /// Refuses a module or settings that it cannot emit.
-  void (*check)(const Module&, const Settings&);
-  /// Prints the stage llvm, asm or source.
-  std::string (*print)(const Scheduled&, const Settings&, std::string_view stage);
-  /// Writes a shared library, or C source less its header, to an empty file.
-  Built (*emit)(const Scheduled&, const Settings&, int descriptor);
-};
-
-const Emitter& emitter_for(const Target& target);
+/// Prints the stage llvm, asm or source.
+std::string print_code(const Scheduled& scheduled, const Settings& settings,
+                       std::string_view stage);
+/// Writes a shared library, or C source less its header, to an empty file.
+Built emit(const Scheduled& scheduled, const Settings& settings, int descriptor);
 
 }  // namespace tenon::driver

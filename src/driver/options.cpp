@@ -24,7 +24,7 @@ std::string default_name(std::string_view stem) {
 
 Tensor to_tensor(const std::string& name, Constant constant) {
   const std::optional<DType> dtype = dtype_named(constant.dtype);
-  if (!dtype || *dtype == DType::Index || *dtype == DType::Object) {
+  if (!dtype) {
     throw Error(ErrorKind::Input, "constant {} has type {}, which no model takes", quote(name),
                 constant.dtype);
   }

@@ -5,6 +5,7 @@
 #include "offload/backend.h"
 #include "passes/passes.h"
 #include "support/progress.h"
+#include "support/text.h"
 #include "target/target.h"
 #include "tenon/compiler.h"
 
@@ -26,6 +27,8 @@ struct Settings {
   bool is_on(std::string_view pass) const;
   /// The best variant. All the variants have its platform and its device.
   const Target& target() const { return variants[0]; }
+  /// The names of the variants, with commas between them.
+  std::string target_names() const { return join(variants, ",", std::mem_fn(&Target::name)); }
 
   /// The absolute path of the model's file, if it has one.
   std::filesystem::path model;

@@ -1,7 +1,5 @@
 #include "driver/pipeline.h"
 
-#include "driver/emitters.h"
-#include "driver/growth.h"
 #include "graph/rewrite.h"
 #include "graph/verifier.h"
 #include "host/lower.h"
@@ -95,10 +93,10 @@ Graph round_weights(Graph graph, Context& context) {
   return compress_weights(std::move(graph), context.settings.weights.value(), context.constants);
 }
 
+/// Caches grow in place only in the host's memory.
 bool has_sessions(const Context& context) {
   const Settings& settings = context.settings;
-  return context.for_sessions && !settings.state.empty() &&
-         emitter_for(settings.target()).appends_in_place;
+  return context.for_sessions && !settings.state.empty() && !settings.target().device;
 }
 
 void add_entries_for_sessions(Module& module, Context& context) {
@@ -146,6 +144,10 @@ constexpr std::string_view kGemv = "gemv";
 constexpr std::string_view kWinograd = "winograd";
 constexpr std::string_view kFixedPoint = "fixed-point";
 
+/// C source is for small devices. It has one fixed workspace, and no chains or Winograd
+/// convolutions, which both trade memory for speed.
+bool has_little_memory(const Target& target) { return target.emits_c(); }
+
 Module run_passes(Module module, const std::vector<Pass>& passes, const Context& initial) {
   const Settings& settings = initial.settings;
   for (const Pass& pass : passes) {
@@ -154,6 +156,38 @@ Module run_passes(Module module, const std::vector<Pass>& passes, const Context&
       run_step(settings, pass.name, [&] { pass.run(module, context); });
   }
   return module;
+}
+
+void list_constants(const Graph& graph, Integers& sizes) {
+  for (const Node& node : graph.nodes) {
+    if (const auto* constant = node.as<Tensor>()) sizes.push_back(std::ssize(constant->bytes()));
+    for (const auto& body : node.bodies) list_constants(*body, sizes);
+  }
+}
+
+/// Some kernels store their weights in a form that is several times as large. In a large model only
+/// the smallest weights may grow, so that it still fits in memory. Returns the size in bytes of the
+/// smallest constant that may not.
+int64_t growth_limit(const FusedModule& module) {
+  constexpr int64_t kBytesOfALargeModel = 2'000'000'000;
+  // At most a tenth of the bytes of weights may grow.
+  constexpr int64_t kShareDivisor = 10;
+  Integers sizes;
+  for (const FusedModule::Member& member : module.members)
+    list_constants(member.fused.graph, sizes);
+  const int64_t total = std::reduce(sizes.begin(), sizes.end());
+  if (total < kBytesOfALargeModel) return INT64_MAX;
+  std::ranges::sort(sizes);
+  auto next = sizes.begin();
+  for (int64_t room = total / kShareDivisor; *next <= room; ++next) room -= *next;
+  return *next;
+}
+
+bool may_grow(const Kernel& kernel, int64_t limit) {
+  return std::ranges::none_of(kernel.buffers, [&](const KernelBuffer& buffer) {
+    return buffer.role == KernelBuffer::Role::Constant &&
+           buffer.size.bounds().low * byte_size(buffer.dtype) >= limit;
+  });
 }
 
 }  // namespace
@@ -178,7 +212,7 @@ FusedModule fuse_kernels(Module module, const Settings& settings, const Target& 
   const auto add = [&](const std::string& name, Graph& graph) {
     FusedGraph fused =
         run_step(settings, kFuse, [&] { return fuse(std::move(graph), settings.is_on(kFuse)); });
-    if (settings.is_on(kChain) && emitter_for(target).trades_memory_for_speed)
+    if (settings.is_on(kChain) && !has_little_memory(target))
       run_step(settings, kChain, [&] { chain_kernels(fused, target); });
     if (settings.is_on(kGemv)) run_step(settings, kGemv, [&] { specialize_gemv(fused); });
     result.members.push_back({name, std::move(fused)});
@@ -190,13 +224,13 @@ FusedModule fuse_kernels(Module module, const Settings& settings, const Target& 
 
 host::Program schedule_kernels(FusedModule fused, const Settings& settings, const Target& target,
                                host::Weights& weights, Chooser* chooser) {
-  const Emitter& emitter = emitter_for(target);
+  const auto memory = has_little_memory(target) ? host::Memory::Fixed : host::Memory::Growing;
   const bool may_round = settings.opt_level > 1;
   const bool may_use_winograd =
-      may_round && settings.is_on(kWinograd) && emitter.trades_memory_for_speed;
-  const GrowthLimit growth(fused);
+      may_round && settings.is_on(kWinograd) && !has_little_memory(target);
+  const int64_t limit = growth_limit(fused);
   const auto numerics = [&](const Kernel& kernel) {
-    return Numerics{.winograd = may_use_winograd && growth.allows(kernel),
+    return Numerics{.winograd = may_use_winograd && may_grow(kernel, limit),
                     .bfloat16 = settings.precision == DType::BFloat16,
                     .fixed_point = may_round && settings.is_on(kFixedPoint),
                     .float16 = settings.precision == DType::Float16};
@@ -215,8 +249,7 @@ host::Program schedule_kernels(FusedModule fused, const Settings& settings, cons
     return schedule_kernel(kernel, target, numerics(kernel), parameters);
   };
   host::Program program = run_step(settings, "schedule", [&] {
-    return host::lower(std::move(fused), {choose, resolve_preferences, schedule}, emitter.memory,
-                       weights);
+    return host::lower(std::move(fused), {choose, resolve_preferences, schedule}, memory, weights);
   });
   program.is_on_device = target.device.has_value();
   program.is_guarded = settings.guard;

@@ -65,10 +65,6 @@ void for_each_definition(
   }
 }
 
-bool is_exported(const Elf64_Sym& symbol) {
-  return ELF64_ST_VISIBILITY(symbol.st_other) == STV_DEFAULT;
-}
-
 }  // namespace
 
 std::string_view read_section(std::string_view file, std::string_view name) {
@@ -161,7 +157,7 @@ void weaken_symbols(std::string& file, const std::vector<std::string>& names) {
 std::vector<std::string> exported_symbols(std::string_view file) {
   std::vector<std::string> names;
   for_each_definition(file, [&](uint64_t, Elf64_Sym symbol, const std::string& name) {
-    if (is_exported(symbol)) names.push_back(name);
+    if (ELF64_ST_VISIBILITY(symbol.st_other) == STV_DEFAULT) names.push_back(name);
   });
   return names;
 }
