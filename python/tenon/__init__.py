@@ -3,9 +3,8 @@
 from tenon import _pickles as _pickles
 from tenon import ir, offload, te
 from tenon._core.errors import Error, InputError, InternalError, ModelError, UnsupportedError
-from tenon._driver.api import compile, kernels
+from tenon._driver.api import KernelInfo, compile, kernels
 from tenon._driver.grad import grad
-from tenon._driver.kernel_info import KernelInfo
 from tenon._runtime.data import Data
 from tenon._runtime.model import Model, load
 from tenon._runtime.session import Session

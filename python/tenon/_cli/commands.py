@@ -1,5 +1,6 @@
 """The application, and the subcommands that compile and run a model."""
 
+import ctypes
 import dataclasses
 import math
 import time
@@ -12,10 +13,10 @@ from typing import Annotated, Any
 
 import typer
 
-from tenon._cli import arrays, devices, flags, inspecting, nested, tuning
-from tenon._cli.overwriting import output_suffix
+from tenon import _loader
+from tenon._cli import arrays, flags, inspecting, nested, tuning
 from tenon._core.errors import Error
-from tenon._core.files import check_output, require_writable
+from tenon._core.files import check_output, require_writable, temporary_folder, write_text
 from tenon._core.model_files import is_onnx
 from tenon._runtime.machines import HERE
 from tenon._runtime.model import Model, verify_artefact
@@ -84,7 +85,7 @@ def run(
 ) -> None:
     """Run once, and print or save the outputs."""
     chosen.refuse_overwriting(output, inputs=inputs)
-    suffix = output_suffix(output, ".npz", ".npy", ".json")
+    suffix = flags.output_suffix(output, ".npz", ".npy", ".json")
     opened = chosen.open(threads, entry)
     if suffix in (".npz", ".npy"):
         arrays.refuse_nested("output", opened.outputs)
@@ -93,7 +94,7 @@ def run(
             f"cannot write {output}: a .npy file holds one array, but the model gives "
             f"{arrays.listing(opened.outputs)}; use a .npz file"
         )
-    results = opened.run(chosen.inputs_for(opened, inputs))
+    results = opened.run(chosen.inputs_for(opened.inputs, inputs))
     named = {info.name: value for info, value in zip(opened.outputs, results, strict=True)}
     if output is None:
         for info, value in zip(opened.outputs, results, strict=True):
@@ -102,7 +103,7 @@ def run(
             else:
                 _print_value(repr(info.name), value)
     elif suffix == ".json":
-        nested.write_outputs(output, named)
+        write_text(output, nested.as_json(named) + "\n")
     elif suffix == ".npz":
         arrays.write_arrays(output, {name: x for name, x in named.items() if x is not None})
     elif results[0] is None:
@@ -143,7 +144,7 @@ def bench(
     opened = chosen.open(threads, entry)
     figures: dict[str, float] = {"threads": threads, "startup_s": time.perf_counter() - start}
 
-    feed = chosen.inputs_for(opened, inputs)
+    feed = chosen.inputs_for(opened.inputs, inputs)
     engines: dict[str, benchmark.Run] = {"tenon": lambda: opened.run(feed)}
     results = opened.run(feed)
     if against:
@@ -189,7 +190,7 @@ def check(
     threads = chosen.thread_count(threads)
     chosen = dataclasses.replace(chosen, seeds_all=True)
     compiled = chosen.compile(threads)
-    feed = chosen.inputs_for(compiled, inputs)
+    feed = chosen.inputs_for(compiled.inputs, inputs)
 
     def recompile(**changes: Any) -> Model:
         return chosen.changed(**changes).compile(threads)
@@ -216,4 +217,23 @@ def verify(
 app.command()(inspecting.profile)
 app.command()(inspecting.show)
 app.command()(tuning.tune)
-app.command()(devices.devices)
+
+
+@app.command()
+def devices() -> None:
+    """List this machine's processor and GPUs, by target."""
+    from tenon import _compiler
+
+    empty = _compiler.empty_probe()
+    host = _compiler.Compilation.probe(empty, "host", 0).settings.target
+    print(f"{'host':8}{host}, {_loader.usable_cpu_count()} CPUs")
+    for target in ("vulkan", "opencl", "cuda"):
+        # A compiled artefact lists the so these are exactly those that a model finds.
+        probe = _compiler.Compilation.probe(empty, target, 0)
+        probe.settings.profile = True
+        with temporary_folder() as folder, (folder / "probe.so").open("w+b") as file:
+            probe.build(file.fileno())
+            survey = ctypes.CDLL(file.name).probe_devices
+        survey.restype = ctypes.c_char_p
+        for name in survey().decode(errors="replace").splitlines() or ["none"]:
+            print(f"{target:8}{printable(name)}")

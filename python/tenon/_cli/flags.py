@@ -1,6 +1,8 @@
 """The flags that several commands share, and the model that they describe."""
 
 import inspect
+import json
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,17 +10,17 @@ from dataclasses import Field, dataclass, fields, replace
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, Self, cast, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, cast, get_args
 
+import numpy as np
 import typer
 
 import tenon
 from tenon._cli import arrays, nested
-from tenon._cli.constants import is_file, read_constants
-from tenon._cli.overwriting import refuse_overwriting
 from tenon._cli.progress import progress_bar
-from tenon._core.arrays import Array
-from tenon._core.errors import ModelError, error_context
+from tenon._core.arrays import Array, dtype_named
+from tenon._core.errors import Error, InputError, ModelError, error_context
+from tenon._core.files import choose_suffix, require_writable
 from tenon._core.importing import imported
 from tenon._core.model_files import Sources, is_artefact, is_onnx
 from tenon._driver.options import Options
@@ -53,11 +55,6 @@ Inputs = Annotated[
     typer.Option(metavar="IN.npz|IN.npy|IN.json", help="The inputs. Default: seeded ones."),
 ]
 Entry = Annotated[str | None, typer.Option(help="One of a module's entries. Default: the first.")]
-
-
-class _Taker(Protocol):
-    @property
-    def inputs(self) -> list[tenon.TensorInfo]: ...
 
 
 @dataclass(frozen=True)
@@ -110,17 +107,23 @@ class ModelFlags:
 
     def refuse_overwriting(self, *outputs: Path | None, inputs: Path | None = None) -> None:
         values = (value for _, value in self._pairs("constants"))
-        sources = Sources.of(self.path, inputs, self.given.get("tuning"), *filter(is_file, values))
-        refuse_overwriting(list(filter(None, outputs)), sources)
+        sources = Sources.of(self.path, inputs, self.given.get("tuning"), *filter(_is_file, values))
+        written = set()
+        for output in filter(None, outputs):
+            if sources.include(output):
+                raise Error(f"cannot write {output}: the command reads that file")
+            if (place := os.path.realpath(output)) in written:
+                raise Error(f"cannot write {output}: two of the command's outputs have that name")
+            written.add(place)
 
-    def inputs_for(self, model: _Taker, path: Path | None) -> dict[str, Value]:
+    def inputs_for(self, infos: Sequence[tenon.TensorInfo], path: Path | None) -> dict[str, Value]:
         """Reads the inputs from the file if there is one, and otherwise makes synthetic ones."""
         if path and path.suffix.lower() == ".json":
-            return nested.read_inputs(path, model.inputs)
-        arrays.refuse_nested("input", model.inputs)
+            return nested.read_inputs(path, infos)
+        arrays.refuse_nested("input", infos)
         if path:
-            return arrays.read_inputs(path, model.inputs)
-        return synthetic_inputs(model.inputs, self.shapes(), {})
+            return arrays.read_inputs(path, infos)
+        return synthetic_inputs(infos, self.shapes(), {})
 
     def shapes(self) -> dict[str, list[int | str]]:
         shapes: dict[str, list[int | str]] = {}
@@ -135,14 +138,28 @@ class ModelFlags:
 
     @cached_property
     def constants(self) -> dict[str, Array]:
-        return read_constants(dict(self._pairs("constants")), self._bind)
+        """The values of `--constant`, in the types that the model takes.
 
-    def _bind(self, constants: Mapping[str, Array]) -> None:
+        A model may be unreadable without its constants, so its refusals are what tell those types.
+        """
+        constants = {name: _constant(name, value) for name, value in self._pairs("constants")}
+        if not constants:
+            return constants
         from tenon._driver.compilation import Compilation
 
-        Compilation(
-            self.path, shapes=self.shapes(), constants=constants, operators=self._operators()
-        )
+        shapes, operators = self.shapes(), self._operators()
+        for _ in range(len(constants)):
+            try:
+                Compilation(self.path, shapes=shapes, constants=constants, operators=operators)
+                break
+            except Error as error:
+                name, wanted = error._remedy.mistyped_constant, error._remedy.expected_type
+                # The command meets any other fault again, when it reads the model.
+                if not wanted or name not in constants:
+                    break
+                label = f"constant {name!r}"
+                constants[name] = arrays.converted(label, constants[name], dtype_named(wanted))
+        return constants
 
     def keywords(self) -> dict[str, Any]:
         """Returns the keywords of `tenon.compile` that the flags set, less the shapes."""
@@ -200,15 +217,36 @@ class ModelFlags:
 
     def open(self, threads: int | None, entry: str | None) -> tenon.Model:
         """For an artefact, the shapes only say what synthetic inputs to make."""
-        model = self._open(threads)
+        if not self.is_artefact():
+            model = self.compile(threads)
+        elif keywords := self.keywords():
+            raise typer.BadParameter(f"{self.path} is compiled already: drop {', '.join(keywords)}")
+        else:
+            model = tenon.Model(open_artefact(self.path, threads or 0, self.machine))
         return model if entry is None else model[entry]
 
-    def _open(self, threads: int | None) -> tenon.Model:
-        if not self.is_artefact():
-            return self.compile(threads)
-        if keywords := self.keywords():
-            raise typer.BadParameter(f"{self.path} is compiled already: drop {', '.join(keywords)}")
-        return tenon.Model(open_artefact(self.path, threads or 0, self.machine))
+
+def _is_file(value: str) -> bool:
+    return value.lower().endswith(".npy")
+
+
+def _constant(name: str, value: str) -> Array:
+    if _is_file(value):
+        array = arrays.read_array(Path(value))
+        return array.astype(array.dtype.newbyteorder("="))
+    try:
+        return np.array(json.loads(value))
+    except ValueError:
+        raise InputError(f"constant {name!r} is neither JSON nor a .npy file: {value}") from None
+
+
+def output_suffix(output: Path | None, *suffixes: str) -> str | None:
+    """Checks that an output, if given, is writable and has one of the suffixes. Returns that."""
+    if output is None:
+        return None
+    suffix = choose_suffix(output, *suffixes)
+    require_writable(output)
+    return suffix
 
 
 def with_model_flags(

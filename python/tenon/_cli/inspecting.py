@@ -15,7 +15,6 @@ import typer
 
 from tenon import Model
 from tenon._cli import arrays, flags, nested
-from tenon._cli.overwriting import output_suffix
 from tenon._cli.render.profile_table import profile_lines
 from tenon._cli.render.svg import svg_of
 from tenon._cli.render.trace import trace_of
@@ -73,7 +72,7 @@ def profile(
     chosen.refuse_artefact("profile")
     chosen.refuse_overwriting(trace, tensors, svg, inputs=inputs)
     for output, suffix in ((trace, ".json"), (tensors, ".npz"), (svg, ".svg")):
-        output_suffix(output, suffix)
+        flags.output_suffix(output, suffix)
     if math.isnan(seconds):
         raise typer.BadParameter("it must be a number", param_hint="--seconds")
     if tensors:
@@ -124,14 +123,14 @@ def show(
         raise typer.BadParameter("--inputs, --threads and --runner need --profile")
     chosen.refuse_artefact("show")
     chosen.refuse_overwriting(svg, inputs=inputs)
-    output_suffix(svg, ".svg")
+    flags.output_suffix(svg, ".svg")
     if stage == Stage.parameters:
         with chosen.compiling() as compilation:
             kernels = compilation.kernels()
-        for kernel in kernels:
-            print(f"{kernel.key} {kernel.template}: {printable(', '.join(kernel.nodes))}")
-            for name, value in kernel.parameters.items():
-                print(f"  {name} = {value}, of {' '.join(map(str, kernel.choices[name]))}")
+        for key, template, nodes, decisions in kernels:
+            print(f"{key} {template}: {printable(', '.join(nodes))}")
+            for name, value, choices in decisions:
+                print(f"  {name} = {value}, of {' '.join(map(str, choices))}")
     elif not svg:
         with chosen.compiling() as compilation:
             listing = compilation.listing(
@@ -166,7 +165,7 @@ def _profiled_run(
         call_graph = CallGraph.from_json(artefact.call_graph)
         report = compilation.listing(Stage.offload) if "offload" in chosen.given else ""
     model = Model(artefact)
-    feed = chosen.inputs_for(model, inputs)
+    feed = chosen.inputs_for(model.inputs, inputs)
     timing = time_calls(artefact, call_graph.calls, feed, seconds)
     outputs = frozenset(info.name for info in model.outputs)
     lines = [printable(line) for line in report.split("\n")[:-1]]

@@ -14,10 +14,8 @@ from typing import Any
 import numpy as np
 
 from tenon._cli import arrays
-from tenon._cli.conversion import converted
 from tenon._core.arrays import Array, as_array
 from tenon._core.errors import InputError, UnsupportedError
-from tenon._core.files import write_text
 from tenon._runtime.data import Data
 from tenon._runtime.signature import TensorInfo
 
@@ -47,7 +45,7 @@ def _tensor(info: TensorInfo, value: object) -> Array:
         with suppress(OverflowError, ValueError):
             exact = np.array(value, info.dtype)
             array = exact if exact.tolist() == value else array
-    array = converted(f"input {info.name!r}", array, info.dtype)
+    array = arrays.converted(f"input {info.name!r}", array, info.dtype)
     if array.size or info.is_sequence or array.ndim >= len(info.shape):
         return array
     # An empty list cannot show the axes within it.
@@ -93,7 +91,3 @@ def _with_finite(value: object, replace: Callable[[float], object]) -> object:
 def figures_as_json(figures: Mapping[str, object]) -> str:
     """A figure that is not finite could not be measured, and is null."""
     return json.dumps(_with_finite(figures, lambda _: None), allow_nan=False)
-
-
-def write_outputs(path: Path, outputs: Mapping[str, object]) -> None:
-    write_text(path, as_json(outputs) + "\n")

@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from tenon._cli import flags
-from tenon._cli.overwriting import output_suffix
 from tenon._core.files import write_text
 from tenon._tools.call_graph import printable
 
@@ -55,10 +54,10 @@ def tune(
     chosen.refuse_artefact("tune")
     for path in (None, *(inputs or [])):
         chosen.refuse_overwriting(log, chart, inputs=path)
-    output_suffix(chart, ".svg")
+    flags.output_suffix(chart, ".svg")
     named = [*map(_sizes, sizes or [])]
     job = Job(chosen.path, {"shapes": chosen.shapes(), **chosen.keywords()}, entry, threads)
-    samples = job.samples(named, [chosen.inputs_for(job, path) for path in inputs or []])
+    samples = job.samples(named, [chosen.inputs_for(job.inputs, path) for path in inputs or []])
     with live_table(60 * minutes) as show:
 
         def report(progress: Progress) -> None:

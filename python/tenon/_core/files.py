@@ -45,6 +45,12 @@ def open_for_reading(path: StrPath) -> BufferedReader:
     return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))
 
 
+def refuse_bad_download(file: BufferedReader, kind: type[Error] = Error) -> None:
+    """Takes a file that has just been opened, and whose format has a fixed start."""
+    if found := _loader.bad_download(file.peek(64)[:64]):
+        raise kind(f"the file is {found}")
+
+
 def checked_name(path: StrPath) -> str:
     if "\0" in (name := os.fspath(path)) or not Path(name).name:
         raise Error(f"cannot write {name!r}: it is not the name of a file")

@@ -1,11 +1,11 @@
 """`compile` and `kernels`. They import the compiler on first use, so that `load` maps no LLVM."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, ParamSpec, Protocol
 
 from tenon._core.model_files import Sources
-from tenon._driver.kernel_info import KernelInfo
 from tenon._driver.options import Options
 from tenon._runtime.model import Model, thread_count
 
@@ -48,8 +48,30 @@ def _compile(source: object, options: Options) -> Model:
 compile = _with_keywords(Options, _compile)
 
 
+@dataclass(frozen=True)
+class KernelInfo:
+    """A kernel with its parameters, and for each the choices that those before it leave."""
+
+    __module__ = "tenon"
+
+    key: str
+    template: str
+    nodes: tuple[str, ...]
+    parameters: Mapping[str, int]
+    choices: Mapping[str, tuple[int, ...]]
+
+
 def kernels(source: object, **keywords: Any) -> list[KernelInfo]:
     """Returns the distinct kernels that `compile` would make with those keywords."""
     from tenon._driver.compilation import Compilation
 
-    return Compilation(source, **keywords).kernels()
+    return [
+        KernelInfo(
+            key,
+            template,
+            tuple(nodes),
+            {name: value for name, value, _ in decisions},
+            {name: tuple(choices) for name, _, choices in decisions},
+        )
+        for key, template, nodes, decisions in Compilation(source, **keywords).kernels()
+    ]

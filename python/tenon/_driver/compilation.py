@@ -7,7 +7,6 @@ from typing import Any
 from tenon import _compiler, _loader
 from tenon._core.errors import error_context
 from tenon._core.files import memory_file
-from tenon._driver.kernel_info import KernelInfo
 from tenon._driver.options import Options
 from tenon._driver.source import Source
 from tenon._executors.c_source import CSource
@@ -29,11 +28,8 @@ class Compilation:
             self._native = _compiler.Compilation(module, settings)
         self.settings = self._native.settings
         self.settings.state = self._source.state | self.settings.state
-        self.target, self.calling, self.path = (
-            options.target,
-            self._source.calling,
-            self._source.path,
-        )
+        self.target = options.target
+        self.calling, self.path = self._source.calling, self._source.path
 
     def signatures(self) -> tuple[Signature, ...]:
         return signatures(json.loads(self._native.signature()))
@@ -52,19 +48,9 @@ class Compilation:
         with error_context(self._source):
             return self._native.tasks()
 
-    def kernels(self) -> list[KernelInfo]:
+    def kernels(self) -> "list[_compiler.Kernel]":
         with error_context(self._source):
-            kernels = self._native.kernels()
-        return [
-            KernelInfo(
-                key,
-                template,
-                tuple(nodes),
-                {name: value for name, value, _ in decisions},
-                {name: tuple(choices) for name, _, choices in decisions},
-            )
-            for key, template, nodes, decisions in kernels
-        ]
+            return self._native.kernels()
 
     def values(self, outputs: Sequence[str] = ()) -> dict[str, str]:
         """Returns the origin of each tensor that those outputs need, in the order of computing."""

@@ -24,10 +24,11 @@ DYNAMO = "dynamo"
 
 
 def _flag(
-    names: str, help: str, kind: object = str, *, dynamo: bool = False, **settings: object
-) -> dict[str, Any]:
-    """The metadata of an option that has a flag. `kind` is the type that the flag is parsed as."""
-    return {"flag": (names.split(), kind, {"help": help, **settings}), DYNAMO: dynamo}
+    default: object, names: str, help: str, kind: object = str, dynamo: bool = False, **more: object
+) -> Any:
+    """An option that has a flag. `kind` is the type that it is parsed as. `more` goes to Typer."""
+    flag = names.split(), kind, {"help": help, **more}
+    return field(default=default, metadata={"flag": flag, DYNAMO: dynamo})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,100 +64,67 @@ class Options:
         disable_passes: Passes to leave out, for finding a faulty rewrite.
     """
 
-    shapes: Mapping[str, Sequence[int | str]] | None = field(
-        default=None,
-        metadata=_flag(
-            "--shape", "Fix or name an input's dimensions.", list[str], metavar="NAME=1,3,h,w"
-        ),
+    shapes: Mapping[str, Sequence[int | str]] | None = _flag(
+        None, "--shape", "Fix or name an input's dimensions.", list[str], metavar="NAME=1,3,h,w"
     )
-    constants: Mapping[str, object] | None = field(
-        default=None,
-        metadata=_flag(
-            "--constant",
-            "Bind an input to a .npy file, or to a number or list in JSON.",
-            list[str],
-            metavar="NAME=VALUE",
-        ),
+    constants: Mapping[str, object] | None = _flag(
+        None,
+        "--constant",
+        "Bind an input to a .npy file, or to a number or list in JSON.",
+        list[str],
+        metavar="NAME=VALUE",
     )
     example_inputs: object = None
     dynamic_shapes: object = None
-    target: str = field(
-        default="host",
-        metadata=_flag(
-            "--target",
-            "host (the default), x86-64-v2, -v3, -v4, aarch64, c, vulkan, opencl or cuda. Options "
-            "follow, as in x86-64-v4+vnni+bf16. Several variants take commas.",
-            dynamo=True,
-        ),
+    target: str = _flag(
+        "host",
+        "--target",
+        "host (the default), x86-64-v2, -v3, -v4, aarch64, c, vulkan, opencl or cuda. Options "
+        "follow, as in x86-64-v4+vnni+bf16. Several variants take commas.",
+        dynamo=True,
     )
-    opt_level: int = field(
-        default=2,
-        metadata=_flag(
-            "-O --opt-level",
-            "0: no rewrites. 1: no Winograd. Default: 2.",
-            int,
-            dynamo=True,
-            min=0,
-            max=2,
-        ),
+    opt_level: int = _flag(
+        2,
+        "-O --opt-level",
+        "0: no rewrites. 1: no Winograd. Default: 2.",
+        int,
+        dynamo=True,
+        min=0,
+        max=2,
     )
-    executor: Literal["aot", "vm", "interpreter"] = field(
-        default="aot",
-        metadata=_flag("--executor", "The interpreter is a slow reference.", Literal, dynamo=True),
+    executor: Literal["aot", "vm", "interpreter"] = _flag(
+        "aot", "--executor", "The interpreter is a slow reference.", Literal, dynamo=True
     )
-    weights: Literal["float16", "int8", "int4-g32", "int4-g128"] | None = field(
-        default=None,
-        metadata=_flag(
-            "--weights", "Round the weights to float16, int8, int4-g32 or int4-g128.", dynamo=True
-        ),
+    weights: Literal["float16", "int8", "int4-g32", "int4-g128"] | None = _flag(
+        None, "--weights", "Round the weights to float16, int8, int4-g32 or int4-g128.", dynamo=True
     )
-    precision: Literal["bfloat16", "float16"] | None = field(
-        default=None,
-        metadata=_flag(
-            "--precision", "Multiply in bfloat16 or float16, if the target can.", dynamo=True
-        ),
+    precision: Literal["bfloat16", "float16"] | None = _flag(
+        None, "--precision", "Multiply in bfloat16 or float16, if the target can.", dynamo=True
     )
-    state: Mapping[str, str] | None = field(
-        default=None,
-        metadata=_flag(
-            "--state", "In a session, feed an input from an output.", list[str], metavar="IN=OUT"
-        ),
+    state: Mapping[str, str] | None = _flag(
+        None, "--state", "In a session, feed an input from an output.", list[str], metavar="IN=OUT"
     )
-    name: str | None = field(
-        default=None, metadata=_flag("--name", "Prefix of the C symbols. Default: the file's stem.")
+    name: str | None = _flag(None, "--name", "Prefix of the C symbols. Default: the file's stem.")
+    offload: Sequence[str | Backend] = _flag(
+        (), "--offload", "Hand parts to a back end.", list[str], metavar="dnnl|cutlass|MODULE:NAME"
     )
-    offload: Sequence[str | Backend] = field(
-        default=(),
-        metadata=_flag(
-            "--offload", "Hand parts to a back end.", list[str], metavar="dnnl|cutlass|MODULE:NAME"
-        ),
+    operators: Mapping[str, Operator] | None = _flag(
+        None, "--operator", "Define a custom ONNX node.", list[str], metavar="DOMAIN.OP=MODULE:NAME"
     )
-    operators: Mapping[str, Operator] | None = field(
-        default=None,
-        metadata=_flag(
-            "--operator", "Define a custom ONNX node.", list[str], metavar="DOMAIN.OP=MODULE:NAME"
-        ),
+    tuning: StrPath | None = _flag(  # noqa: RUF009
+        None, "--tuning", "Apply what `tenon tune` found.", Path, metavar="LOG"
     )
-    tuning: StrPath | None = field(
-        default=None,
-        metadata=_flag("--tuning", "Apply what `tenon tune` found.", Path, metavar="LOG"),
-    )
-    parameters: Mapping[str, Mapping[str, int]] | None = field(
-        default=None,
-        metadata=_flag(
-            "--parameter", "Set a kernel's parameter by hand.", list[str], metavar="NODE:NAME=N"
-        ),
+    parameters: Mapping[str, Mapping[str, int]] | None = _flag(
+        None, "--parameter", "Set a kernel's parameter by hand.", list[str], metavar="NODE:NAME=N"
     )
     threads: int | None = field(default=None, metadata={DYNAMO: True})
-    disable_passes: Sequence[str] = field(
-        default=(),
-        metadata=_flag(
-            "--disable-pass",
-            "Leave out a pass, to find a faulty one.",
-            list[str],
-            dynamo=True,
-            metavar="NAME",
-        ),
+    disable_passes: Sequence[str] = _flag(
+        (),
+        "--disable-pass",
+        "Leave out a pass, to find a faulty one.",
+        list[str],
+        dynamo=True,
+        metavar="NAME",
     )
 
     def sizes(self) -> dict[str, list[int | str]]:
@@ -168,6 +136,9 @@ class Options:
         from tenon import _compiler
         from tenon.offload._registry import native_backends
 
+        # C++ would take an empty string for None, and so hide a variable that was not set.
+        if "" in (self.name, self.tuning):
+            raise Error("name and tuning cannot be empty strings; None leaves them out")
         if not all(isinstance(x or {}, Mapping) for x in (self.shapes, self.constants)):
             raise InputError("shapes and constants must be dicts, by the names of inputs")
         constants = {

@@ -10,8 +10,7 @@ from tenon import _loader
 from tenon._core.arrays import Array
 from tenon._core.cuda_tensors import is_on_cuda
 from tenon._core.errors import Error, InputError, error_context, lack_of_memory
-from tenon._core.files import StrPath, open_for_reading
-from tenon._core.formats import refuse_bad_download
+from tenon._core.files import StrPath, open_for_reading, refuse_bad_download
 from tenon._core.model_files import Sources
 from tenon._runtime.artefact import Artefact
 from tenon._runtime.calling import Calling

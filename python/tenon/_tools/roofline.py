@@ -30,10 +30,8 @@ class Roofline:
             probe.settings.profile = True
             return artefact_of(probe, threads, machine)
 
-        arithmetic, self._memory = (
-            build(_compiler.arithmetic_probe()),
-            build(_compiler.memory_probe()),
-        )
+        arithmetic = build(_compiler.arithmetic_probe())
+        self._memory = build(_compiler.memory_probe())
         rows = ARITHMETIC_ROWS_PER_THREAD * threads
         # The peak is in operations per second.
         self.peak, _ = _best_rates(arithmetic, _matrix(rows), ARITHMETIC_SECONDS)

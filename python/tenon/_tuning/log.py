@@ -67,10 +67,13 @@ class Log:
         now = max(time.time(), before.time + 1 if before else 0)
         return Choice(kernel, target, dict(parameters), round(now, 3))
 
-    def append(self, records: Iterable[Record]) -> None:
+    def append(self, records: Iterable[Trial | Choice]) -> None:
         lines = []
         for record in records:
-            self._keep(record)
+            if isinstance(record, Trial):
+                self.trials.append(record)
+            else:
+                self.choices[record.kernel, record.target] = record
             kind = type(record).__name__.lower()
             lines.append(
                 json.dumps({"format": _compiler.LOG_FORMAT, "kind": kind, **asdict(record)})
@@ -80,9 +83,3 @@ class Log:
             file.write(("\n" * is_cut + "".join(f"{line}\n" for line in lines)).encode())
             file.flush()
             os.fsync(file.fileno())
-
-    def _keep(self, record: Record) -> None:
-        if isinstance(record, Trial):
-            self.trials.append(record)
-        elif isinstance(record, Choice):
-            self.choices[record.kernel, record.target] = record

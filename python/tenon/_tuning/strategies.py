@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -16,20 +16,9 @@ from tenon._tuning.space import Point
 MOST_DRAWS = 40
 
 
-class Strategy(Protocol):
-    def learn(self, kernels: Sequence[Kernel]) -> None: ...
+class Strategy:
+    """Random search, which the guided search falls back on."""
 
-    def propose(self, kernel: Kernel) -> Point | None:
-        """Returns a point that has not been tried, or None if there seems to be none."""
-
-
-def strategy_named(name: str, seed: int) -> Strategy:
-    if name not in ("guided", "random"):
-        raise Error(f"there is no strategy {name!r}; the strategies are guided and random")
-    return (Guided if name == "guided" else Random)(random.Random(seed))
-
-
-class Random:
     def __init__(self, chance: random.Random) -> None:
         self._chance = chance
 
@@ -37,6 +26,7 @@ class Random:
         pass
 
     def propose(self, kernel: Kernel) -> Point | None:
+        """Returns a point that has not been tried, or None if there seems to be none."""
         draws = (kernel.space.sample(self._chance) for _ in range(MOST_DRAWS))
         return next((point for point in draws if point not in kernel.tried), None)
 
@@ -128,7 +118,7 @@ def _fittest(kernel: Kernel) -> list[Point]:
     return sorted(estimates, key=estimates.__getitem__)
 
 
-class Guided(Random):
+class Guided(Strategy):
     """Evolutionary search: breeds from the best measured points, and ranks by the cost model."""
 
     PARENTS = 6
@@ -181,3 +171,9 @@ class Guided(Random):
         if first != second and chance.random() < 0.4:
             return space.cross(first, second, chance)
         return space.mutate(first, chance)
+
+
+def strategy_named(name: str, seed: int) -> Strategy:
+    if name not in ("guided", "random"):
+        raise Error(f"there is no strategy {name!r}; the strategies are guided and random")
+    return (Guided if name == "guided" else Strategy)(random.Random(seed))

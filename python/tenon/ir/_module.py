@@ -8,8 +8,13 @@ from typing import TYPE_CHECKING
 
 from tenon._core.arrays import Raw
 from tenon._core.errors import ModelError, error_context
-from tenon._core.files import StrPath, choose_suffix, open_for_reading, written_whole
-from tenon._core.formats import refuse_bad_download
+from tenon._core.files import (
+    StrPath,
+    choose_suffix,
+    open_for_reading,
+    refuse_bad_download,
+    written_whole,
+)
 
 if TYPE_CHECKING:
     from tenon import _compiler

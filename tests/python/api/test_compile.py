@@ -62,6 +62,8 @@ def test_a_constant_may_decide_axes():
         ({"opt_level": 3}, tenon.Error, "level"),
         ({"executor": "jit"}, tenon.Error, "jit"),
         ({"name": "two words"}, tenon.Error, "identifier"),
+        ({"name": ""}, tenon.Error, "cannot be empty"),
+        ({"tuning": ""}, tenon.Error, "cannot be empty"),
         ({"threads": 0}, tenon.Error, "threads"),
         ({"threads": 2.0}, tenon.Error, "threads must be an integer"),
         ({"disable_passes": "fuse"}, tenon.Error, "a list of strings"),
