@@ -43,6 +43,8 @@ class Model:
     __module__ = "tenon"
     # Python would otherwise iterate by subscripts.
     __iter__ = None
+    # The oldest pickles restore a model's attributes directly, and lack this one.
+    _sources: Sources | None = None
 
     def __init__(
         self,
@@ -150,6 +152,10 @@ class Model:
         if self._sources and self._sources.include(path):
             raise Error(f"cannot write {path}: the model was compiled from that file")
         self._executor.save(path)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """The rest is derived from these, and may hold native objects that cannot be pickled."""
+        return Model, (self._executor, self._entry, self._calling, self._sources)
 
     def __deepcopy__(self, memo: object) -> "Model":
         """A model never changes, so a copy would only take memory."""

@@ -41,6 +41,20 @@ def test_a_pickled_model():
     assert_is_the_stored_model(pickle.loads((STORED / "model-1.pickle").read_bytes()))
 
 
+def test_a_pickled_model_that_names_no_sources(tmp_path):
+    """The oldest pickles have the stored one's attributes, but for `_sources`."""
+    model = pickle.loads((STORED / "model-1.pickle").read_bytes())
+    del vars(model)["_sources"]
+    assert_is_the_stored_model(model)
+    model.save(tmp_path / "m.so")
+    assert_is_the_stored_model(tenon.load(tmp_path / "m.so"))
+
+
+def test_an_entry_that_takes_a_data_type_can_be_pickled():
+    add_up = pickle.loads(pickle.dumps(tenon.load(STORED / "artefact-1.so")["add_up"]))
+    assert add_up(tenon.Data("Link", 1.5, tenon.Data("End"))) == 1.5
+
+
 @pytest.mark.parametrize("runner", ["local", "exec:env"])
 def test_an_artefact_with_state(runner):
     """Its cache `past` grows by `x`, `runs` counts, and it gives the sum of the cache's rows."""
