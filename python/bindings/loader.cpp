@@ -93,11 +93,7 @@ std::vector<nb::object> run(const std::shared_ptr<Artefact>& artefact, size_t en
   return map(outputs, [&](const DLTensor& tensor) { return to_object(artefact, tensor); });
 }
 
-std::vector<Integers> events(Artefact& artefact) {
-  return map(artefact.events(), [](const runtime::Event& event) {
-    return Integers{event.call, event.operations, event.bytes, event.start, event.end};
-  });
-}
+nb::bytes to_bytes(std::string_view bytes) { return nb::bytes(bytes.data(), bytes.size()); }
 
 int type_code(const std::string& name) {
   const auto dtype = dtype_named(name);
@@ -134,9 +130,7 @@ class State {
   /// Runs an artefact in this process, with no copy and without the GIL.
   std::pair<Objects, State> step(Artefact& artefact, const Arrays& inputs) const {
     auto run = [&](bool appends, const DLTensor* all_inputs, DLTensor* outputs) {
-      if (appends && !artefact.append(table_->entry, all_inputs, outputs)) return runtime::BadInput;
-      if (!appends) artefact.run(table_->entry, all_inputs, outputs);
-      return runtime::Success;
+      return artefact.run(table_->entry, all_inputs, outputs, appends);
     };
     return step_with({run, true}, inputs);
   }
@@ -216,7 +210,7 @@ NB_MODULE(_loader, module) {
                                  [](TenonContext*) { return is_interrupted() ? 1 : 0; });
            })
       .def("run", run)
-      .def("events", events);
+      .def("events", [](Artefact& artefact) { return to_bytes(artefact.events()); });
   nb::class_<Encoder>(module, "Encoder")
       .def(nb::init<nb::list, nb::object, nb::object>())
       .def("encode", &Encoder::encode, nb::arg("value").none());
@@ -228,8 +222,7 @@ NB_MODULE(_loader, module) {
       .def("read", &State::read)
       .def_prop_ro("has_appended", &State::has_appended);
   module.def("runner_for", [](const std::string& architecture) {
-    const std::string_view program = embedded_file(architecture, "runner");
-    return nb::bytes(program.data(), program.size());
+    return to_bytes(embedded_file(architecture, "runner"));
   });
   module.def("shape_of", [](const InputArray& array) {
     return Integers(array.shape_ptr(), array.shape_ptr() + array.ndim());

@@ -8,7 +8,7 @@
 #include "driver/state.h"
 #include "graph/printer.h"
 #include "host/bytecode.h"
-#include "loader/outputs.h"
+#include "loader/save.h"
 #include "support/atomic_file.h"
 #include "support/error_context.h"
 #include "support/ranges.h"

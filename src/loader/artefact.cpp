@@ -5,6 +5,7 @@
 #include "loader/session_table.h"
 #include "runtime/thread_pool.h"
 #include "support/error.h"
+#include "support/fork.h"
 
 namespace tenon {
 namespace {
@@ -42,52 +43,52 @@ Artefact::Artefact(const ArtefactFile& file, const std::string& name,
 }
 
 Artefact::~Artefact() {
-  while (TenonContext* context = idle_.take()) destroy_(context);
+  for (const IdleContext& idle : idle_) destroy_(idle.context);
 }
 
-void Artefact::run(size_t entry, const DLTensor* inputs, DLTensor* outputs) {
-  const auto [status, message] = call(entries_.at(entry), inputs, outputs);
-  if (status != runtime::Success) {
-    throw Error(status == runtime::BadInput ? ErrorKind::Input : ErrorKind::General, "{}", message);
-  }
-}
-
-bool Artefact::append(size_t entry, const DLTensor* inputs, DLTensor* outputs) {
-  if (appending_.at(entry) == nullptr) general_error("the artefact's description is damaged");
-  const auto [status, message] = call(appending_[entry], inputs, outputs);
-  if (status != runtime::Success && status != runtime::BadInput) general_error("{}", message);
-  return status == runtime::Success;
-}
-
-std::pair<int, std::string> Artefact::call(Run function, const DLTensor* inputs,
-                                           DLTensor* outputs) {
+runtime::Status Artefact::run(size_t entry, const DLTensor* inputs, DLTensor* outputs,
+                              bool appends) {
+  const Run function = (appends ? appending_ : entries_).at(entry);
+  if (function == nullptr) general_error("the artefact's description is damaged");
   TenonContext* context = take_context();
-  const int status = function(context, inputs, outputs);
-  std::string message = error_(context);
+  const auto status = static_cast<runtime::Status>(function(context, inputs, outputs));
+  const std::string message = error_(context);
   keep_context(context);
-  return {status, std::move(message)};
+  if (status == runtime::Success || (status == runtime::BadInput && appends)) return status;
+  throw Error(status == runtime::BadInput ? ErrorKind::Input : ErrorKind::General, "{}", message);
 }
 
-std::vector<runtime::Event> Artefact::events() {
+std::string Artefact::events() {
   decltype(&tenon_events) read = nullptr;
   find_symbol(library_.get(), name_ + "_events", read);
   TenonContext* context = take_context();
   int64_t count = 0;
   const runtime::Event* first = read(context, &count);
-  std::vector<runtime::Event> result(first, first + count);
+  std::string result(reinterpret_cast<const char*>(first), reinterpret_cast<const char*>(first + count));
   keep_context(context);
   return result;
 }
 
 TenonContext* Artefact::take_context() {
-  TenonContext* context = idle_.take();
-  if (context != nullptr) return context;
+  if (const std::scoped_lock lock(fork_safe_mutex<Artefact>()); !idle_.empty()) {
+    TenonContext* last = idle_.back().context;
+    idle_.pop_back();
+    return last;
+  }
+  TenonContext* context = nullptr;
   if (create_(&options_, &context) != runtime::Success) general_error("{}", error_(nullptr));
   return context;
 }
 
 void Artefact::keep_context(TenonContext* context) {
-  if (TenonContext* stale = idle_.keep(context)) destroy_(stale);
+  constexpr int64_t kLongestIdle = 256;
+  std::unique_lock lock(fork_safe_mutex<Artefact>());
+  idle_.push_back({context, ++returns_});
+  const IdleContext oldest = idle_.front();
+  if (returns_ - oldest.since <= kLongestIdle) return;
+  idle_.pop_front();
+  lock.unlock();
+  destroy_(oldest.context);
 }
 
 }  // namespace tenon

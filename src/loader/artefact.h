@@ -2,13 +2,13 @@
 
 #include <dlpack/dlpack.h>
 
+#include <deque>
 #include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "loader/artefact_file.h"
-#include "loader/idle_contexts.h"
 #include "runtime/abi.h"
 
 namespace tenon {
@@ -24,13 +24,13 @@ class Artefact {
   Artefact(const Artefact&) = delete;
   Artefact& operator=(const Artefact&) = delete;
 
-  /// Fills in zeroed outputs. Several threads may call it at once.
-  void run(size_t entry, const DLTensor* inputs, DLTensor* outputs);
-  /// Runs an entry's appending variant, which `runtime/session/session.h` describes. It returns
-  /// false for a bad input, and throws on any other failure.
-  bool append(size_t entry, const DLTensor* inputs, DLTensor* outputs);
-  /// Returns the events of the run that ended last. The artefact must be compiled for profiling.
-  std::vector<runtime::Event> events();
+  /// Fills in zeroed outputs. Several threads may call it at once. With `appends`, it runs the
+  /// entry's appending variant, which `runtime/session/session.h` describes, and returns that
+  /// variant's `BadInput`. Any other failure throws.
+  runtime::Status run(size_t entry, const DLTensor* inputs, DLTensor* outputs,
+                      bool appends = false);
+  /// Returns the bytes of the last run's `runtime::Event`s. It must be compiled for profiling.
+  std::string events();
   /// Returns a function that frees an output on a device. The function keeps the library loaded,
   /// but none of its contexts.
   std::function<void(DLTensor&)> releaser() const {
@@ -40,9 +40,16 @@ class Artefact {
  private:
   using Run = int (*)(TenonContext*, const DLTensor*, DLTensor*);
 
-  /// Returns the status, and the message of a failure.
-  std::pair<int, std::string> call(Run function, const DLTensor* inputs, DLTensor* outputs);
+  struct IdleContext {
+    TenonContext* context;
+    /// The value of `returns_` when it became idle.
+    int64_t since;
+  };
+
+  /// Returns the idle context that ran last, or else a new one.
   TenonContext* take_context();
+  /// Makes a context idle. It may destroy another that has been idle for hundreds of runs, so that a
+  /// burst of concurrent runs does not keep its memory for good.
   void keep_context(TenonContext* context);
 
   std::shared_ptr<void> library_;
@@ -56,7 +63,8 @@ class Artefact {
   const char* (*error_)(const TenonContext*);
   void (*destroy_)(TenonContext*);
 
-  IdleContexts idle_;
+  std::deque<IdleContext> idle_;
+  int64_t returns_ = 0;
   /// All the contexts share this counter, so seeded random numbers form one sequence.
   int64_t run_count_ = 0;
 };

@@ -1,6 +1,5 @@
 #include "loader/header.h"
 
-#include <fstream>
 #include <map>
 #include <nlohmann/json.hpp>
 
@@ -271,15 +270,6 @@ std::string c_source_header(std::string_view description, const std::string& pre
                         {"run", "run_allocating", "error"},
                         std::string(embedded_file("include", "allocator.h")),
                         text(kCSource, name, sizes, workspace_bytes)});
-}
-
-bool is_foreign_header(const std::filesystem::path& path) {
-  std::error_code ignored;
-  if (!is_regular_file(path, ignored) || is_empty(path, ignored)) return false;
-  // A file that cannot be read leaves the line empty.
-  std::string line;
-  std::getline(std::ifstream(path), line);
-  return !line.starts_with("/* The model ") || line.find(", compiled by Tenon.") == line.npos;
 }
 
 }  // namespace tenon

@@ -2,7 +2,6 @@
 
 // The C header of a model, from its description: see `docs/artefacts.md`.
 
-#include <filesystem>
 #include <string>
 
 #include "loader/artefact_file.h"
@@ -19,8 +18,5 @@ std::string library_header(const ArtefactFile& file);
 std::string c_source_prefix(std::string_view description, int source);
 std::string c_source_header(std::string_view description, const std::string& prefix,
                             int64_t workspace_bytes);
-
-/// Whether the path names a file that holds anything other than a header that Tenon wrote.
-bool is_foreign_header(const std::filesystem::path& path);
 
 }  // namespace tenon

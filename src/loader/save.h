@@ -1,12 +1,28 @@
 #pragma once
 
-// Writes a model's file and its C header. A loaded artefact can be saved, so this needs no
-// compiler.
+// Writes a model's file and its C header, under a name that says what the file holds. A loaded
+// artefact can be saved, so this needs no compiler.
+
+#include <filesystem>
+#include <functional>
+#include <vector>
 
 #include "loader/artefact_file.h"
-#include "loader/outputs.h"
 
 namespace tenon {
+
+/// Which of `suffixes` the path has, in any case. A name with no suffix takes the first. If the
+/// path is a link, the file that it leads to must not have another.
+std::string choose_suffix(const std::filesystem::path& path,
+                          const std::vector<std::string>& suffixes);
+
+enum class OutputKind : uint8_t { SharedLibrary, StaticLibrary, Source };
+
+/// What a model is saved as under this name. `is_source` is for the target `c`. The header is
+/// written unasked, so this also refuses to replace one that Tenon did not write.
+OutputKind check_output(const std::filesystem::path& path, bool is_source);
+
+std::filesystem::path header_beside(const std::filesystem::path& path);
 
 /// Makes the file at `path` with `write`, which is given an empty file, and puts `header` beside
 /// it. Each appears whole or not at all. `kind` is what `check_output` has returned.

@@ -76,7 +76,7 @@ class Artefact:
 
     def events(self) -> Array:
         """A row for each `runtime::Event` of the last run, if it was compiled for profiling."""
-        return np.array(self._code.events(), np.int64).reshape(-1, _loader.EVENT_FIELDS)
+        return np.frombuffer(self._code.events(), np.int64).reshape(-1, _loader.EVENT_FIELDS)
 
     def run(
         self, entry: int, inputs: Sequence[Array], on_device: Sequence[int] = ()

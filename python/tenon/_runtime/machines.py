@@ -2,7 +2,7 @@
 
 import platform
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
@@ -13,13 +13,6 @@ from tenon._core.packaged import load_packaged
 
 # For each input of a type that NumPy lacks, which crosses as its bits, DLPack's code for that type.
 TypeCodes: TypeAlias = Sequence[int | None]
-
-PIECE_BYTES = 1 << 20
-
-
-def pieces_of(file: _loader.ArtefactFile) -> Iterator[bytes]:
-    for offset in range(0, file.size, PIECE_BYTES):
-        yield file.read(offset, min(PIECE_BYTES, file.size - offset))
 
 
 @dataclass(frozen=True)
@@ -53,7 +46,7 @@ class Code(Protocol):
         /,
     ) -> list[Array]: ...
 
-    def events(self) -> list[list[int]]: ...
+    def events(self) -> bytes: ...
 
 
 class Machine(Protocol):

@@ -12,11 +12,12 @@ from tenon import _loader
 from tenon._core.arrays import Array
 from tenon._core.errors import Error, InputError
 from tenon._runtime.link import Link, Unreachable, command_of
-from tenon._runtime.machines import HERE, Library, Machine, TypeCodes, pieces_of
+from tenon._runtime.machines import HERE, Library, Machine, TypeCodes
 
 LOAD, RUN, UNLOAD = range(3)
 BAD_INPUT = 1
 SAME_INPUTS = -1
+PIECE_BYTES = 1 << 20
 
 
 def machine_named(runner: str) -> Machine:
@@ -70,10 +71,11 @@ class Remote:
 class _RemoteCode:
     def __init__(self, machine: Remote, library: Library) -> None:
         self._machine, self._library = machine, library
+        file = library.file
         with machine.talking(library.architecture) as link:
-            link.send(LOAD, library.threads, library.prefix.encode(), library.file.size)
-            for piece in pieces_of(library.file):
-                link.send(bare=piece)
+            link.send(LOAD, library.threads, library.prefix.encode(), file.size)
+            for offset in range(0, file.size, PIECE_BYTES):
+                link.send(bare=file.read(offset, min(PIECE_BYTES, file.size - offset)))
             _check(link)
             self._handle = link.number()
         weakref.finalize(self, machine.unused_handles.append, self._handle)
@@ -99,8 +101,8 @@ class _RemoteCode:
             self._events = link.blob()
             return [_output(link) for _ in range(count)]
 
-    def events(self) -> list[list[int]]:
-        return [np.frombuffer(self._events, np.int64).tolist()]
+    def events(self) -> bytes:
+        return self._events
 
 
 def _check(link: Link) -> None:
