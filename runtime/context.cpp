@@ -2,6 +2,7 @@
 
 #include "runtime/cpu_features.h"
 #include "runtime/libc.h"
+#include "runtime/seal.h"
 #include "runtime/thread_pool.h"
 
 using namespace tenon::runtime;  // NOLINT(*-using-namespace): the C functions cannot be inside it.
@@ -53,18 +54,21 @@ void for_each_buffer(TenonContext& context, const Visit& visit) {
 
 }  // namespace
 
-decltype(nullptr) TenonContext::fail(Status cause, const char* words) {
+// NOLINTNEXTLINE(*-variadic-*)
+decltype(nullptr) TenonContext::fail(Status cause, const char* pattern, ...) {
   status = cause;
   const size_t length = strlen(message);
-  snprintf(message + length, sizeof message - length, "%s", words);
+  va_list arguments;
+  va_start(arguments, pattern);
+  vsnprintf(message + length, sizeof message - length, pattern, arguments);
+  va_end(arguments);
   return nullptr;
 }
 
 decltype(nullptr) TenonContext::fail_to_allocate(int64_t bytes, const char* purpose) {
   fail(OutOfMemory, "out of memory while running the model: cannot allocate ");
-  if (bytes >= 0) tenon_say_number(this, bytes);
-  fail(OutOfMemory, bytes >= 0 ? " bytes for " : "so many bytes for ");
-  return fail(OutOfMemory, purpose);
+  if (bytes < 0) return fail(OutOfMemory, "so many bytes for %s", purpose);
+  return fail(OutOfMemory, "%lld bytes for %s", static_cast<long long>(bytes), purpose);
 }
 
 bool TenonContext::may_go_on() {
@@ -94,6 +98,15 @@ void TenonContext::release_memory() {
   for_each_buffer(*this, [&](HeapBuffer& buffer) { heap.assign(buffer); });
   heap.drain();
   heap.return_pages(0);
+}
+
+const char* tenon_check_seal(const char* weights, int64_t bytes) {
+  Seal seal;
+  __builtin_memcpy(&seal, weights + bytes, sizeof seal);
+  const auto read = [&](int64_t offset, int64_t /*size*/) { return weights + offset; };
+  if (seal.mark == kSealMark && seal.few_samples == sampled_checksum(bytes, kFewSamples, read))
+    return nullptr;
+  return "the model's weights are damaged, as after an unfinished download";
 }
 
 int tenon_create(const TenonOptions* options, TenonContext** context, const Program* program) {
@@ -194,12 +207,10 @@ int64_t tenon_requested_threads(const TenonContext* context) { return context->r
 
 void tenon_copy(void* target, const void* source, int64_t bytes) { memcpy(target, source, bytes); }
 
-void tenon_say(TenonContext* context, const char* words) { context->fail(BadInput, words); }
+void tenon_say(TenonContext* context, const char* words) { context->fail(BadInput, "%s", words); }
 
 void tenon_say_number(TenonContext* context, int64_t number) {
-  char digits[24];
-  snprintf(digits, sizeof digits, "%lld", static_cast<long long>(number));
-  tenon_say(context, digits);
+  context->fail(BadInput, "%lld", static_cast<long long>(number));
 }
 
 int64_t tenon_status(const TenonContext* context) { return context->status; }

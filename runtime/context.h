@@ -1,6 +1,7 @@
 #pragma once
 
-#include "runtime/frames.h"
+#include "runtime/abi.h"
+#include "runtime/heap.h"
 #include "runtime/os.h"
 
 namespace tenon::runtime {
@@ -8,6 +9,28 @@ namespace tenon::runtime {
 /// The work between two calls of `should_stop`, as operations plus bytes. It is under a millisecond
 /// of a matmul, and tens of milliseconds of scalar code.
 constexpr int64_t kWorkBetweenAsking = int64_t{1} << 25;
+
+/// The first registers of one activation of a routine. Frames lie on the heap, so the depth of
+/// calls does not depend on the thread's stack.
+struct Frame {
+  HeapBuffer* buffers() { return reinterpret_cast<HeapBuffer*>(this + 1); }
+
+  TenonContext* context;
+  const DLTensor* inputs;
+  DLTensor* outputs;
+  int64_t resume;
+  Frame* caller;
+  const Routine* routine;
+};
+static_assert(sizeof(Frame) == kFirstBufferRegister * sizeof(int64_t));
+
+/// Returns null if there is no memory.
+Frame* new_frame(TenonContext* context, int64_t routine);
+void free_frame(Frame* frame);
+
+/// Runs an entry and all that it calls, and returns the status. However the run ends, only the
+/// entry's own working memory stays allocated.
+int run_entry(TenonContext* context, int64_t entry, const DLTensor* inputs, DLTensor* outputs);
 
 /// Checks an input's type, rank, device, shape and address. If it is bad, this fails the run.
 bool check_input(TenonContext* context, const DLTensor& input, const char* label, int64_t code,
@@ -20,8 +43,9 @@ struct TenonContext {
     status = tenon::runtime::Success;
     message[0] = '\0';
   }
-  /// Adds to the message, and returns null for the caller to pass on.
-  decltype(nullptr) fail(tenon::runtime::Status cause, const char* words);
+  /// Adds to the message as `printf` would, and returns null for the caller to pass on.
+  [[gnu::format(printf, 3, 4)]] decltype(nullptr) fail(tenon::runtime::Status cause,
+                                                       const char* pattern, ...);
   /// Fails the run for lack of memory. A negative `bytes` stands for a size that overflowed.
   decltype(nullptr) fail_to_allocate(int64_t bytes, const char* purpose);
   /// Counts work that the run is about to do, and periodically calls `may_go_on`.

@@ -1,4 +1,4 @@
-#include "runtime/frames.h"
+// The call stack of a run, and the heap buffers of its frames.
 
 #include "runtime/context.h"
 #include "runtime/libc.h"
@@ -25,9 +25,9 @@ struct Stack {
     if (transfers == 0) held_before = context->heap.held;
     Frame* frame = nullptr;
     if (depth >= kDeepestCalls) {
-      context->fail(OutOfMemory, kTooDeep);
+      context->fail(OutOfMemory, "%s", kTooDeep);
     } else if (++transfers > kFewCalls && context->heap.held - held_before > kMostHeldBytes) {
-      context->fail(OutOfMemory, kHoldsTooMuch);
+      context->fail(OutOfMemory, "%s", kHoldsTooMuch);
     } else if (frame = new_frame(context, context->callee); frame == nullptr) {
       context->fail_to_allocate(bytes_of(context->program->routines[context->callee]), "a call");
     } else {

@@ -1,3 +1,5 @@
+// Calls kernels and back ends' regions, and records the calls in a profile.
+
 #include "runtime/context.h"
 #include "runtime/processor.h"
 
@@ -54,6 +56,10 @@ int64_t work_of(int64_t operations, int64_t bytes) {
   return is_huge ? INT64_MAX : work;
 }
 
+void* reserve_workspace(TenonCall* call, int64_t bytes) {
+  return call->context->heap.reserve_tensor(call->context->workspace, bytes, 0);
+}
+
 }  // namespace
 }  // namespace tenon::runtime
 
@@ -88,4 +94,38 @@ void* tenon_launch(TenonContext* context, Kernel kernel, const int64_t* argument
     run_tasks(&launch, 0, tasks, 0);
   }
   return launch.is_stopped ? nullptr : context;
+}
+
+void* tenon_call_region(TenonContext* context, TenonRegion function, const char* name,
+                        int64_t number, const int64_t* arguments, int64_t tensors) {
+  // A region's work is unknown and cannot be cut short, so each call first asks whether to stop.
+  if (!context->may_go_on()) return nullptr;
+  TenonCall& call = context->calls[number];
+  call.tensors = reinterpret_cast<void* const*>(arguments);
+  call.sizes = arguments + tensors;
+  call.threads = context->threads;
+  call.workspace = reserve_workspace;
+  call.context = context;
+  const Device* device = context->heap.device;
+  const char* failure = device != nullptr ? device->cuda()->call(function, &call) : function(&call);
+  return failure == nullptr ? context : context->fail(RegionFailed, "%s failed: %s", name, failure);
+}
+
+void* tenon_begin_event(TenonContext* context, int64_t call, int64_t operations, int64_t bytes) {
+  const int64_t held = context->event_count * int64_t{sizeof(Event)};
+  auto* events = static_cast<Event*>(
+      context->heap.reserve(context->events, held + int64_t{sizeof(Event)}, held));
+  if (events == nullptr) return context->fail_to_allocate(2 * held, "the profile");
+  events[context->event_count] = {call, operations, bytes, os::now(), 0};
+  return events;
+}
+
+void tenon_end_event(TenonContext* context, int64_t nanoseconds) {
+  Event& event = static_cast<Event*>(context->events.data)[context->event_count++];
+  event.end = nanoseconds < 0 ? os::now() : event.start + nanoseconds;
+}
+
+const Event* tenon_events(const TenonContext* context, int64_t* count) {
+  *count = context->event_count;
+  return static_cast<const Event*>(context->events.data);
 }

@@ -26,11 +26,6 @@ const char* readable(TenonContext* context, const DLTensor& tensor) {
   return copy != nullptr ? static_cast<const char*>(copy) + before : nullptr;
 }
 
-decltype(nullptr) refuse(TenonContext* context, const char* label, const char* fault) {
-  tenon_say(context, label);
-  return context->fail(BadInput, fault);
-}
-
 void say_type(TenonContext* context, int64_t code, int64_t bits) {
   // The names are indexed by `DLDataTypeCode`. From bool on, a name implies the width.
   constexpr const char* kNames[] = {"int",
@@ -61,27 +56,23 @@ bool check_type(TenonContext* context, const DLTensor& tensor, const char* label
                 int64_t bits, int64_t rank) {
   const Cuda* cuda = is_on_cuda(tensor) ? cuda_of(context) : nullptr;
   if (tensor.dtype.code != code || tensor.dtype.bits != bits || tensor.dtype.lanes != 1) {
-    refuse(context, label, " has type ");
+    context->fail(BadInput, "%s has type ", label);
     say_type(context, tensor.dtype.code, int64_t{tensor.dtype.bits} * tensor.dtype.lanes);
     tenon_say(context, ", but must be ");
     say_type(context, code, bits);
   } else if (tensor.ndim != rank) {
-    refuse(context, label, " has ");
-    tenon_say_number(context, tensor.ndim);
-    tenon_say(context, " dimensions, but must have ");
-    tenon_say_number(context, rank);
+    context->fail(BadInput, "%s has %d dimensions, but must have %d", label, tensor.ndim,
+                  static_cast<int>(rank));
   } else if (cuda != nullptr && tensor.device.device_id != cuda->ordinal()) {
-    refuse(context, label, " is on CUDA device ");
-    tenon_say_number(context, tensor.device.device_id);
-    tenon_say(context, ", but the model runs on device ");
-    tenon_say_number(context, cuda->ordinal());
+    context->fail(BadInput, "%s is on CUDA device %d, but the model runs on device %d", label,
+                  tensor.device.device_id, cuda->ordinal());
   } else if (cuda == nullptr && tensor.device.device_type != kDLCPU &&
              tensor.device.device_type != kDLCUDAHost) {
-    refuse(context, label, " is not in the CPU's memory");
+    context->fail(BadInput, "%s is not in the CPU's memory", label);
   } else if ((rank > 0 && tensor.shape == nullptr) || byte_count(tensor.shape, rank, bits) < 0) {
-    refuse(context, label, " has an impossible shape");
+    context->fail(BadInput, "%s has an impossible shape", label);
   } else if ((reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset) % (bits / 8) != 0) {
-    refuse(context, label, " is not aligned for its type");
+    context->fail(BadInput, "%s is not aligned for its type", label);
   } else if (cuda != nullptr) {
     cuda->await_caller();
   }
@@ -117,16 +108,13 @@ void* use_callers_buffer(TenonContext* context, const DLTensor& output, const ch
                          const int64_t* shape) {
   for (int axis = 0; axis < output.ndim; ++axis) {
     if (output.shape[axis] == shape[axis]) continue;
-    refuse(context, label, " has the wrong shape: axis ");
-    tenon_say_number(context, axis);
-    tenon_say(context, " must have size ");
-    tenon_say_number(context, shape[axis]);
-    return nullptr;
+    return context->fail(BadInput, "%s has the wrong shape: axis %d must have size %lld", label,
+                         axis, static_cast<long long>(shape[axis]));
   }
-  if (!is_row_major(output)) return refuse(context, label, " is not contiguous");
+  if (!is_row_major(output)) return context->fail(BadInput, "%s is not contiguous", label);
   char* data = static_cast<char*>(output.data) + output.byte_offset;
   if (is_on_cuda(output) && reinterpret_cast<uintptr_t>(data) % 16 != 0)
-    return refuse(context, label, " is not aligned to 16 bytes");
+    return context->fail(BadInput, "%s is not aligned to 16 bytes", label);
   return data;
 }
 
@@ -135,7 +123,8 @@ void* use_callers_buffer(TenonContext* context, const DLTensor& output, const ch
 bool tenon::runtime::check_input(TenonContext* context, const DLTensor& input, const char* label,
                                  int64_t code, int64_t bits, int64_t rank) {
   if (!check_type(context, input, label, code, bits, rank)) return false;
-  if (input.data == nullptr && byte_count(input) > 0) refuse(context, label, " has no data");
+  if (input.data == nullptr && byte_count(input) > 0)
+    context->fail(BadInput, "%s has no data", label);
   return context->status == Success;
 }
 
@@ -149,7 +138,7 @@ const void* tenon_input(TenonContext* context, const DLTensor* inputs, int64_t p
   auto* copy = static_cast<char*>(context->heap.reserve(context->copies[position], bytes));
   if (copy == nullptr) {
     context->fail_to_allocate(bytes, "a contiguous copy of ");
-    return context->fail(OutOfMemory, label);
+    return context->fail(OutOfMemory, "%s", label);
   }
   if (bytes == 0) return copy;
   const char* source = readable(context, input);
@@ -168,7 +157,7 @@ void* tenon_output(TenonContext* context, DLTensor* outputs, int64_t position, c
   if (output.data != nullptr) {
     if (!check_type(context, output, label, code, bits, rank)) return nullptr;
     if (overlaps_another(context, outputs, position))
-      return refuse(context, label, " overlaps an input or another output");
+      return context->fail(BadInput, "%s overlaps an input or another output", label);
     return use_callers_buffer(context, output, label, shape);
   }
   const bool stays_on_device = is_on_cuda(output) && cuda_of(context) != nullptr;

@@ -17,19 +17,6 @@ void* after_header(int64_t* shape, int64_t rank) {
   return reinterpret_cast<char*>(shape) + header_bytes(rank);
 }
 
-char* copy_from_axis(char* target, const char* source, const DLTensor& tensor, int axis) {
-  const int64_t size = tensor.dtype.bits / 8;
-  const bool is_row = axis + 1 == tensor.ndim && tensor.strides[axis] == 1;
-  if (axis == tensor.ndim || is_row) {
-    const int64_t bytes = is_row ? size * tensor.shape[axis] : size;
-    return static_cast<char*>(memcpy(target, source, bytes)) + bytes;
-  }
-  for (int64_t i = 0; i < tensor.shape[axis]; ++i) {
-    target = copy_from_axis(target, source + (i * tensor.strides[axis] * size), tensor, axis + 1);
-  }
-  return target;
-}
-
 }  // namespace
 
 int64_t byte_count(const int64_t* shape, int64_t rank, int64_t bits) {
@@ -54,8 +41,17 @@ bool is_row_major(const DLTensor& tensor) {
   return true;
 }
 
-void copy_elements(char* target, const char* source, const DLTensor& tensor) {
-  copy_from_axis(target, source, tensor, 0);
+char* copy_elements(char* target, const char* source, const DLTensor& tensor, int axis) {
+  const int64_t size = tensor.dtype.bits / 8;
+  const bool is_row = axis + 1 == tensor.ndim && tensor.strides[axis] == 1;
+  if (axis == tensor.ndim || is_row) {
+    const int64_t bytes = is_row ? size * tensor.shape[axis] : size;
+    return static_cast<char*>(memcpy(target, source, bytes)) + bytes;
+  }
+  for (int64_t i = 0; i < tensor.shape[axis]; ++i) {
+    target = copy_elements(target, source + (i * tensor.strides[axis] * size), tensor, axis + 1);
+  }
+  return target;
 }
 
 bool allocate_tensor(DLTensor& tensor, DLDataType type, int64_t rank, const int64_t* shape,

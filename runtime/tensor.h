@@ -15,8 +15,9 @@ inline int64_t byte_count(const DLTensor& tensor) {
 }
 bool is_row_major(const DLTensor& tensor);
 /// Copies the elements of a tensor that has strides, and is not empty, into row-major order. Its
-/// first element is read from `source`.
-void copy_elements(char* target, const char* source, const DLTensor& tensor);
+/// first element is read from `source`, and axes before `axis` are left out. Returns the copy's
+/// end.
+char* copy_elements(char* target, const char* source, const DLTensor& tensor, int axis = 0);
 
 /// Makes a row-major tensor that `tenon_release` frees, or returns false if there is no memory. One
 /// allocation holds its shape, a mark, its strides and its elements. With a `lender`, the elements

@@ -30,15 +30,20 @@ int64_t call(const int64_t* operands) { return reinterpret_cast<Thunk>(operands[
 
 // NOLINTEND(performance-no-int-to-ptr)
 
-int interpret(const Bytecode& program, int64_t* frame, int64_t* list) {
+}  // namespace
+}  // namespace tenon::runtime
+
+using namespace tenon::runtime;  // NOLINT(*-using-namespace): the C function cannot be inside it.
+
+int tenon_interpret(int64_t* frame, int64_t* list, const Bytecode* program) {
   int64_t in[1 + kMostCallArguments] = {};
-  for (const int32_t* next = program.code + program.resumptions[frame[kResumeRegister]];;) {
+  for (const int32_t* next = program->code + program->resumptions[frame[kResumeRegister]];;) {
     InstructionHead head;
     __builtin_memcpy(&head, next, sizeof head);
     next += kHeadWords;
     int64_t* const operands = head.opcode == Opcode::List ? list : in;
     for (uint32_t i = 0; i < head.operand_count; ++i, ++next)
-      operands[i] = *next >= 0 ? frame[*next] : program.constants[~*next];
+      operands[i] = *next >= 0 ? frame[*next] : program->constants[~*next];
 
     int64_t& out = frame[head.result];
     bool jumps = false;
@@ -66,13 +71,6 @@ int interpret(const Bytecode& program, int64_t* frame, int64_t* list) {
       case Opcode::JumpUnless: jumps = in[0] == 0; break;
       case Opcode::Return: return static_cast<int>(in[0]);
     }
-    if (jumps) next = program.code + head.destination;
+    if (jumps) next = program->code + head.destination;
   }
-}
-
-}  // namespace
-}  // namespace tenon::runtime
-
-int tenon_interpret(int64_t* frame, int64_t* list, const tenon::runtime::Bytecode* program) {
-  return tenon::runtime::interpret(*program, frame, list);
 }

@@ -1,10 +1,61 @@
 // The device that a library's contexts share. It is open while any of them lives.
 
 #include "runtime/context.h"
-#include "runtime/device/pool.h"
+#include "runtime/device/driver.h"
 
 namespace tenon::runtime {
 namespace {
+
+/// A device's memory. Small pieces are cut from large allocations, of which a driver allows few,
+/// and are reused without waiting, since work is done in order.
+class Pool {
+ public:
+  char* allocate(int64_t bytes) {
+    constexpr int64_t kChunk = int64_t{4} << 20;
+    const int number = size_class(bytes);
+    if (number == kSizes) return driver::allocate(bytes);
+    if (driver::List<char*>& spare = spare_[number]; spare.count > 0)
+      return spare.items[--spare.count];
+    const int64_t size = int64_t{1} << (kLeastBits + number);
+    if (left_ < size) {
+      char* chunk = driver::allocate(kChunk);
+      if (chunk == nullptr || !chunks_.add(chunk)) return nullptr;
+      left_ = kChunk;
+    }
+    return chunks_.items[chunks_.count - 1] + (left_ -= size);
+  }
+
+  void release(char* address, int64_t bytes) {
+    if (const int number = size_class(bytes); number < kSizes) {
+      spare_[number].add(address);
+      return;
+    }
+    driver::wait();
+    driver::release(address);
+  }
+
+  void clear() {
+    for (driver::List<char*>& spare : spare_) spare.clear();
+    for (char* chunk : chunks_) driver::release(chunk);
+    chunks_.clear();
+    left_ = 0;
+  }
+
+ private:
+  /// Pieces are powers of two, from 256 bytes to 1 MB.
+  static constexpr int kLeastBits = 8;
+  static constexpr int kSizes = 13;
+
+  static int size_class(int64_t bytes) {
+    int number = 0;
+    while (number < kSizes && (int64_t{1} << (kLeastBits + number)) < bytes) ++number;
+    return number;
+  }
+
+  driver::List<char*> spare_[kSizes];
+  driver::List<char*> chunks_;
+  int64_t left_ = 0;
+};
 
 os::Mutex mutex;
 int64_t users;
@@ -48,8 +99,8 @@ void unlock() {
 void end(TenonContext* context) {
   if (!is_forked()) driver::wait();
   if (driver::has_failed()) {
-    context->message[0] = '\0';
-    context->fail(RegionFailed, failure);
+    context->clear_failure();
+    context->fail(RegionFailed, "%s", failure);
   }
   unlock();
 }
@@ -202,7 +253,7 @@ const void* tenon_device_fetch(TenonContext* context, const void* source, int64_
   fetched = static_cast<char*>(malloc(bytes));
   if (fetched == nullptr) return context->fail_to_allocate(bytes, "a copy from the GPU");
   tenon_device_download(fetched, source, bytes);
-  return driver::has_failed() ? context->fail(RegionFailed, "") : fetched;
+  return driver::has_failed() ? context->fail(RegionFailed, "%s", failure) : fetched;
 }
 
 int64_t tenon_device_launch(int64_t shader, const int64_t* arguments, int64_t groups,

@@ -14,7 +14,7 @@ struct TenonSession {
 namespace {
 
 int refuse(TenonContext* context, const char* cause) {
-  context->fail(BadSetup, cause);
+  context->fail(BadSetup, "%s", cause);
   return BadSetup;
 }
 
@@ -31,8 +31,7 @@ bool check_state(TenonContext* context, const SessionPlan& plan, const DLTensor*
     const DLTensor* tensor = state++;
     if (port.is_absent(tensor)) continue;
     if (is_on_cuda(*tensor)) {
-      tenon_say(context, port.label);
-      tenon_say(context, " is not in the CPU's memory");
+      context->fail(BadInput, "%s is not in the CPU's memory", port.label);
       return false;
     }
     if (!check_input(context, *tensor, port.label, port.code, port.bits, port.rank)) return false;

@@ -64,7 +64,8 @@ std::string Artefact::events() {
   TenonContext* context = take_context();
   int64_t count = 0;
   const runtime::Event* first = read(context, &count);
-  std::string result(reinterpret_cast<const char*>(first), reinterpret_cast<const char*>(first + count));
+  std::string result(reinterpret_cast<const char*>(first),
+                     reinterpret_cast<const char*>(first + count));
   keep_context(context);
   return result;
 }

@@ -48,8 +48,8 @@ class Artefact {
 
   /// Returns the idle context that ran last, or else a new one.
   TenonContext* take_context();
-  /// Makes a context idle. It may destroy another that has been idle for hundreds of runs, so that a
-  /// burst of concurrent runs does not keep its memory for good.
+  /// Makes a context idle. It may destroy another that has been idle for hundreds of runs, so that
+  /// a burst of concurrent runs does not keep its memory for good.
   void keep_context(TenonContext* context);
 
   std::shared_ptr<void> library_;
