@@ -39,8 +39,9 @@ codegen::Library library_of(const Scheduled& scheduled, const Settings& settings
 std::string print_library(const Scheduled& scheduled, const Settings& settings,
                           std::string_view stage) {
   const codegen::Library library = library_of(scheduled, settings);
+  const auto form = stage == "llvm" ? codegen::Form::Ir : codegen::Form::Assembly;
   return run_step(settings, "generate-code",
-                  [&] { return stage == "llvm" ? print_llvm(library) : print_assembly(library); });
+                  [&] { return join(compile_objects(library, form).files, "\n"); });
 }
 
 std::string print_for_gpu(const Scheduled& scheduled, const Settings& settings,

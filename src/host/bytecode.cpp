@@ -1,7 +1,6 @@
 #include "host/bytecode.h"
 
 #include <array>
-#include <bit>
 #include <map>
 
 #include "expr/printer.h"
@@ -9,8 +8,6 @@
 
 namespace tenon::host {
 namespace {
-
-using runtime::kHeadWords;
 
 constexpr auto kOpcodeNames = std::to_array<std::string_view>(
     {"move",         "add",          "multiply", "checked_add", "checked_multiply",
@@ -42,47 +39,11 @@ int64_t Bytecode::longest_list() const {
   return static_cast<int64_t>(longest);
 }
 
-bool is_callee(const Operand& operand) {
-  const auto* address = std::get_if<Address>(&operand);
-  return address != nullptr ? address->of == Address::Of::Helper
-                            : std::holds_alternative<runtime::Function>(operand);
-}
-
 bool has_result(Opcode opcode) { return opcode < Opcode::Jump; }
 
 bool may_jump(Opcode opcode) {
   return opcode == Opcode::CheckedAdd || opcode == Opcode::CheckedMultiply ||
          (opcode >= Opcode::Jump && opcode != Opcode::Return);
-}
-
-Encoding encode(const Bytecode& bytecode) {
-  std::vector<size_t> starts{0};
-  for (const Operation& operation : bytecode.operations)
-    starts.push_back(starts.back() + kHeadWords + operation.operands.size());
-
-  Encoding result;
-  result.resumptions = map(bytecode.resumptions,
-                           [&](size_t position) { return static_cast<int32_t>(starts[position]); });
-  std::map<std::variant<int64_t, Address, runtime::Function>, int32_t> numbers;
-  const auto word_of = Overloaded{
-      [](const Register& one) { return one.number; },
-      [&](const auto& constant) {
-        const auto [entry, is_new] =
-            numbers.try_emplace(constant, static_cast<int32_t>(numbers.size()));
-        if (is_new) result.constants.emplace_back(constant);
-        return ~entry->second;
-      },
-  };
-  for (const Operation& operation : bytecode.operations) {
-    const runtime::InstructionHead head{
-        operation.opcode, static_cast<uint32_t>(operation.operands.size()), operation.result.number,
-        static_cast<int32_t>(starts[operation.destination])};
-    for (const int32_t word : std::bit_cast<std::array<int32_t, kHeadWords>>(head))
-      result.code.push_back(word);
-    for (const Operand& operand : operation.operands)
-      result.code.push_back(std::visit(word_of, operand));
-  }
-  return result;
 }
 
 std::string disassemble(const Program& program, bool is_profiled) {

@@ -52,23 +52,12 @@ struct Bytecode {
   int64_t longest_list() const;
 };
 
-/// Whether a `Call` may have the operand as its callee. Kernels and regions are only passed on.
-bool is_callee(const Operand& operand);
 bool has_result(Opcode opcode);
 bool may_jump(Opcode opcode);
 
 /// If `is_profiled`, each call of a kernel records an event.
 Bytecode assemble(const Program& program, bool is_profiled);
 
-/// Bytecode in the form that the VM reads.
-struct Encoding {
-  std::vector<int32_t> code;
-  std::vector<int32_t> resumptions;
-  /// The operands that are not registers.
-  std::vector<Operand> constants;
-};
-
-Encoding encode(const Bytecode& bytecode);
 std::string disassemble(const Program& program, bool is_profiled);
 
 }  // namespace tenon::host

@@ -3,15 +3,11 @@
 #include <atomic>
 
 #include "codegen/llvm/emitters.h"
-#include "codegen/llvm/machine.h"
 #include "support/parallel.h"
-#include "support/text.h"
 
 namespace tenon::codegen {
-namespace {
 
-/// The files are the host module, and then those of the kernels, compiled in parallel.
-Objects compile_modules(const Library& library, Form form) {
+Objects compile_objects(const Library& library, Form form) {
   // The limit is a constant, so that the library does not depend on the machine that compiles it.
   constexpr size_t kMostKernelModules = 16;
   std::vector<std::pair<size_t, size_t>> shares;
@@ -43,18 +39,6 @@ Objects compile_modules(const Library& library, Form form) {
   });
   return {library.name, std::move(interface), library.variants[0].target.processor.architecture,
           std::move(outputs), library.linkages};
-}
-
-}  // namespace
-
-Objects compile_objects(const Library& library) { return compile_modules(library, Form::Object); }
-
-std::string print_llvm(const Library& library) {
-  return join(compile_modules(library, Form::Ir).files, "\n");
-}
-
-std::string print_assembly(const Library& library) {
-  return join(compile_modules(library, Form::Assembly).files, "\n");
 }
 
 }  // namespace tenon::codegen

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "codegen/llvm/linker.h"
+#include "codegen/llvm/machine.h"
 #include "host/program.h"
 #include "support/progress.h"
 #include "target/target.h"
@@ -35,11 +36,8 @@ struct Library {
   int64_t weight_bytes;
 };
 
-/// Compiles the kernels and the host programs. `linker.h` makes libraries of the result.
-Objects compile_objects(const Library& library);
-
-/// The optimised LLVM IR, or the assembly, of the kernels and the host program.
-std::string print_llvm(const Library& library);
-std::string print_assembly(const Library& library);
+/// Compiles the host programs to the first file and the kernels to the rest, in parallel.
+/// `linker.h` makes libraries of object files.
+Objects compile_objects(const Library& library, Form form = Form::Object);
 
 }  // namespace tenon::codegen

@@ -2,6 +2,8 @@
 
 #include <llvm/IR/Module.h>
 
+#include <array>
+#include <bit>
 #include <map>
 #include <unordered_map>
 
@@ -47,11 +49,6 @@ struct Entries {
   std::unordered_map<size_t, size_t> numbers;
 };
 
-/// Converts a constant to a register's int64.
-llvm::Constant* as_word(llvm::IRBuilder<>& ir, llvm::Constant* value) {
-  return llvm::cast<llvm::Constant>(ir.CreateBitOrPointerCast(value, ir.getInt64Ty()));
-}
-
 /// Calls a function with its true signature. `argument(i, type)` gives each argument. The result is
 /// a register's int64, or null if the function returns nothing.
 template <typename Argument>
@@ -78,6 +75,15 @@ llvm::Constant* emit_thunk(HostModule& host, const host::Operand& callee) {
   });
   ir.CreateRet(result != nullptr ? result : ir.getInt64(0));
   return thunk;
+}
+
+/// Returns a constant of the VM's. Kernels and regions are only passed on, so they need no thunk.
+llvm::Constant* vm_constant(HostModule& host, const host::Operand& operand) {
+  const auto* address = std::get_if<host::Address>(&operand);
+  const bool is_callee = address != nullptr ? address->of == host::Address::Of::Helper
+                                            : std::holds_alternative<runtime::Function>(operand);
+  llvm::Constant* value = is_callee ? emit_thunk(host, operand) : host.constant(operand);
+  return llvm::cast<llvm::Constant>(host.ir.CreateBitOrPointerCast(value, host.ir.getInt64Ty()));
 }
 
 /// Fills the function that has just been begun with one segment.
@@ -286,16 +292,40 @@ void translate_bytecode(HostModule& host, const host::Bytecode& bytecode) {
 
 void embed_bytecode(HostModule& host, const host::Bytecode& bytecode) {
   llvm::IRBuilder<>& ir = host.ir;
-  const host::Encoding encoding = encode(bytecode);
-  const auto constants = map(encoding.constants, [&](const host::Operand& one) {
-    return as_word(ir, host::is_callee(one) ? emit_thunk(host, one) : host.constant(one));
-  });
+  // Where each operation starts, in words.
+  std::vector<int32_t> starts{0};
+  for (const Operation& operation : bytecode.operations)
+    starts.push_back(starts.back() + runtime::kHeadWords +
+                     static_cast<int32_t>(operation.operands.size()));
+  const auto resumptions = map(bytecode.resumptions, [&](size_t one) { return starts[one]; });
+
+  std::vector<llvm::Constant*> constants;
+  std::map<std::variant<int64_t, host::Address, runtime::Function>, int32_t> numbers;
+  const auto word_of = Overloaded{
+      [](const host::Register& one) { return one.number; },
+      [&](const auto& constant) {
+        const auto [entry, is_new] =
+            numbers.try_emplace(constant, static_cast<int32_t>(numbers.size()));
+        if (is_new) constants.push_back(vm_constant(host, constant));
+        return ~entry->second;
+      },
+  };
+  std::vector<int32_t> code;
+  for (const Operation& operation : bytecode.operations) {
+    const runtime::InstructionHead head{operation.opcode,
+                                        static_cast<uint32_t>(operation.operands.size()),
+                                        operation.result.number, starts[operation.destination]};
+    for (const int32_t word : std::bit_cast<std::array<int32_t, runtime::kHeadWords>>(head))
+      code.push_back(word);
+    for (const host::Operand& operand : operation.operands)
+      code.push_back(std::visit(word_of, operand));
+  }
+
   auto* table = llvm::ArrayType::get(ir.getInt64Ty(), constants.size());
   llvm::Constant* program = llvm::ConstantStruct::getAnon(
-      {host.add_data("code", llvm::ConstantDataArray::get(ir.getContext(), encoding.code)),
+      {host.add_data("code", llvm::ConstantDataArray::get(ir.getContext(), code)),
        host.add_data("constants", llvm::ConstantArray::get(table, constants)),
-       host.add_data("resumptions",
-                     llvm::ConstantDataArray::get(ir.getContext(), encoding.resumptions))});
+       host.add_data("resumptions", llvm::ConstantDataArray::get(ir.getContext(), resumptions))});
   const llvm::Function* step = ir.GetInsertBlock()->getParent();
   const Arguments arguments{step->getArg(0), step->getArg(1), host.add_data("bytecode", program)};
   ir.CreateRet(host.call(runtime::Function::Interpret, arguments));
