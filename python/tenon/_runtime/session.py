@@ -3,6 +3,7 @@
 The runtime holds the state (`runtime/session/session.h`). This module converts values, and locks.
 """
 
+import itertools
 import os
 import threading
 import weakref
@@ -47,7 +48,11 @@ class Session:
         self._step = step
         self._kept = [slot for slot in inputs if slot.info.name in sources]
         self._given = [slot for slot in inputs if slot.info.name not in sources]
-        self._shown = [slot for slot in outputs if slot.info.name not in sources.values()]
+        # ONNX may list an output twice. The runtime keeps the first, and returns the other.
+        names = [slot.info.name for slot in outputs]
+        fed = {names.index(source) for source in sources.values()}
+        self._returned = [slot for i, slot in enumerate(outputs) if i not in fed]
+        self._is_shown = [slot.info.name not in sources.values() for slot in self._returned]
         self._lock = threading.Lock()
         self._state = start(_to_arrays(self._kept, initial_state, "the initial state"))
         _sessions.add(self)
@@ -65,7 +70,7 @@ class Session:
             given = _to_arrays(self._given, inputs, "the session")
             with self._lock:
                 arrays, state = self._step(self._state, given)
-                results = _to_results(self._shown, arrays)
+                results = [*itertools.compress(_to_results(self._returned, arrays), self._is_shown)]
                 # This comes last, since all that comes before may fail or be interrupted.
                 self._state = state
                 return results

@@ -50,6 +50,15 @@ def test_a_session_takes_and_returns_what_is_not_state(model):
     assert len(model.run(START | {"ids": ints(1)})) == 5
 
 
+def test_state_that_is_listed_twice_among_the_outputs_is_hidden_twice():
+    source = onnx.ModelProto()
+    source.CopyFrom(SOURCE)
+    source.graph.output.insert(1, SOURCE.graph.output[2])
+    session = tenon.compile(source, state=STATE).session(START)
+    assert [x.tolist() for x in session.run({"ids": ints(1, 2)})] == [5, 5.0, [1, 2]]
+    assert listed(session) == {"past": [1, 4], "runs": 1}
+
+
 def test_sessions_share_nothing_with_each_other_or_the_caller(model):
     given = ints(100)
     first = model.session(START | {"past": given})
