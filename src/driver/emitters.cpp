@@ -137,8 +137,9 @@ std::string print_code(const Scheduled& scheduled, const Settings& settings,
       return codegen::print_ptx(scheduled.best(), *device);
   }
   const codegen::Library library = library_of(scheduled, settings);
+  const auto form = stage == "llvm" ? codegen::Form::Ir : codegen::Form::Assembly;
   return run_step(settings, "generate-code",
-                  [&] { return stage == "llvm" ? print_llvm(library) : print_assembly(library); });
+                  [&] { return join(compile_objects(library, form).files, "\n"); });
 }
 
 Built emit(const Scheduled& scheduled, const Settings& settings, int descriptor) {
