@@ -103,10 +103,12 @@ Expr widened(DType type, const Expr& operand) {
                  cast(type, operand.operand(2)));
 }
 
+/// A cast to a narrow type stays as it is, since `cast` would drop its saturation and rounding.
 Expr widen_within_guards(const Expr& term) {
   Substitution swapped;
   for (const Expr& operand : term.operands()) {
-    if (operand.is(Kind::Cast)) swapped[operand] = widened(operand.type(), operand.operand(0));
+    if (operand.is(Kind::Cast) && !is_narrow(operand.type()))
+      swapped[operand] = widened(operand.type(), operand.operand(0));
   }
   return substitute(term, swapped);
 }

@@ -151,6 +151,15 @@ def test_packed_weights_that_are_cut_short_are_an_error():
         tenon.compile(net.model(net.Identity("w")))
 
 
+def test_a_cast_within_a_reduction_still_saturates():
+    net = Net(26)
+    narrow = net.Cast(net.input("x", [2, 32]), to=TensorProto.FLOAT8E4M3FN, saturate=1)
+    bits = net.BitCast(narrow, to=TensorProto.UINT8)
+    model = net.model(net.ReduceMax(bits, ints(0), keepdims=0))
+    largest = np.array(448, ml_dtypes.float8_e4m3fn).view(np.uint8)
+    assert (tenon.compile(model)(np.full((2, 32), 1e9, np.float32)) == largest).all()
+
+
 def test_a_bit_cast_keeps_the_width():
     model, _ = Case("BitCast", X, to=TensorProto.FLOAT16, opset=26).build()
     with pytest.raises(tenon.ModelError, match="differ in width"):
