@@ -206,8 +206,7 @@ std::optional<Plan> plan_window(const KernelCall& middle, Value from, Value to, 
 }
 
 /// Weights are read again for each block of slabs, so they must stay in cache. Blocks of an image
-/// recompute the lines at their edges, which is_profitable only if the whole image would not stay
-/// in cache.
+/// recompute the lines at their edges, which pays only if the whole image would not stay in cache.
 bool is_profitable(const Triple& calls, const Plan& plan, const Target& target) {
   int64_t weight_bytes = 0;
   for (const KernelCall* call : {calls[0], calls[2]}) {

@@ -64,14 +64,14 @@ bool is_sensitive_to_flushing(const Nest& nest, const Kernel& kernel) {
 }  // namespace
 
 bool may_flush_denormals(const Kernel& kernel) {
-  bool hsplit_weights = false;
+  bool has_product = false;
   for (const Stage& stage : kernel.stages) {
     for (const Nest& nest : stage.nests) {
       if (is_sensitive_to_flushing(nest, kernel)) return false;
-      hsplit_weights |= is_float_product(nest);
+      has_product |= is_float_product(nest);
     }
   }
-  return hsplit_weights;
+  return has_product;
 }
 
 }  // namespace tenon

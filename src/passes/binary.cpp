@@ -1,6 +1,6 @@
 // Binary networks, as in XNOR-Net. Where both operands are 1 or -1, a sum of n products is n less
-// twice the number that differ. A set bit stands for -1. Word `w` of `n` holds the channels `w`, `w
-// + n`, `w + 2n` and so on, so that whole vectors of words are packed at once.
+// twice the number that differ. A set bit stands for -1. Of n words, word w holds the channels
+// w, w + n, w + 2n and so on, so that whole vectors of words are packed at once.
 //
 // No bit stands for NaN. So where a sign passes one on, a layer also sums its inputs' NaNs, once
 // for all its columns, and adds that 0 or NaN to each result.

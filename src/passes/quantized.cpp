@@ -213,7 +213,7 @@ Expr split_into_groups(Formula& formula, const Expr& k_axis, const Exprs& parame
   return position < k_axis.extent();
 }
 
-/// Makes quantised weights an operand that the micro-kernel dequantises. A convolution is lhs with
+/// Makes quantised weights an operand that the micro-kernel dequantises. A convolution keeps
 /// float weights, since it is bound by arithmetic and may use Winograd's algorithm.
 std::optional<Formula> with_quantized_weights(Editor& editor, Formula formula,
                                               const DataAndWeights& product,

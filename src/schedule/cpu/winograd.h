@@ -1,7 +1,7 @@
 #pragma once
 
-// Winograd convolution. At each point of the transform it is a GEMM, `products[M, N] = inputs[M, K]
-// * weights[K, N]`, where M counts tiles of the image, N output channels, and K input channels.
+// Winograd convolution. At each point of the transform it is a GEMM of inputs by weights, in which
+// M counts tiles of the image, N output channels, and K input channels.
 
 #include <array>
 

@@ -48,7 +48,7 @@ void schedule_chain(ScheduleBuilder& builder, const Chain& chain) {
         for (const int intermediate : {chain.first_intermediate, chain.second_intermediate}) {
           const KernelBuffer& slab = builder.kernel.buffers[intermediate];
           const Expr size = slab.size * kShape.m;
-          // A intermediate may take a quarter of shared memory, since the K blocks take a third.
+          // Each may take a quarter of shared memory, since the K blocks take a third.
           const bool fits =
               size.is_constant() && byte_size(slab.dtype) <= 4 &&
               size.bounds().high * byte_size(slab.dtype) <= builder.target.device->shared_bytes / 4;
