@@ -4,7 +4,6 @@
 #include <set>
 
 #include "expr/walk.h"
-#include "loop/walk.h"
 #include "support/error.h"
 #include "support/ranges.h"
 

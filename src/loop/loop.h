@@ -124,6 +124,11 @@ struct Statement : std::variant<For, Lanes, If, Let, Store, SetView, Prefetch, C
   using variant::variant;
 };
 
+/// The expressions that `statement` evaluates itself, without those in its nested bodies.
+Exprs own_expressions(const Statement& statement);
+std::vector<Body*> bodies_in(Statement& statement);
+std::vector<const Body*> bodies_in(const Statement& statement);
+
 /// Runs its body for each value of the axis `task`. Tasks are independent of one another, so any
 /// thread may run any of them.
 struct Function {
