@@ -16,4 +16,8 @@ void bind_axes(Nest& nest, size_t count, const Expr& position);
 /// That operand is packed, so its positions need not be linear.
 void merge_columns(Nest& nest, const IsConstant& is_constant);
 
+/// Splits a concatenation along one axis, at constant positions, into a nest for each of its
+/// inputs. Gives no nests for anything else.
+std::vector<Nest> split_at_joins(const Nest& nest);
+
 }  // namespace tenon

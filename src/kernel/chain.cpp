@@ -1,11 +1,9 @@
-#include "kernel/chain.h"
-
 #include <array>
 
 #include "expr/estimate.h"
 #include "expr/walk.h"
 #include "kernel/classify.h"
-#include "kernel/gemv.h"
+#include "kernel/fuse.h"
 #include "support/ranges.h"
 
 namespace tenon {

@@ -7,9 +7,6 @@
 #include "expr/estimate.h"
 #include "expr/walk.h"
 #include "kernel/axes.h"
-#include "kernel/classify.h"
-#include "kernel/pieces.h"
-#include "kernel/weight_facts.h"
 #include "support/ranges.h"
 
 namespace tenon {

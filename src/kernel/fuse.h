@@ -1,6 +1,9 @@
 #pragma once
 
+// The passes that make a graph's kernels. `driver/pipeline.cpp` has their order.
+
 #include "kernel/fused.h"
+#include "target/target.h"
 
 namespace tenon {
 
@@ -13,5 +16,22 @@ FusedGraph fuse(Graph graph, bool merge);
 
 /// The kernel of one formula, which writes `result`.
 KernelCall single_kernel(const Graph& graph, Formula formula, Value result);
+
+/// Looks at a call's constants, and notes on their buffers what a schedule may rely on.
+void note_facts_of_weights(KernelCall& call, const Uses& uses);
+
+/// Producer-consumer tile fusion. Joins a contraction, the one kernel that reads it, and the
+/// contraction that reads that, if they can be interleaved on slabs that stay in cache. That makes
+/// one kernel of attention, whatever its mask, and one of an inverted residual block.
+void chain_kernels(FusedGraph& fused, const Target& target);
+
+/// The condition on sizes under which a call is a GEMV, as in a step of decoding: a contraction
+/// with one row, or one row for each of a few heads. False if it is no contraction, or if that case
+/// is too unlikely or too small to deserve a kernel of its own.
+Expr gemv_condition(const KernelCall& call);
+
+/// Gives each contraction with a symbolic M a second kernel, a GEMV, for M = 1. A GEMV is bound by
+/// memory, and packing a run-time operand for it would take longer than the product itself.
+void specialize_gemv(FusedGraph& fused);
 
 }  // namespace tenon

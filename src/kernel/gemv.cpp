@@ -1,9 +1,8 @@
-#include "kernel/gemv.h"
-
 #include "expr/estimate.h"
 #include "expr/polynomial.h"
 #include "expr/walk.h"
 #include "kernel/axes.h"
+#include "kernel/fuse.h"
 #include "support/ranges.h"
 
 namespace tenon {

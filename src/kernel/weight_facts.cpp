@@ -1,5 +1,3 @@
-#include "kernel/weight_facts.h"
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -7,7 +5,7 @@
 
 #include "expr/walk.h"
 #include "kernel/classify.h"
-#include "target/matrix_instruction.h"
+#include "kernel/fuse.h"
 
 namespace tenon {
 namespace {

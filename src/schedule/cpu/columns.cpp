@@ -13,8 +13,8 @@
 //
 // A map has tiles of one line, and only the store.
 
+#include "kernel/axes.h"
 #include "kernel/cost.h"
-#include "kernel/pieces.h"
 #include "schedule/cpu/templates.h"
 #include "support/ranges.h"
 
