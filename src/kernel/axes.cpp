@@ -73,10 +73,7 @@ void merge_all(Nest& nest, Exprs Nest::* list) {
 
 void put_contiguous_axis_last(Nest& nest) {
   const auto run_length = [&](const Expr& one) {
-    const auto moves_by_one = [&](const Expr& access) {
-      return stride_along(access.operand(0), one) == Expr(1);
-    };
-    return std::ranges::any_of(loads_in(nest.term), moves_by_one) ? estimate_size(one.extent()) : 0;
+    return reads_contiguously(nest, one) ? estimate_size(one.extent()) : 0;
   };
   Exprs& axes = nest.reduce_axes;
   const auto longest = std::ranges::max_element(axes, {}, run_length);

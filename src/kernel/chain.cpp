@@ -32,8 +32,8 @@ Exprs positions_in(const KernelCall& call, Value value) {
     for (const Write& write : nest.writes) {
       if (write.buffer == buffer) result.push_back(write.position);
     }
-    for (const Expr& part : subexpressions(nest.expressions())) {
-      if (part.is(Kind::Load) && part.source() == buffer) result.push_back(part.operand(0));
+    for (const Expr& access : nest.loads()) {
+      if (access.source() == buffer) result.push_back(access.operand(0));
     }
   }
   return result;
@@ -208,8 +208,7 @@ std::optional<Plan> plan_window(const KernelCall& middle, Value from, Value to, 
 bool is_profitable(const Triple& calls, const Plan& plan, const Target& target) {
   int64_t weight_bytes = 0;
   for (const KernelCall* call : {calls[0], calls[2]}) {
-    const auto contraction =
-        as_contraction(call->kernel, call->kernel.stages[0]).value_or(Contraction{});
+    const auto contraction = as_contraction(call->kernel, call->kernel.stages[0]).value();
     const KernelBuffer& rhs = call->kernel.buffers[contraction.rhs.load().source()];
     if (rhs.role == Role::Constant) weight_bytes += estimate_size(rhs.size) * byte_size(rhs.dtype);
   }

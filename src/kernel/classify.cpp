@@ -26,16 +26,18 @@ std::optional<Contraction> as_contraction(const Kernel& kernel, const Stage& sta
   return as_contraction(stage.nests[0], [&](int buffer) { return kernel.is_constant(buffer); });
 }
 
+bool reads_contiguously(const Nest& nest, const Expr& one) {
+  return std::ranges::any_of(loads_in(nest.term), [&](const Expr& access) {
+    return stride_along(access.operand(0), one) == Expr(1);
+  });
+}
+
 bool reduces_along_rows(const Nest& nest) {
   constexpr int64_t kShortestRow = 8;
   if (nest.reduce_axes.empty()) return false;
   const Expr& innermost = nest.reduce_axes.back();
-  const auto moves_by_one = [&](const Expr& one) {
-    return std::ranges::any_of(loads_in(nest.term), [&](const Expr& access) {
-      return stride_along(access.operand(0), one) == Expr(1);
-    });
-  };
-  if (innermost.extent().bounds().high < kShortestRow || !moves_by_one(innermost)) return false;
+  if (innermost.extent().bounds().high < kShortestRow || !reads_contiguously(nest, innermost))
+    return false;
   const auto is_regular_along = [&](const Expr& one) {
     return std::ranges::all_of(loads_in(nest.term), [&](const Expr& access) {
       const auto stride = stride_along(access.operand(0), one);
@@ -45,7 +47,7 @@ bool reduces_along_rows(const Nest& nest) {
   if (!nest.axes.empty() && !is_regular_along(innermost) && is_regular_along(nest.axes.back()))
     return false;
   // A window over the last axis is contiguous both ways, and cheaper to vectorise across outputs.
-  return nest.axes.empty() || !moves_by_one(nest.axes.back()) ||
+  return nest.axes.empty() || !reads_contiguously(nest, nest.axes.back()) ||
          innermost.extent().bounds().high > nest.axes.back().extent().bounds().high;
 }
 

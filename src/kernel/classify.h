@@ -25,6 +25,9 @@ std::optional<Contraction> as_contraction(const Nest& nest, const IsConstant& is
 /// Assigns roles to the axes of a stage's one nest, if the stage may pack its `rhs`.
 std::optional<Contraction> as_contraction(const Kernel& kernel, const Stage& stage);
 
+/// Whether some load of a reduction's term has a stride of 1 along the axis `one`.
+bool reads_contiguously(const Nest& nest, const Expr& one);
+
 /// Whether a reduction runs over enough contiguous elements to fill vectors.
 bool reduces_along_rows(const Nest& nest);
 

@@ -51,9 +51,8 @@ Expr count_bytes(const Kernel& kernel) {
   Exprs touches(kernel.buffers.size(), kernel.primitive ? kLargestSize : 0);
   for_each_nest(kernel, [&](const Nest& nest, const Expr& points) {
     for (const Write& write : nest.writes) touches[write.buffer] = touches[write.buffer] + points;
-    for (const Expr& part : subexpressions(nest.expressions())) {
-      if (!part.is(Kind::Load)) continue;
-      Expr& count = touches[part.source()];
+    for (const Expr& access : nest.loads()) {
+      Expr& count = touches[access.source()];
       count = count + points * product(extents_of(nest.reduce_axes));
     }
   });

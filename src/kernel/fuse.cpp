@@ -76,11 +76,7 @@ class Group {
   /// The values that the group loads, including those that it computes.
   std::vector<int> sources() const {
     std::vector<int> result;
-    for (const Nest& nest : nests_) {
-      for (const Expr& part : subexpressions(nest.expressions())) {
-        if (part.is(Kind::Load)) result.push_back(part.source());
-      }
-    }
+    for (const Nest& nest : nests_) result = concat(result, map(nest.loads(), &Expr::source));
     return result;
   }
 
@@ -186,10 +182,8 @@ class Group {
       if (++count > nest.axes.size()) return false;
     }
     bind_axes(nest, count, row_);
-    const auto escapes_row = [&](const Expr& part) {
-      return part.is(Kind::Load) && !stays_in_row(part);
-    };
-    if (std::ranges::any_of(subexpressions(nest.expressions()), escapes_row)) return false;
+    const auto is_in_row = [&](const Expr& access) { return stays_in_row(access); };
+    if (!std::ranges::all_of(nest.loads(), is_in_row)) return false;
     add_nest(std::move(nest));
     return true;
   }

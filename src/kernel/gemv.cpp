@@ -29,7 +29,7 @@ bool counts_tokens(const Expr& rows, int64_t heads) {
 KernelCall as_gemv(KernelCall call, const Expr& condition) {
   call.kernel.general = std::make_shared<Kernel>(call.kernel);
   Stage& stage = call.kernel.stages[0];
-  const Exprs rows = as_contraction(call.kernel, stage).value_or(Contraction{}).rows;
+  const Exprs rows = as_contraction(call.kernel, stage).value().rows;
   Nest& nest = stage.nests[0];
   const Exprs few =
       map(rows, [](const Expr& one) { return axis(one.name(), multiple_in(one.extent())); });

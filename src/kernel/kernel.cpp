@@ -37,6 +37,10 @@ Exprs Nest::expressions() const {
   return result;
 }
 
+Exprs Nest::loads() const {
+  return filter(subexpressions(expressions()), [](const Expr& one) { return one.is(Kind::Load); });
+}
+
 void Nest::transform(const std::function<Expr(const Expr&)>& change) {
   if (is_reduction()) term = change(term);
   for (Write& write : writes) write = {write.buffer, change(write.position), change(write.value)};

@@ -30,6 +30,8 @@ struct Nest {
   bool is_reduction() const { return term.defined(); }
   /// The term, and each write's position and value.
   Exprs expressions() const;
+  /// The loads in those expressions.
+  Exprs loads() const;
   void transform(const std::function<Expr(const Expr&)>& change);
 };
 

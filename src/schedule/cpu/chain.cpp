@@ -28,10 +28,7 @@ bool can_work_in_place(const Stage& stage, int from, int to) {
   bool has_written = false;
   for (const Nest& nest : stage.nests) {
     has_written |= contains(map(nest.writes, &Write::buffer), to);
-    const auto reads = [&](const Expr& part) {
-      return part.is(Kind::Load) && part.source() == from;
-    };
-    if (has_written && std::ranges::any_of(subexpressions(nest.expressions()), reads)) return false;
+    if (has_written && contains(map(nest.loads(), &Expr::source), from)) return false;
   }
   return true;
 }

@@ -23,8 +23,7 @@ constexpr BlockShape kShape{.m = 16, .n = 64, .k = 16, .thread_m = 2, .thread_n 
 void emit_contraction(ScheduleBuilder& builder, const Nest& nest, const Expr& first,
                       const Expr& count) {
   loop::Builder& b = builder.b;
-  const Contraction contraction =
-      as_contraction(nest, [](int) { return true; }).value_or(Contraction{});
+  const Contraction contraction = as_contraction(nest, [](int) { return true; }).value();
   const Expr rows = product(extents_of(contraction.rows));
   const Expr matrix = b.let("matrix", floor_div(first, rows));
   const Substitution at =
