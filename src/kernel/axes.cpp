@@ -4,7 +4,6 @@
 
 #include "expr/arithmetic.h"
 #include "expr/estimate.h"
-#include "expr/walk.h"
 #include "support/ranges.h"
 
 namespace tenon {
@@ -114,6 +113,17 @@ void merge_columns(Nest& nest, const IsConstant& is_constant) {
     if (divides({merged.axes, merged.writes}, merged.axes.back())) return;
     nest = std::move(merged);
   }
+}
+
+Substitution join_group_axis(Nest& nest, const Contraction& contraction) {
+  const Expr& group = contraction.batch[0];
+  const Expr& outputs = contraction.column.extent();
+  const Expr column = axis("column", group.extent() * outputs);
+  Substitution by_column{{group, floor_div(column, outputs)},
+                         {contraction.column, floor_mod(column, outputs)}};
+  nest.axes = concat(contraction.rows, {column});
+  nest.transform([&](const Expr& expr) { return substitute(expr, by_column); });
+  return by_column;
 }
 
 std::vector<Nest> split_at_joins(const Nest& nest) {

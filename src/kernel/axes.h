@@ -1,5 +1,6 @@
 #pragma once
 
+#include "expr/walk.h"
 #include "kernel/classify.h"
 
 namespace tenon {
@@ -15,6 +16,10 @@ void bind_axes(Nest& nest, size_t count, const Expr& position);
 /// Merges into a contraction's N axis the axes before it on which only a constant `rhs` depends.
 /// That operand is packed, so its positions need not be linear.
 void merge_columns(Nest& nest, const IsConstant& is_constant);
+
+/// Reindexes a grouped convolution's `nest` with one last axis that runs through the outputs of all
+/// the groups. Returns the old group and column in terms of that axis.
+Substitution join_group_axis(Nest& nest, const Contraction& contraction);
 
 /// Splits a concatenation along one axis, at constant positions, into a nest for each of its
 /// inputs. Gives no nests for anything else.

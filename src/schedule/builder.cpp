@@ -7,14 +7,16 @@
 namespace tenon {
 
 ScheduleBuilderBase::ScheduleBuilderBase(const Kernel& kernel, const Target& target,
-                                         Decider& decider,
-                                         loop::Buffer::Space (*local_space)(const KernelBuffer&))
-    : kernel(kernel), target(target), decider(decider) {
+                                         const Numerics& numerics, Decider& decider)
+    : kernel(kernel), target(target), numerics(numerics), decider(decider) {
   using Space = loop::Buffer::Space;
   const auto space_of = [&](const KernelBuffer& buffer) {
     switch (buffer.role) {
       case KernelBuffer::Role::Output: return Space::Writable;
-      case KernelBuffer::Role::Local: return local_space(buffer);
+      case KernelBuffer::Role::Local:
+        // On a GPU, `emit_rows` gives each subgroup its own copy, so this one needs no memory.
+        if (target.device) return Space::View;
+        return buffer.size == 1 ? Space::Stack : Space::Scratch;
       case KernelBuffer::Role::Intermediate: return Space::View;
       default: return Space::ReadOnly;
     }

@@ -11,9 +11,8 @@ namespace tenon {
 /// The state in which a template writes one kernel's schedule. The CPU and the GPU each extend it.
 class ScheduleBuilderBase {
  public:
-  /// `local_space` says where a buffer with the role `Local` lies.
-  ScheduleBuilderBase(const Kernel& kernel, const Target& target, Decider& decider,
-                      loop::Buffer::Space (*local_space)(const KernelBuffer&));
+  ScheduleBuilderBase(const Kernel& kernel, const Target& target, const Numerics& numerics,
+                      Decider& decider);
 
   bool is_constant(int buffer) const;
   /// Adds a read-only buffer that holds `formula`, and returns its number. See `Packing`.
@@ -25,6 +24,7 @@ class ScheduleBuilderBase {
 
   const Kernel& kernel;
   const Target& target;
+  Numerics numerics;
   Decider& decider;
   /// Whether only the decisions are wanted, as by the tuner. Tasks are then not written, so a
   /// template must make no decision within one.

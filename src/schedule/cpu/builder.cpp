@@ -4,10 +4,6 @@
 namespace tenon::cpu {
 namespace {
 
-loop::Buffer::Space local_space(const KernelBuffer& buffer) {
-  return buffer.size == 1 ? loop::Buffer::Space::Stack : loop::Buffer::Space::Scratch;
-}
-
 /// A function such as exp is one long dependency chain, whose latency other vectors can hide.
 constexpr int kInterleavedVectors = 4;
 
@@ -45,10 +41,6 @@ int preferred_interleave(const Nest& nest, const Target& target) {
 }
 
 }  // namespace
-
-ScheduleBuilder::ScheduleBuilder(const Kernel& kernel, const Target& target,
-                                 const Numerics& numerics, Decider& decider)
-    : ScheduleBuilderBase(kernel, target, decider, local_space), numerics(numerics) {}
 
 int ScheduleBuilder::width_for(DType type) const {
   return target.processor.lanes_of(std::max(byte_size(type), 4));

@@ -1,9 +1,35 @@
+#include "kernel/axes.h"
 #include "schedule/cpu/lhs_rows.h"
-#include "schedule/cpu/narrow_groups.h"
 #include "schedule/cpu/templates.h"
 #include "schedule/cpu/winograd.h"
+#include "support/ranges.h"
 
 namespace tenon::cpu {
+namespace {
+
+/// Returns the nest after `join_group_axis`, if `contraction` is a float convolution whose groups
+/// have too few outputs to fill a vector. The columns template then spans several groups.
+std::optional<Nest> across_narrow_groups(const ScheduleBuilder& builder, Nest nest,
+                                         const Contraction& contraction) {
+  if (builder.part || contraction.batch.size() != 1 || nest.reduce_axes.size() < 2 ||
+      contraction.lhs.type != DType::Float32 || !contraction.rhs.value().is(Kind::Load) ||
+      !builder.is_constant(contraction.rhs.view.source()))
+    return std::nullopt;
+  const Expr& group = contraction.batch[0];
+  const int64_t outputs = contraction.column.extent().as_integer().value_or(kLargestSize);
+  const auto is_contiguous = [&](const Write& write) {
+    return stride_along(write.position, group) == Expr(outputs);
+  };
+  const int width = builder.width_for(DType::Float32);
+  if (outputs == 0 || outputs >= width || width % outputs != 0 || !group.extent().is_constant() ||
+      depends_on(guard_of(contraction.lhs.view), group) ||
+      !std::ranges::all_of(nest.writes, is_contiguous))
+    return std::nullopt;
+  join_group_axis(nest, contraction);
+  return nest;
+}
+
+}  // namespace
 
 std::string apply_template(ScheduleBuilder& builder) {
   const Kernel& kernel = builder.kernel;

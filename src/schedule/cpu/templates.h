@@ -17,8 +17,7 @@ struct Part {
 
 class ScheduleBuilder : public ScheduleBuilderBase {
  public:
-  ScheduleBuilder(const Kernel& kernel, const Target& target, const Numerics& numerics,
-                  Decider& decider);
+  using ScheduleBuilderBase::ScheduleBuilderBase;
 
   /// How many elements of `type` a vector holds. Narrower types count as 32 bits wide, since
   /// kernels mix them with floats.
@@ -42,7 +41,6 @@ class ScheduleBuilder : public ScheduleBuilderBase {
   void write_contiguous(const Nest& nest, const Expr& count,
                         const std::function<Substitution(const Expr&)>& at);
 
-  Numerics numerics;
   /// Set while a stage of a chain is being written.
   std::optional<Part> part;
   /// What `decide_interleave` chose, if that was not the preferred number.

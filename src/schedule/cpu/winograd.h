@@ -81,19 +81,9 @@ struct WinogradPlan : WinogradConvolution {
   int64_t weight_words = 0;
 };
 
-/// Words of the transformed weights, and sums, take this many bytes.
-constexpr int kWinogradWordBytes = 4;
-
 /// Recognises a convolution of stride 1 along one or two axes, with contiguous channels.
 std::optional<WinogradConvolution> as_winograd_convolution(const Kernel& kernel,
                                                            const Target& target);
-
-/// The estimated cycles of the direct sum, and those of a plan.
-double direct_cycles(const Kernel& kernel, const WinogradConvolution& convolution,
-                     const Target& target);
-double winograd_cycles(const WinogradPlan& plan, const Target& target);
-/// The cycles that each run spends on transforming the weights, which is 0 for constant ones.
-double weight_transform_cycles(const Kernel& kernel, const WinogradConvolution& convolution);
 
 /// Returns a plan if the kernel is such a convolution and the decider takes Winograd's algorithm.
 /// By default it does where the cost model finds a clear gain.

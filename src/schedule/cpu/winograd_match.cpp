@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "schedule/cpu/narrow_groups.h"
+#include "kernel/axes.h"
 #include "schedule/cpu/winograd.h"
 #include "support/ranges.h"
 

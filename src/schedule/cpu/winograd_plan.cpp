@@ -1,4 +1,5 @@
 // The Winograd template's decisions: whether to use it, each axis's transform, and the blocking.
+// A cost model compares the transforms and the direct sum, in cycles of one core.
 
 #include <cmath>
 
@@ -12,6 +13,67 @@ namespace {
 using Axes = std::array<SpatialAxis, 2>;
 /// The candidates for one axis, which differ in their transform and their groups of taps.
 using Candidates = std::vector<SpatialAxis>;
+
+/// Words of the transformed weights, and sums, take this many bytes.
+constexpr int kWordBytes = 4;
+
+double count(int64_t number) { return static_cast<double>(number); }
+
+/// Adds the time to fetch the weights from DRAM. That overlaps the arithmetic, but neither wholly
+/// hides the other, so the two are joined by a 3-norm.
+double with_weights(double cycles, int64_t words, const Target& target) {
+  constexpr double kNorm = 3;
+  const double fetching = count(words * kWordBytes) / target.processor.memory_bytes_per_cycle;
+  return std::pow(std::pow(cycles, kNorm) + std::pow(fetching, kNorm), 1 / kNorm);
+}
+
+int64_t count_register_tiles(const GemmSize& size, const TileShape& tile, int64_t lanes) {
+  return ceil_div(size.m, tile.rows) * ceil_div(size.n, tile.all_vectors() * lanes);
+}
+
+double direct_cycles(const Kernel& kernel, const WinogradConvolution& conv, const Target& target) {
+  constexpr double kCyclesToStartASegment = 10;
+  const Expr m = product(extents_of(conv.contraction.rows));
+  const Expr k = product(extents_of(kernel.stages[0].nests[0].reduce_axes));
+  const GemmSize group{.m = conv.estimate_for_one_image(m),
+                       .n = conv.n() / conv.groups,
+                       .k_steps = estimate_size(k) / conv.k_pack(),
+                       .sum_bytes = kWordBytes,
+                       .is_m_fixed = m.is_constant()};
+  const TileShape tile = choose_tile(group, target);
+  const int64_t taps = estimate_size(conv.axes[0].tap.extent() * conv.axes[1].tap.extent());
+  const int64_t segments = count_register_tiles(group, tile, conv.instruction->n) * taps;
+  const double arithmetic =
+      gemm_cycles(group, tile, target) + (count(segments) * kCyclesToStartASegment);
+  // A word of the direct sum holds `k_pack` bytes, or one float.
+  return with_weights(arithmetic, group.n * group.k_steps / conv.k_pack(), target) *
+         count(conv.groups);
+}
+
+double winograd_cycles(const WinogradPlan& plan, const Target& target) {
+  constexpr double kCyclesPerTransformedVector = 2.2;
+  constexpr double kCyclesToStartATile = 20;
+  const int64_t lanes = plan.instruction->n;
+  const GemmSize& gemm = plan.gemm;
+  const double one_gemm =
+      gemm_cycles(gemm, plan.tile, target) +
+      (kCyclesToStartATile * count(count_register_tiles(gemm, plan.tile, lanes)));
+  const double products =
+      one_gemm * count(ceil_div(plan.n(), gemm.n) * plan.estimated_tiles) / count(gemm.m);
+  const double passes = plan.axes[0].points() > 1 ? 2 : 1.5;
+  const int64_t vectors = ceil_div(plan.groups * plan.k_steps(), lanes) + ceil_div(plan.n(), lanes);
+  const double transforms =
+      count(plan.estimated_tiles) * count(vectors) * passes * kCyclesPerTransformedVector;
+  return with_weights(plan.points() * products, plan.weight_words, target) +
+         (plan.points() * transforms);
+}
+
+/// The cycles that each run spends on transforming the weights, which is 0 for constant ones.
+double weight_transform_cycles(const Kernel& kernel, const WinogradConvolution& conv) {
+  constexpr double kCyclesPerWord = 3;
+  if (kernel.is_constant(conv.contraction.rhs.load().source())) return 0;
+  return kCyclesPerWord * count(conv.points() * conv.k_steps() * conv.n());
+}
 
 /// Rounding errors grow fast with the number of points, and multiply over two axes.
 int most_points(const WinogradConvolution& conv) {
@@ -62,7 +124,7 @@ WinogradPlan decide_blocking(const WinogradConvolution& conv, const Axes& axes,
   plan.weight_words = plan.points() * plan.k_steps() * round_up(n, block_columns);
 
   // Each block of tiles reads all the weights, so blocks grow if those lie beyond the L2 cache.
-  const bool are_near = plan.weight_words * kWinogradWordBytes <= 2 * target.processor.l2_bytes;
+  const bool are_near = plan.weight_words * kWordBytes <= 2 * target.processor.l2_bytes;
   const int64_t preferred = (are_near ? 3 : 7) * std::max<int64_t>(lanes, 8);
   const auto is_useful = [&](int64_t block) { return block / 2 < plan.tiles().bounds().high; };
   const int64_t most = decider.choose(
@@ -74,7 +136,7 @@ WinogradPlan decide_blocking(const WinogradConvolution& conv, const Axes& axes,
   plan.gemm = {.m = std::max<int64_t>(std::min(block_tiles, tiles), 2),
                .n = plan.groups > 1 ? n / plan.groups : block_columns,
                .k_steps = plan.k_steps(),
-               .sum_bytes = kWinogradWordBytes,
+               .sum_bytes = kWordBytes,
                .is_m_fixed = plan.tiles().is_constant(),
                .temporaries = plan.instruction->temporaries};
   plan.tile =

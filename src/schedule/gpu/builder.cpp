@@ -6,18 +6,8 @@
 #include "support/ranges.h"
 
 namespace tenon::gpu {
-namespace {
 
 using Space = loop::Buffer::Space;
-
-/// `emit_rows` gives each subgroup its own copy of a local buffer, so the kernel's needs no memory.
-Space local_space(const KernelBuffer& /*unused*/) { return Space::View; }
-
-}  // namespace
-
-ScheduleBuilder::ScheduleBuilder(const Kernel& kernel, const Target& target,
-                                 const Numerics& numerics, Decider& decider)
-    : ScheduleBuilderBase(kernel, target, decider, local_space), numerics(numerics) {}
 
 int ScheduleBuilder::decide_threads(int64_t wanted) {
   constexpr int64_t kFewest = 32;

@@ -16,8 +16,7 @@ struct Subgroup {
 
 class ScheduleBuilder : public ScheduleBuilderBase {
  public:
-  ScheduleBuilder(const Kernel& kernel, const Target& target, const Numerics& numerics,
-                  Decider& decider);
+  using ScheduleBuilderBase::ScheduleBuilderBase;
 
   /// Decides a group's number of threads, preferring a power of two near `wanted`.
   int decide_threads(int64_t wanted);
@@ -35,7 +34,6 @@ class ScheduleBuilder : public ScheduleBuilderBase {
   int add_total(const Nest& nest);
   void accumulate_into(int total, const Nest& nest, const Substitution& at);
 
-  Numerics numerics;
   /// `groups` sets these two: the thread's number in its group, and the group's size.
   Expr thread;
   int threads = 0;
