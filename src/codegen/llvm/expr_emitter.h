@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "codegen/known_values.h"
+#include "target/matrix_instruction.h"
 
 namespace tenon::codegen {
 
@@ -16,6 +17,11 @@ llvm::Type* memory_type(llvm::LLVMContext& context, DType type);
 /// scalars, or vectors of one length.
 llvm::Value* emit_operation(llvm::IRBuilder<>& ir, const Expr& expr,
                             const std::vector<llvm::Value*>& operands);
+
+/// Emits `instruction` as its row says, and returns the new accumulator. A scalar operand is
+/// broadcast if another is a vector.
+llvm::Value* emit_instruction(llvm::IRBuilder<>& ir, const MatrixInstruction& instruction,
+                              llvm::Value* lhs, llvm::Value* rhs, llvm::Value* accumulator);
 
 /// Emits expressions, each once where that is safe. Within `in_lanes`, what
 /// depends on the lane is a vector, and all else stays a scalar.

@@ -1,9 +1,8 @@
-#include "codegen/llvm/instructions.h"
-
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/Module.h>
 
+#include "codegen/llvm/expr_emitter.h"
 #include "support/error.h"
 
 namespace tenon::codegen {

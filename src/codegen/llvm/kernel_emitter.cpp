@@ -3,7 +3,6 @@
 
 #include "codegen/llvm/emitters.h"
 #include "codegen/llvm/expr_emitter.h"
-#include "codegen/llvm/instructions.h"
 #include "codegen/llvm/poller.h"
 #include "support/error.h"
 #include "support/ranges.h"

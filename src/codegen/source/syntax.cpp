@@ -15,21 +15,8 @@ bool fits_int32(const Expr& index) {
   return Interval{-INT32_MAX, INT32_MAX}.contains(index.bounds());
 }
 
-std::string_view operator_for(Kind kind) {
-  switch (kind) {
-    case Kind::Add: return "+";
-    case Kind::Sub: return "-";
-    case Kind::Mul: return "*";
-    case Kind::Div: return "/";
-    case Kind::And: return "&";
-    case Kind::Or: return "|";
-    case Kind::Xor: return "^";
-    case Kind::Equal: return "==";
-    case Kind::Less: return "<";
-    case Kind::LessEqual: return "<=";
-    default: internal_error("C has no sign for {}", kind);
-  }
-}
+/// Listings write the operators that C has as C does, apart from this one.
+std::string_view operator_for(Kind kind) { return kind == Kind::Xor ? "^" : to_string(kind); }
 
 }  // namespace
 
