@@ -207,9 +207,9 @@ std::optional<Plan> plan_window(const KernelCall& middle, Value from, Value to, 
 /// recompute the lines at their edges, which pays only if the whole image would not stay in cache.
 bool is_profitable(const Triple& calls, const Plan& plan, const Target& target) {
   int64_t weight_bytes = 0;
-  for (const KernelCall* call : {calls[0], calls[2]}) {
-    const auto contraction = as_contraction(call->kernel, call->kernel.stages[0]).value();
-    const KernelBuffer& rhs = call->kernel.buffers[contraction.rhs.load().source()];
+  for (const Kernel* kernel : {&calls[0]->kernel, &calls[2]->kernel}) {
+    const Contraction contraction = as_contraction(*kernel, kernel->stages[0]).value();
+    const KernelBuffer& rhs = kernel->buffers[contraction.rhs.load().source()];
     if (rhs.role == Role::Constant) weight_bytes += estimate_size(rhs.size) * byte_size(rhs.dtype);
   }
   const bool has_rows = calls[1]->kernel.stages[0].row.defined();

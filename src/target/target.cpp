@@ -17,8 +17,8 @@ namespace {
 
 constexpr int64_t kKiB = 1024;
 
-constexpr Platform kLinux{"linux", Platform::Format::Elf, "unknown-linux-gnu", ".so"};
-constexpr Platform kFreestanding{"freestanding", Platform::Format::CSource, "", ".c"};
+constexpr Platform kLinux{Platform::Format::Elf, "unknown-linux-gnu"};
+constexpr Platform kFreestanding{Platform::Format::CSource, ""};
 
 Target x86_64(std::string_view name, std::string features, std::string_view vector_register_name,
               int vector_bytes, int64_t l2_bytes) {

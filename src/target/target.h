@@ -55,12 +55,9 @@ struct Platform {
     CSource,  ///< C with no vectors, threads or heap. The weights are an array in it.
   };
 
-  std::string_view name;
   Format format;
   /// What follows the architecture in LLVM's target triple.
   std::string_view triple_suffix;
-  /// The suffix of an artefact's file.
-  std::string_view file_suffix;
 };
 
 enum class Api : uint8_t { Vulkan, OpenCl, Cuda };

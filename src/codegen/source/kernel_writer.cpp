@@ -44,7 +44,11 @@ class KernelWriter {
     if (function_.scratch_bytes() != 0)
       scratch_ = take_pointer(text("{}uint8_t*", dialect_.global));
     for (const Expr& symbol : function_.symbols) expr_.bind(symbol, take_symbol(symbol));
-    runs_on_gpu() ? write_group() : write_tasks();
+    if (runs_on_gpu()) bind_group();
+    const Expr scratch_start = runs_on_gpu() ? function_.task * function_.scratch_bytes() : 0;
+    for (int number = 0; number < std::ssize(function_.buffers); ++number)
+      allocate(number, scratch_start);
+    runs_on_gpu() ? write(function_.body) : write_loop(function_.task, function_.body);
     const int64_t threads = runs_on_gpu() ? function_.thread.extent().bounds().high : 1;
     if (!dialect_.has_pointers())
       return text(kShader, declare_pointers() + globals_, threads, code_.finish({}),
@@ -104,25 +108,13 @@ class KernelWriter {
     });
   }
 
-  void write_tasks() {
-    allocate_all(0);
-    write_loop(function_.task, function_.body);
-  }
-
-  void write_group() {
+  void bind_group() {
     for (const auto& [axis, number] :
          {std::pair(function_.task, dialect_.group), std::pair(function_.thread, dialect_.thread)})
       expr_.bind(axis, expr_.define(axis, std::string(number)));
     if (dialect_.has_extra_groups)
       code_.line(
           text("if (int64_t({}) >= {}) return;", dialect_.group, expr_(function_.task.extent())));
-    allocate_all(function_.task * function_.scratch_bytes());
-    write(function_.body);
-  }
-
-  void allocate_all(const Expr& scratch_start) {
-    for (int number = 0; number < std::ssize(function_.buffers); ++number)
-      allocate(number, scratch_start);
   }
 
   void allocate(int number, const Expr& scratch_start) {

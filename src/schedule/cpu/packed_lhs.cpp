@@ -17,9 +17,9 @@ int PackedLhs::allocate(int64_t slots) {
   };
   buffer_ = scratch("packed_lhs", type_, row_stride_);
   if (micro_kernel_.has_fixed_point_lhs) {
-    fixed_point_ = {scratch("sums", DType::Float32, source_segments_),
-                    scratch("units", DType::Float32, source_segments_),
-                    scratch("outliers", DType::Bool, 1)};
+    sums_ = scratch("sums", DType::Float32, source_segments_);
+    units_ = scratch("units", DType::Float32, source_segments_);
+    outliers_ = scratch("outliers", DType::Bool, 1);
   }
   return buffer_;
 }
@@ -37,7 +37,7 @@ LhsRows PackedLhs::rows() const {
 void PackedLhs::pack(const Substitution& row) {
   const Expr& slot = row.at(slot_);
   const Exprs segment_axes = source_.segment_axes();
-  if (fixed_point_) b_.store(fixed_point_->outliers, slot, boolean(false));
+  if (micro_kernel_.has_fixed_point_lhs) b_.store(outliers_, slot, boolean(false));
   b_.loops(segment_axes, [&](const Exprs& point) {
     pack_segment(with(row, segment_axes, point), flatten(point, extents_of(segment_axes)));
   });
@@ -51,8 +51,8 @@ void PackedLhs::pack(const Substitution& row) {
 void PackedLhs::pack_segment(const Substitution& at, const Expr& segment) {
   const auto fill_with = [&](const MicroKernel::Element& element) {
     const Expr start = at.at(slot_) * row_stride_ + segment * source_.segment_length();
-    fixed_point_ ? copy_in_fixed_point(start, at.at(slot_), segment, element)
-                 : copy(start, element);
+    micro_kernel_.has_fixed_point_lhs ? copy_in_fixed_point(start, at.at(slot_), segment, element)
+                                      : copy(start, element);
   };
   const auto read = [&](const Expr& k) {
     return b_.load(source_.buffer, substitute(source_.position, at) + k * source_.stride);
@@ -74,7 +74,6 @@ void PackedLhs::copy(const Expr& start, const MicroKernel::Element& element) {
 void PackedLhs::copy_in_fixed_point(const Expr& start, const Expr& slot, const Expr& segment,
                                     const MicroKernel::Element& element) {
   constexpr double kPeak = INT16_MAX;
-  const auto [sums, units, outliers] = fixed_point_.value();
   const Expr& length = source_.segment_length();
   const Expr number = slot * source_segments_ + segment;
   // Magnitudes are compared as integers, which keeps their order and puts NaN last.
@@ -83,13 +82,13 @@ void PackedLhs::copy_in_fixed_point(const Expr& start, const Expr& slot, const E
   });
   const Expr largest = max(bitcast(DType::Float32, bits), real(DType::Float32, 0x1p-100));
   const Expr gain = b_.let("gain", real(DType::Float32, kPeak) / largest);
-  b_.store(units, number, largest * real(DType::Float32, 1 / kPeak));
+  b_.store(units_, number, largest * real(DType::Float32, 1 / kPeak));
   copy(start, [&](const Expr& k) { return element(k) * gain; });
   const Expr sum = reduce_range(builder_, Reducer::Sum, length, [&](const Expr& k) {
     return cast(DType::Int32, b_.load(buffer_, start + k));
   });
-  b_.store(sums, number, cast(DType::Float32, sum));
-  b_.store(outliers, slot, b_.load(outliers, slot) | is_outlier(largest, element));
+  b_.store(sums_, number, cast(DType::Float32, sum));
+  b_.store(outliers_, slot, b_.load(outliers_, slot) | is_outlier(largest, element));
 }
 
 /// One huge element leaves few bits for the others in its segment, and a column whose weight for it
@@ -108,15 +107,14 @@ Expr PackedLhs::is_outlier(const Expr& largest, const MicroKernel::Element& elem
 }
 
 Expr PackedLhs::has_outlier(const Substitution& row) const {
-  return b_.load(fixed_point_.value().outliers, row.at(slot_));
+  return b_.load(outliers_, row.at(slot_));
 }
 
 Expr PackedLhs::from_fixed_point(const Substitution& row, const Expr& segment, const Expr& sum,
                                  const Expr& zero_point) const {
-  const FixedPointBuffers& buffers = fixed_point_.value();
   const Expr own = row.at(slot_) * source_segments_ + segment;
-  return mul_add(-cast(DType::Float32, zero_point), b_.load(buffers.sums, own), sum) *
-         b_.load(buffers.units, own);
+  return mul_add(-cast(DType::Float32, zero_point), b_.load(sums_, own), sum) *
+         b_.load(units_, own);
 }
 
 }  // namespace tenon::cpu

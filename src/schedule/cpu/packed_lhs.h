@@ -28,14 +28,6 @@ class PackedLhs {
   Expr has_outlier(const Substitution& row) const;
 
  private:
-  struct FixedPointBuffers {
-    /// For each slot and segment: the sum of the packed elements, and the value that 1 stands for.
-    int sums;
-    int units;
-    /// A flag for each slot.
-    int outliers;
-  };
-
   void pack_segment(const Substitution& at, const Expr& segment);
   void copy(const Expr& start, const MicroKernel::Element& element);
   void copy_in_fixed_point(const Expr& start, const Expr& slot, const Expr& segment,
@@ -52,7 +44,11 @@ class PackedLhs {
   Exprs shape_ = micro_kernel_.packed_lhs_shape(extents_of(source_.k_axes));
   Expr row_stride_;
   int buffer_ = -1;
-  std::optional<FixedPointBuffers> fixed_point_;
+  // The buffers of a fixed-point lhs. For each slot and segment, they hold the sum of the packed
+  // elements and the value that 1 stands for, and for each slot whether it has an outlier.
+  int sums_ = -1;
+  int units_ = -1;
+  int outliers_ = -1;
 };
 
 }  // namespace tenon::cpu

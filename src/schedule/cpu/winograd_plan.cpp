@@ -161,40 +161,32 @@ struct Defaults {
 };
 
 /// Tries each pair of candidates in the cost model. `direct` is the cycles of the direct sum.
-Defaults find_fastest(const Kernel& kernel, const WinogradConvolution& conv,
-                      const std::vector<Candidates>& candidates, int64_t block_columns,
-                      double direct, const Target& target) {
-  // Winograd's algorithm rounds worse than the direct sum, so it must gain at least this much.
-  constexpr double kLeastGain = 1.2;
-  Defaults best{false, {candidates[0][0], candidates[1][0]}, block_columns};
-  for (const SpatialAxis& y : candidates[0]) {
-    for (const SpatialAxis& x : candidates[1]) {
-      Decider by_default;
-      const WinogradPlan plan = decide_blocking(conv, {y, x}, block_columns, target, by_default);
-      const double cycles = winograd_cycles(plan, target) + weight_transform_cycles(kernel, plan);
-      if (cycles < best.least_cycles)
-        best = {cycles < direct / kLeastGain, {y, x}, block_columns, cycles};
-    }
-  }
-  return best;
-}
-
-/// The variants of an artefact share their transformed weights, so each takes the primary variant's
-/// algorithm, transforms and blocks of columns.
 Defaults choose_defaults(const Kernel& kernel, const WinogradConvolution& conv,
                          const std::vector<Candidates>& candidates, double direct,
                          const Target& target) {
+  // Winograd's algorithm rounds worse than the direct sum, so it must gain at least this much.
+  constexpr double kLeastGain = 1.2;
+  // The variants of an artefact share their transformed weights, so each takes the primary
+  // variant's algorithm, transforms and blocks of columns.
   Decider by_default;
   const auto primary = target.primary_variant
                            ? plan_winograd(kernel, *target.primary_variant, by_default)
                            : std::nullopt;
   const int64_t block_columns =
       primary ? primary->block_columns : choose_block_columns(conv.n(), conv.instruction->n);
-  Defaults defaults = find_fastest(kernel, conv, candidates, block_columns, direct, target);
-  if (primary) defaults.axes = primary->axes;
+  Defaults best{false, {candidates[0][0], candidates[1][0]}, block_columns};
+  for (const SpatialAxis& y : candidates[0]) {
+    for (const SpatialAxis& x : candidates[1]) {
+      const WinogradPlan plan = decide_blocking(conv, {y, x}, block_columns, target, by_default);
+      const double cycles = winograd_cycles(plan, target) + weight_transform_cycles(kernel, plan);
+      if (cycles < best.least_cycles)
+        best = {cycles < direct / kLeastGain, {y, x}, block_columns, cycles};
+    }
+  }
+  if (primary) best.axes = primary->axes;
   // Integer weights are packed for each variant's own instructions in any case.
-  if (target.primary_variant && !conv.is_integer()) defaults.uses_winograd = primary.has_value();
-  return defaults;
+  if (target.primary_variant && !conv.is_integer()) best.uses_winograd = primary.has_value();
+  return best;
 }
 
 /// Decides an axis's groups of taps, and then its number of points. `name` is "y" or "x".

@@ -22,11 +22,7 @@ namespace {
 class ContractionTemplate {
  public:
   ContractionTemplate(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction)
-      : builder_(builder),
-        b_(builder.b),
-        nest_(nest),
-        contraction_(contraction),
-        type_(nest.term.type()) {
+      : builder_(builder), nest_(nest), contraction_(contraction) {
     // K runs in the order in which the lhs lies in memory.
     std::ranges::sort(nest_.reduce_axes, [&](const Expr& a, const Expr& b) {
       const int64_t first = stride_of(contraction_.lhs, a);
@@ -130,17 +126,15 @@ class ContractionTemplate {
     if (!builder_.is_constant(contraction_.rhs.load().source()) || !packed.symbols().empty() ||
         (stride_of(contraction_.rhs, contraction_.column) == 1 && !narrows))
       return;
-    const Expr element =
-        b_.load(builder_.pack(packed), flatten(packed.axes, extents_of(packed.axes)));
-    contraction_.rhs.view = element;
+    contraction_.rhs.view =
+        builder_.b.load(builder_.pack(packed), flatten(packed.axes, extents_of(packed.axes)));
     nest_.term = contraction_.expr();
   }
 
   ScheduleBuilder& builder_;
-  loop::Builder& b_;
   Nest nest_;
   Contraction contraction_;
-  DType type_;
+  DType type_ = nest_.term.type();
   Expr m_ = product(extents_of(contraction_.rows));
   Expr n_ = contraction_.column.extent();
   BlockShape block_ = {};
