@@ -1,8 +1,9 @@
 #include "kernel/axes.h"
 
+#include <set>
+
 #include "expr/arithmetic.h"
 #include "expr/estimate.h"
-#include "expr/walk.h"
 #include "support/ranges.h"
 
 namespace tenon {
@@ -71,10 +72,7 @@ void merge_all(Nest& nest, Exprs Nest::* list) {
 
 void put_contiguous_axis_last(Nest& nest) {
   const auto run_length = [&](const Expr& one) {
-    const auto moves_by_one = [&](const Expr& access) {
-      return stride_along(access.operand(0), one) == Expr(1);
-    };
-    return std::ranges::any_of(loads_in(nest.term), moves_by_one) ? estimate_size(one.extent()) : 0;
+    return reads_contiguously(nest, one) ? estimate_size(one.extent()) : 0;
   };
   Exprs& axes = nest.reduce_axes;
   const auto longest = std::ranges::max_element(axes, {}, run_length);
@@ -115,6 +113,46 @@ void merge_columns(Nest& nest, const IsConstant& is_constant) {
     if (divides({merged.axes, merged.writes}, merged.axes.back())) return;
     nest = std::move(merged);
   }
+}
+
+Substitution join_group_axis(Nest& nest, const Contraction& contraction) {
+  const Expr& group = contraction.batch[0];
+  const Expr& outputs = contraction.column.extent();
+  const Expr column = axis("column", group.extent() * outputs);
+  Substitution by_column{{group, floor_div(column, outputs)},
+                         {contraction.column, floor_mod(column, outputs)}};
+  nest.axes = concat(contraction.rows, {column});
+  nest.transform([&](const Expr& expr) { return substitute(expr, by_column); });
+  return by_column;
+}
+
+std::vector<Nest> split_at_joins(const Nest& nest) {
+  constexpr size_t kMostPieces = 64;
+  if (nest.is_reduction()) return {};
+  Expr along;
+  std::set<int64_t> ends;
+  for (const Expr& part : subexpressions(nest.expressions())) {
+    if (!part.is(Kind::Guarded) || !part.operand(1).has_loads() || !part.operand(2).has_loads())
+      continue;
+    const Expr& test = part.operand(0);
+    if (!test.is(Kind::Less) || !contains(nest.axes, test.operand(0)) ||
+        !test.operand(1).is_constant())
+      continue;
+    if (!along.defined()) along = test.operand(0);
+    if (along == test.operand(0)) ends.insert(test.operand(1).bounds().low);
+  }
+  if (ends.empty() || ends.size() >= kMostPieces || !along.extent().is_constant()) return {};
+  ends.insert(along.extent().bounds().low);
+
+  int64_t start = 0;
+  return map(ends, [&](int64_t end) {
+    Nest piece = nest;
+    const Expr own = axis(along.name(), end - start);
+    std::ranges::replace(piece.axes, along, own);
+    piece.transform([&](const Expr& expr) { return substitute(expr, {{along, own + start}}); });
+    start = end;
+    return piece;
+  });
 }
 
 }  // namespace tenon

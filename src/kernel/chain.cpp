@@ -1,11 +1,9 @@
-#include "kernel/chain.h"
-
 #include <array>
 
 #include "expr/estimate.h"
 #include "expr/walk.h"
 #include "kernel/classify.h"
-#include "kernel/gemv.h"
+#include "kernel/fuse.h"
 #include "support/ranges.h"
 
 namespace tenon {
@@ -34,8 +32,8 @@ Exprs positions_in(const KernelCall& call, Value value) {
     for (const Write& write : nest.writes) {
       if (write.buffer == buffer) result.push_back(write.position);
     }
-    for (const Expr& part : subexpressions(nest.expressions())) {
-      if (part.is(Kind::Load) && part.source() == buffer) result.push_back(part.operand(0));
+    for (const Expr& access : nest.loads()) {
+      if (access.source() == buffer) result.push_back(access.operand(0));
     }
   }
   return result;
@@ -206,14 +204,12 @@ std::optional<Plan> plan_window(const KernelCall& middle, Value from, Value to, 
 }
 
 /// Weights are read again for each block of slabs, so they must stay in cache. Blocks of an image
-/// recompute the lines at their edges, which is_profitable only if the whole image would not stay
-/// in cache.
+/// recompute the lines at their edges, which pays only if the whole image would not stay in cache.
 bool is_profitable(const Triple& calls, const Plan& plan, const Target& target) {
   int64_t weight_bytes = 0;
-  for (const KernelCall* call : {calls[0], calls[2]}) {
-    const auto contraction =
-        as_contraction(call->kernel, call->kernel.stages[0]).value_or(Contraction{});
-    const KernelBuffer& rhs = call->kernel.buffers[contraction.rhs.load().source()];
+  for (const Kernel* kernel : {&calls[0]->kernel, &calls[2]->kernel}) {
+    const Contraction contraction = as_contraction(*kernel, kernel->stages[0]).value();
+    const KernelBuffer& rhs = kernel->buffers[contraction.rhs.load().source()];
     if (rhs.role == Role::Constant) weight_bytes += estimate_size(rhs.size) * byte_size(rhs.dtype);
   }
   const bool has_rows = calls[1]->kernel.stages[0].row.defined();

@@ -1,9 +1,8 @@
-#include "kernel/gemv.h"
-
 #include "expr/estimate.h"
 #include "expr/polynomial.h"
 #include "expr/walk.h"
 #include "kernel/axes.h"
+#include "kernel/fuse.h"
 #include "support/ranges.h"
 
 namespace tenon {
@@ -30,7 +29,7 @@ bool counts_tokens(const Expr& rows, int64_t heads) {
 KernelCall as_gemv(KernelCall call, const Expr& condition) {
   call.kernel.general = std::make_shared<Kernel>(call.kernel);
   Stage& stage = call.kernel.stages[0];
-  const Exprs rows = as_contraction(call.kernel, stage).value_or(Contraction{}).rows;
+  const Exprs rows = as_contraction(call.kernel, stage).value().rows;
   Nest& nest = stage.nests[0];
   const Exprs few =
       map(rows, [](const Expr& one) { return axis(one.name(), multiple_in(one.extent())); });

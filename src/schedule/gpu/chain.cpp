@@ -23,8 +23,7 @@ constexpr BlockShape kShape{.m = 16, .n = 64, .k = 16, .thread_m = 2, .thread_n 
 void emit_contraction(ScheduleBuilder& builder, const Nest& nest, const Expr& first,
                       const Expr& count) {
   loop::Builder& b = builder.b;
-  const Contraction contraction =
-      as_contraction(nest, [](int) { return true; }).value_or(Contraction{});
+  const Contraction contraction = as_contraction(nest, [](int) { return true; }).value();
   const Expr rows = product(extents_of(contraction.rows));
   const Expr matrix = b.let("matrix", floor_div(first, rows));
   const Substitution at =
@@ -48,7 +47,7 @@ void schedule_chain(ScheduleBuilder& builder, const Chain& chain) {
         for (const int intermediate : {chain.first_intermediate, chain.second_intermediate}) {
           const KernelBuffer& slab = builder.kernel.buffers[intermediate];
           const Expr size = slab.size * kShape.m;
-          // A intermediate may take a quarter of shared memory, since the K blocks take a third.
+          // Each may take a quarter of shared memory, since the K blocks take a third.
           const bool fits =
               size.is_constant() && byte_size(slab.dtype) <= 4 &&
               size.bounds().high * byte_size(slab.dtype) <= builder.target.device->shared_bytes / 4;
