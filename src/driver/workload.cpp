@@ -37,8 +37,7 @@ constexpr auto kKinds = [] {
   });
 }();
 // clang-format on
-// Only templates use instructions, so no kernel has one.
-static_assert(kKinds.size() == static_cast<size_t>(Kind::Instruction), "each kind needs a word");
+static_assert(kKinds.size() == static_cast<size_t>(Kind::Contract) + 1, "each kind needs a word");
 
 using Role = KernelBuffer::Role;
 constexpr auto kRoles = std::to_array<Word<Role>>({{Role::Input, "input"},
