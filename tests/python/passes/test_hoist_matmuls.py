@@ -52,7 +52,9 @@ def with_one_row(model):
 
 
 def is_batched(model):
-    return listing(model, "formulas") != listing(model, "formulas", disable_passes=["hoist-matmuls"])
+    return listing(model, "formulas") != listing(
+        model, "formulas", disable_passes=["hoist-matmuls"]
+    )
 
 
 @pytest.mark.parametrize("options", EXECUTIONS, ids=str)
