@@ -33,6 +33,9 @@ class Origin {
   /// The model's names for the node or tensor and for its callers, outermost first.
   const std::vector<std::string>& names() const { return fields().names; }
 
+  /// As a hidden friend, this is never chosen for a string, which converts to an origin.
+  friend const std::string& to_string(const Origin& origin) { return origin.text(); }
+
   bool operator==(const Origin& other) const {
     return fields_ == other.fields_ || text() == other.text();
   }
@@ -51,8 +54,6 @@ class Origin {
 };
 
 using Origins = std::vector<Origin>;
-
-inline const std::string& to_string(const Origin& origin) { return origin.text(); }
 
 /// The names in `origins`, each once.
 std::vector<std::string> names_in(const Origins& origins);
