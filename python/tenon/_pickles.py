@@ -3,12 +3,11 @@
 import sys
 
 from tenon._core import model_files
-from tenon._runtime import artefact, data, machines, signature
+from tenon._runtime import artefact, machines, signature
 
 sys.modules.update(
     {
         "tenon._artefact": artefact,
-        "tenon._data": data,
         "tenon._machines": machines,
         "tenon._model_files": model_files,
         "tenon._signature": signature,
