@@ -15,8 +15,11 @@
 //             totals[row, vector] += lhs[row, k] * rhs[k, vector]
 //         save the totals, or after the last K block store epilogue(totals)
 //
-// That is one of three loop orders. `contraction_plan.h` has those, and all other decisions.
-// `operands.h` lays out the operands, `tile.h` writes the K loop, and `micro_kernel.h` a k step.
+// That is one of three loop orders. `contraction_plan.h` chooses among them, and sizes the cache
+// blocks and the prefetching. `tiling.h` chooses the register tile. `operands.h` lays out the
+// operands, `tile.h` writes the K loop, and `micro_kernel.h` a k step. For 4-bit weights the lhs
+// may be rounded to int16; a row with an outlier is then computed again in float32, before its
+// epilogue.
 
 #include "schedule/cpu/contraction_plan.h"
 #include "support/ranges.h"
@@ -118,7 +121,8 @@ class ContractionEmitter {
       const Expr count = b_.let("tiles", clamp(tiles - first, 0, most));
       task.first_packed_row = first_packed_row(first);
       pack_lhs_once(task, point[0], point[1], first + count);
-      // The block's tiles share the prefetching of the next panel.
+      // The block's tiles share the prefetching of the next panel: in a k step, each asks for its
+      // part of one row of that panel.
       const Expr sharers = plan_.prefetch_tiles ? *plan_.prefetch_tiles : count;
       const Expr rate =
           plan_.prefetches_rhs ? tile_.prefetch_rate(tile_.panel_width(), sharers) : Expr();
@@ -258,6 +262,7 @@ class ContractionEmitter {
       // Each tile prefetches its share of the next K block, or of the next group of panels.
       const Expr skipped =
           select(is_last_k_block(pass), operands_.k_steps() * (plan_.tile.panels - 1), 0);
+      // `start` is `before` k steps into this K block, so `next` is the first word after the block.
       const Expr next = start + (k_steps - before + skipped) * width;
       const Expr& rate = pass.prefetch_rate;
       return {segment.rhs, next + (pass.in_block * k_steps + before) * rate, rate};
@@ -298,6 +303,8 @@ class ContractionEmitter {
         });
       });
     };
+    // An unrolled epilogue has stored each full tile from its registers, so only the last, narrow
+    // tile of a row comes here.
     b_.when(
         has_all_columns(pass) & boolean(!plan_.unrolls_epilogue),
         [&] { write_columns(tile_.columns()); },

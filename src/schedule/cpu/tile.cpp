@@ -190,8 +190,9 @@ Exprs Tile::multiply(const KSegment& segment, const std::vector<int>& rows, cons
     const Expr lhs = b_.load(row, (k_step * micro_kernel_.substeps + substep) * segment.lhs_stride);
     for (int column = 0; column < columns(); column += lanes_) {
       const int panel = column / panel_width();
-      const Expr rhs = b_.load(segment.rhs, segment.rhs_starts[panel] +
-                                                (k_step - panel) * panel_width() + column + lane);
+      const Expr in_panel = column % panel_width() + lane;
+      const Expr rhs =
+          b_.load(segment.rhs, segment.rhs_starts[panel] + k_step * panel_width() + in_panel);
       const Substep operands{
           substep, lhs, rhs, sums[results.size()], lane, segment.zero_point(column + lane)};
       results.push_back(b_.let("sum", micro_kernel_.multiply(b_, operands)));

@@ -45,7 +45,7 @@ def batch_norm(net, x, channels):
 
 
 def popcounts(model):
-    return sum("popcount" in line for line in stage(model, "formulas").splitlines())
+    return sum("differing_bits" in line for line in stage(model, "formulas").splitlines())
 
 
 def assert_binary(model, *samples, layers=1, **options):

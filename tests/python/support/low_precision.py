@@ -264,7 +264,7 @@ def stage(model, name, **options):
 def sum_types(model, **options):
     """The element type of each formula that sums products."""
     formulas = stage(model, "formulas", **options)
-    return re.findall(r"^\s*%\d+: (\w+)\[.* sum \(.* \* ", formulas, re.MULTILINE)
+    return re.findall(r"^\s*%\d+: (\w+)\[.* sum \(.*\) contract\(", formulas, re.MULTILINE)
 
 
 def passed_types(model, **options):
