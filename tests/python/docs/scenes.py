@@ -131,8 +131,9 @@ def deploying(reader):
 def extending(reader):
     save("model.onnx", classifier())
     reader.follow()
-    *_, graphs, offloaded = reader.printed
+    *_, graphs, assembly, offloaded = reader.printed
     assert graphs.count("= batch_norm(") == 1
+    assert "vfmadd" in assembly
     assert "dense: 1 region" in offloaded
 
 

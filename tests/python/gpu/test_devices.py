@@ -57,7 +57,7 @@ def test_parameters_set_by_hand():
     ):
         assert_agrees(model, inputs, target="vulkan", parameters={"n0": values})
     values = {"block_rows": 128, "block_columns": 128, "block_depth": 32}
-    with pytest.raises(tenon.Error, match="block_depth cannot be 32, since a slice must fit"):
+    with pytest.raises(tenon.Error, match="block_depth cannot be 32, since a K block must fit"):
         tenon.compile(model, target="vulkan", parameters={"n0": values})
 
 

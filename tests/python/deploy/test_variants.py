@@ -84,6 +84,6 @@ def test_a_bad_list_is_refused(target, message):
         tenon.compile(cnn_model(), target=target)
 
 
-def test_tuning_takes_one_level(tmp_path):
-    with pytest.raises(tenon.Error, match="one level at a time"):
+def test_tuning_takes_one_variant(tmp_path):
+    with pytest.raises(tenon.Error, match="one variant at a time"):
         tenon.tune(cnn_model(1), tmp_path / "log", target=ALL_LEVELS)

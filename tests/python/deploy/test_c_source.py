@@ -105,12 +105,12 @@ def test_the_workspace_is_as_small_as_the_live_tensors():
     x = net.input("x", [2, widths[0]])
     for before, after in itertools.pairwise(widths):
         x = net.MatMul(x, noise(before, after))
-    needs = tenon.compile(net.model(x), target="c")._executor.needs
+    needs = tenon.compile(net.model(x), target="c")._executor._built.needs
     assert needs.workspace == needs.live == 2 * 4 * (280 + 90)
 
 
 def workspace_of(model):
-    return tenon.compile(model, target="c")._executor.needs.workspace
+    return tenon.compile(model, target="c")._executor._built.needs.workspace
 
 
 @pytest.mark.parametrize("channels", [1, 3])
