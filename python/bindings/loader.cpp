@@ -109,7 +109,7 @@ using Objects = std::vector<nb::object>;
 }
 
 DLTensor copy_of(const DLTensor& tensor) {
-  DLTensor copy{};
+  DLTensor copy{.device = {kDLCPU, 0}};
   if (!runtime::copy_tensor(copy, tensor)) lack_memory(runtime::byte_count(tensor));
   return copy;
 }

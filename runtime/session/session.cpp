@@ -236,7 +236,8 @@ class Step {
 
   int run_entry(bool appends) {
     for (int64_t i = 0, shown = 0; i < plan_.output_count; ++i) {
-      outputs_[i] = roles_[i].is_state ? DLTensor{} : callers_outputs_[shown++];
+      outputs_[i] =
+          roles_[i].is_state ? DLTensor{.device = {kDLCPU, 0}} : callers_outputs_[shown++];
       roles_[i].is_callers = outputs_[i].data != nullptr;
     }
     return runner_.run(runner_.self, appends, inputs_, outputs_);
@@ -278,7 +279,7 @@ class Step {
     }
     shared = value.shared;
     *tensor = output;
-    output = {};
+    output = {.device = {kDLCPU, 0}};
     return true;
   }
 

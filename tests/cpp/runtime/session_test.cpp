@@ -31,7 +31,7 @@ TEST(Session, TheNextRunReadsTheVeryBufferThatTheLastWrote) {
 
   // Earlier states stay valid.
   for (SessionState* state : {first, second, third}) {
-    DLTensor copy{};
+    DLTensor copy{.device = {kDLCPU, 0}};
     ASSERT_TRUE(read_session(*state, &copy, lacking));
     EXPECT_EQ(*static_cast<int64_t*>(copy.data), start++);
     tenon_release(&copy);
