@@ -66,6 +66,22 @@ bool is_present(const Feature& feature) {
          (saved_state() & feature.state) == feature.state;
 }
 
+bool is_amd() {
+  unsigned words[4] = {};
+  __get_cpuid(0, &words[Eax], &words[Ebx], &words[Ecx], &words[Edx]);
+  return words[Ebx] == signature_AMD_ebx;
+}
+
+/// The system says whether there are tiles, since it must also permit their use. CPUID only rules
+/// out a processor whose tiles cannot multiply bfloat16 or bytes.
+bool has_amx() {
+  constexpr int kBFloat16 = 22;
+  constexpr int kTiles = 24;
+  constexpr int kInt8 = 25;
+  const bool multiplies = cpuid_bit(7, Edx, kBFloat16) && cpuid_bit(7, Edx, kInt8);
+  return (multiplies || !cpuid_bit(7, Edx, kTiles)) && os::request_tiles();
+}
+
 #elif defined(__aarch64__)
 
 struct Feature {
@@ -75,7 +91,8 @@ struct Feature {
 
 constexpr Feature kFeatures[] = {{"asimddp ", os::ArmFeature::DotProduct},
                                  {"i8mm ", os::ArmFeature::Int8Matmul},
-                                 {"bf16 ", os::ArmFeature::BFloat16}};
+                                 {"bf16 ", os::ArmFeature::BFloat16},
+                                 {"asimdhp ", os::ArmFeature::Float16}};
 
 bool is_present(const Feature& feature) { return os::has_arm_feature(feature.feature); }
 
@@ -84,9 +101,14 @@ bool is_present(const Feature& feature) { return os::has_arm_feature(feature.fea
 #endif
 
 bool has_first(const char* features) {
+  const auto is = [&](const char* name) { return strncmp(features, name, strlen(name)) == 0; };
   for (const Feature& feature : kFeatures) {
-    if (strncmp(features, feature.name, strlen(feature.name)) == 0) return is_present(feature);
+    if (is(feature.name)) return is_present(feature);
   }
+#ifdef __x86_64__
+  if (is("amd ")) return is_amd();
+  if (is("amx_tile ")) return has_amx();
+#endif
   return false;
 }
 

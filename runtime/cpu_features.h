@@ -11,7 +11,7 @@ constexpr const char* kArchitecture = "aarch64";
 #endif
 
 /// `features` lists names, each followed by a space. Returns the position of the first that this
-/// CPU lacks, or null.
+/// CPU lacks, or null. If it comes to `amx_tile`, it asks the system for the use of the tiles.
 const char* first_missing_feature(const char* features);
 
 }  // namespace tenon::runtime

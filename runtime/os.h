@@ -44,8 +44,10 @@ int process_id();
 int usable_cpu_count();
 
 /// On AArch64, only the system can read the CPU's feature registers.
-enum class ArmFeature : uint8_t { DotProduct, Int8Matmul, BFloat16 };
+enum class ArmFeature : uint8_t { DotProduct, Int8Matmul, BFloat16, Float16 };
 bool has_arm_feature(ArmFeature feature);
+/// On x86, asks the system to let this process use AMX's tile registers. Returns whether it may.
+bool request_tiles();
 
 /// Reads a monotonic clock, in nanoseconds.
 int64_t now();

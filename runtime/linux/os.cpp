@@ -88,10 +88,23 @@ bool has_arm_feature(ArmFeature feature) {
   constexpr struct {
     Auxiliary word;
     int bit;
-  } kBits[] = {{Capabilities, 20}, {MoreCapabilities, 13}, {MoreCapabilities, 14}};
+  } kBits[] = {{Capabilities, 20}, {MoreCapabilities, 13}, {MoreCapabilities, 14}, {Capabilities, 10}};
   const auto [word, bit] = kBits[static_cast<int>(feature)];
   return ((getauxval(word) >> bit) & 1) != 0;
 }
+
+#ifdef __x86_64__
+bool request_tiles() {
+  constexpr long kArchitectureCall = 158;
+  constexpr long kGetSupportedState = 0x1021;
+  constexpr long kRequestState = 0x1023;
+  constexpr long kTileData = 18;
+  uint64_t supported = 0;
+  syscall(kArchitectureCall, kGetSupportedState, &supported);
+  return ((supported >> kTileData) & 1) != 0 &&
+         syscall(kArchitectureCall, kRequestState, kTileData) == 0;
+}
+#endif
 
 int64_t now() {
   constexpr int kMonotonicClock = 1;

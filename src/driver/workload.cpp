@@ -135,9 +135,9 @@ class Describer {
     } else if (expr.is_constant() || expr.is(Kind::Load)) {
       line += text(" {}", expr.node()->payload);
     } else if (expr.is(Kind::Cast)) {
-      const auto [saturate, rounding] = narrowing_of(expr);
+      const auto [saturate, rounding, may_flush] = narrowing_of(expr);
       line += flag(saturate, "saturate") + flag(rounding == PowerRounding::Up, "up") +
-              flag(rounding == PowerRounding::Down, "down");
+              flag(rounding == PowerRounding::Down, "down") + flag(may_flush, "flush");
     } else if (const auto term = contraction_term(expr)) {
       line += flag(term->multiplication == Multiplication::DifferingBits, "differing_bits");
       for (const Operand& side : {term->lhs, term->rhs})
@@ -166,8 +166,8 @@ class Describer {
 
 std::string workload_key(const Kernel& kernel, const Numerics& numerics) {
   const std::string roundings =
-      flag(numerics.winograd, "winograd") + flag(numerics.bfloat16, "bfloat16") +
-      flag(numerics.fixed_point, "fixed_point") + flag(numerics.float16, "float16");
+      flag(numerics.winograd, "winograd") + flag(numerics.precision == DType::BFloat16, "bfloat16") +
+      flag(numerics.fixed_point, "fixed_point") + flag(numerics.precision == DType::Float16, "float16");
   return text("{:016x}", checksum(text("workload {}{}\n{}", kWorkloadVersion, roundings,
                                        Describer().describe(kernel))));
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "expr/arithmetic.h"
+#include "expr/narrow.h"
 #include "support/ranges.h"
 
 namespace tenon {
@@ -67,7 +68,7 @@ Expr QuantizedView::decoded(DType type) const {
 
 std::optional<QuantizedView> quantized_view_of(const Expr& number) {
   if (number.type() != DType::Float32 && number.type() != DType::Int32) return std::nullopt;
-  if (number.is(Kind::Cast) && number.operand(0).type() == DType::Float16) {
+  if (number.is(Kind::Cast) && is_16_bit_float(number.operand(0).type())) {
     const Expr& half = number.operand(0);
     return viewed_load(half).defined() ? std::optional(QuantizedView{half}) : std::nullopt;
   }
@@ -103,6 +104,10 @@ bool ContractionTerm::multiplies_narrow_integers() const {
 std::optional<ContractionTerm> contraction_term(const Expr& term) {
   if (!term.defined() || !term.is(Kind::Contract)) return std::nullopt;
   return term_of(term, term.operands());
+}
+
+Expr open_contraction(const Expr& term) {
+  return term.is(Kind::Contract) ? term_of(term, term.operands()).arithmetic() : term;
 }
 
 Expr recognize_contraction(const Expr& term) {

@@ -22,7 +22,7 @@ Expr fill_of(const Expr& view);
 
 /// A number that is stored in few bits, and stands for `(codes - zero) * scale`.
 struct QuantizedView {
-  /// An integer of 8 or 16 bits, or a view of float16.
+  /// An integer of 8 or 16 bits, or a view of a 16-bit float.
   Expr codes;
   /// The zero point and the scale. Either is undefined if it changes nothing.
   Expr zero = {};
@@ -74,6 +74,9 @@ struct ContractionTerm {
 
 /// The operands of a `Kind::Contract` node, and nothing for any other expression.
 std::optional<ContractionTerm> contraction_term(const Expr& term);
+
+/// A `Kind::Contract` node as ordinary scalar operations. Any other expression stays as it is.
+Expr open_contraction(const Expr& term);
 
 /// A `Kind::Contract` node, if a sum of `term` is a contraction in floats or in int32.
 /// Otherwise `term` itself.

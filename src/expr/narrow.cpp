@@ -215,8 +215,10 @@ Expr narrow(DType type, const Expr& x, const Narrowing& how) {
   // The node keeps only the options that its type heeds, so that equal casts are one node.
   const bool saturates = how.saturate && info(type).bits == 8;
   const auto rounding = type == DType::Float8E8M0 ? how.rounding : PowerRounding::Nearest;
-  return detail::intern(Kind::Cast, type, {wide},
-                        (static_cast<int64_t>(rounding) << 1) | int64_t{saturates});
+  const bool flushes = how.may_flush && type == DType::BFloat16 && wide.type() == DType::Float32;
+  return detail::intern(
+      Kind::Cast, type, {wide},
+      (static_cast<int64_t>(rounding) << 2) | (int64_t{flushes} << 1) | int64_t{saturates});
 }
 
 Expr widen(DType type, const Expr& x) {
@@ -240,7 +242,7 @@ bool is_float16_cast(const Expr& expr) {
 
 Narrowing narrowing_of(const Expr& cast) {
   const int64_t options = cast.node()->payload;
-  return {(options & 1) != 0, static_cast<PowerRounding>(options >> 1)};
+  return {(options & 1) != 0, static_cast<PowerRounding>(options >> 2), (options & 2) != 0};
 }
 
 Expr expand_narrow_cast(const Expr& cast) {

@@ -18,10 +18,17 @@ struct Narrowing {
   /// infinity or NaN. The smaller floats always saturate, and the larger never do.
   bool saturate = false;
   PowerRounding rounding = PowerRounding::Nearest;
+  /// Whether a subnormal bfloat16 may become zero, as it does in x86's instruction.
+  bool may_flush = false;
 };
 
 /// The unsigned type that holds a narrow type's bits.
 inline DType raw_type(DType type) { return byte_size(type) == 1 ? DType::UInt8 : DType::UInt16; }
+
+/// Whether `type` is float16 or bfloat16.
+inline bool is_16_bit_float(DType type) {
+  return type == DType::Float16 || type == DType::BFloat16;
+}
 
 /// The type to compute in, which holds each value of `type` exactly. A type that is not narrow is
 /// its own wide type.
@@ -29,6 +36,12 @@ DType wide_type(DType type);
 
 /// Casts to a narrow type. Floats round once, to the nearest, with ties to even. Integers wrap.
 Expr narrow(DType type, const Expr& x, const Narrowing& how);
+
+/// Rounds a float32 to 16 bits because the user asked for that precision, and not the model. The
+/// cast may therefore flush subnormal numbers.
+inline Expr lower_precision(DType type, const Expr& x) {
+  return narrow(type, x, {.may_flush = true});
+}
 
 /// Casts from a narrow type to one that is not narrow.
 Expr widen(DType type, const Expr& x);

@@ -45,8 +45,9 @@ std::string print_constant(const Expr& constant) {
 /// The options in which a cast differs from the default.
 std::string print_options(const Expr& cast) {
   constexpr auto kRoundings = std::to_array<std::string_view>({"", ", up", ", down"});
-  const auto [saturate, rounding] = narrowing_of(cast);
-  return text("{}{}", saturate ? ", saturate" : "", kRoundings[static_cast<size_t>(rounding)]);
+  const auto [saturate, rounding, may_flush] = narrowing_of(cast);
+  return text("{}{}{}", saturate ? ", saturate" : "", kRoundings[static_cast<size_t>(rounding)],
+              may_flush ? ", flush" : "");
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "expr/arithmetic.h"
+#include "expr/contraction.h"
 #include "expr/scalar.h"
 
 namespace tenon {
@@ -27,7 +28,7 @@ Kind operation_of(Reducer reducer) {
 
 Expr accumulate(Reducer reducer, const Expr& result, const Expr& term) {
   if (is_narrow(term.type())) unsupported("reductions of {} are not supported", term.type());
-  const Expr scalar = expand(term);
+  const Expr scalar = open_contraction(term);
   if (reducer == Reducer::Sum && scalar.is(Kind::Mul) && is_float(scalar.type())) {
     return mul_add(scalar.operand(0), scalar.operand(1), result);
   }

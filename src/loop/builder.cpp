@@ -16,6 +16,7 @@ void collect_buffers(const Body& body, std::set<int>& buffers, Exprs& exprs) {
     if (const auto* store = std::get_if<Store>(&statement)) buffers.insert(store->buffer);
     if (const auto* set = std::get_if<SetView>(&statement)) buffers.insert(set->base);
     if (const auto* prefetch = std::get_if<Prefetch>(&statement)) buffers.insert(prefetch->buffer);
+    if (const auto* copy = std::get_if<TileCopy>(&statement)) buffers.insert(copy->buffer);
     for (const Body* inner : bodies_in(statement)) collect_buffers(*inner, buffers, exprs);
   }
 }

@@ -59,6 +59,11 @@ class Builder {
   Expr dot(const MatrixInstruction& instruction, const Expr& lhs, const Expr& rhs,
            const Expr& accumulator);
   void mma(Mma statement) { function_.body.emplace_back(std::move(statement)); }
+  /// Adds a `TileZero`, `TileCopy` or `TileProduct`.
+  void on_tiles(Statement statement) {
+    function_.uses_tiles = true;
+    function_.body.push_back(std::move(statement));
+  }
   void clobber_registers() { function_.body.emplace_back(ClobberRegisters{}); }
 
   Function finish(const Exprs& symbols) &&;

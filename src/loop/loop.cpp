@@ -57,6 +57,21 @@ class Printer {
               join(mma.positions, ", "), mma.instruction->name, expr_(mma.words)));
   }
 
+  void print(const TileZero& zero) { line(text("tile{} = 0", zero.tile)); }
+
+  void print(const TileCopy& copy) {
+    using enum TileCopy::Direction;
+    const std::string rows = text("rows({}, {})", element(copy.buffer, copy.position), expr_(copy.stride));
+    line(copy.direction == Store
+             ? text("{} = tile{}", rows, copy.tile)
+             : text("tile{} = {}{}", copy.tile, copy.direction == Stream ? "streamed " : "", rows));
+  }
+
+  void print(const TileProduct& product) {
+    line(text("tile{} += {}(tile{}, tile{})", product.sums, product.instruction->name, product.lhs,
+              product.rhs));
+  }
+
   void print(const If& branch) {
     nested("if " + expr_(branch.condition), branch.then);
     if (!branch.otherwise.empty()) nested("else", branch.otherwise);
@@ -117,6 +132,9 @@ Exprs own_expressions(const Statement& statement) {
       [](const Prefetch& prefetch) { return Exprs{prefetch.position}; },
       [](const Dot& dot) { return Exprs{dot.lhs, dot.rhs, dot.accumulator}; },
       [](const Mma& mma) { return mma.words; },
+      [](const TileCopy& copy) { return Exprs{copy.position, copy.stride}; },
+      [](const TileZero&) { return Exprs(); },
+      [](const TileProduct&) { return Exprs(); },
       [](const ClobberRegisters&) { return Exprs(); },
       [](const Barrier&) { return Exprs(); },
   };

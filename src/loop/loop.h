@@ -119,8 +119,42 @@ struct Mma {
   Exprs words;
 };
 
+// A matrix unit, such as Intel's AMX, has `kTileRegisters` numbered registers, each of `kTileRows`
+// rows of one cache line. They keep their contents from one statement to the next.
+
+constexpr int kTileRegisters = 8;
+constexpr int kTileRows = 16;
+
+struct TileZero {
+  int tile;
+};
+
+/// Copies a tile from or to rows of a buffer, which lie `stride` elements apart.
+struct TileCopy {
+  enum class Direction : uint8_t {
+    Load,
+    Stream,  ///< A load whose rows are the first to leave the first-level cache.
+    Store,
+  };
+
+  Direction direction;
+  int tile;
+  int buffer;
+  Expr position;
+  Expr stride;
+};
+
+/// Adds the product of two tiles to a third. A row of `lhs` runs along K. A row of `rhs` has, for
+/// each column, a word of neighbours along K.
+struct TileProduct {
+  const MatrixInstruction* instruction;
+  int sums;
+  int lhs;
+  int rhs;
+};
+
 struct Statement : std::variant<For, Lanes, If, Let, Store, SetView, Prefetch, ClobberRegisters,
-                                Barrier, Dot, Mma> {
+                                Barrier, Dot, Mma, TileZero, TileCopy, TileProduct> {
   using variant::variant;
 };
 
@@ -150,6 +184,9 @@ struct Function {
   bool flushes_denormals = false;
   /// Whether the loops check now and then if the run has been stopped. Only a CPU's do.
   bool polls = false;
+  /// Whether the body uses tile registers. A call then configures them first, and releases them
+  /// last, since other libraries share the thread.
+  bool uses_tiles = false;
 
   /// Where `buffer` starts in a thread's scratch memory, in bytes.
   Expr scratch_offset(int buffer) const;

@@ -26,12 +26,11 @@ struct Schedule {
 struct Numerics {
   /// Convolutions may use Winograd's algorithm.
   bool winograd = false;
-  /// A contraction's operands are rounded to bfloat16, if the target can multiply that.
-  bool bfloat16 = false;
   /// The floats that multiply 4-bit weights may be rounded to int16, with a scale for each group.
   bool fixed_point = false;
-  /// A contraction's operands are rounded to float16, if the target has tensor cores.
-  bool float16 = false;
+  /// The 16-bit float to which the operands of a float32 contraction may be rounded. The target has
+  /// an instruction for it.
+  std::optional<DType> precision = {};
 };
 
 /// Chooses a template, which names the function, and the parameters that are not given.

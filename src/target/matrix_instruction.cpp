@@ -12,7 +12,7 @@ using enum MatrixInstruction::Lowering;
 // clang-format off
 constexpr auto kInstructions = std::to_array<MatrixInstruction>({
     // target, name, m, n, k, lhs, rhs, accumulator, cycles, temporaries,
-    //  lowering, intrinsics, layout, rhs_range
+    //  lowering, intrinsics, layout, rhs_range, fast_only_with
     {"x86-64-v2", "mulps", 1, 4, 1, Float32, Float32, Float32, 0.5, 0, MulAdd},
     {"x86-64-v2", "pmaddwd", 1, 4, 2, Int16, Int16, Int32, 1, 2, Add, {"x86.sse2.pmadd.wd"}},
     {"x86-64-v2", "pmaddubsw", 1, 4, 4, UInt8, Int8, Int32, 1.5, 2,
@@ -40,8 +40,16 @@ constexpr auto kInstructions = std::to_array<MatrixInstruction>({
     {"x86-64-v4+vnni", "vpdpbusd", 1, 16, 4, UInt8, Int8, Int32, 0.5, 0,
      Accumulate, {"x86.avx512.vpdpbusd.512"}},
     {"x86-64-v4+bf16", "vdpbf16ps", 1, 16, 2, BFloat16, BFloat16, Float32, 0.5, 0,
-     Accumulate, {"x86.avx512bf16.dpbf16ps.512"}},
+     Accumulate, {"x86.avx512bf16.dpbf16ps.512"}, Dot, {}, "amd "},
     {"x86-64-v4+vpopcnt", "vpopcntd", 1, 16, 32, Bool, Bool, Int32, 1.5, 2, AddPopcount},
+    // This is the rate of Intel's cores. It is enough for a GEMV, which waits for memory.
+    {"x86-64-v4+amx", "vdpbf16ps", 1, 16, 2, BFloat16, BFloat16, Float32, 2, 0,
+     Accumulate, {"x86.avx512bf16.dpbf16ps.512"}},
+
+    {"+amx", "tdpbf16ps", 16, 16, 32, BFloat16, BFloat16, Float32, 16, 0,
+     Accumulate, {"x86.tdpbf16ps"}, Tiles},
+    {"+amx", "tdpbusd", 16, 16, 64, UInt8, Int8, Int32, 16, 0, Accumulate, {"x86.tdpbusd"}, Tiles},
+    {"+amx", "tdpbssd", 16, 16, 64, Int8, Int8, Int32, 16, 0, Accumulate, {"x86.tdpbssd"}, Tiles},
 
     {"aarch64", "fmla", 1, 4, 1, Float32, Float32, Float32, 0.5, 0, MulAdd},
     {"aarch64", "smlal", 1, 4, 1, Int16, Int16, Int32, 0.5, 0, AddWidened, {"aarch64.neon.smull"}},
@@ -51,8 +59,16 @@ constexpr auto kInstructions = std::to_array<MatrixInstruction>({
      Accumulate, {"aarch64.neon.sdot"}},
     {"aarch64+i8mm", "usdot", 1, 4, 4, UInt8, Int8, Int32, 0.5, 0,
      Accumulate, {"aarch64.neon.usdot"}},
+    {"aarch64+i8mm", "usmmla", 2, 2, 8, UInt8, Int8, Int32, 0.5, 0,
+     Accumulate, {"aarch64.neon.usmmla"}, Pairs},
+    {"aarch64+i8mm", "smmla", 2, 2, 8, Int8, Int8, Int32, 0.5, 0,
+     Accumulate, {"aarch64.neon.smmla"}, Pairs},
     {"aarch64+bf16", "bfdot", 1, 4, 2, BFloat16, BFloat16, Float32, 0.5, 0,
      Accumulate, {"aarch64.neon.bfdot"}},
+    {"aarch64+bf16", "bfmmla", 2, 2, 4, BFloat16, BFloat16, Float32, 0.5, 0,
+     Accumulate, {"aarch64.neon.bfmmla"}, Pairs},
+    // The cost includes widening the sums to float32 every few dozen steps.
+    {"aarch64+fp16", "fmla", 1, 8, 1, Float16, Float16, Float16, 0.55, 0, MulAddFloat16},
 
     {"c", "mul_add", 1, 1, 1, Float32, Float32, Float32, 0.5, 0, MulAdd},
     {"c", "popcount", 1, 1, 16, Bool, Bool, Int32, 1.5, 0, Popcount},

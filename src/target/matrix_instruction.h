@@ -21,6 +21,11 @@ struct MatrixInstruction {
     /// Each byte lane holds 4 bits of one rhs column. They index a 16-byte table that 4 bits of two
     /// lhs rows have chosen, and whose entries hold a count for each row.
     NibbleTable,
+    /// A vector holds 2 x 2 sums, row by row. The other two vectors hold k elements of each of the
+    /// two rows, and of each of the two columns.
+    Pairs,
+    /// The operands lie in a matrix unit's tile registers, as `loop::TileProduct` describes.
+    Tiles,
     /// The operands are spread over the 32 threads of a warp, as `loop::Mma` describes.
     Fragments,
   };
@@ -29,6 +34,7 @@ struct MatrixInstruction {
   enum class Lowering : uint8_t {
     MulAdd,        ///< `Kind::MulAdd`, which every back end has.
     Popcount,      ///< `Kind::PopCount` of `lhs ^ rhs`, which every back end has.
+    MulAddFloat16, ///< A fused multiply-add that rounds to float16.
     Accumulate,    ///< `f(accumulator, lhs, rhs)`
     Add,           ///< `accumulator + f(lhs, rhs)`
     AddTwoStages,  ///< `accumulator + g(f(lhs, rhs), ones)`
@@ -37,7 +43,8 @@ struct MatrixInstruction {
     AddPopcount,   ///< `accumulator + popcount(lhs ^ rhs)`, on words of 32 bits.
   };
 
-  /// The target that has the instruction, with the option that it needs, if any.
+  /// The target that has the instruction, with the option that it needs, if any. An option alone
+  /// stands for each target that has it.
   std::string_view target;
   /// The vendor's mnemonic, which listings print.
   std::string_view name;
@@ -59,8 +66,16 @@ struct MatrixInstruction {
   Layout layout = Layout::Dot;
   /// The result is exact only if every rhs element lies in this range.
   Interval rhs_range = {};
+  /// If set, the feature of `runtime/cpu_features.cpp` that marks the processors on which `cycles`
+  /// holds. On others, the instruction is slower than float32.
+  const char* fast_only_with = nullptr;
 
   double cycles_per_product() const { return cycles / (m * n * k); }
+  /// The neighbours along K that lie side by side in a column of the rhs.
+  int k_pack() const { return layout == Layout::Tiles ? kTileWordBytes / byte_size(rhs) : k; }
+
+  /// A row of an rhs tile has a word of this size for each column.
+  static constexpr int kTileWordBytes = 4;
 };
 
 /// The operands that a template wants to multiply.

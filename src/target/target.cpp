@@ -50,6 +50,7 @@ Target aarch64() {
                         .vector_registers = 32,
                         .has_fma = true,
                         .casts_float16 = true,
+                        .multiplies_by_lane = true,
                         .registers_for_a_row = 1,
                         .most_interleaved = 2,
                         .l2_bytes = 512 * kKiB},
@@ -96,16 +97,42 @@ struct Option {
   const char* feature;
   /// LLVM's names for it.
   std::string_view extension;
+  /// Makes any further changes to the target.
+  void (*adjust)(Target&) = [](Target&) {};
+  /// The options that every processor with this one has too.
+  std::array<std::string_view, 2> implied = {};
 };
 
+void add_bfloat16_casts(Target& target) { target.processor.casts_bfloat16 = true; }
+
+/// Drops the instructions that are fast only on some processors.
+void drop_uneven_instructions(Target& target) {
+  std::erase_if(target.matrix_instructions,
+                [](const MatrixInstruction* row) { return row->fast_only_with != nullptr; });
+}
+
+/// The processors with AMX are Intel's, from Sapphire Rapids on.
+void plan_for_amx(Target& target) {
+  drop_uneven_instructions(target);
+  target.processor.l1_bytes = 48 * kKiB;
+  target.processor.l2_bytes = 2048 * kKiB;
+}
+
+constexpr std::string_view kAmx = "amx";
+constexpr std::string_view kAmxExtensions = "+amx-tile,+amx-bf16,+amx-int8";
+
+// AMX comes last, so that a process asks for it only if it has all the rest of a variant.
 constexpr auto kOptions = std::to_array<Option>({
     {"x86-64-v3", "vnni", "avx_vnni ", "+avxvnni,+fast-dpwssd"},
+    {"x86-64-v3", kAmx, "amx_tile ", kAmxExtensions, plan_for_amx},
     {"x86-64-v4", "vnni", "avx512_vnni ", "+avx512vnni,+fast-dpwssd"},
-    {"x86-64-v4", "bf16", "avx512_bf16 ", "+avx512bf16"},
+    {"x86-64-v4", "bf16", "avx512_bf16 ", "+avx512bf16", add_bfloat16_casts},
     {"x86-64-v4", "vpopcnt", "avx512_vpopcntdq ", "+avx512vpopcntdq"},
+    {"x86-64-v4", kAmx, "amx_tile ", kAmxExtensions, plan_for_amx, {"vnni", "bf16"}},
     {"aarch64", "dotprod", "asimddp ", "+dotprod"},
     {"aarch64", "i8mm", "i8mm ", "+i8mm"},
-    {"aarch64", "bf16", "bf16 ", "+bf16"},
+    {"aarch64", "bf16", "bf16 ", "+bf16", add_bfloat16_casts},
+    {"aarch64", "fp16", "asimdhp ", "+fullfp16"},
 });
 
 std::vector<Option> options_of(const Target& target) {
@@ -117,10 +144,12 @@ Target with_options(Target target, const std::function<bool(const Option&)>& is_
   for (const Option& option : filter(options_of(target), is_wanted)) {
     target.name += text("+{}", option.name);
     target.processor.features += option.feature;
-    target.matrix_instructions =
-        concat(target.matrix_instructions,
-               matrix_instructions_of(text("{}+{}", option.target, option.name)));
+    for (const std::string_view prefix : {option.target, std::string_view()}) {
+      target.matrix_instructions = concat(
+          target.matrix_instructions, matrix_instructions_of(text("{}+{}", prefix, option.name)));
+    }
     target.processor.cpu_extensions.push_back(option.extension);
+    option.adjust(target);
   }
   return target;
 }
@@ -131,15 +160,22 @@ bool has_this_architecture(const Target& target) {
   return target.processor.architecture == runtime::kArchitecture;
 }
 
-Target host_target() {
+Target host_target(const Demands& demands) {
+  const bool uses_amx = demands.has_bytes || contains(demands.precisions, DType::BFloat16);
   std::vector<Target> targets = plain_targets();
   for (Target& target : std::views::reverse(targets)) {
     if (!has_this_architecture(target) || !runs_here(target.processor.features.c_str())) continue;
+    target = with_options(target, [&](const Option& option) {
+      return (option.name != kAmx || uses_amx) && runs_here(option.feature);
+    });
+    std::erase_if(target.matrix_instructions, [](const MatrixInstruction* row) {
+      return row->fast_only_with != nullptr && !runs_here(row->fast_only_with);
+    });
     if (const int64_t bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0)
       target.processor.l1_bytes = bytes;
     if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0)
       target.processor.l2_bytes = bytes;
-    return with_options(target, [](const Option& option) { return runs_here(option.feature); });
+    return target;
   }
   general_error("this machine's processor is older than any target");
 }
@@ -182,9 +218,9 @@ Target with_architectures(Target target, const std::vector<std::string_view>& wo
   return target;
 }
 
-Target find_target(std::string_view name) {
-  if (name == "host") return host_target();
-  const std::vector<std::string_view> words = split(name, '+');
+Target find_target(std::string_view name, const Demands& demands) {
+  if (name == "host") return host_target(demands);
+  std::vector<std::string_view> words = split(name, '+');
   const std::vector<Target> targets = concat(plain_targets(), gpu_targets());
   const auto target = std::ranges::find(targets, words[0], &Target::name);
   if (target == targets.end()) {
@@ -199,7 +235,31 @@ Target find_target(std::string_view name) {
     general_error("the target {} has no option {}; it has {}", target->name, quote(word),
                   known.empty() ? "none" : join(known, ", "));
   }
+  for (const Option& option : options_of(*target)) {
+    if (contains(words, option.name))
+      words.insert(words.end(), option.implied.begin(), option.implied.end());
+  }
   return with_options(*target, [&](const Option& option) { return contains(words, option.name); });
+}
+
+/// Reserves each variant whose 16-bit instruction is slow on some processors for the others. A twin
+/// that stays in float32 serves the rest. That is done only if some variant is float32 already, so
+/// that the twin adds no weights.
+Variants with_float32_twins(Variants variants, const Demands& demands) {
+  const auto is_float32 = [&](const Target& one) { return !one.fastest_of(demands.precisions); };
+  if (std::ranges::none_of(variants, is_float32)) return variants;
+  Variants result;
+  for (Target& variant : variants) {
+    const std::optional<DType> type = variant.fastest_of(demands.precisions);
+    const char* feature = type ? variant.find_instruction({*type, *type})->fast_only_with : nullptr;
+    if (feature != nullptr) {
+      result.push_back(variant);
+      result.back().processor.features += feature;
+      drop_uneven_instructions(variant);
+    }
+    result.push_back(std::move(variant));
+  }
+  return result;
 }
 
 }  // namespace
@@ -212,6 +272,18 @@ const MatrixInstruction* Target::find_instruction(const MatrixOperands& operands
       best = row;
   }
   return best;
+}
+
+std::optional<DType> Target::fastest_of(const std::vector<DType>& types) const {
+  const auto known = filter(types, [&](DType type) { return multiplies(type); });
+  if (known.empty()) return std::nullopt;
+  return std::ranges::min(
+      known, {}, [&](DType type) { return find_instruction({type, type})->cycles_per_product(); });
+}
+
+bool Target::has_tiles() const {
+  return contains(map(matrix_instructions, &MatrixInstruction::layout),
+                  MatrixInstruction::Layout::Tiles);
 }
 
 std::string Target::triple() const {
@@ -234,9 +306,10 @@ QuantizedTypes preferred_quantized_types(const Variants& variants) {
           !multiplies_lanes && !best.emits_c()};
 }
 
-Variants find_variants(std::string_view names) {
+Variants find_variants(std::string_view names, const Demands& demands) {
   Variants variants;
-  for (const Target& variant : map(split(names, ','), find_target)) {
+  for (const std::string_view name : split(names, ',')) {
+    const Target variant = find_target(name, demands);
     if (!variants.empty() &&
         (variant.processor.architecture != variants[0].processor.architecture ||
          ((variant.device || variants[0].device) && variant.name != variants[0].name)))
@@ -245,10 +318,11 @@ Variants find_variants(std::string_view names) {
     if (!contains(map(variants, &Target::name), variant.name)) variants.push_back(variant);
   }
   std::ranges::sort(variants, std::greater(), [](const Target& variant) {
-    return std::tuple(variant.processor.vector_bytes, variant.processor.cpu_extensions.size(),
+    return std::tuple(variant.processor.vector_bytes, variant.has_tiles(), variant.processor.cpu_extensions.size(),
                       variant.name);
   });
   if (variants.size() == 1) return variants;
+  variants = with_float32_twins(std::move(variants), demands);
   const auto primary = std::make_shared<Target>(variants[0]);
   primary->shares_panels = true;
   for (Target& variant : variants) {

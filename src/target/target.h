@@ -32,8 +32,11 @@ struct Processor {
   bool has_fma = false;
   /// Whether the processor has instructions that convert between float32 and float16.
   bool casts_float16 = false;
-  /// Extra registers that each row of a micro-kernel takes. NEON multiplies by one element of a
-  /// register, and LLVM loads that element one k step ahead.
+  /// Whether it has an instruction that rounds float32 to bfloat16, perhaps flushing subnormals.
+  bool casts_bfloat16 = false;
+  /// Whether a multiplication can take one operand from any lane of a register, as in NEON.
+  bool multiplies_by_lane = false;
+  /// Extra registers that each row of a micro-kernel takes, to hold its lhs elements.
   int registers_for_a_row = 0;
   /// How many vectors an elementwise loop may have in flight. NEON allows fewer, since it holds
   /// every constant in a register.
@@ -98,7 +101,10 @@ struct Target {
   const MatrixInstruction* find_instruction(const MatrixOperands& operands) const;
   /// Whether some instruction multiplies two operands of this type.
   bool multiplies(DType type) const { return find_instruction({type, type}) != nullptr; }
+  /// Of the 16-bit floats `types`, the one that the target multiplies fastest, if it has any.
+  std::optional<DType> fastest_of(const std::vector<DType>& types) const;
 
+  bool has_tiles() const;
   bool has_tensor_cores() const { return device && multiplies(DType::Float16); }
   bool emits_c() const { return platform.format == Platform::Format::CSource; }
   /// LLVM's target triple.
@@ -121,9 +127,18 @@ struct QuantizedTypes {
 /// All variants are compiled from one graph, so they share these types.
 QuantizedTypes preferred_quantized_types(const Variants& variants);
 
+/// What a model multiplies besides float32, which decides the variants that are worth having.
+struct Demands {
+  /// The 16-bit floats that the user allows.
+  std::vector<DType> precisions = {};
+  /// Whether the model has tensors of 8-bit integers.
+  bool has_bytes = false;
+};
+
 /// Parses names with commas between them. A name may end in options, as `x86-64-v4+vnni+bf16` does.
 /// `host` is the best target that this machine runs, with every option that it supports and with
-/// its cache sizes.
-Variants find_variants(std::string_view names);
+/// its cache sizes. It has a matrix unit only if `demands` could use one, since the process must ask
+/// the system for that.
+Variants find_variants(std::string_view names, const Demands& demands = {});
 
 }  // namespace tenon

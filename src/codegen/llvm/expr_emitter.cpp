@@ -53,7 +53,7 @@ Value* ExprEmitter::compute(const Expr& expr) {
   if (expr.is(Kind::Variable)) internal_error("variable {} is not bound", expr);
   if (expr.is(Kind::Load)) return load(expr);
   if (expr.is(Kind::Guarded)) return compute_guarded(expr);
-  if (!casts_float16_ || !is_float16_cast(expr)) {
+  if (!has_instruction_for(expr)) {
     if (const Expr simpler = expand(expr); simpler != expr) return (*this)(simpler);
   }
   if (const Expr arithmetic = approximate(expr); arithmetic.defined())
@@ -259,6 +259,12 @@ Value* ExprEmitter::in_lane(const Expr& position, uint64_t lane) {
 
 Value* ExprEmitter::widen(Value* value) {
   return is_vector(value) ? value : ir_.CreateVectorSplat(length_, value);
+}
+
+bool ExprEmitter::has_instruction_for(const Expr& cast) const {
+  if (processor_ == nullptr || !cast.is(Kind::Cast)) return false;
+  return is_float16_cast(cast) ? processor_->casts_float16
+                               : processor_->casts_bfloat16 && narrowing_of(cast).may_flush;
 }
 
 bool ExprEmitter::varies(const Expr& expr) const {

@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "codegen/known_values.h"
-#include "target/matrix_instruction.h"
+#include "target/target.h"
 
 namespace tenon::codegen {
 
@@ -34,9 +34,9 @@ class ExprEmitter : public KnownValues<llvm::Value*> {
     bool is_padded = false;
   };
 
-  /// `casts_float16` says whether the processor converts between float32 and float16.
-  explicit ExprEmitter(llvm::IRBuilder<>& ir, bool casts_float16 = false)
-      : ir_(ir), casts_float16_(casts_float16) {}
+  /// With no `processor`, no cast to or from a 16-bit float uses an instruction of its own.
+  explicit ExprEmitter(llvm::IRBuilder<>& ir, const Processor* processor = nullptr)
+      : ir_(ir), processor_(processor) {}
 
   llvm::Value* operator()(const Expr& expr);
   void bind_buffer(int buffer, const Memory& memory) { memories_[buffer] = memory; }
@@ -60,10 +60,11 @@ class ExprEmitter : public KnownValues<llvm::Value*> {
   llvm::Value* widen(llvm::Value* value);
   llvm::Value* choose(llvm::Value* condition, const std::function<llvm::Value*()>& then,
                       const std::function<llvm::Value*()>& otherwise);
+  bool has_instruction_for(const Expr& cast) const;
   bool varies(const Expr& expr) const;
 
   llvm::IRBuilder<>& ir_;
-  bool casts_float16_;
+  const Processor* processor_;
   std::unordered_map<int, Memory> memories_;
   Expr lane_;
   unsigned length_ = 1;

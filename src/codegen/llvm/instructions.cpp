@@ -21,7 +21,11 @@ class InstructionEmitter {
 
   Value* emit(Value* lhs, Value* rhs, Value* accumulator) {
     switch (instruction_.lowering) {
-      case Lowering::Accumulate: return call(0, {accumulator, lhs, widen_rhs(rhs)});
+      case Lowering::Accumulate:
+        // Arm's instructions can take only their last operand from a lane of a register.
+        if (is_symmetric() && module_.getTargetTriple().isAArch64()) std::swap(lhs, rhs);
+        return call(0, {accumulator, lhs, widen_rhs(rhs)});
+      case Lowering::MulAddFloat16: return multiply_float16(lhs, rhs, accumulator);
       case Lowering::Add: return add(accumulator, call(0, {lhs, widen_rhs(rhs)}));
       case Lowering::AddTwoStages: {
         Value* partial = call(0, {lhs, widen_rhs(rhs)});
@@ -37,6 +41,8 @@ class InstructionEmitter {
   }
 
  private:
+  bool is_symmetric() const { return instruction_.m == 1 && instruction_.lhs == instruction_.rhs; }
+
   /// Passes the sum through an empty assembly statement. LLVM would otherwise reassociate the
   /// additions of several k steps, and then spill.
   Value* add(Value* accumulator, Value* term) {
@@ -74,7 +80,8 @@ class InstructionEmitter {
     const auto id = intrinsic(number);
     std::vector<llvm::Type*> overloads;
     if (llvm::Intrinsic::isOverloaded(id))
-      overloads = {operands[0]->getType(), k_packs_of(lhs_element())};
+      overloads = {operands[0]->getType(),
+                   llvm::FixedVectorType::get(lhs_element(), instruction_.n * instruction_.k)};
     llvm::Function* function = llvm::Intrinsic::getOrInsertDeclaration(&module_, id, overloads);
     for (unsigned i = 0; i < operands.size(); ++i)
       operands[i] = ir_.CreateBitCast(operands[i], function->getArg(i)->getType());
@@ -111,6 +118,14 @@ class InstructionEmitter {
           add(sum, ir_.CreateIntrinsic(sum->getType(), intrinsic(0), {part(lhs), part(rhs)})));
     }
     return sums.size() == 1 ? sums[0] : llvm::concatenateVectors(ir_, sums);
+  }
+
+  Value* multiply_float16(Value* lhs, Value* rhs, Value* accumulator) {
+    llvm::Type* type = k_packs_of(ir_.getHalfTy());
+    const auto as_half = [&](Value* bits) { return ir_.CreateBitCast(bits, type); };
+    return ir_.CreateBitCast(ir_.CreateIntrinsic(llvm::Intrinsic::fma, {type},
+                                                 {as_half(lhs), as_half(rhs), as_half(accumulator)}),
+                             accumulator->getType());
   }
 
   Value* multiply_pairwise(Value* lhs, Value* rhs) {

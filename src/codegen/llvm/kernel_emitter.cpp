@@ -4,6 +4,7 @@
 #include "codegen/llvm/emitters.h"
 #include "codegen/llvm/expr_emitter.h"
 #include "codegen/llvm/poller.h"
+#include "expr/arithmetic.h"
 #include "support/error.h"
 #include "support/ranges.h"
 #include "support/text.h"
@@ -21,7 +22,7 @@ class KernelEmitter {
         target_(target),
         function_(function),
         ir_(llvm::BasicBlock::Create(code.getContext(), "entry", &code)),
-        expr_(ir_, target.processor.casts_float16) {}
+        expr_(ir_, &target.processor) {}
 
   void run() {
     if (function_.polls) poller_.emplace(ir_, code_.getArg(4));
@@ -39,25 +40,46 @@ class KernelEmitter {
       expr_.bind(symbol, next_argument(register_type(ir_.getContext(), symbol.type()), "symbol"));
     for (int number = 0; number < std::ssize(function_.buffers); ++number) allocate(number);
     if (function_.flushes_denormals) flush_denormals();
+    if (function_.uses_tiles) configure_tiles();
     emit_loop(function_.task, code_.getArg(1), code_.getArg(2), function_.body);
+    if (function_.uses_tiles) call("x86.tilerelease", {});
     ir_.CreateRetVoid();
   }
 
  private:
+  /// Calls an intrinsic that returns nothing, by its name without `llvm.`.
+  void call(std::string_view name, llvm::ArrayRef<Value*> operands) {
+    ir_.CreateIntrinsic(ir_.getVoidTy(), llvm::Intrinsic::lookupIntrinsicID(text("llvm.{}", name)),
+                        operands);
+  }
+
+  /// Gives every tile register its full size.
+  void configure_tiles() {
+    ensure(!function_.polls, "no other code runs while a kernel holds the tiles");
+    // The record starts with the palette, 1. It has 16 bits for the bytes of each tile's rows, and
+    // 8 bits for each tile's count of rows.
+    constexpr size_t kRowBytes = 16;
+    constexpr size_t kRowCounts = 48;
+    std::array<uint8_t, kCacheLine> record{1};
+    for (size_t tile = 0; tile < loop::kTileRegisters; ++tile) {
+      record[kRowBytes + (2 * tile)] = kCacheLine;
+      record[kRowCounts + tile] = loop::kTileRows;
+    }
+    const llvm::StringRef bytes(reinterpret_cast<const char*>(record.data()), record.size());
+    call("x86.ldtilecfg", {ir_.CreateGlobalString(bytes, "tiles", 0, nullptr, false)});
+  }
+
   /// The runtime restores the mode after the call.
   void flush_denormals() {
     constexpr uint64_t kFlushingFpcr = 1 << 24;
     constexpr uint32_t kFlushingMxcsr = 0x9fc0;
-    const auto call = [&](llvm::StringRef name, Value* operand) {
-      ir_.CreateIntrinsic(ir_.getVoidTy(), llvm::Intrinsic::lookupIntrinsicID(name), {operand});
-    };
     if (code_.getParent()->getTargetTriple().isAArch64()) {
-      call("llvm.aarch64.set.fpcr", ir_.getInt64(kFlushingFpcr));
+      call("aarch64.set.fpcr", {ir_.getInt64(kFlushingFpcr)});
       return;
     }
     Value* mode = ir_.CreateAlloca(ir_.getInt32Ty());
     ir_.CreateStore(ir_.getInt32(kFlushingMxcsr), mode);
-    call("llvm.x86.sse.ldmxcsr", mode);
+    call("x86.sse.ldmxcsr", {mode});
   }
 
   void allocate(int number) {
@@ -111,6 +133,22 @@ class KernelEmitter {
     const auto operands = map(Exprs{dot.lhs, dot.rhs, dot.accumulator}, std::ref(expr_));
     expr_.bind(dot.variable,
                emit_instruction(ir_, *dot.instruction, operands[0], operands[1], operands[2]));
+  }
+
+  void emit(const loop::TileZero& zero) { call("x86.tilezero", {ir_.getInt8(zero.tile)}); }
+
+  void emit(const loop::TileCopy& copy) {
+    constexpr auto kIntrinsics = std::to_array<std::string_view>(
+        {"x86.tileloadd64", "x86.tileloaddt164", "x86.tilestored64"});
+    call(kIntrinsics[static_cast<size_t>(copy.direction)],
+         {ir_.getInt8(copy.tile), address(copy.buffer, copy.position),
+          expr_(copy.stride * byte_size(function_.buffers[copy.buffer].dtype))});
+    expr_.forget_writable();
+  }
+
+  void emit(const loop::TileProduct& product) {
+    call(product.instruction->intrinsics[0],
+         {ir_.getInt8(product.sums), ir_.getInt8(product.lhs), ir_.getInt8(product.rhs)});
   }
 
   void emit(const loop::If& branch) {

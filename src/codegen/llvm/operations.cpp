@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "codegen/llvm/expr_emitter.h"
+#include "expr/narrow.h"
 #include "support/error.h"
 
 namespace tenon::codegen {
@@ -16,10 +17,10 @@ namespace Intrinsic = llvm::Intrinsic;
 
 Value* convert(Ir& ir, Value* x, DType from, DType to) {
   llvm::Type* type = x->getType()->getWithNewType(register_type(ir.getContext(), to));
-  // Registers hold a float16 as an integer.
-  llvm::Type* half = type->getWithNewType(ir.getHalfTy());
+  // Registers hold a 16-bit float as an integer.
+  llvm::Type* half = type->getWithNewType(to == DType::BFloat16 ? ir.getBFloatTy() : ir.getHalfTy());
   if (from == DType::Float16) return ir.CreateFPExt(ir.CreateBitCast(x, half), type);
-  if (to == DType::Float16) return ir.CreateBitCast(ir.CreateFPTrunc(x, half), type);
+  if (is_16_bit_float(to)) return ir.CreateBitCast(ir.CreateFPTrunc(x, half), type);
   if (is_float(from) && is_float(to)) return ir.CreateFPCast(x, type);
   if (is_float(to)) return is_signed(from) ? ir.CreateSIToFP(x, type) : ir.CreateUIToFP(x, type);
   if (!is_float(from)) return ir.CreateIntCast(x, type, is_signed(from));

@@ -122,7 +122,7 @@ void schedule_rows(ScheduleBuilder& builder, Stage stage) {
   for (Nest& nest : stage.nests) {
     if (!nest.reduce_axes.empty())
       nest.term = builder.pack_strided_constants(
-          expand(nest.term), concat(concat({stage.row}, nest.axes), nest.reduce_axes));
+          open_contraction(nest.term), concat(concat({stage.row}, nest.axes), nest.reduce_axes));
   }
   const auto sums = static_cast<int>(builder.decider.choose("sums", kRowSums, {1, 2, 4, 8}));
   const Part part = builder.part.value_or(Part{0, stage.row.extent(), 0});

@@ -64,7 +64,7 @@ class ContractionTemplate {
   const MatrixInstruction* find_mma() const {
     const auto is_float16 = [](const Operand& one) { return one.view.type() == DType::Float16; };
     const bool are_float16 =
-        builder_.numerics.float16 || (is_float16(contraction_.lhs) && is_float16(contraction_.rhs));
+        builder_.numerics.precision == DType::Float16 || (is_float16(contraction_.lhs) && is_float16(contraction_.rhs));
     const MatrixInstruction* mma =
         builder_.target.find_instruction({DType::Float16, DType::Float16});
     return are_float16 && mma != nullptr && mma->accumulator == type_ ? mma : nullptr;
