@@ -1,12 +1,13 @@
 /* Runs a model on tensors from standard input, and writes its outputs. The arguments count the
-   runs, the inputs and the outputs. An input is its DLPack code, element size, rank and shape, all
-   as int64, and then its data. An output is its rank, shape and data. */
+   runs, the inputs, the outputs and the threads, for which 0 is the default. An input is its DLPack
+   code, element size, rank and shape, all as int64, and then its data. An output is its rank, shape
+   and data. */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "model.h"
 
-enum { kMostTensors = 64, kMostAxes = 8 };
+enum { kMostTensors = 64, kMostAxes = 8, kCacheLineBytes = 64 };
 
 static void take(void* data, size_t bytes) {
   if (fread(data, 1, bytes, stdin) != bytes) exit(2);
@@ -24,7 +25,8 @@ static DLTensor read_tensor(int64_t* shape) {
   DLDataType type = {(uint8_t)header[0], (uint8_t)(8 * header[1]), 1};
   DLTensor tensor = {NULL, {kDLCPU, 0}, (int32_t)header[2], type, shape, NULL, 0};
   take(shape, sizeof *shape * (size_t)tensor.ndim);
-  tensor.data = malloc(bytes_of(&tensor) + 1);
+  /* An aligned input keeps the count of tile rows that straddle cache lines repeatable. */
+  if (posix_memalign(&tensor.data, kCacheLineBytes, bytes_of(&tensor) + 1) != 0) exit(2);
   take(tensor.data, bytes_of(&tensor));
   return tensor;
 }
@@ -45,8 +47,9 @@ int main(int argc, char** argv) {
   static DLTensor inputs[kMostTensors], outputs[kMostTensors];
   static int64_t shapes[kMostTensors][kMostAxes];
   TenonContext* context;
-  if (argc != 4) return 2;
-  if (model_create(NULL, &context) != 0) return fail(NULL);
+  if (argc != 5) return 2;
+  const TenonOptions options = {.size = sizeof options, .threads = atoi(argv[4])};
+  if (model_create(&options, &context) != 0) return fail(NULL);
   for (int run = 0; run < atoi(argv[1]); ++run) {
     for (int i = 0; i < atoi(argv[2]); ++i) inputs[i] = read_tensor(shapes[i]);
     if (model_run(context, inputs, outputs) != 0) return fail(context);

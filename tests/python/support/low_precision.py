@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from onnx import helper, numpy_helper
 
 import tenon
+from support import tile_unit
 from support.models import dense_model
 from support.oracle import assert_same, compile_guarded
 from support.targets import ALL_LEVELS, QEMU_ARM, run_as_c
@@ -198,8 +199,8 @@ def _driver(is_arm):
         return Path(folder, "a.out").read_bytes()
 
 
-def drive(compiled, samples, emulator=()):
-    """Runs a model in a process of its own."""
+def drive(compiled, samples, emulator=(), threads=0):
+    """Runs a model in a process of its own. By default it has a thread for each CPU."""
     sent = io.BytesIO()
     for inputs in samples:
         for x in (inputs[info.name] for info in compiled.inputs):
@@ -211,7 +212,7 @@ def drive(compiled, samples, emulator=()):
         program = Path(folder, "a.out")
         program.write_bytes(_driver("qemu-aarch64" in emulator))
         program.chmod(0o700)
-        command = [*emulator, program, *counts]
+        command = [*emulator, program, *counts, str(threads)]
         done = subprocess.run(command, cwd=folder, input=sent.getvalue(), capture_output=True)
     if done.returncode != 0:
         raise RuntimeError(f"status {done.returncode}: {done.stderr.decode()}")
@@ -234,7 +235,20 @@ def results(model, samples, target="host", **options):
     compiled = compile_guarded(model, target=target, **options)
     if target.startswith("aarch64"):
         return drive(compiled, samples, [*QEMU_ARM, "max" if "+" in target else "cortex-a53"])
+    if tile_unit.is_emulated(target):
+        return drive(compiled, samples, tile_unit.emulator())
     return [compiled.run(inputs) for inputs in samples]
+
+
+def run_counted(model, inputs, target=tile_unit.TARGET, threads=1, refuse=False, **options):
+    """The outputs of one run under the tile emulator, and its `tile_unit.Counts`.
+
+    The run is not guarded, since guards move buffers off the starts of cache lines.
+    """
+    compiled = tenon.compile(model, target=target, **options)
+    with tile_unit.counting(refuse) as (emulator, read_counts):
+        (outputs,) = drive(compiled, [inputs], emulator, threads)
+        return outputs, read_counts()
 
 
 def assert_nearly(found, expected, tolerance=2e-5, context=""):

@@ -14,11 +14,16 @@ from support.programs import compiled
 """
 
 
+def python_command(code, *arguments):
+    """The command that runs the code after `START`."""
+    search_path = f"PYTHONPATH={Path(__file__).parents[1]}"
+    return ["env", search_path, sys.executable, "-c", START + code, *map(str, arguments)]
+
+
 def run_alone(code, *arguments):
     """Gives what it prints. The code has the tests' builders of models, and may assert."""
-    command = [sys.executable, "-c", START + code, *map(str, arguments)]
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    command = python_command(code, *arguments)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, (done.returncode, done.stderr)
     return done.stdout
 
