@@ -245,7 +245,7 @@ def run_counted(model, inputs, target=tile_unit.TARGET, threads=1, refuse=False,
 
     The run is not guarded, since guards move buffers off the starts of cache lines.
     """
-    compiled = tenon.compile(model, target=target, **options)
+    compiled = tenon.compile(model, target=target, name="model", **options)
     with tile_unit.counting(refuse) as (emulator, read_counts):
         (outputs,) = drive(compiled, [inputs], emulator, threads)
         return outputs, read_counts()
