@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 from networks import measurement
-from networks.cases import ALL_CASES, CASES, QUANTIZED
+from networks.cases import ALL_CASES, CASES, PRECISIONS, QUANTIZED, SIXTEEN_BIT
 from networks.chart import chart
 from networks.results import BASELINES, ENGINES
 from networks.tables import tables, with_section
@@ -17,6 +17,8 @@ from networks.tables import tables, with_section
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "performance.md"
 CHART = PAGE.with_suffix(".svg")
 CPU_INFO = Path("/proc/cpuinfo")
+# The flags of CPUs that multiply in bfloat16, and their titles.
+BFLOAT16_UNITS = {"avx512_bf16": "bfloat16", "bf16": "bfloat16", "amx_bf16": "AMX"}
 
 
 def _arguments() -> argparse.Namespace:
@@ -27,6 +29,11 @@ def _arguments() -> argparse.Namespace:
     )
     parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(ALL_CASES))
     parser.add_argument("--quantized", action="store_true", help="name every int8 and int4 model")
+    parser.add_argument(
+        "--precision",
+        choices=PRECISIONS,
+        help="name every model in this precision, against OpenVINO's default and Tenon's float32",
+    )
     parser.add_argument("--build", action="store_true", help="only build, and print the paths")
     parser.add_argument("--cache", type=Path, required=True, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -35,11 +42,15 @@ def _arguments() -> argparse.Namespace:
         parser.error(f"there is no model {', '.join(unknown)}; the models are {known}")
     if arguments.quantized:
         arguments.models += QUANTIZED
+    arguments.models += [
+        name for name, case in SIXTEEN_BIT.items() if case.precision == arguments.precision
+    ]
     return arguments
 
 
-def _has_bfloat16() -> bool:
-    return bool({"avx512_bf16", "bf16"} & set(CPU_INFO.read_text().split()))
+def _bfloat16_units() -> list[str]:
+    flags = CPU_INFO.read_text().split()
+    return [title for flag, title in BFLOAT16_UNITS.items() if flag in flags]
 
 
 def _machine() -> str:
@@ -47,7 +58,9 @@ def _machine() -> str:
     name = next(iter(re.findall(r"model name\s*: (.*)", cpu)), platform.machine())
     vectors = {"avx512f": "AVX-512", "avx2": "AVX2", "asimd": "NEON"}
     widest = [title for flag, title in vectors.items() if flag in cpu.split()][:1]
-    details = ", ".join([f"CPUs in use: {len(os.sched_getaffinity(0))}", *widest])
+    details = ", ".join(
+        [f"CPUs in use: {len(os.sched_getaffinity(0))}", *widest, *_bfloat16_units()]
+    )
     system = platform.freedesktop_os_release()["PRETTY_NAME"]
     baselines = " and ".join(
         f"{ENGINES[baseline]} {metadata.version(baseline)}" for baseline in BASELINES
@@ -59,7 +72,8 @@ def main() -> None:
     arguments = _arguments()
     cache = arguments.cache
     cases = [ALL_CASES[name] for name in arguments.models or CASES]
-    if any(case.precision for case in cases) and not (arguments.build or _has_bfloat16()):
+    needs_bfloat16 = any(case.precision == "bfloat16" for case in cases)
+    if needs_bfloat16 and not (arguments.build or _bfloat16_units()):
         sys.exit("This CPU has no instruction for bfloat16 matmuls, so there is nothing to time.")
     for case in cases:
         case.build(cache)

@@ -16,7 +16,8 @@ class Case:
     sample: str = "inputs"
     # One of `quantized.SCHEMES`.
     scheme: str = ""
-    # Tenon's `precision=`. If it is set, OpenVINO is left to its own default precision.
+    # Tenon's `precision=`. If it is set, OpenVINO is left to its own default precision, and Tenon
+    # is timed in float32 too.
     precision: str = ""
 
     @property
@@ -76,5 +77,12 @@ QUANTIZED = {
     "bert4-int4": Case("BERT-base, 4 bits, 4 tokens", "bert", "4", "nbits"),
     "bert128-int4": Case("BERT-base, 4 bits, 128 tokens", "bert", scheme="nbits"),
 }
-BFLOAT16 = {"bert-bfloat16": Case("BERT-base, bfloat16, 128 tokens", "bert", precision="bfloat16")}
-ALL_CASES = CASES | QUANTIZED | BFLOAT16
+PRECISIONS = ("auto", "bfloat16")
+SIXTEEN_BIT = {
+    f"{name}-{precision}": replace(
+        CASES[name], title=f"{CASES[name].title}, {precision}", precision=precision
+    )
+    for precision in PRECISIONS
+    for name in ("resnet18", "resnet50", "mobilenet", "minilm128", "bert", "vit")
+}
+ALL_CASES = CASES | QUANTIZED | SIXTEEN_BIT

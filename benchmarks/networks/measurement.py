@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from networks.cases import Case
-from networks.results import ENGINES, THREADS, Result
+from networks.results import ENGINES, FLOAT32, THREADS, Result
 
 ROUNDS = 5
 ROUND_SECONDS = 0.25
@@ -71,6 +71,10 @@ def measure(case: Case, cache: Path) -> Result:
             result = Result(
                 case.title, compiler.ask("compile", str(files["tenon"]), case.precision)
             )
+        float32 = folder / "float32.so"
+        if case.precision:
+            with _started("tenon", model, inputs, 1) as compiler:
+                compiler.ask("compile", str(float32), "")
         with _started("onnxruntime", case.original.model(cache), inputs, 1) as reference:
             reference.ask("load", False)
             expected = _outputs(reference, folder)
@@ -91,6 +95,11 @@ def measure(case: Case, cache: Path) -> Result:
                 else:
                     # No engine is refused, as the baselines' sums of int8 saturate on AVX2.
                     result.errors = {engine: _error(x, expected) for engine, x in outputs.items()}
+                if case.precision:
+                    plain = _started("tenon", float32, inputs, threads)
+                    workers[FLOAT32] = stack.enter_context(plain)
+                    workers[FLOAT32].ask("load", False)
+                    _outputs(workers[FLOAT32], folder)
                 result.run_seconds[threads] = _medians(workers)
                 for engine, worker in workers.items():
                     peak = worker.ask("peak_bytes")

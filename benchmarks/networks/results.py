@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 # The engines' titles, by the names of their packages.
 ENGINES = {"tenon": "Tenon", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 BASELINES = tuple(engine for engine in ENGINES if engine != "tenon")
+# Tenon without `precision=`, which is timed beside the engines when a case has one.
+FLOAT32 = "tenon-float32"
 THREADS = (1, 2)
 
 

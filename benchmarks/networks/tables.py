@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from statistics import geometric_mean
 
-from networks.results import BASELINES, ENGINES, THREADS, Result, threads_in_words
+from networks.results import BASELINES, ENGINES, FLOAT32, THREADS, Result, threads_in_words
 
 BEGIN = "<!-- benchmarks/run writes from here... -->"
 END = "<!-- ...to here. -->"
@@ -13,6 +13,8 @@ MEAN = "**Geometric mean**"
 
 def tables(results: Sequence[Result]) -> str:
     parts = [f"### {threads_in_words(count)}\n\n{_speeds(results, count)}" for count in THREADS]
+    if narrowed := [result for result in results if FLOAT32 in result.run_seconds[THREADS[0]]]:
+        parts.append(f"### Against Tenon in float32\n\n{_gains(narrowed)}")
     parts.append(f"### Start-up and memory\n\n{_costs(results)}")
     if rounded := [result for result in results if result.errors]:
         parts.append(f"### Root-mean-square error against float32\n\n{_errors(rounded)}")
@@ -34,6 +36,17 @@ def _speeds(results: Sequence[Result], threads: int) -> str:
     rows = [
         [1000 * result.run_seconds[threads][engine] for engine in ENGINES]
         + [result.speedup(baseline, threads) for baseline in BASELINES]
+        for result in results
+    ]
+    return _table(results, titles, rows)
+
+
+def _gains(results: Sequence[Result]) -> str:
+    titles = [f"float32 on {threads_in_words(count)}, ms" for count in THREADS]
+    titles += [f"Ratio on {threads_in_words(count)}" for count in THREADS]
+    rows = [
+        [1000 * result.run_seconds[count][FLOAT32] for count in THREADS]
+        + [result.speedup(FLOAT32, count) for count in THREADS]
         for result in results
     ]
     return _table(results, titles, rows)

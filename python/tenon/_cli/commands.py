@@ -4,7 +4,7 @@ import ctypes
 import dataclasses
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from functools import partial
 from importlib import metadata
@@ -24,6 +24,7 @@ from tenon._runtime.values import Value
 from tenon._tools import baseline, benchmark, compare
 from tenon._tools.call_graph import printable
 from tenon._tools.check import Check, Reference
+from tenon._tools.openvino_baseline import openvino_run
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -34,6 +35,7 @@ RunnablePath = Annotated[
 
 class Baseline(StrEnum):
     onnxruntime = "onnxruntime"
+    openvino = "openvino"
 
 
 def _print_version(wanted: bool) -> None:
@@ -142,13 +144,14 @@ def bench(
     threads = chosen.thread_count(threads)
     start = time.perf_counter()
     opened = chosen.open(threads, entry)
-    figures: dict[str, float] = {"threads": threads, "startup_s": time.perf_counter() - start}
+    figures: dict[str, Any] = {"threads": threads, "startup_s": time.perf_counter() - start}
 
     feed = chosen.inputs_for(opened.inputs, inputs)
     engines: dict[str, benchmark.Run] = {"tenon": lambda: opened.run(feed)}
     results = opened.run(feed)
     if against:
-        engines[against] = baseline.onnxruntime_run(chosen.path, feed | chosen.constants, threads)
+        engines[against], precision = _rival(against, chosen.path, feed | chosen.constants, threads)
+        figures[f"{against}_precision"] = precision
         figures["difference"] = compare.largest_difference(results, engines[against]())
     times = benchmark.median_times(engines, seconds, chosen.machine.clock)
     figures |= {f"{name}_ms": 1000 * median for name, median in times.items()}
@@ -164,6 +167,18 @@ def bench(
     if against:
         print(f"Tenon has {figures['speedup']:.2f} times the speed of {against}.")
         print(f"The outputs differ by at most {figures['difference']:.1e} of their range.")
+        if precision != "float32" and "precision" not in chosen.given:
+            print(f"{against} ran in {precision}, its default on this CPU, and Tenon did not.")
+            print(f"For the same in Tenon, add --precision {precision} or --precision auto.")
+
+
+def _rival(
+    engine: Baseline, path: Path, inputs: Mapping[str, Value], threads: int
+) -> tuple[benchmark.Run, str]:
+    """Returns a run, and the precision in which it computes what the model has in float32."""
+    if engine == Baseline.openvino:
+        return openvino_run(path, inputs, threads)
+    return baseline.onnxruntime_run(path, inputs, threads), "float32"
 
 
 @app.command()

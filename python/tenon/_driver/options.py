@@ -41,8 +41,9 @@ class Options:
         example_inputs, dynamic_shapes: For a PyTorch module, as in `torch.export`.
         target: `host`, `x86-64-v2`, `x86-64-v3`, `x86-64-v4`, `aarch64`, `vulkan`, `opencl`,
             `cuda`, or `c` for source.
-            Options add instructions, as in `x86-64-v4+vnni+bf16`. With commas, one artefact has
-            several variants, and picks the best that its CPU can run.
+            Options add instructions, as in `x86-64-v4+vnni+bf16`, `x86-64-v4+amx` (also on v3) or
+            `aarch64+fp16`. With commas, one artefact has several variants, and picks the best
+            that its CPU can run.
         opt_level: 0 turns off rewrites and fusion, and 1 turns them on. 2 adds Winograd
             convolutions, which round differently and spread a NaN to its neighbours, and rounds
             what 4-bit weights multiply to 16 bits.
@@ -50,7 +51,8 @@ class Options:
             `interpreter` is a slow reference.
         weights: Rounds large weights to this format, which is smaller and faster to read.
         precision: Rounds the operands of matmuls to this type, and sums in float32. A target with
-            no instruction for it keeps float32, with a warning.
+            no instruction for it keeps float32, with a warning. `auto` takes the target's fastest
+            16-bit type, or else float32 with no warning.
         state: Inputs that a session feeds from its last run's outputs, as in
             `{"past": "present"}`.
         name: The prefix of the artefact's C symbols. By default, the file's stem.
@@ -80,7 +82,8 @@ class Options:
         "host",
         "--target",
         "host (the default), x86-64-v2, -v3, -v4, aarch64, c, vulkan, opencl or cuda. Options "
-        "follow, as in x86-64-v4+vnni+bf16. Several variants take commas.",
+        "follow, as in x86-64-v4+vnni+bf16, x86-64-v4+amx or aarch64+fp16. Several variants take "
+        "commas.",
         dynamo=True,
     )
     opt_level: int = _flag(
@@ -98,8 +101,12 @@ class Options:
     weights: Literal["float16", "int8", "int4-g32", "int4-g128"] | None = _flag(
         None, "--weights", "Round the weights to float16, int8, int4-g32 or int4-g128.", dynamo=True
     )
-    precision: Literal["bfloat16", "float16"] | None = _flag(
-        None, "--precision", "Multiply in bfloat16 or float16, if the target can.", dynamo=True
+    precision: Literal["auto", "bfloat16", "float16"] | None = _flag(
+        None,
+        "--precision",
+        "Multiply in bfloat16 or float16, if the target can. auto takes its fastest 16-bit type, "
+        "or else float32.",
+        dynamo=True,
     )
     state: Mapping[str, str] | None = _flag(
         None, "--state", "In a session, feed an input from an output.", list[str], metavar="IN=OUT"

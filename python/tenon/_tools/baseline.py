@@ -1,5 +1,6 @@
 """Runs a model in ONNX Runtime, for the commands that compare Tenon with it."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ def _onnxruntime(
     path: Path, inputs: Mapping[str, Value], threads: int, *, optimize: bool
 ) -> tuple[Any, list[Value]]:
     """A session, and the results of its first run."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         import onnxruntime
     except ImportError:

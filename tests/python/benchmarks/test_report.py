@@ -2,9 +2,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from networks.__main__ import PAGE
+from networks.__main__ import PAGE, _arguments
+from networks.cases import ALL_CASES
 from networks.chart import chart
-from networks.results import Result
+from networks.results import FLOAT32, Result
 from networks.tables import BEGIN, END, tables, with_section
 
 
@@ -22,8 +23,8 @@ def result(title, tenon):
 RESULTS = [result("Win <&>", 0.001), result("Loss", 0.016)]
 
 
-def rows(title):
-    lines = tables(RESULTS).splitlines()
+def rows(title, results=RESULTS):
+    lines = tables(results).splitlines()
     cells = [[cell.strip(" *") for cell in line.strip("|").split("|")] for line in lines]
     return [row[1:] for row in cells if row[0] == title]
 
@@ -49,6 +50,23 @@ def test_errors_are_listed_only_for_models_of_low_precision():
     *_, rule, row = tables([*RESULTS, rounded]).splitlines()
     assert "---" in rule
     assert row.replace("|", " ").split() == ["Rounded", "0.00", "12.50", "nan"]
+
+
+def test_tenons_float32_is_listed_only_where_it_was_timed():
+    assert "float32" not in tables(RESULTS)
+    narrow = result("Narrow", 0.002)
+    narrow.run_seconds[1][FLOAT32], narrow.run_seconds[2][FLOAT32] = 0.006, 0.0005
+    assert rows("Narrow", [*RESULTS, narrow])[2] == ["6.00", "0.50", "3.00", "0.50"]
+    assert rows("Loss", [*RESULTS, narrow]) == rows("Loss")
+
+
+@pytest.mark.parametrize("precision", ["auto", "bfloat16"])
+def test_a_precision_names_six_networks(monkeypatch, precision):
+    monkeypatch.setattr("sys.argv", ["run", "--cache", "unused", "--precision", precision])
+    cases = [ALL_CASES[name] for name in _arguments().models]
+    assert {case.precision for case in cases} == {precision}
+    networks = ["resnet18", "resnet50", "mobilenet", "minilm", "bert", "vit"]
+    assert [case.network for case in cases] == networks
 
 
 def test_bars_are_in_proportion_and_inside_the_chart():

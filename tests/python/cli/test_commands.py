@@ -71,7 +71,7 @@ def test_bench_compares_with_onnxruntime(command):
     line = "bench dense.onnx --against onnxruntime --json --seconds 0.01 --threads 1"
     figures = json.loads(command(line).out)
     assert {"tenon_ms", "onnxruntime_ms", "speedup"} <= figures.keys()
-    assert figures["threads"] == 1
+    assert (figures["threads"], figures["onnxruntime_precision"]) == (1, "float32")
     assert figures["difference"] < 1e-5
 
 
