@@ -26,11 +26,23 @@ std::string for_each_variant(const Variants& variants,
   return listing;
 }
 
+bool has_bytes(const Graph& graph) {
+  const auto is_bytes = [](const TensorType& type) {
+    return is_integer(type.dtype) && byte_size(type.dtype) == 1;
+  };
+  return std::ranges::any_of(graph.types, is_bytes) ||
+         std::ranges::any_of(graph.nodes, [](const Node& node) {
+           return std::ranges::any_of(node.bodies, [](const auto& one) { return has_bytes(*one); });
+         });
+}
+
 }  // namespace
 
 Compilation::Compilation(Module module, Settings settings)
     : module_(std::move(module)), settings_(std::move(settings)) {
   check_state(module_, settings_.state);
+  if (std::ranges::any_of(module_.graphs(), [](const Graph* one) { return has_bytes(*one); }))
+    settings_.expect_bytes();
 }
 
 Module Compilation::lower(offload::Offloader& offloader, bool for_sessions) const {

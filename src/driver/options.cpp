@@ -50,20 +50,24 @@ offload::Backend find_backend(const std::string& name) {
   general_error("there is no back end {} in C++, only dnnl; the others need Python", quote(name));
 }
 
-/// A target that lacks the precision keeps float32, but only if the caller can be warned.
-std::optional<DType> find_precision(const Options& options, const Variants& variants) {
-  const std::string& name = options.precision;
-  if (name.empty()) return std::nullopt;
-  if (name != "bfloat16" && name != "float16")
-    general_error("there is no precision {}; the precisions are bfloat16 and float16", quote(name));
-  const DType type = dtype_named(name).value();
+std::vector<DType> find_precisions(const std::string& name) {
+  if (name.empty()) return {};
+  if (name == "auto") return {DType::BFloat16, DType::Float16};
+  if (name != "bfloat16" && name != "float16") {
+    general_error("there is no precision {}; the precisions are auto, bfloat16 and float16",
+                  quote(name));
+  }
+  return {dtype_named(name).value()};
+}
+
+/// A target that lacks the named precision keeps float32, but only if the caller can be warned.
+void check_precision(const Options& options, const Variants& variants, DType type) {
   if (std::ranges::any_of(variants, [&](const Target& one) { return one.multiplies(type); }))
-    return type;
+    return;
   const std::string lack =
-      text("target {} has no instruction to multiply in {}", options.target, name);
+      text("target {} has no fast instruction to multiply in {}", options.target, type);
   if (!options.on_warning) general_error("{}", lack);
   options.on_warning(lack + ", so products stay float32");
-  return std::nullopt;
 }
 
 void print_warning(const std::string& message) {
@@ -76,7 +80,9 @@ Settings::Settings(Options options, const std::filesystem::path& model,
                    const offload::Backends& more_backends)
     : bindings{options.shapes, {}},
       name(options.name.empty() ? default_name(model.stem().string()) : options.name),
-      variants(find_variants(options.target)),
+      precisions(find_precisions(options.precision)),
+      requested_target(options.target),
+      variants(find_variants(options.target, {precisions})),
       opt_level(options.opt_level),
       disabled_passes(options.disable_passes),
       executor(find_executor(options.executor)),
@@ -109,8 +115,15 @@ Settings::Settings(Options options, const std::filesystem::path& model,
                   backend.is_for_cuda ? "target cuda" : "CPUs", options.target);
   }
   if (!options.weights.empty()) weights = find_weight_format(options.weights);
-  precision = find_precision(options, variants);
+  if (precisions.size() == 1) check_precision(options, variants, precisions[0]);
   if (!options.tuning.empty()) log = read_tuning_log(options.tuning, warn);
+}
+
+std::string Settings::target_names() const {
+  // A variant and its float32 twin are neighbours, and have one name.
+  std::vector<std::string> names = map(variants, &Target::name);
+  names.erase(std::ranges::unique(names).begin(), names.end());
+  return join(names, ",");
 }
 
 bool Settings::is_on(std::string_view pass) const {

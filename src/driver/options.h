@@ -28,20 +28,24 @@ struct Settings {
   /// The best variant. All the variants have its platform and its device.
   const Target& target() const { return variants[0]; }
   /// The names of the variants, with commas between them.
-  std::string target_names() const { return join(variants, ",", std::mem_fn(&Target::name)); }
+  std::string target_names() const;
+  /// Looks the variants up again, for a model that has tensors of 8-bit integers.
+  void expect_bytes() { variants = find_variants(requested_target, {precisions, true}); }
 
   /// The absolute path of the model's file, if it has one.
   std::filesystem::path model;
   Bindings bindings;
   /// The prefix of the artefact's C symbols.
   std::string name;
+  /// The 16-bit floats in which products may run. Each variant takes its fastest, or float32.
+  std::vector<DType> precisions;
+  std::string requested_target;
   Variants variants;
   int opt_level;
   std::vector<std::string> disabled_passes;
   Executor executor;
-  /// The format to store weights in, and the type to multiply in, where they are not the model's.
+  /// The format to store weights in, where it is not the model's.
   std::optional<WeightFormat> weights;
-  std::optional<DType> precision;
   /// For each input that a session feeds, the output that it takes from the last run.
   std::map<std::string, std::string> state;
   /// The back ends, by priority.

@@ -1,5 +1,6 @@
 #include "driver/pipeline.h"
 
+#include "expr/narrow.h"
 #include "graph/rewrite.h"
 #include "graph/verifier.h"
 #include "host/lower.h"
@@ -91,6 +92,19 @@ Graph round_weights(Graph graph, Context& context) {
   return compress_weights(std::move(graph), context.settings.weights.value(), context.constants);
 }
 
+/// The tables are shared, so the best variant decides. The interpreter has no lower precision.
+bool may_round_tables(const Context& context) {
+  const Settings& settings = context.settings;
+  return !settings.weights && settings.executor != Executor::Interpreter &&
+         settings.target().fastest_of(settings.precisions);
+}
+
+Graph round_tables_to_precision(Graph graph, Context& context) {
+  const Settings& settings = context.settings;
+  return round_tables(std::move(graph), settings.target().fastest_of(settings.precisions).value(),
+                      context.constants);
+}
+
 /// Caches grow in place only in the host's memory.
 bool has_sessions(const Context& context) {
   const Settings& settings = context.settings;
@@ -129,6 +143,7 @@ std::vector<Pass> formula_passes() {
       {"requantize", Optional, each_graph(fold_requantization)},
       {"fold-constants", Optional, each_graph(fold_constants)},
       {"weights", Required, each_graph(round_weights), has_weight_format},
+      {"narrow-tables", Optional, each_graph(round_tables_to_precision), may_round_tables},
       {"append", Optional, add_entries_for_sessions, has_sessions},
       {"layout", Optional, each_graph(assign_layouts)},
       {"float16-operands", Optional, each_graph(store_float16_operands), has_tensor_cores},
@@ -138,6 +153,8 @@ std::vector<Pass> formula_passes() {
 // The options of the last two stages can be disabled like passes.
 constexpr std::string_view kFuse = "fuse";
 constexpr std::string_view kChain = "chain";
+constexpr std::string_view kNarrowTensors = "narrow-tensors";
+constexpr std::string_view kExpandWeights = "expand-weights";
 constexpr std::string_view kGemv = "gemv";
 constexpr std::string_view kWinograd = "winograd";
 constexpr std::string_view kFixedPoint = "fixed-point";
@@ -188,6 +205,12 @@ bool may_grow(const Kernel& kernel, int64_t limit) {
   });
 }
 
+bool has_16_bit_constant(const Kernel& kernel) {
+  return std::ranges::any_of(kernel.buffers, [](const KernelBuffer& buffer) {
+    return buffer.role == KernelBuffer::Role::Constant && is_16_bit_float(buffer.dtype);
+  });
+}
+
 }  // namespace
 
 Module simplify_graphs(Module module, const Settings& settings) {
@@ -207,11 +230,16 @@ Module lower_to_formulas(Module module, const Settings& settings, bool for_sessi
 
 FusedModule fuse_kernels(Module module, const Settings& settings, const Target& target) {
   FusedModule result{{}, module.entries.size()};
+  const auto precision = target.device ? std::nullopt : target.fastest_of(settings.precisions);
   const auto add = [&](const std::string& name, Graph& graph) {
     FusedGraph fused =
         run_step(settings, kFuse, [&] { return fuse(std::move(graph), settings.is_on(kFuse)); });
     if (settings.is_on(kChain) && !has_little_memory(target))
       run_step(settings, kChain, [&] { chain_kernels(fused, target); });
+    if (precision && settings.is_on(kNarrowTensors))
+      run_step(settings, kNarrowTensors, [&] { narrow_tensors(fused, *precision); });
+    if (settings.is_on(kExpandWeights) && !target.device && !has_little_memory(target))
+      run_step(settings, kExpandWeights, [&] { mark_weights_to_expand(fused, target, precision); });
     if (settings.is_on(kGemv)) run_step(settings, kGemv, [&] { specialize_gemv(fused); });
     result.members.push_back({name, std::move(fused)});
   };
@@ -228,10 +256,10 @@ host::Program schedule_kernels(FusedModule fused, const Settings& settings, cons
       may_round && settings.is_on(kWinograd) && !has_little_memory(target);
   const int64_t limit = growth_limit(fused);
   const auto numerics = [&](const Kernel& kernel) {
-    return Numerics{.winograd = may_use_winograd && may_grow(kernel, limit),
-                    .bfloat16 = settings.precision == DType::BFloat16,
+    const bool stays_small = settings.weights && has_16_bit_constant(kernel);
+    return Numerics{.winograd = may_use_winograd && !stays_small && may_grow(kernel, limit),
                     .fixed_point = may_round && settings.is_on(kFixedPoint),
-                    .float16 = settings.precision == DType::Float16};
+                    .precision = target.fastest_of(settings.precisions)};
   };
   const auto choose = [&](const KernelCall& call) {
     if (chooser == nullptr) return Parameters();
@@ -259,7 +287,7 @@ const std::vector<std::string_view>& optional_passes() {
   static const std::vector<std::string_view> kNames = [] {
     const auto passes = filter(concat(graph_passes(), formula_passes()),
                                [](const Pass& pass) { return pass.need == Optional; });
-    return concat(map(passes, &Pass::name), {kFuse, kChain, kGemv, kWinograd, kFixedPoint});
+    return concat(map(passes, &Pass::name), {kFuse, kChain, kNarrowTensors, kExpandWeights, kGemv, kWinograd, kFixedPoint});
   }();
   return kNames;
 }

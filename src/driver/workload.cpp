@@ -90,7 +90,7 @@ class Describer {
                     chain->reach});
     }
     for (const Stage& stage : kernel.stages) {
-      add("stage" + flag(!stage.may_pack, "unpacked"), {stage.row});
+      add("stage" + flag(!stage.may_pack, "unpacked") + flag(stage.expands_weights, "expanded"), {stage.row});
       for (const Nest& nest : stage.nests) add_nest(nest);
     }
     return lines_;

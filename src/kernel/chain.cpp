@@ -1,6 +1,7 @@
 #include <array>
 
 #include "expr/estimate.h"
+#include "expr/narrow.h"
 #include "expr/walk.h"
 #include "kernel/classify.h"
 #include "kernel/fuse.h"
@@ -75,7 +76,8 @@ std::optional<Sweep> sweep_that_reads(const KernelCall& call, Value value) {
   const Exprs& depth = call.kernel.stages[0].nests[0].reduce_axes;
   const Expr lhs = contraction->lhs.view;
   // Any other quantised lhs would be dequantised by a packing, which is made before the chain runs.
-  if (!contraction->lhs.is_plain() && !contraction->multiplies_narrow_integers())
+  if (!contraction->lhs.is_plain() && !is_16_bit_float(lhs.type()) &&
+      !contraction->multiplies_narrow_integers())
     return std::nullopt;
   if (!lhs.is(Kind::Load) || lhs.source() != buffer_of(call, value) || depth.size() != 1 ||
       contraction->rhs.load().source() == lhs.source() ||

@@ -25,13 +25,25 @@ void note_facts_of_weights(KernelCall& call, const Uses& uses);
 /// one kernel of attention, whatever its mask, and one of an inverted residual block.
 void chain_kernels(FusedGraph& fused, const Target& target);
 
+/// Stores in the 16-bit float `type` the float32 tensors that pass from one kernel to others, where
+/// products would round them anyway, or where the rounding adds no more error than theirs. The
+/// kernels still compute in float32. It changes the results.
+void narrow_tensors(FusedGraph& fused, DType type);
+
+/// From this many rows on, expanding compressed weights takes little of a contraction's time.
+constexpr int64_t kRowsToExpandWeights = 12;
+
+/// Sets `Stage::expands_weights` wherever a contraction may have that many rows.
+void mark_weights_to_expand(FusedGraph& fused, const Target& target, std::optional<DType> precision);
+
 /// The condition on sizes under which a call is a GEMV, as in a step of decoding: a contraction
 /// with one row, or one row for each of a few heads. False if it is no contraction, or if that case
 /// is too unlikely or too small to deserve a kernel of its own.
 Expr gemv_condition(const KernelCall& call);
 
 /// Gives each contraction with a symbolic M a second kernel, a GEMV, for M = 1. A GEMV is bound by
-/// memory, and packing a run-time operand for it would take longer than the product itself.
+/// memory, and packing a run-time operand for it would take longer than the product itself. One
+/// that expands its weights also gets a kernel that does not, for a few rows.
 void specialize_gemv(FusedGraph& fused);
 
 }  // namespace tenon

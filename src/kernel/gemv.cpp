@@ -26,8 +26,25 @@ bool counts_tokens(const Expr& rows, int64_t heads) {
          std::ranges::all_of(count.terms(), is_plain);
 }
 
-KernelCall as_gemv(KernelCall call, const Expr& condition) {
+/// The condition on sizes under which a call has too few rows to expand its weights.
+Expr has_few_rows(const KernelCall& call) {
+  const Kernel& kernel = call.kernel;
+  if (kernel.stages.size() != 1 || !kernel.stages[0].expands_weights) return boolean(false);
+  const Contraction contraction = as_contraction(kernel, kernel.stages[0]).value();
+  const Expr rows = product(extents_of(contraction.rows));
+  return !contraction.lhs.is_padded() && counts_tokens(rows, 1) ? rows < kRowsToExpandWeights
+                                                                : boolean(false);
+}
+
+KernelCall for_few_rows(KernelCall call, const Expr& condition) {
   call.kernel.general = std::make_shared<Kernel>(call.kernel);
+  call.kernel.stages[0].expands_weights = false;
+  call.condition = condition;
+  return call;
+}
+
+KernelCall as_gemv(const KernelCall& general, const Expr& condition) {
+  KernelCall call = for_few_rows(general, condition);
   Stage& stage = call.kernel.stages[0];
   const Exprs rows = as_contraction(call.kernel, stage).value().rows;
   Nest& nest = stage.nests[0];
@@ -44,7 +61,6 @@ KernelCall as_gemv(KernelCall call, const Expr& condition) {
     stage.row = axis("row", product(extents_of(take(nest.axes, outer))));
     bind_axes(nest, outer, stage.row);
   }
-  call.condition = condition;
   return call;
 }
 
@@ -81,6 +97,10 @@ void specialize_gemv(FusedGraph& fused) {
         fused.steps.emplace_back(as_gemv(*call, is_gemv));
         if (call->condition == is_gemv) continue;
         call->condition = !is_gemv;
+      }
+      if (const Expr is_short = has_few_rows(*call); !is_short.is_false()) {
+        fused.steps.emplace_back(for_few_rows(*call, call->condition & is_short));
+        call->condition = call->condition & !is_short;
       }
     } else {
       std::ranges::for_each(std::get<HostStep>(step).bodies, specialize_gemv);

@@ -13,6 +13,7 @@ std::string print_stage(ExprPrinter& printer, const Stage& stage) {
   std::string result;
   if (stage.row.defined()) result += text("  for each {}\n", print_axes(printer, {stage.row}));
   if (!stage.may_pack) result += "  unpacked\n";
+  if (stage.expands_weights) result += "  expanded\n";
   for (const Nest& nest : stage.nests) {
     result += text("  for ({})\n", print_axes(printer, nest.axes));
     if (nest.is_reduction()) {

@@ -43,6 +43,9 @@ struct Stage {
   Expr row = {};
   /// False for a contraction with too few rows to pay for packing its rhs.
   bool may_pack = true;
+  /// Set for a contraction with compressed weights, and with so many rows that a task should expand
+  /// the weights once, and not for each register tile.
+  bool expands_weights = false;
 };
 
 struct KernelBuffer {
@@ -96,7 +99,7 @@ struct Kernel {
   std::optional<Primitive> primitive = {};
   /// The shapes of a primitive's inputs.
   std::vector<Shape> shapes = {};
-  /// For a GEMV kernel, the kernel that it specialises, which takes any number of rows.
+  /// For a kernel for one row or a few, the kernel that it specialises, which takes any number.
   std::shared_ptr<const Kernel> general = {};
 
   bool is_constant(int buffer) const {

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "expr/narrow.h"
 #include "expr/walk.h"
 #include "kernel/classify.h"
 #include "kernel/fuse.h"
@@ -35,12 +36,12 @@ void note_range(KernelCall& call, const Uses& uses) {
     call.kernel.buffers[buffer].range = range_of(*weights);
 }
 
-/// Tests the elements of a float32 tensor, which need not be aligned.
-template <typename Test>
+/// Tests the elements of a tensor, which need not be aligned.
+template <typename Element, typename Test>
 bool all_elements(const Tensor& tensor, const Test& holds) {
   const std::byte* data = tensor.bytes().data();
   for (int64_t i = 0; i < tensor.size(); ++i) {
-    float element = 0;
+    Element element = 0;
     std::memcpy(&element, data + (i * sizeof element), sizeof element);
     if (!holds(element)) return false;
   }
@@ -48,8 +49,12 @@ bool all_elements(const Tensor& tensor, const Test& holds) {
 }
 
 bool may_be_infinite(const Tensor& tensor) {
+  if (is_16_bit_float(tensor.dtype())) {
+    const uint16_t exponent = tensor.dtype() == DType::Float16 ? 0x7c00 : 0x7f80;
+    return !all_elements<uint16_t>(tensor, [&](uint16_t one) { return (one & exponent) != exponent; });
+  }
   if (tensor.dtype() != DType::Float32) return is_real(tensor.dtype());
-  return !all_elements(tensor, [](float one) { return std::isfinite(one); });
+  return !all_elements<float>(tensor, [](float one) { return std::isfinite(one); });
 }
 
 void note_denormals(KernelCall& call, const Uses& uses) {
@@ -58,7 +63,7 @@ void note_denormals(KernelCall& call, const Uses& uses) {
     const Tensor& tensor = *uses.constant(call.arguments[buffer]);
     call.kernel.buffers[buffer].is_denormal =
         tensor.dtype() == DType::Float32 && tensor.size() > 0 &&
-        all_elements(tensor, [](float one) { return std::fpclassify(one) == FP_SUBNORMAL; });
+        all_elements<float>(tensor, [](float one) { return std::fpclassify(one) == FP_SUBNORMAL; });
   }
 }
 

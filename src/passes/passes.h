@@ -1,6 +1,6 @@
 #pragma once
 
-// Each pass but `compress_weights` keeps the graph's results, up to rounding. `driver/pipeline.cpp`
+// A pass keeps the graph's results, up to rounding, unless it says otherwise. `driver/pipeline.cpp`
 // has their order, and applies each to the bodies within a graph too.
 
 #include "graph/module.h"
@@ -71,6 +71,9 @@ Graph store_float16_operands(Graph graph, ConstantCache& constant_cache);
 
 /// Rounds the weights of products, and embeddings, to `format`. It changes the results.
 Graph compress_weights(Graph graph, const WeightFormat& format, ConstantCache& constant_cache);
+
+/// Rounds embeddings to the 16-bit float `type`. It changes the results.
+Graph round_tables(Graph graph, DType type, ConstantCache& constant_cache);
 
 /// If some of a session's state only grows, gives a copy of the entry that appends to it in place.
 /// `docs/artefacts.md` has its signature.

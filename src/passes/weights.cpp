@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "expr/arithmetic.h"
+#include "expr/narrow.h"
 #include "expr/walk.h"
 #include "interpreter/evaluate.h"
 #include "passes/editor.h"
@@ -19,6 +20,11 @@ constexpr int64_t kSmallestGroup = 16;
 
 constexpr auto kFormats = std::to_array<WeightFormat>(
     {{"float16", 16}, {"int8", 8}, {"int4-g32", 4, 32}, {"int4-g128", 4, 128}});
+
+DType type_with(int bits) {
+  if (bits == 16) return DType::Float16;
+  return bits == 8 ? DType::Int8 : DType::Int4;
+}
 
 /// Quantises a group symmetrically, and gives its scale. Four bits have so few codes that the
 /// largest weight takes the extra one, -8, whatever its sign.
@@ -59,22 +65,24 @@ std::vector<Tensor> quantize(const Tensor& weights, int bits, size_t rank) {
   return {codes, Tensor::copy_of(kType, shape, scales.data())};
 }
 
-Tensor to_float16(const Tensor& weights) {
+Tensor rounded(DType type, const Tensor& weights) {
   const Exprs axes = make_axes("i", to_exprs(weights.shape()));
-  return evaluate({axes, cast(DType::Float16, load(kType, 0, axes))},
+  return evaluate({axes, cast(type, load(kType, 0, axes))},
                   [&](int) -> const Tensor& { return weights; });
 }
 
-/// The element at `at` of a fixed formula, stored in `bits` bits, with a scale for each point of
-/// its first `rank` axes. Nothing if the format cannot hold some weight.
-std::optional<QuantizedView> compressed(Editor& editor, const Formula& weights, int bits,
+/// The element at `at` of a fixed formula, stored as `type`. Integers have a scale for each point
+/// of the first `rank` axes. Nothing if the type cannot hold some weight.
+std::optional<QuantizedView> compressed(Editor& editor, const Formula& weights, DType type,
                                         size_t rank, const Exprs& at) {
-  const auto parts = editor.derive(text("{} {}", bits, rank), weights, [&](const Tensor& all) {
+  const auto parts = editor.derive(text("{} {}", type, rank), weights, [&](const Tensor& all) {
     constexpr float kLargestHalf = 65504;
-    const float limit = bits == 16 ? kLargestHalf : std::numeric_limits<float>::max();
+    constexpr float kLargestBFloat16 = 0x1.fep127;
+    const float limit = type == DType::Float16 ? kLargestHalf : kLargestBFloat16;
     if (!std::ranges::all_of(floats_of(all), [&](float one) { return std::abs(one) <= limit; }))
       return std::vector<Tensor>();
-    return bits == 16 ? std::vector{to_float16(all)} : quantize(all, bits, rank);
+    return is_16_bit_float(type) ? std::vector{rounded(type, all)}
+                                 : quantize(all, info(type).bits, rank);
   });
   if (parts.empty()) return std::nullopt;
   QuantizedView stored{editor.add(parts[0], at)};
@@ -146,7 +154,7 @@ std::optional<Formula> compress_product(Editor& editor, Formula formula, DataAnd
                       [&](const Tensor& all) { return find_shared_part(all, channels.size()); });
     if (!means.empty()) shared = editor.add(means[0], k);
   }
-  const auto stored = compressed(editor, {axes, product.weights - shared}, bits, rank, axes);
+  const auto stored = compressed(editor, {axes, product.weights - shared}, type_with(bits), rank, axes);
   if (!stored) return std::nullopt;
   formula.body =
       ContractionTerm{{product.data}, {stored->codes, kType, stored->zero, stored->scale}}.expr();
@@ -158,8 +166,10 @@ std::optional<Formula> compress_product(Editor& editor, Formula formula, DataAnd
 }
 
 /// Compresses embedding tables. Few of their rows are read in a run, so only their size matters.
-std::optional<Formula> compress_tables(Editor& editor, Formula formula,
-                                       const WeightFormat& format) {
+/// A narrow table may be the sines of a rotary embedding, which few bits would harm, so it has a
+/// type of its own, or none if it is to stay as it is.
+std::optional<Formula> compress_tables(Editor& editor, Formula formula, DType for_wide,
+                                       std::optional<DType> for_narrow) {
   constexpr int64_t kWidestRotation = 256;
   const Expr before = formula.body;
   formula.body = rewrite_loads(before, [&](const Expr& access) {
@@ -167,10 +177,9 @@ std::optional<Formula> compress_tables(Editor& editor, Formula formula,
     if (at.size() != 2 || editor.is_fixed(at[0]) || at[1].has_loads()) return access;
     const Exprs axes = make_axes("i", editor.type(access).shape);
     const Formula table{axes, load(access.type(), access.source(), axes)};
-    if (!is_worth_compressing(editor, table)) return access;
-    // A narrower table may be the sines of a rotary embedding, which 8 bits would harm.
-    const bool is_wide = axes[1].extent().bounds().low > kWidestRotation;
-    const auto stored = compressed(editor, table, format.bits < 16 && is_wide ? 8 : 16, 1, at);
+    const auto type = axes[1].extent().bounds().low > kWidestRotation ? for_wide : for_narrow;
+    if (!type || !is_worth_compressing(editor, table)) return access;
+    const auto stored = compressed(editor, table, *type, 1, at);
     return stored ? stored->decoded(kType) : access;
   });
   return formula.body != before ? std::optional(formula) : std::nullopt;
@@ -189,7 +198,13 @@ Graph compress_weights(Graph graph, const WeightFormat& format, ConstantCache& c
   return Editor::run(std::move(graph), constant_cache, [&](Editor& editor, const Formula& formula) {
     const auto product = split_weights(editor, formula);
     return product ? compress_product(editor, formula, *product, format)
-                   : compress_tables(editor, formula, format);
+                   : compress_tables(editor, formula, type_with(std::max(format.bits, 8)), DType::Float16);
+  });
+}
+
+Graph round_tables(Graph graph, DType type, ConstantCache& constant_cache) {
+  return Editor::run(std::move(graph), constant_cache, [&](Editor& editor, const Formula& formula) {
+    return compress_tables(editor, formula, type, std::nullopt);
   });
 }
 

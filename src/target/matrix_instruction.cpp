@@ -42,9 +42,6 @@ constexpr auto kInstructions = std::to_array<MatrixInstruction>({
     {"x86-64-v4+bf16", "vdpbf16ps", 1, 16, 2, BFloat16, BFloat16, Float32, 0.5, 0,
      Accumulate, {"x86.avx512bf16.dpbf16ps.512"}, Dot, {}, "amd "},
     {"x86-64-v4+vpopcnt", "vpopcntd", 1, 16, 32, Bool, Bool, Int32, 1.5, 2, AddPopcount},
-    // This is the rate of Intel's cores. It is enough for a GEMV, which waits for memory.
-    {"x86-64-v4+amx", "vdpbf16ps", 1, 16, 2, BFloat16, BFloat16, Float32, 2, 0,
-     Accumulate, {"x86.avx512bf16.dpbf16ps.512"}},
 
     {"+amx", "tdpbf16ps", 16, 16, 32, BFloat16, BFloat16, Float32, 16, 0,
      Accumulate, {"x86.tdpbf16ps"}, Tiles},

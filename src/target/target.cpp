@@ -114,6 +114,7 @@ void drop_uneven_instructions(Target& target) {
 /// The processors with AMX are Intel's, from Sapphire Rapids on.
 void plan_for_amx(Target& target) {
   drop_uneven_instructions(target);
+  target.shares_panels = true;
   target.processor.l1_bytes = 48 * kKiB;
   target.processor.l2_bytes = 2048 * kKiB;
 }

@@ -93,7 +93,8 @@ struct Target {
   std::map<std::string, int64_t> preferences = {};
 
   /// The variants of one artefact store their weights once. So they pack weights in panels of one
-  /// width, and take their algorithms from the best of them, the primary variant.
+  /// width, and take their algorithms from the best of them, the primary variant. A matrix unit
+  /// shares panels of that width with the vector kernels for one row.
   bool shares_panels = false;
   std::shared_ptr<const Target> primary_variant = nullptr;
 

@@ -151,9 +151,8 @@ class KernelWriter {
   void write(const loop::Lanes& lanes) { write_loop(lanes.lane, lanes.body); }
   void write(const loop::Prefetch& /*unused*/) {}
   void write(const loop::ClobberRegisters& /*unused*/) {}
-  static void write(const loop::Dot& dot) {
-    internal_error("source has no {}", dot.instruction->name);
-  }
+  /// The other statements apply a CPU's matrix instructions.
+  static void write(const auto& /*statement*/) { internal_error("source has no such instruction"); }
 
   void write(const loop::Let& let) {
     const std::string value = expr_(let.value);

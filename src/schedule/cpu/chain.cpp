@@ -71,10 +71,11 @@ class ChainTemplate {
  private:
   /// Prefers as many slabs as half the L2 cache holds.
   Expr choose_block() const {
-    // Rows come in whole register tiles of height 4 or 6, and enough to repay reading each rhs.
-    constexpr int64_t kRowStep = 12;
-    constexpr int64_t kFewestRows = 24;
-    constexpr int64_t kMostRows = 72;
+    // Rows come in whole register tiles of height 4 or 6, or in pairs of a matrix unit's tiles.
+    // There are enough to repay reading each rhs.
+    const bool has_tiles = builder_.target.has_tiles() && builder_.numerics.precision;
+    const int64_t step = has_tiles ? 2 * loop::kTileRows : 12;
+    const int64_t most_rows = has_tiles ? 4 * step : 6 * step;
     constexpr int64_t kMostLines = 4;
     const Expr bytes = first_.size * (chain_.stride * byte_size(first_.dtype)) +
                        (is_in_place_ ? 0 : second_.size * byte_size(second_.dtype));
@@ -87,9 +88,9 @@ class ChainTemplate {
     if (chosen > 0) return chosen;
     if (!has_rows) return clamp(room - 1, 2, kMostLines);
     const Expr most =
-        clamp(floor_div(room + kRowStep / 2, kRowStep) * kRowStep, kFewestRows, kMostRows);
+        clamp(floor_div(room + step / 2, step) * step, 2 * step, most_rows);
     const Expr blocks = max(ceil_div(chain_.slabs, most), 1);
-    return clamp(ceil_div(chain_.slabs, blocks * kRowStep) * kRowStep, kRowStep, kMostRows);
+    return clamp(ceil_div(chain_.slabs, blocks * step) * step, step, most_rows);
   }
 
   Expr rows_in_slab(size_t stage) const {

@@ -42,7 +42,7 @@ std::string apply_template(ScheduleBuilder& builder) {
     return "chain";
   }
   if (const auto plan = builder.numerics.winograd
-                            ? plan_winograd(kernel, builder.target, builder.decider)
+                            ? plan_winograd(kernel, builder.target, builder.numerics.precision, builder.decider)
                             : std::nullopt) {
     builder.decide_interleave(plan->nest);
     if (!builder.only_decides) schedule_winograd(builder, *plan);
@@ -70,7 +70,7 @@ std::string schedule_stage(ScheduleBuilder& builder, const Stage& stage) {
   }
   // C source is for microcontrollers, which have no memory to spare for a packed copy of a tensor.
   if (contraction && !(builder.target.emits_c() && copies_data())) {
-    schedule_contraction(builder, nest, *contraction);
+    schedule_contraction(builder, stage, *contraction);
     return "contraction";
   }
   schedule_columns(builder, nest);

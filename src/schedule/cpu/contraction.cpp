@@ -8,6 +8,7 @@
 //   parallel for each matrix, block of rows, and panel
 //     pack the block's lhs rows, if the micro-kernel needs that
 //     for each K block
+//       expand that block of the panel, if the weights are compressed and there are many rows
 //       for each tile of rows in the block
 //         totals = 0, or what the last K block saved
 //         for each k segment                       # such as a convolution's taps
@@ -19,9 +20,11 @@
 // blocks and the prefetching. `tiling.h` chooses the register tile. `operands.h` lays out the
 // operands, `tile.h` writes the K loop, and `micro_kernel.h` a k step. For 4-bit weights the lhs
 // may be rounded to int16; a row with an outlier is then computed again in float32, before its
-// epilogue.
+// epilogue. A matrix unit has loops of its own, in `matrix_unit.cpp`.
 
 #include "schedule/cpu/contraction_plan.h"
+#include "schedule/cpu/contraction_tasks.h"
+#include "schedule/cpu/matrix_unit.h"
 #include "support/ranges.h"
 
 namespace tenon::cpu {
@@ -29,18 +32,6 @@ namespace {
 
 using Space = loop::Buffer::Space;
 using Order = ContractionPlan::Order;
-
-/// The rows that a task works on.
-struct Task {
-  /// Binds the axes of the batch.
-  Substitution at;
-  /// The matrix's number in the batch.
-  Expr matrix;
-  /// Where a chain's part starts in the matrix. All other row numbers count from here.
-  Expr first_row = 0;
-  /// The row in the first slot of the packed lhs.
-  Expr first_packed_row = 0;
-};
 
 /// One pass of a tile over a K block.
 struct TilePass {
@@ -55,17 +46,6 @@ struct TilePass {
   Expr prefetch_rate = {};
 };
 
-/// Steps to the next point of `extents` in row-major order, without dividing.
-void advance(Exprs& coordinates, const Exprs& extents) {
-  Expr carry = 1;
-  for (size_t i = coordinates.size(); i-- > 1;) {
-    const Expr next = coordinates[i] + carry;
-    coordinates[i] = select(next < extents[i], next, 0);
-    carry = select(next < extents[i], 0, 1);
-  }
-  coordinates[0] = coordinates[0] + carry;
-}
-
 class ContractionEmitter {
  public:
   ContractionEmitter(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction,
@@ -75,7 +55,7 @@ class ContractionEmitter {
         contraction_(contraction),
         operands_(operands),
         plan_(plan) {
-    operands.allocate(tile_.panel_width(), plan.block_tiles * plan.tile.rows, k_block_);
+    operands.allocate(tile_.panel_width(), plan.tile.panels, plan.block_tiles * tile_slots_, k_block_);
     if (plan.k_blocks > 1) partial_ = add_totals("partial", plan.block_tiles, Space::Scratch);
   }
 
@@ -94,16 +74,15 @@ class ContractionEmitter {
   }
 
   void emit_gemv() {
-    for_each_task({panel_groups_}, [&](const Task& task, const Exprs& point) {
-      pack_lhs_once(task, 0, point[0], 1);
+    tasks_.for_each({panel_groups_}, [&](const Task& task, const Exprs& point) {
+      pack_lhs_once(task, 0, point[0], 0, 1);
       emit_tile(task, {0, point[0]});
     });
   }
 
   void emit_rows_outside() {
-    for_each_task({tile_.count_for(plan_.m)}, [&](Task task, const Exprs& tile) {
-      task.first_packed_row = first_packed_row(tile[0]);
-      pack_lhs(task, tile[0] + 1);
+    tasks_.for_each({tile_.count_for(plan_.m)}, [&](const Task& task, const Exprs& tile) {
+      pack_lhs(task, tile[0], 1);
       b_.loop("panel", panel_groups_, [&](const Expr& one) { emit_tile(task, {tile[0], one}); });
     });
   }
@@ -114,19 +93,19 @@ class ContractionEmitter {
     // Blocks shrink until each thread has a task.
     if (!builder_.part && contraction_.batch.empty())
       blocks = max(blocks, min(ceil_div(loop::thread_count(), max(panel_groups_, 1)), tiles));
-    for_each_task({blocks, panel_groups_}, [&](Task task, const Exprs& point) {
+    tasks_.for_each({blocks, panel_groups_}, [&](const Task& task, const Exprs& point) {
       const Expr most =
           b_.let("most", clamp(ceil_div(tiles, max(blocks, 1)), 1, plan_.block_tiles));
       const Expr first = point[0] * most;
       const Expr count = b_.let("tiles", clamp(tiles - first, 0, most));
-      task.first_packed_row = first_packed_row(first);
-      pack_lhs_once(task, point[0], point[1], first + count);
+      pack_lhs_once(task, point[0], point[1], first, count);
       // The block's tiles share the prefetching of the next panel: in a k step, each asks for its
       // part of one row of that panel.
       const Expr sharers = plan_.prefetch_tiles ? *plan_.prefetch_tiles : count;
       const Expr rate =
-          plan_.prefetches_rhs ? tile_.prefetch_rate(tile_.panel_width(), sharers) : Expr();
+          plan_.prefetches_rhs ? tile_.prefetch_rate(operands_.stored_words_in_k_step(), sharers) : Expr();
       b_.loop("k_block", plan_.k_blocks, [&](const Expr& k_block) {
+        if (operands_.expands_rhs()) operands_.expand_rhs(panels_of(task, point[1]), k_block);
         b_.loop("tile", count, [&](const Expr& tile) {
           emit_tile(task, {first + tile, point[1], k_block, tile, rate});
         });
@@ -134,70 +113,39 @@ class ContractionEmitter {
     });
   }
 
-  /// Calls `body` for each point of `extents` in each matrix. A chain's part lies in one matrix.
-  void for_each_task(const Exprs& extents, const std::function<void(Task, const Exprs&)>& body) {
-    const Exprs batch = extents_of(contraction_.batch);
-    const auto& part = builder_.part;
-    builder_.tasks(part ? extents : concat(batch, extents), [&](const Exprs& point) {
-      Exprs matrix = take(point, point.size() - extents.size());
-      Expr first_row = 0;
-      if (part) {
-        const Expr rows = product(extents_of(contraction_.rows));
-        const Expr number = b_.let_below("matrix", floor_div(part->first, rows), product(batch));
-        matrix = unflatten(number, batch);
-        first_row = b_.let("first_row", part->first - number * rows);
-      }
-      body({with({}, contraction_.batch, matrix), flatten(matrix, batch), first_row},
-           drop(point, point.size() - extents.size()));
-    });
-  }
-
-  Expr first_packed_row(const Expr& first_tile) {
-    if (operands_.packed_lhs() == nullptr) return 0;
-    return b_.let("first_packed", Tile::first_row(first_tile, split_));
-  }
-
-  /// Packs the task's rows up to tile `end_tile`, if the micro-kernel needs a packed lhs.
-  void pack_lhs(const Task& task, const Expr& end_tile) {
+  /// Packs the rows of `count` tiles from `first`, if the micro-kernel needs a packed lhs.
+  void pack_lhs(const Task& task, const Expr& first, const Expr& count) {
     PackedLhs* packed = operands_.packed_lhs();
     if (packed == nullptr) return;
-    const Expr count = min(Tile::first_row(end_tile, split_), plan_.m) - task.first_packed_row;
-    b_.loop("slot", b_.let("slots", max(count, 0)), [&](const Expr& slot) {
-      packed->pack(locate_rows(task, task.first_packed_row + slot, 1)[0]);
+    b_.loop("tile", count, [&](const Expr& tile) {
+      const auto [start, height] = tile_.locate(first + tile, split_);
+      b_.loop("row", height, [&](const Expr& row) {
+        packed->pack(locate_rows(task, start + row, 1, tile * tile_slots_ + row)[0]);
+      });
     });
   }
 
   /// Like `pack_lhs`, but skips the work if this thread's last task had the same block of rows.
   void pack_lhs_once(const Task& task, const Expr& block, const Expr& panel_group,
-                     const Expr& end_tile) {
+                     const Expr& first, const Expr& count) {
     if (operands_.packed_lhs() == nullptr) return;
-    const auto pack = [&] { pack_lhs(task, end_tile); };
-    // In a chain, one thread takes all the panels in order.
-    builder_.part ? b_.when(equal(panel_group, 0), pack)
-                  : builder_.fill_once(task.matrix * plan_.m + block, pack);
+    tasks_.once_for_block(task, block, panel_group, [&] { pack_lhs(task, first, count); });
   }
 
-  /// Binds the axes for `count` rows from `first`. Only the first row divides, since that is slow.
+  /// Binds `count` rows from `first` as `Operands` takes them. A packed lhs has them from `slot`.
   std::vector<Substitution> locate_rows(const Task& task, const Expr& first, int count,
-                                        const Expr& k_block = 0) {
-    const Exprs extents = extents_of(contraction_.rows);
-    Exprs coordinates = unflatten(task.first_row + first, extents);
-    std::vector<Substitution> rows;
+                                        const Expr& slot, const Expr& k_block = 0) {
+    std::vector<Substitution> rows = tasks_.locate_rows(task, first, count);
     for (int row = 0; row < count; ++row) {
-      if (row > 0) advance(coordinates, extents);
-      for (size_t i = 0; coordinates.size() > 1 && i < coordinates.size(); ++i)
-        coordinates[i] = b_.let_below("row", coordinates[i], extents[i]);
-      rows.push_back(with(task.at, contraction_.rows, coordinates));
-      rows.back()[k_block_] = k_block;
-      if (const PackedLhs* packed = operands_.packed_lhs())
-        rows.back()[packed->slot()] = first + row - task.first_packed_row;
+      rows[row][k_block_] = k_block;
+      if (const PackedLhs* packed = operands_.packed_lhs()) rows[row][packed->slot()] = slot + row;
     }
     return rows;
   }
 
   /// The panels that a tile reads, numbered through the batch. Any beyond the last panel repeat it.
-  Exprs panels_of(const Task& task, const TilePass& pass) {
-    const Expr first = pass.panel_group * plan_.tile.panels;
+  Exprs panels_of(const Task& task, const Expr& panel_group) {
+    const Expr first = panel_group * plan_.tile.panels;
     return map(iota(0, plan_.tile.panels), [&](int64_t i) {
       return task.matrix * panels_ +
              (i == 0 ? first : b_.let("panel", min(first + i, panels_ - 1)));
@@ -221,11 +169,11 @@ class ContractionEmitter {
     const Expr saved = pass.in_block * plan_.tile.rows * columns;
     const Expr from_registers = boolean(plan_.unrolls_epilogue) & has_all_columns(pass);
 
-    const auto prefetcher = std::bind_front(&ContractionEmitter::rhs_prefetches, this, pass);
+    const Expr slot = pass.in_block * tile_slots_;
     const auto emit_rows = [&](const Expr& start, int count) {
-      const std::vector<Substitution> rows = locate_rows(task, start, count, pass.k_block);
+      const std::vector<Substitution> rows = locate_rows(task, start, count, slot, pass.k_block);
       const auto write = [&](int row, const Expr& column, const Expr& total) {
-        builder_.write(nest_, result_at(rows[row], first_column(pass) + column, total));
+        builder_.write(nest_, tasks_.result_at(rows[row], first_column(pass) + column, total));
       };
       const auto finish = [&] {
         b_.when(
@@ -236,36 +184,36 @@ class ContractionEmitter {
       b_.when(
           equal(pass.k_block, 0), [&] { tile_.clear(count); },
           [&] { tile_.restore(count, partial_, saved, columns); });
-      operands_.multiply(tile_, rows, panels_of(task, pass), pass.k_block, prefetcher);
+      const Exprs panels = panels_of(task, pass.panel_group);
+      operands_.multiply(tile_, rows, panels, pass.k_block,
+                         [&](const Expr& before) { return rhs_prefetches(pass, panels, before); });
       b_.when(is_last, finish, [&] { tile_.save(count, partial_, saved, columns); });
     };
     const auto [first, height] = tile_.branch_on_height(pass.number, split_, emit_rows);
     if (operands_.micro_kernel().has_fixed_point_lhs) {
       b_.loop("row", height, [&](const Expr& row) {
-        const Substitution at = locate_rows(task, first + row, 1)[0];
-        operands_.redo_in_floats(at, panels_of(task, pass), finished_, row * columns);
+        const Substitution at = locate_rows(task, first + row, 1, slot + row)[0];
+        operands_.redo_in_floats(at, panels_of(task, pass.panel_group), finished_, row * columns);
       });
     }
     b_.when(is_last & !from_registers, [&] { write_from_memory(task, pass, first, height); });
   }
 
   /// `before` counts the k steps of the K block that precede the segment.
-  std::vector<Prefetch> rhs_prefetches(const TilePass& pass, const KSegment& segment,
+  std::vector<Prefetch> rhs_prefetches(const TilePass& pass, const Exprs& panels,
                                        const Expr& before) const {
     if (!plan_.prefetches_rhs) return {};
+    const int rhs = operands_.packed_rhs().buffer();
     const Expr k_steps = operands_.k_steps_in_block();
-    const int width = tile_.panel_width();
-    return map(segment.rhs_starts, [&](const Expr& start) -> Prefetch {
+    return map(panels, [&](const Expr& panel) -> Prefetch {
       // A GEMV prefetches the same place in the next group of panels.
       if (plan_.order == Order::Gemv)
-        return {segment.rhs, start + k_steps * tile_.columns(), width};
+        return {rhs, operands_.stored_position(panel + panels.size(), before), tile_.panel_width()};
       // Each tile prefetches its share of the next K block, or of the next group of panels.
-      const Expr skipped =
-          select(is_last_k_block(pass), operands_.k_steps() * (plan_.tile.panels - 1), 0);
-      // `start` is `before` k steps into this K block, so `next` is the first word after the block.
-      const Expr next = start + (k_steps - before + skipped) * width;
+      const Expr skipped = select(is_last_k_block(pass), plan_.tile.panels - 1, 0);
+      const Expr next = operands_.stored_position(panel + skipped, (pass.k_block + 1) * k_steps);
       const Expr& rate = pass.prefetch_rate;
-      return {segment.rhs, next + (pass.in_block * k_steps + before) * rate, rate};
+      return {rhs, next + (pass.in_block * k_steps + before) * rate, rate};
     });
   }
 
@@ -285,22 +233,13 @@ class ContractionEmitter {
     }
   }
 
-  /// Binds all that the epilogue needs for one result.
-  Substitution result_at(const Substitution& row, const Expr& column, const Expr& total) const {
-    return with(row, {contraction_.column, nest_.reduced},
-                {column, cast(nest_.reduced.type(), total)});
-  }
-
   /// Applies the epilogue, in a loop, to the totals that a tile has saved in `finished_`.
   void write_from_memory(const Task& task, const TilePass& pass, const Expr& first_row,
                          const Expr& height) {
     const auto write_columns = [&](const Expr& count) {
       b_.loop("row", height, [&](const Expr& row) {
-        const Substitution at = locate_rows(task, first_row + row, 1)[0];
-        builder_.write_contiguous(nest_, count, [&](const Expr& column) {
-          return result_at(at, first_column(pass) + column,
-                           b_.load(finished_, row * tile_.columns() + column));
-        });
+        tasks_.write_row(task, first_row + row, first_column(pass), count, finished_,
+                         row * tile_.columns());
       });
     };
     // An unrolled epilogue has stored each full tile from its registers, so only the last, narrow
@@ -317,8 +256,11 @@ class ContractionEmitter {
   const Contraction& contraction_;
   Operands& operands_;
   const ContractionPlan& plan_;
+  ContractionTasks tasks_{builder_, nest_, contraction_};
   Tile tile_{builder_, plan_.tile, operands_.micro_kernel()};
   const Tile::Split split_ = tile_.split(plan_.m);
+  /// The slots that a tile takes in a packed lhs.
+  const int64_t tile_slots_ = round_up(plan_.tile.rows, operands_.micro_kernel().m_pack);
   const Expr n_ = contraction_.column.extent();
   /// The panels of one matrix, and the groups in which a tile reads them.
   const Expr panels_ = ceil_div(n_, tile_.panel_width());
@@ -332,9 +274,14 @@ class ContractionEmitter {
 
 }  // namespace
 
-void schedule_contraction(ScheduleBuilder& builder, const Nest& nest,
+void schedule_contraction(ScheduleBuilder& builder, const Stage& stage,
                           const Contraction& contraction) {
-  Operands operands(builder, nest, contraction);
+  const Nest& nest = stage.nests[0];
+  Operands operands(builder, stage, contraction);
+  if (operands.choice().tile_instruction != nullptr) {
+    schedule_on_matrix_unit(builder, nest, contraction, operands);
+    return;
+  }
   const ContractionPlan plan = plan_contraction(builder, nest, contraction, operands);
   if (!builder.only_decides) ContractionEmitter(builder, nest, contraction, operands, plan).run();
 }

@@ -18,7 +18,7 @@ class Planner {
 
   ContractionPlan run() {
     ContractionPlan plan{m_, tile_};
-    const bool is_gemv = size_.is_gemv() && tile_.panels > 1;
+    const bool is_gemv = size_.is_gemv() && tile_.panels > 1 && !operands_.expands_rhs();
     plan.unrolls_epilogue = !is_gemv && decide_unrolled_epilogue();
     if (!plan.unrolls_epilogue) builder_.decide_interleave(nest_);
     const int64_t in_l2 = processor_.l2_bytes / 2 / byte_size(nest_.writes[0].value.type());
@@ -29,7 +29,7 @@ class Planner {
       // Expanding small weights keeps a core too busy to run far enough ahead of its loads.
       plan.prefetches_rhs =
           decider_.flag("prefetch_weights", micro_kernel_.k_pack > 1 || size_.word_bytes < 4);
-    } else if (decider_.flag("columns_outside", prefers_columns_outside())) {
+    } else if (operands_.expands_rhs() || decider_.flag("columns_outside", prefers_columns_outside())) {
       plan.order = Order::ColumnsOutside;
       plan.block_tiles = decide_block_rows() / tile_.rows;
       plan.prefetches_rhs = decider_.flag("prefetch_weights", true);
@@ -40,6 +40,22 @@ class Planner {
   }
 
  private:
+  /// Expanded weights are packed as the kernels for fewer rows pack them, so as to be stored once.
+  int shared_panel_vectors() const {
+    if (!operands_.expands_rhs() || m_.is_constant()) return 0;
+    const PackedRhs& rhs = operands_.packed_rhs();
+    const MicroKernel& stored = rhs.micro_kernel();
+    const GemmSize size{.m = 1,
+                        .n = estimate_size(contraction_.column.extent()),
+                        .k_steps = estimate_size(rhs.k_steps()),
+                        .sum_bytes = byte_size(stored.sum_type),
+                        .is_m_fixed = false,
+                        .temporaries = stored.temporaries,
+                        .holds_words = stored.substeps > 1};
+    const int bytes = choose_tile(size, builder_.target).vectors * byte_size(micro_kernel_.sum_type);
+    return bytes % size.sum_bytes == 0 ? bytes / size.sum_bytes : 0;
+  }
+
   /// Whether this many words of the rhs take at most `1 / divisor` of the L2 cache.
   bool fits_in_l2(int64_t words, int divisor) const {
     return words <= processor_.l2_bytes / divisor / size_.word_bytes;
@@ -145,7 +161,9 @@ class Planner {
                        .is_m_fixed = m_.is_constant(),
                        .temporaries = micro_kernel_.temporaries,
                        .holds_words = micro_kernel_.substeps > 1,
-                       .word_bytes = operands_.word_bytes()};
+                       .word_bytes = operands_.word_bytes(),
+                       .m_pack = micro_kernel_.m_pack,
+                       .panel_vectors = shared_panel_vectors()};
   const TileShape tile_ = decide_tile(size_, builder_.target, decider_);
 };
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "expr/approximate.h"
+#include "expr/narrow.h"
 #include "schedule/cpu/micro_kernel.h"
 #include "support/ranges.h"
 
@@ -18,13 +19,24 @@ Expr nibble_of(const Expr& word, int number) {
   return cast(DType::Int32, shift_right(word, number * kNibbleBits) & (kNibbleValues - 1));
 }
 
-/// A word holds eight 4-bit weights, and each substep converts one of them to float32.
-class Int4Kernel : public MicroKernel {
+/// A word is one weight, which is converted to float32.
+class DequantizingKernel : public MicroKernel {
  public:
-  Int4Kernel() : MicroKernel(DType::Float32, kTemporariesToExpand) {
+  explicit DequantizingKernel(int temporaries) : MicroKernel(DType::Float32, temporaries) {}
+
+  /// Each segment has a scale of its own, so the source's segments stay.
+  Exprs packed_lhs_shape(const Exprs& k_extents) const override { return k_extents; }
+};
+
+/// A word holds eight 4-bit weights, and each substep converts one of them to float32.
+class Int4Kernel : public DequantizingKernel {
+ public:
+  Int4Kernel() : DequantizingKernel(kTemporariesToExpand) {
     k_pack = kNibblesOfAWord;
     substeps = kNibblesOfAWord;
   }
+
+  Expr rhs_element(const Expr& word, int k) const override { return nibble_of(word, k); }
 
   Expr multiply(loop::Builder& /*b*/, const Substep& substep) const override {
     const Expr weight = cast(sum_type, nibble_of(substep.rhs, substep.number));
@@ -35,10 +47,10 @@ class Int4Kernel : public MicroKernel {
 /// Rounds the lhs to int16, so that an integer instruction with k = 2 multiplies two 4-bit weights
 /// at once. That halves the instructions of `Int4Kernel`. `PackedLhs` scales the lhs, and corrects
 /// the sums for that scale and for the zero points.
-class FixedPointKernel : public MicroKernel {
+class FixedPointKernel : public DequantizingKernel {
  public:
   explicit FixedPointKernel(const MatrixInstruction& instruction)
-      : MicroKernel(DType::Float32, kTemporariesToExpand), instruction_(instruction) {
+      : DequantizingKernel(kTemporariesToExpand), instruction_(instruction) {
     sum_type = instruction.accumulator;
     k_pack = kNibblesOfAWord;
     substeps = kNibblesOfAWord / 2;
@@ -52,12 +64,13 @@ class FixedPointKernel : public MicroKernel {
     return join_bits(map(Integers{0, 2, 4, 6, 1, 3, 5, 7}, part), kNibbleBits);
   }
 
-  Expr convert_lhs(const Expr& element) const override {
-    return cast(DType::Int16, rounded_into_bits(element));
+  Expr rhs_element(const Expr& word, int k) const override {
+    return nibble_of(word, (k / 2) + (k % 2 * kNibblesOfAWord / 2));
   }
 
-  /// Each segment has a scale of its own, so the source's segments stay.
-  Exprs packed_lhs_shape(const Exprs& k_extents) const override { return k_extents; }
+  Expr convert_lhs(const Expr& element) const override {
+    return cast(DType::Int16, rounded_into_bits(widen_16_bit_float(element)));
+  }
 
   Expr multiply(loop::Builder& b, const Substep& substep) const override {
     const Expr weights = shift_right(substep.rhs, substep.number * kNibbleBits) & 0x000f000f;
@@ -96,8 +109,13 @@ MicroKernelChoice choose_for_int4(const ScheduleBuilder& builder, const LhsRows&
 
 std::optional<MicroKernelChoice> choose_dequantizing_kernel(ScheduleBuilder& builder,
                                                             const Nest& nest,
-                                                            const Contraction& contraction) {
+                                                            const Contraction& contraction,
+                                                            const Expr& lhs_element) {
   if (contraction.lhs.type != DType::Float32 || contraction.rhs.is_plain()) return std::nullopt;
+  // Packing converts these 16-bit floats for nothing: a run does it anyway, or they keep their size.
+  if (is_16_bit_float(contraction.rhs.view.type()) &&
+      (builder.numerics.precision || !builder.is_constant(contraction.rhs.load().source())))
+    return std::nullopt;
   const QuantizedView rhs{contraction.rhs.view, contraction.rhs.zero, contraction.rhs.scale};
   const Exprs group_axes = filter(nest.reduce_axes, [&](const Expr& one) {
     return std::ranges::any_of(std::array{rhs.zero, rhs.scale}, [&](const Expr& parameter) {
@@ -105,17 +123,13 @@ std::optional<MicroKernelChoice> choose_dequantizing_kernel(ScheduleBuilder& bui
     });
   });
   if (group_axes.size() == nest.reduce_axes.size()) return std::nullopt;
-  const LhsRows lhs = find_lhs_rows(builder, nest, contraction.lhs.value(), group_axes);
+  const LhsRows lhs = find_lhs_rows(builder, nest, lhs_element, group_axes);
   const Interval range = builder.range_of(rhs.codes);
   if (range.high < kNibbleValues && range.high - range.low < kNibbleValues &&
       floor_mod(lhs.segment_length(), kNibblesOfAWord) == 0)
     return choose_for_int4(builder, lhs, rhs, range.low);
   const int temporaries = rhs.zero.defined() ? kTemporariesToExpand : 0;
-  return MicroKernelChoice{std::make_unique<MicroKernel>(DType::Float32, temporaries), lhs, rhs};
-}
-
-Expr fixed_point_weight(const Expr& word, int k) {
-  return nibble_of(word, (k / 2) + (k % 2 * kNibblesOfAWord / 2));
+  return MicroKernelChoice{std::make_unique<DequantizingKernel>(temporaries), lhs, rhs};
 }
 
 }  // namespace tenon::cpu

@@ -66,6 +66,13 @@ bool can_read_in_place(const Nest& nest, const Expr& lhs) {
   return rows_in_place(lhs, nest.reduce_axes, {}).has_value();
 }
 
+LhsRows with_longest_segments(LhsRows rows) {
+  while (rows.k_axes.size() > 1 &&
+         lengthen_segment(rows, take(rows.k_axes, rows.k_axes.size() - 2))) {
+  }
+  return rows;
+}
+
 LhsRows find_lhs_rows(ScheduleBuilder& builder, const Nest& nest, const Expr& lhs,
                       const Exprs& group_axes) {
   if (auto rows = rows_in_place(lhs, nest.reduce_axes, group_axes)) {

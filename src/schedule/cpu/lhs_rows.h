@@ -36,4 +36,7 @@ bool can_read_in_place(const Nest& nest, const Expr& lhs);
 LhsRows find_lhs_rows(ScheduleBuilder& builder, const Nest& nest, const Expr& lhs,
                       const Exprs& group_axes = {});
 
+/// Joins the segments that continue one another in memory, without changing the order of K.
+LhsRows with_longest_segments(LhsRows rows);
+
 }  // namespace tenon::cpu

@@ -1,5 +1,6 @@
 #include "schedule/cpu/micro_kernel.h"
 
+#include "expr/narrow.h"
 #include "schedule/cpu/tile.h"
 #include "support/error.h"
 #include "support/ranges.h"
@@ -11,24 +12,66 @@ constexpr int kWordBits = 32;
 /// The elements of a binary product hold this many bits along K.
 constexpr int kBitsOfAnElement = 16;
 
-/// Converts an element to an instruction's operand type. A 16-bit float is given as its bits.
+/// Converts an element to an instruction's operand type.
 Expr as_operand(DType type, const Expr& element) {
   if (type == DType::Bool) return element;
-  return is_narrow(type) ? bitcast(DType::UInt16, cast(type, element)) : cast(type, element);
+  return is_16_bit_float(type) ? lower_precision(type, element) : cast(type, element);
 }
 
-/// The operand types for which the target's instructions are searched.
-MatrixOperands operands_of(const ScheduleBuilder& builder, const Contraction& contraction) {
-  const Operand& lhs = contraction.lhs;
-  const Operand& rhs = contraction.rhs;
-  if (contraction.multiplication == Multiplication::DifferingBits)
-    return {DType::Bool, DType::Bool};
-  if (contraction.multiplies_narrow_integers())
-    return {lhs.view.type(), rhs.view.type(), builder.range_of(rhs.view)};
-  if (lhs.type == DType::Float32 && builder.numerics.bfloat16 &&
-      builder.target.multiplies(DType::BFloat16))
-    return {DType::BFloat16, DType::BFloat16};
-  return {lhs.type, rhs.type};
+/// Stores words as `DotKernel` does, for a matrix unit. Rows are padded to whole tiles.
+class TilesKernel : public DotKernel {
+ public:
+  using DotKernel::DotKernel;
+
+  Exprs packed_lhs_shape(const Exprs& k_extents) const override {
+    return {ceil_div(product(k_extents), instruction.k) * instruction.k};
+  }
+};
+
+/// Multiplies float32 by a matrix unit's bfloat16 weights, where there are too few rows for the
+/// unit. A shift gives one weight of a word, and a mask the other.
+class WidenedBFloat16Kernel : public MicroKernel {
+ public:
+  WidenedBFloat16Kernel() : MicroKernel(DType::Float32, 1) { k_pack = substeps = 2; }
+
+  Expr multiply(loop::Builder& /*b*/, const Substep& substep) const override {
+    const Expr bits = substep.number == 0 ? binary(Kind::ShiftLeft, substep.rhs, kWordBits / 2)
+                                          : substep.rhs & 0xffff0000;
+    return mul_add(substep.lhs, bitcast(DType::Float32, bits), substep.sum);
+  }
+};
+
+/// The operand as it is stored, if the micro-kernel converts it, or else its value.
+Expr as_read(const Contraction& contraction, const Operand& operand) {
+  const bool is_converted = contraction.multiplies_narrow_integers() ||
+                            (operand.is_widened() && is_16_bit_float(operand.view.type()));
+  return is_converted ? operand.view : operand.value();
+}
+
+/// Chooses a micro-kernel that multiplies the elements `rhs` with no zero point or scale.
+MicroKernelChoice choose_plain_kernel(ScheduleBuilder& builder, const Contraction& contraction,
+                                      const LhsRows& lhs, const Expr& rhs) {
+  using Layout = MatrixInstruction::Layout;
+  const MatrixInstruction* instruction = choose_instruction(builder, contraction, lhs);
+  ensure(instruction != nullptr || contraction.multiplication == Multiplication::Arithmetic,
+         "every CPU target has an instruction for bits");
+  if (instruction == nullptr)
+    return {std::make_unique<MicroKernel>(contraction.lhs.type), lhs, {rhs}};
+  if (instruction->layout == Layout::NibbleTable)
+    return {make_nibble_table_kernel(builder, *instruction, lhs), lhs, {rhs}};
+  if (instruction->lhs == DType::Float32 && builder.numerics.precision == DType::BFloat16 &&
+      builder.target.has_tiles() && builder.is_constant(contraction.rhs.load().source()))
+    return {std::make_unique<WidenedBFloat16Kernel>(), lhs, {as_operand(DType::BFloat16, rhs)}};
+  const bool has_tiles = instruction->layout == Layout::Tiles;
+  std::unique_ptr<DotKernel> kernel;
+  if (instruction->layout == Layout::Pairs) {
+    kernel = make_pairs_kernel(*instruction);
+  } else {
+    kernel = has_tiles ? std::make_unique<TilesKernel>(*instruction)
+                       : std::make_unique<DotKernel>(*instruction);
+  }
+  const Expr converted = kernel->convert_rhs(rhs);
+  return {std::move(kernel), lhs, {converted}, nullptr, has_tiles ? instruction : nullptr};
 }
 
 }  // namespace
@@ -36,8 +79,10 @@ MatrixOperands operands_of(const ScheduleBuilder& builder, const Contraction& co
 Expr MicroKernel::rhs_word(const Element& element, const Expr& k_step) const {
   if (k_pack == 1) return element(k_step);
   const Exprs parts = map(iota(0, k_pack), [&](int64_t i) { return element(k_step * k_pack + i); });
-  return join_bits(parts, std::min(info(parts[0].type()).bits, kWordBits / k_pack));
+  return join_bits(parts, std::min(info(parts[0].type()).bits, kWordBits * m_pack / k_pack));
 }
+
+Expr MicroKernel::convert_lhs(const Expr& element) const { return widen_16_bit_float(element); }
 
 Expr MicroKernel::multiply(loop::Builder& /*b*/, const Substep& substep) const {
   const Expr rhs = cast(sum_type, substep.rhs) - substep.zero_point;
@@ -46,37 +91,44 @@ Expr MicroKernel::multiply(loop::Builder& /*b*/, const Substep& substep) const {
 }
 
 void MicroKernel::emit_k_loop(loop::Builder& /*b*/, Tile& tile, const KSegment& segment,
-                              int sums) const {
-  tile.emit_k_steps(segment, sums, 0, segment.k_steps);
+                              const Expr& first, const Expr& count, int sums) const {
+  tile.emit_k_steps(segment, sums, first, count);
 }
 
 DotKernel::DotKernel(const MatrixInstruction& instruction)
-    : MicroKernel(instruction.accumulator, instruction.temporaries), instruction_(instruction) {
-  k_pack = instruction.lhs == DType::Bool ? instruction.k / kBitsOfAnElement : instruction.k;
+    : MicroKernel(instruction.accumulator, instruction.temporaries), instruction(instruction) {
+  // A sum in float16 stops growing after about 2,000 like terms, and loses bits long before.
+  constexpr int kLongestFloat16Sum = 64;
+  k_pack = instruction.k_pack() / (instruction.lhs == DType::Bool ? kBitsOfAnElement : 1);
   if (k_pack > 1) lhs_word_type = DType::UInt32;
+  if (sum_type != DType::Float16) return;
+  total_type = DType::Float32;
+  longest_sum = kLongestFloat16Sum;
 }
 
-/// Weights stay as small as they are wherever they can be widened in registers: by a cast if a word
-/// is one element, and by code generation if it holds int8.
+/// Integer weights stay as small as they are wherever they can be widened in registers: by a cast
+/// if a word is one element, and by code generation if it holds int8.
 Expr DotKernel::convert_rhs(const Expr& element) const {
-  return k_pack == 1 || element.type() == DType::Int8 ? element
-                                                      : as_operand(instruction_.rhs, element);
+  const bool stays = is_integer(element.type()) && (k_pack == 1 || element.type() == DType::Int8);
+  return stays ? element : as_operand(instruction.rhs, element);
 }
 
 Expr DotKernel::convert_lhs(const Expr& element) const {
-  return as_operand(instruction_.lhs, element);
+  return as_operand(instruction.lhs, element);
 }
 
 Expr DotKernel::multiply(loop::Builder& b, const Substep& substep) const {
-  const Expr rhs = k_pack == 1 ? as_operand(instruction_.rhs, substep.rhs) : substep.rhs;
-  return b.dot(instruction_, substep.lhs, rhs, substep.sum);
+  const Expr rhs = k_pack == 1 ? as_operand(instruction.rhs, substep.rhs) : substep.rhs;
+  return b.dot(instruction, substep.lhs, rhs, substep.sum);
 }
 
 bool MicroKernelChoice::packs_lhs() const {
   const Expr element = variable("element", lhs.fill.type());
-  if (micro_kernel->convert_lhs(element) != element) return true;
-  return micro_kernel->lhs_word_type &&
-         (lhs.stride != 1 || floor_mod(lhs.segment_length(), micro_kernel->k_pack) != 0);
+  if (micro_kernel->convert_lhs(element) != element || micro_kernel->m_pack > 1 ||
+      tile_instruction != nullptr)
+    return true;
+  return (micro_kernel->lhs_word_type && lhs.stride != 1) ||
+         floor_mod(lhs.segment_length(), micro_kernel->k_pack) != 0;
 }
 
 bool MicroKernelChoice::sums_by_segment() const {
@@ -84,38 +136,38 @@ bool MicroKernelChoice::sums_by_segment() const {
          micro_kernel->sum_type != micro_kernel->total_type;
 }
 
-MicroKernelChoice choose_micro_kernel(ScheduleBuilder& builder, const Nest& nest,
+MicroKernelChoice choose_micro_kernel(ScheduleBuilder& builder, const Stage& stage,
                                       const Contraction& contraction) {
-  if (auto choice = choose_dequantizing_kernel(builder, nest, contraction))
-    return std::move(*choice);
-
-  // Narrow integers are read as they are stored, without their casts to int32.
-  const auto stored = [&](const Operand& operand) {
-    return contraction.multiplies_narrow_integers() ? operand.view : operand.value();
-  };
-  const Expr rhs = stored(contraction.rhs);
-  const LhsRows lhs = find_lhs_rows(builder, nest, stored(contraction.lhs));
-
-  const MatrixInstruction* instruction =
-      builder.target.find_instruction(operands_of(builder, contraction));
-  ensure(instruction != nullptr || contraction.multiplication == Multiplication::Arithmetic,
-         "every CPU target has an instruction for bits");
-  if (instruction == nullptr) return {std::make_unique<MicroKernel>(nest.term.type()), lhs, {rhs}};
-  if (instruction->layout == MatrixInstruction::Layout::NibbleTable)
-    return {make_nibble_table_kernel(builder, *instruction, lhs), lhs, {rhs}};
-  auto dot = std::make_unique<DotKernel>(*instruction);
-  const Expr converted = dot->convert_rhs(rhs);
-  return {std::move(dot), lhs, {converted}};
+  const Nest& nest = stage.nests[0];
+  const Expr lhs = as_read(contraction, contraction.lhs);
+  auto compressed = choose_dequantizing_kernel(builder, nest, contraction, lhs);
+  if (!compressed) {
+    return choose_plain_kernel(builder, contraction, find_lhs_rows(builder, nest, lhs),
+                               as_read(contraction, contraction.rhs));
+  }
+  if (!stage.expands_weights) return std::move(*compressed);
+  MicroKernelChoice choice = choose_plain_kernel(
+      builder, contraction, with_longest_segments(compressed->lhs), 
+      variable("weight", DType::Float32));
+  choice.stored = std::make_unique<MicroKernelChoice>(std::move(*compressed));
+  return choice;
 }
 
 Expr join_bits(const Exprs& parts, int bits) {
-  const DType type = std::ssize(parts) * bits == kWordBits ? DType::UInt32 : DType::UInt16;
+  const int64_t all = std::ssize(parts) * bits;
+  const DType wide = all == kWordBits ? DType::UInt32 : DType::UInt64;
+  const DType type = all < kWordBits ? DType::UInt16 : wide;
   Expr result;
   for (int i = 0; i < std::ssize(parts); ++i) {
-    const Expr part = cast(type, parts[i]) & ((int64_t{1} << bits) - 1);
+    const Expr raw = is_16_bit_float(parts[i].type()) ? bitcast(DType::UInt16, parts[i]) : parts[i];
+    const Expr part = cast(type, raw) & ((int64_t{1} << bits) - 1);
     result = i == 0 ? part : result | binary(Kind::ShiftLeft, part, i * bits);
   }
   return result;
+}
+
+Expr widen_16_bit_float(const Expr& element) {
+  return is_16_bit_float(element.type()) ? cast(DType::Float32, element) : element;
 }
 
 }  // namespace tenon::cpu

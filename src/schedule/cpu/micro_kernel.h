@@ -40,8 +40,10 @@ class MicroKernel {
   virtual Expr count_k_steps(const Expr& length) const { return floor_div(length, k_pack); }
   /// The word that the packed rhs holds for `k_step`.
   virtual Expr rhs_word(const Element& element, const Expr& k_step) const;
+  /// The element at position `k` in such a word. Only micro-kernels for compressed weights need it.
+  virtual Expr rhs_element(const Expr& word, int /*k*/) const { return word; }
   /// An lhs element as `multiply` takes it. If that changes the element, the lhs is packed.
-  virtual Expr convert_lhs(const Expr& element) const { return element; }
+  virtual Expr convert_lhs(const Expr& element) const;
   /// The shape of a packed lhs row, given that of the source. The last extent is a k segment's
   /// length. Zeros fill whatever lies beyond K.
   virtual Exprs packed_lhs_shape(const Exprs& k_extents) const {
@@ -53,8 +55,9 @@ class MicroKernel {
 
   /// Returns the new sum.
   virtual Expr multiply(loop::Builder& b, const Substep& substep) const;
-  /// Adds a whole k segment's products to the buffer `sums`.
-  virtual void emit_k_loop(loop::Builder& b, Tile& tile, const KSegment& segment, int sums) const;
+  /// Adds the products of `count` k steps of a segment, from `first`, to the buffer `sums`.
+  virtual void emit_k_loop(loop::Builder& b, Tile& tile, const KSegment& segment, const Expr& first,
+                           const Expr& count, int sums) const;
 
   /// The type of the sums in the K loop, which decides the number of lanes.
   DType sum_type;
@@ -62,6 +65,10 @@ class MicroKernel {
   DType total_type;
   /// The elements along K in one word of the rhs.
   int k_pack = 1;
+  /// The rows of a packed lhs whose k steps are interleaved, so that one load takes them all.
+  int m_pack = 1;
+  /// If set, the sums are added to the totals after this many k steps at most.
+  std::optional<int> longest_sum;
   /// The multiply-adds that use one word of the rhs, each with the next load from the lhs.
   int substeps = 1;
   /// The vector registers that a k step needs besides its operands and sums.
@@ -73,6 +80,7 @@ class MicroKernel {
 };
 
 /// Applies a matrix instruction of the layout `Dot` once in each k step, for each row and vector.
+/// The other layouts store their words as this one does.
 class DotKernel : public MicroKernel {
  public:
   explicit DotKernel(const MatrixInstruction& instruction);
@@ -82,8 +90,7 @@ class DotKernel : public MicroKernel {
   Expr convert_lhs(const Expr& element) const override;
   Expr multiply(loop::Builder& b, const Substep& substep) const override;
 
- private:
-  const MatrixInstruction& instruction_;
+  const MatrixInstruction& instruction;
 };
 
 /// A micro-kernel, with a contraction's operands as it reads them.
@@ -92,6 +99,11 @@ struct MicroKernelChoice {
   LhsRows lhs;
   /// The zero point and the scale, if any, are constant within a k segment.
   QuantizedView rhs;
+  /// If set, the weights are packed for this other choice, and a task expands them for its own.
+  /// Both take K in one order. `rhs` then converts one variable, which stands for a weight.
+  std::unique_ptr<MicroKernelChoice> stored = nullptr;
+  /// If set, this instruction of a matrix unit multiplies the operands, and no register tile does.
+  const MatrixInstruction* tile_instruction = nullptr;
 
   /// Whether the lhs must be copied to scratch memory, because it cannot be read where it lies.
   bool packs_lhs() const;
@@ -100,23 +112,30 @@ struct MicroKernelChoice {
 };
 
 /// Searches the target's matrix instructions for the contraction's operand types.
-MicroKernelChoice choose_micro_kernel(ScheduleBuilder& builder, const Nest& nest,
+MicroKernelChoice choose_micro_kernel(ScheduleBuilder& builder, const Stage& stage,
                                       const Contraction& contraction);
 
-// `choose_micro_kernel` calls the next two, each of which has a file of its own.
+// `choose_micro_kernel` calls the next four, each of which has a file of its own.
+
+/// Of the target's instructions for the contraction's operands, the fastest for its sizes. Null if
+/// there is none.
+const MatrixInstruction* choose_instruction(const ScheduleBuilder& builder,
+                                            const Contraction& contraction, const LhsRows& lhs);
 
 /// Chooses a micro-kernel for float32 times quantised weights, if the contraction is that.
 std::optional<MicroKernelChoice> choose_dequantizing_kernel(ScheduleBuilder& builder,
                                                             const Nest& nest,
-                                                            const Contraction& contraction);
+                                                            const Contraction& contraction,
+                                                            const Expr& lhs_element);
 std::unique_ptr<MicroKernel> make_nibble_table_kernel(ScheduleBuilder& builder,
                                                       const MatrixInstruction& instruction,
                                                       const LhsRows& lhs);
+std::unique_ptr<DotKernel> make_pairs_kernel(const MatrixInstruction& instruction);
 
-/// The 4-bit weight at position `k` in an rhs word of the fixed-point micro-kernel, as an int32.
-Expr fixed_point_weight(const Expr& word, int k);
-/// Joins integers of `bits` each into a word of 16 or 32 bits, with the first lowest.
+/// Joins elements of `bits` each into a word of 16, 32 or 64 bits, with the first lowest.
 Expr join_bits(const Exprs& parts, int bits);
+/// A 16-bit float as a float32. Anything else stays as it is.
+Expr widen_16_bit_float(const Expr& element);
 inline Expr shift_right(const Expr& x, const Expr& count) {
   return count == 0 ? x : binary(Kind::ShiftRight, x, cast(x.type(), count));
 }

@@ -95,18 +95,19 @@ class NibbleTableKernel : public MicroKernel {
     return b.dot(instruction_, table, substep.rhs, substep.sum);
   }
 
-  void emit_k_loop(loop::Builder& b, Tile& tile, const KSegment& segment, int sums) const override {
+  void emit_k_loop(loop::Builder& b, Tile& tile, const KSegment& segment, const Expr& first, const Expr& count, int sums) const override {
     const int height = static_cast<int>(segment.rows.size());
     const int lanes = instruction_.n;
     const int vectors = tile.columns() / lanes;
     const auto even_rows =
         map(iota(0, ceil_div(height, 2)), [&](int64_t pair) { return segment.rows[2 * pair]; });
-    b.loop("k", floor_div(segment.k_steps, kStepsOfAGroup), [&](const Expr& group) {
-      tile.prefetch(segment, group * kStepsOfAGroup, kStepsOfAGroup);
+    b.loop("k", floor_div(count, kStepsOfAGroup), [&](const Expr& group) {
+      const Expr start = first + group * kStepsOfAGroup;
+      tile.prefetch(segment, start, kStepsOfAGroup);
       b.lanes(lanes, lanes, [&](const Expr& lane) {
         Exprs both(even_rows.size() * vectors, integer(sum_type, 0));
         for (int step = 0; step < kStepsOfAGroup; ++step)
-          both = tile.multiply(segment, even_rows, group * kStepsOfAGroup + step, 0, lane, both);
+          both = tile.multiply(segment, even_rows, start + step, 0, lane, both);
         for (int i = 0; i < height * vectors; ++i) {
           const int row = i / vectors;
           Expr counts = both[(row / 2 * vectors) + (i % vectors)];

@@ -4,58 +4,111 @@
 
 namespace tenon::cpu {
 
-Operands::Operands(ScheduleBuilder& builder, const Nest& nest, const Contraction& contraction)
+Operands::Operands(ScheduleBuilder& builder, const Stage& stage, const Contraction& contraction)
     : builder_(builder),
       b_(builder.b),
-      contraction_(contraction),
-      choice_(choose_micro_kernel(builder, nest, contraction)),
+      choice_(choose_micro_kernel(builder, stage, contraction)),
       packed_lhs_(choice_.packs_lhs() ? std::make_unique<PackedLhs>(builder, choice_) : nullptr),
-      lhs_(packed_lhs_ ? packed_lhs_->rows() : choice_.lhs) {
-  // A packed lhs may be longer than K. The rhs has zeros there too.
-  const Exprs extents = extents_of(lhs_.k_axes);
-  const Expr k = product(extents_of(nest.reduce_axes));
-  const Expr exists = product(extents) == k ? boolean(true) : flatten(lhs_.k_axes, extents) < k;
-  const Expr& rhs = choice_.rhs.codes;
-  const Expr element = guarded(exists, substitute(rhs, lhs_.nest_axes), real(rhs.type(), 0));
-  const Expr k_step = axis("k_step", micro_kernel().count_k_steps(lhs_.segment_length()));
-  word_ = micro_kernel().rhs_word(
-      [&](const Expr& place) { return substitute(element, {{lhs_.k_axes.back(), place}}); },
-      k_step);
-  lhs_.k_axes.back() = k_step;
+      lhs_(packed_lhs_ ? packed_lhs_->rows() : choice_.lhs),
+      rhs_(builder, stage.nests[0], contraction, expands_rhs() ? *choice_.stored : choice_,
+           expands_rhs() ? choice_.stored->lhs : lhs_) {
+  lhs_.k_axes.back() = axis("k_step", micro_kernel().count_k_steps(lhs_.segment_length()));
   k_steps_ = k_steps_in_block();
+}
+
+int Operands::word_bytes() const {
+  if (!expands_rhs()) return rhs_.word_bytes();
+  return micro_kernel().k_pack * byte_size(choice_.rhs.codes.type());
 }
 
 std::optional<int64_t> Operands::blockable_extent() const {
   if (choice_.sums_by_segment() || !k_steps_.is_constant()) return std::nullopt;
-  return lhs_.k_axes[0].extent().as_integer();
+  const int64_t extent = lhs_.k_axes[0].extent().bounds().low;
+  return lhs_.k_axes.size() == 1 ? extent / words_expanded_together() : extent;
 }
 
-void Operands::allocate(int panel_width, int64_t rows, const Expr& k_block) {
+void Operands::allocate(int panel_width, int panels, int64_t rows, const Expr& k_block) {
   const int k_pack = micro_kernel().k_pack;
   panel_width_ = panel_width;
   if (packed_lhs_) lhs_.buffer = packed_lhs_->allocate(rows);
   if (!lhs_.inside.is_true()) padding_ = b_.add_padding(lhs_.fill, lhs_.segment_length() * k_pack);
-  rhs_ = pack_panels(builder_, contraction_.batch, lhs_.k_axes, contraction_.column, panel_width,
-                     word_);
-  scale_ = pack_parameter(choice_.rhs.scale);
-  zero_point_ = pack_parameter(choice_.rhs.zero);
-  if (k_block.extent() == 1) return;
-
-  const Expr rest = axis("rest", floor_div(lhs_.k_axes[0].extent(), k_block.extent()));
-  // With a single segment, the blocks cut the segment itself, so they move its start.
-  if (lhs_.k_axes.size() == 1)
-    lhs_.position = lhs_.position + k_block * rest.extent() * k_pack * lhs_.stride;
-  lhs_.reindex(0, {k_block * rest.extent() + rest}, {rest});
+  rhs_.allocate(panel_width);
+  if (k_block.extent() != 1) {
+    const Expr rest = axis("rest", floor_div(lhs_.k_axes[0].extent(), k_block.extent()));
+    // With a single segment, the blocks cut the segment itself, so they move its start.
+    if (lhs_.k_axes.size() == 1)
+      lhs_.position = lhs_.position + k_block * rest.extent() * k_pack * lhs_.stride;
+    lhs_.reindex(0, {k_block * rest.extent() + rest}, {rest});
+  }
+  if (!expands_rhs()) return;
+  const DType type = expanded_word(Exprs(k_pack, real(DType::Float32, 0)), 0).type();
+  expanded_ = b_.add_buffer("expanded", type, k_steps_in_block() * panels * panel_width,
+                            loop::Buffer::Space::Scratch);
 }
 
-Operands::Parameter Operands::pack_parameter(const Expr& value) {
-  if (!value.defined() || value.is_constant()) return {value};
-  return {value, pack_panels(builder_, contraction_.batch, lhs_.segment_axes(), contraction_.column,
-                             panel_width_, substitute(value, lhs_.nest_axes))};
+Expr Operands::stored_position(const Expr& panel, const Expr& k_step) const {
+  const Expr own = floor_div(k_step * micro_kernel().k_pack, rhs_.micro_kernel().k_pack);
+  return (panel * rhs_.k_steps() + own) * panel_width_;
 }
 
-Expr Operands::read(const Parameter& parameter, const Expr& position) const {
-  return parameter.packed ? b_.load(*parameter.packed, position) : parameter.value;
+int Operands::stored_words_in_k_step() const {
+  return static_cast<int>(
+      ceil_div(int64_t{panel_width_} * micro_kernel().k_pack, rhs_.micro_kernel().k_pack));
+}
+
+int Operands::words_expanded_together() const {
+  return std::max(rhs_.micro_kernel().k_pack / micro_kernel().k_pack, 1);
+}
+
+Expr Operands::expanded_word(const Exprs& weights, int number) const {
+  const Expr& conversion = choice_.rhs.codes;
+  return micro_kernel().rhs_word(
+      [&](const Expr& k) {
+        return substitute(conversion, variables_in({conversion}), {weights[k.bounds().low]});
+      },
+      number);
+}
+
+void Operands::expand_rhs(const Exprs& panels, const Expr& k_block) {
+  if (!expands_rhs()) return;
+  const int lanes = builder_.width_for(DType::Float32);
+  const int together = words_expanded_together();
+  const int stored_pack = rhs_.micro_kernel().k_pack;
+  const int stored_words = together * micro_kernel().k_pack / stored_pack;
+  const Expr k_steps = k_steps_in_block();
+  const Expr units = floor_div(k_steps, together);
+  const auto expand = [&](size_t panel, const Expr& unit, const Expr& column) {
+    Exprs weights;
+    for (int i = 0; i < stored_words; ++i) {
+      const Expr k_step = (k_block * units + unit) * stored_words + i;
+      // The micro-kernel may pad K further than the stored weights do.
+      const Expr exists = k_steps_ * micro_kernel().k_pack == rhs_.k_steps() * stored_pack
+                              ? boolean(true)
+                              : k_step < rhs_.k_steps();
+      for (const Expr& weight : rhs_.weights(panels[panel], k_step, column))
+        weights.push_back(b_.let("weight", guarded(exists, weight, real(DType::Float32, 0))));
+    }
+    for (int i = 0; i < together; ++i) {
+      b_.store(expanded_, (k_steps * panel + unit * together + i) * panel_width_ + column,
+               expanded_word(weights, i));
+    }
+  };
+  b_.loop("k", units, [&](const Expr& unit) {
+    b_.lanes(lanes, lanes, [&](const Expr& lane) {
+      for (size_t panel = 0; panel < panels.size(); ++panel) {
+        for (int start = 0; start < panel_width_; start += lanes) expand(panel, unit, start + lane);
+      }
+    });
+  });
+}
+
+std::pair<int, Exprs> Operands::rhs_block(const Exprs& panels, const Expr& k_block) const {
+  const Expr k_steps = k_steps_in_block();
+  const auto start = [&](int64_t i) {
+    return expands_rhs() ? k_steps * i * panel_width_
+                         : stored_position(panels[i], k_block * k_steps);
+  };
+  return {expands_rhs() ? expanded_ : rhs_.buffer(), map(iota(0, std::ssize(panels)), start)};
 }
 
 void Operands::multiply(Tile& tile, const std::vector<Substitution>& rows, const Exprs& panels,
@@ -66,13 +119,13 @@ void Operands::multiply(Tile& tile, const std::vector<Substitution>& rows, const
   const bool is_blocked = is_float(micro_kernel().total_type) && !choice_.sums_by_segment() &&
                           k_steps.bounds().high > kLongestPlainSum;
   const Exprs segment_axes = lhs_.segment_axes();
+  const auto [rhs, block_starts] = rhs_block(panels, k_block);
   b_.loops(segment_axes, [&](const Exprs& point) {
     const Expr number = flatten(point, extents_of(segment_axes));
     const Expr before = number * lhs_.segment_length();
-    const Exprs starts = map(panels, [&](const Expr& panel) {
-      return (panel * k_steps_ + k_block * k_steps + before) * panel_width_;
-    });
-    KSegment segment{lhs_.segment_length(), {}, lhs_.stride, rhs_, starts};
+    const Exprs starts =
+        map(block_starts, [&](const Expr& start) { return start + before * panel_width_; });
+    KSegment segment{lhs_.segment_length(), {}, lhs_.stride, rhs, starts};
     for (const Substitution& row : rows) {
       const Substitution at = with(row, segment_axes, point);
       segment.rows.push_back(tile.row_at(lhs_.buffer, substitute(lhs_.position, at),
@@ -81,7 +134,7 @@ void Operands::multiply(Tile& tile, const std::vector<Substitution>& rows, const
     }
     if (choice_.sums_by_segment()) add_dequantization(segment, number, rows, panels);
     if (is_blocked) segment.k_steps_before = before;
-    segment.prefetches = prefetcher(segment, before);
+    segment.prefetches = prefetcher(before);
     tile.accumulate(segment);
   });
   if (is_blocked) tile.finish_blocked_sum(static_cast<int>(rows.size()), k_steps);
@@ -90,28 +143,32 @@ void Operands::multiply(Tile& tile, const std::vector<Substitution>& rows, const
 /// Gives segment `number` its zero points and scales, and prefetches those of the next panels.
 void Operands::add_dequantization(KSegment& segment, const Expr& number,
                                   const std::vector<Substitution>& rows, const Exprs& panels) {
+  using Parameter = PackedRhs::Parameter;
   const int width = panel_width_;
-  const Expr segments = product(extents_of(lhs_.segment_axes()));
-  const auto start_of = [=](const Expr& panel) { return (panel * segments + number) * width; };
-  for (const std::optional<int>& buffer : {scale_.packed, zero_point_.packed}) {
-    if (!buffer || segments == 1) continue;
+  // Expanded weights have had theirs applied.
+  const Parameter scale = expands_rhs() ? Parameter() : rhs_.scale();
+  const Parameter zero_point = expands_rhs() ? Parameter() : rhs_.zero_point();
+  for (const Parameter& parameter : {scale, zero_point}) {
+    if (!parameter.packed || rhs_.segments() == 1) continue;
     for (int column = 0; column < width; column += kCacheLine / sizeof(float)) {
-      for (const Expr& panel : panels)
-        b_.prefetch(*buffer, start_of(panel + panels.size()) + column, 2);
+      for (const Expr& panel : panels) {
+        const Expr next = rhs_.read(parameter, panel + panels.size(), number, column);
+        b_.prefetch(next.source(), next.operand(0), 2);
+      }
     }
   }
   const auto at_column = [=, this](const Parameter& parameter, const Expr& column) {
     const int64_t panel = column.bounds().low / width;
-    return read(parameter, start_of(panels[panel]) + column - panel * width);
+    return rhs_.read(parameter, panels[panel], number, column - panel * width);
   };
-  if (zero_point_.value.defined()) segment.zero_point = std::bind_front(at_column, zero_point_);
-  segment.dequantize_and_accumulate = [=, this, zero_point = segment.zero_point](
+  if (zero_point.value.defined()) segment.zero_point = std::bind_front(at_column, zero_point);
+  segment.dequantize_and_accumulate = [=, this, zero = segment.zero_point](
                                           int row, const Expr& column, const Expr& own,
                                           const Expr& total) {
     Expr sum = cast(total.type(), own);
     if (micro_kernel().has_fixed_point_lhs)
-      sum = packed_lhs_->from_fixed_point(rows[row], number, sum, zero_point(column));
-    return scale_.value.defined() ? mul_add(sum, at_column(scale_, column), total) : sum + total;
+      sum = packed_lhs_->from_fixed_point(rows[row], number, sum, zero(column));
+    return scale.value.defined() ? mul_add(sum, at_column(scale, column), total) : sum + total;
   };
 }
 
@@ -119,25 +176,17 @@ void Operands::redo_in_floats(const Substitution& row, const Exprs& panels, int 
                               const Expr& start) {
   const LhsRows& source = choice_.lhs;
   const Exprs segment_axes = lhs_.segment_axes();
-  const Exprs extents = extents_of(segment_axes);
   const int width = panel_width_;
-  const int k_pack = micro_kernel().k_pack;
   const int lanes = builder_.width_for(DType::Float32);
   const auto add_word = [&](const Expr& panel, const Expr& column, const Exprs& point, Expr sum) {
     const Substitution at = with(row, segment_axes, point);
-    const Expr segment = panel * product(extents) + flatten(take(point, extents.size()), extents);
-    const Expr& k_step = point.back();
-    const auto value_or = [&](const Parameter& parameter, int otherwise) {
-      return parameter.value.defined() ? read(parameter, segment * width + column)
-                                       : real(DType::Float32, otherwise);
-    };
-    const Expr word = b_.load(rhs_, (segment * lhs_.segment_length() + k_step) * width + column);
-    for (int i = 0; i < k_pack; ++i) {
-      const Expr position = substitute(source.position, at) + (k_step * k_pack + i) * source.stride;
-      const Expr lhs =
-          guarded(substitute(source.inside, at), b_.load(source.buffer, position), source.fill);
-      const Expr code = cast(DType::Float32, fixed_point_weight(word, i));
-      sum = mul_add(lhs, (code - value_or(zero_point_, 0)) * value_or(scale_, 1), sum);
+    const Exprs weights = rhs_.weights(panel, flatten(point, extents_of(lhs_.k_axes)), column);
+    for (int i = 0; i < std::ssize(weights); ++i) {
+      const Expr k = point.back() * weights.size() + i;
+      const Expr lhs = guarded(
+          substitute(source.inside, at),
+          b_.load(source.buffer, substitute(source.position, at) + k * source.stride), source.fill);
+      sum = mul_add(widen_16_bit_float(lhs), weights[i], sum);
     }
     return sum;
   };

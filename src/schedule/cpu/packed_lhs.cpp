@@ -1,5 +1,6 @@
 #include "schedule/cpu/packed_lhs.h"
 
+#include "support/error.h"
 #include "support/ranges.h"
 
 namespace tenon::cpu {
@@ -15,6 +16,7 @@ int PackedLhs::allocate(int64_t slots) {
   const auto scratch = [&](const char* name, DType type, const Expr& size) {
     return b_.add_buffer(name, type, slots * size, loop::Buffer::Space::Scratch);
   };
+  if (micro_kernel_.m_pack > 1) spare_slot_ = slots++;
   buffer_ = scratch("packed_lhs", type_, row_stride_);
   if (micro_kernel_.has_fixed_point_lhs) {
     sums_ = scratch("sums", DType::Float32, source_segments_);
@@ -31,27 +33,46 @@ LhsRows PackedLhs::rows() const {
     rows.reindex(0, unflatten(flatten(axes, shape_), extents_of(rows.k_axes)), axes);
   }
   const Expr start = slot_ * row_stride_ + flatten(rows.k_axes, shape_) - rows.k_axes.back();
-  return {buffer_, start, boolean(true), integer(type_, 0), 1, rows.k_axes, rows.nest_axes};
+  return {buffer_, start, boolean(true), integer(type_, 0), micro_kernel_.m_pack, rows.k_axes, rows.nest_axes};
 }
 
 void PackedLhs::pack(const Substitution& row) {
   const Expr& slot = row.at(slot_);
   const Exprs segment_axes = source_.segment_axes();
   if (micro_kernel_.has_fixed_point_lhs) b_.store(outliers_, slot, boolean(false));
+  const Expr start = (spare_slot_.defined() ? spare_slot_ : slot) * row_stride_;
   b_.loops(segment_axes, [&](const Exprs& point) {
-    pack_segment(with(row, segment_axes, point), flatten(point, extents_of(segment_axes)));
+    const Expr segment = flatten(point, extents_of(segment_axes));
+    pack_segment(with(row, segment_axes, point), start + segment * source_.segment_length(),
+                 segment);
   });
   const Expr k = source_segments_ * source_.segment_length();
-  b_.loop("spare", product(shape_) - k, [&](const Expr& spare) {
-    b_.store(buffer_, slot * row_stride_ + k + spare, integer(type_, 0));
-  });
+  b_.overlapping_loop(product(shape_) - k, builder_.target.processor.lanes_of(byte_size(type_)), 1,
+                      [&](const Expr& i) { b_.store(buffer_, start + k + i, integer(type_, 0)); });
+  if (spare_slot_.defined()) interleave(slot);
   micro_kernel_.finish_lhs_row(builder_, buffer_, slot, row_stride_, product(shape_));
 }
 
-void PackedLhs::pack_segment(const Substitution& at, const Expr& segment) {
+/// Moves the row in the spare slot to its place among the `m_pack` rows that share their slots.
+void PackedLhs::interleave(const Expr& slot) {
+  constexpr int kUnroll = 4;
+  const int k_pack = micro_kernel_.k_pack;
+  const Expr own = floor_mod(slot, micro_kernel_.m_pack);
+  const int from = b_.view(buffer_, spare_slot_ * row_stride_);
+  const int to = b_.view(buffer_, (slot - own) * row_stride_ + own * k_pack);
+  ensure(k_pack * byte_size(type_) == sizeof(uint64_t), "interleaved words have 64 bits");
+  for (const int view : {from, to}) b_.retype(view, DType::UInt64);
+  // A row's stride is whole cache lines, so the last iteration stays within it.
+  b_.loop("k", ceil_div(product(shape_), k_pack * kUnroll), [&](const Expr& k) {
+    for (int i = 0; i < kUnroll; ++i)
+      b_.store(to, (k * kUnroll + i) * micro_kernel_.m_pack, b_.load(from, k * kUnroll + i));
+  });
+}
+
+void PackedLhs::pack_segment(const Substitution& at, const Expr& start, const Expr& segment) {
   const auto fill_with = [&](const MicroKernel::Element& element) {
-    const Expr start = at.at(slot_) * row_stride_ + segment * source_.segment_length();
-    micro_kernel_.has_fixed_point_lhs ? copy_in_fixed_point(start, at.at(slot_), segment, element)
+    const auto wide = [&](const Expr& k) { return widen_16_bit_float(element(k)); };
+    micro_kernel_.has_fixed_point_lhs ? copy_in_fixed_point(start, at.at(slot_), segment, wide)
                                       : copy(start, element);
   };
   const auto read = [&](const Expr& k) {

@@ -12,7 +12,9 @@ class PackedLhs {
 
   const Expr& slot() const { return slot_; }
   int64_t estimated_row_bytes() const { return estimate_size(row_stride_) * byte_size(type_); }
-  /// The layout of the packed rows. The caller sets its buffer, from `allocate`.
+  const Expr& row_stride() const { return row_stride_; }
+  /// The layout of the packed rows. The caller sets its buffer, from `allocate`. Interleaved rows
+  /// are read from the slot of the first.
   LhsRows rows() const;
   /// Adds the scratch memory for this many rows, and returns its buffer.
   int allocate(int64_t slots);
@@ -28,7 +30,8 @@ class PackedLhs {
   Expr has_outlier(const Substitution& row) const;
 
  private:
-  void pack_segment(const Substitution& at, const Expr& segment);
+  void pack_segment(const Substitution& at, const Expr& start, const Expr& segment);
+  void interleave(const Expr& slot);
   void copy(const Expr& start, const MicroKernel::Element& element);
   void copy_in_fixed_point(const Expr& start, const Expr& slot, const Expr& segment,
                            const MicroKernel::Element& element);
@@ -44,6 +47,8 @@ class PackedLhs {
   Exprs shape_ = micro_kernel_.packed_lhs_shape(extents_of(source_.k_axes));
   Expr row_stride_;
   int buffer_ = -1;
+  /// If rows are interleaved, each is first packed in this extra slot.
+  Expr spare_slot_;
   // The buffers of a fixed-point lhs. For each slot and segment, they hold the sum of the packed
   // elements and the value that 1 stands for, and for each slot whether it has an outlier.
   int sums_ = -1;

@@ -57,7 +57,7 @@ std::string apply_template(ScheduleBuilder& builder);
 std::string schedule_stage(ScheduleBuilder& builder, const Stage& stage);
 
 /// Matrix products and convolutions.
-void schedule_contraction(ScheduleBuilder& builder, const Nest& nest,
+void schedule_contraction(ScheduleBuilder& builder, const Stage& stage,
                           const Contraction& contraction);
 /// Maps, and reductions that are vectorised across their results: depthwise convolutions, pooling.
 void schedule_columns(ScheduleBuilder& builder, const Nest& nest);

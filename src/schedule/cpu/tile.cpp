@@ -18,21 +18,12 @@ Exprs streamed_by_epilogue(const Nest& nest, const Contraction& contraction) {
       });
 }
 
-int pack_panels(ScheduleBuilder& builder, const Exprs& batch, const Exprs& k_axes,
-                const Expr& column, int width, const Expr& element) {
-  const Expr panel = axis("panel", ceil_div(column.extent(), width));
-  const Expr within = axis("within", width);
-  const Expr own = panel * width + within;
-  return builder.pack({concat(concat(batch, {panel}), concat(k_axes, {within})),
-                       guarded(own < column.extent(), substitute(element, {{column, own}}),
-                               real(element.type(), 0))});
-}
-
 Tile::Tile(ScheduleBuilder& builder, const TileShape& shape, const MicroKernel& micro_kernel)
     : b_(builder.b),
+      processor_(builder.target.processor),
       shape_(shape),
       micro_kernel_(micro_kernel),
-      lanes_(builder.target.processor.lanes_of(byte_size(micro_kernel.sum_type))),
+      lanes_(processor_.lanes_of(byte_size(micro_kernel.sum_type))),
       totals_(
           b_.add_buffer("totals", micro_kernel.total_type, shape.rows * columns(), Space::Stack)) {}
 
@@ -45,12 +36,15 @@ Tile::Split Tile::split(const Expr& m) {
           b_.let_opaque("taller", floor_mod(m, tiles))};
 }
 
+std::pair<Expr, Expr> Tile::locate(const Expr& number, const Split& split) {
+  const auto& [least, taller] = split;
+  return {b_.let("first", max(number * least + min(number, taller), 0)),
+          b_.let("height", clamp(select(number < taller, least + 1, least), 1, shape_.rows))};
+}
+
 std::pair<Expr, Expr> Tile::branch_on_height(const Expr& number, const Split& split,
                                              const std::function<void(const Expr&, int)>& body) {
-  const auto& [least, taller] = split;
-  const Expr first = b_.let("first", first_row(number, split));
-  const Expr height =
-      b_.let("height", clamp(select(number < taller, least + 1, least), 1, shape_.rows));
+  const auto [first, height] = locate(number, split);
   const auto branch_from = [&](const auto& self, int count) -> void {
     const auto then = [&] {
       b_.clobber_registers();
@@ -100,24 +94,39 @@ void Tile::restore(int height, int buffer, const Expr& start, const Expr& row_st
 void Tile::accumulate(const KSegment& segment) {
   if (!segment.dequantize_and_accumulate) {
     segment.k_steps_before ? emit_blocked_sum(segment, *segment.k_steps_before)
-                           : micro_kernel_.emit_k_loop(b_, *this, segment, totals_);
+                           : micro_kernel_.emit_k_loop(b_, *this, segment, 0, segment.k_steps, totals_);
     return;
   }
   const int height = static_cast<int>(segment.rows.size());
   const int sums =
       b_.add_buffer("sums", micro_kernel_.sum_type, shape_.rows * columns(), Space::Stack);
-  for_each(height, [&](int row, const Expr& column, const Expr&) {
-    b_.store(sums, slot(row, column), real(micro_kernel_.sum_type, 0));
-  });
-  micro_kernel_.emit_k_loop(b_, *this, segment, sums);
-  for_each(height, [&](int row, const Expr& column, const Expr& total) {
-    const Expr sum = b_.load(sums, slot(row, column));
-    b_.store(totals_, slot(row, column),
-             segment.dequantize_and_accumulate(row, column, sum, total));
+  const auto add_stretch = [&](const Expr& first, const Expr& count) {
+    for_each(height, [&](int row, const Expr& column, const Expr&) {
+      b_.store(sums, slot(row, column), real(micro_kernel_.sum_type, 0));
+    });
+    micro_kernel_.emit_k_loop(b_, *this, segment, first, count, sums);
+    for_each(height, [&](int row, const Expr& column, const Expr& total) {
+      const Expr sum = b_.load(sums, slot(row, column));
+      b_.store(totals_, slot(row, column),
+               segment.dequantize_and_accumulate(row, column, sum, total));
+    });
+  };
+  const std::optional<int>& longest = micro_kernel_.longest_sum;
+  longest ? for_each_stretch(segment, *longest, add_stretch) : add_stretch(0, segment.k_steps);
+}
+
+void Tile::for_each_stretch(const KSegment& segment, int64_t length,
+                            const std::function<void(const Expr&, const Expr&)>& body) {
+  b_.loop("block", ceil_div(segment.k_steps, length), [&](const Expr& block) {
+    const Expr first = block * length;
+    body(first, floor_mod(segment.k_steps, length) == 0
+                    ? length
+                    : b_.let("steps", clamp(segment.k_steps - first, 0, length)));
   });
 }
 
-void Tile::emit_k_steps(const KSegment& segment, int sums, const Expr& first, const Expr& count) {
+void Tile::unrolled_k_loop(const KSegment& segment, const Expr& first, const Expr& count,
+                           const std::function<void(const Expr&, int64_t)>& body) {
   constexpr int64_t kMostSubstepsFullyUnrolled = 9;
   int64_t unroll = shape_.unroll;
   if (count.is_constant() &&
@@ -125,12 +134,39 @@ void Tile::emit_k_steps(const KSegment& segment, int sums, const Expr& first, co
     unroll = std::max<int64_t>(count.bounds().low, 1);
   const Expr iterations = floor_div(count, unroll);
   b_.loop("k", iterations, [&](const Expr& k) {
-    const Expr start = first + k * unroll;
-    prefetch(segment, start, unroll);
-    for (int64_t i = 0; i < unroll; ++i) emit_k_step(segment, start + i, sums);
+    prefetch(segment, first + k * unroll, unroll);
+    body(first + k * unroll, unroll);
   });
   b_.loop("k", floor_mod(count, unroll),
-          [&](const Expr& k) { emit_k_step(segment, first + iterations * unroll + k, sums); });
+          [&](const Expr& k) { body(first + iterations * unroll + k, 1); });
+}
+
+void Tile::emit_k_steps(const KSegment& segment, int sums, const Expr& first, const Expr& count) {
+  unrolled_k_loop(segment, first, count, [&](const Expr& start, int64_t steps) {
+    const std::vector<int> held = hold_lhs(segment, start, steps);
+    for (int64_t i = 0; i < steps; ++i) {
+      held.empty() ? emit_k_step(segment, segment.rows, 0, start + i, sums)
+                   : emit_k_step(segment, held, start, start + i, sums);
+    }
+  });
+}
+
+/// Where a multiplication can take any lane of a register, one load serves a row for several k
+/// steps. Returns the buffers that stand for those registers, or none.
+std::vector<int> Tile::hold_lhs(const KSegment& segment, const Expr& first, int64_t steps) {
+  const DType type = b_.dtype(segment.rows[0]);
+  const int count = static_cast<int>(steps) * micro_kernel_.substeps;
+  const int bytes = count * byte_size(type);
+  if (!processor_.multiplies_by_lane || segment.lhs_stride != 1 || count == 1 ||
+      (bytes != processor_.vector_bytes && bytes * 2 != processor_.vector_bytes))
+    return {};
+  return map(segment.rows, [&](int row) {
+    const int held = b_.add_buffer("lhs", type, count, Space::Stack);
+    b_.lanes(count, count, [&](const Expr& lane) {
+      b_.store(held, lane, b_.load(row, first * micro_kernel_.substeps + lane));
+    });
+    return held;
+  });
 }
 
 /// Moves the totals to memory whenever the k steps so far pass a multiple of `kSumBlockTerms`.
@@ -139,10 +175,8 @@ void Tile::emit_blocked_sum(const KSegment& segment, const Expr& k_steps_before)
   if (!finished_blocks_)
     finished_blocks_ =
         b_.add_buffer("blocks", micro_kernel_.total_type, shape_.rows * columns(), Space::Scratch);
-  b_.loop("block", ceil_div(segment.k_steps, kSumBlockTerms), [&](const Expr& block) {
-    const Expr first = block * kSumBlockTerms;
-    const Expr count = b_.let("steps", clamp(segment.k_steps - first, 0, kSumBlockTerms));
-    emit_k_steps(segment, totals_, first, count);
+  for_each_stretch(segment, kSumBlockTerms, [&](const Expr& first, const Expr& count) {
+    micro_kernel_.emit_k_loop(b_, *this, segment, first, count, totals_);
     const Expr before = k_steps_before + first;
     b_.when(floor_mod(before, kSumBlockTerms) + count >= kSumBlockTerms, [&] {
       for_each(height, [&](int row, const Expr& column, const Expr& total) {
@@ -184,10 +218,10 @@ void Tile::prefetch(const KSegment& segment, const Expr& first, int64_t count) {
 
 /// All the new sums are computed before any is stored, so that they share their loads.
 Exprs Tile::multiply(const KSegment& segment, const std::vector<int>& rows, const Expr& k_step,
-                     int substep, const Expr& lane, const Exprs& sums) {
+                     int substep, const Expr& lane, const Exprs& sums, const Expr& row_start) {
   Exprs results;
   for (const int row : rows) {
-    const Expr lhs = b_.load(row, (k_step * micro_kernel_.substeps + substep) * segment.lhs_stride);
+    const Expr lhs = b_.load(row, ((k_step - row_start) * micro_kernel_.substeps + substep) * segment.lhs_stride);
     for (int column = 0; column < columns(); column += lanes_) {
       const int panel = column / panel_width();
       const Expr in_panel = column % panel_width() + lane;
@@ -201,13 +235,14 @@ Exprs Tile::multiply(const KSegment& segment, const std::vector<int>& rows, cons
   return results;
 }
 
-void Tile::emit_k_step(const KSegment& segment, const Expr& k_step, int sums) {
+void Tile::emit_k_step(const KSegment& segment, const std::vector<int>& rows, const Expr& row_start,
+                       const Expr& k_step, int sums) {
   const Integers vectors = iota(0, std::ssize(segment.rows) * columns() / lanes_);
   for (int substep = 0; substep < micro_kernel_.substeps; ++substep) {
     b_.lanes(lanes_, lanes_, [&](const Expr& lane) {
       const Exprs results =
-          multiply(segment, segment.rows, k_step, substep, lane,
-                   map(vectors, [&](int64_t i) { return b_.load(sums, i * lanes_ + lane); }));
+          multiply(segment, rows, k_step, substep, lane,
+                   map(vectors, [&](int64_t i) { return b_.load(sums, i * lanes_ + lane); }), row_start);
       for (const int64_t i : vectors) b_.store(sums, i * lanes_ + lane, results[i]);
     });
   }

@@ -38,11 +38,6 @@ struct KSegment {
 /// Stores are given as loads.
 Exprs streamed_by_epilogue(const Nest& nest, const Contraction& contraction);
 
-/// Packs `element` as `[batch..., panel, k_axes..., width]`. A panel is `width` neighbours along
-/// the axis `column`, and the last is padded with zeros. Returns the buffer.
-int pack_panels(ScheduleBuilder& builder, const Exprs& batch, const Exprs& k_axes,
-                const Expr& column, int width, const Expr& element);
-
 /// Writes the loops of a register tile. Each k step broadcasts an lhs element of each row, and
 /// multiplies it by a few vectors of the rhs.
 class Tile {
@@ -65,9 +60,8 @@ class Tile {
 
   /// Emits a division, so call it outside the loops over tiles.
   Split split(const Expr& m);
-  static Expr first_row(const Expr& number, const Split& split) {
-    return max(number * split.least + min(number, split.taller), 0);
-  }
+  /// The first row of tile `number`, and its height.
+  std::pair<Expr, Expr> locate(const Expr& number, const Split& split);
   /// Emits a branch for each height that tile `number` may have, and calls `body` in each. Returns
   /// the tile's first row and its height.
   std::pair<Expr, Expr> branch_on_height(
@@ -95,19 +89,29 @@ class Tile {
 
   /// The position of a sum in the tile's buffers.
   Expr slot(int row, const Expr& column) const { return row * columns() + column; }
-  /// Emits the unrolled loop over `count` k steps from `first`.
+  /// Emits the loop over `count` k steps from `first`, with its prefetches. `body` emits a few.
+  void unrolled_k_loop(const KSegment& segment, const Expr& first, const Expr& count,
+                       const std::function<void(const Expr& first, int64_t steps)>& body);
+  /// Emits that loop with the micro-kernel's `multiply`.
   void emit_k_steps(const KSegment& segment, int sums, const Expr& first, const Expr& count);
   /// Emits the segment's prefetches for `count` k steps from `first`.
   void prefetch(const KSegment& segment, const Expr& first, int64_t count);
   /// Emits one substep, in lanes. `sums` and the result have an element for each row and vector.
+  /// Each of `rows` has the lhs of its row from k step `row_start` on.
   Exprs multiply(const KSegment& segment, const std::vector<int>& rows, const Expr& k_step,
-                 int substep, const Expr& lane, const Exprs& sums);
+                 int substep, const Expr& lane, const Exprs& sums, const Expr& row_start = 0);
 
  private:
-  void emit_k_step(const KSegment& segment, const Expr& k_step, int sums);
+  /// Emits a loop over the segment's k steps, in stretches of at most `length`.
+  void for_each_stretch(const KSegment& segment, int64_t length,
+                        const std::function<void(const Expr& first, const Expr& count)>& body);
+  std::vector<int> hold_lhs(const KSegment& segment, const Expr& first, int64_t steps);
+  void emit_k_step(const KSegment& segment, const std::vector<int>& rows, const Expr& row_start,
+                   const Expr& k_step, int sums);
   void emit_blocked_sum(const KSegment& segment, const Expr& k_steps_before);
 
   loop::Builder& b_;
+  const Processor& processor_;
   TileShape shape_;
   const MicroKernel& micro_kernel_;
   int lanes_;

@@ -33,6 +33,11 @@ double k_step_cycles(int64_t rows, int vectors, const MatrixInstruction& fma,
 }
 
 int most_rows(int vectors, const GemmSize& size, const Target& target) {
+  // The sums of two rows share their vectors, and so do the rows' lhs elements. The rhs passes
+  // through two registers.
+  if (size.m_pack > 1) {
+    return (target.processor.vector_registers - 2) / ((vectors * size.m_pack) + 1) * size.m_pack;
+  }
   // Besides the sums, registers hold the rhs vectors that the rows share, one broadcast lhs
   // element, and without FMA one product.
   const int others = vectors + (target.processor.has_fma ? 1 : 2) + size.temporaries +
@@ -47,24 +52,31 @@ int64_t count_panels(const GemmSize& size, int vectors, const Target& target) {
 
 int most_panels(int vectors, const GemmSize& size, const Target& target) {
   const int room =
-      (target.processor.vector_registers - 3 - size.temporaries) / (size.holds_words ? 2 : 1);
+      (target.processor.vector_registers - 3 - size.temporaries) / (size.holds_words ? 2 : size.m_pack);
   return static_cast<int>(
       std::max<int64_t>(std::min<int64_t>(count_panels(size, vectors, target), room / vectors), 1));
 }
 
+/// The width of a panel in vectors, or 0 if it is free. One that variants share is a cache line.
+int fixed_panel_vectors(const GemmSize& size, const Target& target) {
+  if (size.panel_vectors > 0) return size.panel_vectors;
+  return target.shares_panels ? kCacheLine / target.processor.vector_bytes : 0;
+}
+
 TileShape choose_for_many_rows(const GemmSize& size, const Target& target) {
-  // A panel that variants share is one cache line wide.
-  const int step = target.shares_panels ? kCacheLine / target.processor.vector_bytes : 1;
+  const int fixed = fixed_panel_vectors(size, target);
+  const int step = std::max(fixed, 1);
   TileShape best{1, step};
   double least = HUGE_VAL;
   for (int vectors = step; vectors <= kMostTileVectors; vectors += step) {
     const int most = std::min(kMostTileRows, most_rows(vectors, size, target));
-    for (int rows = 1; rows <= std::min<int64_t>(most, size.m); ++rows) {
+    const int64_t tallest = std::min<int64_t>(most, round_up(size.m, size.m_pack));
+    for (int rows = size.m_pack; rows <= tallest; rows += size.m_pack) {
       const double cycles = gemm_cycles(size, {rows, vectors}, target);
       if (cycles >= least) continue;
       least = cycles;
       best =
-          target.shares_panels ? TileShape{rows, step, vectors / step} : TileShape{rows, vectors};
+          fixed > 0 ? TileShape{rows, step, vectors / step} : TileShape{rows, vectors};
     }
   }
   return best;
@@ -81,7 +93,7 @@ double gemm_cycles(const GemmSize& size, const TileShape& tile, const Target& ta
   const int64_t panels = count_panels(size, vectors, target);
   const MatrixInstruction& fma = *target.find_instruction({DType::Float32, DType::Float32});
   const auto tiles = [&](int64_t count, int64_t rows) {
-    return static_cast<double>(count) * k_step_cycles(rows, vectors, fma, target);
+    return static_cast<double>(count) * k_step_cycles(round_up(rows, size.m_pack), vectors, fma, target);
   };
   const int64_t count = ceil_div(size.m, tile.rows);
   const int64_t tall = size.m % count;
@@ -121,7 +133,7 @@ TileShape decide_tile(const GemmSize& size, const Target& target, Decider& decid
     const int most = most_panels(tile.vectors, size, target);
     tile.panels = choose("panels", std::min(kStreams, most), std::min(most, 2 * kStreams), limit);
   } else {
-    if (target.shares_panels) {
+    if (fixed_panel_vectors(size, target) > 0) {
       tile.panels = choose("panels", tile.vectors == preferred.vectors ? preferred.panels : 1,
                            widest / tile.vectors, limit);
     }
@@ -130,7 +142,7 @@ TileShape decide_tile(const GemmSize& size, const Target& target, Decider& decid
     if (is_short) most = static_cast<int>(size.m);
     tile.rows =
         choose("rows",
-               tile.all_vectors() == preferred.all_vectors() ? preferred.rows
+               tile.all_vectors() == preferred.all_vectors() ? std::min(preferred.rows, most)
                                                              : std::min(most, kMostTileRows),
                most, is_short ? "the product has no more" : limit);
   }
@@ -138,6 +150,7 @@ TileShape decide_tile(const GemmSize& size, const Target& target, Decider& decid
   const int step_bytes = tile.vectors * target.processor.lanes_of(size.sum_bytes) * size.word_bytes;
   if (size.is_gemv() && tile.panels > 1)
     tile.unroll = std::clamp(kCacheLine / step_bytes, 1, tile.unroll);
+  if (size.m_pack > 1) tile.unroll = std::min(tile.unroll, 2);
   tile.unroll =
       size.holds_words ? 1 : static_cast<int>(decider.choose("unroll", tile.unroll, {1, 2, 4, 8}));
   decider.note("product_rows", static_cast<double>(size.m));

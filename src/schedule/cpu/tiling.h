@@ -22,6 +22,10 @@ struct GemmSize {
   /// Whether a k step holds the words of the rhs in registers, as well as what it expands them to.
   bool holds_words = false;
   int word_bytes = sum_bytes;
+  /// The rows that one instruction takes.
+  int m_pack = 1;
+  /// If not 0, the width of a panel in vectors, which another kernel's packing has fixed.
+  int panel_vectors = 0;
 
   bool is_gemv() const { return m <= 1 && is_m_fixed; }
 };

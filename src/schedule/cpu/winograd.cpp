@@ -92,8 +92,8 @@ class WinogradTemplate {
       for (int tap = 0; tap < axis.transform.taps(); ++tap) {
         const Expr own = group * axis.transform.taps() + tap;
         const Expr element = guarded(own < axis.tap.extent(), substitute(weight, {{axis.tap, own}}),
-                                     real(operand_type_, 0));
-        const Expr coefficient = tap_weight(axis.transform, point, tap, operand_type_);
+                                     real(transform_type_, 0));
+        const Expr coefficient = tap_weight(axis.transform, point, tap, transform_type_);
         sum = sum.defined() ? mul_add(coefficient, element, sum) : coefficient * element;
       }
       return sum;
@@ -102,9 +102,10 @@ class WinogradTemplate {
       const Expr weight =
           substitute(plan_.contraction.rhs.view,
                      {{column_, column}, {plan_.channel, axes[6] * plan_.k_pack() + i}});
-      return along(y_, axes[1], axes[4], along(x_, axes[2], axes[5], cast(operand_type_, weight)));
+      return micro_kernel_.convert_lhs(
+          along(y_, axes[1], axes[4], along(x_, axes[2], axes[5], cast(transform_type_, weight))));
     });
-    const Expr word = plan_.is_integer() ? join_bits(values, info(operand_type_).bits) : values[0];
+    const Expr word = plan_.k_pack() > 1 ? join_bits(values, info(operand_type_).bits) : values[0];
     return builder_.pack({axes, guarded(column < column_.extent(), word, real(word.type(), 0))});
   }
 
@@ -176,14 +177,14 @@ class WinogradTemplate {
         return view_pixel(b_, plan_, at, steps, padding_);
       });
       const Expr start = tile * input_row_ + flatten(group, groups) * channels;
-      for_each_vector(channels, operand_type_, [&](const Expr& first, const Expr& lane) {
+      for_each_vector(channels, transform_type_, [&](const Expr& first, const Expr& lane) {
         transform_tile(
             &WinogradTransform::transform_inputs, lane,
             [&](int64_t point) {
-              return cast(operand_type_, b_.load(pixels[point], first + lane));
+              return cast(transform_type_, b_.load(pixels[point], first + lane));
             },
             [&](int64_t point, const Expr& value) {
-              b_.store(inputs_, point * input_stride_ + start + first + lane, value);
+              b_.store(inputs_, point * input_stride_ + start + first + lane, micro_kernel_.convert_lhs(value));
             });
       });
     });
@@ -275,7 +276,7 @@ class WinogradTemplate {
           segment.rhs_starts.push_back(start + panel * k_steps * tile_.panel_width());
         for (int row = 0; row < height; ++row) {
           segment.rows.push_back(tile_.row_at(
-              inputs_, point * input_stride_ + (first + row) * input_row_ + own_group * k_steps));
+              inputs_, point * input_stride_ + (first + row) * input_row_ + own_group * plan_.k()));
           b_.retype(segment.rows.back(), b_.dtype(weights_));
         }
         segment.prefetches.push_back(
@@ -342,6 +343,7 @@ class WinogradTemplate {
   DotKernel micro_kernel_{*plan_.instruction};
   Tile tile_{builder_, plan_.tile, micro_kernel_};
   DType operand_type_ = plan_.instruction->lhs;
+  DType transform_type_ = plan_.transform_type();
   DType sum_type_ = plan_.instruction->accumulator;
   /// The blocks of columns, the panels in each, and the groups in which register tiles read them.
   Expr column_blocks_ = ceil_div(column_.extent(), plan_.block_columns);

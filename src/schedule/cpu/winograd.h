@@ -41,7 +41,7 @@ struct WinogradConvolution {
   /// In a grouped convolution, the column of these two runs through the outputs of all the groups.
   Nest nest;
   Contraction contraction;
-  /// Multiplies the transformed values: float32, or int16 for a convolution of bytes.
+  /// Multiplies the transformed values: float32, bfloat16, or int16 for a convolution of bytes.
   const MatrixInstruction* instruction;
   /// The axes of the result that are neither spatial nor the column, such as the batch.
   Exprs images;
@@ -54,6 +54,10 @@ struct WinogradConvolution {
 
   /// With four points an axis and doubled weights, all values are integers, so sums are exact.
   bool is_integer() const { return tenon::is_integer(instruction->lhs); }
+  /// Whether the transformed values are rounded to 16 bits.
+  bool is_rounded() const { return is_narrow(instruction->lhs); }
+  /// The type in which the inputs and the weights are transformed.
+  DType transform_type() const { return is_integer() ? instruction->lhs : DType::Float32; }
   int k_pack() const { return instruction->k; }
   int points() const { return axes[0].points() * axes[1].points(); }
   int64_t n() const { return contraction.column.extent().bounds().low; }
@@ -82,13 +86,14 @@ struct WinogradPlan : WinogradConvolution {
 };
 
 /// Recognises a convolution of stride 1 along one or two axes, with contiguous channels.
+/// Its transformed floats, if it has any, are multiplied in `type`.
 std::optional<WinogradConvolution> as_winograd_convolution(const Kernel& kernel,
-                                                           const Target& target);
+                                                           const Target& target, DType type);
 
 /// Returns a plan if the kernel is such a convolution and the decider takes Winograd's algorithm.
 /// By default it does where the cost model finds a clear gain.
 std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& target,
-                                          Decider& decider);
+                                          std::optional<DType> precision, Decider& decider);
 
 /// Adds a view of all the channels of one input pixel, or of `padding`. The pixel lies `steps`
 /// along y and x from the first that the tile at `corner` reads.

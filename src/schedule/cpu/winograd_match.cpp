@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "expr/narrow.h"
 #include "kernel/axes.h"
 #include "schedule/cpu/winograd.h"
 #include "support/ranges.h"
@@ -60,6 +61,12 @@ const MatrixInstruction* instruction_for_bytes(const Kernel& kernel, const Contr
   return direct != nullptr && direct->lhs == DType::Int16 && direct->k == 2 ? direct : nullptr;
 }
 
+/// Whether the operand is float32, or is only widened to that from 16 bits.
+bool is_float32(const Operand& operand) {
+  return operand.type == DType::Float32 &&
+         (operand.is_plain() || (operand.is_widened() && is_16_bit_float(operand.view.type())));
+}
+
 }  // namespace
 
 int64_t WinogradConvolution::estimate_for_one_image(const Expr& size) const {
@@ -68,7 +75,7 @@ int64_t WinogradConvolution::estimate_for_one_image(const Expr& size) const {
 }
 
 std::optional<WinogradConvolution> as_winograd_convolution(const Kernel& kernel,
-                                                           const Target& target) {
+                                                           const Target& target, DType type) {
   // This many words fill a vector of any target.
   constexpr int64_t kFewestChannelWords = 16;
   auto contraction = as_contraction(kernel, kernel.stages[0]);
@@ -76,15 +83,15 @@ std::optional<WinogradConvolution> as_winograd_convolution(const Kernel& kernel,
   const MatrixInstruction* instruction = nullptr;
   if (contraction->multiplies_narrow_integers()) {
     instruction = instruction_for_bytes(kernel, *contraction, target);
-    contraction->lhs = {contraction->lhs.view};
-    contraction->rhs = {contraction->rhs.view};
-  } else if (contraction->lhs.type == DType::Float32) {
-    instruction = target.find_instruction({DType::Float32, DType::Float32});
+  } else if (is_float32(contraction->lhs) && is_float32(contraction->rhs)) {
+    instruction = target.find_instruction({type, type});
   }
+  contraction->lhs = {contraction->lhs.view};
+  contraction->rhs = {contraction->rhs.view};
   const Expr& lhs = contraction->lhs.view;
-  if (instruction == nullptr || !contraction->lhs.is_plain() || !contraction->rhs.is_plain() ||
+  if (instruction == nullptr || instruction->layout != MatrixInstruction::Layout::Dot ||
       !contraction->column.extent().is_constant() ||
-      !std::isfinite(fill_of(lhs).as_real().value_or(0))) {
+      !std::isfinite(cast(DType::Float32, fill_of(lhs)).as_real().value_or(0))) {
     return std::nullopt;
   }
 

@@ -2,6 +2,7 @@
 
 #include "schedule/cpu/winograd_outliers.h"
 
+#include "expr/narrow.h"
 #include "support/ranges.h"
 
 namespace tenon::cpu {
@@ -15,6 +16,8 @@ constexpr DType kBits = DType::Int32;
 /// The most by which a tile's largest input may exceed the largest in each of its windows.
 /// `docs/onnx.md` has the bound on the error that follows.
 constexpr double kLargestRatio = 32;
+/// The same for transformed values that are rounded to 16 bits.
+constexpr double kLargestRoundedRatio = 8;
 /// Beyond this, a transform might overflow where the direct sum does not.
 constexpr double kLargestInput = 0x1p64;
 
@@ -23,6 +26,13 @@ constexpr double kLargestInput = 0x1p64;
 WinogradOutliers::WinogradOutliers(ScheduleBuilder& builder, const WinogradPlan& plan,
                                    int panel_width, int padding)
     : builder_(builder), plan_(plan), panel_width_(panel_width), padding_(padding) {}
+
+int WinogradOutliers::pack_weights() {
+  const Expr& weight = plan_.contraction.rhs.view;
+  const std::optional<DType>& precision = builder_.numerics.precision;
+  return pack_panels(builder_, {}, {y_.tap, x_.tap, plan_.channel}, plan_.contraction.column,
+                     panel_width_, precision ? lower_precision(*precision, weight) : weight);
+}
 
 /// Judges each tap by an evenly spaced sample of its weights. Mistaking a tap for masked is safe:
 /// it makes the windows smaller, so more tiles take the direct sum.
@@ -35,7 +45,7 @@ int WinogradOutliers::pack_tap_masks() {
   const Expr weight =
       substitute(plan_.contraction.rhs.view, axes, unflatten(sample * step, extents_of(axes)));
   return builder_.pack(
-      {{y_.tap, x_.tap}, select(equal(weight, 0), integer(kBits, 0), -1), {sample}, Reducer::Min});
+      {{y_.tap, x_.tap}, select(equal(cast(kFloat, weight), 0), integer(kBits, 0), -1), {sample}, Reducer::Min});
 }
 
 void WinogradOutliers::inspect(const Expr& tile, const Substitution& corner) {
@@ -46,14 +56,15 @@ void WinogradOutliers::inspect(const Expr& tile, const Substitution& corner) {
       const int pixel = view_pixel(b_, plan_, corner, steps, padding_);
       b_.store(magnitudes, flatten(steps, span_),
                reduce_range(builder_, Reducer::Max, channels, [&](const Expr& channel) {
-                 return bitcast(kBits, abs(b_.load(pixel, group * channels + channel)));
+                 return bitcast(kBits, abs(cast(kFloat, b_.load(pixel, group * channels + channel))));
                }));
     });
     const Expr largest =
         reduce_range(builder_, Reducer::Max, product(span_),
                      [&](const Expr& pixel) { return b_.load(magnitudes, pixel); });
     const Expr smallest = bitcast(kFloat, smallest_window(corner, magnitudes));
-    const Expr limit = min(smallest * real(kFloat, kLargestRatio), real(kFloat, kLargestInput));
+    const double ratio = plan_.is_rounded() ? kLargestRoundedRatio : kLargestRatio;
+    const Expr limit = min(smallest * real(kFloat, ratio), real(kFloat, kLargestInput));
     b_.store(is_direct_, tile * plan_.groups + group, !(bitcast(kFloat, largest) <= limit));
   });
 }
@@ -138,8 +149,8 @@ void WinogradOutliers::sum_line(const Substitution& corner, const Expr& line,
           panel * product(extents_of(k_axes)) + flatten(concat(tap, {channel}), extents_of(k_axes));
       for_each_sum([&](int output, const Expr& column, const Expr& slot) {
         b_.store(sums, slot,
-                 mul_add(b_.load(pixels[output], first_channel + channel),
-                         b_.load(weights_, step * panel_width_ + column), b_.load(sums, slot)));
+                 mul_add(cast(kFloat, b_.load(pixels[output], first_channel + channel)),
+                         cast(kFloat, b_.load(weights_, step * panel_width_ + column)), b_.load(sums, slot)));
       });
     });
   });

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "schedule/cpu/tile.h"
+#include "schedule/cpu/packed_rhs.h"
 #include "schedule/cpu/winograd.h"
 
 namespace tenon::cpu {
@@ -23,6 +23,7 @@ class WinogradOutliers {
                        int results);
 
  private:
+  int pack_weights();
   int pack_tap_masks();
   Expr smallest_window(const Substitution& corner, int magnitudes);
   void sum_line(const Substitution& corner, const Expr& line, const Expr& first_column,
@@ -36,9 +37,8 @@ class WinogradOutliers {
   int panel_width_;
   int padding_;
   Exprs span_{y_.span(), x_.span()};
-  /// The weights as the model has them, in panels. Only the direct sum reads them.
-  int weights_ = pack_panels(builder_, {}, {y_.tap, x_.tap, plan_.channel},
-                             plan_.contraction.column, panel_width_, plan_.contraction.rhs.view);
+  /// The weights with no transform, in panels. Only the direct sum reads them.
+  int weights_ = pack_weights();
   /// A mask for each tap: 0 if all its weights are 0, as in a masked convolution, or else -1.
   int tap_masks_ = pack_tap_masks();
   /// A flag for each tile and group.

@@ -31,8 +31,13 @@ int64_t count_register_tiles(const GemmSize& size, const TileShape& tile, int64_
   return ceil_div(size.m, tile.rows) * ceil_div(size.n, tile.all_vectors() * lanes);
 }
 
-double direct_cycles(const Kernel& kernel, const WinogradConvolution& conv, const Target& target) {
+/// `conv` multiplies float32 or integers. The direct sum of floats takes `precision`, if that is set.
+double direct_cycles(const Kernel& kernel, const WinogradConvolution& conv, const Target& target,
+                     std::optional<DType> precision) {
   constexpr double kCyclesToStartASegment = 10;
+  const MatrixInstruction& instruction =
+      precision ? *target.find_instruction({*precision, *precision}) : *conv.instruction;
+  const double gain = conv.instruction->cycles_per_product() / instruction.cycles_per_product();
   const Expr m = product(extents_of(conv.contraction.rows));
   const Expr k = product(extents_of(kernel.stages[0].nests[0].reduce_axes));
   const GemmSize group{.m = conv.estimate_for_one_image(m),
@@ -44,9 +49,9 @@ double direct_cycles(const Kernel& kernel, const WinogradConvolution& conv, cons
   const int64_t taps = estimate_size(conv.axes[0].tap.extent() * conv.axes[1].tap.extent());
   const int64_t segments = count_register_tiles(group, tile, conv.instruction->n) * taps;
   const double arithmetic =
-      gemm_cycles(group, tile, target) + (count(segments) * kCyclesToStartASegment);
-  // A word of the direct sum holds `k_pack` bytes, or one float.
-  return with_weights(arithmetic, group.n * group.k_steps / conv.k_pack(), target) *
+      (gemm_cycles(group, tile, target) + (count(segments) * kCyclesToStartASegment)) / gain;
+  const int weight_bytes = conv.is_integer() ? 1 : byte_size(instruction.rhs);
+  return with_weights(arithmetic, group.n * estimate_size(k) * weight_bytes / kWordBytes, target) *
          count(conv.groups);
 }
 
@@ -61,7 +66,8 @@ double winograd_cycles(const WinogradPlan& plan, const Target& target) {
   const double products =
       one_gemm * count(ceil_div(plan.n(), gemm.n) * plan.estimated_tiles) / count(gemm.m);
   const double passes = plan.axes[0].points() > 1 ? 2 : 1.5;
-  const int64_t vectors = ceil_div(plan.groups * plan.k_steps(), lanes) + ceil_div(plan.n(), lanes);
+  const int64_t words = plan.groups * plan.k() * byte_size(plan.transform_type()) / kWordBytes;
+  const int64_t vectors = ceil_div(words, lanes) + ceil_div(plan.n(), lanes);
   const double transforms =
       count(plan.estimated_tiles) * count(vectors) * passes * kCyclesPerTransformedVector;
   return with_weights(plan.points() * products, plan.weight_words, target) +
@@ -77,7 +83,7 @@ double weight_transform_cycles(const Kernel& kernel, const WinogradConvolution& 
 
 /// Rounding errors grow fast with the number of points, and multiply over two axes.
 int most_points(const WinogradConvolution& conv) {
-  if (conv.is_integer()) return 4;
+  if (conv.is_integer() || conv.is_rounded()) return 4;
   return conv.axes[0].tap.extent() == 1 ? 8 : 6;
 }
 
@@ -152,40 +158,40 @@ WinogradPlan decide_blocking(const WinogradConvolution& conv, const Axes& axes,
   return plan;
 }
 
-/// The preferred choices, and the cycles of the fastest transforms.
-struct Defaults {
-  bool uses_winograd;
-  Axes axes;
-  int64_t block_columns;
-  double least_cycles = HUGE_VAL;
+/// A convolution, the candidates for each of its axes, and those that the cost model prefers.
+struct Method {
+  WinogradConvolution conv;
+  std::vector<Candidates> candidates;
+  Axes axes = {};
+  int64_t block_columns = 0;
+  /// The cycles of the fastest transforms.
+  double cycles = HUGE_VAL;
 };
 
-/// Tries each pair of candidates in the cost model. `direct` is the cycles of the direct sum.
-Defaults choose_defaults(const Kernel& kernel, const WinogradConvolution& conv,
-                         const std::vector<Candidates>& candidates, double direct,
-                         const Target& target) {
-  // Winograd's algorithm rounds worse than the direct sum, so it must gain at least this much.
-  constexpr double kLeastGain = 1.2;
-  // The variants of an artefact share their transformed weights, so each takes the primary
-  // variant's algorithm, transforms and blocks of columns.
+/// Tries each pair of candidates in the cost model. `type` is as for `as_winograd_convolution`.
+std::optional<Method> find_method(const Kernel& kernel, const Target& target, DType type,
+                                  const std::optional<WinogradPlan>& primary = {}) {
+  const auto conv = as_winograd_convolution(kernel, target, type);
+  if (!conv || conv->estimate_for_one_image(product(extents_of(conv->contraction.rows))) == 1)
+    return std::nullopt;
+  Method best{*conv,
+              map(conv->axes, [&](const SpatialAxis& axis) { return candidates_for(*conv, axis); })};
+  if (best.candidates[0].empty() || best.candidates[1].empty()) return std::nullopt;
+  best.block_columns =
+      primary ? primary->block_columns : choose_block_columns(conv->n(), conv->instruction->n);
+  best.axes = {best.candidates[0][0], best.candidates[1][0]};
   Decider by_default;
-  const auto primary = target.primary_variant
-                           ? plan_winograd(kernel, *target.primary_variant, by_default)
-                           : std::nullopt;
-  const int64_t block_columns =
-      primary ? primary->block_columns : choose_block_columns(conv.n(), conv.instruction->n);
-  Defaults best{false, {candidates[0][0], candidates[1][0]}, block_columns};
-  for (const SpatialAxis& y : candidates[0]) {
-    for (const SpatialAxis& x : candidates[1]) {
-      const WinogradPlan plan = decide_blocking(conv, {y, x}, block_columns, target, by_default);
+  for (const SpatialAxis& y : best.candidates[0]) {
+    for (const SpatialAxis& x : best.candidates[1]) {
+      const WinogradPlan plan =
+          decide_blocking(*conv, {y, x}, best.block_columns, target, by_default);
       const double cycles = winograd_cycles(plan, target) + weight_transform_cycles(kernel, plan);
-      if (cycles < best.least_cycles)
-        best = {cycles < direct / kLeastGain, {y, x}, block_columns, cycles};
+      if (cycles >= best.cycles) continue;
+      best.axes = {y, x};
+      best.cycles = cycles;
     }
   }
   if (primary) best.axes = primary->axes;
-  // Integer weights are packed for each variant's own instructions in any case.
-  if (target.primary_variant && !conv.is_integer()) best.uses_winograd = primary.has_value();
   return best;
 }
 
@@ -208,25 +214,36 @@ SpatialAxis decide_transform(Candidates candidates, const SpatialAxis& preferred
 }  // namespace
 
 std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& target,
-                                          Decider& decider) {
-  const auto conv = as_winograd_convolution(kernel, target);
-  if (!conv) return std::nullopt;
-  const Expr outputs = product(extents_of(conv->contraction.rows));
-  const auto candidates =
-      map(conv->axes, [&](const SpatialAxis& axis) { return candidates_for(*conv, axis); });
-  if (conv->estimate_for_one_image(outputs) == 1 || candidates[0].empty() || candidates[1].empty())
-    return std::nullopt;
+                                          std::optional<DType> precision, Decider& decider) {
+  // Winograd's algorithm rounds worse than the direct sum, so it must gain at least this much.
+  constexpr double kLeastGain = 1.2;
+  // The float32 variants of an artefact share their transformed weights, so each takes the
+  // algorithm, transforms and blocks of columns that the primary variant takes in float32.
+  Decider by_default;
+  const auto primary =
+      target.primary_variant
+          ? plan_winograd(kernel, *target.primary_variant, std::nullopt, by_default)
+          : std::nullopt;
+  std::optional<Method> method = find_method(kernel, target, DType::Float32, primary);
+  if (!method) return std::nullopt;
+  if (method->conv.is_integer()) precision.reset();
+  const double direct = direct_cycles(kernel, method->conv, target, precision);
 
-  const double direct = direct_cycles(kernel, *conv, target);
-  const Defaults defaults = choose_defaults(kernel, *conv, candidates, direct, target);
-  if (!decider.flag("winograd", defaults.uses_winograd)) {
-    decider.note("method_cycles", direct / defaults.least_cycles);
+  // Float16 has too little range for the transformed values.
+  auto rounded =
+      precision == DType::BFloat16 ? find_method(kernel, target, *precision) : std::nullopt;
+  const double least = std::min(method->cycles, rounded ? rounded->cycles : HUGE_VAL);
+  // Integer and 16-bit weights are packed for each variant's own instructions in any case.
+  const bool follows = target.primary_variant && !method->conv.is_integer() && !precision;
+  if (!decider.flag("winograd", follows ? primary.has_value() : least < direct / kLeastGain)) {
+    decider.note("method_cycles", direct / least);
     return std::nullopt;
   }
-  const Axes axes{decide_transform(candidates[0], defaults.axes[0], "y", decider),
-                  decide_transform(candidates[1], defaults.axes[1], "x", decider)};
-  WinogradPlan plan = decide_blocking(*conv, axes, defaults.block_columns, target, decider);
-  decider.note("method_cycles", winograd_cycles(plan, target) / defaults.least_cycles);
+  if (rounded && decider.flag("round_transforms", rounded->cycles == least)) method = rounded;
+  const Axes axes{decide_transform(method->candidates[0], method->axes[0], "y", decider),
+                  decide_transform(method->candidates[1], method->axes[1], "x", decider)};
+  WinogradPlan plan = decide_blocking(method->conv, axes, method->block_columns, target, decider);
+  decider.note("method_cycles", winograd_cycles(plan, target) / least);
   return plan;
 }
 

@@ -33,7 +33,7 @@ MicroKernelChoice choose(const Kernel& kernel, std::string_view name,
   Decider decider;
   ScheduleBuilder builder(kernel, target, numerics, decider);
   const Stage& stage = kernel.stages[0];
-  return choose_micro_kernel(builder, stage.nests[0], as_contraction(kernel, stage).value());
+  return choose_micro_kernel(builder, stage, as_contraction(kernel, stage).value());
 }
 
 TEST(MicroKernel, AWordHoldsAsManyElementsAsTheInstructionTakes) {
@@ -58,8 +58,8 @@ TEST(MicroKernel, Int8WeightsStaySmallForAnInstructionOnInt16) {
 TEST(MicroKernel, FloatsAreRoundedOnlyOnRequest) {
   const Kernel floats = matmul(Float32, Float32, Float32);
   EXPECT_EQ(choose(floats, "aarch64+bf16").micro_kernel->k_pack, 1);
-  EXPECT_EQ(choose(floats, "aarch64+bf16", {.bfloat16 = true}).micro_kernel->k_pack, 2);
-  EXPECT_EQ(choose(floats, "aarch64", {.bfloat16 = true}).micro_kernel->k_pack, 1);
+  EXPECT_EQ(choose(floats, "aarch64+bf16", {.precision = DType::BFloat16}).micro_kernel->k_pack, 2);
+  EXPECT_EQ(choose(floats, "aarch64", {.precision = DType::BFloat16}).micro_kernel->k_pack, 1);
 }
 
 TEST(MicroKernel, ANewRowNeedsNoChangeToTheTemplates) {
