@@ -122,7 +122,12 @@ class InstructionEmitter {
 
   Value* multiply_float16(Value* lhs, Value* rhs, Value* accumulator) {
     llvm::Type* type = k_packs_of(ir_.getHalfTy());
-    const auto as_half = [&](Value* bits) { return ir_.CreateBitCast(bits, type); };
+    // A broadcast must be of a float, for the instruction to take it from a lane.
+    const auto as_half = [&](Value* bits) {
+      Value* one = lanes_ > 1 ? llvm::getSplatValue(bits) : nullptr;
+      return one != nullptr ? ir_.CreateVectorSplat(lanes_, ir_.CreateBitCast(one, ir_.getHalfTy()))
+                            : ir_.CreateBitCast(bits, type);
+    };
     return ir_.CreateBitCast(ir_.CreateIntrinsic(llvm::Intrinsic::fma, {type},
                                                  {as_half(lhs), as_half(rhs), as_half(accumulator)}),
                              accumulator->getType());

@@ -19,6 +19,7 @@ class PairsKernel : public DotKernel {
  public:
   explicit PairsKernel(const MatrixInstruction& instruction) : DotKernel(instruction) {
     m_pack = instruction.m;
+    lhs_word_type = DType::UInt8;
   }
 
   void emit_k_loop(loop::Builder& b, Tile& tile, const KSegment& segment, const Expr& first, const Expr& count, int sums) const override {
@@ -35,9 +36,13 @@ class PairsKernel : public DotKernel {
       return view;
     });
     const auto emit_k_step = [&](const Expr& k_step) {
+      // If it saw that k steps are neighbours, LLVM would load two at once, and spill.
+      const Expr offset = b.let_opaque("offset", k_step * (kLanes * sizeof(uint32_t)));
       b.lanes(kLanes, kLanes, [&](const Expr& lane) {
         const Exprs lhs = map(iota(0, ceil_div(height, 2)), [&](int64_t pair) {
-          return b.let("rows", b.load(segment.rows[2 * pair], k_step * kLanes + lane));
+          const int words = b.view(segment.rows[2 * pair], offset);
+          b.retype(words, DType::UInt32);
+          return b.let("rows", b.load(words, lane));
         });
         for (int column = 0; column < tile.columns(); column += 2) {
           const Expr word = k_step * tile.panel_width() + column % tile.panel_width();

@@ -58,8 +58,15 @@ TEST(MicroKernel, Int8WeightsStaySmallForAnInstructionOnInt16) {
 TEST(MicroKernel, FloatsAreRoundedOnlyOnRequest) {
   const Kernel floats = matmul(Float32, Float32, Float32);
   EXPECT_EQ(choose(floats, "aarch64+bf16").micro_kernel->k_pack, 1);
-  EXPECT_EQ(choose(floats, "aarch64+bf16", {.precision = DType::BFloat16}).micro_kernel->k_pack, 2);
+  EXPECT_EQ(choose(floats, "aarch64+bf16", {.precision = DType::BFloat16}).micro_kernel->k_pack, 4);
   EXPECT_EQ(choose(floats, "aarch64", {.precision = DType::BFloat16}).micro_kernel->k_pack, 1);
+}
+
+TEST(MicroKernel, AShortKTakesAnInstructionThatNeedsLessPadding) {
+  EXPECT_EQ(choose(matmul(UInt8, Int8, Int32, 64), "aarch64+i8mm").micro_kernel->m_pack, 2);
+  EXPECT_EQ(choose(matmul(UInt8, Int8, Int32, 4), "aarch64+i8mm").micro_kernel->m_pack, 1);
+  EXPECT_NE(choose(matmul(UInt8, Int8, Int32, 1024), "x86-64-v4+amx").tile_instruction, nullptr);
+  EXPECT_EQ(choose(matmul(UInt8, Int8, Int32, 4), "x86-64-v4+amx").tile_instruction, nullptr);
 }
 
 TEST(MicroKernel, ANewRowNeedsNoChangeToTheTemplates) {

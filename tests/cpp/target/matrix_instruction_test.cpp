@@ -18,7 +18,8 @@ TEST(MatrixInstruction, TheSearchTakesTheCheapestRowThatTheOptionsAllow) {
   EXPECT_EQ(found("x86-64-v3", {UInt8, Int8}), "vpmaddwd");
   EXPECT_EQ(found("x86-64-v3+vnni", {UInt8, Int8}), "vpdpbusd");
   EXPECT_EQ(found("aarch64", {UInt8, Int8}), "smlal");
-  EXPECT_EQ(found("aarch64+i8mm", {UInt8, Int8}), "usdot");
+  EXPECT_EQ(found("aarch64+i8mm", {UInt8, Int8}), "usmmla");
+  EXPECT_EQ(found("x86-64-v4+amx", {UInt8, Int8}), "tdpbusd");
   EXPECT_EQ(found("x86-64-v4", {Bool, Bool}), "vpshufb");
   EXPECT_EQ(found("x86-64-v4+vpopcnt", {Bool, Bool}), "vpopcntd");
 }
@@ -51,12 +52,24 @@ TEST(MatrixInstruction, FloatsAreNeverRoundedToSuitARow) {
 
 TEST(MatrixInstruction, EachRowOfACpuFillsOneVectorWithSums) {
   for (const char* name : {"x86-64-v2", "x86-64-v3+vnni", "x86-64-v4+vnni+bf16+vpopcnt",
-                           "aarch64+dotprod+i8mm+bf16", "c"}) {
+                           "aarch64+dotprod+i8mm+bf16+fp16", "c"}) {
     const Target target = find_variants(name)[0];
     EXPECT_TRUE(target.multiplies(Float32) && target.multiplies(Bool)) << name;
-    for (const MatrixInstruction* row : target.matrix_instructions)
-      EXPECT_EQ(row->n * byte_size(row->accumulator), target.processor.vector_bytes) << row->name;
+    for (const MatrixInstruction* row : target.matrix_instructions) {
+      const int sums = row->n * (row->layout == MatrixInstruction::Layout::Pairs ? row->m : 1);
+      EXPECT_EQ(sums * byte_size(row->accumulator), target.processor.vector_bytes) << row->name;
+    }
   }
+}
+
+TEST(MatrixInstruction, ALevelWhoseInstructionIsSlowOnSomeProcessorsHasATwinForThem) {
+  const Variants variants = find_variants("x86-64-v4+bf16,x86-64-v3", {{BFloat16}});
+  ASSERT_EQ(variants.size(), 3);
+  EXPECT_TRUE(variants[0].multiplies(BFloat16));
+  EXPECT_TRUE(variants[0].processor.features.ends_with("amd "));
+  EXPECT_FALSE(variants[1].multiplies(BFloat16));
+  EXPECT_EQ(variants[1].processor.vector_bytes, variants[0].processor.vector_bytes);
+  EXPECT_EQ(find_variants("x86-64-v4+bf16,x86-64-v3").size(), 2);
 }
 
 TEST(QuantizedTypes, BytesAreSignedIfAnyVariantGainsFromThat) {

@@ -72,7 +72,7 @@ def test_weights_that_could_saturate_are_multiplied_as_words(limit):
         (bytes_product(), "x86-64-v3+vnni", "vpdpbusd.*%ymm"),
         (bytes_product(dtype=np.int8), "x86-64-v3+vnni", "vpdpbusd.*%ymm"),
         (bytes_product(), ALL_OF_V4, "vpdpbusd.*%zmm"),
-        (bytes_product(), "aarch64+i8mm+bf16", r"usdot\s+v\d+\.4s"),
+        (bytes_product(), "aarch64+i8mm+bf16", r"usmmla\s+v\d+\.4s"),
         (bytes_product(), "aarch64", r"smlal2?\s+v\d+\.4s"),
         (bytes_product(), "aarch64+dotprod", r"sdot(?<!usdot)\s+v\d+\.4s"),
         (words_product(), "aarch64", r"smlal2?\s+v\d+\.4s"),
@@ -91,19 +91,23 @@ def test_the_inner_loop_of_an_integer_product_stays_in_registers(model, target, 
 
 @pytest.mark.parametrize(
     ("target", "instruction"),
-    [("x86-64-v4+bf16", "vdpbf16ps.*%zmm"), ("aarch64+i8mm+bf16", r"bfdot\s+v\d+\.4s")],
-    ids=["v4", "aarch64"],
+    [
+        ("x86-64-v4+bf16", "vdpbf16ps.*%zmm"),
+        ("aarch64+i8mm+bf16", r"bfmmla\s+v\d+\.4s"),
+        ("aarch64+fp16", r"fmla\s+v\d+\.8h"),
+    ],
+    ids=["v4", "bf16", "fp16"],
 )
-def test_bfloat16_instructions_are_used_only_on_request(target, instruction):
+def test_16_bit_instructions_are_used_only_on_request(target, instruction):
     model = dense_model(96, DEPTH, COLUMNS)
-    assert_inner_loops(model, target, instruction, precision="bfloat16")
+    assert_inner_loops(model, target, instruction, precision="auto")
     assert not re.search(instruction, stage(model, "asm", target=target))
 
 
 @pytest.mark.parametrize(
     ("target", "known"),
     [
-        ("x86-64-v3+amx", ["vnni"]),
+        ("x86-64-v3+sme", ["vnni", "amx"]),
         ("x86-64-v3+", ["vnni"]),
         ("x86-64-v3+bf16", ["vnni"]),
         ("x86-64-v4+vnni+i8mm", ["vnni", "bf16", "vpopcnt"]),
@@ -125,8 +129,9 @@ def test_an_unknown_option_is_refused_with_the_known_ones(target, known):
         ("aarch64+i8mm", [*QEMU_ARM, "cortex-a53"], "i8mm"),
         ("aarch64+dotprod", [*QEMU_ARM, "cortex-a53"], "asimddp"),
         ("aarch64+bf16", [*QEMU_ARM, "cortex-a53"], "bf16"),
+        ("aarch64+fp16", [*QEMU_ARM, "cortex-a53"], "asimdhp"),
     ],
-    ids=["vnni", "i8mm", "dotprod", "bf16"],
+    ids=["vnni", "i8mm", "dotprod", "bf16", "fp16"],
 )
 def test_a_cpu_that_lacks_an_option_is_told_which(target, emulator, feature):
     compiled = tenon.compile(bytes_product(), target=target)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.low_precision import assert_right, codes, saved_size
+from support.low_precision import BFLOAT16_TARGETS, assert_right, codes, eighths, saved_size, stage
 from support.models import Net, dense_model, ints, noise
 from support.oracle import assert_same, reference
 
@@ -62,7 +62,7 @@ def assert_within(found, w, bound):
 
 @each_format
 def test_weights_that_the_format_holds_give_the_float_result(weights):
-    samples = ({"x": noise(rows, 256)} for rows in (0, 1, 2, 3, 7, 100))
+    samples = ({"x": noise(rows, 256)} for rows in (0, 1, 2, 3, 7, 11, 12, 100, 300))
     assert_right(product("rows", held_exactly(weights, 256, 77)), *samples, weights=weights)
 
 
@@ -77,9 +77,44 @@ def test_fixed_counts_of_rows(weights):
 @pytest.mark.parametrize("target", ["x86-64-v2", "aarch64", "c", "x86-64-v2,x86-64-v3"])
 @pytest.mark.parametrize("weights", FORMATS[:3])
 def test_other_targets(weights, target):
-    samples = ({"x": noise(rows, 128)} for rows in (1, 9))
+    samples = ({"x": noise(rows, 128)} for rows in (1, 9, 30))
     model = product("rows", held_exactly(weights, 128, 45))
     assert_right(model, *samples, weights=weights, target=target)
+
+
+@pytest.mark.parametrize("target", BFLOAT16_TARGETS)
+@pytest.mark.parametrize("weights", FORMATS[:3])
+def test_a_precision_combines_with_a_format(weights, target, tmp_path):
+    w, options = held_exactly(weights, 1024, 520), {"weights": weights, "target": target}
+    samples = ({"x": eighths(rows, 1024)} for rows in (1, 3, 12, 45))
+    model = product("rows", w)
+    assert_right(model, *samples, tolerance=4e-3, precision="bfloat16", **options)
+    size = saved_size(model, tmp_path, precision="bfloat16", **options)
+    assert size < 1.2 * saved_size(model, tmp_path, **options)
+
+
+@pytest.mark.parametrize("weights", FORMATS[:3])
+def test_a_matrix_unit_multiplies_compressed_weights(weights):
+    model = product("rows", held_exactly(weights, 128, 64))
+    options = {"weights": weights, "precision": "bfloat16", "target": "x86-64-v4+amx"}
+    assert "tdpbf16ps" in stage(model, "asm", **options)
+
+
+@pytest.mark.parametrize("weights", FORMATS[:3])
+def test_float16_products_combine_with_a_format(weights):
+    model = product("rows", held_exactly(weights, 128, 50))
+    samples = ({"x": eighths(rows, 128)} for rows in (1, 3, 20))
+    options = {"weights": weights, "precision": "float16", "target": "aarch64+fp16"}
+    assert_right(model, *samples, tolerance=4e-3, **options)
+
+
+@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4", "aarch64"])
+@pytest.mark.parametrize("weights", FORMATS[:2])
+def test_kernels_for_one_row_a_few_and_many_share_their_weights(weights, target, tmp_path):
+    w = held_exactly(weights, 1536, 1536)
+    options = {"weights": weights, "target": target}
+    assert stage(product("rows", w), "fused", **options).count("expanded") == 1
+    assert saved_size(product("rows", w), tmp_path, **options) < 1.1 * w.size * (2 - (weights == "int8"))
 
 
 @pytest.mark.parametrize("weights", ["int8", "int4-g128"])

@@ -40,10 +40,12 @@ INTEGER_TARGETS = [
     "aarch64+i8mm",
     "c",
     ALL_LEVELS,
+    tile_unit.TARGET,
     native("x86-64-v3+vnni", "avx_vnni"),
     native("x86-64-v4", "avx512bw", "avx512vl"),
     native("x86-64-v4+vnni", "avx512_vnni"),
 ]
+BFLOAT16_TARGETS = ["aarch64+bf16", tile_unit.TARGET, native("x86-64-v4+bf16", "avx512_bf16")]
 
 
 def codes(dtype, *shape, seed=0, limit=None):
@@ -53,6 +55,11 @@ def codes(dtype, *shape, seed=0, limit=None):
         low, high = max(low, -limit), min(high, limit)
     random = np.random.default_rng([seed, *shape])
     return np.asarray(random.integers(low, high, shape, endpoint=True), dtype)
+
+
+def eighths(*shape, seed=0):
+    """Multiples of 1/8 between -1 and 1. Sixteen bits hold them, and small sums of their products."""
+    return codes(np.int8, *shape, seed=seed, limit=8).astype(np.float32) / 8
 
 
 def _along(parameter, axis, x):
