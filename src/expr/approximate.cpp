@@ -121,7 +121,66 @@ Expr one_plus_erf(const Expr& x) {
   return select(bitcast(DType::Int32, x) < 0, tail, 2 - tail);
 }
 
+Expr coarse_exp(const Expr& x) {
+  constexpr double kShifter = 12582912.0 + 127;
+  // The exponent's field then runs from that of 0 to that of infinity.
+  const Expr exponent = clamp(x * f32(std::numbers::log2e), f32(-127), f32(128));
+  const Expr shifted = exponent + f32(kShifter);
+  const Expr power = binary(Kind::ShiftLeft, bitcast(DType::UInt32, shifted), kFractionBits);
+  return bitcast(DType::Float32, power) *
+         horner(exponent - (shifted - f32(kShifter)), {0.05500879, 0.24221099, 0.69328297, 1});
+}
+
+/// The polynomial passes 1 just before the edge, so that the far left is exactly 0.
+Expr coarse_one_plus_erf(const Expr& x) {
+  constexpr double kEdge = 2.9;
+  constexpr double kOvershoot = 1.00003;
+  const Expr near = clamp(x, f32(-kEdge), f32(kEdge));
+  const Expr slope = horner(near * near,
+                            {-3.746585742e-07, 1.605216949e-05, -0.0002986952362, 0.003202356628,
+                             -0.02222915251, 0.1067972525, -0.372418054, 1.127698026},
+                            kOvershoot);
+  return max(mul_add(near, slope, f32(1)), f32(0));
+}
+
+/// The `x` of `1 + erf(x)`. Undefined for any other expression.
+Expr argument_of_one_plus_erf(const Expr& sum) {
+  for (size_t i = 0; sum.is(Kind::Add) && i < 2; ++i) {
+    if (sum.operand(i).is(Kind::Erf) && sum.operand(1 - i) == f32(1))
+      return sum.operand(i).operand(0);
+  }
+  return {};
+}
+
+/// The `x` of `exp(x)` or of `exp_with_denormals(x)`. Undefined for any other expression.
+Expr argument_of_exp(const Expr& call) {
+  if (call.is(Kind::Exp)) return call.operand(0);
+  if (!call.is(Kind::Mul)) return {};
+  for (const Expr& factor : call.operands()) {
+    if (!factor.is(Kind::Exp) || !factor.operand(0).is(Kind::Select)) continue;
+    const Expr& x = factor.operand(0).operand(2);
+    if (exp_with_denormals(x) == call) return x;
+  }
+  return {};
+}
+
 }  // namespace
+
+/// A small result is computed as exp(x + 32) * exp(-32), in which the addition is exact.
+Expr exp_with_denormals(const Expr& x) {
+  constexpr int kShift = 32;
+  const Expr is_small = x < -2 * kShift;
+  return exp(select(is_small, x + kShift, x)) * select(is_small, f32(std::exp(-kShift)), 1);
+}
+
+Expr approximate_coarsely(const Expr& call) {
+  if (call.type() != DType::Float32) return {};
+  if (const Expr x = argument_of_exp(call); x.defined()) return coarse_exp(x);
+  if (const Expr x = argument_of_one_plus_erf(call); x.defined()) return coarse_one_plus_erf(x);
+  const double divisor = call.is(Kind::Div) ? call.operand(1).as_real().value_or(0) : 0;
+  return std::isnormal(static_cast<float>(1 / divisor)) ? call.operand(0) * f32(1 / divisor)
+                                                        : Expr();
+}
 
 Expr rounded_into_bits(const Expr& x) {
   return bitcast(DType::Int32, x + bitcast(DType::Float32, integer(DType::Int32, kBitsOfZero)));
@@ -136,13 +195,10 @@ Expr approximate(const Expr& call) {
     case Kind::Erf: return approximate_erf(call.operand(0));
     case Kind::Sin: return approximate_sine(call.operand(0), 0);
     case Kind::Cos: return approximate_sine(call.operand(0), 1);
-    case Kind::Add:
-      for (const size_t i : {0, 1}) {
-        if (call.operand(i).is(Kind::Erf) && call.operand(1 - i) == f32(1))
-          return one_plus_erf(call.operand(i).operand(0));
-      }
-      return {};
-    default: return {};
+    default: {
+      const Expr x = argument_of_one_plus_erf(call);
+      return x.defined() ? one_plus_erf(x) : x;
+    }
   }
 }
 

@@ -8,9 +8,17 @@ namespace tenon {
 /// can vectorise, within 3 ULP. Results below 2e-38 may be zero. `1 + erf(x)` has a shorter form,
 /// within 3e-7. Undefined for any other expression.
 Expr approximate(const Expr& call);
+/// A shorter form of a float32 operation, for results that are then rounded to bfloat16. It is
+/// within about 1e-4: relative for exp and for a division by a constant, and absolute for
+/// `1 + erf(x)`. Results below 2e-38 may be zero. Undefined for any other expression.
+Expr approximate_coarsely(const Expr& call);
 /// The condition on the argument under which `approximate` is not accurate, and libm must be
 /// called.
 Expr is_beyond_approximation(const Expr& call);
+
+/// `Kind::Exp` may flush a denormal result to 0, which a later logarithm or division would expose.
+/// This float32 exponential does not.
+Expr exp_with_denormals(const Expr& x);
 
 /// Rounds a float32 within 2^22 of zero by adding a magic number, with ties to even. The result is
 /// an int32: `kBitsOfZero` plus the nearest integer.

@@ -182,6 +182,8 @@ struct Function {
   Expr thread = {};
   /// Whether a CPU is to take denormal operands and results for zero.
   bool flushes_denormals = false;
+  /// Whether `approximate_coarsely` may serve, since all the results are rounded to bfloat16.
+  bool is_coarse = false;
   /// Whether the loops check now and then if the run has been stopped. Only a CPU's do.
   bool polls = false;
   /// Whether the body uses tile registers. A call then configures them first, and releases them

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "expr/approximate.h"
 #include "ops/broadcast.h"
 #include "ops/checks.h"
 #include "ops/division.h"
@@ -23,13 +24,8 @@ Expr hard_sigmoid(const Expr& x, double alpha, double beta) {
   return clamp(x * like(x, alpha) + like(x, beta), 0, 1);
 }
 
-/// `Kind::Exp` may flush a denormal result to 0, which a later logarithm or division would expose.
-/// So a small result is computed as exp(x + 32) * exp(-32), in which the addition is exact.
 Expr exponential(const Expr& x, const Unary& /*op*/) {
-  constexpr int kShift = 32;
-  if (x.type() != DType::Float32) return exp(x);
-  const Expr is_small = x < -2 * kShift;
-  return exp(select(is_small, x + kShift, x)) * select(is_small, like(x, std::exp(-kShift)), 1);
+  return x.type() == DType::Float32 ? exp_with_denormals(x) : exp(x);
 }
 
 Expr sigmoid(const Expr& x) { return 1 / (1 + exp(-x)); }

@@ -1,3 +1,4 @@
+#include "expr/narrow.h"
 #include "kernel/denormals.h"
 #include "schedule/cpu/templates.h"
 #include "schedule/gpu/templates.h"
@@ -13,6 +14,24 @@ auto with_builder(const Kernel& kernel, const Target& target, const Numerics& nu
                        : use(cpu::ScheduleBuilder(kernel, target, numerics, decider));
 }
 
+/// Whether the user's precision rounds all of a kernel's outputs to bfloat16, and nothing in the
+/// kernel would show that a tiny exponential had become 0.
+bool may_be_coarse(const Kernel& kernel) {
+  const auto is_rounded = [&](const Write& write) {
+    return kernel.buffers[write.buffer].role != KernelBuffer::Role::Output ||
+           (write.value.is(Kind::Cast) && narrowing_of(write.value).may_flush);
+  };
+  const auto shows_zero = [](const Expr& part) { return part.is(Kind::Log) || part.is(Kind::Pow); };
+  for (const Stage& stage : kernel.stages) {
+    for (const Nest& nest : stage.nests) {
+      if (!std::ranges::all_of(nest.writes, is_rounded) ||
+          std::ranges::any_of(subexpressions(nest.expressions()), shows_zero))
+        return false;
+    }
+  }
+  return !kernel.primitive;
+}
+
 }  // namespace
 
 Schedule schedule_kernel(const Kernel& kernel, const Target& target, const Numerics& numerics,
@@ -25,6 +44,7 @@ Schedule schedule_kernel(const Kernel& kernel, const Target& target, const Numer
     if (target.device) gpu::synchronize(schedule.function, *target.device);
     schedule.function.flushes_denormals =
         !target.device && !target.emits_c() && may_flush_denormals(kernel);
+    schedule.function.is_coarse = may_be_coarse(kernel);
     return schedule;
   });
 }

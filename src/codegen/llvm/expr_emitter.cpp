@@ -56,6 +56,8 @@ Value* ExprEmitter::compute(const Expr& expr) {
   if (!has_instruction_for(expr)) {
     if (const Expr simpler = expand(expr); simpler != expr) return (*this)(simpler);
   }
+  if (const Expr shorter = is_coarse_ ? approximate_coarsely(expr) : Expr(); shorter.defined())
+    return (*this)(shorter);
   if (const Expr arithmetic = approximate(expr); arithmetic.defined())
     return compute_approximated(expr, arithmetic);
   auto operands = map(expr.operands(), [&](const Expr& operand) { return (*this)(operand); });

@@ -38,6 +38,9 @@ class ExprEmitter : public KnownValues<llvm::Value*> {
   explicit ExprEmitter(llvm::IRBuilder<>& ir, const Processor* processor = nullptr)
       : ir_(ir), processor_(processor) {}
 
+  /// Lets `approximate_coarsely` serve from here on.
+  void allow_coarse_functions() { is_coarse_ = true; }
+
   llvm::Value* operator()(const Expr& expr);
   void bind_buffer(int buffer, const Memory& memory) { memories_[buffer] = memory; }
   bool is_read_only(int buffer) const { return memories_.at(buffer).is_read_only; }
@@ -65,6 +68,7 @@ class ExprEmitter : public KnownValues<llvm::Value*> {
 
   llvm::IRBuilder<>& ir_;
   const Processor* processor_;
+  bool is_coarse_ = false;
   std::unordered_map<int, Memory> memories_;
   Expr lane_;
   unsigned length_ = 1;

@@ -40,6 +40,7 @@ class KernelEmitter {
       expr_.bind(symbol, next_argument(register_type(ir_.getContext(), symbol.type()), "symbol"));
     for (int number = 0; number < std::ssize(function_.buffers); ++number) allocate(number);
     if (function_.flushes_denormals) flush_denormals();
+    if (function_.is_coarse) expr_.allow_coarse_functions();
     if (function_.uses_tiles) configure_tiles();
     emit_loop(function_.task, code_.getArg(1), code_.getArg(2), function_.body);
     if (function_.uses_tiles) call("x86.tilerelease", {});

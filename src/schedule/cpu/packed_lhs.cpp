@@ -41,11 +41,20 @@ void PackedLhs::pack(const Substitution& row) {
   const Exprs segment_axes = source_.segment_axes();
   if (micro_kernel_.has_fixed_point_lhs) b_.store(outliers_, slot, boolean(false));
   const Expr start = (spare_slot_.defined() ? spare_slot_ : slot) * row_stride_;
-  b_.loops(segment_axes, [&](const Exprs& point) {
+  const auto pack_at = [&](const Exprs& point) {
     const Expr segment = flatten(point, extents_of(segment_axes));
     pack_segment(with(row, segment_axes, point), start + segment * source_.segment_length(),
                  segment);
-  });
+  };
+  // The lines of a first layer's window are so short that a loop would take longer than they do.
+  constexpr int64_t kMostSegmentsUnrolled = 7;
+  if (source_segments_.as_integer().value_or(kLargestSize) <= kMostSegmentsUnrolled &&
+      source_.segment_length().bounds().high < kCacheLine / byte_size(type_)) {
+    for (const int64_t number : iota(0, source_segments_.bounds().low))
+      pack_at(unflatten(number, extents_of(segment_axes)));
+  } else {
+    b_.loops(segment_axes, pack_at);
+  }
   const Expr k = source_segments_ * source_.segment_length();
   b_.overlapping_loop(product(shape_) - k, builder_.target.processor.lanes_of(byte_size(type_)), 1,
                       [&](const Expr& i) { b_.store(buffer_, start + k + i, integer(type_, 0)); });

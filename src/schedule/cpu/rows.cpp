@@ -34,38 +34,61 @@ void emit_map(ScheduleBuilder& builder, const Nest& nest, const Substitution& at
   });
 }
 
-/// Emits the reduction for the result that `at` binds, with `sums` vectors of accumulators.
-Expr reduce_row(ScheduleBuilder& builder, const Nest& nest, const Substitution& at, int sums) {
-  if (nest.reduce_axes.empty()) return substitute(nest.term, at);
+/// A value that a row's terms are reduced to.
+struct Reduction {
+  Expr identity;
+  /// Takes in a term, or another partial result.
+  std::function<Expr(const Expr& result, const Expr& term)> step;
+};
+
+Reduction reduction_of(Reducer reducer, DType type) {
+  return {identity(reducer, type), std::bind_front(accumulate, reducer)};
+}
+
+/// Emits several reductions of the terms that `at` binds, in one pass, with `sums` vectors of
+/// accumulators for each.
+Exprs reduce_in_vectors(ScheduleBuilder& builder, const Nest& nest, const Substitution& at, int sums,
+                        const std::vector<Reduction>& reductions) {
   loop::Builder& b = builder.b;
   const DType type = nest.term.type();
   const int width = builder.width_for(type);
   const Exprs outer = take(nest.reduce_axes, nest.reduce_axes.size() - 1);
   const Expr& column = nest.reduce_axes.back();
   const int vectors = column.extent().bounds().high >= int64_t{sums} * width ? sums : 1;
-  const auto for_each_slot = [&](const loop::Builder::CountedBody& body) {
+  const int slots = vectors * width;
+  // Calls `next` for each reduction's accumulator at `slot`.
+  const auto update = [&](int totals, const Expr& slot,
+                          const std::function<Expr(const Reduction&, const Expr&)>& next) {
+    for (size_t i = 0; i < reductions.size(); ++i)
+      b.store(totals, i * slots + slot, next(reductions[i], i * slots + slot));
+  };
+  const auto update_all = [&](int totals, const auto& next) {
     b.lanes(width, width, [&](const Expr& lane) {
-      for (int v = 0; v < vectors; ++v) body(v * width + lane);
+      for (int v = 0; v < vectors; ++v) update(totals, v * width + lane, next);
     });
   };
   const auto new_totals = [&] {
-    const int totals = b.add_buffer("totals", type, vectors * width, loop::Buffer::Space::Stack);
-    for_each_slot([&](const Expr& slot) { b.store(totals, slot, identity(nest.reducer, type)); });
+    const int totals =
+        b.add_buffer("totals", type, reductions.size() * slots, loop::Buffer::Space::Stack);
+    update_all(totals, [](const Reduction& one, const Expr&) { return one.identity; });
     return totals;
   };
   const auto add_terms = [&](int totals, const Exprs& point, const Expr& first, const Expr& terms) {
     b.vector_loop(terms, width, vectors, [&](const Expr& start, int count, const Expr& lane) {
       for (int v = 0; v < count; ++v) {
         const Expr slot = v * width + lane;
-        const Expr term =
+        Expr term =
             substitute(nest.term, with(with(at, outer, point), {column}, {first + start + slot}));
-        b.store(totals, slot, accumulate(nest.reducer, b.load(totals, slot), term));
+        if (reductions.size() > 1) term = b.let("term", term);
+        update(totals, slot, [&](const Reduction& one, const Expr& own) {
+          return one.step(b.load(totals, own), term);
+        });
       }
     });
   };
 
   const int totals = new_totals();
-  const int64_t block = kSumBlockTerms * vectors * width;
+  const int64_t block = kSumBlockTerms * slots;
   const bool is_long = nest.reducer == Reducer::Sum && is_float(type) &&
                        product(extents_of(nest.reduce_axes)).bounds().high > block;
   b.loops(outer, [&](const Exprs& point) {
@@ -77,22 +100,54 @@ Expr reduce_row(ScheduleBuilder& builder, const Nest& nest, const Substitution& 
       const int partial = new_totals();
       add_terms(partial, point, number * block,
                 b.let("terms", clamp(column.extent() - number * block, 0, block)));
-      for_each_slot([&](const Expr& slot) {
-        b.store(totals, slot, b.load(totals, slot) + b.load(partial, slot));
+      update_all(totals, [&](const Reduction&, const Expr& own) {
+        return b.load(totals, own) + b.load(partial, own);
       });
     });
   });
-  for (int half = vectors * width / 2; half > 0; half /= 2) {
+  for (int half = slots / 2; half > 0; half /= 2) {
     b.lanes(width, std::min(half, width), [&](const Expr& lane) {
       for (int first = 0; first < half; first += width) {
-        const Expr slot = first + lane;
-        b.store(
-            totals, slot,
-            binary(operation_of(nest.reducer), b.load(totals, slot), b.load(totals, slot + half)));
+        update(totals, first + lane, [&](const Reduction& one, const Expr& own) {
+          return one.step(b.load(totals, own), b.load(totals, own + half));
+        });
       }
     });
   }
-  return b.let("reduced", b.load(totals, 0));
+  return map(iota(0, std::ssize(reductions)),
+             [&](int64_t i) { return b.let("reduced", b.load(totals, i * slots)); });
+}
+
+/// A maximum that passes NaN on takes four instructions, in a long chain. One that skips NaN takes
+/// one. A sum beside it then tells whether the row may have had a NaN, and must be read again.
+Expr find_extremum(ScheduleBuilder& builder, const Nest& nest, const Substitution& at, int sums) {
+  loop::Builder& b = builder.b;
+  const DType type = nest.term.type();
+  const Reduction skipping{identity(nest.reducer, type), [&](const Expr& best, const Expr& term) {
+                             return select(nest.reducer == Reducer::Max ? best < term : term < best,
+                                           term, best);
+                           }};
+  const Reduction sum{real(type, 0), std::plus()};
+  const Exprs found = reduce_in_vectors(builder, nest, at, sums, {skipping, sum});
+  const int result = b.add_buffer("extremum", type, 1, loop::Buffer::Space::Stack);
+  b.store(result, 0, found[0]);
+  b.when(!equal(found[1], found[1]), [&] {
+    b.loops(nest.reduce_axes, [&](const Exprs& point) {
+      const Expr term = substitute(nest.term, with(at, nest.reduce_axes, point));
+      b.store(result, 0, accumulate(nest.reducer, b.load(result, 0), term));
+    });
+  });
+  return b.let("reduced", b.load(result, 0));
+}
+
+/// Emits the reduction for the result that `at` binds.
+Expr reduce_row(ScheduleBuilder& builder, const Nest& nest, const Substitution& at, int sums) {
+  if (nest.reduce_axes.empty()) return substitute(nest.term, at);
+  const DType type = nest.term.type();
+  if ((nest.reducer == Reducer::Max || nest.reducer == Reducer::Min) && is_float(type) &&
+      builder.width_for(type) > 1)
+    return find_extremum(builder, nest, at, sums);
+  return reduce_in_vectors(builder, nest, at, sums, {reduction_of(nest.reducer, type)})[0];
 }
 
 void emit_row(ScheduleBuilder& builder, const std::vector<Nest>& nests, const Substitution& in_row,
