@@ -88,7 +88,8 @@ bool has_arm_feature(ArmFeature feature) {
   constexpr struct {
     Auxiliary word;
     int bit;
-  } kBits[] = {{Capabilities, 20}, {MoreCapabilities, 13}, {MoreCapabilities, 14}, {Capabilities, 10}};
+  } kBits[] = {
+      {Capabilities, 20}, {MoreCapabilities, 13}, {MoreCapabilities, 14}, {Capabilities, 10}};
   const auto [word, bit] = kBits[static_cast<int>(feature)];
   return ((getauxval(word) >> bit) & 1) != 0;
 }

@@ -287,7 +287,8 @@ const std::vector<std::string_view>& optional_passes() {
   static const std::vector<std::string_view> kNames = [] {
     const auto passes = filter(concat(graph_passes(), formula_passes()),
                                [](const Pass& pass) { return pass.need == Optional; });
-    return concat(map(passes, &Pass::name), {kFuse, kChain, kNarrowTensors, kExpandWeights, kGemv, kWinograd, kFixedPoint});
+    return concat(map(passes, &Pass::name),
+                  {kFuse, kChain, kNarrowTensors, kExpandWeights, kGemv, kWinograd, kFixedPoint});
   }();
   return kNames;
 }

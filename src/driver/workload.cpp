@@ -90,7 +90,8 @@ class Describer {
                     chain->reach});
     }
     for (const Stage& stage : kernel.stages) {
-      add("stage" + flag(!stage.may_pack, "unpacked") + flag(stage.expands_weights, "expanded"), {stage.row});
+      add("stage" + flag(!stage.may_pack, "unpacked") + flag(stage.expands_weights, "expanded"),
+          {stage.row});
       for (const Nest& nest : stage.nests) add_nest(nest);
     }
     return lines_;
@@ -165,9 +166,10 @@ class Describer {
 }  // namespace
 
 std::string workload_key(const Kernel& kernel, const Numerics& numerics) {
-  const std::string roundings =
-      flag(numerics.winograd, "winograd") + flag(numerics.precision == DType::BFloat16, "bfloat16") +
-      flag(numerics.fixed_point, "fixed_point") + flag(numerics.precision == DType::Float16, "float16");
+  const std::string roundings = flag(numerics.winograd, "winograd") +
+                                flag(numerics.precision == DType::BFloat16, "bfloat16") +
+                                flag(numerics.fixed_point, "fixed_point") +
+                                flag(numerics.precision == DType::Float16, "float16");
   return text("{:016x}", checksum(text("workload {}{}\n{}", kWorkloadVersion, roundings,
                                        Describer().describe(kernel))));
 }

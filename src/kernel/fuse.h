@@ -34,7 +34,8 @@ void narrow_tensors(FusedGraph& fused, DType type);
 constexpr int64_t kRowsToExpandWeights = 12;
 
 /// Sets `Stage::expands_weights` wherever a contraction may have that many rows.
-void mark_weights_to_expand(FusedGraph& fused, const Target& target, std::optional<DType> precision);
+void mark_weights_to_expand(FusedGraph& fused, const Target& target,
+                            std::optional<DType> precision);
 
 /// The condition on sizes under which a call is a GEMV, as in a step of decoding: a contraction
 /// with one row, or one row for each of a few heads. False if it is no contraction, or if that case

@@ -1,9 +1,9 @@
 // Chooses which tensors between kernels are stored in 16 bits, and rewrites their loads and stores.
 //
 // A product rounds its operands in any case, and its result carries an error of that size already.
-// So both kinds of tensor are candidates. A reader that is no product may spoil that: an exponential
-// or a comparison magnifies the rounding, and an output of the graph shows it. The candidate then
-// stays float32, and so, in turn, may the tensors from which it is computed.
+// So both kinds of tensor are candidates. A reader that is no product may spoil that: an
+// exponential or a comparison magnifies the rounding, and an output of the graph shows it. The
+// candidate then stays float32, and so, in turn, may the tensors from which it is computed.
 
 #include <array>
 #include <ranges>

@@ -51,7 +51,8 @@ bool all_elements(const Tensor& tensor, const Test& holds) {
 bool may_be_infinite(const Tensor& tensor) {
   if (is_16_bit_float(tensor.dtype())) {
     const uint16_t exponent = tensor.dtype() == DType::Float16 ? 0x7c00 : 0x7f80;
-    return !all_elements<uint16_t>(tensor, [&](uint16_t one) { return (one & exponent) != exponent; });
+    return !all_elements<uint16_t>(tensor,
+                                   [&](uint16_t one) { return (one & exponent) != exponent; });
   }
   if (tensor.dtype() != DType::Float32) return is_real(tensor.dtype());
   return !all_elements<float>(tensor, [](float one) { return std::isfinite(one); });

@@ -61,7 +61,8 @@ class Printer {
 
   void print(const TileCopy& copy) {
     using enum TileCopy::Direction;
-    const std::string rows = text("rows({}, {})", element(copy.buffer, copy.position), expr_(copy.stride));
+    const std::string rows =
+        text("rows({}, {})", element(copy.buffer, copy.position), expr_(copy.stride));
     line(copy.direction == Store
              ? text("{} = tile{}", rows, copy.tile)
              : text("tile{} = {}{}", copy.tile, copy.direction == Stream ? "streamed " : "", rows));

@@ -154,7 +154,8 @@ std::optional<Formula> compress_product(Editor& editor, Formula formula, DataAnd
                       [&](const Tensor& all) { return find_shared_part(all, channels.size()); });
     if (!means.empty()) shared = editor.add(means[0], k);
   }
-  const auto stored = compressed(editor, {axes, product.weights - shared}, type_with(bits), rank, axes);
+  const auto stored =
+      compressed(editor, {axes, product.weights - shared}, type_with(bits), rank, axes);
   if (!stored) return std::nullopt;
   formula.body =
       ContractionTerm{{product.data}, {stored->codes, kType, stored->zero, stored->scale}}.expr();
@@ -198,7 +199,8 @@ Graph compress_weights(Graph graph, const WeightFormat& format, ConstantCache& c
   return Editor::run(std::move(graph), constant_cache, [&](Editor& editor, const Formula& formula) {
     const auto product = split_weights(editor, formula);
     return product ? compress_product(editor, formula, *product, format)
-                   : compress_tables(editor, formula, type_with(std::max(format.bits, 8)), DType::Float16);
+                   : compress_tables(editor, formula, type_with(std::max(format.bits, 8)),
+                                     DType::Float16);
   });
 }
 

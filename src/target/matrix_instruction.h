@@ -32,15 +32,15 @@ struct MatrixInstruction {
 
   /// What code generation emits. `f` and `g` stand for the row's `intrinsics`.
   enum class Lowering : uint8_t {
-    MulAdd,        ///< `Kind::MulAdd`, which every back end has.
-    Popcount,      ///< `Kind::PopCount` of `lhs ^ rhs`, which every back end has.
-    MulAddFloat16, ///< A fused multiply-add that rounds to float16.
-    Accumulate,    ///< `f(accumulator, lhs, rhs)`
-    Add,           ///< `accumulator + f(lhs, rhs)`
-    AddTwoStages,  ///< `accumulator + g(f(lhs, rhs), ones)`
-    AddWidened,    ///< `accumulator + f(lhs, rhs)` for each n lanes of a vector of any length.
-    AddPairwise,   ///< `accumulator` plus the sums of neighbouring products, in plain LLVM IR.
-    AddPopcount,   ///< `accumulator + popcount(lhs ^ rhs)`, on words of 32 bits.
+    MulAdd,         ///< `Kind::MulAdd`, which every back end has.
+    Popcount,       ///< `Kind::PopCount` of `lhs ^ rhs`, which every back end has.
+    MulAddFloat16,  ///< A fused multiply-add that rounds to float16.
+    Accumulate,     ///< `f(accumulator, lhs, rhs)`
+    Add,            ///< `accumulator + f(lhs, rhs)`
+    AddTwoStages,   ///< `accumulator + g(f(lhs, rhs), ones)`
+    AddWidened,     ///< `accumulator + f(lhs, rhs)` for each n lanes of a vector of any length.
+    AddPairwise,    ///< `accumulator` plus the sums of neighbouring products, in plain LLVM IR.
+    AddPopcount,    ///< `accumulator + popcount(lhs ^ rhs)`, on words of 32 bits.
   };
 
   /// The target that has the instruction, with the option that it needs, if any. An option alone

@@ -319,8 +319,8 @@ Variants find_variants(std::string_view names, const Demands& demands) {
     if (!contains(map(variants, &Target::name), variant.name)) variants.push_back(variant);
   }
   std::ranges::sort(variants, std::greater(), [](const Target& variant) {
-    return std::tuple(variant.processor.vector_bytes, variant.has_tiles(), variant.processor.cpu_extensions.size(),
-                      variant.name);
+    return std::tuple(variant.processor.vector_bytes, variant.has_tiles(),
+                      variant.processor.cpu_extensions.size(), variant.name);
   });
   if (variants.size() == 1) return variants;
   variants = with_float32_twins(std::move(variants), demands);

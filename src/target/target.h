@@ -138,8 +138,8 @@ struct Demands {
 
 /// Parses names with commas between them. A name may end in options, as `x86-64-v4+vnni+bf16` does.
 /// `host` is the best target that this machine runs, with every option that it supports and with
-/// its cache sizes. It has a matrix unit only if `demands` could use one, since the process must ask
-/// the system for that.
+/// its cache sizes. It has a matrix unit only if `demands` could use one, since the process must
+/// ask the system for that.
 Variants find_variants(std::string_view names, const Demands& demands = {});
 
 }  // namespace tenon

@@ -128,9 +128,10 @@ class InstructionEmitter {
       return one != nullptr ? ir_.CreateVectorSplat(lanes_, ir_.CreateBitCast(one, ir_.getHalfTy()))
                             : ir_.CreateBitCast(bits, type);
     };
-    return ir_.CreateBitCast(ir_.CreateIntrinsic(llvm::Intrinsic::fma, {type},
-                                                 {as_half(lhs), as_half(rhs), as_half(accumulator)}),
-                             accumulator->getType());
+    return ir_.CreateBitCast(
+        ir_.CreateIntrinsic(llvm::Intrinsic::fma, {type},
+                            {as_half(lhs), as_half(rhs), as_half(accumulator)}),
+        accumulator->getType());
   }
 
   Value* multiply_pairwise(Value* lhs, Value* rhs) {

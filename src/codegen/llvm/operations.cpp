@@ -18,7 +18,8 @@ namespace Intrinsic = llvm::Intrinsic;
 Value* convert(Ir& ir, Value* x, DType from, DType to) {
   llvm::Type* type = x->getType()->getWithNewType(register_type(ir.getContext(), to));
   // Registers hold a 16-bit float as an integer.
-  llvm::Type* half = type->getWithNewType(to == DType::BFloat16 ? ir.getBFloatTy() : ir.getHalfTy());
+  llvm::Type* half =
+      type->getWithNewType(to == DType::BFloat16 ? ir.getBFloatTy() : ir.getHalfTy());
   if (from == DType::Float16) return ir.CreateFPExt(ir.CreateBitCast(x, half), type);
   if (is_16_bit_float(to)) return ir.CreateBitCast(ir.CreateFPTrunc(x, half), type);
   if (is_float(from) && is_float(to)) return ir.CreateFPCast(x, type);

@@ -1,3 +1,4 @@
+#include "expr/narrow.h"
 #include "schedule/cpu/templates.h"
 #include "support/ranges.h"
 
@@ -7,10 +8,12 @@ namespace {
 /// A function such as exp is one long dependency chain, whose latency other vectors can hide.
 constexpr int kInterleavedVectors = 4;
 
-/// Whether the nest stores bytes. Several vectors narrow to bytes with fewer shuffles for each.
+/// Whether the nest stores bytes or 16-bit floats. Several vectors narrow with fewer shuffles and
+/// stores for each.
 bool narrows(const Nest& nest) {
-  return std::ranges::any_of(nest.writes,
-                             [](const Write& write) { return info(write.value.type()).bits == 8; });
+  return std::ranges::any_of(nest.writes, [](const Write& write) {
+    return info(write.value.type()).bits == 8 || is_16_bit_float(write.value.type());
+  });
 }
 
 int preferred_interleave(const Nest& nest, const Target& target) {

@@ -87,8 +87,7 @@ class ChainTemplate {
         has_rows ? Integers{12, 16, 24, 32, 48, 64, 96, 128} : Integers{1, 2, 3, 4, 7, 8, 14});
     if (chosen > 0) return chosen;
     if (!has_rows) return clamp(room - 1, 2, kMostLines);
-    const Expr most =
-        clamp(floor_div(room + step / 2, step) * step, 2 * step, most_rows);
+    const Expr most = clamp(floor_div(room + step / 2, step) * step, 2 * step, most_rows);
     const Expr blocks = max(ceil_div(chain_.slabs, most), 1);
     return clamp(ceil_div(chain_.slabs, blocks * step) * step, step, most_rows);
   }

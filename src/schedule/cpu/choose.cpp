@@ -41,9 +41,10 @@ std::string apply_template(ScheduleBuilder& builder) {
     schedule_chain(builder, *kernel.chain);
     return "chain";
   }
-  if (const auto plan = builder.numerics.winograd
-                            ? plan_winograd(kernel, builder.target, builder.numerics.precision, builder.decider)
-                            : std::nullopt) {
+  if (const auto plan =
+          builder.numerics.winograd
+              ? plan_winograd(kernel, builder.target, builder.numerics.precision, builder.decider)
+              : std::nullopt) {
     builder.decide_interleave(plan->nest);
     if (!builder.only_decides) schedule_winograd(builder, *plan);
     return "winograd";

@@ -191,7 +191,8 @@ class ColumnTemplate {
       return;
     }
     const bool may_skip_padding = !may_multiply_padding_by_infinity(nest_, builder.kernel);
-    nest_.term = builder.pack_strided_constants(widen_within_guards(open_contraction(nest_.term)), order);
+    nest_.term =
+        builder.pack_strided_constants(widen_within_guards(open_contraction(nest_.term)), order);
     if (may_skip_padding) row_test_ = hoist_padding_tests(nest_, {line_, column_, tap_});
     inputs_ = {nest_.term};
   }

@@ -55,7 +55,8 @@ class ContractionEmitter {
         contraction_(contraction),
         operands_(operands),
         plan_(plan) {
-    operands.allocate(tile_.panel_width(), plan.tile.panels, plan.block_tiles * tile_slots_, k_block_);
+    operands.allocate(tile_.panel_width(), plan.tile.panels, plan.block_tiles * tile_slots_,
+                      k_block_);
     if (plan.k_blocks > 1) partial_ = add_totals("partial", plan.block_tiles, Space::Scratch);
   }
 
@@ -102,8 +103,9 @@ class ContractionEmitter {
       // The block's tiles share the prefetching of the next panel: in a k step, each asks for its
       // part of one row of that panel.
       const Expr sharers = plan_.prefetch_tiles ? *plan_.prefetch_tiles : count;
-      const Expr rate =
-          plan_.prefetches_rhs ? tile_.prefetch_rate(operands_.stored_words_in_k_step(), sharers) : Expr();
+      const Expr rate = plan_.prefetches_rhs
+                            ? tile_.prefetch_rate(operands_.stored_words_in_k_step(), sharers)
+                            : Expr();
       b_.loop("k_block", plan_.k_blocks, [&](const Expr& k_block) {
         if (operands_.expands_rhs()) operands_.expand_rhs(panels_of(task, point[1]), k_block);
         b_.loop("tile", count, [&](const Expr& tile) {
@@ -117,7 +119,8 @@ class ContractionEmitter {
   void pack_lhs(const Task& task, const Expr& first, const Expr& count) {
     PackedLhs* packed = operands_.packed_lhs();
     if (packed == nullptr) return;
-    b_.loop("tile", count, [&](const Expr& tile) {
+    const Expr is_in_place = operands_.choice().reads_lhs_in_place();
+    b_.loop("tile", select(is_in_place, 0, count), [&](const Expr& tile) {
       const auto [start, height] = tile_.locate(first + tile, split_);
       b_.loop("row", height, [&](const Expr& row) {
         packed->pack(locate_rows(task, start + row, 1, tile * tile_slots_ + row)[0]);

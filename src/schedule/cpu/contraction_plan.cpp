@@ -29,7 +29,8 @@ class Planner {
       // Expanding small weights keeps a core too busy to run far enough ahead of its loads.
       plan.prefetches_rhs =
           decider_.flag("prefetch_weights", micro_kernel_.k_pack > 1 || size_.word_bytes < 4);
-    } else if (operands_.expands_rhs() || decider_.flag("columns_outside", prefers_columns_outside())) {
+    } else if (operands_.expands_rhs() ||
+               decider_.flag("columns_outside", prefers_columns_outside())) {
       plan.order = Order::ColumnsOutside;
       plan.block_tiles = decide_block_rows() / tile_.rows;
       plan.prefetches_rhs = decider_.flag("prefetch_weights", true);
@@ -52,7 +53,8 @@ class Planner {
                         .is_m_fixed = false,
                         .temporaries = stored.temporaries,
                         .holds_words = stored.substeps > 1};
-    const int bytes = choose_tile(size, builder_.target).vectors * byte_size(micro_kernel_.sum_type);
+    const int bytes =
+        choose_tile(size, builder_.target).vectors * byte_size(micro_kernel_.sum_type);
     return bytes % size.sum_bytes == 0 ? bytes / size.sum_bytes : 0;
   }
 

@@ -24,22 +24,21 @@ Expr ContractionTasks::m() const {
 
 void ContractionTasks::for_each(const Exprs& extents,
                                 const std::function<void(const Task&, const Exprs&)>& body) {
-    const Exprs batch = extents_of(contraction_.batch);
-    const auto& part = builder_.part;
-    builder_.tasks(part ? extents : concat(batch, extents), [&](const Exprs& point) {
-      Exprs matrix = take(point, point.size() - extents.size());
-      Expr first_row = 0;
-      if (part) {
-        const Expr rows = product(extents_of(contraction_.rows));
-        const Expr number = b_.let_below("matrix", floor_div(part->first, rows), product(batch));
-        matrix = unflatten(number, batch);
-        first_row = b_.let("first_row", part->first - number * rows);
-      }
-      body({with({}, contraction_.batch, matrix), flatten(matrix, batch), first_row},
-           drop(point, point.size() - extents.size()));
-    });
-  }
-
+  const Exprs batch = extents_of(contraction_.batch);
+  const auto& part = builder_.part;
+  builder_.tasks(part ? extents : concat(batch, extents), [&](const Exprs& point) {
+    Exprs matrix = take(point, point.size() - extents.size());
+    Expr first_row = 0;
+    if (part) {
+      const Expr rows = product(extents_of(contraction_.rows));
+      const Expr number = b_.let_below("matrix", floor_div(part->first, rows), product(batch));
+      matrix = unflatten(number, batch);
+      first_row = b_.let("first_row", part->first - number * rows);
+    }
+    body({with({}, contraction_.batch, matrix), flatten(matrix, batch), first_row},
+         drop(point, point.size() - extents.size()));
+  });
+}
 
 void ContractionTasks::once_for_block(const Task& task, const Expr& block, const Expr& column_task,
                                       const loop::Builder::Emit& fill) {

@@ -112,7 +112,8 @@ std::optional<MicroKernelChoice> choose_dequantizing_kernel(ScheduleBuilder& bui
                                                             const Contraction& contraction,
                                                             const Expr& lhs_element) {
   if (contraction.lhs.type != DType::Float32 || contraction.rhs.is_plain()) return std::nullopt;
-  // Packing converts these 16-bit floats for nothing: a run does it anyway, or they keep their size.
+  // Packing converts these 16-bit floats for nothing: a run does it anyway, or they keep their
+  // size.
   if (is_16_bit_float(contraction.rhs.view.type()) &&
       (builder.numerics.precision || !builder.is_constant(contraction.rhs.load().source())))
     return std::nullopt;

@@ -31,7 +31,8 @@ double padded(int64_t size, int64_t multiple) {
 double packing_cycles(const MatrixInstruction& instruction, const LhsRows& lhs,
                       const Processor& processor) {
   constexpr double kCyclesPerSegment = 4;
-  const bool is_in_place = lhs.fill.type() == instruction.lhs && instruction.layout == Layout::Dot &&
+  const bool is_in_place = lhs.fill.type() == instruction.lhs &&
+                           instruction.layout == Layout::Dot &&
                            floor_mod(lhs.segment_length(), instruction.k) == 0;
   if (is_in_place) return 0;
   const int64_t length = estimate_size(lhs.segment_length());
@@ -69,9 +70,8 @@ const MatrixInstruction* choose_instruction(const ScheduleBuilder& builder,
   const Target& target = builder.target;
   const MatrixOperands exact = operands_of(builder, contraction);
   if (exact.lhs == DType::Bool) return target.find_instruction(exact);
-  const DType rounded = exact.lhs == DType::Float32
-                            ? builder.numerics.precision.value_or(DType::Float32)
-                            : exact.lhs;
+  const DType rounded =
+      exact.lhs == DType::Float32 ? builder.numerics.precision.value_or(DType::Float32) : exact.lhs;
   // Of the exact instructions for vectors, the one with the highest peak stands for all.
   const MatrixInstruction* best = nullptr;
   std::vector<const MatrixInstruction*> others;

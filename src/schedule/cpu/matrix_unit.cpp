@@ -12,7 +12,8 @@
 //       finished = tiles of sums
 //
 // Sums leave the unit only through memory. The vector units apply one patch's epilogue while the
-// matrix unit computes the next patch. At the edges, a patch leaves out the tiles that hold nothing.
+// matrix unit computes the next patch. At the edges, a patch leaves out the tiles that hold
+// nothing.
 
 #include "schedule/cpu/matrix_unit.h"
 
@@ -51,7 +52,9 @@ PlainMatrix as_plain_matrix(const Contraction& contraction, const LhsRows& lhs,
   const Expr start = lhs.position - flatten(rows, extents_of(rows)) * *stride;
   if (depends_on_any(start, rows) || depends_on_any(*stride, concat(rows, contraction.batch)))
     return {};
-  const auto is_aligned = [&](const Expr& size) { return equal(floor_mod(size, instruction.k), 0); };
+  const auto is_aligned = [&](const Expr& size) {
+    return equal(floor_mod(size, instruction.k), 0);
+  };
   return {is_aligned(start) & is_aligned(*stride) & is_aligned(lhs.segment_length()), start,
           *stride};
 }
@@ -110,8 +113,8 @@ class MatrixUnitTemplate {
     const int64_t row_bytes = std::max<int64_t>(packed_lhs_.estimated_row_bytes(), 1);
     const int64_t rows =
         std::clamp(builder_.target.processor.l2_bytes / 4 / row_bytes, 2 * patch_rows_, kMostRows);
-    const Integers choices = map(Integers{1, 2, 4, 8, 16, 32},
-                                 [&](int64_t patches) { return patches * patch_rows_; });
+    const Integers choices =
+        map(Integers{1, 2, 4, 8, 16, 32}, [&](int64_t patches) { return patches * patch_rows_; });
     return builder_.decider.choose("block_rows", rows / patch_rows_ * patch_rows_, choices);
   }
 

@@ -122,13 +122,15 @@ Expr DotKernel::multiply(loop::Builder& b, const Substep& substep) const {
   return b.dot(instruction, substep.lhs, rhs, substep.sum);
 }
 
-bool MicroKernelChoice::packs_lhs() const {
+Expr MicroKernelChoice::reads_lhs_in_place() const {
   const Expr element = variable("element", lhs.fill.type());
   if (micro_kernel->convert_lhs(element) != element || micro_kernel->m_pack > 1 ||
-      tile_instruction != nullptr)
-    return true;
-  return (micro_kernel->lhs_word_type && lhs.stride != 1) ||
-         floor_mod(lhs.segment_length(), micro_kernel->k_pack) != 0;
+      tile_instruction != nullptr || (micro_kernel->lhs_word_type && lhs.stride != 1))
+    return boolean(false);
+  const Expr has_whole_words = equal(floor_mod(lhs.segment_length(), micro_kernel->k_pack), 0);
+  // A run can choose between the two only if they are read alike.
+  const bool is_like_packed = lhs.k_axes.size() == 1 && lhs.stride == 1 && lhs.inside.is_true();
+  return is_like_packed ? has_whole_words : boolean(has_whole_words.is_true());
 }
 
 bool MicroKernelChoice::sums_by_segment() const {
@@ -146,9 +148,9 @@ MicroKernelChoice choose_micro_kernel(ScheduleBuilder& builder, const Stage& sta
                                as_read(contraction, contraction.rhs));
   }
   if (!stage.expands_weights) return std::move(*compressed);
-  MicroKernelChoice choice = choose_plain_kernel(
-      builder, contraction, with_longest_segments(compressed->lhs), 
-      variable("weight", DType::Float32));
+  MicroKernelChoice choice =
+      choose_plain_kernel(builder, contraction, with_longest_segments(compressed->lhs),
+                          variable("weight", DType::Float32));
   choice.stored = std::make_unique<MicroKernelChoice>(std::move(*compressed));
   return choice;
 }

@@ -105,8 +105,10 @@ struct MicroKernelChoice {
   /// If set, this instruction of a matrix unit multiplies the operands, and no register tile does.
   const MatrixInstruction* tile_instruction = nullptr;
 
-  /// Whether the lhs must be copied to scratch memory, because it cannot be read where it lies.
-  bool packs_lhs() const;
+  /// The condition on sizes under which a register tile can read the lhs where it lies.
+  Expr reads_lhs_in_place() const;
+  /// Whether the lhs may have to be copied to scratch memory.
+  bool packs_lhs() const { return !reads_lhs_in_place().is_true(); }
   /// Whether each k segment has sums of its own, which are then added to the totals.
   bool sums_by_segment() const;
 };

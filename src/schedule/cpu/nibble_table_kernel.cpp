@@ -95,7 +95,8 @@ class NibbleTableKernel : public MicroKernel {
     return b.dot(instruction_, table, substep.rhs, substep.sum);
   }
 
-  void emit_k_loop(loop::Builder& b, Tile& tile, const KSegment& segment, const Expr& first, const Expr& count, int sums) const override {
+  void emit_k_loop(loop::Builder& b, Tile& tile, const KSegment& segment, const Expr& first,
+                   const Expr& count, int sums) const override {
     const int height = static_cast<int>(segment.rows.size());
     const int lanes = instruction_.n;
     const int vectors = tile.columns() / lanes;

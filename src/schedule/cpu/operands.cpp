@@ -119,6 +119,8 @@ void Operands::multiply(Tile& tile, const std::vector<Substitution>& rows, const
   const bool is_blocked = is_float(micro_kernel().total_type) && !choice_.sums_by_segment() &&
                           k_steps.bounds().high > kLongestPlainSum;
   const Exprs segment_axes = lhs_.segment_axes();
+  const LhsRows& source = choice_.lhs;
+  const Expr is_in_place = choice_.reads_lhs_in_place();
   const auto [rhs, block_starts] = rhs_block(panels, k_block);
   b_.loops(segment_axes, [&](const Exprs& point) {
     const Expr number = flatten(point, extents_of(segment_axes));
@@ -128,8 +130,11 @@ void Operands::multiply(Tile& tile, const std::vector<Substitution>& rows, const
     KSegment segment{lhs_.segment_length(), {}, lhs_.stride, rhs, starts};
     for (const Substitution& row : rows) {
       const Substitution at = with(row, segment_axes, point);
-      segment.rows.push_back(tile.row_at(lhs_.buffer, substitute(lhs_.position, at),
-                                         substitute(lhs_.inside, at), padding_));
+      int view = tile.row_at(lhs_.buffer, substitute(lhs_.position, at),
+                             substitute(lhs_.inside, at), padding_);
+      if (!is_in_place.is_constant())
+        view = tile.row_at(source.buffer, substitute(source.position, at), is_in_place, view);
+      segment.rows.push_back(view);
       if (const auto& type = micro_kernel().lhs_word_type) b_.retype(segment.rows.back(), *type);
     }
     if (choice_.sums_by_segment()) add_dequantization(segment, number, rows, panels);

@@ -1,5 +1,8 @@
 #include "schedule/cpu/packed_lhs.h"
 
+#include <bit>
+#include <set>
+
 #include "support/error.h"
 #include "support/ranges.h"
 
@@ -33,7 +36,8 @@ LhsRows PackedLhs::rows() const {
     rows.reindex(0, unflatten(flatten(axes, shape_), extents_of(rows.k_axes)), axes);
   }
   const Expr start = slot_ * row_stride_ + flatten(rows.k_axes, shape_) - rows.k_axes.back();
-  return {buffer_, start, boolean(true), integer(type_, 0), micro_kernel_.m_pack, rows.k_axes, rows.nest_axes};
+  return {buffer_,     start,         boolean(true), integer(type_, 0), micro_kernel_.m_pack,
+          rows.k_axes, rows.nest_axes};
 }
 
 void PackedLhs::pack(const Substitution& row) {
@@ -47,7 +51,7 @@ void PackedLhs::pack(const Substitution& row) {
                  segment);
   };
   // The lines of a first layer's window are so short that a loop would take longer than they do.
-  constexpr int64_t kMostSegmentsUnrolled = 7;
+  constexpr int64_t kMostSegmentsUnrolled = 24;
   if (source_segments_.as_integer().value_or(kLargestSize) <= kMostSegmentsUnrolled &&
       source_.segment_length().bounds().high < kCacheLine / byte_size(type_)) {
     for (const int64_t number : iota(0, source_segments_.bounds().low))
@@ -95,9 +99,18 @@ void PackedLhs::pack_segment(const Substitution& at, const Expr& start, const Ex
 void PackedLhs::copy(const Expr& start, const MicroKernel::Element& element) {
   constexpr int kVectorsAtOnce = 2;
   const int lanes = builder_.target.processor.vector_bytes / byte_size(type_);
-  b_.overlapping_loop(source_.segment_length(), lanes, kVectorsAtOnce, [&](const Expr& k) {
+  const auto store = [&](const Expr& k) {
     b_.store(buffer_, start + k, micro_kernel_.convert_lhs(element(k)));
-  });
+  };
+  const int64_t length = source_.segment_length().as_integer().value_or(lanes);
+  if (length == 0 || length >= lanes) {
+    b_.overlapping_loop(source_.segment_length(), lanes, kVectorsAtOnce, store);
+    return;
+  }
+  // Two moves of a power of two overlap, where one of another length would be taken apart.
+  const auto piece = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(length)));
+  for (const int64_t first : std::set{int64_t{0}, length - piece})
+    b_.lanes(lanes, piece, [&](const Expr& lane) { store(first + lane); });
 }
 
 /// Scales the segment so that its largest magnitude becomes the largest int16.

@@ -43,8 +43,7 @@ Expr PackedRhs::read(const Parameter& parameter, const Expr& panel, const Expr& 
 }
 
 Exprs PackedRhs::weights(const Expr& panel, const Expr& k_step, const Expr& column) const {
-  const Expr word =
-      builder_.b.load(buffer_, (panel * k_steps() + k_step) * panel_width_ + column);
+  const Expr word = builder_.b.load(buffer_, (panel * k_steps() + k_step) * panel_width_ + column);
   const Expr segment = segments() == 1 ? 0 : floor_div(k_step, k_axes_.back().extent());
   return map(iota(0, micro_kernel().k_pack), [&](int64_t k) {
     return QuantizedView{micro_kernel().rhs_element(word, static_cast<int>(k)),

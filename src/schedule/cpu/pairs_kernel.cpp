@@ -22,11 +22,13 @@ class PairsKernel : public DotKernel {
     lhs_word_type = DType::UInt8;
   }
 
-  void emit_k_loop(loop::Builder& b, Tile& tile, const KSegment& segment, const Expr& first, const Expr& count, int sums) const override {
+  void emit_k_loop(loop::Builder& b, Tile& tile, const KSegment& segment, const Expr& first,
+                   const Expr& count, int sums) const override {
     const int height = static_cast<int>(segment.rows.size());
     const int across = tile.columns() / 2;
     const int vectors = static_cast<int>(ceil_div(height, 2)) * across;
-    const int blocks = b.add_buffer("blocks", sum_type, vectors * kLanes, loop::Buffer::Space::Stack);
+    const int blocks =
+        b.add_buffer("blocks", sum_type, vectors * kLanes, loop::Buffer::Space::Stack);
     b.lanes(kLanes, kLanes, [&](const Expr& lane) {
       for (int i = 0; i < vectors; ++i) b.store(blocks, i * kLanes + lane, real(sum_type, 0));
     });

@@ -1,8 +1,8 @@
 // The rows template: reductions along contiguous elements, fused with the maps over the same row,
 // as in softmax and layer norm. All the nests run while the row is in cache.
 //
-//   parallel for each row
-//     for each nest, in order
+//   parallel for each group of rows               # one row, unless they are short
+//     for each nest, in order, and each row of the group
 //       if it is a map
 //         for each vector of the row: store
 //       else, for each of its results
@@ -47,8 +47,8 @@ Reduction reduction_of(Reducer reducer, DType type) {
 
 /// Emits several reductions of the terms that `at` binds, in one pass, with `sums` vectors of
 /// accumulators for each.
-Exprs reduce_in_vectors(ScheduleBuilder& builder, const Nest& nest, const Substitution& at, int sums,
-                        const std::vector<Reduction>& reductions) {
+Exprs reduce_in_vectors(ScheduleBuilder& builder, const Nest& nest, const Substitution& at,
+                        int sums, const std::vector<Reduction>& reductions) {
   loop::Builder& b = builder.b;
   const DType type = nest.term.type();
   const int width = builder.width_for(type);
@@ -150,16 +150,54 @@ Expr reduce_row(ScheduleBuilder& builder, const Nest& nest, const Substitution& 
   return reduce_in_vectors(builder, nest, at, sums, {reduction_of(nest.reducer, type)})[0];
 }
 
-void emit_row(ScheduleBuilder& builder, const std::vector<Nest>& nests, const Substitution& in_row,
-              int sums) {
-  for (const Nest& nest : nests) {
-    if (!nest.is_reduction()) {
-      emit_map(builder, nest, in_row);
-      continue;
+void emit_nest(ScheduleBuilder& builder, const Nest& nest, const Substitution& in_row, int sums) {
+  if (!nest.is_reduction()) {
+    emit_map(builder, nest, in_row);
+    return;
+  }
+  builder.b.loops(nest.axes, [&](const Exprs& point) {
+    const Substitution at = with(in_row, nest.axes, point);
+    builder.write(nest, with(at, {nest.reduced}, {reduce_row(builder, nest, at, sums)}));
+  });
+}
+
+/// Each nest waits for the reduction before it, which on a short row is most of the time. So a few
+/// such rows go through one nest before the next. They must stay in the L1 cache.
+Expr rows_in_group(const ScheduleBuilder& builder, const Stage& stage) {
+  constexpr int64_t kMostRows = 8;
+  constexpr int64_t kMostElements = 2048;
+  if (stage.nests.size() == 1 || builder.target.emits_c()) return 1;
+  Expr longest = 1;
+  for (const Nest& nest : stage.nests)
+    longest = max(longest, product(extents_of(concat(nest.axes, nest.reduce_axes))));
+  const int64_t most = std::clamp<int64_t>(stage.row.extent().bounds().high, 1, kMostRows);
+  return clamp(floor_div(kMostElements, longest), 1, most);
+}
+
+/// Gives each of a group's rows its own copy of the stage's local buffers. `member` counts them.
+void copy_locals(ScheduleBuilder& builder, Stage& stage, const Expr& member, const Expr& members) {
+  // By the number of a local buffer, the buffer of its copies and where the member's starts.
+  std::map<int, std::pair<int, Expr>> copies;
+  for (Nest& nest : stage.nests) {
+    for (Write& write : nest.writes) {
+      const KernelBuffer& local = builder.kernel.buffers[write.buffer];
+      if (local.role != KernelBuffer::Role::Local) continue;
+      const int line = local.size == 1 ? 1 : kCacheLine / byte_size(local.dtype);
+      const Expr stride = ceil_div(local.size, line) * line;
+      const auto [copy, is_new] = copies.try_emplace(write.buffer);
+      if (is_new) {
+        copy->second = {builder.b.add_buffer("locals", local.dtype, members * stride,
+                                             loop::Buffer::Space::Scratch),
+                        member * stride};
+      }
+      write = {copy->second.first, copy->second.second + write.position, write.value};
     }
-    builder.b.loops(nest.axes, [&](const Exprs& point) {
-      const Substitution at = with(in_row, nest.axes, point);
-      builder.write(nest, with(at, {nest.reduced}, {reduce_row(builder, nest, at, sums)}));
+    nest.transform([&](const Expr& expr) {
+      return rewrite_loads(expr, [&](const Expr& access) {
+        const auto copy = copies.find(access.source());
+        if (copy == copies.end()) return access;
+        return builder.b.load(copy->second.first, copy->second.second + access.operand(0));
+      });
     });
   }
 }
@@ -181,10 +219,19 @@ void schedule_rows(ScheduleBuilder& builder, Stage stage) {
   }
   const auto sums = static_cast<int>(builder.decider.choose("sums", kRowSums, {1, 2, 4, 8}));
   const Part part = builder.part.value_or(Part{0, stage.row.extent(), 0});
-  builder.tasks({part.count}, [&](const Exprs& task) {
-    emit_row(builder, stage.nests,
-             {{stage.row, builder.b.let_below("row", part.first + task[0], stage.row.extent())}},
-             sums);
+  const Expr group = rows_in_group(builder, stage);
+  const Expr member = variable("member", DType::Index);
+  if (group != 1) copy_locals(builder, stage, member, group);
+  loop::Builder& b = builder.b;
+  builder.tasks({ceil_div(part.count, group)}, [&](const Exprs& task) {
+    const Expr first = b.let("first", task[0] * group);
+    const Expr count = b.let("rows", clamp(part.count - first, 1, group));
+    for (const Nest& nest : stage.nests) {
+      b.loop("member", count, [&](const Expr& own) {
+        const Expr row = b.let_below("row", part.first + first + own, stage.row.extent());
+        emit_nest(builder, nest, {{stage.row, row}, {member, own}}, sums);
+      });
+    }
   });
 }
 

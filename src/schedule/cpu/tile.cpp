@@ -93,8 +93,9 @@ void Tile::restore(int height, int buffer, const Expr& start, const Expr& row_st
 
 void Tile::accumulate(const KSegment& segment) {
   if (!segment.dequantize_and_accumulate) {
-    segment.k_steps_before ? emit_blocked_sum(segment, *segment.k_steps_before)
-                           : micro_kernel_.emit_k_loop(b_, *this, segment, 0, segment.k_steps, totals_);
+    segment.k_steps_before
+        ? emit_blocked_sum(segment, *segment.k_steps_before)
+        : micro_kernel_.emit_k_loop(b_, *this, segment, 0, segment.k_steps, totals_);
     return;
   }
   const int height = static_cast<int>(segment.rows.size());
@@ -221,7 +222,8 @@ Exprs Tile::multiply(const KSegment& segment, const std::vector<int>& rows, cons
                      int substep, const Expr& lane, const Exprs& sums, const Expr& row_start) {
   Exprs results;
   for (const int row : rows) {
-    const Expr lhs = b_.load(row, ((k_step - row_start) * micro_kernel_.substeps + substep) * segment.lhs_stride);
+    const Expr lhs = b_.load(
+        row, ((k_step - row_start) * micro_kernel_.substeps + substep) * segment.lhs_stride);
     for (int column = 0; column < columns(); column += lanes_) {
       const int panel = column / panel_width();
       const Expr in_panel = column % panel_width() + lane;
@@ -240,9 +242,9 @@ void Tile::emit_k_step(const KSegment& segment, const std::vector<int>& rows, co
   const Integers vectors = iota(0, std::ssize(segment.rows) * columns() / lanes_);
   for (int substep = 0; substep < micro_kernel_.substeps; ++substep) {
     b_.lanes(lanes_, lanes_, [&](const Expr& lane) {
-      const Exprs results =
-          multiply(segment, rows, k_step, substep, lane,
-                   map(vectors, [&](int64_t i) { return b_.load(sums, i * lanes_ + lane); }), row_start);
+      const Exprs results = multiply(
+          segment, rows, k_step, substep, lane,
+          map(vectors, [&](int64_t i) { return b_.load(sums, i * lanes_ + lane); }), row_start);
       for (const int64_t i : vectors) b_.store(sums, i * lanes_ + lane, results[i]);
     });
   }

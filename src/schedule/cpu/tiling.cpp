@@ -17,7 +17,7 @@ constexpr int kStreams = 4;
 
 /// The cycles of one k step of a tile, on a core with two load ports. Every micro-kernel is
 /// modelled as one `fma` for each sum, since only the ranking of tiles matters.
-double k_step_cycles(int64_t rows, int vectors, const MatrixInstruction& fma,
+double k_step_cycles(int64_t rows, int vectors, int m_pack, const MatrixInstruction& fma,
                      const Target& target) {
   constexpr double kFmaLatency = 4.5;
   constexpr double kL2BytesPerCycle = 24;
@@ -25,8 +25,8 @@ double k_step_cycles(int64_t rows, int vectors, const MatrixInstruction& fma,
   constexpr double kCyclesPerLoad = 0.06;
   constexpr double kCyclesPerByte = 0.001;
   if (rows == 0) return 0;
-  const auto products = static_cast<double>(rows * vectors);
-  const auto loads = static_cast<double>(rows + vectors);
+  const auto products = static_cast<double>(round_up(rows, m_pack) * vectors);
+  const auto loads = static_cast<double>(ceil_div(rows, m_pack) + (int64_t{vectors} * m_pack));
   const auto streamed = static_cast<double>(vectors * target.processor.vector_bytes);
   return std::max({products * fma.cycles, loads / 2, kFmaLatency, streamed / kL2BytesPerCycle}) +
          (loads * kCyclesPerLoad) + (streamed * kCyclesPerByte);
@@ -51,8 +51,8 @@ int64_t count_panels(const GemmSize& size, int vectors, const Target& target) {
 }
 
 int most_panels(int vectors, const GemmSize& size, const Target& target) {
-  const int room =
-      (target.processor.vector_registers - 3 - size.temporaries) / (size.holds_words ? 2 : size.m_pack);
+  const int room = (target.processor.vector_registers - 3 - size.temporaries) /
+                   (size.holds_words ? 2 : size.m_pack);
   return static_cast<int>(
       std::max<int64_t>(std::min<int64_t>(count_panels(size, vectors, target), room / vectors), 1));
 }
@@ -75,8 +75,7 @@ TileShape choose_for_many_rows(const GemmSize& size, const Target& target) {
       const double cycles = gemm_cycles(size, {rows, vectors}, target);
       if (cycles >= least) continue;
       least = cycles;
-      best =
-          fixed > 0 ? TileShape{rows, step, vectors / step} : TileShape{rows, vectors};
+      best = fixed > 0 ? TileShape{rows, step, vectors / step} : TileShape{rows, vectors};
     }
   }
   return best;
@@ -93,7 +92,7 @@ double gemm_cycles(const GemmSize& size, const TileShape& tile, const Target& ta
   const int64_t panels = count_panels(size, vectors, target);
   const MatrixInstruction& fma = *target.find_instruction({DType::Float32, DType::Float32});
   const auto tiles = [&](int64_t count, int64_t rows) {
-    return static_cast<double>(count) * k_step_cycles(round_up(rows, size.m_pack), vectors, fma, target);
+    return static_cast<double>(count) * k_step_cycles(rows, vectors, size.m_pack, fma, target);
   };
   const int64_t count = ceil_div(size.m, tile.rows);
   const int64_t tall = size.m % count;

@@ -184,7 +184,8 @@ class WinogradTemplate {
               return cast(transform_type_, b_.load(pixels[point], first + lane));
             },
             [&](int64_t point, const Expr& value) {
-              b_.store(inputs_, point * input_stride_ + start + first + lane, micro_kernel_.convert_lhs(value));
+              b_.store(inputs_, point * input_stride_ + start + first + lane,
+                       micro_kernel_.convert_lhs(value));
             });
       });
     });

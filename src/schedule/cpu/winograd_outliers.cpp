@@ -44,8 +44,10 @@ int WinogradOutliers::pack_tap_masks() {
   const Expr sample = axis("sample", count / step);
   const Expr weight =
       substitute(plan_.contraction.rhs.view, axes, unflatten(sample * step, extents_of(axes)));
-  return builder_.pack(
-      {{y_.tap, x_.tap}, select(equal(cast(kFloat, weight), 0), integer(kBits, 0), -1), {sample}, Reducer::Min});
+  return builder_.pack({{y_.tap, x_.tap},
+                        select(equal(cast(kFloat, weight), 0), integer(kBits, 0), -1),
+                        {sample},
+                        Reducer::Min});
 }
 
 void WinogradOutliers::inspect(const Expr& tile, const Substitution& corner) {
@@ -56,7 +58,8 @@ void WinogradOutliers::inspect(const Expr& tile, const Substitution& corner) {
       const int pixel = view_pixel(b_, plan_, corner, steps, padding_);
       b_.store(magnitudes, flatten(steps, span_),
                reduce_range(builder_, Reducer::Max, channels, [&](const Expr& channel) {
-                 return bitcast(kBits, abs(cast(kFloat, b_.load(pixel, group * channels + channel))));
+                 return bitcast(kBits,
+                                abs(cast(kFloat, b_.load(pixel, group * channels + channel))));
                }));
     });
     const Expr largest =
@@ -150,7 +153,8 @@ void WinogradOutliers::sum_line(const Substitution& corner, const Expr& line,
       for_each_sum([&](int output, const Expr& column, const Expr& slot) {
         b_.store(sums, slot,
                  mul_add(cast(kFloat, b_.load(pixels[output], first_channel + channel)),
-                         cast(kFloat, b_.load(weights_, step * panel_width_ + column)), b_.load(sums, slot)));
+                         cast(kFloat, b_.load(weights_, step * panel_width_ + column)),
+                         b_.load(sums, slot)));
       });
     });
   });

@@ -31,7 +31,8 @@ int64_t count_register_tiles(const GemmSize& size, const TileShape& tile, int64_
   return ceil_div(size.m, tile.rows) * ceil_div(size.n, tile.all_vectors() * lanes);
 }
 
-/// `conv` multiplies float32 or integers. The direct sum of floats takes `precision`, if that is set.
+/// `conv` multiplies float32 or integers. The direct sum of floats takes `precision`, if that is
+/// set.
 double direct_cycles(const Kernel& kernel, const WinogradConvolution& conv, const Target& target,
                      std::optional<DType> precision) {
   constexpr double kCyclesToStartASegment = 10;
@@ -57,6 +58,8 @@ double direct_cycles(const Kernel& kernel, const WinogradConvolution& conv, cons
 
 double winograd_cycles(const WinogradPlan& plan, const Target& target) {
   constexpr double kCyclesPerTransformedVector = 2.2;
+  // Those transforms only add, and store half the bytes.
+  constexpr double kShareWhenRounded = 0.5;
   constexpr double kCyclesToStartATile = 20;
   const int64_t lanes = plan.instruction->n;
   const GemmSize& gemm = plan.gemm;
@@ -68,8 +71,9 @@ double winograd_cycles(const WinogradPlan& plan, const Target& target) {
   const double passes = plan.axes[0].points() > 1 ? 2 : 1.5;
   const int64_t words = plan.groups * plan.k() * byte_size(plan.transform_type()) / kWordBytes;
   const int64_t vectors = ceil_div(words, lanes) + ceil_div(plan.n(), lanes);
-  const double transforms =
-      count(plan.estimated_tiles) * count(vectors) * passes * kCyclesPerTransformedVector;
+  const double transforms = count(plan.estimated_tiles) * count(vectors) * passes *
+                            kCyclesPerTransformedVector *
+                            (plan.is_rounded() ? kShareWhenRounded : 1);
   return with_weights(plan.points() * products, plan.weight_words, target) +
          (plan.points() * transforms);
 }
@@ -130,7 +134,9 @@ WinogradPlan decide_blocking(const WinogradConvolution& conv, const Axes& axes,
   plan.weight_words = plan.points() * plan.k_steps() * round_up(n, block_columns);
 
   // Each block of tiles reads all the weights, so blocks grow if those lie beyond the L2 cache.
-  const bool are_near = plan.weight_words * kWordBytes <= 2 * target.processor.l2_bytes;
+  // Products in 16 bits leave less time to fetch them.
+  const bool are_near =
+      plan.weight_words * kWordBytes * (plan.is_rounded() ? 4 : 1) <= 2 * target.processor.l2_bytes;
   const int64_t preferred = (are_near ? 3 : 7) * std::max<int64_t>(lanes, 8);
   const auto is_useful = [&](int64_t block) { return block / 2 < plan.tiles().bounds().high; };
   const int64_t most = decider.choose(
@@ -174,8 +180,8 @@ std::optional<Method> find_method(const Kernel& kernel, const Target& target, DT
   const auto conv = as_winograd_convolution(kernel, target, type);
   if (!conv || conv->estimate_for_one_image(product(extents_of(conv->contraction.rows))) == 1)
     return std::nullopt;
-  Method best{*conv,
-              map(conv->axes, [&](const SpatialAxis& axis) { return candidates_for(*conv, axis); })};
+  Method best{
+      *conv, map(conv->axes, [&](const SpatialAxis& axis) { return candidates_for(*conv, axis); })};
   if (best.candidates[0].empty() || best.candidates[1].empty()) return std::nullopt;
   best.block_columns =
       primary ? primary->block_columns : choose_block_columns(conv->n(), conv->instruction->n);
@@ -220,10 +226,9 @@ std::optional<WinogradPlan> plan_winograd(const Kernel& kernel, const Target& ta
   // The float32 variants of an artefact share their transformed weights, so each takes the
   // algorithm, transforms and blocks of columns that the primary variant takes in float32.
   Decider by_default;
-  const auto primary =
-      target.primary_variant
-          ? plan_winograd(kernel, *target.primary_variant, std::nullopt, by_default)
-          : std::nullopt;
+  const auto primary = target.primary_variant ? plan_winograd(kernel, *target.primary_variant,
+                                                              std::nullopt, by_default)
+                                              : std::nullopt;
   std::optional<Method> method = find_method(kernel, target, DType::Float32, primary);
   if (!method) return std::nullopt;
   if (method->conv.is_integer()) precision.reset();

@@ -63,8 +63,8 @@ class ContractionTemplate {
   /// Returns the instruction for tensor cores, if the operands are float16 or may be rounded to it.
   const MatrixInstruction* find_mma() const {
     const auto is_float16 = [](const Operand& one) { return one.view.type() == DType::Float16; };
-    const bool are_float16 =
-        builder_.numerics.precision == DType::Float16 || (is_float16(contraction_.lhs) && is_float16(contraction_.rhs));
+    const bool are_float16 = builder_.numerics.precision == DType::Float16 ||
+                             (is_float16(contraction_.lhs) && is_float16(contraction_.rhs));
     const MatrixInstruction* mma =
         builder_.target.find_instruction({DType::Float16, DType::Float16});
     return are_float16 && mma != nullptr && mma->accumulator == type_ ? mma : nullptr;

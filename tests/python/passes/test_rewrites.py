@@ -183,6 +183,9 @@ NARROW_PASSES = {
     "quantized",
     "requantize",
     "append",
+    "narrow-tables",
+    "narrow-tensors",
+    "expand-weights",
     "fixed-point",
 }
 

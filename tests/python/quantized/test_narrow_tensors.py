@@ -2,12 +2,14 @@
 
 import json
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto
-from support.low_precision import BFLOAT16_TARGETS, assert_right, passed_types
+from support import tile_unit
+from support.low_precision import BFLOAT16_TARGETS, assert_right, passed_types, results
 from support.models import Net, cnn_model, ints, noise
-from support.oracle import reference
+from support.oracle import assert_same, reference
 
 from tenon._driver.compilation import Compilation
 
@@ -29,12 +31,12 @@ def residual_blocks(size=10):
         y = net.Relu(net.Conv(y, noise(32, 1, 3, 3, seed=seed) / 2, group=32, pads=[1] * 4))
         y = net.Concat(y, net.Conv(y, noise(32, 32, 3, 3, seed=seed) / 8, pads=[1] * 4), axis=1)
         x = net.Relu(net.Add(x, net.Conv(y, noise(64, 64, 1, 1, seed=seed) / 4)))
-    return net.model(net.Conv(x, noise(32, 64, 1, 1) / 4))
+    return net.model(net.Transpose(net.Conv(x, noise(32, 64, 1, 1) / 4), perm=[0, 2, 3, 1]))
 
 
-def transformer():
+def transformer(length="length"):
     net, width, ones = Net(), 64, np.ones(64, np.float32)
-    x = net.LayerNormalization(net.input("x", [1, "length", width]), ones)
+    x = net.LayerNormalization(net.input("x", [1, length, width]), ones)
     q, k, v = (
         net.Transpose(net.Reshape(dense(net, x, width, width, seed), ints(1, -1, 2, 32)), perm=perm)
         for seed, perm in enumerate([[0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]])
@@ -50,7 +52,10 @@ def types_read(model, **options):
     """For each kernel that reads from others, its template and the types that it reads."""
     calls = json.loads(Compilation(model, **options).call_graph())["calls"]
     return [
-        (call["name"].split("_")[0], {x["type"].split("[")[0] for x in call["reads"] if x["calls"]})
+        (
+            call["kernel"].split("_")[0],
+            {x["type"].split("[")[0] for x in call["reads"] if x["calls"]},
+        )
         for call in calls
     ]
 
@@ -63,7 +68,7 @@ def test_all_of_a_convolutional_network_s_tensors_are_narrow():
 
 
 def test_norms_and_softmax_read_float32_and_products_do_not():
-    read = types_read(transformer(), **BFLOAT16)
+    read = types_read(transformer(40), **BFLOAT16)
     assert set.union(*(types for name, types in read if name == "rows")) == {"float32"}
     assert set.union(*(types for name, types in read if name == "contraction")) == {"bfloat16"}
 
@@ -79,11 +84,13 @@ def test_norms_and_softmax_read_float32_and_products_do_not():
     ],
     ids=["argmax", "softmax", "exp", "topk", "output"],
 )
-def test_a_reader_that_would_show_the_rounding_keeps_float32(use):
+def test_a_reader_that_would_show_the_rounding_gets_float32(use):
     net = Net()
     y = dense(net, net.input("x", [20, 64]), 64, 64)
     model = net.model(dense(net, y, 64, 64), use(net, y))
-    assert "bfloat16" not in passed_types(model, **BFLOAT16)
+    samples, options = [{"x": noise(20, 64)}], {"precision": "bfloat16", "target": tile_unit.TARGET}
+    (expected,) = results(model, samples, disable_passes=["narrow-tensors"], **options)
+    assert_same(results(model, samples, **options)[0], expected, tolerance=0)
 
 
 def test_float16_narrows_only_what_products_would_round():
@@ -132,3 +139,18 @@ def test_a_float16_model_s_layers(target):
     assert "winograd" in dict(types_read(model, target=target))
     inputs = {"x": noise(1, 64, 28, 28)}
     assert_right(model, inputs, oracle=reference, tolerance=3e-3, target=target)
+
+
+@pytest.mark.parametrize("function", ["Gelu", "Exp", "Sigmoid", "Elu", "Softmax"])
+def test_a_function_whose_result_is_narrowed_is_as_near_as_the_rounding(function):
+    """Identity matrices carry the function's argument in, and its result out."""
+    net, eye = Net(), np.eye(64, dtype=np.float32)
+    model = net.model(
+        net.MatMul(net.node(function, net.MatMul(net.input("x", [32, 64]), eye)), eye)
+    )
+    x = np.linspace(-8, 8, 32 * 64).reshape(32, 64)
+    x[0, :4], x[1, :2] = [-1e30, -200, -80, 0], [60, 80]
+    inputs = {"x": x.astype(ml_dtypes.bfloat16).astype(np.float32)}
+    ((found,),) = results(model, [inputs], target=tile_unit.TARGET, precision="bfloat16")
+    least = {"Gelu": 1.6e-4, "Elu": 1e-6, "Sigmoid": 1e-30}.get(function, 1e-37)
+    np.testing.assert_allclose(found, reference(model, inputs)[0], rtol=4.5e-3, atol=least)

@@ -139,7 +139,10 @@ def test_winograd_s_algorithm_in_either_type(rounds, target):
     with_outliers[0, 3, 4, 4], with_outliers[0, :, 9:] = 2.0**20, 0
     assert_right(model, {"x": x}, **options)
     ((found,),) = results(model, [{"x": with_outliers}], **options)
-    np.testing.assert_allclose(found, exact(model, {"x": with_outliers})[0], rtol=1e-5, atol=1e-4)
+    errors = np.abs(found - exact(model, {"x": with_outliers})[0])
+    assert errors[..., 3:6, 3:6].max() < 1
+    errors[..., 3:6, 3:6] = 0
+    assert errors.max() < 1e-4
 
 
 def test_a_matrix_unit_takes_the_direct_sum_where_float32_takes_winograd_s():

@@ -114,7 +114,9 @@ def test_kernels_for_one_row_a_few_and_many_share_their_weights(weights, target,
     w = held_exactly(weights, 1536, 1536)
     options = {"weights": weights, "target": target}
     assert stage(product("rows", w), "fused", **options).count("expanded") == 1
-    assert saved_size(product("rows", w), tmp_path, **options) < 1.1 * w.size * (2 - (weights == "int8"))
+    assert saved_size(product("rows", w), tmp_path, **options) < 1.1 * w.size * (
+        2 - (weights == "int8")
+    )
 
 
 @pytest.mark.parametrize("weights", ["int8", "int4-g128"])
