@@ -1,7 +1,7 @@
 """Holds Arm's main loops to a share of peak, in llvm-mca's models of Neoverse V2 and N1.
 
-A loop's peak is the rate at which the model issues its multiplications alone. The models assume that
-every load hits the first-level cache, so these figures bound the speed, and do not measure it.
+A loop's peak is the rate at which the model issues its multiplications alone. The models assume
+that every load hits the first-level cache, so these figures bound the speed, and do not measure it.
 """
 
 import re

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "expr/narrow.h"
 #include "kernel/denormals.h"
 #include "schedule/cpu/templates.h"

@@ -1,5 +1,7 @@
 """Tenon's kernels on AMX: their values, and the counts that stand in for a measure of speed."""
 
+import itertools
+
 import numpy as np
 import pytest
 from support import tile_unit
@@ -16,7 +18,7 @@ def layers(rows, sizes, is_integer=False):
     """Float layers pass their signs on, so that every value is exact in bfloat16."""
     net = Net()
     x = net.input("x", [rows, sizes[0]], U8 if is_integer else np.float32)
-    for depth, columns in zip(sizes, sizes[1:], strict=False):
+    for depth, columns in itertools.pairwise(sizes):
         if is_integer:
             scale = np.float32(2**-5)
             w = codes(S8, depth, columns)

@@ -58,7 +58,7 @@ def codes(dtype, *shape, seed=0, limit=None):
 
 
 def eighths(*shape, seed=0):
-    """Multiples of 1/8 between -1 and 1. Sixteen bits hold them, and small sums of their products."""
+    """Multiples of 1/8 within 1. Sixteen bits hold them, and small sums of their products."""
     return codes(np.int8, *shape, seed=seed, limit=8).astype(np.float32) / 8
 
 
