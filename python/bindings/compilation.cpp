@@ -1,7 +1,9 @@
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string_view.h>
 
 #include "driver/compilation.h"
@@ -61,6 +63,13 @@ void bind_options(nb::module_& module) {
       .value("aot", driver::Executor::Aot)
       .value("vm", driver::Executor::Vm)
       .value("interpreter", driver::Executor::Interpreter);
+  using Floats = nb::ndarray<const float, nb::c_contig, nb::device::cpu>;
+  nb::class_<quantizer::Calibration>(module, "Calibration")
+      .def(nb::init())
+      .def("add", [](quantizer::Calibration& own, std::string_view output, const Floats& values) {
+        own.add(output, {values.shape_ptr(), values.shape_ptr() + values.ndim()},
+                {values.data(), values.size()});
+      });
   nb::class_<Settings>(module, "Settings")
       .def(nb::init<Options, Path, offload::Backends>())
       .def_prop_ro("emits_c", [](const Settings& own) { return own.target().emits_c(); })
@@ -69,6 +78,8 @@ void bind_options(nb::module_& module) {
       .def_prop_ro("target", &Settings::target_names)
       .def_rw("executor", &Settings::executor)
       .def_rw("state", &Settings::state)
+      .def_rw("calibration", &Settings::calibration)
+      .def_rw("observes", &Settings::observes)
       .def_rw("plan", &Settings::plan)
       .def_rw("profile", &Settings::profile)
       .def_rw("guard", &Settings::guard)
@@ -97,7 +108,7 @@ auto kernels(const Compilation& own) {
 auto values(Compilation& own, const Strings& outputs) {
   return map(
       compiling([&] { return driver::list_values(own.graph(), outputs); }),
-      [](const auto& one) { return std::pair(to_text(one.name), to_text(one.origin.text())); });
+      [](const auto& one) { return std::tuple(to_text(one.name), to_text(one.origin.text()), map(one.sources, to_text), one.is_fixed); });
 }
 
 nb::tuple decide(const Task& task, Parameters parameters, bool adjusts) {

@@ -9,20 +9,26 @@ from tenon._runtime.data import Data
 from tenon._runtime.model import Model, load
 from tenon._runtime.session import Session
 from tenon._runtime.signature import TensorInfo
+from tenon._tools.agreement import OutputComparison
+from tenon._tools.comparison import Comparison, LayerLoss, compare
 from tenon._tuning.tune import TuningResult, tune
 
 __all__ = [
+    "Comparison",
     "Data",
     "Error",
     "InputError",
     "InternalError",
     "KernelInfo",
+    "LayerLoss",
     "Model",
     "ModelError",
+    "OutputComparison",
     "Session",
     "TensorInfo",
     "TuningResult",
     "UnsupportedError",
+    "compare",
     "compile",
     "grad",
     "ir",

@@ -36,9 +36,26 @@ std::vector<ValueInfo> list_values(const Graph& graph, const std::vector<std::st
     needed = remove_dead_code(std::move(needed));
   }
   const Uses uses(needed);
+  const std::vector<NamedValue> all = named_values(graph);
+  // By value id: the value's own name, or else the nearest names before it.
+  std::vector<std::set<std::string>> nearest(needed.types.size());
+  for (const NamedValue& named : all) nearest[named.value.id] = {named.name};
+  const auto names_before = [&](const Node& node) {
+    std::set<std::string> names;
+    for (const Value input : node.inputs) names.insert(nearest[input.id].begin(), nearest[input.id].end());
+    return names;
+  };
+  for (const Node& node : needed.nodes) {
+    for (const Value output : node.outputs) {
+      if (nearest[output.id].empty()) nearest[output.id] = names_before(node);
+    }
+  }
   std::vector<ValueInfo> values;
-  for (const NamedValue& named : named_values(graph)) {
-    if (const Node* node = uses.producer(named.value)) values.push_back({named.name, node->origin});
+  for (const NamedValue& named : all) {
+    const Node* node = uses.producer(named.value);
+    if (node == nullptr) continue;
+    const std::set<std::string> sources = names_before(*node);
+    values.push_back({named.name, node->origin, {sources.begin(), sources.end()}, uses.is_fixed(named.value)});
   }
   return values;
 }

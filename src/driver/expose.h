@@ -10,6 +10,10 @@ namespace tenon::driver {
 struct ValueInfo {
   std::string name;
   Origin origin;
+  /// The nearest named tensors from which this one is computed.
+  std::vector<std::string> sources;
+  /// Whether it depends on constants alone.
+  bool is_fixed;
 };
 
 /// Lists the named tensors outside any body, in the order that they are computed. Unless `outputs`

@@ -52,9 +52,11 @@ offload::Backend find_backend(const std::string& name) {
 
 std::vector<DType> find_precisions(const std::string& name) {
   if (name.empty()) return {};
+  // Products that int8 does not serve, such as attention's, take bfloat16 where that is faster.
+  if (name == "int8") return {DType::BFloat16};
   if (name == "auto") return {DType::BFloat16, DType::Float16};
   if (name != "bfloat16" && name != "float16") {
-    general_error("there is no precision {}; the precisions are auto, bfloat16 and float16",
+    general_error("there is no precision {}; the precisions are auto, bfloat16, float16 and int8",
                   quote(name));
   }
   return {dtype_named(name).value()};
@@ -86,6 +88,7 @@ Settings::Settings(Options options, const std::filesystem::path& model,
       opt_level(options.opt_level),
       disabled_passes(options.disable_passes),
       executor(find_executor(options.executor)),
+      quantizes(options.precision == "int8"),
       state(options.state),
       backends(concat(map(options.offload, find_backend), more_backends)),
       parameters(options.parameters),
@@ -115,7 +118,11 @@ Settings::Settings(Options options, const std::filesystem::path& model,
                   backend.is_for_cuda ? "target cuda" : "CPUs", options.target);
   }
   if (!options.weights.empty()) weights = find_weight_format(options.weights);
-  if (precisions.size() == 1) check_precision(options, variants, precisions[0]);
+  if (precisions.size() == 1 && !quantizes) check_precision(options, variants, precisions[0]);
+  if (quantizes && device) {
+    warn(text("target {} has no instruction to multiply in int8, so the model gets smaller but may "
+              "be slower", options.target));
+  }
   if (!options.tuning.empty()) log = read_tuning_log(options.tuning, warn);
 }
 

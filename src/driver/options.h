@@ -4,6 +4,7 @@
 #include "import/bindings.h"
 #include "offload/backend.h"
 #include "passes/passes.h"
+#include "passes/quantizer/statistics.h"
 #include "support/progress.h"
 #include "support/text.h"
 #include "target/target.h"
@@ -46,6 +47,9 @@ struct Settings {
   Executor executor;
   /// The format to store weights in, where it is not the model's.
   std::optional<WeightFormat> weights;
+  /// Whether layers are to multiply int8, and what samples have shown of their inputs, if anything.
+  bool quantizes;
+  std::shared_ptr<quantizer::Calibration> calibration;
   /// For each input that a session feeds, the output that it takes from the last run.
   std::map<std::string, std::string> state;
   /// The back ends, by priority.
@@ -60,6 +64,8 @@ struct Settings {
 
   /// The tuner's candidates. They take the place of `parameters` and `log`.
   std::optional<Plan> plan;
+  /// Whether the first entry, still in floats, also gives the outputs that `calibration` takes.
+  bool observes = false;
   /// Whether the artefact records the time of each kernel.
   bool profile = false;
   /// Whether a kernel that reaches outside a buffer faults. It is slow, and for tests.

@@ -1,5 +1,6 @@
 #include "driver/pipeline.h"
 
+#include "driver/quantization.h"
 #include "expr/narrow.h"
 #include "graph/rewrite.h"
 #include "graph/verifier.h"
@@ -86,16 +87,10 @@ Graph lower_quantized(Graph graph, Context& context) {
                                   preferred_quantized_types(context.settings.variants));
 }
 
-bool has_weight_format(const Context& context) { return context.settings.weights.has_value(); }
-
-Graph round_weights(Graph graph, Context& context) {
-  return compress_weights(std::move(graph), context.settings.weights.value(), context.constants);
-}
-
 /// The tables are shared, so the best variant decides. The interpreter has no lower precision.
 bool may_round_tables(const Context& context) {
   const Settings& settings = context.settings;
-  return !settings.weights && settings.executor != Executor::Interpreter &&
+  return !settings.weights && !settings.quantizes && settings.executor != Executor::Interpreter &&
          settings.target().fastest_of(settings.precisions);
 }
 
@@ -120,6 +115,15 @@ void add_entries_for_sessions(Module& module, Context& context) {
   }
 }
 
+bool has_quantization(const Context& context) {
+  const Settings& settings = context.settings;
+  return settings.weights || settings.quantizes || settings.observes;
+}
+
+void quantize(Module& module, Context& context) {
+  quantize_module(module, context.settings, context.constants);
+}
+
 using enum Need;
 
 std::vector<Pass> graph_passes() {
@@ -142,7 +146,7 @@ std::vector<Pass> formula_passes() {
       {"quantized", Optional, then_inline(lower_quantized)},
       {"requantize", Optional, each_graph(fold_requantization)},
       {"fold-constants", Optional, each_graph(fold_constants)},
-      {"weights", Required, each_graph(round_weights), has_weight_format},
+      {"quantize", Required, quantize, has_quantization},
       {"narrow-tables", Optional, each_graph(round_tables_to_precision), may_round_tables},
       {"append", Optional, add_entries_for_sessions, has_sessions},
       {"layout", Optional, each_graph(assign_layouts)},

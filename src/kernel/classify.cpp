@@ -5,6 +5,12 @@
 
 namespace tenon {
 
+bool Contraction::has_scaled_codes() const {
+  return lhs.type == DType::Float32 && lhs.scale.defined() && !lhs.is_padded() &&
+         is_integer(lhs.view.type()) && byte_size(lhs.view.type()) == 1 && rhs.is_widened() &&
+         rhs.view.type() == DType::Int8;
+}
+
 std::optional<Contraction> as_contraction(const Nest& nest, const IsConstant& is_constant) {
   if (nest.reduce_axes.empty() || nest.axes.empty()) return std::nullopt;
   const auto term = contraction_term(nest.term);

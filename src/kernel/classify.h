@@ -13,6 +13,9 @@ struct Contraction : ContractionTerm {
   Exprs rows;
   /// N: the nest's last axis, on which `lhs` does not depend.
   Expr column;
+
+  /// Whether bytes with run-time scales meet int8 weights, so that each group's sum is an integer.
+  bool has_scaled_codes() const;
 };
 
 using IsConstant = std::function<bool(int buffer)>;

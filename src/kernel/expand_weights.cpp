@@ -10,6 +10,7 @@ bool gains_from_expanding(const Kernel& kernel, const Contraction& contraction,
   const Operand& rhs = contraction.rhs;
   const int buffer = rhs.load().source();
   if (rhs.type != DType::Float32 || rhs.is_plain() || !kernel.is_constant(buffer)) return false;
+  if (contraction.has_scaled_codes()) return false;
   // These are converted to the precision when they are packed, which does not grow them.
   if (is_16_bit_float(rhs.view.type())) return !precision;
   // The micro-kernel for 4 bits multiplies int16, which only a far faster instruction beats.

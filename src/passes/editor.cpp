@@ -18,6 +18,7 @@ Graph Editor::run(Graph graph, ConstantCache& constant_cache, const Rule& rule) 
   for (Node& node : std::exchange(editor.graph_.nodes, {})) {
     editor.origin_ = node.origin;
     const auto* formula = node.as<Formula>();
+    if (formula != nullptr) editor.result_ = node.outputs[0];
     if (auto replacement = formula != nullptr ? rule(editor, *formula) : std::nullopt) {
       node.inputs = replacement->sources();
       node.action = std::move(*replacement);

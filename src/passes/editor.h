@@ -29,6 +29,8 @@ class Editor {
   /// What a replacement leaves unused is still in the result.
   static Graph run(Graph graph, ConstantCache& constant_cache, const Rule& rule);
 
+  /// The value that the current formula makes.
+  Value result() const { return result_; }
   /// The formula that makes what a load reads; else null.
   const Formula* producer(const Expr& access) const;
   const TensorType& type(const Expr& access) const { return graph_.types[access.source()]; }
@@ -64,6 +66,7 @@ class Editor {
   ConstantCache& constant_cache_;
   std::deque<Node> nodes_;
   Origin origin_;
+  Value result_;
   // By value id.
   std::vector<const Node*> producers_;
   std::vector<bool> is_fixed_;

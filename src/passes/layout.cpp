@@ -125,6 +125,7 @@ class LayoutAssigner {
       if (node.as<Tensor>() != nullptr) is_constant_[node.outputs[0].id] = true;
       const auto* formula = node.as<Formula>();
       const auto term = formula != nullptr ? formula->contraction() : std::nullopt;
+      if (formula != nullptr && formula->reducer == Reducer::Min) note_range_finder(*formula);
       if (!term) continue;
       Expr data = term->lhs.load();
       Expr weights = term->rhs.load();
@@ -138,6 +139,17 @@ class LayoutAssigner {
       });
       if (estimate_size(product(permute(graph_.types[data.source()].shape, depth))) >= kShortestK)
         k_axes_[data.source()] = depth;
+    }
+  }
+
+  /// Codes with run-time scales are found by a minimum along K, which must then be contiguous as
+  /// it would be for the contraction itself.
+  void note_range_finder(const Formula& formula) {
+    for (const Expr& access : loads_in(formula.body)) {
+      if (!k_axes_[access.source()].empty()) continue;
+      k_axes_[access.source()] = filter(iota(0, std::ssize(access.operands())), [&](int64_t i) {
+        return depends_on_any(access.operand(i), formula.reduce_axes);
+      });
     }
   }
 

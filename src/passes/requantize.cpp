@@ -1,6 +1,7 @@
 // Between two quantised layers lie a scale, a bias, perhaps a residual, a division and a rounding.
 // This pass makes them a multiply-add for each integer, and a rounding that takes no conversion.
 
+#include <cfloat>
 #include <cmath>
 
 #include "expr/approximate.h"
@@ -83,22 +84,34 @@ class Requantizer {
     const auto folded = scaled(rounding->steps, real(kType, 1));
     // A NaN comes out as the lowest code, and must be 0.
     if (!folded && rounding->low.as_real() != 0) return std::nullopt;
-    const Expr steps = folded.value_or(rounding->steps);
-    const Expr least = real(kType, kFarBelow);
+    Expr steps = folded.value_or(rounding->steps);
+    Expr least = real(kType, kFarBelow);
+    // A ReLU's own limit serves as well.
+    if (folded && steps.is(Kind::Max) && steps.operand(1).as_real() > kFarBelow) {
+      least = steps.operand(1);
+      steps = Expr(steps.operand(0));
+    }
     // Too large a number still gives too large a code.
     const Expr code =
         rounded_into_bits(select(least < steps, steps, least)) + (rounding->zero - kBitsOfZero);
     return clamp(code, cast(DType::Int32, rounding->low), cast(DType::Int32, rounding->high));
   }
 
-  /// `x * gain`, if `x` is linear in integers, perhaps with a clamp around it.
+  bool is_positive(const Expr& x) {
+    return is_parameter(x) &&
+           editor_.uniform(axes_, (x >= real(kType, FLT_MIN)) & (x <= real(kType, FLT_MAX))).is_true();
+  }
+
+  /// `x * gain`, for a positive gain, if `x` is linear in integers, perhaps with a clamp around it.
   std::optional<Expr> scaled(const Expr& x, const Expr& gain) {
     const bool is_by_constant = is_binary(x.kind()) && x.operand(1).is_constant();
-    if (is_by_constant && x.is(Kind::Div) && std::isnormal(x.operand(1).as_real().value_or(0)))
+    if (x.is(Kind::Div) && is_positive(x.operand(1)))
       return scaled(x.operand(0), gain / x.operand(1));
-    if (is_by_constant && (x.is(Kind::Min) || x.is(Kind::Max)) && gain.as_real() > 0) {
+    if (is_by_constant && (x.is(Kind::Min) || x.is(Kind::Max))) {
       const auto inner = scaled(x.operand(0), gain);
-      return inner ? std::optional(binary(x.kind(), *inner, x.operand(1) * gain)) : std::nullopt;
+      if (!inner) return std::nullopt;
+      const Expr limit = editor_.hoist(axes_, editor_.uniform(axes_, x.operand(1) * gain));
+      return binary(x.kind(), *inner, limit);
     }
     Linear linear;
     if (!collect(x, gain, linear) || !linear.is_scaled) return std::nullopt;

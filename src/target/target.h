@@ -116,13 +116,19 @@ struct Target {
 /// the artefact runs the first that its machine supports.
 using Variants = std::vector<Target>;
 
-/// The types in which quantised products run fastest. No result depends on them.
+/// How quantised products run fastest. No result of a quantised model depends on this, but Tenon's
+/// own quantiser follows it.
 struct QuantizedTypes {
   /// The type for an lhs of bytes. The rhs is always int8.
   DType lhs = DType::UInt8;
   /// Whether a depthwise convolution multiplies floats. Neighbouring taps do not lie side by side,
   /// so integers gain only from an instruction with k = 1.
   bool depthwise_in_floats = true;
+  /// The largest magnitude of weights for which the fastest instruction is exact.
+  int largest_weight = INT8_MAX;
+  /// Whether int8 beats floats if each few dozen products must be scaled. A matrix unit's sums are
+  /// too far away for that, and a microcontroller may have no floats.
+  bool scales_groups = true;
 };
 
 /// All variants are compiled from one graph, so they share these types.

@@ -211,7 +211,7 @@ def check(
         return chosen.changed(**changes).compile(threads)
 
     def values(outputs: Sequence[str]) -> dict[str, str]:
-        return chosen.changed(precision=None).read().values(outputs)
+        return chosen.changed(precision=None, calibration=None).read().values(outputs)
 
     say = partial(print, flush=True)
     keywords = chosen.keywords()

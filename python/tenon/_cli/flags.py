@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import Field, dataclass, fields, replace
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, cast, get_args
 
@@ -17,7 +17,7 @@ import typer
 
 import tenon
 from tenon._cli import arrays, nested
-from tenon._cli.progress import progress_bar
+from tenon._core.progress import progress_bar
 from tenon._core.arrays import Array, dtype_named
 from tenon._core.errors import Error, InputError, ModelError, error_context
 from tenon._core.files import choose_suffix, require_writable
@@ -28,6 +28,7 @@ from tenon._runtime.machines import HERE, Machine
 from tenon._runtime.model import MOST_THREADS, architecture_of, open_artefact
 from tenon._runtime.model import Executor as AnyExecutor
 from tenon._runtime.remote import machine_named
+from tenon._runtime.samples import Named
 from tenon._runtime.values import Value
 from tenon._tools.synthetic_inputs import synthetic_inputs
 
@@ -107,7 +108,8 @@ class ModelFlags:
 
     def refuse_overwriting(self, *outputs: Path | None, inputs: Path | None = None) -> None:
         values = (value for _, value in self._pairs("constants"))
-        sources = Sources.of(self.path, inputs, self.given.get("tuning"), *filter(_is_file, values))
+        read = [*filter(_is_file, values), *self._sample_files()]
+        sources = Sources.of(self.path, inputs, self.given.get("tuning"), *read)
         written = set()
         for output in filter(None, outputs):
             if sources.include(output):
@@ -168,8 +170,26 @@ class ModelFlags:
             "operators": self._operators(),
             "parameters": self._parameters(),
             "state": dict(self._pairs("state")),
+            "calibration": self._samples(),
         }
         return {name: parsed.get(name, x) for name, x in self.given.items() if name != "shapes"}
+
+    def _sample_files(self) -> list[Path]:
+        """A folder stands for its files of inputs, in the order of their names."""
+        files: list[Path] = []
+        for path in self.given.get("calibration", []):
+            with error_context(path, InputError):
+                own = sorted(filter(_holds_inputs, path.iterdir())) if path.is_dir() else [path]
+            if not own:
+                raise InputError(f"{path} has no .npz, .npy or .json files of inputs")
+            files += own
+        return files
+
+    def _samples(self) -> list[object]:
+        def read(path: Path, model: tenon.Model) -> dict[str, Value]:
+            return self.inputs_for(model.inputs, path)
+
+        return [Named(str(path), partial(read, path)) for path in self._sample_files()]
 
     def _pairs(self, keyword: str) -> list[tuple[str, str]]:
         """Splits each NAME=VALUE that a flag was given."""
@@ -203,13 +223,17 @@ class ModelFlags:
     @contextmanager
     def compiling(self) -> Iterator["Compilation"]:
         """Reads the model, and shows the compiler's progress until the block ends."""
+        # Calibration shows a bar of its own.
+        calibrated = self.read() if "calibration" in self.given else None
         with progress_bar() as report:
-            compilation = self.read()
+            compilation = calibrated or self.read()
             compilation.settings.progress = report
             yield compilation
 
     def compile(self, threads: int | None) -> tenon.Model:
-        return tenon.Model(self.compiled(self.thread_count(threads)))
+        count = self.thread_count(threads)
+        with self.compiling() as compilation:
+            return compilation.model(count, self.machine)
 
     def compiled(self, threads: int = 0) -> AnyExecutor:
         with self.compiling() as compilation:
@@ -224,6 +248,11 @@ class ModelFlags:
         else:
             model = tenon.Model(open_artefact(self.path, threads or 0, self.machine))
         return model if entry is None else model[entry]
+
+
+def _holds_inputs(path: Path) -> bool:
+    """Hidden files are those that a system or an editor has left."""
+    return path.suffix.lower() in (".npz", ".npy", ".json") and not path.name.startswith(".")
 
 
 def _is_file(value: str) -> bool:

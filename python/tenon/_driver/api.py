@@ -42,7 +42,7 @@ def _compile(source: object, options: Options) -> Model:
     count = thread_count(options.threads)
     compilation = Compilation(source, **vars(options))
     sources = Sources.of(compilation.path, options.tuning)
-    return Model(compilation.executor(count), calling=compilation.calling, sources=sources)
+    return compilation.model(count, sources=sources)
 
 
 compile = _with_keywords(Options, _compile)

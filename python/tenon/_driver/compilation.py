@@ -1,19 +1,32 @@
 """Python's side of the C++ `Compilation`: it reads any source, and wraps what the stages give."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tenon import _compiler, _loader
 from tenon._core.errors import error_context
 from tenon._core.files import memory_file
+from tenon._core.model_files import Sources
+from tenon._driver.calibration import calibrate
 from tenon._driver.options import Options
 from tenon._driver.source import Source
 from tenon._executors.c_source import CSource
 from tenon._executors.interpreted import Interpreted
 from tenon._runtime.artefact import Artefact
 from tenon._runtime.machines import HERE, Machine
+from tenon._runtime.model import Model
 from tenon._runtime.signature import Signature, signatures
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to compile a model again. It holds no source but a path, and no samples."""
+
+    path: Path | None
+    keywords: Mapping[str, Any]
 
 
 class Compilation:
@@ -21,6 +34,7 @@ class Compilation:
 
     def __init__(self, source: object, **keywords: Any) -> None:
         options = Options(**keywords)
+        self._keywords = keywords
         self._source = Source(source, options)
         settings = options.settings(self._source.path)
         module = self._source.read(settings)
@@ -30,6 +44,23 @@ class Compilation:
         self.settings.state = self._source.state | self.settings.state
         self.target = options.target
         self.calling, self.path = self._source.calling, self._source.path
+        if isinstance(options.calibration, _compiler.Calibration):
+            self.settings.calibration = options.calibration
+        elif options.calibration is not None:
+            self.settings.calibration = self._calibrate(module, options)
+
+    def _calibrate(self, module: _compiler.Module, options: Options) -> _compiler.Calibration:
+        """The float model runs on this machine, whatever the target."""
+        from tenon._core.progress import progress_bar
+
+        plain = Options(opt_level=options.opt_level, disable_passes=options.disable_passes)
+        observer = _compiler.Compilation(module, plain.settings(None))
+        observer.settings.observes = observer.settings.seeds_all = True
+        with progress_bar() as report:
+            observer.settings.progress = report
+            with error_context(self._source):
+                model = Model(artefact_of(observer, 0, HERE), calling=self.calling)
+            return calibrate(model, options.calibration, report)
 
     def signatures(self) -> tuple[Signature, ...]:
         return signatures(json.loads(self._native.signature()))
@@ -54,7 +85,20 @@ class Compilation:
 
     def values(self, outputs: Sequence[str] = ()) -> dict[str, str]:
         """Returns the origin of each tensor that those outputs need, in the order of computing."""
-        return dict(self._native.values(outputs))
+        return {name: origin for name, origin, *_ in self._native.values(outputs)}
+
+    def sources(self) -> dict[str, list[str]]:
+        """For each of `values` that is no constant, the nearest ones from which it is computed."""
+        values = self._native.values(())
+        return {name: sources for name, _, sources, is_fixed in values if not is_fixed}
+
+    def model(self, threads: int, machine: Machine = HERE, sources: Sources | None = None) -> Model:
+        model = Model(self.executor(threads, machine), calling=self.calling, sources=sources)
+        if self._keywords.get("precision") or self._keywords.get("weights"):
+            model._recipe = Recipe(
+                self.path, self._keywords | {"calibration": self.settings.calibration}
+            )
+        return model
 
     def expose(self, names: Sequence[str]) -> None:
         """Makes those of `values` outputs too."""

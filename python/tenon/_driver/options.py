@@ -3,7 +3,7 @@
 import logging
 import operator
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
@@ -52,7 +52,10 @@ class Options:
         weights: Rounds large weights to this format, which is smaller and faster to read.
         precision: Rounds the operands of matmuls to this type, and sums in float32. A target with
             no instruction for it keeps float32, with a warning. `auto` takes the target's fastest
-            16-bit type, or else float32 with no warning.
+            16-bit type, or else float32 with no warning. `int8` quantises the layers that have
+            constant weights.
+        calibration: For `int8`, typical inputs, each as `run` or a call takes them. They are read
+            once, one at a time. Without them, the layers' inputs are scaled at run time.
         state: Inputs that a session feeds from its last run's outputs, as in
             `{"past": "present"}`.
         name: The prefix of the artefact's C symbols. By default, the file's stem.
@@ -101,12 +104,19 @@ class Options:
     weights: Literal["float16", "int8", "int4-g32", "int4-g128"] | None = _flag(
         None, "--weights", "Round the weights to float16, int8, int4-g32 or int4-g128.", dynamo=True
     )
-    precision: Literal["auto", "bfloat16", "float16"] | None = _flag(
+    precision: Literal["auto", "bfloat16", "float16", "int8"] | None = _flag(
         None,
         "--precision",
-        "Multiply in bfloat16 or float16, if the target can. auto takes its fastest 16-bit type, "
-        "or else float32.",
+        "Multiply in bfloat16 or float16, if the target can, or in int8. auto takes its fastest "
+        "16-bit type, or else float32.",
         dynamo=True,
+    )
+    calibration: Iterable[object] | None = _flag(
+        None,
+        "--calibration",
+        "For --precision int8: a file of typical inputs, or a folder of such files.",
+        list[Path],
+        metavar="IN.npz|FOLDER",
     )
     state: Mapping[str, str] | None = _flag(
         None, "--state", "In a session, feed an input from an output.", list[str], metavar="IN=OUT"
@@ -146,6 +156,8 @@ class Options:
         # C++ would take an empty string for None, and so hide a variable that was not set.
         if "" in (self.name, self.tuning):
             raise Error("name and tuning cannot be empty strings; None leaves them out")
+        if self.calibration is not None and self.precision != "int8":
+            raise Error("calibration is only for the precision int8")
         if not all(isinstance(x or {}, Mapping) for x in (self.shapes, self.constants)):
             raise InputError("shapes and constants must be dicts, by the names of inputs")
         constants = {

@@ -57,6 +57,15 @@ class Artefact:
         return _from_bytes, (self._file.read(0, self._file.size), self._threads, self.machine)
 
     @property
+    def size(self) -> int:
+        """In bytes."""
+        return self._file.size
+
+    @property
+    def threads(self) -> int:
+        return self._threads
+
+    @property
     def is_native(self) -> bool:
         return self.architecture == platform.machine()
 

@@ -44,6 +44,8 @@ class Model:
     __iter__ = None
     # The oldest pickles restore a model's attributes directly, and lack this one.
     _sources: Sources | None = None
+    # For a model that was compiled with a lower precision, what `tenon.compare` needs to look inside.
+    _recipe: object = None
 
     def __init__(
         self,
@@ -128,19 +130,27 @@ class Model:
 
         A model that was compiled from PyTorch takes and returns what its source would.
         """
+        inputs = self._arguments(positional, named)
         if self._calling is not None:
-            flat = self._calling.flatten(positional, named)
-            on_device = self._cuda is not None and any(map(is_on_cuda, flat.values()))
-            return self._calling.nest(self.run(flat, on_device=on_device))
-        infos = self.inputs
+            on_device = self._cuda is not None and any(map(is_on_cuda, inputs.values()))
+            return self._calling.nest(self.run(inputs, on_device=on_device))
+        outputs = self.run(inputs)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _arguments(
+        self, positional: Sequence[object], named: Mapping[str, object]
+    ) -> Mapping[str, object]:
+        """The arguments of a call, as `run` takes them."""
+        if self._calling is not None:
+            return self._calling.flatten(positional, named)
+        infos, inputs = self.inputs, dict(named)
         if len(positional) > len(infos):
             raise InputError(f"the model takes {len(infos)} inputs, not {len(positional)}")
         for info, value in zip(infos, positional, strict=False):
-            if info.name in named:
+            if info.name in inputs:
                 raise InputError(f"input {info.name!r} is given twice")
-            named[info.name] = value
-        outputs = self.run(named)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+            inputs[info.name] = value
+        return inputs
 
     def save(self, path: StrPath) -> None:
         """Writes a shared library (`.so`), and beside it a C header with the suffix `.h`.

@@ -13,7 +13,7 @@ from tenon._core.files import temporary_folder
 from tenon._core.model_files import is_onnx
 from tenon._runtime.model import Model
 from tenon._runtime.values import Value
-from tenon._tools import baseline, compare
+from tenon._tools import baseline, compare, comparison
 
 
 class Reference(StrEnum):
@@ -45,16 +45,15 @@ class Check:
 
         Rounding that the keywords ask for is reported, but is no fault.
         """
-        found = self._results(model)
         options = {f"--{name}": self.keywords.get(name) for name in ("weights", "precision")}
         rounding = " ".join(f"{flag} {value}" for flag, value in options.items() if value)
         if not rounding:
-            return self._agrees(found)
-        plain = self._with(weights=None, precision=None)
-        unrounded = self._results(plain.compile())
-        self.say(f"With {rounding}, against the same model without:")
-        for name, value in found.items():
-            self.say(f"  {name!r} {compare.fault(value, unrounded[name], 0) or 'is unchanged'}")
+            return self._agrees(self._results(model))
+        plain = self._with(**comparison.FLOAT_KEYWORDS)
+        reference = plain.compile()
+        unrounded = self._results(reference)
+        self.say(f"With {rounding}, against the same model without.")
+        self.say(str(comparison.compare(model, reference, self.inputs)))
         self.say(f"Without {rounding}:")
         if not plain._agrees(unrounded):
             return False
@@ -68,7 +67,7 @@ class Check:
 
     def _agrees_on_rounded_weights(self) -> bool:
         """The interpreter runs at the same `opt_level`, since rewrites change the weights."""
-        compiled = self._with(precision=None, offload=None)
+        compiled = self._with(precision=None, calibration=None, offload=None)
         interpreted = compiled._with(executor="interpreter")
         self.say(f"With --weights {self.keywords['weights']} on both sides:")
         found, expected = (self._results(x.compile()) for x in (compiled, interpreted))

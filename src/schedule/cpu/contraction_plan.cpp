@@ -87,7 +87,8 @@ class Planner {
     const Exprs symbols = variables_in({m_});
     const int64_t fewest_rows = estimate_size(substitute(m_, symbols, Exprs(symbols.size(), 1)));
     const int64_t least_bytes = processor_.l1_bytes * (symbols.empty() ? 1 : 4);
-    return has_cold_weights() && nest_.reduce_axes.size() == 1 && fewest_rows <= kMostBlockRows &&
+    const bool is_matmul = nest_.reduce_axes.size() == 1 || contraction_.has_scaled_codes();
+    return has_cold_weights() && is_matmul && fewest_rows <= kMostBlockRows &&
            words * size_.word_bytes > least_bytes;
   }
 

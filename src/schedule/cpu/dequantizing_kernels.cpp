@@ -22,10 +22,9 @@ Expr nibble_of(const Expr& word, int number) {
 /// A word is one weight, which is converted to float32.
 class DequantizingKernel : public MicroKernel {
  public:
-  explicit DequantizingKernel(int temporaries) : MicroKernel(DType::Float32, temporaries) {}
-
-  /// Each segment has a scale of its own, so the source's segments stay.
-  Exprs packed_lhs_shape(const Exprs& k_extents) const override { return k_extents; }
+  explicit DequantizingKernel(int temporaries) : MicroKernel(DType::Float32, temporaries) {
+    keeps_segments = true;
+  }
 };
 
 /// A word holds eight 4-bit weights, and each substep converts one of them to float32.

@@ -66,7 +66,7 @@ double product_cycles(const ScheduleBuilder& builder, const Contraction& contrac
 }  // namespace
 
 const MatrixInstruction* choose_instruction(const ScheduleBuilder& builder,
-                                            const Contraction& contraction, const LhsRows& lhs) {
+                                            const Contraction& contraction, const LhsRows& lhs, bool scales_segments) {
   const Target& target = builder.target;
   const MatrixOperands exact = operands_of(builder, contraction);
   if (exact.lhs == DType::Bool) return target.find_instruction(exact);
@@ -76,6 +76,8 @@ const MatrixInstruction* choose_instruction(const ScheduleBuilder& builder,
   const MatrixInstruction* best = nullptr;
   std::vector<const MatrixInstruction*> others;
   for (const MatrixInstruction* row : target.matrix_instructions) {
+    if (scales_segments && floor_mod(lhs.segment_length(), row->k) != 0) continue;
+    if (scales_segments && row->layout == Layout::Tiles) continue;
     if (exact.suit(*row) && row->layout == Layout::Dot) {
       if (best == nullptr || row->cycles_per_product() < best->cycles_per_product()) best = row;
     } else if (rounded == exact.lhs ? exact.suit(*row) : row->lhs == rounded) {

@@ -50,9 +50,9 @@ Expr as_read(const Contraction& contraction, const Operand& operand) {
 
 /// Chooses a micro-kernel that multiplies the elements `rhs` with no zero point or scale.
 MicroKernelChoice choose_plain_kernel(ScheduleBuilder& builder, const Contraction& contraction,
-                                      const LhsRows& lhs, const Expr& rhs) {
+                                      const LhsRows& lhs, const Expr& rhs, bool scales_segments = false) {
   using Layout = MatrixInstruction::Layout;
-  const MatrixInstruction* instruction = choose_instruction(builder, contraction, lhs);
+  const MatrixInstruction* instruction = choose_instruction(builder, contraction, lhs, scales_segments);
   ensure(instruction != nullptr || contraction.multiplication == Multiplication::Arithmetic,
          "every CPU target has an instruction for bits");
   if (instruction == nullptr)
@@ -72,6 +72,30 @@ MicroKernelChoice choose_plain_kernel(ScheduleBuilder& builder, const Contractio
   }
   const Expr converted = kernel->convert_rhs(rhs);
   return {std::move(kernel), lhs, {converted}, nullptr, has_tiles ? instruction : nullptr};
+}
+
+/// Sums each group of an lhs of scaled codes as integers, if its groups are long enough.
+std::optional<MicroKernelChoice> choose_for_scaled_codes(ScheduleBuilder& builder, const Nest& nest,
+                                                         const Contraction& contraction) {
+  constexpr int64_t kLongestGroup = INT32_MAX / (255 * 128);
+  const Operand& codes = contraction.lhs;
+  if (!contraction.has_scaled_codes()) return std::nullopt;
+  const Expr zero = codes.zero.defined() ? codes.zero : real(DType::Float32, 0);
+  const Exprs group_axes = filter(nest.reduce_axes, [&](const Expr& one) {
+    return depends_on(codes.scale, one) || depends_on(zero, one);
+  });
+  if (group_axes.size() == nest.reduce_axes.size()) return std::nullopt;
+  const LhsRows lhs = find_lhs_rows(builder, nest, codes.view, group_axes);
+  if (lhs.segment_length().bounds().high > kLongestGroup) return std::nullopt;
+  Contraction integers = contraction;
+  integers.lhs = {codes.view, DType::Int32};
+  integers.rhs = {contraction.rhs.view, DType::Int32};
+  MicroKernelChoice choice = choose_plain_kernel(builder, integers, lhs, integers.rhs.view, true);
+  choice.micro_kernel->total_type = DType::Float32;
+  choice.micro_kernel->keeps_segments = true;
+  choice.lhs_zero = zero;
+  choice.lhs_scale = codes.scale;
+  return choice;
 }
 
 }  // namespace
@@ -141,6 +165,7 @@ bool MicroKernelChoice::sums_by_segment() const {
 MicroKernelChoice choose_micro_kernel(ScheduleBuilder& builder, const Stage& stage,
                                       const Contraction& contraction) {
   const Nest& nest = stage.nests[0];
+  if (auto choice = choose_for_scaled_codes(builder, nest, contraction)) return std::move(*choice);
   const Expr lhs = as_read(contraction, contraction.lhs);
   auto compressed = choose_dequantizing_kernel(builder, nest, contraction, lhs);
   if (!compressed) {

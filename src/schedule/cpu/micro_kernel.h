@@ -47,7 +47,7 @@ class MicroKernel {
   /// The shape of a packed lhs row, given that of the source. The last extent is a k segment's
   /// length. Zeros fill whatever lies beyond K.
   virtual Exprs packed_lhs_shape(const Exprs& k_extents) const {
-    return {ceil_div(product(k_extents), k_pack) * k_pack};
+    return keeps_segments ? k_extents : Exprs{ceil_div(product(k_extents), k_pack) * k_pack};
   }
   /// Called when row `slot` of a packed lhs has been filled, with `length` elements.
   virtual void finish_lhs_row(ScheduleBuilder& /*builder*/, int /*buffer*/, const Expr& /*slot*/,
@@ -75,6 +75,8 @@ class MicroKernel {
   int temporaries;
   /// The type that a substep loads from the lhs, where that is not one element.
   std::optional<DType> lhs_word_type;
+  /// Whether a packed lhs keeps the source's segments, since each has a scale of its own.
+  bool keeps_segments = false;
   /// Whether each k segment of the lhs is scaled to the range of int16 before `convert_lhs`.
   bool has_fixed_point_lhs = false;
 };
@@ -95,7 +97,7 @@ class DotKernel : public MicroKernel {
 
 /// A micro-kernel, with a contraction's operands as it reads them.
 struct MicroKernelChoice {
-  std::unique_ptr<const MicroKernel> micro_kernel;
+  std::unique_ptr<MicroKernel> micro_kernel;
   LhsRows lhs;
   /// The zero point and the scale, if any, are constant within a k segment.
   QuantizedView rhs;
@@ -104,6 +106,9 @@ struct MicroKernelChoice {
   std::unique_ptr<MicroKernelChoice> stored = nullptr;
   /// If set, this instruction of a matrix unit multiplies the operands, and no register tile does.
   const MatrixInstruction* tile_instruction = nullptr;
+  /// If the lhs is codes, their zero point and scale. Each is constant within a k segment of a row.
+  Expr lhs_zero = {};
+  Expr lhs_scale = {};
 
   /// The condition on sizes under which a register tile can read the lhs where it lies.
   Expr reads_lhs_in_place() const;
@@ -120,9 +125,10 @@ MicroKernelChoice choose_micro_kernel(ScheduleBuilder& builder, const Stage& sta
 // `choose_micro_kernel` calls the next four, each of which has a file of its own.
 
 /// Of the target's instructions for the contraction's operands, the fastest for its sizes. Null if
-/// there is none.
+/// there is none. With `scales_segments`, each k segment's sums must end in vector registers.
 const MatrixInstruction* choose_instruction(const ScheduleBuilder& builder,
-                                            const Contraction& contraction, const LhsRows& lhs);
+                                            const Contraction& contraction, const LhsRows& lhs,
+                                            bool scales_segments);
 
 /// Chooses a micro-kernel for float32 times quantised weights, if the contraction is that.
 std::optional<MicroKernelChoice> choose_dequantizing_kernel(ScheduleBuilder& builder,

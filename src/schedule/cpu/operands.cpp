@@ -137,7 +137,7 @@ void Operands::multiply(Tile& tile, const std::vector<Substitution>& rows, const
       segment.rows.push_back(view);
       if (const auto& type = micro_kernel().lhs_word_type) b_.retype(segment.rows.back(), *type);
     }
-    if (choice_.sums_by_segment()) add_dequantization(segment, number, rows, panels);
+    if (choice_.sums_by_segment()) add_dequantization(segment, point, rows, panels);
     if (is_blocked) segment.k_steps_before = before;
     segment.prefetches = prefetcher(before);
     tile.accumulate(segment);
@@ -145,15 +145,16 @@ void Operands::multiply(Tile& tile, const std::vector<Substitution>& rows, const
   if (is_blocked) tile.finish_blocked_sum(static_cast<int>(rows.size()), k_steps);
 }
 
-/// Gives segment `number` its zero points and scales, and prefetches those of the next panels.
-void Operands::add_dequantization(KSegment& segment, const Expr& number,
+/// Gives the segment at `point` its zero points and scales, and prefetches those of the next panels.
+void Operands::add_dequantization(KSegment& segment, const Exprs& point,
                                   const std::vector<Substitution>& rows, const Exprs& panels) {
   using Parameter = PackedRhs::Parameter;
   const int width = panel_width_;
+  const Expr number = flatten(point, extents_of(lhs_.segment_axes()));
   // Expanded weights have had theirs applied.
   const Parameter scale = expands_rhs() ? Parameter() : rhs_.scale();
   const Parameter zero_point = expands_rhs() ? Parameter() : rhs_.zero_point();
-  for (const Parameter& parameter : {scale, zero_point}) {
+  for (const Parameter& parameter : {scale, zero_point, rhs_.sums()}) {
     if (!parameter.packed || rhs_.segments() == 1) continue;
     for (int column = 0; column < width; column += kCacheLine / sizeof(float)) {
       for (const Expr& panel : panels) {
@@ -171,6 +172,14 @@ void Operands::add_dequantization(KSegment& segment, const Expr& number,
                                           int row, const Expr& column, const Expr& own,
                                           const Expr& total) {
     Expr sum = cast(total.type(), own);
+    if (choice_.lhs_scale.defined()) {
+      const auto of_row = [&](const Expr& parameter) {
+        return substitute(substitute(parameter, choice_.lhs.nest_axes),
+                          with(rows[row], choice_.lhs.segment_axes(), point));
+      };
+      sum = mul_add(-of_row(choice_.lhs_zero), at_column(rhs_.sums(), column), sum);
+      return mul_add(sum, of_row(choice_.lhs_scale), total);
+    }
     if (micro_kernel().has_fixed_point_lhs)
       sum = packed_lhs_->from_fixed_point(rows[row], number, sum, zero(column));
     return scale.value.defined() ? mul_add(sum, at_column(scale, column), total) : sum + total;

@@ -61,7 +61,7 @@ class Operands {
   /// How many of the micro-kernel's words are expanded together, from whole stored words.
   int words_expanded_together() const;
   Expr expanded_word(const Exprs& weights, int number) const;
-  void add_dequantization(KSegment& segment, const Expr& number,
+  void add_dequantization(KSegment& segment, const Exprs& point,
                           const std::vector<Substitution>& rows, const Exprs& panels);
 
   ScheduleBuilder& builder_;

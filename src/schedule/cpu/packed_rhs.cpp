@@ -10,7 +10,8 @@ PackedRhs::PackedRhs(ScheduleBuilder& builder, const Nest& nest, const Contracti
       contraction_(contraction),
       choice_(choice),
       k_axes_(lhs.k_axes),
-      nest_axes_(lhs.nest_axes) {
+      nest_axes_(lhs.nest_axes),
+      within_segment_(lhs.k_axes.back()) {
   const Exprs extents = extents_of(k_axes_);
   const Expr k = product(extents_of(nest.reduce_axes));
   const Expr exists = product(extents) == k ? boolean(true) : flatten(k_axes_, extents) < k;
@@ -28,6 +29,10 @@ void PackedRhs::allocate(int panel_width) {
       pack_panels(builder_, contraction_.batch, k_axes_, contraction_.column, panel_width, word_);
   scale_ = pack_parameter(choice_.rhs.scale);
   zero_point_ = pack_parameter(choice_.rhs.zero);
+  if (!choice_.lhs_zero.defined()) return;
+  const Expr weight = cast(DType::Float32, substitute(choice_.rhs.codes, nest_axes_));
+  sums_ = {weight, pack_panels(builder_, contraction_.batch, segment_axes(), contraction_.column,
+                               panel_width, weight, {within_segment_})};
 }
 
 PackedRhs::Parameter PackedRhs::pack_parameter(const Expr& value) {
@@ -54,13 +59,13 @@ Exprs PackedRhs::weights(const Expr& panel, const Expr& k_step, const Expr& colu
 }
 
 int pack_panels(ScheduleBuilder& builder, const Exprs& batch, const Exprs& k_axes,
-                const Expr& column, int width, const Expr& element) {
+                const Expr& column, int width, const Expr& element, const Exprs& summed) {
   const Expr panel = axis("panel", ceil_div(column.extent(), width));
   const Expr within = axis("within", width);
   const Expr own = panel * width + within;
   return builder.pack({concat(concat(batch, {panel}), concat(k_axes, {within})),
                        guarded(own < column.extent(), substitute(element, {{column, own}}),
-                               real(element.type(), 0))});
+                               real(element.type(), 0)), summed});
 }
 
 }  // namespace tenon::cpu

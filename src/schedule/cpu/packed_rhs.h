@@ -32,6 +32,8 @@ class PackedRhs {
   int buffer() const { return buffer_; }
   const Parameter& scale() const { return scale_; }
   const Parameter& zero_point() const { return zero_point_; }
+  /// For an lhs with a zero point, the sum of each column's weights in each k segment.
+  const Parameter& sums() const { return sums_; }
   /// The parameter for one column of a panel, in the k segment with this number.
   Expr read(const Parameter& parameter, const Expr& panel, const Expr& segment,
             const Expr& column) const;
@@ -48,17 +50,21 @@ class PackedRhs {
   /// The axes of K, of which the last counts k steps, and the nest's own in terms of them.
   Exprs k_axes_;
   Substitution nest_axes_;
+  /// The axis along a segment's elements.
+  Expr within_segment_;
   /// The word at each point of `k_axes_`.
   Expr word_;
   int panel_width_ = 0;
   int buffer_ = -1;
   Parameter scale_;
   Parameter zero_point_;
+  Parameter sums_;
 };
 
 /// Packs `element` as `[batch..., panel, k_axes..., width]`. A panel is `width` neighbours along
-/// the axis `column`, and the last is padded with zeros. Returns the buffer.
+/// the axis `column`, and the last is padded with zeros. An element is summed over
+/// `summed`, if there are any such axes. Returns the buffer.
 int pack_panels(ScheduleBuilder& builder, const Exprs& batch, const Exprs& k_axes,
-                const Expr& column, int width, const Expr& element);
+                const Expr& column, int width, const Expr& element, const Exprs& summed = {});
 
 }  // namespace tenon::cpu

@@ -25,7 +25,7 @@ Artefact.run = say
 """
 INTERRUPTED = """
 import signal, threading
-from tenon._cli.progress import _Bar
+from tenon._core.progress import _Bar
 
 def report(self, step, done, parts):
     if step == {step!r} and threading.current_thread() is threading.main_thread():

@@ -6,7 +6,7 @@ from rich.console import Console
 from support.models import cnn_model
 from support.terminal import on_terminal
 
-from tenon._cli.progress import _Bar
+from tenon._core.progress import _Bar
 
 ERASE_LINE = "\x1b[2K"
 

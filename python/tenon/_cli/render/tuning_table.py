@@ -10,7 +10,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
-from tenon._cli.progress import BAR_WIDTH, live
+from tenon._core.progress import BAR_WIDTH, live
 from tenon._tools.call_graph import printable
 from tenon._tuning.tuner import Progress
 
