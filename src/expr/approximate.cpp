@@ -121,14 +121,15 @@ Expr one_plus_erf(const Expr& x) {
   return select(bitcast(DType::Int32, x) < 0, tail, 2 - tail);
 }
 
+/// As in `exp_in_range`, the power is halved and the polynomial doubled.
 Expr coarse_exp(const Expr& x) {
-  constexpr double kShifter = 12582912.0 + 127;
+  constexpr double kShifter = 12582912.0 + 126;
   // The exponent's field then runs from that of 0 to that of infinity.
-  const Expr exponent = clamp(x * f32(std::numbers::log2e), f32(-127), f32(128));
+  const Expr exponent = clamp(x * f32(std::numbers::log2e), f32(-126), f32(129));
   const Expr shifted = exponent + f32(kShifter);
   const Expr power = binary(Kind::ShiftLeft, bitcast(DType::UInt32, shifted), kFractionBits);
   return bitcast(DType::Float32, power) *
-         horner(exponent - (shifted - f32(kShifter)), {0.05500879, 0.24221099, 0.69328297, 1});
+         horner(exponent - (shifted - f32(kShifter)), {0.05500879, 0.24221099, 0.69328297, 1}, 2);
 }
 
 /// The polynomial passes 1 just before the edge, so that the far left is exactly 0.
@@ -177,9 +178,7 @@ Expr approximate_coarsely(const Expr& call) {
   if (call.type() != DType::Float32) return {};
   if (const Expr x = argument_of_exp(call); x.defined()) return coarse_exp(x);
   if (const Expr x = argument_of_one_plus_erf(call); x.defined()) return coarse_one_plus_erf(x);
-  const double divisor = call.is(Kind::Div) ? call.operand(1).as_real().value_or(0) : 0;
-  return std::isnormal(static_cast<float>(1 / divisor)) ? call.operand(0) * f32(1 / divisor)
-                                                        : Expr();
+  return {};
 }
 
 Expr rounded_into_bits(const Expr& x) {

@@ -8,9 +8,9 @@ namespace tenon {
 /// can vectorise, within 3 ULP. Results below 2e-38 may be zero. `1 + erf(x)` has a shorter form,
 /// within 3e-7. Undefined for any other expression.
 Expr approximate(const Expr& call);
-/// A shorter form of a float32 operation, for results that are then rounded to bfloat16. It is
-/// within about 1e-4: relative for exp and for a division by a constant, and absolute for
-/// `1 + erf(x)`. Results below 2e-38 may be zero. Undefined for any other expression.
+/// A shorter form of exp or of `1 + erf(x)`, for results that are then rounded to bfloat16. It is
+/// within about 1e-4: relative for the first, and absolute for the second. Results below 2e-38 may
+/// be zero. Undefined for any other expression.
 Expr approximate_coarsely(const Expr& call);
 /// The condition on the argument under which `approximate` is not accurate, and libm must be
 /// called.

@@ -1,5 +1,6 @@
 #include "kernel/classify.h"
 
+#include "expr/arithmetic.h"
 #include "expr/walk.h"
 #include "support/ranges.h"
 
@@ -24,6 +25,11 @@ std::optional<Contraction> as_contraction(const Nest& nest, const IsConstant& is
 std::optional<Contraction> as_contraction(const Kernel& kernel, const Stage& stage) {
   if (stage.row.defined() || !stage.may_pack) return std::nullopt;
   return as_contraction(stage.nests[0], [&](int buffer) { return kernel.is_constant(buffer); });
+}
+
+bool is_long_enough_to_round(const Exprs& k_axes) {
+  constexpr int64_t kShortest = 16;
+  return product(extents_of(k_axes)).bounds().high >= kShortest;
 }
 
 bool reads_contiguously(const Nest& nest, const Expr& one) {

@@ -25,6 +25,10 @@ std::optional<Contraction> as_contraction(const Nest& nest, const IsConstant& is
 /// Assigns roles to the axes of a stage's one nest, if the stage may pack its `rhs`.
 std::optional<Contraction> as_contraction(const Kernel& kernel, const Stage& stage);
 
+/// Whether a lower precision may round the operands of a contraction with these reduction axes. A
+/// short sum gains little, and is often a transform of coordinates, which need all their bits.
+bool is_long_enough_to_round(const Exprs& k_axes);
+
 /// Whether some load of a reduction's term has a stride of 1 along the axis `one`.
 bool reads_contiguously(const Nest& nest, const Expr& one);
 

@@ -6,6 +6,7 @@
 // candidate then stays float32, and so, in turn, may the tensors from which it is computed.
 
 #include <array>
+#include <cmath>
 #include <ranges>
 
 #include "expr/narrow.h"
@@ -21,11 +22,11 @@ using Role = KernelBuffer::Role;
 
 constexpr DType kWide = DType::Float32;
 
-/// Whether an error in the operation's float operands passes to its result with no gain.
+/// Whether an error in the operation's float operands passes to its result with no gain. A
+/// difference does not count, since it is often far smaller than its operands.
 bool is_piecewise_linear(const Expr& operation) {
   switch (operation.kind()) {
     case Kind::Add:
-    case Kind::Sub:
     case Kind::Mul:
     case Kind::MulAdd:
     case Kind::Min:
@@ -51,6 +52,22 @@ bool reads_linearly(const Nest& nest, int buffer) {
                     (is_reduced && depends_on(operand, nest.reduced));
            });
   });
+}
+
+bool rounds_operands(const Kernel& kernel, const Stage& stage) {
+  return as_contraction(kernel, stage) && is_long_enough_to_round(stage.nests[0].reduce_axes);
+}
+
+/// Multiplies by the reciprocal where the epilogue divides a product's sum by a constant, as
+/// attention does. The sum is far less exact than that.
+void drop_divisions(Nest& nest) {
+  Substitution products;
+  for (const Expr& part : subexpressions(map(nest.writes, &Write::value))) {
+    if (!part.is(Kind::Div) || part.type() != kWide || part.operand(0) != nest.reduced) continue;
+    const auto reciprocal = static_cast<float>(1 / part.operand(1).as_real().value_or(0));
+    if (std::isnormal(reciprocal)) products[part] = nest.reduced * real(kWide, reciprocal);
+  }
+  for (Write& write : nest.writes) write.value = substitute(write.value, products);
 }
 
 /// What the kernels do with one value.
@@ -115,9 +132,10 @@ class Narrower {
     const Values writes =
         map(nest.writes, [&](const Write& write) { return call.arguments[write.buffer]; });
     const auto term = contraction_term(nest.term);
+    const bool product = rounds_operands(call.kernel, stage);
+    const bool is_window = term && nest.reduce_axes.size() > 1;
     for (const Value value : writes)
-      usages_[value.id].comes_from_product |= term && nest.term.type() == kWide;
-    const auto product = as_contraction(call.kernel, stage);
+      usages_[value.id].comes_from_product |= (product || is_window) && nest.term.type() == kWide;
     const Exprs epilogue = drop(nest.expressions(), product ? 1 : 0);
     for (const int buffer : map(nest.loads(), &Expr::source)) {
       Usage& usage = usages_[call.arguments[buffer].id];
@@ -125,7 +143,7 @@ class Narrower {
       usage.is_operand |= product && loads_from(nest.term, buffer);
       if (std::ranges::none_of(epilogue, [&](const Expr& one) { return loads_from(one, buffer); }))
         continue;
-      usage.readers.push_back({writes, product.has_value()});
+      usage.readers.push_back({writes, product});
       // A chain's intermediate stays in cache, so to narrow it saves nothing. Float16 could
       // overflow where no product sees the value.
       usage.must_stay |= stage.row.defined() || !reads_linearly(nest, buffer) ||
@@ -169,6 +187,7 @@ class Narrower {
       });
     };
     for (Stage& stage : call.kernel.stages) {
+      if (call.kernel.chain && rounds_operands(call.kernel, stage)) drop_divisions(stage.nests[0]);
       for (Nest& nest : stage.nests) {
         auto term = contraction_term(nest.term);
         nest.transform(widen_loads);

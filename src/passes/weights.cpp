@@ -167,10 +167,10 @@ std::optional<Formula> compress_product(Editor& editor, Formula formula, DataAnd
 }
 
 /// Compresses embedding tables. Few of their rows are read in a run, so only their size matters.
-/// A narrow table may be the sines of a rotary embedding, which few bits would harm, so it has a
-/// type of its own, or none if it is to stay as it is.
-std::optional<Formula> compress_tables(Editor& editor, Formula formula, DType for_wide,
-                                       std::optional<DType> for_narrow) {
+/// A table of short rows may be the sines of a rotary embedding, which few bits would harm, so it
+/// has a type of its own, or none if it is to stay as it is.
+std::optional<Formula> compress_tables(Editor& editor, Formula formula, DType for_long_rows,
+                                       std::optional<DType> for_short_rows) {
   constexpr int64_t kWidestRotation = 256;
   const Expr before = formula.body;
   formula.body = rewrite_loads(before, [&](const Expr& access) {
@@ -178,7 +178,8 @@ std::optional<Formula> compress_tables(Editor& editor, Formula formula, DType fo
     if (at.size() != 2 || editor.is_fixed(at[0]) || at[1].has_loads()) return access;
     const Exprs axes = make_axes("i", editor.type(access).shape);
     const Formula table{axes, load(access.type(), access.source(), axes)};
-    const auto type = axes[1].extent().bounds().low > kWidestRotation ? for_wide : for_narrow;
+    const auto type =
+        axes[1].extent().bounds().low > kWidestRotation ? for_long_rows : for_short_rows;
     if (!type || !is_worth_compressing(editor, table)) return access;
     const auto stored = compressed(editor, table, *type, 1, at);
     return stored ? stored->decoded(kType) : access;

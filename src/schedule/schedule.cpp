@@ -16,18 +16,34 @@ auto with_builder(const Kernel& kernel, const Target& target, const Numerics& nu
                        : use(cpu::ScheduleBuilder(kernel, target, numerics, decider));
 }
 
+/// Whether a small error in the operation's float operands may become a large one, or a tiny
+/// operand's becoming 0 may show.
+bool magnifies_errors(const Expr& operation) {
+  switch (operation.kind()) {
+    case Kind::Log:
+    case Kind::Pow:
+    case Kind::Sin:
+    case Kind::Cos:
+    case Kind::Floor:
+    case Kind::Ceil:
+    case Kind::Round:
+    case Kind::Rem: return is_float(operation.type());
+    case Kind::Cast: return is_float(operation.operand(0).type()) && !is_real(operation.type());
+    default: return false;
+  }
+}
+
 /// Whether the user's precision rounds all of a kernel's outputs to bfloat16, and nothing in the
-/// kernel would show that a tiny exponential had become 0.
+/// kernel would make a smaller error than that stand out.
 bool may_be_coarse(const Kernel& kernel) {
   const auto is_rounded = [&](const Write& write) {
     return kernel.buffers[write.buffer].role != KernelBuffer::Role::Output ||
            (write.value.is(Kind::Cast) && narrowing_of(write.value).may_flush);
   };
-  const auto shows_zero = [](const Expr& part) { return part.is(Kind::Log) || part.is(Kind::Pow); };
   for (const Stage& stage : kernel.stages) {
     for (const Nest& nest : stage.nests) {
       if (!std::ranges::all_of(nest.writes, is_rounded) ||
-          std::ranges::any_of(subexpressions(nest.expressions()), shows_zero))
+          std::ranges::any_of(subexpressions(nest.expressions()), magnifies_errors))
         return false;
     }
   }

@@ -243,9 +243,9 @@ Target find_target(std::string_view name, const Demands& demands) {
   return with_options(*target, [&](const Option& option) { return contains(words, option.name); });
 }
 
-/// Reserves each variant whose 16-bit instruction is slow on some processors for the others. A twin
-/// that stays in float32 serves the rest. That is done only if some variant is float32 already, so
-/// that the twin adds no weights.
+/// If a variant's 16-bit instruction is fast only on some processors, makes the variant require
+/// those, and adds a float32 twin for the rest. That is done only if some variant is float32
+/// already, so that the twin adds no weights.
 Variants with_float32_twins(Variants variants, const Demands& demands) {
   const auto is_float32 = [&](const Target& one) { return !one.fastest_of(demands.precisions); };
   if (std::ranges::none_of(variants, is_float32)) return variants;

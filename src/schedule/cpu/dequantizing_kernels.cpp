@@ -112,8 +112,8 @@ std::optional<MicroKernelChoice> choose_dequantizing_kernel(ScheduleBuilder& bui
                                                             const Contraction& contraction,
                                                             const Expr& lhs_element) {
   if (contraction.lhs.type != DType::Float32 || contraction.rhs.is_plain()) return std::nullopt;
-  // Packing converts these 16-bit floats for nothing: a run does it anyway, or they keep their
-  // size.
+  // Two kinds of 16-bit float are better converted as they are packed: an operand that each run
+  // packs in any case, and weights that a 16-bit precision keeps at their size.
   if (is_16_bit_float(contraction.rhs.view.type()) &&
       (builder.numerics.precision || !builder.is_constant(contraction.rhs.load().source())))
     return std::nullopt;

@@ -56,7 +56,8 @@ double product_cycles(const ScheduleBuilder& builder, const Contraction& contrac
   const double row = padded(n, std::max(lanes, instruction.n)) * padded(k, instruction.k) *
                      instruction.cycles_per_product();
   const double packing = packing_cycles(instruction, lhs, processor);
-  // Among vector instructions M has no say, so a GEMV packs its weights as its general kernel does.
+  // These costs are all proportional to M. So the kernels for one row and for many rank the vector
+  // instructions alike, and can share their packed weights.
   if (instruction.layout != Layout::Tiles) return static_cast<double>(m) * (row + packing);
   if (m <= 1 || may_have_long_tasks(builder.kernel)) return HUGE_VAL;
   return (padded(m, instruction.m) * row / kTileEfficiency) + (static_cast<double>(m) * packing) +
@@ -70,8 +71,9 @@ const MatrixInstruction* choose_instruction(const ScheduleBuilder& builder,
   const Target& target = builder.target;
   const MatrixOperands exact = operands_of(builder, contraction);
   if (exact.lhs == DType::Bool) return target.find_instruction(exact);
-  const DType rounded =
-      exact.lhs == DType::Float32 ? builder.numerics.precision.value_or(DType::Float32) : exact.lhs;
+  const DType rounded = exact.lhs == DType::Float32 && is_long_enough_to_round(lhs.k_axes)
+                            ? builder.numerics.precision.value_or(DType::Float32)
+                            : exact.lhs;
   // Of the exact instructions for vectors, the one with the highest peak stands for all.
   const MatrixInstruction* best = nullptr;
   std::vector<const MatrixInstruction*> others;

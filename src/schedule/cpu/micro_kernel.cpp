@@ -60,7 +60,8 @@ MicroKernelChoice choose_plain_kernel(ScheduleBuilder& builder, const Contractio
   if (instruction->layout == Layout::NibbleTable)
     return {make_nibble_table_kernel(builder, *instruction, lhs), lhs, {rhs}};
   if (instruction->lhs == DType::Float32 && builder.numerics.precision == DType::BFloat16 &&
-      builder.target.has_tiles() && builder.is_constant(contraction.rhs.load().source()))
+      builder.target.has_tiles() && is_long_enough_to_round(lhs.k_axes) &&
+      builder.is_constant(contraction.rhs.load().source()))
     return {std::make_unique<WidenedBFloat16Kernel>(), lhs, {as_operand(DType::BFloat16, rhs)}};
   const bool has_tiles = instruction->layout == Layout::Tiles;
   std::unique_ptr<DotKernel> kernel;

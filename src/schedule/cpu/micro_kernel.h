@@ -100,7 +100,8 @@ struct MicroKernelChoice {
   /// The zero point and the scale, if any, are constant within a k segment.
   QuantizedView rhs;
   /// If set, the weights are packed for this other choice, and a task expands them for its own.
-  /// Both take K in one order. `rhs` then converts one variable, which stands for a weight.
+  /// Both take K in one order. `rhs.codes` then has no load, but one float32 variable, for which a
+  /// task substitutes each weight that it has decoded.
   std::unique_ptr<MicroKernelChoice> stored = nullptr;
   /// If set, this instruction of a matrix unit multiplies the operands, and no register tile does.
   const MatrixInstruction* tile_instruction = nullptr;

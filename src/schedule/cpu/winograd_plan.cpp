@@ -58,7 +58,7 @@ double direct_cycles(const Kernel& kernel, const WinogradConvolution& conv, cons
 
 double winograd_cycles(const WinogradPlan& plan, const Target& target) {
   constexpr double kCyclesPerTransformedVector = 2.2;
-  // Those transforms only add, and store half the bytes.
+  // The transforms for bfloat16 have four points, so they only add. They also store half the bytes.
   constexpr double kShareWhenRounded = 0.5;
   constexpr double kCyclesToStartATile = 20;
   const int64_t lanes = plan.instruction->n;

@@ -81,8 +81,11 @@ def test_norms_and_softmax_read_float32_and_products_do_not():
         lambda net, y: net.Exp(net.Transpose(y)),
         lambda net, y: net.TopK(y, ints(3), outputs=2)[1],
         lambda net, y: net.ReduceSum(y, ints(0)),
+        lambda net, y: dense(
+            net, net.Sub(y, net.Transpose(net.Slice(net.Transpose(y), ints(0), ints(1)))), 64, 64
+        ),
     ],
-    ids=["argmax", "softmax", "exp", "topk", "output"],
+    ids=["argmax", "softmax", "exp", "topk", "output", "difference"],
 )
 def test_a_reader_that_would_show_the_rounding_gets_float32(use):
     net = Net()
@@ -149,8 +152,33 @@ def test_a_function_whose_result_is_narrowed_is_as_near_as_the_rounding(function
         net.MatMul(net.node(function, net.MatMul(net.input("x", [32, 64]), eye)), eye)
     )
     x = np.linspace(-8, 8, 32 * 64).reshape(32, 64)
-    x[0, :4], x[1, :2] = [-1e30, -200, -80, 0], [60, 80]
+    x[0, :4], x[1, :2] = [-1e30, -200, -80, 0], [60, 88.5]
     inputs = {"x": x.astype(ml_dtypes.bfloat16).astype(np.float32)}
     ((found,),) = results(model, [inputs], target=tile_unit.TARGET, precision="bfloat16")
     least = {"Gelu": 1.6e-4, "Elu": 1e-6, "Sigmoid": 1e-30}.get(function, 1e-37)
     np.testing.assert_allclose(found, reference(model, inputs)[0], rtol=4.5e-3, atol=least)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda net, x: net.Ceil(net.Div(x, np.float32(7))),
+        lambda net, x: net.Floor(net.Div(x, np.float32(41))),
+        lambda net, x: net.Sin(net.Mul(net.Exp(net.Div(x, np.float32(-1024))), np.float32(999))),
+    ],
+    ids=["ceil", "floor", "sine"],
+)
+def test_a_function_that_magnifies_errors_gets_exact_arguments(function):
+    net = Net()
+    model = net.model(net.MatMul(function(net, net.input("x", [16, 64])), np.eye(64, dtype="f")))
+    inputs = {"x": np.arange(1024, dtype=np.float32).reshape(16, 64)}
+    ((found,),) = results(model, [inputs], target=tile_unit.TARGET, precision="bfloat16")
+    np.testing.assert_allclose(found, reference(model, inputs)[0], rtol=0, atol=3e-3)
+
+
+@each_target
+def test_a_transform_of_coordinates_keeps_all_its_bits(target):
+    net = Net()
+    model = net.model(net.Sin(net.MatMul(net.Relu(net.input("x", [40, 3])), noise(3, 64))))
+    options = {"oracle": reference, "tolerance": 1e-3, "precision": "bfloat16", "target": target}
+    assert_right(model, {"x": 1000 + noise(40, 3)}, **options)
