@@ -185,6 +185,10 @@ Expr rounded_into_bits(const Expr& x) {
   return bitcast(DType::Int32, x + bitcast(DType::Float32, integer(DType::Int32, kBitsOfZero)));
 }
 
+Expr rounded_into_bits(const Expr& x, const Expr& gain, const Expr& integer) {
+  return bitcast(DType::Int32, mul_add(x, gain, bitcast(DType::Float32, rounded_into_bits(integer))));
+}
+
 Expr approximate(const Expr& call) {
   if (call.type() != DType::Float32) return {};
   switch (call.kind()) {

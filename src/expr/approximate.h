@@ -23,6 +23,8 @@ Expr exp_with_denormals(const Expr& x);
 /// Rounds a float32 within 2^22 of zero by adding a magic number, with ties to even. The result is
 /// an int32: `kBitsOfZero` plus the nearest integer.
 Expr rounded_into_bits(const Expr& x);
+/// The same for `x * gain + integer`, in one multiply-add.
+Expr rounded_into_bits(const Expr& x, const Expr& gain, const Expr& integer);
 constexpr int64_t kBitsOfZero = 0x4b400000;
 
 }  // namespace tenon

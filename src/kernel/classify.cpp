@@ -8,7 +8,7 @@ namespace tenon {
 
 bool Contraction::has_scaled_codes() const {
   return lhs.type == DType::Float32 && lhs.scale.defined() && !lhs.is_padded() &&
-         is_integer(lhs.view.type()) && byte_size(lhs.view.type()) == 1 && rhs.is_widened() &&
+         is_integer(lhs.view.type()) && byte_size(lhs.view.type()) == 1 && !rhs.zero.defined() &&
          rhs.view.type() == DType::Int8;
 }
 
@@ -59,7 +59,11 @@ bool reduces_along_rows(const Nest& nest) {
   if (!nest.axes.empty() && !is_regular_along(innermost) && is_regular_along(nest.axes.back()))
     return false;
   // A window over the last axis is contiguous both ways, and cheaper to vectorise across outputs.
-  return nest.axes.empty() || !reads_contiguously(nest, nest.axes.back()) ||
+  const auto is_window = [&](const Expr& access) {
+    return depends_on_any(access, nest.reduce_axes) &&
+           stride_along(access.operand(0), nest.axes.back()) == Expr(1);
+  };
+  return nest.axes.empty() || std::ranges::none_of(loads_in(nest.term), is_window) ||
          innermost.extent().bounds().high > nest.axes.back().extent().bounds().high;
 }
 

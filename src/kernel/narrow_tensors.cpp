@@ -58,6 +58,20 @@ bool rounds_operands(const Kernel& kernel, const Stage& stage) {
   return as_contraction(kernel, stage) && is_long_enough_to_round(stage.nests[0].reduce_axes);
 }
 
+/// Whether all that the stage keeps of what it reads is 8-bit codes, and perhaps their scales.
+bool only_quantizes(const Stage& stage) {
+  const auto is_code = [](const Write& write) {
+    return is_integer(write.value.type()) && byte_size(write.value.type()) == 1 &&
+           std::ranges::any_of(subexpressions({write.value}),
+                               [](const Expr& part) { return part.is(Kind::Bitcast); });
+  };
+  const auto finds_range = [](const Nest& nest) {
+    return nest.is_reduction() && (nest.reducer == Reducer::Min || nest.reducer == Reducer::Max);
+  };
+  return std::ranges::all_of(stage.nests.back().writes, is_code) &&
+         std::ranges::all_of(take(stage.nests, stage.nests.size() - 1), finds_range);
+}
+
 /// Multiplies by the reciprocal where the epilogue divides a product's sum by a constant, as
 /// attention does. The sum is far less exact than that.
 void drop_divisions(Nest& nest) {
@@ -135,7 +149,7 @@ class Narrower {
     const bool product = rounds_operands(call.kernel, stage);
     const bool is_window = term && nest.reduce_axes.size() > 1;
     for (const Value value : writes)
-      usages_[value.id].comes_from_product |= (product || is_window) && nest.term.type() == kWide;
+      usages_[value.id].comes_from_product |= product || is_window;
     const Exprs epilogue = drop(nest.expressions(), product ? 1 : 0);
     for (const int buffer : map(nest.loads(), &Expr::source)) {
       Usage& usage = usages_[call.arguments[buffer].id];
@@ -143,12 +157,13 @@ class Narrower {
       usage.is_operand |= product && loads_from(nest.term, buffer);
       if (std::ranges::none_of(epilogue, [&](const Expr& one) { return loads_from(one, buffer); }))
         continue;
-      usage.readers.push_back({writes, product});
       // A chain's intermediate stays in cache, so to narrow it saves nothing. Float16 could
       // overflow where no product sees the value.
-      usage.must_stay |= stage.row.defined() || !reads_linearly(nest, buffer) ||
-                         call.kernel.buffers[buffer].role == Role::Intermediate ||
-                         type_ == DType::Float16;
+      usage.must_stay |=
+          call.kernel.buffers[buffer].role == Role::Intermediate || type_ == DType::Float16;
+      if (only_quantizes(stage)) continue;
+      usage.readers.push_back({writes, product});
+      usage.must_stay |= stage.row.defined() || !reads_linearly(nest, buffer);
     }
   }
 

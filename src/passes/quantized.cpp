@@ -6,6 +6,7 @@
 // A contraction of floats with dequantised weights keeps the weights quantised, as a typed operand.
 
 #include <cmath>
+#include <map>
 
 #include "expr/arithmetic.h"
 #include "expr/narrow.h"
@@ -92,9 +93,13 @@ struct Codes {
   Expr zero;
 };
 
+/// By the id of a dequantised tensor and a type, the id of its codes in that type. The products that
+/// read one tensor share them.
+using Recoded = std::map<std::pair<int, DType>, int>;
+
 /// Stores an operand's codes as `type`. A type of the same width holds them shifted into its range,
 /// and a wider one holds their differences from the zero point.
-Codes recode(Editor& editor, const QuantizedOperand& operand, DType type) {
+Codes recode(Editor& editor, Recoded& recoded, const QuantizedOperand& operand, DType type) {
   const Expr& codes = operand.stored_as.codes;
   const Expr& given = operand.stored_as.zero;
   Expr zero = wide(given.is(Kind::Cast) ? given.operand(0) : given);
@@ -107,8 +112,13 @@ Codes recode(Editor& editor, const QuantizedOperand& operand, DType type) {
   }
   const Expr fill = cast(type, zero);
   const Expr element = type == codes.type() ? codes : cast(type, wide(codes) - shift);
-  const Expr stored = editor.add_in_place_of(
-      viewed_load(operand.view), {operand.axes, guarded(operand.inside, element, fill)});
+  const Expr access = viewed_load(operand.view);
+  const auto [known, is_new] = recoded.try_emplace({access.source(), type});
+  if (is_new) {
+    known->second =
+        editor.add_in_place_of(access, {operand.axes, guarded(operand.inside, element, fill)}).source();
+  }
+  const Expr stored = load(type, known->second, operand.axes);
   return {guarded(guard_of(operand.view), operand.at_operand(stored), fill),
           operand.at_operand(zero)};
 }
@@ -134,7 +144,7 @@ class IntegerProduct {
            (!is_float(formula_.body.type()) || sums_are_below(int64_t{1} << 31));
   }
 
-  Expr build(bool has_columns, const QuantizedTypes& types) {
+  Expr build(bool has_columns, const QuantizedTypes& types, Recoded& recoded) {
     // Floats hold the sums of a small window exactly, so all targets give the same results.
     const bool is_window = !has_columns && editor_.is_fixed(weights_.view) &&
                            byte_size(weights_.stored_as.codes.type()) == 1 &&
@@ -144,9 +154,9 @@ class IntegerProduct {
     const DType operand_type = in_floats ? DType::Float32 : DType::Int32;
     const DType window_type = in_floats ? DType::Float32 : DType::Int16;
     const Codes lhs =
-        recode(editor_, data_, type_for(data_, has_columns ? types.lhs : DType::UInt8));
+        recode(editor_, recoded, data_, type_for(data_, has_columns ? types.lhs : DType::UInt8));
     const Codes rhs =
-        recode(editor_, weights_, is_window ? window_type : type_for(weights_, DType::Int8));
+        recode(editor_, recoded, weights_, is_window ? window_type : type_for(weights_, DType::Int8));
     const auto sum = [&](const Exprs& axes, const Expr& term) {
       return editor_.add({axes, term, formula_.reduce_axes});
     };
@@ -255,7 +265,7 @@ std::optional<Formula> with_quantized_weights(Editor& editor, Formula formula,
 }
 
 std::optional<Formula> lower_product(Editor& editor, const Formula& formula,
-                                     const QuantizedTypes& types) {
+                                     const QuantizedTypes& types, Recoded& recoded) {
   const auto product = split_weights(editor, formula);
   if (!product || editor.is_fixed(formula)) return std::nullopt;
   const auto weights = as_quantized(editor, product->weights);
@@ -263,7 +273,7 @@ std::optional<Formula> lower_product(Editor& editor, const Formula& formula,
   if (const auto data = as_quantized(editor, product->data)) {
     IntegerProduct integers(editor, formula, *data, *weights);
     if (integers.is_possible())
-      return Formula{formula.axes, integers.build(product->has_columns, types)};
+      return Formula{formula.axes, integers.build(product->has_columns, types, recoded)};
   }
   if (formula.body.type() != DType::Float32) return std::nullopt;
   return with_quantized_weights(editor, formula, *product, *weights);
@@ -273,8 +283,9 @@ std::optional<Formula> lower_product(Editor& editor, const Formula& formula,
 
 Graph lower_quantized_products(Graph graph, ConstantCache& constant_cache,
                                const QuantizedTypes& types) {
+  Recoded recoded;
   return Editor::run(std::move(graph), constant_cache, [&](Editor& editor, const Formula& formula) {
-    return lower_product(editor, formula, types);
+    return lower_product(editor, formula, types, recoded);
   });
 }
 

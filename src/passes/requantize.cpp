@@ -1,11 +1,14 @@
 // Between two quantised layers lie a scale, a bias, perhaps a residual, a division and a rounding.
-// This pass makes them a multiply-add for each integer, and a rounding that takes no conversion.
+// This pass makes them a multiply-add for each integer, one clamp, and a rounding that takes no
+// conversion. Where a layer's results stay floats, it merges their scales and biases likewise.
 
 #include <cfloat>
 #include <cmath>
+#include <unordered_set>
 
 #include "expr/approximate.h"
 #include "expr/arithmetic.h"
+#include "expr/scalar.h"
 #include "expr/walk.h"
 #include "passes/editor.h"
 #include "passes/passes.h"
@@ -50,7 +53,7 @@ std::optional<Rounding> as_rounding(const Expr& rounded_int) {
                   capped.operand(1)};
 }
 
-/// A sum of integers times gains, and an offset. Gains and offset are fixed.
+/// A sum of terms times gains, and an offset. Gains and offset are fixed.
 struct Linear {
   using Term = std::pair<Expr, Expr>;
 
@@ -59,6 +62,18 @@ struct Linear {
   /// Whether a term has a scale, and so was rounded before the division anyway.
   bool is_scaled = false;
 };
+
+/// Whether `access` reads the result of a contraction of codes.
+bool sums_codes(const Editor& editor, const Expr& access) {
+  const Formula* sum = editor.producer(access);
+  const auto term = sum != nullptr ? sum->contraction() : std::nullopt;
+  return term && !term->lhs.is_plain() && is_integer(term->lhs.view.type());
+}
+
+bool reads_sum_of_codes(const Editor& editor, const Expr& expr) {
+  return std::ranges::any_of(loads_in(expr),
+                             [&](const Expr& access) { return sums_codes(editor, access); });
+}
 
 class Requantizer {
  public:
@@ -70,51 +85,83 @@ class Requantizer {
     for (const Expr& part : subexpressions({expr})) {
       const auto operands = map(part.operands(), [&](const Expr& one) { return done.at(one); });
       const Expr same = operands.empty() ? part : with_operands(part, operands);
-      done[part] = fold_rounding(same).value_or(same);
+      done[part] = fold(same);
     }
     return done.at(expr);
   }
 
  private:
+  Expr fold(const Expr& x) {
+    if (x.is(Kind::Add)) return fold_bias(x);
+    if (!x.is(Kind::Cast) || x.type() != kType) return fold_rounding(x).value_or(x);
+    // A code that is dequantised at once need never be an integer.
+    const Expr& stored = x.operand(0);
+    const auto code = stored.is(Kind::Cast) ? codes_.find(stored.operand(0)) : codes_.end();
+    if (code == codes_.end() || !is_integer(stored.type())) return x;
+    const scalar::IntegerType type(stored.type());
+    if (!Interval{type.lowest(), type.highest()}.contains(code->second.range)) return x;
+    return *integers_.insert(code->second.as_float).first;
+  }
+
+  Expr fold_bias(const Expr& sum) {
+    if (sum.type() != kType || !reads_sum_of_codes(editor_, sum)) return sum;
+    visits_ = 0;
+    takes_floats_ = false;
+    return scaled(sum, real(kType, 1)).value_or(sum);
+  }
+
   std::optional<Expr> fold_rounding(const Expr& rounded_int) {
-    constexpr double kFarBelow = -(1 << 21);
     const auto rounding = as_rounding(rounded_int);
     if (!rounding) return std::nullopt;
-    visits_ = 0;
-    const auto folded = scaled(rounding->steps, real(kType, 1));
     // A NaN comes out as the lowest code, and must be 0.
-    if (!folded && rounding->low.as_real() != 0) return std::nullopt;
+    const bool may_be_nan = rounding->low.as_real() == 0;
+    visits_ = 0;
+    // A model that divides floats by its scale gets exactly that division.
+    takes_floats_ = may_be_nan && rounding->steps.is(Kind::Mul);
+    const auto folded = scaled(rounding->steps, real(kType, 1));
+    if (!folded && !may_be_nan) return std::nullopt;
     Expr steps = folded.value_or(rounding->steps);
-    Expr least = real(kType, kFarBelow);
-    // A ReLU's own limit serves as well.
-    if (folded && steps.is(Kind::Max) && steps.operand(1).as_real() > kFarBelow) {
-      least = steps.operand(1);
-      steps = Expr(steps.operand(0));
+    Expr low = rounding->low - cast(kType, rounding->zero);
+    Expr high = rounding->high - cast(kType, rounding->zero);
+    // An activation's clamp merges with that of the codes.
+    for (; folded && is_clamp(steps) && is_parameter(low); steps = Expr(steps.operand(0))) {
+      const Expr limit = as_parameter(clamp(steps.operand(1), low, high));
+      (steps.is(Kind::Min) ? high : low) = limit;
     }
-    // Too large a number still gives too large a code.
-    const Expr code =
-        rounded_into_bits(select(least < steps, steps, least)) + (rounding->zero - kBitsOfZero);
-    return clamp(code, cast(DType::Int32, rounding->low), cast(DType::Int32, rounding->high));
+    steps = select(low < steps, steps, low);
+    const Expr bits = rounded_into_bits(select(steps < high, steps, high));
+    Expr code = bits + (rounding->zero - kBitsOfZero);
+    const auto limit = [](const Expr& x) { return static_cast<int64_t>(x.as_real().value_or(0)); };
+    codes_[code] = {bitcast(kType, bits) - bitcast(kType, kBitsOfZero - rounding->zero),
+                    {limit(rounding->low), limit(rounding->high)}};
+    return code;
   }
+
+  bool is_clamp(const Expr& x) const {
+    return (x.is(Kind::Min) || x.is(Kind::Max)) && is_parameter(x.operand(1));
+  }
+
+  Expr as_parameter(const Expr& x) { return editor_.hoist(axes_, editor_.uniform(axes_, x)); }
 
   bool is_positive(const Expr& x) {
     return is_parameter(x) &&
            editor_.uniform(axes_, (x >= real(kType, FLT_MIN)) & (x <= real(kType, FLT_MAX))).is_true();
   }
 
-  /// `x * gain`, for a positive gain, if `x` is linear in integers, perhaps with a clamp around it.
+  /// `x * gain`, for a positive gain, if `x` is linear, perhaps with a clamp around it.
   std::optional<Expr> scaled(const Expr& x, const Expr& gain) {
-    const bool is_by_constant = is_binary(x.kind()) && x.operand(1).is_constant();
     if (x.is(Kind::Div) && is_positive(x.operand(1)))
       return scaled(x.operand(0), gain / x.operand(1));
-    if (is_by_constant && (x.is(Kind::Min) || x.is(Kind::Max))) {
+    for (size_t i = 0; takes_floats_ && x.is(Kind::Mul) && i < 2; ++i) {
+      if (is_positive(x.operand(i))) return scaled(x.operand(1 - i), gain * x.operand(i));
+    }
+    if (is_clamp(x) && x.operand(1).is_constant()) {
       const auto inner = scaled(x.operand(0), gain);
       if (!inner) return std::nullopt;
-      const Expr limit = editor_.hoist(axes_, editor_.uniform(axes_, x.operand(1) * gain));
-      return binary(x.kind(), *inner, limit);
+      return binary(x.kind(), *inner, as_parameter(x.operand(1) * gain));
     }
     Linear linear;
-    if (!collect(x, gain, linear) || !linear.is_scaled) return std::nullopt;
+    if (!collect(x, gain, linear) || !(linear.is_scaled || takes_floats_)) return std::nullopt;
     const auto is_finite = [&](const Expr& one) {
       return editor_.uniform(axes_, abs(one) < real(kType, HUGE_VAL)).is_true();
     };
@@ -134,23 +181,28 @@ class Requantizer {
       linear.offset = linear.offset + x * gain;
       return true;
     }
-    if (holds_integer(x)) {
+    if (integers_.contains(x)) {
       linear.terms.emplace_back(x, gain);
       return true;
     }
-    if (!is_binary(x.kind())) return false;
-    const Expr& a = x.operand(0);
-    const Expr& b = x.operand(1);
-    switch (x.kind()) {
-      case Kind::Add: return collect(a, gain, linear) && collect(b, gain, linear);
-      case Kind::Sub: return collect(a, gain, linear) && collect(b, -gain, linear);
-      case Kind::Mul:
-        linear.is_scaled = true;
-        if (is_parameter(a)) return collect(b, gain * a, linear);
-        return is_parameter(b) && collect(a, gain * b, linear);
-      case Kind::Div: return is_parameter(b) && collect(a, gain / b, linear);
-      default: return false;
+    if (x.is(Kind::MulAdd) && is_parameter(x.operand(1))) {
+      linear.is_scaled = true;
+      return collect(x.operand(0), gain * x.operand(1), linear) &&
+             collect(x.operand(2), gain, linear);
     }
+    if (is_binary(x.kind())) {
+      const Expr& a = x.operand(0);
+      const Expr& b = x.operand(1);
+      if (x.is(Kind::Add)) return collect(a, gain, linear) && collect(b, gain, linear);
+      if (x.is(Kind::Sub)) return collect(a, gain, linear) && collect(b, -gain, linear);
+      if (x.is(Kind::Div) && is_parameter(b)) return collect(a, gain / b, linear);
+      if (x.is(Kind::Mul) && (is_parameter(a) || is_parameter(b))) {
+        linear.is_scaled = true;
+        return is_parameter(a) ? collect(b, gain * a, linear) : collect(a, gain * b, linear);
+      }
+    }
+    linear.terms.emplace_back(x, gain);
+    return takes_floats_ || holds_integer(x);
   }
 
   /// Whether `x` is fixed, and has few enough values to be one for each channel.
@@ -163,19 +215,23 @@ class Requantizer {
 
   /// Whether `x` is an integer held in a float: a code, or the result of a contraction of codes.
   bool holds_integer(const Expr& x) const {
-    const auto sums_codes = [&](const Expr& access) {
-      const Formula* sum = editor_.producer(access);
-      const auto term = sum != nullptr ? sum->contraction() : std::nullopt;
-      return term && term->lhs.is_widened() && is_integer(term->lhs.view.type());
-    };
-    if (x.is(Kind::Load)) return sums_codes(x);
+    if (x.is(Kind::Load)) return sums_codes(editor_, x);
     return x.is(Kind::Cast) && is_integer(x.operand(0).type()) &&
-           (byte_size(x.operand(0).type()) == 1 || std::ranges::any_of(loads_in(x), sums_codes));
+           (byte_size(x.operand(0).type()) == 1 || reads_sum_of_codes(editor_, x));
   }
 
   Editor& editor_;
   Exprs axes_;
+  struct Code {
+    Expr as_float;
+    Interval range;
+  };
+  /// The roundings that have been folded, by their int32 results, and those taken as floats.
+  std::unordered_map<Expr, Code> codes_;
+  std::unordered_set<Expr> integers_;
   int visits_ = 0;
+  /// Whether a term may be any float, and not only an integer.
+  bool takes_floats_ = false;
 };
 
 }  // namespace
@@ -186,7 +242,7 @@ Graph fold_requantization(Graph graph, ConstantCache& constant_cache) {
                        const auto rounds = [](const Expr& part) {
                          return as_rounding(part).has_value();
                        };
-                       if (std::ranges::none_of(subexpressions({formula.body}), rounds) ||
+                       if ((std::ranges::none_of(subexpressions({formula.body}), rounds) && !reads_sum_of_codes(editor, formula.body)) ||
                            editor.is_fixed(formula))
                          return std::nullopt;
                        formula.body = Requantizer(editor, formula).rewrite(formula.body);

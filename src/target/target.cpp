@@ -305,11 +305,10 @@ QuantizedTypes preferred_quantized_types(const Variants& variants) {
   const bool prefers_small_weights =
       best.find_instruction({DType::UInt8, DType::Int8, kUnsaturatedWeights}) !=
       best.find_instruction({DType::UInt8, DType::Int8});
-  // A microcontroller may have no floating-point unit.
   return {std::ranges::any_of(variants, gains_from_int8) ? DType::Int8 : DType::UInt8,
           !multiplies_lanes && !best.emits_c(),
           prefers_small_weights ? static_cast<int>(kUnsaturatedWeights.high) : INT8_MAX,
-          !best.has_tiles() && !best.emits_c() && !best.device};
+          !best.has_tiles() && !best.emits_c() && !best.device, best.emits_c()};
 }
 
 Variants find_variants(std::string_view names, const Demands& demands) {

@@ -126,9 +126,11 @@ struct QuantizedTypes {
   bool depthwise_in_floats = true;
   /// The largest magnitude of weights for which the fastest instruction is exact.
   int largest_weight = INT8_MAX;
-  /// Whether int8 beats floats if each few dozen products must be scaled. A matrix unit's sums are
-  /// too far away for that, and a microcontroller may have no floats.
+  /// Whether int8 beats floats if the sums must be scaled after every hundred or so products. A
+  /// matrix unit's sums are too far from the vector units for that.
   bool scales_groups = true;
+  /// A microcontroller may have no floating-point unit.
+  bool avoids_floats = false;
 };
 
 /// All variants are compiled from one graph, so they share these types.

@@ -9,15 +9,28 @@ namespace {
 
 // Limits on the errors that `Range` estimates.
 
-/// Beyond this, a matrix product is scaled at run time, which costs about a tenth of its speed.
-constexpr double kMostFixedError = 0.025;
-/// Beyond this, a layer that cannot be stays in floats.
+/// Beyond this, a layer stays in floats.
 constexpr double kMostError = 0.08;
 /// Beyond this, a residual connection reads floats.
 constexpr double kMostSharedError = 0.03;
 
 /// With run-time scales, gains of this strength move half of each outlier into the weights.
 constexpr double kSmoothing = 0.5;
+
+/// The elements of a row that share a run-time scale. Longer groups are faster and less exact.
+int64_t group_size(int64_t k) {
+  constexpr int64_t kLongest = 128;
+  constexpr int64_t kStep = 8;
+  for (int64_t size = kLongest; size >= kLongest / 4; size -= kStep) {
+    if (k % size == 0) return size;
+  }
+  return k;
+}
+
+/// Whether the layer is a MatMul, and not a convolution with a window of one pixel.
+bool takes_rows(const Layer* layer) {
+  return layer->is_matmul() && layer->columns.back() == layer->formula().axes.back();
+}
 
 class Planner {
  public:
@@ -41,8 +54,13 @@ class Planner {
       own->channel_axis = input.channel_axis;
     const auto shared = std::make_shared<const InputPlan>(std::move(*own));
     return map(iota(0, std::ssize(readers)), [&](int64_t i) {
-      return LayerPlan{*input.layers[i], shared,
-                       round_weights(weights[i], shared->range.gains, readers[i].limit, statistics)};
+      const int64_t k = weights[i].k();
+      const int limit = readers[i].limit;
+      const int64_t group = shared->scaling == Scaling::ByGroup ? group_size(k) : k;
+      // Weights of fewer than 8 bits make up for that with more scales.
+      const int64_t weight_group = limit < INT8_MAX ? group : k;
+      return LayerPlan{*input.layers[i], shared, group, weight_group,
+                       round_weights(weights[i], shared->range.gains, limit, weight_group, statistics)};
     });
   }
 
@@ -76,10 +94,12 @@ class Planner {
     const Scaling for_matmuls = policy_.types.scales_groups ? Scaling::ByGroup : Scaling::None;
     if (statistics == nullptr)
       return InputPlan{are_matmuls ? for_matmuls : Scaling::BySample, {}, {.gains = {1}}};
+    // A few tokens have values far beyond the rest, which no fixed range serves.
+    if (std::ranges::all_of(input.layers, takes_rows) && !policy_.types.avoids_floats) {
+      const bool scales = for_matmuls == Scaling::ByGroup;
+      return InputPlan{for_matmuls, {}, {gains_for(*statistics, scales ? kSmoothing : 0)}};
+    }
     const Range range = choose_range(*statistics, readers);
-    if (getenv("QD")) fprintf(stderr, "%s own %.3f layers %.3f zero %d least gain %.2f\n", input.layers[0]->key.c_str(), range.own_error, range.layers_error, range.zero, std::ranges::min(range.gains));  // HACK
-    if (are_matmuls && range.layers_error > kMostFixedError && policy_.types.scales_groups)
-      return InputPlan{Scaling::ByGroup, {}, {gains_for(*statistics, kSmoothing)}};
     if (range.layers_error > kMostError) return std::nullopt;
     return InputPlan{Scaling::Fixed, {}, range, range.own_error <= kMostSharedError};
   }

@@ -2,6 +2,7 @@
 
 #include <cfloat>
 
+#include "expr/approximate.h"
 #include "expr/arithmetic.h"
 #include "expr/walk.h"
 #include "passes/editor.h"
@@ -17,24 +18,13 @@ constexpr int kLargestCode = UINT8_MAX;
 Expr f32(double value) { return real(kFloat, value); }
 
 /// The code of a number of steps, in the form that `fold_requantization` knows.
-Expr to_code(const Expr& steps, const Expr& zero, DType type = DType::UInt8) {
-  const Expr code =
-      cast(DType::Int32, clamp(unary(Kind::Round, steps) + zero, f32(0), f32(kLargestCode)));
-  return cast(type, type == DType::Int8 ? code + INT8_MIN : code);
+Expr to_code(const Expr& steps, const Expr& zero) {
+  const Expr code = clamp(unary(Kind::Round, steps) + zero, f32(0), f32(kLargestCode));
+  return cast(DType::UInt8, cast(DType::Int32, code));
 }
 
-/// A step for this span of values. It is a NaN or infinite if the span is, and so is every result.
-Expr step_for(const Expr& span) { return max(span * f32(1.0 / kLargestCode), f32(FLT_MIN)); }
-
-/// The elements of a row that share a run-time scale. Longer groups are faster and less exact.
-int64_t group_size(int64_t k) {
-  constexpr int64_t kLongest = 128;
-  constexpr int64_t kStep = 8;
-  for (int64_t size = kLongest; size >= kLongest / 4; size -= kStep) {
-    if (k % size == 0) return size;
-  }
-  return k;
-}
+/// One of `steps` in this span of values. It is a NaN or infinite if the span is, and so is every result.
+Expr step_for(const Expr& span, int steps) { return max(span * f32(1.0 / steps), f32(FLT_MIN)); }
 
 class Quantizer {
  public:
@@ -96,7 +86,7 @@ class Quantizer {
     if (const auto pooled = pooled_codes(value, plan)) return load(DType::UInt8, *pooled, axes);
     const float scale = plan.range.scale;
     const Expr steps =
-        cast(kFloat, access) / of_gain(plan, axes, [&](float gain) { return gain * scale; });
+        cast(kFloat, access) * of_gain(plan, axes, [&](float gain) { return 1 / (gain * scale); });
     return add_after(access, {axes, to_code(steps, f32(plan.range.zero))});
   }
 
@@ -155,8 +145,7 @@ class Quantizer {
     const Expr largest =
         add_after(element, {take(axes, kept), abs(cast(kFloat, element)), drop(axes, kept), Reducer::Max});
     const Expr zero = f32(is_signed ? -INT8_MIN : 0);
-    const Expr span = largest * f32(is_signed ? double{kLargestCode} / INT8_MAX : 1);
-    const Expr step = add_after(element, {take(axes, kept), step_for(span)});
+    const Expr step = add_after(element, {take(axes, kept), step_for(largest, is_signed ? INT8_MAX : kLargestCode)});
     const Expr gain = add_after(element, {take(axes, kept), f32(1) / step});
     const Expr codes = add_after(element, {axes, to_code(cast(kFloat, element) * gain, zero)});
     return known->second =
@@ -198,49 +187,54 @@ class Quantizer {
         cast(kFloat, access) * of_gain(plan, access.operands(), [](float gain) { return 1 / gain; });
     const Exprs groups = concat(rows, {group});
     const auto add = [&](const Expr& body) { return add_after(access, {groups, body}); };
-    // The range includes 0, so that the zero point is a code.
-    const Expr low = min(add_after(access, {groups, element, {within}, Reducer::Min}), f32(0));
-    const Expr high = max(add_after(access, {groups, element, {within}, Reducer::Max}), f32(0));
-    const Expr step = add(step_for(high - low));
+    // The range includes 0, so that the zero point is a code. To find the span from the lower end
+    // puts both reductions in one kernel.
+    const Expr low = add(min(add_after(access, {groups, element, {within}, Reducer::Min}), f32(0)));
+    const Expr span = add_after(access, {groups, element - low, {within}, Reducer::Max});
+    // The zero point is rounded up. With one step to spare for that, no code needs a clamp.
+    const Expr step = add(step_for(max(span, -low), kLargestCode - 1));
     const Expr gain = add(f32(1) / step);
-    const Expr zero = add(unary(Kind::Round, -low * gain));
     const DType type = policy_.types.lhs;
-    const Operand codes{add_after(access, {axes, to_code(element * gain, zero, type)}), kFloat,
-                        type == DType::Int8 ? add(zero + f32(INT8_MIN)) : zero, step};
+    const Expr zero = add(unary(Kind::Ceil, -low * gain) + f32(is_signed(type) ? INT8_MIN : 0));
+    const Expr code = rounded_into_bits(element, gain, zero);
+    const Operand codes{add_after(access, {axes, cast(type, code)}), kFloat, zero, step};
     grouped_[access.source()].push_back({axes, access, codes});
     return codes;
   }
 
-  /// The layer's sums, without the scales of its weights.
   Expr sum_by_group(const LayerPlan& plan) {
     const Layer& layer = plan.layer;
     const Exprs& axes = layer.formula().axes;
     const int64_t k = product(extents_of(layer.k)).bounds().low;
-    const Expr within = axis("within", group_size(k));
-    const Expr group = axis("group", k / group_size(k));
+    const Expr within = axis("within", plan.input_group);
+    const Expr group = axis("group", k / plan.input_group);
     const Operand codes = grouped_codes(layer, *plan.input, axes_of(layer.data, axes), group, within);
     const Exprs at = positions_of({group, within});
     const auto fixed = [&](const Expr& expr) { return substitute(expr, {group, within}, at); };
     const Expr weights =
         constant(DType::Int8, concat(layer.columns, {group, within}), plan.weights.codes);
+    const bool is_grouped = plan.weight_group < k;
+    const Expr scale = constant(kFloat, is_grouped ? concat(layer.columns, {group}) : layer.columns,
+                                plan.weights.scales);
     const ContractionTerm term{{fixed(codes.view), kFloat, fixed(codes.zero), fixed(codes.scale)},
-                               {fixed(weights), kFloat}};
-    return editor_->add({axes, term.expr(), moving_axes({group, within})});
+                               {fixed(weights), kFloat, {}, is_grouped ? scale : Expr()}};
+    const Expr sum = editor_->add({axes, term.expr(), moving_axes({group, within})});
+    return is_grouped ? sum : sum * scale;
   }
 
   Formula quantize(const LayerPlan& plan) {
     const Layer& layer = plan.layer;
     const Formula& old = layer.formula();
-    const Expr scale = constant(kFloat, layer.columns, plan.weights.scales);
-    const Expr sum = plan.input->scaling == Scaling::ByGroup ? sum_by_group(plan) * scale
-                                                             : sum_with_one_scale(plan, scale);
+    const Expr sum =
+        plan.input->scaling == Scaling::ByGroup ? sum_by_group(plan) : sum_with_one_scale(plan);
     const auto is_zero = [](float correction) { return correction == 0; };
     if (std::ranges::all_of(plan.weights.corrections, is_zero)) return {old.axes, sum};
     return {old.axes, sum + constant(kFloat, layer.columns, plan.weights.corrections)};
   }
 
-  Expr sum_with_one_scale(const LayerPlan& plan, const Expr& scale) {
+  Expr sum_with_one_scale(const LayerPlan& plan) {
     const Layer& layer = plan.layer;
+    const Expr scale = constant(kFloat, layer.columns, plan.weights.scales);
     const Exprs axes = concat(layer.columns, layer.k);
     const Expr codes = constant(DType::Int8, axes, plan.weights.codes);
     ContractionTerm term{{layer.data, kFloat}, {codes, kFloat, {}, scale}};

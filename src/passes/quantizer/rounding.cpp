@@ -90,7 +90,7 @@ bool WeightMatrix::is_finite() const {
 }
 
 RoundedWeights round_weights(const WeightMatrix& weights, const std::vector<float>& gains,
-                             int limit, const Statistics* statistics) {
+                             int limit, int64_t group, const Statistics* statistics) {
   // Adding and then subtracting this rounds a float to an integer.
   constexpr float kShifter = 3 << 22;
   const int64_t k = weights.k();
@@ -100,26 +100,28 @@ RoundedWeights round_weights(const WeightMatrix& weights, const std::vector<floa
     feedbacks[block] = feedback_for(*statistics, gains, block * size);
   });
 
-  RoundedWeights result{std::vector<int8_t>(weights.rows() * k), std::vector<float>(weights.rows()),
+  RoundedWeights result{std::vector<int8_t>(weights.rows() * k), std::vector<float>(weights.rows() * k / group),
                         std::vector<float>(weights.rows())};
   const auto most = static_cast<float>(limit);
   parallel_for(weights.rows(), [&](int64_t row) {
     const std::span<const float> given = weights.row(row);
     std::vector<float> exact(k);
-    float largest = 0;
-    for (int64_t i = 0; i < k; ++i) {
-      exact[i] = given[i] * gains[weights.channel(row, i)];
-      largest = std::max(largest, std::abs(exact[i]));
-    }
-    const float scale = result.scales[row] = std::isnormal(largest / most) ? largest / most : 1;
-    for (float& one : exact) one /= scale;
+    for (int64_t i = 0; i < k; ++i) exact[i] = given[i] * gains[weights.channel(row, i)];
     std::vector<float> aims = exact;
     double correction = 0;
-    for (int64_t i = k; i-- > 0;) {
-      const float code = std::clamp(aims[i], -most, most) + kShifter - kShifter;
+    float scale = 1;
+    for (int64_t i = k, first = k; i-- > 0;) {
+      if (i < first) {
+        first -= group;
+        float largest = 0;
+        for (int64_t j = first; j <= i; ++j) largest = std::max(largest, std::abs(exact[j]));
+        scale = std::isnormal(largest / most) ? largest / most : 1;
+        result.scales[((row * k) + first) / group] = scale;
+      }
+      const float code = std::clamp(aims[i] / scale, -most, most) + kShifter - kShifter;
       result.codes[(row * k) + i] = static_cast<int8_t>(code);
       if (statistics == nullptr) continue;
-      const float error = exact[i] - code;
+      const float error = exact[i] - (code * scale);
       const int64_t channel = weights.channel(row, i);
       correction += error * statistics->mean(channel) / gains[channel];
       if (feedbacks.empty()) continue;
@@ -128,7 +130,7 @@ RoundedWeights round_weights(const WeightMatrix& weights, const std::vector<floa
       float* block = &aims[i - earlier];
       for (int64_t j = 0; j < earlier; ++j) block[j] += shares[j] * error;
     }
-    result.corrections[row] = static_cast<float>(correction * scale);
+    result.corrections[row] = static_cast<float>(correction);
   });
   return result;
 }

@@ -24,17 +24,19 @@ class WeightMatrix {
   Integers channel_of_k_;
 };
 
-/// Row-major codes, and for each row a scale and a correction to add to its results.
+/// Row-major codes, a scale for each group of them, and for each row a correction to add to its
+/// results.
 struct RoundedWeights {
   std::vector<int8_t> codes;
   std::vector<float> scales;
   std::vector<float> corrections;
 };
 
-/// Rounds the weights, times the `gains` of their channels, to codes within `limit` of 0. With
-/// `statistics` of the input, it looks at the layer's results: later weights make up for the error
-/// of earlier ones, and the corrections for the mean error that is left.
+/// Rounds the weights, times the `gains` of their channels, to codes within `limit` of 0. Each
+/// `group` of neighbours in a row shares a scale. With `statistics` of the input, it looks at the
+/// layer's results: weights make up for one another's errors, and the corrections for the mean
+/// error that is left.
 RoundedWeights round_weights(const WeightMatrix& weights, const std::vector<float>& gains,
-                             int limit, const Statistics* statistics);
+                             int limit, int64_t group, const Statistics* statistics);
 
 }  // namespace tenon::quantizer

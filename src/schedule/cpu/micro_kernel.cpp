@@ -81,9 +81,11 @@ std::optional<MicroKernelChoice> choose_for_scaled_codes(ScheduleBuilder& builde
   constexpr int64_t kLongestGroup = INT32_MAX / (255 * 128);
   const Operand& codes = contraction.lhs;
   if (!contraction.has_scaled_codes()) return std::nullopt;
+  const Expr& scale = contraction.rhs.scale;
   const Expr zero = codes.zero.defined() ? codes.zero : real(DType::Float32, 0);
   const Exprs group_axes = filter(nest.reduce_axes, [&](const Expr& one) {
-    return depends_on(codes.scale, one) || depends_on(zero, one);
+    return depends_on(codes.scale, one) || depends_on(zero, one) ||
+           (scale.defined() && depends_on(scale, one));
   });
   if (group_axes.size() == nest.reduce_axes.size()) return std::nullopt;
   const LhsRows lhs = find_lhs_rows(builder, nest, codes.view, group_axes);
@@ -94,6 +96,7 @@ std::optional<MicroKernelChoice> choose_for_scaled_codes(ScheduleBuilder& builde
   MicroKernelChoice choice = choose_plain_kernel(builder, integers, lhs, integers.rhs.view, true);
   choice.micro_kernel->total_type = DType::Float32;
   choice.micro_kernel->keeps_segments = true;
+  choice.rhs.scale = scale;
   choice.lhs_zero = zero;
   choice.lhs_scale = codes.scale;
   return choice;

@@ -178,6 +178,7 @@ void Operands::add_dequantization(KSegment& segment, const Exprs& point,
                           with(rows[row], choice_.lhs.segment_axes(), point));
       };
       sum = mul_add(-of_row(choice_.lhs_zero), at_column(rhs_.sums(), column), sum);
+      if (scale.value.defined()) sum = sum * at_column(scale, column);
       return mul_add(sum, of_row(choice_.lhs_scale), total);
     }
     if (micro_kernel().has_fixed_point_lhs)
