@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 from networks import measurement
-from networks.cases import ALL_CASES, CASES, PRECISIONS, QUANTIZED, SIXTEEN_BIT
+from networks.cases import ALL_CASES, CASES, LOWERED, PRECISIONS, QUANTIZED
 from networks.chart import chart
 from networks.results import BASELINES, ENGINES
 from networks.tables import tables, with_section
@@ -43,7 +43,7 @@ def _arguments() -> argparse.Namespace:
     if arguments.quantized:
         arguments.models += QUANTIZED
     arguments.models += [
-        name for name, case in SIXTEEN_BIT.items() if case.precision == arguments.precision
+        name for name, case in LOWERED.items() if case.precision == arguments.precision
     ]
     return arguments
 

@@ -17,7 +17,7 @@ class Case:
     # One of `quantized.SCHEMES`.
     scheme: str = ""
     # Tenon's `precision=`. If it is set, OpenVINO is left to its own default precision, and Tenon
-    # is timed in float32 too.
+    # is timed in float32 too. With a scheme as well, Tenon quantises the float model itself.
     precision: str = ""
 
     @property
@@ -77,12 +77,16 @@ QUANTIZED = {
     "bert4-int4": Case("BERT-base, 4 bits, 4 tokens", "bert", "4", "nbits"),
     "bert128-int4": Case("BERT-base, 4 bits, 128 tokens", "bert", scheme="nbits"),
 }
-PRECISIONS = ("auto", "bfloat16")
-SIXTEEN_BIT = {
+PRECISIONS = ("auto", "bfloat16", "int8")
+LOWERED = {
     f"{name}-{precision}": replace(
         CASES[name], title=f"{CASES[name].title}, {precision}", precision=precision
     )
-    for precision in PRECISIONS
+    for precision in ("auto", "bfloat16")
     for name in ("resnet18", "resnet50", "mobilenet", "minilm128", "bert", "vit")
+} | {
+    f"{name}-own": replace(case, title=f"{case.title}, by Tenon", precision="int8")
+    for name, case in QUANTIZED.items()
+    if case.scheme != "nbits"
 }
-ALL_CASES = CASES | QUANTIZED | SIXTEEN_BIT
+ALL_CASES = CASES | QUANTIZED | LOWERED

@@ -67,13 +67,14 @@ def measure(case: Case, cache: Path) -> Result:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         files = dict.fromkeys(ENGINES, model) | {"tenon": folder / "model.so"}
-        with _started("tenon", model, inputs, 1) as compiler:
-            result = Result(
-                case.title, compiler.ask("compile", str(files["tenon"]), case.precision)
-            )
+        source = case.original.model(cache) if case.precision else model
+        samples = sorted(map(str, model.parent.glob("calibration/*.npz"))) if case.precision else []
+        with _started("tenon", source, inputs, 1) as compiler:
+            seconds = compiler.ask("compile", str(files["tenon"]), case.precision, *samples)
+            result = Result(case.title, seconds)
         float32 = folder / "float32.so"
         if case.precision:
-            with _started("tenon", model, inputs, 1) as compiler:
+            with _started("tenon", source, inputs, 1) as compiler:
                 compiler.ask("compile", str(float32), "")
         with _started("onnxruntime", case.original.model(cache), inputs, 1) as reference:
             reference.ask("load", False)

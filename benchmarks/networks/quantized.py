@@ -17,8 +17,11 @@ FEW_TOKENS = 4
 
 
 def static(source: Path, path: Path) -> None:
-    """Static int8 in the QDQ form, calibrated on noise like that of the sample."""
+    """Static int8 in the QDQ form, calibrated on noise like that of the sample, which it saves."""
     images = np.random.default_rng(0).standard_normal((CALIBRATION_IMAGES, 1, 3, 224, 224))
+    (folder := path.with_name("calibration")).mkdir()
+    for number, image in enumerate(images.astype(np.float32)):
+        np.savez(folder / f"{number}.npz", pixels=image)
     samples = ({"pixels": image} for image in images.astype(np.float32))
     quantization.quantize_static(
         source,

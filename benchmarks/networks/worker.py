@@ -61,11 +61,14 @@ class Worker:
         self._inputs = dict(np.load(inputs))
         self._threads = int(threads)
 
-    def compile(self, artefact: str, precision: str) -> float:
+    def compile(self, artefact: str, precision: str, *samples: str) -> float:
         """Compiles with Tenon, and returns the seconds that took, without those for saving."""
         importlib.import_module("tenon._compiler")
         start = time.perf_counter()
-        model = self._engine.compile(self._model, precision=precision or None)
+        calibration = (dict(np.load(path)) for path in samples) if samples else None
+        model = self._engine.compile(
+            self._model, precision=precision or None, calibration=calibration
+        )
         seconds = time.perf_counter() - start
         model.save(artefact)
         return seconds

@@ -106,9 +106,11 @@ auto kernels(const Compilation& own) {
 }
 
 auto values(Compilation& own, const Strings& outputs) {
-  return map(
-      compiling([&] { return driver::list_values(own.graph(), outputs); }),
-      [](const auto& one) { return std::tuple(to_text(one.name), to_text(one.origin.text()), map(one.sources, to_text), one.is_fixed); });
+  return map(compiling([&] { return driver::list_values(own.graph(), outputs); }),
+             [](const auto& one) {
+               return std::tuple(to_text(one.name), to_text(one.origin.text()),
+                                 map(one.sources, to_text), one.is_fixed);
+             });
 }
 
 nb::tuple decide(const Task& task, Parameters parameters, bool adjusts) {

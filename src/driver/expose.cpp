@@ -42,7 +42,8 @@ std::vector<ValueInfo> list_values(const Graph& graph, const std::vector<std::st
   for (const NamedValue& named : all) nearest[named.value.id] = {named.name};
   const auto names_before = [&](const Node& node) {
     std::set<std::string> names;
-    for (const Value input : node.inputs) names.insert(nearest[input.id].begin(), nearest[input.id].end());
+    for (const Value input : node.inputs)
+      names.insert(nearest[input.id].begin(), nearest[input.id].end());
     return names;
   };
   for (const Node& node : needed.nodes) {
@@ -55,7 +56,8 @@ std::vector<ValueInfo> list_values(const Graph& graph, const std::vector<std::st
     const Node* node = uses.producer(named.value);
     if (node == nullptr) continue;
     const std::set<std::string> sources = names_before(*node);
-    values.push_back({named.name, node->origin, {sources.begin(), sources.end()}, uses.is_fixed(named.value)});
+    values.push_back(
+        {named.name, node->origin, {sources.begin(), sources.end()}, uses.is_fixed(named.value)});
   }
   return values;
 }

@@ -72,6 +72,17 @@ void check_precision(const Options& options, const Variants& variants, DType typ
   options.on_warning(lack + ", so products stay float32");
 }
 
+bool gains_from_int8(const Variants& variants) {
+  const Target& best = variants[0];
+  const QuantizedTypes types = preferred_quantized_types(variants);
+  const MatrixInstruction* bytes = best.find_instruction(
+      {types.lhs, DType::Int8, {-types.largest_weight, types.largest_weight}});
+  return types.avoids_floats ||
+         (bytes != nullptr &&
+          bytes->cycles_per_product() <
+              best.find_instruction({DType::Float32, DType::Float32})->cycles_per_product());
+}
+
 void print_warning(const std::string& message) {
   std::fputs(text("tenon: warning: {}\n", message).c_str(), stderr);
 }
@@ -119,9 +130,11 @@ Settings::Settings(Options options, const std::filesystem::path& model,
   }
   if (!options.weights.empty()) weights = find_weight_format(options.weights);
   if (precisions.size() == 1 && !quantizes) check_precision(options, variants, precisions[0]);
-  if (quantizes && device) {
-    warn(text("target {} has no instruction to multiply in int8, so the model gets smaller but may "
-              "be slower", options.target));
+  if (quantizes && !gains_from_int8(variants)) {
+    warn(
+        text("target {} multiplies int8 no faster than float32, so the model gets smaller but may "
+             "be slower",
+             options.target));
   }
   if (!options.tuning.empty()) log = read_tuning_log(options.tuning, warn);
 }

@@ -32,7 +32,9 @@ std::optional<std::string> cost_to_convolutions(const Settings& settings) {
   }
   const MatrixInstruction* instruction =
       target.find_instruction({preferred_quantized_types(settings.variants).lhs, DType::Int8});
-  if (settings.calibration || byte_size(instruction->lhs) == 1) return std::nullopt;
+  // A target with no gain from int8 at all has had its warning.
+  if (settings.calibration || byte_size(instruction->lhs) == 1 || instruction->k == 1)
+    return std::nullopt;
   return text("on target {}, int8 convolutions with no calibration may be slower than float32",
               settings.requested_target);
 }

@@ -186,7 +186,8 @@ Expr rounded_into_bits(const Expr& x) {
 }
 
 Expr rounded_into_bits(const Expr& x, const Expr& gain, const Expr& integer) {
-  return bitcast(DType::Int32, mul_add(x, gain, bitcast(DType::Float32, rounded_into_bits(integer))));
+  return bitcast(DType::Int32,
+                 mul_add(x, gain, bitcast(DType::Float32, rounded_into_bits(integer))));
 }
 
 Expr approximate(const Expr& call) {

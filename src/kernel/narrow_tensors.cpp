@@ -148,8 +148,7 @@ class Narrower {
     const auto term = contraction_term(nest.term);
     const bool product = rounds_operands(call.kernel, stage);
     const bool is_window = term && nest.reduce_axes.size() > 1;
-    for (const Value value : writes)
-      usages_[value.id].comes_from_product |= product || is_window;
+    for (const Value value : writes) usages_[value.id].comes_from_product |= product || is_window;
     const Exprs epilogue = drop(nest.expressions(), product ? 1 : 0);
     for (const int buffer : map(nest.loads(), &Expr::source)) {
       Usage& usage = usages_[call.arguments[buffer].id];

@@ -72,7 +72,8 @@ Graph store_float16_operands(Graph graph, ConstantCache& constant_cache);
 /// Rounds the weights of products, and embeddings, to `format`. It changes the results.
 Graph compress_weights(Graph graph, const WeightFormat& format, ConstantCache& constant_cache);
 
-/// Rounds embeddings to `type`: a 16-bit float, or int8 with a scale for each row. It changes the results.
+/// Rounds embeddings to `type`: a 16-bit float, or int8 with a scale for each row. It changes the
+/// results.
 Graph round_tables(Graph graph, DType type, ConstantCache& constant_cache);
 
 /// If some of a session's state only grows, gives a copy of the entry that appends to it in place.

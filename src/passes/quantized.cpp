@@ -93,8 +93,8 @@ struct Codes {
   Expr zero;
 };
 
-/// By the id of a dequantised tensor and a type, the id of its codes in that type. The products that
-/// read one tensor share them.
+/// By the id of a dequantised tensor and a type, the id of its codes in that type. The products
+/// that read one tensor share them.
 using Recoded = std::map<std::pair<int, DType>, int>;
 
 /// Stores an operand's codes as `type`. A type of the same width holds them shifted into its range,
@@ -116,7 +116,8 @@ Codes recode(Editor& editor, Recoded& recoded, const QuantizedOperand& operand, 
   const auto [known, is_new] = recoded.try_emplace({access.source(), type});
   if (is_new) {
     known->second =
-        editor.add_in_place_of(access, {operand.axes, guarded(operand.inside, element, fill)}).source();
+        editor.add_in_place_of(access, {operand.axes, guarded(operand.inside, element, fill)})
+            .source();
   }
   const Expr stored = load(type, known->second, operand.axes);
   return {guarded(guard_of(operand.view), operand.at_operand(stored), fill),
@@ -155,8 +156,8 @@ class IntegerProduct {
     const DType window_type = in_floats ? DType::Float32 : DType::Int16;
     const Codes lhs =
         recode(editor_, recoded, data_, type_for(data_, has_columns ? types.lhs : DType::UInt8));
-    const Codes rhs =
-        recode(editor_, recoded, weights_, is_window ? window_type : type_for(weights_, DType::Int8));
+    const Codes rhs = recode(editor_, recoded, weights_,
+                             is_window ? window_type : type_for(weights_, DType::Int8));
     const auto sum = [&](const Exprs& axes, const Expr& term) {
       return editor_.add({axes, term, formula_.reduce_axes});
     };

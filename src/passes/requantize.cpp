@@ -145,7 +145,8 @@ class Requantizer {
 
   bool is_positive(const Expr& x) {
     return is_parameter(x) &&
-           editor_.uniform(axes_, (x >= real(kType, FLT_MIN)) & (x <= real(kType, FLT_MAX))).is_true();
+           editor_.uniform(axes_, (x >= real(kType, FLT_MIN)) & (x <= real(kType, FLT_MAX)))
+               .is_true();
   }
 
   /// `x * gain`, for a positive gain, if `x` is linear, perhaps with a clamp around it.
@@ -242,7 +243,8 @@ Graph fold_requantization(Graph graph, ConstantCache& constant_cache) {
                        const auto rounds = [](const Expr& part) {
                          return as_rounding(part).has_value();
                        };
-                       if ((std::ranges::none_of(subexpressions({formula.body}), rounds) && !reads_sum_of_codes(editor, formula.body)) ||
+                       if ((std::ranges::none_of(subexpressions({formula.body}), rounds) &&
+                            !reads_sum_of_codes(editor, formula.body)) ||
                            editor.is_fixed(formula))
                          return std::nullopt;
                        formula.body = Requantizer(editor, formula).rewrite(formula.body);

@@ -114,6 +114,23 @@ def test_the_binarised_network_agrees_with_float32():
     assert printed.count(" ms\n") == 2
 
 
+def test_a_classifier_goes_to_int8_with_a_report(tmp_path):
+    import torchvision
+    import transformers
+
+    example = runpy.run_path(EXAMPLES / "quantize.py")
+    torch.manual_seed(0)
+    sizes = {"embedding_size": 16, "hidden_sizes": [64, 64], "depths": [1, 1], "num_labels": 10}
+    network = transformers.ResNetForImageClassification(transformers.ResNetConfig(**sizes))
+    paths = [tmp_path / f"{number}.png" for number in range(4)]
+    for path in paths:
+        torchvision.io.write_png(torch.randint(256, (3, 40, 50), dtype=torch.uint8), str(path))
+    report = example["report"](network, paths)
+    assert report.samples == 2
+    assert 0 < report.outputs[0].error < 0.05
+    assert report.layers
+
+
 def test_gpt2_generates_the_tokens_of_pytorch():
     import transformers
 

@@ -192,7 +192,13 @@ def check(
         float | None,
         typer.Option(min=0, help="A share of each value's largest magnitude. Default: by type."),
     ] = None,
-    inputs: flags.Inputs = None,
+    inputs: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="IN.npz|FOLDER",
+            help="The inputs, or a folder of samples. Default: those of --calibration, or seeded.",
+        ),
+    ] = None,
     threads: flags.Threads = None,
 ) -> None:
     """Compare with a reference, and name the first node that differs."""
@@ -205,7 +211,10 @@ def check(
     threads = chosen.thread_count(threads)
     chosen = dataclasses.replace(chosen, seeds_all=True)
     compiled = chosen.compile(threads)
-    feed = chosen.inputs_for(compiled.inputs, inputs)
+    samples = chosen.samples([inputs] if inputs else chosen.given.get("calibration", []))
+    feed = samples[0].read(compiled) if samples else chosen.inputs_for(compiled.inputs, None)
+    if samples and not inputs:
+        print("These are the samples of the calibration. For a fair test, give others as --inputs.")
 
     def recompile(**changes: Any) -> Model:
         return chosen.changed(**changes).compile(threads)
@@ -216,7 +225,7 @@ def check(
     say = partial(print, flush=True)
     keywords = chosen.keywords()
     job = Check(chosen.path, keywords, recompile, values, feed, against, tolerance, threads, say)
-    if not job.run(compiled):
+    if not job.run(compiled, samples or [feed]):
         raise typer.Exit(1)
 
 

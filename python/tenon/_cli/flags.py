@@ -17,12 +17,12 @@ import typer
 
 import tenon
 from tenon._cli import arrays, nested
-from tenon._core.progress import progress_bar
 from tenon._core.arrays import Array, dtype_named
 from tenon._core.errors import Error, InputError, ModelError, error_context
 from tenon._core.files import choose_suffix, require_writable
 from tenon._core.importing import imported
 from tenon._core.model_files import Sources, is_artefact, is_onnx
+from tenon._core.progress import progress_bar
 from tenon._driver.options import Options
 from tenon._runtime.machines import HERE, Machine
 from tenon._runtime.model import MOST_THREADS, architecture_of, open_artefact
@@ -108,7 +108,7 @@ class ModelFlags:
 
     def refuse_overwriting(self, *outputs: Path | None, inputs: Path | None = None) -> None:
         values = (value for _, value in self._pairs("constants"))
-        read = [*filter(_is_file, values), *self._sample_files()]
+        read = [*filter(_is_file, values), *_sample_files(self.given.get("calibration", []))]
         sources = Sources.of(self.path, inputs, self.given.get("tuning"), *read)
         written = set()
         for output in filter(None, outputs):
@@ -170,26 +170,15 @@ class ModelFlags:
             "operators": self._operators(),
             "parameters": self._parameters(),
             "state": dict(self._pairs("state")),
-            "calibration": self._samples(),
+            "calibration": self.samples(self.given.get("calibration", [])),
         }
         return {name: parsed.get(name, x) for name, x in self.given.items() if name != "shapes"}
 
-    def _sample_files(self) -> list[Path]:
-        """A folder stands for its files of inputs, in the order of their names."""
-        files: list[Path] = []
-        for path in self.given.get("calibration", []):
-            with error_context(path, InputError):
-                own = sorted(filter(_holds_inputs, path.iterdir())) if path.is_dir() else [path]
-            if not own:
-                raise InputError(f"{path} has no .npz, .npy or .json files of inputs")
-            files += own
-        return files
-
-    def _samples(self) -> list[object]:
+    def samples(self, paths: Sequence[Path]) -> list[Named]:
         def read(path: Path, model: tenon.Model) -> dict[str, Value]:
             return self.inputs_for(model.inputs, path)
 
-        return [Named(str(path), partial(read, path)) for path in self._sample_files()]
+        return [Named(str(path), partial(read, path)) for path in _sample_files(paths)]
 
     def _pairs(self, keyword: str) -> list[tuple[str, str]]:
         """Splits each NAME=VALUE that a flag was given."""
@@ -248,6 +237,18 @@ class ModelFlags:
         else:
             model = tenon.Model(open_artefact(self.path, threads or 0, self.machine))
         return model if entry is None else model[entry]
+
+
+def _sample_files(paths: Sequence[Path]) -> list[Path]:
+    """A folder stands for its files of inputs, in the order of their names."""
+    files: list[Path] = []
+    for path in paths:
+        with error_context(path, InputError):
+            own = sorted(filter(_holds_inputs, path.iterdir())) if path.is_dir() else [path]
+        if not own:
+            raise InputError(f"{path} has no .npz, .npy or .json files of inputs")
+        files += own
+    return files
 
 
 def _holds_inputs(path: Path) -> bool:

@@ -52,6 +52,8 @@ def backend(
         raise Error(
             "the option 'weights' rounds a copy of the weights, so it needs 'freezing': True"
         )
+    if keywords.get("precision") == "int8" and not freezing:
+        raise Error("the precision int8 rounds a copy of the weights, so it needs 'freezing': True")
     return _Graph(graph, keywords, freezing).run
 
 

@@ -44,7 +44,7 @@ class Model:
     __iter__ = None
     # The oldest pickles restore a model's attributes directly, and lack this one.
     _sources: Sources | None = None
-    # For a model that was compiled with a lower precision, what `tenon.compare` needs to look inside.
+    # With a lower precision, what `tenon.compare` needs to compile the model again.
     _recipe: object = None
 
     def __init__(

@@ -5,12 +5,13 @@ from contextlib import AbstractContextManager
 
 from tenon._core.errors import InputError, error_context
 from tenon._runtime.model import Model
+from tenon._runtime.values import Value
 
 
 class Named:
     """A sample that is read when its turn comes, and that errors call by `name`."""
 
-    def __init__(self, name: str, read: Callable[[Model], Mapping[str, object]]) -> None:
+    def __init__(self, name: str, read: Callable[[Model], Mapping[str, Value]]) -> None:
         self.name, self.read = name, read
 
 
@@ -26,6 +27,7 @@ def each_sample(
     number = -1
     for number, sample in enumerate(samples):
         name = f"{keyword}: {sample.name if isinstance(sample, Named) else f'sample {number}'}"
+        inputs: Mapping[str, object]
         if isinstance(sample, Named):
             inputs = sample.read(model)
         else:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tenon._core.arrays import Array, is_float
 
-# Up to this rank, a tensor is a list of vectors, such as logits or embeddings. Beyond it, of images.
+# Up to this rank, a tensor holds vectors, such as logits or embeddings. Beyond it, images.
 MOST_RANK_OF_VECTORS = 3
 
 

@@ -40,10 +40,10 @@ class Check:
     threads: int
     say: Callable[[str], None]
 
-    def run(self, model: Model) -> bool:
+    def run(self, model: Model, samples: Sequence[object]) -> bool:
         """Returns whether Tenon is right.
 
-        Rounding that the keywords ask for is reported, but is no fault.
+        Rounding that the keywords ask for is reported, on all of `samples`, but is no fault.
         """
         options = {f"--{name}": self.keywords.get(name) for name in ("weights", "precision")}
         rounding = " ".join(f"{flag} {value}" for flag, value in options.items() if value)
@@ -53,7 +53,7 @@ class Check:
         reference = plain.compile()
         unrounded = self._results(reference)
         self.say(f"With {rounding}, against the same model without.")
-        self.say(str(comparison.compare(model, reference, self.inputs)))
+        self.say(str(comparison.compare(model, reference, samples)))
         self.say(f"Without {rounding}:")
         if not plain._agrees(unrounded):
             return False

@@ -29,7 +29,7 @@ SECONDS_OF_TIMING = 0.5
 
 @dataclass(frozen=True)
 class LayerLoss:
-    """A node's `error`, as in `OutputComparison`, and the part of it that its inputs do not have."""
+    """A node's `error`, as in `OutputComparison`, and the part that its inputs do not have."""
 
     __module__ = "tenon"
 

@@ -59,8 +59,9 @@ class Planner {
       const int64_t group = shared->scaling == Scaling::ByGroup ? group_size(k) : k;
       // Weights of fewer than 8 bits make up for that with more scales.
       const int64_t weight_group = limit < INT8_MAX ? group : k;
-      return LayerPlan{*input.layers[i], shared, group, weight_group,
-                       round_weights(weights[i], shared->range.gains, limit, weight_group, statistics)};
+      return LayerPlan{
+          *input.layers[i], shared, group, weight_group,
+          round_weights(weights[i], shared->range.gains, limit, weight_group, statistics)};
     });
   }
 
@@ -85,7 +86,7 @@ class Planner {
   /// Winograd's algorithm widens its weights, so they need not suit the direct sum's instruction.
   int limit_for(const Layer& layer) const {
     return layer.is_dense() && !slides_by_one(layer.formula()) ? policy_.types.largest_weight
-                                                                : INT8_MAX;
+                                                               : INT8_MAX;
   }
 
   std::optional<InputPlan> plan_input(const SharedInput& input, const Statistics* statistics,

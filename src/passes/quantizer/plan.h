@@ -25,7 +25,8 @@ struct InputPlan {
 struct LayerPlan {
   Layer layer;
   std::shared_ptr<const InputPlan> input;
-  /// The neighbours along K that share a run-time scale, and those that share a scale of the weights.
+  /// The neighbours along K that share a run-time scale, and those that share a scale of the
+  /// weights.
   int64_t input_group;
   int64_t weight_group;
   RoundedWeights weights;

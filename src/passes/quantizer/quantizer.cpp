@@ -23,7 +23,8 @@ Expr to_code(const Expr& steps, const Expr& zero) {
   return cast(DType::UInt8, cast(DType::Int32, code));
 }
 
-/// One of `steps` in this span of values. It is a NaN or infinite if the span is, and so is every result.
+/// One of `steps` in this span of values. It is a NaN or infinite if the span is, and so is every
+/// result.
 Expr step_for(const Expr& span, int steps) { return max(span * f32(1.0 / steps), f32(FLT_MIN)); }
 
 class Quantizer {
@@ -101,14 +102,15 @@ class Quantizer {
     if (!access.defined() || uses_.readers({access.source()}).size() > 1 ||
         access.operands().size() != pool->axes.size() ||
         (pool->body != access && fill_of(pool->body) != identity(Reducer::Max, kFloat)) ||
-        (plan.channel_axis && (access.operand(*plan.channel_axis) != pool->axes[*plan.channel_axis] ||
-                               editor_->type(access).shape[*plan.channel_axis] !=
-                                   pool->axes[*plan.channel_axis].extent())))
+        (plan.channel_axis &&
+         (access.operand(*plan.channel_axis) != pool->axes[*plan.channel_axis] ||
+          editor_->type(access).shape[*plan.channel_axis] !=
+              pool->axes[*plan.channel_axis].extent())))
       return std::nullopt;
     const Expr codes =
         fixed_codes({access.source()}, plan, make_axes("i", editor_->type(access).shape));
-    const Expr window = guarded(guard_of(pool->body),
-                                load(DType::UInt8, codes.source(), access.operands()), 0);
+    const Expr window =
+        guarded(guard_of(pool->body), load(DType::UInt8, codes.source(), access.operands()), 0);
     return editor_
         ->add_in_place_of(load(kFloat, value.id, pool->axes),
                           {pool->axes, window, pool->reduce_axes, Reducer::Max})
@@ -118,7 +120,8 @@ class Quantizer {
   /// A tensor that stands for `value`, by way of its codes. Layers read it without the gains, which
   /// their weights have.
   int dequantized(Value value, const InputPlan& plan, bool with_gains) {
-    const auto [known, is_new] = dequantized_.try_emplace({value.id, with_gains && plan.channel_axis});
+    const auto [known, is_new] =
+        dequantized_.try_emplace({value.id, with_gains && plan.channel_axis});
     if (!is_new) return known->second;
     const Exprs axes = make_axes("i", graph_.type(value).shape);
     if (!codes_.contains(value.id)) codes_[value.id] = fixed_codes(value, plan, axes).source();
@@ -142,10 +145,11 @@ class Quantizer {
     if (!is_new) return known->second;
     const Expr element = load(access.type(), access.source(), axes);
     const bool is_signed = !is_nonnegative(element);
-    const Expr largest =
-        add_after(element, {take(axes, kept), abs(cast(kFloat, element)), drop(axes, kept), Reducer::Max});
+    const Expr largest = add_after(
+        element, {take(axes, kept), abs(cast(kFloat, element)), drop(axes, kept), Reducer::Max});
     const Expr zero = f32(is_signed ? -INT8_MIN : 0);
-    const Expr step = add_after(element, {take(axes, kept), step_for(largest, is_signed ? INT8_MAX : kLargestCode)});
+    const Expr step = add_after(
+        element, {take(axes, kept), step_for(largest, is_signed ? INT8_MAX : kLargestCode)});
     const Expr gain = add_after(element, {take(axes, kept), f32(1) / step});
     const Expr codes = add_after(element, {axes, to_code(cast(kFloat, element) * gain, zero)});
     return known->second =
@@ -183,8 +187,8 @@ class Quantizer {
                 at_own_axes(one, one.codes.scale)};
       }
     }
-    const Expr element =
-        cast(kFloat, access) * of_gain(plan, access.operands(), [](float gain) { return 1 / gain; });
+    const Expr element = cast(kFloat, access) *
+                         of_gain(plan, access.operands(), [](float gain) { return 1 / gain; });
     const Exprs groups = concat(rows, {group});
     const auto add = [&](const Expr& body) { return add_after(access, {groups, body}); };
     // The range includes 0, so that the zero point is a code. To find the span from the lower end
@@ -208,7 +212,8 @@ class Quantizer {
     const int64_t k = product(extents_of(layer.k)).bounds().low;
     const Expr within = axis("within", plan.input_group);
     const Expr group = axis("group", k / plan.input_group);
-    const Operand codes = grouped_codes(layer, *plan.input, axes_of(layer.data, axes), group, within);
+    const Operand codes =
+        grouped_codes(layer, *plan.input, axes_of(layer.data, axes), group, within);
     const Exprs at = positions_of({group, within});
     const auto fixed = [&](const Expr& expr) { return substitute(expr, {group, within}, at); };
     const Expr weights =
@@ -284,8 +289,9 @@ bool slides_by_one(const Formula& formula) {
   const Exprs indices = filter(concat(term->lhs.load().operands(), term->rhs.load().operands()),
                                [&](const Expr& index) { return formula.is_sliding(index); });
   return !indices.empty() && std::ranges::all_of(indices, [&](const Expr& index) {
-    return std::ranges::all_of(axes_of(index, formula.axes),
-                               [&](const Expr& one) { return stride_along(index, one) == Expr(1); });
+    return std::ranges::all_of(axes_of(index, formula.axes), [&](const Expr& one) {
+      return stride_along(index, one) == Expr(1);
+    });
   });
 }
 

@@ -30,7 +30,8 @@ Integers indices_over(const Exprs& axes, const Exprs& others, const Expr& index)
 using Feedback = std::vector<float>;
 
 /// Factorises the covariance of the channels from `first`, as the layer sees them.
-Feedback feedback_for(const Statistics& statistics, const std::vector<float>& gains, int64_t first) {
+Feedback feedback_for(const Statistics& statistics, const std::vector<float>& gains,
+                      int64_t first) {
   // Neighbouring rows are much alike, so few samples overstate how channels go together. A larger
   // diagonal trusts that less.
   constexpr double kLeastDamping = 0.02;
@@ -41,9 +42,8 @@ Feedback feedback_for(const Statistics& statistics, const std::vector<float>& ga
   };
   double mean = 0;
   for (int64_t i = 0; i < size; ++i) mean += covariance(i, i) / static_cast<double>(size);
-  const double damping =
-      kLeastDamping + (kRowsForEachChannel * static_cast<double>(size) /
-                       static_cast<double>(statistics.rows()));
+  const double damping = kLeastDamping + (kRowsForEachChannel * static_cast<double>(size) /
+                                          static_cast<double>(statistics.rows()));
   std::vector<double> lower(size * size);
   Feedback feedback(size * size);
   for (int64_t i = 0; i < size; ++i) {
@@ -100,7 +100,8 @@ RoundedWeights round_weights(const WeightMatrix& weights, const std::vector<floa
     feedbacks[block] = feedback_for(*statistics, gains, block * size);
   });
 
-  RoundedWeights result{std::vector<int8_t>(weights.rows() * k), std::vector<float>(weights.rows() * k / group),
+  RoundedWeights result{std::vector<int8_t>(weights.rows() * k),
+                        std::vector<float>(weights.rows() * k / group),
                         std::vector<float>(weights.rows())};
   const auto most = static_cast<float>(limit);
   parallel_for(weights.rows(), [&](int64_t row) {

@@ -67,7 +67,8 @@ double product_cycles(const ScheduleBuilder& builder, const Contraction& contrac
 }  // namespace
 
 const MatrixInstruction* choose_instruction(const ScheduleBuilder& builder,
-                                            const Contraction& contraction, const LhsRows& lhs, bool scales_segments) {
+                                            const Contraction& contraction, const LhsRows& lhs,
+                                            bool scales_segments) {
   const Target& target = builder.target;
   const MatrixOperands exact = operands_of(builder, contraction);
   if (exact.lhs == DType::Bool) return target.find_instruction(exact);

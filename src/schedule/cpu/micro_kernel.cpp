@@ -50,9 +50,11 @@ Expr as_read(const Contraction& contraction, const Operand& operand) {
 
 /// Chooses a micro-kernel that multiplies the elements `rhs` with no zero point or scale.
 MicroKernelChoice choose_plain_kernel(ScheduleBuilder& builder, const Contraction& contraction,
-                                      const LhsRows& lhs, const Expr& rhs, bool scales_segments = false) {
+                                      const LhsRows& lhs, const Expr& rhs,
+                                      bool scales_segments = false) {
   using Layout = MatrixInstruction::Layout;
-  const MatrixInstruction* instruction = choose_instruction(builder, contraction, lhs, scales_segments);
+  const MatrixInstruction* instruction =
+      choose_instruction(builder, contraction, lhs, scales_segments);
   ensure(instruction != nullptr || contraction.multiplication == Multiplication::Arithmetic,
          "every CPU target has an instruction for bits");
   if (instruction == nullptr)

@@ -145,7 +145,8 @@ void Operands::multiply(Tile& tile, const std::vector<Substitution>& rows, const
   if (is_blocked) tile.finish_blocked_sum(static_cast<int>(rows.size()), k_steps);
 }
 
-/// Gives the segment at `point` its zero points and scales, and prefetches those of the next panels.
+/// Gives the segment at `point` its zero points and scales, and prefetches those of the next
+/// panels.
 void Operands::add_dequantization(KSegment& segment, const Exprs& point,
                                   const std::vector<Substitution>& rows, const Exprs& panels) {
   using Parameter = PackedRhs::Parameter;

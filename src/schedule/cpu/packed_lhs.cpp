@@ -35,7 +35,8 @@ LhsRows PackedLhs::rows() const {
     const Exprs axes = make_axes("segment", shape_);
     rows.reindex(0, unflatten(flatten(axes, shape_), extents_of(rows.k_axes)), axes);
   }
-  const Expr start = slot_ * row_stride_ + (flatten(rows.k_axes, shape_) - rows.k_axes.back()) * micro_kernel_.m_pack;
+  const Expr start = slot_ * row_stride_ +
+                     (flatten(rows.k_axes, shape_) - rows.k_axes.back()) * micro_kernel_.m_pack;
   return {buffer_,     start,         boolean(true), integer(type_, 0), micro_kernel_.m_pack,
           rows.k_axes, rows.nest_axes};
 }

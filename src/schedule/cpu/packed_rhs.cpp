@@ -65,7 +65,8 @@ int pack_panels(ScheduleBuilder& builder, const Exprs& batch, const Exprs& k_axe
   const Expr own = panel * width + within;
   return builder.pack({concat(concat(batch, {panel}), concat(k_axes, {within})),
                        guarded(own < column.extent(), substitute(element, {{column, own}}),
-                               real(element.type(), 0)), summed});
+                               real(element.type(), 0)),
+                       summed});
 }
 
 }  // namespace tenon::cpu

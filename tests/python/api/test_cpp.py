@@ -195,7 +195,7 @@ def test_a_tuning_log_is_applied_or_gives_way_with_a_warning(stages):
 
 def test_a_precision_that_the_target_lacks_is_an_error_unless_someone_listens(stages):
     refusal = stages(dense_model(), "precision=bfloat16", "signature", status=2).stderr
-    assert "no instruction to multiply in bfloat16" in refusal
+    assert "no fast instruction to multiply in bfloat16" in refusal
     assert (
         "stay float32" in stages(dense_model(), "precision=bfloat16", "listen", "signature").stdout
     )

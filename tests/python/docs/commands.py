@@ -22,6 +22,7 @@ NOT_RUN = {
     r"\bscripts/operators\.py": "writes to the checkout",
     r"\bbenchmarks/": "is a long benchmark",
     r"\bexamples/generate\.py": "downloads GPT-2",
+    r"\bexamples/quantize\.py": "downloads ResNet-50",
 }
 
 # A pattern, and the flags that are added to a command that has it, so that it ends soon.

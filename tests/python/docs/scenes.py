@@ -128,6 +128,16 @@ def deploying(reader):
 
 
 @scene
+def low_precision(reader):
+    save("m.onnx", dense_model(depth=64))
+    for folder in ("samples", "others"):
+        Path(folder).mkdir()
+        np.savez(f"{folder}/0.npz", x=noise(9, 64, seed=len(folder)))
+    reader.follow(samples=[noise(9, 64)], others=[noise(5, 64)])
+    assert "Cosine similarity" in reader.printed[0]
+
+
+@scene
 def extending(reader):
     save("model.onnx", classifier())
     reader.follow()

@@ -125,6 +125,7 @@ def test_large_weights_on_two_threads(weights):
     assert_right(model, *({"x": noise(n, 8192)} for n in (1, 3, 70)), weights=weights, threads=2)
 
 
+@pytest.mark.filterwarnings("ignore:.*cannot use Winograd")
 @pytest.mark.parametrize("weights", FORMATS[:3])
 def test_a_convolution_and_a_gemm(weights):
     net = Net()
