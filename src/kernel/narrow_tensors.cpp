@@ -7,7 +7,9 @@
 
 #include <array>
 #include <cmath>
+#include <map>
 #include <ranges>
+#include <set>
 
 #include "expr/narrow.h"
 #include "expr/walk.h"
@@ -82,6 +84,61 @@ void drop_divisions(Nest& nest) {
     if (std::isnormal(reciprocal)) products[part] = nest.reduced * real(kWide, reciprocal);
   }
   for (Write& write : nest.writes) write.value = substitute(write.value, products);
+}
+
+/// Adds a buffer for `value` that is otherwise like buffer `like`, and returns its number.
+int add_buffer(KernelCall& call, Value value, int like) {
+  call.kernel.buffers.push_back(KernelBuffer(call.kernel.buffers[like]));
+  call.arguments.push_back(value);
+  return static_cast<int>(call.arguments.size()) - 1;
+}
+
+/// A norm's result that is both an operand and a residual is a transformer's residual stream, whose
+/// roundings would add up through all its layers. So the norm writes a copy, for the products
+/// alone.
+void copy_operands_of_norms(FusedGraph& fused) {
+  std::vector<KernelCall*> calls;
+  for (auto& step : fused.steps) {
+    if (auto* call = std::get_if<KernelCall>(&step)) calls.push_back(call);
+  }
+  const auto for_each_nest = [&](const std::function<void(KernelCall&, Stage&, Nest&)>& visit) {
+    for (KernelCall* call : calls) {
+      for (Stage& stage : call->kernel.stages) {
+        for (Nest& nest : stage.nests) visit(*call, stage, nest);
+      }
+    }
+  };
+  std::set<int> normalized;
+  std::set<int> operands;
+  std::map<int, Value> copies;
+  for_each_nest([&](KernelCall& call, Stage& stage, Nest& nest) {
+    for (const Write& write : nest.writes) {
+      if (stage.row.defined() && call.kernel.buffers[write.buffer].role == Role::Output)
+        normalized.insert(call.arguments[write.buffer].id);
+    }
+    if (!rounds_operands(call.kernel, stage)) return;
+    for (const Expr& access : loads_in(nest.term))
+      operands.insert(call.arguments[access.source()].id);
+    for (const Expr& access : nest.loads()) {
+      const int id = call.arguments[access.source()].id;
+      const bool is_residual = access.type() == kWide && !loads_from(nest.term, access.source());
+      if (is_residual && normalized.contains(id) && operands.contains(id) && !copies.contains(id))
+        copies[id] = fused.graph.add_value(fused.graph.types[id]);
+    }
+  });
+  for_each_nest([&](KernelCall& call, Stage& stage, Nest& nest) {
+    for (const Write& write : std::vector(nest.writes)) {
+      if (const auto copy = copies.find(call.arguments[write.buffer].id); copy != copies.end())
+        nest.writes.push_back(
+            {add_buffer(call, copy->second, write.buffer), write.position, write.value});
+    }
+    if (!rounds_operands(call.kernel, stage)) return;
+    nest.term = rewrite_loads(nest.term, [&](const Expr& access) {
+      const auto copy = copies.find(call.arguments[access.source()].id);
+      if (copy == copies.end()) return access;
+      return load(kWide, add_buffer(call, copy->second, access.source()), access.operands());
+    });
+  });
 }
 
 /// What the kernels do with one value.
@@ -233,6 +290,9 @@ class Narrower {
 
 }  // namespace
 
-void narrow_tensors(FusedGraph& fused, DType type) { Narrower(fused, type).run(); }
+void narrow_tensors(FusedGraph& fused, DType type) {
+  copy_operands_of_norms(fused);
+  Narrower(fused, type).run();
+}
 
 }  // namespace tenon

@@ -123,7 +123,7 @@ def compare(model: Model, reference: object, inputs: object) -> Comparison:
         if len(kept) < SAMPLES_FOR_LAYERS:
             kept.append(sample)
     runs = {"model": partial(model.run, kept[0]), "reference": partial(reference.run, kept[0])}
-    seconds = median_times(runs, SECONDS_OF_TIMING)  # type: ignore[arg-type]
+    seconds = median_times(runs, SECONDS_OF_TIMING)
     layers = _rank_layers(model, source, kept) if recipe and source is not None else ()
     outputs = tuple(agreement.result() for agreement in agreements)
     return Comparison(count, outputs, layers, _size(model), _size(reference), *seconds.values())

@@ -75,7 +75,7 @@ class ChainTemplate {
     // There are enough to repay reading each rhs.
     const bool has_tiles = builder_.target.has_tiles() && builder_.numerics.precision;
     const int64_t step = has_tiles ? 2 * loop::kTileRows : 12;
-    const int64_t most_rows = has_tiles ? 4 * step : 6 * step;
+    const int64_t most_rows = (builder_.numerics.precision ? 4 : 6) * step;
     constexpr int64_t kMostLines = 4;
     const Expr bytes = first_.size * (chain_.stride * byte_size(first_.dtype)) +
                        (is_in_place_ ? 0 : second_.size * byte_size(second_.dtype));

@@ -118,8 +118,8 @@ def test_a_refusal_is_one_line_with_its_cause(command, graph, inputs, words):
 
 
 def test_a_failed_run_gives_its_cause():
-    save("(float[n] x, float[m] y) => (float[n] a) {a = Add(x, y)}")
-    with pytest.raises(tenon.Error, match=r"OpenVINO cannot run m\.onnx: .*mismatch"):
+    save("(float[n] x, float[m] y) => (float a) {a = MatMul(x, y)}")
+    with pytest.raises(tenon.Error, match=r"OpenVINO cannot run m\.onnx: .*(?i:mismatch|incompat)"):
         openvino_baseline.openvino_run(Path("m.onnx"), {"x": noise(2), "y": noise(3)}, 1)
 
 

@@ -70,7 +70,10 @@ def test_all_of_a_convolutional_network_s_tensors_are_narrow():
 def test_norms_and_softmax_read_float32_and_products_do_not():
     read = types_read(transformer(40), **BFLOAT16)
     assert set.union(*(types for name, types in read if name == "rows")) == {"float32"}
-    assert set.union(*(types for name, types in read if name == "contraction")) == {"bfloat16"}
+    # Two of the products add the residual stream, which stays float32.
+    products = [types for name, types in read if name == "contraction"]
+    assert all("bfloat16" in types for types in products)
+    assert sum("float32" in types for types in products) == 2
 
 
 @pytest.mark.parametrize(
