@@ -82,6 +82,10 @@ Graph lower_binary(Graph graph, Context& context) {
   return lower_binary_products(std::move(graph), context.constants);
 }
 
+Graph requantize(Graph graph, Context& context) {
+  return fold_requantization(std::move(graph), context.constants, false);
+}
+
 Graph lower_quantized(Graph graph, Context& context) {
   return lower_quantized_products(std::move(graph), context.constants,
                                   preferred_quantized_types(context.settings.variants));
@@ -144,7 +148,7 @@ std::vector<Pass> formula_passes() {
       {"inline", Optional, each_graph(inline_formulas)},
       {"binary", Optional, then_inline(lower_binary)},
       {"quantized", Optional, then_inline(lower_quantized)},
-      {"requantize", Optional, each_graph(fold_requantization)},
+      {"requantize", Optional, each_graph(requantize)},
       {"fold-constants", Optional, each_graph(fold_constants)},
       {"quantize", Required, quantize, has_quantization},
       {"narrow-tables", Optional, each_graph(round_tables_to_precision), may_round_tables},

@@ -46,7 +46,7 @@ Graph quantize_layers(Graph graph, const Settings& settings, const quantizer::Po
   if (settings.is_on("quantized"))
     graph = remove_dead_code(lower_quantized_products(std::move(graph), constants, policy.types));
   if (settings.is_on("inline")) graph = remove_dead_code(inline_formulas(std::move(graph)));
-  if (settings.is_on("requantize")) graph = fold_requantization(std::move(graph), constants);
+  if (settings.is_on("requantize")) graph = fold_requantization(std::move(graph), constants, true);
   return fold_constants(remove_dead_code(std::move(graph)));
 }
 

@@ -88,7 +88,8 @@ void drop_divisions(Nest& nest) {
 
 /// Adds a buffer for `value` that is otherwise like buffer `like`, and returns its number.
 int add_buffer(KernelCall& call, Value value, int like) {
-  call.kernel.buffers.push_back(KernelBuffer(call.kernel.buffers[like]));
+  const KernelBuffer buffer = call.kernel.buffers[like];
+  call.kernel.buffers.push_back(buffer);
   call.arguments.push_back(value);
   return static_cast<int>(call.arguments.size()) - 1;
 }

@@ -53,8 +53,9 @@ Graph lower_binary_products(Graph graph, ConstantCache& constant_cache);
 Graph lower_quantized_products(Graph graph, ConstantCache& constant_cache,
                                const QuantizedTypes& types);
 
-/// Merges the scales that lead from integers to quantised results.
-Graph fold_requantization(Graph graph, ConstantCache& constant_cache);
+/// Merges the scales that lead from integers to quantised results. With `folds_floats`, it also
+/// reorders sums and products of floats that follow a layer or lead to codes.
+Graph fold_requantization(Graph graph, ConstantCache& constant_cache, bool folds_floats);
 
 struct WeightFormat {
   std::string_view name;

@@ -1,6 +1,7 @@
 // Between two quantised layers lie a scale, a bias, perhaps a residual, a division and a rounding.
 // This pass makes them a multiply-add for each integer, one clamp, and a rounding that takes no
-// conversion. Where a layer's results stay floats, it merges their scales and biases likewise.
+// conversion. Among the quantiser's layers, which need not round as any model says, it also merges
+// the scales and biases of floats.
 
 #include <cfloat>
 #include <cmath>
@@ -61,6 +62,7 @@ struct Linear {
   Expr offset = real(kType, 0);
   /// Whether a term has a scale, and so was rounded before the division anyway.
   bool is_scaled = false;
+  bool has_float = false;
 };
 
 /// Whether `access` reads the result of a contraction of codes.
@@ -77,8 +79,10 @@ bool reads_sum_of_codes(const Editor& editor, const Expr& expr) {
 
 class Requantizer {
  public:
-  Requantizer(Editor& editor, const Formula& formula)
-      : editor_(editor), axes_(concat(formula.axes, formula.reduce_axes)) {}
+  Requantizer(Editor& editor, const Formula& formula, bool folds_floats)
+      : editor_(editor),
+        axes_(concat(formula.axes, formula.reduce_axes)),
+        folds_floats_(folds_floats) {}
 
   Expr rewrite(const Expr& expr) {
     Substitution done;
@@ -104,7 +108,7 @@ class Requantizer {
   }
 
   Expr fold_bias(const Expr& sum) {
-    if (sum.type() != kType || !reads_sum_of_codes(editor_, sum)) return sum;
+    if (!folds_floats_ || sum.type() != kType || !reads_sum_of_codes(editor_, sum)) return sum;
     visits_ = 0;
     takes_floats_ = false;
     return scaled(sum, real(kType, 1)).value_or(sum);
@@ -113,13 +117,13 @@ class Requantizer {
   std::optional<Expr> fold_rounding(const Expr& rounded_int) {
     const auto rounding = as_rounding(rounded_int);
     if (!rounding) return std::nullopt;
-    // A NaN comes out as the lowest code, and must be 0.
-    const bool may_be_nan = rounding->low.as_real() == 0;
+    // A NaN must give the code 0, and here gives the lowest. A sum of integers is never a NaN.
+    const bool serves_nan = rounding->low.as_real() == 0;
     visits_ = 0;
-    // A model that divides floats by its scale gets exactly that division.
-    takes_floats_ = may_be_nan && rounding->steps.is(Kind::Mul);
+    // The quantiser multiplies by a gain, where a quantised model divides by its scale.
+    takes_floats_ = folds_floats_ && serves_nan && rounding->steps.is(Kind::Mul);
     const auto folded = scaled(rounding->steps, real(kType, 1));
-    if (!folded && !may_be_nan) return std::nullopt;
+    if (!folded && !serves_nan) return std::nullopt;
     Expr steps = folded.value_or(rounding->steps);
     Expr low = rounding->low - cast(kType, rounding->zero);
     Expr high = rounding->high - cast(kType, rounding->zero);
@@ -203,7 +207,8 @@ class Requantizer {
       }
     }
     linear.terms.emplace_back(x, gain);
-    return takes_floats_ || holds_integer(x);
+    // Two floats might cancel, and must do so before they are scaled.
+    return holds_integer(x) || (takes_floats_ && !std::exchange(linear.has_float, true));
   }
 
   /// Whether `x` is fixed, and has few enough values to be one for each channel.
@@ -223,6 +228,7 @@ class Requantizer {
 
   Editor& editor_;
   Exprs axes_;
+  bool folds_floats_;
   struct Code {
     Expr as_float;
     Interval range;
@@ -231,25 +237,24 @@ class Requantizer {
   std::unordered_map<Expr, Code> codes_;
   std::unordered_set<Expr> integers_;
   int visits_ = 0;
-  /// Whether a term may be any float, and not only an integer.
+  /// Whether one term of the sum being collected may be any float, and not only an integer.
   bool takes_floats_ = false;
 };
 
 }  // namespace
 
-Graph fold_requantization(Graph graph, ConstantCache& constant_cache) {
-  return Editor::run(std::move(graph), constant_cache,
-                     [](Editor& editor, Formula formula) -> std::optional<Formula> {
-                       const auto rounds = [](const Expr& part) {
-                         return as_rounding(part).has_value();
-                       };
-                       if ((std::ranges::none_of(subexpressions({formula.body}), rounds) &&
-                            !reads_sum_of_codes(editor, formula.body)) ||
-                           editor.is_fixed(formula))
-                         return std::nullopt;
-                       formula.body = Requantizer(editor, formula).rewrite(formula.body);
-                       return formula;
-                     });
+Graph fold_requantization(Graph graph, ConstantCache& constant_cache, bool folds_floats) {
+  return Editor::run(
+      std::move(graph), constant_cache,
+      [&](Editor& editor, Formula formula) -> std::optional<Formula> {
+        const auto rounds = [](const Expr& part) { return as_rounding(part).has_value(); };
+        if ((std::ranges::none_of(subexpressions({formula.body}), rounds) &&
+             !reads_sum_of_codes(editor, formula.body)) ||
+            editor.is_fixed(formula))
+          return std::nullopt;
+        formula.body = Requantizer(editor, formula, folds_floats).rewrite(formula.body);
+        return formula;
+      });
 }
 
 }  // namespace tenon

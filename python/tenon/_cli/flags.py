@@ -108,7 +108,10 @@ class ModelFlags:
 
     def refuse_overwriting(self, *outputs: Path | None, inputs: Path | None = None) -> None:
         values = (value for _, value in self._pairs("constants"))
-        read = [*map(Path, filter(_is_file, values)), *_sample_files(self.given.get("calibration", []))]
+        read = [
+            *map(Path, filter(_is_file, values)),
+            *_sample_files(self.given.get("calibration", [])),
+        ]
         sources = Sources.of(self.path, inputs, self.given.get("tuning"), *read)
         written = set()
         for output in filter(None, outputs):

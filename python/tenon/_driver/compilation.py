@@ -25,8 +25,17 @@ from tenon._runtime.signature import Signature, signatures
 class Recipe:
     """How to compile a model again. It holds no source but a path, and no samples."""
 
-    path: Path | None
     keywords: Mapping[str, Any]
+    path: Path | None
+    version: object
+
+    def source(self) -> Path | None:
+        """The model's file, if it had one and that is as it was."""
+        return self.path if self.path and _version_of(self.path) == self.version else None
+
+
+def _version_of(path: Path) -> object:
+    return path.exists() and path.stat().st_mtime_ns
 
 
 class Compilation:
@@ -95,9 +104,9 @@ class Compilation:
     def model(self, threads: int, machine: Machine = HERE, sources: Sources | None = None) -> Model:
         model = Model(self.executor(threads, machine), calling=self.calling, sources=sources)
         if self._keywords.get("precision") or self._keywords.get("weights"):
-            model._recipe = Recipe(
-                self.path, self._keywords | {"calibration": self.settings.calibration}
-            )
+            keywords = self._keywords | {"calibration": self.settings.calibration}
+            path = self.path and self.path.absolute()
+            model._recipe = Recipe(keywords, path, path and _version_of(path))
         return model
 
     def expose(self, names: Sequence[str]) -> None:

@@ -71,7 +71,9 @@ class Model:
         if name not in self.entries:
             listing = ", ".join(map(repr, self.entries)) or "none"
             raise Error(f"there is no entry {name!r}; the model has {listing}")
-        return Model(self._executor, self.entries.index(name), sources=self._sources)
+        entry = Model(self._executor, self.entries.index(name), sources=self._sources)
+        entry._recipe = self._recipe
+        return entry
 
     @property
     def inputs(self) -> list[TensorInfo]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
+from os import PathLike
 
 from tenon._core.errors import InputError, error_context
 from tenon._runtime.model import Model
@@ -40,6 +41,8 @@ def each_sample(
 
 def _by_name(sample: object, model: Model) -> Mapping[str, object]:
     """A dict has names, a tuple or a list has a call's arguments, and anything else is one."""
+    if isinstance(sample, str | PathLike):
+        raise InputError("it is a path; load the file, as with dict(numpy.load(path))")
     if not isinstance(sample, Mapping):
         return model._arguments(sample if isinstance(sample, tuple | list) else (sample,), {})
     is_for_run = model._calling is None or sample.keys() == {info.name for info in model.inputs}

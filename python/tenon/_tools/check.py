@@ -48,6 +48,8 @@ class Check:
         options = {f"--{name}": self.keywords.get(name) for name in ("weights", "precision")}
         rounding = " ".join(f"{flag} {value}" for flag, value in options.items() if value)
         if not rounding:
+            if len(samples) > 1:
+                self.say(f"Only the first of the {len(samples)} samples is checked.")
             return self._agrees(self._results(model))
         plain = self._with(**comparison.FLOAT_KEYWORDS)
         reference = plain.compile()

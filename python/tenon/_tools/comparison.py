@@ -105,7 +105,7 @@ def compare(model: Model, reference: object, inputs: object) -> Comparison:
     if not isinstance(model, Model):
         raise Error(f"compare takes a tenon.Model first, not a {type(model).__name__}")
     recipe: Any = model._recipe
-    source = recipe and recipe.path
+    source = recipe and recipe.source()
     if not isinstance(reference, Model):
         source, reference = reference, _rebuild(model, reference, FLOAT_KEYWORDS)
     names = [info.name for info in model.outputs]
@@ -169,9 +169,12 @@ def _rank_layers(model: Model, source: object, samples: Sequence[Inputs]) -> tup
     errors = {x.name: x.error or 0 for x in (agreement.result() for agreement in agreements)}
     # A NaN is the worst of errors.
     errors = {name: math.inf if math.isnan(error) else error for name, error in errors.items()}
-    losses = []
+    # Several tensors may come from one node.
+    losses: dict[str, LayerLoss] = {}
     for name, before in sources.items():
         error, given = errors.get(name, 0), max((errors.get(x, 0) for x in before), default=0)
         if error > given:
-            losses.append(LayerLoss(origins[name], error, math.sqrt(error**2 - given**2)))
-    return tuple(sorted(losses, key=lambda loss: -loss.added))
+            node = origins[name]
+            earlier = losses[node].added if node in losses else 0
+            losses[node] = LayerLoss(node, error, math.sqrt(error**2 - given**2 + earlier**2))
+    return tuple(sorted(losses.values(), key=lambda loss: -loss.added))

@@ -36,6 +36,19 @@ std::optional<size_t> find_channel_axis(const Layer& layer, const Shape& shape) 
   return best;
 }
 
+/// Only the axes that no row of the result moves along count.
+bool reads_part(const Layer& layer, const Shape& shape) {
+  const Exprs own = concat(layer.columns, layer.k);
+  for (size_t i = 0; i < shape.size(); ++i) {
+    const Expr index = viewed_load(layer.data).operand(i);
+    if (!std::ranges::all_of(variables_in({index}),
+                             [&](const Expr& one) { return contains(own, one); }))
+      continue;
+    if (index.bounds().low > 0 || index.bounds().high + 1 < shape[i].bounds().high) return true;
+  }
+  return false;
+}
+
 std::optional<Layer> as_layer(const Node& node, const Uses& uses) {
   // A smaller layer takes no time, and a deeper one's sums might not fit an int32.
   constexpr int64_t kFewestWeights = 64;
@@ -62,7 +75,9 @@ std::optional<Layer> as_layer(const Node& node, const Uses& uses) {
       product(extents_of(axes)).bounds().low < kFewestWeights ||
       product(extents_of(layer.k)).bounds().high > kLongestK)
     return std::nullopt;
-  layer.channel_axis = find_channel_axis(layer, uses.graph().type(layer.input()).shape);
+  const Shape& shape = uses.graph().type(layer.input()).shape;
+  layer.reads_part = reads_part(layer, shape);
+  layer.channel_axis = find_channel_axis(layer, shape);
   if (std::erase(layer.k, layer.channel()) > 0) layer.k.push_back(layer.channel());
   return layer;
 }
@@ -94,6 +109,10 @@ std::vector<SharedInput> group_by_input(const std::vector<Layer>& layers) {
   std::vector<SharedInput> inputs;
   std::map<int, size_t> positions;
   for (const Layer& layer : layers) {
+    if (layer.reads_part) {
+      inputs.push_back({{&layer}, std::nullopt});
+      continue;
+    }
     const auto [position, is_new] = positions.try_emplace(layer.input().id, inputs.size());
     if (is_new) inputs.push_back({{}, layer.channel_axis});
     SharedInput& input = inputs[position->second];

@@ -20,6 +20,9 @@ struct Layer {
   Exprs k;
   /// The axis of the run-time tensor whose index the weights follow, if there is one.
   std::optional<size_t> channel_axis = {};
+  /// Whether the layer reads only some of the tensor's channels, which the others say nothing
+  /// about.
+  bool reads_part = false;
 
   const Formula& formula() const { return *node->as<Formula>(); }
   Value input() const { return {viewed_load(data).source()}; }
@@ -35,7 +38,7 @@ struct Layer {
 /// Lists the graph's layers that int8 could serve, in order. Constants must have been folded.
 std::vector<Layer> find_layers(const Graph& graph);
 
-/// The layers that read one tensor, and so share its codes.
+/// The layers that read all of one tensor, and so share its codes, or one that reads a part.
 struct SharedInput {
   std::vector<const Layer*> layers;
   /// The axis that all of them take as the channel, if they agree.

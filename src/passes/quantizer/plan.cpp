@@ -20,16 +20,19 @@ constexpr double kSmoothing = 0.5;
 /// The elements of a row that share a run-time scale. Longer groups are faster and less exact.
 int64_t group_size(int64_t k) {
   constexpr int64_t kLongest = 128;
-  constexpr int64_t kStep = 8;
-  for (int64_t size = kLongest; size >= kLongest / 4; size -= kStep) {
-    if (k % size == 0) return size;
+  // These are the elements that the instructions take at once.
+  for (const int64_t step : {8, 4}) {
+    for (int64_t size = kLongest; size >= kLongest / 4; size -= step) {
+      if (k % size == 0) return size;
+    }
   }
   return k;
 }
 
 /// Whether the layer is a MatMul, and not a convolution with a window of one pixel.
 bool takes_rows(const Layer* layer) {
-  return layer->is_matmul() && layer->columns.back() == layer->formula().axes.back();
+  return layer->is_matmul() && (layer->columns.back() == layer->formula().axes.back() ||
+                                layer->formula().axes.size() == 2);
 }
 
 class Planner {
@@ -38,7 +41,7 @@ class Planner {
 
   std::vector<LayerPlan> plan(SharedInput input) const {
     const Statistics* statistics = find_statistics(input);
-    std::erase_if(input.layers, [&](const Layer* one) { return !gains(*one, statistics); });
+    std::erase_if(input.layers, [&](const Layer* one) { return !benefits(*one, statistics); });
     if (input.layers.empty()) return {};
     const bool has_channels = statistics != nullptr && input.channel_axis;
     const auto weights = map(input.layers, [&](const Layer* layer) {
@@ -77,9 +80,21 @@ class Planner {
     return nullptr;
   }
 
+  /// Whether the tensor is an input of the graph, or a padded copy of one.
+  bool is_raw(Value value) const {
+    const Node* node = uses_.producer(value);
+    if (node == nullptr) return true;
+    const auto* copy = node->as<Formula>();
+    const Expr access = copy != nullptr && !copy->is_reduction() ? viewed_load(copy->body) : Expr();
+    return access.defined() && is_raw({access.source()});
+  }
+
   /// Whether int8 is any use to the layer.
-  bool gains(const Layer& layer, const Statistics* statistics) const {
+  bool benefits(const Layer& layer, const Statistics* statistics) const {
     if (layer.is_matmul() && policy_.leaves_matmuls) return false;
+    // One scale for an image suits neither a part of a tensor, nor raw data with an offset.
+    if (statistics == nullptr && !layer.is_matmul() && (layer.reads_part || is_raw(layer.input())))
+      return false;
     return layer.is_dense() || (statistics != nullptr && !policy_.types.depthwise_in_floats);
   }
 

@@ -9,7 +9,7 @@ namespace tenon::quantizer {
 enum class Scaling : uint8_t {
   Fixed,     ///< By a `Range` from calibration.
   ByGroup,   ///< At run time, for each group of neighbours along K in each row of a matrix product.
-  BySample,  ///< At run time, for each image of a convolution's batch.
+  BySample,  ///< At run time, for each image of a batch, or each row that is summed apart.
   None,      ///< It stays in floats, and only the weights are rounded.
 };
 
@@ -18,7 +18,7 @@ struct InputPlan {
   std::optional<size_t> channel_axis;
   /// Unless the scaling is fixed, only the gains count.
   Range range;
-  /// Whether readers that are no layers read the codes too, so that the floats need not be stored.
+  /// Whether residual connections read the codes too, so that the floats need not be stored.
   bool replaces_floats = false;
 };
 

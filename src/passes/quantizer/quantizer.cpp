@@ -23,9 +23,22 @@ Expr to_code(const Expr& steps, const Expr& zero) {
   return cast(DType::UInt8, cast(DType::Int32, code));
 }
 
-/// One of `steps` in this span of values. It is a NaN or infinite if the span is, and so is every
-/// result.
+/// The step that cuts this span of values into `steps`. It is a NaN or infinite if the span is, and
+/// so is every result.
 Expr step_for(const Expr& span, int steps) { return max(span * f32(1.0 / steps), f32(FLT_MIN)); }
+
+/// Whether all that `formula` does with a tensor is to add it to another, element by element.
+bool is_residual(const Formula& formula, const Expr& access) {
+  return !formula.is_reduction() && access.operands() == positions_of(formula.axes) &&
+         formula.body != access &&
+         std::ranges::all_of(subexpressions({formula.body}), [&](const Expr& part) {
+           if (!contains(part.operands(), access)) return true;
+           const auto is_whole = [&](const Expr& term) {
+             return axes_of(term, formula.axes) == moving_axes(formula.axes);
+           };
+           return part.is(Kind::Add) && std::ranges::all_of(part.operands(), is_whole);
+         });
+}
 
 class Quantizer {
  public:
@@ -46,11 +59,11 @@ class Quantizer {
     editor_ = &editor;
     if (const auto plan = by_result_.find(editor.result().id); plan != by_result_.end())
       return quantize(*plan->second);
-    // An output would show the rounding itself.
+    // The graph's outputs are computed from the floats, which have not been rounded.
     if (uses_.is_output(editor.result())) return std::nullopt;
     const Expr body = rewrite_loads(formula.body, [&](const Expr& access) {
       const auto input = replaced_.find(access.source());
-      if (input == replaced_.end()) return access;
+      if (input == replaced_.end() || !is_residual(formula, access)) return access;
       return load(kFloat, dequantized({access.source()}, *input->second, true), access.operands());
     });
     if (body == formula.body) return std::nullopt;
@@ -66,7 +79,7 @@ class Quantizer {
         Tensor::copy_of(type, to_integers(extents_of(axes)).value(), elements.data()), axes);
   }
 
-  /// `factor` of the gain of the channel at `indices`.
+  /// Applies `factor` to each channel's gain, and gives the result for the element at `indices`.
   Expr of_gain(const InputPlan& plan, const Exprs& indices,
                const std::function<float(float)>& factor) {
     if (!plan.channel_axis) return f32(factor(1));
@@ -132,25 +145,27 @@ class Quantizer {
     return known->second = editor_->add({axes, stored.decoded(kFloat)}).source();
   }
 
-  /// A tensor that stands for the layer's input, by way of codes with a scale for each image. Their
-  /// zero point is a constant, so that they can be padded.
+  /// A tensor that stands for the layer's input, by way of codes with a scale for each point of the
+  /// axes that no sum runs along. Their zero point is a constant, so that they can be padded.
   int dequantized_by_sample(const Layer& layer) {
     const Expr access = viewed_load(layer.data);
-    const Exprs axes = make_axes("i", editor_->type(access).shape);
-    const auto is_batch = [&](const Expr& index) {
-      return contains(layer.formula().axes, index) && !contains(layer.columns, index);
-    };
-    const size_t kept = !axes.empty() && is_batch(access.operand(0)) ? 1 : 0;
-    const auto [known, is_new] = dequantized_.try_emplace({access.source(), kept == 1});
+    const Integers places = filter(iota(0, std::ssize(access.operands())), [&](int64_t i) {
+      return contains(layer.formula().axes, access.operand(i)) &&
+             !depends_on(guard_of(layer.data), access.operand(i));
+    });
+    const auto [known, is_new] = by_sample_.try_emplace({access.source(), places});
     if (!is_new) return known->second;
+    const Exprs axes = make_axes("i", editor_->type(access).shape);
+    const Exprs kept = permute(axes, places);
+    const Exprs others = filter(axes, [&](const Expr& one) { return !contains(kept, one); });
     const Expr element = load(access.type(), access.source(), axes);
     const bool is_signed = !is_nonnegative(element);
-    const Expr largest = add_after(
-        element, {take(axes, kept), abs(cast(kFloat, element)), drop(axes, kept), Reducer::Max});
+    const Expr largest =
+        add_after(element, {kept, abs(cast(kFloat, element)), others, Reducer::Max});
     const Expr zero = f32(is_signed ? -INT8_MIN : 0);
-    const Expr step = add_after(
-        element, {take(axes, kept), step_for(largest, is_signed ? INT8_MAX : kLargestCode)});
-    const Expr gain = add_after(element, {take(axes, kept), f32(1) / step});
+    const Expr step =
+        add_after(element, {kept, step_for(largest, is_signed ? INT8_MAX : kLargestCode)});
+    const Expr gain = add_after(element, {kept, f32(1) / step});
     const Expr codes = add_after(element, {axes, to_code(cast(kFloat, element) * gain, zero)});
     return known->second =
                editor_->add({axes, QuantizedView{codes, zero, step}.decoded(kFloat)}).source();
@@ -270,8 +285,9 @@ class Quantizer {
   /// The tensors whose codes take their place for all readers.
   std::map<int, const InputPlan*> replaced_;
   std::map<int, int> codes_;
-  /// A tensor may be dequantised in two ways, which the flag tells apart.
+  /// The second part of these keys is whether the gains are applied, and which axes have scales.
   std::map<std::pair<int, bool>, int> dequantized_;
+  std::map<std::pair<int, Integers>, int> by_sample_;
   std::map<int, std::vector<GroupedCodes>> grouped_;
 };
 

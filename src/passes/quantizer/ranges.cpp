@@ -18,7 +18,8 @@ double rounding_error(double step) {
   return square(step) * kOfAUnitStep;
 }
 
-/// Estimates errors as if channels were independent. Each reader's is relative to its own results.
+/// Estimates errors as if channels were independent. Each reader's is relative to the variation
+/// of its own results, since a bias may cancel their mean.
 class RangeSearch {
  public:
   RangeSearch(const Statistics& statistics, const std::vector<Reader>& readers)
@@ -32,15 +33,16 @@ class RangeSearch {
           squares[weights.channel(row, k)] += square(values[k]);
       }
       double signal = 0;
-      for (int64_t i = 0; i < channels_; ++i) signal += squares[i] * statistics.mean_square(i);
-      shares_.push_back(signal > 0 ? 1 / signal / static_cast<double>(readers.size()) : 0);
+      for (int64_t i = 0; i < channels_; ++i) signal += squares[i] * statistics.variance(i);
+      // Samples that never vary make the estimate a NaN or infinite, so that no range is accepted.
+      shares_.push_back(1 / signal / static_cast<double>(readers.size()));
       for (int64_t i = 0; i < channels_; ++i) importances_[i] += squares[i] * shares_.back();
     }
   }
 
   /// The best range that has these gains.
   Range best_with(const std::vector<float>& gains) const {
-    // Unseen inputs have larger extremes than the samples, so the range is not cut by more.
+    // The range is at most halved, since unseen inputs have larger extremes than the samples.
     constexpr int kCuts = 10;
     constexpr double kEachCut = 0.05;
     double low = 0;
@@ -63,9 +65,8 @@ class RangeSearch {
 
  private:
   double weights_error(const std::vector<float>& gains) const {
-    const auto inputs = map(iota(0, channels_), [&](int64_t i) {
-      return (statistics_.mean_square(i) - square(statistics_.mean(i))) / square(gains[i]);
-    });
+    const auto inputs = map(iota(0, channels_),
+                            [&](int64_t i) { return statistics_.variance(i) / square(gains[i]); });
     double error = 0;
     for (size_t i = 0; i < readers_.size(); ++i) {
       const WeightMatrix& weights = readers_[i].weights;
@@ -93,7 +94,7 @@ class RangeSearch {
           (rounding_error(step) * densities_[i]) +
           statistics_.clipping_error(i, -range.zero * step, (kSteps - range.zero) * step);
       own += error;
-      signal += statistics_.mean_square(i);
+      signal += statistics_.variance(i);
       layers += error * importances_[i];
     }
     range.own_error = std::sqrt(own / signal);
@@ -113,7 +114,7 @@ class RangeSearch {
 }  // namespace
 
 std::vector<float> gains_for(const Statistics& statistics, double strength) {
-  // A channel that the samples hardly wake keeps room for inputs that do.
+  // A channel that is nearly 0 in the samples keeps room for inputs in which it is not.
   constexpr float kLeastShare = 1.0F / 32;
   const auto magnitudes = map(statistics.channels(), [](const Statistics::Channel& channel) {
     return std::max(-channel.low, channel.high);

@@ -13,8 +13,8 @@ struct Range {
   std::vector<float> gains;
   float scale = 1;
   int zero = 0;
-  /// Estimates of the root mean square error, over that of the values: in the tensor itself, and in
-  /// the results of the layers that read it.
+  /// Estimates of the root mean square error, over the standard deviation: in the tensor itself,
+  /// and in the results of the layers that read it.
   double own_error = 0;
   double layers_error = 0;
 };

@@ -128,6 +128,7 @@ Graph observe(const Graph& graph) {
   const std::vector<Layer> layers = find_layers(graph);
   for (const SharedInput& input : group_by_input(layers)) {
     const Layer& first = *input.layers[0];
+    if (first.reads_part) continue;
     const TensorType& type = graph.type(input.value());
     const Exprs axes = make_axes("i", type.shape);
     const Expr channel = input.channel_axis ? axes[*input.channel_axis] : axis("channel", 1);

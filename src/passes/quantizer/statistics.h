@@ -29,7 +29,9 @@ class Statistics {
   const std::vector<Channel>& channels() const { return channels_; }
   int64_t rows() const { return rows_; }
   double mean(int64_t channel) const { return channels_[channel].sum / weight(); }
-  double mean_square(int64_t channel) const { return channels_[channel].squares / weight(); }
+  double variance(int64_t channel) const {
+    return std::max((channels_[channel].squares / weight()) - (mean(channel) * mean(channel)), 0.0);
+  }
   /// The share of a channel's values that are not 0.
   double density(int64_t channel) const;
   /// The mean square of what clamping to `low` and `high` takes from a channel's values.

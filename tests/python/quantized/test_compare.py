@@ -67,6 +67,15 @@ def test_the_layer_that_loses_most_comes_first(tmp_path):
         assert f"{'#' * 24} node 'second'" in str(report)
 
 
+def test_a_model_whose_file_has_gone_still_has_a_report(tmp_path):
+    onnx.save(dense_model(depth=256), tmp_path / "m.onnx")
+    model, reference = (tenon.compile(tmp_path / "m.onnx", precision=x) for x in ("int8", None))
+    (tmp_path / "m.onnx").unlink()
+    report = tenon.compare(model, reference, noise(4, 256))
+    assert report.outputs[0].error > 0
+    assert not report.layers
+
+
 def test_loaded_models_have_a_report_with_no_layers(tmp_path):
     model = dense_model(depth=256, columns=64)
     tenon.compile(model, precision="int8").save(tmp_path / "m.so")

@@ -161,6 +161,56 @@ def test_a_layer_that_would_lose_too_much_stays_in_floats():
     assert sum_types(model, precision="int8", calibration=[x]) == ["float32"]
 
 
+def assert_near(model, x, limit=0.03):
+    """With calibration on inputs like `x(seed)`, and without."""
+    for calibration in ([{"x": x(seed)} for seed in range(1, 5)], None):
+        assert errors(model, [{"x": x(0)}], calibration=calibration)[0] < limit
+
+
+def test_a_part_of_a_tensor_is_not_scaled_by_the_rest():
+    net = Net()
+    x = net.Relu(net.input("x", [2, 4, 12, 12]))
+    model = net.model(net.Conv(net.Slice(x, ints(1), ints(4), ints(1)), noise(16, 3, 3, 3)))
+    assert_near(
+        model, lambda seed: noise(2, 4, 12, 12, seed=seed) * F([1000, 1, 1, 1])[:, None, None]
+    )
+
+
+def test_an_offset_that_the_bias_cancels_costs_nothing():
+    net, w = Net(), noise(16, 3, 3, 3)
+    model = net.model(net.Conv(net.input("x", [2, 3, 12, 12]), w, -290 * w.sum((1, 2, 3))))
+    options = {"target": "x86-64-v3"}
+    samples = [{"x": 290 + 5 * noise(2, 3, 12, 12, seed=seed)} for seed in range(4)]
+    for calibration in (samples[1:], None):
+        assert errors(model, samples[:1], calibration=calibration, **options)[0] < 1e-3
+
+
+def test_only_a_residual_connection_reads_a_layer_s_codes():
+    net = Net()
+    odds = net.Softmax(net.Mul(net.input("x", [2, 16, 8, 8]), F(6)), axis=1)
+    model = net.model(net.Mul(net.Add(net.Conv(odds, noise(16, 16, 1, 1)), net.Log(odds)), F(2)))
+    assert_near(model, lambda seed: noise(2, 16, 8, 8, seed=seed), 0.005)
+
+
+def test_each_image_has_its_own_scale_wherever_the_batch_is():
+    net, x = Net(), noise(16, 2, 30)
+    signal = net.Transpose(net.Relu(net.input("x", x.shape)), perm=[1, 0, 2])
+    model = net.model(net.Conv(signal, noise(16, 16, 3)))
+    x[:, 0] *= 1e4
+    found, (expected,) = tenon.compile(model, precision="int8")(x), reference(model, {"x": x})
+    assert 0 < np.linalg.norm(found[1] - expected[1]) < 0.02 * np.linalg.norm(expected[1])
+
+
+@pytest.mark.parametrize("precision", [None, "int8"])
+def test_floats_are_subtracted_before_a_model_scales_and_quantises_them(precision):
+    net = Net()
+    difference = net.Sub(net.input("x", [64]), net.input("y", [64]))
+    model = net.model(net.QuantizeLinear(net.Mul(difference, F(0.037)), F(1), np.uint8(0)))
+    inputs = {"x": F(1.7e9) + np.arange(64, dtype=F) * 128, "y": np.full(64, 1.7e9, F)}
+    (found,) = tenon.compile(model, precision=precision).run(inputs)
+    np.testing.assert_array_equal(found, reference(model, inputs)[0])
+
+
 def test_the_weights_suit_avx2_s_faster_instruction():
     assembly = stage(dense_model(96, 256, 192), "asm", precision="int8", target="x86-64-v3")
     assert "vpmaddubsw" in assembly
@@ -230,6 +280,7 @@ GOOD = noise(2, 24)
         ("folder", "an iterable of samples.*not a str"),
         ([GOOD, {"y": GOOD}], "sample 1.*'y'"),
         ([GOOD, GOOD, noise(2, 25)], "sample 2.*'x'"),
+        (["a.npz"], "sample 0: it is a path"),
         ([GOOD.astype(float)], "sample 0.*float32"),
         ([GOOD, GOOD[:0]], "sample 1: it is empty"),
         ([GOOD, (GOOD, GOOD)], "sample 1.*takes 1 inputs"),
