@@ -109,7 +109,7 @@ auto values(Compilation& own, const Strings& outputs) {
   return map(compiling([&] { return driver::list_values(own.graph(), outputs); }),
              [](const auto& one) {
                return std::tuple(to_text(one.name), to_text(one.origin.text()),
-                                 map(one.sources, to_text), one.is_fixed);
+                                 map(one.sources, to_text), one.is_fixed, one.has_weights);
              });
 }
 

@@ -46,9 +46,20 @@ std::vector<ValueInfo> list_values(const Graph& graph, const std::vector<std::st
       names.insert(nearest[input.id].begin(), nearest[input.id].end());
     return names;
   };
+  // By value id, for the values that have no name.
+  std::vector<bool> has_weights(needed.types.size());
+  const auto reads_weights = [&](const Node& node) {
+    return std::ranges::any_of(node.inputs, [&](Value input) {
+      const auto is_long = [](const Expr& size) { return size.as_integer() != 1; };
+      return has_weights[input.id] ||
+             (uses.is_fixed(input) && std::ranges::count_if(needed.type(input).shape, is_long) > 1);
+    });
+  };
   for (const Node& node : needed.nodes) {
     for (const Value output : node.outputs) {
-      if (nearest[output.id].empty()) nearest[output.id] = names_before(node);
+      if (!nearest[output.id].empty()) continue;
+      nearest[output.id] = names_before(node);
+      has_weights[output.id] = reads_weights(node);
     }
   }
   std::vector<ValueInfo> values;
@@ -57,7 +68,7 @@ std::vector<ValueInfo> list_values(const Graph& graph, const std::vector<std::st
     if (node == nullptr) continue;
     const std::set<std::string> sources = names_before(*node);
     values.push_back(
-        {named.name, node->origin, {sources.begin(), sources.end()}, uses.is_fixed(named.value)});
+        {named.name, node->origin, {sources.begin(), sources.end()}, uses.is_fixed(named.value), reads_weights(*node)});
   }
   return values;
 }

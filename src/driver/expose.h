@@ -14,6 +14,8 @@ struct ValueInfo {
   std::vector<std::string> sources;
   /// Whether it depends on constants alone.
   bool is_fixed;
+  /// Whether a constant matrix goes into it, other than through `sources`.
+  bool has_weights;
 };
 
 /// Lists the named tensors outside any body, in the order that they are computed. Unless `outputs`

@@ -96,10 +96,15 @@ class Compilation:
         """Returns the origin of each tensor that those outputs need, in the order of computing."""
         return {name: origin for name, origin, *_ in self._native.values(outputs)}
 
-    def sources(self) -> dict[str, list[str]]:
-        """For each of `values` that is no constant, the nearest ones from which it is computed."""
+    def layers(self) -> dict[str, list[str]]:
+        """For each of `values` that weights are applied for, the nearest run-time ones it reads."""
         values = self._native.values(())
-        return {name: sources for name, _, sources, is_fixed in values if not is_fixed}
+        varying = {name for name, _, _, is_fixed, _ in values if not is_fixed}
+        return {
+            name: [source for source in sources if source in varying]
+            for name, _, sources, _, has_weights in values
+            if has_weights and name in varying
+        }
 
     def model(self, threads: int, machine: Machine = HERE, sources: Sources | None = None) -> Model:
         model = Model(self.executor(threads, machine), calling=self.calling, sources=sources)

@@ -159,10 +159,14 @@ def _rebuild(
 
 
 def _rank_layers(model: Model, source: object, samples: Sequence[Inputs]) -> tuple[LayerLoss, ...]:
-    """Compares builds in which every tensor is an output. Errors add as their squares do."""
+    """Compares builds that give each layer's inputs and result. Errors add as their squares do.
+
+    Other nodes only pass an error on, though a ReLU or a norm can make it relatively larger.
+    """
     compilation = _read(model, source, FLOAT_KEYWORDS)
-    origins, sources = compilation.values(), compilation.sources()
-    ours, theirs = (_rebuild(model, source, x, [*sources]) for x in ({}, FLOAT_KEYWORDS))
+    origins, sources = compilation.values(), compilation.layers()
+    exposed = sorted({*sources}.union(*sources.values()))
+    ours, theirs = (_rebuild(model, source, x, exposed) for x in ({}, FLOAT_KEYWORDS))
     agreements = [Agreement(info.name) for info in ours.outputs]
     for sample in samples:
         _add_run(agreements, ours, theirs, sample)

@@ -63,6 +63,7 @@ def test_the_layer_that_loses_most_comes_first(tmp_path):
         report = tenon.compare(tenon.compile(source, precision="int8"), reference, iter(samples))
         assert report.samples == 6
         assert report.layers[0].node == "node 'second' (MatMul)"
+        assert all("MatMul" in layer.node for layer in report.layers)
         assert report.size < report.reference_size / 2
         assert f"{'#' * 24} node 'second'" in str(report)
 
