@@ -1,5 +1,5 @@
 # Builds, for each architecture, the files that Tenon embeds: the runtime as one object, its parts for sessions,
-# oneDNN and each GPU API as others, stubs of libc and libm, and the runner.
+# language models, oneDNN and each GPU API as others, stubs of libc and libm, and the runner.
 # Copies the headers whose text goes into a model's own. Sets TENON_EMBEDDED_FOLDER and TENON_EMBEDDED_FILES.
 
 set(TENON_EMBEDDED_FOLDER ${PROJECT_BINARY_DIR}/embedded)
@@ -8,6 +8,7 @@ set(os_sources ${PROJECT_SOURCE_DIR}/runtime/linux/os.cpp ${PROJECT_SOURCE_DIR}/
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
 list(APPEND runtime_sources ${os_sources})
 file(GLOB session_sources CONFIGURE_DEPENDS runtime/session/*.cpp)
+file(GLOB sequence_sources CONFIGURE_DEPENDS runtime/sequence/*.cpp)
 file(GLOB dnnl_sources CONFIGURE_DEPENDS runtime/dnnl/*.cpp runtime/linux/libraries.cpp)
 foreach(api vulkan opencl cuda)
   file(GLOB ${api}_sources CONFIGURE_DEPENDS runtime/device/*.cpp runtime/device/${api}/*.cpp runtime/linux/libraries.cpp)
@@ -18,7 +19,7 @@ file(GLOB_RECURSE runtime_headers CONFIGURE_DEPENDS runtime/*.h include/tenon/*.
 
 # Gives the runtime's sources their compile commands for this machine, which the linter needs.
 add_library(tenon_runtime_sources OBJECT EXCLUDE_FROM_ALL ${runtime_sources} ${dnnl_sources} ${vulkan_sources} ${opencl_sources}
-  ${cuda_sources} ${session_sources} runtime/runner/main.cpp)
+  ${cuda_sources} ${session_sources} ${sequence_sources} runtime/runner/main.cpp)
 target_include_directories(tenon_runtime_sources PRIVATE include .)
 target_include_directories(tenon_runtime_sources SYSTEM PRIVATE third_party/dlpack/include)
 
@@ -51,7 +52,7 @@ foreach(architecture x86_64 aarch64)
     -ffunction-sections -fno-strict-aliasing -I. -Iinclude -Ithird_party/dlpack/include
     -idirafter ${TENON_VULKAN_HEADERS})
 
-  foreach(part runtime session dnnl vulkan opencl cuda)
+  foreach(part runtime session sequence dnnl vulkan opencl cuda)
     add_custom_command(OUTPUT ${folder}/${part}.o
       COMMAND ${compile} -r ${${part}_sources} -o ${folder}/${part}.o
       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}

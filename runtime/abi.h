@@ -118,6 +118,15 @@ struct SessionEntry {
   int64_t shown_outputs;
 };
 
+/// What the runtime knows of a language model; see `Language` in `src/graph/module.h`.
+struct LanguagePlan {
+  int64_t vocabulary;
+  int64_t context;
+  int64_t longest_context;
+  int64_t cache_bits;
+  int64_t cache_width;
+};
+
 /// Returns why no context can be created, or null.
 using SetupCheck = const char* (*)();
 
@@ -164,6 +173,14 @@ int tenon_run_session(TenonContext* context, TenonSession* session, const DLTens
                       DLTensor* outputs);
 int tenon_read_session(TenonContext* context, const TenonSession* session, DLTensor* state);
 void tenon_destroy_session(TenonSession* session);
+// These five are in `sequence.o`, which only a language model links.
+int tenon_create_sequence(TenonContext* context, int64_t room, TenonSequence** sequence,
+                          const tenon::runtime::LanguagePlan* plan);
+int64_t tenon_sequence_length(const TenonSequence* sequence);
+int tenon_rewind_sequence(TenonContext* context, TenonSequence* sequence, int64_t position);
+int tenon_feed(TenonContext* context, TenonSequence* const* sequences, int64_t count,
+               const int32_t* tokens, int64_t length, int64_t rows, float* logits);
+void tenon_destroy_sequence(TenonSequence* sequence);
 
 /// One of `Program::checks`. The seal lies `bytes` after the start of the weights.
 const char* tenon_check_seal(const char* weights, int64_t bytes);

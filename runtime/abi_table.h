@@ -48,6 +48,11 @@ inline constexpr Signature kSignature<Result (*)(Parameters...)>{
   F(RunSession, tenon_run_session)             \
   F(ReadSession, tenon_read_session)           \
   F(DestroySession, tenon_destroy_session)     \
+  F(CreateSequence, tenon_create_sequence)     \
+  F(SequenceLength, tenon_sequence_length)     \
+  F(RewindSequence, tenon_rewind_sequence)     \
+  F(Feed, tenon_feed)                          \
+  F(DestroySequence, tenon_destroy_sequence)   \
   F(CheckSeal, tenon_check_seal)               \
   F(Interpret, tenon_interpret)                \
   F(Input, tenon_input)                        \

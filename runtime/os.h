@@ -14,6 +14,9 @@ void* allocate_aligned(size_t bytes, size_t alignment);
 void trim_heap();
 /// Hints that a large allocation is worth backing with huge pages.
 void prefer_huge_pages(void* memory, size_t bytes);
+/// Hints that only scattered parts of some pages will be touched, so that huge ones would be
+/// wasted.
+void avoid_huge_pages(char* pages, size_t bytes);
 
 size_t page_bytes();
 /// Maps zeroed pages that fault on any access until `allow_access`. Returns null on failure.

@@ -53,3 +53,10 @@ typedef struct TenonOptions {
 /* The state that a model keeps from one run to the next. It serves one thread at a time. */
 typedef struct TenonSession TenonSession; /* NOLINT(modernize-use-using) */
 #endif
+
+#ifndef TENON_SEQUENCE_DECLARED_
+#define TENON_SEQUENCE_DECLARED_
+/* The tokens that a language model has read, as its key/value cache. It serves one thread at a
+   time. */
+typedef struct TenonSequence TenonSequence; /* NOLINT(modernize-use-using) */
+#endif

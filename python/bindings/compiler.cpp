@@ -9,6 +9,7 @@
 #include "driver/read.h"
 #include "errors.h"
 #include "gradient/gradient.h"
+#include "import/decoder/decoder.h"
 #include "import/onnx/import.h"
 #include "interpreter/interpreter.h"
 #include "jobs.h"
@@ -56,6 +57,11 @@ Module import_onnx(const nb::bytes& model, const driver::Settings& settings,
   return as_job(kReading, [&] {
     return module_of(onnx::import_model(file, std::nullopt, bindings, tensors));
   });
+}
+
+Module import_decoder(const std::string& description, const driver::Settings& settings) {
+  const bool may_round = settings.weights || !settings.precisions.empty();
+  return as_job(kReading, [&] { return decoder::import_decoder(description, may_round); });
 }
 
 struct Program {
@@ -124,6 +130,7 @@ NB_MODULE(_compiler, module) {
       .def("run", interpret);
   module.def("read_model", read_model);
   module.def("import_onnx", import_onnx);
+  module.def("import_decoder", import_decoder);
   module.def("differentiate", gradient_of, nb::arg("module"), nb::arg("inputs"),
              nb::arg("output").none(), nb::arg("entry").none());
   module.def("parse", parse, nb::arg("text"), nb::arg("path").none(), nb::arg("weights"),

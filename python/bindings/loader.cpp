@@ -16,6 +16,7 @@
 #include "loader/session_table.h"
 #include "runtime/os.h"
 #include "runtime/tensor.h"
+#include "sequences.h"
 #include "support/dtype.h"
 #include "support/embedded.h"
 #include "support/ranges.h"
@@ -214,6 +215,7 @@ NB_MODULE(_loader, module) {
       .def(nb::init<nb::list, nb::object, nb::object>())
       .def("encode", &Encoder::encode, nb::arg("value").none());
   bind_files(module);
+  bind_sequences(module);
   nb::class_<State>(module, "SessionState")
       .def(nb::init<std::string_view, size_t, const Arrays&>())
       .def("step", &State::step)

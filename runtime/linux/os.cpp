@@ -38,6 +38,11 @@ void prefer_huge_pages(void* memory, size_t bytes) {
   if (bytes >= kLeastBytes) madvise(start - (start % page_bytes()), bytes, kHugePages);
 }
 
+void avoid_huge_pages(char* pages, size_t bytes) {
+  constexpr int kNoHugePages = 15;
+  madvise(reinterpret_cast<uintptr_t>(pages), bytes, kNoHugePages);
+}
+
 size_t page_bytes() { return getauxval(PageSize); }
 
 char* map_pages(size_t bytes) {

@@ -40,8 +40,10 @@ bool has_bytes(const Graph& graph) {
 
 Compilation::Compilation(Module module, Settings settings)
     : module_(std::move(module)), settings_(std::move(settings)) {
+  if (module_.language) settings_.expect_language();
   check_state(module_, settings_.state);
-  if (std::ranges::any_of(module_.graphs(), [](const Graph* one) { return has_bytes(*one); }))
+  if (!module_.language &&
+      std::ranges::any_of(module_.graphs(), [](const Graph* one) { return has_bytes(*one); }))
     settings_.expect_bytes();
 }
 

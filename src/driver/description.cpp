@@ -104,6 +104,14 @@ std::string describe(const Module& module, const Settings& settings,
   if (!module.entries[0].name.empty()) description["entries"] = entries;
   if (!backends.empty()) description["offload"] = backends;
   if (!settings.state.empty()) description["exports_sessions"] = true;
+  if (const auto& language = module.language) {
+    description["language"] = {{"vocabulary", language->vocabulary},
+                               {"context", language->context},
+                               {"longest_context", language->longest_context},
+                               {"cache_type", to_string(language->cache_type)},
+                               {"cache_width", language->cache_width},
+                               {"assets", language->assets}};
+  }
   if (!appending.is_null()) description["appending"] = appending;
   return description.dump(-1, ' ', true, Json::error_handler_t::replace);
 }

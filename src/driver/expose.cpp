@@ -67,8 +67,11 @@ std::vector<ValueInfo> list_values(const Graph& graph, const std::vector<std::st
     const Node* node = uses.producer(named.value);
     if (node == nullptr) continue;
     const std::set<std::string> sources = names_before(*node);
-    values.push_back(
-        {named.name, node->origin, {sources.begin(), sources.end()}, uses.is_fixed(named.value), reads_weights(*node)});
+    values.push_back({named.name,
+                      node->origin,
+                      {sources.begin(), sources.end()},
+                      uses.is_fixed(named.value),
+                      reads_weights(*node)});
   }
   return values;
 }

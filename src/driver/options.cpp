@@ -100,6 +100,7 @@ Settings::Settings(Options options, const std::filesystem::path& model,
       disabled_passes(options.disable_passes),
       executor(find_executor(options.executor)),
       quantizes(options.precision == "int8"),
+      rounds_activations(quantizes),
       state(options.state),
       backends(concat(map(options.offload, find_backend), more_backends)),
       parameters(options.parameters),
@@ -137,6 +138,17 @@ Settings::Settings(Options options, const std::filesystem::path& model,
              options.target));
   }
   if (!options.tuning.empty()) log = read_tuning_log(options.tuning, warn);
+}
+
+void Settings::expect_language() {
+  if (target().device || target().emits_c() || executor == Executor::Interpreter)
+    unsupported("a language model needs the target of a CPU, and the executor aot or vm");
+  if (!bindings.shapes.empty() || !bindings.constants.empty() || !state.empty() ||
+      !backends.empty())
+    general_error("a language model takes no shapes, constants, state or offload");
+  if (std::exchange(quantizes, false) && !weights) weights = find_weight_format("int8");
+  if (weights) weights->is_for_language = true;
+  is_for_language = rounds_activations = true;
 }
 
 std::string Settings::target_names() const {

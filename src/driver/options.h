@@ -32,6 +32,8 @@ struct Settings {
   std::string target_names() const;
   /// Looks the variants up again, for a model that has tensors of 8-bit integers.
   void expect_bytes() { variants = find_variants(requested_target, {precisions, true}); }
+  /// Adapts the settings to a language model, or refuses them.
+  void expect_language();
 
   /// The absolute path of the model's file, if it has one.
   std::filesystem::path model;
@@ -50,6 +52,9 @@ struct Settings {
   /// Whether layers are to multiply int8, and what samples have shown of their inputs, if anything.
   bool quantizes;
   std::shared_ptr<quantizer::Calibration> calibration;
+  /// Whether the floats that multiply block-quantised weights may be rounded to int8.
+  bool rounds_activations;
+  bool is_for_language = false;
   /// For each input that a session feeds, the output that it takes from the last run.
   std::map<std::string, std::string> state;
   /// The back ends, by priority.

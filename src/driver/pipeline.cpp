@@ -94,7 +94,8 @@ Graph lower_quantized(Graph graph, Context& context) {
 /// The tables are shared, so the best variant decides. The interpreter has no lower precision.
 bool may_round_tables(const Context& context) {
   const Settings& settings = context.settings;
-  return !settings.weights && !settings.quantizes && settings.executor != Executor::Interpreter &&
+  return !settings.weights && !settings.quantizes && !settings.is_for_language &&
+         settings.executor != Executor::Interpreter &&
          settings.target().fastest_of(settings.precisions);
 }
 
@@ -117,6 +118,20 @@ void add_entries_for_sessions(Module& module, Context& context) {
     variant->name = appending_entry_name(i);
     module.entries.push_back(std::move(*variant));
   }
+}
+
+/// With a 16-bit precision, a chain's products gain more than skipping the hidden keys would.
+bool may_skip_keys(const Context& context) {
+  const Settings& settings = context.settings;
+  const Target& target = settings.target();
+  return !target.device && !target.emits_c() && settings.executor != Executor::Interpreter &&
+         (settings.is_for_language || !target.fastest_of(settings.precisions));
+}
+
+Graph attend(Graph graph, Context& context) {
+  // With fewer keys, a chain is as fast.
+  constexpr int64_t kFewestKeys = 256;
+  return recognize_attention(std::move(graph), context.constants, kFewestKeys);
 }
 
 bool has_quantization(const Context& context) {
@@ -153,6 +168,7 @@ std::vector<Pass> formula_passes() {
       {"quantize", Required, quantize, has_quantization},
       {"narrow-tables", Optional, each_graph(round_tables_to_precision), may_round_tables},
       {"append", Optional, add_entries_for_sessions, has_sessions},
+      {"attention", Optional, then_inline(attend), may_skip_keys},
       {"layout", Optional, each_graph(assign_layouts)},
       {"float16-operands", Optional, each_graph(store_float16_operands), has_tensor_cores},
   };
@@ -246,6 +262,8 @@ FusedModule fuse_kernels(Module module, const Settings& settings, const Target& 
       run_step(settings, kChain, [&] { chain_kernels(fused, target); });
     if (precision && settings.is_on(kNarrowTensors))
       run_step(settings, kNarrowTensors, [&] { narrow_tensors(fused, *precision); });
+    if (settings.rounds_activations && settings.opt_level > 1 && settings.is_on(kFixedPoint))
+      run_step(settings, kFixedPoint, [&] { mark_block_products(fused, target); });
     if (settings.is_on(kExpandWeights) && !target.device && !has_little_memory(target))
       run_step(settings, kExpandWeights, [&] { mark_weights_to_expand(fused, target, precision); });
     if (settings.is_on(kGemv)) run_step(settings, kGemv, [&] { specialize_gemv(fused); });

@@ -51,7 +51,8 @@ constexpr auto kAlgorithms = std::to_array<Word<Algorithm>>({{Algorithm::Scan, "
                                                              {Algorithm::Scatter, "scatter"},
                                                              {Algorithm::Sort, "sort"},
                                                              {Algorithm::Suppress, "suppress"},
-                                                             {Algorithm::Append, "append"}});
+                                                             {Algorithm::Update, "update"},
+                                                             {Algorithm::Attend, "attend"}});
 
 template <typename Enum, size_t Count>
 std::string_view word_for(Enum value, const std::array<Word<Enum>, Count>& words) {
@@ -81,7 +82,7 @@ class Describer {
     }
     if (const auto& primitive = kernel.primitive) {
       add(word_for(primitive->algorithm, kAlgorithms), primitive->operands);
-      add("combine", {primitive->combine});
+      add("combine", concat({primitive->combine}, primitive->sizes));
       for (const Shape& shape : concat(kernel.shapes, {primitive->result.shape}))
         add("shape", shape);
     }
@@ -90,7 +91,8 @@ class Describer {
                     chain->reach});
     }
     for (const Stage& stage : kernel.stages) {
-      add("stage" + flag(!stage.may_pack, "unpacked") + flag(stage.expands_weights, "expanded"),
+      add("stage" + flag(!stage.may_pack, "unpacked") + flag(stage.expands_weights, "expanded") +
+              flag(stage.rounds_lhs, "rounded"),
           {stage.row});
       for (const Nest& nest : stage.nests) add_nest(nest);
     }

@@ -25,9 +25,24 @@ struct Function {
   Graph graph;
 };
 
+/// Marks a module whose one entry is a step of a language model. `runtime/sequence/api.cpp` calls
+/// it.
+struct Language {
+  int64_t vocabulary;
+  /// The positions that a sequence holds by default, and the most for which the model is right.
+  int64_t context;
+  int64_t longest_context;
+  /// The cache's type, and its elements for each position.
+  DType cache_type;
+  int64_t cache_width;
+  /// The tokeniser and the chat template, which only Python reads.
+  std::string assets;
+};
+
 struct Module {
   std::vector<Entry> entries;
   std::vector<Function> functions = {};
+  std::shared_ptr<const Language> language = nullptr;
 
   /// The graphs of the entries, and then those of the functions.
   std::vector<Graph*> graphs();

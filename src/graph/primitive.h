@@ -4,8 +4,9 @@
 
 namespace tenon {
 
-/// One of the few algorithms in which each step depends on the last, so that no formula gives them.
-/// Each has its own template, and its own routine in the interpreter.
+/// One of the few algorithms that no formula gives, since each step depends on the last, or writes
+/// in place. Each has its own template. The interpreter has a routine for all but the last two,
+/// which only graphs for CPUs hold.
 struct Primitive {
   enum class Algorithm : uint8_t {
     /// Input: `x[rows, n]`. Element `i` of a row of the result combines its elements 0 to `i`.
@@ -23,23 +24,27 @@ struct Primitive {
     /// before suppresses. The result, bool `[rows, n]`, says which are kept. Operands: the kept
     /// item's `width` elements, then the candidate's; `combine` says whether it is suppressed.
     Suppress,
-    /// Inputs: a store, which is an input of the entry, and a tail, which is shorter along one
-    /// axis.
-    /// The result is the store's own memory, with the tail written into it from position `combine`
-    /// along that axis. Only the entries made for sessions use this algorithm, and they are never
-    /// interpreted.
-    Append,
+    /// Inputs: a store, int64 `targets` and `rows`, whose shape starts with the targets'. The
+    /// result is the store's own memory, with each row written from the flat position that is its
+    /// target. Rows do not overlap, and one that does not fit is skipped. The store is an input of
+    /// the entry, or another update of one.
+    Update,
+    /// Attention with an online softmax; see `attention.h`.
+    Attend,
   };
 
   Algorithm algorithm;
   TensorType result;
   /// The variables that `combine` is written in.
   Exprs operands = {};
-  /// The step of the algorithm, in terms of the operands and of symbols. It loads nothing.
+  /// The step of the algorithm, in terms of the operands and of symbols. Only that of `Attend` may
+  /// load anything.
   Expr combine = {};
+  /// What the shapes of the inputs do not tell.
+  Exprs sizes = {};
 
   Exprs symbols() const;
-  bool is_in_place() const { return algorithm == Algorithm::Append; }
+  bool is_in_place() const { return algorithm == Algorithm::Update; }
 };
 
 std::string_view to_string(Primitive::Algorithm algorithm);

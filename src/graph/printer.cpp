@@ -149,6 +149,11 @@ std::string to_string(const Module& module) {
 std::string print_primitive(ExprPrinter& printer, const Primitive& primitive) {
   if (!primitive.combine.defined()) return std::string(to_string(primitive.algorithm));
   const std::string operands = printer(primitive.operands);
+  if (!primitive.sizes.empty()) {
+    const std::string sizes = printer(primitive.sizes);
+    return text("{}[{}]<({}) -> {}>", primitive.algorithm, sizes, operands,
+                printer(primitive.combine));
+  }
   return text("{}<{} -> {}>", primitive.algorithm, operands, printer(primitive.combine));
 }
 

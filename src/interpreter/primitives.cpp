@@ -138,7 +138,7 @@ Tensor evaluate(const Primitive& primitive, const Tensors& inputs) {
       case Primitive::Algorithm::Scatter: scatter(primitive, inputs, result); break;
       case Primitive::Algorithm::Sort: sort(inputs[0], shape[1], result); break;
       case Primitive::Algorithm::Suppress: suppress(primitive, inputs, result); break;
-      case Primitive::Algorithm::Append: internal_error("the interpreter appends nothing in place");
+      default: internal_error("the interpreter has no {}", primitive.algorithm);
     }
   });
 }

@@ -2,6 +2,8 @@
 
 #include "expr/arithmetic.h"
 #include "expr/walk.h"
+#include "graph/attention.h"
+#include "kernel/block_product.h"
 #include "support/ranges.h"
 
 namespace tenon {
@@ -16,6 +18,24 @@ void for_each_nest(const Kernel& kernel,
     const Expr rows = stage.row.defined() ? stage.row.extent() : 1;
     for (const Nest& nest : stage.nests) visit(nest, rows * product(extents_of(nest.axes)));
   }
+}
+
+bool is_primitive(const Kernel& kernel, Primitive::Algorithm algorithm) {
+  return kernel.primitive && kernel.primitive->algorithm == algorithm;
+}
+
+/// The bits that an element takes once it is packed, which for codes may be fewer than its type's.
+int packed_bits(const Kernel& kernel, int buffer) {
+  const KernelBuffer& own = kernel.buffers[buffer];
+  for (const Stage& stage : kernel.stages) {
+    const auto contraction = as_contraction(kernel, stage);
+    if (!contraction || contraction->rhs.load().source() != buffer) continue;
+    if (stage.rounds_lhs) return as_block_product(kernel, stage).value().bits;
+    if (contraction->rhs.type == DType::Float32 && !contraction->has_scaled_codes() &&
+        code_storage(own, 1).first == 4)
+      return 4;
+  }
+  return 8 * byte_size(own.dtype);
 }
 
 }  // namespace
@@ -34,6 +54,14 @@ int64_t count_operations(const Exprs& exprs) {
 }
 
 Expr count_operations(const Kernel& kernel) {
+  if (is_primitive(kernel, Primitive::Algorithm::Update)) return kernel.buffers[2].size;
+  if (is_primitive(kernel, Primitive::Algorithm::Attend)) {
+    // This takes the mask for a causal one, which hides a triangle of the scores.
+    const Attention attention = Attention::of(*kernel.primitive);
+    const Expr hidden = min(floor_div(attention.rows, attention.heads), attention.keys);
+    return attention.groups * attention.rows * (2 * attention.keys - hidden) *
+           (attention.width + attention.value_width);
+  }
   Expr total = kernel.primitive ? kernel.buffers[0].size * kCostOfAFunction : 0;
   for_each_nest(kernel, [&](const Nest& nest, const Expr& points) {
     Expr each = count_operations(map(nest.writes, &Write::value));
@@ -49,6 +77,14 @@ Expr count_operations(const Kernel& kernel) {
 
 Expr count_bytes(const Kernel& kernel) {
   Exprs touches(kernel.buffers.size(), kernel.primitive ? kLargestSize : 0);
+  if (is_primitive(kernel, Primitive::Algorithm::Update)) {
+    touches.front() = 0;
+    touches.back() = kernel.buffers[2].size;
+  } else if (is_primitive(kernel, Primitive::Algorithm::Attend)) {
+    const Attention attention = Attention::of(*kernel.primitive);
+    touches[Attention::Keys] = attention.groups * attention.keys * attention.width;
+    touches[Attention::Values] = attention.groups * attention.keys * attention.value_width;
+  }
   for_each_nest(kernel, [&](const Nest& nest, const Expr& points) {
     for (const Write& write : nest.writes) touches[write.buffer] = touches[write.buffer] + points;
     for (const Expr& access : nest.loads()) {
@@ -60,7 +96,8 @@ Expr count_bytes(const Kernel& kernel) {
   for (size_t i = 0; i < touches.size(); ++i) {
     const KernelBuffer& buffer = kernel.buffers[i];
     if (buffer.role <= KernelBuffer::Role::Output)
-      total = total + min(buffer.size, touches[i]) * byte_size(buffer.dtype);
+      total = total +
+              floor_div(min(buffer.size, touches[i]) * packed_bits(kernel, static_cast<int>(i)), 8);
   }
   return total;
 }

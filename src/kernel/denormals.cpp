@@ -64,7 +64,9 @@ bool is_sensitive_to_flushing(const Nest& nest, const Kernel& kernel) {
 }  // namespace
 
 bool may_flush_denormals(const Kernel& kernel) {
-  bool has_product = false;
+  // The smallest of attention's weights would be slow to multiply.
+  bool has_product =
+      kernel.primitive && kernel.primitive->algorithm == Primitive::Algorithm::Attend;
   for (const Stage& stage : kernel.stages) {
     for (const Nest& nest : stage.nests) {
       if (is_sensitive_to_flushing(nest, kernel)) return false;

@@ -37,7 +37,7 @@ void mark_weights_to_expand(FusedGraph& fused, const Target& target,
     for (Stage& stage : kernel.stages) {
       const auto contraction = as_contraction(kernel, stage);
       stage.expands_weights =
-          contraction &&
+          contraction && !stage.rounds_lhs &&
           product(extents_of(contraction->rows)).bounds().high >= kRowsToExpandWeights &&
           gains_from_expanding(kernel, *contraction, target, precision);
     }

@@ -30,6 +30,10 @@ void chain_kernels(FusedGraph& fused, const Target& target);
 /// kernels still compute in float32. It changes the results.
 void narrow_tensors(FusedGraph& fused, DType type);
 
+/// Sets `Stage::rounds_lhs` on each product of block-quantised weights that the target can multiply
+/// as bytes. A table of such weights that is also looked up is marked, so that it is stored once.
+void mark_block_products(FusedGraph& fused, const Target& target);
+
 /// From this many rows on, expanding compressed weights takes little of a contraction's time.
 constexpr int64_t kRowsToExpandWeights = 12;
 

@@ -73,7 +73,7 @@ Expr gemv_condition(const KernelCall& call) {
   if (kernel.stages.size() != 1) return boolean(false);
   const auto contraction = as_contraction(kernel, kernel.stages[0]);
   if (!contraction || contraction->lhs.is_padded() ||
-      kernel.stages[0].nests[0].reduce_axes.size() > 2)
+      (kernel.stages[0].nests[0].reduce_axes.size() > 2 && !kernel.stages[0].rounds_lhs))
     return boolean(false);
   const int rhs = contraction->rhs.load().source();
   const bool has_weights = kernel.is_constant(rhs);

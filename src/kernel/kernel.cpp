@@ -14,6 +14,7 @@ std::string print_stage(ExprPrinter& printer, const Stage& stage) {
   if (stage.row.defined()) result += text("  for each {}\n", print_axes(printer, {stage.row}));
   if (!stage.may_pack) result += "  unpacked\n";
   if (stage.expands_weights) result += "  expanded\n";
+  if (stage.rounds_lhs) result += "  rounded\n";
   for (const Nest& nest : stage.nests) {
     result += text("  for ({})\n", print_axes(printer, nest.axes));
     if (nest.is_reduction()) {
@@ -74,9 +75,12 @@ std::string to_string(const Kernel& kernel) {
     const KernelBuffer& buffer = kernel.buffers[i];
     const auto [low, high] = buffer.range;
     result += text(
-        "  {} b{}: {}[{}]{}{}{}\n", kRoles[static_cast<size_t>(buffer.role)], i, buffer.dtype,
+        "  {} b{}: {}[{}]{}{}{}{}\n", kRoles[static_cast<size_t>(buffer.role)], i, buffer.dtype,
         printer(buffer.size), high == Interval::kHighest ? "" : text(" from {} to {}", low, high),
-        buffer.may_be_infinite ? ", maybe infinite" : "", buffer.is_denormal ? ", denormal" : "");
+        buffer.may_be_infinite ? ", maybe infinite" : "", buffer.is_denormal ? ", denormal" : "",
+        buffer.shared_row > 0
+            ? text(", in groups of {} of {}", buffer.shared_group, buffer.shared_row)
+            : "");
   }
   if (kernel.primitive) {
     result += text("  {}", print_primitive(printer, *kernel.primitive));

@@ -46,6 +46,8 @@ struct Stage {
   /// Set for a contraction with compressed weights, and with so many rows that a task should expand
   /// the weights once, and not for each register tile.
   bool expands_weights = false;
+  /// Set for a product that `as_block_product` accepts, and whose lhs is to be rounded to int8.
+  bool rounds_lhs = false;
 };
 
 struct KernelBuffer {
@@ -70,6 +72,10 @@ struct KernelBuffer {
   /// Whether the buffer is a constant whose elements are all denormal. Such a constant guards
   /// against a division by zero, and must not be flushed.
   bool is_denormal = false;
+  /// For a table of codes that a stage with `rounds_lhs` also multiplies: its row's length, and its
+  /// group's. The table is then read from that stage's packed copy.
+  int64_t shared_row = 0;
+  int64_t shared_group = 0;
 };
 
 /// Tiled fusion of three stages: a task takes a few slabs through all three, so that the tensors

@@ -13,7 +13,8 @@ namespace {
 
 /// The narrowest range that holds a constant, among those for which a faster micro-kernel exists.
 Interval range_of(const Tensor& tensor) {
-  constexpr std::array<Interval, 3> kRanges{{{0, 15}, {-8, 7}, kUnsaturatedWeights}};
+  constexpr auto kRanges = std::to_array<Interval>(
+      {{0, 15}, {-8, 7}, {0, 31}, {-16, 15}, {0, 63}, {-32, 31}, kUnsaturatedWeights});
   if (tensor.dtype() != DType::Int8 && tensor.dtype() != DType::UInt8) return {};
   // The offset makes signed bytes compare as unsigned ones.
   const uint8_t offset = tensor.dtype() == DType::Int8 ? 128 : 0;

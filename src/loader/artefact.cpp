@@ -10,12 +10,6 @@
 namespace tenon {
 namespace {
 
-template <typename Function>
-void find_symbol(void* library, const std::string& symbol, Function& function) {
-  function = reinterpret_cast<Function>(dlsym(library, symbol.c_str()));
-  if (function == nullptr) general_error("the artefact lacks the function {}", quote(symbol));
-}
-
 TenonPool* shared_pool() {
   static TenonPool* const pool = runtime::create_thread_pool();
   return pool;
@@ -29,16 +23,11 @@ Artefact::Artefact(const ArtefactFile& file, const std::string& name,
     : library_(file.load()),
       name_(name),
       options_{sizeof(TenonOptions), threads, shared_pool(), should_stop, &run_count_} {
-  find_symbol(library_.get(), name + "_create", create_);
   for (const std::string& entry : entries) {
     const std::string variant = text("{}_run_{}", name, appending_entry_name(entries_.size()));
-    appending_.push_back(reinterpret_cast<Run>(dlsym(library_.get(), variant.c_str())));
-    find_symbol(library_.get(), text("{}_run{}{}", name, entry.empty() ? "" : "_", entry),
-                entries_.emplace_back());
+    appending_.push_back(reinterpret_cast<Run*>(dlsym(library_.get(), variant.c_str())));
+    entries_.push_back(find<Run>(entry.empty() ? "run" : "run_" + entry));
   }
-  find_symbol(library_.get(), name + "_release", release_);
-  find_symbol(library_.get(), name + "_error", error_);
-  find_symbol(library_.get(), name + "_destroy", destroy_);
   keep_context(take_context());
 }
 
@@ -48,19 +37,33 @@ Artefact::~Artefact() {
 
 runtime::Status Artefact::run(size_t entry, const DLTensor* inputs, DLTensor* outputs,
                               bool appends) {
-  const Run function = (appends ? appending_ : entries_).at(entry);
+  Run* const function = (appends ? appending_ : entries_).at(entry);
   if (function == nullptr) general_error("the artefact's description is damaged");
+  const auto with_context = [&](TenonContext* context) {
+    return function(context, inputs, outputs);
+  };
+  return call(std::ref(with_context), appends ? runtime::BadInput : runtime::Success);
+}
+
+runtime::Status Artefact::call(const std::function<int(TenonContext*)>& function,
+                               runtime::Status tolerated) {
   TenonContext* context = take_context();
-  const auto status = static_cast<runtime::Status>(function(context, inputs, outputs));
+  const auto status = static_cast<runtime::Status>(function(context));
   const std::string message = error_(context);
   keep_context(context);
-  if (status == runtime::Success || (status == runtime::BadInput && appends)) return status;
+  if (status == runtime::Success || status == tolerated) return status;
   throw Error(status == runtime::BadInput ? ErrorKind::Input : ErrorKind::General, "{}", message);
 }
 
+void* Artefact::find_symbol(std::string_view name) const {
+  const std::string symbol = text("{}_{}", name_, name);
+  void* address = dlsym(library_.get(), symbol.c_str());
+  if (address == nullptr) general_error("the artefact lacks the function {}", quote(symbol));
+  return address;
+}
+
 std::string Artefact::events() {
-  decltype(&tenon_events) read = nullptr;
-  find_symbol(library_.get(), name_ + "_events", read);
+  auto* const read = find<decltype(tenon_events)>("events");
   TenonContext* context = take_context();
   int64_t count = 0;
   const runtime::Event* first = read(context, &count);

@@ -17,7 +17,8 @@ namespace tenon {
 class Artefact {
  public:
   /// `name` is the prefix of the artefact's symbols. An imported model's only entry has an empty
-  /// name. With 0 threads, it uses all the CPUs that the process may.
+  /// name, and a language model has none. With 0 threads, it uses all the CPUs that the process
+  /// may.
   Artefact(const ArtefactFile& file, const std::string& name,
            const std::vector<std::string>& entries, int threads, int (*should_stop)(TenonContext*));
   ~Artefact();
@@ -29,6 +30,15 @@ class Artefact {
   /// variant's `BadInput`. Any other failure throws.
   runtime::Status run(size_t entry, const DLTensor* inputs, DLTensor* outputs,
                       bool appends = false);
+  /// Finds a function of the C API, by its name without the prefix.
+  template <typename Function>
+  Function* find(std::string_view name) const {
+    return reinterpret_cast<Function*>(find_symbol(name));
+  }
+  /// Calls `function` with a context of its own. A status other than `tolerated` and success
+  /// throws.
+  runtime::Status call(const std::function<int(TenonContext*)>& function,
+                       runtime::Status tolerated = runtime::Success);
   /// Returns the bytes of the last run's `runtime::Event`s. It must be compiled for profiling.
   std::string events();
   /// Returns a function that frees an output on a device. The function keeps the library loaded,
@@ -38,7 +48,7 @@ class Artefact {
   }
 
  private:
-  using Run = int (*)(TenonContext*, const DLTensor*, DLTensor*);
+  using Run = int(TenonContext*, const DLTensor*, DLTensor*);
 
   struct IdleContext {
     TenonContext* context;
@@ -46,6 +56,7 @@ class Artefact {
     int64_t since;
   };
 
+  void* find_symbol(std::string_view name) const;
   /// Returns the idle context that ran last, or else a new one.
   TenonContext* take_context();
   /// Makes a context idle. It may destroy another that has been idle for hundreds of runs, so that
@@ -55,13 +66,14 @@ class Artefact {
   std::shared_ptr<void> library_;
   std::string name_;
   TenonOptions options_;
-  int (*create_)(const TenonOptions*, TenonContext**);
-  std::vector<Run> entries_;
+  int (*create_)(const TenonOptions*,
+                 TenonContext**) = find<int(const TenonOptions*, TenonContext**)>("create");
+  std::vector<Run*> entries_;
   /// Null for an entry that has no appending variant.
-  std::vector<Run> appending_;
-  void (*release_)(DLTensor*);
-  const char* (*error_)(const TenonContext*);
-  void (*destroy_)(TenonContext*);
+  std::vector<Run*> appending_;
+  decltype(tenon_release)* release_ = find<decltype(tenon_release)>("release");
+  decltype(tenon_error)* error_ = find<decltype(tenon_error)>("error");
+  decltype(tenon_destroy)* destroy_ = find<decltype(tenon_destroy)>("destroy");
 
   std::deque<IdleContext> idle_;
   int64_t returns_ = 0;

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "loader/checksums.h"
+#include "loader/language_plan.h"
 #include "loader/session_table.h"
 #include "loader/symbols.h"
 #include "support/dtype.h"
@@ -20,17 +21,17 @@ using Json = nlohmann::json;
 constexpr std::string_view kFrame = R"(/* The model {0}, compiled by Tenon.
 
 {1} */
-#ifndef TENON_MODEL_{6}_H_
-#define TENON_MODEL_{6}_H_
+#ifndef TENON_MODEL_{5}_H_
+#define TENON_MODEL_{5}_H_
 
 {2}
-{7}#ifdef __cplusplus
+{6}#ifdef __cplusplus
 extern "C" {{
 #endif
 
-enum {{ {0}_INPUT_COUNT = {3}, {0}_OUTPUT_COUNT = {4} }};
+enum {{ {3} }};
 
-{5}
+{4}
 #ifdef __cplusplus
 }}
 #endif
@@ -61,14 +62,7 @@ constexpr std::string_view kSystemHeader = R"(#if defined(__linux__) && defined(
 
 constexpr std::string_view kLibrary = R"(/* Returns 0 on success. NULL options are the defaults. */
 int {0}_create(const TenonOptions* options, TenonContext** context);
-
-/* Returns 0 on success. An output whose data is set is the caller's buffer. A zeroed one is filled
-   in, and is the caller's until it is released. */
-int {0}_run(TenonContext* context, const DLTensor* inputs, DLTensor* outputs);
 {1}
-/* Frees and zeroes an output that a run filled in. Leaves any other alone. */
-void {0}_release(DLTensor* output);
-
 /* Why the last run failed. With NULL, why creating a context last failed on this thread. */
 const char* {0}_error(const TenonContext* context);
 
@@ -76,6 +70,34 @@ const char* {0}_error(const TenonContext* context);
 TenonPool* {0}_pool(TenonContext* context);
 
 void {0}_destroy(TenonContext* context);
+)";
+
+constexpr std::string_view kRuns = R"(
+/* Returns 0 on success. An output whose data is set is the caller's buffer. A zeroed one is filled
+   in, and is the caller's until it is released. */
+int {0}_run(TenonContext* context, const DLTensor* inputs, DLTensor* outputs);
+{1}
+/* Frees and zeroes an output that a run filled in. Leaves any other alone. */
+void {0}_release(DLTensor* output);
+)";
+
+constexpr std::string_view kSequences = R"(
+/* Starts a sequence with room for that many tokens, or with 0 for {0}_CONTEXT. Returns 0 on success,
+   as the next two do. Any of the model's contexts serves any of its sequences. */
+int {0}_sequence_create(TenonContext* context, int64_t room, TenonSequence** sequence);
+
+/* Adds `length` tokens to each of `count` sequences, from tokens[count][length]. Writes the logits
+   after the last `rows` of them to logits[count][rows][{0}_VOCABULARY]. A failure changes no
+   sequence. */
+int {0}_sequence_feed(TenonContext* context, TenonSequence* const* sequences, int64_t count,
+    const int32_t* tokens, int64_t length, int64_t rows, float* logits);
+
+/* Forgets the tokens from `position` on. */
+int {0}_sequence_rewind(TenonContext* context, TenonSequence* sequence, int64_t position);
+
+int64_t {0}_sequence_length(const TenonSequence* sequence);
+
+void {0}_sequence_destroy(TenonSequence* sequence);
 )";
 
 constexpr std::string_view kEntry = R"(
@@ -218,10 +240,16 @@ void declare_sessions(Interface& interface, const Json& model, std::string_view 
   interface.declarations += text(kSessions, name);
 }
 
+std::string framed(const Json& model, const Interface& interface, const std::string& summary,
+                   const std::string& constants) {
+  return text(kFrame, name_of(model), summary, interface.types, constants, interface.declarations,
+              interface.prefix, renaming(name_of(model), interface.prefix, interface.functions));
+}
+
 std::string framed(const Json& model, const Interface& interface) {
-  return text(kFrame, name_of(model), ports_of(model), interface.types, model.at("inputs").size(),
-              model.at("outputs").size(), interface.declarations, interface.prefix,
-              renaming(name_of(model), interface.prefix, interface.functions));
+  return framed(model, interface, ports_of(model),
+                text("{0}_INPUT_COUNT = {1}, {0}_OUTPUT_COUNT = {2}", name_of(model),
+                     model.at("inputs").size(), model.at("outputs").size()));
 }
 
 std::string byte_counts(const std::string& prefix, const Json& ports) {
@@ -240,16 +268,26 @@ std::string byte_counts(const std::string& prefix, const Json& ports) {
 std::string library_header(const ArtefactFile& file) {
   const Json model = Json::parse(file.description());
   const std::string name = name_of(model);
-  std::vector<std::string> functions{"create", "run", "release", "error", "pool", "destroy"};
+  const std::string types =
+      text("{}\n{}", embedded_file("include", "dlpack.h"), embedded_file("include", "runtime.h"));
+  Interface interface{file.symbol_prefix(name), {"create", "error", "pool", "destroy"}, types, ""};
+  if (const auto plan = language_plan_of(file.description())) {
+    for (const char* verb : {"create", "feed", "rewind", "length", "destroy"})
+      interface.functions.push_back(text("sequence_{}", verb));
+    interface.declarations = text(kLibrary, name, text(kSequences, name));
+    return framed(model, interface,
+                  "   It is a language model, which reads tokens and gives logits.",
+                  text("{0}_VOCABULARY = {1}, {0}_CONTEXT = {2}, {0}_LONGEST_CONTEXT = {3}", name,
+                       plan->vocabulary, plan->context, plan->longest_context));
+  }
+  interface.functions = concat(interface.functions, {"run", "release"});
   std::string entries;
   for (const Json& entry : model.value("entries", Json::array())) {
-    functions.push_back("run_" + name_of(entry));
+    interface.functions.push_back("run_" + name_of(entry));
     entries += text(kEntry, name, name_of(entry), ports_of(entry), entry.at("inputs").size(),
                     entry.at("outputs").size());
   }
-  const std::string types =
-      text("{}\n{}", embedded_file("include", "dlpack.h"), embedded_file("include", "runtime.h"));
-  Interface interface{file.symbol_prefix(name), functions, types, text(kLibrary, name, entries)};
+  interface.declarations = text(kLibrary, name, text(kRuns, name, entries));
   declare_sessions(interface, model, file.description());
   return framed(model, interface);
 }

@@ -162,14 +162,20 @@ Expr Builder::let_opaque(const std::string& name, const Expr& value) {
 }
 
 Expr Builder::dot(const MatrixInstruction& instruction, const Expr& lhs, const Expr& rhs,
-                  const Expr& accumulator) {
+                  const Expr& accumulator, MatrixInstruction::Stage stage) {
   using enum MatrixInstruction::Lowering;
   if (instruction.lowering == MulAdd) return mul_add(lhs, rhs, accumulator);
   if (instruction.lowering == Popcount)
     return accumulator +
            cast(accumulator.type(), unary(Kind::PopCount, binary(Kind::Xor, lhs, rhs)));
   Expr result = variable("sum", instruction.accumulator);
-  function_.body.emplace_back(Dot{result, &instruction, lhs, rhs, accumulator});
+  function_.body.emplace_back(Dot{result, &instruction, lhs, rhs, accumulator, stage});
+  return result;
+}
+
+Expr Builder::reduce_lanes(Reducer reducer, const Exprs& vectors) {
+  Expr result = variable("reduced", vectors[0].type());
+  function_.body.emplace_back(ReduceLanes{result, reducer, vectors});
   return result;
 }
 

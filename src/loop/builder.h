@@ -57,7 +57,10 @@ class Builder {
 
   /// Applies a CPU's matrix instruction here, and returns the new accumulator.
   Expr dot(const MatrixInstruction& instruction, const Expr& lhs, const Expr& rhs,
-           const Expr& accumulator);
+           const Expr& accumulator,
+           MatrixInstruction::Stage stage = MatrixInstruction::Stage::Whole);
+  /// Adds a `ReduceLanes`, and returns its result.
+  Expr reduce_lanes(Reducer reducer, const Exprs& vectors);
   void mma(Mma statement) { function_.body.emplace_back(std::move(statement)); }
   /// Adds a `TileZero`, `TileCopy` or `TileProduct`.
   void on_tiles(Statement statement) {

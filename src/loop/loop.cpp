@@ -48,8 +48,15 @@ class Printer {
   void print(const Barrier& /*unused*/) { line("barrier"); }
 
   void print(const Dot& dot) {
-    line(text("{} = {}({})", expr_(dot.variable), dot.instruction->name,
+    constexpr auto kStages = std::to_array<std::string_view>({"", ".pairs", ".widen"});
+    line(text("{} = {}{}({})", expr_(dot.variable), dot.instruction->name,
+              kStages[static_cast<size_t>(dot.stage)],
               expr_(Exprs{dot.lhs, dot.rhs, dot.accumulator})));
+  }
+
+  void print(const ReduceLanes& reduce) {
+    line(text("{} = {} of lanes({})", expr_(reduce.variable), reduce.reducer,
+              expr_(reduce.vectors)));
   }
 
   void print(const Mma& mma) {
@@ -132,6 +139,7 @@ Exprs own_expressions(const Statement& statement) {
       [](const SetView& set) { return Exprs{set.position, set.condition}; },
       [](const Prefetch& prefetch) { return Exprs{prefetch.position}; },
       [](const Dot& dot) { return Exprs{dot.lhs, dot.rhs, dot.accumulator}; },
+      [](const ReduceLanes& reduce) { return reduce.vectors; },
       [](const Mma& mma) { return mma.words; },
       [](const TileCopy& copy) { return Exprs{copy.position, copy.stride}; },
       [](const TileZero&) { return Exprs(); },

@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "expr/expr.h"
+#include "expr/reducer.h"
 #include "support/tensor.h"
 #include "target/matrix_instruction.h"
 
@@ -103,6 +103,15 @@ struct Dot {
   Expr lhs;
   Expr rhs;
   Expr accumulator;
+  MatrixInstruction::Stage stage = MatrixInstruction::Stage::Whole;
+};
+
+/// Within `Lanes`, with as many `vectors` as lanes: binds `variable`, for the rest of the enclosing
+/// body, to the vector whose lane `i` is the reduction of all the lanes of `vectors[i]`.
+struct ReduceLanes {
+  Expr variable;
+  Reducer reducer;
+  Exprs vectors;
 };
 
 /// A warp applies a tensor core's instruction to accumulators in a buffer, in place.
@@ -154,7 +163,7 @@ struct TileProduct {
 };
 
 struct Statement : std::variant<For, Lanes, If, Let, Store, SetView, Prefetch, ClobberRegisters,
-                                Barrier, Dot, Mma, TileZero, TileCopy, TileProduct> {
+                                Barrier, Dot, ReduceLanes, Mma, TileZero, TileCopy, TileProduct> {
   using variant::variant;
 };
 

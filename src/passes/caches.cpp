@@ -81,11 +81,18 @@ void append_to(Graph& graph, const Cache& cache, const Expr& room) {
   const auto node = std::ranges::find(graph.nodes, Values{present}, &Node::outputs);
   const Value tail = graph.add_value(cache.tail.type());
   const Origin origin = node->origin;
-  *node = {Primitive{Primitive::Algorithm::Append, store, {}, known},
-           {past.value, tail},
+  // A row is all that the tail has from the cache's axis on.
+  const Exprs outer = make_axes("i", take(store.shape, cache.axis));
+  const Expr start = flatten(concat(outer, {known}), take(store.shape, cache.axis + 1)) *
+                     product(drop(store.shape, cache.axis + 1));
+  const Formula starts{outer, cast(DType::Int64, start)};
+  const Value targets = graph.add_value(starts.type());
+  *node = {Primitive{.algorithm = Primitive::Algorithm::Update, .result = store},
+           {past.value, targets, tail},
            {present},
            origin};
   graph.nodes.insert(node, {{cache.tail, cache.tail.sources(), {tail}, origin},
+                            {starts, {}, {targets}, origin},
                             {new_length, {}, {output.value}, origin}});
 }
 

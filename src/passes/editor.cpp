@@ -81,6 +81,12 @@ Expr Editor::add(const Tensor& tensor, const Exprs& indices) {
   return load(tensor.dtype(), value.id, indices);
 }
 
+Value Editor::add(const Primitive& primitive, const Values& inputs) {
+  const Value value = graph_.add_value(primitive.result);
+  append({primitive, inputs, {value}, origin_});
+  return value;
+}
+
 Expr Editor::hoist(const Exprs& axes, const Expr& expr) {
   return expr.is_constant() || expr.is(Kind::Load) ? expr : add({axes_of(expr, axes), expr});
 }

@@ -45,6 +45,7 @@ class Editor {
   /// Adds a node as `add` does, with the origins of the node that `access` reads.
   Expr add_in_place_of(const Expr& access, const Formula& formula);
   Expr add(const Tensor& tensor, const Exprs& indices);
+  Value add(const Primitive& primitive, const Values& inputs);
   /// Computes `expr` in a tensor of its own, over the `axes` that it depends on, and gives its
   /// load.
   Expr hoist(const Exprs& axes, const Expr& expr);

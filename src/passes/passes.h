@@ -62,6 +62,9 @@ struct WeightFormat {
   int bits;
   /// How many neighbours along K share a scale; 0 for all.
   int64_t group = 0;
+  /// In a language model, codes always have groups, tables have them too, and the last layer keeps
+  /// at least 6 bits. Weights that are quantised already are rounded again.
+  bool is_for_language = false;
 };
 
 WeightFormat find_weight_format(std::string_view name);
@@ -81,6 +84,11 @@ Graph round_tables(Graph graph, DType type, ConstantCache& constant_cache);
 /// `docs/artefacts.md` has its signature.
 std::optional<Entry> append_in_place(const Entry& entry,
                                      const std::map<std::string, std::string>& state);
+
+/// Replaces attention whose mask bounds the keys, and that may have `fewest_keys` or more, with the
+/// primitive that skips the hidden keys. A NaN or an infinity at a hidden key may then have no
+/// effect.
+Graph recognize_attention(Graph graph, ConstantCache& constant_cache, int64_t fewest_keys);
 
 /// Evaluates the formulas that read only constants, and moves constants into the bodies that
 /// capture them.

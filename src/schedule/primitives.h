@@ -19,8 +19,8 @@ constexpr int kKeys = 0, kResult = 1;
 namespace suppress_buffers {
 constexpr int kItems = 0, kCandidates = 1, kQuota = 2, kResult = 3;
 }
-namespace append_buffers {
-constexpr int kStore = 0, kTail = 1, kResult = 2;
+namespace update_buffers {
+constexpr int kStore = 0, kTargets = 1, kRows = 2, kResult = 3;
 }
 
 /// Applies a primitive's `combine` to these operands.

@@ -43,6 +43,16 @@ struct MatrixInstruction {
     AddPopcount,    ///< `accumulator + popcount(lhs ^ rhs)`, on words of 32 bits.
   };
 
+  /// A sequence of the kind `AddTwoStages` may be taken apart. Small products then add up in int16
+  /// for several k steps, and share one second stage.
+  enum class Stage : uint8_t {
+    Whole,
+    /// Adds the products to an accumulator that holds two int16 in each lane.
+    Pairs,
+    /// Adds the two int16 of each lane of the lhs to the accumulator. The rhs is not used.
+    Widen,
+  };
+
   /// The target that has the instruction, with the option that it needs, if any. An option alone
   /// stands for each target that has it.
   std::string_view target;

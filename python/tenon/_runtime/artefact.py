@@ -3,7 +3,7 @@
 import json
 import platform
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -46,6 +46,7 @@ class Artefact:
             self.architecture = ARCHITECTURES[ARCHITECTURES.index(description["architecture"])]
             self.entries = signatures(description)
             self.state: dict[str, str] = description["state"]
+            self.language: dict[str, Any] | None = description.get("language")
             self.takes_cuda = machine is HERE and description["target"].startswith("cuda")
             self.backends = list(description.get("offload", ()))
         except (AttributeError, IndexError, KeyError, TypeError, ValueError):
@@ -72,7 +73,7 @@ class Artefact:
     @Lazy
     def _code(self) -> Code:
         """The code is loaded at the first run, so a model for another machine can be saved."""
-        names = [entry.name for entry in self.entries]
+        names = [] if self.language else [entry.name for entry in self.entries]
         return self.machine.load(
             Library(
                 self._file, self._prefix, self.architecture, self.backends, names, self._threads
@@ -114,6 +115,15 @@ class Artefact:
         results = state.step(cast(_loader.Artefact, self._code), inputs)
         self._file.require_intact()
         return results
+
+    def start_sequence(self, room: int) -> _loader.TokenSequence:
+        """The artefact must be a language model that runs in this process."""
+        return _loader.TokenSequence(cast(_loader.Artefact, self._code), room)
+
+    def feed(self, sequences: list[_loader.TokenSequence], tokens: Array, logits: Array) -> None:
+        self._file.require_intact()
+        _loader.TokenSequence.feed(sequences, tokens, logits)
+        self._file.require_intact()
 
     def save(self, path: StrPath) -> None:
         if self._built is None:

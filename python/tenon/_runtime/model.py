@@ -204,12 +204,20 @@ def load(
 
 
 def open_artefact(
-    path: StrPath, threads: int, machine: Machine, *, verify: bool = False, may_change: bool = True
+    path: StrPath,
+    threads: int,
+    machine: Machine,
+    *,
+    verify: bool = False,
+    may_change: bool = True,
+    may_be_language: bool = False,
 ) -> Artefact:
     with error_context(path), open_for_reading(path) as file:
         refuse_bad_download(file)
         contents = _loader.ArtefactFile(file.fileno(), may_change)
         artefact = Artefact(contents, threads, machine)
+        if artefact.language and not may_be_language:
+            raise Error("it is a language model: use tenon.LanguageModel, or `tenon chat`")
         if verify:
             contents.verify()
         else:

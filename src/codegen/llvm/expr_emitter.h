@@ -21,7 +21,8 @@ llvm::Value* emit_operation(llvm::IRBuilder<>& ir, const Expr& expr,
 /// Emits `instruction` as its row says, and returns the new accumulator. A scalar operand is
 /// broadcast if another is a vector.
 llvm::Value* emit_instruction(llvm::IRBuilder<>& ir, const MatrixInstruction& instruction,
-                              llvm::Value* lhs, llvm::Value* rhs, llvm::Value* accumulator);
+                              llvm::Value* lhs, llvm::Value* rhs, llvm::Value* accumulator,
+                              MatrixInstruction::Stage stage);
 
 /// Emits expressions, each once where that is safe. Within `in_lanes`, what
 /// depends on the lane is a vector, and all else stays a scalar.

@@ -7,6 +7,7 @@
 
 #include "codegen/llvm/emitters.h"
 #include "codegen/llvm/expr_emitter.h"
+#include "loader/language_plan.h"
 #include "loader/session_table.h"
 #include "runtime/seal.h"
 #include "support/elf.h"
@@ -167,7 +168,19 @@ std::vector<std::string> emit_interface(HostModule& host, const Library& library
   };
   const host::Program& best = library.variants[0].program;
   forward("create", Function::Create, program);
-  forward("run", Function::Run, ir.getInt64(0));
+  if (const auto plan = language_plan_of(library.description)) {
+    // Its entry trusts its inputs, so only the runtime may call it.
+    const Integers fields{plan->vocabulary, plan->context, plan->longest_context, plan->cache_bits,
+                          plan->cache_width};
+    forward("sequence_create", Function::CreateSequence,
+            host.add_data("language", llvm::ConstantDataArray::get(ir.getContext(), fields)));
+    forward("sequence_length", Function::SequenceLength);
+    forward("sequence_rewind", Function::RewindSequence);
+    forward("sequence_feed", Function::Feed);
+    forward("sequence_destroy", Function::DestroySequence);
+  } else {
+    forward("run", Function::Run, ir.getInt64(0));
+  }
   for (size_t entry = 0; entry < best.entry_count; ++entry) {
     const std::string& name = best.routines[entry].name;
     if (!name.empty()) forward("run_" + name, Function::Run, ir.getInt64(entry));

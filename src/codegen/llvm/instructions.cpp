@@ -19,7 +19,13 @@ class InstructionEmitter {
         instruction_(instruction),
         lanes_(lanes) {}
 
-  Value* emit(Value* lhs, Value* rhs, Value* accumulator) {
+  Value* emit(Value* lhs, Value* rhs, Value* accumulator, MatrixInstruction::Stage stage) {
+    if (stage == MatrixInstruction::Stage::Widen) return add_second_stage(accumulator, lhs);
+    if (stage == MatrixInstruction::Stage::Pairs) {
+      Value* pairs = call(0, {lhs, rhs});
+      return ir_.CreateBitCast(add(ir_.CreateBitCast(accumulator, pairs->getType()), pairs),
+                               accumulator->getType());
+    }
     switch (instruction_.lowering) {
       case Lowering::Accumulate:
         // Arm's instructions can take only their last operand from a lane of a register.
@@ -27,10 +33,8 @@ class InstructionEmitter {
         return call(0, {accumulator, lhs, widen_rhs(rhs)});
       case Lowering::MulAddFloat16: return multiply_float16(lhs, rhs, accumulator);
       case Lowering::Add: return add(accumulator, call(0, {lhs, widen_rhs(rhs)}));
-      case Lowering::AddTwoStages: {
-        Value* partial = call(0, {lhs, widen_rhs(rhs)});
-        return add(accumulator, call(1, {partial, llvm::ConstantInt::get(partial->getType(), 1)}));
-      }
+      case Lowering::AddTwoStages:
+        return add_second_stage(accumulator, call(0, {lhs, widen_rhs(rhs)}));
       case Lowering::AddWidened: return add_widened(lhs, rhs, accumulator);
       case Lowering::AddPairwise: return add(accumulator, multiply_pairwise(lhs, rhs));
       case Lowering::AddPopcount:
@@ -54,6 +58,12 @@ class InstructionEmitter {
     call->setDoesNotThrow();
     call->addFnAttr(llvm::Attribute::WillReturn);
     return call;
+  }
+
+  Value* add_second_stage(Value* accumulator, Value* pairs) {
+    Value* ones =
+        llvm::ConstantInt::get(llvm::FixedVectorType::get(ir_.getInt16Ty(), 2 * lanes_), 1);
+    return add(accumulator, call(1, {pairs, ones}));
   }
 
   llvm::Intrinsic::ID intrinsic(size_t number) const {
@@ -152,7 +162,7 @@ class InstructionEmitter {
 }  // namespace
 
 Value* emit_instruction(llvm::IRBuilder<>& ir, const MatrixInstruction& instruction, Value* lhs,
-                        Value* rhs, Value* accumulator) {
+                        Value* rhs, Value* accumulator, MatrixInstruction::Stage stage) {
   unsigned lanes = 1;
   for (const Value* operand : {lhs, rhs, accumulator}) {
     if (const auto* type = llvm::dyn_cast<llvm::FixedVectorType>(operand->getType()))
@@ -162,7 +172,7 @@ Value* emit_instruction(llvm::IRBuilder<>& ir, const MatrixInstruction& instruct
     if (lanes > 1 && !(*operand)->getType()->isVectorTy())
       *operand = ir.CreateVectorSplat(lanes, *operand);
   }
-  return InstructionEmitter(ir, instruction, lanes).emit(lhs, rhs, accumulator);
+  return InstructionEmitter(ir, instruction, lanes).emit(lhs, rhs, accumulator, stage);
 }
 
 }  // namespace tenon::codegen

@@ -132,8 +132,37 @@ class KernelEmitter {
 
   void emit(const loop::Dot& dot) {
     const auto operands = map(Exprs{dot.lhs, dot.rhs, dot.accumulator}, std::ref(expr_));
-    expr_.bind(dot.variable,
-               emit_instruction(ir_, *dot.instruction, operands[0], operands[1], operands[2]));
+    expr_.bind(dot.variable, emit_instruction(ir_, *dot.instruction, operands[0], operands[1],
+                                              operands[2], dot.stage));
+  }
+
+  /// Each round halves the vectors, by combining neighbouring runs of lanes. The runs are single
+  /// lanes for two rounds, and then groups of four, since x86 shuffles fastest within 128 bits.
+  void emit(const loop::ReduceLanes& reduce) {
+    constexpr int kLanesOf128Bits = 4;
+    const int lanes = static_cast<int>(reduce.vectors.size());
+    const DType type = reduce.variable.type();
+    const Expr operation =
+        binary(operation_of(reduce.reducer), variable("x", type), variable("y", type));
+    auto vectors = map(reduce.vectors, std::ref(expr_));
+    for (int done = 1; done < lanes; done *= 2) {
+      const int run = done < kLanesOf128Bits ? 1 : kLanesOf128Bits;
+      const int span = done < kLanesOf128Bits ? std::min(lanes, kLanesOf128Bits) : lanes;
+      const auto pick = [&](size_t pair, int odd) {
+        const auto source = [&](int64_t lane) {
+          const int own = static_cast<int>(lane) % (span / 2);
+          const int vector = static_cast<int>(lane) % span / (span / 2);
+          return (vector * lanes) + (static_cast<int>(lane) / span * span) +
+                 (((own / run * 2) + odd) * run) + (own % run);
+        };
+        return ir_.CreateShuffleVector(vectors[2 * pair], vectors[(2 * pair) + 1],
+                                       map(iota(0, lanes), source));
+      };
+      vectors = map(iota(0, std::ssize(vectors) / 2), [&](int64_t pair) {
+        return emit_operation(ir_, operation, {pick(pair, 0), pick(pair, 1)});
+      });
+    }
+    expr_.bind(reduce.variable, vectors[0]);
   }
 
   void emit(const loop::TileZero& zero) { call("x86.tilezero", {ir_.getInt8(zero.tile)}); }

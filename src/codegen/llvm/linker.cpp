@@ -55,6 +55,8 @@ class Linker {
     add(embedded_file(objects.architecture, "runtime.o"));
     if (contains(objects.functions, "session_run"))
       add(embedded_file(objects.architecture, "session.o"));
+    if (contains(objects.functions, "sequence_feed"))
+      add(embedded_file(objects.architecture, "sequence.o"));
     for (const std::string& prefix : prefixes_of(objects, fingerprint)) {
       for (const std::string& function : objects.functions) {
         arguments_.push_back(

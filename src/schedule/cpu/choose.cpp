@@ -1,5 +1,6 @@
 #include "kernel/axes.h"
 #include "schedule/cpu/lhs_rows.h"
+#include "schedule/cpu/packed_codes.h"
 #include "schedule/cpu/templates.h"
 #include "schedule/cpu/winograd.h"
 #include "support/ranges.h"
@@ -49,7 +50,7 @@ std::string apply_template(ScheduleBuilder& builder) {
     if (!builder.only_decides) schedule_winograd(builder, *plan);
     return "winograd";
   }
-  return schedule_stage(builder, kernel.stages[0]);
+  return schedule_stage(builder, with_shared_tables(builder, kernel.stages[0]));
 }
 
 std::string schedule_stage(ScheduleBuilder& builder, const Stage& stage) {
@@ -60,6 +61,10 @@ std::string schedule_stage(ScheduleBuilder& builder, const Stage& stage) {
   }
   const Nest& nest = stage.nests[0];
   const auto contraction = as_contraction(builder.kernel, stage);
+  if (stage.rounds_lhs) {
+    schedule_blocks(builder, stage, contraction.value());
+    return "blocks";
+  }
   const auto copies_data = [&] {
     return !builder.is_constant(contraction->rhs.load().source()) ||
            !can_read_in_place(nest, contraction->lhs.view);

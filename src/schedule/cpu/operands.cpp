@@ -158,10 +158,8 @@ void Operands::add_dequantization(KSegment& segment, const Exprs& point,
   for (const Parameter& parameter : {scale, zero_point, rhs_.sums()}) {
     if (!parameter.packed || rhs_.segments() == 1) continue;
     for (int column = 0; column < width; column += kCacheLine / sizeof(float)) {
-      for (const Expr& panel : panels) {
-        const Expr next = rhs_.read(parameter, panel + panels.size(), number, column);
-        b_.prefetch(next.source(), next.operand(0), 2);
-      }
+      for (const Expr& panel : panels)
+        b_.prefetch(*parameter.packed, rhs_.position(panel + panels.size(), number, column), 2);
     }
   }
   const auto at_column = [=, this](const Parameter& parameter, const Expr& column) {

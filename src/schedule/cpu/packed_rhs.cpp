@@ -1,5 +1,6 @@
 #include "schedule/cpu/packed_rhs.h"
 
+#include "expr/narrow.h"
 #include "support/ranges.h"
 
 namespace tenon::cpu {
@@ -37,14 +38,16 @@ void PackedRhs::allocate(int panel_width) {
 
 PackedRhs::Parameter PackedRhs::pack_parameter(const Expr& value) {
   if (!value.defined() || value.is_constant()) return {value};
-  return {value, pack_panels(builder_, contraction_.batch, segment_axes(), contraction_.column,
-                             panel_width_, substitute(value, nest_axes_))};
+  const bool is_widened = value.is(Kind::Cast) && is_16_bit_float(value.operand(0).type());
+  return {value,
+          pack_panels(builder_, contraction_.batch, segment_axes(), contraction_.column,
+                      panel_width_, substitute(is_widened ? value.operand(0) : value, nest_axes_))};
 }
 
 Expr PackedRhs::read(const Parameter& parameter, const Expr& panel, const Expr& segment,
                      const Expr& column) const {
   if (!parameter.packed) return parameter.value;
-  return builder_.b.load(*parameter.packed, (panel * segments() + segment) * panel_width_ + column);
+  return widen_16_bit_float(builder_.b.load(*parameter.packed, position(panel, segment, column)));
 }
 
 Exprs PackedRhs::weights(const Expr& panel, const Expr& k_step, const Expr& column) const {

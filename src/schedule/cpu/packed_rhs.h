@@ -34,6 +34,10 @@ class PackedRhs {
   const Parameter& zero_point() const { return zero_point_; }
   /// For an lhs with a zero point, the sum of each column's weights in each k segment.
   const Parameter& sums() const { return sums_; }
+  /// Where a packed parameter has its element for one column of a panel.
+  Expr position(const Expr& panel, const Expr& segment, const Expr& column) const {
+    return (panel * segments() + segment) * panel_width_ + column;
+  }
   /// The parameter for one column of a panel, in the k segment with this number.
   Expr read(const Parameter& parameter, const Expr& panel, const Expr& segment,
             const Expr& column) const;

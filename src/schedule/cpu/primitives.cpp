@@ -7,7 +7,9 @@
 //               drop the keys that cannot be among the first k; bottom-up merge sort
 //   suppress  parallel for each row                 # greedy non-maximum suppression
 //               for each candidate: keep it unless a kept item suppresses it
-//   append    parallel for each row: copy the tail into the store
+//   update    parallel for each row: copy it to its target in the store
+//
+// Attention has a file of its own.
 
 #include "schedule/primitives.h"
 #include "schedule/cpu/templates.h"
@@ -239,18 +241,18 @@ void schedule_suppress(ScheduleBuilder& builder) {
   });
 }
 
-void schedule_append(ScheduleBuilder& builder) {
-  using namespace append_buffers;
+void schedule_update(ScheduleBuilder& builder) {
+  using namespace update_buffers;
   loop::Builder& b = builder.b;
-  const Shape& store = builder.kernel.shapes[kStore];
-  const Shape& tail = builder.kernel.shapes[kTail];
-  const size_t along = std::ranges::mismatch(store, tail).in1 - store.begin();
-  const Expr length = product(drop(tail, along));
-  const Expr row = b.tasks({product(take(tail, along))})[0];
-  const Expr start =
-      (row * store[along] + builder.kernel.primitive->combine) * product(drop(tail, along + 1));
-  for_each_in_vectors(b, length, builder.width_for(b.dtype(kTail)), [&](const Expr& element) {
-    b.store(kResult, start + element, b.load(kTail, row * length + element));
+  const std::vector<KernelBuffer>& buffers = builder.kernel.buffers;
+  const std::vector<Shape>& shapes = builder.kernel.shapes;
+  const Expr width = product(drop(shapes[kRows], shapes[kTargets].size()));
+  const Expr row = b.tasks({buffers[kTargets].size})[0];
+  const Expr target = b.let("target", cast(DType::Index, b.load(kTargets, row)));
+  b.when((0 <= target) & (target <= buffers[kStore].size - width), [&] {
+    for_each_in_vectors(b, width, builder.width_for(b.dtype(kRows)), [&](const Expr& element) {
+      b.store(kResult, target + element, b.load(kRows, row * width + element));
+    });
   });
 }
 
@@ -262,7 +264,8 @@ void schedule_primitive(ScheduleBuilder& builder) {
     case Primitive::Algorithm::Scatter: schedule_scatter(builder); break;
     case Primitive::Algorithm::Sort: schedule_sort(builder); break;
     case Primitive::Algorithm::Suppress: schedule_suppress(builder); break;
-    case Primitive::Algorithm::Append: schedule_append(builder); break;
+    case Primitive::Algorithm::Update: schedule_update(builder); break;
+    case Primitive::Algorithm::Attend: schedule_attention(builder); break;
   }
 }
 

@@ -59,14 +59,18 @@ std::string schedule_stage(ScheduleBuilder& builder, const Stage& stage);
 /// Matrix products and convolutions.
 void schedule_contraction(ScheduleBuilder& builder, const Stage& stage,
                           const Contraction& contraction);
+/// Matrix products of block-quantised weights, whose stage has `rounds_lhs`.
+void schedule_blocks(ScheduleBuilder& builder, const Stage& stage, const Contraction& contraction);
 /// Maps, and reductions that are vectorised across their results: depthwise convolutions, pooling.
 void schedule_columns(ScheduleBuilder& builder, const Nest& nest);
 /// Reductions along contiguous rows, with the maps over the same rows: softmax, layer norm.
 void schedule_rows(ScheduleBuilder& builder, Stage stage);
 /// Attention, and inverted residual blocks.
 void schedule_chain(ScheduleBuilder& builder, const Chain& chain);
-/// Scan, scatter, sort, suppression and appending.
+/// Scan, scatter, sort, suppression, updates in place, and by way of the next, attention.
 void schedule_primitive(ScheduleBuilder& builder);
+/// Attention with a range of keys for each query.
+void schedule_attention(ScheduleBuilder& builder);
 
 /// Emits a vectorised reduction of `element(i)` for each `i` below `extent`, and returns it.
 Expr reduce_range(ScheduleBuilder& builder, Reducer reducer, const Expr& extent,

@@ -170,7 +170,8 @@ void schedule_primitive(ScheduleBuilder& builder) {
     case Primitive::Algorithm::Scatter: schedule_scatter(builder); break;
     case Primitive::Algorithm::Sort: schedule_sort(builder); break;
     case Primitive::Algorithm::Suppress: schedule_suppress(builder); break;
-    case Primitive::Algorithm::Append: internal_error("no state grows in place on a GPU");
+    default:
+      internal_error("only a CPU has a template for {}", builder.kernel.primitive->algorithm);
   }
 }
 

@@ -1,0 +1,169 @@
+#include "passes/attention_match.h"
+
+#include <cmath>
+
+#include "expr/arithmetic.h"
+#include "expr/walk.h"
+#include "support/ranges.h"
+
+namespace tenon {
+namespace {
+
+/// Substitutes all the formulas behind `expr` that are no reductions, up to a limit on their
+/// number.
+Expr in_terms_of_reductions(const Editor& editor, Expr expr) {
+  constexpr size_t kMostExpressions = 400;
+  for (Expr before; expr != before && subexpressions({expr}).size() < kMostExpressions;) {
+    before = expr;
+    expr = rewrite_loads(expr, [&](const Expr& access) {
+      const Formula* producer = editor.producer(access);
+      if (producer == nullptr || producer->is_reduction()) return access;
+      return substitute(producer->body, producer->axes, access.operands());
+    });
+  }
+  return expr;
+}
+
+/// The term of the reduction that `access` reads, at `over`, if it is one of that kind and extent.
+Expr term_of(const Editor& editor, const Expr& access, Reducer reducer, const Expr& over) {
+  const Formula* producer = editor.producer(access);
+  if (producer == nullptr || producer->reducer != reducer || producer->reduce_axes.size() != 1 ||
+      producer->reduce_axes[0].extent() != over.extent())
+    return {};
+  return substitute(open_contraction(producer->body), concat(producer->axes, producer->reduce_axes),
+                    concat(access.operands(), {over}));
+}
+
+/// The load in `expr` that reduces `term` over `key`.
+Expr find_reduction(const Editor& editor, const Expr& expr, Reducer reducer, const Expr& term,
+                    const Expr& key) {
+  for (const Expr& access : loads_in(expr)) {
+    const Expr own = term_of(editor, access, reducer, key);
+    if (own.defined() && in_terms_of_reductions(editor, own) == term) return access;
+  }
+  return {};
+}
+
+/// Whether a score is minus infinity, as long as its other parts are finite.
+bool is_hidden(const Expr& score) {
+  const auto is_positive = [](const Expr& factor) {
+    return factor.as_real() > 0 && factor.as_real() < HUGE_VAL;
+  };
+  const Exprs& x = score.operands();
+  switch (score.kind()) {
+    case Kind::Constant: return score.as_real() == -HUGE_VAL;
+    case Kind::Add: return is_hidden(x[0]) || is_hidden(x[1]);
+    case Kind::Mul:
+      return is_positive(x[0]) ? is_hidden(x[1]) : is_positive(x[1]) && is_hidden(x[0]);
+    case Kind::Div: return is_positive(x[1]) && is_hidden(x[0]);
+    case Kind::Select:
+    case Kind::Guarded: return is_hidden(x[1]) && is_hidden(x[2]);
+    default: return false;
+  }
+}
+
+/// An int64 that is a sum of positions, as an index. Data that is too large to be one is clamped.
+Expr as_index(const Expr& x) {
+  if (x.type() == DType::Index) return x;
+  if (x.is(Kind::Cast) && x.operand(0).type() == DType::Index) return x.operand(0);
+  if (x.is(Kind::Add) || x.is(Kind::Sub))
+    return binary(x.kind(), as_index(x.operand(0)), as_index(x.operand(1)));
+  return cast(DType::Index,
+              clamp(x, integer(x.type(), -kLargestSize), integer(x.type(), kLargestSize)));
+}
+
+/// Moves each test that bounds the visible keys from the score to `first` or `end`. Returns whether
+/// there was one.
+bool extract_range(AttentionMatch& match) {
+  bool is_bounded = false;
+  for (const Expr& test : subexpressions({match.score})) {
+    if ((!test.is(Kind::Less) && !test.is(Kind::LessEqual)) || !depends_on(test, match.key))
+      continue;
+    const DType type = test.operand(0).type();
+    if (type != DType::Index && type != DType::Int64) continue;
+    for (const bool holds : {true, false}) {
+      if (!is_hidden(substitute(match.score, {{test, boolean(!holds)}}))) continue;
+      // A key is visible only if `excess <= 0`.
+      Expr excess =
+          as_index(test.operand(0)) - as_index(test.operand(1)) + (test.is(Kind::Less) ? 1 : 0);
+      if (!holds) excess = 1 - excess;
+      const auto stride = stride_along(excess, match.key);
+      const Expr rest = substitute(excess, {{match.key, 0}});
+      if (stride == Expr(1)) {
+        match.end = min(match.end, 1 - rest);
+      } else if (stride == Expr(-1)) {
+        match.first = max(match.first, rest);
+      } else {
+        break;
+      }
+      for (Expr* part : {&match.score, &match.key_element, &match.value})
+        *part = substitute(*part, {{test, boolean(holds)}});
+      is_bounded = true;
+      break;
+    }
+  }
+  return is_bounded;
+}
+
+/// Finds the one product of a query and a key in the score.
+bool find_product(const Editor& editor, AttentionMatch& match) {
+  const auto is_product = [&](const Expr& access) {
+    const Formula* producer = editor.producer(access);
+    return producer != nullptr && producer->reduce_axes.size() == 1 &&
+           access.type() == DType::Float32 && depends_on(access, match.key);
+  };
+  const Exprs products = filter(loads_in(match.score), is_product);
+  if (products.size() != 1) return false;
+  match.product = products[0];
+  match.element = axis("element", editor.producer(match.product)->reduce_axes[0].extent());
+  const Expr term = term_of(editor, match.product, Reducer::Sum, match.element);
+  if (!term.defined() || !term.is(Kind::Mul)) return false;
+  const size_t side = depends_on(term.operand(0), match.key) ? 0 : 1;
+  match.key_element = term.operand(side);
+  match.query = term.operand(1 - side);
+  return !depends_on(match.query, match.key);
+}
+
+/// Splits `weight` into the parts of a softmax along the key.
+bool find_softmax(const Editor& editor, const Expr& weight, AttentionMatch& match) {
+  const Expr& key = match.key;
+  if (!weight.is(Kind::Mul) && !weight.is(Kind::Div)) return false;
+  const size_t side = weight.is(Kind::Mul) && depends_on(weight.operand(1), key) ? 1 : 0;
+  const Expr& power = weight.operand(side);
+  if (!power.is(Kind::Exp) || !power.operand(0).is(Kind::Sub)) return false;
+  match.gain = substitute(weight, {{power, real(power.type(), 1)}});
+  match.score = power.operand(0).operand(0);
+  match.shift = power.operand(0).operand(1);
+  if (depends_on(match.gain, key) || depends_on(match.shift, key)) return false;
+  match.largest = find_reduction(editor, match.shift, Reducer::Max, match.score, key);
+  match.total = find_reduction(editor, match.gain, Reducer::Sum, power, key);
+  return match.largest.defined() && match.total.defined();
+}
+
+}  // namespace
+
+std::optional<AttentionMatch> match_attention(const Editor& editor, const Formula& formula) {
+  const Expr term = open_contraction(formula.body);
+  if (formula.reducer != Reducer::Sum || formula.reduce_axes.size() != 1 || !term.is(Kind::Mul) ||
+      term.type() != DType::Float32 ||
+      std::ranges::any_of(term.operands(), [&](const Expr& one) { return editor.is_fixed(one); }))
+    return std::nullopt;
+  for (const size_t side : {0, 1}) {
+    const Expr& key = formula.reduce_axes[0];
+    const Expr& weight = term.operand(side);
+    const Exprs own = filter(moving_axes(formula.axes),
+                             [&](const Expr& one) { return !depends_on(weight, one); });
+    if (own.size() != 1) continue;
+    AttentionMatch match{.key = key,
+                         .value_axis = own[0],
+                         .value = term.operand(1 - side),
+                         .first = 0,
+                         .end = key.extent()};
+    if (find_softmax(editor, in_terms_of_reductions(editor, weight), match) &&
+        find_product(editor, match) && extract_range(match))
+      return match;
+  }
+  return std::nullopt;
+}
+
+}  // namespace tenon

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "passes/editor.h"
+
+namespace tenon {
+
+/// Attention, as it was found in a graph of formulas:
+///
+///   result[axes] = gain * sum over key of exp(score - shift) * value
+///   score        = a function of `product`, which is the sum over `element` of query * key_element
+///
+/// All are in terms of the result's axes, `key` and `element`.
+struct AttentionMatch {
+  Expr key;
+  Expr element;
+  /// The result's axis along a value.
+  Expr value_axis;
+  Expr query;
+  Expr key_element;
+  Expr value;
+  /// The load of the product, in `score`.
+  Expr product;
+  /// Holds for the keys from `first` up to `end`. All others have a score of minus infinity.
+  Expr score;
+  Expr first;
+  Expr end;
+  /// The loads of the largest score, in `shift` and `gain`, and of the sum of the powers, in
+  /// `gain`.
+  Expr largest;
+  Expr total;
+  Expr shift;
+  Expr gain;
+};
+
+/// Matches a formula that multiplies the softmax of masked scores by values, however those are cut
+/// into nodes. The mask must bound the keys on at least one side.
+std::optional<AttentionMatch> match_attention(const Editor& editor, const Formula& formula);
+
+}  // namespace tenon
