@@ -7,6 +7,7 @@
 
 #include "runtime/context.h"
 #include "runtime/libc.h"
+#include "runtime/tensor.h"
 
 using namespace tenon::runtime;  // NOLINT(*-using-namespace): the C functions cannot be inside it.
 
@@ -89,10 +90,14 @@ int run_step(TenonContext* context, const Step& step, int64_t* numbers) {
       tensor_of(lowest->cache, kDLFloat, first.plan->cache_bits, 1, cache_shape),
       tensor_of(nullptr, kDLBool, 8, 2, keys_shape),
       tensor_of(nullptr, kDLBool, 8, 2, rows_shape)};
-  // An output with no data would be allocated.
-  DLTensor output = tensor_of(step.rows > 0 ? static_cast<void*>(step.logits) : numbers, kDLFloat,
-                              32, 3, logits_shape);
-  return tenon_run(context, inputs, &output, 0);
+  // The caller's buffer might lie between two caches, and so seem to overlap an input.
+  const bool is_direct = step.count == 1 && step.rows > 0;
+  DLTensor output = is_direct ? tensor_of(step.logits, kDLFloat, 32, 3, logits_shape) : DLTensor{.device = {kDLCPU, 0}};
+  const int status = tenon_run(context, inputs, &output, 0);
+  if (is_direct || status != Success) return status;
+  if (step.rows > 0) memcpy(step.logits, output.data, byte_count(output));
+  tenon_release(&output);
+  return Success;
 }
 
 /// Runs the sequences together if they are short, and else one by one, in pieces.
