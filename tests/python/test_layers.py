@@ -93,6 +93,7 @@ PYTHON_ORDER = [
     "offload",
     "_frontends",
     "_driver",
+    "_language",
     "_tools",
     "_tuning",
     "_integrations",

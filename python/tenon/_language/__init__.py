@@ -1,0 +1,1 @@
+"""Language models: reading checkpoints, tokenising, sampling and generating text."""
