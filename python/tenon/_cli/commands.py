@@ -14,7 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from tenon import _loader
-from tenon._cli import arrays, flags, inspecting, nested, tuning
+from tenon._cli import arrays, chat, flags, inspecting, nested, tuning
 from tenon._core.errors import Error
 from tenon._core.files import check_output, require_writable, temporary_folder, write_text
 from tenon._core.model_files import is_onnx
@@ -54,19 +54,28 @@ def tenon_command(
 
 
 @app.command("compile")
-@flags.with_model_flags(omit=("runner",))
+@flags.with_model_flags(flags.ModelOrName, omit=("runner",))
 def compile_command(
     chosen: flags.ModelFlags,
     output: Annotated[
         Path, typer.Option("-o", "--output", metavar="OUT.so|OUT.a|OUT.c", help="What to write.")
     ],
+    context: flags.Context = None,
 ) -> None:
     """Write a shared or static library, or C source, and its header beside it."""
     from tenon._executors.c_source import CSource
+    from tenon._language.sources import is_checkpoint
 
     chosen.refuse_overwriting(output)
     check_output(output, is_source=chosen.given.get("target") == "c")
     require_writable(output)
+    if is_checkpoint(chosen.source):
+        chat.open_model(chosen.source, chosen.language_keywords() | {"context": context}).save(
+            output
+        )
+        return
+    if context is not None:
+        raise typer.BadParameter("it is only for a language model", param_hint="--context")
     compiled = chosen.compiled()
     compiled.save(output)
     if isinstance(compiled, CSource):
@@ -238,6 +247,7 @@ def verify(
     print(f"{printable(str(path))} is intact.")
 
 
+app.command()(chat.chat)
 app.command()(inspecting.profile)
 app.command()(inspecting.show)
 app.command()(tuning.tune)

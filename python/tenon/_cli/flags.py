@@ -41,6 +41,15 @@ FLAGS = {option.name: option for option in fields(Options) if "flag" in option.m
 ModelPath = Annotated[
     Path, typer.Argument(metavar="MODEL", help="An ONNX file, or that of another front end.")
 ]
+# A string, since a `Path` would turn `./a/b` into what looks like a hub name.
+ModelOrName = Annotated[
+    str,
+    typer.Argument(
+        metavar="MODEL",
+        help="An ONNX file, or that of another front end. For a language model: a hub name, a "
+        "folder or a GGUF file.",
+    ),
+]
 Runner = Annotated[
     Machine | None,
     typer.Option(
@@ -55,6 +64,10 @@ Inputs = Annotated[
     Path | None,
     typer.Option(metavar="IN.npz|IN.npy|IN.json", help="The inputs. Default: seeded ones."),
 ]
+Context = Annotated[
+    int | None, typer.Option(min=1, help="The most tokens that a language model's sequence holds.")
+]
+Weights = Annotated[str | None, typer.Option(**FLAGS["weights"].metadata["flag"][2])]
 Entry = Annotated[str | None, typer.Option(help="One of a module's entries. Default: the first.")]
 
 
@@ -62,7 +75,8 @@ Entry = Annotated[str | None, typer.Option(help="One of a module's entries. Defa
 class ModelFlags:
     """A model's path, and the flags for compiling and running it."""
 
-    path: Path
+    # As it was typed.
+    source: str
     # The flags that were given, as Typer parsed them, by their keywords in `Options`.
     given: Mapping[str, Any]
     runner: Runner = None
@@ -74,6 +88,10 @@ class ModelFlags:
         """Returns a copy with other values for some flags, where None takes one away."""
         given = {name: x for name, x in {**self.given, **flags}.items() if x is not None}
         return replace(self, given=given, exposed=exposed)
+
+    @property
+    def path(self) -> Path:
+        return Path(self.source)
 
     @property
     def machine(self) -> Machine:
@@ -176,6 +194,19 @@ class ModelFlags:
             "calibration": self.samples(self.given.get("calibration", [])),
         }
         return {name: parsed.get(name, x) for name, x in self.given.items() if name != "shapes"}
+
+    def language_keywords(self) -> dict[str, Any]:
+        """Returns `keywords`, for a language model, whose inputs and nodes are Tenon's own."""
+        for name in self.given.keys() & {
+            "shapes",
+            "constants",
+            "state",
+            "calibration",
+            "operators",
+        }:
+            (flag,), _, _ = FLAGS[name].metadata["flag"]
+            raise typer.BadParameter("it is not for a language model", param_hint=flag)
+        return self.keywords()
 
     def samples(self, paths: Sequence[Path]) -> list[Named]:
         def read(path: Path, model: tenon.Model) -> dict[str, Value]:
@@ -299,7 +330,7 @@ def with_model_flags(
             given = {x.name: values.pop(x.name) for x in shared}
             model, runner = given.pop("path"), given.pop("runner", None)
             given = {name: x for name, x in given.items() if x not in (None, [])}
-            command(ModelFlags(model, given, runner), **values)
+            command(ModelFlags(str(model), given, runner), **values)
 
         _, *own = inspect.signature(command).parameters.values()
         signature = inspect.Signature([x.replace(kind=keyword) for x in (*own, *shared)])

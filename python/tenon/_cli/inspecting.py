@@ -178,7 +178,7 @@ def _save_tensors(path: Path, chosen: flags.ModelFlags, run: _ProfiledRun, threa
 
     with error_context("cannot save the tensors"), temporary_folder() as folder:
         exposed = ExposedModel(chosen.path, run.outputs).write(folder)
-        model = dataclasses.replace(chosen, path=exposed).compile(threads)
+        model = dataclasses.replace(chosen, source=str(exposed)).compile(threads)
         values = dict(zip((x.name for x in model.outputs), model.run(run.inputs), strict=True))
     arrays.write_arrays(path, {name: x for name, x in values.items() if isinstance(x, np.ndarray)})
     if sequences := [repr(name) for name, x in values.items() if isinstance(x, list)]:

@@ -59,6 +59,16 @@ def prompt_interrupts() -> Iterator[None]:
         os.close(writer)
 
 
+@contextmanager
+def survivable_interrupts() -> Iterator[None]:
+    """For code that catches `KeyboardInterrupt` and goes on, so Ctrl-C must not end the process."""
+    before = signal.set_wakeup_fd(-1)
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(before)
+
+
 def _end_now() -> None:
     try:
         remove_temporaries()
