@@ -75,7 +75,7 @@ def _least_of_nucleus(weights: Array, share: float) -> float:
     """The weight of the last of the fewest tokens that together hold that share."""
     wanted = share * float(weights.sum())
     for floor in NUCLEUS_FLOORS:
-        if (likely := weights[weights >= floor]).sum() >= wanted:
+        if (likely := weights.compress(weights >= floor)).sum() >= wanted:
             break
     falling = np.sort(likely)[::-1]
     last = int(falling.cumsum(dtype=np.float64).searchsorted(wanted))
