@@ -1,8 +1,7 @@
-"""The GPT-2 of `examples/` with each kind of weights: its speed, size and perplexity."""
+"""GPT-2 with each kind of weights: its speed, size and perplexity."""
 
 import argparse
 import math
-import runpy
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -15,10 +14,10 @@ import numpy as np
 import torch
 import transformers
 
+import gpt2
 import tenon
 from tenon._tools.benchmark import median_times
 
-EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "generate.py"))
 WEIGHTS: Final = (None, "float16", "int8", "int4-g32", "int4-g128")
 # Prose from Python's reference manual, which comes with the standard library.
 TEXT = " ".join(f"{topics['objects']} {topics['execmodel']} {topics['types']}".split())
@@ -78,8 +77,8 @@ def main() -> None:
     torch.set_num_threads(1)
     ids = transformers.AutoTokenizer.from_pretrained(arguments.model).encode(TEXT, verbose=False)
     network = transformers.GPT2LMHeadModel.from_pretrained(arguments.model, dtype=torch.float32)
-    source = EXAMPLE["export"](network)
-    state, blank = EXAMPLE["cache_names"](network.config), EXAMPLE["blank_cache"](network.config)
+    source = gpt2.export(network)
+    state, blank = gpt2.cache_names(network.config), gpt2.blank_cache(network.config)
     runs, sizes, perplexities = {}, {}, {}
     for weights in WEIGHTS:
         name = weights or "float32"

@@ -1,107 +1,30 @@
-"""Continues a prompt with GPT-2, whose key/value cache a session holds.
+"""Answers a question with a language model from the hub.
 
-Usage: python generate.py "The Eiffel Tower is" --weights int8. It needs the packages torch,
-transformers and onnxscript.
+Usage: python generate.py "Why is the sky blue?" --weights int4-g32. It needs the extra `llm`.
 """
 
 import argparse
-import itertools
-import time
-import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any
-
-import numpy as np
-import onnx
-import torch
-import transformers
 
 import tenon
 
 
-class Decoder(torch.nn.Module):  # type: ignore[misc]
-    """Takes tokens and each layer's keys and values. Returns logits, and those made longer."""
-
-    def __init__(self, network: Any) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, ids: Any, past: Sequence[Any]) -> list[Any]:
-        cache = transformers.DynamicCache()
-        for layer, pair in enumerate(zip(past[::2], past[1::2], strict=True)):
-            cache.update(*pair, layer)
-        logits = self.network(ids, past_key_values=cache, use_cache=True).logits
-        return [logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))]
-
-
-def cache_names(config: Any) -> dict[str, str]:
-    """Each input of the cache, and the output that feeds it."""
-    return {f"past_{number}": f"present_{number}" for number in range(2 * config.n_layer)}
-
-
-def blank_cache(config: Any, length: int = 0) -> dict[str, Any]:
-    shape = (1, config.n_head, length, config.n_embd // config.n_head)
-    return {name: torch.zeros(shape) for name in cache_names(config)}
-
-
-def export(network: Any) -> onnx.ModelProto:
-    """Both lengths are symbolic, so one model reads the prompt and then each new token."""
-    state = cache_names(network.config)
-    # The exporter would take a size of 0 or 1 to be fixed.
-    sample = (torch.zeros(1, 2, dtype=torch.int64), [*blank_cache(network.config, 3).values()])
-    with warnings.catch_warnings():
-        # It warns of a name that several inputs share, though it applies it.
-        warnings.filterwarnings("ignore", "# The axis name")
-        program = torch.onnx.export(
-            Decoder(network).eval(),
-            sample,
-            input_names=["ids", *state],
-            output_names=["logits", *state.values()],
-            dynamic_shapes=({1: "length"}, [{2: "past"}] * len(state)),
-            verbose=False,
-        )
-    model: onnx.ModelProto = program.model_proto
-    return model
-
-
-def greedy_tokens(session: tenon.Session, prompt: Sequence[int]) -> Iterator[int]:
-    ids = list(prompt)
-    while True:
-        (logits,) = session.run({"ids": np.array([ids], np.int64)})
-        ids = [int(np.asarray(logits)[0, -1].argmax())]
-        yield ids[0]
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Continues a prompt with GPT-2.")
-    parser.add_argument("prompt", nargs="?", default="The Eiffel Tower is")
-    parser.add_argument("--model", default="openai-community/gpt2", help="a hub name, or a folder")
-    parser.add_argument("--weights", choices=["float16", "int8", "int4-g32", "int4-g128"])
-    parser.add_argument("--tokens", type=int, default=64, help="how many to generate")
-    parser.add_argument("--threads", type=int)
+    parser = argparse.ArgumentParser(description="Answers a question with a language model.")
+    parser.add_argument("question", nargs="?", default="Why is the sky blue?")
+    parser.add_argument(
+        "--model",
+        default="HuggingFaceTB/SmolLM2-360M-Instruct",
+        help="a hub name, a folder, a GGUF file or an artefact",
+    )
+    parser.add_argument("--weights", help="a format to round them to, such as int4-g32")
+    parser.add_argument("--tokens", type=int, default=200, help="the most to generate")
     arguments = parser.parse_args()
 
-    tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model)
-    network = transformers.GPT2LMHeadModel.from_pretrained(arguments.model, dtype=torch.float32)
-    prompt = tokenizer.encode(arguments.prompt) or [network.config.bos_token_id]
-    room = network.config.n_positions - len(prompt)
-    if not 2 <= arguments.tokens <= room:
-        parser.error(f"--tokens must be at least 2, and the prompt leaves room for {room}")
-
-    model = tenon.compile(
-        export(network),
-        state=cache_names(network.config),
-        weights=arguments.weights,
-        threads=arguments.threads,
-    )
-    tokens = greedy_tokens(model.session(blank_cache(network.config)), prompt)
-    # The first token's run reads the whole prompt, and is not timed.
-    made = [next(tokens)]
-    start = time.perf_counter()
-    made += itertools.islice(tokens, arguments.tokens - 1)
-    seconds = time.perf_counter() - start
-    print(tokenizer.decode(prompt + made))
-    print(f"{(arguments.tokens - 1) / seconds:.1f} tokens a second")
+    model = tenon.LanguageModel(arguments.model, weights=arguments.weights)
+    messages = [{"role": "user", "content": arguments.question}]
+    for piece in model.chat(messages, max_tokens=arguments.tokens, top_p=0.95, seed=1):
+        print(piece, end="", flush=True)
+    print()
 
 
 if __name__ == "__main__":

@@ -134,7 +134,8 @@ def test_a_classifier_goes_to_int8_with_a_report(tmp_path):
 def test_gpt2_generates_the_tokens_of_pytorch():
     import transformers
 
-    example = runpy.run_path(EXAMPLES / "generate.py")
+    import gpt2
+
     torch.manual_seed(0)
     # With the usual small weights, it would repeat one token.
     sizes = {"vocab_size": 97, "n_positions": 32, "n_embd": 32, "n_layer": 2, "n_head": 2}
@@ -145,8 +146,8 @@ def test_gpt2_generates_the_tokens_of_pytorch():
     prompt = [1, 2, 3]
     (expected,) = network.generate(torch.tensor([prompt]), max_new_tokens=20, do_sample=False)
 
-    model = tenon.compile(example["export"](network), state=example["cache_names"](config))
-    tokens = example["greedy_tokens"](model.session(example["blank_cache"](config)), prompt)
+    model = tenon.compile(gpt2.export(network), state=gpt2.cache_names(config))
+    tokens = gpt2.greedy_tokens(model.session(gpt2.blank_cache(config)), prompt)
     assert [*prompt, *itertools.islice(tokens, 20)] == expected.tolist()
 
 

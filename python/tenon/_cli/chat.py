@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Mapping
 from contextlib import closing, nullcontext
+from io import TextIOWrapper
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -68,6 +69,10 @@ def chat(
     if raw and system is not None:
         raise typer.BadParameter("--raw has no system message")
     model = open_model(source, {"weights": weights, "context": context, "threads": threads})
+    for stream in (sys.stdin, sys.stdout):
+        # A model may write any character, whatever the locale's encoding has.
+        if isinstance(stream, TextIOWrapper):
+            stream.reconfigure(errors="replace")
     conversation = _Conversation(model, system, raw, options)
     if prompt is not None:
         conversation.answer(prompt)

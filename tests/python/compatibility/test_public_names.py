@@ -42,7 +42,8 @@ def names_in(name, value):
 
 def python_names():
     yield from names_in("tenon", tenon)
-    for constructor in (tenon.Data, tenon.ir.Builder, tenon.offload.Backend, tenon.te.Function):
+    classes = [tenon.Data, tenon.ir.Builder, tenon.offload.Backend, tenon.te.Function]
+    for constructor in (*classes, tenon.LanguageModel):
         yield from arguments_of(constructor.__name__, constructor)
     for name in ONNX_BACKEND:
         yield from names_in(f"tenon.backend.{name}", getattr(tenon.backend, name))

@@ -21,7 +21,8 @@ NOT_RUN = {
     r"^scripts/test\b|\bpytest\b": "runs the tests",
     r"\bscripts/operators\.py": "writes to the checkout",
     r"\bbenchmarks/": "is a long benchmark",
-    r"\bexamples/generate\.py": "downloads GPT-2",
+    r"\bexamples/generate\.py": "downloads a language model",
+    r"^tenon chat \S+/\S+": "downloads a language model, and waits for a question",
     r"\bexamples/quantize\.py": "downloads ResNet-50",
 }
 

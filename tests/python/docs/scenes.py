@@ -273,6 +273,19 @@ def pytorch(reader):
 
 
 @scene
+def language_models(reader):
+    from support.language_models import save_folder, small_model
+    from support.tokenisers import byte_level
+
+    # A folder with the name that the page gives takes the place of the hub's model.
+    folder = Path("HuggingFaceTB/SmolLM2-360M-Instruct")
+    save_folder(small_model("llama2"), folder, byte_level())
+    reader.follow()
+    assert reader.names["answer"].reused > 0
+    assert reader.names["both"].shape == (2, 1, reader.names["model"].vocabulary)
+
+
+@scene
 def tensor_expressions(reader):
     net = Net()
     save("vocoder.onnx", net.model(net.Snake(net.input("x", [9]), domain="my.ops", frequency=2.0)))

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from support.language_models import save_gguf
@@ -142,3 +143,10 @@ def test_a_conversation_in_a_terminal(artefact):
         type_keys("/clear\n", until="forgotten.*> ")
         type_keys("\x04", until="\n")
         assert process.wait(10) == 0
+
+
+def test_the_example(model, artefact):
+    script = Path(__file__).parents[3] / "examples/generate.py"
+    line = [sys.executable, script, "Why?", "--model", artefact, "--tokens", "9"]
+    answer = "".join(model.chat([user("Why?")], max_tokens=9, top_p=0.95, seed=1))
+    assert subprocess.check_output(line).decode() == f"{answer}\n"
