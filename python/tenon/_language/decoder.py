@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tenon._core.errors import ModelError
 from tenon._language.rotary import Rotation
+from tenon._language.settings import LARGEST_INTEGER
 from tenon._language.tensors import Tensor, Tensors
 
 # More than any model has. It keeps a damaged count from filling the memory.
@@ -84,7 +85,7 @@ class Decoder:
             "heads": self.heads,
             "key_heads": self.key_heads,
             "head_width": self.head_width,
-            "longest_context": self.longest_context,
+            "longest_context": min(self.longest_context, LARGEST_INTEGER),
             "epsilon": self.epsilon,
             "activation": self.activation,
             "embedding_scale": self.width**0.5 if self.family.is_gemma else 1.0,

@@ -12,6 +12,7 @@ import numpy.typing as npt
 
 from tenon._core.arrays import Array
 from tenon._core.errors import ModelError
+from tenon._language.settings import LARGEST_NUMBER, SMALLEST_NUMBER
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Rotation:
     def slowed(self, factors: npt.ArrayLike) -> "Rotation":
         """Takes one factor, or one for each pair."""
         divisors = np.asarray(factors, np.float64)
-        if not (np.isfinite(divisors) & (divisors > 0)).all():
+        if not ((divisors >= SMALLEST_NUMBER) & (divisors <= LARGEST_NUMBER)).all():
             raise ModelError("the factors of the rotary embedding must be positive")
         return replace(self, frequencies=self.frequencies / divisors)
 

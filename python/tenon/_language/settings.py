@@ -1,7 +1,6 @@
 """A checkpoint's settings, read with their types checked and with none overlooked."""
 
 import json
-import math
 import reprlib
 from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
@@ -12,6 +11,8 @@ from tenon._core.errors import ModelError, UnsupportedError, error_context
 from tenon._core.files import open_for_reading, refuse_bad_download
 
 LARGEST_INTEGER = 2**31 - 1
+# The decoder computes in float32.
+SMALLEST_NUMBER, LARGEST_NUMBER = 1e-30, 1e30
 
 
 def read_text(path: Path) -> str:
@@ -44,7 +45,9 @@ def is_count(value: object) -> bool:
 
 
 def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and 0 <= value < math.inf
+    return type(value) in (int, float) and (
+        value == 0 or SMALLEST_NUMBER <= value <= LARGEST_NUMBER
+    )
 
 
 class Settings:

@@ -47,6 +47,7 @@ def assert_refused(source, error, words, **keywords):
         ({"hidden_size": ...}, ModelError, "'hidden_size' is missing"),
         ({"num_attention_heads": 0}, ModelError, "must be a positive integer, not 0"),
         ({"rms_norm_eps": "small"}, ModelError, "must be a number"),
+        ({"rope_parameters": rope("yarn", factor=1e308)}, ModelError, "must be a positive number"),
         ({"head_dim": 31}, ModelError, "width 31"),
         ({"eos_token_id": "</s>"}, ModelError, "eos_token_id must be"),
     ],
