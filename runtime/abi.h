@@ -110,9 +110,8 @@ struct DeviceProgram {
 /// An entry that has state, as the C API's sessions see it.
 struct SessionEntry {
   SessionPlan plan;
-  /// The numbers of the entry's routine and, if the plan has caches, of its appending variant's.
-  int64_t plain;
-  int64_t appending;
+  /// The number of each `Variant`'s routine, if the plan needs that variant.
+  int64_t routines[3];
   /// How many inputs and outputs are not state.
   int64_t given_inputs;
   int64_t shown_outputs;

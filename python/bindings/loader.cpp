@@ -129,8 +129,8 @@ class State {
 
   /// Runs an artefact in this process, with no copy and without the GIL.
   std::pair<Objects, State> step(Artefact& artefact, const Arrays& inputs) const {
-    auto run = [&](bool appends, const DLTensor* all_inputs, DLTensor* outputs) {
-      return artefact.run(table_->entry, all_inputs, outputs, appends);
+    auto run = [&](runtime::Variant variant, const DLTensor* all_inputs, DLTensor* outputs) {
+      return artefact.run(table_->entry, all_inputs, outputs, variant);
     };
     return step_with({run, true}, inputs);
   }
@@ -138,7 +138,7 @@ class State {
   /// Runs any other executor, as a function from arrays to arrays. The function may keep its
   /// arguments, as a traceback does, so it gets copies.
   std::pair<Objects, State> step_calling(const nb::callable& function, const Arrays& inputs) const {
-    auto run = [&](bool /*appends*/, const DLTensor* all_inputs, DLTensor* outputs) {
+    auto run = [&](runtime::Variant /*variant*/, const DLTensor* all_inputs, DLTensor* outputs) {
       const nb::gil_scoped_acquire locked;
       Objects arguments;
       for (int64_t i = 0; i < table_->plan().input_count; ++i)

@@ -70,8 +70,8 @@ int tenon_run_session(TenonContext* context, TenonSession* session, const DLTens
       (outputs == nullptr && entry.shown_outputs > 0))
     return refuse(context, "the inputs or outputs are NULL");
 
-  auto run = [&](bool appends, const DLTensor* all_inputs, DLTensor* all_outputs) {
-    return tenon_run(context, all_inputs, all_outputs, appends ? entry.appending : entry.plain);
+  auto run = [&](Variant variant, const DLTensor* all_inputs, DLTensor* all_outputs) {
+    return tenon_run(context, all_inputs, all_outputs, entry.routines[static_cast<int>(variant)]);
   };
   int64_t lacking = 0;
   SessionState* next =

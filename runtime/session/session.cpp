@@ -1,6 +1,7 @@
 #include "runtime/session/session.h"
 
 #include "runtime/libc.h"
+#include "runtime/session/undo_log.h"
 #include "runtime/tensor.h"
 
 namespace tenon::runtime {
@@ -13,13 +14,25 @@ constexpr int64_t kLeastRoom = 64;
 struct SharedTensor {
   DLTensor tensor;
   int64_t holders;
+  /// For a store that is overwritten: the steps that have begun to write it, and how to undo the
+  /// last.
+  int64_t version;
+  UndoLog log;
 };
 
 /// The value of one input. It is zeroed unless the input is state.
 struct Value {
   SharedTensor* shared;
-  /// For a store: the shape of its length's tensor, so `length[0]` positions are in use.
+  /// For a cache: the shape of its length's tensor, so `length[0]` positions are in use.
   int64_t length[2];
+  int64_t version;
+
+  /// Undoes a step that failed, or whose state the caller has dropped.
+  void restore() const {
+    if (shared->version == version) return;
+    shared->log.undo(shared->tensor);
+    shared->version = version;
+  }
 };
 
 SharedTensor* retain(SharedTensor* shared) {
@@ -29,6 +42,7 @@ SharedTensor* retain(SharedTensor* shared) {
 
 void release(SharedTensor* shared) {
   if (shared == nullptr || __atomic_sub_fetch(&shared->holders, 1, __ATOMIC_ACQ_REL) > 0) return;
+  shared->log.clear();
   free(shared->tensor.shape);
   free(shared);
 }
@@ -36,12 +50,13 @@ void release(SharedTensor* shared) {
 }  // namespace
 
 struct SessionState {
-  bool is_store(int64_t input) const { return has_stores && plan->inputs[input].is_cache(); }
+  /// Whether an input is a cache with spare room.
+  bool has_room(int64_t input) const { return has_stores && plan->inputs[input].is_cache(); }
 
   const SessionPlan* plan;
   /// Indexed by the input's position.
   Value* values;
-  /// False before the first run, and with a runner that cannot append.
+  /// False before the first run, and with a runner that cannot update in place.
   bool has_stores;
   bool has_appended;
 };
@@ -147,8 +162,8 @@ class Step {
   Step& operator=(const Step&) = delete;
 
   ~Step() {
-    for (int64_t i = 0; has_room() && i < plan_.input_count; ++i) free(temporaries_[i].shape);
-    for (int64_t i = 0; has_room() && i < plan_.output_count; ++i) {
+    for (int64_t i = 0; is_allocated() && i < plan_.input_count; ++i) free(temporaries_[i].shape);
+    for (int64_t i = 0; is_allocated() && i < plan_.output_count; ++i) {
       if (!roles_[i].is_callers) tenon_release(&outputs_[i]);
     }
     free(inputs_);
@@ -158,13 +173,16 @@ class Step {
   }
 
   SessionState* run(const DLTensor* given) {
-    if (!has_room() || !gather_inputs(given)) return nullptr;
+    if (!is_allocated() || !gather_inputs(given)) return nullptr;
     // Only the entry knows how much a run adds, and it reports a full store as a bad input. So
     // after any bad input the plain entry runs: it either gives longer caches, or describes the
     // fault in terms of the sizes that the user knows.
-    int status = state_.has_stores && runner_.can_append ? run_entry(true) : BadInput;
+    restore_stores();
+    int status = state_.has_stores && runner_.can_update ? save_overwritten_rows() : BadInput;
+    if (status == Success) status = run_entry(Variant::InPlace);
     const bool has_appended = status == Success;
-    if (status == BadInput && compact_stores()) status = run_entry(false);
+    if (status == BadInput) restore_stores();
+    if (status == BadInput && compact_stores()) status = run_entry(Variant::Plain);
     SessionState* next = status == Success ? next_state(has_appended) : nullptr;
     for (int64_t i = 0, shown = 0; next != nullptr && i < plan_.output_count; ++i) {
       if (roles_[i].is_state) continue;
@@ -183,7 +201,7 @@ class Step {
     SharedTensor* shared;
   };
 
-  bool has_room() const {
+  bool is_allocated() const {
     return inputs_ != nullptr && temporaries_ != nullptr && outputs_ != nullptr &&
            roles_ != nullptr;
   }
@@ -194,7 +212,7 @@ class Step {
       Value& value = state_.values[i];
       inputs_[i] = port.is_state() ? value.shared->tensor : *given++;
       if (port.is_state()) roles_[port.source].is_state = true;
-      if (state_.is_store(i)) {
+      if (state_.has_room(i)) {
         inputs_[plan_.input_count + port.cache] = {
             .device = {kDLCPU, 0}, .ndim = 2, .dtype = {kDLBool, 8, 1}, .shape = value.length};
       }
@@ -218,7 +236,7 @@ class Step {
         continue;
       for (int64_t axis = 0; axis < port.rank; ++axis) {
         if (port.shape[axis] != symbol) continue;
-        const bool is_room = state_.is_store(i) && axis == port.axis;
+        const bool is_room = state_.has_room(i) && axis == port.axis;
         return is_room ? state_.values[i].length[0] : input.shape[axis];
       }
     }
@@ -227,26 +245,46 @@ class Step {
 
   bool compact_stores() {
     for (int64_t i = 0; i < plan_.input_count; ++i) {
-      if (!state_.is_store(i)) continue;
+      if (!state_.has_room(i)) continue;
       if (!memory_.compact(temporaries_[i], state_.values[i], plan_.inputs[i].axis)) return false;
       inputs_[i] = temporaries_[i];
     }
     return true;
   }
 
-  int run_entry(bool appends) {
+  void restore_stores() const {
+    for (int64_t i = 0; i < plan_.input_count; ++i) {
+      if (plan_.inputs[i].is_overwritten()) state_.values[i].restore();
+    }
+  }
+
+  /// There are at least as many outputs as overwritten stores, so `outputs_` can hold the spans.
+  int save_overwritten_rows() {
+    if (plan_.overwritten_count == 0) return Success;
+    const int status = runner_.run(runner_.self, Variant::Spans, inputs_, outputs_);
+    for (int64_t i = 0; status == Success && i < plan_.input_count; ++i) {
+      if (!plan_.inputs[i].is_overwritten()) continue;
+      SharedTensor& store = *state_.values[i].shared;
+      memory_.lacking = store.log.save(store.tensor, outputs_[plan_.inputs[i].spans]);
+      if (memory_.lacking != 0) return OutOfMemory;
+      ++store.version;
+    }
+    return status;
+  }
+
+  int run_entry(Variant variant) {
     for (int64_t i = 0, shown = 0; i < plan_.output_count; ++i) {
       outputs_[i] =
           roles_[i].is_state ? DLTensor{.device = {kDLCPU, 0}} : callers_outputs_[shown++];
       roles_[i].is_callers = outputs_[i].data != nullptr;
     }
-    return runner_.run(runner_.self, appends, inputs_, outputs_);
+    return runner_.run(runner_.self, variant, inputs_, outputs_);
   }
 
   SessionState* next_state(bool has_appended) {
     SessionState* next = memory_.new_state(plan_);
     if (next == nullptr) return nullptr;
-    next->has_stores = runner_.can_append && plan_.cache_count > 0;
+    next->has_stores = runner_.can_update && plan_.cache_count + plan_.overwritten_count > 0;
     next->has_appended = has_appended;
     for (int64_t i = 0; i < plan_.input_count; ++i) {
       if (!plan_.inputs[i].is_state() || keep(*next, i)) continue;
@@ -261,8 +299,12 @@ class Step {
     const SessionPort& port = plan_.inputs[input];
     Value& value = next.values[input];
     DLTensor& output = outputs_[port.source];
-    if (next.is_store(input) && next.has_appended) {
-      value = {retain(state_.values[input].shared), {output.shape[0], 0}};
+    if (next.has_room(input) && next.has_appended) {
+      value = {retain(state_.values[input].shared), {output.shape[0], 0}, 0};
+      return true;
+    }
+    if (port.is_overwritten() && next.has_appended) {
+      value = {retain(state_.values[input].shared), {}, state_.values[input].version + 1};
       return true;
     }
     SharedTensor*& shared = roles_[port.source].shared;
@@ -272,7 +314,7 @@ class Step {
     }
     DLTensor* tensor = memory_.new_tensor(value);
     if (tensor == nullptr) return false;
-    if (next.is_store(input)) {
+    if (next.has_room(input)) {
       const int64_t length = value.length[0] = output.shape[port.axis];
       const int64_t room = 2 * length > kLeastRoom ? 2 * length : kLeastRoom;
       return memory_.resize(*tensor, output, port.axis, length, room);
@@ -288,7 +330,7 @@ class Step {
   const SessionRunner& runner_;
   DLTensor* callers_outputs_;
   Allocator memory_;
-  /// All the inputs of the appending variant, of which the plain entry reads the first.
+  /// All the inputs of the in-place variant, of which the plain entry reads the first.
   DLTensor* inputs_;
   /// The placeholders and compacted caches among the inputs, which last for this step only.
   DLTensor* temporaries_;
@@ -336,7 +378,8 @@ bool read_session(const SessionState& state, DLTensor* copies, int64_t& lacking)
     const SessionPort& port = state.plan->inputs[i];
     if (!port.is_state()) continue;
     const Value& value = state.values[i];
-    if (!(state.is_store(i) ? memory.compact(copies[count], value, port.axis)
+    value.restore();
+    if (!(state.has_room(i) ? memory.compact(copies[count], value, port.axis)
                             : memory.copy(copies[count], value.shared->tensor))) {
       while (count > 0) tenon_release(&copies[--count]);
       return false;

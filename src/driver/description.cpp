@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "loader/artefact_file.h"
+#include "loader/session_table.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
@@ -83,11 +84,12 @@ std::string describe(const Module& module, const Settings& settings,
   Json entries;
   Json appending;
   for (const Entry& entry : module.entries) {
-    if (entry.caches.empty()) {
-      entries.push_back(describe_entry(entry));
-    } else {
-      appending[entry.name] = entry.caches;
-    }
+    if (entry.caches.empty()) entries.push_back(describe_entry(entry));
+  }
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const auto variant =
+        std::ranges::find(module.entries, variant_name(i, runtime::Variant::InPlace), &Entry::name);
+    if (variant != module.entries.end()) appending[variant->name] = variant->caches;
   }
   const Variants& variants = settings.variants;
   std::istringstream features{variants.back().processor.features};

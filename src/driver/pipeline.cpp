@@ -8,6 +8,7 @@
 #include "kernel/fuse.h"
 #include "loader/session_table.h"
 #include "passes/editor.h"
+#include "passes/sessions/variants.h"
 #include "support/ranges.h"
 
 namespace tenon::driver {
@@ -105,7 +106,7 @@ Graph round_tables_to_precision(Graph graph, Context& context) {
                       context.constants);
 }
 
-/// Caches grow in place only in the host's memory.
+/// State is updated in place only in the host's memory.
 bool has_sessions(const Context& context) {
   const Settings& settings = context.settings;
   return context.for_sessions && !settings.state.empty() && !settings.target().device;
@@ -113,10 +114,13 @@ bool has_sessions(const Context& context) {
 
 void add_entries_for_sessions(Module& module, Context& context) {
   for (size_t i = 0, count = module.entries.size(); i < count; ++i) {
-    auto variant = append_in_place(module.entries[i], context.settings.state);
-    if (!variant) continue;
-    variant->name = appending_entry_name(i);
-    module.entries.push_back(std::move(*variant));
+    auto variants = sessions::make_variants(module.entries[i], context.settings.state);
+    if (!variants) continue;
+    module.entries.emplace_back(std::move(variants->in_place)).name =
+        variant_name(i, runtime::Variant::InPlace);
+    if (variants->spans)
+      module.entries.emplace_back(std::move(*variants->spans)).name =
+          variant_name(i, runtime::Variant::Spans);
   }
 }
 

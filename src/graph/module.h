@@ -15,7 +15,7 @@ struct Entry {
   /// `docs/artefacts.md` has the form.
   std::map<std::string, std::string> input_types = {};
   std::map<std::string, std::string> output_types = {};
-  /// For an entry that `append_in_place` has made, the axis along which each cache grows.
+  /// For a variant that sessions run: the axis along which each store grows, or else -1.
   std::map<std::string, int64_t> caches = {};
 };
 

@@ -26,8 +26,8 @@ struct Primitive {
     Suppress,
     /// Inputs: a store, int64 `targets` and `rows`, whose shape starts with the targets'. The
     /// result is the store's own memory, with each row written from the flat position that is its
-    /// target. Rows do not overlap, and one that does not fit is skipped. The store is an input of
-    /// the entry, or another update of one.
+    /// target, in order. A row that does not fit is skipped. The store is an input of the entry, or
+    /// another update of one.
     Update,
     /// Attention with an online softmax; see `attention.h`.
     Attend,

@@ -46,7 +46,8 @@ std::optional<BlockProduct> as_block_product(const Kernel& kernel, const Stage& 
   };
   const Exprs within = filter(k_axes, std::not_fn(counts_groups));
   const int64_t length = within.size() == 1 ? within[0].extent().bounds().low : 0;
-  if (length == 0 || length % kGroupStep != 0 || length > kLongestGroup) return std::nullopt;
+  if (k_axes.size() < 2 || length == 0 || length % kGroupStep != 0 || length > kLongestGroup)
+    return std::nullopt;
   const auto [bits, lowest] = code_storage(kernel.buffers[rhs.view.source()], length);
   return BlockProduct{filter(k_axes, counts_groups), within[0], bits, lowest};
 }

@@ -24,9 +24,12 @@ Artefact::Artefact(const ArtefactFile& file, const std::string& name,
       name_(name),
       options_{sizeof(TenonOptions), threads, shared_pool(), should_stop, &run_count_} {
   for (const std::string& entry : entries) {
-    const std::string variant = text("{}_run_{}", name, appending_entry_name(entries_.size()));
-    appending_.push_back(reinterpret_cast<Run*>(dlsym(library_.get(), variant.c_str())));
-    entries_.push_back(find<Run>(entry.empty() ? "run" : "run_" + entry));
+    const auto optional = [&](runtime::Variant variant) {
+      const std::string symbol = text("{}_run_{}", name, variant_name(entries_.size(), variant));
+      return reinterpret_cast<Run*>(dlsym(library_.get(), symbol.c_str()));
+    };
+    entries_.push_back({find<Run>(entry.empty() ? "run" : "run_" + entry),
+                        optional(runtime::Variant::InPlace), optional(runtime::Variant::Spans)});
   }
   keep_context(take_context());
 }
@@ -36,13 +39,14 @@ Artefact::~Artefact() {
 }
 
 runtime::Status Artefact::run(size_t entry, const DLTensor* inputs, DLTensor* outputs,
-                              bool appends) {
-  Run* const function = (appends ? appending_ : entries_).at(entry);
+                              runtime::Variant variant) {
+  Run* const function = entries_.at(entry)[static_cast<size_t>(variant)];
   if (function == nullptr) general_error("the artefact's description is damaged");
   const auto with_context = [&](TenonContext* context) {
     return function(context, inputs, outputs);
   };
-  return call(std::ref(with_context), appends ? runtime::BadInput : runtime::Success);
+  return call(std::ref(with_context),
+              variant == runtime::Variant::Plain ? runtime::Success : runtime::BadInput);
 }
 
 runtime::Status Artefact::call(const std::function<int(TenonContext*)>& function,

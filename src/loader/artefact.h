@@ -2,6 +2,7 @@
 
 #include <dlpack/dlpack.h>
 
+#include <array>
 #include <deque>
 #include <functional>
 #include <memory>
@@ -25,11 +26,10 @@ class Artefact {
   Artefact(const Artefact&) = delete;
   Artefact& operator=(const Artefact&) = delete;
 
-  /// Fills in zeroed outputs. Several threads may call it at once. With `appends`, it runs the
-  /// entry's appending variant, which `runtime/session/session.h` describes, and returns that
-  /// variant's `BadInput`. Any other failure throws.
+  /// Fills in zeroed outputs. Several threads may call it at once. A variant for sessions returns
+  /// its `BadInput`. Any other failure throws.
   runtime::Status run(size_t entry, const DLTensor* inputs, DLTensor* outputs,
-                      bool appends = false);
+                      runtime::Variant variant = runtime::Variant::Plain);
   /// Finds a function of the C API, by its name without the prefix.
   template <typename Function>
   Function* find(std::string_view name) const {
@@ -68,9 +68,8 @@ class Artefact {
   TenonOptions options_;
   int (*create_)(const TenonOptions*,
                  TenonContext**) = find<int(const TenonOptions*, TenonContext**)>("create");
-  std::vector<Run*> entries_;
-  /// Null for an entry that has no appending variant.
-  std::vector<Run*> appending_;
+  /// For each entry, its function for each `runtime::Variant`, or null where it has none.
+  std::vector<std::array<Run*, 3>> entries_;
   decltype(tenon_release)* release_ = find<decltype(tenon_release)>("release");
   decltype(tenon_error)* error_ = find<decltype(tenon_error)>("error");
   decltype(tenon_destroy)* destroy_ = find<decltype(tenon_destroy)>("destroy");

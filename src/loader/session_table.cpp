@@ -48,17 +48,22 @@ void connect(std::vector<runtime::SessionPort>& ports, const Json& entry, const 
   }
 }
 
-/// The lengths of caches come in the order of their names, as a JSON object's members do.
-void mark_caches(std::vector<runtime::SessionPort>& ports, const Json& entry, const Json& axes) {
+/// The lengths of caches and the spans of overwritten state come in the order of their names, as a
+/// JSON object's members do.
+void mark_stores(std::vector<runtime::SessionPort>& ports, runtime::SessionPlan& plan,
+                 const Json& entry, const Json& axes) {
   const std::vector<Slot> inputs = slots_of(entry.at("inputs"));
-  int64_t number = 0;
   for (const auto& [name, axis] : axes.items()) {
     const auto input = std::ranges::find(inputs, name, &Slot::name);
     if (input == inputs.end() || input->count != 1) damaged();
     runtime::SessionPort& port = ports[input->first];
-    port.cache = number++;
     port.axis = axis;
-    if (!port.is_state() || port.axis < 0 || port.axis >= port.rank ||
+    if (port.axis < 0) {
+      port.spans = plan.overwritten_count++;
+    } else {
+      port.cache = plan.cache_count++;
+    }
+    if (!port.is_state() || port.axis >= port.rank ||
         std::ssize(entry.at("outputs")[port.source].at("shape")) != port.rank)
       damaged();
   }
@@ -84,13 +89,14 @@ SessionTable::SessionTable(std::string_view description, size_t entry) try : ent
     const auto dtype = dtype_named(inputs[i].at("dtype").get<std::string>());
     if (!dtype) damaged();
     ports_.push_back({labels_[i].c_str(), shapes_[i].data(), std::ssize(shapes_[i]),
-                      info(*dtype).dlpack_code, int64_t{8} * byte_size(*dtype), -1, -1, -1, -1});
+                      info(*dtype).dlpack_code, int64_t{8} * byte_size(*dtype), -1, -1, -1, -1,
+                      -1});
   }
   connect(ports_, own, model.at("state"));
-  const Json axes =
-      model.value("appending", Json::object()).value(appending_entry_name(entry), Json::object());
-  mark_caches(ports_, own, axes);
-  plan_ = {ports_.data(), std::ssize(ports_), std::ssize(own.at("outputs")), std::ssize(axes)};
+  const Json axes = model.value("appending", Json::object())
+                        .value(variant_name(entry, runtime::Variant::InPlace), Json::object());
+  plan_ = {ports_.data(), std::ssize(ports_), std::ssize(own.at("outputs")), 0, 0};
+  mark_stores(ports_, plan_, own, axes);
 
   for (size_t i = 0; i < ports_.size(); ++i)
     (ports_[i].is_state() ? state_inputs : given_inputs).push_back(i);

@@ -37,7 +37,10 @@ class SessionTable {
 /// A table for each entry for which the artefact's C API has sessions.
 std::vector<SessionTable> exported_sessions(std::string_view description);
 
-/// The name of an entry's appending variant. No entry of the user's can have a number as its name.
-inline std::string appending_entry_name(size_t entry) { return std::to_string(entry); }
+/// The name of a variant of an entry. No entry of the user's can have a name that starts with a
+/// digit.
+inline std::string variant_name(size_t entry, runtime::Variant variant) {
+  return std::to_string(entry) + (variant == runtime::Variant::Spans ? "_spans" : "");
+}
 
 }  // namespace tenon

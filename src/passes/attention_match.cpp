@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "expr/approximate.h"
 #include "expr/arithmetic.h"
 #include "expr/walk.h"
 #include "support/ranges.h"
@@ -130,10 +131,14 @@ bool find_softmax(const Editor& editor, const Expr& weight, AttentionMatch& matc
   if (!weight.is(Kind::Mul) && !weight.is(Kind::Div)) return false;
   const size_t side = weight.is(Kind::Mul) && depends_on(weight.operand(1), key) ? 1 : 0;
   const Expr& power = weight.operand(side);
-  if (!power.is(Kind::Exp) || !power.operand(0).is(Kind::Sub)) return false;
+  const Exprs exponents = filter(subexpressions({power}), [&](const Expr& part) {
+    return part.is(Kind::Sub) && part.type() == DType::Float32 &&
+           (exp(part) == power || exp_with_denormals(part) == power);
+  });
+  if (exponents.empty()) return false;
   match.gain = substitute(weight, {{power, real(power.type(), 1)}});
-  match.score = power.operand(0).operand(0);
-  match.shift = power.operand(0).operand(1);
+  match.score = exponents[0].operand(0);
+  match.shift = exponents[0].operand(1);
   if (depends_on(match.gain, key) || depends_on(match.shift, key)) return false;
   match.largest = find_reduction(editor, match.shift, Reducer::Max, match.score, key);
   match.total = find_reduction(editor, match.gain, Reducer::Sum, power, key);

@@ -80,11 +80,6 @@ Graph compress_weights(Graph graph, const WeightFormat& format, ConstantCache& c
 /// results.
 Graph round_tables(Graph graph, DType type, ConstantCache& constant_cache);
 
-/// If some of a session's state only grows, gives a copy of the entry that appends to it in place.
-/// `docs/artefacts.md` has its signature.
-std::optional<Entry> append_in_place(const Entry& entry,
-                                     const std::map<std::string, std::string>& state);
-
 /// Replaces attention whose mask bounds the keys, and that may have `fewest_keys` or more, with the
 /// primitive that skips the hidden keys. A NaN or an infinity at a hidden key may then have no
 /// effect.

@@ -36,7 +36,7 @@ std::optional<std::string_view> wrong_format(const std::string& path, std::strin
     return start.substr(offset).starts_with(mark);
   };
   if (const auto download = bad_download(start)) return download;
-  if (has(0, "GGUF")) return "GGUF, which holds weights and no graph";
+  if (has(0, "GGUF")) return "GGUF: open it with tenon.LanguageModel";
   if (has(4, "\0\0\0\0{\""sv)) return "safetensors, which holds weights and no graph";
   if (has(0, "\x80") && start[1] >= 2 && start[1] <= 5 && reader != "torchscript")
     return "a pickle: load it yourself, and compile the model";

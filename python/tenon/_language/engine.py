@@ -73,7 +73,7 @@ class Engine:
         return Sequence(self, self._artefact.start_sequence(context), context)
 
     def feed(self, sequences: list["Sequence"], tokens: npt.ArrayLike, rows: int = 1) -> Array:
-        """Takes tokens `[sequences, length]`, and returns logits `[sequences, rows, vocabulary]`."""
+        """Takes tokens `[sequences, length]`, and gives logits `[sequences, rows, vocabulary]`."""
         if not all(isinstance(one, Sequence) and one._engine is self for one in sequences):
             raise InputError("each sequence must come from this model")
         ids = self._checked(tokens, len(sequences))

@@ -137,15 +137,19 @@ llvm::Constant* describe_session(HostModule& host, const host::Program& program,
                                        host.add_data(text("{}.shape{}", name, ports.size()),
                                                      words({port.shape, port.shape + port.rank})),
                                        words({port.rank, port.code, port.bits, port.presence,
-                                              port.source, port.cache, port.axis})}));
+                                              port.source, port.cache, port.axis, port.spans})}));
   }
-  const auto appending =
-      std::ranges::find(program.routines, appending_entry_name(table.entry), &host::Routine::name);
+  const auto routine = [&](runtime::Variant variant) {
+    return std::ranges::find(program.routines, variant_name(table.entry, variant),
+                             &host::Routine::name) -
+           program.routines.begin();
+  };
   return host.add_data(
       name, llvm::ConstantStruct::getAnon(
                 {host.add_data(name + ".ports", llvm::ConstantStruct::getAnon(ports)),
                  words({plan.input_count, plan.output_count, plan.cache_count,
-                        static_cast<int64_t>(table.entry), appending - program.routines.begin(),
+                        plan.overwritten_count, static_cast<int64_t>(table.entry),
+                        routine(runtime::Variant::InPlace), routine(runtime::Variant::Spans),
                         std::ssize(table.given_inputs), std::ssize(table.shown_outputs)})}));
 }
 

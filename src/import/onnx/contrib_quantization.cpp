@@ -7,6 +7,7 @@
 #include "ops/broadcast.h"
 #include "ops/checks.h"
 #include "ops/elementwise.h"
+#include "ops/indices.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/normalization.h"
@@ -200,6 +201,67 @@ Value matmul_nbits(Call& call) {
                    5);
 }
 
+/// Looks up rows of a table that is quantised in blocks. A table of uint8 may pack several codes in
+/// each element of its last axis, with the lowest bits first, and so may its zero points.
+Value gather_block_quantized(Call& call) {
+  Builder& b = call.b;
+  const Value data = call.input(0);
+  const DType stored = b.dtype(data);
+  if (stored != DType::UInt8 && stored != DType::UInt4 && stored != DType::Int4)
+    model_error("the table cannot be {}", stored);
+  const int64_t bits = call.integer("bits", 4);
+  if (bits != 4 && (stored != DType::UInt8 || (bits != 2 && bits != 8)))
+    unsupported("bits is {}, for a table of {}", bits, stored);
+  const int64_t packed = stored == DType::UInt8 ? 8 / bits : 1;
+  const int64_t rank = b.rank(data);
+  const int64_t gathered = ops::normalize_axis(call.integer("gather_axis", 0), rank);
+  const int64_t blocked = ops::normalize_axis(call.integer("quantize_axis", 1), rank);
+  const int64_t block = call.integer("block_size", 128);
+  if (block < 16 || block > kLargestSize || !std::has_single_bit(static_cast<uint64_t>(block)))
+    model_error("block_size is {}, but must be a power of two from 16", block);
+  if (packed > 1 && blocked != rank - 1)
+    model_error("a packed table's blocks must run along its last axis");
+  Shape shape = b.shape(data);
+  shape.back() = shape.back() * packed;
+  Shape blocks = shape;
+  blocks[blocked] = ceil_div(shape[blocked], block);
+  const DType type = ops::common_type(b, {call.input(2)}, ops::Domain::Float);
+  ops::expect_shape(b, call.input(2), blocks, "the scales");
+  if (call.has_input(3)) {
+    ops::common_type(b, {data, call.input(3)});
+    ops::expect_shape(b, call.input(3),
+                      concat(take(blocks, rank - 1), {ceil_div(blocks.back(), packed)}),
+                      "the zero points");
+  }
+  const auto code = [&](Value tensor, Exprs at) {
+    const Expr shift = cast(DType::Int32, floor_mod(at.back(), packed) * bits);
+    at.back() = floor_div(at.back(), packed);
+    const Expr element = cast(DType::Int32, b.load(tensor, at));
+    return cast(
+        type, packed > 1 ? binary(Kind::ShiftRight, element, shift) & ((1 << bits) - 1) : element);
+  };
+  const Value indices = call.input(1);
+  const Shape points = b.shape(indices);
+  ops::require_index_type(b, indices);
+  ops::require_in_range(
+      b, points, [&](const Exprs& at) { return b.load(indices, at); }, shape[gathered]);
+  return b.compute(
+      concat(concat(take(shape, gathered), points), drop(shape, gathered + 1)),
+      [&](const Exprs& at) {
+        const Expr row = ops::wrap_index(
+            b.load(indices, slice(at, gathered, gathered + points.size())), shape[gathered]);
+        const Exprs element =
+            concat(concat(take(at, gathered), {row}), drop(at, gathered + points.size()));
+        Exprs own = element;
+        own[blocked] = floor_div(own[blocked], block);
+        const Expr zero = call.has_input(3)
+                              ? code(call.input(3), own)
+                              : real(type, stored == DType::UInt8 ? 1 << (bits - 1) : 0);
+        return guarded(in_range(row, shape[gathered]),
+                       (code(data, element) - zero) * b.load(call.input(2), own), real(type, 0));
+      });
+}
+
 Value quantize_linear(Call& call) {
   const DType to = call.has_input(2) ? call.b.dtype(call.input(2)) : DType::UInt8;
   return call.b(ops::Quantize{to}, linear_inputs(call, true));
@@ -215,6 +277,7 @@ Converters contrib_quantization_converters() {
   return {
       {"com.microsoft.DequantizeLinear", 3, dequantize_linear},
       {"com.microsoft.DynamicQuantizeMatMul", 5, dynamic_quantize_matmul},
+      {"com.microsoft.GatherBlockQuantized", 4, gather_block_quantized},
       {"com.microsoft.MatMulInteger16", 2, matmul_integer16},
       {"com.microsoft.MatMulIntegerToFloat", 7, matmul_integer_to_float},
       {"com.microsoft.MatMulNBits", 6, matmul_nbits},

@@ -7,7 +7,7 @@
 //               drop the keys that cannot be among the first k; bottom-up merge sort
 //   suppress  parallel for each row                 # greedy non-maximum suppression
 //               for each candidate: keep it unless a kept item suppresses it
-//   update    parallel for each row: copy it to its target in the store
+//   update    for each row: copy it to its target in the store
 //
 // Attention has a file of its own.
 
@@ -247,11 +247,13 @@ void schedule_update(ScheduleBuilder& builder) {
   const std::vector<KernelBuffer>& buffers = builder.kernel.buffers;
   const std::vector<Shape>& shapes = builder.kernel.shapes;
   const Expr width = product(drop(shapes[kRows], shapes[kTargets].size()));
-  const Expr row = b.tasks({buffers[kTargets].size})[0];
-  const Expr target = b.let("target", cast(DType::Index, b.load(kTargets, row)));
-  b.when((0 <= target) & (target <= buffers[kStore].size - width), [&] {
-    for_each_in_vectors(b, width, builder.width_for(b.dtype(kRows)), [&](const Expr& element) {
-      b.store(kResult, target + element, b.load(kRows, row * width + element));
+  b.tasks({1});
+  b.loop("row", buffers[kTargets].size, [&](const Expr& row) {
+    const Expr target = b.let("target", cast(DType::Index, b.load(kTargets, row)));
+    b.when((0 <= target) & (target <= buffers[kStore].size - width), [&] {
+      for_each_in_vectors(b, width, builder.width_for(b.dtype(kRows)), [&](const Expr& element) {
+        b.store(kResult, target + element, b.load(kRows, row * width + element));
+      });
     });
   });
 }

@@ -206,5 +206,5 @@ def test_heads_that_share_a_cache_read_it_where_it_lies():
     assert_mirrors(source, state, {"past": noise(2, 1, 5, 16)}, steps)
     assert_agrees(source, steps[1] | {"past": noise(2, 1, 5, 16)})
     assert "unpacked" in stage(source, "fused")
-    assert "append" in stage(source, "host", state=state)
-    assert "append" not in stage(source, "host", state=state, disable_passes=["append"])
+    assert "update" in stage(source, "host", state=state)
+    assert "update" not in stage(source, "host", state=state, disable_passes=["append"])

@@ -36,7 +36,7 @@ def stateful(update, also=lambda net, past: []):
 
 
 def step(n, *at, row=7):
-    return {"new": noise(2, n, 3, seed=at[0]), "at": ints(*at), "row": np.array(row, np.float32)}
+    return {"new": noise(2, n, 3, seed=abs(at[0])), "at": ints(*at), "row": np.array(row, np.float32)}
 
 
 def follow(source, session, held, inputs):
