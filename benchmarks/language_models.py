@@ -1,8 +1,8 @@
 """Races Tenon and llama.cpp on one GGUF file: a prompt, and decoding after a short and a long one.
 
-It needs `pip install llama-cpp-python`, which builds llama.cpp for this CPU. With no file, it writes
-a model of seeded Q4_0 weights in the shape of Llama 3.2 1B. Its widths divide by 256, which suits
-llama.cpp's kernels best.
+It needs `pip install llama-cpp-python`, which builds llama.cpp for this CPU. With no file, it
+writes a model of seeded Q4_0 weights in the shape of Llama 3.2 1B. Its widths divide by 256, which
+suits llama.cpp's kernels best.
 """
 
 import argparse
@@ -116,8 +116,12 @@ def race(path: Path, threads: int) -> None:
         cosine = ours @ theirs / np.linalg.norm(ours) / np.linalg.norm(theirs)
         times = median_times(runs, seconds=2)
         own, best = times.pop("Tenon"), min(times.values())
-        print(f"{label:18}  {count / own:7.1f}  {count / best:9.1f}  {best / own:5.2f}  {cosine:.4f}")
-    print(f"{SEQUENCES} sequences have {gain_of_a_batch(model, tokens):.2f} times the throughput of 1")
+        print(
+            f"{label:18}  {count / own:7.1f}  {count / best:9.1f}  {best / own:5.2f}  {cosine:.4f}"
+        )
+    print(
+        f"{SEQUENCES} sequences have {gain_of_a_batch(model, tokens):.2f} times the throughput of 1"
+    )
 
 
 def main() -> None:

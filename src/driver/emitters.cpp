@@ -43,11 +43,11 @@ void write_shared_library(const codegen::Objects& objects, const host::Weights& 
   // linked twice.
   const std::string unnamed = link(0);
   const int64_t start = std::ssize(unnamed);
-  constexpr int64_t kPieceBytes = int64_t{64} << 20;
+  constexpr int64_t kPieceBytes = int64_t{16} << 20;
   const auto write = [&](int64_t offset, DType, std::string_view bytes) {
     write_at(descriptor, start + offset, bytes);
   };
-  weights.for_each(progress, write, kPieceBytes);
+  weights.for_each_in_parallel(progress, write, kPieceBytes);
   StableFile::require_all_intact();
   write_at(descriptor, start + weights.bytes(), std::string(padded - weights.bytes(), '\0'));
 

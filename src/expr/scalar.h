@@ -42,16 +42,20 @@ inline int64_t floor_mod(int64_t a, int64_t b) {
 /// The arithmetic of one integer type, on values extended to 64 bits.
 class IntegerType {
  public:
-  explicit IntegerType(DType type) : spare_(64 - info(type).bits), signed_(is_signed(type)) {}
+  explicit IntegerType(DType type)
+      : spare_(64 - info(type).bits),
+        signed_(is_signed(type)),
+        mask_(UINT64_MAX >> spare_),
+        sign_bit_(signed_ ? (mask_ >> 1) + 1 : 0) {}
 
   int bits() const { return 64 - spare_; }
   bool has_sign() const { return signed_; }
   int64_t lowest() const { return signed_ ? Interval::kLowest >> spare_ : 0; }
   int64_t highest() const { return wrap(~lowest()); }
 
+  /// It has no shift, so that a loop of it vectorises on any x86.
   int64_t wrap(int64_t value) const {
-    const uint64_t top = static_cast<uint64_t>(value) << spare_;
-    return signed_ ? static_cast<int64_t>(top) >> spare_ : static_cast<int64_t>(top >> spare_);
+    return static_cast<int64_t>(((static_cast<uint64_t>(value) & mask_) ^ sign_bit_) - sign_bit_);
   }
 
   bool less(int64_t a, int64_t b) const {
@@ -77,6 +81,8 @@ class IntegerType {
  private:
   int spare_;
   bool signed_;
+  uint64_t mask_;
+  uint64_t sign_bit_;
 };
 
 /// Calls `use` with a zero of the type that holds values of `type`.
@@ -143,7 +149,8 @@ decltype(auto) with_conversion(Kind kind, DType from, DType to, const Use& use) 
       return use([](From x) { return std::bit_cast<To>(static_cast<Bits>(x)); });
     return use([type = IntegerType(from)](From x) { return type.to_real<To>(x); });
   } else {
-    return use([type = IntegerType(to)](From x) { return type.convert(x); });
+    if (to == DType::Bool) return use([](From x) { return int64_t{x != 0}; });
+    return use([type = IntegerType(to)](From x) { return type.wrap(x); });
   }
 }
 

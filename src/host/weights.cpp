@@ -1,8 +1,12 @@
 #include "host/weights.h"
 
+#include <atomic>
+
 #include "expr/arithmetic.h"
 #include "expr/walk.h"
 #include "interpreter/evaluate.h"
+#include "support/job.h"
+#include "support/parallel.h"
 #include "support/ranges.h"
 
 namespace tenon::host {
@@ -49,29 +53,56 @@ int64_t Weights::add(const std::string& key, Entry entry) {
   return known->second;
 }
 
-void Weights::for_each(const Progress& progress, const Visitor& visit, int64_t piece_bytes) const {
+void Weights::visit_entry(const Entry& entry, const Visitor& visit,
+                          std::vector<std::byte>& packed) {
+  const auto give = [&](DType type, const std::byte* data) {
+    visit(entry.offset, type,
+          {reinterpret_cast<const char*>(data), static_cast<size_t>(entry.bytes)});
+  };
+  if (!entry.formula) {
+    const Tensor& tensor = entry.sources.begin()->second;
+    give(tensor.dtype(), tensor.bytes().data());
+    return;
+  }
+  if (std::ssize(packed) < entry.bytes) packed.resize(entry.bytes);
+  evaluate_into(
+      *entry.formula, [&](int source) -> const Tensor& { return entry.sources.at(source); },
+      packed.data());
+  give(entry.formula->body.type(), packed.data());
+}
+
+void Weights::for_each(const Progress& progress, const Visitor& visit) const {
   std::vector<std::byte> packed;
   for (const Entry& entry : entries_) {
-    int64_t offset = entry.offset;
-    const auto give = [&](DType type, const std::byte* data, int64_t bytes) {
-      visit(offset, type, {reinterpret_cast<const char*>(data), static_cast<size_t>(bytes)});
-      offset += bytes;
-      progress("write", offset, bytes_);
-    };
+    visit_entry(entry, visit, packed);
+    progress("write", entry.offset + entry.bytes, bytes_);
+  }
+}
+
+void Weights::for_each_in_parallel(const Progress& progress, const Visitor& visit,
+                                   int64_t piece_bytes) const {
+  std::vector<Entry> pieces;
+  for (const Entry& entry : entries_) {
     if (!entry.formula) {
-      const Tensor& tensor = entry.sources.begin()->second;
-      give(tensor.dtype(), tensor.bytes().data(), entry.bytes);
+      pieces.push_back(entry);
       continue;
     }
+    int64_t offset = entry.offset;
     for (const Formula& piece : pieces_of(*entry.formula, piece_bytes)) {
-      const int64_t bytes = bytes_of(piece);
-      if (std::ssize(packed) < bytes) packed.resize(bytes);
-      evaluate_into(
-          piece, [&](int source) -> const Tensor& { return entry.sources.at(source); },
-          packed.data());
-      give(piece.body.type(), packed.data(), bytes);
+      pieces.push_back({offset, bytes_of(piece), piece, entry.sources});
+      offset += pieces.back().bytes;
     }
   }
+  std::atomic<size_t> next = 0;
+  parallel_for(compiler_threads(), [&](int64_t /*thread*/) {
+    std::vector<std::byte> packed;
+    for (size_t i = next++; i < pieces.size(); i = next++) {
+      check_stop();
+      visit_entry(pieces[i], visit, packed);
+      progress("write", pieces[i].offset, bytes_);
+    }
+  });
+  if (bytes_ > 0) progress("write", bytes_, bytes_);
 }
 
 }  // namespace tenon::host

@@ -19,10 +19,12 @@ class Weights {
 
   int64_t bytes() const { return bytes_; }
   using Visitor = std::function<void(int64_t offset, DType type, std::string_view bytes)>;
-  /// Computes and visits each non-empty weight, in order. One of over `piece_bytes` may come in
+  /// Computes and visits each non-empty weight, in order.
+  void for_each(const Progress& progress, const Visitor& visit) const;
+  /// The same from several threads, in any order. A weight of over `piece_bytes` may come in
   /// pieces.
-  void for_each(const Progress& progress, const Visitor& visit,
-                int64_t piece_bytes = INT64_MAX) const;
+  void for_each_in_parallel(const Progress& progress, const Visitor& visit,
+                            int64_t piece_bytes) const;
 
  private:
   struct Entry {
@@ -34,6 +36,8 @@ class Weights {
   };
 
   int64_t add(const std::string& key, Entry entry);
+  /// Visits one entry. `packed` is room to compute it in.
+  static void visit_entry(const Entry& entry, const Visitor& visit, std::vector<std::byte>& packed);
 
   std::vector<Entry> entries_;
   std::map<std::string, int64_t> offsets_;

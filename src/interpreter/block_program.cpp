@@ -25,8 +25,10 @@ Step elementwise(const Arrays& arrays, const Function& function) {
     auto* out = static_cast<std::invoke_result_t<Function, In...>*>(arrays.out);
     [&]<size_t... position>(std::index_sequence<position...>) {
       const std::tuple in{static_cast<const In*>(arrays.in[position])...};
+      // The stores cannot change these copies, so the loop vectorises.
       const int64_t count = arrays.count;
-      for (int64_t i = 0; i < count; ++i) out[i] = function(std::get<position>(in)[i]...);
+      const Function own = function;
+      for (int64_t i = 0; i < count; ++i) out[i] = own(std::get<position>(in)[i]...);
     }(std::index_sequence_for<In...>());
   };
 }
@@ -52,6 +54,31 @@ Step make_step(const Expr& expr, const Arrays& arrays) {
   }
   return elementwise<int64_t, T, T>(arrays,
                                     [](int64_t holds, T a, T b) { return holds != 0 ? a : b; });
+}
+
+/// Whether a cast between integers changes no value, and so none of the words that hold them.
+bool only_widens(const Expr& expr) {
+  if (!expr.is(Kind::Cast)) return false;
+  const DType from = expr.operand(0).type();
+  const DType to = expr.type();
+  return is_integer(from) && is_integer(to) && info(to).bits > info(from).bits &&
+         (is_signed(to) || is_unsigned(from));
+}
+
+/// A shift of a 32-bit integer by a constant, which is how weights are packed and unpacked. Unlike
+/// a shift by a count for each element, it vectorises on any x86.
+std::optional<Step> shift_by_constant(const Expr& expr, const Arrays& arrays) {
+  if ((!expr.is(Kind::ShiftLeft) && !expr.is(Kind::ShiftRight)) || !expr.operand(1).is_constant() ||
+      info(expr.type()).bits != 32)
+    return std::nullopt;
+  const int64_t count = expr.operand(1).as_integer().value() & 31;
+  const scalar::IntegerType type(expr.type());
+  if (expr.is(Kind::ShiftLeft))
+    return elementwise<uint64_t>(
+        arrays, [=](uint64_t x) { return type.wrap(static_cast<int64_t>(x << count)); });
+  // The low 32 bits are right, since the word's high ones repeat any sign.
+  return elementwise<uint64_t>(
+      arrays, [=](uint64_t x) { return type.wrap(static_cast<int64_t>(x >> count)); });
 }
 
 }  // namespace
@@ -87,6 +114,7 @@ BlockProgram::Register& BlockProgram::compile(const Expr& expr) {
   ensure(!expr.is(Kind::Variable), "an evaluated formula has no symbols");
   if (const Expr simpler = expand(expr); simpler != expr)
     return *(compiled_[expr] = &compile(simpler));
+  if (only_widens(expr)) return *(compiled_[expr] = &compile(expr.operand(0)));
   Register& result = expr.is(Kind::Load) ? compile_load(expr) : compile_operation(expr);
   compiled_.emplace(expr, &result);
   return result;
@@ -105,12 +133,28 @@ BlockProgram::Register& BlockProgram::compile_load(const Expr& access) {
   Register& result = new_register({&offsets, &base});
 
   const Tensor& tensor = tensors_(access.source());
+  // If the offsets are the same for each block, one test of the largest serves the whole of it.
+  int64_t last_start = -1;
+  if (!offsets.varies_between && std::ranges::min(offsets.storage) >= 0)
+    last_start = tensor.size() - 1 - std::ranges::max(offsets.storage);
+  const bool is_contiguous = !offsets.varies_between && offsets.storage == iota(0, length(result));
   scalar::with_storage(access.type(), [&]<typename Stored>(Stored) {
     using Held = scalar::Holder<Stored>;
-    schedule(result, [data = tensor.bytes().data(), size = static_cast<uint64_t>(tensor.size()),
-                      in = offsets.as<int64_t>(), start = base.as<int64_t>(),
-                      out = result.as<Held>(), count = length(result)] {
-      const int64_t first = *start;
+    schedule(result, [=, bytes = tensor.bytes().data(), size = static_cast<uint64_t>(tensor.size()),
+                      all_offsets = offsets.as<int64_t>(), start = base.as<int64_t>(),
+                      all_results = result.as<Held>(), total = length(result)] {
+      const auto [data, in, out, count, first] =
+          std::tuple(bytes, all_offsets, all_results, total, *start);
+      if (first >= 0 && first <= last_start) {
+        const std::byte* own = data + (first * sizeof(Stored));
+        if (is_contiguous) {
+          for (int64_t i = 0; i < count; ++i) out[i] = scalar::read<Stored>(own, i);
+        } else {
+#pragma unroll 4
+          for (int64_t i = 0; i < count; ++i) out[i] = scalar::read<Stored>(own, in[i]);
+        }
+        return;
+      }
       for (int64_t i = 0; i < count; ++i) {
         const int64_t at = scalar::wrapping_add(first, in[i]);
         out[i] = static_cast<uint64_t>(at) < size ? scalar::read<Stored>(data, at) : Held{0};
@@ -137,8 +181,9 @@ BlockProgram::Register& BlockProgram::compile_operation(const Expr& expr) {
         result.varies_within ? broadcast(*operands[i], expr.operand(i).type()) : *operands[i];
     arrays.in.push_back(operand.storage.data());
   }
-  scalar::with_holder(expr.operands().back().type(),
-                      [&]<typename T>(T) { schedule(result, make_step<T>(expr, arrays)); });
+  scalar::with_holder(expr.operands().back().type(), [&]<typename T>(T) {
+    schedule(result, shift_by_constant(expr, arrays).value_or(make_step<T>(expr, arrays)));
+  });
   return result;
 }
 

@@ -1,5 +1,6 @@
 #include "loader/save.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include <fstream>
@@ -93,6 +94,8 @@ void copy_contents(StableFile& source, int descriptor, int64_t offset) {
     piece.resize(std::min(kPieceBytes, source.size() - done));
     source.read(done, piece.data(), std::ssize(piece));
     write_at(descriptor, offset + done, piece);
+    // This only hints that the disk should start on the piece now, and not at the final sync.
+    sync_file_range(descriptor, offset + done, std::ssize(piece), SYNC_FILE_RANGE_WRITE);
   }
 }
 

@@ -1,6 +1,5 @@
 #include "passes/weight_rounding.h"
 
-#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -26,8 +25,6 @@ T code_of(T steps, float half) {
   const T low = steps < -half ? -half : steps;
   return (low > half - 1 ? half - 1 : low) + kShifter - kShifter;
 }
-
-float sum_of(Floats x) { return (x[0] + x[1]) + (x[2] + x[3]); }
 
 /// Calls `visit` with vectors that cover the group, and have zeros beyond it.
 void for_each_vector(std::span<const float> group, const auto& visit) {
@@ -60,29 +57,24 @@ float find_peak(std::span<const float> group) {
 /// tries some steps around that, fits a scale to each one's codes by least squares, and keeps the
 /// best. Large weights count for more, since a model relies on them.
 float search_scale(std::span<const float> group, float peak, float half) {
-  constexpr auto kOffsets = std::to_array<float>({0, -0.3, 0.3, -0.6, 0.6, -0.9, 0.9});
-  static const float kBase = getenv("QB") ? atof(getenv("QB")) : 0.1;
-  static const float kSq = getenv("QS") ? atof(getenv("QS")) : 1;
-  static const int kCount = getenv("QN") ? atoi(getenv("QN")) : 7;
-  float best = -1 / half;
-  float best_fit = 0;
+  // Each lane tries one step. A weight's importance is its square, over the peak's, plus this.
+  constexpr float kLeastImportance = 0.1;
+  const Floats steps = -(half + Floats{0, -0.4, 0.4, 0.8});
   const float inverse = 1 / peak;
-  for (const float offset : std::span(kOffsets).first(kCount)) {
-    Floats products = 0;
-    Floats squares = 0;
-    for_each_vector(group, [&](Floats weights) {
-      const Floats x = weights * inverse;
-      const Floats codes = code_of(x * -(half + offset), half);
-      const Floats weighted = codes * ((x * x * kSq) + kBase);
-      products += weighted * x;
-      squares += weighted * codes;
-    });
-    const float scale = sum_of(products) / sum_of(squares);
-    const float fit = scale * sum_of(products);
-    best = fit > best_fit ? scale : best;
-    best_fit = std::max(fit, best_fit);
+  Floats products = 0;
+  Floats squares = 0;
+  for (const float weight : group) {
+    const float x = weight * inverse;
+    const Floats codes = code_of(x * steps, half);
+    const Floats weighted = codes * ((x * x) + kLeastImportance);
+    products += weighted * x;
+    squares += weighted * codes;
   }
-  return best * peak;
+  const Floats scales = products / squares;
+  const Floats fits = scales * products;
+  int best = 0;
+  for (int i = 1; i < kLanes; ++i) best = fits[i] > fits[best] ? i : best;
+  return scales[best] * peak;
 }
 
 /// Rounds to a value that float16 holds. A subnormal one goes up, so that no code is clipped.
@@ -102,8 +94,7 @@ float quantize_group(std::span<const float> group, int bits, DType scale_type, i
   if (bits < 8 && std::isnormal(scale)) scale = search_scale(group, peak, half);
   if (scale_type == DType::Float16) scale = round_to_half(scale);
   const float divisor = scale != 0 ? scale : 1;
-  for (size_t i = 0; i < group.size(); ++i)
-    codes[i] = static_cast<int8_t>(code_of(group[i] / divisor, half));
+  for (const float weight : group) *codes++ = static_cast<int8_t>(code_of(weight / divisor, half));
   return scale;
 }
 

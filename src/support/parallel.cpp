@@ -11,6 +11,7 @@
 
 #include "runtime/os.h"
 #include "support/job.h"
+#include "support/setting.h"
 
 namespace tenon {
 
@@ -21,6 +22,9 @@ int compiler_threads() {
 
 void parallel_for(int64_t count, const std::function<void(int64_t)>& work) {
   constexpr std::chrono::milliseconds kWaitBetweenChecks(20);
+  // Within a parallel loop, the other threads are busy already.
+  thread_local bool is_nested = false;
+  const int64_t threads = is_nested ? 1 : std::min<int64_t>(count, compiler_threads());
   std::atomic<int64_t> next = 0;
   std::atomic<bool> has_failed = false;
   std::exception_ptr failure;
@@ -35,12 +39,12 @@ void parallel_for(int64_t count, const std::function<void(int64_t)>& work) {
     }
   };
   const auto drain = [&] {
+    const Setting nesting(is_nested, is_nested || threads > 1);
     for (int64_t item = next++; item < count && !has_failed; item = next++) work(item);
   };
   const auto help = [&, activity = current_activity()] {
     attempt([&] { run_job(activity, [&] { return has_failed.load(); }, drain); });
   };
-  const int64_t threads = std::min<int64_t>(count, compiler_threads());
   std::vector<std::future<void>> helpers;
   helpers.reserve(threads);
   try {

@@ -18,6 +18,7 @@ using Space = loop::Buffer::Space;
 
 constexpr DType kFloat = DType::Float32;
 constexpr int64_t kBlockKeys = 64;
+constexpr int64_t kPrefetchSteps = kBlockKeys / 2;
 
 /// The largest divisor of `number` that is at most `limit`.
 int divisor_within(int64_t number, int limit) {
@@ -63,50 +64,68 @@ class AlongWidth {
                    [&](const Expr& start, int, const Expr& lane) { body(start + lane); });
   }
 
-  /// Prefetches the `count` elements from `position` on.
-  void prefetch(int buffer, const Expr& position, int64_t count) {
-    for (int64_t at = 0; at < count; at += kCacheLine / byte_size(b_.dtype(buffer)))
-      b_.prefetch(buffer, position + at, 2);
+  /// Prefetches the block after the one from `first`, in `kPrefetchSteps` steps. Each takes a row
+  /// from four places, since DRAM serves several streams faster than one.
+  void prefetch(const Expr& first, const Expr& step) {
+    const auto row = [&](int buffer, const Expr& start, int64_t width) {
+      for (int64_t at = 0; at < width; at += kCacheLine / byte_size(b_.dtype(buffer)))
+        b_.prefetch(buffer, start + at, 2);
+    };
+    for (const int64_t half : {0, 1}) {
+      const Expr key = first + kBlockKeys + half * kPrefetchSteps + step;
+      row(task_.keys, key * attention_.key_stride, attention_.width);
+      row(task_.values, key * attention_.value_stride, width_);
+    }
   }
 
-  /// Keys beyond the block's last repeat it. It prefetches the block's values.
+  /// Runs `body` for each `i` below `count`, in one of `loops` loops of up to `most` iterations.
+  /// Together, those take half of the steps of prefetching, from `first_step` on.
+  void loop_with_prefetches(const Expr& first, const Expr& count, int64_t most, int64_t loops,
+                            const Expr& number, int64_t first_step,
+                            const loop::Builder::CountedBody& body) {
+    const int64_t period = std::max<int64_t>(most * loops / (kPrefetchSteps / 2), 1);
+    b_.loop("i", count, [&](const Expr& i) {
+      const Expr done = number * most + i;
+      b_.when(equal(floor_mod(done, period), 0),
+              [&] { prefetch(first, first_step + floor_div(done, period)); });
+      body(i);
+    });
+  }
+
+  /// Keys beyond the block's last repeat it.
   void multiply_keys(const Expr& first_row, const Expr& first, const Expr& count) {
     const int keys = divisor_within(kBlockKeys, std::min(sums_in_registers_ / heads_, 4));
     const int tile = b_.add_buffer("tile", kFloat, heads_ * keys * lanes_, Space::Stack);
-    const int64_t vectors = attention_.width / lanes_;
-    const int unroll = divisor_within(vectors, 8);
-    b_.loop("keys", ceil_div(count, keys), [&](const Expr& number) {
-      const std::vector<int> views = map(iota(0, keys), [&](int64_t i) {
-        const Expr key = first + min(number * keys + i, count - 1);
-        prefetch(task_.values, (first + number * keys + i) * attention_.value_stride, width_);
-        return b_.view(task_.keys, b_.let_opaque("start", key * attention_.key_stride));
-      });
-      // An opaque row keeps LLVM from copying all the queries to the stack.
-      const Expr row = b_.let_opaque("row", first_row + number) - number;
-      const auto for_each_sum = [&](const std::function<void(int head, int key, const Expr& lane,
-                                                             const Expr& slot)>& body) {
-        b_.lanes(lanes_, lanes_, [&](const Expr& lane) {
-          for (int i = 0; i < heads_ * keys; ++i)
-            body(i % heads_, i / heads_, lane, i * lanes_ + lane);
-        });
-      };
-      for_each_sum(
-          [&](int, int, const Expr&, const Expr& slot) { b_.store(tile, slot, real(kFloat, 0)); });
-      b_.loop("k", vectors / unroll, [&](const Expr& outer) {
-        for (int inner = 0; inner < unroll; ++inner) {
-          for_each_sum([&](int head, int key, const Expr& lane, const Expr& slot) {
-            const Expr element = (outer * unroll + inner) * lanes_ + lane;
-            b_.store(tile, slot,
-                     mul_add(task_.query(row + head, element),
-                             cast(kFloat, b_.load(views[key], element)), b_.load(tile, slot)));
+    loop_with_prefetches(
+        first, ceil_div(count, keys), kBlockKeys / keys, 1, 0, 0, [&](const Expr& number) {
+          const std::vector<int> views = map(iota(0, keys), [&](int64_t i) {
+            const Expr key = first + min(number * keys + i, count - 1);
+            return b_.view(task_.keys, b_.let_opaque("start", key * attention_.key_stride));
           });
-        }
-      });
-      for_each_sum([&](int head, int key, const Expr& lane, const Expr& slot) {
-        b_.store(partial_, (head * kBlockKeys + number * keys + key) * lanes_ + lane,
-                 b_.load(tile, slot));
-      });
-    });
+          const auto for_each_sum =
+              [&](const std::function<void(int head, int key, const Expr& lane, const Expr& slot)>&
+                      body) {
+                b_.lanes(lanes_, lanes_, [&](const Expr& lane) {
+                  for (int i = 0; i < heads_ * keys; ++i)
+                    body(i % heads_, i / heads_, lane, i * lanes_ + lane);
+                });
+              };
+          for_each_sum([&](int, int, const Expr&, const Expr& slot) {
+            b_.store(tile, slot, real(kFloat, 0));
+          });
+          b_.loop("k", attention_.width / lanes_, [&](const Expr& vector) {
+            for_each_sum([&](int head, int key, const Expr& lane, const Expr& slot) {
+              const Expr element = vector * lanes_ + lane;
+              b_.store(tile, slot,
+                       mul_add(task_.query(first_row + head, element),
+                               cast(kFloat, b_.load(views[key], element)), b_.load(tile, slot)));
+            });
+          });
+          for_each_sum([&](int head, int key, const Expr& lane, const Expr& slot) {
+            b_.store(partial_, (head * kBlockKeys + number * keys + key) * lanes_ + lane,
+                     b_.load(tile, slot));
+          });
+        });
   }
 
   /// Combines the lanes of a vector on the stack.
@@ -157,7 +176,6 @@ class AlongWidth {
     b_.store(total_, row, mul_add(b_.load(total_, row), factor, total));
   }
 
-  /// It prefetches the next block's keys.
   void add_values(const Expr& first_row, const Expr& first, const Expr& count) {
     const int vectors = divisor_within(width_ / lanes_, sums_in_registers_ / heads_);
     const int64_t passes = width_ / lanes_ / vectors;
@@ -174,18 +192,16 @@ class AlongWidth {
         b_.store(tile, slot,
                  b_.load(sums_, (first_row + head) * width_ + element) * b_.load(factors_, head));
       });
-      b_.loop("key", count, [&](const Expr& key) {
-        const int64_t share = ceil_div(attention_.width, passes);
-        prefetch(task_.keys, (first + kBlockKeys + key) * attention_.key_stride + pass * share,
-                 share);
-        for_each_sum([&](int head, const Expr& element, const Expr& slot) {
-          const Expr value =
-              b_.load(task_.values, (first + key) * attention_.value_stride + element);
-          b_.store(tile, slot,
-                   mul_add(b_.load(scores_, head * kBlockKeys + key), cast(kFloat, value),
-                           b_.load(tile, slot)));
-        });
-      });
+      loop_with_prefetches(
+          first, count, kBlockKeys, passes, pass, kPrefetchSteps / 2, [&](const Expr& key) {
+            for_each_sum([&](int head, const Expr& element, const Expr& slot) {
+              const Expr value =
+                  b_.load(task_.values, (first + key) * attention_.value_stride + element);
+              b_.store(tile, slot,
+                       mul_add(b_.load(scores_, head * kBlockKeys + key), cast(kFloat, value),
+                               b_.load(tile, slot)));
+            });
+          });
       for_each_sum([&](int head, const Expr& element, const Expr& slot) {
         b_.store(sums_, (first_row + head) * width_ + element, b_.load(tile, slot));
       });
@@ -197,9 +213,10 @@ class AlongWidth {
   loop::Builder& b_ = task_.builder.b;
   const int lanes_ = task_.lanes_along_width();
   const int64_t width_ = attention_.value_width;
-  const int sums_in_registers_ = task_.builder.target.processor.vector_registers * 3 / 4;
+  /// LLVM widens several vectors ahead of their use, and would spill with any more sums.
+  const int sums_in_registers_ = task_.builder.target.processor.vector_registers * 5 / 8;
   /// The rows of a tile.
-  const int heads_ = divisor_within(attention_.heads, sums_in_registers_ / 3);
+  const int heads_ = divisor_within(attention_.heads, sums_in_registers_ / 2);
   const int partial_ = add_scratch("partial", heads_ * kBlockKeys * lanes_);
   const int scores_ = add_scratch("scores", heads_* kBlockKeys);
   /// For each row of a tile, the factor by which the earlier blocks' sums shrink.

@@ -58,30 +58,26 @@ class BlockTemplate {
     lhs_ = &lhs;
     scale_ = packed_parameter(contraction_.rhs.scale);
     if (!has_whole_zero_) zero_ = packed_parameter(zero_);
-    // A tall tile's sums take the registers. Its totals are touched once for each group.
     totals_ = b_.add_buffer("totals", DType::Float32, rows_ * columns_, Space::Scratch);
-    running_ =
-        rows_ > 1 ? totals_ : b_.add_buffer("running", DType::Float32, columns_, Space::Stack);
 
     const Expr tiles = ceil_div(m_, rows_);
     const Expr blocks = ceil_div(tiles, block_tiles_);
-    tasks_.for_each(
-        {blocks, ceil_div(all_panels_, panels_)}, [&](const Task& task, const Exprs& point) {
-          const Expr most = b_.let("most", clamp(ceil_div(tiles, max(blocks, 1)), 1, block_tiles_));
-          const Expr first = b_.let("first", point[0] * most * rows_);
-          const Expr count = b_.let("count", clamp(m_ - first, 0, most * rows_));
-          tasks_.once_for_block(task, point[0], point[1], [&] {
-            b_.loop("row", count, [&](const Expr& row) {
-              lhs.fill(row, substitute(contraction_.lhs.value(),
-                                       tasks_.locate_rows(task, first + row, 1)[0]));
-            });
-          });
-          b_.loop("tile", ceil_div(count, rows_), [&](const Expr& tile) {
-            multiply(tile * rows_, point[1] * panels_);
-            const Expr height = b_.let("height", clamp(count - tile * rows_, 1, rows_));
-            write(task, first + tile * rows_, height, point[1] * columns_);
-          });
+    tasks_.for_each({blocks, column_tasks_}, [&](const Task& task, const Exprs& point) {
+      const Expr most = b_.let("most", clamp(ceil_div(tiles, max(blocks, 1)), 1, block_tiles_));
+      const Expr first = b_.let("first", point[0] * most * rows_);
+      const Expr count = b_.let("count", clamp(m_ - first, 0, most * rows_));
+      tasks_.once_for_block(task, point[0], point[1], [&] {
+        b_.loop("row", count, [&](const Expr& row) {
+          lhs.fill(row, substitute(contraction_.lhs.value(),
+                                   tasks_.locate_rows(task, first + row, 1)[0]));
         });
+      });
+      b_.loop("tile", ceil_div(count, rows_), [&](const Expr& tile) {
+        multiply(tile * rows_, point[1]);
+        const Expr height = b_.let("height", clamp(count - tile * rows_, 1, rows_));
+        write(task, first + tile * rows_, height, point[1]);
+      });
+    });
   }
 
  private:
@@ -90,6 +86,14 @@ class BlockTemplate {
     Exprs numbers;
     std::vector<std::vector<int>> codes;
   };
+
+  bool is_gemv() const { return rows_ == 1; }
+
+  /// The number of a task's panel `i`, which may lie beyond the last. In a GEMV they are far apart,
+  /// and each is followed in memory by the next task's, so that a thread reads a few long streams.
+  Expr panel_of(const Expr& column_task, const Expr& i) const {
+    return is_gemv() ? i * column_tasks_ + column_task : column_task * panels_ + i;
+  }
 
   int decide_rows() const {
     constexpr int64_t kRows = 4;
@@ -102,13 +106,16 @@ class BlockTemplate {
   /// The sums take up to half of the registers, and the unpacking of the weights the rest.
   int decide_panels() const {
     constexpr int64_t kMostVectors = 4;
+    // Four streams read DRAM half as fast again as one, on Zen 3.
+    constexpr int64_t kStreams = 4;
     const int64_t vectors =
         std::min<int64_t>(builder_.target.processor.vector_registers / 2 / rows_, kMostVectors);
     const auto fits = [&](int64_t panels) { return panels <= all_panels_; };
     return static_cast<int>(builder_.decider.choose(
         "panels",
-        std::clamp<int64_t>(vectors * lanes_ / kPanelWidth, 1, std::max<int64_t>(all_panels_, 1)),
-        filter(iota(1, 5), fits)));
+        std::clamp<int64_t>(is_gemv() ? kStreams : vectors * lanes_ / kPanelWidth, 1,
+                            std::max<int64_t>(all_panels_, 1)),
+        filter(iota(1, 9), fits)));
   }
 
   /// A block's codes stay in the second-level cache while the panels pass through it.
@@ -149,11 +156,11 @@ class BlockTemplate {
   }
 
   /// Computes the totals of the rows from `slot` on. Rows beyond the last hold anything.
-  void multiply(const Expr& slot, const Expr& first_panel) {
+  void multiply(const Expr& slot, const Expr& column_task) {
     const ByteLhs::Rows rows = lhs_->from(slot);
     Panels panels;
     for (int i = 0; i < panels_; ++i) {
-      const Expr number = first_panel + i;
+      const Expr number = panel_of(column_task, i);
       panels.numbers.push_back(
           all_panels_ % panels_ == 0 ? number : b_.let("panel", min(number, all_panels_ - 1)));
       panels.codes.push_back(codes_->panel(panels.numbers.back()));
@@ -163,45 +170,66 @@ class BlockTemplate {
         for (int start = 0; start < rows_ * columns_; start += lanes_) body(start + lane);
       });
     };
-    for_each_total([&](const Expr& at) { b_.store(running_, at, real(DType::Float32, 0)); });
+    const int running =
+        is_gemv() ? b_.add_buffer("running", DType::Float32, columns_, Space::Stack) : totals_;
+    for_each_total([&](const Expr& at) { b_.store(running, at, real(DType::Float32, 0)); });
     b_.loops(product_.group_axes, [&](const Exprs& point) {
-      prefetch(panels, point);
-      b_.lanes(lanes_, lanes_, [&](const Expr& lane) { add_group(rows, panels, point, lane); });
+      // A tall tile's sums take the registers. The opaque position keeps its totals in memory.
+      const Expr group = flatten(point, extents_of(product_.group_axes));
+      const int totals =
+          is_gemv() ? running : b_.view(totals_, b_.let_opaque("group", group) - group);
+      const int together = is_gemv() ? 1 : panels_;
+      for (int first = 0; first < panels_; first += together) {
+        const Panels some{slice(panels.numbers, first, first + together),
+                          slice(panels.codes, first, first + together)};
+        prefetch(some, point);
+        b_.lanes(lanes_, lanes_, [&](const Expr& lane) {
+          add_group(rows, some, point, lane, totals, first * kPanelWidth);
+        });
+      }
     });
-    if (running_ != totals_)
-      for_each_total([&](const Expr& at) { b_.store(totals_, at, b_.load(running_, at)); });
+    if (is_gemv())
+      for_each_total([&](const Expr& at) { b_.store(totals_, at, b_.load(running, at)); });
   }
 
-  /// Asks for the same group of the panels that the next task reads.
+  /// A GEMV asks for what lies a little further on in each stream. A taller tile asks for the same
+  /// group of the next task's panels.
   void prefetch(const Panels& panels, const Exprs& point) {
     const Expr group = flatten(point, extents_of(product_.group_axes));
-    for (int i = 0; i < panels_; ++i) {
-      codes_->prefetch(panels.codes[i], group + groups_ * panels_, prefetch_level_);
-      const Substitution next =
-          with({{panel_, panels.numbers[i] + panels_}, {in_panel_, 0}}, product_.group_axes, point);
-      for (const Expr& access : loads_in(has_whole_zero_ ? scale_ : scale_ * zero_))
-        b_.prefetch(access.source(), substitute(access.operand(0), next), prefetch_level_);
+    const int level = is_gemv() ? 1 : 2;
+    for (size_t i = 0; i < panels.numbers.size(); ++i) {
+      codes_->prefetch(panels.codes[i], group + groups_ahead_, level);
+      const Substitution at =
+          with({{panel_, panels.numbers[i]}, {in_panel_, 0}}, product_.group_axes, point);
+      for (const Expr& access : loads_in(has_whole_zero_ ? scale_ : scale_ * zero_)) {
+        const Expr ahead = is_gemv()
+                               ? 2 * groups_ahead_ * kPanelWidth
+                               : stride_along(access.operand(0), panel_).value_or(0) * panels_;
+        b_.prefetch(access.source(), substitute(access.operand(0), at) + ahead, level);
+      }
     }
   }
 
+  /// Adds one group's products to the totals from `first_column` on.
   void add_group(const ByteLhs::Rows& rows, const Panels& panels, const Exprs& point,
-                 const Expr& lane) {
+                 const Expr& lane, int totals, int first_column) {
     const Expr group = flatten(point, extents_of(product_.group_axes));
     const Exprs sums = sum_group(rows, panels, group, lane);
-    for (int column = 0; column < columns_; column += lanes_) {
+    const int vectors = static_cast<int>(sums.size()) / rows_;
+    for (int vector = 0; vector < vectors; ++vector) {
+      const int column = vector * lanes_;
       const Substitution at = with({{panel_, panels.numbers[column / kPanelWidth]},
                                     {in_panel_, column % kPanelWidth + lane}},
                                    product_.group_axes, point);
       const Expr scale = b_.let("scale", substitute(scale_, at));
       const Expr zero = b_.let("zero", substitute(zero_, at));
       for (int row = 0; row < rows_; ++row) {
-        const int position = (row * columns_) + column;
-        Expr sum = cast(DType::Float32, sums[position / lanes_]);
+        const Expr position = row * columns_ + first_column + column + lane;
+        Expr sum = cast(DType::Float32, sums[(row * vectors) + vector]);
         if (!has_whole_zero_)
           sum = mul_add(-zero, cast(DType::Float32, lhs_->sum(rows, row, group)), sum);
-        b_.store(running_, position + lane,
-                 mul_add(sum, scale * lhs_->scale(rows, row, group),
-                         b_.load(running_, position + lane)));
+        b_.store(totals, position,
+                 mul_add(sum, scale * lhs_->scale(rows, row, group), b_.load(totals, position)));
       }
     }
   }
@@ -209,7 +237,7 @@ class BlockTemplate {
   /// The integer sums of one group, for each row and vector.
   Exprs sum_group(const ByteLhs::Rows& rows, const Panels& panels, const Expr& group,
                   const Expr& lane) {
-    const int vectors = columns_ / lanes_;
+    const int vectors = static_cast<int>(panels.codes.size()) * kPanelWidth / lanes_;
     const int steps = static_cast<int>(length_) / PackedCodes::kStepLength;
     const Exprs zeros(static_cast<size_t>(rows_) * vectors, integer(DType::Int32, 0));
     Exprs sums = zeros;
@@ -255,16 +283,28 @@ class BlockTemplate {
     return add_in_int16(sums, kNibbleBits, [](const Expr& word) { return word & kLowNibbles; });
   }
 
-  void write(const Task& task, const Expr& first_row, const Expr& height,
-             const Expr& first_column) {
-    const auto write_columns = [&](int64_t count) {
-      b_.loop("row", height, [&](const Expr& row) {
-        tasks_.write_row(task, first_row + row, first_column, count, totals_, row * columns_);
-      });
-    };
-    b_.when(
-        n_ % columns_ == 0 ? boolean(true) : first_column + columns_ <= n_,
-        [&] { write_columns(columns_); }, [&] { write_columns(n_ % columns_); });
+  /// Applies the epilogue to each run of neighbouring columns.
+  void write(const Task& task, const Expr& first_row, const Expr& height, const Expr& column_task) {
+    const int width = is_gemv() ? kPanelWidth : columns_;
+    b_.loop("run", columns_ / width, [&](const Expr& run) {
+      const Expr first = b_.let("column", panel_of(column_task, run) * kPanelWidth);
+      const auto write_columns = [&](int64_t count) {
+        b_.loop("row", count > 0 ? height : 0, [&](const Expr& row) {
+          tasks_.write_row(task, first_row + row, first, count, totals_,
+                           row * columns_ + run * width);
+        });
+      };
+      b_.when(
+          n_ % columns_ == 0 ? boolean(true) : first + width <= n_, [&] { write_columns(width); },
+          [&] { b_.when(first < n_, [&] { write_columns(n_ % width); }); });
+    });
+  }
+
+  int64_t decide_groups_ahead() const {
+    if (!is_gemv()) return groups_ * panels_;
+    const int64_t bytes =
+        builder_.decider.choose("prefetch_bytes", 1024, {256, 512, 1024, 2048, 4096});
+    return ceil_div(bytes, length_ * product_.bits * kPanelWidth / 8);
   }
 
   ScheduleBuilder& builder_;
@@ -285,8 +325,8 @@ class BlockTemplate {
   const int panels_ = decide_panels();
   const int columns_ = panels_ * kPanelWidth;
   const int64_t block_tiles_ = decide_block_tiles();
-  const int prefetch_level_ =
-      static_cast<int>(builder_.decider.choose("prefetch_level", 2, {1, 2}));
+  const int64_t column_tasks_ = ceil_div(all_panels_, panels_);
+  const int64_t groups_ahead_ = decide_groups_ahead();
   Expr zero_ = find_zero();
   /// Whether the zero point is one small integer, so that its correction can start each sum.
   const bool has_whole_zero_ = std::abs(zero_.as_real().value_or(HUGE_VAL)) <= UINT8_MAX &&
@@ -299,9 +339,7 @@ class BlockTemplate {
   const ByteLhs* lhs_ = nullptr;
   Expr scale_;
   Substitution packed_;
-  /// A tile's totals for the epilogue, and while the groups are added.
   int totals_ = -1;
-  int running_ = -1;
 };
 
 }  // namespace

@@ -16,14 +16,18 @@ def scatter_nd(net, past, new, at):
     """Both sequences write their rows from the first one's position."""
     count = net.Gather(net.Shape(new), np.int64(1))
     places = net.Add(net.Range(np.int64(0), count, np.int64(1)), net.Gather(at, np.int64(0)))
-    grid = net.Add(net.Mul(net.Unsqueeze(places, ints(1)), ints(0, 1)), ints(0, 0, 1, 0).reshape(2, 1, 2))
+    grid = net.Add(
+        net.Mul(net.Unsqueeze(places, ints(1)), ints(0, 1)), ints(0, 0, 1, 0).reshape(2, 1, 2)
+    )
     return net.ScatterND(past, grid, new)
 
 
 def scatter_elements(net, past, new, at):
     count = net.Gather(net.Shape(new), np.int64(1))
     places = net.Add(net.Range(np.int64(0), count, np.int64(1)), net.Unsqueeze(at, ints(1)))
-    return net.ScatterElements(past, net.Expand(net.Unsqueeze(places, ints(2)), net.Shape(new)), new, axis=1)
+    return net.ScatterElements(
+        past, net.Expand(net.Unsqueeze(places, ints(2)), net.Shape(new)), new, axis=1
+    )
 
 
 def stateful(update, also=lambda net, past: []):
@@ -31,12 +35,19 @@ def stateful(update, also=lambda net, past: []):
     net = Net(24)
     past, new = net.input("past", [2, 50, 3]), net.input("new", [2, "n", 3])
     present = update(net, past, new, net.input("at", [2], np.int64))
-    row = net.Cast(net.Add(net.Mul(net.ReduceSum(present, keepdims=0), np.float32(0)), net.input("row", [])), to=7)
+    row = net.Cast(
+        net.Add(net.Mul(net.ReduceSum(present, keepdims=0), np.float32(0)), net.input("row", [])),
+        to=7,
+    )
     return net.model(present, net.Gather(present, row, axis=1), *also(net, past)), {"past": present}
 
 
 def step(n, *at, row=7):
-    return {"new": noise(2, n, 3, seed=abs(at[0])), "at": ints(*at), "row": np.array(row, np.float32)}
+    return {
+        "new": noise(2, n, 3, seed=abs(at[0])),
+        "at": ints(*at),
+        "row": np.array(row, np.float32),
+    }
 
 
 def follow(source, session, held, inputs):

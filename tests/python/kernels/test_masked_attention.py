@@ -160,7 +160,9 @@ def step(n, lengths):
     return new | {"last": np.int32(lengths) - 1, "total": np.array(max(lengths), np.int32)}
 
 
-@pytest.mark.parametrize("attributes", [{}, {"local_window_size": 9}, {"smooth_softmax": 1}], ids=str)
+@pytest.mark.parametrize(
+    "attributes", [{}, {"local_window_size": 9}, {"smooth_softmax": 1}], ids=str
+)
 def test_grouped_query_attention_appends_to_its_cache(attributes):
     source, state = grouped_query(**attributes)
     assert "attend" in kernel_calls(source)

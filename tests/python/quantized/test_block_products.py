@@ -1,10 +1,12 @@
 """Products of block-quantised weights, whose activations `precision="int8"` rounds in groups."""
 
+from math import ceil
+
 import numpy as np
 import pytest
-from support.low_precision import native, results, saved_size
-from support.models import Net, noise
-from support.oracle import assert_same, kernel_calls
+from support.low_precision import MICROSOFT, codes, native, results, saved_size
+from support.models import Net, ints, noise
+from support.oracle import assert_agrees, assert_same, kernel_calls
 
 import tenon
 
@@ -23,23 +25,23 @@ def product(bits, group=32, depth=128, columns=70, zero=False, rows="rows"):
     """A model, and its weights in float64. The first columns have the extreme codes throughout."""
     random = np.random.default_rng([bits, group])
     half = 1 << (bits - 1)
-    codes = random.integers(-half, half, (depth, columns)).astype(np.int8)
-    codes[:, :2] = -half, half - 1
+    steps = random.integers(-half, half, (depth, columns)).astype(np.int8)
+    steps[:, :2] = -half, half - 1
     scales = noise(depth // group, columns)
     zeros = random.integers(-half, half, scales.shape).astype(np.int8) * np.int8(zero)
     net = Net(21)
-    weights = net.DequantizeLinear(codes, scales, zeros, axis=0, block_size=group)
+    weights = net.DequantizeLinear(steps, scales, zeros, axis=0, block_size=group)
     source = net.model(net.Relu(net.MatMul(net.input("x", [rows, depth]), weights)))
-    return source, (codes.astype(float) - zeros.repeat(group, 0)) * scales.repeat(group, 0)
+    return source, (steps.astype(float) - zeros.repeat(group, 0)) * scales.repeat(group, 0)
 
 
 def whole_steps(rows, group, depth=128):
     """Activations that int8 holds exactly. The first rows have the extreme codes throughout."""
     random = np.random.default_rng(rows)
-    codes = random.integers(-127, 128, (rows, depth // group, group))
-    codes[..., 3] = 127
-    codes[:1], codes[1:2] = 127, -127
-    return (codes * 2.0 ** random.integers(-3, 3, (*codes.shape[:2], 1))).reshape(rows, depth)
+    steps = random.integers(-127, 128, (rows, depth // group, group))
+    steps[..., 3] = 127
+    steps[:1], steps[1:2] = 127, -127
+    return (steps * 2.0 ** random.integers(-3, 3, (*steps.shape[:2], 1))).reshape(rows, depth)
 
 
 def assert_exact(bits, group, target="host", counts=(1, 3, 4, 9), **shape):
@@ -92,3 +94,19 @@ def test_codes_take_only_their_bits(bits, tmp_path):
         return saved_size(product(bits, 32, 1024, 2048)[0], tmp_path, precision="int8")
 
     assert size(8) - size(bits) == pytest.approx((8 - bits) * 1024 * 2048 / 8, abs=70_000)
+
+
+@pytest.mark.parametrize("has_zero", [False, True])
+@pytest.mark.parametrize("bits", [4, 8])
+def test_a_table_in_blocks(bits, has_zero):
+    zeros = [codes(np.uint8, 9, ceil(3 * bits / 8))] * has_zero
+    net = Net()
+    ids = net.input("ids", ["batch", "n"], np.int64)
+    inputs = codes(np.uint8, 9, 96 * bits // 8), ids, noise(9, 3), *zeros
+    source = net.model(
+        net.GatherBlockQuantized(*inputs, bits=bits, block_size=32, domain=MICROSOFT)
+    )
+    for level in (0, 2):
+        assert_agrees(source, {"ids": ints(8, 0, -2, 3).reshape(2, 2)}, opt_level=level)
+    with pytest.raises(tenon.InputError, match="out of range"):
+        tenon.compile(source).run({"ids": ints(9)[None]})
