@@ -10,12 +10,12 @@ namespace {
 TEST(Session, TheNextRunReadsTheVeryBufferThatTheLastWrote) {
   int64_t shape[] = {1};
   int64_t start = 5;
-  const SessionPort port{"input 'count'", shape, 1, kDLInt, 64, -1, 0, -1, -1};
-  const SessionPlan plan{&port, 1, 1, 0};
+  const SessionPort port{"input 'count'", shape, 1, kDLInt, 64, -1, 0, -1, -1, -1};
+  const SessionPlan plan{&port, 1, 1, 0, 0};
   const DLTensor initial{&start, {kDLCPU, 0}, 1, port.type(), shape};
   const void* read = nullptr;
   const void* written = nullptr;
-  auto run = [&](bool /*appends*/, const DLTensor* inputs, DLTensor* outputs) {
+  auto run = [&](Variant /*variant*/, const DLTensor* inputs, DLTensor* outputs) {
     read = inputs->data;
     EXPECT_TRUE(copy_tensor(*outputs, *inputs));
     ++*static_cast<int64_t*>(outputs->data);
