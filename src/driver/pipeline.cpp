@@ -124,12 +124,18 @@ void add_entries_for_sessions(Module& module, Context& context) {
   }
 }
 
+/// Whether the kernels are native code for a CPU's threads.
+bool runs_on_threads(const Context& context) {
+  const Settings& settings = context.settings;
+  return !settings.target().device && !settings.target().emits_c() &&
+         settings.executor != Executor::Interpreter;
+}
+
 /// With a 16-bit precision, a chain's products gain more than skipping the hidden keys would.
 bool may_skip_keys(const Context& context) {
   const Settings& settings = context.settings;
-  const Target& target = settings.target();
-  return !target.device && !target.emits_c() && settings.executor != Executor::Interpreter &&
-         (settings.is_for_language || !target.fastest_of(settings.precisions));
+  return runs_on_threads(context) &&
+         (settings.is_for_language || !settings.target().fastest_of(settings.precisions));
 }
 
 Graph attend(Graph graph, Context& context) {
@@ -174,6 +180,7 @@ std::vector<Pass> formula_passes() {
       {"append", Optional, add_entries_for_sessions, has_sessions},
       {"attention", Optional, then_inline(attend), may_skip_keys},
       {"layout", Optional, each_graph(assign_layouts)},
+      {"split-reductions", Optional, each_graph(split_reductions), runs_on_threads},
       {"float16-operands", Optional, each_graph(store_float16_operands), has_tensor_cores},
   };
 }
@@ -268,6 +275,7 @@ FusedModule fuse_kernels(Module module, const Settings& settings, const Target& 
       run_step(settings, kNarrowTensors, [&] { narrow_tensors(fused, *precision); });
     if (settings.rounds_activations && settings.opt_level > 1 && settings.is_on(kFixedPoint))
       run_step(settings, kFixedPoint, [&] { mark_block_products(fused, target); });
+    if (!target.device && !target.emits_c()) mark_shared_tables(fused);
     if (settings.is_on(kExpandWeights) && !target.device && !has_little_memory(target))
       run_step(settings, kExpandWeights, [&] { mark_weights_to_expand(fused, target, precision); });
     if (settings.is_on(kGemv)) run_step(settings, kGemv, [&] { specialize_gemv(fused); });

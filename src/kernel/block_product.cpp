@@ -1,21 +1,10 @@
 #include "kernel/block_product.h"
 
-#include <map>
-
 #include "expr/walk.h"
 #include "kernel/fuse.h"
 #include "support/ranges.h"
 
 namespace tenon {
-namespace {
-
-/// The storage of a constant, which all the values that stand for it share.
-const std::byte* data_of(const Uses& uses, Value value) {
-  const Tensor* tensor = uses.constant(value);
-  return tensor != nullptr ? tensor->bytes().data() : nullptr;
-}
-
-}  // namespace
 
 std::pair<int, int64_t> code_storage(const KernelBuffer& buffer, int64_t length) {
   // The bits above the fourth must fill whole words of 32 bits.
@@ -64,42 +53,14 @@ const MatrixInstruction* find_byte_instruction(const Target& target) {
 
 void mark_block_products(FusedGraph& fused, const Target& target) {
   if (find_byte_instruction(target) == nullptr) return;
-  const Uses uses(fused.graph);
-  std::vector<KernelCall*> others;
-  std::map<const std::byte*, KernelBuffer> tables;
   for (auto& step : fused.steps) {
     if (auto* host = std::get_if<HostStep>(&step)) {
       for (FusedGraph& body : host->bodies) mark_block_products(body, target);
       continue;
     }
-    auto& call = std::get<KernelCall>(step);
-    if (call.kernel.stages.size() != 1) continue;
-    Stage& stage = call.kernel.stages[0];
-    const auto product = as_block_product(call.kernel, stage);
-    if (!product) {
-      if (!as_contraction(call.kernel, stage)) others.push_back(&call);
-      continue;
-    }
-    stage.rounds_lhs = true;
-    const Contraction contraction = as_contraction(call.kernel, stage).value();
-    const Exprs axes = concat(concat({contraction.column}, product->group_axes), {product->within});
-    const Expr& codes = contraction.rhs.view;
-    KernelBuffer table = call.kernel.buffers[codes.source()];
-    if (codes.operand(0) != flatten(axes, extents_of(axes)) ||
-        table.size != tenon::product(extents_of(axes)))
-      continue;
-    table.shared_row = tenon::product(extents_of(drop(axes, 1))).bounds().low;
-    table.shared_group = product->within.extent().bounds().low;
-    tables.emplace(data_of(uses, call.arguments[codes.source()]), table);
-  }
-  for (KernelCall* call : others) {
-    for (size_t i = 0; i < call->arguments.size(); ++i) {
-      const auto table = tables.find(data_of(uses, call->arguments[i]));
-      KernelBuffer& buffer = call->kernel.buffers[i];
-      if (table != tables.end() && table->second.size == buffer.size &&
-          table->second.dtype == buffer.dtype)
-        buffer = table->second;
-    }
+    Kernel& kernel = std::get<KernelCall>(step).kernel;
+    for (Stage& stage : kernel.stages)
+      stage.rounds_lhs = as_block_product(kernel, stage).has_value();
   }
 }
 

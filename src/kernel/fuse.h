@@ -31,8 +31,12 @@ void chain_kernels(FusedGraph& fused, const Target& target);
 void narrow_tensors(FusedGraph& fused, DType type);
 
 /// Sets `Stage::rounds_lhs` on each product of block-quantised weights that the target can multiply
-/// as bytes. A table of such weights that is also looked up is marked, so that it is stored once.
+/// as bytes.
 void mark_block_products(FusedGraph& fused, const Target& target);
+
+/// Sets `KernelBuffer::shared_row` where a table of codes or of 16-bit floats is both looked up and
+/// multiplied, as a language model's tied embedding is. It is then stored once.
+void mark_shared_tables(FusedGraph& fused);
 
 /// From this many rows on, expanding compressed weights takes little of a contraction's time.
 constexpr int64_t kRowsToExpandWeights = 12;

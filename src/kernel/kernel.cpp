@@ -79,7 +79,7 @@ std::string to_string(const Kernel& kernel) {
         printer(buffer.size), high == Interval::kHighest ? "" : text(" from {} to {}", low, high),
         buffer.may_be_infinite ? ", maybe infinite" : "", buffer.is_denormal ? ", denormal" : "",
         buffer.shared_row > 0
-            ? text(", in groups of {} of {}", buffer.shared_group, buffer.shared_row)
+            ? text(", shared, rows {} groups {}", buffer.shared_row, buffer.shared_group)
             : "");
   }
   if (kernel.primitive) {

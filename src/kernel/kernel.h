@@ -72,8 +72,8 @@ struct KernelBuffer {
   /// Whether the buffer is a constant whose elements are all denormal. Such a constant guards
   /// against a division by zero, and must not be flushed.
   bool is_denormal = false;
-  /// For a table of codes that a stage with `rounds_lhs` also multiplies: its row's length, and its
-  /// group's. The table is then read from that stage's packed copy.
+  /// For a table that is both looked up and multiplied: the length of its rows and, if the product
+  /// has `rounds_lhs`, of its groups. The lookups then read the product's packed copy.
   int64_t shared_row = 0;
   int64_t shared_group = 0;
 };

@@ -85,6 +85,9 @@ Graph round_tables(Graph graph, DType type, ConstantCache& constant_cache);
 /// effect.
 Graph recognize_attention(Graph graph, ConstantCache& constant_cache, int64_t fewest_keys);
 
+/// Cuts each long reduction of fixed length that has few results into parts, which threads share.
+Graph split_reductions(Graph graph, ConstantCache& constant_cache);
+
 /// Evaluates the formulas that read only constants, and moves constants into the bodies that
 /// capture them.
 Graph fold_constants(Graph graph);

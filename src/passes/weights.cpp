@@ -1,6 +1,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <set>
 
 #include "expr/arithmetic.h"
 #include "expr/narrow.h"
@@ -116,20 +117,20 @@ Expr table_load(const Editor& editor, const Expr& number) {
   return is_lookup ? access : Expr();
 }
 
-/// Replaces each lookup in a table with `stored(table, access)`, unless that gives nothing. `table`
-/// is the whole of it, in float32.
-std::optional<Formula> rewrite_tables(
-    Editor& editor, Formula formula,
-    const std::function<std::optional<QuantizedView>(const Formula& table, const Expr& access)>&
-        stored) {
+/// The whole of the table that `access` reads, in float32.
+Formula table_of(const Editor& editor, const Expr& access) {
+  const Exprs axes = make_axes("i", editor.type(access).shape);
+  return {axes, cast(kType, load(access.type(), access.source(), axes))};
+}
+
+/// Replaces each lookup in a large table with `stored(access)`, unless that is undefined.
+std::optional<Formula> rewrite_tables(Editor& editor, Formula formula,
+                                      const std::function<Expr(const Expr& access)>& stored) {
   Substitution replacements;
   for (const Expr& number : subexpressions({formula.body})) {
     const Expr access = table_load(editor, number);
-    if (!access.defined()) continue;
-    const Exprs axes = make_axes("i", editor.type(access).shape);
-    const Formula table{axes, cast(kType, load(access.type(), access.source(), axes))};
-    if (!is_worth_compressing(editor, table)) continue;
-    if (const auto view = stored(table, access)) replacements[number] = view->decoded(kType);
+    if (!access.defined() || !is_worth_compressing(editor, table_of(editor, access))) continue;
+    if (const Expr value = stored(access); value.defined()) replacements[number] = value;
   }
   if (replacements.empty()) return std::nullopt;
   formula.body = substitute(formula.body, replacements);
@@ -142,27 +143,51 @@ bool has_long_rows(const Formula& table) {
   return table.axes[1].extent().bounds().low > kWidestRotation;
 }
 
+/// Weights as they are stored: `view` stands for what is left of them after `shared`.
+struct Stored {
+  QuantizedView view;
+  /// Undefined if the channels share nothing.
+  Expr shared;
+};
+
 class Compressor {
  public:
   Compressor(const Graph& graph, const WeightFormat& format) : format_(format) {
-    if (!format.is_for_language) return;
-    if (format.bits == 8) format_.group = kLanguageGroup;
+    if (format.is_for_language && format.bits == 8) format_.group = kLanguageGroup;
+    std::set<int> looked_up;
     for (const Node& node : graph.nodes) {
       const auto* formula = node.as<Formula>();
-      if (const auto term = formula != nullptr ? formula->contraction() : std::nullopt)
-        last_weights_ = term->rhs.load().source();
+      if (formula == nullptr) continue;
+      const auto term = formula->contraction();
+      for (const Expr& access : loads_in(formula->body)) {
+        const Exprs& at = access.operands();
+        if (at.size() != 2) continue;
+        if (at[0].has_loads()) looked_up.insert(access.source());
+        if (term && looked_up.contains(access.source()) && reads_rows(*formula, access))
+          tied_.insert(access.source());
+      }
+      if (term && format.is_for_language) last_weights_ = term->rhs.load().source();
     }
   }
 
   std::optional<Formula> rewrite(Editor& editor, const Formula& formula) {
     if (formula.contraction()) return compress_product(editor, formula);
-    return rewrite_tables(editor, formula, [&](const Formula& table, const Expr& access) {
-      return compress_table(editor, table, access);
+    return rewrite_tables(editor, formula, [&](const Expr& access) {
+      const auto stored = compress_table(editor, access);
+      if (!stored) return Expr();
+      const Expr own = stored->view.decoded(kType);
+      return stored->shared.defined() ? own + stored->shared : own;
     });
   }
 
  private:
   static constexpr int64_t kLanguageGroup = 32;
+
+  /// Whether each result of a product takes one whole row of a matrix, as a last layer does.
+  static bool reads_rows(const Formula& formula, const Expr& access) {
+    return contains(formula.axes, access.operand(0)) &&
+           formula.reduce_axes == Exprs{access.operand(1)};
+  }
 
   /// The length of the groups along an axis, or 0 if it has none.
   int64_t group_along(const Expr& k) const {
@@ -172,28 +197,46 @@ class Compressor {
 
   /// A language model's last layer loses most, so it keeps 6 bits, or 8 if it is also the table.
   Storage storage_for(int source, bool has_groups) const {
-    int bits = has_groups ? format_.bits : std::max(format_.bits, 8);
-    if (source == last_weights_) bits = std::max(bits, source == table_ ? 8 : 6);
+    int bits = has_groups && !tied_.contains(source) ? format_.bits : std::max(format_.bits, 8);
+    if (source == last_weights_) bits = std::max(bits, 6);
     return {storage_with(bits).type, bits, has_groups, format_.is_for_language};
   }
 
+  /// GPT-2's last layer has a few huge inputs, whose weights are nearly the same for all words.
+  /// Their rounding would swamp the rest, so what all channels share stays in float32. This takes
+  /// that from `weights`, whose first `rank` axes are the channels, and gives its load.
+  Expr take_shared_part(Editor& editor, Formula& weights, size_t rank) const {
+    if (format_.bits == 16 || format_.is_for_language) return {};
+    const auto means = editor.derive(text("mean {}", rank), weights, [&](const Tensor& all) {
+      return find_shared_part(all, rank);
+    });
+    if (means.empty()) return {};
+    const Expr shared = editor.add(means[0], drop(weights.axes, rank));
+    weights.body = weights.body - shared;
+    return shared;
+  }
+
   /// Few of a table's rows are read in a run, so only its size matters.
-  std::optional<QuantizedView> compress_table(Editor& editor, const Formula& table,
-                                              const Expr& access) {
+  std::optional<Stored> compress_table(Editor& editor, const Expr& access) const {
     const Exprs& at = access.operands();
-    if (!format_.is_for_language)
-      return compressed(editor, table,
-                        storage_with(has_long_rows(table) ? std::max(format_.bits, 8) : 16), 1, at);
-    table_ = access.source();
-    const int64_t size = group_along(table.axes[1]);
-    if (size == 0) return compressed(editor, table, storage_for(table_, false), 1, at);
-    const Exprs parts = make_axes("g", {floor_div(table.axes[1].extent(), size), size});
-    const Formula grouped{
-        concat({table.axes[0]}, moving_axes(parts)),
-        substitute(table.body, {{table.axes[1], flatten(positions_of(parts), extents_of(parts))}})};
-    const Exprs point = unflatten(at[1], extents_of(moving_axes(parts)));
-    return compressed(editor, grouped, storage_for(table_, true), grouped.axes.size() - 1,
-                      concat({at[0]}, point));
+    const bool is_tied = tied_.contains(access.source());
+    Formula table = table_of(editor, access);
+    const Expr column = table.axes[1];
+    const Expr shared = is_tied ? take_shared_part(editor, table, 1) : Expr();
+    const int64_t size = is_tied || format_.is_for_language ? group_along(column) : 0;
+    Exprs point = at;
+    if (size > 0) {
+      const Exprs parts = make_axes("g", {floor_div(column.extent(), size), size});
+      table = {concat({table.axes[0]}, moving_axes(parts)),
+               substitute(table.body, {{column, flatten(positions_of(parts), extents_of(parts))}})};
+      point = concat({at[0]}, unflatten(at[1], extents_of(moving_axes(parts))));
+    }
+    const bool may_be_angles = !is_tied && !format_.is_for_language && !has_long_rows(table);
+    const Storage storage =
+        may_be_angles ? storage_with(16) : storage_for(access.source(), size > 0);
+    const auto view = compressed(editor, table, storage, table.axes.size() - 1, point);
+    if (!view) return std::nullopt;
+    return Stored{*view, shared.defined() ? substitute(shared, {{column, at[1]}}) : Expr()};
   }
 
   /// The data and the weights of a product, if the weights are to be rounded.
@@ -221,7 +264,9 @@ class Compressor {
         !is_worth_compressing(editor, {concat(channels, k), product->weights})) {
       return std::nullopt;
     }
-    const int source = loads_in(product->weights)[0].source();
+    const Expr access = loads_in(product->weights)[0];
+    const bool is_tied = tied_.contains(access.source()) && reads_rows(formula, access) &&
+                         cast(kType, access) == product->weights;
     size_t rank = channels.size();
     // Weights that are in groups already have the axis along a group last.
     const Expr longest =
@@ -240,33 +285,33 @@ class Compressor {
       }
       rank += k.size() - 1;
     }
-    const Exprs axes = concat(channels, k);
-    const Storage storage = storage_for(source, size > 0);
-    // GPT-2's last layer has a few huge inputs, whose weights are nearly the same for all words.
-    // Their rounding would swamp the rest, so what all channels share stays in float32.
-    Expr shared = real(kType, 0);
-    if (storage.bits < 16 && !format_.is_for_language && !depends_on_any(product->data, channels)) {
-      const auto means =
-          editor.derive(text("mean {}", channels.size()), {axes, product->weights},
-                        [&](const Tensor& all) { return find_shared_part(all, channels.size()); });
-      if (!means.empty()) shared = editor.add(means[0], k);
+    std::optional<Stored> stored;
+    if (is_tied) {
+      stored = compress_table(editor, loads_in(product->weights)[0]);
+    } else {
+      Formula weights{concat(channels, k), product->weights};
+      const Expr shared = depends_on_any(product->data, channels)
+                              ? Expr()
+                              : take_shared_part(editor, weights, channels.size());
+      if (const auto view = compressed(editor, weights, storage_for(access.source(), size > 0),
+                                       rank, weights.axes))
+        stored = {*view, shared};
     }
-    const Expr own = shared.is_constant() ? product->weights : product->weights - shared;
-    const auto stored = compressed(editor, {axes, own}, storage, rank, axes);
     if (!stored) return std::nullopt;
+    const auto& [view, shared] = *stored;
     const Operand data{product->data, kType};
-    formula.body =
-        ContractionTerm{data, {stored->codes, kType, stored->zero, stored->scale}}.expr();
-    if (shared.is_constant()) return formula;
+    formula.body = ContractionTerm{data, {view.codes, kType, view.zero, view.scale}}.expr();
+    if (!shared.defined()) return formula;
     const Expr common = editor.add({axes_of(product->data, formula.axes),
                                     ContractionTerm{data, {shared}}.expr(), formula.reduce_axes});
     return Formula{formula.axes, editor.add(formula) + common};
   }
 
   WeightFormat format_;
-  /// In a language model, the ids of the last layer's weights and of the table.
+  /// The ids of the tables that are also a product's weights. Both get the same codes.
+  std::set<int> tied_;
+  /// In a language model, the id of the last layer's weights.
   int last_weights_ = -1;
-  int table_ = -1;
 };
 
 }  // namespace
@@ -286,9 +331,11 @@ Graph compress_weights(Graph graph, const WeightFormat& format, ConstantCache& c
 
 Graph round_tables(Graph graph, DType type, ConstantCache& constant_cache) {
   return Editor::run(std::move(graph), constant_cache, [&](Editor& editor, const Formula& formula) {
-    return rewrite_tables(editor, formula, [&](const Formula& table, const Expr& access) {
-      const bool shrinks = has_long_rows(table) && byte_size(type) < byte_size(access.type());
-      return shrinks ? compressed(editor, table, {type}, 1, access.operands()) : std::nullopt;
+    return rewrite_tables(editor, formula, [&](const Expr& access) {
+      const Formula table = table_of(editor, access);
+      if (!has_long_rows(table) || byte_size(type) >= byte_size(access.type())) return Expr();
+      const auto view = compressed(editor, table, {type}, 1, access.operands());
+      return view ? view->decoded(kType) : Expr();
     });
   });
 }

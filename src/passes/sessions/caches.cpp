@@ -45,7 +45,7 @@ Value before_renaming(const Uses& uses, Value output) {
   const Node* node = uses.producer(output);
   const Formula* copy = node != nullptr ? node->as<Formula>() : nullptr;
   if (copy == nullptr || copy->is_reduction() || !copy->body.is(Kind::Load) ||
-      copy->body.operands() != positions_of(copy->axes))
+      (copy->body.operands() != positions_of(copy->axes) && copy->body.operands() != copy->axes))
     return output;
   const Value source{copy->body.source()};
   const auto is_same = [&](const Expr& own, const Expr& size) {
@@ -53,7 +53,7 @@ Value before_renaming(const Uses& uses, Value output) {
   };
   const bool is_whole =
       std::ranges::equal(extents_of(copy->axes), uses.graph().type(source).shape, is_same);
-  return is_whole && !uses.is_output(source) && uses.readers(output).empty() ? source : output;
+  return is_whole && !uses.is_output(source) ? before_renaming(uses, source) : output;
 }
 
 std::optional<Cache> find_cache(const Graph& graph, const State& state) {

@@ -27,6 +27,10 @@ std::optional<Value> overwrite_in_place(Graph& graph, const State& state);
 /// would copy the whole cache for each token.
 Graph move_scales_after_products(Graph graph, const Values& caches);
 
+/// Replaces the If at position `node` with one of its two bodies. A run that would take the other
+/// is a bad input.
+Graph with_one_branch(Graph graph, size_t node, size_t branch);
+
 /// The condition under which `body` is `element`, as far as its selects and guards show.
 Expr keeps(const Expr& body, const Expr& element);
 

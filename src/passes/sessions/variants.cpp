@@ -72,7 +72,29 @@ std::optional<Variants> make_variants(const Entry& entry,
 
 std::optional<Variants> make_variants(const Entry& entry,
                                       const std::map<std::string, std::string>& state) {
-  return make_variants(entry, state, true);
+  std::optional<Variants> best = make_variants(entry, state, true);
+  const auto count = [](const std::optional<Variants>& one) {
+    return one ? one->in_place.caches.size() : 0;
+  };
+  const auto is_state = [&](Value value) {
+    return std::ranges::any_of(entry.graph.inputs, [&](const Port& port) {
+      return port.value == value && state.contains(port.name);
+    });
+  };
+  const auto is_tensor = [](const TensorType& type) { return type.dtype != DType::Object; };
+  for (size_t node = 0; node < entry.graph.nodes.size(); ++node) {
+    const If* choice = entry.graph.nodes[node].as<If>();
+    if (choice == nullptr || std::ranges::none_of(entry.graph.nodes[node].inputs, is_state) ||
+        !std::ranges::all_of(choice->results, is_tensor))
+      continue;
+    for (const size_t branch : {0, 1}) {
+      Entry one = entry;
+      one.graph = with_one_branch(std::move(one.graph), node, branch);
+      if (auto variants = make_variants(one, state, true); count(variants) > count(best))
+        best = std::move(variants);
+    }
+  }
+  return best;
 }
 
 }  // namespace tenon::sessions

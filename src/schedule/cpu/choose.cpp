@@ -1,6 +1,6 @@
 #include "kernel/axes.h"
 #include "schedule/cpu/lhs_rows.h"
-#include "schedule/cpu/packed_codes.h"
+#include "schedule/cpu/shared_tables.h"
 #include "schedule/cpu/templates.h"
 #include "schedule/cpu/winograd.h"
 #include "support/ranges.h"

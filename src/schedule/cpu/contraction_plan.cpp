@@ -1,6 +1,7 @@
 #include "schedule/cpu/contraction_plan.h"
 
 #include "kernel/cost.h"
+#include "schedule/cpu/shared_tables.h"
 #include "support/ranges.h"
 
 namespace tenon::cpu {
@@ -42,7 +43,10 @@ class Planner {
 
  private:
   /// Expanded weights are packed as the kernels for fewer rows pack them, so as to be stored once.
+  /// A shared table has a fixed width for the same reason.
   int shared_panel_vectors() const {
+    if (operands_.packed_rhs().is_shared_table())
+      return kTablePanelWidth / processor_.lanes_of(byte_size(micro_kernel_.sum_type));
     if (!operands_.expands_rhs() || m_.is_constant()) return 0;
     const PackedRhs& rhs = operands_.packed_rhs();
     const MicroKernel& stored = rhs.micro_kernel();

@@ -87,27 +87,4 @@ Expr PackedCodes::code(const Expr& column, const Expr& k) const {
   return result;
 }
 
-Stage with_shared_tables(ScheduleBuilder& builder, Stage stage) {
-  for (int buffer = 0; buffer < std::ssize(builder.kernel.buffers); ++buffer) {
-    const KernelBuffer& table = builder.kernel.buffers[buffer];
-    const int64_t row = table.shared_row;
-    const int64_t length = table.shared_group;
-    if (row == 0) continue;
-    const auto [bits, lowest] = code_storage(table, length);
-    const PackedCodes packed(
-        builder, {table.size.bounds().low / row, row / length, length, bits, lowest},
-        [&](const Expr& column, const Expr& group, const Expr& within) {
-          return builder.b.load(buffer, column * row + group * length + within);
-        });
-    const auto relocated = [&](const Expr& access) {
-      if (access.source() != buffer) return access;
-      const Expr& position = access.operand(0);
-      return cast(table.dtype, packed.code(floor_div(position, row), floor_mod(position, row)));
-    };
-    for (Nest& nest : stage.nests)
-      nest.transform([&](const Expr& expr) { return rewrite_loads(expr, relocated); });
-  }
-  return stage;
-}
-
 }  // namespace tenon::cpu

@@ -55,7 +55,4 @@ class PackedCodes {
   std::vector<Plane> planes_;
 };
 
-/// Has the stage read each table with a `KernelBuffer::shared_row` from its packed codes.
-Stage with_shared_tables(ScheduleBuilder& builder, Stage stage);
-
 }  // namespace tenon::cpu

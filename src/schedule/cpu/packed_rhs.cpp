@@ -1,6 +1,7 @@
 #include "schedule/cpu/packed_rhs.h"
 
 #include "expr/narrow.h"
+#include "schedule/cpu/shared_tables.h"
 #include "support/ranges.h"
 
 namespace tenon::cpu {
@@ -24,10 +25,19 @@ PackedRhs::PackedRhs(ScheduleBuilder& builder, const Nest& nest, const Contracti
       k_axes_.back());
 }
 
+bool PackedRhs::is_shared_table() const {
+  if (!word_.is(Kind::Load) || !builder_.is_constant(word_.source())) return false;
+  const int64_t length = builder_.kernel.buffers[word_.source()].shared_row;
+  return k_steps() == length && length > 0 &&
+         word_.operand(0) == contraction_.column * length + flatten(k_axes_, extents_of(k_axes_));
+}
+
 void PackedRhs::allocate(int panel_width) {
   panel_width_ = panel_width;
-  buffer_ =
-      pack_panels(builder_, contraction_.batch, k_axes_, contraction_.column, panel_width, word_);
+  buffer_ = is_shared_table() && panel_width == kTablePanelWidth
+                ? pack_table(builder_, word_.source())
+                : pack_panels(builder_, contraction_.batch, k_axes_, contraction_.column,
+                              panel_width, word_);
   scale_ = pack_parameter(choice_.rhs.scale);
   zero_point_ = pack_parameter(choice_.rhs.zero);
   if (!choice_.lhs_zero.defined()) return;

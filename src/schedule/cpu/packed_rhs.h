@@ -26,6 +26,9 @@ class PackedRhs {
   Expr segments() const { return product(extents_of(segment_axes())); }
   int word_bytes() const { return byte_size(word_.type()); }
 
+  /// Whether the words are the elements of a shared table, in order. See `shared_tables.h`.
+  bool is_shared_table() const;
+
   /// Packs the rhs. The rest needs this first.
   void allocate(int panel_width);
 

@@ -6,6 +6,7 @@ from support.decoder import WORDS, decoder, start, words
 from support.low_precision import stage
 from support.models import Net, ints, noise
 from support.oracle import assert_agrees, assert_same, reference
+from support.text_models import parse
 
 import tenon
 
@@ -208,3 +209,24 @@ def test_heads_that_share_a_cache_read_it_where_it_lies():
     assert "unpacked" in stage(source, "fused")
     assert "update" in stage(source, "host", state=state)
     assert "update" not in stage(source, "host", state=state, disable_passes=["append"])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_cache_inside_an_if(order):
+    """As in a merged decoder, one branch starts the cache and the other extends it."""
+    branches = [
+        "a () => (float[2,?] grown, float sum) {"
+        " grown = Concat<axis = 1>(past, new) sum = ReduceSum<keepdims = 0>(grown) }",
+        "b () => (float[2,?] fresh, float top) {"
+        " fresh = Neg(new) top = ReduceMax<keepdims = 0>(fresh) }",
+    ][::order]
+    source = parse(f"""(float[2,seen] past, float[2,n] new, bool first) => (float[2,?] present, float y) {{
+        present, y = If(first) <then_branch = {branches[0]}, else_branch = {branches[1]}>
+    }}""")
+    model = tenon.compile(source, state={"past": "present"})
+    mirror, in_place = Mirror(model, tenon.compile(source), {"past": noise(2, 0)}), []
+    for n, extends in [(3, False), (1, True), (2, True), (4, False), (1, True)]:
+        mirror.step({"new": noise(2, n), "first": np.array(extends == (order == 1))})
+        mirror.check_state()
+        in_place.append(mirror.session._state.has_appended)
+    assert in_place == [False, True, True, False, True]

@@ -102,18 +102,24 @@ def test_quantised_weights_are_rounded_again(tmp_path):
     assert 0.03 < error_of(found, logits_of(module, TOKENS)) < 0.3
 
 
-@pytest.mark.parametrize("weights", [None, "int4-g32"])
-def test_a_tied_table_is_stored_once(weights, tmp_path):
-    def size(words):
+@pytest.mark.parametrize(
+    ("kind", "weights", "size"), [("Q8_0", None, 1), ("BF16", None, 2), ("F32", "int4-g32", 1)]
+)
+def test_a_tied_table_is_stored_once(kind, weights, size, tmp_path):
+    def saved_bytes(words):
         module = small_model("llama3", vocab_size=words, **WIDE)
-        if weights:
-            source = save_folder(module, tmp_path / str(words))
-        else:
-            source = save_gguf(module, tmp_path / "m.gguf", kind="Q8_0")
-        tenon.LanguageModel(source, weights=weights).save(tmp_path / "m.so")
+        model = tenon.LanguageModel(
+            save_gguf(module, tmp_path / "m.gguf", kind=kind), weights=weights
+        )
+        assert error_of(read_all(model), logits_of(module, TOKENS)) < (0.3 if weights else 0.03)
+        model.save(tmp_path / "m.so")
         return (tmp_path / "m.so").stat().st_size
 
-    assert 1 < (size(8192 + VOCABULARY) - size(VOCABULARY)) / (8192 * 256) < 1.2
+    assert (
+        0.99
+        < (saved_bytes(8192 + VOCABULARY) - saved_bytes(VOCABULARY)) / (8192 * 256 * size)
+        < 1.2
+    )
 
 
 @pytest.mark.parametrize(

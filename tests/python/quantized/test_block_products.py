@@ -110,3 +110,26 @@ def test_a_table_in_blocks(bits, has_zero):
         assert_agrees(source, {"ids": ints(8, 0, -2, 3).reshape(2, 2)}, opt_level=level)
     with pytest.raises(tenon.InputError, match="out of range"):
         tenon.compile(source).run({"ids": ints(9)[None]})
+
+
+@pytest.mark.parametrize(
+    ("options", "bits", "error"),
+    [
+        ({"weights": "float16"}, 16, 1e-3),
+        ({"weights": "int8"}, 8, 0.02),
+        ({"weights": "int4-g32"}, 9, 0.02),
+        ({"weights": "int4-g32", "precision": "int8"}, 9, 0.03),
+    ],
+    ids=str,
+)
+def test_a_tied_table_is_stored_once(options, bits, error, tmp_path):
+    """Its first column is what all the rows share, which stays in float32."""
+    table = noise(8200, 320)
+    table[:, 0] += 5
+    net = Net()
+    weights = net.weight(table)
+    rows = net.Gather(weights, net.input("ids", ["n"], np.int64))
+    source = net.model(net.MatMul(net.Tanh(rows), net.Transpose(weights)))
+    assert saved_size(source, tmp_path, **options) < table.size * bits / 8 + 250_000
+    samples = [{"ids": ints(*range(8199, 0, -step))} for step in (9000, 3000, 300)]
+    assert_agrees(source, *samples, tolerance=error, **options)
