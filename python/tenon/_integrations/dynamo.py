@@ -195,12 +195,15 @@ class _Graph:
         auto = torch.export.Dim.AUTO
         shapes = tuple({axis: auto for n, axis in self._open if n == owner} for owner in inputs)
         with torch.no_grad():
-            return compile(
+            model = compile(
                 _Bound(self._module, weights, numbers, inputs, self._sizes, self._written),
                 example_inputs=tuple(arguments[position].detach() for position in inputs),
                 dynamic_shapes=None if exact else (shapes,),
                 **self._options,
             )
+        if model.state:
+            raise UnsupportedError("changing a buffer in place is not supported")
+        return model
 
 
 class _Bound(torch.nn.Module):  # type: ignore[misc]

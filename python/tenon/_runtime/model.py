@@ -1,5 +1,6 @@
 """A model that is ready to run."""
 
+import copy
 import functools
 import itertools
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,7 @@ from tenon._core.errors import Error, InputError, error_context, lack_of_memory
 from tenon._core.files import StrPath, open_for_reading, refuse_bad_download
 from tenon._core.model_files import Sources
 from tenon._runtime.artefact import Artefact
-from tenon._runtime.calling import Calling
+from tenon._runtime.calling import Calling, Stateful
 from tenon._runtime.machines import HERE, Machine
 from tenon._runtime.remote import machine_named
 from tenon._runtime.session import Session, state_of, step_through
@@ -46,6 +47,8 @@ class Model:
     _sources: Sources | None = None
     # With a lower precision, what `tenon.compare` needs to compile the model again.
     _recipe: object = None
+    # The session in which calls run, if the source carries state from one to the next.
+    _calls: Session | None = None
 
     def __init__(
         self,
@@ -60,6 +63,8 @@ class Model:
         self._inputs, self._outputs = slots(self._signature.inputs), slots(self._signature.outputs)
         self._run = functools.partial(executor.run, entry)
         self._cuda = executor if isinstance(executor, Artefact) and executor.takes_cuda else None
+        if isinstance(calling, Stateful) and self.state.keys() == calling.initial_state.keys():
+            self._calls = self.session()
 
     @property
     def entries(self) -> list[str]:
@@ -117,7 +122,8 @@ class Model:
     def session(self, initial_state: Mapping[str, object] | None = None) -> Session:
         """Starts from a copy of `initial_state`, which has a value for each key of `state`.
 
-        An optional input, such as a TFLite model's variable, may be left out.
+        An optional input, such as a TFLite model's variable, may be left out. So may a PyTorch
+        module's buffer, which then starts as it was when the model was compiled.
         """
         executor = self._executor
         start = functools.partial(_loader.SessionState, executor.description, self._entry)
@@ -125,6 +131,8 @@ class Model:
         if isinstance(executor, Artefact) and executor.machine is HERE:
             step = executor.step
         initial = {} if initial_state is None else initial_state
+        if isinstance(self._calling, Stateful) and isinstance(initial, Mapping):
+            initial = {**self._calling.initial_state, **initial}
         return Session(start, step, self._inputs, self._outputs, self.state, initial)
 
     def __call__(self, /, *positional: object, **named: object) -> Any:
@@ -132,6 +140,11 @@ class Model:
 
         A model that was compiled from PyTorch takes and returns what its source would.
         """
+        if isinstance(self._calling, Stateful):
+            if self._calls is None:
+                raise Error("a module that changes buffers and has state= runs in model.session()")
+            inputs = self._calling.stateless.flatten(positional, named)
+            return self._calling.nest(self._calls.run(inputs))
         inputs = self._arguments(positional, named)
         if self._calling is not None:
             on_device = self._cuda is not None and any(map(is_on_cuda, inputs.values()))
@@ -166,11 +179,18 @@ class Model:
 
     def __reduce__(self) -> tuple[object, ...]:
         """The rest is derived from these, and may hold native objects that cannot be pickled."""
-        return Model, (self._executor, self._entry, self._calling, self._sources)
+        made = Model, (self._executor, self._entry, self._calling, self._sources)
+        return made if self._calls is None else (*made, {"_buffers": self._calls.state})
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        if "_buffers" in attributes:
+            self._calls = self.session(attributes["_buffers"])
+        else:
+            vars(self).update(attributes)
 
     def __deepcopy__(self, memo: object) -> "Model":
-        """A model never changes, so a copy would only take memory."""
-        return self
+        """Only the state of calls ever changes, so a copy shares all else."""
+        return self if self._calls is None else copy.copy(self)
 
     def __repr__(self) -> str:
         inputs, outputs = (

@@ -220,7 +220,8 @@ def test_a_cache_inside_an_if(order):
         "b () => (float[2,?] fresh, float top) {"
         " fresh = Neg(new) top = ReduceMax<keepdims = 0>(fresh) }",
     ][::order]
-    source = parse(f"""(float[2,seen] past, float[2,n] new, bool first) => (float[2,?] present, float y) {{
+    source = parse(f"""(float[2,seen] past, float[2,n] new, bool first)
+        => (float[2,?] present, float y) {{
         present, y = If(first) <then_branch = {branches[0]}, else_branch = {branches[1]}>
     }}""")
     model = tenon.compile(source, state={"past": "present"})

@@ -208,7 +208,6 @@ def test_all_refusals_come_at_once():
         ("special/", "aten.lgamma"),
         ("memory/", "proj_size"),
         ("", "aten._fft_r2c"),
-        ("norm.num_batches_tracked", "changing a buffer"),
         ("y", "changing an input"),
     ]:
         assert any(line.strip().startswith(layer) and reason in line for line in lines), reason

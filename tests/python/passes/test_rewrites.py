@@ -175,8 +175,10 @@ def work_for_every_pass(net, x):
     return net.MatMul(net.Reshape(y, ints(-1, 512)), noise(512, 32))
 
 
-# These have nothing to do for a float model with no state and no loop. Other tests cover them.
+# These leave alone a small float model with no state, loop or mask. Other tests cover them.
 NARROW_PASSES = {
+    "attention",
+    "split-reductions",
     "float16-operands",
     "hoist-matmuls",
     "binary",

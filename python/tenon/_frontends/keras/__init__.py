@@ -137,6 +137,8 @@ def _trace(
         translation = pytorch.translate(module, tracing)
     except ModelError as error:
         raise UnsupportedError(reason_of(error)) from None
+    if translation.state:
+        raise UnsupportedError("a layer writes to a variable, but no weight may change")
     proto = onnx.load_from_string(translation.graph)
     for name, axes, port in zip(inputs, open_axes, proto.graph.input, strict=True):
         for axis in axes:

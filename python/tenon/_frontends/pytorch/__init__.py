@@ -17,8 +17,8 @@ def translate(source: object, tracing: Tracing) -> Translation:
         return torchscript.translate(source, tracing)
     traced = exported(source, tracing)
     forward = source.forward if isinstance(source, torch.nn.Module) else None
-    translation = write_program(traced, forward, tracing)
-    # This check runs the module, so it comes after writes to buffers and inputs are refused.
+    translation, buffers = write_program(traced, forward, tracing)
+    # This check runs the module, so it comes after writes to weights and inputs are refused.
     if traced.changes_attributes:
-        refuse_state(source, split_examples(tracing.example_inputs))
+        refuse_state(source, split_examples(tracing.example_inputs), buffers)
     return translation

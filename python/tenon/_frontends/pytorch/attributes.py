@@ -200,7 +200,7 @@ def _refusing_writes(module: torch.nn.Module, start: Snapshot) -> Iterator[None]
         raise UnsupportedError(_refusal(written))
 
 
-def refuse_state(module: torch.nn.Module, examples: Any) -> None:
+def refuse_state(module: torch.nn.Module, examples: Any, changed_buffers: Sequence[str]) -> None:
     """Runs a module that changes attributes, and refuses it if a call depends on the one before.
 
     Two kinds of change are harmless. An attribute may be written before it is read, as by
@@ -209,7 +209,7 @@ def refuse_state(module: torch.nn.Module, examples: Any) -> None:
     """
 
     def call(vary: Callable[[torch.Tensor], torch.Tensor] = torch.clone) -> object:
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        with torch.no_grad(), torch.random.fork_rng(devices=[]), _copying(module, changed_buffers):
             arguments, keywords = tree_map_only(torch.Tensor, vary, examples)
             return module(*arguments, **keywords)
 
@@ -226,6 +226,18 @@ def refuse_state(module: torch.nn.Module, examples: Any) -> None:
             raise UnsupportedError(_refusal(carried))
     finally:
         start.restore()
+
+
+@contextmanager
+def _copying(module: torch.nn.Module, buffers: Sequence[str]) -> Iterator[None]:
+    """Has a call change copies of these buffers."""
+    paths = [name.rpartition(".") for name in buffers]
+    with ExitStack() as stack:
+        for owner, _, name in paths:
+            held = module.get_submodule(owner)._buffers
+            stack.callback(held.__setitem__, name, held[name])
+            held[name] = held[name].clone()
+        yield
 
 
 def _refusal(paths: Sequence[str]) -> str:

@@ -135,7 +135,9 @@ def _nonzero(call: Call, x: Value) -> str:
 class _Places:
     """The tensors of an advanced index, with each mask as the positions where it is true."""
 
-    def __init__(self, call: Call, x: Value, indices: Sequence[Value | None]) -> None:
+    def __init__(
+        self, call: Call, x: Value, indices: Sequence[Value | None], spell_leading: bool = False
+    ) -> None:
         self._call = call
         self.by_axis: dict[int, str] = {}
         self.rank = axis = 0
@@ -151,6 +153,12 @@ class _Places:
             else:
                 self.by_axis[axis] = call.cast(index, torch.int64)
                 axis, self.rank = axis + 1, max(self.rank, index.rank)
+        first, last = min(self.by_axis), max(self.by_axis)
+        if spell_leading and last - first == len(self.by_axis) - 1 and last < x.rank - 1:
+            # The rows of `x[:, :, i]` are found where they lie, with no transpose of `x`.
+            for each in reversed(range(first)):
+                positions = call.unsqueeze(call.range(call.size(x, each)), range(-self.rank, 0))
+                self.by_axis, self.rank = {each: positions, **self.by_axis}, self.rank + 1
         axes = list(self.by_axis)
         self.others = [each for each in range(x.rank) if each not in axes]
         # The permutation that brings the indexed axes to the front.
@@ -194,7 +202,7 @@ def _index_put(
     if mask and mask.dtype == torch.bool and values.rank == 0 and not accumulate:
         spread = call.unsqueeze(mask, range(mask.rank, x.rank))
         return call.op("Where", spread, call.cast(values), x)
-    places = _Places(call, x, indices)
+    places = _Places(call, x, indices, spell_leading=True)
     extra = values.rank - len(places.layout)
     updates = call.unsqueeze(call.squeeze(call.cast(values), range(extra)), range(-extra))
     shape = call.op(

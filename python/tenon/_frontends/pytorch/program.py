@@ -10,6 +10,7 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
 from tenon._frontends.onnx_writer import NOTHING, Writer
 from tenon._frontends.pytorch import calling
+from tenon._frontends.pytorch.buffers import ChangedBuffers
 from tenon._frontends.pytorch.call import Value, dtype_of, refuse_if
 from tenon._frontends.pytorch.calling import Leaf
 from tenon._frontends.pytorch.exporting import Exported, decomposed
@@ -17,18 +18,21 @@ from tenon._frontends.pytorch.guards import Guards
 from tenon._frontends.pytorch.tensors import numpy_dtype, to_array
 from tenon._frontends.pytorch.walker import walk
 from tenon._frontends.translation import Tracing, Translation
+from tenon._runtime.calling import Stateful
 
 
 def write_program(
     source: Exported, forward: Callable[..., object] | None, tracing: Tracing
-) -> Translation:
-    """`forward` is the function that was exported."""
+) -> tuple[Translation, list[str]]:
+    """`forward` is the function that was exported. Also returns the buffers that it changes."""
     original, program = source.program, decomposed(source.program, tracing.for_gradient)
     writer = Writer(tracing.for_gradient)
     arguments = calling.arguments_of(original)
     paths = calling.paths_of_arguments(arguments)
     guards = Guards(writer, original, program)
     weights = _Weights(writer, program)
+    buffers = ChangedBuffers(writer, program)
+    changed: dict[str, int] = {}
     taken: set[str] = set()
     inputs: list[Leaf] = []
     values: list[object] = []
@@ -36,6 +40,10 @@ def write_program(
     placeholders = program.graph.find_nodes(op="placeholder")
     for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
         traced = node.meta.get("val")
+        if spec.target in buffers.targets:
+            changed[spec.target] = len(values)
+            values.append(None)
+            continue
         if spec.kind != InputKind.USER_INPUT:
             values.append(Value(weights.write(spec.target) if node.users else NOTHING, traced))
             continue
@@ -49,13 +57,18 @@ def write_program(
         with writer.translating(f"input {name!r}"):
             shapes[name] = guards.declare(path, value)
             writer.input(name, numpy_dtype(dtype_of(traced)), shapes[name])
+    for target, name in buffers.write_inputs(taken).items():
+        values[changed[target]] = Value(name, placeholders[changed[target]].meta["val"])
     with writer.translating("guards"):
         guards.require_all(source.condition)
-    outputs = _write_outputs(writer, program, walk(writer, program.graph_module, values), taken)
+    outputs = _write_outputs(
+        writer, program, walk(writer, program.graph_module, values), buffers, taken
+    )
     positions = calling.positions_of(original, forward)
     results = program.call_spec.out_spec
     nested = calling.NestedCalling(arguments, positions, inputs, results, outputs)
-    return replace(writer.finish(nested), traced=shapes)
+    convention = Stateful(nested, buffers.initial_state) if buffers.targets else nested
+    return replace(writer.finish(convention), traced=shapes, state=buffers.state), buffers.targets
 
 
 def _leaf(name: str, traced: object) -> Leaf:
@@ -63,15 +76,23 @@ def _leaf(name: str, traced: object) -> Leaf:
 
 
 def _write_outputs(
-    writer: Writer, program: ExportedProgram, results: list[Any], taken: set[str]
+    writer: Writer,
+    program: ExportedProgram,
+    results: list[Any],
+    buffers: ChangedBuffers,
+    taken: set[str],
 ) -> list[Leaf]:
     paths = calling.paths_in(program.call_spec.out_spec)
     outputs = []
+    changed = {}
     for spec, result in zip(program.graph_signature.output_specs, results, strict=True):
+        if spec.kind == OutputKind.BUFFER_MUTATION and spec.target in buffers.targets:
+            changed[spec.target] = result
+            continue
         if spec.kind != OutputKind.USER_OUTPUT:
             with writer.translating(spec.target or "forward"):
                 refuse_if(spec.kind == OutputKind.TOKEN, "a side effect")
-                what = "an input" if spec.kind == OutputKind.USER_INPUT_MUTATION else "a buffer"
+                what = "an input" if spec.kind == OutputKind.USER_INPUT_MUTATION else "a weight"
                 refuse_if(True, f"changing {what} in place")
             continue
         name = calling.result_name(next(paths), taken)
@@ -80,6 +101,8 @@ def _write_outputs(
             outputs.append(_leaf(name, result.meta))
         else:
             outputs.append(Leaf(name, "constant", result))
+    for target, result in changed.items():
+        buffers.write_output(target, result, taken)
     return outputs
 
 
