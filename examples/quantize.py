@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import PIL.Image
 import torch
 import torchvision
 import transformers
@@ -35,7 +36,8 @@ def photographs(paths: Sequence[Path]) -> Iterator[Any]:
     """Reads one at a time, as a batch of one."""
     steps = torchvision.transforms.functional
     for path in paths:
-        image = torchvision.io.decode_image(str(path), "RGB") / 255
+        with PIL.Image.open(path) as file:
+            image = steps.to_tensor(file.convert("RGB"))
         square = steps.center_crop(steps.resize(image, SIZE), SIZE)
         yield steps.normalize(square, MEANS, DEVIATIONS)[None]
 

@@ -16,6 +16,7 @@ struct TenonSequence {
   size_t bytes() const { return room * plan->cache_width * element_bytes(); }
 
   const LanguagePlan* plan;
+  const char* library;
   char* cache;
   int64_t room;
   int64_t length;
@@ -23,6 +24,8 @@ struct TenonSequence {
 
 namespace {
 
+/// Each library has its own copy of this, whose address marks its sequences.
+constexpr char kLibrary = 0;
 /// A longer prompt is read in pieces, which bounds the working memory.
 constexpr int64_t kLongestStep = 512;
 
@@ -92,7 +95,8 @@ int run_step(TenonContext* context, const Step& step, int64_t* numbers) {
       tensor_of(nullptr, kDLBool, 8, 2, rows_shape)};
   // The caller's buffer might lie between two caches, and so seem to overlap an input.
   const bool is_direct = step.count == 1 && step.rows > 0;
-  DLTensor output = is_direct ? tensor_of(step.logits, kDLFloat, 32, 3, logits_shape) : DLTensor{.device = {kDLCPU, 0}};
+  DLTensor output = is_direct ? tensor_of(step.logits, kDLFloat, 32, 3, logits_shape)
+                              : DLTensor{.device = {kDLCPU, 0}};
   const int status = tenon_run(context, inputs, &output, 0);
   if (is_direct || status != Success) return status;
   if (step.rows > 0) memcpy(step.logits, output.data, byte_count(output));
@@ -133,6 +137,8 @@ int check_step(TenonContext* context, const Step& step) {
   for (int64_t i = 0; i < step.count; ++i) {
     const TenonSequence* one = step.sequences[i];
     if (one == nullptr) return refuse(context, BadSetup, "a sequence is NULL");
+    if (one->library != &kLibrary)
+      return refuse(context, BadSetup, "a sequence is another model's");
     for (int64_t earlier = 0; earlier < i; ++earlier) {
       if (step.sequences[earlier] == one)
         return refuse(context, BadInput, "a sequence is given twice");
@@ -164,7 +170,7 @@ int tenon_create_sequence(TenonContext* context, int64_t room, TenonSequence** s
   if (room < 0 || room > plan->longest_context)
     return refuse(context, BadInput, "the context cannot be %lld: the model's longest is %lld",
                   room, plan->longest_context);
-  TenonSequence made{plan, nullptr, room > 0 ? room : plan->context, 0};
+  TenonSequence made{plan, &kLibrary, nullptr, room > 0 ? room : plan->context, 0};
   made.cache = os::map_pages(made.bytes());
   if (made.cache != nullptr && os::allow_access(made.cache, made.bytes(), true))
     *sequence = allocate_zeroed<TenonSequence>();

@@ -103,10 +103,12 @@ class AttentionBuilder {
       }
       const Expr& size = divisions[0].operand(1);
       const Exprs parts = make_axes("h", {floor_div(one.extent(), size), size});
+      const Expr whole = flatten(positions_of(parts), extents_of(parts));
       AttentionMatch& m = match_;
       for (Expr* expr : {&m.query, &m.key_element, &m.value, &m.product, &m.score, &m.first, &m.end,
                          &m.largest, &m.total, &m.shift, &m.gain})
-        *expr = substitute(*expr, {{one, flatten(positions_of(parts), extents_of(parts))}});
+        *expr = substitute(*expr, {{one, whole}});
+      for (Expr& test : m.visible) test = substitute(test, {{one, whole}});
       joined_[parts[0]] = floor_div(one, size);
       joined_[parts[1]] = floor_mod(one, size);
       result = concat(result, moving_axes(parts));
@@ -120,8 +122,9 @@ class AttentionBuilder {
     return flatten(access.operands(), editor_.type(access).shape);
   }
 
-  /// Reads an operand where it lies if it can, and otherwise from a copy.
-  Operand in_place(const Expr& number, const Expr& element) {
+  /// Reads an operand where it lies if it can, and otherwise from a copy of all its keys.
+  Operand in_place(const Expr& for_any_key, const Expr& element) {
+    const Expr number = substitute(for_any_key, match_.visible, match_.truths);
     const Expr access =
         number.is(Kind::Cast) && is_real(number.operand(0).type()) ? number.operand(0) : number;
     if (access.is(Kind::Load)) {
@@ -131,7 +134,7 @@ class AttentionBuilder {
           stride_along(position, element) == Expr(1))
         return {{access.source()}, substitute(position, {match_.key, element}, {0, 0}), *stride};
     }
-    return in_place(editor_.add({concat(groups_, {match_.key, element}), number}), element);
+    return in_place(editor_.add({concat(groups_, {match_.key, element}), for_any_key}), element);
   }
 
   Value add_pairs(const Exprs& axes, const Expr& first, const Expr& second) {
@@ -153,7 +156,8 @@ class AttentionBuilder {
         editor_.add({concat(axes, {part}), exp(own_largest - substitute(match_.shift, found))});
     found[match_.total] = editor_.add({axes, factor * read(attention.value_width + 1), {part}});
     const Expr weight =
-        editor_.add({concat(axes, {part}), factor * substitute(match_.gain, found)});
+        editor_.add({concat(axes, {part}),
+                     select(0 < match_.key.extent(), factor * substitute(match_.gain, found), 0)});
     return {formula_.axes, substitute(weight * read(match_.value_axis), joined_), {part}};
   }
 

@@ -63,14 +63,37 @@ bool is_hidden(const Expr& score) {
   }
 }
 
-/// An int64 that is a sum of positions, as an index. Data that is too large to be one is clamped.
-Expr as_index(const Expr& x) {
-  if (x.type() == DType::Index) return x;
-  if (x.is(Kind::Cast) && x.operand(0).type() == DType::Index) return x.operand(0);
-  if (x.is(Kind::Add) || x.is(Kind::Sub))
-    return binary(x.kind(), as_index(x.operand(0)), as_index(x.operand(1)));
-  return cast(DType::Index,
-              clamp(x, integer(x.type(), -kLargestSize), integer(x.type(), kLargestSize)));
+/// A sum of positions, as its part that is an index and its part that is int64 data.
+struct Position {
+  Expr index = 0;
+  Expr data = integer(DType::Int64, 0);
+};
+
+Position split_position(const Expr& x) {
+  if (x.type() == DType::Index) return {.index = x};
+  if (x.is(Kind::Cast) && x.operand(0).type() == DType::Index) return {.index = x.operand(0)};
+  if (const auto number = x.as_integer(); number > -kLargestSize && number < kLargestSize)
+    return {.index = *number};
+  if (!x.is(Kind::Add) && !x.is(Kind::Sub)) return {.data = x};
+  const Position a = split_position(x.operand(0));
+  const Position b = split_position(x.operand(1));
+  return {binary(x.kind(), a.index, b.index), binary(x.kind(), a.data, b.data)};
+}
+
+/// The difference of two positions, as an index. It saturates where their data is far apart.
+Expr distance(const Expr& left, const Expr& right) {
+  const Position a = split_position(left);
+  const Position b = split_position(right);
+  const Expr limit = integer(DType::Int64, kLargestSize);
+  const Expr zero = integer(DType::Int64, 0);
+  const auto as_index = [&](const Expr& data) {
+    return cast(DType::Index, clamp(data, zero - limit, limit));
+  };
+  const Expr indices = a.index - b.index;
+  if (a.data == zero || b.data == zero) return indices + as_index(a.data) - as_index(b.data);
+  const Expr wrapped = a.data - b.data;
+  return indices + as_index(select(a.data < b.data, select(wrapped < zero, wrapped, zero - limit),
+                                   select(wrapped < zero, limit, wrapped)));
 }
 
 /// Moves each test that bounds the visible keys from the score to `first` or `end`. Returns whether
@@ -85,8 +108,7 @@ bool extract_range(AttentionMatch& match) {
     for (const bool holds : {true, false}) {
       if (!is_hidden(substitute(match.score, {{test, boolean(!holds)}}))) continue;
       // A key is visible only if `excess <= 0`.
-      Expr excess =
-          as_index(test.operand(0)) - as_index(test.operand(1)) + (test.is(Kind::Less) ? 1 : 0);
+      Expr excess = distance(test.operand(0), test.operand(1)) + (test.is(Kind::Less) ? 1 : 0);
       if (!holds) excess = 1 - excess;
       const auto stride = stride_along(excess, match.key);
       const Expr rest = substitute(excess, {{match.key, 0}});
@@ -97,8 +119,9 @@ bool extract_range(AttentionMatch& match) {
       } else {
         break;
       }
-      for (Expr* part : {&match.score, &match.key_element, &match.value})
-        *part = substitute(*part, {{test, boolean(holds)}});
+      match.score = substitute(match.score, {{test, boolean(holds)}});
+      match.visible.push_back(test);
+      match.truths.push_back(boolean(holds));
       is_bounded = true;
       break;
     }
@@ -116,6 +139,11 @@ bool find_product(const Editor& editor, AttentionMatch& match) {
   const Exprs products = filter(loads_in(match.score), is_product);
   if (products.size() != 1) return false;
   match.product = products[0];
+  // Where scores are padded, the queries and keys behind them do not exist.
+  const auto guards_product = [&](const Expr& part) {
+    return part.is(Kind::Guarded) && contains(loads_in(part), match.product);
+  };
+  if (std::ranges::any_of(subexpressions({match.score}), guards_product)) return false;
   match.element = axis("element", editor.producer(match.product)->reduce_axes[0].extent());
   const Expr term = term_of(editor, match.product, Reducer::Sum, match.element);
   if (!term.defined() || !term.is(Kind::Mul)) return false;

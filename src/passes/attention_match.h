@@ -24,6 +24,9 @@ struct AttentionMatch {
   Expr score;
   Expr first;
   Expr end;
+  /// The tests that gave that range, and what each is within it.
+  Exprs visible;
+  Exprs truths;
   /// The loads of the largest score, in `shift` and `gain`, and of the sum of the powers, in
   /// `gain`.
   Expr largest;

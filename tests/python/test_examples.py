@@ -124,7 +124,7 @@ def test_a_classifier_goes_to_int8_with_a_report(tmp_path):
     network = transformers.ResNetForImageClassification(transformers.ResNetConfig(**sizes))
     paths = [tmp_path / f"{number}.png" for number in range(4)]
     for path in paths:
-        torchvision.io.write_png(torch.randint(256, (3, 40, 50), dtype=torch.uint8), str(path))
+        torchvision.transforms.functional.to_pil_image(torch.rand(3, 40, 50)).save(path)
     report = example["report"](network, paths)
     assert report.samples == 2
     assert 0 < report.outputs[0].error < 0.05

@@ -1,6 +1,7 @@
 #include "passes/sessions/variants.h"
 
 #include "expr/arithmetic.h"
+#include "passes/editor.h"
 #include "passes/passes.h"
 #include "passes/sessions/stores.h"
 #include "support/ranges.h"
@@ -15,9 +16,9 @@ std::optional<size_t> find_port(const std::vector<Port>& ports, const std::strin
 }
 
 /// The graph with only the formulas that `outputs` need. Nothing if those need a symbol that a node
-/// binds, or a value that another kind of node makes.
+/// binds, a random number, or a value that another kind of node makes.
 std::optional<Graph> only_formulas_for(Graph graph, const std::vector<Port>& outputs) {
-  Exprs symbols{run_number()};
+  Exprs symbols;
   for (const Port& input : graph.inputs) symbols = concat(symbols, variables_in(input.type.shape));
   const auto are_bound = [&](const Exprs& used) {
     return std::ranges::all_of(used, [&](const Expr& one) { return contains(symbols, one); });
@@ -29,11 +30,17 @@ std::optional<Graph> only_formulas_for(Graph graph, const std::vector<Port>& out
   });
   graph.outputs = outputs;
   graph = remove_dead_code(std::move(graph));
-  const auto is_closed = [&](const Node& node) {
-    return node.as<Formula>() == nullptr || are_bound(node.as<Formula>()->symbols());
+  const Uses uses(graph);
+  const auto is_defined = [&](Value value) {
+    return uses.producer(value) != nullptr ||
+           std::ranges::count(graph.inputs, value, &Port::value) > 0;
   };
-  return std::ranges::all_of(graph.nodes, is_closed) ? std::optional(std::move(graph))
-                                                     : std::nullopt;
+  const auto is_closed = [&](const Node& node) {
+    return node.as<Formula>() == nullptr || (are_bound(node.as<Formula>()->symbols()) &&
+                                             std::ranges::all_of(node.inputs, is_defined));
+  };
+  if (!std::ranges::all_of(graph.nodes, is_closed)) return std::nullopt;
+  return graph;
 }
 
 std::optional<Variants> make_variants(const Entry& entry,

@@ -120,3 +120,34 @@ def test_one_state_grows_while_another_is_overwritten(tmp_path):
         held["table"], held["log"], total = reference(source, inputs | held)
         assert_same(session.run(inputs), [total])
     assert_same(list(session.state.values()), list(held.values()))
+
+
+def test_rows_that_are_drawn_at_random_are_undone_too():
+    def at_random(net, past, new, at):
+        drawn = net.Cast(net.RandomUniform(shape=[2], high=40.0, seed=3.0), to=7)
+        return tensor_scatter(net, past, new, net.Add(drawn, at))
+
+    source, state = stateful(at_random)
+    session = tenon.compile(source, state=state).session({"past": noise(2, 50, 3)})
+    session.run(step(1, 0, 0))
+    before = session.state["past"]
+    with pytest.raises(tenon.InputError):
+        session.run(step(2, 1, 1, row=99))
+    np.testing.assert_array_equal(session.state["past"], before)
+
+
+@pytest.mark.parametrize("name", ["before", "later"])
+def test_the_rows_may_depend_on_other_state(name):
+    net = Net(24)
+    log = net.Concat(
+        net.input("history", ["seen"], np.int64), net.input("at", [1], np.int64), axis=0
+    )
+    past, new = net.input(name, [1, 8, 2]), net.input("new", [1, 1, 2])
+    present = net.TensorScatter(past, new, net.ReduceMax(log))
+    source = net.model(present, log, net.ReduceSum(present))
+    held = {name: noise(1, 8, 2), "history": ints(0)}
+    session = tenon.compile(source, state={name: present, "history": log}).session(held)
+    for at in (1, 4, 2):
+        inputs = {"at": ints(at), "new": noise(1, 1, 2, seed=at)}
+        held[name], held["history"], total = reference(source, inputs | held)
+        assert_same(session.run(inputs), [total])

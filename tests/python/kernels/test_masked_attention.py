@@ -128,6 +128,39 @@ def test_a_nan_reaches_the_queries_that_see_it(n):
     assert_same(tenon.compile(source).run(inputs), reference(source, inputs))
 
 
+def test_no_keys_give_an_empty_sum():
+    source = textbook(by_window)
+    (found,) = tenon.compile(source).run(sample(source, 3, 0))
+    np.testing.assert_array_equal(found, np.zeros((1, 3, 3, 16), F))
+
+
+@pytest.mark.parametrize("fill", [F(0), HIDDEN])
+def test_padded_scores_have_no_keys_behind_them(fill):
+    net = Net()
+    q, k, v = operands(net, 2, 2, 16)
+    scores = net.MatMul(q, net.Transpose(net.Neg(k), perm=[0, 1, 3, 2]))
+    scores = net.Pad(scores, ints(0, 0, 0, 0, 0, 0, 0, 20000), fill)
+    v = net.Pad(v, ints(0, 0, 0, 0, 0, 0, 20000, 0))
+    sees = net.GreaterOrEqual(positions(net, v), net.Unsqueeze(positions(net, q), ints(1)))
+    source = net.model(net.MatMul(net.Softmax(net.Where(sees, scores, HIDDEN)), v))
+    assert_agrees(source, sample(source, 4, 32), tolerance=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("start", "last"), [(7, 7), (2**61, 2**61), (-(2**62), 2**63 - 9), (5, 2**63 - 9)]
+)
+def test_positions_may_be_huge(start, last):
+    def by_time(net, scores, q, k):
+        times = net.Add(positions(net, k), net.input("start", [], np.int64))
+        sees = net.LessOrEqual(times, net.input("last", ["n", 1], np.int64))
+        return net.Where(sees, scores, HIDDEN)
+
+    source = textbook(by_time)
+    assert "attend" in kernel_calls(source)
+    times = {"start": np.array(start), "last": last + np.arange(5)[:, None]}
+    assert_agrees(source, sample(source, 5, 9) | times)
+
+
 def test_a_mask_for_each_query_is_left_to_the_chain():
     net = Net(23)
     mask = net.input("mask", ["n", "m"])

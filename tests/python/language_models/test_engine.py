@@ -204,3 +204,23 @@ def test_the_c_example(target, tmp_path):
 
     refused = subprocess.run([*program, "-1"], cwd=tmp_path, capture_output=True, text=True)
     assert (refused.returncode, refused.stderr) == (1, "token -1 is not in the vocabulary of 384\n")
+
+
+def test_c_refuses_the_sequence_of_another_model(tmp_path):
+    folder = tmp_path / "model"
+    small_model("qwen3").save_pretrained(folder)
+    for name in ("draft", "chat"):
+        tenon.LanguageModel(folder, name=name).save(tmp_path / f"{name}.so")
+    (tmp_path / "main.c").write_text("""
+        #include "chat.h"
+        #include "draft.h"
+        int main(void) {
+          TenonContext *draft, *chat;
+          TenonSequence* sequence;
+          const int32_t token = 1;
+          if (draft_create(0, &draft) || chat_create(0, &chat)) return 9;
+          if (draft_sequence_create(draft, 0, &sequence)) return 9;
+          return chat_sequence_feed(chat, &sequence, 1, &token, 1, 0, 0);
+        }""")
+    subprocess.run(["gcc", *STRICT, "main.c", "./chat.so", "./draft.so"], cwd=tmp_path, check=True)
+    assert subprocess.run(["./a.out"], cwd=tmp_path).returncode == 3

@@ -48,11 +48,11 @@ def int8_bound(w):
     return 0.501 * np.abs(w).max(0) / 127
 
 
-def int4_bound(w, group):
-    """Half a step, or a whole one for what would round to the code 8, which there is not."""
-    groups = np.abs(w).reshape(-1, group, w.shape[1])
-    step = np.repeat(groups.max(1), group, 0) / 8
-    return step * np.where(np.abs(w) > 7.49 * step, 1.01, 0.51)
+def plain_int4(w, group):
+    """Rounded with no search: each group's signed peak is the code -8."""
+    groups = w.reshape(-1, group, w.shape[1])
+    step = np.take_along_axis(groups, np.abs(groups).argmax(1)[:, None], 1) / -8
+    return (np.clip(np.rint(groups / step), -8, 7) * step).reshape(w.shape)
 
 
 def assert_within(found, w, bound):
@@ -160,7 +160,10 @@ def test_int8_has_a_scale_for_each_output():
 def test_int4_has_a_scale_for_each_group(weights, depth, group):
     gains = np.repeat(10 ** (2 * noise(depth // group, 70)), group, 0)
     w = noise(depth, 70) * gains
-    assert_within(as_stored(w, weights), w, int4_bound(w, group))
+    stored = as_stored(w, weights)
+    found, plain = (np.linalg.norm((x - w) / gains) for x in (stored, plain_int4(w, group)))
+    assert 0.8 * plain < found < 0.99 * plain
+    assert len(np.unique(stored[:group, 0])) <= 16
 
 
 @pytest.mark.parametrize("depth", [72, 101])
