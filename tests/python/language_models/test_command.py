@@ -93,6 +93,9 @@ IN_A_TERMINAL = f"""
 import fcntl, termios, time
 from tenon._language.sampling import Sampler
 fcntl.ioctl(0, termios.TIOCSCTTY)
+# A job that a shell starts in the background ignores Ctrl-C.
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
 choose = Sampler.choose
 Sampler.choose = lambda *arguments: time.sleep(0.01) or choose(*arguments)
 {TENON}

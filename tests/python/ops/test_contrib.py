@@ -36,6 +36,14 @@ CASES = [
     contrib("QuickGelu", X),
     contrib("MatMulInteger16", (300 * X).astype(np.int16), (300 * noise(12, 5)).astype(np.int16)),
     contrib(
+        "GatherBlockQuantized",
+        np.arange(0, 240, 5, dtype=np.uint8).reshape(3, 16),
+        np.int64([2, 0]),
+        noise(3, 2),
+        bits=4,
+        block_size=16,
+    ),
+    contrib(
         "MatMulNBits",
         noise(2, 16),
         np.arange(0, 240, 10, dtype=np.uint8).reshape(3, 1, 8),
