@@ -132,16 +132,18 @@ bool runs_on_threads(const Context& context) {
 }
 
 /// With a 16-bit precision, a chain's products gain more than skipping the hidden keys would.
-bool may_skip_keys(const Context& context) {
+bool attends_early(const Context& context) {
   const Settings& settings = context.settings;
   return runs_on_threads(context) &&
          (settings.is_for_language || !settings.target().fastest_of(settings.precisions));
 }
 
+/// A GPU's attention reads keys and values as the passes before it have stored them.
+bool attends_late(const Context& context) { return context.settings.target().device.has_value(); }
+
 Graph attend(Graph graph, Context& context) {
-  // With fewer keys, a chain is as fast.
-  constexpr int64_t kFewestKeys = 256;
-  return recognize_attention(std::move(graph), context.constants, kFewestKeys);
+  return recognize_attention(std::move(graph), context.constants,
+                             context.settings.target().device.has_value());
 }
 
 bool has_quantization(const Context& context) {
@@ -178,10 +180,11 @@ std::vector<Pass> formula_passes() {
       {"quantize", Required, quantize, has_quantization},
       {"narrow-tables", Optional, each_graph(round_tables_to_precision), may_round_tables},
       {"append", Optional, add_entries_for_sessions, has_sessions},
-      {"attention", Optional, then_inline(attend), may_skip_keys},
+      {"attention", Optional, then_inline(attend), attends_early},
       {"layout", Optional, each_graph(assign_layouts)},
       {"split-reductions", Optional, each_graph(split_reductions), runs_on_threads},
       {"float16-operands", Optional, each_graph(store_float16_operands), has_tensor_cores},
+      {"attention", Optional, then_inline(attend), attends_late},
   };
 }
 
@@ -265,11 +268,11 @@ Module lower_to_formulas(Module module, const Settings& settings, bool for_sessi
 
 FusedModule fuse_kernels(Module module, const Settings& settings, const Target& target) {
   FusedModule result{{}, module.entries.size()};
-  const auto precision = target.device ? std::nullopt : target.fastest_of(settings.precisions);
+  const auto precision = target.fastest_of(settings.precisions);
   const auto add = [&](const std::string& name, Graph& graph) {
     FusedGraph fused =
         run_step(settings, kFuse, [&] { return fuse(std::move(graph), settings.is_on(kFuse)); });
-    if (settings.is_on(kChain) && !has_little_memory(target))
+    if (settings.is_on(kChain) && !target.device && !has_little_memory(target))
       run_step(settings, kChain, [&] { chain_kernels(fused, target); });
     if (precision && settings.is_on(kNarrowTensors))
       run_step(settings, kNarrowTensors, [&] { narrow_tensors(fused, *precision); });
@@ -279,6 +282,8 @@ FusedModule fuse_kernels(Module module, const Settings& settings, const Target& 
     if (settings.is_on(kExpandWeights) && !target.device && !has_little_memory(target))
       run_step(settings, kExpandWeights, [&] { mark_weights_to_expand(fused, target, precision); });
     if (settings.is_on(kGemv)) run_step(settings, kGemv, [&] { specialize_gemv(fused); });
+    if (settings.is_on(kGemv) && target.device)
+      run_step(settings, kGemv, [&] { specialize_tiles(fused, *target.device); });
     result.members.push_back({name, std::move(fused)});
   };
   for (Entry& entry : module.entries) add(entry.name, entry.graph);
@@ -325,7 +330,11 @@ const std::vector<std::string_view>& optional_passes() {
   static const std::vector<std::string_view> kNames = [] {
     const auto passes = filter(concat(graph_passes(), formula_passes()),
                                [](const Pass& pass) { return pass.need == Optional; });
-    return concat(map(passes, &Pass::name),
+    std::vector<std::string_view> names;
+    for (const Pass& pass : passes) {
+      if (!contains(names, pass.name)) names.push_back(pass.name);
+    }
+    return concat(names,
                   {kFuse, kChain, kNarrowTensors, kExpandWeights, kGemv, kWinograd, kFixedPoint});
   }();
   return kNames;

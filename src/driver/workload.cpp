@@ -92,7 +92,8 @@ class Describer {
     }
     for (const Stage& stage : kernel.stages) {
       add("stage" + flag(!stage.may_pack, "unpacked") + flag(stage.expands_weights, "expanded") +
-              flag(stage.rounds_lhs, "rounded"),
+              flag(stage.rounds_lhs, "rounded") +
+              flag(stage.typical_rows > 0, text("rows {}", stage.typical_rows)),
           {stage.row});
       for (const Nest& nest : stage.nests) add_nest(nest);
     }

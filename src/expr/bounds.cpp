@@ -1,6 +1,7 @@
 #include "expr/bounds.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "expr/scalar.h"
 
@@ -74,6 +75,10 @@ Interval bounds_of(Kind kind, const Exprs& operands) {
     case Kind::FloorMod: return remainder_bounds(a, b);
     case Kind::Min: return {std::min(a.low, b.low), std::min(a.high, b.high)};
     case Kind::Max: return {std::max(a.low, b.low), std::max(a.high, b.high)};
+    case Kind::Xor:
+      if (a.low < 0 || b.low < 0) return {};
+      return {0,
+              static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(a.high | b.high) + 1) - 1)};
     case Kind::Select:
     case Kind::Guarded: return {std::min(a.low, b.low), std::max(a.high, b.high)};
     default: return {};

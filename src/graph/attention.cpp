@@ -9,7 +9,7 @@ Expr Attention::parts() const { return select(rows <= kMostRowsToSplit, kPartsOf
 Primitive Attention::primitive() const {
   return {Primitive::Algorithm::Attend,
           {DType::Float32, {groups, rows, parts(), value_width + 2}},
-          {product, group, key},
+          {product, group, key, row},
           score,
           {heads, keys, width, key_stride, value_stride}};
 }
@@ -28,7 +28,8 @@ Attention Attention::of(const Primitive& primitive) {
           .score = primitive.combine,
           .product = primitive.operands[0],
           .group = primitive.operands[1],
-          .key = primitive.operands[2]};
+          .key = primitive.operands[2],
+          .row = primitive.operands[3]};
 }
 
 }  // namespace tenon

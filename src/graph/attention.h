@@ -18,7 +18,7 @@ namespace tenon {
 struct Attention {
   /// The positions of the inputs, which are read as flat buffers. Any more are for `score`.
   enum Input : uint8_t {
-    Queries,  ///< float32 `[groups, rows, width]`
+    Queries,  ///< `[groups, rows, width]`, in float32 or, on a GPU, in 16 bits.
     Keys,     ///< Any float, in rows of `width` that lie `key_stride` elements apart.
     Values,
     Origins,  ///< int64 `[groups, 2]`: where a group's first key starts, and its first value.
@@ -29,7 +29,7 @@ struct Attention {
   /// With more rows than this, a group has enough tasks without cutting up its keys.
   static constexpr int64_t kMostRowsToSplit = 32;
   static constexpr int64_t kPartsOfASplit = 8;
-  /// Both widths are multiples of this.
+  /// Both widths are multiples of this. On a GPU, so are the origins and the strides.
   static constexpr int64_t kWidthStep = 8;
 
   Expr groups;
@@ -42,12 +42,13 @@ struct Attention {
   int64_t value_width;
   Expr key_stride;
   Expr value_stride;
-  /// Gives a score in terms of the variables `product`, `group` and `key`. A load's source is the
-  /// position of an input.
+  /// Gives a score in terms of the variables `product`, `group`, `key` and, on a GPU, `row`. A
+  /// load's source is the position of an input.
   Expr score;
   Expr product;
   Expr group;
   Expr key;
+  Expr row;
 
   Expr parts() const;
   Primitive primitive() const;

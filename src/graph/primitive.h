@@ -6,7 +6,7 @@ namespace tenon {
 
 /// One of the few algorithms that no formula gives, since each step depends on the last, or writes
 /// in place. Each has its own template. The interpreter has a routine for all but the last two,
-/// which only graphs for CPUs hold.
+/// which only graphs for generated code hold.
 struct Primitive {
   enum class Algorithm : uint8_t {
     /// Input: `x[rows, n]`. Element `i` of a row of the result combines its elements 0 to `i`.
@@ -27,7 +27,7 @@ struct Primitive {
     /// Inputs: a store, int64 `targets` and `rows`, whose shape starts with the targets'. The
     /// result is the store's own memory, with each row written from the flat position that is its
     /// target, in order. A row that does not fit is skipped. The store is an input of the entry, or
-    /// another update of one.
+    /// another update of one. Its one size is 1 if no two rows can have the same target.
     Update,
     /// Attention with an online softmax; see `attention.h`.
     Attend,

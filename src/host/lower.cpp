@@ -135,14 +135,14 @@ class Lowering {
 
   void add_call(const KernelCall& call, const Parameters& parameters) {
     const int function = shared_.function_for(call.kernel, parameters);
-    std::unordered_map<int, Value> packed;
+    std::unordered_map<int, Value> arguments;
+    for (int i = 0; i < std::ssize(call.arguments); ++i) arguments[i] = call.arguments[i];
     // This loops over a copy, since packing may schedule more kernels.
     for (const Packing& packing : std::vector(shared_.packings[function])) {
-      packed[packing.buffer] = pack(packing, call.arguments, call.origins);
+      arguments[packing.buffer] = pack(packing, arguments, call.origins);
     }
-    const Values values = map(shared_.program.functions[function].arguments, [&](int buffer) {
-      return packed.contains(buffer) ? packed.at(buffer) : call.arguments[buffer];
-    });
+    const Values values = map(shared_.program.functions[function].arguments,
+                              [&](int buffer) { return arguments.at(buffer); });
     const Expr scratch = shared_.program.functions[function].scratch_bytes();
     const bool has_slot = shared_.memory == Memory::Fixed && scratch != 0;
     emit(Call{function, places_of(values), call.origins,
@@ -308,10 +308,11 @@ class Lowering {
 
   /// Returns a value that holds a packing: a weight if it can be computed now, or else a kernel's
   /// result.
-  Value pack(const Packing& packing, const Values& arguments, const Origins& origins) {
+  Value pack(const Packing& packing, const std::unordered_map<int, Value>& arguments,
+             const Origins& origins) {
     Formula formula = packing.formula;
     formula.body = rewrite_loads(formula.body, [&](const Expr& access) {
-      return load(access.type(), arguments[access.source()].id, access.operands());
+      return load(access.type(), arguments.at(access.source()).id, access.operands());
     });
     const Value value = graph_.add_value(formula.type());
     std::map<int, Tensor> sources;

@@ -214,10 +214,8 @@ bool is_profitable(const Triple& calls, const Plan& plan, const Target& target) 
     const KernelBuffer& rhs = kernel->buffers[contraction.rhs.load().source()];
     if (rhs.role == Role::Constant) weight_bytes += estimate_size(rhs.size) * byte_size(rhs.dtype);
   }
-  const bool has_rows = calls[1]->kernel.stages[0].row.defined();
-  if (target.device) return weight_bytes == 0 && has_rows;
   if (weight_bytes > target.processor.l2_bytes / 4) return false;
-  if (has_rows) return true;
+  if (calls[1]->kernel.stages[0].row.defined()) return true;
   const int element_bytes =
       byte_size(calls[0]->kernel.buffers[buffer_of(*calls[0], only_output(*calls[0]))].dtype);
   return !plan.first_size.is_constant() ||

@@ -55,4 +55,8 @@ Expr gemv_condition(const KernelCall& call);
 /// that expands its weights also gets a kernel that does not, for a few rows.
 void specialize_gemv(FusedGraph& fused);
 
+/// Gives each large contraction with a symbolic M up to three kernels, for few rows, more and many,
+/// since no one tile fills a GPU at all sizes. The host program chooses among them.
+void specialize_tiles(FusedGraph& fused, const Device& gpu);
+
 }  // namespace tenon

@@ -15,6 +15,7 @@ std::string print_stage(ExprPrinter& printer, const Stage& stage) {
   if (!stage.may_pack) result += "  unpacked\n";
   if (stage.expands_weights) result += "  expanded\n";
   if (stage.rounds_lhs) result += "  rounded\n";
+  if (stage.typical_rows > 0) result += text("  for about {} rows\n", stage.typical_rows);
   for (const Nest& nest : stage.nests) {
     result += text("  for ({})\n", print_axes(printer, nest.axes));
     if (nest.is_reduction()) {

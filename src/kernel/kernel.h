@@ -48,6 +48,8 @@ struct Stage {
   bool expands_weights = false;
   /// Set for a product that `as_block_product` accepts, and whose lhs is to be rounded to int8.
   bool rounds_lhs = false;
+  /// For a contraction whose symbolic M is known to lie in some range, the M to plan for. Else 0.
+  int64_t typical_rows = 0;
 };
 
 struct KernelBuffer {

@@ -1,6 +1,7 @@
 #pragma once
 
-// Barriers for functions that a GPU's work groups run. Templates write none themselves.
+// Barriers for functions that a GPU's work groups run. Templates write them only for staged
+// buffers.
 
 #include "loop/loop.h"
 
@@ -12,7 +13,8 @@ namespace tenon::loop {
 void place_barriers(Function& function);
 
 /// Raises an internal error if some threads might miss a barrier, or if, between two barriers, one
-/// thread writes an element of shared memory that another reads or writes.
+/// thread writes an element of shared memory that another reads or writes. An asynchronous
+/// copy counts as a write by no thread, from its start until the barrier after it is awaited.
 void verify_no_races(const Function& function);
 
 }  // namespace tenon::loop

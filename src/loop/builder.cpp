@@ -4,6 +4,7 @@
 #include <set>
 
 #include "expr/walk.h"
+#include "loop/words.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
@@ -14,11 +15,18 @@ void collect_buffers(const Body& body, std::set<int>& buffers, Exprs& exprs) {
   for (const Statement& statement : body) {
     exprs = concat(std::move(exprs), own_expressions(statement));
     if (const auto* store = std::get_if<Store>(&statement)) buffers.insert(store->buffer);
+    if (const auto* store = std::get_if<StoreWords>(&statement)) buffers.insert(store->buffer);
+    if (const auto* load = std::get_if<LoadWords>(&statement)) buffers.insert(load->buffer);
+    if (const auto* copy = std::get_if<CopyAsync>(&statement)) buffers.insert(copy->source);
     if (const auto* set = std::get_if<SetView>(&statement)) buffers.insert(set->base);
     if (const auto* prefetch = std::get_if<Prefetch>(&statement)) buffers.insert(prefetch->buffer);
     if (const auto* copy = std::get_if<TileCopy>(&statement)) buffers.insert(copy->buffer);
     for (const Body* inner : bodies_in(statement)) collect_buffers(*inner, buffers, exprs);
   }
+}
+
+Exprs word_variables(int64_t count) {
+  return map(iota(0, count), [](int64_t) { return variable("word", DType::UInt32); });
 }
 
 }  // namespace
@@ -31,6 +39,12 @@ int Builder::add_buffer(std::string name, DType dtype, const Expr& size, Buffer:
 int Builder::add_padding(const Expr& fill, const Expr& size) {
   const int buffer = add_buffer("padding", fill.type(), size, Buffer::Space::Padding);
   function_.buffers[buffer].fill = fill;
+  return buffer;
+}
+
+int Builder::add_staged(std::string name, int64_t words) {
+  const int buffer = add_buffer(std::move(name), DType::UInt32, words, Buffer::Space::Shared);
+  function_.buffers[buffer].is_staged = true;
   return buffer;
 }
 
@@ -47,14 +61,15 @@ Exprs Builder::tasks(const Exprs& extents) {
   return coordinates;
 }
 
-void Builder::loop(const std::string& name, const Expr& extent, const CountedBody& body) {
+void Builder::loop(const std::string& name, const Expr& extent, const CountedBody& body,
+                   int unroll) {
   if (extent.bounds().high <= 1) {
     when(extent > 0, [&] { body(0); });
     return;
   }
   const Expr counter = axis(name, extent);
   Body statements = record([&] { body(counter); });
-  function_.body.emplace_back(For{counter, std::move(statements)});
+  function_.body.emplace_back(For{counter, std::move(statements), unroll});
 }
 
 void Builder::loops(const Exprs& axes, const std::function<void(const Exprs&)>& body) {
@@ -177,6 +192,25 @@ Expr Builder::reduce_lanes(Reducer reducer, const Exprs& vectors) {
   Expr result = variable("reduced", vectors[0].type());
   function_.body.emplace_back(ReduceLanes{result, reducer, vectors});
   return result;
+}
+
+Exprs Builder::load_words(int buffer, const Expr& position, int64_t count, const Expr& condition) {
+  Exprs words = word_variables(count);
+  add(LoadWords{words, buffer, position, condition});
+  return words;
+}
+
+Exprs Builder::load_fragments(int buffer, const Expr& position, bool transposes) {
+  Exprs words = word_variables(kWordsOfAChunk);
+  add(LoadFragments{words, buffer, position, transposes});
+  return words;
+}
+
+Expr Builder::shuffle(const Expr& value, int mask) {
+  const Exprs own = to_words({value});
+  const Exprs others = word_variables(std::ssize(own));
+  for (size_t i = 0; i < own.size(); ++i) add(Shuffle{others[i], own[i], mask});
+  return from_words(value.type(), others)[0];
 }
 
 void Builder::store(int buffer, const Expr& position, const Expr& value) {

@@ -16,6 +16,9 @@ class Builder {
 
   int add_buffer(std::string name, DType dtype, const Expr& size, Buffer::Space space);
   int add_padding(const Expr& fill, const Expr& size);
+  /// Adds shared words whose barriers the template places.
+  int add_staged(std::string name, int64_t words);
+  Buffer::Space space(int buffer) const { return function_.buffers[buffer].space; }
   DType dtype(int buffer) const { return function_.buffers[buffer].dtype; }
   Expr load(int buffer, const Expr& position) const;
 
@@ -23,7 +26,7 @@ class Builder {
   Exprs tasks(const Exprs& extents);
   /// Makes a GPU run each task in a group of `count` threads, and returns the thread's number.
   Expr threads(int count) { return function_.thread = axis("thread", count); }
-  void loop(const std::string& name, const Expr& extent, const CountedBody& body);
+  void loop(const std::string& name, const Expr& extent, const CountedBody& body, int unroll = 0);
   /// Nests a loop for each of `axes`, with the first outermost.
   void loops(const Exprs& axes, const std::function<void(const Exprs&)>& body);
   void lanes(int width, const Expr& count, const CountedBody& body);
@@ -61,12 +64,21 @@ class Builder {
            MatrixInstruction::Stage stage = MatrixInstruction::Stage::Whole);
   /// Adds a `ReduceLanes`, and returns its result.
   Expr reduce_lanes(Reducer reducer, const Exprs& vectors);
-  void mma(Mma statement) { function_.body.emplace_back(std::move(statement)); }
+  /// Adds a statement that has no function of its own here.
+  void add(Statement statement) { function_.body.push_back(std::move(statement)); }
+  /// These three add the statement of their name, and return its variables.
+  Exprs load_words(int buffer, const Expr& position, int64_t count,
+                   const Expr& condition = boolean(true));
+  Exprs load_fragments(int buffer, const Expr& position, bool transposes = false);
+  /// The value may have any type of 4 or 8 bytes.
+  Expr shuffle(const Expr& value, int mask);
   /// Adds a `TileZero`, `TileCopy` or `TileProduct`.
   void on_tiles(Statement statement) {
     function_.uses_tiles = true;
     function_.body.push_back(std::move(statement));
   }
+  /// Sets `Function::is_coarse`.
+  void allow_coarse_functions() { function_.is_coarse = true; }
   void clobber_registers() { function_.body.emplace_back(ClobberRegisters{}); }
 
   Function finish(const Exprs& symbols) &&;

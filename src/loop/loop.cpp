@@ -5,6 +5,7 @@
 
 #include "expr/arithmetic.h"
 #include "expr/printer.h"
+#include "expr/walk.h"
 #include "runtime/thread_pool.h"
 #include "support/ranges.h"
 #include "support/text.h"
@@ -64,6 +65,32 @@ class Printer {
               join(mma.positions, ", "), mma.instruction->name, expr_(mma.words)));
   }
 
+  void print(const LoadWords& load) {
+    line(text("{} = words at {}{}", expr_(load.words), element(load.buffer, load.position),
+              unless_true(load.condition)));
+  }
+
+  void print(const StoreWords& store) {
+    line(text("words at {} = {}", element(store.buffer, store.position), expr_(store.words)));
+  }
+
+  void print(const CopyAsync& copy) {
+    line(text("start copy to {} of {}{}", element(copy.buffer, copy.position),
+              element(copy.source, copy.source_position), unless_true(copy.condition)));
+  }
+
+  void print(const CommitCopies& /*unused*/) { line("commit copies"); }
+  void print(const AwaitCopies& wait) { line(text("await copies but {}", wait.pending)); }
+
+  void print(const LoadFragments& load) {
+    line(text("{} = {}fragments at {}", expr_(load.words), load.transposes ? "transposed " : "",
+              element(load.buffer, load.position)));
+  }
+
+  void print(const Shuffle& shuffle) {
+    line(text("{} = shuffle({}, {})", expr_(shuffle.variable), expr_(shuffle.word), shuffle.mask));
+  }
+
   void print(const TileZero& zero) { line(text("tile{} = 0", zero.tile)); }
 
   void print(const TileCopy& copy) {
@@ -99,6 +126,10 @@ class Printer {
 
   std::string element(int buffer, const Expr& position) {
     return text("{}[{}]", function_.buffers[buffer].name, expr_(position));
+  }
+
+  std::string unless_true(const Expr& condition) {
+    return condition.is_true() ? "" : " if " + expr_(condition);
   }
 
   std::string range(const Expr& counter) {
@@ -141,6 +172,15 @@ Exprs own_expressions(const Statement& statement) {
       [](const Dot& dot) { return Exprs{dot.lhs, dot.rhs, dot.accumulator}; },
       [](const ReduceLanes& reduce) { return reduce.vectors; },
       [](const Mma& mma) { return mma.words; },
+      [](const LoadWords& load) { return Exprs{load.position, load.condition}; },
+      [](const StoreWords& store) { return concat({store.position}, store.words); },
+      [](const CopyAsync& copy) {
+        return Exprs{copy.position, copy.source_position, copy.condition};
+      },
+      [](const LoadFragments& load) { return Exprs{load.position}; },
+      [](const Shuffle& shuffle) { return Exprs{shuffle.word}; },
+      [](const CommitCopies&) { return Exprs(); },
+      [](const AwaitCopies&) { return Exprs(); },
       [](const TileCopy& copy) { return Exprs{copy.position, copy.stride}; },
       [](const TileZero&) { return Exprs(); },
       [](const TileProduct&) { return Exprs(); },
@@ -148,6 +188,45 @@ Exprs own_expressions(const Statement& statement) {
       [](const Barrier&) { return Exprs(); },
   };
   return std::visit(of, statement);
+}
+
+Exprs bound_variables(const Statement& statement) {
+  const auto of = Overloaded{
+      [](const Let& let) { return Exprs{let.variable}; },
+      [](const Dot& dot) { return Exprs{dot.variable}; },
+      [](const ReduceLanes& reduce) { return Exprs{reduce.variable}; },
+      [](const LoadWords& load) { return load.words; },
+      [](const LoadFragments& load) { return load.words; },
+      [](const Shuffle& shuffle) { return Exprs{shuffle.variable}; },
+      [](const auto&) { return Exprs(); },
+  };
+  return std::visit(of, statement);
+}
+
+std::vector<Access> own_accesses(const Statement& statement) {
+  using Accesses = std::vector<Access>;
+  const auto of = Overloaded{
+      [](const Store& store) { return Accesses{{store.buffer, store.position, true}}; },
+      [](const LoadWords& load) {
+        return Accesses{{load.buffer, load.position, false, std::ssize(load.words)}};
+      },
+      [](const StoreWords& store) {
+        return Accesses{{store.buffer, store.position, true, std::ssize(store.words)}};
+      },
+      [](const CopyAsync& copy) {
+        return Accesses{{copy.buffer, copy.position, true, kWordsOfAChunk},
+                        {copy.source, copy.source_position, false, kWordsOfAChunk}};
+      },
+      [](const LoadFragments& load) {
+        return Accesses{{load.buffer, load.position, false, kWordsOfAChunk}};
+      },
+      [](const auto&) { return Accesses(); },
+  };
+  Accesses accesses = std::visit(of, statement);
+  for (const Expr& part : subexpressions(own_expressions(statement))) {
+    if (part.is(Kind::Load)) accesses.push_back({part.source(), part.operand(0)});
+  }
+  return accesses;
 }
 
 std::vector<Body*> bodies_in(Statement& statement) {
@@ -184,6 +263,11 @@ int64_t Function::bytes_in(Buffer::Space space) const {
 const Expr& thread_count() {
   static const Expr count = variable("threads", DType::Index, {1, runtime::kMostThreads});
   return count;
+}
+
+const Expr& shuffle_width() {
+  static const Expr width = variable("shuffle_width", DType::Index, {0, INT16_MAX});
+  return width;
 }
 
 std::string to_string(const Function& function) { return Printer(function).run(); }

@@ -33,6 +33,9 @@ struct Buffer {
   Expr size;
   Space space;
   Expr fill = {};
+  /// Whether the template places the barriers for this shared buffer. It must if one part is
+  /// written while another is read, as the stages of a pipeline are.
+  bool is_staged = false;
 };
 
 struct Statement;
@@ -42,6 +45,8 @@ using Body = std::vector<Statement>;
 struct For {
   Expr counter;
   Body body;
+  /// For a GPU: how many iterations to unroll. With 0, a short loop is unrolled whole.
+  int unroll = 0;
 };
 
 /// Runs the body once, on vectors, for all values of the axis `lane`: at least one, and at most
@@ -128,6 +133,67 @@ struct Mma {
   Exprs words;
 };
 
+// A GPU's thread moves one, two or four words of 32 bits in one access, which is aligned to its
+// size. Positions still count the buffer's elements. `words.h` converts between the two.
+
+constexpr int kWordBytes = 4;
+constexpr int kWordsOfAChunk = 4;
+/// The bytes of the widest access.
+constexpr int kChunkBytes = kWordsOfAChunk * kWordBytes;
+
+/// Binds the variables `words` for the rest of the enclosing body. Unless `condition` holds, it
+/// reads nothing, and they are 0.
+struct LoadWords {
+  Exprs words;
+  int buffer;
+  Expr position;
+  Expr condition;
+};
+
+struct StoreWords {
+  int buffer;
+  Expr position;
+  Exprs words;
+};
+
+/// Starts to copy a chunk from `source` to shared memory. Unless `condition` holds, it reads
+/// nothing, and writes the word `fill`. The chunk may arrive at any time until it is awaited, and
+/// may be read only after the barrier that follows that.
+struct CopyAsync {
+  int buffer;
+  Expr position;
+  int source;
+  Expr source_position;
+  Expr condition;
+  Expr fill;
+};
+
+/// Makes a batch of the thread's copies since the last one, even if there are none.
+struct CommitCopies {};
+
+/// Waits for all of the thread's batches but the last `pending`.
+struct AwaitCopies {
+  int pending;
+};
+
+/// A warp loads four fragments, as `Mma` describes them, from shared memory. Thread `t` gives the
+/// position of row `t % 8` of fragment `t / 8`, and binds its word of each. With `transposes`, the
+/// rows in memory are the fragment's columns, of 16 bits.
+struct LoadFragments {
+  Exprs words;
+  int buffer;
+  Expr position;
+  bool transposes;
+};
+
+/// Binds `variable` to the `word` of the thread whose number differs in the bits of `mask`. All the
+/// group's threads must take part, and `mask` is below `shuffle_width()`.
+struct Shuffle {
+  Expr variable;
+  Expr word;
+  int mask;
+};
+
 // A matrix unit, such as Intel's AMX, has `kTileRegisters` numbered registers, each of `kTileRows`
 // rows of one cache line. They keep their contents from one statement to the next.
 
@@ -162,13 +228,29 @@ struct TileProduct {
   int rhs;
 };
 
-struct Statement : std::variant<For, Lanes, If, Let, Store, SetView, Prefetch, ClobberRegisters,
-                                Barrier, Dot, ReduceLanes, Mma, TileZero, TileCopy, TileProduct> {
+struct Statement
+    : std::variant<For, Lanes, If, Let, Store, SetView, Prefetch, ClobberRegisters, Barrier, Dot,
+                   ReduceLanes, Mma, LoadWords, StoreWords, CopyAsync, CommitCopies, AwaitCopies,
+                   LoadFragments, Shuffle, TileZero, TileCopy, TileProduct> {
   using variant::variant;
 };
 
 /// The expressions that `statement` evaluates itself, without those in its nested bodies.
 Exprs own_expressions(const Statement& statement);
+/// The variables that `statement` binds for the rest of the enclosing body.
+Exprs bound_variables(const Statement& statement);
+
+/// A read or a write of an element or, if `words` is set, of that many words from there on.
+struct Access {
+  int buffer;
+  Expr position;
+  bool is_store = false;
+  int64_t words = 0;
+};
+
+/// The accesses that `statement` makes itself, without those in its nested bodies or through views.
+std::vector<Access> own_accesses(const Statement& statement);
+
 std::vector<Body*> bodies_in(Statement& statement);
 std::vector<const Body*> bodies_in(const Statement& statement);
 
@@ -191,7 +273,7 @@ struct Function {
   Expr thread = {};
   /// Whether a CPU is to take denormal operands and results for zero.
   bool flushes_denormals = false;
-  /// Whether `approximate_coarsely` may serve, since all the results are rounded to bfloat16.
+  /// Whether `approximate_coarsely` may serve, since all that it feeds is rounded to 16 bits.
   bool is_coarse = false;
   /// Whether the loops check now and then if the run has been stopped. Only a CPU's do.
   bool polls = false;
@@ -208,6 +290,9 @@ struct Function {
 
 /// How many threads a run may use. It may decide how work is cut into tasks, but never a result.
 const Expr& thread_count();
+
+/// How many neighbouring threads of a GPU can shuffle, where that is known only to the driver.
+const Expr& shuffle_width();
 
 std::string to_string(const Function& function);
 

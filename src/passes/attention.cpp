@@ -1,10 +1,11 @@
-// Replaces masked attention with the primitive of `graph/attention.h`, and with formulas that join
+// Replaces attention with the primitive of `graph/attention.h`, and with formulas that join
 // its parts. Those keep the model's own shift and gain, and so its treatment of attention sinks and
 // of a query that sees no key.
 
 #include "graph/attention.h"
 
 #include "expr/arithmetic.h"
+#include "expr/narrow.h"
 #include "expr/walk.h"
 #include "passes/attention_match.h"
 #include "passes/passes.h"
@@ -15,8 +16,8 @@ namespace {
 
 class AttentionBuilder {
  public:
-  AttentionBuilder(Editor& editor, const Formula& formula, AttentionMatch match)
-      : editor_(editor), formula_(formula), match_(std::move(match)) {
+  AttentionBuilder(Editor& editor, const Formula& formula, AttentionMatch match, bool is_for_gpu)
+      : editor_(editor), formula_(formula), match_(std::move(match)), is_for_gpu_(is_for_gpu) {
     Exprs axes = moving_axes(formula.axes);
     std::erase(axes, match_.value_axis);
     for (const Expr& one : split_shared_heads(axes)) {
@@ -28,14 +29,15 @@ class AttentionBuilder {
     rows_ = concat(rows_, heads_);
   }
 
-  /// A score that reads something else for each row, such as a bias, would need a gather.
   bool is_possible() const {
-    const auto fits = [](const Expr& one) {
+    // A GPU's group holds some rows of each operand in shared memory.
+    const int64_t widest = is_for_gpu_ ? 256 : 1024;
+    const auto fits = [&](const Expr& one) {
       const int64_t width = one.extent().as_integer().value_or(0);
-      return width > 0 && width <= kWidest && width % Attention::kWidthStep == 0;
+      return width > 0 && width <= widest && width % Attention::kWidthStep == 0;
     };
     return fits(match_.element) && fits(match_.value_axis) && product(extents_of(heads_)) != 0 &&
-           !depends_on_any(own_score(), rows_);
+           (is_for_gpu_ || beats_a_chain());
   }
 
   Formula build() {
@@ -46,13 +48,17 @@ class AttentionBuilder {
       return cast(DType::Int32, clamp(bound, 0, min(match_.key.extent(), INT32_MAX)));
     };
     Values inputs{
-        {editor_.add({concat(all_rows, {match_.element}), match_.query}).source()},
+        {editor_
+             .add({concat(all_rows, {match_.element}),
+                   is_for_gpu_ ? as_stored(match_.query) : match_.query})
+             .source()},
         keys.tensor,
         values.tensor,
         add_pairs(groups_, cast(DType::Int64, keys.origin), cast(DType::Int64, values.origin)),
         add_pairs(all_rows, as_key(match_.first), as_key(match_.end))};
     const Expr group = variable("group", DType::Index, {0, kLargestSize});
     const Expr key = variable("key", DType::Index, {0, kLargestSize});
+    const Expr row = variable("row", DType::Index, {0, kLargestSize});
     const Expr score = rewrite_loads(own_score(), [&](const Expr& access) {
       if (!contains(drop(inputs, Attention::InputCount), Value{access.source()}))
         inputs.push_back({access.source()});
@@ -70,16 +76,24 @@ class AttentionBuilder {
         .value_width = match_.value_axis.extent().bounds().low,
         .key_stride = keys.stride,
         .value_stride = values.stride,
-        .score = substitute(score, concat(groups_, {match_.key}),
-                            concat(unflatten(group, extents_of(groups_)), {key})),
+        .score = substitute(
+            score, concat(all_rows, {match_.key}),
+            concat(concat(unflatten(group, extents_of(groups_)), unflatten(row, extents_of(rows_))),
+                   {key})),
         .product = product_,
         .group = group,
-        .key = key};
+        .key = key,
+        .row = row};
     return join_parts(attention, editor_.add(attention.primitive(), inputs));
   }
 
  private:
-  static constexpr int64_t kWidest = 1024;
+  /// A score that reads something else for each row, such as a bias, would need a gather.
+  bool beats_a_chain() const {
+    constexpr int64_t kFewestKeys = 256;
+    return !match_.visible.empty() && match_.key.extent().bounds().high >= kFewestKeys &&
+           !depends_on_any(own_score(), rows_);
+  }
 
   /// Keys or values whose rows are contiguous.
   struct Operand {
@@ -118,6 +132,12 @@ class AttentionBuilder {
 
   Expr own_score() const { return substitute(match_.score, {{match_.product, product_}}); }
 
+  /// A 16-bit float, if the number is just that one widened.
+  static Expr as_stored(const Expr& number) {
+    return number.is(Kind::Cast) && is_16_bit_float(number.operand(0).type()) ? number.operand(0)
+                                                                              : number;
+  }
+
   Expr flat_position(const Expr& access) const {
     return flatten(access.operands(), editor_.type(access).shape);
   }
@@ -130,11 +150,16 @@ class AttentionBuilder {
     if (access.is(Kind::Load)) {
       const Expr position = flat_position(access);
       const auto stride = match_.key.extent() == 1 ? Expr(0) : stride_along(position, match_.key);
+      const Expr origin = substitute(position, {match_.key, element}, {0, 0});
+      const auto is_aligned = [&](const Expr& one) {
+        return !is_for_gpu_ || floor_mod(one, Attention::kWidthStep) == 0;
+      };
       if (stride && !stride->has_loads() && !depends_on_any(*stride, concat(groups_, {element})) &&
-          stride_along(position, element) == Expr(1))
-        return {{access.source()}, substitute(position, {match_.key, element}, {0, 0}), *stride};
+          stride_along(position, element) == Expr(1) && is_aligned(origin) && is_aligned(*stride))
+        return {{access.source()}, origin, *stride};
     }
-    return in_place(editor_.add({concat(groups_, {match_.key, element}), for_any_key}), element);
+    return in_place(editor_.add({concat(groups_, {match_.key, element}), as_stored(for_any_key)}),
+                    element);
   }
 
   Value add_pairs(const Exprs& axes, const Expr& first, const Expr& second) {
@@ -164,6 +189,7 @@ class AttentionBuilder {
   Editor& editor_;
   const Formula& formula_;
   AttentionMatch match_;
+  bool is_for_gpu_;
   const Expr product_ = variable("product", DType::Float32);
   /// The axes of the groups and of the rows. The rows' last are the heads of one token.
   Exprs groups_;
@@ -175,13 +201,12 @@ class AttentionBuilder {
 
 }  // namespace
 
-Graph recognize_attention(Graph graph, ConstantCache& constant_cache, int64_t fewest_keys) {
+Graph recognize_attention(Graph graph, ConstantCache& constant_cache, bool is_for_gpu) {
   return Editor::run(std::move(graph), constant_cache,
                      [&](Editor& editor, const Formula& formula) -> std::optional<Formula> {
-                       auto match = match_attention(editor, formula);
-                       if (!match || match->key.extent().bounds().high < fewest_keys)
-                         return std::nullopt;
-                       AttentionBuilder builder(editor, formula, std::move(*match));
+                       auto match = match_attention(editor, formula, is_for_gpu);
+                       if (!match) return std::nullopt;
+                       AttentionBuilder builder(editor, formula, std::move(*match), is_for_gpu);
                        return builder.is_possible() ? std::optional(builder.build()) : std::nullopt;
                      });
 }

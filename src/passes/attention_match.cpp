@@ -4,6 +4,7 @@
 
 #include "expr/approximate.h"
 #include "expr/arithmetic.h"
+#include "expr/narrow.h"
 #include "expr/walk.h"
 #include "support/ranges.h"
 
@@ -96,10 +97,8 @@ Expr distance(const Expr& left, const Expr& right) {
                                    select(wrapped < zero, limit, wrapped)));
 }
 
-/// Moves each test that bounds the visible keys from the score to `first` or `end`. Returns whether
-/// there was one.
-bool extract_range(AttentionMatch& match) {
-  bool is_bounded = false;
+/// Moves each test that bounds the visible keys from the score to `first` or `end`.
+void extract_range(AttentionMatch& match) {
   for (const Expr& test : subexpressions({match.score})) {
     if ((!test.is(Kind::Less) && !test.is(Kind::LessEqual)) || !depends_on(test, match.key))
       continue;
@@ -122,11 +121,9 @@ bool extract_range(AttentionMatch& match) {
       match.score = substitute(match.score, {{test, boolean(holds)}});
       match.visible.push_back(test);
       match.truths.push_back(boolean(holds));
-      is_bounded = true;
       break;
     }
   }
-  return is_bounded;
 }
 
 /// Finds the one product of a query and a key in the score.
@@ -175,7 +172,8 @@ bool find_softmax(const Editor& editor, const Expr& weight, AttentionMatch& matc
 
 }  // namespace
 
-std::optional<AttentionMatch> match_attention(const Editor& editor, const Formula& formula) {
+std::optional<AttentionMatch> match_attention(const Editor& editor, const Formula& formula,
+                                              bool may_round) {
   const Expr term = open_contraction(formula.body);
   if (formula.reducer != Reducer::Sum || formula.reduce_axes.size() != 1 || !term.is(Kind::Mul) ||
       term.type() != DType::Float32 ||
@@ -192,9 +190,13 @@ std::optional<AttentionMatch> match_attention(const Editor& editor, const Formul
                          .value = term.operand(1 - side),
                          .first = 0,
                          .end = key.extent()};
-    if (find_softmax(editor, in_terms_of_reductions(editor, weight), match) &&
-        find_product(editor, match) && extract_range(match))
-      return match;
+    Expr softmax = in_terms_of_reductions(editor, weight);
+    while (may_round && softmax.is(Kind::Cast) && is_real(softmax.operand(0).type()) &&
+           is_16_bit_float(softmax.type()) != is_16_bit_float(softmax.operand(0).type()))
+      softmax = softmax.operand(0);
+    if (!find_softmax(editor, softmax, match) || !find_product(editor, match)) continue;
+    extract_range(match);
+    return match;
   }
   return std::nullopt;
 }

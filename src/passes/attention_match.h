@@ -36,7 +36,9 @@ struct AttentionMatch {
 };
 
 /// Matches a formula that multiplies the softmax of masked scores by values, however those are cut
-/// into nodes. The mask must bound the keys on at least one side.
-std::optional<AttentionMatch> match_attention(const Editor& editor, const Formula& formula);
+/// into nodes. With `may_round`, the softmax may have been rounded to 16 bits, which the match
+/// omits.
+std::optional<AttentionMatch> match_attention(const Editor& editor, const Formula& formula,
+                                              bool may_round);
 
 }  // namespace tenon

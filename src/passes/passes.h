@@ -80,10 +80,9 @@ Graph compress_weights(Graph graph, const WeightFormat& format, ConstantCache& c
 /// results.
 Graph round_tables(Graph graph, DType type, ConstantCache& constant_cache);
 
-/// Replaces attention whose mask bounds the keys, and that may have `fewest_keys` or more, with the
-/// primitive that skips the hidden keys. A NaN or an infinity at a hidden key may then have no
-/// effect.
-Graph recognize_attention(Graph graph, ConstantCache& constant_cache, int64_t fewest_keys);
+/// Replaces attention with the primitive that skips hidden keys. A NaN or an infinity at such a key
+/// may then have no effect. For a CPU, it takes only what would be slower as a chain.
+Graph recognize_attention(Graph graph, ConstantCache& constant_cache, bool is_for_gpu);
 
 /// Cuts each long reduction of fixed length that has few results into parts, which threads share.
 Graph split_reductions(Graph graph, ConstantCache& constant_cache);

@@ -62,7 +62,7 @@ Schedule schedule_kernel(const Kernel& kernel, const Target& target, const Numer
     if (target.device) gpu::synchronize(schedule.function, *target.device);
     schedule.function.flushes_denormals =
         !target.device && !target.emits_c() && may_flush_denormals(kernel);
-    schedule.function.is_coarse = may_be_coarse(kernel);
+    schedule.function.is_coarse |= may_be_coarse(kernel);
     return schedule;
   });
 }

@@ -7,8 +7,8 @@
 
 namespace tenon {
 
-/// A buffer that the caller fills before the call, from the kernel's own buffers: at compile time
-/// if those are constant.
+/// A buffer that the caller fills before the call, from the kernel's own buffers and earlier
+/// packings: at compile time if it reads only constants.
 struct Packing {
   int buffer;
   Formula formula;

@@ -71,7 +71,13 @@ constexpr auto kInstructions = std::to_array<MatrixInstruction>({
     {"c", "popcount", 1, 1, 16, Bool, Bool, Int32, 1.5, 0, Popcount},
 
     {"cuda", "mma.m16n8k16", 16, 8, 16, Float16, Float16, Float32, 8, 0,
-     Accumulate, {"tenon_multiply"}, Fragments},
+     Accumulate, {"tenon_mma_float16"}, Fragments},
+    {"cuda", "mma.m16n8k16", 16, 8, 16, BFloat16, BFloat16, Float32, 8, 0,
+     Accumulate, {"tenon_mma_bfloat16"}, Fragments},
+    {"cuda", "mma.m16n8k32", 16, 8, 32, UInt8, Int8, Int32, 8, 0,
+     Accumulate, {"tenon_mma_uint8"}, Fragments},
+    {"cuda", "mma.m16n8k32", 16, 8, 32, Int8, Int8, Int32, 8, 0,
+     Accumulate, {"tenon_mma_int8"}, Fragments},
 });
 // clang-format on
 

@@ -194,7 +194,12 @@ std::vector<Target> gpu_targets() {
                   .matrix_instructions = matrix_instructions_of(name)};
   };
   return {gpu("vulkan", {Api::Vulkan, "vulkan.o"}), gpu("opencl", {Api::OpenCl, "opencl.o"}),
-          gpu("cuda", {.api = Api::Cuda, .runtime_object = "cuda.o", .architectures = {80, 90}})};
+          gpu("cuda", {.api = Api::Cuda,
+                       .runtime_object = "cuda.o",
+                       .shared_bytes = 48 * kKiB,
+                       .copies_async = true,
+                       .shuffle_width = 32,
+                       .architectures = {80, 90}})};
 }
 
 std::vector<std::string_view> split(std::string_view list, char separator) {

@@ -74,6 +74,10 @@ struct Device {
   int64_t shared_bytes = int64_t{32} * 1024;
   /// The number of work groups that keeps a large GPU busy.
   int64_t enough_groups = 264;
+  /// Whether threads can copy to shared memory without waiting, as `loop::CopyAsync` does.
+  bool copies_async = false;
+  /// How many threads can shuffle, or 0 if only the driver knows.
+  int shuffle_width = 0;
   /// For CUDA: compute capabilities in rising order, as 80 for sm_80.
   std::vector<int> architectures = {};
 };

@@ -58,11 +58,21 @@ const Dialect kOpenCl{
 #define TENON_AS(type, x) as_##type(x)
 #define tenon_count_bits(x) popcount(x)
 #define nearbyint rint
+#define TENON_WORDS(type, address) (*(type*)(address))
+#ifdef cl_intel_subgroups
+#define TENON_SHUFFLE_WIDTH get_max_sub_group_size()
+#define tenon_shuffle(word, mask) intel_sub_group_shuffle_xor(word, mask)
+#else
+#define TENON_SHUFFLE_WIDTH 0
+#define tenon_shuffle(word, mask) word
+#endif
 )",
     .float32_function_suffix = "",
     .arguments = Dialect::Arguments::BuffersAndOffsets,
     .global = "__global ",
     .shared = "__local ",
+    .restrict = " restrict",
+    .words_value = "(uint{})({})",
     .kernel = "__kernel __attribute__((reqd_work_group_size({1}, 1, 1))) void {0}",
     .group = "get_group_id(0)",
     .thread = "get_local_id(0)",
@@ -73,6 +83,15 @@ const Dialect kGlsl{.name = "Vulkan",
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_explicit_arithmetic_types : require
+#ifdef TENON_SHUFFLES
+#extension GL_KHR_shader_subgroup_shuffle : require
+// Some drivers report a larger gl_SubgroupSize than they fill.
+#define TENON_SHUFFLE_WIDTH (gl_WorkGroupSize.x / gl_NumSubgroups)
+#define tenon_shuffle(word, mask) subgroupShuffleXor(word, mask)
+#else
+#define TENON_SHUFFLE_WIDTH 0
+#define tenon_shuffle(word, mask) word
+#endif
 #define INFINITY uintBitsToFloat(0x7f800000u)
 #define NAN uintBitsToFloat(0x7fc00000u)
 #define INT64_MIN int64_t(0x8000000000000000ul)
@@ -135,6 +154,8 @@ float tenon_fmod(float x, float y) {
                     .float32_function_suffix = "",
                     .arguments = Dialect::Arguments::PushedWords,
                     .shared = "shared ",
+                    .words_type = "uvec{}",
+                    .words_value = "uvec{}({})",
                     .group = "gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x",
                     .thread = "gl_LocalInvocationID.x",
                     // A launch is a rectangle of work groups.
@@ -142,59 +163,5 @@ float tenon_fmod(float x, float y) {
                     .barrier = "memoryBarrierBuffer(); barrier();",
                     .unroll = "[[unroll]]",
                     .keep_rolled = "[[dont_unroll]]"};
-
-const Dialect kCuda{.name = "CUDA",
-                    .prelude = R"cuda(typedef signed char int8_t;
-typedef short int16_t;
-typedef int int32_t;
-typedef long int64_t;
-typedef unsigned char uint8_t;
-typedef unsigned short uint16_t;
-typedef unsigned int uint32_t;
-typedef unsigned long uint64_t;
-
-template <typename To, typename From>
-__device__ inline To tenon_bits(From from) {
-  union { From from; To to; } both = {from};
-  return both.to;
-}
-
-#define TENON_BITS(type, x) tenon_bits<type>(x)
-#define INFINITY tenon_bits<float>(0x7f800000u)
-#define NAN tenon_bits<float>(0x7fc00000u)
-#define INT64_MIN (-9223372036854775807l - 1)
-#define TENON_FMA(a, b, c) fmaf(a, b, c)
-#define tenon_count_bits(x) __popcll(x)
-
-#ifdef __CUDA_ARCH__
-__device__ inline uint16_t tenon_to_float16(float x) {
-  uint16_t bits;
-  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
-  return bits;
-}
-
-__device__ inline float tenon_to_float32(uint16_t bits) {
-  float x;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
-  return x;
-}
-
-__device__ inline void tenon_multiply(float& c0, float& c1, float& c2, float& c3, uint32_t a0,
-                                      uint32_t a1, uint32_t a2, uint32_t a3, uint32_t b0, uint32_t b1) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-               : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)
-               : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
-}
-#endif
-)cuda",
-                    .casts_float16 = true,
-                    .shared = "__shared__ ",
-                    .kernel = "extern \"C\" __global__ void __launch_bounds__({1}, 1) {0}",
-                    .group = "blockIdx.x",
-                    .thread = "threadIdx.x",
-                    .barrier = "__syncthreads();",
-                    .unroll = "#pragma unroll",
-                    .keep_rolled = "#pragma unroll 1"};
 
 }  // namespace tenon::source

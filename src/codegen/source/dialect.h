@@ -52,13 +52,19 @@ struct Dialect {
   /// The suffix of a math function for float32. It is empty if functions are overloaded.
   std::string_view float32_function_suffix = "f";
   /// Whether the prelude defines `tenon_to_float16` and `tenon_to_float32`, which convert between
-  /// the two types in one instruction.
+  /// the two types in one instruction, and `tenon_to_float16s` and `tenon_to_bfloat16s`, which
+  /// round two float32 into a word.
   bool casts_float16 = false;
 
   Arguments arguments = Arguments::Pointers;
   /// The address-space qualifiers of a pointer to global memory, and of a work group's array.
   std::string_view global = {};
   std::string_view shared = {};
+  /// The qualifier of a pointer whose memory nothing writes while a kernel runs.
+  std::string_view restrict = {};
+  /// The type of two or four words, and a value of it, given their number and then the words.
+  std::string_view words_type = "uint{}";
+  std::string_view words_value = {};
   /// The start of a kernel's definition, given its name and the threads of its work group.
   std::string_view kernel = "TENON_KERNEL {0}";
   /// The number of the work group, and of the thread within it.
@@ -67,8 +73,13 @@ struct Dialect {
   /// Whether a launch may have more work groups than tasks, so that the extra ones must return.
   bool has_extra_groups = false;
   std::string_view barrier = {};
-  /// The hints before a loop that should, or should not, be unrolled.
+  /// The value of `loop::shuffle_width`. The prelude defines `tenon_shuffle(word, mask)`.
+  std::string_view shuffle_width = "TENON_SHUFFLE_WIDTH";
+  /// An exponential that is good to about 16 bits, if there is a quicker one than Tenon's own.
+  std::string_view coarse_exp = {};
+  /// The hints before a loop that should be unrolled whole, in part, or not at all.
   std::string_view unroll = {};
+  std::string_view unroll_by = {};
   std::string_view keep_rolled = {};
 
   bool has_pointers() const { return arguments != Arguments::PushedWords; }

@@ -4,6 +4,7 @@
 #include "expr/arithmetic.h"
 #include "expr/compose.h"
 #include "expr/narrow.h"
+#include "loop/words.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
@@ -39,6 +40,7 @@ std::string ExprWriter::define(const Expr& like, const std::string& value) {
 std::string ExprWriter::element(int buffer, DType type, const Expr& position) {
   const Memory& memory = memories.at(buffer);
   const std::string at = (*this)(position);
+  if (memory.is_chunks) return text("{0}[{1} >> 2][{1} & 3]", memory.name, assignable("int", at));
   if (!memory.is_address) return text("{}[{}]", memory.name, assignable("int", at));
   return text("{}_{}({} + uint64_t({}) * {}).value", memory.is_read_only ? "In" : "At",
               type_name(type), memory.name, at, byte_size(type));
@@ -60,6 +62,14 @@ std::string ExprWriter::compute(const Expr& expr) {
   }
   if (dialect_.casts_float16 && is_float16_cast(expr))
     return define(expr, text("tenon_to_{}({})", expr.type(), operand(0)));
+  if (const Exprs pair = dialect_.casts_float16 ? loop::casts_in(expr) : Exprs(); !pair.empty()) {
+    const std::string low = (*this)(pair[0].operand(0));
+    return define(expr,
+                  text("tenon_to_{}s({}, {})", pair[0].type(), low, (*this)(pair[1].operand(0))));
+  }
+  if (is_coarse && !dialect_.coarse_exp.empty() && expr.is(Kind::Exp) &&
+      expr.type() == DType::Float32)
+    return define(expr, text("{}({})", dialect_.coarse_exp, operand(0)));
   if (const Expr simpler = expand(expr); simpler != expr) return (*this)(simpler);
   const auto directly = [&] {
     // Compilers also warn of a variable that is compared with itself.

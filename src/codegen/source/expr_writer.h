@@ -15,6 +15,8 @@ class ExprWriter : public codegen::KnownValues<std::string> {
     bool is_read_only;
     /// Whether `name` is an integer address, as in a dialect with no pointers.
     bool is_address = false;
+    /// Whether it is an array of chunks, as shared words are in such a dialect.
+    bool is_chunks = false;
   };
 
   ExprWriter(Code& code, const Dialect& dialect)
@@ -31,6 +33,8 @@ class ExprWriter : public codegen::KnownValues<std::string> {
   void block(const std::string& head, const std::function<void()>& body);
 
   Syntax syntax;
+  /// As `loop::Function::is_coarse`.
+  bool is_coarse = false;
   /// How each buffer is reached, by its number.
   std::unordered_map<int, Memory> memories;
 

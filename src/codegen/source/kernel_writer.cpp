@@ -36,10 +36,12 @@ class KernelWriter {
       : function_(function), dialect_(dialect), expr_(code_, dialect) {}
 
   std::string run() {
+    expr_.is_coarse = function_.is_coarse;
     for (const int number : function_.arguments) {
       const bool is_read_only = function_.buffers[number].space == Space::ReadOnly;
-      expr_.memories[number] = {take_pointer(pointer_to(number, is_read_only)), is_read_only,
-                                !dialect_.has_pointers()};
+      const std::string type =
+          text("{}{}", pointer_to(number, is_read_only), is_read_only ? dialect_.restrict : "");
+      expr_.memories[number] = {take_pointer(type), is_read_only, !dialect_.has_pointers()};
     }
     if (function_.scratch_bytes() != 0)
       scratch_ = take_pointer(text("{}uint8_t*", dialect_.global));
@@ -81,7 +83,8 @@ class KernelWriter {
     if (dialect_.arguments == Dialect::Arguments::Pointers) return take(type, 'b');
     // A pointer argument can only be the start of an allocation, so the offset is added here.
     const std::string start = take(text("{}uint8_t*", dialect_.global), 'b');
-    return code_.define(type, text("({})({} + {})", type, start, take("int64_t", 'n')));
+    return code_.define(type, text("({})({} + {})", type.substr(0, type.find('*') + 1), start,
+                                   take("int64_t", 'n')));
   }
 
   /// Declares the argument for a symbol. A GPU kernel receives its bits as a 64-bit word.
@@ -97,7 +100,8 @@ class KernelWriter {
   /// Declares read-only and writable buffer-reference types for each element type. The writable one
   /// is coherent, so that a thread sees what another has written.
   std::string declare_pointers() const {
-    std::map<std::string_view, int> sizes{{"int32_t", 4}};
+    std::map<std::string_view, int> sizes{
+        {"int32_t", 4}, {"uint32_t", 4}, {"uvec2", 8}, {"uvec4", 16}};
     for (const loop::Buffer& buffer : function_.buffers)
       sizes[type_name(buffer.dtype)] = byte_size(buffer.dtype);
     return join(sizes, "", [](const auto& one) {
@@ -112,6 +116,9 @@ class KernelWriter {
     for (const auto& [axis, number] :
          {std::pair(function_.task, dialect_.group), std::pair(function_.thread, dialect_.thread)})
       expr_.bind(axis, expr_.define(axis, std::string(number)));
+    expr_.bind(loop::shuffle_width(),
+               code_.define("int32_t",
+                            expr_.syntax.convert("int32_t", std::string(dialect_.shuffle_width))));
     if (dialect_.has_extra_groups)
       code_.line(
           text("if (int64_t({}) >= {}) return;", dialect_.group, expr_(function_.task.extent())));
@@ -131,8 +138,13 @@ class KernelWriter {
     const std::string_view type = type_name(buffer.dtype);
     const int64_t size = std::max<int64_t>(buffer.size.bounds().high, 1);
     expr_.memories[number] = {name, buffer.space == Space::Padding};
-    if (buffer.space == Space::Shared) {
-      globals_ += text("  {}{} {}[{}];\n", dialect_.shared, type, name, size);
+    if (buffer.is_staged && !dialect_.has_pointers()) {
+      expr_.memories[number].is_chunks = true;
+      globals_ += text("  {}{} {}[{}];\n", dialect_.shared, words_type(loop::kWordsOfAChunk), name,
+                       ceil_div(size, loop::kWordsOfAChunk));
+    } else if (buffer.space == Space::Shared) {
+      globals_ += text("  {}{} {}[{}]{};\n", dialect_.shared, type, name, size,
+                       buffer.is_staged ? " __attribute__((aligned(128)))" : "");
     } else if (buffer.space == Space::Padding) {
       code_.declare(name, text("static const {} {}[] = {{{}}};", type, name,
                                join(std::vector(size, expr_(buffer.fill)), ", ")));
@@ -146,7 +158,7 @@ class KernelWriter {
       std::visit([&](const auto& one) { write(one); }, statement);
   }
 
-  void write(const loop::For& loop) { write_loop(loop.counter, loop.body); }
+  void write(const loop::For& loop) { write_loop(loop.counter, loop.body, loop.unroll); }
   /// Lanes become a loop. With no vectors, templates use them only for independent iterations.
   void write(const loop::Lanes& lanes) { write_loop(lanes.lane, lanes.body); }
   void write(const loop::Prefetch& /*unused*/) {}
@@ -179,6 +191,95 @@ class KernelWriter {
     expr_.forget_writable();
   }
 
+  std::string words_type(int64_t count) const {
+    return count == 1 ? "uint32_t" : text(dialect_.words_type, count);
+  }
+
+  std::string words_value(const std::vector<std::string>& words) const {
+    return words.size() == 1 ? words[0]
+                             : text(dialect_.words_value, words.size(), join(words, ", "));
+  }
+
+  std::string address(int buffer, const Expr& position) {
+    return text("{} + {}", expr_.memories.at(buffer).name, expr_(position));
+  }
+
+  /// Some words of a buffer, as text that can be read or assigned to.
+  std::string words_at(int buffer, const Expr& position, int64_t count) {
+    const ExprWriter::Memory& memory = expr_.memories.at(buffer);
+    const loop::Buffer& own = function_.buffers[buffer];
+    if (memory.is_address) {
+      return text("{}_{}({} + uint64_t({}) * {}).value", memory.is_read_only ? "In" : "At",
+                  words_type(count), memory.name, expr_(position), byte_size(own.dtype));
+    }
+    if (memory.is_chunks) {
+      ensure(count == loop::kWordsOfAChunk, "shared words go by chunks");
+      return text("{}[int({}) >> 2]", memory.name, expr_(position));
+    }
+    const bool is_local = own.space == Space::Shared && !dialect_.global.empty();
+    return text("TENON_WORDS({}{}{}, {})", is_local ? dialect_.shared : dialect_.global,
+                memory.is_read_only ? "const " : "", words_type(count), address(buffer, position));
+  }
+
+  void bind_words(const Exprs& words, const std::string& name) {
+    for (size_t i = 0; i < words.size(); ++i)
+      expr_.bind(words[i], words.size() == 1 ? name : text("{}.{}", name, "xyzw"[i]));
+  }
+
+  void write(const loop::LoadWords& load) {
+    const int64_t count = std::ssize(load.words);
+    const auto value = [&] { return words_at(load.buffer, load.position, count); };
+    const std::string name = code_.fresh('v');
+    const std::string first =
+        load.condition.is_true() ? value() : words_value(std::vector<std::string>(count, "0u"));
+    code_.line(text("{} {} = {};", words_type(count), name, first));
+    if (!load.condition.is_true()) {
+      expr_.block(text("if ({})", expr_(load.condition)),
+                  [&] { code_.line(text("{} = {};", name, value())); });
+    }
+    bind_words(load.words, name);
+  }
+
+  void write(const loop::StoreWords& store) {
+    const std::string value = words_value(map(store.words, std::ref(expr_)));
+    code_.line(
+        text("{} = {};", words_at(store.buffer, store.position, std::ssize(store.words)), value));
+    expr_.forget_writable();
+  }
+
+  void write(const loop::CopyAsync& copy) {
+    if (copy.fill != integer(DType::UInt32, 0)) {
+      loop::CopyAsync whole = copy;
+      whole.condition = boolean(true);
+      whole.fill = integer(DType::UInt32, 0);
+      const Exprs fill(loop::kWordsOfAChunk, copy.fill);
+      return write(
+          loop::If{copy.condition, {whole}, {loop::StoreWords{copy.buffer, copy.position, fill}}});
+    }
+    const std::string target = address(copy.buffer, copy.position);
+    const std::string source = address(copy.source, copy.source_position);
+    code_.line(text("tenon_copy({}, {}, {});", target, source, expr_(copy.condition)));
+  }
+
+  void write(const loop::CommitCopies& /*unused*/) { code_.line("tenon_commit_copies();"); }
+  void write(const loop::AwaitCopies& wait) {
+    code_.line(text("tenon_await_copies({});", wait.pending));
+  }
+
+  void write(const loop::LoadFragments& load) {
+    const std::string name = code_.fresh('v');
+    code_.line(text("{} {} = tenon_{}fragments({});", words_type(loop::kWordsOfAChunk), name,
+                    load.transposes ? "transposed_" : "", address(load.buffer, load.position)));
+    bind_words(load.words, name);
+  }
+
+  void write(const loop::Shuffle& shuffle) {
+    const std::string name = code_.fresh('v');
+    code_.line(
+        text("uint32_t {} = tenon_shuffle({}, {}u);", name, expr_(shuffle.word), shuffle.mask));
+    expr_.bind(shuffle.variable, name);
+  }
+
   void write(const loop::Barrier& /*unused*/) {
     code_.line(std::string(dialect_.barrier));
     expr_.forget_writable();
@@ -204,22 +305,24 @@ class KernelWriter {
   /// A short loop is unrolled, so that the arrays that it indexes can be in registers. A loop with
   /// a barrier stages tiles, and is not: the loads of all its iterations would start at once, and
   /// spill.
-  std::string_view hint_for(const Expr& counter, const loop::Body& body) const {
+  std::string hint_for(const Expr& counter, const loop::Body& body, int unroll) const {
+    if (unroll > 1) return text(dialect_.unroll_by, unroll);
     const auto is_barrier = [](const loop::Statement& one) {
       return std::holds_alternative<loop::Barrier>(one);
     };
-    if (std::ranges::any_of(body, is_barrier)) return dialect_.keep_rolled;
+    if (unroll == 1 || std::ranges::any_of(body, is_barrier))
+      return std::string(dialect_.keep_rolled);
     const Expr& extent = counter.extent();
-    return extent.is_constant() && extent.bounds().high <= kLongestUnrolled ? dialect_.unroll : "";
+    return std::string(
+        extent.is_constant() && extent.bounds().high <= kLongestUnrolled ? dialect_.unroll : "");
   }
 
-  void write_loop(const Expr& counter, const loop::Body& body) {
+  void write_loop(const Expr& counter, const loop::Body& body, int unroll = 0) {
     const std::string name = code_.fresh('i');
     const std::string head =
         text("for ({0} {1} = 0; {1} < {2}; ++{1})", expr_.syntax.type_of(counter.extent()), name,
              expr_(counter.extent()));
-    if (const std::string_view hint = hint_for(counter, body); !hint.empty())
-      code_.line(std::string(hint));
+    if (const std::string hint = hint_for(counter, body, unroll); !hint.empty()) code_.line(hint);
     expr_.forget_writable();
     expr_.block(head, [&] {
       expr_.bind(counter, name);

@@ -149,6 +149,12 @@ std::string Syntax::division(const Expr& expr, const std::string& a, const std::
   const Interval divisor = expr.operand(1).bounds();
   if (!is_signed(expr.type()) || (expr.operand(0).bounds().low >= 0 && divisor.low >= 0)) {
     const bool is_positive = divisor.low > 0 || expr.operand(1).as_integer().value_or(0) != 0;
+    // A compiler that cannot see the signs would add instructions for negative numbers.
+    if (expr.type() == DType::Index && is_positive) {
+      const bool is_short = std::ranges::all_of(expr.operands(), fits_int32);
+      return text("{0}({1}({2}) {3} {1}({4}))", to(type_of(expr)),
+                  to(is_short ? "uint32_t" : "uint64_t"), a, is_quotient ? "/" : "%", b);
+    }
     return text(is_positive ? "{0} {1} {2}" : "{0} {1} ({2} != 0 ? {2} : 1)", a,
                 is_quotient ? "/" : "%", b);
   }

@@ -14,6 +14,9 @@
 
 #include "import/decoder/decoder.h"
 
+#include <numeric>
+
+#include "graph/attention.h"
 #include "import/decoder/stored_matrix.h"
 #include "ops/attention.h"
 #include "ops/elementwise.h"
@@ -232,7 +235,10 @@ class Decoder {
   /// Where the present layer's cache has a position of one head. The values' heads follow the
   /// keys'.
   Expr cache_position(const Expr& sequence, const Expr& head, const Expr& position) const {
-    return index(origins_, sequence) + (head * index(rooms_, sequence) + position) * head_width_;
+    // Caches start on pages. Saying so lets a GPU read them by vectors.
+    const int64_t step = std::gcd(head_width_, Attention::kWidthStep);
+    return floor_div(index(origins_, sequence), step) * step +
+           (head * index(rooms_, sequence) + position) * head_width_;
   }
 
   void write_to_cache(Value x, int64_t first_head) {
@@ -247,8 +253,9 @@ class Decoder {
       if (language_.cache_type == kFloat) return element;
       return cast(language_.cache_type, clamp(element, f32(-kLargestHalf), f32(kLargestHalf)));
     });
-    cache_ = b_.primitive({.algorithm = Primitive::Algorithm::Update, .result = b_.type(cache_)},
-                          {cache_, targets, rows});
+    cache_ = b_.primitive(
+        {.algorithm = Primitive::Algorithm::Update, .result = b_.type(cache_), .sizes = {1}},
+        {cache_, targets, rows});
   }
 
   /// The formulas are the textbook's. `recognize_attention` makes one kernel of them.

@@ -138,7 +138,7 @@ std::optional<int64_t> append_in_place(Graph& graph, const State& state, Substit
   const Value targets = insert_before(graph, present, {outer, cast(DType::Int64, start)});
   const Value tail = insert_before(graph, present, cache->tail);
   replace_with_update(graph, present, {past.value, targets, tail}, graph.outputs[state.output],
-                      {length, 0});
+                      {length, 0}, true);
   return along;
 }
 

@@ -131,7 +131,8 @@ std::optional<Value> overwrite_in_place(Graph& graph, const State& state) {
   const Formula* formula =
       uses.producer(present) != nullptr ? uses.producer(present)->as<Formula>() : nullptr;
   auto overwrite = as_scatter(uses, past, present);
-  if (!overwrite && formula != nullptr) overwrite = as_slice(changed, *formula, past, present);
+  const bool is_slice = !overwrite;
+  if (is_slice && formula != nullptr) overwrite = as_slice(changed, *formula, past, present);
   if (!overwrite || uses.is_output(overwrite->result) != (overwrite->result == present))
     return std::nullopt;
   std::vector<bool> is_seen(graph.types.size());
@@ -145,7 +146,7 @@ std::optional<Value> overwrite_in_place(Graph& graph, const State& state) {
                     {concat(targets.axes, {side}),
                      select(equal(side, 0), targets.body, cast(DType::Int64, width))});
   replace_with_update(changed, result, {past, insert_before(changed, result, targets), rows},
-                      changed.outputs[state.output], {0});
+                      changed.outputs[state.output], {0}, is_slice);
   graph = std::move(changed);
   return spans;
 }

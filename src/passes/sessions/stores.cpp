@@ -36,11 +36,13 @@ void insert_check(Graph& graph, Value successor, const Exprs& axes, const Expr& 
 }
 
 void replace_with_update(Graph& graph, Value result, const Values& inputs, Port& output,
-                         const Shape& shape) {
+                         const Shape& shape, bool has_distinct_targets) {
   const Formula empty{make_axes("i", shape), integer(graph.type(result).dtype, 0)};
   output = {output.name, insert_before(graph, result, empty), empty.type()};
   Node& node = *node_of(graph, result);
-  node = {Primitive{.algorithm = Primitive::Algorithm::Update, .result = graph.type(result)},
+  node = {Primitive{.algorithm = Primitive::Algorithm::Update,
+                    .result = graph.type(result),
+                    .sizes = {has_distinct_targets ? 1 : 0}},
           inputs,
           {result},
           node.origin};

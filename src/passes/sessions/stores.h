@@ -40,6 +40,6 @@ Value insert_before(Graph& graph, Value successor, const Formula& formula);
 void insert_check(Graph& graph, Value successor, const Exprs& axes, const Expr& holds);
 /// Makes `result` an update of `store`, and gives `output` an empty tensor of `shape` in its place.
 void replace_with_update(Graph& graph, Value result, const Values& inputs, Port& output,
-                         const Shape& shape);
+                         const Shape& shape, bool has_distinct_targets);
 
 }  // namespace tenon::sessions

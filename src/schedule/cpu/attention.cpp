@@ -14,7 +14,6 @@
 
 #include "schedule/cpu/attention.h"
 
-#include <limits>
 #include <numeric>
 
 #include "support/ranges.h"
@@ -37,8 +36,6 @@ std::pair<Expr, Expr> visible_keys(const AttentionTask& task) {
 }
 
 }  // namespace
-
-Expr minus_infinity() { return real(DType::Float32, -std::numeric_limits<double>::infinity()); }
 
 int AttentionTask::lanes_along_width() const {
   const int64_t common = std::gcd(attention.width, attention.value_width);

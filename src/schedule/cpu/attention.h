@@ -4,6 +4,7 @@
 
 #include "graph/attention.h"
 #include "schedule/cpu/templates.h"
+#include "schedule/online_softmax.h"
 
 namespace tenon::cpu {
 
@@ -35,16 +36,6 @@ struct AttentionTask {
   void for_each_block(int64_t length,
                       const std::function<void(const Expr& first, const Expr& count)>& body) const;
 };
-
-Expr minus_infinity();
-/// The larger of two scores, as one instruction. A NaN may be lost, but shows in its own weight.
-inline Expr larger(const Expr& score, const Expr& largest) {
-  return select(largest < score, score, largest);
-}
-/// What is subtracted from the scores: the largest, or 0 while all have been hidden.
-inline Expr shift_for(const Expr& largest) {
-  return select(equal(largest, minus_infinity()), 0, largest);
-}
 
 /// With up to this many rows, vectors run along the width. With more, they run along the rows.
 constexpr int64_t kMostRowsAlongWidth = 16;

@@ -1,6 +1,7 @@
 #include <bit>
 
 #include "loop/barriers.h"
+#include "loop/words.h"
 #include "schedule/gpu/templates.h"
 #include "support/error.h"
 #include "support/ranges.h"
@@ -49,14 +50,51 @@ void ScheduleBuilder::thread_per_point(const Exprs& extents,
   });
 }
 
-int ScheduleBuilder::add_total(const Nest& nest) {
-  const int total = b.add_buffer("total", nest.term.type(), 1, Space::Stack);
-  b.store(total, 0, identity(nest.reducer, nest.term.type()));
-  return total;
+int ScheduleBuilder::add_totals(Reducer reducer, DType type, int64_t count) {
+  const int totals = b.add_buffer("totals", type, count, Space::Stack);
+  for (int64_t i = 0; i < count; ++i) b.store(totals, i, identity(reducer, type));
+  return totals;
 }
 
-void ScheduleBuilder::accumulate_into(int total, const Nest& nest, const Substitution& at) {
-  b.store(total, 0, accumulate(nest.reducer, b.load(total, 0), substitute(nest.term, at)));
+Expr ScheduleBuilder::join_by_shuffles(int count, Reducer reducer, Expr value) {
+  for (int mask = count / 2; mask > 0; mask /= 2)
+    value = b.let("joined", binary(operation_of(reducer), value, b.shuffle(value, mask)));
+  return value;
+}
+
+/// Joins the values of every `stride`th thread.
+Expr ScheduleBuilder::join_in_shared_memory(const Subgroup& subgroup, int stride, Reducer reducer,
+                                            const Expr& value) {
+  if (subgroup.size <= stride) return value;
+  const auto [entry, is_new] = exchanges_.try_emplace(value.type());
+  if (is_new) entry->second = b.add_buffer("exchange", value.type(), threads, Space::Shared);
+  const int exchange = entry->second;
+  b.store(exchange, thread, value);
+  // A tree of four ways needs half the barriers of a binary one.
+  for (int count = subgroup.size; count > stride;) {
+    const int ways = std::min(count / stride, 4);
+    count /= ways;
+    b.when(subgroup.lane < count, [&] {
+      Expr joined = b.load(exchange, thread);
+      for (int way = 1; way < ways; ++way)
+        joined = binary(operation_of(reducer), joined, b.load(exchange, thread + way * count));
+      b.store(exchange, thread, joined);
+    });
+  }
+  return b.let("joined", b.load(exchange, thread));
+}
+
+Expr ScheduleBuilder::join_totals(const Subgroup& subgroup, Reducer reducer, const Expr& value) {
+  if (!loop::fits_words(value.type()) || byte_size(value.type()) < loop::kWordBytes)
+    return join_in_shared_memory(subgroup, 1, reducer, value);
+  if (const int width = std::min(target.device->shuffle_width, subgroup.size); width > 0)
+    return join_in_shared_memory(subgroup, width, reducer, join_by_shuffles(width, reducer, value));
+  const int result = b.add_buffer("joined", value.type(), 1, Space::Stack);
+  b.when(
+      subgroup.size <= loop::shuffle_width(),
+      [&] { b.store(result, 0, join_by_shuffles(subgroup.size, reducer, value)); },
+      [&] { b.store(result, 0, join_in_shared_memory(subgroup, 1, reducer, value)); });
+  return b.load(result, 0);
 }
 
 Exprs locate(loop::Builder& b, const Expr& position, const Exprs& extents) {

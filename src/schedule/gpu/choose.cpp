@@ -9,10 +9,6 @@ std::string apply_template(ScheduleBuilder& builder) {
     schedule_primitive(builder);
     return std::string(to_string(kernel.primitive->algorithm));
   }
-  if (kernel.chain) {
-    schedule_chain(builder, *kernel.chain);
-    return "chain";
-  }
   const Stage& stage = kernel.stages[0];
   if (stage.row.defined()) {
     schedule_rows(builder, stage);

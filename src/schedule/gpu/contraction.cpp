@@ -4,15 +4,17 @@
 //
 //   parallel for each matrix, block of M, and block of N    # a group
 //     totals[the thread's rows, the thread's columns] = 0
+//     start to copy the first K blocks of both operands to the stages of shared memory
 //     for each K block
-//       all threads copy lhs[block, K block] and rhs[K block, block] to shared memory
-//       for each k step
-//         totals += lhs[rows, k] * rhs[k, columns]          # or a warp's mma instructions
+//       wait for it, and start to copy the next one into the stage that is now free
+//       totals += lhs[rows, K block] * rhs[K block, columns]    # or a warp's mma instructions
+//     pass the totals through shared memory
 //     store epilogue(totals)
 //
 // This file makes the decisions, and `block_tile.cpp` writes the loops. A product with too few
-// blocks is split along K, and one with under four rows gets a thread for each result.
+// blocks is split along K, and one with under four rows is a GEMV.
 
+#include "expr/narrow.h"
 #include "schedule/gpu/block_tile.h"
 #include "support/ranges.h"
 
@@ -33,111 +35,136 @@ class ContractionTemplate {
 
   std::string run() {
     constexpr int64_t kFewestRows = 4;
-    constexpr int64_t kShortestPart = 64;
-    const bool has_few_rows = m_.bounds().high < kFewestRows;
+    constexpr int64_t kShortestPart = 128;
+    const Exprs& k_axes = nest_.reduce_axes;
     const MatrixInstruction* mma = find_mma();
-    if (!has_few_rows) block_ = mma != nullptr ? decide_mma_block(*mma) : decide_block();
-    const int64_t groups = has_few_rows
-                               ? ceil_div(estimate_size(n_), builder_.target.device->group_threads)
-                               : groups_for(block_);
-    if (const auto joining = split_reduction(builder_, nest_, groups, kShortestPart))
+    const bool is_nibbles = has_nibbles(builder_, contraction_, k_axes);
+    const FlatOperand lhs = flatten_operand(contraction_.lhs, contraction_.rows, k_axes);
+    const FlatOperand rhs =
+        is_nibbles ? pack_nibbles(builder_, contraction_, k_axes)
+                   : pack_weights(builder_, contraction_, k_axes,
+                                  mma != nullptr ? std::optional(mma->rhs) : std::nullopt);
+    nest_.term = contraction_.expr();
+    if (m_.bounds().high < kFewestRows) {
+      if (!rhs.runs_along_k) {
+        const int64_t groups =
+            ceil_div(estimate_size(product(extents_of(nest_.axes))), gpu_.group_threads);
+        return schedule_elements(
+            builder_, split_reduction(builder_, nest_, groups, kShortestPart / 2).value_or(nest_));
+      }
+      schedule_gemv(builder_, nest_, contraction_.batch, lhs, rhs);
+      return "gemv";
+    }
+    BlockShape block = mma != nullptr ? decide_mma_block(*mma) : decide_block();
+    decide_stages(block);
+    // Each kernel of a split would have its own copy of the nibbles.
+    if (const auto joining =
+            is_nibbles ? std::nullopt
+                       : split_reduction(builder_, nest_, 2 * groups_for(block), kShortestPart))
       return schedule_elements(builder_, *joining);
-    pack_weights();
-    if (has_few_rows) return schedule_elements(builder_, nest_);
-    const Exprs blocks{ceil_div(m_, block_.m), ceil_div(n_, block_.n)};
-    builder_.groups(concat(extents_of(contraction_.batch), blocks), block_.threads(),
-                    [&](const Exprs& group) {
-                      BlockTile(builder_, nest_, contraction_, block_)
-                          .emit(with({}, contraction_.batch, group),
-                                group[group.size() - 2] * block_.m, m_, group.back() * block_.n);
-                    });
+    const Exprs blocks{ceil_div(m_, block.m), ceil_div(n_, block.n)};
+    builder_.groups(
+        concat(extents_of(contraction_.batch), blocks), block.threads(), [&](const Exprs& group) {
+          emit_block(builder_, nest_, lhs, rhs, block, with({}, contraction_.batch, group),
+                     group[group.size() - 2], group.back());
+        });
     return "contraction";
   }
 
  private:
   int64_t groups_for(const BlockShape& block) const {
-    return estimate_size(product(extents_of(contraction_.batch))) *
-           ceil_div(estimate_size(m_), block.m) * ceil_div(estimate_size(n_), block.n);
+    return estimate_size(product(extents_of(contraction_.batch))) * ceil_div(rows_, block.m) *
+           ceil_div(estimate_size(n_), block.n);
   }
 
-  /// Returns the instruction for tensor cores, if the operands are float16 or may be rounded to it.
+  /// The instruction for tensor cores that multiplies the operands exactly, or in the user's
+  /// precision. Null if there is none.
   const MatrixInstruction* find_mma() const {
-    const auto is_float16 = [](const Operand& one) { return one.view.type() == DType::Float16; };
-    const bool are_float16 = builder_.numerics.precision == DType::Float16 ||
-                             (is_float16(contraction_.lhs) && is_float16(contraction_.rhs));
-    const MatrixInstruction* mma =
-        builder_.target.find_instruction({DType::Float16, DType::Float16});
-    return are_float16 && mma != nullptr && mma->accumulator == type_ ? mma : nullptr;
+    const auto as_stored = [](const Operand& one) {
+      return one.is_widened() ? one.view.type() : one.type;
+    };
+    const MatrixInstruction* mma = builder_.target.find_instruction(
+        {as_stored(contraction_.lhs), as_stored(contraction_.rhs)});
+    const std::optional<DType> precision = builder_.numerics.precision;
+    if (mma == nullptr && precision && is_long_enough_to_round(nest_.reduce_axes))
+      mma = builder_.target.find_instruction({*precision, *precision});
+    return mma != nullptr && mma->accumulator == type_ ? mma : nullptr;
+  }
+
+  /// The first block that is over half used and gives enough groups, or else the last that is.
+  BlockShape preferred_among(const std::vector<BlockShape>& blocks, int64_t enough) const {
+    const auto used = filter(blocks, [&](const BlockShape& one) {
+      return one.n < 2 * estimate_size(n_) && one.m < 2 * rows_;
+    });
+    const auto filling = std::ranges::find_if(
+        used, [&](const BlockShape& one) { return groups_for(one) >= enough; });
+    return filling != used.end() ? *filling : used.empty() ? blocks.back() : used.back();
   }
 
   BlockShape decide_mma_block(const MatrixInstruction& mma) const {
     const auto shaped = [&](int64_t m, int64_t n) { return BlockShape::for_mma(mma, m, n); };
-    const auto fills = [&](int64_t rows, int64_t columns) {
-      return groups_for(shaped(rows, columns)) >= builder_.target.device->enough_groups / 2;
-    };
-    const int64_t rows =
-        builder_.decider.choose("block_rows", fills(128, 64) ? 128 : 64, {32, 64, 128});
-    const int64_t preferred = fills(rows, 64) && estimate_size(n_) > 32 ? 64 : 32;
-    return shaped(rows, builder_.decider.choose("block_columns", preferred, {16, 32, 64}));
+    const BlockShape preferred =
+        preferred_among({shaped(128, 128), shaped(128, 64), shaped(64, 64), shaped(64, 32)},
+                        gpu_.enough_groups / 2);
+    const int64_t rows = builder_.decider.choose("block_rows", preferred.m, {32, 64, 128});
+    BlockShape block =
+        shaped(rows, builder_.decider.choose("block_columns", preferred.n, {32, 64, 128}));
+    // A small block needs a longer K block to repay its barrier and its addresses.
+    if (3 * 2 * block.stage_bytes() <= gpu_.shared_bytes) block.chunks *= 2;
+    return block;
   }
 
-  /// Prefers the largest block that is over half used and gives enough groups, or else a small one.
   BlockShape decide_block() {
-    const std::vector<BlockShape> blocks{
-        {128, 64, 16, 8, 8}, {64, 64, 16, 8, 4}, {32, 64, 16, 4, 4}, {64, 16, 16, 4, 4}};
-    const auto narrow = filter(blocks, [&](const BlockShape& one) {
-      return one.n < 2 * estimate_size(n_) && one.m < 2 * estimate_size(m_) && one.n > 16;
-    });
-    const auto enough = std::ranges::find_if(narrow, [&](const BlockShape& one) {
-      return groups_for(one) >= builder_.target.device->enough_groups;
-    });
-    BlockShape block = enough != narrow.end() ? *enough : blocks[estimate_size(n_) > 32 ? 2 : 3];
-    Decider& decider = builder_.decider;
-    const Device& gpu = *builder_.target.device;
+    std::vector<BlockShape> blocks{{128, 64, 8, 8}, {64, 64, 8, 4}, {32, 64, 4, 4}};
+    if (estimate_size(n_) <= 32) blocks = {{64, 16, 4, 4}};
+    BlockShape block = preferred_among(blocks, gpu_.enough_groups);
     const auto choose = [&](std::string_view name, int64_t& value, const Integers& all,
                             std::string_view limit, const auto& is_legal) {
       const Integers legal = filter(all, is_legal);
-      value = decider.choose(name, contains(legal, value) ? value : legal.back(), legal, limit);
+      value = builder_.decider.choose(name, contains(legal, value) ? value : legal.back(), legal,
+                                      limit);
     };
     const auto any = [](int64_t) { return true; };
     choose("block_rows", block.m, {16, 32, 64, 128}, "", any);
     choose("block_columns", block.n, {16, 32, 64, 128}, "", any);
-    choose("block_depth", block.k, {8, 16, 32}, "a K block must fit the shared memory",
+    const int64_t chunk = loop::kChunkBytes / byte_size(type_);
+    int64_t depth = block.chunks * chunk;
+    choose("block_depth", depth, {4 * chunk, 8 * chunk}, "two K blocks must fit the shared memory",
            [&](int64_t k) {
-             return (block.m + 1 + block.n + 1) * k * byte_size(type_) <= gpu.shared_bytes;
+             return 2 * (block.m + block.n) * k * byte_size(type_) <= gpu_.shared_bytes;
            });
+    block.chunks = depth / chunk;
     constexpr std::string_view kLimit = "a group has only so many threads";
     choose("rows", block.thread_m, {1, 2, 4, 8}, kLimit,
-           [&](int64_t rows) { return block.m / rows * (block.n / 8) <= gpu.group_threads; });
+           [&](int64_t rows) { return block.m / rows * (block.n / 8) <= gpu_.group_threads; });
     choose("columns", block.thread_n, {1, 2, 4, 8}, kLimit, [&](int64_t columns) {
-      return block.threads_along_m() * (block.n / columns) <= gpu.group_threads;
+      return block.threads_along_m() * (block.n / columns) <= gpu_.group_threads;
     });
     return block;
   }
 
-  /// Stores constant weights with N last, as the threads read them, and as float16 for `mma`.
-  void pack_weights() {
-    const Expr view = contraction_.rhs.view;
-    const bool narrows = block_.mma != nullptr && contraction_.rhs.is_plain();
-    const Exprs order =
-        concat(concat(contraction_.batch, nest_.reduce_axes), {contraction_.column});
-    const Formula packed{filter(order, [&](const Expr& one) { return depends_on(view, one); }),
-                         narrows ? cast(block_.mma->rhs, view) : view};
-    if (!builder_.is_constant(contraction_.rhs.load().source()) || !packed.symbols().empty() ||
-        (stride_of(contraction_.rhs, contraction_.column) == 1 && !narrows))
-      return;
-    contraction_.rhs.view =
-        builder_.b.load(builder_.pack(packed), flatten(packed.axes, extents_of(packed.axes)));
-    nest_.term = contraction_.expr();
+  /// Without asynchronous copies, a K block waits in registers, so a third stage would add nothing.
+  void decide_stages(BlockShape& block) const {
+    if (!gpu_.copies_async) return;
+    const Integers legal = filter(Integers{2, 3, 4}, [&](int64_t count) {
+      return count * block.stage_bytes() <= gpu_.shared_bytes;
+    });
+    block.stages = builder_.decider.choose(
+        "stages", block.mma != nullptr ? legal.back() : std::min<int64_t>(legal.back(), 3), legal,
+        "the stages must fit the shared memory");
   }
 
   ScheduleBuilder& builder_;
+  const Device& gpu_ = *builder_.target.device;
   Nest nest_;
   Contraction contraction_;
   DType type_ = nest_.term.type();
   Expr m_ = product(extents_of(contraction_.rows));
   Expr n_ = contraction_.column.extent();
-  BlockShape block_ = {};
+  /// The M to plan for.
+  int64_t rows_ = builder_.kernel.stages[0].typical_rows > 0
+                      ? builder_.kernel.stages[0].typical_rows
+                      : estimate_size(m_);
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
 // The GPU's elements template, which users see as `map` and `window`, and split-K.
 //
-//   parallel for each result                      # a thread
+//   parallel for each result, or a run of them    # a thread
 //     total = the reducer's identity
 //     for each point of the reduction, if there is one
 //       total = reduce(total, term)
@@ -22,16 +22,20 @@ std::optional<Nest> split_reduction(ScheduleBuilder& builder, const Nest& nest, 
   constexpr int64_t kLongest = 8192;
   const Exprs extents = extents_of(nest.reduce_axes);
   const Expr k = product(extents);
-  // Each operand of a product is padded by itself, so that the parts are still a contraction. A
-  // quantised operand cannot be padded, so its parts must divide K.
-  const Expr scalar = expand(nest.term);
-  const bool is_product = scalar.is(Kind::Mul) && nest.reducer == Reducer::Sum;
-  const auto operands = contraction_term(nest.term);
-  const bool is_quantized = operands && !(operands->lhs.is_plain() && operands->rhs.is_plain());
+  // Each operand of a product is padded by itself, so that the parts are still a contraction. One
+  // that is quantised, or padded with another value, cannot be. Its parts must divide K.
+  auto operands = contraction_term(nest.term);
+  const auto takes_zeros = [](const Operand& one) {
+    return !one.zero.defined() && !one.scale.defined() &&
+           fill_of(one.view) == integer(one.view.type(), 0);
+  };
+  const bool must_divide = operands && !(takes_zeros(operands->lhs) && takes_zeros(operands->rhs));
+  // Parts start at multiples of this, so that they can be read by chunks.
+  const int64_t unit = alignment_of(k, loop::kChunkBytes);
   Integers choices{1};
   int64_t preferred = 1;
   for (int64_t more = 2; more <= kMostParts && estimate_size(k) / more >= shortest; more *= 2) {
-    if (is_quantized && floor_mod(k, more) != 0) break;
+    if (must_divide && floor_mod(k, more * unit) != 0) break;
     choices.push_back(more);
     if (groups * preferred < builder.target.device->enough_groups ||
         estimate_size(k) / preferred > kLongest)
@@ -41,20 +45,26 @@ std::optional<Nest> split_reduction(ScheduleBuilder& builder, const Nest& nest, 
   if (count == 1) return std::nullopt;
 
   const Expr part = axis("part", count);
-  const Expr step = axis("step", ceil_div(k, count));
+  const Expr step = axis("step", ceil_div(k, count * unit) * unit);
   const Expr position = part * step.extent() + step;
-  const Expr exists = floor_mod(k, count) == 0 ? boolean(true) : position < k;
-  const auto within = [&](const Expr& x) {
-    return guarded(exists, substitute(x, nest.reduce_axes, unflatten(position, extents)),
-                   identity(nest.reducer, x.type()));
+  const Expr exists =
+      step.extent() * count == k ? boolean(true) : floor_div(position, unit) < floor_div(k, unit);
+  const auto in_part = [&](const Expr& x) {
+    return x.defined() ? substitute(x, nest.reduce_axes, unflatten(position, extents)) : x;
   };
-  const Expr term =
-      is_product ? within(scalar.operand(0)) * within(scalar.operand(1)) : within(nest.term);
+  const auto padded = [&](const Expr& x) {
+    return guarded(exists, in_part(x), identity(nest.reducer, x.type()));
+  };
+  if (operands) {
+    for (Operand* one : {&operands->lhs, &operands->rhs})
+      *one = {padded(one->view), one->type, in_part(one->zero), in_part(one->scale)};
+  }
+  const Expr term = operands ? operands->expr() : padded(nest.term);
   const Exprs axes = concat({part}, nest.axes);
   // The tile sizes that have been decided so far apply to the kernel of the parts.
   Parameters tiles = builder.decider.values();
   tiles.erase("parts");
-  if (is_product && estimate_size(k) / count <= kLongest) tiles["parts"] = 1;
+  if (operands && estimate_size(k) / count <= kLongest) tiles["parts"] = 1;
   const int totals = builder.pack({axes, term, {step}, nest.reducer}, std::move(tiles));
   Nest joining = nest;
   joining.reduce_axes = {part};
@@ -63,16 +73,26 @@ std::optional<Nest> split_reduction(ScheduleBuilder& builder, const Nest& nest, 
 }
 
 std::string schedule_elements(ScheduleBuilder& builder, const Nest& nest) {
-  builder.thread_per_point(extents_of(nest.axes), [&](const Exprs& point) {
-    Substitution at = with({}, nest.axes, point);
+  // With fewer results, more threads are worth more than wider accesses.
+  constexpr int64_t kFewestForRuns = 4096;
+  loop::Builder& b = builder.b;
+  const int64_t length = estimate_size(product(extents_of(nest.axes))) < kFewestForRuns
+                             ? 1
+                             : run_length(nest, nest.axes);
+  builder.thread_per_point(extents_in_runs(nest.axes, length), [&](const Exprs& point) {
+    Run run = run_at({}, nest.axes, point, length);
     if (nest.is_reduction()) {
-      const int total = builder.add_total(nest);
-      builder.b.loops(nest.reduce_axes, [&](const Exprs& step) {
-        builder.accumulate_into(total, nest, with(at, nest.reduce_axes, step));
+      const int totals = builder.add_totals(nest.reducer, nest.term.type(), length);
+      b.loops(nest.reduce_axes, [&](const Exprs& step) {
+        const Expr term = substitute(open_contraction(nest.term), nest.reduce_axes, step);
+        const Exprs terms = load_together(
+            b, map(run, [&](const Substitution& at) { return substitute(term, at); }));
+        for (int64_t i = 0; i < length; ++i)
+          b.store(totals, i, accumulate(nest.reducer, b.load(totals, i), terms[i]));
       });
-      at[nest.reduced] = builder.b.load(total, 0);
+      for (int64_t i = 0; i < length; ++i) run[i][nest.reduced] = b.load(totals, i);
     }
-    builder.write(nest, at);
+    builder.write_run(nest, run);
   });
   return nest.is_reduction() ? "window" : "map";
 }

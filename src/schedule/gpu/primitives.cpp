@@ -8,10 +8,10 @@
 //               for each level and step: distribute the pairs, and compare and swap
 //   suppress  a group for each row                  # greedy non-maximum suppression
 //               for each candidate: if it is kept, the threads strike out those that it suppresses
+//   update    a thread for each element or, if rows may have one target, for each column
 
 #include "schedule/primitives.h"
 #include "schedule/gpu/templates.h"
-#include "support/error.h"
 #include "support/ranges.h"
 
 namespace tenon::gpu {
@@ -162,6 +162,24 @@ void schedule_suppress(ScheduleBuilder& builder) {
       });
 }
 
+void schedule_update(ScheduleBuilder& builder) {
+  using namespace update_buffers;
+  loop::Builder& b = builder.b;
+  const Kernel& kernel = builder.kernel;
+  const Expr& rows = kernel.buffers[kTargets].size;
+  const Expr width = product(drop(kernel.shapes[kRows], kernel.shapes[kTargets].size()));
+  const auto write = [&](const Expr& row, const Expr& column) {
+    const Expr target = b.let("target", cast(DType::Index, b.load(kTargets, row)));
+    b.when((0 <= target) & (target <= kernel.buffers[kStore].size - width),
+           [&] { b.store(kResult, target + column, b.load(kRows, row * width + column)); });
+  };
+  if (kernel.primitive->sizes[0] == 1)
+    return builder.thread_per_point({rows, width}, [&](const Exprs& at) { write(at[0], at[1]); });
+  builder.thread_per_point({width}, [&](const Exprs& at) {
+    b.loop("row", rows, [&](const Expr& row) { write(row, at[0]); });
+  });
+}
+
 }  // namespace
 
 void schedule_primitive(ScheduleBuilder& builder) {
@@ -170,8 +188,8 @@ void schedule_primitive(ScheduleBuilder& builder) {
     case Primitive::Algorithm::Scatter: schedule_scatter(builder); break;
     case Primitive::Algorithm::Sort: schedule_sort(builder); break;
     case Primitive::Algorithm::Suppress: schedule_suppress(builder); break;
-    default:
-      internal_error("only a CPU has a template for {}", builder.kernel.primitive->algorithm);
+    case Primitive::Algorithm::Update: schedule_update(builder); break;
+    case Primitive::Algorithm::Attend: schedule_attention(builder); break;
   }
 }
 

@@ -65,7 +65,7 @@ TEST_F(Group, NoBarrierCuresTwoWritersOfOneElement) {
   b.store(shared, floor_div(thread, 2), b.load(data, thread));
   Function function = finish();
   place_barriers(function);
-  expect_refusal(function, "threads 0 and 1");
+  expect_refusal(function, "thread 0 and thread 1");
 }
 
 TEST_F(Group, NoneGoesWhereOnlySomeThreadsDo) {
@@ -76,6 +76,38 @@ TEST_F(Group, NoneGoesWhereOnlySomeThreadsDo) {
   expect_refusal(function, "race");
   std::get<If>(function.body.back()).then.emplace_back(Barrier{});
   expect_refusal(function, "only some threads");
+}
+
+/// Copies run `ahead` steps before the one that reads them, through three stages.
+Function pipeline(int ahead, int pending, bool has_barrier) {
+  constexpr int kStageWords = kThreads * kWordsOfAChunk;
+  Builder b;
+  const int data = b.add_buffer("data", DType::UInt32, 1024, Buffer::Space::ReadOnly);
+  const int stages = b.add_staged("stages", int64_t{3} * kStageWords);
+  const Expr thread = b.threads(kThreads);
+  b.tasks({1});
+  const auto slot = [](const Expr& step, const Expr& owner) {
+    return floor_mod(step, 3) * kStageWords + owner * kWordsOfAChunk;
+  };
+  const auto fetch = [&](const Expr& step) {
+    b.add(CopyAsync{stages, slot(step, thread), data, 0, boolean(true), integer(DType::UInt32, 0)});
+    b.add(CommitCopies{});
+  };
+  b.loop("first", ahead, fetch);
+  b.loop("step", 20, [&](const Expr& step) {
+    b.add(AwaitCopies{pending});
+    if (has_barrier) b.add(Barrier{});
+    fetch(step + ahead);
+    b.load_words(stages, slot(step, kThreads - 1 - thread), kWordsOfAChunk);
+  });
+  return std::move(b).finish({});
+}
+
+TEST_F(Group, APipelineNeedsItsWaitItsBarrierAndAFreeStage) {
+  verify_no_races(pipeline(2, 1, true));
+  expect_refusal(pipeline(2, 2, true), "a copy and");
+  expect_refusal(pipeline(2, 1, false), "a copy and");
+  expect_refusal(pipeline(3, 2, true), "a copy and");
 }
 
 }  // namespace

@@ -1,3 +1,7 @@
+// Gives a contraction further kernels, each for some values of its symbolic M.
+
+#include <array>
+
 #include "expr/estimate.h"
 #include "expr/polynomial.h"
 #include "expr/walk.h"
@@ -64,6 +68,35 @@ KernelCall as_gemv(const KernelCall& general, const Expr& condition) {
   return call;
 }
 
+/// The kernels for ranges of M, apart from the last, which `call` itself becomes.
+std::vector<KernelCall> split_by_rows(KernelCall& call, const Device& gpu) {
+  constexpr int64_t kFewestWeights = 1 << 15;
+  constexpr int64_t kTypicalOfFew = 128;
+  // The results of a group with a middling tile, and with a large one.
+  constexpr std::array<int64_t, 2> kAreas{1 << 12, 1 << 14};
+  if (call.kernel.stages.size() != 1) return {};
+  Stage& stage = call.kernel.stages[0];
+  const auto contraction = as_contraction(call.kernel, stage);
+  if (!contraction) return {};
+  const Expr rows = product(extents_of(contraction->rows));
+  const auto columns =
+      product(extents_of(concat(contraction->batch, {contraction->column}))).as_integer();
+  const int64_t depth = estimate_size(product(extents_of(stage.nests[0].reduce_axes)));
+  if (rows.is_constant() || !columns || *columns * depth < kFewestWeights) return {};
+  std::vector<KernelCall> calls;
+  stage.typical_rows = std::max<int64_t>(multiple_in(rows), 1);
+  for (const int64_t area : kAreas) {
+    const int64_t filling = ceil_div(gpu.enough_groups / 2 * area, *columns);
+    if (filling <= stage.typical_rows || (rows < filling).is_constant()) continue;
+    KernelCall& few = calls.emplace_back(for_few_rows(call, call.condition & (rows < filling)));
+    few.kernel.stages[0].typical_rows =
+        std::max(stage.typical_rows, std::min(kTypicalOfFew, filling / 2));
+    call.condition = call.condition & (filling <= rows);
+    stage.typical_rows = filling;
+  }
+  return calls;
+}
+
 }  // namespace
 
 Expr gemv_condition(const KernelCall& call) {
@@ -104,6 +137,17 @@ void specialize_gemv(FusedGraph& fused) {
       }
     } else {
       std::ranges::for_each(std::get<HostStep>(step).bodies, specialize_gemv);
+    }
+    fused.steps.push_back(std::move(step));
+  }
+}
+
+void specialize_tiles(FusedGraph& fused, const Device& gpu) {
+  for (auto& step : std::exchange(fused.steps, {})) {
+    if (auto* call = std::get_if<KernelCall>(&step)) {
+      for (KernelCall& one : split_by_rows(*call, gpu)) fused.steps.emplace_back(std::move(one));
+    } else {
+      for (FusedGraph& body : std::get<HostStep>(step).bodies) specialize_tiles(body, gpu);
     }
     fused.steps.push_back(std::move(step));
   }
