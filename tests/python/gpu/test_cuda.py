@@ -1,47 +1,13 @@
-"""CUDA with no GPU: NVRTC compiles the kernels, and a mock driver runs their source on the CPU."""
-
-import re
+"""How an artefact for CUDA uses its driver, for which a mock stands in."""
 
 import numpy as np
 import pytest
 from onnx import TensorProto
-from support.gpu_cases import CASES, layers_for_cutlass, products
-from support.low_precision import stage
-from support.models import Net, cnn_model, dense_model, noise
+from support.gpu_cases import products
+from support.models import Net, dense_model, noise
 from support.oracle import assert_same, reference
 
 import tenon
-
-
-@pytest.mark.parametrize("case", CASES)
-def test_each_template(case, mocked):
-    model, samples = case()
-    for inputs, found in zip(samples, mocked(model, samples)[0], strict=True):
-        assert_same(found, reference(model, inputs))
-
-
-def halved(x):
-    return x.astype(np.float16).astype(np.float32)
-
-
-@pytest.mark.parametrize("dtype", [np.float16, np.float32])
-@pytest.mark.parametrize("block", [{}, {"block_rows": 128, "block_columns": 16, "parts": 1}])
-def test_tensor_cores(dtype, block, mocked):
-    net, x, w = Net(), noise(70, 131, dtype=dtype), noise(131, 45, dtype=dtype)
-    model = net.model(net.MatMul(net.input("x", x.shape, dtype), w))
-    options = {"precision": None if dtype == np.float16 else "float16", "parameters": {"n0": block}}
-    assert "mma.sync" in stage(model, "asm", target="cuda+sm_80", **options)
-    (found,), _ = mocked(model, [{"x": x}], **options)
-    assert_same(found, [(halved(x) @ halved(w)).astype(dtype)])
-
-
-def test_a_float16_network_keeps_its_halves_for_tensor_cores(mocked):
-    model, samples = layers_for_cutlass(np.float16)
-    kernels = stage(model, "source", target="cuda").split("__global__")[1:]
-    products = [kernel for kernel in kernels if ") contraction_" in kernel]
-    assert [("tenon_multiply" in kernel) for kernel in products] == [True] * 4
-    for inputs, found in zip(samples, mocked(model, samples)[0], strict=True):
-        assert_same(found, reference(model, inputs), tolerance=5e-3)
 
 
 def test_the_order_of_calls_and_the_replay_of_each_shape(mocked):
@@ -132,14 +98,6 @@ def test_what_is_missing_is_named(settings, message, mocked):
     found, log = mocked(products()[0], [{"x": noise(2, 300)}], settings)
     assert message in found
     assert log.count("allocate") == log.count("free")
-
-
-@pytest.mark.parametrize("precision", [None, "float16"])
-@pytest.mark.parametrize("model", [cnn_model, lambda: dense_model(400, 256, 3)])
-def test_no_kernel_spills(model, precision):
-    report = stage(model(), "asm", target="cuda", precision=precision)
-    assert {*re.findall(r"for '(sm_\d+)'", report)} == {"sm_80", "sm_90"}
-    assert {*re.findall(r"(\d+) bytes (?:spill|stack)", report)} == {"0"}
 
 
 @pytest.mark.parametrize(

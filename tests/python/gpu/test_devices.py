@@ -14,7 +14,7 @@ import torch
 from support.gpu_cases import CASES, attention, cnn, products, selections
 from support.low_precision import stage
 from support.models import Net, dense_model, embedding_model, ints, noise
-from support.oracle import assert_agrees, assert_same, kernel_calls, listing, reference
+from support.oracle import assert_agrees, assert_same, kernel_calls, reference
 from support.random_graph import RandomGraph
 from support.terminal import TENON
 
@@ -44,20 +44,20 @@ def test_random_graphs(seed):
     assert_agrees(graph.model, *graph.samples, tolerance=1e-4, target=target)
 
 
-def test_attention_is_one_kernel():
-    assert kernel_calls(attention(19)[0], target="vulkan") == ["chain"]
-    assert "chain" in listing(attention()[0], "host", "vulkan")
+@pytest.mark.parametrize("length", [19, "n"])
+def test_attention_is_the_primitive(length):
+    assert "attend" in kernel_calls(attention(length)[0], target="vulkan")
 
 
 def test_parameters_set_by_hand():
     model, inputs = dense_model(70, 300, 70), {"x": noise(70, 300)}
     for values in (
-        {"block_rows": 128, "block_columns": 128, "block_depth": 8, "parts": 1},
+        {"block_rows": 128, "block_columns": 128, "block_depth": 16, "parts": 1},
         {"block_rows": 16, "block_columns": 16, "rows": 8, "columns": 2, "parts": 4},
     ):
         assert_agrees(model, inputs, target="vulkan", parameters={"n0": values})
     values = {"block_rows": 128, "block_columns": 128, "block_depth": 32}
-    with pytest.raises(tenon.Error, match="block_depth cannot be 32, since a K block must fit"):
+    with pytest.raises(tenon.Error, match="block_depth cannot be 32, since two K blocks must fit"):
         tenon.compile(model, target="vulkan", parameters={"n0": values})
 
 

@@ -16,16 +16,86 @@ def products():
     return dense_model(depth=300, columns=70), [{"x": noise(n, 300)} for n in (0, 1, 67)]
 
 
-def attention(length="n"):
+def few_rows():
+    """Rows of weights that are whole chunks, and others that are not."""
     net = Net()
-    q, k, v = (net.input(name, [2, length, 20]) for name in "qkv")
+    x, y = net.input("x", [2, 512]), net.input("y", [1, 37])
+    outputs = net.MatMul(x, noise(512, 21)), net.MatMul(y, noise(37, 70))
+    return net.model(*outputs), [{"x": noise(2, 512), "y": noise(1, 37)}]
+
+
+def doubles():
+    net, wide = Net(), np.float64
+    model = net.model(net.MatMul(net.input("x", [9, 40], wide), net.input("y", [40, 12], wide)))
+    return model, [{"x": noise(9, 40, dtype=wide), "y": noise(40, 12, dtype=wide)}]
+
+
+def nibbles(rows, depth, columns):
+    net, random = Net(), np.random.default_rng(0)
+    codes = random.integers(256, size=(columns, depth // 32, 16), dtype=np.uint8)
+    sizes = {"K": depth, "N": columns, "bits": 4, "block_size": 32, "domain": "com.microsoft"}
+    x = net.input("x", [rows, depth])
+    return net.model(net.MatMulNBits(x, codes, noise(columns, depth // 32), **sizes))
+
+
+def small_weights():
+    return nibbles("n", 320, 67), [{"x": noise(n, 320)} for n in (1, 9)]
+
+
+def convolution(dtype=np.float32):
+    """Its windows are whole chunks, and their sum is long enough to be split."""
+    net = Net()
+    x = net.Transpose(net.input("x", [2, 9, 7, 32], dtype), perm=[0, 3, 1, 2])
+    y = net.Conv(x, noise(64, 32, 3, 3, dtype=dtype) / 8, pads=[1] * 4, strides=[1, 2])
+    pooled = net.MaxPool(net.Relu(y), kernel_shape=[2, 2], pads=[1] * 4)
+    model = net.model(net.Transpose(pooled, perm=[0, 2, 3, 1]))
+    return model, [{"x": noise(2, 9, 7, 32, dtype=dtype)}]
+
+
+def attention(length="n", width=24, dtype=np.float32):
+    net = Net()
+    q, k, v = (net.input(name, [2, length, width], dtype) for name in "qkv")
     model = net.model(net.MatMul(net.Softmax(net.MatMul(q, net.Transpose(k, perm=[0, 2, 1]))), v))
     lengths = (1, 70) if length == "n" else [length]
-    return model, [{x: noise(2, n, 20, seed=ord(x)) for x in "qkv"} for n in lengths]
+    return model, [
+        {x: noise(2, n, width, seed=ord(x), dtype=dtype) for x in "qkv"} for n in lengths
+    ]
 
 
-def short_attention():
-    return attention(19)
+def narrow_attention():
+    """No chunk divides its width, so it stays three kernels."""
+    return attention(19, 20)
+
+
+def wide_attention():
+    return attention(19, 256)
+
+
+def masked_attention(dtype=np.float32):
+    """Heads share their keys, and a mask for each query lies on top of the causal one."""
+    net = Net(23)
+    shapes = {"q": [1, 4, "n", 16], "k": [1, 2, "m", 16], "v": [1, 2, "m", 40], "mask": ["n", "m"]}
+    inputs = [net.input(name, shape, dtype) for name, shape in shapes.items()]
+    samples = [
+        {
+            name: noise(*(sizes.get(size, size) for size in shape), seed=ord(name[0]), dtype=dtype)
+            for name, shape in shapes.items()
+        }
+        for sizes in ({"n": 3, "m": 9}, {"n": 70, "m": 90})
+    ]
+    return net.model(net.Attention(*inputs, is_causal=1)), samples
+
+
+def half_convolution():
+    return convolution(np.float16)
+
+
+def half_attention():
+    return attention("n", 64, np.float16)
+
+
+def half_masked_attention():
+    return masked_attention(np.float16)
 
 
 def reductions():
@@ -98,8 +168,14 @@ def control():
 CASES = [
     cnn,
     products,
+    few_rows,
+    doubles,
+    small_weights,
+    convolution,
     attention,
-    short_attention,
+    narrow_attention,
+    wide_attention,
+    masked_attention,
     reductions,
     selections,
     boxes,
@@ -108,6 +184,8 @@ CASES = [
     functions,
     control,
 ]
+# These use tensor cores, and round.
+HALF_CASES = [half_convolution, half_attention, half_masked_attention]
 
 
 def layers_for_cutlass(dtype=np.float32):

@@ -1,0 +1,102 @@
+"""The source of CUDA's kernels, run on the CPU behind the mock driver."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support.gpu_cases import CASES, HALF_CASES, convolution, layers_for_cutlass, small_weights
+from support.low_precision import stage
+from support.models import Net, noise
+from support.oracle import assert_same, reference
+
+
+def assert_right(mocked, model, samples, tolerance=1e-5, **options):
+    for inputs, found in zip(samples, mocked(model, samples, **options)[0], strict=True):
+        assert_same(found, reference(model, inputs), tolerance)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_each_template(case, mocked):
+    assert_right(mocked, *case())
+
+
+@pytest.mark.parametrize("case", HALF_CASES)
+def test_each_template_on_tensor_cores(case, mocked):
+    model, samples = case()
+    assert "tenon_mma_float16(b" in stage(model, "source", target="cuda")
+    assert_right(mocked, model, samples, 5e-3)
+
+
+def product(rows, depth, columns, dtype=np.float32):
+    net, w = Net(), noise(depth, columns, dtype=dtype)
+    return net.model(net.MatMul(net.input("x", [rows, depth], dtype), w)), w
+
+
+@pytest.mark.parametrize(
+    ("dtype", "precision"), [(np.float16, None), (np.float32, "float16"), (np.float32, "bfloat16")]
+)
+@pytest.mark.parametrize(
+    ("depth", "block"), [(131, {}), (200, {"block_rows": 128, "block_columns": 128, "parts": 1})]
+)
+def test_tensor_cores_round_only_their_operands(dtype, precision, depth, block, mocked):
+    (model, w), x = product(70, depth, 45, dtype), noise(70, depth, dtype=dtype)
+    (found,), _ = mocked(model, [{"x": x}], precision=precision, parameters={"n0": block})
+    narrow = ml_dtypes.bfloat16 if precision == "bfloat16" else np.float16
+    lhs, rhs = (each.astype(narrow).astype(np.float32) for each in (x, w))
+    assert_same(found, [(lhs @ rhs).astype(dtype)])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_an_integer_convolution_is_padded_with_its_zero_point(dtype, mocked):
+    net, w = Net(), (noise(24, 16, 3, 3) * 127).astype(np.int8)
+    x = net.Transpose(net.input("x", [2, 6, 5, 16], dtype), perm=[0, 3, 1, 2])
+    model = net.model(net.ConvInteger(x, w, dtype(7), pads=[1] * 4))
+    assert "int8(b" in stage(model, "source", target="cuda")
+    assert_right(mocked, model, [{"x": (noise(2, 6, 5, 16) * 60 + 64).astype(dtype)}])
+
+
+def test_a_float16_network_keeps_its_halves_for_tensor_cores(mocked):
+    model, samples = layers_for_cutlass(np.float16)
+    kernels = stage(model, "source", target="cuda").split("__global__")[1:]
+    products = [kernel for kernel in kernels if ") contraction_" in kernel]
+    assert [("tenon_mma_float16" in kernel) for kernel in products] == [True] * 4
+    assert_right(mocked, model, samples, 5e-3)
+
+
+def test_small_weights_are_expanded_for_tensor_cores(mocked):
+    assert_right(mocked, *small_weights(), 2e-3, precision="float16")
+
+
+@pytest.fixture
+def traced(mocked, tmp_path):
+    """Gives each launch's groups and bank conflicts."""
+
+    def run(model, samples, settings=None, **options):
+        mocked(model, samples, {"MOCK_TRACE": "trace"} | (settings or {}), **options)
+        return np.loadtxt(tmp_path / "trace", int, ndmin=2).T
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rows", "columns"),
+    [(np.float16, 128, 128), (np.float16, 64, 64), (np.float16, 64, 32), (np.float32, 128, 64)],
+)
+def test_a_tile_has_no_bank_conflicts(dtype, rows, columns, traced):
+    block = {"block_rows": rows, "block_columns": columns, "parts": 1}
+    samples = [{"x": noise(rows, 128, dtype=dtype)}]
+    _, conflicts = traced(product(rows, 128, columns, dtype)[0], samples, parameters={"n0": block})
+    assert conflicts.tolist() == [0]
+
+
+def test_a_convolution_has_no_bank_conflicts(traced):
+    assert not traced(*convolution(np.float16))[1].any()
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(768, 768), (768, 3072), (3072, 768)])
+def test_the_tile_is_chosen_at_launch(depth, columns, traced):
+    """Each size fills an H100, and a large one gets large tiles and no split."""
+    samples = [{"x": np.zeros((rows, depth), np.float16)} for rows in (128, 1024, 4096)]
+    groups, _ = traced(product("rows", depth, columns, np.float16)[0], samples, {"MOCK_IDLE": "1"})
+    assert groups[0] >= 132
+    assert groups[-2] >= 132
+    assert groups[-1] == 4096 // 128 * columns // 128
