@@ -138,6 +138,10 @@ bool attends_early(const Context& context) {
          (settings.is_for_language || !settings.target().fastest_of(settings.precisions));
 }
 
+Graph pad_for_tensor_cores(Graph graph, Context& context) {
+  return pad_channels(std::move(graph), context.constants, !context.settings.precisions.empty());
+}
+
 /// A GPU's attention reads keys and values as the passes before it have stored them.
 bool attends_late(const Context& context) { return context.settings.target().device.has_value(); }
 
@@ -184,7 +188,9 @@ std::vector<Pass> formula_passes() {
       {"layout", Optional, each_graph(assign_layouts)},
       {"split-reductions", Optional, each_graph(split_reductions), runs_on_threads},
       {"float16-operands", Optional, each_graph(store_float16_operands), has_tensor_cores},
+      {"pad-channels", Optional, each_graph(pad_for_tensor_cores), has_tensor_cores},
       {"attention", Optional, then_inline(attend), attends_late},
+      {"fold-constants", Optional, each_graph(fold_constants), attends_late},
   };
 }
 

@@ -212,6 +212,11 @@ Expr narrow(DType type, const Expr& x, const Narrowing& how) {
   // Widening a 16-bit float loses nothing, so narrowing it again gives it back.
   if (byte_size(type) == 2 && wide.is(Kind::Cast) && wide.operand(0).type() == type)
     return wide.operand(0);
+  // Both arms of a choice between a number and its rounding have that rounding.
+  if (byte_size(type) == 2 && wide.is(Kind::Select) && wide.operand(1).is(Kind::Cast) &&
+      wide.operand(1).operand(0).type() == type &&
+      wide.operand(1).operand(0) == narrow(type, wide.operand(2), how))
+    return wide.operand(1).operand(0);
   // The node keeps only the options that its type heeds, so that equal casts are one node.
   const bool saturates = how.saturate && info(type).bits == 8;
   const auto rounding = type == DType::Float8E8M0 ? how.rounding : PowerRounding::Nearest;

@@ -169,21 +169,24 @@ class AttentionBuilder {
 
   Formula join_parts(const Attention& attention, Value result) {
     const Exprs axes = concat(groups_, rows_);
-    const Expr part = axis("part", attention.parts());
+    // With just one part, all that follows is maps, which inlining makes one.
+    const Expr each_part = axis("part", attention.parts());
+    const Exprs parts = moving_axes({each_part});
+    const Expr part = positions_of({each_part})[0];
     const auto read = [&](const Expr& element) {
       return load(DType::Float32, result.id,
                   {flatten(groups_, extents_of(groups_)), flatten(rows_, extents_of(rows_)), part,
                    element});
     };
     const Expr own_largest = read(attention.value_width);
-    Substitution found{{match_.largest, editor_.add({axes, own_largest, {part}, Reducer::Max})}};
+    Substitution found{{match_.largest, editor_.add({axes, own_largest, parts, Reducer::Max})}};
     const Expr factor =
-        editor_.add({concat(axes, {part}), exp(own_largest - substitute(match_.shift, found))});
-    found[match_.total] = editor_.add({axes, factor * read(attention.value_width + 1), {part}});
+        editor_.add({concat(axes, parts), exp(own_largest - substitute(match_.shift, found))});
+    found[match_.total] = editor_.add({axes, factor * read(attention.value_width + 1), parts});
     const Expr weight =
-        editor_.add({concat(axes, {part}),
+        editor_.add({concat(axes, parts),
                      select(0 < match_.key.extent(), factor * substitute(match_.gain, found), 0)});
-    return {formula_.axes, substitute(weight * read(match_.value_axis), joined_), {part}};
+    return {formula_.axes, substitute(weight * read(match_.value_axis), joined_), parts};
   }
 
   Editor& editor_;

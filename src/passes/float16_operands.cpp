@@ -77,7 +77,11 @@ Graph store_float16_operands(Graph graph, ConstantCache& constant_cache) {
         // Weights come last, since to test them takes a pass over their elements.
         std::pair order(&term->lhs, &term->rhs);
         if (editor.is_fixed(term->lhs.view)) std::swap(order.first, order.second);
-        if (!narrow_operand(editor, *order.first) || !narrow_operand(editor, *order.second))
+        // Attention's values are narrowed alone, since its kernel rounds their weights.
+        const bool has_weights = editor.is_fixed(order.second->view);
+        const bool is_first_narrow = narrow_operand(editor, *order.first);
+        if (has_weights && !is_first_narrow) return std::nullopt;
+        if (!narrow_operand(editor, *order.second) && (has_weights || !is_first_narrow))
           return std::nullopt;
         formula.body = term->expr();
         return formula;

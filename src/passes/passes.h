@@ -80,6 +80,10 @@ Graph compress_weights(Graph graph, const WeightFormat& format, ConstantCache& c
 /// results.
 Graph round_tables(Graph graph, DType type, ConstantCache& constant_cache);
 
+/// Pads the channels of a convolution in 16-bit floats to a multiple of 8, for tensor cores. With
+/// `may_round`, one in float32 counts too.
+Graph pad_channels(Graph graph, ConstantCache& constant_cache, bool may_round);
+
 /// Replaces attention with the primitive that skips hidden keys. A NaN or an infinity at such a key
 /// may then have no effect. For a CPU, it takes only what would be slower as a chain.
 Graph recognize_attention(Graph graph, ConstantCache& constant_cache, bool is_for_gpu);

@@ -35,7 +35,7 @@ class ContractionTemplate {
 
   std::string run() {
     constexpr int64_t kFewestRows = 4;
-    constexpr int64_t kShortestPart = 128;
+    constexpr int64_t kShortestPart = 64;
     const Exprs& k_axes = nest_.reduce_axes;
     const MatrixInstruction* mma = find_mma();
     const bool is_nibbles = has_nibbles(builder_, contraction_, k_axes);
@@ -50,17 +50,20 @@ class ContractionTemplate {
         const int64_t groups =
             ceil_div(estimate_size(product(extents_of(nest_.axes))), gpu_.group_threads);
         return schedule_elements(
-            builder_, split_reduction(builder_, nest_, groups, kShortestPart / 2).value_or(nest_));
+            builder_, split_reduction(builder_, nest_, groups, kShortestPart).value_or(nest_));
       }
       schedule_gemv(builder_, nest_, contraction_.batch, lhs, rhs);
       return "gemv";
     }
     BlockShape block = mma != nullptr ? decide_mma_block(*mma) : decide_block();
     decide_stages(block);
+    // Tensor cores are kept busy by fewer groups, and need longer parts to repay a split.
+    const int64_t speed = mma != nullptr ? 2 : 1;
     // Each kernel of a split would have its own copy of the nibbles.
-    if (const auto joining =
-            is_nibbles ? std::nullopt
-                       : split_reduction(builder_, nest_, 2 * groups_for(block), kShortestPart))
+    if (const auto joining = is_nibbles
+                                 ? std::nullopt
+                                 : split_reduction(builder_, nest_, speed * groups_for(block),
+                                                   speed * kShortestPart))
       return schedule_elements(builder_, *joining);
     const Exprs blocks{ceil_div(m_, block.m), ceil_div(n_, block.n)};
     builder_.groups(

@@ -14,6 +14,23 @@
 #include "support/ranges.h"
 
 namespace tenon::gpu {
+namespace {
+
+/// Where each result is a reduction, enough threads are worth more than wide accesses.
+int64_t decide_run(ScheduleBuilder& builder, const Nest& nest) {
+  const Device& gpu = *builder.target.device;
+  const int64_t longest = run_length(nest, nest.axes);
+  const int64_t results = estimate_size(product(extents_of(nest.axes)));
+  int64_t preferred = longest;
+  while (preferred > 1 && nest.is_reduction() &&
+         results / preferred < gpu.enough_groups * gpu.group_threads / 2)
+    preferred /= 2;
+  return builder.decider.choose(
+      "run", preferred, filter(Integers{1, 2, 4, 8}, [&](int64_t one) { return one <= longest; }),
+      "a run must divide the last axis, and fill at most 16 bytes");
+}
+
+}  // namespace
 
 std::optional<Nest> split_reduction(ScheduleBuilder& builder, const Nest& nest, int64_t groups,
                                     int64_t shortest) {
@@ -73,12 +90,8 @@ std::optional<Nest> split_reduction(ScheduleBuilder& builder, const Nest& nest, 
 }
 
 std::string schedule_elements(ScheduleBuilder& builder, const Nest& nest) {
-  // With fewer results, more threads are worth more than wider accesses.
-  constexpr int64_t kFewestForRuns = 4096;
   loop::Builder& b = builder.b;
-  const int64_t length = estimate_size(product(extents_of(nest.axes))) < kFewestForRuns
-                             ? 1
-                             : run_length(nest, nest.axes);
+  const int64_t length = decide_run(builder, nest);
   builder.thread_per_point(extents_in_runs(nest.axes, length), [&](const Exprs& point) {
     Run run = run_at({}, nest.axes, point, length);
     if (nest.is_reduction()) {

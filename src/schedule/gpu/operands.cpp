@@ -109,8 +109,12 @@ FlatOperand pack_nibbles(ScheduleBuilder& builder, const Contraction& contractio
       select(floor_mod(flat.k, kNibblesOfAWord) < 4, word, binary(Kind::ShiftRight, word, 16));
   const Expr place = cast(kWord, floor_mod(flat.k, 4) * kNibbleBits);
   const Expr power = binary(Kind::ShiftLeft, kExponentBias + kMantissaBits - place, kMantissaBits);
+  // NVIDIA's logical instruction takes one constant, and ptxas would load a second at each use.
+  const Expr number = axis("mask", 4);
+  const int masks = builder.pack(
+      {{number}, binary(Kind::ShiftLeft, integer(kWord, 15), cast(kWord, number * kNibbleBits))});
   const Expr raised =
-      bitcast(rhs.type, (half & binary(Kind::ShiftLeft, integer(kWord, 15), place)) | power);
+      bitcast(rhs.type, (half & builder.b.load(masks, floor_mod(flat.k, 4))) | power);
   const Expr base = bitcast(rhs.type, power) - real(rhs.type, static_cast<double>(lowest));
   const Expr zero = rhs.zero.defined() ? along_k(rhs.zero, flat.k) : real(rhs.type, 0);
   flat.unscaled = is_whole_number(zero) ? raised - (base + zero) : raised - base - zero;

@@ -1,5 +1,7 @@
 """The source of CUDA's kernels, run on the CPU behind the mock driver."""
 
+import os
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from support.gpu_cases import CASES, HALF_CASES, convolution, layers_for_cutlass
 from support.low_precision import stage
 from support.models import Net, noise
 from support.oracle import assert_same, reference
+from support.random_graph import RandomGraph
 
 
 def assert_right(mocked, model, samples, tolerance=1e-5, **options):
@@ -24,6 +27,12 @@ def test_each_template_on_tensor_cores(case, mocked):
     model, samples = case()
     assert "tenon_mma_float16(b" in stage(model, "source", target="cuda")
     assert_right(mocked, model, samples, 5e-3)
+
+
+@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("TENON_SEEDS", "0:6").split(":"))))
+def test_random_graphs(seed, mocked):
+    graph = RandomGraph(seed + 1000)
+    assert_right(mocked, graph.model, graph.samples, 1e-4)
 
 
 def product(rows, depth, columns, dtype=np.float32):

@@ -32,8 +32,8 @@ def layer(dtype, rows=4096):
     return net.model(net.Relu(net.Add(net.MatMul(net.input("x", [rows, 768], dtype), w), w[0])))
 
 
-def window(channels, side):
-    net, w = Net(), noise(channels, channels, 3, 3, dtype=np.float16)
+def window(channels, side, size=3):
+    net, w = Net(), noise(max(channels, 64), channels, size, size, dtype=np.float16)
     x = net.Transpose(net.input("x", [32, side, side, channels], np.float16), perm=[0, 3, 1, 2])
     return net.model(net.Transpose(net.Conv(x, w, pads=[1] * 4), perm=[0, 2, 3, 1]))
 
@@ -45,6 +45,7 @@ def window(channels, side):
         lambda: layer(np.float16, 1024),
         lambda: window(64, 56),
         lambda: window(256, 14),
+        lambda: window(3, 112, 7),
     ],
 )
 def test_tensor_cores_are_fed_by_few_instructions(model):

@@ -178,6 +178,7 @@ def work_for_every_pass(net, x):
 # These leave alone a small float model with no state, loop or mask. Other tests cover them.
 NARROW_PASSES = {
     "attention",
+    "pad-channels",
     "split-reductions",
     "float16-operands",
     "hoist-matmuls",

@@ -52,6 +52,14 @@ def convolution(dtype=np.float32):
     return model, [{"x": noise(2, 9, 7, 32, dtype=dtype)}]
 
 
+def pooling():
+    """It has enough results for each thread to take a run of them."""
+    net, shape = Net(), [1, 46, 46, 64]
+    x = net.Transpose(net.input("x", shape), perm=[0, 3, 1, 2])
+    pooled = net.MaxPool(x, kernel_shape=[2, 2], pads=[1] * 4)
+    return net.model(net.Transpose(pooled, perm=[0, 2, 3, 1])), [{"x": noise(*shape)}]
+
+
 def attention(length="n", width=24, dtype=np.float32):
     net = Net()
     q, k, v = (net.input(name, [2, length, width], dtype) for name in "qkv")
@@ -88,6 +96,14 @@ def masked_attention(dtype=np.float32):
 
 def half_convolution():
     return convolution(np.float16)
+
+
+def half_image():
+    """Its three channels are padded."""
+    net, half = Net(), np.float16
+    w = noise(16, 3, 5, 5, dtype=half) / 8
+    y = net.Conv(net.input("x", ["n", 3, 13, 11], half), w, pads=[2] * 4, strides=[2, 2])
+    return net.model(y), [{"x": noise(2, 3, 13, 11, dtype=half)}]
 
 
 def half_attention():
@@ -172,6 +188,7 @@ CASES = [
     doubles,
     small_weights,
     convolution,
+    pooling,
     attention,
     narrow_attention,
     wide_attention,
@@ -185,7 +202,7 @@ CASES = [
     control,
 ]
 # These use tensor cores, and round.
-HALF_CASES = [half_convolution, half_attention, half_masked_attention]
+HALF_CASES = [half_convolution, half_image, half_attention, half_masked_attention]
 
 
 def layers_for_cutlass(dtype=np.float32):
