@@ -72,7 +72,8 @@ constexpr auto kInstructions = std::to_array<MatrixInstruction>({
 
     {"cuda", "mma.m16n8k16", 16, 8, 16, Float16, Float16, Float32, 8, 0,
      Accumulate, {"tenon_mma_float16"}, Fragments},
-    {"cuda", "mma.m16n8k16", 16, 8, 16, BFloat16, BFloat16, Float32, 8, 0,
+    // As fast as the row above, except on Turing, which composes it of other instructions.
+    {"cuda", "mma.m16n8k16", 16, 8, 16, BFloat16, BFloat16, Float32, 9, 0,
      Accumulate, {"tenon_mma_bfloat16"}, Fragments},
     {"cuda", "mma.m16n8k32", 16, 8, 32, UInt8, Int8, Int32, 8, 0,
      Accumulate, {"tenon_mma_uint8"}, Fragments},

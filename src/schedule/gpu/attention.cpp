@@ -74,11 +74,16 @@ Expr AttentionTask::query(const Expr& row, const Expr& element) const {
 
 Expr AttentionTask::score(const Expr& product, const Row& row, const Expr& key) const {
   const Expr own = cast(DType::Int32, key);
-  return select((row.first <= own) & (own < row.end),
-                substitute(attention.score,
-                           {attention.product, attention.group, attention.key, attention.row},
-                           {product, group, min(key, end - 1), row.number}),
-                minus_infinity());
+  // What a score loads for a row and a key may exist only if the one sees the other.
+  const bool is_ragged = std::ranges::any_of(loads_in(attention.score), [&](const Expr& access) {
+    return depends_on(access, attention.row) && depends_on(access, attention.key);
+  });
+  return (is_ragged ? guarded : select)(
+      (row.first <= own) & (own < row.end),
+      substitute(attention.score,
+                 {attention.product, attention.group, attention.key, attention.row},
+                 {product, group, min(key, end - 1), row.number}),
+      minus_infinity());
 }
 
 Expr AttentionTask::result_position(const Row& row, const Expr& element) const {

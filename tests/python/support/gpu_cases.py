@@ -24,6 +24,12 @@ def few_rows():
     return net.model(*outputs), [{"x": noise(2, 512), "y": noise(1, 37)}]
 
 
+def no_depth():
+    net = Net()
+    model = net.model(net.MatMul(net.input("x", [9, "k"]), net.input("y", ["k", 12])))
+    return model, [{"x": noise(9, k), "y": noise(k, 12)} for k in (0, 1, 33)]
+
+
 def doubles():
     net, wide = Net(), np.float64
     model = net.model(net.MatMul(net.input("x", [9, 40], wide), net.input("y", [40, 12], wide)))
@@ -185,6 +191,7 @@ CASES = [
     cnn,
     products,
     few_rows,
+    no_depth,
     doubles,
     small_weights,
     convolution,
