@@ -15,6 +15,11 @@ struct Convolution {
   int64_t dilation_down, dilation_across;
 };
 
+/// A product of matrices, as a convolution of images that have one pixel.
+constexpr Convolution pointwise(int64_t rows, int64_t depth, int64_t columns) {
+  return {rows, depth, 1, 1, columns, 1, 1, 1, 1, 0, 0, 1, 1, 1, 1};
+}
+
 template <size_t Count>
 const char* share_workspace(TenonCall* call, const std::array<int64_t, Count>& bytes,
                             std::array<void*, Count>& buffers) {

@@ -39,12 +39,13 @@ const char* multiply(TenonCall* call, void* x, void* w, void* bias, void* y, int
 }
 
 template <typename T, typename Result, auto Activation>
-const char* convolve(TenonCall* call, void* x, void* w, void* bias, void* y, const Convolution& c) {
+const char* convolve_and_add(TenonCall* call, void* x, void* w, void* bias, void* residual, void* y,
+                             const Convolution& c) {
   return later(call, [=] {
     const int64_t depth = c.window_height * c.window_width * c.channels;
     for (int64_t i = 0; i < c.batch * c.output_height * c.output_width * c.filters; ++i) {
       const int64_t line = i / c.filters / c.output_width;
-      float sum = at<Result>(bias, i % c.filters);
+      float sum = at<Result>(bias, i % c.filters) + at<Result>(residual, i);
       for (int64_t k = 0; k < depth; ++k) {
         const int64_t row = line % c.output_height * c.stride_down - c.top +
                             k / c.channels / c.window_width * c.dilation_down;
@@ -59,13 +60,25 @@ const char* convolve(TenonCall* call, void* x, void* w, void* bias, void* y, con
   });
 }
 
-template <typename T>
+template <typename T, typename Result, auto Activation>
+const char* convolve(TenonCall* call, void* x, void* w, void* bias, void* y, const Convolution& c) {
+  return convolve_and_add<T, Result, Activation>(call, x, w, bias, nullptr, y, c);
+}
+
+template <typename From, typename To>
+const char* convert(TenonCall* call, void* source, void* target, int64_t count) {
+  return later(call, [=] {
+    for (int64_t i = 0; i < count; ++i) static_cast<To*>(target)[i] = at<From>(source, i);
+  });
+}
+
+template <typename From, typename To>
 const char* transpose(TenonCall* call, void* source, void* target, int64_t batch, int64_t rows,
                       int64_t columns) {
   return later(call, [=] {
     for (int64_t i = 0, size = rows * columns; i < batch * size; ++i)
-      static_cast<T*>(target)[i] =
-          at<T>(source, i - i % size + i % rows * columns + i % size / rows);
+      static_cast<To*>(target)[i] =
+          at<From>(source, i - i % size + i % rows * columns + i % size / rows);
   });
 }
 
