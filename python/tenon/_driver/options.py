@@ -59,7 +59,8 @@ class Options:
         state: Inputs that a session feeds from its last run's outputs, as in
             `{"past": "present"}`.
         name: The prefix of the artefact's C symbols. By default, the file's stem.
-        offload: Back ends to hand parts of the graph to, by priority: `"dnnl"`, `"cutlass"`, a
+        offload: Back ends to hand parts of the graph to, by priority: `"dnnl"`, `"cutlass"`,
+            `"tensorrt"` (with ranges for symbolic sizes, as in `"tensorrt:batch=1..32"`), a
             `tenon.offload.Backend`, or `"MODULE:NAME"` for one that can be imported.
         operators: Definitions of custom ONNX nodes in `tenon.te`, as in `{"my.domain.Op": define}`.
         tuning: The path of a log that `tenon.tune` has written.
@@ -123,7 +124,12 @@ class Options:
     )
     name: str | None = _flag(None, "--name", "Prefix of the C symbols. Default: the file's stem.")
     offload: Sequence[str | Backend] = _flag(
-        (), "--offload", "Hand parts to a back end.", list[str], metavar="dnnl|cutlass|MODULE:NAME"
+        (),
+        "--offload",
+        "Hand parts to a back end: dnnl, cutlass, tensorrt, tensorrt:SIZE=LEAST..MOST,... or "
+        "MODULE:NAME.",
+        list[str],
+        metavar="BACKEND",
     )
     operators: Mapping[str, Operator] | None = _flag(
         None, "--operator", "Define a custom ONNX node.", list[str], metavar="DOMAIN.OP=MODULE:NAME"

@@ -15,6 +15,7 @@ SUBCOMMANDS = typer.main.get_command(app).commands
 # A pattern, and why a command that has it is not run. `check_without_running` gets those.
 NOT_RUN = {
     r"\b(ssh|ray)://": "needs another machine",
+    r"--offload tensorrt:": "needs TensorRT and a GPU",
     r"\bpip install\b": "installs packages",
     r"^scripts/(setup|demo)\b": "installs packages, and builds Tenon",
     r"^scripts/fuzz\b": "builds the readers again, and searches for long",

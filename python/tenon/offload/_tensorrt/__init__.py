@@ -1,0 +1,1 @@
+"""TensorRT as a back end. Each region becomes an engine, which `shim.h` runs."""
