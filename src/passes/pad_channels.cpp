@@ -53,7 +53,7 @@ std::optional<Formula> pad_product(Editor& editor, Formula formula, bool may_rou
   // A padding that is not zero would meet the new weights too.
   if (!along || fill_of(data) != integer(data.type(), 0)) return std::nullopt;
   const Expr access = viewed_load(data);
-  const Expr channel = access.operand(*along);
+  const Expr& channel = access.operand(*along);
   const Expr padded = axis("channel", ceil_div(channel.extent(), kChunk) * kChunk);
   const auto padded_last = [&](Exprs all, const Expr& own) {
     std::erase(all, own);

@@ -249,7 +249,7 @@ class Decoder {
                   cache_position(at[0], first_head + at[2], index(starts_, at[0]) + at[1]));
     });
     const Value rows = b_.compute(shape, [&](const Exprs& at) {
-      const Expr element = b_.load(x, at);
+      Expr element = b_.load(x, at);
       if (language_.cache_type == kFloat) return element;
       return cast(language_.cache_type, clamp(element, f32(-kLargestHalf), f32(kLargestHalf)));
     });
