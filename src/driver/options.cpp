@@ -77,10 +77,11 @@ bool gains_from_int8(const Variants& variants) {
   const QuantizedTypes types = preferred_quantized_types(variants);
   const MatrixInstruction* bytes = best.find_instruction(
       {types.lhs, DType::Int8, {-types.largest_weight, types.largest_weight}});
+  // A GPU lists only the instructions of its tensor cores, which beat its float32.
+  const MatrixInstruction* floats = best.find_instruction({DType::Float32, DType::Float32});
   return types.avoids_floats ||
          (bytes != nullptr &&
-          bytes->cycles_per_product() <
-              best.find_instruction({DType::Float32, DType::Float32})->cycles_per_product());
+          (floats == nullptr || bytes->cycles_per_product() < floats->cycles_per_product()));
 }
 
 void print_warning(const std::string& message) {

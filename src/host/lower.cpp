@@ -128,7 +128,9 @@ class Lowering {
       if (call.kernel.buffers[i].role == KernelBuffer::Role::Output) place_of(call.arguments[i]);
     }
     Instructions outer = std::exchange(instructions_, {});
+    condition_ = call.condition;
     add_call(call, parameters);
+    condition_ = boolean(true);
     Branch branch{call.condition, {}, std::exchange(instructions_, std::move(outer)), {}};
     instructions_.emplace_back(std::move(branch));
   }
@@ -340,7 +342,7 @@ class Lowering {
       return place = {Place::Space::Weight,
                       shared_.weights.add(identity_of(constant->second), constant->second)};
     }
-    const Expr bytes = bytes_of(graph_.type(value));
+    const Expr bytes = select(condition_, bytes_of(graph_.type(value)), 0);
     const auto is_early = [&](const Expr& symbol) { return entry_symbols_.contains(symbol); };
     if (destinations_.contains(value.id)) {
       place = destinations_.at(value.id);
@@ -376,6 +378,8 @@ class Lowering {
   std::unordered_set<int> may_be_shared_;
   /// Whether the graph ends its routine, and has not yet done so.
   bool must_leave_ = false;
+  /// That of the call being added. Its packings take memory only if it runs.
+  Expr condition_ = boolean(true);
   Instructions instructions_;
 };
 

@@ -191,7 +191,10 @@ std::optional<AttentionMatch> match_attention(const Editor& editor, const Formul
                          .first = 0,
                          .end = key.extent()};
     Expr softmax = in_terms_of_reductions(editor, weight);
-    while (may_round && softmax.is(Kind::Cast) && is_real(softmax.operand(0).type()) &&
+    const bool has_narrow_values =
+        match.value.is(Kind::Cast) && is_16_bit_float(match.value.operand(0).type());
+    while (may_round && has_narrow_values && softmax.is(Kind::Cast) &&
+           is_real(softmax.operand(0).type()) &&
            is_16_bit_float(softmax.type()) != is_16_bit_float(softmax.operand(0).type()))
       softmax = softmax.operand(0);
     if (!find_softmax(editor, softmax, match) || !find_product(editor, match)) continue;

@@ -36,8 +36,8 @@ struct AttentionMatch {
 };
 
 /// Matches a formula that multiplies the softmax of masked scores by values, however those are cut
-/// into nodes. With `may_round`, the softmax may have been rounded to 16 bits, which the match
-/// omits.
+/// into nodes. With `may_round`, a softmax that meets 16-bit values may have been rounded to 16
+/// bits, which the match omits.
 std::optional<AttentionMatch> match_attention(const Editor& editor, const Formula& formula,
                                               bool may_round);
 

@@ -86,7 +86,7 @@ __device__ inline void tenon_copy(void* to, const void* from, bool exists) {
 
 #define TENON_WHOLE_MMA(name, type, kind, form)                                           \
   TENON_MMA(name, type) {                                                                 \
-    asm("mma.sync.aligned." form " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+    asm volatile("mma.sync.aligned." form " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
         : kind(c0), kind(c1), kind(c2), kind(c3)                                          \
         : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));                          \
   }
@@ -115,7 +115,7 @@ __device__ inline void tenon_copy(void* to, const void* from, bool exists) {
 #define tenon_await_copies(pending)
 
 TENON_MMA(tenon_mma_float16, float) {
-  asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%8}, {%0, %1, %2, %3};"
+  asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%8}, {%0, %1, %2, %3};"
       "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%6, %7}, {%9}, {%0, %1, %2, %3};"
       : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
 }
@@ -140,7 +140,7 @@ TENON_MMA(tenon_mma_bfloat16, float) {
 }
 
 #define TENON_QUARTER(type, low, high, a, b)                                             \
-  asm("mma.sync.aligned.m8n8k16.row.col.s32." type ".s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};" \
+  asm volatile("mma.sync.aligned.m8n8k16.row.col.s32." type ".s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};" \
       : "+r"(low), "+r"(high) : "r"(a), "r"(b));
 #define TENON_QUARTERS(type)                                             \
   TENON_QUARTER(type, c0, c1, a0, b0) TENON_QUARTER(type, c2, c3, a1, b0) \

@@ -9,7 +9,7 @@
 //       weights = exp(scores - largest)
 //       sums    = sums * exp(old largest - largest) + weights * values
 //
-// No score leaves the work group. Both products run on tensor cores if the keys and values are
+// No score leaves the work group. Both products run on tensor cores if all three operands are
 // 16-bit floats, or may be rounded to them (`attention_mma.cpp`), and otherwise in float32
 // (`attention_float32.cpp`).
 
@@ -51,7 +51,8 @@ void choose_keys(AttentionTask& task, int64_t rows) {
 
 const MatrixInstruction* find_mma(const ScheduleBuilder& builder, const Attention& attention) {
   const DType keys = builder.b.dtype(Attention::Keys);
-  const bool is_narrow = is_16_bit_float(keys) && keys == builder.b.dtype(Attention::Values);
+  const bool is_narrow = is_16_bit_float(keys) && keys == builder.b.dtype(Attention::Values) &&
+                         keys == builder.b.dtype(Attention::Queries);
   const std::optional<DType> type = is_narrow ? keys : builder.numerics.precision;
   if (!type || std::max(attention.width, attention.value_width) > kWidestForTensorCores)
     return nullptr;

@@ -120,6 +120,8 @@ class ContractionTemplate {
   BlockShape decide_block() {
     std::vector<BlockShape> blocks{{128, 64, 8, 8}, {64, 64, 8, 4}, {32, 64, 4, 4}};
     if (estimate_size(n_) <= 32) blocks = {{64, 16, 4, 4}};
+    // Off CUDA, float64 may be composed of long integer sequences, which a large tile would repeat.
+    if (type_ == DType::Float64 && gpu_.api != Api::Cuda) blocks = {{16, 16, 1, 1}};
     BlockShape block = preferred_among(blocks, gpu_.enough_groups);
     const auto choose = [&](std::string_view name, int64_t& value, const Integers& all,
                             std::string_view limit, const auto& is_legal) {

@@ -75,6 +75,31 @@ def test_small_weights_are_expanded_for_tensor_cores(mocked):
     assert_right(mocked, *small_weights(), 2e-3, precision="float16")
 
 
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_a_model_that_tenon_quantises(calibrated, mocked):
+    model, samples = product(40, 256, 64)[0], [{"x": noise(40, 256)}]
+    options = {"precision": "int8", "calibration": samples if calibrated else None}
+    assert_right(mocked, model, samples, 3e-2, **options)
+
+
+def test_float32_queries_stay_so_beside_a_float16_cache(mocked):
+    net, half = Net(), np.float16
+    k, v = (net.Cast(net.input(name, [9, 16], half), to=1) for name in "kv")
+    model = net.model(
+        net.MatMul(net.Softmax(net.MatMul(net.input("q", [5, 16]), net.Transpose(k))), v)
+    )
+    cache = {"k": noise(9, 16, dtype=half) / 1e4, "v": noise(9, 16, dtype=half)}
+    assert_right(mocked, model, [{"q": noise(5, 16) * 1e5} | cache])
+
+
+def test_the_parts_of_a_split_take_memory_only_for_few_rows(mocked):
+    """Those of 4,096 rows would take 100 MB."""
+    samples = [{"x": np.zeros((4096, 3072), np.float16)}]
+    settings = {"MOCK_IDLE": "1", "MOCK_MEMORY": "50000000"}
+    (found,), _ = mocked(product("rows", 3072, 768, np.float16)[0], samples, settings)
+    assert found[0].shape == (4096, 768)
+
+
 @pytest.fixture
 def traced(mocked, tmp_path):
     """Gives each launch's groups and bank conflicts."""

@@ -49,6 +49,14 @@ def test_attention_is_the_primitive(length):
     assert "attend" in kernel_calls(attention(length)[0], target="vulkan")
 
 
+def test_a_models_own_rounding_of_the_softmax_is_kept():
+    net = Net()
+    q, k, v = (net.input(name, [8, 8]) for name in "qkv")
+    rounded = net.Cast(net.Softmax(net.MatMul(q, k)), to=onnx.TensorProto.BFLOAT16)
+    model = net.model(net.MatMul(net.Cast(rounded, to=onnx.TensorProto.FLOAT), v))
+    assert_agrees(model, {x: noise(8, 8, seed=ord(x)) for x in "qkv"}, target="vulkan")
+
+
 def test_parameters_set_by_hand():
     model, inputs = dense_model(70, 300, 70), {"x": noise(70, 300)}
     for values in (
