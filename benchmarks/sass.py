@@ -47,9 +47,11 @@ def disassemble(source: object, **options: Any) -> dict[str, Kernel]:
         path = Path(folder, "m.so")
         tenon.compile(source, target="cuda+sm_90", **options).save(path)
         artefact = path.read_bytes()
-        path.write_bytes(artefact[next(CUBIN.finditer(artefact)).start() :][: 1 << 26])
-        listing = subprocess.check_output([str(program), "--print-code", path], text=True)
-    _, *parts = re.split(r"^\.text\.(\w+):$", listing, flags=re.MULTILINE)
+        parts = []
+        for cubin in CUBIN.finditer(artefact):
+            path.write_bytes(artefact[cubin.start() : cubin.start() + (1 << 24)])
+            listing = subprocess.check_output([str(program), "--print-code", path], text=True)
+            parts += re.split(r"^\.text\.(\w+):$", listing, flags=re.MULTILINE)[1:]
     return {name: _parse(text) for name, text in zip(parts[::2], parts[1::2], strict=True)}
 
 

@@ -52,9 +52,27 @@ struct Routine {
   int64_t output_count;
 };
 
+/// One form of a shader's code, which follows this header and is padded to a multiple of 8 bytes.
+struct Image {
+  const char* code() const { return reinterpret_cast<const char*>(this + 1); }
+  const Image* next() const {
+    return reinterpret_cast<const Image*>(code() + ((bytes + 7) / 8 * 8));
+  }
+
+  int64_t bytes;
+  /// For CUDA, the architecture, as 80. For Vulkan, 1 if it needs subgroup shuffles, and else 0.
+  int64_t needs;
+};
+
 /// A kernel for a GPU. Its arguments are `addresses` addresses and then `words` other words. A
 /// shader with no threads is a placeholder for a back end's region.
+///
+/// For OpenCL its code is source. Otherwise that is some images, best first. A CUDA shader with no
+/// code lies in the module of the one before it.
 struct Shader {
+  const Image* images() const { return reinterpret_cast<const Image*>(code); }
+  const Image* end() const { return reinterpret_cast<const Image*>(code + code_bytes); }
+
   const char* name;
   const char* code;
   int64_t code_bytes;
@@ -63,6 +81,16 @@ struct Shader {
   int64_t threads;
   int64_t shared_bytes;
 };
+
+// If a CUDA program has inputs, its last shader copies a tensor into row-major order, with a thread
+// for each element. After the target and the source it takes the count of elements, the bytes of
+// one, and then the size and the stride in bytes of each axis, from the innermost.
+constexpr int kGatherAxes = 5;
+constexpr int kGatherWords = 2 + (2 * kGatherAxes);
+constexpr int kGatherThreads = 256;
+
+/// What `cuMemAlloc` promises, and so what a back end's library may assume of a tensor.
+constexpr int64_t kDeviceAlignment = 256;
 
 /// A Vulkan shader's words are a flag's address and then its arguments. Its push constants hold the
 /// address of a list of those words, which is slow to read, and a copy of the first `kPushedWords`.
@@ -75,7 +103,32 @@ struct Cuda {
   void (*await_caller)();
   /// Waits for every stream.
   void (*await_all)();
+  /// Copies a tensor that has strides, and whose first element is at `source`, into row-major
+  /// order.
+  void (*gather)(char* target, const char* source, const DLTensor& tensor);
   const char* (*call)(TenonRegion function, TenonCall* call);
+  /// Calls a region's `release`.
+  void (*release)(const TenonCall& call);
+};
+
+/// The device of a tensor that the runtime keeps in a GPU's memory from run to run: a session's
+/// state, or a sequence's cache. Kernels use it where it lies. No caller ever sees one.
+constexpr auto kResident = static_cast<DLDeviceType>(0x54656e);
+
+/// A GPU's memory, for tensors that outlive a run. The loader uses an artefact's, so this layout is
+/// part of the artefact format.
+struct Lender {
+  DLDevice (*device)();
+  /// `lend` and the copies come within a run, or else between these two. `finish` waits for the
+  /// copies, and returns whether the device has done them.
+  void (*begin)();
+  bool (*finish)();
+  /// Returns null if there is no memory. The device stays open until `take_back`, which is called
+  /// outside any run.
+  void* (*lend)(int64_t bytes);
+  void (*take_back)(void* address, int64_t bytes);
+  void (*copy)(void* target, const void* source, int64_t bytes);
+  void (*download)(void* target, const void* source, int64_t bytes);
 };
 
 /// How a context uses a GPU. All of a library's contexts share the GPU, and one uses it at a time.
@@ -84,11 +137,13 @@ struct Device {
   void* (*allocate)(int64_t bytes);
   void (*release)(void* address, int64_t bytes);
   void (*copy)(void* target, const void* source, int64_t bytes);
-  const void* (*fetch)(TenonContext* context, const void* source, int64_t bytes);
-  /// Allocates memory for an output. The device stays open until `take_back`, which is called
-  /// outside any run.
-  void* (*lend)(int64_t bytes);
-  void (*take_back)(void* address, int64_t bytes);
+  void (*wait)();
+  /// They lend memory for a CUDA output that the caller takes, and for a `kResident` tensor.
+  const Lender* to_caller;
+  const Lender* to_runtime;
+  /// Whether a kernel can reach one allocation by an offset from another.
+  bool (*has_flat_addresses)();
+  void (*release_region)(const TenonCall& call);
   /// Returns null unless the API is CUDA.
   const Cuda* (*cuda)();
   /// `begin` locks the device, and all other calls come before `end`. `end` waits for the queued
@@ -103,8 +158,11 @@ struct DeviceProgram {
   const Device* (*open)(const DeviceProgram* program, const char** cause);
   const Shader* shaders;
   int64_t shader_count;
-  const void* weights;
+  const char* weights;
   int64_t weight_bytes;
+  /// Where each weight starts, in rising order.
+  const int64_t* weight_offsets;
+  int64_t weight_count;
 };
 
 /// An entry that has state, as the C API's sessions see it.
@@ -191,7 +249,8 @@ const char* tenon_check_seal(const char* weights, int64_t bytes);
 /// The VM's implementation of `Program::step`.
 int tenon_interpret(int64_t* frame, int64_t* list, const tenon::runtime::Bytecode* program);
 
-/// Checks an input's type and rank, and gives its elements in row-major order.
+/// Checks an input's type and rank, and gives its elements in row-major order. Those that are on a
+/// GPU keep their strides.
 const void* tenon_input(TenonContext* context, const DLTensor* inputs, int64_t position,
                         const char* label, int64_t code, int64_t bits, int64_t rank);
 int64_t tenon_input_size(const DLTensor* inputs, int64_t position, int64_t axis);
@@ -248,21 +307,29 @@ int64_t tenon_requested_threads(const TenonContext* context);
 void tenon_copy(void* target, const void* source, int64_t bytes);
 
 // Only a program for a GPU calls the next functions. Its heap buffers, and so its tensors, are in
-// the device's memory. All but `tenon_device_fetch` may just queue their work, so a failure is
+// the device's memory. All but the two fetches may just queue their work, so a failure is
 // reported by the next fetch or at the end of the run.
 
 const tenon::runtime::Device* tenon_device_open(const tenon::runtime::DeviceProgram* program,
                                                 const char** cause);
-void* tenon_device_weights();
-void tenon_device_upload(void* target, const void* source, int64_t bytes);
-void tenon_device_download(void* target, const void* source, int64_t bytes);
+/// Returns the address of the weight that starts at this offset.
+void* tenon_device_weight(int64_t offset);
+/// Takes the `data` that `tenon_input` gave, and returns the input's address on the device: its
+/// own, or that of a copy in `buffer`.
+const void* tenon_device_input(TenonContext* context, const DLTensor* inputs, int64_t position,
+                               int64_t buffer, const void* data);
 void tenon_device_copy(void* target, const void* source, int64_t bytes);
 /// Points a buffer at an output that lies on the device, or else reserves device memory for it.
 void* tenon_device_output(TenonContext* context, const DLTensor* outputs, int64_t position,
                           int64_t buffer, int64_t bytes);
+/// Copies an output to the host by the end of the run, unless it is to stay on the device.
+void tenon_device_deliver(const DLTensor* outputs, int64_t position, const void* source);
 void tenon_device_wait();
 /// Copies device memory to the host. The copy lasts until the next fetch.
 const void* tenon_device_fetch(TenonContext* context, const void* source, int64_t bytes);
+/// The same for one byte at each of several addresses, which it lays side by side.
+const void* tenon_device_fetch_flags(TenonContext* context, const char* const* flags,
+                                     int64_t count);
 /// Returns the launch's duration in nanoseconds, if it is timed.
 int64_t tenon_device_launch(int64_t shader, const int64_t* arguments, int64_t groups,
                             int64_t is_timed);

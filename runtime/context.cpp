@@ -42,6 +42,7 @@ bool make_room(TenonContext* context) {
 template <typename Visit>
 void for_each_buffer(TenonContext& context, const Visit& visit) {
   for (int64_t i = 0; i < context.copy_count; ++i) visit(context.copies[i]);
+  visit(context.fetched);
   visit(context.scratch);
   visit(context.events);
   visit(context.workspace);
@@ -84,6 +85,7 @@ void TenonContext::begin_run() {
   constexpr int64_t kRunsBetweenShrinking = 256;
   work_done = 0;
   entropy = 0;
+  follows_caller = false;
   caller = os::current_thread();
   run_number = __atomic_fetch_add(run_count, 1, __ATOMIC_RELAXED);
   if (run_number - last_shrink < kRunsBetweenShrinking) return;
@@ -162,6 +164,12 @@ void tenon_destroy(TenonContext* context) {
   if (context->owns_pool && context->pool != nullptr) destroy_thread_pool(context->pool);
   const Device* device = context->heap.device;
   if (device != nullptr) device->begin();
+  // A region's state may hold memory or handles of the device, which must still be open.
+  for (int64_t i = 0; context->calls != nullptr && i < context->program->region_count; ++i) {
+    const TenonCall& call = context->calls[i];
+    if (call.release != nullptr)
+      device != nullptr ? device->release_region(call) : call.release(call.state);
+  }
   context->release_memory();
   for (int64_t i = 0; context->entries != nullptr && i < context->program->entry_count; ++i) {
     if (context->entries[i] != nullptr) free_frame(context->entries[i]);
@@ -170,10 +178,6 @@ void tenon_destroy(TenonContext* context) {
   if (device != nullptr) {
     device->end(context);
     device->close();
-  }
-  for (int64_t i = 0; context->calls != nullptr && i < context->program->region_count; ++i) {
-    const TenonCall& call = context->calls[i];
-    if (call.release != nullptr) call.release(call.state);
   }
   free(context->calls);
   free(context->copies);

@@ -103,6 +103,10 @@ struct TenonContext {
   /// For each input, room for a row-major copy.
   tenon::runtime::HeapBuffer* copies;
   int64_t copy_count;
+  /// The last copy from a GPU that the host program asked for.
+  tenon::runtime::HeapBuffer fetched;
+  /// Whether this run's work on CUDA is already ordered after the caller's.
+  bool follows_caller;
   tenon::runtime::HeapBuffer events;
   int64_t event_count;
 

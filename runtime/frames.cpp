@@ -93,6 +93,8 @@ int tenon::runtime::run_entry(TenonContext* context, int64_t entry, const DLTens
   for (int64_t i = 0; i < first->routine->buffer_count; ++i)
     context->heap.trim(first->buffers()[i]);
   context->heap.drain();
+  // The device may still be reading the host's memory.
+  if (device != nullptr) device->wait();
   if (context->status == OutOfMemory) context->release_memory();
   if (device != nullptr) device->end(context);
   return context->status;

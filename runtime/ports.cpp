@@ -11,19 +11,11 @@ const Cuda* cuda_of(const TenonContext* context) {
   return context->heap.device != nullptr ? context->heap.device->cuda() : nullptr;
 }
 
-/// Returns an address at which the host can read a non-empty tensor, with its own strides.
-const char* readable(TenonContext* context, const DLTensor& tensor) {
-  const char* first = static_cast<const char*>(tensor.data) + tensor.byte_offset;
-  if (!is_on_cuda(tensor)) return first;
-  const int64_t size = tensor.dtype.bits / 8;
-  int64_t before = 0;
-  int64_t after = size;
-  for (int axis = 0; axis < tensor.ndim; ++axis) {
-    const int64_t reach = (tensor.shape[axis] - 1) * tensor.strides[axis] * size;
-    reach < 0 ? before -= reach : after += reach;
-  }
-  const void* copy = context->heap.device->fetch(context, first - before, before + after);
-  return copy != nullptr ? static_cast<const char*>(copy) + before : nullptr;
+/// Returns null unless the output asks to stay on a device, and can.
+const Lender* lender_for(const TenonContext* context, const DLTensor& output) {
+  const Device* device = context->heap.device;
+  if (is_on_cuda(output) && cuda_of(context) != nullptr) return device->to_caller;
+  return is_resident(output) && device != nullptr ? device->to_runtime : nullptr;
 }
 
 void say_type(TenonContext* context, int64_t code, int64_t bits) {
@@ -66,24 +58,25 @@ bool check_type(TenonContext* context, const DLTensor& tensor, const char* label
   } else if (cuda != nullptr && tensor.device.device_id != cuda->ordinal()) {
     context->fail(BadInput, "%s is on CUDA device %d, but the model runs on device %d", label,
                   tensor.device.device_id, cuda->ordinal());
-  } else if (cuda == nullptr && tensor.device.device_type != kDLCPU &&
+  } else if (lender_for(context, tensor) == nullptr && tensor.device.device_type != kDLCPU &&
              tensor.device.device_type != kDLCUDAHost) {
     context->fail(BadInput, "%s is not in the CPU's memory", label);
   } else if ((rank > 0 && tensor.shape == nullptr) || byte_count(tensor.shape, rank, bits) < 0) {
     context->fail(BadInput, "%s has an impossible shape", label);
   } else if ((reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset) % (bits / 8) != 0) {
     context->fail(BadInput, "%s is not aligned for its type", label);
-  } else if (cuda != nullptr) {
+  } else if (cuda != nullptr && !context->follows_caller) {
     cuda->await_caller();
+    context->follows_caller = true;
   }
   return context->status == Success;
 }
 
 /// Returns false for an invalid tensor, which its own check refuses, and for one that is not
-/// row-major, since such an input has been copied.
+/// row-major, since such an input has been copied. No caller's buffer can overlap a resident one.
 bool overlaps(const DLTensor& tensor, const DLTensor& output) {
   if (&tensor == &output || tensor.data == nullptr || tensor.ndim < 0 ||
-      (tensor.ndim > 0 && tensor.shape == nullptr))
+      (tensor.ndim > 0 && tensor.shape == nullptr) || is_resident(tensor))
     return false;
   const int64_t bytes = byte_count(tensor);
   const int64_t output_bytes = byte_count(output);
@@ -133,17 +126,14 @@ const void* tenon_input(TenonContext* context, const DLTensor* inputs, int64_t p
   const DLTensor& input = inputs[position];
   if (!check_input(context, input, label, code, bits, rank)) return nullptr;
   const int64_t bytes = byte_count(input);
-  if (bytes > 0 && is_row_major(input))
-    return static_cast<const char*>(input.data) + input.byte_offset;
+  const auto first = [&] { return static_cast<const char*>(input.data) + input.byte_offset; };
+  if (bytes > 0 && (is_row_major(input) || is_on_device(input))) return first();
   auto* copy = static_cast<char*>(context->heap.reserve(context->copies[position], bytes));
   if (copy == nullptr) {
     context->fail_to_allocate(bytes, "a contiguous copy of ");
     return context->fail(OutOfMemory, "%s", label);
   }
-  if (bytes == 0) return copy;
-  const char* source = readable(context, input);
-  if (source == nullptr) return nullptr;
-  copy_elements(copy, source, input);
+  if (bytes > 0) copy_elements(copy, first(), input);
   return copy;
 }
 
@@ -160,9 +150,8 @@ void* tenon_output(TenonContext* context, DLTensor* outputs, int64_t position, c
       return context->fail(BadInput, "%s overlaps an input or another output", label);
     return use_callers_buffer(context, output, label, shape);
   }
-  const bool stays_on_device = is_on_cuda(output) && cuda_of(context) != nullptr;
   const DLDataType type{static_cast<uint8_t>(code), static_cast<uint8_t>(bits), 1};
-  if (!allocate_tensor(output, type, rank, shape, stays_on_device ? context->heap.device : nullptr))
+  if (!allocate_tensor(output, type, rank, shape, lender_for(context, output)))
     return context->fail_to_allocate(byte_count(shape, rank, bits), label);
   *mark_of(output) = kPending;
   return output.data;

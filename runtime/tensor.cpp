@@ -55,7 +55,7 @@ char* copy_elements(char* target, const char* source, const DLTensor& tensor, in
 }
 
 bool allocate_tensor(DLTensor& tensor, DLDataType type, int64_t rank, const int64_t* shape,
-                     const Device* lender) {
+                     const Lender* lender) {
   const int64_t bytes = byte_count(shape, rank, type.bits);
   const size_t own_bytes = lender != nullptr ? sizeof(void*) : bytes;
   auto* start =
@@ -64,9 +64,9 @@ bool allocate_tensor(DLTensor& tensor, DLDataType type, int64_t rank, const int6
   void* data = after_header(start, rank);
   DLDevice device{kDLCPU, 0};
   if (lender != nullptr) {
-    *static_cast<const Device**>(data) = lender;
+    *static_cast<const Lender**>(data) = lender;
     data = lender->lend(bytes);
-    device = {kDLCUDA, lender->cuda()->ordinal()};
+    device = lender->device();
   }
   if (data == nullptr) {
     free(start);
@@ -81,6 +81,11 @@ bool allocate_tensor(DLTensor& tensor, DLDataType type, int64_t rank, const int6
   }
   *mark_of(tensor) = kDelivered;
   return true;
+}
+
+const Lender* lender_of(const DLTensor& tensor) {
+  if (!is_on_device(tensor) || tensor.data == nullptr) return nullptr;
+  return *static_cast<const Lender**>(after_header(tensor.shape, tensor.ndim));
 }
 
 bool copy_tensor(DLTensor& target, const DLTensor& source) {
@@ -100,7 +105,8 @@ uint64_t* mark_of(const DLTensor& tensor) {
   if (tensor.data == nullptr || tensor.shape == nullptr ||
       tensor.strides != tensor.shape + tensor.ndim + 1)
     return nullptr;
-  if (!is_on_cuda(tensor) && tensor.data != after_header(tensor.shape, tensor.ndim)) return nullptr;
+  if (!is_on_device(tensor) && tensor.data != after_header(tensor.shape, tensor.ndim))
+    return nullptr;
   return reinterpret_cast<uint64_t*>(tensor.shape + tensor.ndim);
 }
 
@@ -111,10 +117,8 @@ using namespace tenon::runtime;  // NOLINT(*-using-namespace): the C function ca
 void tenon_release(DLTensor* output) {
   const uint64_t* mark = output != nullptr ? mark_of(*output) : nullptr;
   if (mark == nullptr || *mark != kDelivered) return;
-  if (is_on_cuda(*output)) {
-    const Device* lender = *static_cast<const Device**>(after_header(output->shape, output->ndim));
+  if (const Lender* lender = lender_of(*output))
     lender->take_back(output->data, byte_count(*output));
-  }
   free(output->shape);
   memset(output, 0, sizeof *output);
 }

@@ -7,6 +7,10 @@
 namespace tenon::runtime {
 
 inline bool is_on_cuda(const DLTensor& tensor) { return tensor.device.device_type == kDLCUDA; }
+inline bool is_resident(const DLTensor& tensor) { return tensor.device.device_type == kResident; }
+inline bool is_on_device(const DLTensor& tensor) {
+  return is_on_cuda(tensor) || is_resident(tensor);
+}
 
 /// Returns -1 if a size is negative, or if the product is too large.
 int64_t byte_count(const int64_t* shape, int64_t rank, int64_t bits);
@@ -21,9 +25,11 @@ char* copy_elements(char* target, const char* source, const DLTensor& tensor, in
 
 /// Makes a row-major tensor that `tenon_release` frees, or returns false if there is no memory. One
 /// allocation holds its shape, a mark, its strides and its elements. With a `lender`, the elements
-/// lie on that CUDA device, and the allocation holds the lender in their place.
+/// lie on its device, and the allocation holds the lender in their place.
 bool allocate_tensor(DLTensor& tensor, DLDataType type, int64_t rank, const int64_t* shape,
-                     const Device* lender = nullptr);
+                     const Lender* lender = nullptr);
+/// The lender of a tensor that the runtime allocated, or null if that is in the CPU's memory.
+const Lender* lender_of(const DLTensor& tensor);
 /// Allocates `target` as a row-major copy of a tensor in the CPU's memory, or returns false.
 bool copy_tensor(DLTensor& target, const DLTensor& source);
 

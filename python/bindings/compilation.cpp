@@ -73,6 +73,8 @@ void bind_options(nb::module_& module) {
   nb::class_<Settings>(module, "Settings")
       .def(nb::init<Options, Path, offload::Backends>())
       .def_prop_ro("emits_c", [](const Settings& own) { return own.target().emits_c(); })
+      .def_prop_ro("is_for_gpu",
+                   [](const Settings& own) { return own.target().device.has_value(); })
       .def_prop_ro("architecture",
                    [](const Settings& own) { return own.target().processor.architecture; })
       .def_prop_ro("target", &Settings::target_names)

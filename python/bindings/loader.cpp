@@ -105,6 +105,7 @@ using Arrays = std::vector<InputArray>;
 using Objects = std::vector<nb::object>;
 
 [[noreturn]] void lack_memory(int64_t bytes) {
+  if (bytes == runtime::kLostDevice) general_error("{}", runtime::kLostDeviceMessage);
   general_error("out of memory while copying a session's state: cannot allocate {} bytes",
                 bytes >= 0 ? std::to_string(bytes) : "so many");
 }
@@ -127,12 +128,24 @@ class State {
     if (state_ == nullptr) lack_memory(lacking);
   }
 
+  State(State&&) = default;
+
+  ~State() {
+    if (state_ == nullptr || !library_) return;
+    // A run that has the device may be waiting for the GIL.
+    const Unlocked unlocked;
+    state_.reset();
+  }
+
   /// Runs an artefact in this process, with no copy and without the GIL.
   std::pair<Objects, State> step(Artefact& artefact, const Arrays& inputs) const {
     auto run = [&](runtime::Variant variant, const DLTensor* all_inputs, DLTensor* outputs) {
       return artefact.run(table_->entry, all_inputs, outputs, variant);
     };
-    return step_with({run, true}, inputs);
+    auto results = step_with({run, true}, inputs);
+    if (runtime::is_on_device(*results.second.state_))
+      results.second.library_ = artefact.releaser();
+    return results;
   }
 
   /// Runs any other executor, as a function from arrays to arrays. The function may keep its
@@ -192,6 +205,8 @@ class State {
   }
 
   std::shared_ptr<const SessionTable> table_;
+  /// A state on a device keeps loaded the code that must free it.
+  std::function<void(DLTensor&)> library_;
   std::unique_ptr<runtime::SessionState, void (*)(runtime::SessionState*)> state_{
       nullptr, runtime::free_session};
 };

@@ -13,21 +13,27 @@ namespace {
 
 namespace nb = nanobind;
 
-/// Python checks the shapes of arrays, and keeps two threads from using one sequence at once.
+/// Python checks the shapes of arrays, and keeps two threads from using one sequence at once. Each
+/// call releases the GIL, since a run that has a GPU may be waiting for it.
 class Sequence {
  public:
   Sequence(std::shared_ptr<Artefact> artefact, int64_t room) : artefact_(std::move(artefact)) {
     auto* const create =
         artefact_->find<int(TenonContext*, int64_t, TenonSequence**)>("sequence_create");
+    const Unlocked unlocked;
     artefact_->call([&](TenonContext* context) { return create(context, room, &sequence_); });
   }
   Sequence(const Sequence&) = delete;
   Sequence& operator=(const Sequence&) = delete;
-  ~Sequence() { destroy_(sequence_); }
+  ~Sequence() {
+    const Unlocked unlocked;
+    destroy_(sequence_);
+  }
 
   int64_t length() const { return length_(sequence_); }
 
   void rewind(int64_t position) {
+    const Unlocked unlocked;
     artefact_->call([&](TenonContext* context) { return rewind_(context, sequence_, position); });
   }
 

@@ -1,77 +1,40 @@
 // The device that a library's contexts share. It is open while any of them lives.
 
 #include "runtime/context.h"
-#include "runtime/device/driver.h"
+#include "runtime/device/pool.h"
+#include "runtime/device/weights.h"
 
 namespace tenon::runtime {
 namespace {
 
-/// A device's memory. Small pieces are cut from large allocations, of which a driver allows few,
-/// and are reused without waiting, since work is done in order.
-class Pool {
- public:
-  char* allocate(int64_t bytes) {
-    constexpr int64_t kChunk = int64_t{4} << 20;
-    const int number = size_class(bytes);
-    if (number == kSizes) return driver::allocate(bytes);
-    if (driver::List<char*>& spare = spare_[number]; spare.count > 0)
-      return spare.items[--spare.count];
-    const int64_t size = int64_t{1} << (kLeastBits + number);
-    if (left_ < size) {
-      char* chunk = driver::allocate(kChunk);
-      if (chunk == nullptr || !chunks_.add(chunk)) return nullptr;
-      left_ = kChunk;
-    }
-    return chunks_.items[chunks_.count - 1] + (left_ -= size);
-  }
-
-  void release(char* address, int64_t bytes) {
-    if (const int number = size_class(bytes); number < kSizes) {
-      spare_[number].add(address);
-      return;
-    }
-    driver::wait();
-    driver::release(address);
-  }
-
-  void clear() {
-    for (driver::List<char*>& spare : spare_) spare.clear();
-    for (char* chunk : chunks_) driver::release(chunk);
-    chunks_.clear();
-    left_ = 0;
-  }
-
- private:
-  /// Pieces are powers of two, from 256 bytes to 1 MB.
-  static constexpr int kLeastBits = 8;
-  static constexpr int kSizes = 13;
-
-  static int size_class(int64_t bytes) {
-    int number = 0;
-    while (number < kSizes && (int64_t{1} << (kLeastBits + number)) < bytes) ++number;
-    return number;
-  }
-
-  driver::List<char*> spare_[kSizes];
-  driver::List<char*> chunks_;
-  int64_t left_ = 0;
+struct Loan {
+  char* address;
+  int64_t bytes;
 };
 
 os::Mutex mutex;
 int64_t users;
 /// The process that has the device open, or 0.
 int process;
-char* weights;
 Pool pool;
+/// The CUDA outputs that callers have released, and which their own streams may still be reading.
+driver::List<Loan> returned;
 char failure[512];
-char* fetched;
+
+/// Makes the released outputs' memory ready for reuse. That takes a wait for the whole device,
+/// which would spoil another thread's capture of a graph. So it is put off until the memory is
+/// wanted.
+void reclaim_returned() {
+  if (returned.count > 0) driver::cuda()->await_all();
+  for (const Loan& loan : returned) pool.release(loan.address, loan.bytes);
+  returned.clear();
+}
 
 void shut() {
   driver::wait();
+  reclaim_returned();
   pool.clear();
-  if (weights != nullptr) driver::release(weights);
-  free(fetched);
-  weights = fetched = nullptr;
+  release_weights();
   driver::close();
   __atomic_store_n(&process, 0, __ATOMIC_RELAXED);
 }
@@ -96,8 +59,13 @@ void unlock() {
   if (!is_forked()) mutex.unlock();
 }
 
-void end(TenonContext* context) {
+void wait() {
   if (!is_forked()) driver::wait();
+}
+
+void end(TenonContext* context) {
+  wait();
+  if (!is_forked()) context->status == OutOfMemory ? pool.trim() : pool.end_run();
   if (driver::has_failed()) {
     context->clear_failure();
     context->fail(RegionFailed, "%s", failure);
@@ -105,13 +73,36 @@ void end(TenonContext* context) {
   unlock();
 }
 
-void close() {
+bool finish() {
+  wait();
+  const bool is_done = !driver::has_failed();
+  unlock();
+  return is_done;
+}
+
+/// Ends one use of the device, after `last_words`.
+template <typename Action>
+void leave(const Action& last_words) {
   begin();
-  if (!is_forked() && --users == 0) shut();
+  if (is_forked()) return;
+  last_words();
+  if (--users == 0) shut();
   unlock();
 }
 
+void close() {
+  leave([] { pool.trim(); });
+}
+
 void* reserve(int64_t bytes) { return driver::has_failed() ? nullptr : pool.allocate(bytes); }
+
+void release(void* address, int64_t bytes) {
+  if (!is_forked()) pool.release(static_cast<char*>(address), bytes);
+}
+
+void release_region(const TenonCall& call) {
+  if (!is_forked()) driver::cuda()->release(call);
+}
 
 void* lend(int64_t bytes) {
   void* address = reserve(bytes);
@@ -120,37 +111,63 @@ void* lend(int64_t bytes) {
 }
 
 void take_back(void* address, int64_t bytes) {
-  begin();
-  if (!is_forked()) {
-    // The borrower's streams may still be reading it.
-    driver::cuda()->await_all();
-    pool.release(static_cast<char*>(address), bytes);
-  }
-  unlock();
-  close();
+  leave([&] { release(address, bytes); });
 }
 
-constexpr Device kDevice{reserve,
-                         [](void* address, int64_t bytes) {
-                           if (!is_forked()) pool.release(static_cast<char*>(address), bytes);
-                         },
-                         tenon_device_copy,
-                         tenon_device_fetch,
-                         lend,
-                         take_back,
-                         driver::cuda,
-                         begin,
-                         end,
-                         close};
+void* lend_to_caller(int64_t bytes) {
+  if (!driver::has_failed()) reclaim_returned();
+  return lend(bytes);
+}
+
+void take_back_from_caller(void* address, int64_t bytes) {
+  leave([&] {
+    returned.add({static_cast<char*>(address), bytes});
+    int64_t total = 0;
+    for (const Loan& loan : returned) total += loan.bytes;
+    if (total <= Pool::kMostSpareBytes) return;
+    reclaim_returned();
+    pool.trim();
+  });
+}
+
+void download(void* target, const void* source, int64_t bytes) {
+  if (bytes > 0 && !driver::has_failed())
+    driver::download(static_cast<char*>(target), static_cast<const char*>(source), bytes);
+}
+
+constexpr Lender kToCaller{.device = [] { return DLDevice{kDLCUDA, driver::cuda()->ordinal()}; },
+                           .begin = begin,
+                           .finish = finish,
+                           .lend = lend_to_caller,
+                           .take_back = take_back_from_caller,
+                           .copy = tenon_device_copy,
+                           .download = download};
+
+constexpr Lender kToRuntime{.device = [] { return DLDevice{kResident, 0}; },
+                            .begin = begin,
+                            .finish = finish,
+                            .lend = lend,
+                            .take_back = take_back,
+                            .copy = tenon_device_copy,
+                            .download = download};
+
+constexpr Device kDevice{.allocate = reserve,
+                         .release = release,
+                         .copy = tenon_device_copy,
+                         .wait = wait,
+                         .to_caller = &kToCaller,
+                         .to_runtime = &kToRuntime,
+                         .has_flat_addresses = driver::has_flat_addresses,
+                         .release_region = release_region,
+                         .cuda = driver::cuda,
+                         .begin = begin,
+                         .end = end,
+                         .close = close};
 
 void start(const DeviceProgram& program) {
   __atomic_store_n(&process, os::process_id(), __ATOMIC_RELAXED);
   driver::open(program);
-  if (!driver::has_failed()) weights = driver::allocate(program.weight_bytes + 1);
-  if (!driver::has_failed() && weights == nullptr)
-    driver::fail("the GPU has no room for %lld bytes of weights",
-                 static_cast<long long>(program.weight_bytes));
-  tenon_device_upload(weights, program.weights, program.weight_bytes);
+  upload_weights(program);
   if (driver::has_failed()) shut();
 }
 
@@ -218,50 +235,6 @@ const Device* tenon_device_open(const DeviceProgram* program, const char** cause
   *cause = static_cast<char*>(memcpy(own, failure, sizeof own));
   unlock();
   return is_open ? &kDevice : nullptr;
-}
-
-void* tenon_device_weights() { return weights; }
-
-void tenon_device_upload(void* target, const void* source, int64_t bytes) {
-  if (bytes > 0 && !driver::has_failed())
-    driver::upload(static_cast<char*>(target), static_cast<const char*>(source), bytes);
-}
-
-void tenon_device_download(void* target, const void* source, int64_t bytes) {
-  if (bytes > 0 && !driver::has_failed())
-    driver::download(static_cast<char*>(target), static_cast<const char*>(source), bytes);
-}
-
-void tenon_device_copy(void* target, const void* source, int64_t bytes) {
-  if (bytes > 0 && !driver::has_failed())
-    driver::copy(static_cast<char*>(target), static_cast<const char*>(source), bytes);
-}
-
-void* tenon_device_output(TenonContext* context, const DLTensor* outputs, int64_t position,
-                          int64_t buffer, int64_t bytes) {
-  const DLTensor& output = outputs[position];
-  if (output.device.device_type != kDLCUDA) return tenon_reserve(context, buffer, bytes, 0);
-  void* data = static_cast<char*>(output.data) + output.byte_offset;
-  tenon_share(context, buffer, data, nullptr);
-  return data;
-}
-
-void tenon_device_wait() { driver::wait(); }
-
-const void* tenon_device_fetch(TenonContext* context, const void* source, int64_t bytes) {
-  free(fetched);
-  fetched = static_cast<char*>(malloc(bytes));
-  if (fetched == nullptr) return context->fail_to_allocate(bytes, "a copy from the GPU");
-  tenon_device_download(fetched, source, bytes);
-  return driver::has_failed() ? context->fail(RegionFailed, "%s", failure) : fetched;
-}
-
-int64_t tenon_device_launch(int64_t shader, const int64_t* arguments, int64_t groups,
-                            int64_t is_timed) {
-  if (groups <= 0 || driver::has_failed()) return 0;
-  if (is_timed != 0) return driver::time_launch(shader, arguments, groups);
-  driver::launch(shader, arguments, groups);
-  return 0;
 }
 
 const char* tenon_devices() {

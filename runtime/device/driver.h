@@ -23,7 +23,7 @@ char* allocate(int64_t bytes);
 void release(char* address);
 
 void upload(char* target, const char* source, int64_t bytes);
-/// Waits until the bytes have arrived.
+/// The bytes arrive by the end of the next `wait`.
 void download(char* target, const char* source, int64_t bytes);
 void copy(char* target, const char* source, int64_t bytes);
 void launch(int64_t shader, const int64_t* arguments, int64_t groups);
@@ -32,6 +32,8 @@ int64_t time_launch(int64_t shader, const int64_t* arguments, int64_t groups);
 void wait();
 /// Returns null unless the API is CUDA.
 const Cuda* cuda();
+/// As `Device::has_flat_addresses`.
+bool has_flat_addresses();
 
 // `device.cpp` gives the drivers the following functions.
 
@@ -88,6 +90,29 @@ struct List {
 
   T* items = nullptr;
   int64_t count = 0;
+};
+
+/// Downloads that reach a staging buffer first, and are passed on once they have been waited for.
+class Arrivals {
+ public:
+  void expect(char* target, const char* staged, int64_t bytes) {
+    if (!expected_.add({target, staged, bytes})) fail("out of memory");
+  }
+  void deliver() {
+    for (const Arrival& one : expected_) {
+      if (!has_failed()) memcpy(one.target, one.staged, one.bytes);
+    }
+    expected_.clear();
+  }
+
+ private:
+  struct Arrival {
+    char* target;
+    const char* staged;
+    int64_t bytes;
+  };
+
+  List<Arrival> expected_;
 };
 
 }  // namespace tenon::runtime::driver

@@ -1,6 +1,6 @@
-// The sequences of a language model's C API. Each owns a key/value cache, whose pages take memory
-// only once a token is written to them. Rewinding just lowers the length, and a step writes only
-// beyond that, so one that fails changes nothing.
+// The sequences of a language model's C API. Each owns a key/value cache: on a GPU if the model
+// runs there, and else in pages that take memory only once a token is written to them. Rewinding
+// just lowers the length, and a step writes only beyond that, so one that fails changes nothing.
 //
 // The entry (`src/import/decoder/decoder.cpp`) takes all the caches of a step as one vector, with
 // an origin for each. That vector spans the addresses from the first cache to the end of the last.
@@ -17,6 +17,8 @@ struct TenonSequence {
 
   const LanguagePlan* plan;
   const char* library;
+  /// Null unless the cache is on a GPU.
+  const Lender* lender;
   char* cache;
   int64_t room;
   int64_t length;
@@ -37,6 +39,25 @@ int refuse(TenonContext* context, Status status, const char* pattern, Arguments.
     context->fail(status, pattern, static_cast<long long>(numbers)...);
   }
   return status;
+}
+
+bool make_cache(TenonSequence& sequence) {
+  if (const Lender* lender = sequence.lender) {
+    lender->begin();
+    sequence.cache = static_cast<char*>(lender->lend(static_cast<int64_t>(sequence.bytes())));
+    lender->finish();
+    return sequence.cache != nullptr;
+  }
+  sequence.cache = os::map_pages(sequence.bytes());
+  if (sequence.cache == nullptr) return false;
+  os::avoid_huge_pages(sequence.cache, sequence.bytes());
+  return os::allow_access(sequence.cache, sequence.bytes(), true);
+}
+
+void free_cache(const TenonSequence& sequence) {
+  if (sequence.cache == nullptr) return;
+  if (sequence.lender == nullptr) return os::unmap_pages(sequence.cache, sequence.bytes());
+  sequence.lender->take_back(sequence.cache, static_cast<int64_t>(sequence.bytes()));
 }
 
 DLTensor tensor_of(const void* data, uint8_t code, int64_t bits, int32_t rank, int64_t* shape) {
@@ -80,19 +101,24 @@ int run_step(TenonContext* context, const Step& step, int64_t* numbers) {
     rooms[i] = one.room;
     const int64_t end = origins[i] + (one.room * one.plan->cache_width);
     if (end > cache_shape[0]) cache_shape[0] = end;
-    if (starts[i] + step.length > keys_shape[0]) keys_shape[0] = starts[i] + step.length;
+    // Attention takes its ranges from `starts`, so any bound on the keys will do. On a GPU, one
+    // that stays the same lets each token replay the launches of the last.
+    const bool is_steady = one.lender != nullptr && step.length == 1;
+    const int64_t keys = is_steady ? one.room : starts[i] + step.length;
+    if (keys > keys_shape[0]) keys_shape[0] = keys;
   }
+  DLTensor cache = tensor_of(lowest->cache, kDLFloat, first.plan->cache_bits, 1, cache_shape);
+  if (first.lender != nullptr) cache.device = first.lender->device();
   int64_t tokens_shape[] = {step.count, step.length};
   int64_t rows_shape[] = {step.rows, 0};
   int64_t logits_shape[] = {step.count, step.rows, first.plan->vocabulary};
-  const DLTensor inputs[] = {
-      tensor_of(step.tokens, kDLInt, 32, 2, tokens_shape),
-      tensor_of(starts, kDLInt, 64, 1, tokens_shape),
-      tensor_of(origins, kDLInt, 64, 1, tokens_shape),
-      tensor_of(rooms, kDLInt, 64, 1, tokens_shape),
-      tensor_of(lowest->cache, kDLFloat, first.plan->cache_bits, 1, cache_shape),
-      tensor_of(nullptr, kDLBool, 8, 2, keys_shape),
-      tensor_of(nullptr, kDLBool, 8, 2, rows_shape)};
+  const DLTensor inputs[] = {tensor_of(step.tokens, kDLInt, 32, 2, tokens_shape),
+                             tensor_of(starts, kDLInt, 64, 1, tokens_shape),
+                             tensor_of(origins, kDLInt, 64, 1, tokens_shape),
+                             tensor_of(rooms, kDLInt, 64, 1, tokens_shape),
+                             cache,
+                             tensor_of(nullptr, kDLBool, 8, 2, keys_shape),
+                             tensor_of(nullptr, kDLBool, 8, 2, rows_shape)};
   // The caller's buffer might lie between two caches, and so seem to overlap an input.
   const bool is_direct = step.count == 1 && step.rows > 0;
   DLTensor output = is_direct ? tensor_of(step.logits, kDLFloat, 32, 3, logits_shape)
@@ -104,10 +130,20 @@ int run_step(TenonContext* context, const Step& step, int64_t* numbers) {
   return Success;
 }
 
+/// Whether one vector can span all the caches, with each at an origin that suits wide accesses.
+bool can_span_caches(const TenonContext* context, const Step& step) {
+  const Device* device = context->heap.device;
+  if (device == nullptr || step.count == 1) return true;
+  for (int64_t i = 0; i < step.count; ++i) {
+    if (reinterpret_cast<uintptr_t>(step.sequences[i]->cache) % kCacheLine != 0) return false;
+  }
+  return device->has_flat_addresses();
+}
+
 /// Runs the sequences together if they are short, and else one by one, in pieces.
 int run_steps(TenonContext* context, const Step& all, int64_t* numbers) {
-  if (all.length == 1 || all.count * all.length <= kLongestStep)
-    return run_step(context, all, numbers);
+  const bool is_short = all.length == 1 || all.count * all.length <= kLongestStep;
+  if (is_short && can_span_caches(context, all)) return run_step(context, all, numbers);
   const int64_t pieces = ((all.length - 1) / kLongestStep) + 1;
   float* logits = all.logits;
   for (int64_t i = 0; i < all.count; ++i) {
@@ -170,16 +206,17 @@ int tenon_create_sequence(TenonContext* context, int64_t room, TenonSequence** s
   if (room < 0 || room > plan->longest_context)
     return refuse(context, BadInput, "the context cannot be %lld: the model's longest is %lld",
                   room, plan->longest_context);
-  TenonSequence made{plan, &kLibrary, nullptr, room > 0 ? room : plan->context, 0};
-  made.cache = os::map_pages(made.bytes());
-  if (made.cache != nullptr && os::allow_access(made.cache, made.bytes(), true))
-    *sequence = allocate_zeroed<TenonSequence>();
+  const Device* device = context->heap.device;
+  TenonSequence made{.plan = plan,
+                     .library = &kLibrary,
+                     .lender = device != nullptr ? device->to_runtime : nullptr,
+                     .room = room > 0 ? room : plan->context};
+  if (make_cache(made)) *sequence = allocate_zeroed<TenonSequence>();
   if (*sequence == nullptr) {
-    if (made.cache != nullptr) os::unmap_pages(made.cache, made.bytes());
+    free_cache(made);
     context->fail_to_allocate(static_cast<int64_t>(made.bytes()), "a sequence's cache");
     return OutOfMemory;
   }
-  os::avoid_huge_pages(made.cache, made.bytes());
   **sequence = made;
   return Success;
 }
@@ -217,6 +254,6 @@ int tenon_feed(TenonContext* context, TenonSequence* const* sequences, int64_t c
 }
 
 void tenon_destroy_sequence(TenonSequence* sequence) {
-  if (sequence != nullptr) os::unmap_pages(sequence->cache, sequence->bytes());
+  if (sequence != nullptr) free_cache(*sequence);
   free(sequence);
 }

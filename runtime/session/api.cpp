@@ -20,6 +20,10 @@ int refuse(TenonContext* context, const char* cause) {
 
 int lack_memory(TenonContext* context, int64_t bytes) {
   context->clear_failure();
+  if (bytes == kLostDevice) {
+    context->fail(RegionFailed, "%s", kLostDeviceMessage);
+    return RegionFailed;
+  }
   context->fail_to_allocate(bytes, "a session's state");
   return OutOfMemory;
 }
@@ -30,7 +34,7 @@ bool check_state(TenonContext* context, const SessionPlan& plan, const DLTensor*
     if (!port.is_state()) continue;
     const DLTensor* tensor = state++;
     if (port.is_absent(tensor)) continue;
-    if (is_on_cuda(*tensor)) {
+    if (is_on_device(*tensor)) {
       context->fail(BadInput, "%s is not in the CPU's memory", port.label);
       return false;
     }

@@ -1,6 +1,7 @@
 #include "runtime/session/session.h"
 
 #include "runtime/libc.h"
+#include "runtime/session/allocator.h"
 #include "runtime/session/undo_log.h"
 #include "runtime/tensor.h"
 
@@ -43,7 +44,7 @@ SharedTensor* retain(SharedTensor* shared) {
 void release(SharedTensor* shared) {
   if (shared == nullptr || __atomic_sub_fetch(&shared->holders, 1, __ATOMIC_ACQ_REL) > 0) return;
   shared->log.clear();
-  free(shared->tensor.shape);
+  discard(shared->tensor);
   free(shared);
 }
 
@@ -63,86 +64,27 @@ struct SessionState {
 
 namespace {
 
-/// Each function that fails returns null or false, and notes how many bytes it asked for.
-struct Allocator {
-  template <typename T>
-  T* zeroed(int64_t count = 1) const {
-    T* memory = allocate_zeroed<T>(count);
-    if (memory == nullptr) lacking = count * int64_t{sizeof(T)};
-    return memory;
-  }
+SessionState* new_state(const Allocator& memory, const SessionPlan& plan) {
+  auto* state = memory.zeroed<SessionState>();
+  if (state == nullptr) return nullptr;
+  *state = {&plan, memory.zeroed<Value>(plan.input_count), false, false};
+  if (state->values != nullptr) return state;
+  free(state);
+  return nullptr;
+}
 
-  SessionState* new_state(const SessionPlan& plan) const {
-    auto* state = zeroed<SessionState>();
-    if (state == nullptr) return nullptr;
-    *state = {&plan, zeroed<Value>(plan.input_count), false, false};
-    if (state->values != nullptr) return state;
-    free(state);
-    return nullptr;
-  }
+/// Gives `value` a holder with no tensor yet.
+DLTensor* new_tensor(const Allocator& memory, Value& value) {
+  value.shared = memory.zeroed<SharedTensor>();
+  return value.shared != nullptr ? &retain(value.shared)->tensor : nullptr;
+}
 
-  /// Gives `value` a holder with no tensor yet.
-  DLTensor* new_tensor(Value& value) const {
-    value.shared = zeroed<SharedTensor>();
-    return value.shared != nullptr ? &retain(value.shared)->tensor : nullptr;
-  }
-
-  /// `size_of(axis)` gives the shape. The elements are left undefined.
-  template <typename SizeOf>
-  bool make(DLTensor& tensor, DLDataType type, int64_t rank, const SizeOf& size_of) const {
-    auto* shape = zeroed<int64_t>(rank);
-    if (shape == nullptr) return false;
-    for (int64_t axis = 0; axis < rank; ++axis) shape[axis] = size_of(axis);
-    const bool is_made = allocate_tensor(tensor, type, rank, shape);
-    if (!is_made) lacking = byte_count(shape, rank, type.bits);
-    free(shape);
-    return is_made;
-  }
-
-  bool copy(DLTensor& target, const DLTensor& source) const {
-    if (copy_tensor(target, source)) return true;
-    lacking = byte_count(source);
-    return false;
-  }
-
-  /// Makes a tensor like the row-major `source`, but of size `room` along `axis`, and copies the
-  /// first `length` positions along that axis.
-  bool resize(DLTensor& target, const DLTensor& source, int64_t axis, int64_t length,
-              int64_t room) const {
-    const auto size_of = [&](int64_t i) { return i == axis ? room : source.shape[i]; };
-    if (!make(target, source.dtype, source.ndim, size_of)) return false;
-    // Each token reads the whole cache, and so would miss the TLB on each small page.
-    os::prefer_huge_pages(target.data, byte_count(target));
-    if (length == 0 || byte_count(source) == 0) return true;
-    const int64_t step =
-        byte_count(source.shape + axis + 1, source.ndim - axis - 1, source.dtype.bits);
-    const int64_t rows = byte_count(source) / (source.shape[axis] * step);
-    for (int64_t row = 0; row < rows; ++row) {
-      memcpy(static_cast<char*>(target.data) + (row * room * step),
-             static_cast<const char*>(source.data) + (row * source.shape[axis] * step),
-             length * step);
-    }
-    return true;
-  }
-
-  /// Copies the part of a store that is in use.
-  bool compact(DLTensor& target, const Value& store, int64_t axis) const {
-    return resize(target, store.shared->tensor, axis, store.length[0], store.length[0]);
-  }
-
-  /// Makes the zeros that stand for a part of an empty optional.
-  template <typename SizeOfSymbol>
-  bool placeholder(DLTensor& tensor, const SessionPort& port, const SizeOfSymbol& size_of) const {
-    const auto size = [&](int64_t i) {
-      return port.shape[i] >= 0 ? port.shape[i] : size_of(port.shape[i]);
-    };
-    if (!make(tensor, port.type(), port.rank, size)) return false;
-    memset(tensor.data, 0, byte_count(tensor));
-    return true;
-  }
-
-  int64_t& lacking;
-};
+/// Copies the part of a cache that is in use.
+bool compact(const Allocator& memory, DLTensor& target, const Value& cache, int64_t axis,
+             Destination where) {
+  return memory.resize(target, cache.shared->tensor, {axis, cache.length[0], cache.length[0]},
+                       where);
+}
 
 /// One run of a session. Its destructor frees whatever has not been handed on.
 class Step {
@@ -162,7 +104,7 @@ class Step {
   Step& operator=(const Step&) = delete;
 
   ~Step() {
-    for (int64_t i = 0; is_allocated() && i < plan_.input_count; ++i) free(temporaries_[i].shape);
+    for (int64_t i = 0; is_allocated() && i < plan_.input_count; ++i) discard(temporaries_[i]);
     for (int64_t i = 0; is_allocated() && i < plan_.output_count; ++i) {
       if (!roles_[i].is_callers) tenon_release(&outputs_[i]);
     }
@@ -196,6 +138,9 @@ class Step {
   /// What becomes of an output.
   struct Role {
     bool is_state;
+    bool is_store;
+    /// The session itself reads whether an optional is present.
+    bool is_presence;
     bool is_callers;
     /// The next state's holder of it, once there is one.
     SharedTensor* shared;
@@ -211,7 +156,9 @@ class Step {
       const SessionPort& port = plan_.inputs[i];
       Value& value = state_.values[i];
       inputs_[i] = port.is_state() ? value.shared->tensor : *given++;
-      if (port.is_state()) roles_[port.source].is_state = true;
+      if (port.is_state()) {
+        roles_[port.source] = {true, port.is_cache() || port.is_overwritten(), port.presence == 0};
+      }
       if (state_.has_room(i)) {
         inputs_[plan_.input_count + port.cache] = {
             .device = {kDLCPU, 0}, .ndim = 2, .dtype = {kDLBool, 8, 1}, .shape = value.length};
@@ -246,7 +193,9 @@ class Step {
   bool compact_stores() {
     for (int64_t i = 0; i < plan_.input_count; ++i) {
       if (!state_.has_room(i)) continue;
-      if (!memory_.compact(temporaries_[i], state_.values[i], plan_.inputs[i].axis)) return false;
+      if (!compact(memory_, temporaries_[i], state_.values[i], plan_.inputs[i].axis,
+                   Destination::Beside))
+        return false;
       inputs_[i] = temporaries_[i];
     }
     return true;
@@ -274,15 +223,17 @@ class Step {
 
   int run_entry(Variant variant) {
     for (int64_t i = 0, shown = 0; i < plan_.output_count; ++i) {
-      outputs_[i] =
-          roles_[i].is_state ? DLTensor{.device = {kDLCPU, 0}} : callers_outputs_[shown++];
-      roles_[i].is_callers = outputs_[i].data != nullptr;
+      Role& role = roles_[i];
+      const bool is_empty = role.is_store && variant == Variant::InPlace;
+      const DLDevice home{role.is_presence || is_empty ? kDLCPU : kResident, 0};
+      outputs_[i] = role.is_state ? DLTensor{.device = home} : callers_outputs_[shown++];
+      role.is_callers = outputs_[i].data != nullptr;
     }
     return runner_.run(runner_.self, variant, inputs_, outputs_);
   }
 
   SessionState* next_state(bool has_appended) {
-    SessionState* next = memory_.new_state(plan_);
+    SessionState* next = new_state(memory_, plan_);
     if (next == nullptr) return nullptr;
     next->has_stores = runner_.can_update && plan_.cache_count + plan_.overwritten_count > 0;
     next->has_appended = has_appended;
@@ -312,12 +263,12 @@ class Step {
       value.shared = retain(shared);
       return true;
     }
-    DLTensor* tensor = memory_.new_tensor(value);
+    DLTensor* tensor = new_tensor(memory_, value);
     if (tensor == nullptr) return false;
     if (next.has_room(input)) {
       const int64_t length = value.length[0] = output.shape[port.axis];
       const int64_t room = 2 * length > kLeastRoom ? 2 * length : kLeastRoom;
-      return memory_.resize(*tensor, output, port.axis, length, room);
+      return memory_.resize(*tensor, output, {port.axis, length, room}, Destination::Beside);
     }
     shared = value.shared;
     *tensor = output;
@@ -351,12 +302,12 @@ bool SessionPort::is_absent(const DLTensor* tensor) const {
 
 SessionState* start_session(const SessionPlan& plan, const DLTensor* initial, int64_t& lacking) {
   const Allocator memory{lacking};
-  SessionState* state = memory.new_state(plan);
+  SessionState* state = new_state(memory, plan);
   for (int64_t i = 0; state != nullptr && i < plan.input_count; ++i) {
     const SessionPort& port = plan.inputs[i];
     if (!port.is_state()) continue;
     const DLTensor* given = initial++;
-    DLTensor* own = memory.new_tensor(state->values[i]);
+    DLTensor* own = new_tensor(memory, state->values[i]);
     const auto no_size = [](int64_t /*symbol*/) { return int64_t{0}; };
     if (own != nullptr && (port.is_absent(given) ? memory.placeholder(*own, port, no_size)
                                                  : memory.copy(*own, *given)))
@@ -379,7 +330,7 @@ bool read_session(const SessionState& state, DLTensor* copies, int64_t& lacking)
     if (!port.is_state()) continue;
     const Value& value = state.values[i];
     value.restore();
-    if (!(state.has_room(i) ? memory.compact(copies[count], value, port.axis)
+    if (!(state.has_room(i) ? compact(memory, copies[count], value, port.axis, Destination::Host)
                             : memory.copy(copies[count], value.shared->tensor))) {
       while (count > 0) tenon_release(&copies[--count]);
       return false;
@@ -390,6 +341,14 @@ bool read_session(const SessionState& state, DLTensor* copies, int64_t& lacking)
 }
 
 bool has_appended(const SessionState& state) { return state.has_appended; }
+
+bool is_on_device(const SessionState& state) {
+  for (int64_t i = 0; i < state.plan->input_count; ++i) {
+    const SharedTensor* shared = state.values[i].shared;
+    if (shared != nullptr && is_resident(shared->tensor)) return true;
+  }
+  return false;
+}
 
 void free_session(SessionState* state) {
   if (state == nullptr) return;

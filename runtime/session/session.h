@@ -21,6 +21,9 @@
 // Any other store has some rows overwritten, and its output is empty. A third variant, with the
 // same inputs, tells which rows: for each such store, int64 `[..., 2]` with their flat positions
 // and lengths. The session runs it first and saves those rows, so that it can undo a step.
+//
+// A session asks for its state as `kResident` outputs, so on a GPU the state stays there from the
+// first run on. There, only caches are stores.
 
 #include <dlpack/dlpack.h>
 
@@ -90,7 +93,12 @@ struct SessionRunner {
 struct SessionState;
 
 // When these fail for lack of memory of their own, they set `lacking` to the bytes that they asked
-// for, or to -1 if that number overflows. Tensors come in the order of the entry's ports.
+// for, or to -1 if that number overflows, or to `kLostDevice`. Tensors come in the order of the
+// entry's ports.
+
+constexpr int64_t kLostDevice = -2;
+constexpr const char* kLostDeviceMessage =
+    "the GPU that holds the session's state has failed, or this process was forked from its own";
 
 /// Copies `initial`, whose tensors must be valid and in the CPU's memory. Returns null on failure.
 SessionState* start_session(const SessionPlan& plan, const DLTensor* initial, int64_t& lacking);
@@ -102,6 +110,8 @@ SessionState* step_session(const SessionState& state, const SessionRunner& runne
 bool read_session(const SessionState& state, DLTensor* copies, int64_t& lacking);
 /// Whether the step that made this state wrote to its stores in place.
 bool has_appended(const SessionState& state);
+/// Whether some of it lies on a GPU. Freeing it then waits for any run that is using that.
+bool is_on_device(const SessionState& state);
 void free_session(SessionState* state);
 
 }  // namespace tenon::runtime

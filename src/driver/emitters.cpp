@@ -24,7 +24,7 @@ codegen::Library library_of(const Scheduled& scheduled, const Settings& settings
                            scheduled.weights.bytes()};
   if (const std::optional<Device>& device = settings.target().device) {
     library.shaders = run_step(settings, "build-shaders", [&] {
-      return codegen::build_shaders(scheduled.best(), *device, settings.progress);
+      return codegen::build_shaders(scheduled.best(), settings.target(), settings.progress);
     });
     library.linkages.push_back({.embedded = std::string(device->runtime_object)});
   }

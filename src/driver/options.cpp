@@ -141,14 +141,15 @@ Settings::Settings(Options options, const std::filesystem::path& model,
 }
 
 void Settings::expect_language() {
-  if (target().device || target().emits_c() || executor == Executor::Interpreter)
-    unsupported("a language model needs the target of a CPU, and the executor aot or vm");
+  if (target().emits_c() || executor == Executor::Interpreter)
+    unsupported("a language model needs the target of a CPU or a GPU, and the executor aot or vm");
   if (!bindings.shapes.empty() || !bindings.constants.empty() || !state.empty() ||
       !backends.empty())
     general_error("a language model takes no shapes, constants, state or offload");
   if (std::exchange(quantizes, false) && !weights) weights = find_weight_format("int8");
   if (weights) weights->is_for_language = true;
-  is_for_language = rounds_activations = true;
+  is_for_language = true;
+  rounds_activations = !target().device;
 }
 
 std::string Settings::target_names() const {

@@ -1,5 +1,6 @@
 #include "driver/pipeline.h"
 
+#include "codegen/gpu/without_float64.h"
 #include "driver/quantization.h"
 #include "expr/narrow.h"
 #include "graph/rewrite.h"
@@ -106,15 +107,17 @@ Graph round_tables_to_precision(Graph graph, Context& context) {
                       context.constants);
 }
 
-/// State is updated in place only in the host's memory.
 bool has_sessions(const Context& context) {
-  const Settings& settings = context.settings;
-  return context.for_sessions && !settings.state.empty() && !settings.target().device;
+  return context.for_sessions && !context.settings.state.empty();
 }
 
 void add_entries_for_sessions(Module& module, Context& context) {
+  // On a GPU, saving the rows that a step overwrites would take a second run and a wait for it,
+  // which is longer than a copy of the whole state within the device.
+  const bool may_overwrite = !context.settings.target().device;
   for (size_t i = 0, count = module.entries.size(); i < count; ++i) {
-    auto variants = sessions::make_variants(module.entries[i], context.settings.state);
+    auto variants =
+        sessions::make_variants(module.entries[i], context.settings.state, may_overwrite);
     if (!variants) continue;
     module.entries.emplace_back(std::move(variants->in_place)).name =
         variant_name(i, runtime::Variant::InPlace);
@@ -324,9 +327,11 @@ host::Program schedule_kernels(FusedModule fused, const Settings& settings, cons
     return schedule_kernel(kernel, target, numerics(kernel), parameters);
   };
   host::Program program = run_step(settings, "schedule", [&] {
-    return host::lower(std::move(fused), {choose, resolve_preferences, schedule}, memory, weights);
+    return host::lower(std::move(fused),
+                       {choose, resolve_preferences, schedule, target.device.has_value()}, memory,
+                       weights);
   });
-  program.is_on_device = target.device.has_value();
+  if (target.device && target.device->api != Api::Cuda) codegen::avoid_float64(program);
   program.is_guarded = settings.guard;
   program.seeds_all = settings.seeds_all;
   return program;

@@ -1,5 +1,8 @@
 // Flattens a host program to bytecode. `runtime/abi.h` declares the functions that it calls.
 
+#include <set>
+#include <span>
+
 #include "expr/arithmetic.h"
 #include "graph/entropy.h"
 #include "host/writer.h"
@@ -15,14 +18,18 @@ constexpr Register kContext{runtime::kContextRegister};
 constexpr Register kInputs{runtime::kInputsRegister};
 constexpr Register kOutputs{runtime::kOutputsRegister};
 
+bool is_check(const Instruction& one) { return std::holds_alternative<Check>(one); }
+
 /// Writes one routine.
 class Assembler {
  public:
-  Assembler(Writer& writer, const Program& program, const Routine& routine, bool is_profiled)
+  Assembler(Writer& writer, const Program& program, const Routine& routine, bool is_profiled,
+            std::set<int64_t>& weight_offsets)
       : program_(program),
         routine_(routine),
         is_profiled_(is_profiled),
         on_device_(program.is_on_device),
+        weight_offsets_(weight_offsets),
         w_(writer),
         failure_(w_.new_label()) {}
 
@@ -39,19 +46,22 @@ class Assembler {
         w_.call(program_.is_guarded ? Function::RequestedThreads : Function::Threads, {kContext}));
     // The weights' address goes in a register, since an offset within a relocation would limit them
     // to 2 GB.
-    weights_ = on_device_ ? w_.call(Function::DeviceWeights, {})
-                          : w_.emit(Opcode::Move, {Address{Address::Of::Weights, "weights"}});
+    if (!on_device_) weights_ = w_.emit(Opcode::Move, {Address{Address::Of::Weights, "weights"}});
     if (is_entry) {
       w_.bind(run_number(), w_.call(Function::RunNumber, {kContext}));
       if (program_.seeds_all) w_.bind(run_entropy(), w_.evaluate(run_number()));
       bind_inputs();
       for (const Requirement& requirement : routine_.entry.requirements) add(requirement);
       reserve_arena();
-      if (on_device_) upload_inputs();
+      if (on_device_) take_inputs_to_device();
       outputs_ = map(routine_.outputs, [&](const Port&) { return w_.lasting_register(); });
     }
-    add(routine_.instructions);
-    if (is_entry && on_device_) download_outputs();
+    // The outputs start on their way before the last checks, so that one wait serves both.
+    const Instructions& all = routine_.instructions;
+    const auto last_checks = std::find_if_not(all.rbegin(), all.rend(), is_check).base();
+    add({all.begin(), last_checks});
+    if (is_entry && on_device_) deliver_outputs();
+    add({last_checks, all.end()});
     if (is_entry) w_.emit(Opcode::Return, {0});
 
     w_.place(w_.overflow());
@@ -80,28 +90,30 @@ class Assembler {
     return {Place::Space::Heap, port_buffer(routine_.inputs.size() + number)};
   }
 
-  Operand bytes_of(const Port& port) {
-    return w_.evaluate(product(port.type.shape) * byte_size(port.type.dtype));
-  }
-
-  void upload_inputs() {
-    for (size_t i = 0; i < inputs_.size(); ++i) {
-      const Operand bytes = bytes_of(routine_.inputs[i]);
-      const Register own = call_or_fail(Function::Reserve, {kContext, port_buffer(i), bytes, 0});
-      w_.call(Function::DeviceUpload, {own, std::exchange(inputs_[i], own), bytes});
+  void take_inputs_to_device() {
+    for (int64_t i = 0; i < std::ssize(inputs_); ++i) {
+      inputs_[i] =
+          call_or_fail(Function::DeviceInput, {kContext, kInputs, i, port_buffer(i), inputs_[i]});
     }
   }
 
-  void download_outputs() {
-    for (size_t i = 0; i < outputs_.size(); ++i)
-      w_.call(Function::DeviceDownload,
-              {outputs_[i], data_of(output_buffer(i)), bytes_of(routine_.outputs[i])});
+  void deliver_outputs() {
+    for (int64_t i = 0; i < std::ssize(outputs_); ++i)
+      w_.call(Function::DeviceDeliver, {kOutputs, i, data_of(output_buffer(i))});
   }
 
   /// Returns an address at which the host can read the first bytes of a tensor.
   Operand fetch(const Place& place, int64_t bytes) {
     return on_device_ ? call_or_fail(Function::DeviceFetch, {kContext, locate(place), bytes})
                       : locate(place);
+  }
+
+  /// On a GPU, a slot whose size varies grows in large steps. The slots after it then seldom move,
+  /// and their kernels are replayed as they were.
+  int64_t step_for(const Expr& slot_bytes) const {
+    constexpr int64_t kLargeStep = 1 << 15;
+    if (!on_device_) return kCacheLine;
+    return slot_bytes.is_constant() ? runtime::kDeviceAlignment : kLargeStep;
   }
 
   /// The arena is the heap buffer that follows the routine's own.
@@ -111,7 +123,7 @@ class Assembler {
       offsets_.push_back(w_.evaluate(end));
       Expr largest = 0;
       for (const Expr& size : sizes) largest = max(largest, size);
-      end = end + ceil_div(largest, kCacheLine) * kCacheLine;
+      end = end + ceil_div(largest, step_for(largest)) * step_for(largest);
       if (end.is_constant()) continue;
       // The end becomes a variable, so that its expression does not grow with the number of slots.
       const Operand next = w_.evaluate(end);
@@ -122,9 +134,25 @@ class Assembler {
         call_or_fail(Function::Reserve, {kContext, routine_.buffer_count, w_.evaluate(end), 0});
   }
 
-  void add(const Instructions& instructions) {
-    for (const Instruction& instruction : instructions)
-      std::visit([&](const auto& one) { add(one); }, instruction);
+  void add(std::span<const Instruction> instructions) {
+    for (auto next = instructions.begin(); next != instructions.end();) {
+      if (on_device_ && is_check(*next)) {
+        const auto end = std::find_if_not(next, instructions.end(), is_check);
+        check_together({std::exchange(next, end), end});
+      } else {
+        std::visit([&](const auto& one) { add(one); }, *next++);
+      }
+    }
+  }
+
+  /// Waits for the device once, for all the checks.
+  void check_together(std::span<const Instruction> instructions) {
+    const auto checks = map(instructions, [](const auto& one) { return std::get<Check>(one); });
+    const Register list = w_.emit(Opcode::List, locate(map(checks, &Check::flag)));
+    const Register flags =
+        call_or_fail(Function::DeviceFetchFlags, {kContext, list, std::ssize(checks)});
+    for (int64_t i = 0; i < std::ssize(checks); ++i)
+      require(w_.emit(Opcode::Load, {w_.emit(Opcode::Add, {flags, i}), 1}), checks[i].message);
   }
 
   void add(const Requirement& requirement) {
@@ -377,7 +405,10 @@ class Assembler {
         return on_device_ ? data_of(output_buffer(place.index)) : outputs_[place.index];
       case Place::Space::Slot: return w_.emit(Opcode::Add, {arena_, offsets_[place.index]});
       case Place::Space::Heap: return data_of(place);
-      default: return w_.emit(Opcode::Add, {weights_, place.index});
+      default:
+        if (!on_device_) return w_.emit(Opcode::Add, {weights_, place.index});
+        weight_offsets_.insert(place.index);
+        return w_.call(Function::DeviceWeight, {place.index});
     }
   }
 
@@ -441,6 +472,7 @@ class Assembler {
   const Routine& routine_;
   bool is_profiled_;
   bool on_device_;
+  std::set<int64_t>& weight_offsets_;
   Writer& w_;
   Writer::Label failure_;
   Register weights_;
@@ -456,9 +488,14 @@ class Assembler {
 
 Bytecode assemble(const Program& program, bool is_profiled) {
   Writer writer(program.routines.size());
-  for (size_t i = 0; i < program.routines.size(); ++i)
-    Assembler(writer, program, program.routines[i], is_profiled).run(i < program.entry_count);
-  return std::move(writer).finish();
+  std::set<int64_t> weight_offsets;
+  for (size_t i = 0; i < program.routines.size(); ++i) {
+    Assembler(writer, program, program.routines[i], is_profiled, weight_offsets)
+        .run(i < program.entry_count);
+  }
+  Bytecode bytecode = std::move(writer).finish();
+  bytecode.weight_offsets.assign(weight_offsets.begin(), weight_offsets.end());
+  return bytecode;
 }
 
 }  // namespace tenon::host

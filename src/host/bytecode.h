@@ -48,6 +48,8 @@ struct Bytecode {
   /// The resumption points, at which a frame may continue: the start of each routine, and then the
   /// return point of each call.
   std::vector<size_t> resumptions;
+  /// For a GPU: where each weight starts, in rising order.
+  Integers weight_offsets;
 
   int64_t longest_list() const;
 };

@@ -98,6 +98,7 @@ class Lowering {
       if (place != (*outputs)[i])
         emit(Share{place, (*outputs)[i], bytes_of(graph_.type(results[i]))});
     }
+    emit_checks();
     if (must_leave_) emit(Leave{payload(results)});
     return std::move(instructions_);
   }
@@ -154,11 +155,17 @@ class Lowering {
 
   void add(HostStep& step) {
     const Node& node = graph_.nodes[step.node];
+    // On a GPU, a check is a wait. Kernels stay within their buffers whatever the data, so checks
+    // are put off until data is about to decide something on the host.
+    if (node.as<Assertion>() != nullptr) {
+      assertions_.push_back(&node);
+      if (!shared_.program.is_on_device) emit_checks();
+      return;
+    }
+    if (node.as<External>() == nullptr) emit_checks();
     const Places inputs = places_of(node.inputs);
     const bool ends = must_leave_ && is_tail(graph_, requirements_, node);
-    if (const auto* assertion = node.as<Assertion>()) {
-      emit(Check{inputs[0], assertion->message});
-    } else if (node.as<Read>() != nullptr) {
+    if (node.as<Read>() != nullptr) {
       emit(Load{inputs[0], node.binds, graph_.type(node.inputs[0]).dtype == DType::Object});
     } else if (const auto* external = node.as<External>()) {
       add_external(node, *external);
@@ -181,6 +188,11 @@ class Lowering {
       emit(std::move(control));
     }
     check_after(&node);
+  }
+
+  void emit_checks() {
+    for (const Node* node : std::exchange(assertions_, {}))
+      emit(Check{place_of(node->inputs[0]), node->as<Assertion>()->message});
   }
 
   void add_external(const Node& node, const External& call) {
@@ -374,6 +386,8 @@ class Lowering {
   std::unordered_map<int, Place> destinations_;
   /// The values that may outlive their last use in this graph, so that no slot can hold them.
   std::unordered_set<int> may_be_shared_;
+  /// Those whose checks have yet to be written.
+  std::vector<const Node*> assertions_;
   /// Whether the graph ends its routine, and has not yet done so.
   bool must_leave_ = false;
   Instructions instructions_;
@@ -404,6 +418,7 @@ Program lower(FusedModule module, const Scheduler& scheduler, Memory memory, Wei
   Shared shared{scheduler, module.entry_count, memory, weights};
   Program& program = shared.program;
   program.entry_count = module.entry_count;
+  program.is_on_device = scheduler.is_for_device;
   for (size_t entry = 0; entry < module.entry_count; ++entry) shared.routine_for(entry);
   for (size_t number = 0; number < shared.members.size(); ++number) {
     FusedModule::Member& member = module.members[shared.members[number]];

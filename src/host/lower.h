@@ -14,6 +14,8 @@ struct Scheduler {
   /// Turns a packing's preferences into legal parameters.
   std::function<Parameters(const Kernel&, const Parameters&)> resolve;
   std::function<Schedule(const Kernel&, const Parameters&)> schedule;
+  /// Whether the kernels run on a GPU.
+  bool is_for_device;
 };
 
 /// Schedules each distinct kernel once, arranges for the packings that the schedules ask for, and

@@ -210,13 +210,13 @@ std::vector<std::string_view> split(std::string_view list, char separator) {
 }
 
 Target with_architectures(Target target, const std::vector<std::string_view>& words) {
-  constexpr int kOldest = 80;
+  constexpr int kOldest = 75;
   std::set<int> numbers;
   for (const std::string_view word : words) {
     int number = 0;
     if (word.starts_with("sm_")) std::from_chars(&word[2] + 1, word.end(), number);
     if (number < kOldest || word != text("sm_{}", number))
-      general_error("the target cuda has no option {}; it takes sm_80 and later", quote(word));
+      general_error("the target cuda has no option {}; it takes sm_75 and later", quote(word));
     numbers.insert(number);
   }
   for (const int number : numbers) target.name += text("+sm_{}", number);

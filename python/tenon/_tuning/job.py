@@ -95,6 +95,10 @@ class Job:
         runner = "local" if place.startswith("ray://") else place
         machine = machine_named(runner)
         threads = self._threads or machine.cpu_count(self._compilation.settings.architecture)
+        # The child that measures is forked, and cannot use a driver that its parent has started.
+        # So on a GPU it has a runner, which is a new process, run the builds.
+        if runner == "local" and self._compilation.settings.is_for_gpu:
+            runner = "exec:"
         workload = Workload(self._entry, samples, threads, runner)
         shapes = [[array.shape for array in sample] for sample in samples]
         name = hashlib.sha256(repr((threads, shapes)).encode()).hexdigest()[:8]

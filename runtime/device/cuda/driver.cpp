@@ -1,84 +1,26 @@
-// CUDA's driver API. Launches are batched until the host needs the stream. A batch that has been
-// seen before, with the same sizes and addresses, is replayed as a CUDA graph. An output that stays
-// on the device has a new address in each run, so a graph may hold only the start of a batch.
+// CUDA's stream and memory. Launches are batched until something else needs the stream. Transfers
+// pass through pinned memory if they fit it, since a copy to any other memory waits for the stream.
 
-#include "runtime/device/driver.h"
+#include "runtime/device/cuda/api.h"
 
 namespace tenon::runtime::driver {
 namespace {
 
-using Handle = void*;
-
-// Where a name ends in `_v2`, the one without that suffix is an older interface.
-#define TENON_FOR_EACH_FUNCTION(F)                                                                \
-  F(cuInit, unsigned)                                                                             \
-  F(cuGetErrorName, int, const char**)                                                            \
-  F(cuDeviceGet, int*, int)                                                                       \
-  F(cuDeviceGetName, char*, int, int)                                                             \
-  F(cuDevicePrimaryCtxRetain, Handle*, int)                                                       \
-  F(cuDevicePrimaryCtxRelease_v2, int)                                                            \
-  F(cuCtxPushCurrent_v2, Handle)                                                                  \
-  F(cuCtxPopCurrent_v2, Handle*)                                                                  \
-  F(cuCtxSynchronize, void)                                                                       \
-  F(cuModuleLoadData, Handle*, const void*)                                                       \
-  F(cuModuleGetFunction, Handle*, Handle, const char*)                                            \
-  F(cuModuleUnload, Handle)                                                                       \
-  F(cuMemAlloc_v2, char**, size_t)                                                                \
-  F(cuMemFree_v2, char*)                                                                          \
-  F(cuMemcpyAsync, char*, const char*, size_t, Handle)                                            \
-  F(cuMemcpyDtoHAsync_v2, char*, const char*, size_t, Handle)                                     \
-  F(cuMemcpyDtoDAsync_v2, char*, const char*, size_t, Handle)                                     \
-  F(cuStreamCreate, Handle*, unsigned)                                                            \
-  F(cuStreamSynchronize, Handle)                                                                  \
-  F(cuStreamWaitEvent, Handle, Handle, unsigned)                                                  \
-  F(cuStreamDestroy_v2, Handle)                                                                   \
-  F(cuLaunchKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
-    Handle, void**, uintptr_t*)                                                                   \
-  F(cuStreamBeginCapture_v2, Handle, int)                                                         \
-  F(cuStreamEndCapture, Handle, Handle*)                                                          \
-  F(cuGraphInstantiateWithFlags, Handle*, Handle, uint64_t)                                       \
-  F(cuGraphLaunch, Handle, Handle)                                                                \
-  F(cuGraphDestroy, Handle)                                                                       \
-  F(cuGraphExecDestroy, Handle)                                                                   \
-  F(cuEventCreate, Handle*, unsigned)                                                             \
-  F(cuEventRecord, Handle, Handle)                                                                \
-  F(cuEventElapsedTime, float*, Handle, Handle)                                                   \
-  F(cuEventDestroy_v2, Handle)
-
-#define TENON_DECLARE(name, ...) int (*name)(__VA_ARGS__);  // NOLINT(*-parentheses)
-TENON_FOR_EACH_FUNCTION(TENON_DECLARE)
-
-/// A batch holds each launch's shader, number of groups, and arguments.
-using Batch = List<int64_t>;
-
-struct Replay {
-  Batch batch;
-  /// Null until the batch comes a second time.
-  Handle graph;
-  int64_t last_use;
-};
-
-constexpr int kReplays = 256;
 constexpr int64_t kLongestBatch = 1 << 16;
+constexpr int64_t kPinnedBytes = int64_t{8} << 20;
 
-const Shader* shaders;
 int device;
 int ordinal;
 Handle context;
-Handle module;
 Handle stream;
 Handle events[2];
-List<Handle> kernels;
+Kernels kernels;
 Batch pending;
-Replay replays[kReplays];
-int64_t uses;
-
-bool check(int status, const char* action) {
-  const char* name = "an unknown error";
-  if (status != 0) cuGetErrorName(status, &name);
-  if (status != 0) fail("CUDA cannot %s: %s", action, name != nullptr ? name : "an unknown error");
-  return status == 0;
-}
+/// Whether the stream has been given work since it was last waited for.
+bool is_busy;
+char* pinned;
+int64_t staged;
+Arrivals arrivals;
 
 /// Makes the CUDA context current while it lives, since the calling thread may have another.
 struct Current {
@@ -97,105 +39,21 @@ bool load_library() {
   return library != nullptr TENON_FOR_EACH_FUNCTION(TENON_FIND);
 }
 
-/// A cubin loads only on its own generation, and PTX only if the driver is as new as its compiler.
-void load_module(const DeviceProgram& program) {
-  const Shader& images = program.shaders[0];
-  int status = -1;
-  for (const char* image = images.code; status != 0 && image < images.code + images.code_bytes;) {
-    status = cuModuleLoadData(&module, image + sizeof(int64_t));
-    image += sizeof(int64_t) + *reinterpret_cast<const int64_t*>(image);
-  }
-  if (!check(status, "load the kernels; compile for this GPU, as in cuda+sm_100")) return;
-  for (int64_t i = 0; i < program.shader_count && !has_failed(); ++i) {
-    Handle kernel = nullptr;
-    if (shaders[i].threads > 0)
-      check(cuModuleGetFunction(&kernel, module, shaders[i].name), "find a kernel");
-    if (!kernels.add(kernel)) fail("out of memory");
-  }
+/// Puts the pending launches on the stream, and returns it for the work that follows them.
+Handle flushed_stream() {
+  if (pending.count > 0 && !has_failed()) submit(kernels, pending, stream);
+  pending.clear();
+  is_busy = true;
+  return stream;
 }
 
-int64_t length_of(const int64_t* launch) {
-  return 2 + shaders[launch[0]].addresses + shaders[launch[0]].words;
-}
-
-void launch_each(const Batch& batch) {
-  enum Key : uint8_t { End, Arguments, Size };
-  for (const int64_t* next = batch.begin(); next < batch.end() && !has_failed();) {
-    const Shader& shader = shaders[next[0]];
-    const size_t bytes = (shader.addresses + shader.words) * sizeof(int64_t);
-    uintptr_t extra[] = {Arguments, reinterpret_cast<uintptr_t>(next + 2), Size,
-                         reinterpret_cast<uintptr_t>(&bytes), End};
-    check(cuLaunchKernel(kernels.items[next[0]], next[1], 1, 1, shader.threads, 1, 1, 0, stream,
-                         nullptr, extra),
-          "launch a kernel");
-    next += length_of(next);
-  }
-}
-
-void capture(Replay& replay) {
-  constexpr int kThisThreadOnly = 1;
-  Handle graph = nullptr;
-  if (!check(cuStreamBeginCapture_v2(stream, kThisThreadOnly), "capture a graph")) return;
-  launch_each(replay.batch);
-  if (!check(cuStreamEndCapture(stream, &graph), "capture a graph")) return;
-  if (!has_failed()) check(cuGraphInstantiateWithFlags(&replay.graph, graph, 0), "build a graph");
-  cuGraphDestroy(graph);
-}
-
-void forget(Replay& replay) {
-  if (replay.graph != nullptr) cuGraphExecDestroy(replay.graph);
-  replay.batch.clear();
-  replay.graph = nullptr;
-}
-
-/// Returns how many words of the pending launches `replay` can serve. A graph cannot be cut short,
-/// and none is made from less than half of either batch.
-int64_t usable_length(const Replay& replay) {
-  int64_t length = 0;
-  while (length < replay.batch.count && length < pending.count) {
-    const int64_t* own = replay.batch.items + length;
-    const int64_t* other = pending.items + length;
-    if (*own != *other || memcmp(own, other, length_of(own) * sizeof(int64_t)) != 0) break;
-    length += length_of(own);
-  }
-  if (replay.graph != nullptr) return length == replay.batch.count ? length : 0;
-  return 2 * length >= replay.batch.count && 2 * length >= pending.count ? length : 0;
-}
-
-bool replay_start() {
-  Replay* best = nullptr;
-  int64_t longest = 0;
-  for (Replay& replay : replays) {
-    const int64_t length = usable_length(replay);
-    if (length <= longest) continue;
-    best = &replay;
-    longest = length;
-  }
-  if (best == nullptr) return false;
-  best->batch.count = longest;
-  best->last_use = ++uses;
-  if (best->graph == nullptr) capture(*best);
-  if (!has_failed()) check(cuGraphLaunch(best->graph, stream), "launch a graph");
-  pending.count -= longest;
-  memmove(pending.items, pending.items + longest, pending.count * sizeof(int64_t));
-  return true;
-}
-
-void launch_anew() {
-  launch_each(pending);
-  Replay* oldest = replays;
-  for (Replay& replay : replays) {
-    if (replay.last_use < oldest->last_use) oldest = &replay;
-  }
-  forget(*oldest);
-  *oldest = {pending, nullptr, ++uses};
-  pending = {};
-}
-
-void flush() {
-  while (pending.count > 0) {
-    if (!replay_start()) return launch_anew();
-  }
+/// Returns pinned memory that lasts until the next wait, or null.
+char* stage(int64_t bytes) {
+  if (pinned == nullptr || bytes > kPinnedBytes / 2) return nullptr;
+  if (staged + bytes > kPinnedBytes) wait();
+  char* room = pinned + staged;
+  staged += (bytes + 15) / 16 * 16;
+  return room;
 }
 
 void await_caller() {
@@ -207,22 +65,53 @@ void await_caller() {
 
 void await_all() {
   const Current current;
-  cuCtxSynchronize();
+  check(cuCtxSynchronize(), "wait for the device");
 }
 
 const char* call_region(TenonRegion function, TenonCall* call) {
   const Current current;
-  flush();
-  call->stream = stream;
+  call->stream = flushed_stream();
   return has_failed() ? nullptr : function(call);
+}
+
+void release_region(const TenonCall& call) {
+  const Current current;
+  call.release(call.state);
+}
+
+/// Copies the elements along the axes from `axis` on, and returns the copy's end.
+char* gather_from(char* target, const char* source, const DLTensor& tensor, int axis) {
+  const int64_t element = tensor.dtype.bits / 8;
+  if (tensor.ndim - axis > kGatherAxes) {
+    for (int64_t i = 0; i < tensor.shape[axis]; ++i)
+      target = gather_from(target, source + (i * tensor.strides[axis] * element), tensor, axis + 1);
+    return target;
+  }
+  int64_t arguments[2 + kGatherWords] = {reinterpret_cast<int64_t>(target),
+                                         reinterpret_cast<int64_t>(source), 1, element};
+  int64_t& count = arguments[2];
+  for (int i = 0; i < kGatherAxes; ++i) {
+    const int own = tensor.ndim - 1 - i;
+    count *= arguments[4 + (2 * i)] = own >= axis ? tensor.shape[own] : 1;
+    arguments[5 + (2 * i)] = own >= axis ? tensor.strides[own] * element : 0;
+  }
+  launch(kernels.functions.count - 1, arguments, (count + kGatherThreads - 1) / kGatherThreads);
+  return target + (count * element);
+}
+
+void gather(char* target, const char* source, const DLTensor& tensor) {
+  gather_from(target, source, tensor, 0);
 }
 
 }  // namespace
 
 const Cuda* cuda() {
-  static constexpr Cuda kCuda{[] { return ordinal; }, await_caller, await_all, call_region};
+  static constexpr Cuda kCuda{[] { return ordinal; }, await_caller, await_all, gather, call_region,
+                              release_region};
   return &kCuda;
 }
+
+bool has_flat_addresses() { return true; }
 
 void survey(Choice& choice) {
   constexpr int kNoDevice = 100;
@@ -239,31 +128,31 @@ void survey(Choice& choice) {
 
 void open(const DeviceProgram& program) {
   constexpr unsigned kIndependentStream = 1;
-  shaders = program.shaders;
   if (!choose_device("CUDA") ||
       !check(cuDevicePrimaryCtxRetain(&context, device), "open the device"))
     return;
   const Current current;
   check(cuStreamCreate(&stream, kIndependentStream), "make a stream");
   for (Handle& event : events) check(cuEventCreate(&event, 0), "make a timer");
-  if (program.shader_count > 0) load_module(program);
+  if (cuMemHostAlloc(&pinned, kPinnedBytes, 0) != 0) pinned = nullptr;
+  kernels.load(program, device);
 }
 
 void close() {
   if (context == nullptr) return;
   {
     const Current current;
-    for (Replay& replay : replays) forget(replay);
+    forget_graphs();
     for (Handle event : events) {
       if (event != nullptr) cuEventDestroy_v2(event);
     }
-    if (module != nullptr) cuModuleUnload(module);
+    kernels.unload();
+    if (pinned != nullptr) cuMemFreeHost(pinned);
     if (stream != nullptr) cuStreamDestroy_v2(stream);
   }
   cuDevicePrimaryCtxRelease_v2(device);
-  kernels.clear();
-  pending.clear();
-  context = module = stream = events[0] = events[1] = nullptr;
+  pinned = nullptr;
+  context = stream = events[0] = events[1] = nullptr;
 }
 
 char* allocate(int64_t bytes) {
@@ -279,43 +168,38 @@ void release(char* address) {
 
 void upload(char* target, const char* source, int64_t bytes) {
   const Current current;
-  flush();
-  // `cuMemcpyAsync` tells by the address whether an input is already on the device.
-  check(cuMemcpyAsync(target, source, bytes, stream), "upload");
+  if (char* room = stage(bytes)) source = static_cast<char*>(memcpy(room, source, bytes));
+  check(cuMemcpyHtoDAsync_v2(target, source, bytes, flushed_stream()), "upload");
 }
 
 void download(char* target, const char* source, int64_t bytes) {
-  // An output on the device was written in place.
-  if (target == source) return;
   const Current current;
-  flush();
-  if (check(cuMemcpyDtoHAsync_v2(target, source, bytes, stream), "download")) wait();
+  char* room = stage(bytes);
+  if (room != nullptr) arrivals.expect(target, room, bytes);
+  check(cuMemcpyDtoHAsync_v2(room != nullptr ? room : target, source, bytes, flushed_stream()),
+        "download");
 }
 
 void copy(char* target, const char* source, int64_t bytes) {
   const Current current;
-  flush();
-  check(cuMemcpyDtoDAsync_v2(target, source, bytes, stream), "copy");
+  check(cuMemcpyDtoDAsync_v2(target, source, bytes, flushed_stream()), "copy");
 }
 
 void launch(int64_t shader, const int64_t* arguments, int64_t groups) {
-  if (groups > INT32_MAX) return fail("the kernel %s has too many groups", shaders[shader].name);
+  const Shader& own = kernels.shaders[shader];
+  if (groups > INT32_MAX) return fail("the kernel %s has too many groups", own.name);
   bool has_room = pending.add(shader) && pending.add(groups);
-  for (int64_t i = 0; i < shaders[shader].addresses + shaders[shader].words; ++i)
+  for (int64_t i = 0; i < own.addresses + own.words; ++i)
     has_room = has_room && pending.add(arguments[i]);
-  if (!has_room) {
-    pending.clear();
-    fail("out of memory");
-  }
+  if (!has_room) fail("out of memory");
   if (pending.count > kLongestBatch) wait();
 }
 
 int64_t time_launch(int64_t shader, const int64_t* arguments, int64_t groups) {
   const Current current;
-  flush();
+  cuEventRecord(events[0], flushed_stream());
   launch(shader, arguments, groups);
-  cuEventRecord(events[0], stream);
-  launch_each(pending);
+  launch_each(kernels, pending, stream);
   cuEventRecord(events[1], stream);
   pending.clear();
   wait();
@@ -325,10 +209,12 @@ int64_t time_launch(int64_t shader, const int64_t* arguments, int64_t groups) {
 }
 
 void wait() {
-  if (stream == nullptr) return;
+  if (!is_busy && pending.count == 0) return;
   const Current current;
-  flush();
-  check(cuStreamSynchronize(stream), "finish its work");
+  check(cuStreamSynchronize(flushed_stream()), "finish its work");
+  is_busy = false;
+  staged = 0;
+  arrivals.deliver();
 }
 
 }  // namespace tenon::runtime::driver

@@ -19,6 +19,7 @@ using Status = int32_t;
   F(Status, clBuildProgram, Handle, uint32_t, Handle*, const char*, void*, void*)                  \
   F(Status, clGetProgramBuildInfo, Handle, Handle, uint32_t, size_t, void*, size_t*)               \
   F(Handle, clCreateKernel, Handle, const char*, Status*)                                          \
+  F(Status, clGetKernelWorkGroupInfo, Handle, Handle, uint32_t, size_t, void*, size_t*)            \
   F(Handle, clCreateBuffer, Handle, uint64_t, size_t, void*, Status*)                              \
   F(Status, clSetKernelArg, Handle, uint32_t, size_t, const void*)                                 \
   F(Status, clEnqueueNDRangeKernel, Handle, Handle, uint32_t, void*, size_t*, size_t*, uint32_t,   \
@@ -45,10 +46,12 @@ enum Query : uint16_t {
   Type = 0x1000,
   MostThreads = 0x1004,
   MostAllocated = 0x1010,
+  ArgumentBytes = 0x1017,
   FloatAbilities = 0x101B,
   SharedBytes = 0x1023,
   Name = 0x102B,
   BuildLog = 0x1183,
+  MostThreadsOfAKernel = 0x11B0,
   Started = 0x1282,
   Ended = 0x1283,
 };
@@ -85,6 +88,25 @@ bool load_library() {
   return library != nullptr TENON_FOR_EACH_FUNCTION(TENON_FIND);
 }
 
+/// An address takes two words: a buffer and an offset.
+void check_arguments(const Shader& shader) {
+  const uint64_t bytes = ((2 * shader.addresses) + shader.words) * sizeof(int64_t);
+  const uint64_t most = query(device, ArgumentBytes);
+  if (bytes <= most) return;
+  fail("the kernel %s has %d bytes of arguments, but the OpenCL device takes %d", shader.name,
+       static_cast<int>(bytes), static_cast<int>(most));
+}
+
+/// A kernel that needs many registers may get fewer threads than the device's own limit.
+void check_group(const Shader& shader, Handle kernel) {
+  size_t most = 0;
+  const Status status =
+      clGetKernelWorkGroupInfo(kernel, device, MostThreadsOfAKernel, sizeof most, &most, nullptr);
+  if (!check(status, "examine a kernel") || static_cast<size_t>(shader.threads) <= most) return;
+  fail("the kernel %s needs %d threads in a group, but the OpenCL device gives it %d", shader.name,
+       static_cast<int>(shader.threads), static_cast<int>(most));
+}
+
 void build(const DeviceProgram& own) {
   constexpr uint64_t kDividesExactly = 1 << 7;
   Status status = 0;
@@ -103,6 +125,7 @@ void build(const DeviceProgram& own) {
   for (int64_t i = 0; i < own.shader_count && !has_failed(); ++i) {
     Handle kernel = clCreateKernel(program, shaders[i].name, &status);
     if (check(status, "make a kernel") && !kernels.add(kernel)) fail("out of memory");
+    if (!has_failed()) check_group(shaders[i], kernel);
   }
 }
 
@@ -162,6 +185,7 @@ void open(const DeviceProgram& own) {
   if (!choose_device("OpenCL")) return;
   check_limits(own, static_cast<int64_t>(query(device, MostThreads)),
                static_cast<int64_t>(query(device, SharedBytes)));
+  for (int64_t i = 0; i < own.shader_count; ++i) check_arguments(shaders[i]);
   Status status = 0;
   context = clCreateContext(nullptr, 1, &device, nullptr, nullptr, &status);
   if (!check(status, "open the device")) return;
@@ -204,7 +228,7 @@ void upload(char* target, const char* source, int64_t bytes) {
 }
 
 void download(char* target, const char* source, int64_t bytes) {
-  check(clEnqueueReadBuffer(queue, buffer_of(source), 1, offset_of(source), bytes, target, 0,
+  check(clEnqueueReadBuffer(queue, buffer_of(source), 0, offset_of(source), bytes, target, 0,
                             nullptr, nullptr),
         "download");
 }
@@ -237,5 +261,7 @@ void wait() {
 }
 
 const Cuda* cuda() { return nullptr; }
+
+bool has_flat_addresses() { return false; }
 
 }  // namespace tenon::runtime::driver

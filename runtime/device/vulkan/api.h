@@ -76,6 +76,7 @@ struct Gpu {
   List<VkPipeline> pipelines;
   VkPhysicalDeviceMemoryProperties memories;
   int64_t most_allocated;
+  bool has_shuffles;
   /// A pool of two timestamps, and the nanoseconds of a tick, which is 0 if timestamps do not work.
   VkQueryPool timers;
   float tick;

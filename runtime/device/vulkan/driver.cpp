@@ -25,6 +25,7 @@ List<Allocation> allocations;
 Allocation staging;
 char* mapped;
 int64_t staged;
+Arrivals arrivals;
 VkCommandPool command_pool;
 VkCommandBuffer commands;
 bool is_recording;
@@ -189,8 +190,7 @@ void download(char* target, const char* source, int64_t bytes) {
   for (int64_t done = 0, piece = 0; done < bytes; done += piece) {
     const int64_t offset = stage(piece = next_piece(bytes - done));
     record_copy(staging.address + offset, source + done, piece);
-    wait();
-    memcpy(target + done, mapped + offset, piece);
+    arrivals.expect(target + done, mapped + offset, piece);
   }
 }
 
@@ -231,7 +231,7 @@ int64_t time_launch(int64_t shader, const int64_t* arguments, int64_t groups) {
 
 void wait() {
   staged = kFlagBytes;
-  if (!is_recording) return;
+  if (!is_recording) return arrivals.deliver();
   is_recording = false;
   add_barrier(VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT);
   const VkSubmitInfo batch{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
@@ -246,8 +246,11 @@ void wait() {
         "the Vulkan device stops a thread's loops after 65,535 iterations, and this model takes "
         "more");
   *mapped = 0;
+  arrivals.deliver();
 }
 
 const Cuda* cuda() { return nullptr; }
+
+bool has_flat_addresses() { return true; }
 
 }  // namespace tenon::runtime::driver

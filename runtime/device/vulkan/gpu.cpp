@@ -32,11 +32,19 @@ void ask_for(const char* feature, VkBool32 has, VkBool32& wanted) {
   if (has == 0) fail("the Vulkan device lacks %s", feature);
 }
 
+/// The best form of a shader that the device can run. The last needs nothing special.
+const Image& image_for(const Gpu& gpu, const Shader& shader) {
+  const Image* image = shader.images();
+  while (image->needs != 0 && !gpu.has_shuffles) image = image->next();
+  return *image;
+}
+
 /// Turns on each capability that a shader declares, and fails if the device lacks it.
-void ask_for_features(const Shader& shader, const Features& has, Features& wanted) {
+void ask_for_features(const Image& image, const VkPhysicalDeviceFloatControlsProperties& floats,
+                      const Features& has, Features& wanted) {
   constexpr int kHeaderWords = 5;
   constexpr uint32_t kCapability = (2 << 16) | 17;
-  const auto* word = reinterpret_cast<const uint32_t*>(shader.code) + kHeaderWords;
+  const auto* word = reinterpret_cast<const uint32_t*>(image.code()) + kHeaderWords;
   for (; word[0] == kCapability; word += 2) {
 #define TENON_NEED(number, part, feature) \
   if (word[1] == (number)) ask_for(#feature, has.part.feature, wanted.part.feature)
@@ -47,12 +55,18 @@ void ask_for_features(const Shader& shader, const Features& has, Features& wante
     TENON_NEED(4433, older, storageBuffer16BitAccess);
     TENON_NEED(4448, newer, storageBuffer8BitAccess);
   }
+  // A shader asks for this with each of its types of floats.
+  if (floats.shaderSignedZeroInfNanPreserveFloat32 == 0)
+    fail("the Vulkan device lacks shaderSignedZeroInfNanPreserveFloat32");
+  if (floats.shaderSignedZeroInfNanPreserveFloat64 == 0 && wanted.all.features.shaderFloat64 != 0)
+    fail("the Vulkan device lacks shaderSignedZeroInfNanPreserveFloat64");
 }
 
 VkPipeline make_pipeline(const Gpu& gpu, const Shader& shader) {
+  const Image& image = image_for(gpu, shader);
   const VkShaderModuleCreateInfo code{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                                      .codeSize = static_cast<size_t>(shader.code_bytes),
-                                      .pCode = reinterpret_cast<const uint32_t*>(shader.code)};
+                                      .codeSize = static_cast<size_t>(image.bytes),
+                                      .pCode = reinterpret_cast<const uint32_t*>(image.code())};
   VkComputePipelineCreateInfo plan{
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
       .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
@@ -69,8 +83,12 @@ VkPipeline make_pipeline(const Gpu& gpu, const Shader& shader) {
 }
 
 void create_device(Gpu& gpu, VkPhysicalDevice physical, const DeviceProgram& program) {
+  VkPhysicalDeviceFloatControlsProperties floats{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES};
+  VkPhysicalDeviceSubgroupProperties subgroups{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES, .pNext = &floats};
   VkPhysicalDeviceMaintenance3Properties sizes{
-      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES};
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES, .pNext = &subgroups};
   VkPhysicalDeviceProperties2 own{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2,
                                   .pNext = &sizes};
   vkGetPhysicalDeviceProperties2(physical, &own);
@@ -81,6 +99,8 @@ void create_device(Gpu& gpu, VkPhysicalDevice physical, const DeviceProgram& pro
   check_limits(program, across < in_all ? across : in_all, limits.maxComputeSharedMemorySize);
   gpu.tick = limits.timestampComputeAndGraphics != 0 ? limits.timestampPeriod : 0;
   gpu.most_allocated = static_cast<int64_t>(sizes.maxMemoryAllocationSize & INT64_MAX);
+  gpu.has_shuffles = (subgroups.supportedStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0 &&
+                     (subgroups.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) != 0;
   vkGetPhysicalDeviceMemoryProperties(physical, &gpu.memories);
 
   Features has;
@@ -88,7 +108,7 @@ void create_device(Gpu& gpu, VkPhysicalDevice physical, const DeviceProgram& pro
   vkGetPhysicalDeviceFeatures2(physical, &has.all);
   ask_for("bufferDeviceAddress", has.newer.bufferDeviceAddress, wanted.newer.bufferDeviceAddress);
   for (int64_t i = 0; i < program.shader_count; ++i)
-    ask_for_features(program.shaders[i], has, wanted);
+    ask_for_features(image_for(gpu, program.shaders[i]), floats, has, wanted);
   const float priority = 1;
   const VkDeviceQueueCreateInfo queue{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                       .queueFamilyIndex = gpu.family = compute_family(physical),

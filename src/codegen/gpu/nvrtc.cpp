@@ -1,9 +1,9 @@
 #include <dlfcn.h>
 
-#include <array>
 #include <memory>
+#include <vector>
 
-#include "codegen/gpu/shaders.h"
+#include "codegen/gpu/compilers.h"
 #include "support/error.h"
 
 namespace tenon::codegen {
@@ -30,23 +30,34 @@ std::string fetch(void* program, const std::string& what) {
   return bytes;
 }
 
+/// From 12.9, NVRTC keeps a cache through the driver, and so calls `cuInit`. No child that the
+/// process forked afterwards could use CUDA.
+bool has_cache() {
+  int major = 0;
+  int minor = 0;
+  call("Version", &major, &minor);
+  return std::pair(major, minor) >= std::pair(12, 9);
+}
+
 }  // namespace
 
-CudaImage compile_cuda(const std::string& source, const std::string& architecture) {
+CudaCode compile_cuda(const std::string& source, const std::string& architecture) {
   constexpr int kBadOption = 5;
   void* program = nullptr;
   call("CreateProgram", &program, source.c_str(), "kernels.cu", 0, nullptr, nullptr);
   const auto destroy = [](void* own) { call("DestroyProgram", &own); };
   const std::unique_ptr<void, decltype(destroy)> owner(program, destroy);
   const std::string flag = "-arch=" + architecture;
-  const std::array options{flag.c_str(), "--fmad=false", "--ptxas-options=-v", "-w"};
+  std::vector<const char*> options{flag.c_str(), "--fmad=false", "--ptxas-options=-v", "-w"};
+  if (has_cache()) options.push_back("--no-cache");
   const int status =
       call("CompileProgram", program, static_cast<int>(options.size()), options.data());
   std::string log = fetch(program, "ProgramLog");
   std::erase(log, '\0');
   if (status == kBadOption) general_error("this NVRTC cannot compile for {}", architecture);
   if (status != 0) internal_error("NVRTC failed: {}", log);
-  return {fetch(program, architecture.starts_with("sm_") ? "CUBIN" : "PTX"), log};
+  return {architecture.starts_with("sm_") ? fetch(program, "CUBIN") : "", fetch(program, "PTX"),
+          log};
 }
 
 }  // namespace tenon::codegen

@@ -6,25 +6,24 @@
 
 namespace tenon::codegen {
 
+/// The fields of a `runtime::Shader`.
+struct Shader {
+  std::string name;
+  std::string code;
+  int64_t addresses;
+  int64_t words;
+  int64_t threads;
+  int64_t shared_bytes;
+};
+
 /// The source of all the kernels, for display.
 std::string print_shaders(const host::Program& program, const Device& gpu);
 
 /// For CUDA: the PTX, after the assembler's report of each kernel's registers and spills.
 std::string print_ptx(const host::Program& program, const Device& gpu);
 
-/// Builds what the driver takes for each kernel: SPIR-V or source. For CUDA, the first entry holds
-/// the images of all the kernels.
-std::vector<std::string> build_shaders(const host::Program& program, const Device& gpu,
-                                       const Progress& progress);
-
-std::string glsl_to_spirv(const std::string& source);
-
-struct CudaImage {
-  std::string code;
-  std::string log;
-};
-
-/// Compiles with NVRTC, which is loaded on demand. `sm_80` gives a cubin, and `compute_80` PTX.
-CudaImage compile_cuda(const std::string& source, const std::string& architecture);
+/// Builds a shader for each of the program's functions, and for CUDA then the runtime's own.
+std::vector<Shader> build_shaders(const host::Program& program, const Target& target,
+                                  const Progress& progress);
 
 }  // namespace tenon::codegen

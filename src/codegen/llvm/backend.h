@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "codegen/gpu/shaders.h"
 #include "codegen/llvm/linker.h"
 #include "codegen/llvm/machine.h"
 #include "host/program.h"
@@ -32,7 +33,7 @@ struct Library {
   /// What must be linked in for offloaded regions and for a GPU.
   std::vector<offload::Linkage> linkages;
   /// For a GPU: each kernel as its driver takes it, and the size of the weights to upload.
-  std::vector<std::string> shaders;
+  std::vector<Shader> shaders;
   int64_t weight_bytes;
 };
 

@@ -50,31 +50,30 @@ void emit_helper(HostModule& host, const host::Helper& helper) {
 }
 
 /// Emits a `runtime::DeviceProgram`, or returns null for a CPU.
-llvm::Constant* describe_device(HostModule& host, const Library& library) {
+llvm::Constant* describe_device(HostModule& host, const Library& library,
+                                const Integers& weight_offsets) {
   llvm::IRBuilder<>& ir = host.ir;
-  const host::Program& program = library.variants[0].program;
-  if (!program.is_on_device) return llvm::ConstantPointerNull::get(ir.getPtrTy());
+  if (!library.variants[0].program.is_on_device)
+    return llvm::ConstantPointerNull::get(ir.getPtrTy());
   std::vector<llvm::Constant*> shaders;
-  for (size_t i = 0; i < program.functions.size(); ++i) {
-    const loop::Function& function = program.functions[i];
-    const std::string& code = library.shaders[i];
-    auto* data = llvm::cast<llvm::GlobalVariable>(host.add_data(
-        text("shader{}", i), llvm::ConstantDataArray::getString(ir.getContext(), code)));
-    data->setAlignment(llvm::Align(8));
+  for (const Shader& shader : library.shaders) {
+    auto* code = llvm::cast<llvm::GlobalVariable>(
+        host.add_data(text("shader{}", shaders.size()),
+                      llvm::ConstantDataArray::getString(ir.getContext(), shader.code)));
+    code->setAlignment(llvm::Align(8));
     shaders.push_back(llvm::ConstantStruct::getAnon(
-        {host.text_address(function.name), data, ir.getInt64(code.size()),
-         ir.getInt64(function.arguments.size() + (function.scratch_bytes() != 0 ? 1 : 0)),
-         ir.getInt64(function.symbols.size()),
-         ir.getInt64(function.external.empty() ? function.thread.extent().bounds().high : 0),
-         ir.getInt64(function.bytes_in(loop::Buffer::Space::Shared))}));
+        {host.text_address(shader.name), code, ir.getInt64(shader.code.size()),
+         ir.getInt64(shader.addresses), ir.getInt64(shader.words), ir.getInt64(shader.threads),
+         ir.getInt64(shader.shared_bytes)}));
   }
   return host.add_data(
       "device",
       llvm::ConstantStruct::getAnon(
           {host.constant(Function::DeviceOpen),
            host.add_data("shaders", llvm::ConstantStruct::getAnon(ir.getContext(), shaders)),
-           ir.getInt64(shaders.size()), host.weights_address(),
-           ir.getInt64(library.weight_bytes)}));
+           ir.getInt64(shaders.size()), host.weights_address(), ir.getInt64(library.weight_bytes),
+           host.add_data("offsets", llvm::ConstantDataArray::get(ir.getContext(), weight_offsets)),
+           ir.getInt64(weight_offsets.size())}));
 }
 
 /// Emits the `runtime::SetupCheck` that samples the weights.
@@ -118,7 +117,7 @@ llvm::Constant* emit_program(HostModule& host, const Library& library, llvm::Con
                          llvm::ConstantArray::get(
                              llvm::ArrayType::get(host.ir.getPtrTy(), checks.size()), checks)),
            host.text_address(target.processor.features), fallback,
-           describe_device(host, library)}));
+           describe_device(host, library, bytecode.weight_offsets)}));
 }
 
 /// Emits a `runtime::SessionEntry`.

@@ -100,7 +100,8 @@ class Decoder {
     origins_ = b_.input("origins", {DType::Int64, {batch_}});
     rooms_ = b_.input("rooms", {DType::Int64, {batch_}});
     cache_ = b_.input("cache", {language_.cache_type, {size}});
-    // These two pass a size: the longest sequence's after the step, and that of the logits.
+    // These two pass a size: a bound on the sequences' lengths after the step, and that of the
+    // logits.
     b_.input("keys", {DType::Bool, {keys_, 0}});
     b_.input("rows", {DType::Bool, {rows_, 0}});
     b_.require(rows_ <= length_,

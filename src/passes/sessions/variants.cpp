@@ -43,9 +43,9 @@ std::optional<Graph> only_formulas_for(Graph graph, const std::vector<Port>& out
   return graph;
 }
 
-std::optional<Variants> make_variants(const Entry& entry,
-                                      const std::map<std::string, std::string>& state,
-                                      bool may_overwrite) {
+std::optional<Variants> with_stores(const Entry& entry,
+                                    const std::map<std::string, std::string>& state,
+                                    bool may_overwrite) {
   Variants result{entry, std::nullopt};
   Graph& graph = result.in_place.graph;
   Substitution rooms;
@@ -68,7 +68,7 @@ std::optional<Variants> make_variants(const Entry& entry,
   if (result.in_place.caches.empty()) return std::nullopt;
   if (!spans.empty()) {
     auto own = only_formulas_for(graph, spans);
-    if (!own) return make_variants(entry, state, false);
+    if (!own) return with_stores(entry, state, false);
     result.spans = Entry{.graph = std::move(*own), .caches = result.in_place.caches};
   }
   graph = move_scales_after_products(std::move(graph), caches);
@@ -78,8 +78,9 @@ std::optional<Variants> make_variants(const Entry& entry,
 }  // namespace
 
 std::optional<Variants> make_variants(const Entry& entry,
-                                      const std::map<std::string, std::string>& state) {
-  std::optional<Variants> best = make_variants(entry, state, true);
+                                      const std::map<std::string, std::string>& state,
+                                      bool may_overwrite) {
+  std::optional<Variants> best = with_stores(entry, state, may_overwrite);
   const auto count = [](const std::optional<Variants>& one) {
     return one ? one->in_place.caches.size() : 0;
   };
@@ -97,7 +98,7 @@ std::optional<Variants> make_variants(const Entry& entry,
     for (const size_t branch : {0, 1}) {
       Entry one = entry;
       one.graph = with_one_branch(std::move(one.graph), node, branch);
-      if (auto variants = make_variants(one, state, true); count(variants) > count(best))
+      if (auto variants = with_stores(one, state, may_overwrite); count(variants) > count(best))
         best = std::move(variants);
     }
   }

@@ -12,7 +12,9 @@ struct Variants {
 };
 
 /// Gives nothing unless some of the state, which maps inputs to outputs, can be updated in place.
+/// Unless it `may_overwrite`, only caches are.
 std::optional<Variants> make_variants(const Entry& entry,
-                                      const std::map<std::string, std::string>& state);
+                                      const std::map<std::string, std::string>& state,
+                                      bool may_overwrite);
 
 }  // namespace tenon::sessions

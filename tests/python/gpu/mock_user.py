@@ -1,8 +1,10 @@
 """Uses `m.so` in a process that has the mock driver. Samples and results cross as pickles."""
 
 import ctypes
+import os
 import pickle
 import sys
+from pathlib import Path
 
 import numpy as np
 
@@ -38,6 +40,77 @@ def fetched(tensor):
 def on_host(samples):
     model = tenon.load("m.so")
     return [model.run(inputs) for inputs in samples]
+
+
+def marked(steps):
+    """Puts a line in the driver's log before each step, and after the last."""
+    for step in [*steps, None]:
+        with Path(os.environ["MOCK_LOG"]).open("a") as log:
+            log.write("step\n")
+        if step is not None:
+            yield step
+
+
+def attempted(function, argument):
+    try:
+        return function(argument)
+    except tenon.InputError as error:
+        return str(error)
+
+
+def step_by_step(samples):
+    model = tenon.load("m.so")
+    return [attempted(model.run, inputs) for inputs in marked(samples)]
+
+
+def aligned(array, order):
+    """The same elements, at an address that cuMemAlloc might give, with the axes in that order."""
+    room = np.empty(array.nbytes + 256, np.uint8)
+    start = -room.ctypes.data % 256
+    moved = array.transpose(order)
+    copy = room[start : start + array.nbytes].view(array.dtype).reshape(moved.shape)
+    copy[...] = moved
+    return copy.transpose(np.argsort(order))
+
+
+def laid_out(samples):
+    """A sample has the input `x`, and the order of its axes in memory."""
+    return step_by_step([{"x": Relabelled(aligned(*sample), CUDA)} for sample in samples])
+
+
+def released_in_turn(samples):
+    model = tenon.load("m.so")
+    return [[*map(fetched, model.run(inputs, on_device=True))] for inputs in marked(samples)]
+
+
+def in_a_session(samples):
+    """Takes the initial state first. The state outlives its model, and is given last."""
+    initial, *steps = samples
+    session = tenon.load("m.so").session(initial)
+    return [attempted(session.run, inputs) for inputs in marked(steps)], session.state
+
+
+def in_sequences(request):
+    """Feeds a language model's sequences together, and gives each step's logits."""
+    folder, steps = request
+    model = tenon.LanguageModel(folder, target="cuda+sm_90")
+    sequences = [model.sequence() for _ in steps[0]]
+    return [model.feed(sequences, tokens) for tokens in marked(steps)]
+
+
+def compiled(model):
+    return tenon.compile(model, target="cuda+sm_90").inputs[0].name
+
+
+def tuned_after_a_run(model):
+    tenon.compile(model, target="cuda+sm_90")(np.zeros((2, 24), np.float32))
+    return tenon.tune(model, "tuning", target="cuda+sm_90", trials=1, strategy="random").trials
+
+
+def with_torch(options):
+    import mock_torch
+
+    return mock_torch.run(options, Relabelled, fetched, marked)
 
 
 def views_in(samples, device=CUDA):

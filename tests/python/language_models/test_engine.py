@@ -122,9 +122,7 @@ def test_a_tied_table_is_stored_once(kind, weights, size, tmp_path):
     )
 
 
-@pytest.mark.parametrize(
-    "options", [{"target": "c"}, {"target": "vulkan"}, {"executor": "interpreter"}], ids=str
-)
+@pytest.mark.parametrize("options", [{"target": "c"}, {"executor": "interpreter"}], ids=str)
 def test_what_cannot_hold_a_cache_is_refused(folder, options):
     with pytest.raises(tenon.UnsupportedError, match="needs the target of a CPU"):
         tenon.LanguageModel(folder, **options)
