@@ -26,6 +26,7 @@ from tenon._driver.api import compile
 from tenon._driver.options import DYNAMO, Options
 from tenon._frontends.pytorch.aliases import Aliases, evaluated
 from tenon._frontends.pytorch.tensors import numpy_dtype, to_array, to_tensor
+from tenon._integrations import dynamo_cuda
 from tenon._runtime.model import Model
 
 # The cache's size for each graph. All layers of a network may share one graph, and must all fit.
@@ -120,6 +121,10 @@ class _Graph:
         # Dynamo holds its graphs past Python's exit, where nanobind would report the models leaked.
         weakref.finalize(self, self._cache.clear)
 
+    @functools.cached_property
+    def _gpu(self) -> Any:
+        return dynamo_cuda.gpu_of([*self._examples, *self._results])
+
     def run(self, *arguments: Any) -> Sequence[object]:
         arguments += self._attributes
         for position in self._written:
@@ -128,6 +133,10 @@ class _Graph:
         def call(exact: bool) -> Any:
             with self._lock:
                 model = self._model(arguments, exact)
+            if self._gpu is not None:
+                tensors = [arguments[n] for n in (*self._inputs, *self._live)]
+                results = [*(arguments[n] for n in self._written), *self._results]
+                return iter(dynamo_cuda.run(model, tensors, [*filter(torch.is_tensor, results)]))
             inputs = [np.require(to_array(arguments[n]), requirements="A") for n in self._inputs]
             weights = self._views(tuple(arguments[n].data_ptr() for n in self._live))
             return map(to_tensor, model._run([*inputs, *weights]))
@@ -183,23 +192,25 @@ class _Graph:
                 'torch.compile(backend="tenon") computes no gradients, but a result needs them: '
                 "call the model under torch.no_grad() or torch.inference_mode()"
             )
-        if devices := {str(x.device) for x in arguments if torch.is_tensor(x) and not x.is_cpu}:
-            raise UnsupportedError(f"tensors must be on the CPU, not {', '.join(sorted(devices))}")
+        module, options = self._module, self._options
+        if self._gpu is not None:
+            options = dynamo_cuda.options_for(self._gpu, options)
+            module = dynamo_cuda.moved_to_cpu(module)
 
         # The graph calls `item` on a float, which NumPy's scalars have too.
         numbers = {
             n: arguments[n].numpy()[()] if torch.is_tensor(arguments[n]) else arguments[n]
             for n in self._numbers
         }
-        weights = {position: arguments[position].detach() for position in self._frozen}
+        weights = {position: arguments[position].detach().cpu() for position in self._frozen}
         auto = torch.export.Dim.AUTO
         shapes = tuple({axis: auto for n, axis in self._open if n == owner} for owner in inputs)
         with torch.no_grad():
             model = compile(
-                _Bound(self._module, weights, numbers, inputs, self._sizes, self._written),
-                example_inputs=tuple(arguments[position].detach() for position in inputs),
+                _Bound(module, weights, numbers, inputs, self._sizes, self._written),
+                example_inputs=tuple(arguments[position].detach().cpu() for position in inputs),
                 dynamic_shapes=None if exact else (shapes,),
-                **self._options,
+                **options,
             )
         if model.state:
             raise UnsupportedError("changing a buffer in place is not supported")
