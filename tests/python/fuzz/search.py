@@ -39,7 +39,10 @@ def try_seed(worker, seed, folder, only_offloading=False, target=None):
 def earliest(worker, case, finding):
     """The finding with the fewest passes, whose last is then to blame."""
     variant = finding.variant
-    variants = [replace(variant, passes=count) for count in range(variant.passes)]
+    # Offloading is to blame only if the fault needs it.
+    counts = range(variant.passes + variant.offloads)
+    ways = itertools.product(sorted({False, variant.offloads}), counts)
+    variants = [replace(variant, passes=count, offloads=offloads) for offloads, count in ways]
     return (variant.executor != "interpreter" and worker.check(case, variants)) or finding
 
 
