@@ -142,6 +142,9 @@ def test_a_conversation_in_a_terminal(artefact):
         time.sleep(0.6)
         type_keys("x" * 600 + "\n", until="the context holds 512; /clear.*> ")
         type_keys("half a line", until="half a line")
+        # Python's readline notices a signal only once it is waiting for the next key.
+        while Path(f"/proc/{process.pid}/stat").read_text().rpartition(") ")[2][0] != "S":
+            time.sleep(0.01)
         type_keys("\x03", until="> ")
         type_keys("/clear\n", until="forgotten.*> ")
         type_keys("\x04", until="\n")

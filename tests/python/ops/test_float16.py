@@ -142,7 +142,7 @@ def test_only_tensor_cores_round_a_products_factors():
     net = Net()
     x = net.Tanh(net.input("x", [64, 64], H))
     model = net.model(net.Add(net.MatMul(x, noise(64, 64, dtype=H)), x))
-    assert "tenon_multiply(" in stage(model, "source", target="cuda").split("extern")[-1]
+    assert "mma.m16n8k16" in stage(model, "loops", target="cuda")
     assert stage(model, "graph").count("float16") < stage(model, "graph", target="cuda").count(
         "float16"
     )
