@@ -208,8 +208,13 @@ Expr approximate(const Expr& call) {
 
 Expr is_beyond_approximation(const Expr& call) {
   constexpr double kLargestAngle = 1e5;
-  const bool is_periodic = call.is(Kind::Sin) || call.is(Kind::Cos);
-  return is_periodic ? abs(call.operand(0)) > f32(kLargestAngle) : boolean(false);
+  if (call.is(Kind::Sin) || call.is(Kind::Cos))
+    return abs(call.operand(0)) > real(call.type(), kLargestAngle);
+  if (!call.is(Kind::Pow)) return boolean(false);
+  // As integers, the bits of a base from +0 up to the largest float are the lowest.
+  const Expr size = abs(call.operand(1));
+  return !((bitcast(DType::UInt32, call.operand(0)) < bitcast(DType::UInt32, f32(HUGE_VAL))) &
+           (size > 0) & (size < f32(HUGE_VAL)));
 }
 
 }  // namespace tenon

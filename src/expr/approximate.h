@@ -12,8 +12,8 @@ Expr approximate(const Expr& call);
 /// within about 1e-4: relative for the first, and absolute for the second. Results below 2e-38 may
 /// be zero. Undefined for any other expression.
 Expr approximate_coarsely(const Expr& call);
-/// The condition on the argument under which `approximate` is not accurate, and libm must be
-/// called.
+/// The condition on the arguments under which the result of `approximate` or of `compose` is not
+/// accurate, and libm must be called.
 Expr is_beyond_approximation(const Expr& call);
 
 /// `Kind::Exp` may flush a denormal result to 0, which a later logarithm or division would expose.

@@ -4,8 +4,9 @@
 
 namespace tenon {
 
-/// For a target with no libm: expresses a float32 function that `approximate` does not cover in
-/// terms of those that it does, within a few ULP. Undefined for anything else.
+/// Expresses the float functions that `approximate` does not cover as branch-free arithmetic,
+/// within 5 ULP. The result may call those that it does cover. Undefined for anything else, and for
+/// a float64 power.
 Expr compose(const Expr& call);
 
 }  // namespace tenon

@@ -74,6 +74,7 @@ enum class Kind : uint8_t {
 };
 
 constexpr bool is_unary(Kind kind) { return kind >= Kind::Neg && kind <= Kind::Cos; }
+constexpr bool is_transcendental(Kind kind) { return kind >= Kind::Exp && kind <= Kind::Cos; }
 constexpr bool is_binary(Kind kind) { return kind >= Kind::Add && kind <= Kind::LessEqual; }
 constexpr bool is_comparison(Kind kind) { return kind >= Kind::Equal && kind <= Kind::LessEqual; }
 

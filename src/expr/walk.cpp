@@ -102,4 +102,15 @@ std::optional<Expr> stride_along(const Expr& index, const Expr& variable) {
   return stride;
 }
 
+std::optional<Integers> distances_along(const Expr& index, const Expr& variable, int64_t count) {
+  const Expr first = substitute(index, {{variable, 0}});
+  Integers distances{0};
+  for (int64_t step = 1; step < count; ++step) {
+    const auto distance = (substitute(index, {{variable, step}}) - first).as_integer();
+    if (!distance) return std::nullopt;
+    distances.push_back(*distance);
+  }
+  return distances;
+}
+
 }  // namespace tenon

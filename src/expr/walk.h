@@ -30,4 +30,9 @@ Expr rewrite_loads(const Expr& expr, const std::function<Expr(const Expr&)>& cha
 /// How much `index` grows when `variable` grows by one, if that is the same everywhere.
 std::optional<Expr> stride_along(const Expr& index, const Expr& variable);
 
+/// How far `index` is from its first value, for each of the first `count` values of `variable`, if
+/// those distances are all constant.
+std::optional<std::vector<int64_t>> distances_along(const Expr& index, const Expr& variable,
+                                                    int64_t count);
+
 }  // namespace tenon

@@ -9,20 +9,23 @@ namespace tenon {
 /// which only graphs for generated code hold.
 struct Primitive {
   enum class Algorithm : uint8_t {
-    /// Input: `x[rows, n]`. Element `i` of a row of the result combines its elements 0 to `i`.
-    /// Operands: the result so far, and the next element.
+    /// Input: `x`, read as `[rows, n, width]`, which are the `sizes`. Element `i` along `n` of the
+    /// result combines the elements 0 to `i`. Operands: the result so far, and the next element.
+    /// Elements are cast to the operands' type, and from that to the result's.
     Scan,
     /// Inputs: `base[rows, width]`, int64 `targets[count]` and `updates[count, width]`. The result
     /// is the base, with each update, in order, combined into its target row. A target out of range
     /// is skipped. Operands: the old element, and the update's.
     Scatter,
-    /// Input: int64 `keys[rows, n]`. Each row of the result, int64 `[rows, k]`, lists the first
-    /// `k` positions in rising order of their keys; equal keys keep their order.
+    /// Input: `x[..., n]`. Each row of the result, int64 `[..., k]`, lists the first `k` positions
+    /// in rising order of their keys; equal keys keep their order. Operand: an element, whose key,
+    /// an int32 or an int64, is `combine`.
     Sort,
-    /// Inputs: `items[rows, n, width]`, int64 `candidates[rows]` and int64 `quota[rows]`. Goes
-    /// through a row's first `candidates` items and keeps, up to its quota, each that no item kept
-    /// before suppresses. The result, bool `[rows, n]`, says which are kept. Operands: the kept
-    /// item's `width` elements, then the candidate's; `combine` says whether it is suppressed.
+    /// Inputs: `items[sets, width, n]`, and in int64 `order[sets, rows, m]`, `candidates[sets,
+    /// rows]` and a scalar `quota`. A row of `order` lists items of its set. Goes through a row's
+    /// first `candidates` and keeps, up to the quota, each that no item kept before suppresses. The
+    /// result, bool `[sets, rows, m]`, says which are kept. Operands: the kept item's `width`
+    /// elements, then the candidate's; `combine` says whether it is suppressed.
     Suppress,
     /// Inputs: a store, int64 `targets` and `rows`, whose shape starts with the targets'. The
     /// result is the store's own memory, with each row written from the flat position that is its

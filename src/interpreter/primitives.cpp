@@ -4,6 +4,7 @@
 #include "expr/scalar.h"
 #include "expr/walk.h"
 #include "interpreter/block_program.h"
+#include "interpreter/evaluate.h"
 #include "support/error.h"
 #include "support/job.h"
 #include "support/ranges.h"
@@ -20,10 +21,10 @@ int64_t integer_at(const Tensor& tensor, int64_t position) {
 /// Applies a primitive's `combine` to two elements in memory.
 class Combiner {
  public:
-  explicit Combiner(const Primitive& primitive) : bytes_(byte_size(primitive.result.dtype)) {
+  explicit Combiner(const Primitive& primitive) : bytes_(byte_size(primitive.combine.type())) {
     if (primitive.combine == primitive.operands[1]) return;
     // A program's arguments are 64-bit words, so elements go in and out as their bits.
-    const DType type = primitive.result.dtype;
+    const DType type = primitive.combine.type();
     const DType float_bits = type == DType::Float32 ? DType::Int32 : DType::Int64;
     const DType bits = is_float(type) ? float_bits : type;
     const Exprs words{variable("first", DType::Int64), variable("second", DType::Int64)};
@@ -51,14 +52,28 @@ class Combiner {
   std::optional<BlockProgram> program_;
 };
 
+/// A vector of `function` of each element of `x`.
+Tensor mapped(const Tensor& x, const std::function<Expr(const Expr&)>& function) {
+  const Expr i = axis("i", x.size());
+  return evaluate(Formula{{i}, function(load(x.dtype(), 0, {i}))},
+                  [&](int) -> const Tensor& { return x; });
+}
+
 void scan(const Primitive& primitive, const Tensor& x, std::byte* result) {
-  const int64_t bytes = byte_size(x.dtype());
-  Combiner combine(primitive);
-  std::ranges::copy(x.bytes(), result);
-  for (int64_t i = 0; i < x.size(); ++i) {
-    std::byte* element = result + (i * bytes);
-    if (i % x.shape()[1] != 0) combine(element - bytes, element, element);
-  }
+  const DType type = primitive.combine.type();
+  const Integers sizes = to_integers(primitive.sizes).value();
+  const int64_t bytes = byte_size(type);
+  const Tensor elements = mapped(x, std::bind_front(cast, type));
+  const Tensor totals = Tensor::filled(type, elements.shape(), [&](std::byte* running) {
+    Combiner combine(primitive);
+    std::ranges::copy(elements.bytes(), running);
+    for (int64_t i = 0; i < x.size(); ++i) {
+      std::byte* element = running + (i * bytes);
+      if (i / sizes[2] % sizes[1] != 0) combine(element - (sizes[2] * bytes), element, element);
+    }
+  });
+  const Tensor narrowed = mapped(totals, std::bind_front(cast, primitive.result.dtype));
+  std::ranges::copy(narrowed.bytes(), result);
 }
 
 void scatter(const Primitive& primitive, const Tensors& inputs, std::byte* result) {
@@ -77,9 +92,12 @@ void scatter(const Primitive& primitive, const Tensors& inputs, std::byte* resul
   }
 }
 
-void sort(const Tensor& keys, int64_t wanted, std::byte* result) {
-  const int64_t length = keys.shape()[1];
-  for (int64_t row = 0; row < keys.shape()[0]; ++row) {
+void sort(const Primitive& primitive, const Tensor& x, int64_t wanted, std::byte* result) {
+  const Tensor keys = mapped(x, [&](const Expr& element) {
+    return cast(DType::Int64, substitute(primitive.combine, primitive.operands, {element}));
+  });
+  const int64_t length = x.shape().back();
+  for (int64_t row = 0; row < x.size() / length; ++row) {
     Integers order = iota(0, length);
     std::ranges::sort(order, [&](int64_t i, int64_t j) {
       check_stop_sometimes();
@@ -91,10 +109,25 @@ void sort(const Tensor& keys, int64_t wanted, std::byte* result) {
   }
 }
 
+/// A suppression's items as `[rows, m, width]`, in the order that each row lists them.
+Tensor items_in_order(const Tensor& items, const Tensor& order) {
+  const int64_t width = items.shape()[1];
+  const int64_t count = items.shape()[2];
+  const int64_t bytes = byte_size(items.dtype());
+  const Integers shape{order.shape()[0] * order.shape()[1], order.shape()[2], width};
+  return Tensor::filled(items.dtype(), shape, [&](std::byte* result) {
+    for (int64_t i = 0; i < order.size() * width; ++i) {
+      const int64_t set = i / width / (order.shape()[1] * order.shape()[2]);
+      const int64_t source = (((set * width) + (i % width)) * count) + integer_at(order, i / width);
+      std::memcpy(result + (i * bytes), &items.bytes()[source * bytes], bytes);
+    }
+  });
+}
+
 /// Greedy non-maximum suppression. Each kept item strikes out later ones, a block at a time.
 void suppress(const Primitive& primitive, const Tensors& inputs, std::byte* result) {
   constexpr int64_t kBlock = 256;
-  const Tensor& items = inputs[0];
+  const Tensor items = items_in_order(inputs[0], inputs[1]);
   const int64_t length = items.shape()[1];
   const int64_t width = items.shape()[2];
   const Expr kept = variable("kept", DType::Index);
@@ -112,8 +145,8 @@ void suppress(const Primitive& primitive, const Tensors& inputs, std::byte* resu
   std::fill_n(result, items.shape()[0] * length, std::byte{0});
   for (int64_t row = 0; row < items.shape()[0]; ++row) {
     const int64_t start = row * length;
-    const int64_t count = std::clamp<int64_t>(integer_at(inputs[1], row), 0, length);
-    int64_t quota = integer_at(inputs[2], row);
+    const int64_t count = std::clamp<int64_t>(integer_at(inputs[2], row), 0, length);
+    int64_t quota = integer_at(inputs[3], 0);
     Integers is_struck(count + kBlock);
     for (int64_t item = 0; item < count && quota > 0; ++item) {
       if (is_struck[item] != 0) continue;
@@ -136,7 +169,7 @@ Tensor evaluate(const Primitive& primitive, const Tensors& inputs) {
     switch (primitive.algorithm) {
       case Primitive::Algorithm::Scan: scan(primitive, inputs[0], result); break;
       case Primitive::Algorithm::Scatter: scatter(primitive, inputs, result); break;
-      case Primitive::Algorithm::Sort: sort(inputs[0], shape[1], result); break;
+      case Primitive::Algorithm::Sort: sort(primitive, inputs[0], shape.back(), result); break;
       case Primitive::Algorithm::Suppress: suppress(primitive, inputs, result); break;
       default: internal_error("the interpreter has no {}", primitive.algorithm);
     }

@@ -44,7 +44,7 @@ int64_t count_operations(const Exprs& exprs) {
   int64_t total = 0;
   for (const Expr& part : subexpressions(exprs)) {
     if (part.type() == DType::Index || part.kind() <= Kind::Load) continue;
-    if (part.kind() >= Kind::Exp && part.kind() <= Kind::Cos) {
+    if (is_transcendental(part.kind()) || part.is(Kind::Pow)) {
       total += kCostOfAFunction;
     } else if (!part.is(Kind::Guarded) && part.type() != DType::Bool) {
       total += part.is(Kind::MulAdd) ? 2 : 1;
@@ -62,6 +62,8 @@ Expr count_operations(const Kernel& kernel) {
     return attention.groups * attention.rows * (2 * attention.keys - hidden) *
            (attention.width + attention.value_width);
   }
+  if (is_primitive(kernel, Primitive::Algorithm::Suppress))
+    return kernel.buffers.back().size * kCostOfAFunction * kCostOfAFunction;
   Expr total = kernel.primitive ? kernel.buffers[0].size * kCostOfAFunction : 0;
   for_each_nest(kernel, [&](const Nest& nest, const Expr& points) {
     Expr each = count_operations(map(nest.writes, &Write::value));
@@ -109,7 +111,7 @@ bool may_have_long_tasks(const Kernel& kernel) {
     const Primitive::Algorithm algorithm = kernel.primitive->algorithm;
     return (algorithm == Primitive::Algorithm::Sort ||
             algorithm == Primitive::Algorithm::Suppress) &&
-           kernel.shapes[0][1].bounds().high > kMostQuickItems;
+           kernel.shapes[0].back().bounds().high > kMostQuickItems;
   }
   bool is_long = false;
   for_each_nest(kernel, [&](const Nest& nest, const Expr& /*points*/) {

@@ -194,6 +194,12 @@ Expr Builder::reduce_lanes(Reducer reducer, const Exprs& vectors) {
   return result;
 }
 
+Exprs Builder::transpose_lanes(const Exprs& vectors) {
+  Exprs results = map(vectors, [](const Expr& one) { return variable("transposed", one.type()); });
+  function_.body.emplace_back(TransposeLanes{results, vectors});
+  return results;
+}
+
 Exprs Builder::load_words(int buffer, const Expr& position, int64_t count, const Expr& condition) {
   Exprs words = word_variables(count);
   add(LoadWords{words, buffer, position, condition});

@@ -64,6 +64,8 @@ class Builder {
            MatrixInstruction::Stage stage = MatrixInstruction::Stage::Whole);
   /// Adds a `ReduceLanes`, and returns its result.
   Expr reduce_lanes(Reducer reducer, const Exprs& vectors);
+  /// Adds a `TransposeLanes`, and returns its variables.
+  Exprs transpose_lanes(const Exprs& vectors);
   /// Adds a statement that has no function of its own here.
   void add(Statement statement) { function_.body.push_back(std::move(statement)); }
   /// These three add the statement of their name, and return its variables.

@@ -60,6 +60,10 @@ class Printer {
               expr_(reduce.vectors)));
   }
 
+  void print(const TransposeLanes& transpose) {
+    line(text("{} = transpose({})", expr_(transpose.variables), expr_(transpose.vectors)));
+  }
+
   void print(const Mma& mma) {
     line(text("{}[{}] += {}({})", function_.buffers[mma.accumulators].name,
               join(mma.positions, ", "), mma.instruction->name, expr_(mma.words)));
@@ -171,6 +175,7 @@ Exprs own_expressions(const Statement& statement) {
       [](const Prefetch& prefetch) { return Exprs{prefetch.position}; },
       [](const Dot& dot) { return Exprs{dot.lhs, dot.rhs, dot.accumulator}; },
       [](const ReduceLanes& reduce) { return reduce.vectors; },
+      [](const TransposeLanes& transpose) { return transpose.vectors; },
       [](const Mma& mma) { return mma.words; },
       [](const LoadWords& load) { return Exprs{load.position, load.condition}; },
       [](const StoreWords& store) { return concat({store.position}, store.words); },
@@ -195,6 +200,7 @@ Exprs bound_variables(const Statement& statement) {
       [](const Let& let) { return Exprs{let.variable}; },
       [](const Dot& dot) { return Exprs{dot.variable}; },
       [](const ReduceLanes& reduce) { return Exprs{reduce.variable}; },
+      [](const TransposeLanes& transpose) { return transpose.variables; },
       [](const LoadWords& load) { return load.words; },
       [](const LoadFragments& load) { return load.words; },
       [](const Shuffle& shuffle) { return Exprs{shuffle.variable}; },

@@ -119,6 +119,13 @@ struct ReduceLanes {
   Exprs vectors;
 };
 
+/// Within `Lanes`, with as many `vectors` as lanes: binds `variables` for the rest of the enclosing
+/// body, so that lane `i` of `variables[j]` is lane `j` of `vectors[i]`.
+struct TransposeLanes {
+  Exprs variables;
+  Exprs vectors;
+};
+
 /// A warp applies a tensor core's instruction to accumulators in a buffer, in place.
 ///
 /// Each operand is cut into fragments of 8 rows (for the rhs, 8 columns) by four 32-bit words along
@@ -230,7 +237,7 @@ struct TileProduct {
 
 struct Statement
     : std::variant<For, Lanes, If, Let, Store, SetView, Prefetch, ClobberRegisters, Barrier, Dot,
-                   ReduceLanes, Mma, LoadWords, StoreWords, CopyAsync, CommitCopies, AwaitCopies,
+                   ReduceLanes, TransposeLanes, Mma, LoadWords, StoreWords, CopyAsync, CommitCopies, AwaitCopies,
                    LoadFragments, Shuffle, TileZero, TileCopy, TileProduct> {
   using variant::variant;
 };

@@ -15,31 +15,32 @@ namespace {
 
 constexpr int64_t kMostUnrolledSteps = 3;
 
-/// Clears column `step` below the diagonal. The state is the matrices `[count, n, n]`, of which
-/// rows and columns before `step` no longer matter, and the signed products of their pivots.
-Values eliminate(Builder& b, const Expr& step, const Values& state) {
+/// Eliminates the first column of the matrices `[count, n, n]`, which leaves them a row and a column
+/// smaller. The state also has the signed products of their pivots.
+Values eliminate(Builder& b, const Values& state) {
   const Value matrices = state[0];
   const Shape shape = b.shape(matrices);
   const Expr zero = real(DType::Float64, 0);
   const Value magnitudes = b.compute(take(shape, 2), [&](const Exprs& at) {
-    return select(at[1] < step, real_like(zero, -1), abs(b.load(matrices, {at[0], at[1], step})));
+    return abs(b.load(matrices, {at[0], at[1], 0}));
   });
   const Value largest = b(ArgReduce{Reducer::Max, 1}, {magnitudes});
   const auto pivot_row = [&](const Exprs& at) {
     return nearest_index(b.load(largest, {at[0], 0}), shape[1]);
   };
   const auto pivot = [&](const Exprs& at) {
-    return b.load(matrices, {at[0], pivot_row(at), step});
+    return b.load(matrices, {at[0], pivot_row(at), 0});
   };
-  const Value reduced = b.compute(shape, [&](const Exprs& at) {
-    const Expr row = select(equal(at[1], pivot_row(at)), step, at[1]);
+  const Shape rest{shape[0], max(shape[1] - 1, 0), max(shape[2] - 1, 0)};
+  const Value reduced = b.compute(rest, [&](const Exprs& at) {
+    const Expr row = select(equal(at[1] + 1, pivot_row(at)), 0, at[1] + 1);
     const Expr factor =
-        select(equal(pivot(at), zero), zero, b.load(matrices, {at[0], row, step}) / pivot(at));
-    return b.load(matrices, {at[0], row, at[2]}) -
-           factor * b.load(matrices, {at[0], pivot_row(at), at[2]});
+        select(equal(pivot(at), zero), zero, b.load(matrices, {at[0], row, 0}) / pivot(at));
+    return b.load(matrices, {at[0], row, at[2] + 1}) -
+           factor * b.load(matrices, {at[0], pivot_row(at), at[2] + 1});
   });
   const Value products = b.compute({shape[0]}, [&](const Exprs& at) {
-    return b.load(state[1], at) * select(equal(pivot_row(at), step), pivot(at), -pivot(at));
+    return b.load(state[1], at) * select(equal(pivot_row(at), 0), pivot(at), -pivot(at));
   });
   return {reduced, products};
 }
@@ -57,10 +58,10 @@ Value determinant(Builder& b, Value x) {
   Values state{b(Reshape{{product(batch), size, size}}, {b(Cast{DType::Float64}, {x})}),
                b.compute({product(batch)}, [](const Exprs&) { return real(DType::Float64, 1); })};
   if (const auto steps = size.as_integer(); steps && *steps <= kMostUnrolledSteps) {
-    for (int64_t step = 0; step < *steps; ++step) state = eliminate(b, step, state);
+    for (int64_t step = 0; step < *steps; ++step) state = eliminate(b, state);
   } else {
-    state = build_loop(b, size, state, [](Builder& body, const Expr& step, const Values& carried) {
-              return LoopValues{eliminate(body, step, carried)};
+    state = build_loop(b, size, state, [](Builder& body, const Expr&, const Values& carried) {
+              return LoopValues{eliminate(body, carried)};
             }).carried;
   }
   return b(Cast{type}, {b(Reshape{batch}, {state[1]})});

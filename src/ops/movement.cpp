@@ -156,8 +156,8 @@ Value Pad::define(Builder& b, const Values& inputs) const {
       const Expr index = at[axis] - max(before[axis], 0);
       const Expr is_kept = in_range(index, kept[axis]);
       inside = inside & is_kept;
-      at[axis] =
-          (is_kept.is_true() ? index : pad_index(mode, index, kept[axis])) - min(before[axis], 0);
+      const Expr outside = is_kept.is_true() ? index : pad_index(mode, index, kept[axis]);
+      at[axis] = select(is_kept, index, outside) - min(before[axis], 0);
     }
     return mode == PadMode::Constant ? guarded(inside, b.load(x, at), b.load(inputs[1], {}))
                                      : b.load(x, at);

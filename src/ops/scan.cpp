@@ -5,7 +5,7 @@
 #include <numbers>
 
 #include "ops/checks.h"
-#include "ops/indices.h"
+#include "support/ranges.h"
 
 namespace tenon::ops {
 namespace {
@@ -23,25 +23,28 @@ Expr neutral(ScanFunction function, DType type) {
   return integer(type, function == ScanFunction::Sum ? 0 : 1);
 }
 
-/// Scans each row. A small known tensor is scanned at compile time, since prefix sums of sizes
-/// often decide a shape.
-Value scan_rows(Builder& b, ScanFunction function, Value rows) {
+/// Scans in the type `running`. A small known tensor is scanned at compile time, since prefix sums
+/// of sizes often decide a shape.
+Value scan(Builder& b, ScanFunction function, Value x, int64_t axis, DType running, DType type) {
   constexpr int64_t kMostKnownElements = 64;
-  const TensorType type = b.type(rows);
-  const auto shape = to_integers(type.shape);
-  if (shape && element_count(*shape) <= kMostKnownElements) {
-    if (auto known = b.contents(rows)) {
-      Exprs& running = *known;
-      for (int64_t i = 0; i < std::ssize(running); ++i) {
-        if (i % shape->back() != 0) running[i] = combine(function, running[i - 1], running[i]);
+  const Shape shape = b.shape(x);
+  const Exprs sizes{product(take(shape, axis)), shape[axis], product(drop(shape, axis + 1))};
+  const auto fixed = to_integers(sizes);
+  if (fixed && element_count(*fixed) <= kMostKnownElements && to_integers(shape)) {
+    if (const auto known = b.contents(x)) {
+      Exprs totals = map(*known, std::bind_front(cast, running));
+      const int64_t width = fixed->back();
+      for (int64_t i = 0; i < std::ssize(totals); ++i) {
+        if (i / width % (*fixed)[1] != 0)
+          totals[i] = combine(function, totals[i - width], totals[i]);
       }
-      return b.elements(type.dtype, *shape, running);
+      return b.elements(type, to_integers(shape).value(), map(totals, std::bind_front(cast, type)));
     }
   }
-  const Expr so_far = variable("so_far", type.dtype);
-  const Expr next = variable("next", type.dtype);
-  return b.primitive(
-      {Primitive::Algorithm::Scan, type, {so_far, next}, combine(function, so_far, next)}, {rows});
+  const Expr so_far = variable("so_far", running);
+  const Expr next = variable("next", running);
+  const Expr step = combine(function, so_far, next);
+  return b.primitive({Primitive::Algorithm::Scan, {type, shape}, {so_far, next}, step, sizes}, {x});
 }
 
 }  // namespace
@@ -62,24 +65,28 @@ Value Cumulative::define(Builder& b, const Values& inputs) const {
   const DType running = is_float(type) && would_drift ? DType::Float64 : type;
   const auto oriented = [&](const Expr& i) { return reverse ? shape[axis] - 1 - i : i; };
 
-  Value rows = to_rows(b, inputs[0], axis);
-  if (reverse || exclusive || running != type) {
-    rows = b.compute(b.shape(rows), [&](const Exprs& at) {
-      const Expr source = exclusive ? at[1] - 1 : at[1];
-      return guarded(source >= 0, cast(running, b.load(rows, {at[0], oriented(source)})),
-                     neutral(function, running));
+  Value x = inputs[0];
+  if (reverse || exclusive) {
+    x = b.compute(shape, [&](Exprs at) {
+      const Expr source = exclusive ? at[axis] - 1 : at[axis];
+      at[axis] = oriented(source);
+      return guarded(source >= 0, b.load(inputs[0], at), neutral(function, type));
     });
   }
-  const Value scanned = scan_rows(b, function, rows);
-  if (shape.size() == 2 && axis == 1 && !reverse && running == type) return scanned;
+  const Value scanned = scan(b, function, x, axis, running, type);
+  if (!reverse) return scanned;
   return b.compute(shape, [&](Exprs at) {
     at[axis] = oriented(at[axis]);
-    return cast(type, b.load(scanned, position_in_rows(at, shape, axis)));
+    return b.load(scanned, at);
   });
 }
 
 Value cumulative_sum(Builder& b, Value x, int64_t axis) {
   return b(Cumulative{ScanFunction::Sum, axis}, {x});
+}
+
+Value running_count(Builder& b, Value mask) {
+  return scan(b, ScanFunction::Sum, mask, 0, DType::Int64, DType::Int64);
 }
 
 }  // namespace tenon::ops

@@ -25,4 +25,7 @@ struct Cumulative {
 /// The inclusive prefix sum along `axis`, which counts from the front.
 Value cumulative_sum(Builder& b, Value x, int64_t axis);
 
+/// For each element of a boolean vector, how many are true up to and including it, as an int64.
+Value running_count(Builder& b, Value mask);
+
 }  // namespace tenon::ops

@@ -33,27 +33,23 @@ Value inverted(Builder& b, Value targets, const Expr& size) {
   return to_vector(b, scatter_rows(b, zeros, targets, sources));
 }
 
-/// The inclusive prefix count of the true elements in a boolean vector.
-Value running_count(Builder& b, Value mask) {
-  return cumulative_sum(
-      b, b.compute(b.shape(mask), [&](const Exprs& at) { return to_int64(b.load(mask, at)); }), 0);
-}
-
 Value true_positions(Builder& b, Value mask, Value running) {
   const Expr length = b.shape(mask)[0];
   const Value total = b.compute({}, [&](const Exprs&) {
     return guarded(length > 0, b.load(running, {length - 1}), to_int64(0));
   });
   const Expr count = b.read_sizes(total)[0];
+  // A false element has the target of the next true one, which overwrites it. Skipping it would
+  // take a branch that cannot be predicted.
   const Value targets = b.compute({length}, [&](const Exprs& at) {
-    return select(b.load(mask, at), b.load(running, at) - 1, to_int64(-1));
+    return b.load(running, at) - to_int64(b.load(mask, at));
   });
   return inverted(b, targets, count);
 }
 
 /// The argsort of a vector of keys, in ascending order.
 Value order_of(Builder& b, Value keys) {
-  return to_vector(b, sorted_positions(b, to_rows(b, keys, 0), b.shape(keys)[0]));
+  return sorted_positions(b, keys, b.shape(keys)[0]);
 }
 
 /// The argsort of a matrix's columns, by LSD radix sort: a stable sort by each row, from the last.
@@ -90,16 +86,20 @@ Value starts_of_groups(Builder& b, Value keys, Value order) {
 
 Expr sort_key(const Expr& x) {
   if (x.type() == DType::UInt64) return binary(Kind::Xor, to_int64(x), Interval::kLowest);
-  if (!is_float(x.type())) return to_int64(x);
-  const DType type = x.type() == DType::Float32 ? DType::Int32 : DType::Int64;
+  const bool is_short = byte_size(x.type()) <= 4 && x.type() != DType::UInt32;
+  const DType type = is_short ? DType::Int32 : DType::Int64;
+  if (!is_float(x.type())) return cast(type, x);
   const Expr highest = identity(Reducer::Min, type);
   const Expr bits = bitcast(type, x);
-  return to_int64(select(is_nan(x), highest, select(bits < 0, -(bits & highest), bits)));
+  return select(is_nan(x), highest, select(bits < 0, -(bits & highest), bits));
 }
 
-Value sorted_positions(Builder& b, Value keys, const Expr& count) {
-  return b.primitive({Primitive::Algorithm::Sort, {DType::Int64, {b.shape(keys)[0], count}}},
-                     {keys});
+Value sorted_positions(Builder& b, Value x, const Expr& count, bool descends) {
+  Shape shape = b.shape(x);
+  shape.back() = count;
+  const Expr element = variable("element", b.dtype(x));
+  const Expr key = descends ? !sort_key(element) : sort_key(element);
+  return b.primitive({Primitive::Algorithm::Sort, {DType::Int64, shape}, {element}, key}, {x});
 }
 
 Values TopK::define(Builder& b, const Values& inputs) const {
@@ -109,19 +109,16 @@ Values TopK::define(Builder& b, const Values& inputs) const {
   b.require((0 <= count) & (count <= shape[axis]),
             Message("cannot take {} elements from an axis of size {}", count, shape[axis]));
   shape[axis] = count;
-  const Value keys = b.compute(b.shape(x), [&](const Exprs& at) {
-    const Expr key = sort_key(b.load(x, at));
-    return largest ? !key : key;
-  });
-  const Value order = sorted_positions(b, to_rows(b, keys, axis), count);
+  const bool is_last = axis + 1 == b.rank(x);
+  const Value order = sorted_positions(b, is_last ? x : to_rows(b, x, axis), count, largest);
   const auto position = [&](const Exprs& at) {
-    return b.load(order, position_in_rows(at, shape, axis));
+    return b.load(order, is_last ? at : position_in_rows(at, shape, axis));
   };
   const Value values = b.compute(shape, [&](Exprs at) {
     at[axis] = cast(DType::Index, position(at));
     return guarded_load(b, x, at);
   });
-  return {values, b.compute(shape, position)};
+  return {values, is_last ? order : b.compute(shape, position)};
 }
 
 Value true_positions(Builder& b, Value mask) {
@@ -161,9 +158,9 @@ Values unique(Builder& b, Value x, int64_t axis, bool sorted) {
     const Expr next = at[0] + 1;
     return guarded(next < count, b.load(starts, {next}), to_int64(length)) - b.load(starts, at);
   });
-  const Value ranks = inverted(b, order, length);
-  Value inverse = b.compute(
-      {length}, [&](const Exprs& at) { return look_up(b, groups_begun, b.load(ranks, at)) - 1; });
+  const Value groups =
+      b.compute({length, 1}, [&](const Exprs& at) { return b.load(groups_begun, {at[0]}) - 1; });
+  Value inverse = to_vector(b, scatter_rows(b, groups, order, groups));
   if (!sorted) {
     const Value by_occurrence = order_of(b, firsts);
     firsts = picked(b, firsts, by_occurrence);

@@ -7,12 +7,12 @@
 
 namespace tenon::ops {
 
-/// Maps `x` to an int64 of the same order. The key's bitwise complement reverses the order.
+/// Maps `x` to an int32 or an int64 of the same order. Its bitwise complement reverses the order.
 Expr sort_key(const Expr& x);
 
-/// A stable partial argsort: for each row of the int64 `keys[rows, n]`, the positions of its
-/// `count` lowest keys, in ascending order. The caller keeps `count` at most `n`.
-Value sorted_positions(Builder& b, Value keys, const Expr& count);
+/// A stable partial argsort: for each row of `x[..., n]`, the positions of its `count` lowest
+/// elements in order, or its highest if it `descends`. The caller keeps `count` at most `n`.
+Value sorted_positions(Builder& b, Value x, const Expr& count, bool descends = false);
 
 /// Outputs: the `count` largest or smallest elements along `axis`, sorted, and their int64
 /// positions. Ties go to the earlier element.

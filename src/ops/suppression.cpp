@@ -26,16 +26,16 @@ Expr one_of(const Exprs& options, const Expr& position) {
 }
 
 Value box_fields(Builder& b, Value boxes, bool is_centered) {
-  return b.compute(concat(take(b.shape(boxes), 2), {kFields}), [&](const Exprs& at) {
+  return b.compute({b.shape(boxes)[0], kFields, b.shape(boxes)[1]}, [&](const Exprs& at) {
     Exprs fields(kFields);
     for (const int64_t side : {0, 1}) {
-      const Expr first = b.load(boxes, {at[0], at[1], side});
-      const Expr second = b.load(boxes, {at[0], at[1], side + 2});
+      const Expr first = b.load(boxes, {at[0], at[2], side});
+      const Expr second = b.load(boxes, {at[0], at[2], side + 2});
       fields[kLow + side] = is_centered ? first - second / 2 : min(first, second);
       fields[kHigh + side] = is_centered ? first + second / 2 : max(first, second);
     }
     fields[kArea] = (fields[kHigh] - fields[kLow]) * (fields[kHigh + 1] - fields[kLow + 1]);
-    return one_of(fields, at[2]);
+    return one_of(fields, at[1]);
   });
 }
 
@@ -74,20 +74,21 @@ std::pair<Value, Value> rank_candidates(Builder& b, Value scores, Value threshol
   const auto passes = [&](const Exprs& at) {
     return threshold.defined() ? b.load(scores, at) > b.load(threshold, {}) : boolean(true);
   };
-  const Value counts =
-      b.reduce(Reducer::Sum, {shape[0]}, {shape[1]}, [&](const Exprs& at, const Exprs& over) {
-        return cast(DType::Int64, passes({at[0], over[0]}));
-      });
-  Expr longest = shape[1];
+  const Shape rows = take(shape, 2);
+  const Value counts = b.reduce(Reducer::Sum, rows, {shape[2]}, [&](const Exprs& at, const Exprs& over) {
+    return cast(DType::Int64, passes(concat(at, over)));
+  });
+  Expr longest = shape[2];
   if (threshold.defined()) {
-    const Value most = b.reduce(Reducer::Max, {}, {shape[0]}, [&](const Exprs&, const Exprs& over) {
+    const Value most = b.reduce(Reducer::Max, {}, rows, [&](const Exprs&, const Exprs& over) {
       return b.load(counts, over);
     });
     longest =
         b.read_sizes(b.compute({}, [&](const Exprs&) { return max(b.load(most, {}), 0); }))[0];
   }
   const Value keys = b.compute(shape, [&](const Exprs& at) {
-    return select(passes(at), !sort_key(b.load(scores, at)), Interval::kHighest);
+    const Expr key = !sort_key(b.load(scores, at));
+    return select(passes(at), key, identity(Reducer::Min, key.type()));
   });
   return {counts, sorted_positions(b, keys, longest)};
 }
@@ -97,27 +98,17 @@ std::pair<Value, Value> rank_candidates(Builder& b, Value scores, Value threshol
 Value non_max_suppression(Builder& b, Value boxes, Value scores, const Suppression& options) {
   common_type(b, {boxes, scores}, Domain::Float);
   require_fit(b, boxes, scores);
-  const Shape groups = take(b.shape(scores), 2);
-  const auto ranking = rank_candidates(b, to_rows(b, scores, 2), options.score_threshold);
-  const Value order = ranking.second;
+  const auto [counts, order] = rank_candidates(b, scores, options.score_threshold);
   const Shape shape = b.shape(order);
-
-  const Value fields = box_fields(b, boxes, options.is_centered);
-  const Value items = b.compute(concat(shape, {kFields}), [&](const Exprs& at) {
-    const Expr box = cast(DType::Index, b.load(order, take(at, 2)));
-    return guarded_load(b, fields, {unflatten(at[0], groups)[0], box, at[2]});
-  });
-  const Value quotas =
-      b.compute({shape[0]}, [&](const Exprs&) { return b.load(options.quota, {}); });
-  const Value is_kept = b.primitive(suppress_overlaps(shape, options.overlap_threshold),
-                                    {items, ranking.first, quotas});
+  const Value is_kept =
+      b.primitive(suppress_overlaps(shape, options.overlap_threshold),
+                  {box_fields(b, boxes, options.is_centered), order, counts, options.quota});
 
   const Value kept = true_positions(b, to_vector(b, is_kept));
   return b.compute({b.shape(kept)[0], 3}, [&](const Exprs& at) {
     const Exprs place = unflatten(cast(DType::Index, b.load(kept, {at[0]})), shape);
-    const Exprs group = unflatten(place[0], groups);
     return one_of(
-        {cast(DType::Int64, group[0]), cast(DType::Int64, group[1]), guarded_load(b, order, place)},
+        {cast(DType::Int64, place[0]), cast(DType::Int64, place[1]), guarded_load(b, order, place)},
         at[1]);
   });
 }

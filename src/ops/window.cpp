@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "expr/estimate.h"
 #include "ops/checks.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
@@ -88,6 +89,43 @@ Expr count_taps(const Pool& pool, const Shape& input, const Exprs& output) {
   return count;
 }
 
+/// Reduces each window of `padded`. A large one is separable: one pass for each axis takes the sum
+/// of its sides, where one pass in all takes their product.
+Value reduce_windows(Builder& b, const Pool& pool, Reducer reducer, Value padded,
+                     const Shape& result) {
+  const auto reduce_along = [&](Value x, const Integers& axes) {
+    Shape shape = b.shape(x);
+    for (const int64_t axis : axes) shape[axis + kLeadingAxes] = result[axis + kLeadingAxes];
+    const Shape taps = to_exprs(permute(pool.size, axes));
+    return b.reduce(reducer, shape, taps, [&](Exprs at, const Exprs& tap) {
+      for (size_t i = 0; i < axes.size(); ++i) {
+        Expr& index = at[axes[i] + kLeadingAxes];
+        index = index * pool.window.strides[axes[i]] + tap[i] * pool.window.dilations[axes[i]];
+      }
+      return b.load(x, at);
+    });
+  };
+  const Integers axes = iota(0, std::ssize(pool.size));
+  const auto terms = [](const Shape& shape, double taps) {
+    for (const Expr& size : drop(shape, kLeadingAxes))
+      taps *= static_cast<double>(estimate_size(size));
+    return taps;
+  };
+  // A pass also stores its result, and the next loads it.
+  constexpr double kTermsOfAPass = 4;
+  double together = terms(result, 1);
+  double apart = 0;
+  Shape shape = b.shape(padded);
+  for (const int64_t axis : axes) {
+    shape[axis + kLeadingAxes] = result[axis + kLeadingAxes];
+    together *= static_cast<double>(pool.size[axis]);
+    apart += terms(shape, static_cast<double>(pool.size[axis]) + kTermsOfAPass);
+  }
+  if (together <= apart) return reduce_along(padded, axes);
+  for (const int64_t axis : axes) padded = reduce_along(padded, {axis});
+  return padded;
+}
+
 }  // namespace
 
 Shape count_windows(Builder& b, Value x, const Window& window, const Shape& size) {
@@ -151,11 +189,7 @@ Value Pool::define(Builder& b, const Values& inputs) const {
   const SlidingWindow sliding(b, x, window, to_exprs(size), round_up);
   const Value padded = sliding.pad(b, x, identity(reducer, type));
   const Shape shape = concat(take(b.shape(x), kLeadingAxes), sliding.output_size());
-  const Value reduced =
-      b.reduce(reducer, shape, to_exprs(size), [&](const Exprs& at, const Exprs& tap) {
-        return b.load(
-            padded, concat(take(at, kLeadingAxes), sliding.positions(drop(at, kLeadingAxes), tap)));
-      });
+  const Value reduced = reduce_windows(b, *this, reducer, padded, shape);
   if (kind == PoolKind::Max || kind == PoolKind::Sum) return reduced;
   return b.compute(shape, [&](const Exprs& at) {
     const Expr count = count_taps(*this, drop(b.shape(x), kLeadingAxes), drop(at, kLeadingAxes));

@@ -81,6 +81,21 @@ bool suits_contraction_template(const Formula& reader) {
          has_long_run(term->lhs.view) && has_long_run(term->rhs.view);
 }
 
+/// Whether a depthwise or pooling window tests for padding along an axis with so many taps that a
+/// padded copy costs less than the tests.
+bool tests_many_taps(const Formula& reader) {
+  constexpr int64_t kMostTestedTaps = 11;
+  const auto is_long = [](const Expr& one) { return one.extent().bounds().low > kMostTestedTaps; };
+  if (std::ranges::none_of(reader.reduce_axes, is_long)) return false;
+  return std::ranges::any_of(subexpressions({reader.body}), [&](const Expr& part) {
+    if (!part.is(Kind::Guarded) || !viewed_load(part).defined()) return false;
+    const auto is_tested = [&](const Expr& one) { return depends_on(part.operand(0), one); };
+    const auto is_sliding = [&](const Expr& index) { return reader.is_sliding(index); };
+    return std::ranges::all_of(moving_axes(reader.reduce_axes), is_tested) &&
+           std::ranges::any_of(viewed_load(part).operands(), is_sliding);
+  });
+}
+
 class Inliner {
  public:
   explicit Inliner(Graph& graph)
@@ -145,6 +160,7 @@ class Inliner {
         return false;
       Formula grown = inlined(*reader, producer, value);
       if (reader->contraction() && !suits_contraction_template(grown)) return false;
+      if (tests_many_taps(grown)) return false;
       if (subexpressions({grown.body}).size() > 4 * kMostOperations) return false;
       *reader = std::move(grown);
       if (!is_free && !uses_.is_fixed(value) && !contains(node.inlined, origin))

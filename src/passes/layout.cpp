@@ -45,6 +45,20 @@ bool quantizes(const Formula& formula) {
                              [](const Expr& access) { return access.type() == DType::Int32; });
 }
 
+/// Whether a product compares a few rows with each row of a large matrix, as a search does. The
+/// contraction template copies the operand whose axis is stored last, so that should be the few.
+bool has_few_queries(const Formula& formula, const ContractionTerm& term) {
+  constexpr int64_t kMostQueries = 32;
+  constexpr int64_t kLeastExcess = 16;
+  const Exprs axes = moving_axes(formula.axes);
+  const Expr rows = term.rhs.load();
+  if (axes.size() != 2 || rows.operands().empty() || depends_on(rows, axes[0]) ||
+      depends_on(term.lhs.view, axes[1]) || !contains(formula.reduce_axes, rows.operands().back()))
+    return false;
+  const int64_t queries = axes[0].extent().bounds().high;
+  return queries <= kMostQueries && axes[1].extent().bounds().high >= kLeastExcess * kMostQueries;
+}
+
 class LayoutAssigner {
  public:
   explicit LayoutAssigner(Graph& graph)
@@ -72,6 +86,7 @@ class LayoutAssigner {
       formula->body =
           rewrite_loads(formula->body, [&](const Expr& access) { return relocated(access); });
       if (formula->is_reduction()) make_k_contiguous(*formula, node.origin);
+      make_gathered_channels_contiguous(*formula, node.origin);
       node.inputs = formula->sources();
       const Value value = node.outputs[0];
       const Integers order = choose_order(*formula, k_axes_[value.id]);
@@ -185,8 +200,33 @@ class LayoutAssigner {
                    [&](const Expr& index) { return depends_on_any(index, depth); });
   }
 
-  /// Has `access` read a transposed copy, whose last axes are those with an index that passes
-  /// `go_last`. Does nothing if such an axis is last already.
+  /// Sampling an image at computed places, as RoiAlign and GridSample do, gathers each element
+  /// alone. With the channels last, it loads whole vectors.
+  void make_gathered_channels_contiguous(Formula& formula, const Origin& origin) {
+    constexpr int64_t kFewestChannels = 16;
+    constexpr int64_t kFewestTaps = 4;
+    const Exprs gathers = filter(loads_in(formula.body), [&](const Expr& access) {
+      return access.operands().size() > 2 && access.operands().back().has_loads();
+    });
+    if (gathers.empty()) return;
+    const Expr& access = gathers.front();
+    const Expr taps = product(extents_of(formula.reduce_axes)) * gathers.size();
+    const Expr size = product(graph_.types[access.source()].shape);
+    if (estimate_size(taps) < kFewestTaps ||
+        estimate_size(taps * product(extents_of(formula.axes))) < 2 * estimate_size(size))
+      return;
+    const auto is_channel = [&](const Expr& index) {
+      const auto follows = [&](const Expr& other) {
+        return other.has_loads() && depends_on(other, index);
+      };
+      return contains(formula.axes, index) && index.extent().bounds().low >= kFewestChannels &&
+             std::ranges::none_of(access.operands(), follows);
+    };
+    read_reordered(formula, access, origin, is_channel);
+  }
+
+  /// Has the formula read a transposed copy of the tensor of `access`. The copy's last axes are
+  /// those with an index that passes `go_last`. Does nothing if such an axis is last already.
   void read_reordered(Formula& formula, const Expr& access, const Origin& origin,
                       const std::function<bool(const Expr& index)>& go_last) {
     const Exprs axes = make_axes("i", graph_.types[access.source()].shape);
@@ -200,8 +240,10 @@ class LayoutAssigner {
     const Formula copy{permute(axes, order), load(access.type(), access.source(), axes)};
     const Value value = graph_.add_value(copy.type());
     graph_.nodes.push_back({copy, copy.sources(), {value}, origin});
-    const Expr reordered = load(access.type(), value.id, permute(access.operands(), order));
-    formula.body = substitute(formula.body, {{access, reordered}});
+    formula.body = rewrite_loads(formula.body, [&](const Expr& own) {
+      if (own.source() != access.source()) return own;
+      return load(own.type(), value.id, permute(own.operands(), order));
+    });
   }
 
   /// A reordered value is newer than every value that the graph had.
@@ -266,6 +308,8 @@ class LayoutAssigner {
           return std::pair(depends_on(weights, one), !depends_on(data, one));
         });
       }
+      if (has_few_queries(formula, *term))
+        return order_by(formula.axes, [&](const Expr& one) { return depends_on(a, one); });
       if (owns_an_axis(a, b) && owns_an_axis(b, a))
         return contains(k_axes, std::ssize(formula.axes) - 1) ? for_its_reader() : Integers{};
     }

@@ -3,6 +3,7 @@
 // What the CPU's and the GPU's templates for primitives share.
 
 #include "schedule/builder.h"
+#include "support/ranges.h"
 
 namespace tenon {
 
@@ -14,10 +15,10 @@ namespace scatter_buffers {
 constexpr int kBase = 0, kTargets = 1, kUpdates = 2, kResult = 3;
 }
 namespace sort_buffers {
-constexpr int kKeys = 0, kResult = 1;
+constexpr int kInput = 0, kResult = 1;
 }
 namespace suppress_buffers {
-constexpr int kItems = 0, kCandidates = 1, kQuota = 2, kResult = 3;
+constexpr int kItems = 0, kOrder = 1, kCandidates = 2, kQuota = 3, kResult = 4;
 }
 namespace update_buffers {
 constexpr int kStore = 0, kTargets = 1, kRows = 2, kResult = 3;
@@ -48,10 +49,34 @@ void apply_updates(ScheduleBuilderBase& builder, const Expr& begin, const Expr& 
   });
 }
 
-/// Reads a row's number of candidates or its quota for a suppression, clamped to the row's length.
-inline Expr read_item_count(ScheduleBuilderBase& builder, int buffer, const Expr& row) {
-  const Expr& length = builder.kernel.primitive->result.shape[1];
-  return builder.b.let("limit", clamp(cast(DType::Index, builder.b.load(buffer, row)), 0, length));
+/// A scan's next element, in the type that it runs in.
+inline Expr scanned_element(ScheduleBuilderBase& builder, const Expr& position) {
+  return cast(builder.kernel.primitive->operands[0].type(),
+              builder.b.load(scan_buffers::kInput, position));
+}
+
+/// The key of the element at `position` in a sort's input.
+inline Expr sort_key_at(ScheduleBuilderBase& builder, const Expr& position) {
+  return combined(*builder.kernel.primitive, {builder.b.load(sort_buffers::kInput, position)});
+}
+
+/// Reads a row's number of candidates or the quota for a suppression, clamped to the row's length.
+inline Expr read_item_count(ScheduleBuilderBase& builder, int buffer, const Expr& position) {
+  const Expr& length = builder.kernel.primitive->result.shape.back();
+  return builder.b.let("limit",
+                       clamp(cast(DType::Index, builder.b.load(buffer, position)), 0, length));
+}
+
+/// The fields of the item of `set` that a suppression's order lists at the flat `position`.
+inline Exprs read_item(ScheduleBuilderBase& builder, const Expr& set, const Expr& position) {
+  using namespace suppress_buffers;
+  loop::Builder& b = builder.b;
+  const Shape& shape = builder.kernel.shapes[kItems];
+  const Expr item =
+      b.let("item", clamp(cast(DType::Index, b.load(kOrder, position)), 0, shape[2] - 1));
+  return map(iota(0, shape[1].bounds().low), [&](int64_t field) {
+    return b.let("field", b.load(kItems, flatten({set, field, item}, shape)));
+  });
 }
 
 }  // namespace tenon

@@ -1,9 +1,11 @@
 #include "codegen/llvm/expr_emitter.h"
 
-#include <array>
+#include <llvm/Analysis/VectorUtils.h>
 
+#include "codegen/llvm/lane_patterns.h"
 #include "expr/approximate.h"
 #include "expr/arithmetic.h"
+#include "expr/compose.h"
 #include "expr/narrow.h"
 #include "expr/walk.h"
 #include "support/error.h"
@@ -19,23 +21,6 @@ bool is_vector(const Value* value) { return value->getType()->isVectorTy(); }
 
 llvm::Align alignment_of(const llvm::Type* element) {
   return llvm::Align(element->getScalarSizeInBits() / 8);
-}
-
-/// Whether an index never turns back as `lane` grows.
-bool is_monotone(const Expr& index, const Expr& lane) {
-  if (stride_along(index, lane)) return true;
-  return index.is(Kind::FloorDiv) && index.operand(1).is_constant() &&
-         is_monotone(index.operand(0), lane);
-}
-
-/// Whether a test changes at most once as `lane` grows.
-bool is_threshold(const Expr& test, const Expr& lane) {
-  if (!depends_on(test, lane)) return true;
-  return (test.is(Kind::Less) || test.is(Kind::LessEqual)) &&
-         test.operand(0).type() == DType::Index && !test.has_loads() &&
-         std::ranges::any_of(std::array{0, 1}, [&](int i) {
-           return !depends_on(test.operand(i), lane) && is_monotone(test.operand(1 - i), lane);
-         });
 }
 
 }  // namespace
@@ -60,6 +45,12 @@ Value* ExprEmitter::compute(const Expr& expr) {
     return (*this)(shorter);
   if (const Expr arithmetic = approximate(expr); arithmetic.defined())
     return compute_approximated(expr, arithmetic);
+  if (const Expr arithmetic = compose(expr); arithmetic.defined())
+    return compute_approximated(expr, arithmetic);
+  return compute_directly(expr);
+}
+
+Value* ExprEmitter::compute_directly(const Expr& expr) {
   auto operands = map(expr.operands(), [&](const Expr& operand) { return (*this)(operand); });
   if (std::ranges::any_of(operands, is_vector)) {
     for (Value*& operand : operands) operand = widen(operand);
@@ -72,9 +63,7 @@ Value* ExprEmitter::compute_approximated(const Expr& call, const Expr& arithmeti
   const Expr is_beyond = is_beyond_approximation(call);
   if (is_beyond.is_false()) return value;
   Value* lanes = (*this)(is_beyond);
-  const auto exact = [&] {
-    return ir_.CreateSelect(lanes, emit_operation(ir_, call, {(*this)(call.operand(0))}), value);
-  };
+  const auto exact = [&] { return ir_.CreateSelect(lanes, compute_directly(call), value); };
   return choose(is_vector(lanes) ? ir_.CreateOrReduce(lanes) : lanes, exact, [&] { return value; });
 }
 
@@ -134,9 +123,9 @@ Value* ExprEmitter::load(const Expr& access) {
   if (!memory.is_read_only) note_writable();
 
   const auto at = [&](Value* offset) { return address(access.source(), access.type(), offset); };
-  const auto plain = [&](llvm::Type* type) -> Value* {
+  const auto plain = [&](llvm::Type* type, int64_t offset = 0) -> Value* {
     llvm::LoadInst* value =
-        ir_.CreateAlignedLoad(type, at(in_lane(position, 0)), alignment_of(element));
+        ir_.CreateAlignedLoad(type, at(in_lane(position + offset, 0)), alignment_of(element));
     if (memory.is_read_only) {
       value->setMetadata(llvm::LLVMContext::MD_invariant_load,
                          llvm::MDNode::get(ir_.getContext(), {}));
@@ -158,6 +147,14 @@ Value* ExprEmitter::load(const Expr& access) {
   } else if (stride && stride->bounds().low == 0 && stride->bounds().high == 1) {
     // A broadcast that is decided at run time.
     value = choose((*this)(equal(*stride, 1)), contiguous, [&] { return widen(plain(element)); });
+  } else if (const Expr split = stride ? Expr() : split_at_edges(access, lane_); split.defined()) {
+    return (*this)(split);
+  } else if (const auto near = mask_ == nullptr ? find_neighbourhood(position, lane_, length_)
+                                                : std::nullopt) {
+    llvm::Type* piece = llvm::FixedVectorType::get(element, near->piece_length);
+    const auto pieces = map(near->starts, [&](int64_t start) { return plain(piece, start); });
+    value = ir_.CreateShuffleVector(
+        pieces.size() == 1 ? pieces[0] : llvm::concatenateVectors(ir_, pieces), near->sources);
   } else if (mask_ == nullptr && !position.has_loads()) {
     value = zeros;
     for (uint64_t lane = 0; lane < length_; ++lane) {

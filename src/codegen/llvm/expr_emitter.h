@@ -51,9 +51,12 @@ class ExprEmitter : public KnownValues<llvm::Value*> {
   void branch(llvm::Value* condition, const std::function<void()>& then,
               const std::function<void()>& otherwise);
   void in_lanes(const Expr& lane, int width, const std::function<void()>& body);
+  /// Within `in_lanes`, broadcasts a scalar. A vector stays as it is.
+  llvm::Value* widen(llvm::Value* value);
 
  private:
   llvm::Value* compute(const Expr& expr);
+  llvm::Value* compute_directly(const Expr& expr);
   llvm::Value* compute_approximated(const Expr& call, const Expr& arithmetic);
 
   llvm::Value* compute_guarded(const Expr& expr);
@@ -61,7 +64,6 @@ class ExprEmitter : public KnownValues<llvm::Value*> {
   llvm::Value* arm_of(const Expr& guard, size_t position);
   llvm::Value* load(const Expr& access);
   llvm::Value* in_lane(const Expr& position, uint64_t lane);
-  llvm::Value* widen(llvm::Value* value);
   llvm::Value* choose(llvm::Value* condition, const std::function<llvm::Value*()>& then,
                       const std::function<llvm::Value*()>& otherwise);
   bool has_instruction_for(const Expr& cast) const;

@@ -165,6 +165,35 @@ class KernelEmitter {
     expr_.bind(reduce.variable, vectors[0]);
   }
 
+  /// Squares of four lanes are transposed by interleaving, within x86's 128 bits. Further rounds
+  /// swap ever larger squares across the diagonal.
+  void emit(const loop::TransposeLanes& transpose) {
+    const int64_t lanes = std::ssize(transpose.vectors);
+    const int64_t side = std::min<int64_t>(lanes, 4);
+    auto vectors = map(transpose.vectors, [&](const Expr& one) { return expr_.widen(expr_(one)); });
+    const auto shuffle = [&](int64_t first, int64_t second, const auto& source) {
+      return ir_.CreateShuffleVector(
+          vectors[first], vectors[second],
+          map(iota(0, lanes), [&](int64_t lane) { return static_cast<int>(source(lane)); }));
+    };
+    for (int64_t done = 1; done < side; done *= 2) {
+      vectors = map(iota(0, lanes), [&](int64_t i) {
+        const int64_t first = (i / side * side) + (i % side / 2);
+        return shuffle(first, first + (side / 2), [&](int64_t lane) {
+          return (lane % 2 * lanes) + (lane / side * side) + (i % 2 * side / 2) + (lane % side / 2);
+        });
+      });
+    }
+    for (int64_t square = side; square < lanes; square *= 2) {
+      vectors = map(iota(0, lanes), [&](int64_t i) {
+        return shuffle(i & ~square, i | square, [&](int64_t lane) {
+          return ((lane & square) != 0 ? lanes : 0) + (lane & ~square) + (i & square);
+        });
+      });
+    }
+    for (int64_t i = 0; i < lanes; ++i) expr_.bind(transpose.variables[i], vectors[i]);
+  }
+
   void emit(const loop::TileZero& zero) { call("x86.tilezero", {ir_.getInt8(zero.tile)}); }
 
   void emit(const loop::TileCopy& copy) {

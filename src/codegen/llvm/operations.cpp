@@ -6,6 +6,7 @@
 
 #include "codegen/llvm/expr_emitter.h"
 #include "expr/narrow.h"
+#include "expr/scalar.h"
 #include "support/error.h"
 
 namespace tenon::codegen {
@@ -14,6 +15,27 @@ namespace {
 using Ir = llvm::IRBuilder<>;
 using llvm::Value;
 namespace Intrinsic = llvm::Intrinsic;
+
+/// On x86, LLVM's saturating conversion takes a vector's lanes one by one.
+Value* saturate_in_lanes(Ir& ir, Value* x, DType to, llvm::Type* type) {
+  const scalar::IntegerType range(to);
+  const auto bound = [&](int64_t value) {
+    return llvm::ConstantFP::get(x->getType(), static_cast<double>(value));
+  };
+  Value* zero = bound(0);
+  Value* lowest = bound(range.lowest());
+  if (is_signed(to)) x = ir.CreateSelect(ir.CreateFCmpORD(x, x), x, zero);
+  x = ir.CreateSelect(ir.CreateFCmpOGT(x, lowest), x, lowest);
+  Value* highest = bound(range.highest());
+  Value* fits = ir.CreateFCmpOLT(x, highest);
+  // A float32 cannot hold the largest int32.
+  if (to == DType::Int32) {
+    return ir.CreateSelect(fits, ir.CreateFPToSI(x, type),
+                           llvm::ConstantInt::get(type, range.highest()));
+  }
+  return ir.CreateTrunc(
+      ir.CreateFPToSI(ir.CreateSelect(fits, x, highest), type->getWithNewBitWidth(32)), type);
+}
 
 Value* convert(Ir& ir, Value* x, DType from, DType to) {
   llvm::Type* type = x->getType()->getWithNewType(register_type(ir.getContext(), to));
@@ -25,23 +47,11 @@ Value* convert(Ir& ir, Value* x, DType from, DType to) {
   if (is_float(from) && is_float(to)) return ir.CreateFPCast(x, type);
   if (is_float(to)) return is_signed(from) ? ir.CreateSIToFP(x, type) : ir.CreateUIToFP(x, type);
   if (!is_float(from)) return ir.CreateIntCast(x, type, is_signed(from));
+  if (type->isVectorTy() && (byte_size(to) <= 2 || to == DType::Int32) &&
+      ir.GetInsertBlock()->getModule()->getTargetTriple().isX86())
+    return saturate_in_lanes(ir, x, to, type);
   return ir.CreateIntrinsic(is_signed(to) ? Intrinsic::fptosi_sat : Intrinsic::fptoui_sat,
                             {type, x->getType()}, {x});
-}
-
-/// For a function of libm that LLVM has no intrinsic for.
-Value* call_by_lane(Ir& ir, std::string name, Value* x) {
-  llvm::Type* element = x->getType()->getScalarType();
-  if (element->isFloatTy()) name += 'f';
-  const auto function =
-      ir.GetInsertBlock()->getModule()->getOrInsertFunction(name, element, element);
-  const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(x->getType());
-  if (vector == nullptr) return ir.CreateCall(function, {x});
-  for (uint64_t lane = 0; lane < vector->getNumElements(); ++lane) {
-    x = ir.CreateInsertElement(x, ir.CreateCall(function, {ir.CreateExtractElement(x, lane)}),
-                               lane);
-  }
-  return x;
 }
 
 Value* unary_operation(Ir& ir, Kind kind, Value* x) {
@@ -54,12 +64,9 @@ Value* unary_operation(Ir& ir, Kind kind, Value* x) {
     case Kind::Floor: return ir.CreateUnaryIntrinsic(Intrinsic::floor, x);
     case Kind::Ceil: return ir.CreateUnaryIntrinsic(Intrinsic::ceil, x);
     case Kind::Round: return ir.CreateUnaryIntrinsic(Intrinsic::nearbyint, x);
-    case Kind::Exp: return ir.CreateUnaryIntrinsic(Intrinsic::exp, x);
-    case Kind::Log: return ir.CreateUnaryIntrinsic(Intrinsic::log, x);
-    case Kind::Tanh: return ir.CreateUnaryIntrinsic(Intrinsic::tanh, x);
     case Kind::Sin: return ir.CreateUnaryIntrinsic(Intrinsic::sin, x);
     case Kind::Cos: return ir.CreateUnaryIntrinsic(Intrinsic::cos, x);
-    default: return call_by_lane(ir, std::string(to_string(kind)), x);
+    default: internal_error("{} has no instruction", to_string(kind));
   }
 }
 

@@ -85,7 +85,9 @@ std::string ExprWriter::compute(const Expr& expr) {
     if (is_beyond.is_false()) return (*this)(arithmetic);
     return choose(is_beyond, expr, directly, [&] { return (*this)(arithmetic); });
   }
-  if (const Expr composed = dialect_.has_libm ? Expr() : compose(expr); composed.defined())
+  const bool must_compose =
+      !dialect_.has_libm && is_unary(expr.kind()) && expr.type() == DType::Float32;
+  if (const Expr composed = must_compose ? compose(expr) : Expr(); composed.defined())
     return (*this)(composed);
   return define(expr, directly());
 }

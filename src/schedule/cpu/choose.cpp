@@ -79,7 +79,8 @@ std::string schedule_stage(ScheduleBuilder& builder, const Stage& stage) {
     schedule_contraction(builder, stage, *contraction);
     return "contraction";
   }
-  schedule_columns(builder, nest);
+  if (!try_transposing(builder, nest) && !try_sweeping(builder, nest))
+    schedule_columns(builder, nest);
   return nest.is_reduction() ? "window" : "map";
 }
 

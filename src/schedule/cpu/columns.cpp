@@ -7,11 +7,13 @@
 //       for each few vectors of the span
 //         totals[line, vector] = the reducer's identity
 //         for each point of the outer reduction axes, unless it lies in padding
-//           unrolled for each line, vector and innermost tap
+//           unrolled for each line, vector and tap along one axis, a few taps at a time
 //             totals[line, vector] = reduce(totals[line, vector], term)
 //         store epilogue(totals)
 //
 // A map has tiles of one line, and only the store.
+
+#include <ranges>
 
 #include "kernel/axes.h"
 #include "kernel/cost.h"
@@ -42,11 +44,11 @@ void decide_tile(ColumnParameters& parameters, ScheduleBuilder& builder, const N
       std::clamp<int64_t>(estimate_size(nest.axes.back().extent()) / width, 1, kAccumulators);
   const auto overlaps = [&](const Expr& access) {
     const auto stride = stride_along(access.operand(0), line);
+    const auto along = [&](const Expr& tap) { return stride_along(access.operand(0), tap); };
     return stride != Expr(0) && !nest.reduce_axes.empty() &&
            (!stride ||
-            estimate_size(*stride) <=
-                4 * estimate_size(
-                        stride_along(access.operand(0), nest.reduce_axes.back()).value_or(1)));
+            estimate_size(*stride) <= 4 * estimate_size(along(nest.reduce_axes.back()).value_or(1)) ||
+            contains(map(nest.reduce_axes, along), stride));
   };
   const bool is_tall = line.extent() != 1 && (vectors < kAccumulators ||
                                               std::ranges::any_of(loads_in(nest.term), overlaps));
@@ -156,6 +158,54 @@ Expr hoist_padding_tests(Nest& nest, const Exprs& inner) {
   return boolean(true);
 }
 
+constexpr int64_t kMostTapsUnrolled = 11;
+
+/// The reduction axis to unroll: one along which neighbouring lines share their loads, or else the
+/// innermost if it is short. Failing both, it is a new axis of one tap.
+Expr choose_tap_axis(const Nest& nest, const Expr& line, int lines) {
+  constexpr int64_t kLongestWindow = 128;
+  const auto extent = [](const Expr& one) {
+    return one.extent().as_integer().value_or(kLargestSize);
+  };
+  for (const Expr& one : std::views::reverse(nest.reduce_axes)) {
+    const auto is_shared = [&](const Expr& access) {
+      const auto along_line = stride_along(access.operand(0), line);
+      const auto along_tap = stride_along(access.operand(0), one);
+      return along_line && along_tap && along_tap != Expr(0) &&
+             (along_line == along_tap || along_line == 2 * *along_tap);
+    };
+    if (lines > 1 && extent(one) <= kLongestWindow &&
+        std::ranges::any_of(loads_in(nest.term), is_shared))
+      return one;
+  }
+  const Exprs& axes = nest.reduce_axes;
+  return !axes.empty() && extent(axes.back()) <= kMostTapsUnrolled ? axes.back() : axis("tap", 1);
+}
+
+/// The least and the greatest value of an axis in some part of a nest.
+struct AxisRange {
+  Expr axis;
+  Expr low;
+  Expr high;
+};
+
+/// A condition under which `guard`, a conjunction of linear comparisons, holds throughout `ranges`.
+/// It is false for any other guard.
+Expr holds_throughout(const Expr& guard, const std::vector<AxisRange>& ranges) {
+  return all_of(map(conjuncts(guard), [&](const Expr& test) {
+    if ((!test.is(Kind::Less) && !test.is(Kind::LessEqual)) || test.has_loads() ||
+        test.operand(0).type() != DType::Index)
+      return boolean(false);
+    Substitution worst;
+    for (const auto& [one, low, high] : ranges) {
+      const auto slope = stride_along(test.operand(1) - test.operand(0), one);
+      if (!slope || !slope->is_constant()) return boolean(false);
+      worst[one] = slope->bounds().low < 0 ? high : low;
+    }
+    return substitute(test, worst);
+  }));
+}
+
 class ColumnTemplate {
  public:
   ColumnTemplate(ScheduleBuilder& builder, Nest nest)
@@ -163,7 +213,6 @@ class ColumnTemplate {
         b_(builder.b),
         nest_(std::move(nest)),
         widening_(find_widening_instruction(nest_, builder.target)) {
-    constexpr int64_t kMostTapsUnrolled = 11;
     while (nest_.axes.size() < 2) nest_.axes.insert(nest_.axes.begin(), axis("unit", 1));
     line_ = nest_.axes[nest_.axes.size() - 2];
     column_ = nest_.axes.back();
@@ -175,13 +224,8 @@ class ColumnTemplate {
 
     const Exprs order =
         concat(concat(take(nest_.axes, nest_.axes.size() - 1), nest_.reduce_axes), {column_});
-    looped_ = nest_.reduce_axes;
-    tap_ = axis("tap", 1);
-    if (!looped_.empty() &&
-        looped_.back().extent().as_integer().value_or(kLargestSize) <= kMostTapsUnrolled) {
-      tap_ = looped_.back();
-      looped_.pop_back();
-    }
+    tap_ = choose_tap_axis(nest_, line_, parameters_.lines);
+    looped_ = filter(nest_.reduce_axes, [&](const Expr& one) { return one != tap_; });
     if (widening_ != nullptr) {
       const ContractionTerm term = contraction_term(nest_.term).value();
       const auto as = [&](DType type, const Operand& operand) {
@@ -268,14 +312,34 @@ class ColumnTemplate {
                                   {first_line + line, first_column_ + start + v * width_ + lane}));
                        }
                      }
-                     emit_reduction(points, lane);
-                     for (const Substitution& point : points) builder_.write(nest_, point);
+                     const auto emit = [&](const Exprs& inputs) {
+                       emit_reduction(inputs, points, lane);
+                       for (const Substitution& point : points) builder_.write(nest_, point);
+                     };
+                     const Expr left = first_column_ + start;
+                     const Expr right = left + (vectors - 1) * width_ + (lane.is_constant() ? 0 : lane.extent() - 1);
+                     const auto [is_inside, unguarded] = find_interior(
+                         {{line_, first_line, first_line + lines - 1}, {column_, left, right}});
+                     b_.when(is_inside, [&] { emit(unguarded); }, [&] { emit(inputs_); });
                    });
+  }
+
+  /// Padding along the column takes a mask for each load. Returns the condition under which a tile
+  /// touches no such padding, and the inputs without their tests.
+  std::pair<Expr, Exprs> find_interior(std::vector<AxisRange> tile) const {
+    for (const Expr& one : nest_.reduce_axes) tile.push_back({one, 0, one.extent() - 1});
+    for (const Expr& part : subexpressions(inputs_)) {
+      if (!part.is(Kind::Guarded) || !depends_on(part.operand(0), column_)) continue;
+      return {substitute(holds_throughout(part.operand(0), tile), at_),
+              map(inputs_,
+                  [&](const Expr& one) { return substitute(one, {{part, part.operand(1)}}); })};
+    }
+    return {boolean(false), {}};
   }
 
   /// Pairs each point with each tap. Pairs that read the same element come together, so that the
   /// element need not stay in a register.
-  std::vector<std::pair<size_t, int64_t>> in_order_of_loads(size_t points) const {
+  std::vector<std::pair<size_t, int64_t>> in_order_of_loads(size_t points, int64_t taps) const {
     int64_t stride = 0;
     for (const Expr& access : subexpressions(inputs_)) {
       if (!access.is(Kind::Load)) continue;
@@ -286,7 +350,7 @@ class ColumnTemplate {
     }
     std::vector<std::pair<size_t, int64_t>> order;
     for (size_t point = 0; point < points; ++point) {
-      for (int64_t tap = 0; tap < tap_.extent().bounds().low; ++tap) order.emplace_back(point, tap);
+      for (int64_t tap = 0; tap < taps; ++tap) order.emplace_back(point, tap);
     }
     std::ranges::sort(order, {}, [&](const auto& one) {
       return std::pair((one.first * stride) + one.second, one.first);
@@ -295,7 +359,7 @@ class ColumnTemplate {
   }
 
   /// Emits the reduction for all the points, and binds the result in each.
-  void emit_reduction(std::vector<Substitution>& points, const Expr& lane) {
+  void emit_reduction(const Exprs& inputs, std::vector<Substitution>& points, const Expr& lane) {
     const DType type = nest_.term.type();
     const auto slot = [&](size_t point) { return point * width_ + lane; };
     const auto new_totals = [&] {
@@ -305,22 +369,31 @@ class ColumnTemplate {
         b_.store(totals, slot(p), identity(nest_.reducer, type));
       return totals;
     };
+    const auto add_taps = [&](int totals, const Exprs& step, const Expr& first, int64_t count) {
+      for (const auto& [p, tap] : in_order_of_loads(points.size(), count)) {
+        const Substitution at = with(with(points[p], looped_, step), {tap_}, {first + tap});
+        const Exprs own = map(inputs, [&](const Expr& one) { return substitute(one, at); });
+        const Expr total = b_.load(totals, slot(p));
+        b_.store(totals, slot(p),
+                 widening_ != nullptr ? b_.dot(*widening_, own[0], own[1], total)
+                                      : accumulate(nest_.reducer, total, own[0]));
+      }
+    };
+    constexpr int64_t kTapsOfAChunk = 4;
+    const int64_t taps = tap_.extent().bounds().low;
+    const int64_t chunks = taps > kMostTapsUnrolled ? taps / kTapsOfAChunk : 0;
     const auto add_terms = [&](int totals, const Exprs& step) {
       b_.when(substitute(row_test_, with(at_, looped_, step)), [&] {
-        for (const auto& [p, tap] : in_order_of_loads(points.size())) {
-          const Substitution at = with(with(points[p], looped_, step), {tap_}, {tap});
-          const Exprs inputs = map(inputs_, [&](const Expr& one) { return substitute(one, at); });
-          const Expr total = b_.load(totals, slot(p));
-          b_.store(totals, slot(p),
-                   widening_ != nullptr ? b_.dot(*widening_, inputs[0], inputs[1], total)
-                                        : accumulate(nest_.reducer, total, inputs[0]));
-        }
+        b_.loop("taps", chunks, [&](const Expr& chunk) {
+          add_taps(totals, step, chunk * kTapsOfAChunk, kTapsOfAChunk);
+        });
+        add_taps(totals, step, chunks * kTapsOfAChunk, taps - (chunks * kTapsOfAChunk));
       });
     };
 
     const int totals = new_totals();
     if (nest_.reducer != Reducer::Sum || !is_float(type) ||
-        product(extents_of(looped_)).bounds().high <= kSumBlockTerms) {
+        (product(extents_of(looped_)) * (chunks + 1)).bounds().high <= kSumBlockTerms) {
       b_.loops(looped_, [&](const Exprs& step) { add_terms(totals, step); });
     } else {
       const Expr& length = looped_.back().extent();
@@ -351,7 +424,7 @@ class ColumnTemplate {
   Expr column_;
   int width_;
   ColumnParameters parameters_;
-  /// The reduction's axes: those that are loops, and the innermost if it is unrolled.
+  /// The reduction's axes: those that are loops, and the one that is unrolled.
   Exprs looped_;
   Expr tap_;
   /// Where this is false, a point of `looped_` lies in padding.

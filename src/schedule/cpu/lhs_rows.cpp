@@ -62,6 +62,38 @@ void LhsRows::reindex(size_t first, const Exprs& values, const Exprs& axes) {
   k_axes = concat(concat(take(k_axes, first), axes), drop(k_axes, first + values.size()));
 }
 
+double skippable_share(const Kernel& kernel, const Nest& nest, const Contraction& contraction) {
+  constexpr double kLeastShare = 0.1;
+  constexpr int64_t kRowsOfATile = 6;
+  constexpr int64_t kMostTaps = 64;
+  const Expr fill = fill_of(contraction.lhs.view);
+  const int weights = contraction.rhs.load().source();
+  if (contraction.lhs.zero.defined() || fill != real(fill.type(), 0) ||
+      !is_float(contraction.lhs.type) || !kernel.is_constant(weights) ||
+      kernel.buffers[weights].may_be_infinite || contraction.rhs.scale.defined())
+    return 0;
+  double kept = 1;
+  // Each test bounds `position + tap * dilation` on one side.
+  for (const Expr& test : conjuncts(guard_of(contraction.lhs.view))) {
+    const auto is_tested = [&](const Expr& one) { return depends_on(test, one); };
+    const Exprs rows = filter(contraction.rows, is_tested);
+    const Exprs taps = filter(nest.reduce_axes, is_tested);
+    if (!is_comparison(test.kind()) || rows.size() != 1 || taps.size() != 1) continue;
+    const auto dilation = stride_along(test.operand(1) - test.operand(0), taps[0]);
+    const int64_t count = taps[0].extent().bounds().high;
+    if (!dilation || !dilation->is_constant() || count > kMostTaps) continue;
+    const int64_t step = std::abs(dilation->bounds().low);
+    const int64_t length = estimate_size(rows[0].extent());
+    // A tile runs along the last axis, so there it needs several rows in padding.
+    const int64_t straddled = rows[0] == contraction.rows.back() ? kRowsOfATile - 1 : 0;
+    int64_t skipped = 0;
+    for (int64_t tap = 1; step > 1 && tap <= count / 2; ++tap)
+      skipped += std::clamp<int64_t>((tap * step) - straddled, 0, length);
+    kept *= 1 - (static_cast<double>(skipped) / static_cast<double>(count * length));
+  }
+  return 1 - kept < kLeastShare ? 0 : 1 - kept;
+}
+
 bool can_read_in_place(const Nest& nest, const Expr& lhs) {
   return rows_in_place(lhs, nest.reduce_axes, {}).has_value();
 }

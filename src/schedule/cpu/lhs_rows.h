@@ -36,6 +36,10 @@ bool can_read_in_place(const Nest& nest, const Expr& lhs);
 LhsRows find_lhs_rows(ScheduleBuilder& builder, const Nest& nest, const Expr& lhs,
                       const Exprs& group_axes = {});
 
+/// The share of a dilated convolution's taps that whole register tiles can skip, since they lie in
+/// padding. It is 0 where skipping would gain little or could change the result.
+double skippable_share(const Kernel& kernel, const Nest& nest, const Contraction& contraction);
+
 /// Joins the segments that continue one another in memory, without changing the order of K.
 LhsRows with_longest_segments(LhsRows rows);
 

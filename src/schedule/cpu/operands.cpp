@@ -14,6 +14,7 @@ Operands::Operands(ScheduleBuilder& builder, const Stage& stage, const Contracti
            expands_rhs() ? choice_.stored->lhs : lhs_) {
   lhs_.k_axes.back() = axis("k_step", micro_kernel().count_k_steps(lhs_.segment_length()));
   k_steps_ = k_steps_in_block();
+  skips_padding_ = skippable_share(builder.kernel, stage.nests[0], contraction) > 0;
 }
 
 int Operands::word_bytes() const {
@@ -128,8 +129,10 @@ void Operands::multiply(Tile& tile, const std::vector<Substitution>& rows, const
     const Exprs starts =
         map(block_starts, [&](const Expr& start) { return start + before * panel_width_; });
     KSegment segment{lhs_.segment_length(), {}, lhs_.stride, rhs, starts};
+    Expr is_needed = boolean(!skips_padding_ || is_blocked);
     for (const Substitution& row : rows) {
       const Substitution at = with(row, segment_axes, point);
+      is_needed = is_needed | substitute(lhs_.inside, at);
       int view = tile.row_at(lhs_.buffer, substitute(lhs_.position, at),
                              substitute(lhs_.inside, at), padding_);
       if (!is_in_place.is_constant())
@@ -140,7 +143,7 @@ void Operands::multiply(Tile& tile, const std::vector<Substitution>& rows, const
     if (choice_.sums_by_segment()) add_dequantization(segment, point, rows, panels);
     if (is_blocked) segment.k_steps_before = before;
     segment.prefetches = prefetcher(before);
-    tile.accumulate(segment);
+    b_.when(is_needed, [&] { tile.accumulate(segment); });
   });
   if (is_blocked) tile.finish_blocked_sum(static_cast<int>(rows.size()), k_steps);
 }

@@ -76,6 +76,8 @@ class Operands {
   // `allocate` sets these.
   int panel_width_ = 0;
   int padding_ = -1;
+  /// Whether a tile skips each segment that lies in padding for all its rows.
+  bool skips_padding_ = false;
   /// Scratch memory for one K block of a tile's panels, if the rhs is expanded.
   int expanded_ = -1;
 };

@@ -1,17 +1,16 @@
 // The CPU's templates for the primitives, which `graph/primitive.h` defines.
 //
-//   scan      parallel for each row: one sequential pass
+//   scan      parallel for each row, and span of columns: one sequential pass, in vectors
 //   scatter   parallel for each band of rows
 //               copy the band; for each update, apply it if its target is in the band
-//   sort      parallel for each row
-//               drop the keys that cannot be among the first k; bottom-up merge sort
 //   suppress  parallel for each row                 # greedy non-maximum suppression
 //               for each candidate: keep it unless a kept item suppresses it
 //   update    for each row: copy it to its target in the store
 //
-// Attention has a file of its own.
+// The sort and attention have files of their own.
 
 #include "schedule/primitives.h"
+#include "schedule/cpu/counter.h"
 #include "schedule/cpu/templates.h"
 #include "support/ranges.h"
 
@@ -20,23 +19,6 @@ namespace {
 
 using Space = loop::Buffer::Space;
 
-/// A mutable index in the generated code.
-class Counter {
- public:
-  Counter(loop::Builder& b, std::string name, const Expr& initial)
-      : b_(b), name_(std::move(name)), buffer_(b.add_buffer(name_, DType::Int64, 1, Space::Stack)) {
-    set(initial);
-  }
-
-  Expr get() const { return b_.let(name_, cast(DType::Index, b_.load(buffer_, 0))); }
-  void set(const Expr& value) const { b_.store(buffer_, 0, cast(DType::Int64, value)); }
-
- private:
-  loop::Builder& b_;
-  std::string name_;
-  int buffer_;
-};
-
 void for_each_in_vectors(loop::Builder& b, const Expr& extent, int width,
                          const loop::Builder::CountedBody& body) {
   b.vector_loop(extent, width, 1,
@@ -44,23 +26,44 @@ void for_each_in_vectors(loop::Builder& b, const Expr& extent, int width,
 }
 
 void schedule_scan(ScheduleBuilder& builder) {
-  using namespace scan_buffers;
   loop::Builder& b = builder.b;
   const Primitive& scan = *builder.kernel.primitive;
-  const Expr& length = scan.result.shape[1];
-  const Expr start = b.tasks({scan.result.shape[0]})[0] * length;
-  const int running = b.add_buffer("running", scan.result.dtype, 1, Space::Stack);
-  const auto emit = [&](const Expr& position, const Expr& value) {
-    b.store(running, 0, value);
-    b.store(kResult, position, b.load(running, 0));
-  };
-  b.when(length > 0, [&] {
-    emit(start, b.load(kInput, start));
-    b.loop("i", length - 1, [&](const Expr& previous) {
-      const Expr position = start + previous + 1;
-      emit(position, combined(scan, {b.load(running, 0), b.load(kInput, position)}));
+  const Expr& length = scan.sizes[1];
+  const Expr& width = scan.sizes[2];
+  const DType type = scan.operands[0].type();
+  const int lanes = builder.width_for(DType::Float32);
+  const int64_t span = int64_t{64} * lanes;
+  const Exprs task = b.tasks({scan.sizes[0], ceil_div(width, span)});
+  const Expr start = task[0] * length * width + task[1] * span;
+  const Expr columns = b.let("columns", clamp(width - task[1] * span, 0, span));
+  // `for_each_column` gives a column, and its place among the running totals.
+  const auto emit_pass = [&](int64_t totals, const auto& for_each_column) {
+    const int running = b.add_buffer("running", type, totals, Space::Stack);
+    const auto step = [&](const Expr& i, bool is_first) {
+      for_each_column([&](const Expr& column, const Expr& slot) {
+        const Expr position = start + i * width + column;
+        const Expr next = scanned_element(builder, position);
+        b.store(running, slot, is_first ? next : combined(scan, {b.load(running, slot), next}));
+        b.store(scan_buffers::kResult, position, cast(scan.result.dtype, b.load(running, slot)));
+      });
+    };
+    b.when(length > 0, [&] {
+      step(0, true);
+      b.loop("i", length - 1, [&](const Expr& previous) { step(previous + 1, false); });
     });
-  });
+  };
+  b.when(
+      boolean(lanes == 1) | (width < lanes),
+      [&] {
+        b.loop("column", columns, [&](const Expr& column) {
+          emit_pass(1, [&](const auto& body) { body(column, 0); });
+        });
+      },
+      [&] {
+        emit_pass(span, [&](const auto& body) {
+          for_each_in_vectors(b, columns, lanes, [&](const Expr& i) { body(i, i); });
+        });
+      });
 }
 
 void schedule_scatter(ScheduleBuilder& builder) {
@@ -76,7 +79,7 @@ void schedule_scatter(ScheduleBuilder& builder) {
   const int lanes = builder.width_for(scatter.result.dtype);
 
   const Expr worthwhile = floor_div(rows * width, max(kElementsPerTarget * count, kSmallestBand));
-  const Expr bands = max(min(worthwhile, rows), 1);
+  const Expr bands = clamp(min(worthwhile, rows), 1, loop::thread_count());
   const Expr band = b.tasks({bands})[0];
   const Expr height = b.let("height", ceil_div(rows, bands));
   const Expr begin = b.let("begin", min(band * height, rows));
@@ -86,100 +89,6 @@ void schedule_scatter(ScheduleBuilder& builder) {
   });
   apply_updates(builder, begin, end,
                 [&](const auto& body) { for_each_in_vectors(b, width, lanes, body); });
-}
-
-/// The least power of two that reaches `size`, as an exponent.
-Expr ceil_log2(const Expr& size) {
-  constexpr int kFractionBits = 52;
-  constexpr int kBias = 1023;
-  const Expr bits = bitcast(DType::Int64, cast(DType::Float64, max(2 * size - 1, 1)));
-  return cast(DType::Index, binary(Kind::ShiftRight, bits, kFractionBits) - kBias);
-}
-
-/// Copies to the front of `keys` and `origins` the keys that may be among the row's k least, and
-/// returns their number. The row is cut into k interleaved subsets, and no key above the greatest
-/// of their minima can be wanted. That leaves about k log k keys.
-Expr keep_contenders(ScheduleBuilder& builder, const std::function<Expr(const Expr&)>& key,
-                     int keys, int origins) {
-  loop::Builder& b = builder.b;
-  const Expr& length = builder.kernel.shapes[sort_buffers::kKeys][1];
-  const Expr& wanted = builder.kernel.primitive->result.shape[1];
-  const int lanes = builder.width_for(DType::Int64);
-  for_each_in_vectors(b, min(wanted, length), lanes, [&](const Expr& i) {
-    b.store(keys, i, key(i));
-    b.store(origins, i, cast(DType::Int64, i));
-  });
-  if (wanted == length) return length;
-  b.loop("pass", b.let("passes", floor_div(length, max(wanted, 1)) - 1), [&](const Expr& pass) {
-    for_each_in_vectors(b, wanted, lanes, [&](const Expr& i) {
-      b.store(keys, i, min(b.load(keys, i), key((pass + 1) * wanted + i)));
-    });
-  });
-  const int greatest = b.add_buffer("greatest", DType::Int64, 1, Space::Stack);
-  b.store(greatest, 0, identity(Reducer::Max, DType::Int64));
-  b.loop("subset", min(wanted, length),
-         [&](const Expr& i) { b.store(greatest, 0, max(b.load(greatest, 0), b.load(keys, i))); });
-
-  const Expr limit = b.let("limit", b.load(greatest, 0));
-  const Counter kept(b, "kept", 0);
-  const Counter ties(b, "ties", 0);
-  b.loop("i", length, [&](const Expr& i) {
-    const Expr place = kept.get();
-    const Expr tied = ties.get();
-    b.store(keys, place, key(i));
-    b.store(origins, place, cast(DType::Int64, i));
-    const Expr is_tie = equal(key(i), limit);
-    kept.set(place + cast(DType::Index, (key(i) < limit) | (is_tie & (tied < wanted))));
-    ties.set(tied + cast(DType::Index, is_tie));
-  });
-  return b.let("length", clamp(kept.get(), 0, kLargestSize));
-}
-
-/// Merges between the two halves of scratch memory. A merge stops at the length of the result.
-void schedule_sort(ScheduleBuilder& builder) {
-  using namespace sort_buffers;
-  loop::Builder& b = builder.b;
-  const Shape& shape = builder.kernel.shapes[kKeys];
-  const Expr& wanted = builder.kernel.primitive->result.shape[1];
-  const Expr row = b.tasks({shape[0]})[0];
-  const int lanes = builder.width_for(DType::Int64);
-  // A merge has no branches, so it looks one element past a run that is used up.
-  const Expr half = shape[1] + 1;
-  const int keys = b.add_buffer("keys", DType::Int64, 2 * half, Space::Scratch);
-  const int origins = b.add_buffer("origins", DType::Int64, 2 * half, Space::Scratch);
-  const Expr length = keep_contenders(
-      builder, [&](const Expr& i) { return b.load(kKeys, row * shape[1] + i); }, keys, origins);
-
-  const auto merge = [&](const Expr& from, const Expr& to, const Expr& begin, const Expr& run) {
-    const Expr middle = b.let("middle", from + min(begin + run, length));
-    const Expr count = b.let("count", min(2 * run, length - begin));
-    const Counter next_left(b, "left", from + begin);
-    const Counter next_right(b, "right", middle);
-    b.loop("i", b.let("steps", min(count, wanted)), [&](const Expr& step) {
-      const Expr left = next_left.get();
-      const Expr right = next_right.get();
-      const Expr in_order = b.load(keys, left) <= b.load(keys, right);
-      const Expr is_left = (right >= from + begin + count) | ((left < middle) & in_order);
-      const Expr advance = b.let("advance", cast(DType::Index, is_left));
-      const Expr source = b.let("source", right + advance * (left - right));
-      for (const int buffer : {keys, origins})
-        b.store(buffer, to + begin + step, b.load(buffer, source));
-      next_left.set(left + advance);
-      next_right.set(right + 1 - advance);
-    });
-  };
-
-  const Expr levels = b.let("levels", ceil_log2(length));
-  b.loop("level", levels, [&](const Expr& level) {
-    const Expr run = b.let("run", clamp(binary(Kind::ShiftLeft, 1, level), 1, kLargestSize));
-    const Expr from = b.let("from", floor_mod(level, 2) * half);
-    b.loop("pair", b.let("pairs", ceil_div(length, 2 * run)), [&](const Expr& pair) {
-      merge(from, half - from, b.let("begin", 2 * run * pair), run);
-    });
-  });
-  for_each_in_vectors(b, wanted, lanes, [&](const Expr& i) {
-    b.store(kResult, row * wanted + i, b.load(origins, floor_mod(levels, 2) * half + i));
-  });
 }
 
 /// Emits a test of whether `holds` for any position below `extent`, which ends early if it does.
@@ -210,24 +119,24 @@ void schedule_suppress(ScheduleBuilder& builder) {
   using namespace suppress_buffers;
   loop::Builder& b = builder.b;
   const Primitive& suppress = *builder.kernel.primitive;
-  const Expr& length = suppress.result.shape[1];
+  const Shape& shape = suppress.result.shape;
+  const Expr& length = shape[2];
   const Integers fields = iota(0, std::ssize(suppress.operands) / 2);
   const DType type = builder.kernel.buffers[kItems].dtype;
   const int lanes = builder.width_for(type);
-  const Expr row = b.tasks({suppress.result.shape[0]})[0];
+  const Exprs task = b.tasks(take(shape, 2));
+  const Expr row = flatten(task, take(shape, 2));
   const int kept = b.add_buffer("kept", type, fields.size() * length, Space::Scratch);
 
-  for_each_in_vectors(b, length, lanes,
-                      [&](const Expr& i) { b.store(kResult, row * length + i, boolean(false)); });
-  const Expr quota = read_item_count(builder, kQuota, row);
+  b.overlapping_loop(length, lanes, 1,
+                     [&](const Expr& i) { b.store(kResult, row * length + i, boolean(false)); });
+  const Expr quota = read_item_count(builder, kQuota, 0);
   const Counter kept_count(b, "kept_count", 0);
   b.loop("item", read_item_count(builder, kCandidates, row), [&](const Expr& item) {
     const Expr count = kept_count.get();
     const Expr position = row * length + item;
     b.when(count < quota, [&] {
-      const Exprs candidate = map(fields, [&](int64_t field) {
-        return b.let("field", b.load(kItems, position * fields.size() + field));
-      });
+      const Exprs candidate = read_item(builder, task[0], position);
       const Expr is_suppressed = emit_any(b, count, lanes, [&](const Expr& other) {
         const auto read = [&](int64_t field) { return b.load(kept, field * length + other); };
         return combined(suppress, concat(map(fields, read), candidate));

@@ -63,12 +63,18 @@ void schedule_contraction(ScheduleBuilder& builder, const Stage& stage,
 void schedule_blocks(ScheduleBuilder& builder, const Stage& stage, const Contraction& contraction);
 /// Maps, and reductions that are vectorised across their results: depthwise convolutions, pooling.
 void schedule_columns(ScheduleBuilder& builder, const Nest& nest);
+/// Maps that read along another axis than they write. Does nothing for any other nest.
+bool try_transposing(ScheduleBuilder& builder, const Nest& nest);
+/// Reductions down the columns of long rows. Does nothing for any other nest.
+bool try_sweeping(ScheduleBuilder& builder, const Nest& nest);
 /// Reductions along contiguous rows, with the maps over the same rows: softmax, layer norm.
 void schedule_rows(ScheduleBuilder& builder, Stage stage);
 /// Attention, and inverted residual blocks.
 void schedule_chain(ScheduleBuilder& builder, const Chain& chain);
 /// Scan, scatter, sort, suppression, updates in place, and by way of the next, attention.
 void schedule_primitive(ScheduleBuilder& builder);
+/// The sort, which has a file of its own.
+void schedule_sort(ScheduleBuilder& builder);
 /// Attention with a range of keys for each query.
 void schedule_attention(ScheduleBuilder& builder);
 

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "schedule/cpu/lhs_rows.h"
 #include "schedule/cpu/winograd.h"
 #include "support/ranges.h"
 #include "support/text.h"
@@ -49,8 +50,9 @@ double direct_cycles(const Kernel& kernel, const WinogradConvolution& conv, cons
   const TileShape tile = choose_tile(group, target);
   const int64_t taps = estimate_size(conv.axes[0].tap.extent() * conv.axes[1].tap.extent());
   const int64_t segments = count_register_tiles(group, tile, conv.instruction->n) * taps;
+  const double share = 1 - skippable_share(kernel, kernel.stages[0].nests[0], conv.contraction);
   const double arithmetic =
-      (gemm_cycles(group, tile, target) + (count(segments) * kCyclesToStartASegment)) / gain;
+      share * (gemm_cycles(group, tile, target) + (count(segments) * kCyclesToStartASegment)) / gain;
   const int weight_bytes = conv.is_integer() ? 1 : byte_size(instruction.rhs);
   return with_weights(arithmetic, group.n * estimate_size(k) * weight_bytes / kWordBytes, target) *
          count(conv.groups);

@@ -24,25 +24,28 @@ void schedule_scan(ScheduleBuilder& builder) {
   constexpr int64_t kShortestPiece = 16;
   loop::Builder& b = builder.b;
   const Primitive& scan = *builder.kernel.primitive;
-  const Expr& length = scan.result.shape[1];
+  const Expr& length = scan.sizes[1];
+  const Expr& width = scan.sizes[2];
+  const DType type = scan.operands[0].type();
   const int threads = builder.decide_threads(estimate_size(length) / kShortestPiece);
-  builder.groups({scan.result.shape[0]}, threads, [&](const Exprs& row) {
+  builder.groups({scan.sizes[0], width}, threads, [&](const Exprs& row) {
     const Expr size = b.let("size", max(ceil_div(length, threads), kShortestPiece));
     const Expr start = b.let("start", row[0] * length + builder.thread * size);
+    const auto position = [&](const Expr& i) { return (start + i) * width + row[1]; };
     const Expr count = b.let("count", clamp(length - builder.thread * size, 0, size));
-    const int running = b.add_buffer("running", scan.result.dtype, 1, Space::Stack);
-    const int totals = b.add_buffer("totals", scan.result.dtype, threads, Space::Shared);
+    const int running = b.add_buffer("running", type, 1, Space::Stack);
+    const int totals = b.add_buffer("totals", type, threads, Space::Shared);
     const auto add = [&](const Expr& is_first, const Expr& next) {
       b.store(running, 0, select(is_first, next, combined(scan, {b.load(running, 0), next})));
     };
-    b.loop("i", count, [&](const Expr& i) { add(equal(i, 0), b.load(kInput, start + i)); });
+    b.loop("i", count, [&](const Expr& i) { add(equal(i, 0), scanned_element(builder, position(i))); });
     b.store(totals, builder.thread, b.load(running, 0));
     b.when(count > 0, [&] {
       b.loop("piece", builder.thread,
              [&](const Expr& piece) { add(equal(piece, 0), b.load(totals, piece)); });
       b.loop("i", count, [&](const Expr& i) {
-        add(equal(i + builder.thread, 0), b.load(kInput, start + i));
-        b.store(kResult, start + i, b.load(running, 0));
+        add(equal(i + builder.thread, 0), scanned_element(builder, position(i)));
+        b.store(kResult, position(i), cast(scan.result.dtype, b.load(running, 0)));
       });
     });
   });
@@ -74,14 +77,15 @@ void schedule_sort(ScheduleBuilder& builder) {
   using namespace sort_buffers;
   constexpr int kMostLevels = 40;
   loop::Builder& b = builder.b;
-  const Shape& shape = builder.kernel.shapes[kKeys];
-  const Expr& length = shape[1];
-  const Expr& wanted = builder.kernel.primitive->result.shape[1];
+  const Shape& shape = builder.kernel.shapes[kInput];
+  const Expr& length = shape.back();
+  const Expr rows = product(take(shape, shape.size() - 1));
+  const Expr& wanted = builder.kernel.primitive->result.shape.back();
   const auto power = [](const Expr& exponent) {
     return clamp(binary(Kind::ShiftLeft, 1, exponent), 1, kLargestSize);
   };
   builder.groups(
-      {shape[0]}, builder.decide_threads(estimate_size(length) / 2), [&](const Exprs& row) {
+      {rows}, builder.decide_threads(estimate_size(length) / 2), [&](const Exprs& row) {
         const int origins = b.add_buffer("origins", DType::Int64, length, Space::Scratch);
         builder.distribute(
             {length}, [&](const Exprs& i) { b.store(origins, i[0], cast(DType::Int64, i[0])); });
@@ -89,7 +93,7 @@ void schedule_sort(ScheduleBuilder& builder) {
           const Expr first = b.let("first", b.load(origins, low));
           const Expr second = b.let("second", b.load(origins, high));
           const auto key = [&](const Expr& origin) {
-            return b.load(kKeys, row[0] * length + cast(DType::Index, origin));
+            return sort_key_at(builder, row[0] * length + cast(DType::Index, origin));
           };
           b.when((key(second) < key(first)) | (equal(key(second), key(first)) & (second < first)),
                  [&] {
@@ -125,19 +129,15 @@ void schedule_suppress(ScheduleBuilder& builder) {
   using namespace suppress_buffers;
   loop::Builder& b = builder.b;
   const Primitive& suppress = *builder.kernel.primitive;
-  const Expr& length = suppress.result.shape[1];
-  const Integers fields = iota(0, std::ssize(suppress.operands) / 2);
+  const Shape rows = take(suppress.result.shape, 2);
+  const Expr& length = suppress.result.shape[2];
   builder.groups(
-      {suppress.result.shape[0]}, builder.decide_threads(estimate_size(length)),
+      rows, builder.decide_threads(estimate_size(length)),
       [&](const Exprs& row) {
-        const Expr start = row[0] * length;
-        const auto item_at = [&](const Expr& i) {
-          return map(fields, [&](int64_t field) {
-            return b.load(kItems, (start + i) * fields.size() + field);
-          });
-        };
-        const Expr candidates = read_item_count(builder, kCandidates, row[0]);
-        const Expr quota = read_item_count(builder, kQuota, row[0]);
+        const Expr start = flatten(row, rows) * length;
+        const auto item_at = [&](const Expr& i) { return read_item(builder, row[0], start + i); };
+        const Expr candidates = read_item_count(builder, kCandidates, flatten(row, rows));
+        const Expr quota = read_item_count(builder, kQuota, 0);
         const int kept = b.add_buffer("kept", DType::Int64, 1, Space::Stack);
         const int alive = b.add_buffer("alive", DType::Bool, length, Space::Scratch);
         b.store(kept, 0, integer(DType::Int64, 0));
@@ -151,10 +151,11 @@ void schedule_suppress(ScheduleBuilder& builder) {
           b.store(kept, 0, b.load(kept, 0) + cast(DType::Int64, is_kept));
           b.when(equal(builder.thread, 0), [&] { b.store(kResult, start + item, is_kept); });
           b.when(is_kept, [&] {
+            const Exprs own = item_at(item);
             builder.distribute({b.let("later", max(candidates - item - 1, 0))},
                                [&](const Exprs& later) {
                                  const Expr other = item + 1 + later[0];
-                                 b.when(combined(suppress, concat(item_at(item), item_at(other))),
+                                 b.when(combined(suppress, concat(own, item_at(other))),
                                         [&] { b.store(alive, other, boolean(false)); });
                                });
           });
