@@ -8,13 +8,12 @@ namespace {
 /// The compiler's bound on any one dimension.
 constexpr int64_t kLargestSize = int64_t{1} << 48;
 
-size_t header_bytes(int64_t rank) {
-  return ((2 * rank * sizeof(int64_t)) + sizeof kPending + kCacheLine - 1) / kCacheLine *
-         kCacheLine;
-}
+size_t header_bytes(int64_t rank) { return (2 * rank * sizeof(int64_t)) + sizeof kPending; }
 
+/// The data starts at the first cache line after the header.
 void* after_header(int64_t* shape, int64_t rank) {
-  return reinterpret_cast<char*>(shape) + header_bytes(rank);
+  char* end = reinterpret_cast<char*>(shape) + header_bytes(rank);
+  return end + (-reinterpret_cast<uintptr_t>(end) & (kCacheLine - 1));
 }
 
 }  // namespace
@@ -58,8 +57,10 @@ bool allocate_tensor(DLTensor& tensor, DLDataType type, int64_t rank, const int6
                      const Lender* lender) {
   const int64_t bytes = byte_count(shape, rank, type.bits);
   const size_t own_bytes = lender != nullptr ? sizeof(void*) : bytes;
-  auto* start =
-      static_cast<int64_t*>(bytes < 0 ? nullptr : allocate(header_bytes(rank) + own_bytes));
+  // glibc seldom finds room for an aligned allocation in the last run's, so it would take fresh
+  // pages each time.
+  auto* start = static_cast<int64_t*>(
+      bytes < 0 ? nullptr : malloc(header_bytes(rank) + kCacheLine + own_bytes));
   if (start == nullptr) return false;
   void* data = after_header(start, rank);
   DLDevice device{kDLCPU, 0};

@@ -54,6 +54,9 @@ struct Options {
   std::function<void(const std::string&)> on_warning = {};
   /// Receives what Python logs: how many kernels a tuning log has matched.
   std::function<void(const std::string&)> on_info = {};
+
+  std::map<std::string, std::int64_t> typical = {};
+  std::string padding = {};
 };
 
 /// Its message names the cause.

@@ -45,6 +45,8 @@ void bind_options(nb::module_& module) {
       .def(nb::init())
       .def_rw("shapes", &Options::shapes)
       .def_rw("constants", &Options::constants)
+      .def_rw("typical", &Options::typical)
+      .def_rw("padding", &Options::padding)
       .def_rw("target", &Options::target)
       .def_rw("opt_level", &Options::opt_level)
       .def_rw("executor", &Options::executor)

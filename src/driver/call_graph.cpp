@@ -5,6 +5,7 @@
 #include <set>
 
 #include "expr/arithmetic.h"
+#include "expr/estimate.h"
 #include "support/ranges.h"
 
 namespace tenon::driver {
@@ -12,6 +13,14 @@ namespace {
 
 using host::Place;
 using Json = nlohmann::ordered_json;
+
+Json count_tasks(const host::Call& call, const loop::Function& function) {
+  Json counts = Json::object();
+  const Expr tasks = function.task.defined() ? call.at_call(function.task.extent()) : 1;
+  for (const int threads : {1, 2, 4, 8, 16, 32, 64})
+    counts[std::to_string(threads)] = estimate_size(substitute(tasks, {{thread_count(), threads}}));
+  return counts;
+}
 
 class CallGraphBuilder {
  public:
@@ -41,6 +50,7 @@ class CallGraphBuilder {
 
     std::set<int64_t> calls;
     std::set<std::string> inputs;
+    bool was_read = false;
   };
 
   Sources& sources_of(const Place& place) { return sources_[{place.space, place.index}]; }
@@ -52,7 +62,8 @@ class CallGraphBuilder {
   }
 
   Json tensor(const Place& place, const TensorType& type) {
-    const Sources& sources = sources_of(place);
+    Sources& sources = sources_of(place);
+    sources.was_read = true;
     return {{"type", to_string(type)}, {"calls", sources.calls}, {"inputs", sources.inputs}};
   }
 
@@ -94,7 +105,10 @@ class CallGraphBuilder {
       if (place.space == Place::Space::Weight) {
         weight_bytes += product(type.shape).bounds().low * byte_size(type.dtype);
       } else if (function.buffers[function.arguments[i]].space == loop::Buffer::Space::Writable) {
-        sources_of(place) = {{call.number}, {}};
+        // Several calls write the pieces of a concatenation, or a product's result for some sizes.
+        Sources& sources = sources_of(place);
+        if (sources.was_read) sources = {};
+        sources.calls.insert(call.number);
       } else {
         reads.push_back(tensor(place, type));
       }
@@ -103,6 +117,7 @@ class CallGraphBuilder {
                       {"nodes", map(call.origins, [](const Origin& one) { return one.label(); })},
                       {"task", call.tuning_task},
                       {"depth", depth},
+                      {"tasks", count_tasks(call, function)},
                       {"weight_bytes", weight_bytes},
                       {"reads", reads}});
   }

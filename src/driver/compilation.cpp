@@ -1,6 +1,7 @@
 #include "driver/compilation.h"
 
 #include <array>
+#include <set>
 
 #include "driver/read.h"
 #include "graph/printer.h"
@@ -36,12 +37,28 @@ bool has_bytes(const Graph& graph) {
          });
 }
 
+/// Refuses a typical value for a size that no input has, which is probably misspelt.
+void check_typical(const Module& module, const Bindings& bindings) {
+  std::set<std::string> names;
+  for (const Entry& entry : module.entries) {
+    for (const Port& input : entry.graph.inputs) {
+      for (const Expr& symbol : variables_in(input.type.shape)) names.insert(symbol.name());
+    }
+  }
+  for (const auto& [name, value] : bindings.typical) {
+    if (names.contains(name)) continue;
+    throw Error(ErrorKind::Input, "the model has no symbolic size {}; it has {}", quote(name),
+                names.empty() ? "none" : join(names, ", "));
+  }
+}
+
 }  // namespace
 
 Compilation::Compilation(Module module, Settings settings)
     : module_(std::move(module)), settings_(std::move(settings)) {
   if (module_.language) settings_.expect_language();
   check_state(module_, settings_.state);
+  check_typical(module_, settings_.bindings);
   if (!module_.language &&
       std::ranges::any_of(module_.graphs(), [](const Graph* one) { return has_bytes(*one); }))
     settings_.expect_bytes();

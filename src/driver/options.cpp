@@ -92,7 +92,7 @@ void print_warning(const std::string& message) {
 
 Settings::Settings(Options options, const std::filesystem::path& model,
                    const offload::Backends& more_backends)
-    : bindings{options.shapes, {}},
+    : bindings{options.shapes, {}, {}, options.typical},
       name(options.name.empty() ? default_name(model.stem().string()) : options.name),
       precisions(find_precisions(options.precision)),
       requested_target(options.target),
@@ -103,6 +103,7 @@ Settings::Settings(Options options, const std::filesystem::path& model,
       quantizes(options.precision == "int8"),
       rounds_activations(quantizes),
       state(options.state),
+      padding(options.padding),
       backends(concat(map(options.offload, find_backend), more_backends)),
       parameters(options.parameters),
       warn(options.on_warning ? options.on_warning : print_warning),
@@ -111,6 +112,12 @@ Settings::Settings(Options options, const std::filesystem::path& model,
   this->model = absolute(model, ignored);
   for (auto& [input, constant] : options.constants)
     bindings.constants.emplace(input, to_tensor(input, std::move(constant)));
+  for (const auto& [symbol, value] : options.typical) {
+    if (value < 1 || value > kLargestSize)
+      general_error("the typical value of {} must be a positive size, not {}", quote(symbol), value);
+  }
+  if (!padding.empty() && (!state.empty() || target().emits_c()))
+    general_error("padding cannot be skipped in a session, or for the target c");
   // The runtime's own symbols start with "tenon".
   if (!is_identifier(name) || name == "tenon")
     general_error("{} cannot be the name: it must be an identifier in C, other than 'tenon'",
@@ -145,8 +152,8 @@ void Settings::expect_language() {
   if (target().emits_c() || executor == Executor::Interpreter)
     unsupported("a language model needs the target of a CPU or a GPU, and the executor aot or vm");
   if (!bindings.shapes.empty() || !bindings.constants.empty() || !state.empty() ||
-      !backends.empty())
-    general_error("a language model takes no shapes, constants, state or offload");
+      !backends.empty() || !padding.empty())
+    general_error("a language model takes no shapes, constants, state, offload or padding");
   if (std::exchange(quantizes, false) && !weights) weights = find_weight_format("int8");
   if (weights) weights->is_for_language = true;
   is_for_language = true;

@@ -57,6 +57,8 @@ struct Settings {
   bool is_for_language = false;
   /// For each input that a session feeds, the output that it takes from the last run.
   std::map<std::string, std::string> state;
+  /// The name of the mask whose zeros are to cost nothing, or empty.
+  std::string padding;
   /// The back ends, by priority.
   offload::Backends backends;
   /// Parameters that are set by hand, by the name of a node or the key of a kernel.

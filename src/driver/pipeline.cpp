@@ -80,6 +80,23 @@ void expand(Module& module, Context& context) {
   for (Entry& entry : module.entries) entry.graph = separate_outputs(std::move(entry.graph));
 }
 
+bool has_padding(const Context& context) { return !context.settings.padding.empty(); }
+
+void skip_padding(Module& module, Context& context) {
+  const std::string& mask = context.settings.padding;
+  const auto has_mask = [&](const Entry& entry) {
+    return contains(map(entry.graph.inputs, &Port::name), mask);
+  };
+  if (std::ranges::none_of(module.entries, has_mask)) {
+    throw Error(ErrorKind::Input, "the model has no input {} to mask padding; its inputs are: {}",
+                quote(mask), join(module.entries[0].graph.inputs, ", ", [](const Port& one) { return quote(one.name); }));
+  }
+  for (Entry& entry : module.entries) {
+    if (has_mask(entry)) entry.graph = pack_tokens(std::move(entry.graph), mask, context.constants);
+  }
+  each_graph(inline_formulas)(module, context);
+}
+
 Graph lower_binary(Graph graph, Context& context) {
   return lower_binary_products(std::move(graph), context.constants);
 }
@@ -138,7 +155,19 @@ bool runs_on_threads(const Context& context) {
 bool attends_early(const Context& context) {
   const Settings& settings = context.settings;
   return runs_on_threads(context) &&
-         (settings.is_for_language || !settings.target().fastest_of(settings.precisions));
+         (settings.is_for_language || has_padding(context) || !settings.target().fastest_of(settings.precisions));
+}
+
+bool may_split_batches(const Context& context) {
+  const Settings& settings = context.settings;
+  return runs_on_threads(context) && !settings.is_for_language && settings.state.empty();
+}
+
+void split_entries(Module& module, Context& /*context*/) {
+  for (Entry& entry : module.entries) {
+    entry.graph = split_batches(std::move(entry.graph));
+    verify(entry.graph, module.functions);
+  }
 }
 
 Graph pad_for_tensor_cores(Graph graph, Context& context) {
@@ -180,6 +209,7 @@ std::vector<Pass> formula_passes() {
       {"expand", Required, expand},
       // Inlining comes before folding, so that a weight's transposes are never computed.
       {"inline", Optional, each_graph(inline_formulas)},
+      {"padding", Required, skip_padding, has_padding},
       {"binary", Optional, then_inline(lower_binary)},
       {"quantized", Optional, then_inline(lower_quantized)},
       {"requantize", Optional, each_graph(requantize)},
@@ -190,6 +220,7 @@ std::vector<Pass> formula_passes() {
       {"attention", Optional, then_inline(attend), attends_early},
       {"layout", Optional, each_graph(assign_layouts)},
       {"split-reductions", Optional, each_graph(split_reductions), runs_on_threads},
+      {"split-batches", Optional, split_entries, may_split_batches},
       {"float16-operands", Optional, each_graph(store_float16_operands), has_tensor_cores},
       {"pad-channels", Optional, each_graph(pad_for_tensor_cores), has_tensor_cores},
       {"attention", Optional, then_inline(attend), attends_late},

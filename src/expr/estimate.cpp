@@ -9,7 +9,6 @@
 namespace tenon {
 
 int64_t estimate_size(const Expr& size) {
-  constexpr double kEstimatedSymbol = 96;
   constexpr double kLargestPlanned = 1 << 30;
   // In doubles, so that a product of many symbols cannot overflow.
   std::unordered_map<Expr, double> guesses;
@@ -25,7 +24,8 @@ int64_t estimate_size(const Expr& size) {
       case Kind::Min: guess = std::min(x[0], x[1]); break;
       case Kind::Max: guess = std::max(x[0], x[1]); break;
       case Kind::Select: guess = std::max(x[1], x[2]); break;
-      default: guess = kEstimatedSymbol;
+      case Kind::Variable: guess = static_cast<double>(typical_value(part)); break;
+      default: guess = kTypicalSize;
     }
   }
   return static_cast<int64_t>(std::clamp(guesses.at(size), 1.0, kLargestPlanned));

@@ -7,6 +7,7 @@
 
 #include "expr/arithmetic.h"
 #include "expr/bounds.h"
+#include "expr/estimate.h"
 #include "expr/scalar.h"
 #include "support/chains.h"
 #include "support/error.h"
@@ -25,6 +26,10 @@ struct InternedNode : ExprNode {
   int depth = 1;
   bool is_listed = false;
   InternedNode* next_to_delete = nullptr;
+};
+
+struct VariableNode : ExprNode {
+  int64_t typical = kTypicalSize;
 };
 
 int depth_of(const Expr& expr) {
@@ -59,9 +64,9 @@ void retire(InternedNode* node) {
   delete_iteratively(node);
 }
 
-std::shared_ptr<ExprNode> new_variable(std::string name, DType type, Interval bounds) {
+std::shared_ptr<VariableNode> new_variable(std::string name, DType type, Interval bounds) {
   static std::atomic<int64_t> serial = 0;
-  auto node = std::make_shared<ExprNode>();
+  auto node = std::make_shared<VariableNode>();
   node->kind = Kind::Variable;
   node->type = type;
   node->payload = serial++;
@@ -147,8 +152,17 @@ Expr variable(std::string name, DType type, Interval bounds) {
   return Expr(new_variable(std::move(name), type, bounds));
 }
 
-Expr size_symbol(std::string name) {
-  return variable(std::move(name), DType::Index, {0, kLargestSize});
+Expr size_symbol(std::string name) { return size_symbol(std::move(name), kTypicalSize); }
+
+Expr size_symbol(std::string name, int64_t typical) {
+  const auto node = new_variable(std::move(name), DType::Index, {0, kLargestSize});
+  node->typical = typical;
+  return Expr(node);
+}
+
+int64_t typical_value(const Expr& variable) {
+  ensure(variable.is(Kind::Variable), "only a variable has a typical value");
+  return static_cast<const VariableNode*>(variable.node())->typical;
 }
 
 Expr axis(std::string name, const Expr& extent) {

@@ -5,6 +5,7 @@
 #include "expr/arithmetic.h"
 #include "expr/walk.h"
 #include "graph/entropy.h"
+#include "graph/thread_count.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
@@ -131,7 +132,7 @@ class Verifier {
 }  // namespace
 
 void verify(const Graph& graph, const std::vector<Function>& functions) {
-  std::unordered_set<Expr> symbols{run_number(), run_entropy()};
+  std::unordered_set<Expr> symbols{run_number(), run_entropy(), thread_count()};
   for (const Port& input : graph.inputs) {
     for (const Expr& size : input.type.shape) {
       ensure(size.is_constant() || size.is(Kind::Variable), "an input's size is plain");

@@ -42,7 +42,7 @@ class Assembler {
     // A guarded program splits its work for the threads requested, so that tests on a small machine
     // meet the tasks of a large one.
     w_.bind(
-        loop::thread_count(),
+        thread_count(),
         w_.call(program_.is_guarded ? Function::RequestedThreads : Function::Threads, {kContext}));
     // The weights' address goes in a register, since an offset within a relocation would limit them
     // to 2 GB.
@@ -306,22 +306,22 @@ class Assembler {
   // Each launch computes its sizes outside its scope, so that later launches can reuse them.
 
   void launch_on_cpu(const Call& call, const loop::Function& function) {
-    const Operand scratch = w_.evaluate(function.scratch_bytes());
-    const Operand tasks = w_.evaluate(function.task.extent());
+    const Operand scratch = w_.evaluate(call.at_call(function.scratch_bytes()));
+    const Operand tasks = w_.evaluate(call.at_call(function.task.extent()));
     w_.scoped([&] {
       const Operands buffers = locate(call.arguments);
       if (function.scratch_bytes() != 0)
         call_or_fail(Function::ReserveScratch, {kContext, scratch});
-      const Operands arguments = concat(buffers, evaluate(function.symbols));
+      const Operands arguments = concat(buffers, symbols_of(call));
       const Address kernel{Address::Of::Kernel, function.name};
       if (program_.is_guarded) {
-        const Register list = begin_launch(call, concat(arguments, extents_of(function)));
+        const Register list = begin_launch(call, concat(arguments, extents_of(call)));
         call_or_fail(Function::LaunchGuarded, {kContext, kernel, list, tasks, std::ssize(arguments),
                                                std::ssize(buffers), scratch});
       } else {
         call_or_fail(Function::Launch,
                      {kContext, kernel, begin_launch(call, arguments), tasks,
-                      w_.estimate(function.operations), w_.estimate(function.bytes)});
+                      w_.estimate(call.at_call(function.operations)), w_.estimate(call.at_call(function.bytes))});
       }
       end_launch();
     });
@@ -329,14 +329,14 @@ class Assembler {
 
   /// Scratch memory is one more buffer, with a part for each work group.
   void launch_on_device(const Call& call, const loop::Function& function) {
-    const Operand scratch = w_.evaluate(function.scratch_bytes() * function.task.extent());
-    const Operand groups = w_.evaluate(function.task.extent());
+    const Operand scratch = w_.evaluate(call.at_call(function.scratch_bytes() * function.task.extent()));
+    const Operand groups = w_.evaluate(call.at_call(function.task.extent()));
     w_.scoped([&] {
       Operands buffers = locate(call.arguments);
       if (function.scratch_bytes() != 0)
         buffers.emplace_back(
             call_or_fail(Function::Reserve, {kContext, scratch_buffer(), scratch, 0}));
-      const Register list = begin_launch(call, concat(buffers, evaluate(function.symbols)));
+      const Register list = begin_launch(call, concat(buffers, symbols_of(call)));
       end_launch(w_.call(Function::DeviceLaunch,
                          {int64_t{call.function}, list, groups, int64_t{is_profiled_}}));
     });
@@ -345,7 +345,7 @@ class Assembler {
   void call_region(const Call& call, const loop::Function& function) {
     w_.scoped([&] {
       const Operands buffers = locate(call.arguments);
-      const Register list = begin_launch(call, concat(buffers, evaluate(function.symbols)));
+      const Register list = begin_launch(call, concat(buffers, symbols_of(call)));
       call_or_fail(Function::CallRegion, {kContext, Address{Address::Of::Region, function.external},
                                           Address{Address::Of::Text, function.name},
                                           int64_t{call.function}, list, std::ssize(buffers)});
@@ -358,11 +358,16 @@ class Assembler {
   Register begin_launch(const Call& call, const Operands& arguments) {
     const loop::Function& function = program_.functions[call.function];
     // An estimate may call a helper, which would overwrite the list.
-    const Operand operations = w_.estimate(function.operations);
-    const Operand bytes = w_.estimate(function.bytes);
+    const Operand operations = w_.estimate(call.at_call(function.operations));
+    const Operand bytes = w_.estimate(call.at_call(function.bytes));
     if (is_profiled_)
       call_or_fail(Function::BeginEvent, {kContext, call.number, operations, bytes});
     return w_.emit(Opcode::List, arguments);
+  }
+
+  Operands symbols_of(const Call& call) {
+    return evaluate(map(program_.functions[call.function].symbols,
+                        std::bind_front(&Call::at_call, &call)));
   }
 
   /// With no `nanoseconds`, the host's clock times the event.
@@ -371,12 +376,13 @@ class Assembler {
   }
 
   /// Returns the bytes of each of a kernel's buffers, and then whether each is written.
-  Operands extents_of(const loop::Function& function) {
+  Operands extents_of(const Call& call) {
+    const loop::Function& function = program_.functions[call.function];
     Exprs bytes;
     Operands is_written;
     for (const int argument : function.arguments) {
       const loop::Buffer& buffer = function.buffers[argument];
-      bytes.push_back(buffer.size * byte_size(buffer.dtype));
+      bytes.push_back(call.at_call(buffer.size) * byte_size(buffer.dtype));
       is_written.emplace_back(int64_t{buffer.space == loop::Buffer::Space::Writable});
     }
     return concat(evaluate(bytes), is_written);

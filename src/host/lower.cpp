@@ -5,6 +5,7 @@
 
 #include "expr/arithmetic.h"
 #include "expr/walk.h"
+#include "host/function_table.h"
 #include "host/storage.h"
 #include "interpreter/evaluate.h"
 #include "support/ranges.h"
@@ -16,25 +17,6 @@ Expr bytes_of(const TensorType& type) { return product(type.shape) * byte_size(t
 
 /// What the lowerings of all of a module's graphs share.
 struct Shared {
-  int function_for(const Kernel& kernel, const Parameters& parameters) {
-    const auto serial = [](const Expr& symbol) { return std::to_string(symbol.node()->payload); };
-    std::string key = to_string(kernel) + join(kernel.symbols(), " ", serial);
-    for (const auto& [name, value] : parameters) key += text(" {}={}", name, value);
-    const auto [entry, is_new] = functions.try_emplace(key, static_cast<int>(packings.size()));
-    if (is_new) {
-      Schedule schedule = scheduler.schedule(kernel, parameters);
-      schedule.function.name += text("_{}", entry->second);
-      add(std::move(schedule));
-    }
-    return entry->second;
-  }
-
-  int add(Schedule schedule) {
-    program.functions.push_back(std::move(schedule.function));
-    packings.push_back(std::move(schedule.packings));
-    return static_cast<int>(packings.size()) - 1;
-  }
-
   /// Returns the number of a module member's routine, and queues the member for lowering.
   int64_t routine_for(size_t member) {
     const auto [entry, is_new] = routines.try_emplace(member, std::ssize(members));
@@ -56,8 +38,7 @@ struct Shared {
   bool has_arena = false;
   int64_t calls = 0;
   int64_t tuning_task = -1;
-  std::unordered_map<std::string, int> functions = {};
-  std::vector<std::vector<Packing>> packings = {};
+  FunctionTable functions{scheduler, program};
 };
 
 /// Writes the instructions of one graph.
@@ -137,22 +118,21 @@ class Lowering {
   }
 
   void add_call(const KernelCall& call, const Parameters& parameters) {
-    const int function = shared_.function_for(call.kernel, parameters);
+    const auto [function, symbols, packings] = shared_.functions.find(call.kernel, parameters);
     std::unordered_map<int, Value> arguments;
     for (int i = 0; i < std::ssize(call.arguments); ++i) arguments[i] = call.arguments[i];
-    // This loops over a copy, since packing may schedule more kernels.
-    for (const Packing& packing : std::vector(shared_.packings[function])) {
+    for (const Packing& packing : packings) {
       arguments[packing.buffer] = pack(packing, arguments, call.origins);
     }
     const Values values = map(shared_.program.functions[function].arguments,
                               [&](int buffer) { return arguments.at(buffer); });
-    const Expr scratch = shared_.program.functions[function].scratch_bytes();
+    const Expr scratch = substitute(shared_.program.functions[function].scratch_bytes(), symbols);
     const bool has_slot = shared_.memory == Memory::Fixed && scratch != 0;
     emit(Call{function, places_of(values), call.origins,
               map(values, [&](Value value) { return graph_.type(value); }), shared_.calls++,
               shared_.tuning_task,
               has_slot ? std::optional(shared_.storage.temporary(Place::Space::Slot, scratch))
-                       : std::nullopt});
+                       : std::nullopt, symbols});
   }
 
   void add(HostStep& step) {
@@ -213,7 +193,7 @@ class Lowering {
           {"", type.dtype, product(type.shape), is_input ? Space::ReadOnly : Space::Writable});
       function.bytes = function.bytes + bytes_of(type);
     }
-    emit(Call{shared_.add({std::move(function), {}}), places_of(values),
+    emit(Call{shared_.functions.add(std::move(function)), places_of(values),
               concat(node.inlined, {node.origin}), types, shared_.calls++});
   }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "expr/walk.h"
 #include "graph/graph.h"
 #include "graph/signature.h"
 #include "host/memory_plan.h"
@@ -44,6 +45,11 @@ struct Call {
   int64_t tuning_task = -1;
   /// With fixed memory, the slot for the function's scratch memory, if it has any.
   std::optional<Place> scratch = {};
+  /// The values of the function's symbols, where they are not those symbols themselves.
+  Substitution symbols = {};
+
+  /// An expression of the function's, in the caller's terms.
+  Expr at_call(const Expr& expr) const { return substitute(expr, symbols); }
 };
 
 /// Stops the run unless the boolean at `flag` is true.

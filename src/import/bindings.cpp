@@ -1,5 +1,6 @@
 #include "import/bindings.h"
 
+#include "expr/estimate.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
@@ -20,7 +21,8 @@ const std::string* shared_name(const Dimension& size) {
 
 class InputShapes {
  public:
-  InputShapes(const std::vector<DeclaredInput>& inputs, const Bindings& bindings) {
+  InputShapes(const std::vector<DeclaredInput>& inputs, const Bindings& bindings)
+      : bindings_(bindings) {
     for (const auto& [name, shape] : bindings.shapes) choose(find(inputs, name), shape);
     for (const auto& [name, tensor] : bindings.constants) {
       const DeclaredInput& input = find(inputs, name);
@@ -78,15 +80,20 @@ class InputShapes {
   }
 
   Shape to_shape(const DeclaredInput& input, const Dimensions& sizes) {
+    // The first axis of an image, or of sequences of any length, is taken for a batch.
+    constexpr int64_t kTypicalBatch = 8;
+    const bool has_batch =
+        sizes.size() > 2 || (sizes.size() == 2 && std::holds_alternative<std::string>(sizes[1]));
     Shape shape;
     for (const Dimension& size : sizes) {
+      const int64_t usual = has_batch && shape.empty() ? kTypicalBatch : kTypicalSize;
       if (const auto* fixed = std::get_if<int64_t>(&size)) {
         shape.emplace_back(*fixed);
       } else if (const std::string* name = shared_name(size)) {
-        shape.push_back(symbols_.try_emplace(*name, size_symbol(*name)).first->second);
+        shape.push_back(symbols_.try_emplace(*name, bindings_.symbol(*name, usual)).first->second);
       } else {
         const std::string stem = is_identifier(input.name) ? input.name : "input";
-        shape.push_back(size_symbol(text("{}_size{}", stem, shape.size())));
+        shape.push_back(bindings_.symbol(text("{}_size{}", stem, shape.size()), usual));
       }
     }
     element_count(
@@ -94,12 +101,18 @@ class InputShapes {
     return shape;
   }
 
+  const Bindings& bindings_;
   std::map<std::string, Dimensions> chosen_;
   std::map<std::string, Dimension> renamed_;
   std::map<std::string, Expr> symbols_;
 };
 
 }  // namespace
+
+Expr Bindings::symbol(const std::string& name, int64_t usual) const {
+  const auto given = typical.find(name);
+  return size_symbol(name, given != typical.end() ? given->second : usual);
+}
 
 Values add_inputs(Builder& b, const std::vector<DeclaredInput>& inputs, const Bindings& bindings) {
   InputShapes shapes(inputs, bindings);

@@ -26,6 +26,11 @@ struct Bindings {
   std::map<std::string, Tensor> constants;
   /// Custom operators, keyed by `op_type`, or by `domain.op_type` outside the default domain.
   std::map<std::string, Definer> operators = {};
+  /// By name, the values that symbolic sizes usually have.
+  std::map<std::string, int64_t> typical = {};
+
+  /// Makes a symbol with the typical value that the user gave for it, or else `usual`.
+  Expr symbol(const std::string& name, int64_t usual) const;
 };
 
 /// Adds each input to the graph, as an input or a constant, and returns their values. Fixing a

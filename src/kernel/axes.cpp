@@ -1,7 +1,5 @@
 #include "kernel/axes.h"
 
-#include <set>
-
 #include "expr/arithmetic.h"
 #include "expr/estimate.h"
 #include "support/ranges.h"
@@ -80,6 +78,26 @@ void put_contiguous_axis_last(Nest& nest) {
     std::rotate(longest, longest + 1, axes.end());
 }
 
+/// Cuts a nest whose axis `along` runs from the first of `bounds` to the last. Cutting in halves
+/// visits each of a concatenation's tests only a few times.
+void split_between(const Nest& nest, const Expr& along, const Exprs& bounds,
+                   std::vector<Nest>& pieces) {
+  if (bounds.size() == 2) {
+    pieces.push_back(nest);
+    return;
+  }
+  const size_t middle = bounds.size() / 2;
+  for (const Exprs& half : {take(bounds, middle + 1), drop(bounds, middle)}) {
+    const Expr own = axis(along.name(), half.back() - half.front());
+    Nest piece = nest;
+    std::ranges::replace(piece.axes, along, own);
+    piece.transform([&](const Expr& expr) {
+      return substitute(expr, {{along, own + half.front() - bounds.front()}});
+    });
+    split_between(piece, own, half, pieces);
+  }
+}
+
 }  // namespace
 
 void simplify_axes(Nest& nest) {
@@ -127,32 +145,33 @@ Substitution join_group_axis(Nest& nest, const Contraction& contraction) {
 }
 
 std::vector<Nest> split_at_joins(const Nest& nest) {
-  constexpr size_t kMostPieces = 64;
   if (nest.is_reduction()) return {};
   Expr along;
-  std::set<int64_t> ends;
+  Exprs ends;
   for (const Expr& part : subexpressions(nest.expressions())) {
     if (!part.is(Kind::Guarded) || !part.operand(1).has_loads() || !part.operand(2).has_loads())
       continue;
     const Expr& test = part.operand(0);
-    if (!test.is(Kind::Less) || !contains(nest.axes, test.operand(0)) ||
-        !test.operand(1).is_constant())
+    if (!test.is(Kind::Less) || !contains(nest.axes, test.operand(0)) || test.has_loads() ||
+        depends_on_any(test.operand(1), nest.axes))
       continue;
     if (!along.defined()) along = test.operand(0);
-    if (along == test.operand(0)) ends.insert(test.operand(1).bounds().low);
+    if (along == test.operand(0) && !contains(ends, test.operand(1)))
+      ends.push_back(test.operand(1));
   }
-  if (ends.empty() || ends.size() >= kMostPieces || !along.extent().is_constant()) return {};
-  ends.insert(along.extent().bounds().low);
-
-  int64_t start = 0;
-  return map(ends, [&](int64_t end) {
-    Nest piece = nest;
-    const Expr own = axis(along.name(), end - start);
-    std::ranges::replace(piece.axes, along, own);
-    piece.transform([&](const Expr& expr) { return substitute(expr, {{along, own + start}}); });
-    start = end;
-    return piece;
-  });
+  if (ends.empty()) return {};
+  std::vector<std::pair<int64_t, Expr>> sorted =
+      map(ends, [](const Expr& end) { return std::pair(estimate_size(end), end); });
+  std::ranges::sort(sorted, {}, [](const auto& one) { return one.first; });
+  Exprs bounds = concat({0}, map(sorted, [](const auto& one) { return one.second; }));
+  bounds.push_back(along.extent());
+  const auto is_disordered = [](const Expr& a, const Expr& b) { return !(a <= b).is_true(); };
+  if ((!to_integers(bounds) && ends.size() < kMostPiecesInAKernel) ||
+      std::ranges::adjacent_find(bounds, is_disordered) != bounds.end())
+    return {};
+  std::vector<Nest> pieces;
+  split_between(nest, along, bounds, pieces);
+  return pieces;
 }
 
 }  // namespace tenon

@@ -21,8 +21,12 @@ void merge_columns(Nest& nest, const IsConstant& is_constant);
 /// the groups. Returns the old group and column in terms of that axis.
 Substitution join_group_axis(Nest& nest, const Contraction& contraction);
 
-/// Splits a concatenation along one axis, at constant positions, into a nest for each of its
-/// inputs. Gives no nests for anything else.
+/// LLVM's time grows faster than a kernel's size, so a concatenation of more pieces than this has a
+/// kernel for each.
+constexpr size_t kMostPiecesInAKernel = 64;
+
+/// Splits a concatenation along one axis into a nest for each of its inputs. Their sizes must be
+/// constant, unless there are too many for one kernel. Gives no nests for anything else.
 std::vector<Nest> split_at_joins(const Nest& nest);
 
 }  // namespace tenon

@@ -63,8 +63,9 @@ bool reduces_along_rows(const Nest& nest) {
     return depends_on_any(access, nest.reduce_axes) &&
            stride_along(access.operand(0), nest.axes.back()) == Expr(1);
   };
-  return nest.axes.empty() || std::ranges::none_of(loads_in(nest.term), is_window) ||
-         innermost.extent().bounds().high > nest.axes.back().extent().bounds().high;
+  if (nest.axes.empty() || std::ranges::none_of(loads_in(nest.term), is_window)) return true;
+  const int64_t outputs = nest.axes.back().extent().bounds().high;
+  return outputs < 2 * kShortestRow && innermost.extent().bounds().high > outputs;
 }
 
 }  // namespace tenon

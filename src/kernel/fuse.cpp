@@ -262,7 +262,7 @@ class Grouper {
   int add_formula(const Node& node, const Formula& formula) {
     Nest nest = to_nest(graph_, formula, node.outputs[0]);
     const Origins origins = concat(node.inlined, {node.origin});
-    if (const int last = merge_ ? add_pieces(split_at_joins(nest), origins) : -1; last >= 0) {
+    if (const int last = add_pieces(split_at_joins(nest), origins); last >= 0) {
       is_pieced[node.outputs[0].id] = true;
       return last;
     }
@@ -272,7 +272,7 @@ class Grouper {
   }
 
   /// Has the producers of a concatenation write straight into it. Gives the last step that writes,
-  /// or -1 if no producer can.
+  /// or -1 if no producer can and one kernel can copy all the pieces.
   int add_pieces(const std::vector<Nest>& pieces, const Origins& origins) {
     constexpr size_t kMostCopied = 2;
     std::map<int, Group> grown;
@@ -288,9 +288,10 @@ class Grouper {
       }
       unfused.push_back(piece);
     }
-    if (grown.empty() || unfused.size() > kMostCopied) return -1;
+    if (pieces.size() <= kMostPiecesInAKernel && (grown.empty() || unfused.size() > kMostCopied))
+      return -1;
     for (auto& [step, group] : grown) steps[step] = std::move(group);
-    int last = grown.rbegin()->first;
+    int last = grown.empty() ? -1 : grown.rbegin()->first;
     for (Nest& piece : unfused) last = add(Group(std::move(piece), origins, is_constant_));
     return last;
   }

@@ -251,7 +251,7 @@ Function Builder::finish(const Exprs& symbols) && {
       function_.arguments.push_back(buffer);
   }
   function_.symbols = symbols;
-  if (depends_on(function_.task.extent(), thread_count()))
+  if (depends_on(function_.task.extent(), thread_count()) && !contains(symbols, thread_count()))
     function_.symbols.push_back(thread_count());
   return std::move(function_);
 }

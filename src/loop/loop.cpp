@@ -6,7 +6,6 @@
 #include "expr/arithmetic.h"
 #include "expr/printer.h"
 #include "expr/walk.h"
-#include "runtime/thread_pool.h"
 #include "support/ranges.h"
 #include "support/text.h"
 
@@ -264,11 +263,6 @@ int64_t Function::bytes_in(Buffer::Space space) const {
     if (buffer.space == space) total += buffer.size.bounds().high * byte_size(buffer.dtype);
   }
   return total;
-}
-
-const Expr& thread_count() {
-  static const Expr count = variable("threads", DType::Index, {1, runtime::kMostThreads});
-  return count;
 }
 
 const Expr& shuffle_width() {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "expr/reducer.h"
+#include "graph/thread_count.h"
 #include "support/tensor.h"
 #include "target/matrix_instruction.h"
 
@@ -294,9 +295,6 @@ struct Function {
   int64_t bytes_in(Buffer::Space space) const;
   Expr scratch_bytes() const { return scratch_offset(static_cast<int>(buffers.size())); }
 };
-
-/// How many threads a run may use. It may decide how work is cut into tasks, but never a result.
-const Expr& thread_count();
 
 /// How many neighbouring threads of a GPU can shuffle, where that is known only to the driver.
 const Expr& shuffle_width();

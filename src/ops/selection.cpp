@@ -5,6 +5,7 @@
 #include "ops/control.h"
 #include "ops/gather.h"
 #include "ops/indices.h"
+#include "ops/interpolation.h"
 #include "ops/movement.h"
 #include "ops/scan.h"
 #include "ops/scatter.h"
@@ -71,12 +72,13 @@ Value lexicographic_order(Builder& b, Value keys) {
 /// Marks the columns of `keys`, taken in `order`, that differ from the column before.
 Value starts_of_groups(Builder& b, Value keys, Value order) {
   const Shape shape = b.shape(keys);
+  const Value sorted = b.compute(shape, [&](const Exprs& at) {
+    return b.load(keys, {at[0], nearest_index(b.load(order, {at[1]}), shape[1])});
+  });
   const Value differs =
       b.reduce(Reducer::Max, {shape[1]}, {shape[0]}, [&](const Exprs& at, const Exprs& over) {
-        const auto key = [&](const Expr& i) {
-          return guarded_load(b, keys, {over[0], cast(DType::Index, b.load(order, {i}))});
-        };
-        return !equal(key(at[0]), key(max(at[0] - 1, 0)));
+        const auto key = [&](const Expr& i) { return b.load(sorted, {over[0], i}); };
+        return guarded(at[0] > 0, !equal(key(at[0]), key(at[0] - 1)), boolean(false));
       });
   return b.compute({shape[1]},
                    [&](const Exprs& at) { return equal(at[0], 0) | b.load(differs, at); });

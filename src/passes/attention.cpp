@@ -88,11 +88,12 @@ class AttentionBuilder {
   }
 
  private:
-  /// A score that reads something else for each row, such as a bias, would need a gather.
+  /// A score that reads something else for each row, such as a bias, needs a gather. That pays
+  /// only where data decides which keys come first, as among packed tokens.
   bool beats_a_chain() const {
     constexpr int64_t kFewestKeys = 256;
     return !match_.visible.empty() && match_.key.extent().bounds().high >= kFewestKeys &&
-           !depends_on_any(own_score(), rows_);
+           (!depends_on_any(own_score(), rows_) || match_.first.has_loads());
   }
 
   /// Keys or values whose rows are contiguous.

@@ -41,6 +41,12 @@ Formula inlined(Formula reader, const Formula& producer, Value value) {
   return reader;
 }
 
+bool concatenates(const Formula& formula) {
+  return std::ranges::any_of(subexpressions({formula.body}), [](const Expr& part) {
+    return part.is(Kind::Guarded) && part.operand(1).has_loads() && part.operand(2).has_loads();
+  });
+}
+
 /// Whether `reader` takes each element about once: it neither broadcasts nor slides a window.
 bool reads_once(const Formula& reader, const Expr& access) {
   const auto is_used = [&](const Expr& one) { return depends_on(access, one); };
@@ -192,6 +198,8 @@ class Inliner {
     const bool follows_contraction = anchors_[value.id] >= 0;
     // In a later contraction's epilogue, its inputs would have to be stored and read again.
     if (follows_contraction && anchors_[result.id] > anchors_[value.id]) return true;
+    // A concatenation's pieces join their producers' kernels, each with only its own origins.
+    if (follows_contraction && concatenates(reader)) return true;
     // A reader that changes the shape cannot join the epilogue, which would then store 32-bit
     // values in place of quantised bytes.
     const TensorType& type = graph_.type(value);

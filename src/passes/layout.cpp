@@ -1,6 +1,7 @@
 // Chooses the storage order of each intermediate tensor, in one forward sweep:
 //
 //   - A contraction stores the axis of its weights (N) last, so a convolution is channels-last.
+//     One whose result leaves the model keeps its order, if that copies less.
 //   - Any other formula stores its axes in the order of what it reads, unless a contraction will
 //     read it and nothing that it reads was reordered; then that contraction's K axes go last.
 //   - A pinned tensor keeps its order: an output, or an input of a node that is no formula.
@@ -77,6 +78,7 @@ class LayoutAssigner {
     }
     pin_what_grows_into_pinned(is_pinned);
     find_k_axes();
+    const std::vector<bool> leaves = find_what_leaves();
     for (Node& node : std::exchange(graph_.nodes, {})) {
       auto* formula = std::get_if<Formula>(&node.action);
       if (formula == nullptr) {
@@ -85,8 +87,13 @@ class LayoutAssigner {
       }
       formula->body =
           rewrite_loads(formula->body, [&](const Expr& access) { return relocated(access); });
+      if (leaves[node.outputs[0].id] && is_cheaper_in_order(*formula)) {
+        node.inputs = formula->sources();
+        graph_.nodes.push_back(std::move(node));
+        continue;
+      }
       if (formula->is_reduction()) make_k_contiguous(*formula, node.origin);
-      make_gathered_channels_contiguous(*formula, node.origin);
+      const bool gathers_channels = make_gathered_channels_contiguous(*formula, node.origin);
       node.inputs = formula->sources();
       const Value value = node.outputs[0];
       const Integers order = choose_order(*formula, k_axes_[value.id]);
@@ -95,7 +102,8 @@ class LayoutAssigner {
         node.inputs = formula->sources();
       }
       const bool reorders_itself =
-          is_pinned[value.id] && !formula->is_reduction() && !quantizes(*formula);
+          is_pinned[value.id] && !formula->is_reduction() &&
+          !quantizes(*formula) && !gathers_channels;
       if (std::ranges::is_sorted(order) || reorders_itself) {
         graph_.nodes.push_back(std::move(node));
         continue;
@@ -131,6 +139,39 @@ class LayoutAssigner {
         }
       }
     }
+  }
+
+  /// By value id, whether the value becomes an output with only maps on the way.
+  std::vector<bool> find_what_leaves() const {
+    std::vector<bool> leaves(graph_.types.size());
+    std::vector<bool> stays(graph_.types.size());
+    for (const Port& output : graph_.outputs) leaves[output.value.id] = true;
+    for (const Node& node : std::views::reverse(graph_.nodes)) {
+      const auto* formula = node.as<Formula>();
+      for (const Value output : node.outputs) leaves[output.id] = leaves[output.id] && !stays[output.id];
+      const bool passes = formula != nullptr && !formula->is_reduction() && leaves[node.outputs[0].id];
+      for (const Value input : node.inputs) (passes ? leaves : stays)[input.id] = true;
+    }
+    return leaves;
+  }
+
+  /// A convolution whose result stays channels-first copies its windows, K elements for each pixel.
+  /// Otherwise it transposes its N results, and its input too if that is channels-first.
+  bool is_cheaper_in_order(const Formula& formula) const {
+    constexpr int64_t kFewestPixels = 256;
+    const auto term = formula.contraction();
+    if (!term || !term->lhs.is_plain() || !term->rhs.is_plain() || !is_constant(term->rhs.load()) ||
+        !is_float(term->lhs.type) || was_reordered(term->lhs.load()))
+      return false;
+    const Exprs axes = moving_axes(formula.axes);
+    const auto count = [&](const Expr& without) {
+      return estimate_size(product(
+          extents_of(filter(axes, [&](const Expr& one) { return !depends_on(without, one); }))));
+    };
+    const int64_t k = estimate_size(product(extents_of(formula.reduce_axes)));
+    return !axes.empty() && !depends_on(term->rhs.view, axes.back()) &&
+           count(term->rhs.view) >= kFewestPixels && k <= count(term->lhs.view) &&
+           count(term->lhs.view) >= 4;
   }
 
   /// Fills `k_axes_` and `is_constant_`.
@@ -201,20 +242,20 @@ class LayoutAssigner {
   }
 
   /// Sampling an image at computed places, as RoiAlign and GridSample do, gathers each element
-  /// alone. With the channels last, it loads whole vectors.
-  void make_gathered_channels_contiguous(Formula& formula, const Origin& origin) {
+  /// alone. With the channels last, it loads whole vectors. Returns whether it made them so.
+  bool make_gathered_channels_contiguous(Formula& formula, const Origin& origin) {
     constexpr int64_t kFewestChannels = 16;
     constexpr int64_t kFewestTaps = 4;
     const Exprs gathers = filter(loads_in(formula.body), [&](const Expr& access) {
       return access.operands().size() > 2 && access.operands().back().has_loads();
     });
-    if (gathers.empty()) return;
+    if (gathers.empty()) return false;
     const Expr& access = gathers.front();
     const Expr taps = product(extents_of(formula.reduce_axes)) * gathers.size();
     const Expr size = product(graph_.types[access.source()].shape);
     if (estimate_size(taps) < kFewestTaps ||
-        estimate_size(taps * product(extents_of(formula.axes))) < 2 * estimate_size(size))
-      return;
+        estimate_size(taps * product(extents_of(formula.axes))) < 3 * estimate_size(size))
+      return false;
     const auto is_channel = [&](const Expr& index) {
       const auto follows = [&](const Expr& other) {
         return other.has_loads() && depends_on(other, index);
@@ -222,7 +263,9 @@ class LayoutAssigner {
       return contains(formula.axes, index) && index.extent().bounds().low >= kFewestChannels &&
              std::ranges::none_of(access.operands(), follows);
     };
+    const Expr before = formula.body;
     read_reordered(formula, access, origin, is_channel);
+    return formula.body != before;
   }
 
   /// Has the formula read a transposed copy of the tensor of `access`. The copy's last axes are

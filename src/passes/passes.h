@@ -91,6 +91,13 @@ Graph recognize_attention(Graph graph, ConstantCache& constant_cache, bool is_fo
 /// Cuts each long reduction of fixed length that has few results into parts, which threads share.
 Graph split_reductions(Graph graph, ConstantCache& constant_cache);
 
+/// Computes each tensor only where the input `mask`, `[batch, length]`, is not 0, and makes it zero
+/// elsewhere. It refuses a graph in which other positions may reach those. The graph is an entry.
+Graph pack_tokens(Graph graph, const std::string& mask, ConstantCache& constant_cache);
+
+/// Takes a large batch through an entry's first layers in pieces that stay in cache.
+Graph split_batches(Graph graph);
+
 /// Evaluates the formulas that read only constants, and moves constants into the bodies that
 /// capture them.
 Graph fold_constants(Graph graph);

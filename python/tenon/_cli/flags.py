@@ -190,6 +190,7 @@ class ModelFlags:
             "constants": self.constants,
             "operators": self._operators(),
             "parameters": self._parameters(),
+            "typical": self._typical(),
             "state": dict(self._pairs("state")),
             "calibration": self.samples(self.given.get("calibration", [])),
         }
@@ -225,6 +226,12 @@ class ModelFlags:
 
     def _operators(self) -> dict[str, Any]:
         return {name: imported(x, "the operator") for name, x in self._pairs("operators")}
+
+    def _typical(self) -> dict[str, int]:
+        for _, value in self._pairs("typical"):
+            if not re.fullmatch(r"\d{1,15}", value, re.ASCII):
+                raise typer.BadParameter(f"{value!r} is not a size", param_hint="--typical")
+        return {name: int(value) for name, value in self._pairs("typical")}
 
     def _parameters(self) -> dict[str, dict[str, int]]:
         parameters: dict[str, dict[str, int]] = {}

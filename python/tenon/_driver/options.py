@@ -37,6 +37,10 @@ class Options:
     Args:
         shapes: Fixes or names dimensions of inputs, as in `{"ids": (1, "seq")}`. Otherwise they
             are as the model declares, and symbolic ones stay symbolic.
+        typical: The values that symbolic sizes usually have, as in `{"batch": 1, "seq": 128}`.
+            Kernels are planned for them, and take any other too.
+        padding: The name of a mask input. Positions at which it is 0 cost nothing, and their
+            outputs are zeros. A model in which they may reach the others is refused.
         constants: Binds inputs now, so that they are no longer inputs.
         example_inputs, dynamic_shapes: For a PyTorch module, as in `torch.export`.
         target: `host`, `x86-64-v2`, `x86-64-v3`, `x86-64-v4`, `aarch64`, `vulkan`, `opencl`,
@@ -72,6 +76,12 @@ class Options:
 
     shapes: Mapping[str, Sequence[int | str]] | None = _flag(
         None, "--shape", "Fix or name an input's dimensions.", list[str], metavar="NAME=1,3,h,w"
+    )
+    typical: Mapping[str, int] | None = _flag(
+        None, "--typical", "Plan for this value of a symbolic size.", list[str], metavar="SIZE=N"
+    )
+    padding: str | None = _flag(
+        None, "--padding", "Skip the positions at which this input is 0.", metavar="MASK"
     )
     constants: Mapping[str, object] | None = _flag(
         None,
@@ -160,8 +170,8 @@ class Options:
         from tenon.offload._registry import native_backends
 
         # C++ would take an empty string for None, and so hide a variable that was not set.
-        if "" in (self.name, self.tuning):
-            raise Error("name and tuning cannot be empty strings; None leaves them out")
+        if "" in (self.name, self.padding, self.tuning):
+            raise Error("padding, name and tuning cannot be empty strings; None leaves them out")
         if self.calibration is not None and self.precision != "int8":
             raise Error("calibration is only for the precision int8")
         if not all(isinstance(x or {}, Mapping) for x in (self.shapes, self.constants)):
@@ -191,6 +201,10 @@ def _wrong_type(name: str, value: object) -> Error:
     match name:
         case "shapes" | "constants":
             return InputError(f"{name} must be a dict by the names of inputs")
+        case "typical":
+            return InputError("typical must be a dict from names of sizes to integers")
+        case "padding":
+            return InputError("padding must be the name of an input")
         case "state":
             return InputError("state must be a dict from names of inputs to names of outputs")
         case "parameters":

@@ -52,6 +52,11 @@ class Artefact:
         except (AttributeError, IndexError, KeyError, TypeError, ValueError):
             raise Error("the artefact's description is damaged") from None
         self._codes = [[*map(_raw_type_code, entry.inputs)] for entry in self.entries]
+        # Whether NumPy's own types serve all of an entry's ports.
+        self._is_numpy = [
+            not any(is_foreign(info.dtype) for info in (*entry.inputs, *entry.outputs))
+            for entry in self.entries
+        ]
 
     def __reduce__(self) -> tuple[object, ...]:
         """A descriptor's number would mean another file, or none, in the copy."""
@@ -92,16 +97,20 @@ class Artefact:
         self, entry: int, inputs: Sequence[Array], on_device: Sequence[int] = ()
     ) -> list[Array]:
         codes, outputs = self._codes[entry], self.entries[entry].outputs
-        if self.takes_cuda:
-            pairs = zip(inputs, codes, strict=True)
-            codes = [code if isinstance(array, np.ndarray) else None for array, code in pairs]
-        arrays = [
-            array if code is None else array.view(f"u{array.itemsize}")
-            for array, code in zip(inputs, codes, strict=True)
-        ]
+        is_numpy = self._is_numpy[entry]
+        if not is_numpy:
+            if self.takes_cuda:
+                pairs = zip(inputs, codes, strict=True)
+                codes = [code if isinstance(array, np.ndarray) else None for array, code in pairs]
+            inputs = [
+                array if code is None else array.view(f"u{array.itemsize}")
+                for array, code in zip(inputs, codes, strict=True)
+            ]
         self._file.require_intact()
-        results = self._code.run(entry, arrays, codes, len(outputs), on_device)
+        results = self._code.run(entry, inputs, codes, len(outputs), on_device)
         self._file.require_intact()
+        if is_numpy:
+            return results
         return [
             result if i in on_device else from_bits(result, info.dtype)
             for i, (result, info) in enumerate(zip(results, outputs, strict=True))

@@ -19,7 +19,7 @@ from tenon._runtime.machines import HERE, Machine
 from tenon._runtime.remote import machine_named
 from tenon._runtime.session import Session, state_of, step_through
 from tenon._runtime.signature import Signature, TensorInfo, slots
-from tenon._runtime.values import Result, flattened, from_parts, grouped, is_plain, to_parts
+from tenon._runtime.values import Result, exact_arrays, flattened, from_parts, grouped, is_plain, to_parts
 
 MOST_THREADS = _loader.MOST_THREADS
 
@@ -63,6 +63,7 @@ class Model:
         self._inputs, self._outputs = slots(self._signature.inputs), slots(self._signature.outputs)
         self._run = functools.partial(executor.run, entry)
         self._cuda = executor if isinstance(executor, Artefact) and executor.takes_cuda else None
+        self._is_plain = all(map(is_plain, (*self._inputs, *self._outputs)))
         if isinstance(calling, Stateful) and self.state.keys() == calling.initial_state.keys():
             self._calls = self.session()
 
@@ -108,6 +109,8 @@ class Model:
             raise lack_of_memory("running the model", error) from None
 
     def _run_named(self, inputs: Mapping[str, object], on_device: bool) -> list[Result]:
+        if self._is_plain and not on_device and (exact := exact_arrays(self._inputs, inputs)):
+            return self._run(exact)
         parts = to_parts(self._inputs, inputs, takes_cuda=self._cuda is not None)
         if not on_device:
             arrays = self._run(flattened(self._inputs, parts))

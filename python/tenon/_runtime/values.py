@@ -31,6 +31,28 @@ def to_parts(
     return {slot.info.name: _parts(slot, given.get(slot.info.name), takes_cuda) for slot in slots}
 
 
+def exact_arrays(slots: Sequence[Slot], given: Mapping[str, object]) -> list[Array]:
+    """The arrays of plain slots if all are just what they take, and else none.
+
+    This is the usual case. A server's threads hold the GIL meanwhile, so it does no more.
+    """
+    if type(given) is not dict or len(given) != len(slots):
+        return []
+    arrays = []
+    for slot in slots:
+        info = slot.info
+        array = given.get(info.name)
+        if (
+            type(array) is not np.ndarray
+            or array.dtype != info.dtype
+            or array.ndim != len(info.shape)
+            or not array.flags.aligned
+        ):
+            return []
+        arrays.append(array)
+    return arrays
+
+
 def is_plain(slot: Slot) -> bool:
     return not (slot.info.is_sequence or slot.info.is_optional or slot.ports[-1].layout)
 

@@ -17,7 +17,7 @@ class EntryWriter {
       : program_(program), routine_(program.routines[0]), workspace_(workspace) {}
 
   Entry run() {
-    expr_.bind(loop::thread_count(), "1");
+    expr_.bind(thread_count(), "1");
     code_.declare("runs", "static int64_t runs = 0;");
     expr_.bind(run_number(), code_.define("int64_t", "runs++"));
     expr_.bind(run_entropy(), program_.seeds_all ? expr_(run_number()) : "entropy");
@@ -87,7 +87,7 @@ class EntryWriter {
                                locate(call.arguments[i], product(call.types[i].shape))));
     }
     if (call.scratch) arguments.push_back(locate(*call.scratch));
-    for (const Expr& symbol : function.symbols) arguments.push_back(value_of(symbol));
+    for (const Expr& symbol : function.symbols) arguments.push_back(value_of(call.at_call(symbol)));
     code_.line(text("{}({});", function.name, join(arguments, ", ")));
   }
 

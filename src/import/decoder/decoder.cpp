@@ -17,6 +17,7 @@
 #include <numeric>
 
 #include "graph/attention.h"
+#include "expr/estimate.h"
 #include "import/decoder/stored_matrix.h"
 #include "ops/attention.h"
 #include "ops/elementwise.h"
@@ -46,7 +47,8 @@ int64_t size_named(const Json& model, const std::string& name) {
 
 class Decoder {
  public:
-  Decoder(const Json& model, bool may_round) : model_(model) {
+  Decoder(const Json& model, bool may_round, const Bindings& bindings)
+      : model_(model), batch_(bindings.symbol("batch", kTypicalSize)), length_(bindings.symbol("length", kTypicalSize)), keys_(bindings.symbol("keys", kTypicalSize)), rows_(bindings.symbol("rows", kTypicalSize)) {
     if (heads_ % key_heads_ != 0)
       model_error("{} heads cannot share {} heads of keys", heads_, key_heads_);
     if (layers_.empty()) model_error("it has no layers");
@@ -318,10 +320,10 @@ class Decoder {
       .assets = model_.at("assets")};
   MappedFiles files_;
   Builder b_;
-  const Expr batch_ = size_symbol("batch");
-  const Expr length_ = size_symbol("length");
-  const Expr keys_ = size_symbol("keys");
-  const Expr rows_ = size_symbol("rows");
+  const Expr batch_;
+  const Expr length_;
+  const Expr keys_;
+  const Expr rows_;
   Value tokens_;
   /// For each sequence: the position of its first token, where the present layer's cache starts,
   /// and the positions that it has room for.
@@ -336,8 +338,8 @@ class Decoder {
 
 }  // namespace
 
-Module import_decoder(std::string_view description, bool may_round) try {
-  return Decoder(Json::parse(description), may_round).build();
+Module import_decoder(std::string_view description, bool may_round, const Bindings& bindings) try {
+  return Decoder(Json::parse(description), may_round, bindings).build();
 } catch (const Json::exception& error) {
   model_error("its settings cannot be read: {}", error.what());
 }

@@ -51,9 +51,9 @@ Expr AttentionTask::bound(const Expr& row, int side) const {
   return builder.b.load(Attention::Ranges, (group * attention.rows + first_row + row) * 2 + side);
 }
 
-Expr AttentionTask::score(const Expr& product, const Expr& key) const {
-  return substitute(attention.score, {attention.product, attention.group, attention.key},
-                    {product, group, key});
+Expr AttentionTask::score(const Expr& product, const Expr& row, const Expr& key) const {
+  return substitute(attention.score, {attention.product, attention.group, attention.row, attention.key},
+                    {product, group, first_row + min(row, rows - 1), key});
 }
 
 void AttentionTask::store_result(const Expr& row, const Expr& element, const Expr& value) const {

@@ -30,7 +30,7 @@ struct AttentionTask {
   /// The first key that a row sees or, for `side` 1, the end of them. It is an int32.
   Expr bound(const Expr& row, int side) const;
   /// The score of a product, where `key` is below `end`.
-  Expr score(const Expr& product, const Expr& key) const;
+  Expr score(const Expr& product, const Expr& row, const Expr& key) const;
   void store_result(const Expr& row, const Expr& element, const Expr& value) const;
   /// Runs `body` for each block of up to `length` of the task's keys.
   void for_each_block(int64_t length,

@@ -148,7 +148,7 @@ class AlongRows {
             (b_.load(bounds_, row) <= number) & (number < b_.load(bounds_, rows_ + row));
         const Expr score =
             b_.let("score",
-                   select(is_visible, task_.score(b_.load(scores_, key * rows_ + row), first + key),
+                   select(is_visible, task_.score(b_.load(scores_, key * rows_ + row), row, first + key),
                           minus_infinity()));
         b_.store(scores_, key * rows_ + row, score);
         b_.store(registers_, row, larger(score, b_.load(registers_, row)));

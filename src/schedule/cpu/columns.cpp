@@ -71,6 +71,22 @@ void decide_tile(ColumnParameters& parameters, ScheduleBuilder& builder, const N
   if (!is_tall) parameters.span = 4 * kAccumulators * width;
 }
 
+/// Whether a map's short rows lie far apart in what it reads, where the axis before the lines
+/// continues them, as when heads are split or panels packed. A task then takes only a few lines,
+/// and the next task reads on from where each ended.
+bool interleaves_rows(const ScheduleBuilder& builder, const Nest& nest) {
+  constexpr int64_t kLongestRow = 64;
+  const size_t rank = nest.axes.size();
+  if (builder.part || nest.is_reduction() || rank < 3) return false;
+  const Expr& length = nest.axes.back().extent();
+  return length.bounds().high <= kLongestRow &&
+         std::ranges::any_of(nest.loads(), [&](const Expr& access) {
+           const auto stride = [&](size_t i) { return stride_along(access.operand(0), nest.axes[i]); };
+           return stride(rank - 1) == Expr(1) && stride(rank - 2) != Expr(0) &&
+                  stride(rank - 3) == length;
+         });
+}
+
 ColumnParameters decide_parameters(ScheduleBuilder& builder, const Nest& nest, int width) {
   constexpr int64_t kTermsOfAnElement = 16;
   constexpr int64_t kMostOperationsTiled = 100;
@@ -89,8 +105,11 @@ ColumnParameters decide_parameters(ScheduleBuilder& builder, const Nest& nest, i
   parameters.span = builder.decider.choose(
       "task_columns", span, below(columns, {span / 4, span / 2, span * 2, span * 4}));
   const int64_t terms = estimate_size(product(extents_of(nest.reduce_axes)));
-  const int64_t tiles = kElementsOfATask / estimate_size(columns) / parameters.lines /
-                        ceil_div(terms, kTermsOfAnElement);
+  constexpr int64_t kInterleavedLines = 16;
+  const int64_t tiles = interleaves_rows(builder, nest)
+                            ? kInterleavedLines
+                            : kElementsOfATask / estimate_size(columns) / parameters.lines /
+                                  ceil_div(terms, kTermsOfAnElement);
   if (lines != 1)
     parameters.tiles =
         builder.decider.choose("task_tiles", std::max<int64_t>(tiles, 1),
@@ -247,8 +266,13 @@ class ColumnTemplate {
     const int64_t most = parameters_.tiles;
     const Exprs inner{ceil_div(tiles, most), ceil_div(column_.extent(), parameters_.span)};
     const auto& part = builder_.part;
+    const Exprs extents = concat(part ? Exprs{part->count} : extents_of(outer), inner);
+    // An order that swaps two axes is its own inverse.
+    Integers order = iota(0, std::ssize(extents));
+    if (interleaves_rows(builder_, nest_)) std::swap(order[outer.size() - 1], order[outer.size()]);
     builder_.tasks(
-        concat(part ? Exprs{part->count} : extents_of(outer), inner), [&](const Exprs& task) {
+        permute(extents, order), [&](const Exprs& coordinates) {
+          const Exprs task = permute(coordinates, order);
           Exprs point =
               part ? unflatten(part->first + task[0], extents_of(outer)) : take(task, outer.size());
           for (size_t i = 0; i < outer.size(); ++i)

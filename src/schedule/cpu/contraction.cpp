@@ -93,7 +93,7 @@ class ContractionEmitter {
     Expr blocks = ceil_div(tiles, plan_.block_tiles);
     // Blocks shrink until each thread has a task.
     if (!builder_.part && contraction_.batch.empty())
-      blocks = max(blocks, min(ceil_div(loop::thread_count(), max(panel_groups_, 1)), tiles));
+      blocks = max(blocks, min(ceil_div(thread_count(), max(panel_groups_, 1)), tiles));
     tasks_.for_each({blocks, panel_groups_}, [&](const Task& task, const Exprs& point) {
       const Expr most =
           b_.let("most", clamp(ceil_div(tiles, max(blocks, 1)), 1, plan_.block_tiles));

@@ -36,6 +36,18 @@ std::optional<LhsRows> rows_in_place(const Expr& lhs, const Exprs& reduce_axes,
   return best;
 }
 
+/// With a long stride along K, each k step reads a cache line for a few elements, and does so again
+/// for each panel. A transposed copy then pays.
+bool is_worth_transposing(const ScheduleBuilder& builder, const Nest& nest, const LhsRows& rows) {
+  constexpr int64_t kShortestStride = 64;
+  constexpr int64_t kShortestSide = 32;
+  constexpr int64_t kFewestColumns = 96;
+  return !builder.part && !builder.target.emits_c() && !builder.is_constant(rows.buffer) &&
+         rows.k_axes.size() == 1 && estimate_size(rows.stride) >= kShortestStride &&
+         estimate_size(rows.segment_length()) >= kShortestSide &&
+         estimate_size(nest.axes.back().extent()) >= kFewestColumns;
+}
+
 /// Joins the segment with an axis that continues it in memory, such as an unpadded window's taps.
 bool lengthen_segment(LhsRows& rows, const Exprs& group_axes) {
   const Expr inner = rows.k_axes.back();
@@ -107,7 +119,8 @@ LhsRows with_longest_segments(LhsRows rows) {
 
 LhsRows find_lhs_rows(ScheduleBuilder& builder, const Nest& nest, const Expr& lhs,
                       const Exprs& group_axes) {
-  if (auto rows = rows_in_place(lhs, nest.reduce_axes, group_axes)) {
+  if (auto rows = rows_in_place(lhs, nest.reduce_axes, group_axes);
+      rows && !is_worth_transposing(builder, nest, *rows)) {
     while (lengthen_segment(*rows, group_axes)) {
     }
     return std::move(*rows);

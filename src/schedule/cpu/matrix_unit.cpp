@@ -88,7 +88,7 @@ class MatrixUnitTemplate {
     Expr spans = min(groups_, 1);
     if (!builder_.part) {
       const Expr others = max(product(extents_of(contraction_.batch)) * blocks, 1);
-      spans = min(groups_, ceil_div(loop::thread_count() * kTasksOfAThread, others));
+      spans = min(groups_, ceil_div(thread_count() * kTasksOfAThread, others));
     }
     tasks_.for_each({blocks, spans}, [&](const Task& task, const Exprs& point) {
       const auto share = [&](const Expr& count, const Expr& part, const Expr& parts) {

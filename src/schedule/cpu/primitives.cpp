@@ -32,7 +32,12 @@ void schedule_scan(ScheduleBuilder& builder) {
   const Expr& width = scan.sizes[2];
   const DType type = scan.operands[0].type();
   const int lanes = builder.width_for(DType::Float32);
-  const int64_t span = int64_t{64} * lanes;
+  // Long spans read memory best, as long as each thread has one.
+  const int64_t longest = int64_t{256} * lanes;
+  const int64_t step = longest / 8;
+  const Expr span = (width <= step).is_true()
+                        ? step
+                        : clamp(ceil_div(width, thread_count() * step) * step, step, longest);
   const Exprs task = b.tasks({scan.sizes[0], ceil_div(width, span)});
   const Expr start = task[0] * length * width + task[1] * span;
   const Expr columns = b.let("columns", clamp(width - task[1] * span, 0, span));
@@ -60,7 +65,7 @@ void schedule_scan(ScheduleBuilder& builder) {
         });
       },
       [&] {
-        emit_pass(span, [&](const auto& body) {
+        emit_pass(span.bounds().high, [&](const auto& body) {
           for_each_in_vectors(b, columns, lanes, [&](const Expr& i) { body(i, i); });
         });
       });
@@ -79,7 +84,7 @@ void schedule_scatter(ScheduleBuilder& builder) {
   const int lanes = builder.width_for(scatter.result.dtype);
 
   const Expr worthwhile = floor_div(rows * width, max(kElementsPerTarget * count, kSmallestBand));
-  const Expr bands = clamp(min(worthwhile, rows), 1, loop::thread_count());
+  const Expr bands = clamp(min(worthwhile, rows), 1, thread_count());
   const Expr band = b.tasks({bands})[0];
   const Expr height = b.let("height", ceil_div(rows, bands));
   const Expr begin = b.let("begin", min(band * height, rows));

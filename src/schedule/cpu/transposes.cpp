@@ -43,16 +43,15 @@ class Transposition {
       return builder_.decider.choose(name, preferred, {16, 32, 64, 128});
     };
     builder_.decide_interleave(nest_);
-    block_lines_ = side("block_lines", getenv("BL") ? atoi(getenv("BL")) : 32);
-    block_columns_ = side("block_columns", getenv("BC") ? atoi(getenv("BC")) : 64);
+    block_lines_ = side("block_lines", 128);
+    block_columns_ = side("block_columns", 32);
     const Exprs blocks{ceil_div(line_.extent(), block_lines_),
                        ceil_div(column_.extent(), block_columns_)};
-    const bool flip = getenv("BF");
-    builder_.tasks(concat(extents_of(outer), flip ? Exprs{blocks[1], blocks[0]} : blocks), [&](const Exprs& task) {
+    builder_.tasks(concat(extents_of(outer), blocks), [&](const Exprs& task) {
       const Substitution at = with({}, outer, take(task, outer.size()));
       const Expr is_wide = (line_.extent() >= lanes_) & (column_.extent() >= lanes_);
-      const Range lines = cut(line_, task[outer.size() + flip], block_lines_);
-      const Range columns = cut(column_, task[outer.size() + !flip], block_columns_);
+      const Range lines = cut(line_, task[outer.size()], block_lines_);
+      const Range columns = cut(column_, task[outer.size() + 1], block_columns_);
       b_.when(
           is_wide, [&] { emit_block(at, lines, columns); },
           [&] { write_block(nest_, at, lines, columns); });

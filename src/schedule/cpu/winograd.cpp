@@ -63,7 +63,7 @@ class WinogradTemplate {
     // Blocks shrink until each thread has a task.
     const Expr blocks =
         max(ceil_div(tiles, plan_.block_tiles),
-            min(ceil_div(loop::thread_count(), column_blocks_), tile_.count_for(tiles)));
+            min(ceil_div(thread_count(), column_blocks_), tile_.count_for(tiles)));
     const Exprs task = b_.tasks({blocks, column_blocks_});
     const Expr groups = tile_.count_for(tiles);
     const auto start_of = [&](const Expr& block) {
