@@ -21,6 +21,7 @@ class ExprPrinter {
   std::string operator()(const Expr& expr);
   /// Prints a list, with commas between its items.
   std::string operator()(const Exprs& exprs);
+  void rename(const Expr& variable, std::string name) { names_[variable] = std::move(name); }
 
  private:
   std::string print(const Expr& expr, int outer_precedence);

@@ -5,15 +5,17 @@
 #include "expr/arithmetic.h"
 #include "expr/estimate.h"
 #include "expr/polynomial.h"
+#include "kernel/printer.h"
 #include "support/ranges.h"
 
 namespace tenon::host {
 namespace {
 
 std::string key_of(const Kernel& kernel, const Parameters& parameters) {
-  std::string key = to_string(kernel);
-  for (const Expr& symbol : kernel.symbols()) {
-    key += text(" {} {} {} {} {}", quote(symbol.name()), symbol.type(), symbol.bounds().low,
+  const Exprs symbols = kernel.symbols();
+  std::string key = print_kernel(kernel, symbols);
+  for (const Expr& symbol : symbols) {
+    key += text(" {} {} {} {}", symbol.type(), symbol.bounds().low,
                 symbol.bounds().high, typical_value(symbol));
   }
   for (const auto& [name, value] : parameters) key += text(" {}={}", name, value);

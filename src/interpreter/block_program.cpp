@@ -97,15 +97,21 @@ BlockProgram::BlockProgram(const Expr& expr, const Exprs& inner, const Exprs& ou
   }
   for (const Expr& one : outer) {
     outer_.push_back(compiled_[one] = &new_register({}));
-    outer_.back()->varies_between = true;
+    outer_.back()->outer_axes = uint64_t{1} << std::min<size_t>(outer_.size() - 1, 63);
   }
   result_ = &broadcast(compile(expr), expr.type());
 }
 
 const void* BlockProgram::run(const Integers& outer_values) {
   check_stop_sometimes();
-  for (size_t i = 0; i < outer_.size(); ++i) outer_[i]->storage[0] = outer_values[i];
-  for (const Step& step : steps_) step();
+  uint64_t moved = std::exchange(has_run_, true) ? 0 : UINT64_MAX;
+  for (size_t i = 0; i < outer_.size(); ++i) {
+    if (std::exchange(outer_[i]->storage[0], outer_values[i]) != outer_values[i])
+      moved |= outer_[i]->outer_axes;
+  }
+  for (const auto& [axes, step] : steps_) {
+    if ((axes & moved) != 0) step();
+  }
   return result_->storage.data();
 }
 
@@ -135,9 +141,9 @@ BlockProgram::Register& BlockProgram::compile_load(const Expr& access) {
   const Tensor& tensor = tensors_(access.source());
   // If the offsets are the same for each block, one test of the largest serves the whole of it.
   int64_t last_start = -1;
-  if (!offsets.varies_between && std::ranges::min(offsets.storage) >= 0)
+  if (offsets.outer_axes == 0 && std::ranges::min(offsets.storage) >= 0)
     last_start = tensor.size() - 1 - std::ranges::max(offsets.storage);
-  const bool is_contiguous = !offsets.varies_between && offsets.storage == iota(0, length(result));
+  const bool is_contiguous = offsets.outer_axes == 0 && offsets.storage == iota(0, length(result));
   scalar::with_storage(access.type(), [&]<typename Stored>(Stored) {
     using Held = scalar::Holder<Stored>;
     schedule(result, [=, bytes = tensor.bytes().data(), size = static_cast<uint64_t>(tensor.size()),
@@ -190,7 +196,7 @@ BlockProgram::Register& BlockProgram::compile_operation(const Expr& expr) {
 BlockProgram::Register& BlockProgram::new_register(const std::vector<Register*>& operands) {
   Register& result = *registers_.emplace_back(std::make_unique<Register>());
   result.varies_within = std::ranges::any_of(operands, &Register::varies_within);
-  result.varies_between = std::ranges::any_of(operands, &Register::varies_between);
+  for (const Register* operand : operands) result.outer_axes |= operand->outer_axes;
   result.storage.resize(length(result));
   return result;
 }
@@ -210,8 +216,8 @@ BlockProgram::Register& BlockProgram::broadcast(Register& value, DType type) {
 }
 
 void BlockProgram::schedule(const Register& result, std::function<void()> step) {
-  if (result.varies_between) {
-    steps_.push_back(std::move(step));
+  if (result.outer_axes != 0) {
+    steps_.emplace_back(result.outer_axes, std::move(step));
   } else {
     step();
   }

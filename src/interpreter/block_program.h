@@ -12,7 +12,8 @@ namespace tenon {
 /// A vectorised interpreter for one expression: each operation runs over a block of elements.
 ///
 /// Subexpressions of only the inner axes are computed once, and those of only the outer axes once
-/// for each block. So packing a weight costs about one indexed load for each element.
+/// for each block. So packing a weight costs about one indexed load for each element. A
+/// subexpression keeps its last value if none of its outer axes has moved.
 class BlockProgram {
  public:
   /// `inner` are the axes within a block, with constant extents. Loads have one index, and give
@@ -27,7 +28,8 @@ class BlockProgram {
   struct Register {
     std::vector<int64_t> storage;
     bool varies_within = false;
-    bool varies_between = false;
+    /// A bit for each outer axis that it depends on. Any past the 64th share the last.
+    uint64_t outer_axes = 0;
 
     template <typename T>
     T* as() {
@@ -49,7 +51,9 @@ class BlockProgram {
   std::vector<std::unique_ptr<Register>> registers_;
   std::unordered_map<Expr, Register*> compiled_;
   std::vector<Register*> outer_;
-  std::vector<std::function<void()>> steps_;
+  /// Each with the `outer_axes` of its result.
+  std::vector<std::pair<uint64_t, std::function<void()>>> steps_;
+  bool has_run_ = false;
   Register* result_ = nullptr;
 };
 

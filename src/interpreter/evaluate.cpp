@@ -63,6 +63,21 @@ void seek(Integers& position, const Integers& extents, size_t begin, size_t end,
   }
 }
 
+/// The order in which to walk the outer axes. Those that no load depends on run fastest, so that a
+/// transform of weights loads them once for all of its points.
+Integers walking_order(const Blocks& blocks) {
+  const Exprs parts = subexpressions({blocks.body});
+  Integers order = iota(0, std::ssize(blocks.outer));
+  const Integers keys = map(blocks.outer, [&](const Expr& one) -> int64_t {
+    const Exprs changed = filter(parts, [&](const Expr& part) { return depends_on(part, one); });
+    return std::ranges::any_of(changed, [](const Expr& part) { return part.is(Kind::Load); })
+               ? INT64_MIN
+               : -std::ssize(changed);
+  });
+  std::ranges::sort(order, {}, [&](int64_t i) { return std::pair(keys[i], i); });
+  return order;
+}
+
 template <typename Stored>
 void evaluate_blocks(const Formula& formula, const Blocks& blocks, const TensorLookup& tensors,
                      std::pair<int64_t, int64_t> range, std::byte* result) {
@@ -74,8 +89,15 @@ void evaluate_blocks(const Formula& formula, const Blocks& blocks, const TensorL
   Integers position(outer.size());
   std::vector<Held> totals(blocks.size);
 
-  for (int64_t block = range.first; block < range.second; ++block) {
-    seek(position, extents, 0, blocks.outer.size(), block);
+  const size_t rank = blocks.outer.size();
+  const Integers order = walking_order(blocks);
+  const Integers walked_extents = permute(extents, order);
+  Integers walked(rank);
+  for (int64_t step = range.first; step < range.second; ++step) {
+    seek(walked, walked_extents, 0, rank, step);
+    for (size_t i = 0; i < rank; ++i) position[order[i]] = walked[i];
+    int64_t block = 0;
+    for (size_t i = 0; i < rank; ++i) block = (block * extents[i]) + position[i];
     seek(position, extents, blocks.outer.size(), outer.size(), 0);
     const auto* values = static_cast<const Held*>(program.run(position));
     if (terms > 1) {

@@ -208,7 +208,7 @@ class AttentionBuilder {
 Graph recognize_attention(Graph graph, ConstantCache& constant_cache, bool is_for_gpu) {
   return Editor::run(std::move(graph), constant_cache,
                      [&](Editor& editor, const Formula& formula) -> std::optional<Formula> {
-                       auto match = match_attention(editor, formula, is_for_gpu);
+                       auto match = match_attention(editor, formula, {.rounding = is_for_gpu});
                        if (!match) return std::nullopt;
                        AttentionBuilder builder(editor, formula, std::move(*match), is_for_gpu);
                        return builder.is_possible() ? std::optional(builder.build()) : std::nullopt;

@@ -173,7 +173,7 @@ bool find_softmax(const Editor& editor, const Expr& weight, AttentionMatch& matc
 }  // namespace
 
 std::optional<AttentionMatch> match_attention(const Editor& editor, const Formula& formula,
-                                              bool may_round) {
+                                              Omissions omissions) {
   const Expr term = open_contraction(formula.body);
   if (formula.reducer != Reducer::Sum || formula.reduce_axes.size() != 1 || !term.is(Kind::Mul) ||
       term.type() != DType::Float32 ||
@@ -193,7 +193,10 @@ std::optional<AttentionMatch> match_attention(const Editor& editor, const Formul
     Expr softmax = in_terms_of_reductions(editor, weight);
     const bool has_narrow_values =
         match.value.is(Kind::Cast) && is_16_bit_float(match.value.operand(0).type());
-    while (may_round && has_narrow_values && softmax.is(Kind::Cast) &&
+    if (omissions.nan_guard && softmax.is(Kind::Select) &&
+        softmax == select(is_nan(softmax.operand(1)), 0, softmax.operand(1)))
+      softmax = softmax.operand(1);
+    while (omissions.rounding && has_narrow_values && softmax.is(Kind::Cast) &&
            is_real(softmax.operand(0).type()) &&
            is_16_bit_float(softmax.type()) != is_16_bit_float(softmax.operand(0).type()))
       softmax = softmax.operand(0);

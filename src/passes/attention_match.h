@@ -35,10 +35,17 @@ struct AttentionMatch {
   Expr gain;
 };
 
+/// What a match may leave out of the softmax.
+struct Omissions {
+  /// Its rounding to 16 bits, if it meets 16-bit values.
+  bool rounding = false;
+  /// The 0 that replaces its NaN for a query that sees no key.
+  bool nan_guard = false;
+};
+
 /// Matches a formula that multiplies the softmax of masked scores by values, however those are cut
-/// into nodes. With `may_round`, a softmax that meets 16-bit values may have been rounded to 16
-/// bits, which the match omits.
+/// into nodes.
 std::optional<AttentionMatch> match_attention(const Editor& editor, const Formula& formula,
-                                              bool may_round);
+                                              Omissions omissions);
 
 }  // namespace tenon

@@ -5,7 +5,7 @@ Names come from the model, so all text here has had its control characters escap
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 
@@ -32,6 +32,8 @@ class Call:
     is_nested: bool
     weight_bytes: int
     reads: tuple[Tensor, ...]
+    # By the number of threads, its tasks at the typical sizes.
+    tasks: Mapping[int, int] = field(default_factory=dict, compare=False)
 
     @property
     def title(self) -> str:
@@ -55,7 +57,8 @@ class CallGraph:
 def _call(number: int, call: Mapping[str, Any]) -> Call:
     nodes = tuple(map(printable, call["nodes"]))
     reads = tuple(map(_tensor, call["reads"]))
-    return Call(number, call["kernel"], nodes, call["depth"] > 0, call["weight_bytes"], reads)
+    tasks = {int(threads): count for threads, count in call["tasks"].items()}
+    return Call(number, call["kernel"], nodes, call["depth"] > 0, call["weight_bytes"], reads, tasks)
 
 
 def _tensor(tensor: Mapping[str, Any]) -> Tensor:

@@ -1,6 +1,8 @@
 """Compares each kernel's speed with the machine's roofline."""
 
 import math
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
@@ -32,6 +34,13 @@ class KernelFigures:
 
 
 @dataclass(frozen=True)
+class OperatorFigures:
+    operator: str
+    ms: float
+    share: float
+
+
+@dataclass(frozen=True)
 class Bandwidth:
     bytes: int
     gb_per_s: float
@@ -49,6 +58,7 @@ class Profile:
     weights: Bandwidth
     bandwidths: list[Bandwidth]
     kernels: list[KernelFigures]
+    operators: list[OperatorFigures]
     # The lines of `tenon show --stage offload`.
     offload: list[str]
 
@@ -72,8 +82,21 @@ def profile_of(
         weights=Bandwidth(weights, weight_bandwidth / GIGA),
         bandwidths=[Bandwidth(size, x / GIGA) for size, x in sorted(roofline.bandwidths.items())],
         kernels=kernels,
+        operators=operator_totals(timing),
         offload=list(offload),
     )
+
+
+def operator_totals(timing: Timing) -> list[OperatorFigures]:
+    """Slowest first. A kernel counts for the operator of its first node, or else its template."""
+    totals: dict[str, float] = defaultdict(float)
+    for timed in timing.calls:
+        found = (re.search(r"\((\w+)\)$", node) for node in timed.call.nodes)
+        template = timed.call.kernel.rpartition("_")[0]
+        totals[next((x[1] for x in found if x), template)] += timed.seconds
+    total = timing.kernel_seconds
+    figures = (OperatorFigures(name, 1000 * own, own / total) for name, own in totals.items())
+    return sorted(figures, key=lambda x: -x.ms)
 
 
 def _figures(

@@ -45,7 +45,7 @@ Expr attend_to_tokens(const Tokens& tokens, const Formula& formula, const Substi
                       const Expr& token, const Exprs& rest,
                       const std::function<bool(int)>& is_data) {
   Editor& editor = tokens.editor;
-  const auto match = match_attention(editor, formula, false);
+  const auto match = match_attention(editor, formula, {.nan_guard = true});
   if (!match || match->key.extent() != tokens.position.extent()) return {};
   const Expr& key = match->key;
   const Expr width = substitute(match->value_axis, at);

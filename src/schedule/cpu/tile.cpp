@@ -43,18 +43,18 @@ std::pair<Expr, Expr> Tile::locate(const Expr& number, const Split& split) {
 }
 
 std::pair<Expr, Expr> Tile::branch_on_height(const Expr& number, const Split& split,
-                                             const std::function<void(const Expr&, int)>& body) {
+                                             const std::function<void(const Expr&, int)>& body, int lowest) {
   const auto [first, height] = locate(number, split);
   const auto branch_from = [&](const auto& self, int count) -> void {
     const auto then = [&] {
       b_.clobber_registers();
       body(first, count);
     };
-    count == height.bounds().low
+    count <= std::max<int64_t>(height.bounds().low, lowest)
         ? then()
         : b_.when(equal(height, count), then, [&] { self(self, count - 1); });
   };
-  branch_from(branch_from, static_cast<int>(height.bounds().high));
+  branch_from(branch_from, std::max(static_cast<int>(height.bounds().high), lowest));
   return {first, height};
 }
 

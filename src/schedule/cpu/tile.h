@@ -63,10 +63,11 @@ class Tile {
   /// The first row of tile `number`, and its height.
   std::pair<Expr, Expr> locate(const Expr& number, const Split& split);
   /// Emits a branch for each height that tile `number` may have, and calls `body` in each. Returns
-  /// the tile's first row and its height.
+  /// the tile's first row and its height. A tile below `lowest` rows takes that many, so its
+  /// operands and results must have room for them.
   std::pair<Expr, Expr> branch_on_height(
       const Expr& number, const Split& split,
-      const std::function<void(const Expr& first, int height)>& body);
+      const std::function<void(const Expr& first, int height)>& body, int lowest = 1);
 
   /// Adds a view of a row of the lhs, or of `padding` where `inside` is false.
   int row_at(int buffer, const Expr& start, const Expr& inside = boolean(true), int padding = -1);

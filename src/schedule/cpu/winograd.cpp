@@ -263,6 +263,8 @@ class WinogradTemplate {
     const bool inputs_fit = plan_.points() * input_stride_ * byte_size(operand_type_) <=
                             builder_.target.processor.l2_bytes / 2;
     const Tile::Split split = tile_.split(tiles_);
+    // Each height is code to compile, and a low tile waits on its few sums for nearly as long.
+    const int lowest = std::max(plan_.tile.rows - (plan_.tile.rows / 3), 1);
     const Exprs extents{plan_.points(), panel_groups_, count};
     const std::vector<Region> regions = regions_to_prefetch(panel_groups_ * count);
     b_.loops(make_axes("t", extents), [&](const Exprs& at) {
@@ -290,7 +292,7 @@ class WinogradTemplate {
         tile_.save(height, products_,
                    point * product_stride_ + first * plan_.block_columns + at[1] * tile_.columns(),
                    plan_.block_columns);
-      });
+      }, lowest);
     });
   }
 

@@ -7,7 +7,8 @@ from enum import StrEnum
 from rich.cells import cell_len
 
 from tenon._cli.render import layout
-from tenon._tools.call_graph import Call, CallGraph, Tensor
+from tenon._cli.render.folding import Folded
+from tenon._tools.call_graph import Call, Tensor
 from tenon._tools.timing import Timing
 
 # These lengths are in pixels, for the drawing's monospaced font.
@@ -48,13 +49,15 @@ class Picture:
     layout: layout.Layout
 
 
-def picture_of(graph: CallGraph, timing: Timing | None) -> Picture:
+def picture_of(folded: Folded, timing: Timing | None) -> Picture:
     """Kernels, inputs and outputs take the even rows, and the types on edges the odd ones."""
+    graph = folded.graph
     tensors = [tensor for call in graph.calls for tensor in call.reads]
     tensors += [tensor for _, tensor in graph.outputs]
     names = dict.fromkeys(name for tensor in tensors for name in tensor.inputs)
     inputs = {name: position for position, name in enumerate(names)}
-    captions = _captions(graph, timing)
+    captions = _captions(folded, timing)
+    calls = {call.number: position for position, call in enumerate(graph.calls, len(inputs))}
 
     boxes = [_box(Kind.input, [name]) for name in inputs]
     boxes += [_kernel_box(call, captions.get(call.number)) for call in graph.calls]
@@ -67,7 +70,7 @@ def picture_of(graph: CallGraph, timing: Timing | None) -> Picture:
         for tensor in read
         for source in (
             *(inputs[x] for x in tensor.inputs),
-            *(len(inputs) + x for x in tensor.calls),
+            *(calls[x] for x in tensor.calls),
         )
     )
     ranks = layout.ranks(len(boxes), [(source, target) for source, target, _ in flows])
@@ -94,16 +97,23 @@ def picture_of(graph: CallGraph, timing: Timing | None) -> Picture:
     return Picture(boxes, layout.arrange([box.place for box in boxes], edges))
 
 
-def _captions(graph: CallGraph, timing: Timing | None) -> Mapping[int, str]:
-    if timing is None:
-        return {}
-    captions = {call.number: "not run" for call in graph.calls}
-    total = timing.kernel_seconds
-    for timed in timing.calls:
-        repeats = f", {timed.count} times" if timed.count > 1 else ""
-        share = timed.seconds / total
-        captions[timed.call.number] = f"{1000 * timed.seconds:.3f} ms, {share:.1%}{repeats}"
-    return captions
+def seconds_of(folded: Folded, timing: Timing) -> dict[int, float]:
+    """By the number of each call that is drawn, the time of all that it stands for."""
+    seconds = {timed.call.number: timed.seconds for timed in timing.calls}
+    return {first: sum(seconds[x] for x in numbers) for first, numbers in folded.members.items()}
+
+
+def _captions(folded: Folded, timing: Timing | None) -> Mapping[int, str]:
+    words: dict[int, list[str]] = {number: [] for number in folded.members}
+    if timing:
+        total = timing.kernel_seconds
+        counts = {timed.call.number: timed.count for timed in timing.calls}
+        for number, seconds in seconds_of(folded, timing).items():
+            words[number] += [f"{1000 * seconds:.3f} ms", f"{seconds / total:.1%}"]
+            words[number] += [f"{counts[number]} times"] * (counts[number] > 1)
+    for number, members in folded.members.items():
+        words[number] += [f"in {len(members)} layers"] * (len(members) > 1)
+    return {number: ", ".join(own) for number, own in words.items()}
 
 
 def _kernel_box(call: Call, caption: str | None) -> Box:

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len, chop_cells
 
-from tenon._tools.profile import KernelFigures, Profile
+from tenon._tools.profile import KernelFigures, OperatorFigures, Profile
 
 TITLES = ("ms", "Share", "GFLOP/s", "GB/s", "Roofline", "Bound")
 INDENT = 4
 PROSE_WIDTH = 100
+MOST_OPERATORS = 8
 
 
 def profile_lines(profile: Profile, top: int | None, width: int | None) -> Iterator[str]:
@@ -38,6 +39,13 @@ def profile_lines(profile: Profile, top: int | None, width: int | None) -> Itera
         yield from ["", *profile.offload]
 
 
+def operator_summary(operators: Sequence[OperatorFigures]) -> str:
+    shares = [(x.operator, x.share) for x in operators[:MOST_OPERATORS]]
+    if rest := operators[MOST_OPERATORS:]:
+        shares.append(("others", sum(x.share for x in rest)))
+    return f"By operator: {', '.join(f'{name} {share:.1%}' for name, share in shares)}."
+
+
 def _summary(profile: Profile) -> Iterator[str]:
     yield (
         f"A run takes {profile.run_ms:.3f} ms (the median of {profile.runs}; "
@@ -50,6 +58,7 @@ def _summary(profile: Profile) -> Iterator[str]:
         f"Its kernels take {profile.kernels_ms:.3f} ms, "
         f"and reach {profile.roofline_share:.0%} of the roofline."
     )
+    yield operator_summary(profile.operators)
     yield f"Measured peak: {profile.peak_gflop_per_s:.1f} GFLOP/s."
     rates = (f"{x.gb_per_s:.1f} at {_size(x.bytes)}" for x in profile.bandwidths)
     unbroken = (rate.replace(" ", "\N{NO-BREAK SPACE}") for rate in rates)

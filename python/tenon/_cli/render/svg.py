@@ -1,13 +1,17 @@
 """Draws a model's kernels as SVG."""
 
+import textwrap
 from collections.abc import Iterator, Mapping
 from html import escape
 
 from rich.cells import cell_len
 
+from tenon._cli.render.folding import Folded, folded
 from tenon._cli.render.layout import Link
-from tenon._cli.render.picture import LETTER_WIDTH, LINE_HEIGHT, Box, Kind, picture_of
+from tenon._cli.render.picture import LETTER_WIDTH, LINE_HEIGHT, Box, Kind, picture_of, seconds_of
+from tenon._cli.render.profile_table import PROSE_WIDTH, operator_summary
 from tenon._tools.call_graph import CallGraph
+from tenon._tools.profile import operator_totals
 from tenon._tools.timing import Timing
 
 MARGIN = 24
@@ -38,8 +42,9 @@ PLAIN_FILL = "#eef4fb"
 
 def svg_of(title: str, graph: CallGraph, timing: Timing | None = None) -> str:
     """With a timing, each kernel is shaded by its time. `title` must be printable."""
-    picture = picture_of(graph, timing)
-    notes = list(_notes(graph, timing))
+    shown = folded(graph, timing)
+    picture = picture_of(shown, timing)
+    notes = list(_notes(shown, timing))
     heading = [_text(MARGIN, MARGIN + 8, title, "title")]
     top = MARGIN + 8
     for note in notes:
@@ -47,9 +52,9 @@ def svg_of(title: str, graph: CallGraph, timing: Timing | None = None) -> str:
         heading.append(_text(MARGIN, top, note))
     fills = {}
     if timing and timing.calls:
-        slowest = timing.calls[0].seconds
-        fills = dict.fromkeys(range(len(graph.calls)), "white")
-        fills |= {timed.call.number: _shade(timed.seconds / slowest) for timed in timing.calls}
+        seconds = seconds_of(shown, timing)
+        slowest = max(seconds.values())
+        fills = {number: _shade(own / slowest) for number, own in seconds.items()}
         heading += _legend(top + 10, slowest)
         top += 40
     top += MARGIN
@@ -73,11 +78,16 @@ def svg_of(title: str, graph: CallGraph, timing: Timing | None = None) -> str:
     return "\n".join(parts)
 
 
-def _notes(graph: CallGraph, timing: Timing | None) -> Iterator[str]:
-    yield f"Calls of kernels: {len(graph.calls)}. Types have their axes as they are stored."
-    if any(call.is_nested for call in graph.calls):
+def _notes(shown: Folded, timing: Timing | None) -> Iterator[str]:
+    count = sum(map(len, shown.members.values()))
+    yield f"Calls of kernels: {count}. Types have their axes as they are stored."
+    if count > len(shown.members):
+        yield "Layers that repeat are drawn once, with the names of the first."
+    if any(call.is_nested for call in shown.graph.calls):
         yield "A dashed kernel is inside a loop or a branch."
     if timing:
+        if timing.calls:
+            yield from textwrap.wrap(operator_summary(operator_totals(timing)), PROSE_WIDTH)
         yield f"The kernels take {1000 * timing.kernel_seconds:.3f} ms, and are shaded by time:"
 
 
