@@ -9,9 +9,10 @@ from importlib import metadata
 from pathlib import Path
 
 from networks import measurement
-from networks.cases import ALL_CASES, CASES, LOWERED, PRECISIONS, QUANTIZED
+from networks.cases import ALL_CASES, CASES, LOWERED, PRECISIONS, QUANTIZED, build_sweep
 from networks.chart import chart
-from networks.results import BASELINES, ENGINES
+from networks.results import BASELINES, ENGINES, THREADS
+from networks.sweep import SWEEP, sweep_table
 from networks.tables import tables, with_section
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "performance.md"
@@ -34,12 +35,15 @@ def _arguments() -> argparse.Namespace:
         choices=PRECISIONS,
         help="name every model in this precision, against OpenVINO's default and Tenon's float32",
     )
+    parser.add_argument("--sweep", action="store_true", help="race on one thread, by default on every model with seeded weights")
     parser.add_argument("--build", action="store_true", help="only build, and print the paths")
     parser.add_argument("--cache", type=Path, required=True, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.models if name not in ALL_CASES]:
         known = ", ".join(ALL_CASES)
         parser.error(f"there is no model {', '.join(unknown)}; the models are {known}")
+    if arguments.sweep and not arguments.models:
+        arguments.models += SWEEP
     if arguments.quantized:
         arguments.models += QUANTIZED
     arguments.models += [
@@ -75,6 +79,7 @@ def main() -> None:
     needs_bfloat16 = any(case.precision == "bfloat16" for case in cases)
     if needs_bfloat16 and not (arguments.build or _bfloat16_units()):
         sys.exit("This CPU has no instruction for bfloat16 matmuls, so there is nothing to time.")
+    build_sweep(cases, cache)
     for case in cases:
         case.build(cache)
     if arguments.build:
@@ -85,10 +90,11 @@ def main() -> None:
     for case in cases:
         print(f"Measuring {case.title}.", file=sys.stderr)
         try:
-            results.append(measurement.measure(case, cache))
+            results.append(measurement.measure(case, cache, (1,) if arguments.sweep else THREADS))
         except measurement.EngineError as error:
             failures.append(f"{case.title}: {error}")
-    report = f"{_machine()}\n\n{tables(results)}" if results else ""
+    table = sweep_table if arguments.sweep else tables
+    report = f"{_machine()}\n\n{table(results)}" if results else ""
     print(report)
     if failures:
         sys.exit("\n".join([*failures, "Nothing was written."]))

@@ -3,8 +3,11 @@
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+from networks.sweep import SWEEP
 
 
 @dataclass(frozen=True)
@@ -89,4 +92,15 @@ LOWERED = {
     for name, case in QUANTIZED.items()
     if case.scheme != "nbits"
 }
-ALL_CASES = CASES | QUANTIZED | LOWERED
+ALL_CASES = CASES | QUANTIZED | LOWERED | {name: Case(name, name) for name in SWEEP}
+
+
+def build_sweep(cases: Sequence[Case], cache: Path) -> None:
+    """Exports those of the cases that belong to the sweep, and are missing."""
+    if names := [x.name for x in cases if x.name in SWEEP and not (cache / x.name).exists()]:
+        print(f"Building {', '.join(names)}.", file=sys.stderr)
+        cache.mkdir(parents=True, exist_ok=True)
+        command = [sys.executable, "-P", "-m", "networks.sweep_exports", str(cache), *names]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(f"{done.stderr}\nCannot build the sweep.")

@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -62,7 +62,7 @@ def _started(engine: str, model: Path, inputs: Path, threads: int) -> Iterator[R
             process.kill()
 
 
-def measure(case: Case, cache: Path) -> Result:
+def measure(case: Case, cache: Path, thread_counts: Sequence[int] = THREADS) -> Result:
     model, inputs = case.model(cache), case.inputs(cache)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -79,7 +79,7 @@ def measure(case: Case, cache: Path) -> Result:
         with _started("onnxruntime", case.original.model(cache), inputs, 1) as reference:
             reference.ask("load", False)
             expected = _outputs(reference, folder)
-        for threads in THREADS:
+        for threads in thread_counts:
             with ExitStack() as stack:
                 workers = {}
                 for engine, file in files.items():

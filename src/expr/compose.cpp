@@ -208,7 +208,7 @@ Expr compose(const Expr& call) {
   // Where squaring would overflow, the inverse hyperbolic functions are log(2x).
   const auto unless_large = [&](const Expr& less_one) {
     const Expr is_large = size > like(x, 1e9);
-    return log1p_of(select(is_large, size, less_one)) + select(is_large, like(x, ln2), 0);
+    return log1p_of(select(is_large, size - 1, less_one)) + select(is_large, like(x, ln2), 0);
   };
   switch (call.kind()) {
     case Kind::Expm1: return unless_tiny(x, 2 * half_expm1(x));

@@ -179,6 +179,7 @@ class Frame {
 
   Tensors step(Primitive primitive, const Node& node) const {
     for (Expr& size : primitive.result.shape) size = known(size);
+    for (Expr& size : primitive.sizes) size = known(size);
     if (primitive.combine.defined()) primitive.combine = known(primitive.combine);
     return {evaluate(primitive, tensors(node.inputs))};
   }

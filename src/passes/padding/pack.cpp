@@ -32,6 +32,27 @@ enum class Content : uint8_t {
   Activations,
 };
 
+/// A model may give each input sizes of its own. Unless one has the mask's, the first that could be
+/// ids or embeddings must have them.
+void require_like_mask(Rewriter& rewriter, Value mask) {
+  Builder& b = rewriter.builder();
+  const Shape wanted = b.shape(mask);
+  const auto fits = [&](const Port& input) {
+    const Value value = rewriter[input.value];
+    const Shape shape = b.shape(value);
+    if (value == mask || shape.size() != (is_real(b.dtype(value)) ? 3U : 2U)) return boolean(false);
+    return equal(shape[0], wanted[0]) & equal(shape[1], wanted[1]);
+  };
+  const std::vector<Port>& inputs = rewriter.old_uses().graph().inputs;
+  if (std::ranges::any_of(map(inputs, fits), &Expr::is_true)) return;
+  for (const Port& input : inputs) {
+    if (fits(input).is_false()) continue;
+    b.require(fits(input), Message("its shape {} does not fit {}, which has {}", wanted,
+                                   quote(input.name), b.shape(rewriter[input.value])));
+    return;
+  }
+}
+
 /// Adds the tables, as the graph's first outputs.
 void add_tables(Builder& b, Value mask) {
   const Shape shape = b.shape(mask);
@@ -189,12 +210,16 @@ class Packer {
       const Content content = content_of(access.source());
       if (content == Content::Activations && !tokens_->packed.contains(access.source())) return false;
       if (content < Content::Ids) continue;
-      const auto is_read = [&](const TokenLayout& layout) {
-        return tokens_->rest_of(access, layout).has_value();
-      };
-      if (content == Content::Ids &&
-          std::ranges::none_of(tokens_->layouts_for(tokens_->editor.type(access).shape), is_read))
-        return false;
+      if (content == Content::Ids) {
+        const Shape shape = tokens_->editor.type(access).shape;
+        const bool is_flat = !shape.empty() && shape[0] == product(mask_shape_);
+        const bool is_leading = shape.size() > 1 && take(shape, 2) == mask_shape_;
+        if (!is_flat && !is_leading) return false;
+        const TokenLayout layout = is_leading ? leading_layout(shape) : tokens_->layouts_for(shape)[0];
+        if (!tokens_->rest_of(access, layout)) return false;
+        // In a square batch, only an input's axes are known to be in order.
+        if (mask_shape_[0] == mask_shape_[1] && tokens_->editor.producer(access) != nullptr) continue;
+      }
       is_anchored = true;
     }
     return is_anchored;
@@ -268,6 +293,7 @@ Graph pack_tokens(Graph graph, const std::string& mask, ConstantCache& constant_
   const auto add_tables_first = [&](Rewriter& rewriter, const Node& node) {
     if (&node != graph.nodes.data()) return std::optional<Values>();
     rewriter.builder().set_origin(Origin::named("input", mask));
+    padding::require_like_mask(rewriter, rewriter[port->value]);
     padding::add_tables(rewriter.builder(), rewriter[port->value]);
     return std::optional<Values>();
   };

@@ -81,6 +81,23 @@ TEST_F(ThreadPool, ServesSeveralCallersAtOnce) {
   }
 }
 
+TEST_F(ThreadPool, JobsAtTheSameTimeEachGetHelp) {
+  constexpr int kThreads = 6;
+  std::atomic<int> arrived = 0;
+  const auto meet = [&] {
+    // No task returns until both of each job's have begun.
+    run(kThreads, 2, [&](int64_t, int64_t, int) {
+      ++arrived;
+      while (arrived < 4) std::this_thread::yield();
+    });
+  };
+  {
+    const std::jthread other(meet);
+    meet();
+  }
+  EXPECT_EQ(arrived, 4);
+}
+
 TEST_F(ThreadPool, ATaskMayStartAJob) {
   run(2, 4, [&](int64_t, int64_t, int) { check_job(2, 100); });
 }

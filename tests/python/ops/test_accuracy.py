@@ -1,5 +1,7 @@
 import math
+import re
 
+import mpmath
 import numpy as np
 import pytest
 from support.models import Net
@@ -36,6 +38,91 @@ def test_error_is_at_most_three_ulp(op, target):
     np.testing.assert_array_equal(found[~finite], rounded[~finite])
     errors = np.abs(found[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite]))
     assert errors.max() <= 3, f"at {x[finite][errors.argmax()]!r}"
+
+
+COMPOSED = {
+    "Tan": mpmath.tan,
+    "Asin": mpmath.asin,
+    "Acos": mpmath.acos,
+    "Atan": mpmath.atan,
+    "Sinh": mpmath.sinh,
+    "Cosh": mpmath.cosh,
+    "Asinh": mpmath.asinh,
+    "Acosh": mpmath.acosh,
+    "Atanh": mpmath.atanh,
+    "Expm1": mpmath.expm1,
+    "Log1p": mpmath.log1p,
+}
+ALL_FUNCTIONS = COMPOSED | {name: getattr(mpmath, name.lower()) for name in EXACT}
+
+
+def in_numpy(op, x):
+    name = re.sub("^a(?=sin|cos|tan)", "arc", op.lower())
+    with np.errstate(all="ignore"):
+        return np.vectorize(math.erf)(x).astype(x.dtype) if op == "Erf" else getattr(np, name)(x)
+
+
+def compiled_function(op, dtype, target):
+    net = Net(opset=29)
+    return tenon.compile(net.model(net.node(op, net.input("x", ["n"], dtype))), target=target)
+
+
+@pytest.mark.parametrize("target", ["host", "x86-64-v2"])
+@pytest.mark.parametrize("op", COMPOSED)
+def test_the_other_functions_are_within_five_ulp(op, target):
+    magnitudes = np.arange(1, 0x7F800000, 20011, dtype=np.uint32).view(np.float32)
+    dense = np.linspace(-3, 3, 200_001, dtype=np.float32)
+    x = np.concatenate([magnitudes, -magnitudes, dense, 30 * dense, np.float32([np.inf, np.nan])])
+    found, exact = compiled_function(op, np.float32, target)(x), in_numpy(op, x.astype(np.float64))
+    with np.errstate(over="ignore"):
+        rounded = exact.astype(np.float32)
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(found[~finite], rounded[~finite])
+    errors = np.abs(found[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite]))
+    assert errors.max() <= 5, f"at {x[finite][errors.argmax()]!r}"
+
+
+@pytest.mark.parametrize("target", ["host", "x86-64-v2"])
+@pytest.mark.parametrize("op", ALL_FUNCTIONS)
+def test_float64_is_within_five_ulp(op, target):
+    random = np.random.default_rng(0)
+    magnitudes = np.concatenate([10 ** random.uniform(-323, 308, 150), random.uniform(0, 1, 300)])
+    magnitudes = np.r_[magnitudes, random.uniform(1, 9, 200), np.pi / 2 * np.r_[1:9, 29, 60001]]
+    magnitudes = np.r_[magnitudes, 709.7, 710.4, 711, 740, 745, 1 - 1e-15, 1 + 1e-15]
+    x = np.r_[magnitudes, -magnitudes]
+    found, rough = compiled_function(op, np.float64, target)(x), in_numpy(op, x)
+    finite = np.isfinite(rough)
+    np.testing.assert_array_equal(found[~finite], rough[~finite])
+    with mpmath.workprec(100):
+        for one, own, near in zip(x[finite], found[finite], rough[finite], strict=True):
+            exact = near if abs(one) > 1e6 else ALL_FUNCTIONS[op](mpmath.mpf(one))
+            assert abs(mpmath.mpf(own) - exact) <= 5 * np.spacing(abs(near)), f"at {one!r}"
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("op", ALL_FUNCTIONS)
+def test_every_function_keeps_the_special_values(op, dtype):
+    x = np.array([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1], dtype)
+    found, expected = compiled_function(op, dtype, "host")(x), in_numpy(op, x)
+    np.testing.assert_allclose(found, expected, rtol=5 * np.finfo(dtype).eps)
+    numbers = ~np.isnan(expected)
+    np.testing.assert_array_equal(np.signbit(found[numbers]), np.signbit(expected[numbers]))
+
+
+def test_a_power_is_within_one_ulp_and_keeps_the_special_values():
+    net = Net()
+    model = tenon.compile(net.model(net.Pow(net.input("x", ["n", 1]), net.input("y", ["m"]))))
+    random = np.random.default_rng(0)
+    special = [np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, -2, 3, 1e-44, 3e38]
+    x = np.float32([*special, *10 ** random.uniform(-38, 38, 200), *random.uniform(0.9, 1.1, 99)])
+    y = np.float32([*special, *random.uniform(-3, 3, 200), *random.uniform(-900, 900, 99)])
+    with np.errstate(all="ignore"):
+        expected = np.power(x[:, None].astype(np.float64), y).astype(np.float32)
+    found = model(x[:, None], y)
+    np.testing.assert_array_equal(np.isnan(found), np.isnan(expected))
+    numbers = ~np.isnan(expected)
+    np.testing.assert_array_max_ulp(found[numbers], expected[numbers], 1)
+    np.testing.assert_array_equal(np.signbit(found[numbers]), np.signbit(expected[numbers]))
 
 
 @pytest.mark.parametrize("op", EXACT)
