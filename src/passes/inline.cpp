@@ -157,6 +157,7 @@ class Inliner {
     const bool dequantizes = !uses_.is_fixed(value) && is_dequantization(producer.body);
     if (!is_free && !dequantizes && (readers_[value.id].size() > 1 || uses_.is_output(value)))
       return;
+    const bool is_wide_concatenation = producer.sources().size() > 2 && concatenates(producer);
     std::erase_if(readers_[value.id], [&](size_t position) {
       Node& node = graph_.nodes[position];
       auto* reader = std::get_if<Formula>(&node.action);
@@ -164,6 +165,8 @@ class Inliner {
       if (dequantizes ? reader->contraction().has_value()
                       : !is_free && !is_profitable(*reader, node.outputs[0], value))
         return false;
+      // A reduction's register tile would repeat all of a concatenation's tests for each sum.
+      if (reader->is_reduction() && is_wide_concatenation) return false;
       Formula grown = inlined(*reader, producer, value);
       if (reader->contraction() && !suits_contraction_template(grown)) return false;
       if (tests_many_taps(grown)) return false;

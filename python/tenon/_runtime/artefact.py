@@ -109,7 +109,7 @@ class Artefact:
         self._file.require_intact()
         results = self._code.run(entry, inputs, codes, len(outputs), on_device)
         self._file.require_intact()
-        if is_numpy:
+        if is_numpy and self.machine is HERE:
             return results
         return [
             result if i in on_device else from_bits(result, info.dtype)

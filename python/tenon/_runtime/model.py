@@ -12,6 +12,7 @@ from tenon._core.arrays import Array
 from tenon._core.cuda_tensors import is_on_cuda
 from tenon._core.errors import Error, InputError, error_context, lack_of_memory
 from tenon._core.files import StrPath, open_for_reading, refuse_bad_download
+from tenon._core.lazy import Lazy
 from tenon._core.model_files import Sources
 from tenon._runtime.artefact import Artefact
 from tenon._runtime.calling import Calling, Stateful
@@ -63,9 +64,12 @@ class Model:
         self._inputs, self._outputs = slots(self._signature.inputs), slots(self._signature.outputs)
         self._run = functools.partial(executor.run, entry)
         self._cuda = executor if isinstance(executor, Artefact) and executor.takes_cuda else None
-        self._is_plain = all(map(is_plain, (*self._inputs, *self._outputs)))
         if isinstance(calling, Stateful) and self.state.keys() == calling.initial_state.keys():
             self._calls = self.session()
+
+    @Lazy
+    def _is_plain(self) -> bool:
+        return all(map(is_plain, (*self._inputs, *self._outputs)))
 
     @property
     def entries(self) -> list[str]:

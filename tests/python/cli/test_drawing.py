@@ -1,14 +1,16 @@
 import itertools
 import random
+import re
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import onnx
 import pytest
-from support.models import AWKWARD_NAME_AS_SHOWN, awkwardly_named_model, cnn_model, noise
+from support.models import AWKWARD_NAME_AS_SHOWN, Net, awkwardly_named_model, cnn_model, noise
 from support.text_models import branching_loop
 
+from tenon._cli.render.folding import folded
 from tenon._cli.render.picture import Kind, picture_of
 from tenon._cli.render.svg import svg_of
 from tenon._tools.call_graph import Call, CallGraph, Tensor
@@ -54,7 +56,23 @@ def test_kernels_in_loops_and_branches_are_marked(command):
     command("show m.onnx --svg g.svg --profile --inputs in.npz")
     titles = {words(group)[-1]: words(group)[0] for group in groups("nested")}
     assert titles["b (Tanh)"].endswith("7 times")
-    assert titles["c (Cos)"].endswith("not run")
+    assert "c (Cos)" not in titles
+    command("show m.onnx --svg g.svg")
+    assert "c (Cos)" in [words(group)[-1] for group in groups("nested")]
+
+
+def test_layers_that_repeat_are_drawn_once_with_their_total_time(command):
+    net = Net()
+    x = net.input("x", ["n", 128])
+    for layer in range(7):
+        x = net.Softmax(net.MatMul(x, noise(128, 128, seed=layer)))
+    onnx.save(net.model(x), "m.onnx")
+    np.savez("in.npz", x=noise(5, 128))
+    printed = command("profile m.onnx --svg g.svg --inputs in.npz --seconds 0").out
+    assert re.search(r"By operator: (MatMul|Softmax) \S+%, (MatMul|Softmax) \S+%\.", printed)
+    titles = [words(group)[0] for group in groups("kernel")]
+    assert [title.endswith("in 7 layers") for title in titles] == [True, True]
+    assert sum(float(re.search(r"([\d.]+)%", x)[1]) for x in titles) == pytest.approx(100, abs=0.2)
 
 
 def test_names_stay_text(command):
@@ -72,7 +90,7 @@ def graph_of(sources):
     for number, read in enumerate(sources):
         tensors = [Tensor("t", (source,), ()) for source in read] or [Tensor("t", (), ("x",))]
         nodes = tuple("n" * (number * 7 % 90) + str(i) for i in range(number % 9))
-        calls.append(Call(number, "kernel", nodes, False, 0, tuple(tensors)))
+        calls.append(Call(number, f"kernel{number}", nodes, False, 0, tuple(tensors)))
     return CallGraph(tuple(calls), (("y", Tensor("t", (len(calls) - 1,), ())),))
 
 
@@ -80,7 +98,7 @@ def graph_of(sources):
 def test_no_box_overlaps_another_and_edges_go_down(seed):
     draw = random.Random(seed)
     sources = [draw.sample(range(i), min(i, draw.randrange(4))) for i in range(40)]
-    picture = picture_of(graph_of(sources), None)
+    picture = picture_of(folded(graph_of(sources), None), None)
     places = [box.place for box in picture.boxes]
     for a, b in itertools.combinations(places, 2):
         assert 2 * abs(a.x - b.x) > a.width + b.width or 2 * abs(a.y - b.y) > a.height + b.height
@@ -96,7 +114,7 @@ def test_no_box_overlaps_another_and_edges_go_down(seed):
 
     for box in picture.boxes:
         if box.call:
-            expected = {f"#{source} kernel" for source in sources[box.call.number]} or {"x"}
+            expected = {f"#{source} kernel{source}" for source in sources[box.call.number]} or {"x"}
             assert set(map(maker, box.place.above)) == expected
 
 
@@ -110,7 +128,7 @@ def test_the_drawing_grows_only_linearly_with_long_edges():
 
 def test_what_is_cut_short_is_whole_in_the_tooltip():
     graph = graph_of([[]] * 27)
-    box = next(x for x in picture_of(graph, None).boxes if x.call == graph.calls[-2])
+    box = next(x for x in picture_of(folded(graph, None), None).boxes if x.call == graph.calls[-2])
     assert box.lines[-1] == "and 2 more"
     assert box.lines[1].endswith("n0")
     assert len(box.lines[1]) < len(box.call.nodes[0])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.models import Net, noise
-from support.oracle import assert_agrees, listing
+from support.oracle import assert_agrees, kernel_calls, listing
 
 import tenon
 
@@ -55,7 +55,7 @@ def test_the_steps_of_an_unrolled_loop_share_kernels(options):
     assert_agrees(model, {"x": noise(30, 2, 16), "h": noise(2, 16)}, guarded=False, **options)
 
 
-def test_many_inputs_of_symbolic_sizes_are_concatenated_by_one_kernel():
+def test_many_inputs_of_symbolic_sizes_are_concatenated_piece_by_piece():
     net = Net()
     model = net.model(net.Concat(*(net.input(f"x{i}", [f"n{i}", 3]) for i in range(70)), axis=0))
     assert_agrees(model, {f"x{i}": noise(i % 4, 3, seed=i) for i in range(70)})
@@ -71,3 +71,11 @@ def test_a_piece_of_a_concatenation_names_only_its_own_branch():
     model = net.model(net.Conv(net.Concat(*branches, axis=1, name="join"), noise(8, 24, 1, 1)))
     nodes = [set(kernel.nodes) for kernel in tenon.kernels(model) if "join" in kernel.nodes]
     assert nodes == [{"conv1", "relu1", "join"}, {"conv2", "relu2", "join"}]
+
+
+def test_a_reduction_reads_a_wide_concatenation_from_memory():
+    net = Net()
+    whole = net.Concat(*(net.input(f"x{i}", [9, 16]) for i in range(5)), axis=1)
+    model = net.model(net.ReduceSum(net.Relu(whole), np.array([0])))
+    assert kernel_calls(model) == ["map", "window"]
+    assert_agrees(model, {f"x{i}": noise(9, 16, seed=i) for i in range(5)})

@@ -180,6 +180,7 @@ NARROW_PASSES = {
     "attention",
     "pad-channels",
     "split-reductions",
+    "split-batches",
     "float16-operands",
     "hoist-matmuls",
     "binary",
