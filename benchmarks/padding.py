@@ -16,7 +16,10 @@ def main() -> None:
     lengths = np.r_[LONGEST, np.random.default_rng(0).integers(8, 120, BATCH - 1)]
     mask = (np.arange(LONGEST) < lengths[:, None]).astype(np.int64)
     feed = {"input_ids": 1000 * mask, "attention_mask": mask, "token_type_ids": 0 * mask}
-    models = {"padded": tenon.compile(path), "packed": tenon.compile(path, padding="attention_mask")}
+    models = {
+        "padded": tenon.compile(path),
+        "packed": tenon.compile(path, padding="attention_mask"),
+    }
     times = median_times({name: partial(x.run, feed) for name, x in models.items()}, seconds=3)
     print(f"{mask.mean():.0%} of the positions are tokens.")
     print(*(f"{name}: {1000 * seconds:.0f} ms" for name, seconds in times.items()), sep="\n")

@@ -185,7 +185,8 @@ int least(int a, int b) { return a < b ? a : b; }
 
 void share_out(Pool& pool, Job& job, int64_t count) {
   const int threads = job.threads;
-  job.seats = static_cast<Seat*>(__builtin_alloca_with_align(threads * sizeof(Seat), 8 * kCacheLine));
+  job.seats =
+      static_cast<Seat*>(__builtin_alloca_with_align(threads * sizeof(Seat), 8 * kCacheLine));
   job.chunk = (count / (threads * kChunksInAShare)) + 1;
   for (int seat = 0; seat < threads; ++seat)
     job.seats[seat] = {{count * seat / threads}, count * (seat + 1) / threads, {0}};
@@ -235,8 +236,7 @@ void destroy_thread_pool(TenonPool* handle) {
   const int started = pool.process.get() == os::process_id() ? pool.started.get() : 0;
   pool.stopping.set(1);
   announce(pool);
-  for (int worker = 0; worker < started; ++worker)
-    os::join_thread(pool.workers[worker].thread);
+  for (int worker = 0; worker < started; ++worker) os::join_thread(pool.workers[worker].thread);
   free(&pool);
 }
 

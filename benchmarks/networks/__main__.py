@@ -35,7 +35,11 @@ def _arguments() -> argparse.Namespace:
         choices=PRECISIONS,
         help="name every model in this precision, against OpenVINO's default and Tenon's float32",
     )
-    parser.add_argument("--sweep", action="store_true", help="race on one thread, by default on every model with seeded weights")
+    parser.add_argument(
+        "--sweep",
+        action="store_true",
+        help="race on one thread, by default on every model with seeded weights",
+    )
     parser.add_argument("--build", action="store_true", help="only build, and print the paths")
     parser.add_argument("--cache", type=Path, required=True, help=argparse.SUPPRESS)
     arguments = parser.parse_args()

@@ -23,7 +23,9 @@ LAYERS = 2
 def sweep_table(results: Sequence[Result]) -> str:
     """Slowest first, by Tenon's speed over that of the faster baseline on one thread."""
     speeds = {x.title: min(x.speedup(baseline, 1) for baseline in BASELINES) for x in results}
-    lines = [f"| Model | {' | '.join(f'{x}, ms' for x in ENGINES.values())} | Speed | Compiled, s |"]
+    lines = [
+        f"| Model | {' | '.join(f'{x}, ms' for x in ENGINES.values())} | Speed | Compiled, s |"
+    ]
     lines.append(f"|---|{'---:|' * (len(ENGINES) + 2)}")
     for result in sorted(results, key=lambda x: speeds[x.title]):
         times = " | ".join(f"{1000 * result.run_seconds[1][engine]:.1f}" for engine in ENGINES)

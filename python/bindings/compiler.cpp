@@ -61,7 +61,8 @@ Module import_onnx(const nb::bytes& model, const driver::Settings& settings,
 
 Module import_decoder(const std::string& description, const driver::Settings& settings) {
   const bool may_round = settings.weights || !settings.precisions.empty();
-  return as_job(kReading, [&] { return decoder::import_decoder(description, may_round, settings.bindings); });
+  return as_job(kReading,
+                [&] { return decoder::import_decoder(description, may_round, settings.bindings); });
 }
 
 struct Program {

@@ -114,7 +114,8 @@ Settings::Settings(Options options, const std::filesystem::path& model,
     bindings.constants.emplace(input, to_tensor(input, std::move(constant)));
   for (const auto& [symbol, value] : options.typical) {
     if (value < 1 || value > kLargestSize)
-      general_error("the typical value of {} must be a positive size, not {}", quote(symbol), value);
+      general_error("the typical value of {} must be a positive size, not {}", quote(symbol),
+                    value);
   }
   if (!padding.empty() && (!state.empty() || target().emits_c()))
     general_error("padding cannot be skipped in a session, or for the target c");

@@ -89,7 +89,9 @@ void skip_padding(Module& module, Context& context) {
   };
   if (std::ranges::none_of(module.entries, has_mask)) {
     throw Error(ErrorKind::Input, "the model has no input {} to mask padding; its inputs are: {}",
-                quote(mask), join(module.entries[0].graph.inputs, ", ", [](const Port& one) { return quote(one.name); }));
+                quote(mask), join(module.entries[0].graph.inputs, ", ", [](const Port& one) {
+                  return quote(one.name);
+                }));
   }
   for (Entry& entry : module.entries) {
     if (has_mask(entry)) entry.graph = pack_tokens(std::move(entry.graph), mask, context.constants);
@@ -154,8 +156,8 @@ bool runs_on_threads(const Context& context) {
 /// With a 16-bit precision, a chain's products gain more than skipping the hidden keys would.
 bool attends_early(const Context& context) {
   const Settings& settings = context.settings;
-  return runs_on_threads(context) &&
-         (settings.is_for_language || has_padding(context) || !settings.target().fastest_of(settings.precisions));
+  return runs_on_threads(context) && (settings.is_for_language || has_padding(context) ||
+                                      !settings.target().fastest_of(settings.precisions));
 }
 
 bool may_split_batches(const Context& context) {

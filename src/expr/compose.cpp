@@ -175,10 +175,9 @@ Expr angle_of(const Expr& rise, const Expr& run) {
                   select(run < rise * tangent_of_an_eighth, steep, middle));
   };
   const Expr t = by_octant(rise, rise - run, -run) / by_octant(run, rise + run, rise);
-  const Expr tail = series(t * t, is_double(t) ? 20 : 8,
-                           [](int i) { return -alternating(i) / ((2 * i) + 3); });
-  return mul_add(t * (t * t), tail, t) +
-         by_octant(like(t, 0), like(t, pi / 4), like(t, pi / 2));
+  const Expr tail =
+      series(t * t, is_double(t) ? 20 : 8, [](int i) { return -alternating(i) / ((2 * i) + 3); });
+  return mul_add(t * (t * t), tail, t) + by_octant(like(t, 0), like(t, pi / 4), like(t, pi / 2));
 }
 
 /// Those functions that `approximate` covers for float32.

@@ -319,9 +319,9 @@ class Assembler {
         call_or_fail(Function::LaunchGuarded, {kContext, kernel, list, tasks, std::ssize(arguments),
                                                std::ssize(buffers), scratch});
       } else {
-        call_or_fail(Function::Launch,
-                     {kContext, kernel, begin_launch(call, arguments), tasks,
-                      w_.estimate(call.at_call(function.operations)), w_.estimate(call.at_call(function.bytes))});
+        call_or_fail(Function::Launch, {kContext, kernel, begin_launch(call, arguments), tasks,
+                                        w_.estimate(call.at_call(function.operations)),
+                                        w_.estimate(call.at_call(function.bytes))});
       }
       end_launch();
     });
@@ -329,7 +329,8 @@ class Assembler {
 
   /// Scratch memory is one more buffer, with a part for each work group.
   void launch_on_device(const Call& call, const loop::Function& function) {
-    const Operand scratch = w_.evaluate(call.at_call(function.scratch_bytes() * function.task.extent()));
+    const Operand scratch =
+        w_.evaluate(call.at_call(function.scratch_bytes() * function.task.extent()));
     const Operand groups = w_.evaluate(call.at_call(function.task.extent()));
     w_.scoped([&] {
       Operands buffers = locate(call.arguments);
@@ -366,8 +367,8 @@ class Assembler {
   }
 
   Operands symbols_of(const Call& call) {
-    return evaluate(map(program_.functions[call.function].symbols,
-                        std::bind_front(&Call::at_call, &call)));
+    return evaluate(
+        map(program_.functions[call.function].symbols, std::bind_front(&Call::at_call, &call)));
   }
 
   /// With no `nanoseconds`, the host's clock times the event.

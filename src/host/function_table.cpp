@@ -15,8 +15,8 @@ std::string key_of(const Kernel& kernel, const Parameters& parameters) {
   const Exprs symbols = kernel.symbols();
   std::string key = print_kernel(kernel, symbols);
   for (const Expr& symbol : symbols) {
-    key += text(" {} {} {} {}", symbol.type(), symbol.bounds().low,
-                symbol.bounds().high, typical_value(symbol));
+    key += text(" {} {} {} {}", symbol.type(), symbol.bounds().low, symbol.bounds().high,
+                typical_value(symbol));
   }
   for (const auto& [name, value] : parameters) key += text(" {}={}", name, value);
   return key;
@@ -93,19 +93,21 @@ FunctionTable::Use FunctionTable::find(const Kernel& kernel, const Parameters& p
   // The first kernel of its kind keeps its offsets as constants, and most kinds have no other.
   const WithoutOffsets general = lift_offsets(kernel);
   if (general.symbols.empty() ||
-      first_offsets_.try_emplace(key_of(general.kernel, parameters), general.values).first->second ==
-          general.values)
+      first_offsets_.try_emplace(key_of(general.kernel, parameters), general.values)
+              .first->second == general.values)
     return find_as_it_is(kernel, parameters);
   Use use = find_as_it_is(general.kernel, parameters);
   Substitution offsets;
-  for (size_t i = 0; i < general.symbols.size(); ++i) offsets[general.symbols[i]] = general.values[i];
+  for (size_t i = 0; i < general.symbols.size(); ++i)
+    offsets[general.symbols[i]] = general.values[i];
   for (auto& [own, value] : use.symbols) value = substitute(value, offsets);
   use.symbols.insert(offsets.begin(), offsets.end());
   for (Packing& packing : use.packings) packing.formula = with_symbols(packing.formula, offsets);
   return use;
 }
 
-FunctionTable::Use FunctionTable::find_as_it_is(const Kernel& kernel, const Parameters& parameters) {
+FunctionTable::Use FunctionTable::find_as_it_is(const Kernel& kernel,
+                                                const Parameters& parameters) {
   const Exprs symbols = kernel.symbols();
   const auto [place, is_new] = entries_.try_emplace(key_of(kernel, parameters));
   Entry& entry = place->second;
@@ -118,7 +120,8 @@ FunctionTable::Use FunctionTable::find_as_it_is(const Kernel& kernel, const Para
   for (size_t i = 0; i < symbols.size(); ++i) {
     if (entry.symbols[i] != symbols[i]) use.symbols[entry.symbols[i]] = symbols[i];
   }
-  for (Packing& packing : use.packings) packing.formula = with_symbols(packing.formula, use.symbols);
+  for (Packing& packing : use.packings)
+    packing.formula = with_symbols(packing.formula, use.symbols);
   return use;
 }
 

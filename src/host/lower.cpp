@@ -132,7 +132,8 @@ class Lowering {
               map(values, [&](Value value) { return graph_.type(value); }), shared_.calls++,
               shared_.tuning_task,
               has_slot ? std::optional(shared_.storage.temporary(Place::Space::Slot, scratch))
-                       : std::nullopt, symbols});
+                       : std::nullopt,
+              symbols});
   }
 
   void add(HostStep& step) {

@@ -68,6 +68,31 @@ KernelCall as_gemv(const KernelCall& general, const Expr& condition) {
   return call;
 }
 
+/// For a search, in which a few queries meet each row of a matrix that is an input: a kernel that
+/// takes dot products, and reads those rows in place. Gives nothing for any other call.
+std::optional<KernelCall> as_search(const KernelCall& general) {
+  constexpr int64_t kMostQueries = 12;
+  const Kernel& kernel = general.kernel;
+  const auto contraction =
+      kernel.stages.size() == 1 ? as_contraction(kernel, kernel.stages[0]) : std::nullopt;
+  if (!contraction || !contraction->batch.empty() || contraction->rows.size() != 1 ||
+      !counts_tokens(contraction->rows[0].extent(), 1) ||
+      kernel.is_constant(contraction->rhs.load().source()))
+    return std::nullopt;
+  KernelCall call = for_few_rows(general, contraction->rows[0].extent() <= kMostQueries);
+  Stage& stage = call.kernel.stages[0];
+  Nest& nest = stage.nests[0];
+  const auto is_contiguous = [&](const Expr& access) {
+    return stride_along(access.operand(0), nest.reduce_axes.back()) == Expr(1);
+  };
+  if (!std::ranges::all_of(loads_in(nest.term), is_contiguous) || !reduces_along_rows(nest))
+    return std::nullopt;
+  nest.axes = {contraction->column, contraction->rows[0]};
+  stage.row = axis("row", contraction->column.extent());
+  bind_axes(nest, 1, stage.row);
+  return call;
+}
+
 /// The kernels for ranges of M, apart from the last, which `call` itself becomes.
 std::vector<KernelCall> split_by_rows(KernelCall& call, const Device& gpu) {
   constexpr int64_t kFewestWeights = 1 << 15;
@@ -125,8 +150,10 @@ Expr gemv_condition(const KernelCall& call) {
 void specialize_gemv(FusedGraph& fused) {
   for (auto& step : std::exchange(fused.steps, {})) {
     if (auto* call = std::get_if<KernelCall>(&step)) {
-      const Expr is_gemv = gemv_condition(*call);
-      if (!is_gemv.is_false()) {
+      if (auto search = as_search(*call)) {
+        call->condition = !search->condition;
+        fused.steps.emplace_back(std::move(*search));
+      } else if (const Expr is_gemv = gemv_condition(*call); !is_gemv.is_false()) {
         fused.steps.emplace_back(as_gemv(*call, is_gemv));
         if (call->condition == is_gemv) continue;
         call->condition = !is_gemv;

@@ -238,8 +238,8 @@ struct TileProduct {
 
 struct Statement
     : std::variant<For, Lanes, If, Let, Store, SetView, Prefetch, ClobberRegisters, Barrier, Dot,
-                   ReduceLanes, TransposeLanes, Mma, LoadWords, StoreWords, CopyAsync, CommitCopies, AwaitCopies,
-                   LoadFragments, Shuffle, TileZero, TileCopy, TileProduct> {
+                   ReduceLanes, TransposeLanes, Mma, LoadWords, StoreWords, CopyAsync, CommitCopies,
+                   AwaitCopies, LoadFragments, Shuffle, TileZero, TileCopy, TileProduct> {
   using variant::variant;
 };
 

@@ -15,22 +15,19 @@ namespace {
 
 constexpr int64_t kMostUnrolledSteps = 3;
 
-/// Eliminates the first column of the matrices `[count, n, n]`, which leaves them a row and a column
-/// smaller. The state also has the signed products of their pivots.
+/// Eliminates the first column of the matrices `[count, n, n]`, which leaves them a row and a
+/// column smaller. The state also has the signed products of their pivots.
 Values eliminate(Builder& b, const Values& state) {
   const Value matrices = state[0];
   const Shape shape = b.shape(matrices);
   const Expr zero = real(DType::Float64, 0);
-  const Value magnitudes = b.compute(take(shape, 2), [&](const Exprs& at) {
-    return abs(b.load(matrices, {at[0], at[1], 0}));
-  });
+  const Value magnitudes = b.compute(
+      take(shape, 2), [&](const Exprs& at) { return abs(b.load(matrices, {at[0], at[1], 0})); });
   const Value largest = b(ArgReduce{Reducer::Max, 1}, {magnitudes});
   const auto pivot_row = [&](const Exprs& at) {
     return nearest_index(b.load(largest, {at[0], 0}), shape[1]);
   };
-  const auto pivot = [&](const Exprs& at) {
-    return b.load(matrices, {at[0], pivot_row(at), 0});
-  };
+  const auto pivot = [&](const Exprs& at) { return b.load(matrices, {at[0], pivot_row(at), 0}); };
   const Shape rest{shape[0], max(shape[1] - 1, 0), max(shape[2] - 1, 0)};
   const Value reduced = b.compute(rest, [&](const Exprs& at) {
     const Expr row = select(equal(at[1] + 1, pivot_row(at)), 0, at[1] + 1);

@@ -42,16 +42,13 @@ Value true_positions(Builder& b, Value mask, Value running) {
   const Expr count = b.read_sizes(total)[0];
   // A false element has the target of the next true one, which overwrites it. Skipping it would
   // take a branch that cannot be predicted.
-  const Value targets = b.compute({length}, [&](const Exprs& at) {
-    return b.load(running, at) - to_int64(b.load(mask, at));
-  });
+  const Value targets = b.compute(
+      {length}, [&](const Exprs& at) { return b.load(running, at) - to_int64(b.load(mask, at)); });
   return inverted(b, targets, count);
 }
 
 /// The argsort of a vector of keys, in ascending order.
-Value order_of(Builder& b, Value keys) {
-  return sorted_positions(b, keys, b.shape(keys)[0]);
-}
+Value order_of(Builder& b, Value keys) { return sorted_positions(b, keys, b.shape(keys)[0]); }
 
 /// The argsort of a matrix's columns, by LSD radix sort: a stable sort by each row, from the last.
 Value lexicographic_order(Builder& b, Value keys) {

@@ -75,9 +75,10 @@ std::pair<Value, Value> rank_candidates(Builder& b, Value scores, Value threshol
     return threshold.defined() ? b.load(scores, at) > b.load(threshold, {}) : boolean(true);
   };
   const Shape rows = take(shape, 2);
-  const Value counts = b.reduce(Reducer::Sum, rows, {shape[2]}, [&](const Exprs& at, const Exprs& over) {
-    return cast(DType::Int64, passes(concat(at, over)));
-  });
+  const Value counts =
+      b.reduce(Reducer::Sum, rows, {shape[2]}, [&](const Exprs& at, const Exprs& over) {
+        return cast(DType::Int64, passes(concat(at, over)));
+      });
   Expr longest = shape[2];
   if (threshold.defined()) {
     const Value most = b.reduce(Reducer::Max, {}, rows, [&](const Exprs&, const Exprs& over) {

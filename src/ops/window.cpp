@@ -152,6 +152,17 @@ Value Conv::define(Builder& b, const Values& inputs) const {
   const Value padded = sliding.pad(b, x, integer(type, 0));
   const Expr batch = b.shape(x)[0];
   const Expr group_size = floor_div(filter[0], groups);
+  // A symbolic multiplier of a depthwise window is nearly always 1, so it gets no axis of its own.
+  if (filter[1] == 1 && groups > 1 && !group_size.is_constant()) {
+    const Value result = b.reduce(
+        Reducer::Sum, concat({batch, filter[0]}, sliding.output_size()), drop(filter, kLeadingAxes),
+        [&](const Exprs& at, const Exprs& tap) {
+          const Exprs place = sliding.positions(drop(at, kLeadingAxes), tap);
+          return b.load(padded, concat({at[0], floor_div(at[1], max(group_size, 1))}, place)) *
+                 b.load(weights, concat({at[1], 0}, tap));
+        });
+    return inputs.size() == 2 ? result : add_bias(b, result, inputs[2]);
+  }
   const Value grouped =
       b.reduce(Reducer::Sum, concat({batch, groups, group_size}, sliding.output_size()),
                drop(filter, 1), [&](const Exprs& at, const Exprs& over) {

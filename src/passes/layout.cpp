@@ -87,7 +87,7 @@ class LayoutAssigner {
       }
       formula->body =
           rewrite_loads(formula->body, [&](const Expr& access) { return relocated(access); });
-      if (leaves[node.outputs[0].id] && is_cheaper_in_order(*formula)) {
+      if (is_cheaper_in_order(*formula, leaves[node.outputs[0].id])) {
         node.inputs = formula->sources();
         graph_.nodes.push_back(std::move(node));
         continue;
@@ -101,9 +101,8 @@ class LayoutAssigner {
         make_filters_contiguous(*formula, moving_axes(permute(formula->axes, order)), node.origin);
         node.inputs = formula->sources();
       }
-      const bool reorders_itself =
-          is_pinned[value.id] && !formula->is_reduction() &&
-          !quantizes(*formula) && !gathers_channels;
+      const bool reorders_itself = is_pinned[value.id] && !formula->is_reduction() &&
+                                   !quantizes(*formula) && !gathers_channels;
       if (std::ranges::is_sorted(order) || reorders_itself) {
         graph_.nodes.push_back(std::move(node));
         continue;
@@ -148,30 +147,41 @@ class LayoutAssigner {
     for (const Port& output : graph_.outputs) leaves[output.value.id] = true;
     for (const Node& node : std::views::reverse(graph_.nodes)) {
       const auto* formula = node.as<Formula>();
-      for (const Value output : node.outputs) leaves[output.id] = leaves[output.id] && !stays[output.id];
-      const bool passes = formula != nullptr && !formula->is_reduction() && leaves[node.outputs[0].id];
+      for (const Value output : node.outputs)
+        leaves[output.id] = leaves[output.id] && !stays[output.id];
+      const bool passes =
+          formula != nullptr && !formula->is_reduction() && leaves[node.outputs[0].id];
       for (const Value input : node.inputs) (passes ? leaves : stays)[input.id] = true;
     }
     return leaves;
   }
 
   /// A convolution whose result stays channels-first copies its windows, K elements for each pixel.
-  /// Otherwise it transposes its N results, and its input too if that is channels-first.
-  bool is_cheaper_in_order(const Formula& formula) const {
+  /// Otherwise it transposes its N results, and its input too if that is channels-first. One with
+  /// too few results to fill a vector takes its vectors along the pixels, and copies nothing.
+  bool is_cheaper_in_order(const Formula& formula, bool leaves) const {
     constexpr int64_t kFewestPixels = 256;
+    constexpr int64_t kMostPlanarOutputs = 4;
     const auto term = formula.contraction();
     if (!term || !term->lhs.is_plain() || !term->rhs.is_plain() || !is_constant(term->rhs.load()) ||
         !is_float(term->lhs.type) || was_reordered(term->lhs.load()))
       return false;
     const Exprs axes = moving_axes(formula.axes);
     const auto count = [&](const Expr& without) {
-      return estimate_size(product(
-          extents_of(filter(axes, [&](const Expr& one) { return !depends_on(without, one); }))));
+      return product(
+          extents_of(filter(axes, [&](const Expr& one) { return !depends_on(without, one); })));
     };
+    if (axes.empty() || depends_on(term->rhs.view, axes.back()) ||
+        count(term->rhs.view).bounds().high < kFewestPixels)
+      return false;
+    const int64_t n = estimate_size(count(term->lhs.view));
     const int64_t k = estimate_size(product(extents_of(formula.reduce_axes)));
-    return !axes.empty() && !depends_on(term->rhs.view, axes.back()) &&
-           count(term->rhs.view) >= kFewestPixels && k <= count(term->lhs.view) &&
-           count(term->lhs.view) >= 4;
+    // A longer window would lose Winograd's method.
+    constexpr int64_t kMostWindowTerms = 32;
+    const int64_t most_terms = formula.reduce_axes.size() > 1 ? std::min(n, kMostWindowTerms) : n;
+    const bool is_contiguous =
+        stride_along(term->lhs.load().operands().back(), axes.back()) == Expr(1);
+    return leaves && n > 1 && (n <= kMostPlanarOutputs ? is_contiguous : k <= most_terms);
   }
 
   /// Fills `k_axes_` and `is_constant_`.
@@ -253,9 +263,11 @@ class LayoutAssigner {
     const Expr& access = gathers.front();
     const Expr taps = product(extents_of(formula.reduce_axes)) * gathers.size();
     const Expr size = product(graph_.types[access.source()].shape);
-    if (estimate_size(taps) < kFewestTaps ||
-        estimate_size(taps * product(extents_of(formula.axes))) < 3 * estimate_size(size))
-      return false;
+    // Of a symbolic size, little is known but that many taps will repay a copy.
+    const bool repays =
+        estimate_size(taps * product(extents_of(formula.axes))) >= 3 * estimate_size(size) ||
+        (!size.is_constant() && estimate_size(taps) >= kFewestTaps * kFewestTaps);
+    if (estimate_size(taps) < kFewestTaps || !repays) return false;
     const auto is_channel = [&](const Expr& index) {
       const auto follows = [&](const Expr& other) {
         return other.has_loads() && depends_on(other, index);

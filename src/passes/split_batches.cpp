@@ -39,7 +39,9 @@ class BatchSplitter {
 
  private:
   bool is_inner(Value value) const { return rows_.contains(value.id); }
-  bool is_inner(const Node& node) const { return !node.outputs.empty() && is_inner(node.outputs[0]); }
+  bool is_inner(const Node& node) const {
+    return !node.outputs.empty() && is_inner(node.outputs[0]);
+  }
 
   Expr bytes_of_an_item(int id, const Expr& rows) const {
     const TensorType& type = graph_.types[id];
@@ -52,7 +54,8 @@ class BatchSplitter {
   /// Puts the node in the loop or before it. Returns false if it must come after it.
   bool consider(const Node& node) {
     constexpr int64_t kFewestBytes = 16 << 10;
-    const bool reads_inner = std::ranges::any_of(node.inputs, [&](Value one) { return is_inner(one); });
+    const bool reads_inner =
+        std::ranges::any_of(node.inputs, [&](Value one) { return is_inner(one); });
     const auto* formula = node.as<Formula>();
     if (formula == nullptr || formula->axes.empty()) return !reads_inner;
     const int id = node.outputs[0].id;
@@ -61,10 +64,12 @@ class BatchSplitter {
     if (!reads_inner && (rows != 1 || estimate_size(bytes_of_an_item(id, rows)) < kFewestBytes))
       return true;
     const Expr item = axis("item", batch_);
-    const Expr body = substitute(formula->body, {{formula->axes[0], item * rows + positions_of({axis("row", rows)})[0]}});
+    const Expr body = substitute(
+        formula->body, {{formula->axes[0], item * rows + positions_of({axis("row", rows)})[0]}});
     for (const Expr& access : loads_in(body)) {
       const auto own = rows_.find(access.source());
-      if (own != rows_.end() && !in_range(access.operand(0) - item * own->second, own->second).is_true())
+      if (own != rows_.end() &&
+          !in_range(access.operand(0) - item * own->second, own->second).is_true())
         return false;
     }
     rows_[id] = rows;
@@ -99,7 +104,8 @@ class BatchSplitter {
     std::vector<int64_t> ending(graph_.nodes.size() + 1);
     int64_t live = 0;
     for (size_t i = 0; i <= end; ++i) {
-      const bool is_product = i < end && is_inner(graph_.nodes[i]) && graph_.nodes[i].as<Formula>()->contraction();
+      const bool is_product =
+          i < end && is_inner(graph_.nodes[i]) && graph_.nodes[i].as<Formula>()->contraction();
       if ((is_product || i == end) && products >= kFewestProducts)
         best = std::max(best, {saved - (kCostOfACopy * live), i});
       if (i == end) break;
@@ -146,14 +152,19 @@ class BatchSplitter {
     Node repeat{Loop{size_symbol("piece"), pieces, {}}, {}, {}, origin};
     auto& loop = std::get<Loop>(repeat.action);
     const Expr first = size_symbol("first");
-    const Expr count = size_symbol(batch_.is_constant() ? "items" : batch_.name(),
-                                   std::min(estimate_size(batch_), estimate_size(substitute(most, {{thread_count(), 1}}))));
+    const Expr count = size_symbol(
+        batch_.is_constant() ? "items" : batch_.name(),
+        std::min(estimate_size(batch_), estimate_size(substitute(most, {{thread_count(), 1}}))));
 
     Graph body{.types = graph_.types};
-    const auto start_of = [&](const Expr& piece) { return floor_div(piece * batch_, max(pieces, 1)); };
+    const auto start_of = [&](const Expr& piece) {
+      return floor_div(piece * batch_, max(pieces, 1));
+    };
     const Expr side = axis("side", 2);
     const Expr begin = start_of(loop.counter);
-    const Formula range{{side}, cast(DType::Int64, select(equal(side, 0), begin, start_of(loop.counter + 1) - begin))};
+    const Formula range{
+        {side},
+        cast(DType::Int64, select(equal(side, 0), begin, start_of(loop.counter + 1) - begin))};
     const Value bounds = body.add_value(range.type());
     body.nodes = {{range, {}, {bounds}, origin}, {Read{}, {bounds}, {}, origin, {first, count}}};
     std::set<int> captured;
@@ -162,7 +173,8 @@ class BatchSplitter {
         graph_.nodes.push_back(std::move(node));
         continue;
       }
-      const Formula own = for_piece(*node.as<Formula>(), rows_.at(node.outputs[0].id), first, count);
+      const Formula own =
+          for_piece(*node.as<Formula>(), rows_.at(node.outputs[0].id), first, count);
       for (const Value input : node.inputs) {
         if (!is_inner(input)) captured.insert(input.id);
       }
@@ -178,13 +190,17 @@ class BatchSplitter {
       TensorType type = graph_.types[id];
       type.shape[0] = 0;
       repeat.inputs.push_back(graph_.add_value(type));
-      graph_.nodes.push_back({Formula{make_axes("i", type.shape), integer(type.dtype, 0)}, {}, {repeat.inputs.back()}, origin});
+      graph_.nodes.push_back({Formula{make_axes("i", type.shape), integer(type.dtype, 0)},
+                              {},
+                              {repeat.inputs.back()},
+                              origin});
       type.shape[0] = repeat.binds.emplace_back(size_symbol("appended"));
       body.inputs.push_back({"", body.add_value(type), type});
       body.outputs.push_back({"", {id}, body.types[id]});
       loop.appends.push_back(true);
       const Value whole = repeat.outputs.emplace_back(graph_.add_value(type));
-      views.push_back({Formula{axes, load(type.dtype, whole.id, positions_of(axes))}, {whole}, {{id}}, origin});
+      views.push_back(
+          {Formula{axes, load(type.dtype, whole.id, positions_of(axes))}, {whole}, {{id}}, origin});
     }
     for (const int id : captured) {
       repeat.inputs.push_back({id});
@@ -205,7 +221,8 @@ class BatchSplitter {
       if (formula == nullptr) continue;
       formula->body = rewrite_loads(formula->body, [&](const Expr& access) {
         const auto found = sources.find(access.source());
-        return found == sources.end() ? access : load(access.type(), found->second, access.operands());
+        return found == sources.end() ? access
+                                      : load(access.type(), found->second, access.operands());
       });
       node.inputs = formula->sources();
     }

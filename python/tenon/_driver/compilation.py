@@ -62,7 +62,11 @@ class Compilation:
         """The float model runs on this machine, whatever the target."""
         from tenon._core.progress import progress_bar
 
-        plain = Options(opt_level=options.opt_level, padding=options.padding, disable_passes=options.disable_passes)
+        plain = Options(
+            opt_level=options.opt_level,
+            padding=options.padding,
+            disable_passes=options.disable_passes,
+        )
         observer = _compiler.Compilation(module, plain.settings(None))
         observer.settings.observes = observer.settings.seeds_all = True
         with progress_bar() as report:

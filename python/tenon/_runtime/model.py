@@ -20,7 +20,15 @@ from tenon._runtime.machines import HERE, Machine
 from tenon._runtime.remote import machine_named
 from tenon._runtime.session import Session, state_of, step_through
 from tenon._runtime.signature import Signature, TensorInfo, slots
-from tenon._runtime.values import Result, exact_arrays, flattened, from_parts, grouped, is_plain, to_parts
+from tenon._runtime.values import (
+    Result,
+    exact_arrays,
+    flattened,
+    from_parts,
+    grouped,
+    is_plain,
+    to_parts,
+)
 
 MOST_THREADS = _loader.MOST_THREADS
 

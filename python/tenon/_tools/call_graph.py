@@ -58,7 +58,9 @@ def _call(number: int, call: Mapping[str, Any]) -> Call:
     nodes = tuple(map(printable, call["nodes"]))
     reads = tuple(map(_tensor, call["reads"]))
     tasks = {int(threads): count for threads, count in call["tasks"].items()}
-    return Call(number, call["kernel"], nodes, call["depth"] > 0, call["weight_bytes"], reads, tasks)
+    return Call(
+        number, call["kernel"], nodes, call["depth"] > 0, call["weight_bytes"], reads, tasks
+    )
 
 
 def _tensor(tensor: Mapping[str, Any]) -> Tensor:

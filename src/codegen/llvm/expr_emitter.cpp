@@ -149,8 +149,8 @@ Value* ExprEmitter::load(const Expr& access) {
     value = choose((*this)(equal(*stride, 1)), contiguous, [&] { return widen(plain(element)); });
   } else if (const Expr split = stride ? Expr() : split_at_edges(access, lane_); split.defined()) {
     return (*this)(split);
-  } else if (const auto near = mask_ == nullptr ? find_neighbourhood(position, lane_, length_)
-                                                : std::nullopt) {
+  } else if (const auto near =
+                 mask_ == nullptr ? find_neighbourhood(position, lane_, length_) : std::nullopt) {
     llvm::Type* piece = llvm::FixedVectorType::get(element, near->piece_length);
     const auto pieces = map(near->starts, [&](int64_t start) { return plain(piece, start); });
     value = ir_.CreateShuffleVector(

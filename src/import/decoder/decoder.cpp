@@ -16,8 +16,8 @@
 
 #include <numeric>
 
-#include "graph/attention.h"
 #include "expr/estimate.h"
+#include "graph/attention.h"
 #include "import/decoder/stored_matrix.h"
 #include "ops/attention.h"
 #include "ops/elementwise.h"
@@ -48,7 +48,11 @@ int64_t size_named(const Json& model, const std::string& name) {
 class Decoder {
  public:
   Decoder(const Json& model, bool may_round, const Bindings& bindings)
-      : model_(model), batch_(bindings.symbol("batch", kTypicalSize)), length_(bindings.symbol("length", kTypicalSize)), keys_(bindings.symbol("keys", kTypicalSize)), rows_(bindings.symbol("rows", kTypicalSize)) {
+      : model_(model),
+        batch_(bindings.symbol("batch", kTypicalSize)),
+        length_(bindings.symbol("length", kTypicalSize)),
+        keys_(bindings.symbol("keys", kTypicalSize)),
+        rows_(bindings.symbol("rows", kTypicalSize)) {
     if (heads_ % key_heads_ != 0)
       model_error("{} heads cannot share {} heads of keys", heads_, key_heads_);
     if (layers_.empty()) model_error("it has no layers");

@@ -55,8 +55,8 @@ Expr attend_to_tokens(const Tokens& tokens, const Formula& formula, const Substi
   const Expr largest = variable("largest", DType::Float32);
   const Expr total = variable("total", DType::Float32);
   const auto for_query = [&](const Expr& expr) {
-    const Expr own = substitute(expr, {match->product, match->largest, match->total},
-                                {product, largest, total});
+    const Expr own =
+        substitute(expr, {match->product, match->largest, match->total}, {product, largest, total});
     return tokens.with_mask(substitute(own, at), tokens.sequence, tokens.position, 1);
   };
   const Expr any_score = for_query(match->score);
@@ -101,8 +101,9 @@ Expr attend_to_tokens(const Tokens& tokens, const Formula& formula, const Substi
   const Exprs rows = concat(heads, {token});
   const Exprs pairs = concat(rows, {other});
   const Expr element = padded_axis(match->element);
-  const Expr products = add(pairs, along(query, match->element, element) *
-                                       along(key_element, match->element, element), {element});
+  const Expr products = add(
+      pairs, along(query, match->element, element) * along(key_element, match->element, element),
+      {element});
   const Expr visible = substitute(tokens.at_token(score, token), {product, key},
                                   {products, tokens.position_of(other)});
   const Expr scores = add(pairs, select((bound(first) <= other) & (other < bound(end)), visible,
@@ -112,7 +113,8 @@ Expr attend_to_tokens(const Tokens& tokens, const Formula& formula, const Substi
   found[total] = add(rows, powers, {other});
   const Expr weights = add(pairs, powers * substitute(tokens.at_token(gain, token), found));
   const Expr column = padded_axis(width);
-  const Expr sums = add(concat(concat({token}, heads), {column}), weights * along(value, width, column), {other});
+  const Expr sums =
+      add(concat(concat({token}, heads), {column}), weights * along(value, width, column), {other});
   return add(concat({token}, rest), substitute(sums, {{column, width}}));
 }
 

@@ -119,7 +119,9 @@ class Packer {
     for (const TokenLayout& layout : tokens_->layouts_for(extents_of(formula.axes))) {
       if (pack(formula, layout, id)) return unpacked(formula, tokens_->packed.at(id));
     }
-    const auto is_harmless = [&](const Expr& access) { return cannot_see_padding(formula, access); };
+    const auto is_harmless = [&](const Expr& access) {
+      return cannot_see_padding(formula, access);
+    };
     if (std::ranges::all_of(loads_in(formula.body), is_harmless)) proven_.insert(id);
     return std::nullopt;
   }
@@ -130,14 +132,16 @@ class Packer {
       const Message message("the model reads a position at which {} is 0", quote(mask));
       graph.nodes.push_back({Assertion{message}, {flag}, {}, Origin::named("input", mask)});
     }
-    if (!tokens_) unsupported("no input has the sequences and positions of the mask {}", quote(mask));
+    if (!tokens_)
+      unsupported("no input has the sequences and positions of the mask {}", quote(mask));
     graph = remove_dead_code(std::move(graph));
     for (const Node& node : graph.nodes) {
       const int id = node.outputs.empty() ? -1 : node.outputs[0].id;
       if (id >= std::ssize(contents_) || proven_.contains(id)) continue;
       const bool embeds = id >= 0 && contents_[id] == Content::Activations;
       const auto has_padding = [&](Value input) {
-        return tokens_->packed.contains(input.id) || (embeds && content_of(input.id) == Content::Ids);
+        return tokens_->packed.contains(input.id) ||
+               (embeds && content_of(input.id) == Content::Ids);
       };
       if (tokens_->packed.contains(id) || std::ranges::none_of(node.inputs, has_padding)) continue;
       throw Error(ErrorKind::Unsupported,
@@ -168,8 +172,9 @@ class Packer {
       const Exprs rest = make_axes("i", drop(type.shape, 2));
       const Exprs at = concat({tokens_->sequence, tokens_->position}, positions_of(rest));
       const Expr element = tokens_->at_token(load(type.dtype, value.id, at), token);
-      tokens_->packed[value.id] = {leading_layout(type.shape),
-                                   editor.add({concat({token}, moving_axes(rest)), element}).source()};
+      tokens_->packed[value.id] = {
+          leading_layout(type.shape),
+          editor.add({concat({token}, moving_axes(rest)), element}).source()};
     }
   }
 
@@ -196,10 +201,11 @@ class Packer {
     if (!twin.defined()) return false;
     const Expr masked = where_masked(body, tokens_->sequence, tokens_->position);
     const auto is_zero = [](const Expr& x) { return x.as_real() == 0; };
-    tokens_->packed[id] = {layout, twin.source(),
-                           !formula.is_reduction() &&
-                               (is_zero(masked) || (masked.is(Kind::Mul) &&
-                                                    std::ranges::any_of(masked.operands(), is_zero)))};
+    tokens_->packed[id] = {
+        layout, twin.source(),
+        !formula.is_reduction() &&
+            (is_zero(masked) ||
+             (masked.is(Kind::Mul) && std::ranges::any_of(masked.operands(), is_zero)))};
     return true;
   }
 
@@ -208,17 +214,20 @@ class Packer {
     bool is_anchored = false;
     for (const Expr& access : loads_in(body)) {
       const Content content = content_of(access.source());
-      if (content == Content::Activations && !tokens_->packed.contains(access.source())) return false;
+      if (content == Content::Activations && !tokens_->packed.contains(access.source()))
+        return false;
       if (content < Content::Ids) continue;
       if (content == Content::Ids) {
         const Shape shape = tokens_->editor.type(access).shape;
         const bool is_flat = !shape.empty() && shape[0] == product(mask_shape_);
         const bool is_leading = shape.size() > 1 && take(shape, 2) == mask_shape_;
         if (!is_flat && !is_leading) return false;
-        const TokenLayout layout = is_leading ? leading_layout(shape) : tokens_->layouts_for(shape)[0];
+        const TokenLayout layout =
+            is_leading ? leading_layout(shape) : tokens_->layouts_for(shape)[0];
         if (!tokens_->rest_of(access, layout)) return false;
         // In a square batch, only an input's axes are known to be in order.
-        if (mask_shape_[0] == mask_shape_[1] && tokens_->editor.producer(access) != nullptr) continue;
+        if (mask_shape_[0] == mask_shape_[1] && tokens_->editor.producer(access) != nullptr)
+          continue;
       }
       is_anchored = true;
     }
@@ -230,8 +239,9 @@ class Packer {
     const auto [sequence, position, rest] =
         tokens_->place_of(load(type, 0, positions_of(formula.axes)), packed.layout);
     const Expr token = tokens_->tokens_before(sequence, position);
-    return {formula.axes, guarded(tokens_->is_token(sequence, position),
-                                  load(type, packed.source, concat({token}, rest)), integer(type, 0))};
+    return {formula.axes,
+            guarded(tokens_->is_token(sequence, position),
+                    load(type, packed.source, concat({token}, rest)), integer(type, 0))};
   }
 
   /// `body` where the mask is 0 at one place, with what comes from the mask written out.
@@ -266,7 +276,8 @@ class Packer {
       return false;
     const Expr exists = in_range(sequence, mask_shape_[0]) & in_range(position, mask_shape_[1]);
     const Expr holds = guarded(exists, tokens_->is_token(sequence, position), boolean(true));
-    flags_.push_back({tokens_->editor.add({{}, holds, axes_of(holds, axes), Reducer::Min}).source()});
+    flags_.push_back(
+        {tokens_->editor.add({{}, holds, axes_of(holds, axes), Reducer::Min}).source()});
     return true;
   }
 
@@ -302,7 +313,8 @@ Graph pack_tokens(Graph graph, const std::string& mask, ConstantCache& constant_
   const Values tables = map(take(graph.outputs, 3), &Port::value);
   graph.outputs = drop(graph.outputs, tables.size());
   padding::Packer packer(graph, {graph.inputs[number].value, tables[0], tables[1], tables[2]});
-  graph = Editor::run(std::move(graph), constant_cache, std::bind_front(&padding::Packer::rewrite, &packer));
+  graph = Editor::run(std::move(graph), constant_cache,
+                      std::bind_front(&padding::Packer::rewrite, &packer));
   return packer.finish(std::move(graph), mask);
 }
 

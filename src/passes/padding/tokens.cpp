@@ -23,7 +23,8 @@ Expr with_index_arithmetic(const Expr& expr) {
     done[part] = own;
     if (!is_comparison(own.kind()) && (own.kind() < Kind::Add || own.kind() > Kind::Mul)) continue;
     const Exprs x = map(own.operands(), as_index);
-    if (x[0].defined() && x[1].defined()) done[part] = cast(own.type(), binary(own.kind(), x[0], x[1]));
+    if (x[0].defined() && x[1].defined())
+      done[part] = cast(own.type(), binary(own.kind(), x[0], x[1]));
   }
   return done.at(expr);
 }
@@ -34,7 +35,8 @@ Expr read_index(Value table, const Expr& i) {
 
 }  // namespace
 
-Tokens::Tokens(Editor& editor, const TokenTables& tables, const Shape& mask_shape, const Expr& count)
+Tokens::Tokens(Editor& editor, const TokenTables& tables, const Shape& mask_shape,
+               const Expr& count)
     : editor(editor),
       count(count),
       sequence(positions_of({axis("sequence", mask_shape[0])})[0]),
@@ -62,7 +64,8 @@ std::vector<TokenLayout> Tokens::layouts_for(const Shape& shape) const {
     for (size_t other = 0; shape[d] == length && batch != 1 && other < shape.size(); ++other) {
       const Expr heads = floor_div(shape[other], batch);
       if (other != d && heads.is_constant() && heads * batch == shape[other])
-        layouts.push_back(with_part(with_part(plain, d, position, 1), other, sequence * heads, heads));
+        layouts.push_back(
+            with_part(with_part(plain, d, position, 1), other, sequence * heads, heads));
     }
   }
   return layouts;
@@ -94,7 +97,8 @@ Tokens::Place Tokens::place_of(const Expr& access, const TokenLayout& layout) co
     } else if (part != 0) {
       place.sequence = floor_div(index, layout.rest[d]);
     }
-    if (layout.rest[d] != 1) place.rest.push_back(part == 0 ? index : floor_mod(index, layout.rest[d]));
+    if (layout.rest[d] != 1)
+      place.rest.push_back(part == 0 ? index : floor_mod(index, layout.rest[d]));
   }
   return place;
 }
@@ -127,8 +131,9 @@ Expr Tokens::is_token(const Expr& in_sequence, const Expr& at) const {
 }
 
 Expr Tokens::with_mask(const Expr& expr, const Expr& in_sequence, const Expr& at, int value) const {
-  return substitute(with_index_arithmetic(expr),
-                    {{load(mask_type_, tables_.mask.id, {in_sequence, at}), integer(mask_type_, value)}});
+  return substitute(
+      with_index_arithmetic(expr),
+      {{load(mask_type_, tables_.mask.id, {in_sequence, at}), integer(mask_type_, value)}});
 }
 
 }  // namespace tenon::padding

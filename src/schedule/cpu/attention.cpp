@@ -52,7 +52,8 @@ Expr AttentionTask::bound(const Expr& row, int side) const {
 }
 
 Expr AttentionTask::score(const Expr& product, const Expr& row, const Expr& key) const {
-  return substitute(attention.score, {attention.product, attention.group, attention.row, attention.key},
+  return substitute(attention.score,
+                    {attention.product, attention.group, attention.row, attention.key},
                     {product, group, first_row + min(row, rows - 1), key});
 }
 

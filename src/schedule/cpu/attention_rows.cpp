@@ -146,10 +146,10 @@ class AlongRows {
       for_each_vector([&](const Expr& row) {
         const Expr is_visible =
             (b_.load(bounds_, row) <= number) & (number < b_.load(bounds_, rows_ + row));
-        const Expr score =
-            b_.let("score",
-                   select(is_visible, task_.score(b_.load(scores_, key * rows_ + row), row, first + key),
-                          minus_infinity()));
+        const Expr score = b_.let(
+            "score",
+            select(is_visible, task_.score(b_.load(scores_, key * rows_ + row), row, first + key),
+                   minus_infinity()));
         b_.store(scores_, key * rows_ + row, score);
         b_.store(registers_, row, larger(score, b_.load(registers_, row)));
       });

@@ -160,8 +160,8 @@ class AlongWidth {
         return b_.load(partial_, (head * kBlockKeys + start + i) * lanes_ + lane);
       });
       const Expr key = cast(DType::Int32, first + start) + cast(DType::Int32, lane);
-      const Expr own =
-          task_.score(b_.reduce_lanes(Reducer::Sum, vectors), row, first + min(start + lane, count - 1));
+      const Expr own = task_.score(b_.reduce_lanes(Reducer::Sum, vectors), row,
+                                   first + min(start + lane, count - 1));
       return select((task_.bound(row, 0) <= key) & (key < end), own, minus_infinity());
     };
     const Expr largest = reduce(old, score, larger);

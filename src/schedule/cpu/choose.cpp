@@ -30,6 +30,20 @@ std::optional<Nest> across_narrow_groups(const ScheduleBuilder& builder, Nest ne
   return nest;
 }
 
+/// Returns the nest with its outputs as the lines, if `contraction` is a channels-first convolution
+/// with too few outputs to repay copying its windows.
+std::optional<Nest> across_pixels(const ScheduleBuilder& builder, Nest nest,
+                                  const Contraction& contraction) {
+  constexpr int64_t kMostOutputs = 4;
+  if (builder.part || contraction.rows.size() != 1 || !contraction.lhs.is_plain() ||
+      !contraction.rhs.is_plain() || !builder.is_constant(contraction.lhs.load().source()) ||
+      contraction.rows[0].extent().bounds().high > kMostOutputs ||
+      stride_along(contraction.rhs.load().operand(0), contraction.column) != Expr(1))
+    return std::nullopt;
+  nest.axes = concat(contraction.batch, {contraction.rows[0], contraction.column});
+  return nest;
+}
+
 }  // namespace
 
 std::string apply_template(ScheduleBuilder& builder) {
@@ -69,9 +83,10 @@ std::string schedule_stage(ScheduleBuilder& builder, const Stage& stage) {
     return !builder.is_constant(contraction->rhs.load().source()) ||
            !can_read_in_place(nest, contraction->lhs.view);
   };
-  if (const auto joined =
-          contraction ? across_narrow_groups(builder, nest, *contraction) : std::nullopt) {
-    schedule_columns(builder, *joined);
+  for (const auto as_window : {across_narrow_groups, across_pixels}) {
+    const auto window = contraction ? as_window(builder, nest, *contraction) : std::nullopt;
+    if (!window) continue;
+    schedule_columns(builder, *window);
     return "window";
   }
   // C source is for microcontrollers, which have no memory to spare for a packed copy of a tensor.

@@ -47,10 +47,18 @@ void decide_tile(ColumnParameters& parameters, ScheduleBuilder& builder, const N
     const auto along = [&](const Expr& tap) { return stride_along(access.operand(0), tap); };
     return stride != Expr(0) && !nest.reduce_axes.empty() &&
            (!stride ||
-            estimate_size(*stride) <= 4 * estimate_size(along(nest.reduce_axes.back()).value_or(1)) ||
+            estimate_size(*stride) <=
+                4 * estimate_size(along(nest.reduce_axes.back()).value_or(1)) ||
             contains(map(nest.reduce_axes, along), stride));
   };
-  const bool is_tall = line.extent() != 1 && (vectors < kAccumulators ||
+  // A few lines that all read one stream, as a convolution's outputs do, make one wide tile.
+  const bool shares_stream = line.extent().bounds().high <= kAccumulators / 2 &&
+                             std::ranges::any_of(loads_in(nest.term), [&](const Expr& access) {
+                               return !depends_on(access, line) &&
+                                      depends_on(access, nest.axes.back()) &&
+                                      !builder.is_constant(access.source());
+                             });
+  const bool is_tall = line.extent() != 1 && (vectors < kAccumulators || shares_stream ||
                                               std::ranges::any_of(loads_in(nest.term), overlaps));
   // A symbolic number of lines is taken as 7, since images are often a multiple of 7 wide.
   const int64_t lines = line.extent().as_integer().value_or(kAccumulators - 1);
@@ -63,7 +71,8 @@ void decide_tile(ColumnParameters& parameters, ScheduleBuilder& builder, const N
       builder.target.processor.vector_registers * builder.width_for(nest.term.type()) / width;
   const int64_t most = std::clamp<int64_t>(registers / parameters.lines, 1, vectors);
   // A tall tile's sums may take half the registers.
-  const int64_t beside = std::clamp<int64_t>(registers / 2 / kAccumulators, 1, most);
+  const int64_t beside = std::clamp<int64_t>(
+      shares_stream ? (registers - 4) / parameters.lines : registers / 2 / kAccumulators, 1, most);
   parameters.vectors = static_cast<int>(builder.decider.choose(
       "vectors", parameters.lines == 1 && !is_tall ? vectors : beside, iota(1, most + 1),
       "a tile must fit both the columns and the registers"));
@@ -81,7 +90,9 @@ bool interleaves_rows(const ScheduleBuilder& builder, const Nest& nest) {
   const Expr& length = nest.axes.back().extent();
   return length.bounds().high <= kLongestRow &&
          std::ranges::any_of(nest.loads(), [&](const Expr& access) {
-           const auto stride = [&](size_t i) { return stride_along(access.operand(0), nest.axes[i]); };
+           const auto stride = [&](size_t i) {
+             return stride_along(access.operand(0), nest.axes[i]);
+           };
            return stride(rank - 1) == Expr(1) && stride(rank - 2) != Expr(0) &&
                   stride(rank - 3) == length;
          });
@@ -270,23 +281,22 @@ class ColumnTemplate {
     // An order that swaps two axes is its own inverse.
     Integers order = iota(0, std::ssize(extents));
     if (interleaves_rows(builder_, nest_)) std::swap(order[outer.size() - 1], order[outer.size()]);
-    builder_.tasks(
-        permute(extents, order), [&](const Exprs& coordinates) {
-          const Exprs task = permute(coordinates, order);
-          Exprs point =
-              part ? unflatten(part->first + task[0], extents_of(outer)) : take(task, outer.size());
-          for (size_t i = 0; i < outer.size(); ++i)
-            point[i] = b_.let_below("at", point[i], outer[i].extent());
-          at_ = with({}, outer, point);
-          first_column_ = task.back() * parameters_.span;
-          columns_ =
-              floor_mod(column_.extent(), parameters_.span) == 0
-                  ? parameters_.span
-                  : b_.let("columns", clamp(column_.extent() - first_column_, 0, parameters_.span));
-          const Expr first = task[task.size() - 2] * most;
-          b_.loop("tile", most == 1 ? 1 : b_.let("tiles", clamp(tiles - first, 0, most)),
-                  [&](const Expr& tile) { emit_tile(b_.let_below("tile", first + tile, tiles)); });
-        });
+    builder_.tasks(permute(extents, order), [&](const Exprs& coordinates) {
+      const Exprs task = permute(coordinates, order);
+      Exprs point =
+          part ? unflatten(part->first + task[0], extents_of(outer)) : take(task, outer.size());
+      for (size_t i = 0; i < outer.size(); ++i)
+        point[i] = b_.let_below("at", point[i], outer[i].extent());
+      at_ = with({}, outer, point);
+      first_column_ = task.back() * parameters_.span;
+      columns_ =
+          floor_mod(column_.extent(), parameters_.span) == 0
+              ? parameters_.span
+              : b_.let("columns", clamp(column_.extent() - first_column_, 0, parameters_.span));
+      const Expr first = task[task.size() - 2] * most;
+      b_.loop("tile", most == 1 ? 1 : b_.let("tiles", clamp(tiles - first, 0, most)),
+              [&](const Expr& tile) { emit_tile(b_.let_below("tile", first + tile, tiles)); });
+    });
   }
 
  private:
@@ -341,7 +351,8 @@ class ColumnTemplate {
                        for (const Substitution& point : points) builder_.write(nest_, point);
                      };
                      const Expr left = first_column_ + start;
-                     const Expr right = left + (vectors - 1) * width_ + (lane.is_constant() ? 0 : lane.extent() - 1);
+                     const Expr right = left + (vectors - 1) * width_ +
+                                        (lane.is_constant() ? 0 : lane.extent() - 1);
                      const auto [is_inside, unguarded] = find_interior(
                          {{line_, first_line, first_line + lines - 1}, {column_, left, right}});
                      b_.when(is_inside, [&] { emit(unguarded); }, [&] { emit(inputs_); });

@@ -37,13 +37,15 @@ std::optional<LhsRows> rows_in_place(const Expr& lhs, const Exprs& reduce_axes,
 }
 
 /// With a long stride along K, each k step reads a cache line for a few elements, and does so again
-/// for each panel. A transposed copy then pays.
-bool is_worth_transposing(const ScheduleBuilder& builder, const Nest& nest, const LhsRows& rows) {
+/// for each panel. A transposed copy then pays. A copy of weights is free, and joins their
+/// segments.
+bool is_worth_copying(const ScheduleBuilder& builder, const Nest& nest, const LhsRows& rows) {
   constexpr int64_t kShortestStride = 64;
   constexpr int64_t kShortestSide = 32;
   constexpr int64_t kFewestColumns = 96;
-  return !builder.part && !builder.target.emits_c() && !builder.is_constant(rows.buffer) &&
-         rows.k_axes.size() == 1 && estimate_size(rows.stride) >= kShortestStride &&
+  if (builder.part || builder.target.emits_c()) return false;
+  if (builder.is_constant(rows.buffer)) return rows.k_axes.size() > 1;
+  return rows.k_axes.size() == 1 && estimate_size(rows.stride) >= kShortestStride &&
          estimate_size(rows.segment_length()) >= kShortestSide &&
          estimate_size(nest.axes.back().extent()) >= kFewestColumns;
 }
@@ -119,11 +121,10 @@ LhsRows with_longest_segments(LhsRows rows) {
 
 LhsRows find_lhs_rows(ScheduleBuilder& builder, const Nest& nest, const Expr& lhs,
                       const Exprs& group_axes) {
-  if (auto rows = rows_in_place(lhs, nest.reduce_axes, group_axes);
-      rows && !is_worth_transposing(builder, nest, *rows)) {
+  if (auto rows = rows_in_place(lhs, nest.reduce_axes, group_axes)) {
     while (lengthen_segment(*rows, group_axes)) {
     }
-    return std::move(*rows);
+    if (!group_axes.empty() || !is_worth_copying(builder, nest, *rows)) return std::move(*rows);
   }
   const Exprs used = filter(nest.axes, [&](const Expr& one) { return depends_on(lhs, one); });
   const Exprs k_axes =

@@ -27,15 +27,14 @@ class SortTemplate {
     constexpr int64_t kLeastExcess = 4;
     constexpr int64_t kKeysRankedForEachLane = 24;
     const Counter kept(b_, "kept", length_);
-    b_.when(
-        (length_ >= kLeastExcess * max(wanted_, kFewestSubsets / 2)) & (wanted_ > 0),
-        [&] { keep_contenders(find_limit(), kept); },
-        [&] {
-          b_.overlapping_loop(length_, lanes_, 1, [&](const Expr& i) {
-            b_.store(keys_, i, key(i));
-            b_.store(origins_, i, to_int64(i));
-          });
-        });
+    b_.when((length_ >= kLeastExcess * max(wanted_, kFewestSubsets / 2)) & (wanted_ > 0),
+            [&] { keep_contenders(find_limit(), kept); },
+            [&] {
+              b_.overlapping_loop(length_, lanes_, 1, [&](const Expr& i) {
+                b_.store(keys_, i, key(i));
+                b_.store(origins_, i, to_int64(i));
+              });
+            });
     const Expr count = b_.let("count", clamp(kept.get(), 0, length_));
     b_.when(
         min(count, length_) <= kKeysRankedForEachLane * lanes_, [&] { sort_by_rank(count); },

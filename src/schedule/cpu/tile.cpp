@@ -43,7 +43,8 @@ std::pair<Expr, Expr> Tile::locate(const Expr& number, const Split& split) {
 }
 
 std::pair<Expr, Expr> Tile::branch_on_height(const Expr& number, const Split& split,
-                                             const std::function<void(const Expr&, int)>& body, int lowest) {
+                                             const std::function<void(const Expr&, int)>& body,
+                                             int lowest) {
   const auto [first, height] = locate(number, split);
   const auto branch_from = [&](const auto& self, int count) -> void {
     const auto then = [&] {

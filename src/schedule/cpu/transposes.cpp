@@ -6,7 +6,7 @@
 //     for each square of the block, as wide as a vector
 //       compute a vector along the line for each of its columns
 //       tile[lines, columns] = the transposed vectors
-//     for each line, and vector of columns
+//     for each line, and vector of columns             # both loops prefetch the next block
 //       store the map's value, with the tile in place of what it holds
 
 #include <cstdlib>
@@ -100,6 +100,7 @@ class Transposition {
                                      loop::Buffer::Space::Scratch);
       for_each_vector(columns, [&](const Expr& column) {
         for_each_vector(lines, [&](const Expr& line) {
+          prefetch_square(part, at, lines.first + line, columns.first + column + block_columns_);
           emit_square(part, at, lines.first + line, columns.first + column, tile,
                       line * block_columns_ + column);
         });
@@ -129,9 +130,33 @@ class Transposition {
     });
   }
 
+  /// A block's runs are too short for the hardware to foresee, so each prefetches the next block's.
+  void prefetch_square(const Expr& part, const Substitution& at, const Expr& line,
+                       const Expr& column) {
+    for (const Expr& access : loads_in(part)) {
+      const Expr& position = access.operand(0);
+      if (position.has_loads() || stride_along(position, line_) != Expr(1) ||
+          !depends_on(position, column_))
+        continue;
+      for (int i = 0; i < lanes_; ++i)
+        b_.prefetch(access.source(),
+                    substitute(position, with(at, {line_, column_}, {line, column + i})), 2);
+    }
+  }
+
+  void prefetch_line(const Substitution& at, const Expr& line, const Expr& column) {
+    for (const Write& write : nest_.writes) {
+      for (int64_t i = 0; i < block_columns_; i += kCacheLine / byte_size(write.value.type())) {
+        b_.prefetch(write.buffer,
+                    substitute(write.position, with(at, {line_, column_}, {line, column + i})), 2);
+      }
+    }
+  }
+
   void write_block(const Nest& nest, const Substitution& at, const Range& lines,
                    const Range& columns) {
     b_.loop("line", lines.count, [&](const Expr& line) {
+      prefetch_line(at, lines.first + line, columns.first + block_columns_);
       builder_.write_contiguous(nest, columns.count, [&](const Expr& column) {
         return with(at, {line_, column_}, {lines.first + line, columns.first + column});
       });

@@ -61,9 +61,8 @@ class WinogradTemplate {
   void run() {
     const Expr tiles = plan_.tiles();
     // Blocks shrink until each thread has a task.
-    const Expr blocks =
-        max(ceil_div(tiles, plan_.block_tiles),
-            min(ceil_div(thread_count(), column_blocks_), tile_.count_for(tiles)));
+    const Expr blocks = max(ceil_div(tiles, plan_.block_tiles),
+                            min(ceil_div(thread_count(), column_blocks_), tile_.count_for(tiles)));
     const Exprs task = b_.tasks({blocks, column_blocks_});
     const Expr groups = tile_.count_for(tiles);
     const auto start_of = [&](const Expr& block) {
@@ -273,26 +272,32 @@ class WinogradTemplate {
       const Expr start = ((block * plan_.points() + point) * panel_groups_ + at[1]) * group_size;
       const Expr column = block * plan_.block_columns + at[1] * tile_.columns();
       const Expr own_group = plan_.group_of(column);
-      tile_.branch_on_height(at[2], split, [&](const Expr& first, int height) {
-        KSegment segment{k_steps, {}, 1, weights_};
-        for (int panel = 0; panel < plan_.tile.panels; ++panel)
-          segment.rhs_starts.push_back(start + panel * k_steps * tile_.panel_width());
-        for (int row = 0; row < height; ++row) {
-          segment.rows.push_back(tile_.row_at(
-              inputs_, point * input_stride_ + (first + row) * input_row_ + own_group * plan_.k()));
-          b_.retype(segment.rows.back(), b_.dtype(weights_));
-        }
-        segment.prefetches.push_back(
-            {weights_, start + lookahead + at[2] * k_steps * weight_rate, weight_rate});
-        const Expr next = (first * plan_.k_pack() + at[1] * input_rate) * k_steps;
-        if (!inputs_fit && plan_.groups == 1)
-          segment.prefetches.push_back({inputs_, (point + 1) * input_stride_ + next, input_rate});
-        tile_.clear(height);
-        tile_.accumulate(segment);
-        tile_.save(height, products_,
-                   point * product_stride_ + first * plan_.block_columns + at[1] * tile_.columns(),
-                   plan_.block_columns);
-      }, lowest);
+      tile_.branch_on_height(
+          at[2], split,
+          [&](const Expr& first, int height) {
+            KSegment segment{k_steps, {}, 1, weights_};
+            for (int panel = 0; panel < plan_.tile.panels; ++panel)
+              segment.rhs_starts.push_back(start + panel * k_steps * tile_.panel_width());
+            for (int row = 0; row < height; ++row) {
+              segment.rows.push_back(tile_.row_at(
+                  inputs_,
+                  point * input_stride_ + (first + row) * input_row_ + own_group * plan_.k()));
+              b_.retype(segment.rows.back(), b_.dtype(weights_));
+            }
+            segment.prefetches.push_back(
+                {weights_, start + lookahead + at[2] * k_steps * weight_rate, weight_rate});
+            const Expr next = (first * plan_.k_pack() + at[1] * input_rate) * k_steps;
+            if (!inputs_fit && plan_.groups == 1)
+              segment.prefetches.push_back(
+                  {inputs_, (point + 1) * input_stride_ + next, input_rate});
+            tile_.clear(height);
+            tile_.accumulate(segment);
+            tile_.save(
+                height, products_,
+                point * product_stride_ + first * plan_.block_columns + at[1] * tile_.columns(),
+                plan_.block_columns);
+          },
+          lowest);
     });
   }
 

@@ -52,7 +52,8 @@ double direct_cycles(const Kernel& kernel, const WinogradConvolution& conv, cons
   const int64_t segments = count_register_tiles(group, tile, conv.instruction->n) * taps;
   const double share = 1 - skippable_share(kernel, kernel.stages[0].nests[0], conv.contraction);
   const double arithmetic =
-      share * (gemm_cycles(group, tile, target) + (count(segments) * kCyclesToStartASegment)) / gain;
+      share * (gemm_cycles(group, tile, target) + (count(segments) * kCyclesToStartASegment)) /
+      gain;
   const int weight_bytes = conv.is_integer() ? 1 : byte_size(instruction.rhs);
   return with_weights(arithmetic, group.n * estimate_size(k) * weight_bytes / kWordBytes, target) *
          count(conv.groups);

@@ -38,7 +38,8 @@ void schedule_scan(ScheduleBuilder& builder) {
     const auto add = [&](const Expr& is_first, const Expr& next) {
       b.store(running, 0, select(is_first, next, combined(scan, {b.load(running, 0), next})));
     };
-    b.loop("i", count, [&](const Expr& i) { add(equal(i, 0), scanned_element(builder, position(i))); });
+    b.loop("i", count,
+           [&](const Expr& i) { add(equal(i, 0), scanned_element(builder, position(i))); });
     b.store(totals, builder.thread, b.load(running, 0));
     b.when(count > 0, [&] {
       b.loop("piece", builder.thread,
@@ -84,45 +85,43 @@ void schedule_sort(ScheduleBuilder& builder) {
   const auto power = [](const Expr& exponent) {
     return clamp(binary(Kind::ShiftLeft, 1, exponent), 1, kLargestSize);
   };
-  builder.groups(
-      {rows}, builder.decide_threads(estimate_size(length) / 2), [&](const Exprs& row) {
-        const int origins = b.add_buffer("origins", DType::Int64, length, Space::Scratch);
-        builder.distribute(
-            {length}, [&](const Exprs& i) { b.store(origins, i[0], cast(DType::Int64, i[0])); });
-        const auto compare = [&](const Expr& low, const Expr& high) {
-          const Expr first = b.let("first", b.load(origins, low));
-          const Expr second = b.let("second", b.load(origins, high));
-          const auto key = [&](const Expr& origin) {
-            return sort_key_at(builder, row[0] * length + cast(DType::Index, origin));
-          };
-          b.when((key(second) < key(first)) | (equal(key(second), key(first)) & (second < first)),
-                 [&] {
-                   b.store(origins, low, second);
-                   b.store(origins, high, first);
-                 });
-        };
-        Expr levels = 0;
-        for (int level = 0; level < kMostLevels; ++level)
-          levels = levels + select((int64_t{1} << level) < length, 1, 0);
-        b.loop("level", b.let("levels", levels), [&](const Expr& level) {
-          b.loop("step", level + 1, [&](const Expr& step) {
-            const Expr half = b.let("half", power(level - step));
-            builder.distribute(
-                {b.let("pairs", clamp(ceil_div(length, 2 * half) * half, 0, kLargestSize))},
-                [&](const Exprs& pair) {
-                  const Expr offset = floor_mod(pair[0], half);
-                  const Expr low = b.let("low", 2 * pair[0] - offset);
-                  // The first step of a level compares a run with the next one reversed.
-                  const Expr high =
-                      b.let("high", low + select(equal(step, 0), 2 * (half - offset) - 1, half));
-                  b.when(high < length, [&] { compare(low, high); });
-                });
-          });
-        });
-        builder.distribute({wanted}, [&](const Exprs& i) {
-          b.store(kResult, row[0] * wanted + i[0], b.load(origins, i[0]));
-        });
+  builder.groups({rows}, builder.decide_threads(estimate_size(length) / 2), [&](const Exprs& row) {
+    const int origins = b.add_buffer("origins", DType::Int64, length, Space::Scratch);
+    builder.distribute({length},
+                       [&](const Exprs& i) { b.store(origins, i[0], cast(DType::Int64, i[0])); });
+    const auto compare = [&](const Expr& low, const Expr& high) {
+      const Expr first = b.let("first", b.load(origins, low));
+      const Expr second = b.let("second", b.load(origins, high));
+      const auto key = [&](const Expr& origin) {
+        return sort_key_at(builder, row[0] * length + cast(DType::Index, origin));
+      };
+      b.when((key(second) < key(first)) | (equal(key(second), key(first)) & (second < first)), [&] {
+        b.store(origins, low, second);
+        b.store(origins, high, first);
       });
+    };
+    Expr levels = 0;
+    for (int level = 0; level < kMostLevels; ++level)
+      levels = levels + select((int64_t{1} << level) < length, 1, 0);
+    b.loop("level", b.let("levels", levels), [&](const Expr& level) {
+      b.loop("step", level + 1, [&](const Expr& step) {
+        const Expr half = b.let("half", power(level - step));
+        builder.distribute(
+            {b.let("pairs", clamp(ceil_div(length, 2 * half) * half, 0, kLargestSize))},
+            [&](const Exprs& pair) {
+              const Expr offset = floor_mod(pair[0], half);
+              const Expr low = b.let("low", 2 * pair[0] - offset);
+              // The first step of a level compares a run with the next one reversed.
+              const Expr high =
+                  b.let("high", low + select(equal(step, 0), 2 * (half - offset) - 1, half));
+              b.when(high < length, [&] { compare(low, high); });
+            });
+      });
+    });
+    builder.distribute({wanted}, [&](const Exprs& i) {
+      b.store(kResult, row[0] * wanted + i[0], b.load(origins, i[0]));
+    });
+  });
 }
 
 void schedule_suppress(ScheduleBuilder& builder) {
@@ -131,36 +130,34 @@ void schedule_suppress(ScheduleBuilder& builder) {
   const Primitive& suppress = *builder.kernel.primitive;
   const Shape rows = take(suppress.result.shape, 2);
   const Expr& length = suppress.result.shape[2];
-  builder.groups(
-      rows, builder.decide_threads(estimate_size(length)),
-      [&](const Exprs& row) {
-        const Expr start = flatten(row, rows) * length;
-        const auto item_at = [&](const Expr& i) { return read_item(builder, row[0], start + i); };
-        const Expr candidates = read_item_count(builder, kCandidates, flatten(row, rows));
-        const Expr quota = read_item_count(builder, kQuota, 0);
-        const int kept = b.add_buffer("kept", DType::Int64, 1, Space::Stack);
-        const int alive = b.add_buffer("alive", DType::Bool, length, Space::Scratch);
-        b.store(kept, 0, integer(DType::Int64, 0));
-        builder.distribute({length}, [&](const Exprs& i) {
-          b.store(alive, i[0], boolean(true));
-          b.when(i[0] >= candidates, [&] { b.store(kResult, start + i[0], boolean(false)); });
-        });
-        b.loop("item", candidates, [&](const Expr& item) {
-          const Expr is_kept =
-              b.let("is_kept", b.load(alive, item) & (cast(DType::Index, b.load(kept, 0)) < quota));
-          b.store(kept, 0, b.load(kept, 0) + cast(DType::Int64, is_kept));
-          b.when(equal(builder.thread, 0), [&] { b.store(kResult, start + item, is_kept); });
-          b.when(is_kept, [&] {
-            const Exprs own = item_at(item);
-            builder.distribute({b.let("later", max(candidates - item - 1, 0))},
-                               [&](const Exprs& later) {
-                                 const Expr other = item + 1 + later[0];
-                                 b.when(combined(suppress, concat(own, item_at(other))),
-                                        [&] { b.store(alive, other, boolean(false)); });
-                               });
-          });
-        });
+  builder.groups(rows, builder.decide_threads(estimate_size(length)), [&](const Exprs& row) {
+    const Expr start = flatten(row, rows) * length;
+    const auto item_at = [&](const Expr& i) { return read_item(builder, row[0], start + i); };
+    const Expr candidates = read_item_count(builder, kCandidates, flatten(row, rows));
+    const Expr quota = read_item_count(builder, kQuota, 0);
+    const int kept = b.add_buffer("kept", DType::Int64, 1, Space::Stack);
+    const int alive = b.add_buffer("alive", DType::Bool, length, Space::Scratch);
+    b.store(kept, 0, integer(DType::Int64, 0));
+    builder.distribute({length}, [&](const Exprs& i) {
+      b.store(alive, i[0], boolean(true));
+      b.when(i[0] >= candidates, [&] { b.store(kResult, start + i[0], boolean(false)); });
+    });
+    b.loop("item", candidates, [&](const Expr& item) {
+      const Expr is_kept =
+          b.let("is_kept", b.load(alive, item) & (cast(DType::Index, b.load(kept, 0)) < quota));
+      b.store(kept, 0, b.load(kept, 0) + cast(DType::Int64, is_kept));
+      b.when(equal(builder.thread, 0), [&] { b.store(kResult, start + item, is_kept); });
+      b.when(is_kept, [&] {
+        const Exprs own = item_at(item);
+        builder.distribute({b.let("later", max(candidates - item - 1, 0))},
+                           [&](const Exprs& later) {
+                             const Expr other = item + 1 + later[0];
+                             b.when(combined(suppress, concat(own, item_at(other))),
+                                    [&] { b.store(alive, other, boolean(false)); });
+                           });
       });
+    });
+  });
 }
 
 void schedule_update(ScheduleBuilder& builder) {

@@ -65,7 +65,9 @@ def test_a_piece_of_a_concatenation_names_only_its_own_branch():
     net = Net()
     x = net.input("x", [1, 16, 6, 6])
     branches = [
-        net.Relu(net.Conv(x, noise(8 * i, 16, 1, 1), noise(8 * i), name=f"conv{i}"), name=f"relu{i}")
+        net.Relu(
+            net.Conv(x, noise(8 * i, 16, 1, 1), noise(8 * i), name=f"conv{i}"), name=f"relu{i}"
+        )
         for i in (1, 2)
     ]
     model = net.model(net.Conv(net.Concat(*branches, axis=1, name="join"), noise(8, 24, 1, 1)))

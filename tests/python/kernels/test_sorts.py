@@ -13,7 +13,9 @@ def rows_of(length, dtype):
     """Rows that are random, have many ties, rise, fall, and are constant."""
     random = np.random.default_rng(length)
     if np.dtype(dtype).kind == "f":
-        spread = (random.standard_normal(length) * 10 ** random.uniform(-9, 9, length)).astype(dtype)
+        spread = (random.standard_normal(length) * 10 ** random.uniform(-9, 9, length)).astype(
+            dtype
+        )
     else:
         spread = random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, length, dtype, True)
     ties = random.choice(spread[:3], length)
