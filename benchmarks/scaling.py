@@ -1,7 +1,7 @@
 """Predicts a model's speed-up on many cores, from each kernel's time, tasks and bytes on one.
 
 A kernel's tasks are taken to be equally long, so it takes as many rounds as its busiest thread has
-tasks, and then a fixed time to join. Work that each thread repeats, such as packing, is not counted.
+tasks, and then a fixed time to join. Work that each thread repeats, such as packing, is left out.
 The second figure also bounds each kernel by the memory's bandwidth, as if no cache held its bytes.
 """
 

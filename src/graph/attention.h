@@ -42,7 +42,7 @@ struct Attention {
   int64_t value_width;
   Expr key_stride;
   Expr value_stride;
-  /// Gives a score in terms of the variables `product`, `group`, `key` and, on a GPU, `row`. A
+  /// Gives a score in terms of the variables `product`, `group`, `key` and `row`. A
   /// load's source is the position of an input.
   Expr score;
   Expr product;
