@@ -113,7 +113,7 @@ def test_one_error_lists_all_that_is_refused(tmp_path):
     offset = options("StridedSlice", offset=True)
     refused = {
         "custom operator 'Mine' #0": ("Mine", [X], [custom]),
-        "SVDF #1": ("SVDF", [custom], [result()]),
+        "SKIP_GRAM #1": ("SKIP_GRAM", [custom], [result()]),
         "builtin operator 999 #2": (999, [X], [result()]),
         "activation TANH": (
             "ADD",

@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 from support.low_precision import passed_types, sum_types
-from support.tflite_files import File, assert_agrees, interpreter, schema
+from support.tflite_files import File, assert_agrees, assert_streams, interpreter, schema
 from support.tflite_networks import converted, images
 
 
@@ -34,6 +34,13 @@ def test_images_of_any_size(folder):
 
 def test_attention_and_a_loop(folder):
     assert_agrees(folder / "reader_float32.tflite", [images(1)], tolerance=1e-4)
+
+
+@pytest.mark.parametrize("target", ["host", "c"])
+def test_an_int8_lstm_is_exact(target, folder):
+    path = folder / "spotter_int8.tflite"
+    model = assert_streams(path, codes(path, images(40))[:, None], target=target)
+    assert [x.dtype for x in model.inputs] == [np.int8, np.int8, np.int16]
 
 
 def test_dynamic_range(folder):

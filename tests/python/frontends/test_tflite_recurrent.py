@@ -11,6 +11,7 @@ from support.tflite_files import (
     File,
     Tensor,
     assert_agrees,
+    assert_streams,
     given,
     interpreter,
     options,
@@ -136,6 +137,26 @@ def test_variables_follow_a_free_batch(tmp_path):
         session.run({model.inputs[0].name: whole[:1]})
 
 
+def test_no_steps_leave_the_state(tmp_path):
+    model = tenon.compile(File(CASES["clipped"]).save(tmp_path))
+    session = model.session({})
+    session.run({"t0": X.data})
+    before = session.state
+    assert session.run({"t0": X.data[:, :0]})[0].shape == (BATCH, 0, UNITS)
+    np.testing.assert_equal(session.state, before)
+
+
+def test_a_single_step(tmp_path):
+    _, inputs, outputs, _ = MAKE.lstm(given(X.data[:, 0]), NORMS, peeps=True, projects=True)
+    file = File(("LSTM", inputs, outputs, options("LSTM", fusedActivationFunction=TANH)))
+    assert_streams(file.save(tmp_path), X.data.swapaxes(0, 1), 1e-4)
+
+
+def test_target_c(tmp_path):
+    path = File(CASES["merged_lstms"]).save(tmp_path)
+    assert_streams(path, [TIME_MAJOR.data, -TIME_MAJOR.data], 1e-4, target="c")
+
+
 def test_dynamic_range(tmp_path):
     file = File(Layers(in_bytes=True).lstm())
     assert_agrees(file.save(tmp_path), file.samples, tolerance=0.02)
@@ -146,7 +167,7 @@ def test_what_is_refused(tmp_path):
     shared, auxiliary, inner = MAKE.lstm(), MAKE.both_rnns(X, True), MAKE.lstm()
     shared[1][19], auxiliary[1][9] = shared[1][18], X
     branches = options("If", thenSubgraphIndex=1, elseSubgraphIndex=1)
-    file = File(MAKE.lstm(codes), shared, auxiliary, ("IF", [[True], X], [result()], branches))
+    file = File(MAKE.rnn(codes, RELU), shared, auxiliary, ("IF", [[True], X], [result()], branches))
     file.subgraph(inner)
     with pytest.raises(tenon.UnsupportedError) as caught:
         tenon.compile(file.save(tmp_path))

@@ -54,7 +54,7 @@ def options(kind, **values):
 
 
 class File:
-    """Each subgraph is a list of operators: `(kind, inputs, outputs, options)`.
+    """Each subgraph is a list of operators: `(kind, inputs, outputs, options, intermediates)`.
 
     An input that is no `Tensor` is a constant: int32 if it is not an array.
     """
@@ -88,6 +88,8 @@ class File:
                 code = getattr(getattr(schema, f"Builtin{union}"), name)
                 setattr(operator, f"builtin{union}Type", code)
                 setattr(operator, f"builtin{union}", table[0])
+            if table[1:]:
+                operator.intermediates = [*map(place, table[1])]
             graph.operators.append(operator)
         inputs = inputs or [x for x in tensors if x.is_input]
         graph.inputs = [*map(place, inputs)]
@@ -171,4 +173,26 @@ def assert_agrees(path, *samples, steps=0, tolerance=1e-5, **litert):
             is_float = actual.dtype.kind == "f"
             limit = tolerance * np.abs(expected).max(initial=0) if is_float else steps
             np.testing.assert_allclose(actual.astype(float), expected.astype(float), 0, limit)
+    return model
+
+
+def assert_streams(path, pieces, tolerance=0, oracle=None, **keywords):
+    """A session's outputs and state follow LiteRT's over `pieces` of a file's one input.
+
+    `tolerance` is a fraction of the largest value. LiteRT runs the file `oracle`, if there is one.
+    """
+    model = tenon.compile(path, **keywords)
+    session, engine = model.session({}), interpreter(oracle or path, pieces[:1])
+    engine.reset_all_variables()
+    places = {details["name"]: details["index"] for details in engine.get_tensor_details()}
+    for piece in pieces:
+        engine.set_tensor(engine.get_input_details()[0]["index"], piece)
+        engine.invoke()
+        outputs = [engine.get_tensor(each["index"]) for each in engine.get_output_details()]
+        pairs = [*zip(session.run({model.inputs[0].name: piece}), outputs, strict=True)]
+        if oracle is None:
+            pairs += [(x, engine.get_tensor(places[name])) for name, x in session.state.items()]
+        for actual, expected in pairs:
+            limit = tolerance * np.abs(expected.astype(float)).max()
+            np.testing.assert_allclose(actual, expected, 0, limit, strict=True)
     return model

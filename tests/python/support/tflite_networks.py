@@ -79,11 +79,40 @@ def reader(keras):
     return keras.Model(pixels, layers.LSTM(8, return_sequences=True)(x))
 
 
+def spotter(keras):
+    """An LSTM that becomes one operator, over eight strips of the image."""
+    import tensorflow as tf
+
+    # The converter fuses a function with these marks and this signature. Keras 2 wrote one for
+    # each LSTM, but Keras 3 does not.
+    marks = {"api_implements": "lstm_spotter", "time_major": False, "go_backwards": False}
+
+    @tf.function(experimental_attributes=marks, autograph=False)
+    def lstm(x, hidden, memory, kernel, recurrent, bias):
+        outputs = []
+        for row in tf.unstack(x, axis=1):
+            i, f, g, o = tf.split(row @ kernel + hidden @ recurrent + bias, 4, 1)
+            memory = tf.sigmoid(f) * memory + tf.sigmoid(i) * tf.tanh(g)
+            hidden = tf.sigmoid(o) * tf.tanh(memory)
+            outputs.append(hidden)
+        return hidden, tf.stack(outputs, 1), hidden, memory, tf.constant(0.0)
+
+    class Fused(keras.layers.LSTM):
+        def call(self, sequences, initial_state=None):
+            zeros = tf.zeros((1, self.units))
+            return lstm(sequences, zeros, zeros, *map(tf.convert_to_tensor, self.weights))[1]
+
+    pixels = keras.Input((SIZE, SIZE, 3), batch_size=1, name="pixels")
+    x = keras.layers.Reshape((8, -1))(pixels)
+    return keras.Model(pixels, Fused(20, return_sequences=True)(x))
+
+
 FORMS = {
     mobilenet: ["float32", "int8"],
     resnet: ["float32", "float16", "hybrid", "int8", "int16"],
     segmenter: ["float32"],
     reader: ["float32"],
+    spotter: ["int8"],
 }
 
 

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from tenon._core.errors import ModelError, UnsupportedError
 from tenon._core.files import open_for_reading
-from tenon._frontends.onnx_writer import NOTHING, Writer
+from tenon._frontends.onnx_writer import NOTHING
 from tenon._frontends.tflite.model import Model, Signature, Tensor
 from tenon._frontends.tflite.reader import read_model
+from tenon._frontends.tflite.scan import ScanWriter
 from tenon._frontends.tflite.subgraphs import Translator
 from tenon._frontends.tflite.variables import FileCalling, with_variables_passed
 from tenon._frontends.translation import Tracing, Translation
@@ -28,12 +29,12 @@ def translate(source: object, tracing: Tracing) -> Translation:
     passing = with_variables_passed(subgraph)
     subgraphs = [passing if x is subgraph else x for x in model.subgraphs]
     model = dataclasses.replace(model, subgraphs=subgraphs)
-    writer, taken = Writer(), set[str]()
+    writer, taken = ScanWriter(), set[str]()
     inputs = _named(subgraph.inputs, signature.inputs, taken, "input")
     outputs = _named(subgraph.outputs, signature.outputs, taken, "output")
     olds = _named(passing.inputs[len(subgraph.inputs) :], [], taken, "state")
     news = _named(passing.outputs[len(subgraph.outputs) :], [], taken, "next_state")
-    # A gradient is taken of the first run, in which the variables are zeros.
+    # A gradient is taken of the first run, in which the variables stand for zeros.
     is_kept = bool(olds) and not tracing.for_gradient
 
     for position, (name, tensor) in enumerate(inputs):

@@ -6,8 +6,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tenon._core.errors import ModelError, UnsupportedError
-from tenon._frontends.onnx_writer import Writer, type_code
+from tenon._frontends.onnx_writer import type_code
 from tenon._frontends.tflite.model import Operator, Quantization, Tensor
+from tenon._frontends.tflite.scan import ScanWriter
 
 # A value's name, or a constant: int64 for integers, and float32 for a float.
 Operand: TypeAlias = str | float | Sequence[int]
@@ -17,7 +18,7 @@ Rules: TypeAlias = Mapping[str, Rule]
 
 # The bounds of each fused activation, by its number in the schema.
 ACTIVATIONS = {0: None, 1: (0, None), 2: (-1, 1), 3: (0, 6)}
-TANH = 4
+RELU, TANH = 1, 4
 REFUSED_ACTIVATIONS = {TANH: "TANH", 5: "SIGN_BIT"}
 QUANTIZED_TYPES = ("int8", "uint8", "int16")
 # These options repeat what the tensors say, or choose among LiteRT's ways of rounding.
@@ -31,12 +32,12 @@ class Call:
     def __init__(
         self,
         operator: Operator,
-        writer: Writer,
+        writer: ScanWriter,
         value_of: Callable[[Tensor], str],
         inline: Callable[[int, Sequence[str]], list[str]],
     ) -> None:
-        self.writer, self.outputs = writer, operator.outputs
-        self.input_count = len(operator.inputs)
+        self.kind, self.writer, self.outputs = operator.kind, writer, operator.outputs
+        self.input_count, self.intermediates = len(operator.inputs), operator.intermediates
         # Translates a subgraph in place, given its inputs.
         self.inline = inline
         self._operator, self._value_of = operator, value_of
@@ -72,6 +73,15 @@ class Call:
         if len(shape) != rank:
             raise ModelError(f"input {position} has {len(shape)} axes, but needs {rank}")
         return shape
+
+    def require_form(self, position: int, shape: Sequence[int], *dtypes: str) -> None:
+        """Checks the declared shape of weights, and that their type is one of any `dtypes`."""
+        tensor = self.tensor(position)
+        if tensor.shape != tuple(shape):
+            raise ModelError(f"input {position} has shape {[*tensor.shape]}, but needs {[*shape]}")
+        if dtypes and tensor.dtype.name not in dtypes:
+            needed = " or ".join(dtypes)
+            raise ModelError(f"input {position} has type {tensor.dtype}, but needs {needed}")
 
     def rank(self, position: int) -> int:
         """An input's declared rank. The compiler checks it, since an older file may omit it."""
@@ -153,6 +163,11 @@ class Call:
             raise UnsupportedError(f"the fused activation {name} is not supported")
         bounds = ACTIVATIONS[code]
         return y if bounds is None else self.clip(y, *bounds)
+
+    def recurrent_activation(self, y: str) -> str:
+        """An operator with variables also allows TANH."""
+        is_tanh = self.option("FusedActivationFunction") == TANH
+        return self.node("Tanh", y) if is_tanh else self.fused_activation(y)
 
     def keeps_scale(self, position: int) -> bool:
         before, after = self.tensor(position).quantization, self.output.quantization

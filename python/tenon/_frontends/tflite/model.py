@@ -11,6 +11,8 @@ from tenon._core.errors import ModelError, UnsupportedError
 
 # The kind of the one custom operator whose options are read.
 DETECTION = "custom operator 'TFLite_Detection_PostProcess'"
+# The refusal of a variable, which is lifted if the variable becomes a session's state.
+KEEPS_STATE = "keeps state between runs"
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Operator:
     outputs: Sequence[Tensor]
     # The keys are the schema's accessors, such as StrideW, or a custom operator's own names.
     options: Mapping[str, Any]
+    # Tensors that hold no values, but give the scales of results within the operator.
+    intermediates: Sequence[Tensor | None]
 
 
 @dataclass(frozen=True)

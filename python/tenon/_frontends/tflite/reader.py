@@ -14,6 +14,7 @@ from tenon._core.arrays import Array
 from tenon._core.errors import ModelError
 from tenon._frontends.tflite.model import (
     DETECTION,
+    KEEPS_STATE,
     Model,
     Operator,
     Quantization,
@@ -136,17 +137,19 @@ class _Reader:
         def listed(owner: Any, field: str) -> list[Tensor]:
             return [_pick(tensors, index, "tensor") for index in self._numbers(owner, field)]
 
+        def optional(owner: Any, field: str) -> list[Tensor | None]:
+            indices = self._numbers(owner, field)
+            return [None if i == LEFT_OUT else _pick(tensors, i, "tensor") for i in indices]
+
         operators = [
             Operator(
                 kind := _pick(kinds, operator.OpcodeIndex(), "operator code"),
-                [
-                    None if index == LEFT_OUT else _pick(tensors, index, "tensor")
-                    for index in self._numbers(operator, "Inputs")
-                ],
+                optional(operator, "Inputs"),
                 listed(operator, "Outputs"),
                 self._options(operator, "BuiltinOptions")
                 | self._options(operator, "BuiltinOptions2")
                 | (self._custom_options(operator) if kind == DETECTION else {}),
+                optional(operator, "Intermediates"),
             )
             for operator in self._tables(table, "Operators")
         ]
@@ -194,9 +197,7 @@ class _Reader:
         type_name = _names("TensorType").get(table.Type(), f"number {table.Type()}")
         is_packed = type_name == "INT4" and stored.size > 0
         if refusal := self._refusal(table, "INT8" if is_packed else type_name):
-            return Tensor(
-                name, np.dtype(np.float32), shape, refusal=refusal, is_variable=table.IsVariable()
-            )
+            return Tensor(name, np.dtype(np.float32), shape, refusal=refusal)
 
         dtype = np.dtype(np.int8 if is_packed else type_name.lower())
         count, data = math.prod(shape), None
@@ -207,6 +208,9 @@ class _Reader:
             data = _unpack_nibbles(stored, count) if is_packed else stored.view(dtype)
             data = (data.view(np.uint8) != 0 if dtype.kind == "b" else data).reshape(shape)
         quantization = self._quantization(table.Quantization(), name, dtype)
+        if table.IsVariable():
+            refusal = "is a variable with an initial value" if stored.any() else KEEPS_STATE
+            return Tensor(name, dtype, shape, free_axes, quantization, None, True, refusal, True)
         has_rank = bool(shape) or data is not None or table.HasRank() or not flags_ranks
         return Tensor(name, dtype, shape, free_axes, quantization, data, has_rank)
 
@@ -214,7 +218,6 @@ class _Reader:
         quantization = table.Quantization()
         refusals = {
             f"has type {type_name}": type_name not in PLAIN_TYPES,
-            "keeps state between runs": table.IsVariable(),
             "is sparse": table.Sparsity() is not None,
             "is quantised by blocks, or in a custom way": quantization is not None
             and quantization.DetailsType() != 0,

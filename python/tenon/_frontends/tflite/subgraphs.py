@@ -4,12 +4,15 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 
 from tenon._core.errors import ModelError, UnsupportedError
-from tenon._frontends.onnx_writer import NOTHING, Writer
+from tenon._frontends.onnx_writer import NOTHING
 from tenon._frontends.tflite.call import Call, Rule
 from tenon._frontends.tflite.model import Model, Operator, Tensor
+from tenon._frontends.tflite.scan import ScanWriter
 
 # Each family is a module, with a table of its rules.
-FAMILIES = "control detection elementwise indexing movement products recurrent reductions spatial"
+FAMILIES = (
+    "control detection elementwise indexing movement products recurrent reductions spatial svdf"
+)
 RULES: dict[str, Rule] = {}
 for family in FAMILIES.split():
     RULES |= import_module(f"{__package__}.{family}").RULES
@@ -20,7 +23,7 @@ MOST_COPIES = 1024
 
 
 class Translator:
-    def __init__(self, model: Model, writer: Writer) -> None:
+    def __init__(self, model: Model, writer: ScanWriter) -> None:
         self._model, self._writer = model, writer
         self._constants: dict[Tensor, str] = {}
         self._copies = [0] * len(model.subgraphs)
