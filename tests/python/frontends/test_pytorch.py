@@ -193,11 +193,11 @@ def test_all_refusals_come_at_once():
             super().__init__()
             self.norm, self.drop = nn.BatchNorm1d(3), nn.Dropout()
             self.memory = nn.LSTM(3, 4, proj_size=2)
-            self.special = module_of(torch.lgamma)
+            self.special = module_of(torch.special.airy_ai)
 
         def forward(self, x, y):
             y.add_(1)
-            return self.memory(self.special(self.drop(self.norm(x))))[0], torch.fft.rfft(x)
+            return self.memory(self.special(self.drop(self.norm(x))))[0], torch.linalg.svdvals(x)
 
     with pytest.raises(tenon.UnsupportedError) as caught:
         tenon.compile(Refused(), example_inputs=(torch.ones(2, 3), torch.ones(1)))
@@ -205,9 +205,9 @@ def test_all_refusals_come_at_once():
     for layer, reason in [
         ("norm/", "batch normalisation in training mode"),
         ("drop/", "dropout in training mode"),
-        ("special/", "aten.lgamma"),
+        ("special/", "aten.special_airy_ai"),
         ("memory/", "proj_size"),
-        ("", "aten._fft_r2c"),
+        ("", "aten._linalg_svd"),
         ("y", "changing an input"),
     ]:
         assert any(line.strip().startswith(layer) and reason in line for line in lines), reason

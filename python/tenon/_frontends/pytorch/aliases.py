@@ -77,6 +77,9 @@ class Aliases:
                 "a graph of torch.compile returns a view whose place depends on data: clone() it"
             )
         values = dict(zip(self._returned, results, strict=True))
+        for node, stored in values.items():
+            if _memory(node) is not None and _traced(node).is_complex() and not stored.is_complex():
+                values[node] = torch.view_as_complex(stored)
         sizes = {**sizes, **{n: values[x].shape[axis] for n, (x, axis) in self._measures.items()}}
 
         def number(traced: Any) -> Any:

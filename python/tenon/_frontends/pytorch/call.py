@@ -1,7 +1,7 @@
 """The operands and the context that a converter of an ATen operator is given."""
 
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
@@ -22,6 +22,8 @@ class Value:
 
     name: str
     meta: Any
+    # Of a complex tensor, the names of the real and the imaginary part, if those are written.
+    parts: tuple[str, str] | None = None
 
     @property
     def dtype(self) -> torch.dtype:
@@ -52,13 +54,18 @@ CONVERTERS: dict[object, Callable[..., Any]] = {}
 _Converter = TypeVar("_Converter", bound=Callable[..., Any])
 
 
-def converts(*operators: object) -> Callable[[_Converter], _Converter]:
-    """A string names operators of ATen, with spaces between; the overload `default` is implied."""
+def converts(
+    *operators: object, into: dict[object, Callable[..., Any]] = CONVERTERS
+) -> Callable[[_Converter], _Converter]:
+    """A string names operators of ATen, with spaces between; the overload `default` is implied.
+
+    An operator of a library that may not be loaded is known by a name such as `torchvision::nms`.
+    """
 
     def register(converter: _Converter) -> _Converter:
         for each in operators:
-            for target in map(_aten, each.split()) if isinstance(each, str) else [each]:
-                CONVERTERS[target] = converter
+            for target in map(aten_operator, each.split()) if isinstance(each, str) else [each]:
+                into[target] = converter
         return converter
 
     return register
@@ -84,7 +91,9 @@ def along_an_axis(converter: Callable[..., Any]) -> Callable[..., Any]:
     return convert
 
 
-def _aten(name: str) -> object:
+def aten_operator(name: str) -> object:
+    if "::" in name:
+        return name
     return operator.attrgetter(name if "." in name else f"{name}.default")(torch.ops.aten)
 
 
@@ -123,7 +132,7 @@ def fixed(numbers: Any, count: int = 1) -> list[Any]:
 class Call:
     """A call of one operator. `result` is its traced value, and `used` lists the results read."""
 
-    def __init__(self, writer: Writer, result: Any = None, used: Collection[int] = ()) -> None:
+    def __init__(self, writer: Writer, result: Any = None, used: Set[int] = frozenset()) -> None:
         self.writer, self.result, self.used = writer, result, used
 
     @property

@@ -13,7 +13,7 @@ from torch.utils._pytree import TreeSpec
 
 from tenon._core.cuda_tensors import is_on_cuda
 from tenon._core.errors import InputError, UnsupportedError
-from tenon._frontends.pytorch.tensors import to_array, to_tensor
+from tenon._frontends.pytorch.tensors import COMPLEX, as_stored, to_array, to_tensor
 from tenon._runtime.values import Result
 
 
@@ -22,7 +22,7 @@ class Leaf:
     """One flat argument or result. A constant was fixed at export. A sequence lists tensors."""
 
     name: str
-    kind: Literal["tensor", "number", "sequence", "constant"]
+    kind: Literal["tensor", "complex", "number", "sequence", "constant"]
     example: object = None
 
 
@@ -43,6 +43,10 @@ class NestedCalling:
         for leaf, value in zip(self.inputs, self._leaves(positional, named), strict=True):
             if leaf.kind == "number" and isinstance(leaf.example, float) and type(value) is int:
                 flat[leaf.name] = float(value)
+            elif leaf.kind == "complex":
+                if not (isinstance(value, torch.Tensor) and value.dtype in COMPLEX):
+                    raise InputError(f"argument {leaf.name!r} must be a complex tensor")
+                flat[leaf.name] = _as_input(leaf.name, as_stored(value))
             elif leaf.kind != "constant":
                 flat[leaf.name] = _as_input(leaf.name, value)
             elif repr(value) != repr(leaf.example):
@@ -95,6 +99,8 @@ def _as_result(leaf: Leaf, output: Any) -> object:
     if leaf.kind == "sequence":
         return [to_tensor(array) for array in output]
     tensor = torch.from_dlpack(output) if is_on_cuda(output) else to_tensor(np.asarray(output))
+    if leaf.kind == "complex":
+        return torch.view_as_complex(tensor)
     return tensor if leaf.kind == "tensor" else tensor.item()
 
 

@@ -1,7 +1,5 @@
 """Operators that make tensors, or copy them."""
 
-from functools import partial
-
 import torch
 
 from tenon._frontends.pytorch.call import Call, Operand, Size, Value, converts, refuse_if
@@ -19,12 +17,6 @@ def _copy(call: Call, x: Value, *_: object) -> str:
 def _copy_into(call: Call, x: Value, source: Operand, *_: object) -> str:
     extra = source.rank - x.rank if isinstance(source, Value) else 0
     return call.op("Expand", call.squeeze(call.cast(source), range(extra)), call.sizes(x))
-
-
-@converts("view.dtype")
-def _reinterpret(call: Call, x: Value, dtype: torch.dtype) -> str:
-    refuse_if(dtype != x.dtype, "viewing a tensor as another type")
-    return x.name
 
 
 @converts("full full_like fill.Scalar fill.Tensor")
@@ -49,19 +41,6 @@ def _arange(call: Call, start: Operand, end: Operand, step: Operand, *_: object)
     return call.op("Add", first, call.op("Mul", steps, stride))
 
 
-def _random(op: str, call: Call, shape: Value | list[Size], *_: object) -> str:
-    refuse_if(call.dtype.itemsize < 4, "a random number of fewer than 32 bits")
-    return call.op(op, _full(call, shape, 0))
-
-
-@converts("randperm")
-def _permutation(call: Call, count: Size, *_: object) -> str:
-    keys = call.op("RandomUniformLike", call.op("Expand", call.cast(0, torch.float64), [count]))
-    return call.ops("TopK", 2, keys, [count])[1]
-
-
-converts("rand rand_like")(partial(_random, "RandomUniformLike"))
-converts("randn randn_like")(partial(_random, "RandomNormalLike"))
 converts("empty.memory_format empty_strided empty_permuted")(
     lambda call, shape, *_: _full(call, shape, 0)
 )

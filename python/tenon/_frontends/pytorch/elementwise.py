@@ -122,6 +122,7 @@ _FORMULAS: dict[str, Callable[..., str]] = {
     "div.Tensor div.Scalar": lambda c, x, y: c.compute("Div", *_mul_operands(c, x, y)),
     "fmod.Tensor fmod.Scalar": lambda c, x, y: c.compute("Mod", c.rounded(x), c.rounded(y), fmod=1),
     "rsqrt": lambda c, x: c.op("Reciprocal", c.compute("Sqrt", x)),
+    "_neg_view": lambda c, x: c.compute("Neg", x),
     "exp2": lambda c, x: c.compute("Pow", 2, x),
     "log2": lambda c, x: _logarithm(c, x, 2),
     "log10": lambda c, x: _logarithm(c, x, 10),
@@ -230,7 +231,7 @@ def _has_sign(call: Call, x: Operand) -> str:
 
 
 @converts("atan2")
-def _atan2(call: Call, y: Value, x: Value) -> str:
+def arctangent(call: Call, y: Operand, x: Operand) -> str:
     rise, run = call.compute("Abs", y), call.compute("Abs", x)
     # Two zeros or two infinities have no quotient.
     level = call.op("Equal", rise, run)

@@ -19,12 +19,13 @@ from tenon._frontends.pytorch import (
     attributes,
     derivatives,
     gradients,
-    indexing,
     recurrent,
     small_sizes,
+    vision,
 )
-from tenon._frontends.pytorch.call import CONVERTERS, same
+from tenon._frontends.pytorch.call import aten_operator, same
 from tenon._frontends.pytorch.calling import split_examples
+from tenon._frontends.pytorch.decompositions import decompositions
 from tenon._frontends.translation import Tracing
 
 
@@ -32,8 +33,18 @@ def _max_pool1d(*arguments: Any, **named: Any) -> Any:
     return torch.ops.aten.max_pool1d_with_indices(*arguments, **named)[0]
 
 
-# PyTorch's own decompositions of these would fix a symbolic length.
-_STAND_INS = {**recurrent.STAND_INS, torch.ops.aten.max_pool1d.default: _max_pool1d}
+def _dropout(x: Any, rate: float, training: bool) -> Any:
+    return torch.ops.aten.native_dropout(x, rate, True)[0] if training and rate else x
+
+
+_DROPOUTS = ("alpha_dropout", "feature_alpha_dropout", "feature_dropout")
+_STAND_INS = {
+    # PyTorch's own decompositions of these would fix a symbolic length.
+    **recurrent.STAND_INS,
+    torch.ops.aten.max_pool1d.default: _max_pool1d,
+    # Those of these would hide that a layer is in training mode, which is refused.
+    **{aten_operator(name + suffix): _dropout for name in _DROPOUTS for suffix in ("", "_")},
+}
 
 
 @contextmanager
@@ -104,6 +115,7 @@ def _export(module: torch.nn.Module, tracing: Tracing) -> Exported:
             attributes.watching(module, changed),
             _failing_as(ModelError, "torch.export failed"),
             _standing_in(),
+            vision.batched_nms_as_operator(),
             _DataAsDetach(),
             small_sizes.recording() as comparisons,
         ):
@@ -129,6 +141,9 @@ def _distinct(examples: object, for_gradient: bool) -> Any:
         if for_gradient and tensor.is_floating_point():
             # Code may register a hook only where a gradient is needed.
             return tensor.detach().clone().requires_grad_()
+        if tensor.is_complex():
+            # PyTorch cannot decompose a program whose complex input is a view of real numbers.
+            return tensor.detach().clone()
         repeated = id(tensor) in seen
         seen.add(id(tensor))
         return tensor.detach() if repeated else tensor
@@ -150,12 +165,7 @@ def _load(path: Path) -> ExportedProgram:
 
 def decomposed(program: ExportedProgram, for_gradient: bool) -> ExportedProgram:
     """Decomposes the program, and makes it functional: a mutation becomes an output."""
-    table = {
-        operator: decomposition
-        for operator, decomposition in torch.export.default_decompositions().items()
-        if operator not in CONVERTERS
-    }
-    table = table | indexing.checked_decompositions(table)
+    table = decompositions()
     if for_gradient:
         program, table = gradients.with_stops(program), table | derivatives.DECOMPOSITIONS
     failure = _failing_as(UnsupportedError, "PyTorch cannot decompose the program")

@@ -94,9 +94,9 @@ def with_stops(program: ExportedProgram) -> ExportedProgram:
     return marked
 
 
-def _is_real(value: object) -> bool:
+def _is_differentiable(value: object) -> bool:
     traced = value.meta.get("val") if isinstance(value, Node) else None
-    return isinstance(traced, torch.Tensor) and traced.is_floating_point()
+    return isinstance(traced, torch.Tensor) and (traced.is_floating_point() or traced.is_complex())
 
 
 def _written_by(node: Node) -> list[Node]:
@@ -118,9 +118,11 @@ def _may_be_view(node: Node) -> bool:
 
 def _returns_its_operand(node: Node) -> bool:
     """Whether the node returns `x` itself, as `x.float()` may. Tracing then uses it for `x`."""
-    if not (isinstance(node.target, torch._ops.OpOverload) and _is_real(node) and node.args):
+    if not (
+        isinstance(node.target, torch._ops.OpOverload) and _is_differentiable(node) and node.args
+    ):
         return False
-    if not _is_real(node.args[0]) or _written_by(node):
+    if not _is_differentiable(node.args[0]) or _written_by(node):
         return False
     arguments, named = torch.fx.node.map_arg((node.args, node.kwargs), lambda x: x.meta.get("val"))
     x, result = arguments[0], node.meta["val"]
@@ -195,7 +197,7 @@ class _Marker:
         result = self._add(node, {old: self._stop(new) for old, new in operands.items()})
         self._stopped.add(self._base[result])
         targets = [operands[each] for each in _written_by(node)]
-        if targets and _is_real(result) and self._base[targets[0]] not in self._stopped:
+        if targets and _is_differentiable(result) and self._base[targets[0]] not in self._stopped:
             # Autograd does not see this write, so the tensor keeps the gradient that it had.
             return self._surrogate(result, targets[0])
         return result
@@ -211,7 +213,7 @@ class _Marker:
         return node
 
     def _stop(self, x: Node) -> Node:
-        if not _is_real(x) or self._base[x] in self._stopped:
+        if not _is_differentiable(x) or self._base[x] in self._stopped:
             return x
         result = self._surrogate(x, None)
         self._stopped.add(result)

@@ -1,7 +1,6 @@
 """Operators that read or write at indices given by tensors."""
 
 import functools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -65,7 +64,7 @@ def _embedding(call: Call, table: Value, indices: Value, *_: object) -> str:
     return call.op("Gather", table, call.not_negative(indices))
 
 
-def _segment_ids(call: Call, starts: Value | str, total: Size) -> str:
+def segment_ids(call: Call, starts: Value | str, total: Size) -> str:
     """For each index below `total`, how many of the `starts` are at or before it."""
     marks = call.op("Expand", 0, [call.op("Add", total, 1)])
     places = call.cast(starts, torch.int64)
@@ -79,38 +78,7 @@ def _repeat_positions(call: Call, counts: Value, _total: Size | None) -> str:
     wide = call.cast(counts, torch.int64)
     least = call.op("ReduceMin", wide, keepdims=0)
     call.writer.require(call.op("GreaterOrEqual", least, 0), "a count of repeats is negative")
-    return _segment_ids(call, call.op("CumSum", wide, 0), call.op("ReduceSum", wide, keepdims=0))
-
-
-@converts("_embedding_bag _embedding_bag_forward_only")
-def _embedding_bag(
-    call: Call, table: Value, indices: Value, offsets: Value, *options: Any
-) -> list[str]:
-    _, mode, _, weights, last_is_end, padding = options
-    summing, largest = mode == 0, mode == 2
-    # Ignored rows go to one more bag, which is then dropped.
-    bags = call.op("Sub", call.size(offsets, 0), int(last_is_end))
-    owners = call.op("Sub", _segment_ids(call, offsets, call.size(indices, 0)), 1)
-    padded = call.op("Equal", call.cast(indices, torch.int64), padding)
-    owners = call.unsqueeze(call.op("Where", padded, bags, owners), [1])
-
-    def pooled(rows: str, start: float, reduction: str) -> str:
-        shape = call.op(
-            "Concat", [call.op("Add", bags, 1)], call.op("Shape", rows, start=1), axis=0
-        )
-        empty = call.op("Expand", call.wide(start), shape)
-        return take_slice(
-            call, call.op("ScatterND", empty, owners, rows, reduction=reduction), 0, 0, bags
-        )
-
-    rows = call.wide(_embedding(call, table, indices))
-    rows = call.compute("Mul", rows, call.unsqueeze(weights, [1])) if weights else rows
-    result = pooled(rows, -math.inf, "max") if largest else pooled(rows, 0, "add")
-    if summing:
-        return [result]
-    counts = pooled(call.op("Expand", call.wide(1), [call.size(indices, 0), 1]), 0, "add")
-    result = result if largest else call.op("Div", result, counts)
-    return [call.op("Where", call.compute("Equal", counts, 0), call.wide(0), result)]
+    return segment_ids(call, call.op("CumSum", wide, 0), call.op("ReduceSum", wide, keepdims=0))
 
 
 @converts("index_select")
@@ -128,8 +96,15 @@ def _gather(call: Call, x: Value, dim: int, indices: Value, _sparse: bool) -> st
 
 @converts("nonzero")
 def _nonzero(call: Call, x: Value) -> str:
-    refuse_if(x.rank == 0, "a tensor of rank 0")
-    return call.permute(call.op("NonZero", x), [1, 0])
+    found = call.permute(call.op("NonZero", call.as_vector(x)), [1, 0])
+    return found if x.rank else take_slice(call, found, 1, 0, 0)
+
+
+@converts("nonzero_static")
+def _nonzero_padded(call: Call, x: Value, count: Size, fill: Operand) -> str:
+    filler = call.op("Expand", call.cast(fill), [count, x.rank])
+    rows = call.op("Concat", _nonzero(call, x), filler, axis=0)
+    return call.op("Gather", rows, call.range(count))
 
 
 class _Places:

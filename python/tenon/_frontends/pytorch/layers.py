@@ -1,5 +1,6 @@
 """Matrix multiplication, normalisation and attention."""
 
+import math
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from tenon._frontends.pytorch.call import (
     same,
     widened,
 )
+from tenon._frontends.pytorch.terms import Term, positions
 from tenon._frontends.pytorch.weight_inputs import has_few_rows, transposed_matmul
 
 converts("mm bmm matmul")(lambda call, x, y: call.op("MatMul", x, y))
@@ -83,14 +85,36 @@ def _group_norm(
     )
 
 
-converts("native_layer_norm")(lambda *arguments: [_layer_norm(*arguments)])
 converts("_fused_rms_norm")(lambda *arguments: [_rms_norm(*arguments)])
+
+
+def _statistics(
+    call: Call, x: Value | str, axes: list[int], epsilon: float, keep: bool
+) -> list[str]:
+    """The mean and the inverse deviation, if either is read. They have no gradient."""
+    if not call.used - {0}:
+        return []
+    values = Term(call, call.wide(x)).with_gradient_of()
+    deviation = values - values.reduce("Mean", *axes, keep=True)
+    variance = (deviation * deviation).reduce("Mean", *axes, keep=keep)
+    return [values.reduce("Mean", *axes, keep=keep), 1 / (variance + epsilon).op("Sqrt")]
+
+
+@converts("native_layer_norm")
+def _native_layer_norm(call: Call, x: Value, shape: list[Size], *rest: Any) -> list[str]:
+    statistics = _statistics(call, x, [*range(-len(shape), 0)], rest[-1], keep=True)
+    return [_layer_norm(call, x, shape, *rest), *statistics]
 
 
 @converts("native_group_norm")
 def _native_group_norm(call: Call, x: Value, weight: Value, bias: Value, *rest: Any) -> list[str]:
     *_, groups, epsilon = rest
-    return [_group_norm(call, x, groups, weight, bias, epsilon)]
+    result = _group_norm(call, x, groups, weight, bias, epsilon)
+    if not call.used - {0}:
+        return [result]
+    width = call.op("Div", call.count(x, range(1, x.rank)), groups)
+    grouped = call.reshape(x, [call.size(x, 0), groups, width])
+    return [result, *_statistics(call, grouped, [2], epsilon, keep=False)]
 
 
 @converts("_native_batch_norm_legit_no_training")
@@ -130,7 +154,7 @@ def _batch_norm_without_statistics(
     for op, operand in (("Mul", weight), ("Add", bias)):
         if operand:
             result = call.compute(op, result, call.unsqueeze(operand, axes))
-    return [result]
+    return [result, *_statistics(call, x, axes, epsilon, keep=False)]
 
 
 @converts("scaled_dot_product_attention")
@@ -147,7 +171,7 @@ def _attention(
 ) -> str:
     refuse_if(dropout != 0, "dropout in training mode (call eval())")
     refuse_if(scale is not None and fixed(scale)[0] <= 0, "a scale that is not positive")
-    batch = call.result.shape[:-2]
+    batch = call.first.shape[:-2]
     refuse_if(
         query.rank != len(batch) + 2 or not all(map(same, query.shape, batch)),
         "broadcasting the queries",
@@ -173,3 +197,25 @@ def _attention(
     if query.rank == 4:
         return result
     return call.reshape(result, [*call.sizes(query)[:-1], call.size(value, -1)])
+
+
+@converts("_scaled_dot_product_flash_attention_for_cpu")
+def _flash_attention(
+    call: Call, query: Value, key: Value, value: Value, *options: Any
+) -> list[str]:
+    """Also returns each query's logsumexp, for which PyTorch's decomposition gives its weights."""
+    dropout, causal, mask, scale = options
+    result = _attention(call, query, key, value, mask, dropout, causal, scale)
+    if 1 not in call.used:
+        return [result]
+    queries, keys = (Term(call, call.wide(each)) for each in (query, key))
+    sharing = queries.size(1) / keys.size(1)
+    keys = keys.op("Gather", positions(call, queries.size(1)) / sharing, axis=1)
+    scores = queries.op("MatMul", call.permute(keys, [0, 1, 3, 2]))
+    scores = scores * (Term(call, call.wide(keys.size(3))) ** -0.5 if scale is None else scale)
+    scores = scores + call.wide(mask) if mask else scores
+    if causal:
+        is_seen = positions(call, keys.size(2)) <= positions(call, queries.size(2), 1)
+        scores = scores.where(is_seen, -math.inf)
+    totals = scores.reduce("LogSumExp", -1).where((~scores.equals(-math.inf)).any(-1), 0)
+    return [result, totals.with_gradient_of()]

@@ -5,8 +5,19 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
-from tenon._frontends.pytorch.call import END, Call, Operand, Size, Value, converts, refuse_if, same
+from tenon._frontends.pytorch.call import (
+    END,
+    Call,
+    Operand,
+    Size,
+    Value,
+    converts,
+    fixed,
+    refuse_if,
+    same,
+)
 
 converts("permute permute_copy")(lambda call, x, dims: call.permute(x, [*map(x.axis, dims)]))
 converts("unsqueeze")(lambda call, x, dim: call.unsqueeze(x, [dim]))
@@ -76,8 +87,11 @@ def _pad_with(call: Call, x: Value, pads: list[Size], value: Operand) -> str:
 
 def _pad(mode: str, call: Call, x: Value, pads: list[Size], value: str | None = None) -> str:
     """PyTorch lists the pads as (before, after) pairs, starting from the last axis."""
-    cropping = any(isinstance(each, int) and each < 0 for each in pads)
-    refuse_if(cropping and mode == "reflect", "negative padding by reflection")
+    crops = [min(each, 0) if isinstance(each, int) else 0 for each in pads]
+    if mode != "constant" and any(crops):
+        # One side may repeat elements that the other side crops, so cropping comes last.
+        grown = _pad(mode, call, x, [0 if n else each for n, each in zip(crops, pads, strict=True)])
+        return _pad("constant", call, Value(grown, x.meta), [*crops])
     others = [0] * (x.rank - len(pads) // 2)
     widths = [*others, *pads[::2][::-1], *others, *pads[1::2][::-1]]
     return call.op("Pad", x, widths, value, mode=mode)
@@ -141,13 +155,10 @@ def _reads_in_place(source: Any, view: Any) -> bool:
     return all(same(n, m) and (same(n, 1) or same(old, new)) for n, m, old, new in axes)
 
 
-@converts("as_strided as_strided_copy")
-def _as_strided(
+def _strided_places(
     call: Call, x: Value, shape: list[Size], strides: list[Size], offset: Size | None
-) -> str:
-    """The strides refer to the traced tensor's memory, so `x` is first flattened in that order."""
-    if _reads_in_place(x.meta, call.result):
-        return x.name
+) -> tuple[list[int], str]:
+    """The order of the axes in the traced tensor's memory, and the view's places in that memory."""
     traced = x.meta.stride()
     numbers = [*shape, *strides, offset or 0, *x.shape, *traced, x.meta.storage_offset()]
     refuse_if(not all(isinstance(each, int) for each in numbers), "a symbolic size")
@@ -156,9 +167,35 @@ def _as_strided(
     steps = itertools.accumulate((x.shape[axis] for axis in spanned[::-1]), int.__mul__, initial=1)
     dense = all(traced[axis] == step for axis, step in zip(spanned[::-1], steps, strict=False))
     refuse_if(not dense or x.meta.storage_offset(), "a view of part of a tensor")
-    places = np.full(call.result.shape, offset or 0, np.int64)
+    places = np.full(fixed(shape), offset or 0, np.int64)
     for axis, stride in enumerate(strides):
         places += np.indices(places.shape, sparse=True)[axis] * np.array(stride)
     refuse_if(places.max(initial=-1) >= x.meta.numel(), "reading beyond a view")
-    flat = call.reshape(call.permute(x, order), [-1])
-    return call.op("Gather", flat, call.writer.constant(places))
+    return order, call.writer.constant(places)
+
+
+@converts("as_strided as_strided_copy")
+def _as_strided(call: Call, x: Value, *view: Any) -> str:
+    if _reads_in_place(x.meta, call.result):
+        return x.name
+    order, places = _strided_places(call, x, *view)
+    return call.op("Gather", call.reshape(call.permute(x, order), [-1]), places)
+
+
+@converts("as_strided_scatter")
+def _as_strided_scatter(call: Call, x: Value, source: Value, *view: Any) -> str:
+    order, places = _strided_places(call, x, *view)
+    operands = (
+        call.reshape(each, [-1]) for each in (call.permute(x, order), places, call.cast(source))
+    )
+    written = call.reshape(call.op("ScatterElements", *operands), [x.shape[n] for n in order])
+    return call.permute(written, [order.index(axis) for axis in range(x.rank)])
+
+
+@converts("resize")
+def _resize(call: Call, x: Value, shape: list[Size], layout: object) -> str:
+    is_plain = x.meta.is_contiguous() and layout in (None, torch.contiguous_format)
+    refuse_if(not is_plain, "resizing a tensor that is not contiguous")
+    count = call.result.numel()
+    refuse_if(not same(count, x.meta.numel()), "changing the number of elements (slice or pad)")
+    return call.reshape(x, shape)

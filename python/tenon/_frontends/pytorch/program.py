@@ -13,9 +13,10 @@ from tenon._frontends.pytorch import calling
 from tenon._frontends.pytorch.buffers import ChangedBuffers
 from tenon._frontends.pytorch.call import Value, dtype_of, refuse_if
 from tenon._frontends.pytorch.calling import Leaf
+from tenon._frontends.pytorch.complex_numbers import is_complex
 from tenon._frontends.pytorch.exporting import Exported, decomposed
 from tenon._frontends.pytorch.guards import Guards
-from tenon._frontends.pytorch.tensors import numpy_dtype, to_array
+from tenon._frontends.pytorch.tensors import as_stored, stored_dtype, to_array
 from tenon._frontends.pytorch.walker import walk
 from tenon._frontends.translation import Tracing, Translation
 from tenon._runtime.calling import Stateful
@@ -44,6 +45,9 @@ def write_program(
             changed[spec.target] = len(values)
             values.append(None)
             continue
+        if spec.kind == InputKind.TOKEN:
+            values.append(None)
+            continue
         if spec.kind != InputKind.USER_INPUT:
             values.append(Value(weights.write(spec.target) if node.users else NOTHING, traced))
             continue
@@ -56,7 +60,8 @@ def write_program(
         values.append(value := Value(name, traced))
         with writer.translating(f"input {name!r}"):
             shapes[name] = guards.declare(path, value)
-            writer.input(name, numpy_dtype(dtype_of(traced)), shapes[name])
+            shapes[name] += [2] if is_complex(traced) else []
+            writer.input(name, stored_dtype(dtype_of(traced)), shapes[name])
     for target, name in buffers.write_inputs(taken).items():
         values[changed[target]] = Value(name, placeholders[changed[target]].meta["val"])
     with writer.translating("guards"):
@@ -72,6 +77,8 @@ def write_program(
 
 
 def _leaf(name: str, traced: object) -> Leaf:
+    if is_complex(traced):
+        return Leaf(name, "complex")
     return Leaf(name, "tensor" if isinstance(traced, torch.Tensor) else "number")
 
 
@@ -89,9 +96,10 @@ def _write_outputs(
         if spec.kind == OutputKind.BUFFER_MUTATION and spec.target in buffers.targets:
             changed[spec.target] = result
             continue
+        if spec.kind == OutputKind.TOKEN:
+            continue
         if spec.kind != OutputKind.USER_OUTPUT:
             with writer.translating(spec.target or "forward"):
-                refuse_if(spec.kind == OutputKind.TOKEN, "a side effect")
                 what = "an input" if spec.kind == OutputKind.USER_INPUT_MUTATION else "a weight"
                 refuse_if(True, f"changing {what} in place")
             continue
@@ -117,14 +125,14 @@ class _Weights:
     def write(self, target: str | None) -> str:
         with self._writer.translating(target or "forward"):
             tensor = self._tensors.get(target)
-            refuse_if(target is None, "a side effect")
             plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
             refuse_if(not plain, f"a weight of the class {type(tensor).__name__}")
             assert tensor is not None
             refuse_if(tensor.is_meta, "a weight that has no data")
             refuse_if(tensor.layout != torch.strided, "a sparse weight")
-            key = tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), tensor.is_neg()
+            flags = tensor.is_neg(), tensor.is_conj()
+            key = tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), flags
             if key not in self._written:
-                self._written[key] = self._writer.constant(to_array(tensor.cpu()))
+                self._written[key] = self._writer.constant(to_array(as_stored(tensor.cpu())))
             return self._written[key]
         return NOTHING

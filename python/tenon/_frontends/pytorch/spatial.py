@@ -8,7 +8,9 @@ import numpy as np
 import torch
 
 from tenon._frontends.pytorch.call import Call, Size, Value, converts, fixed, refuse_if
+from tenon._frontends.pytorch.terms import Term, positions, term
 from tenon._frontends.pytorch.weight_inputs import convolution_by_im2col, suits_im2col
+from tenon._frontends.pytorch.window_maxima import largest_in_windows
 
 
 @converts("convolution")
@@ -54,14 +56,28 @@ def _max_pool(rank: int, call: Call, x: Value, *options: Any) -> list[str]:
 def _average_pool(rank: int, call: Call, x: Value, *options: Any) -> str:
     kernel, stride, padding, ceil, count_padding, *rest = options
     divisor = rest[0] if rest else None
-    refuse_if(divisor and ceil, "divisor_override with ceil_mode")
     window = _window(rank, kernel, stride, padding, ceil)
     batch = range(rank + 2 - x.rank)
     with_pad = int(bool(count_padding or divisor))
     result = call.op("AveragePool", call.unsqueeze(x, batch), count_include_pad=with_pad, **window)
-    if divisor:
+    if divisor and ceil:
+        # The last window may reach past the padding, and then it is a mean of fewer elements.
+        for axis in range(-rank, 0):
+            width, step, pad = (window[key][axis] for key in ("kernel_shape", "strides", "pads"))
+            starts = positions(call, Term(call, result).size(axis), -1 - axis) * step
+            room = term(call, call.size(x, axis)) + 2 * pad - starts
+            result = call.compute("Mul", result, room.at_most(width))
+        result = call.compute("Div", result, divisor)
+    elif divisor:
         result = call.scaled(result, math.prod(window["kernel_shape"]) / divisor)
     return call.squeeze(result, batch)
+
+
+def _adaptive_windows(call: Call, length: Size, count: Size) -> tuple[Term, Term]:
+    """For each window, a row of positions that may run past its end, and its last position."""
+    size, windows = term(call, length), term(call, count)
+    steps = positions(call, count, 1) * size
+    return steps / windows + positions(call, size / windows + 2), (steps + (size - 1)) / windows
 
 
 def _adaptive_pool(kind: str, rank: int, call: Call, x: Value, shape: list[Size]) -> str:
@@ -76,12 +92,7 @@ def _adaptive_pool(kind: str, rank: int, call: Call, x: Value, shape: list[Size]
     # A gradient goes to the first of the largest elements, so the last axis is searched first.
     to_first = kind == "Max" and call.writer.for_gradient
     for axis, count in sorted(enumerate(shape, x.rank - rank), reverse=to_first):
-        length = call.size(x, axis)
-        steps = call.unsqueeze(call.op("Mul", call.range(count), length), [1])
-        starts = call.op("Div", steps, count)
-        lasts = call.op("Div", call.op("Add", steps, call.op("Sub", length, 1)), count)
-        widest = call.op("Add", call.op("Div", length, count), 2)
-        places = call.op("Add", starts, call.range(widest))
+        places, lasts = _adaptive_windows(call, call.size(x, axis), count)
         windows = call.op("Gather", result, call.op("Min", places, lasts), axis=axis)
         if to_first:
             first = call.op("ArgMax", windows, axis=axis + 1)
@@ -102,7 +113,11 @@ def _adaptive_pool(kind: str, rank: int, call: Call, x: Value, shape: list[Size]
 
 
 def _adaptive_max_pool(rank: int, call: Call, x: Value, shape: list[Size]) -> list[str]:
-    return [_adaptive_pool("Max", rank, call, x, shape)]
+    if 1 not in call.used:
+        return [_adaptive_pool("Max", rank, call, x, shape)]
+    pairs = zip(call.sizes(x)[-rank:], shape, strict=True)
+    windows = [_adaptive_windows(call, length, count) for length, count in pairs]
+    return largest_in_windows(call, x, [places.at_most(lasts) for places, lasts in windows])
 
 
 for rank in (2, 3):

@@ -8,6 +8,7 @@ import torch
 from tenon._core.arrays import Array, dtype_named
 from tenon._core.errors import UnsupportedError
 
+COMPLEX = (torch.complex64, torch.complex128)
 _COMMON = {"bool", "float16", "float32", "float64"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
@@ -26,6 +27,16 @@ def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
     if (name := _name(dtype)) not in _COMMON and name not in _NARROW:
         raise UnsupportedError(f"tensors of {name} are not supported")
     return dtype_named(name)
+
+
+def stored_dtype(dtype: torch.dtype) -> np.dtype[Any]:
+    """As `numpy_dtype`, but a complex tensor is stored as real numbers, with a last axis of 2."""
+    return numpy_dtype(dtype.to_real() if dtype in COMPLEX else dtype)
+
+
+def as_stored(tensor: torch.Tensor) -> torch.Tensor:
+    stored_dtype(tensor.dtype)
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
 def to_array(tensor: torch.Tensor) -> Array:

@@ -10,11 +10,14 @@ import torch
 from tenon._core.errors import UnsupportedError
 from tenon._frontends.onnx_writer import NOTHING, Writer
 from tenon._frontends.pytorch.call import CONVERTERS, Call, Value, converts, dtype_of, refuse_if
-from tenon._frontends.pytorch.tensors import numpy_dtype
+from tenon._frontends.pytorch.complex_numbers import COMPLEX_CONVERTERS, complex_value, is_complex
+from tenon._frontends.pytorch.tensors import stored_dtype
 
 # Importing a family registers its converters.
 FAMILIES = (
-    "creation elementwise indexing layers movement recurrent reduction scalars spatial transformer"
+    "antialiasing bags bits creation distributions elementwise factorisations fourier histograms "
+    "indexing layers losses movement ranking recurrent reduction scalars spatial special "
+    "transformer vision window_maxima"
 )
 for family in FAMILIES.split():
     import_module(f"{__package__}.{family}")
@@ -50,31 +53,47 @@ def _origin(node: torch.fx.Node) -> str:
     return "/".join([*layers[-1:], node.name])
 
 
+def _converter(target: Any, values: Any) -> Callable[..., Any]:
+    """`values` holds the operands and the traced result."""
+    if any(map(is_complex, torch.utils._pytree.tree_leaves(values))):
+        refuse_if(target not in COMPLEX_CONVERTERS, "the operator on complex numbers")
+        return COMPLEX_CONVERTERS[target]
+    key = target.name() if target not in CONVERTERS and hasattr(target, "_schema") else target
+    refuse_if(key not in CONVERTERS, "the operator")
+    return CONVERTERS[key]
+
+
+def _result(call: Call, written: Any, traced: Any) -> Value:
+    if is_complex(traced):
+        return complex_value(call, written, traced)
+    return Value(call.cast(written, dtype_of(traced)), traced)
+
+
 def _convert(writer: Writer, node: torch.fx.Node, positional: Any, named: Any) -> Any:
     traced = node.meta.get("val")
-    refuse_if(node.target not in CONVERTERS, "the operator")
+    converter = _converter(node.target, (positional, named, traced))
     if isinstance(traced, int | float):
         return traced
     for each in traced if isinstance(traced, list | tuple) else [traced]:
         if isinstance(each, torch.Tensor):
-            numpy_dtype(each.dtype)
+            stored_dtype(each.dtype)
             refuse_if(each.layout != torch.strided or each.is_nested, "a sparse or nested tensor")
     if isinstance(node.target, torch._ops.OpOverload):
         rest = node.target._schema.arguments[len(positional) :]
         positional = [*positional, *(named.get(each.name, each.default_value) for each in rest)]
-    else:
+    elif node.target is not torch.ops.higher_order.with_effects:
         refuse_if(named, f"the keyword {', '.join(named)}")
     used = {user.args[1] for user in node.users if user.target is operator.getitem and user.users}
     call = Call(writer, traced, used)
-    names = CONVERTERS[node.target](call, *positional)
+    names = converter(call, *positional)
     if names is None:
-        return None
+        return _typed(traced, NOTHING)
     if not isinstance(names, list):
-        return Value(call.cast(names), traced)
+        return _result(call, names, traced)
     refuse_if(max(used, default=-1) >= len(names), "reading its auxiliary results")
     # A loaded program has no record of the results that it does not read.
     return [
-        Value(call.cast(names[index], dtype_of(each)), each) if index in used else None
+        _result(call, names[index], each) if index in used else None
         for index, each in enumerate(traced)
     ]
 
@@ -90,6 +109,14 @@ def _names(call: Call, values: Sequence[Any]) -> list[str]:
     return [
         each.name if isinstance(each, Value) else call.cast(each, dtype_of(each)) for each in values
     ]
+
+
+@converts(torch.ops.higher_order.with_effects)
+def _with_effects(call: Call, _token: object, target: object, *arguments: Any) -> None:
+    """The only effect that is supported is a check, which needs no order."""
+    is_check = target is torch.ops.aten._linalg_check_errors.default
+    refuse_if(not is_check, f"a side effect, of {target},")
+    CONVERTERS[target](call, *arguments)
 
 
 @converts(torch.ops.higher_order.cond)
