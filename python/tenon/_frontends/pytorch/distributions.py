@@ -71,7 +71,7 @@ def _normal_of_tensors(call: Call, mean: Operand, deviation: Operand, *_: object
 def _integers(call: Call, shape: Shape, low: Size, high: Size, *_: object) -> str:
     if isinstance(low, int) and isinstance(high, int):
         refuse_if(high - low > END, "a range of 2**63 or more")
-    upper, lower = ((_draw("Uniform", call, shape) * 2**n).to(torch.int64) for n in (31, 32))
+    upper, lower = ((_draw("Uniform", call, shape) * (1 << n)).to(torch.int64) for n in (31, 32))
     start, end = term(call, low, torch.int64), term(call, high, torch.int64)
     call.writer.require(start < end, "the range of random integers is empty")
     return start + (upper * 2**32 + lower).op("Mod", end - start)
