@@ -132,7 +132,6 @@ def test_special_functions_have_a_small_relative_error():
     check(cases, (x,), tolerance=2e-5, floor=1e-37)
 
 
-@pytest.mark.filterwarnings("ignore:`create_unbacked_symint` is deprecated")
 def test_detection():
     ops = pytest.importorskip("torchvision.ops")
     features, code = noise(1, 2, 9, 8), ops.batched_nms.__code__
@@ -144,6 +143,7 @@ def test_detection():
 
     cases = {
         "nms": lambda boxes, scores, _: ops.nms(boxes, scores, 0.3),
+        "none stay": lambda boxes, scores, _: ops.nms(boxes[scores > 9], scores[scores > 9], 0.3),
         "batched": lambda *given: ops.batched_nms(*given, 0.3),
         "align": lambda boxes, *_: ops.roi_align(features, [boxes], (3, 2), 0.3),
         "pool": lambda boxes, *_: ops.roi_pool(features, [boxes], 2, 0.3),

@@ -49,7 +49,7 @@ _STAND_INS = {
 
 @contextmanager
 def _standing_in() -> Iterator[None]:
-    with ExitStack() as stack:
+    with vision.keeping_any_number(), ExitStack() as stack:
         for operator, stand_in in _STAND_INS.items():
             stack.callback(operator._dispatch_cache.clear)
             stack.enter_context(_register_rnn_while_loop_decomposition(operator, stand_in))

@@ -2,11 +2,13 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
+from torch._library.fake_impl import FakeImplCtx
 
 from tenon._frontends.pytorch.call import (
     END,
@@ -49,6 +51,11 @@ def _nms(call: Call, boxes: Value, scores: Value, overlap: float) -> str:
     return _suppress(
         term(call, boxes, dtype), term(call, scores, dtype).unsqueeze(0), overlap, dtype
     )
+
+
+def keeping_any_number() -> AbstractContextManager[object]:
+    """Tracing `nms` asks for a size in a way that asserts that at least two boxes stay."""
+    return mock.patch.object(FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size)
 
 
 def _kept_indices(boxes: Any, *_: object) -> Any:
