@@ -59,7 +59,8 @@ def prompt(path: Path, threads: int) -> tuple[Artefact, Run]:
         return settings
 
     typical = {"batch": 1, "length": PROMPT, "keys": PROMPT, "rows": 1}
-    with mock.patch.object(Options, "settings", profiled):
+    uncached = mock.patch.dict(os.environ, TENON_CACHE_GB="0")
+    with uncached, mock.patch.object(Options, "settings", profiled):
         model = tenon.LanguageModel(path, threads=threads, context=PROMPT, typical=typical)
     sequence = model.sequence()
 

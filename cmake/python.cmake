@@ -18,3 +18,5 @@ endforeach()
 target_sources(_loader PRIVATE python/bindings/encoder.cpp python/bindings/files.cpp python/bindings/sequences.cpp)
 target_link_libraries(_loader PRIVATE tenon_base)
 install(FILES include/tenon/offload.h DESTINATION tenon/_include)
+# CMake finds a package there if the environment's bin is on the PATH.
+install(FILES cmake/tenon-config.cmake DESTINATION ${SKBUILD_DATA_DIR}/share/cmake/tenon)

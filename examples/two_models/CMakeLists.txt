@@ -4,24 +4,12 @@
 cmake_minimum_required(VERSION 3.20)
 project(two_models LANGUAGES C)
 
-find_program(TENON tenon REQUIRED)
+find_package(tenon REQUIRED CONFIG)
 set(TENON_TARGET host CACHE STRING "As for tenon compile --target")
 
-# Makes a target `name`, which brings name.h and the functions that start with `name`.
-function(add_model name file)
-  set(stem ${CMAKE_CURRENT_BINARY_DIR}/${name})
-  add_custom_command(OUTPUT ${stem}.a ${stem}.h
-    COMMAND ${TENON} compile ${CMAKE_CURRENT_SOURCE_DIR}/${file} --name ${name} --target ${TENON_TARGET} -o ${stem}.a
-    DEPENDS ${file}
-    VERBATIM)
-  add_library(${name} INTERFACE ${stem}.a ${stem}.h)
-  target_include_directories(${name} INTERFACE ${CMAKE_CURRENT_BINARY_DIR})
-  target_link_libraries(${name} INTERFACE ${stem}.a m)
-endfunction()
-
 # Any model's file would do, such as one of ONNX.
-add_model(encoder encoder.tenon)
-add_model(classifier classifier.tenon)
+tenon_add_model(encoder encoder.tenon TARGET ${TENON_TARGET})
+tenon_add_model(classifier classifier.tenon TARGET ${TENON_TARGET})
 
 add_executable(two_models main.c)
 target_link_libraries(two_models PRIVATE encoder classifier)

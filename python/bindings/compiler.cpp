@@ -55,7 +55,7 @@ Module import_onnx(const nb::bytes& model, const driver::Settings& settings,
   const auto tensors = to_tensors(weights);
   const Bytes file = own_bytes(to_string(model));
   return as_job(kReading, [&] {
-    return module_of(onnx::import_model(file, std::nullopt, bindings, tensors));
+    return onnx::import_model(file, std::nullopt, bindings, tensors);
   });
 }
 
@@ -131,6 +131,10 @@ NB_MODULE(_compiler, module) {
       .def("run", interpret);
   module.def("read_model", read_model);
   module.def("import_onnx", import_onnx);
+  module.def("onnx_interface", [](const nb::bytes& model) {
+    const std::string_view file(model.c_str(), model.size());
+    return as_job(kReading, [&] { return onnx::describe_interface(file); });
+  });
   module.def("import_decoder", import_decoder);
   module.def("differentiate", gradient_of, nb::arg("module"), nb::arg("inputs"),
              nb::arg("output").none(), nb::arg("entry").none());

@@ -8,6 +8,7 @@ from tenon import ir, offload, te
 from tenon._core.errors import Error, InputError, InternalError, ModelError, UnsupportedError
 from tenon._driver.api import KernelInfo, compile, kernels
 from tenon._driver.grad import grad
+from tenon._integrations.pretrained import from_pretrained
 from tenon._runtime.data import Data
 from tenon._runtime.model import Model, load
 from tenon._runtime.session import Session
@@ -25,6 +26,8 @@ else:
     _LAZY = {"Generation": "generation", "LanguageModel": "model", "Sequence": "engine"}
 
     def __getattr__(name):
+        if name == "onnxruntime":
+            return import_module("tenon.onnxruntime")
         if name not in _LAZY:
             raise AttributeError(f"module 'tenon' has no attribute {name!r}")
         return getattr(import_module(f"tenon._language.{_LAZY[name]}"), name)
@@ -53,6 +56,7 @@ __all__ = [
     "UnsupportedError",
     "compare",
     "compile",
+    "from_pretrained",
     "grad",
     "ir",
     "kernels",

@@ -1,6 +1,6 @@
 """ONNX's standard backend interface. Needs the `onnx` package."""
 
-import threading
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,8 +10,9 @@ from onnx.backend.base import BackendRep, namedtupledict
 
 import tenon
 from tenon._core.arrays import Array, as_array
-from tenon._core.errors import Remedy
-from tenon._tools.dataflow import upstream
+from tenon._core.errors import error_context
+from tenon._driver.adaptive import AdaptiveModel, Declared
+from tenon._runtime.signature import Shapes
 
 __all__ = ["prepare", "run_model", "run_node", "supports_device"]
 
@@ -63,65 +64,32 @@ def run_node(
 
 
 class _Prepared(BackendRep):
-    """Learns from the compiler's refusals what it must know of the inputs, and fixes only that."""
-
     def __init__(self, model: onnx.ModelProto, keywords: dict[str, Any]) -> None:
-        self._source = model
-        self._shapes = dict(keywords.pop("shapes", None) or {})
-        self._constants = dict(keywords.pop("constants", None) or {})
-        self._keywords = keywords
-        taken = {tensor.name for tensor in model.graph.initializer} | self._constants.keys()
-        inputs = [info for info in model.graph.input if info.name not in taken]
-        self._names = [info.name for info in inputs]
-        self._tensors = {info.name for info in inputs if info.type.HasField("tensor_type")}
+        from tenon import _compiler
+
+        contents = model.SerializeToString()
+        own_shapes = dict(keywords.pop("shapes", None) or {})
+        own_constants = dict(keywords.pop("constants", None) or {})
+
+        def compile(shapes: Shapes, constants: Mapping[str, Array]) -> tenon.Model:
+            bound = {"shapes": {**own_shapes, **shapes}, "constants": {**own_constants, **constants}}
+            return tenon.compile(contents, **bound, **keywords)
+
+        with error_context("the model"):
+            declared = json.loads(_compiler.onnx_interface(contents))["inputs"]
+        inputs = [
+            Declared(**each | {"shape": own_shapes.get(each["name"], each["shape"])})
+            for each in declared
+            if each["name"] not in own_constants
+        ]
+        self._names = [each.name for each in inputs]
         self._outputs = namedtupledict("Outputs", [info.name for info in model.graph.output])
-        self._fixed_values: set[str] = set()
-        self._fixed_shapes: set[str] = set()
-        self._lock = threading.Lock()
-        self._compiled: tuple[object, tenon.Model] | None = None
-        self._attempt({})
+        self._model = AdaptiveModel(inputs, (), compile)
 
     def run(self, inputs: Any, **keywords: Any) -> tuple[Any, ...]:
         if keywords:
             raise tenon.Error(f"run takes no options; give {', '.join(keywords)} to prepare")
-        values = _by_name(self._names, inputs)
-        with self._lock:
-            while (model := self._attempt(values)) is None:
-                pass
-            rest = {name: x for name, x in values.items() if name not in self._fixed_values}
-        return self._outputs(*model.run(rest))
-
-    def _attempt(self, values: Mapping[str, object]) -> tenon.Model | None:
-        """Returns the model for these inputs, or None if more of them must be fixed."""
-        constants = {name: as_array(name, values[name]) for name in sorted(self._fixed_values)}
-        shapes = {name: as_array(name, values[name]).shape for name in self._fixed_shapes}
-        key = (shapes, [(name, x.dtype, x.shape, x.tobytes()) for name, x in constants.items()])
-        if self._compiled is None or self._compiled[0] != key:
-            try:
-                model = tenon.compile(
-                    self._source,
-                    shapes=self._shapes | shapes,
-                    constants=self._constants | constants,
-                    **self._keywords,
-                )
-            except tenon.UnsupportedError as refusal:
-                if self._learn(refusal._remedy):
-                    return None
-                raise
-            self._compiled = key, model
-        return self._compiled[1]
-
-    def _learn(self, remedy: Remedy) -> bool:
-        """Fixes more of the inputs if that may cure the refusal, and says whether it has."""
-        deciding = remedy.constant_values
-        feeding = upstream(self._source, deciding, stop=("Shape", "Size")) & self._tensors
-        if feeding - self._fixed_values:
-            self._fixed_values |= feeding
-            return True
-        if remedy.fix_shapes and self._tensors - self._fixed_shapes:
-            self._fixed_shapes |= self._tensors
-            return True
-        return False
+        return self._outputs(*self._model.run(_by_name(self._names, inputs)))
 
 
 def _by_name(names: Sequence[str], inputs: object) -> dict[str, object]:

@@ -25,6 +25,8 @@ Json describe_ports(const std::vector<Port>& ports,
                    {"dtype", to_string(port.type.dtype)},
                    {"shape", map(port.type.shape, describe_size)}};
     if (port.part == Part::Structure) result["types"] = Json::parse(types.at(port.name));
+    if (port.part == Part::Tensor && types.contains(port.name))
+      result["holds"] = Json::parse(types.at(port.name)).at(0);
     return result;
   });
 }
@@ -104,6 +106,7 @@ std::string describe(const Module& module, const Settings& settings,
       {"state", settings.state},
   };
   if (!module.entries[0].name.empty()) description["entries"] = entries;
+  if (!module.strings.empty()) description["strings"] = module.strings;
   if (!backends.empty()) description["offload"] = backends;
   if (!settings.state.empty()) description["exports_sessions"] = true;
   if (const auto& language = module.language) {
@@ -126,6 +129,8 @@ void check_state(const Module& module, const std::map<std::string, std::string>&
     const bool is_known = std::ranges::any_of(module.entries, has_input);
     for (const Entry& entry : module.entries) {
       if (is_known && !has_input(entry)) continue;
+      if (entry.name.empty() && entry.input_types.size() + entry.output_types.size() > 0)
+        unsupported("a model that takes or gives strings or maps cannot have state");
       const UserType taken = type_of("input", input, entry.graph.inputs, entry.input_types);
       const UserType made = type_of("output", output, entry.graph.outputs, entry.output_types);
       if (fits(made, taken)) continue;

@@ -22,7 +22,7 @@ Bytes map_model(const std::string& path) {
 Module read_model(const std::string& path, const Bindings& bindings) try {
   const Bytes file = map_model(path);
   const std::string_view reader = reader_of(path);
-  if (reader == "onnx") return module_of(onnx::import_model(file, path, bindings));
+  if (reader == "onnx") return onnx::import_model(file, path, bindings);
   if (reader != "language") unsupported("the front end {} needs Python", reader);
   return lang::elaborate(*lang::parse({std::string(file.view)}, {path}), bindings);
 } catch (const Error& error) {

@@ -86,7 +86,10 @@ Exprs Builder::bind_elements(Value value, const std::function<Expr()>& new_symbo
   ensure(!expanding_, "no operator binds symbols");
   const auto count = product(shape(value)).as_integer();
   if (!count || *count > kMostElements) {
-    unsupported("a tensor of {} decides a shape, so it must have a small, fixed size", type(value));
+    throw Error(ErrorKind::Unsupported,
+                "a tensor of {} decides a shape, so it must have a small, fixed size{}",
+                type(value), count ? "" : "; fix the inputs' sizes with shapes= (--shape)")
+        .with({.fix_shapes = !count});
   }
   Exprs symbols = map(iota(0, *count), [&](int64_t) { return new_symbol(); });
   control({.action = Read{}, .inputs = {value}, .binds = symbols});

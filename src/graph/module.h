@@ -11,8 +11,8 @@ struct Entry {
   /// Empty for the one entry of an imported model.
   std::string name;
   Graph graph;
-  /// By the name of each input or output that is a data value, its type as JSON.
-  /// `docs/artefacts.md` has the form.
+  /// By the name of each input or output that is a data value, or holds strings or maps, its type
+  /// as JSON. `docs/artefacts.md` has the form.
   std::map<std::string, std::string> input_types = {};
   std::map<std::string, std::string> output_types = {};
   /// For a variant that sessions run: the axis along which each store grows, or else -1.
@@ -40,9 +40,11 @@ struct Language {
 };
 
 struct Module {
-  std::vector<Entry> entries;
+  std::vector<Entry> entries = {};
   std::vector<Function> functions = {};
   std::shared_ptr<const Language> language = nullptr;
+  /// The strings that the codes in a tensor of strings stand for; see `import/onnx/strings.h`.
+  std::vector<std::string> strings = {};
 
   /// The graphs of the entries, and then those of the functions.
   std::vector<Graph*> graphs();

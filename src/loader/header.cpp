@@ -180,8 +180,13 @@ std::string unquoted(const Json& value) {
 std::string listing(const Json& ports) {
   int position = 0;
   return join(ports, "\n", [&](const Json& port) {
-    const std::string type =
+    std::string type =
         port.contains("types") ? ", of " + unquoted(port.at("types").at(0).at("text")) : "";
+    if (port.contains("holds")) {
+      const Json& holds = port.at("holds");
+      type = holds.contains("keys") ? ", with a column for each of " + harmless(holds.at("keys"))
+                                    : ", as positions among the description's \"strings\"";
+    }
     return text("     {}: {} {}[{}]{}{}", position++, harmless(port.at("name")),
                 unquoted(port.at("dtype")), join(port.at("shape"), ",", unquoted), type,
                 meaning_of(port.value("part", "tensor")));

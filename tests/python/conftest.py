@@ -1,9 +1,13 @@
 import gc
+import os
 import sys
 
 import pytest
 
 from tenon._cli import main
+
+# No test reads or fills the user's compile cache. One that wants a cache takes `cache_folder`.
+os.environ["TENON_CACHE_GB"] = "0"
 
 
 @pytest.hookimpl(wrapper=True)
@@ -15,6 +19,13 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+@pytest.fixture
+def cache_folder(monkeypatch, tmp_path):
+    monkeypatch.delenv("TENON_CACHE_GB")
+    monkeypatch.setenv("TENON_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
 
 
 @pytest.fixture

@@ -97,6 +97,7 @@ PYTHON_ORDER = [
     "_tools",
     "_tuning",
     "_integrations",
+    "onnxruntime",
     "_pickles",
     "__init__",
     "backend",

@@ -102,6 +102,8 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
 
 
 def _widened(array: Array) -> Array:
+    if array.dtype.kind == "O":
+        return array.astype(str)
     if not is_foreign(array.dtype):
         return array
     if is_float(array.dtype):
@@ -119,8 +121,11 @@ def converted(label: str, array: Array, dtype: np.dtype[Any]) -> Array:
         array = array.view(dtype)
     if array.dtype == dtype:
         return np.asarray(array, order="C")
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"{label} holds {array.dtype}, but the model takes {dtype}")
+    if dtype.kind == "O" and (array.dtype.kind == "U" or not array.size):
+        return array.astype(object, order="C")
+    if array.dtype.kind not in "biuf" or dtype.kind == "O":
+        wanted = "strings" if dtype.kind == "O" else dtype
+        raise InputError(f"{label} holds {array.dtype}, but the model takes {wanted}")
     with np.errstate(all="ignore"):
         result = array.astype(dtype, order="C")
         kept = _is_rounded(array, result) if is_float(dtype) else _is_exact(array, result)

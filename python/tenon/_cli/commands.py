@@ -14,10 +14,11 @@ from typing import Annotated, Any
 import typer
 
 from tenon import _loader
-from tenon._cli import arrays, chat, flags, inspecting, nested, tuning
+from tenon._cli import arrays, caching, chat, flags, inspecting, nested, tuning
+from tenon._cli.usage import PlainGroup
 from tenon._core.errors import Error
 from tenon._core.files import check_output, require_writable, temporary_folder, write_text
-from tenon._core.model_files import is_onnx
+from tenon._core.model_files import is_checkpoint, is_onnx
 from tenon._runtime.machines import HERE
 from tenon._runtime.model import Model, verify_artefact
 from tenon._runtime.values import Value
@@ -26,10 +27,10 @@ from tenon._tools.call_graph import printable
 from tenon._tools.check import Check, Reference
 from tenon._tools.openvino_baseline import openvino_run
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(cls=PlainGroup, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 RunnablePath = Annotated[
-    Path, typer.Argument(metavar="MODEL|ARTEFACT", help="An ONNX or .tenon file, or a library.")
+    str, typer.Argument(metavar="MODEL|ARTEFACT", help="A model's file, a hub name or a library.")
 ]
 
 
@@ -54,7 +55,7 @@ def tenon_command(
 
 
 @app.command("compile")
-@flags.with_model_flags(flags.ModelOrName, omit=("runner",))
+@flags.with_model_flags(omit=("runner",))
 def compile_command(
     chosen: flags.ModelFlags,
     output: Annotated[
@@ -64,12 +65,12 @@ def compile_command(
 ) -> None:
     """Write a shared or static library, or C source, and its header beside it."""
     from tenon._executors.c_source import CSource
-    from tenon._language.sources import is_checkpoint
+    from tenon._language.sources import is_language_model
 
     chosen.refuse_overwriting(output)
     check_output(output, is_source=chosen.given.get("target") == "c")
     require_writable(output)
-    if is_checkpoint(chosen.source):
+    if is_language_model(chosen.source):
         chat.open_model(chosen.source, chosen.language_keywords() | {"context": context}).save(
             output
         )
@@ -212,7 +213,8 @@ def check(
 ) -> None:
     """Compare with a reference, and name the first node that differs."""
     chosen.refuse_artefact("check")
-    against = against or (Reference.onnxruntime if is_onnx(chosen.path) else Reference.interpreter)
+    has_onnx = is_onnx(chosen.path) and not is_checkpoint(chosen.source)
+    against = against or (Reference.onnxruntime if has_onnx else Reference.interpreter)
     if against == Reference.onnxruntime:
         chosen.require_onnx(against)
     if tolerance is not None and not math.isfinite(tolerance):
@@ -247,6 +249,7 @@ def verify(
     print(f"{printable(str(path))} is intact.")
 
 
+app.command()(caching.cache)
 app.command()(chat.chat)
 app.command()(inspecting.profile)
 app.command()(inspecting.show)
@@ -262,7 +265,7 @@ def devices() -> None:
     host = _compiler.Compilation.probe(empty, "host", 0).settings.target
     print(f"{'host':8}{host}, {_loader.usable_cpu_count()} CPUs")
     for target in ("vulkan", "opencl", "cuda"):
-        # A compiled artefact lists the so these are exactly those that a model finds.
+        # A compiled artefact lists the devices, so these are exactly those that a model finds.
         probe = _compiler.Compilation.probe(empty, target, 0)
         probe.settings.profile = True
         with temporary_folder() as folder, (folder / "probe.so").open("w+b") as file:

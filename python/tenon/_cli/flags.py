@@ -21,7 +21,7 @@ from tenon._core.arrays import Array, dtype_named
 from tenon._core.errors import Error, InputError, ModelError, error_context
 from tenon._core.files import choose_suffix, require_writable
 from tenon._core.importing import imported
-from tenon._core.model_files import Sources, is_artefact, is_onnx
+from tenon._core.model_files import Sources, is_artefact, is_checkpoint, is_onnx
 from tenon._core.progress import progress_bar
 from tenon._driver.options import Options
 from tenon._runtime.machines import HERE, Machine
@@ -38,17 +38,9 @@ if TYPE_CHECKING:
 
 FLAGS = {option.name: option for option in fields(Options) if "flag" in option.metadata}
 
-ModelPath = Annotated[
-    Path, typer.Argument(metavar="MODEL", help="An ONNX file, or that of another front end.")
-]
 # A string, since a `Path` would turn `./a/b` into what looks like a hub name.
-ModelOrName = Annotated[
-    str,
-    typer.Argument(
-        metavar="MODEL",
-        help="An ONNX file, or that of another front end. For a language model: a hub name, a "
-        "folder or a GGUF file.",
-    ),
+ModelPath = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A model's file, or a hub name or its folder.")
 ]
 Runner = Annotated[
     Machine | None,
@@ -113,7 +105,7 @@ class ModelFlags:
 
     def is_artefact(self) -> bool:
         with error_context(self.path, ModelError):
-            return is_artefact(self.path)
+            return not is_checkpoint(self.source) and is_artefact(self.path)
 
     def refuse_artefact(self, taker: str) -> None:
         if self.is_artefact():
@@ -121,6 +113,8 @@ class ModelFlags:
 
     def require_onnx(self, taker: str) -> None:
         self.refuse_artefact(taker)
+        if is_checkpoint(self.source):
+            raise typer.BadParameter(f"{taker} needs an ONNX file, not a checkpoint")
         if not is_onnx(self.path):
             raise typer.BadParameter(f"{taker} needs an ONNX file, not a {self.path.suffix} one")
 
@@ -173,7 +167,7 @@ class ModelFlags:
         shapes, operators = self.shapes(), self._operators()
         for _ in range(len(constants)):
             try:
-                Compilation(self.path, shapes=shapes, constants=constants, operators=operators)
+                Compilation(self.source, shapes=shapes, constants=constants, operators=operators)
                 break
             except Error as error:
                 name, wanted = error._remedy.mistyped_constant, error._remedy.expected_type
@@ -244,7 +238,7 @@ class ModelFlags:
     def read(self) -> "Compilation":
         from tenon._driver.compilation import Compilation
 
-        compilation = Compilation(self.path, shapes=self.shapes(), **self.keywords())
+        compilation = Compilation(self.source, shapes=self.shapes(), **self.keywords())
         compilation.settings.seeds_all = self.seeds_all
         if self.exposed:
             compilation.expose(self.exposed)

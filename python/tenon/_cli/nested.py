@@ -30,7 +30,9 @@ def read_inputs(path: Path, infos: Sequence[TensorInfo]) -> dict[str, Any]:
             raise InputError("it must be an object with a key for each input")
         inputs = {name: _with_data(value) for name, value in named.items()}
         for info in infos:
-            value = inputs.get(info.name)
+            # Among strings, "NaN" is one too.
+            has_strings = info.dtype.kind == "O" and not info.data_type
+            value = (named if has_strings else inputs).get(info.name)
             if info.is_sequence and isinstance(value, list):
                 inputs[info.name] = [_tensor(info, x) for x in value]
             elif value is not None and not info.data_type:
@@ -67,7 +69,7 @@ def _with_data(value: object) -> object:
 
 def as_json(value: object) -> str:
     try:
-        return json.dumps(value, default=_plain, allow_nan=False)
+        return json.dumps(_with_finite(value, json.dumps), default=_plain, allow_nan=False)
     except RecursionError:
         raise UnsupportedError("an output nests too deeply for JSON; run it from Python") from None
 
@@ -76,7 +78,7 @@ def _plain(value: Data | np.ndarray[Any, Any]) -> object:
     if isinstance(value, Data):
         return {value.constructor: value.fields}
     with np.errstate(all="ignore"):
-        is_finite = np.isfinite(value).all()
+        is_finite = value.dtype.kind == "O" or np.isfinite(value).all()
     return value.tolist() if is_finite else _with_finite(value.tolist(), json.dumps)
 
 

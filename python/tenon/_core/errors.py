@@ -8,6 +8,7 @@ from typing import NamedTuple
 class Remedy(NamedTuple):
     """What a caller can change so that compiling succeeds; see `src/support/error.h`."""
 
+    # The inputs whose values must be known.
     constant_values: tuple[str, ...] = ()
     fix_shapes: bool = False
     mistyped_constant: str = ""

@@ -1,11 +1,30 @@
 """Says which reader a model's file is for, and which other files hold its weights."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from tenon import _loader
 from tenon._core.files import StrPath, open_for_reading
+
+HUB_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*", re.ASCII)
+# A dot in a hub name is nearly always part of a number, as in `Qwen2.5-0.5B` or `v0.3`.
+FILE_SUFFIX = re.compile(r"\.([a-z][a-z0-9]*|so[.0-9]+)$", re.IGNORECASE)
+
+
+def is_hub_name(name: str) -> bool:
+    """Whether it is OWNER/MODEL, and not plainly a path, even a mistyped one."""
+    found = HUB_NAME.fullmatch(name)
+    return bool(found and not FILE_SUFFIX.search(name) and not os.path.lexists(found[1]))
+
+
+def is_checkpoint(source: object) -> bool:
+    """Whether it is a hub name, or the folder of such a model. Only a string can be a hub name."""
+    if isinstance(source, str) and is_hub_name(source):
+        return True
+    is_path = isinstance(source, str | os.PathLike) and "\0" not in str(source)
+    return is_path and os.access(Path(str(source), "config.json"), os.F_OK)
 
 
 def front_end_for(path: Path) -> str | None:

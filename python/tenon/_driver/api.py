@@ -3,10 +3,12 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ParamSpec, Protocol
+from typing import Any, ParamSpec, Protocol, cast
 
 from tenon._core.model_files import Sources
 from tenon._driver.options import Options
+from tenon._runtime import cache
+from tenon._runtime.artefact import Artefact
 from tenon._runtime.model import Model, thread_count
 
 Keywords = ParamSpec("Keywords")
@@ -34,8 +36,8 @@ def _with_keywords(
 
 
 def _compile(source: object, options: Options) -> Model:
-    """Compiles a model's file, an `onnx.ModelProto`, an `ir.Module`, a `te.Function`, a
-    framework's model, or a gradient.
+    """Compiles a model's file, an `onnx.ModelProto` or its bytes, a hub name or folder of
+    `transformers`, an `ir.Module`, a `te.Function`, a framework's model, or a gradient.
     """
     from tenon._driver.compilation import Compilation
 
@@ -59,6 +61,15 @@ class KernelInfo:
     nodes: tuple[str, ...]
     parameters: Mapping[str, int]
     choices: Mapping[str, tuple[int, ...]]
+
+
+def compile_cached(
+    key: str | None, threads: int | None, build: Callable[[], Model]
+) -> Model:
+    """`build` runs only if the cache lacks the key, which `Options.cache_key` has made."""
+    if key is None:
+        return build()
+    return Model(cache.artefact(key, thread_count(threads), lambda: cast(Artefact, build()._executor)))
 
 
 def kernels(source: object, **keywords: Any) -> list[KernelInfo]:

@@ -13,6 +13,7 @@ from tenon._core.arrays import as_array, to_raw
 from tenon._core.errors import Error, InputError
 from tenon._core.files import StrPath
 from tenon._core.packaged import load_packaged
+from tenon._runtime import cache
 from tenon.offload import Backend
 from tenon.te._function import Operator
 
@@ -163,6 +164,23 @@ class Options:
     def sizes(self) -> dict[str, list[int | str]]:
         """Returns `shapes`, as lists of plain integers and names."""
         return {name: _sizes(name, shape) for name, shape in (self.shapes or {}).items()}
+
+    def cache_key(self, *source: object) -> str | None:
+        """The key of a model that `source` describes. None if these options cannot be cached."""
+        has_code = self.offload or self.operators or self.calibration is not None
+        if has_code or self.executor == "interpreter" or self.target == "c":
+            return None
+        arrays = {name: as_array(name, x) for name, x in (self.constants or {}).items()}
+        described = {
+            **vars(self),
+            "constants": {n: [*to_raw(x)[:2], cache.digest(x.tobytes())] for n, x in arrays.items()},
+            "tuning": self.tuning and [cache.digest_of_file(Path(self.tuning))],
+            "threads": None,
+        }
+        try:
+            return cache.key_of(source, described)
+        except TypeError:
+            return None
 
     def settings(self, model: Path | None) -> "_compiler.Settings":
         """Hands the options to the compiler, which validates their values."""

@@ -9,6 +9,7 @@ from tenon import _compiler, _frontends
 from tenon._core.arrays import to_raw
 from tenon._core.errors import Error, InputError, ModelError, error_context
 from tenon._core.files import temporary_folder
+from tenon._core.model_files import is_checkpoint
 from tenon._driver.grad import Gradient
 from tenon._driver.options import Options
 from tenon._frontends.translation import Tracing
@@ -58,7 +59,7 @@ class Source:
         tracing = Tracing(
             options.example_inputs, options.dynamic_shapes, options.sizes(), bool(self._gradients)
         )
-        if front_end := _frontends.front_end_of(self.path or source):
+        if front_end := _frontends.front_end_of(source):
             return self._translate(front_end, tracing, settings)
         tracing.require_none()
         if self.path is not None:
@@ -67,6 +68,8 @@ class Source:
             return source._read(settings)
         if isinstance(source, text.Module):
             return source._program.elaborate(settings)
+        if isinstance(source, bytes | bytearray | memoryview):
+            return _compiler.import_onnx(bytes(source), settings, self._definers, {})
         if serialize := getattr(source, "SerializeToString", None):
             return _compiler.import_onnx(serialize(), settings, self._definers, {})
         kinds = "an onnx.ModelProto, an ir.Module, a te.Function, or a framework's model"
@@ -93,6 +96,9 @@ class Source:
     @contextmanager
     def _with_lower_case_suffix(self) -> Iterator[object]:
         """Gives the source as a front end takes it. Keras knows no suffix in upper case."""
+        if is_checkpoint(self._source):
+            yield self._source
+            return
         if self.path is None or self.path.suffix.islower():
             yield self.path or self._source
             return

@@ -102,6 +102,15 @@ class Config:
     has_vision: bool
 
 
+def has_known_decoder(folder: Path) -> bool:
+    """Whether the checkpoint is a text generator of one of the families, or does not say."""
+    values = read_json(folder / CONFIG)
+    kind, classes = values.get("model_type"), values.get("architectures")
+    if not isinstance(kind, str) or kind == "gemma3":
+        return True
+    return kind in MODEL_TYPES and (not classes or classes == [MODEL_TYPES[kind].class_name])
+
+
 def read_config(folder: Path) -> Config:
     values = read_json(folder / CONFIG)
     with error_context(CONFIG):

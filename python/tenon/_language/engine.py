@@ -6,7 +6,7 @@ import operator
 import os
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, SupportsIndex
 
@@ -17,6 +17,8 @@ from tenon import _loader
 from tenon._core.arrays import Array, as_array
 from tenon._core.errors import Error, InputError, ModelError, error_context, lack_of_memory
 from tenon._core.files import StrPath
+from tenon._driver.options import Options
+from tenon._runtime import cache
 from tenon._runtime.artefact import Artefact
 from tenon._runtime.machines import HERE
 from tenon._runtime.model import open_artefact, thread_count
@@ -34,10 +36,10 @@ os.register_at_fork(after_in_child=_unlock_sequences)
 
 
 class Engine:
-    def __init__(self, artefact: Artefact) -> None:
+    def __init__(self, artefact: Artefact, build: Callable[[], Artefact] | None = None) -> None:
         if artefact.language is None:
             raise Error("it is no language model: open it with tenon.load")
-        self._artefact = artefact
+        self._artefact, self._build = artefact, build
         self.vocabulary: int = artefact.language["vocabulary"]
         self.context: int = artefact.language["context"]
         self.longest_context: int = artefact.language["longest_context"]
@@ -48,17 +50,25 @@ class Engine:
         description: Mapping[str, object], *, source: Path, threads: int | None, **keywords: Any
     ) -> "Engine":
         """`src/import/decoder/` reads the description. `source` names the model and its symbols."""
-        from tenon import _compiler
-        from tenon._driver.compilation import artefact_of
-        from tenon._driver.options import Options
-
         count, options = thread_count(threads), Options(**keywords)
         if options.calibration is not None or options.operators or options.example_inputs:
             raise Error("a language model takes no calibration, operators or example inputs")
-        settings = options.settings(source)
-        with error_context(source, ModelError):
-            module = _compiler.import_decoder(json.dumps(description, ensure_ascii=False), settings)
-            return Engine(artefact_of(_compiler.Compilation(module, settings), count, HERE))
+
+        def build() -> Artefact:
+            from tenon import _compiler
+            from tenon._driver.compilation import artefact_of
+
+            settings = options.settings(source)
+            with error_context(source, ModelError):
+                text = json.dumps(description, ensure_ascii=False)
+                module = _compiler.import_decoder(text, settings)
+                return artefact_of(_compiler.Compilation(module, settings), count, HERE)
+
+        if not cache.most_bytes():
+            return Engine(build())
+        files = cache.Files(sorted(set(_files_in(description))))
+        key = options.cache_key(source.name, description, files.digests)
+        return Engine(cache.artefact(key, count, lambda: files.unchanged_after(build)), build)
 
     @staticmethod
     def open(path: StrPath, threads: int | None) -> "Engine":
@@ -67,7 +77,11 @@ class Engine:
             return Engine(artefact)
 
     def save(self, path: StrPath) -> None:
-        self._artefact.save(path)
+        # The cache holds only shared libraries.
+        if self._build and not self._artefact.is_fresh and Path(path).suffix.lower() == ".a":
+            self._build().save(path)
+        else:
+            self._artefact.save(path)
 
     def sequence(self, context: int) -> "Sequence":
         return Sequence(self, self._artefact.start_sequence(context), context)
@@ -131,6 +145,15 @@ class Sequence:
             if not 0 <= _integer("position", position) <= len(self):
                 raise InputError(f"cannot rewind to {position}: there are {len(self)} tokens")
             self._native.rewind(position)
+
+
+def _files_in(described: object) -> Iterator[Path]:
+    """The file of each tensor in a description."""
+    if isinstance(described, Mapping) and "file" in described:
+        yield Path(described["file"])
+    elif isinstance(described, Mapping | list):
+        for part in described.values() if isinstance(described, Mapping) else described:
+            yield from _files_in(part)
 
 
 def _integer(name: str, value: object) -> int:

@@ -32,8 +32,8 @@ def _failing_as(summary: str) -> Iterator[None]:
         raise ModelError(f"{summary}: {' '.join(str(error).split())}") from None
 
 
-def download(name: str) -> Path:
-    """Returns the folder. An unsupported model is refused before its weights are fetched."""
+def download_settings(name: str) -> Path:
+    """Returns the folder, which may still lack the weights."""
     with _failing_as("no such file, and it cannot be had from the hub"):
         found = huggingface_hub.snapshot_download(
             name, allow_patterns=SMALL_FILES, tqdm_class=_NoBar
@@ -41,6 +41,12 @@ def download(name: str) -> Path:
     folder = Path(found)
     if not (folder / CONFIG).exists():
         raise ModelError(f"it has no {CONFIG}; for GGUF, download the file and give its path")
+    return folder
+
+
+def download(name: str) -> Path:
+    """Returns the folder. An unsupported model is refused before its weights are fetched."""
+    folder = download_settings(name)
     read_config(folder)
     for file_name in safetensors_file.file_names(folder):
         with _failing_as(f"cannot download {file_name}"):

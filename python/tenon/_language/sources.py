@@ -1,34 +1,29 @@
 """Finds what the user names as a language model, and describes it for the compiler."""
 
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tenon._core.errors import ModelError, error_context
 from tenon._core.files import StrPath, open_for_reading, refuse_bad_download
-from tenon._core.model_files import is_artefact
+from tenon._core.model_files import is_artefact, is_checkpoint, is_hub_name
 from tenon._language import folder
 from tenon._language.assets import Assets
-from tenon._language.config import CONFIG
+from tenon._language.config import has_known_decoder
 from tenon._language.extra import importing_extra
 
-HUB_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*", re.ASCII)
-# A dot in a hub name is nearly always part of a number, as in `Qwen2.5-0.5B` or `v0.3`.
-FILE_SUFFIX = re.compile(r"\.([a-z][a-z0-9]*|so[.0-9]+)$", re.IGNORECASE)
 
-
-def is_hub_name(name: str) -> bool:
-    """Whether it is OWNER/MODEL, and not plainly a path, even a mistyped one."""
-    found = HUB_NAME.fullmatch(name)
-    return bool(found and not FILE_SUFFIX.search(name) and not os.path.lexists(found[1]))
-
-
-def is_checkpoint(name: str) -> bool:
-    """Whether it names a language model to compile, and not a model of any other front end."""
-    is_gguf = Path(name).suffix.lower() == ".gguf"
-    return is_gguf or is_hub_name(name) or os.access(Path(name, CONFIG), os.F_OK)
+def is_language_model(name: str) -> bool:
+    """Whether it names a GGUF file, or a checkpoint of a decoder that `LanguageModel` defines."""
+    if not is_checkpoint(name):
+        return Path(name).suffix.lower() == ".gguf"
+    with error_context(name, ModelError):
+        if not is_hub_name(name):
+            return has_known_decoder(Path(name))
+        with importing_extra():
+            from tenon._language import hub
+        return has_known_decoder(hub.download_settings(name))
 
 
 @dataclass(frozen=True)

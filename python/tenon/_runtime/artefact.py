@@ -2,7 +2,7 @@
 
 import json
 import platform
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tenon._compiler import Built
 
 ARCHITECTURES = ("x86_64", "aarch64")
+PIECE_BYTES = 1 << 22
 
 
 class Artefact:
@@ -61,6 +62,16 @@ class Artefact:
     def __reduce__(self) -> tuple[object, ...]:
         """A descriptor's number would mean another file, or none, in the copy."""
         return _from_bytes, (self._file.read(0, self._file.size), self._threads, self.machine)
+
+    def contents(self) -> Iterator[bytes]:
+        """The file, in pieces."""
+        for offset in range(0, self.size, PIECE_BYTES):
+            yield self._file.read(offset, min(PIECE_BYTES, self.size - offset))
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether it was just compiled, and so can also be saved as a static library."""
+        return self._built is not None
 
     @property
     def size(self) -> int:

@@ -20,15 +20,8 @@ from tenon._runtime.machines import HERE, Machine
 from tenon._runtime.remote import machine_named
 from tenon._runtime.session import Session, state_of, step_through
 from tenon._runtime.signature import Signature, TensorInfo, slots
-from tenon._runtime.values import (
-    Result,
-    exact_arrays,
-    flattened,
-    from_parts,
-    grouped,
-    is_plain,
-    to_parts,
-)
+from tenon._runtime.strings import Unlisted
+from tenon._runtime.values import Result, exact_arrays, flattened, is_plain, to_parts, to_results
 
 MOST_THREADS = _loader.MOST_THREADS
 
@@ -76,8 +69,12 @@ class Model:
             self._calls = self.session()
 
     @Lazy
-    def _is_plain(self) -> bool:
-        return all(map(is_plain, (*self._inputs, *self._outputs)))
+    def _takes_plain(self) -> bool:
+        return all(map(is_plain, self._inputs))
+
+    @Lazy
+    def _gives_plain(self) -> bool:
+        return all(map(is_plain, self._outputs))
 
     @property
     def entries(self) -> list[str]:
@@ -121,9 +118,11 @@ class Model:
             raise lack_of_memory("running the model", error) from None
 
     def _run_named(self, inputs: Mapping[str, object], on_device: bool) -> list[Result]:
-        if self._is_plain and not on_device and (exact := exact_arrays(self._inputs, inputs)):
-            return self._run(exact)
-        parts = to_parts(self._inputs, inputs, takes_cuda=self._cuda is not None)
+        if self._takes_plain and not on_device and (exact := exact_arrays(self._inputs, inputs)):
+            arrays = self._run(exact)
+            return arrays if self._gives_plain else to_results(self._outputs, arrays, {})
+        unlisted: Unlisted = {}
+        parts = to_parts(self._inputs, inputs, takes_cuda=self._cuda is not None, unlisted=unlisted)
         if not on_device:
             arrays = self._run(flattened(self._inputs, parts))
         elif self._cuda is None:
@@ -132,7 +131,7 @@ class Model:
             starts = itertools.accumulate((len(slot.ports) for slot in self._outputs), initial=0)
             plain = [i for slot, i in zip(self._outputs, starts, strict=False) if is_plain(slot)]
             arrays = self._cuda.run(self._entry, flattened(self._inputs, parts), plain)
-        return list(map(from_parts, self._outputs, grouped(self._outputs, arrays)))
+        return to_results(self._outputs, arrays, unlisted)
 
     def session(self, initial_state: Mapping[str, object] | None = None) -> Session:
         """Starts from a copy of `initial_state`, which has a value for each key of `state`.

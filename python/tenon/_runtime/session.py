@@ -14,7 +14,8 @@ from tenon._core.arrays import Array, from_bits, to_bits
 from tenon._core.errors import lack_of_memory
 from tenon._loader import SessionState
 from tenon._runtime.signature import Port, Signature, Slot
-from tenon._runtime.values import Result, flattened, from_parts, grouped, to_parts
+from tenon._runtime.strings import Unlisted
+from tenon._runtime.values import Result, flattened, to_parts, to_results
 
 # Runs an entry on a state and the other inputs, and gives the other outputs and the next state.
 Step: TypeAlias = Callable[[SessionState, list[Array]], tuple[list[Array], SessionState]]
@@ -54,23 +55,25 @@ class Session:
         self._returned = [slot for i, slot in enumerate(outputs) if i not in fed]
         self._is_shown = [slot.info.name not in sources.values() for slot in self._returned]
         self._lock = threading.Lock()
-        self._state = start(_to_arrays(self._kept, initial_state, "the initial state"))
+        self._state = start(_to_arrays(self._kept, initial_state, "the initial state", {}))
         _sessions.add(self)
 
     @property
     def state(self) -> dict[str, Result]:
         """A copy of the state, by the names of inputs, from which another session can go on."""
         with self._lock:
-            values = _to_results(self._kept, self._state.read())
+            values = _to_results(self._kept, self._state.read(), {})
         return {slot.info.name: value for slot, value in zip(self._kept, values, strict=True)}
 
     def run(self, inputs: Mapping[str, object]) -> list[Result]:
         """As `Model.run`, but takes and returns only what is not state."""
         try:
-            given = _to_arrays(self._given, inputs, "the session")
+            unlisted: Unlisted = {}
+            given = _to_arrays(self._given, inputs, "the session", unlisted)
             with self._lock:
                 arrays, state = self._step(self._state, given)
-                results = [*itertools.compress(_to_results(self._returned, arrays), self._is_shown)]
+                returned = _to_results(self._returned, arrays, unlisted)
+                results = [*itertools.compress(returned, self._is_shown)]
                 # This comes last, since all that comes before may fail or be interrupted.
                 self._state = state
                 return results
@@ -88,13 +91,13 @@ def step_through(run: Callable[[Sequence[Array]], list[Array]], inputs: Sequence
     return lambda state, arrays: state.step_calling(run_on_bits, arrays)
 
 
-def _to_arrays(slots: Sequence[Slot], values: Mapping[str, object], taker: str) -> list[Array]:
-    return [*map(to_bits, flattened(slots, to_parts(slots, values, taker)))]
+def _to_arrays(slots: Sequence[Slot], values: Mapping[str, object], taker: str, unlisted: Unlisted) -> list[Array]:
+    return [*map(to_bits, flattened(slots, to_parts(slots, values, taker, unlisted=unlisted)))]
 
 
-def _to_results(slots: Sequence[Slot], arrays: Sequence[Array]) -> list[Result]:
+def _to_results(slots: Sequence[Slot], arrays: Sequence[Array], unlisted: Unlisted) -> list[Result]:
     dtypes = (port.dtype for slot in slots for port in slot.ports)
-    return [*map(from_parts, slots, grouped(slots, [*map(from_bits, arrays, dtypes)]))]
+    return to_results(slots, [*map(from_bits, arrays, dtypes)], unlisted)
 
 
 def state_of(

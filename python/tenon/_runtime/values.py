@@ -11,6 +11,7 @@ from tenon._core.arrays import Array, as_array
 from tenon._core.cuda_tensors import CudaInput, is_on_cuda
 from tenon._core.errors import InputError, UnsupportedError
 from tenon._runtime.signature import ANY_SHAPE, Slot, TensorInfo
+from tenon._runtime.strings import Unlisted
 
 Value: TypeAlias = Array | list[Array] | None
 # A `Value` or a `Data`, depending on the model. `Any` spares users from narrowing the type.
@@ -25,10 +26,15 @@ def to_parts(
     taker: str = "the model",
     *,
     takes_cuda: bool = False,
+    unlisted: Unlisted | None = None,
 ) -> dict[str, Parts | None]:
     """Checks names, types and ranks; the model itself checks sizes. None is an empty optional."""
     check_names([slot.info for slot in slots], given, taker)
-    return {slot.info.name: _parts(slot, given.get(slot.info.name), takes_cuda) for slot in slots}
+    unlisted = {} if unlisted is None else unlisted
+    return {
+        slot.info.name: _parts(slot, given.get(slot.info.name), takes_cuda, unlisted)
+        for slot in slots
+    }
 
 
 def exact_arrays(slots: Sequence[Slot], given: Mapping[str, object]) -> list[Array]:
@@ -54,7 +60,7 @@ def exact_arrays(slots: Sequence[Slot], given: Mapping[str, object]) -> list[Arr
 
 
 def is_plain(slot: Slot) -> bool:
-    return not (slot.info.is_sequence or slot.info.is_optional or slot.ports[-1].layout)
+    return not (slot.info.is_sequence or slot.info.is_optional or slot.info.dtype.kind == "O")
 
 
 def check_names(infos: Sequence[TensorInfo], given: Mapping[str, object], taker: str) -> None:
@@ -72,7 +78,7 @@ def check_names(infos: Sequence[TensorInfo], given: Mapping[str, object], taker:
         raise InputError(f"{'; '.join(faults)} ({taker} takes {listing})")
 
 
-def _parts(slot: Slot, value: object, takes_cuda: bool) -> Parts | None:
+def _parts(slot: Slot, value: object, takes_cuda: bool, unlisted: Unlisted) -> Parts | None:
     if takes_cuda and is_plain(slot) and is_on_cuda(value):
         return [cast(Array, CudaInput(slot.info.name, value))]
     if layout := slot.ports[-1].layout:
@@ -82,6 +88,8 @@ def _parts(slot: Slot, value: object, takes_cuda: bool) -> Parts | None:
         if info.is_optional:
             return None
         raise InputError(f"input {info.name!r} is None, but the model takes {info}")
+    if strings := slot.ports[-1].strings:
+        return [strings.encode(info.name, _checked(info, np.asarray(value, object)), unlisted)]
     parts = _heap_and_table(info, value) if info.is_sequence else [_checked(info, value)]
     return [np.array(True), *parts] if info.is_optional else parts
 
@@ -139,19 +147,31 @@ def _absent(slot: Slot, slots: Sequence[Slot], values: Mapping[str, Parts | None
     ]
 
 
-def grouped(slots: Sequence[Slot], arrays: Sequence[Array]) -> list[Parts | None]:
+def _grouped(slots: Sequence[Slot], arrays: Sequence[Array]) -> list[Parts | None]:
     """The reverse of `flattened`."""
+    if len(slots) == len(arrays):
+        return [[array] for array in arrays]
     rest = iter(arrays)
     groups = [(slot.info, list(itertools.islice(rest, len(slot.ports)))) for slot in slots]
     return [None if info.is_optional and not parts[0] else parts for info, parts in groups]
 
 
-def from_parts(slot: Slot, parts: Parts | None) -> Result:
+def to_results(slots: Sequence[Slot], arrays: Sequence[Array], unlisted: Unlisted) -> list[Result]:
+    """Takes the tensors for all ports, and what `to_parts` has added to `unlisted`."""
+    pairs = zip(slots, _grouped(slots, arrays), strict=True)
+    return [_from_parts(slot, parts, unlisted) for slot, parts in pairs]
+
+
+def _from_parts(slot: Slot, parts: Parts | None, unlisted: Unlisted) -> Result:
     """A sequence's tensors are copies, since rows of the table may overlap in the heap."""
     if parts is None:
         return None
     if layout := slot.ports[-1].layout:
         return layout.decode(parts)
+    if strings := slot.ports[-1].strings:
+        return strings.decode(parts[-1], unlisted)
+    if (keys := slot.ports[-1].keys) is not None:
+        return [*map(dict, map(zip, itertools.repeat(keys), parts[-1].tolist()))]
     if not slot.info.is_sequence:
         return parts[-1]
     heap, table = parts[-2:]

@@ -17,6 +17,8 @@ NARROW_TOLERANCES = {"float16": 2**-8, "bfloat16": 2**-5}
 def describe(value: Value) -> str:
     if value is None:
         return "an empty optional"
+    if isinstance(value, dict):
+        return f"a dict of {sorted(value)}"
     if isinstance(value, list):
         return f"a sequence of {len(value)}"
     return str(TensorInfo("", value.dtype, value.shape))
@@ -32,6 +34,8 @@ def difference(found: Value, expected: Value) -> float:
         return 0 if found is expected else math.inf
     if describe(found) != describe(expected):
         return math.inf
+    if isinstance(found, dict) and isinstance(expected, dict):
+        return difference(np.array([found[key] for key in expected]), np.array([*expected.values()]))
     if isinstance(found, list) or isinstance(expected, list):
         return largest_difference(list(found), list(expected))
     with np.errstate(all="ignore"):
@@ -39,6 +43,8 @@ def difference(found: Value, expected: Value) -> float:
 
 
 def _tensor_difference(found: Array, expected: Array) -> float:
+    if found.dtype.kind == "O":
+        return float((found != expected).any())
     a, b = found.astype(np.float64), expected.astype(np.float64)
     finite = np.isfinite(b)
     if not np.array_equal(np.isfinite(a), finite):
@@ -68,6 +74,8 @@ def fault(found: Value, expected: Value, tolerance: float | None) -> str | None:
 def _usual_tolerance(value: Value) -> float:
     if isinstance(value, list):
         return max(map(_usual_tolerance, value), default=0)
+    if isinstance(value, dict):
+        return FLOAT_TOLERANCE
     if value is None or not is_float(value.dtype):
         return 0
     return NARROW_TOLERANCES.get(value.dtype.name, FLOAT_TOLERANCE)

@@ -1,7 +1,7 @@
 """Follows the data dependences between the values of an `onnx.ModelProto`."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 import onnx
 
@@ -26,8 +26,8 @@ def reads(node: onnx.NodeProto) -> set[str]:
     return names - {""}
 
 
-def upstream(model: onnx.ModelProto, names: Iterable[str], stop: Collection[str] = ()) -> set[str]:
-    """The names, and every value that feeds them other than through an operator in `stop`.
+def upstream(model: onnx.ModelProto, names: Iterable[str]) -> set[str]:
+    """The names, and every value that feeds them.
 
     The search enters subgraphs and functions. A name that two of those use counts as one value, so
     the answer may hold too many names, but never too few.
@@ -36,8 +36,6 @@ def upstream(model: onnx.ModelProto, names: Iterable[str], stop: Collection[str]
     nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
     feeders: dict[str, set[str]] = defaultdict(set)
     for node in _with_nested(nodes):
-        if node.op_type in stop:
-            continue
         for output in node.output:
             feeders[output] |= reads(node)
         for parameter in (info.name for body in _bodies(node) for info in body.input):

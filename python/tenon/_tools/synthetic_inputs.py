@@ -46,6 +46,8 @@ def synthetic_inputs(
 
 
 def _random_array(random: np.random.Generator, dtype: np.dtype[Any], shape: Sequence[int]) -> Array:
+    if dtype.kind == "O":
+        raise InputError("the model takes strings, which cannot be made up; give --inputs")
     if not is_float(dtype):
         return np.asarray(random.integers(0, 2, shape)).astype(dtype)
     values = np.asarray(random.standard_normal(shape))

@@ -55,6 +55,14 @@ Exprs Call::indices(size_t position) const {
   return b.read_indices(input(position));
 }
 
+Exprs Call::indices(size_t position, int64_t count) const {
+  ops::common_type(b, {input(position)}, ops::Domain::Integer);
+  const Expr size = product(b.shape(input(position)));
+  b.require(equal(size, count), Message("input {} has {} elements, not {}", position, size, count));
+  return b.read_indices(size == count ? input(position)
+                                      : b(ops::Reshape{{count}}, {input(position)}));
+}
+
 Expr Call::index(size_t position) const {
   ops::common_type(b, {input(position)}, ops::Domain::Integer);
   return b.read_indices(scalar_input(position))[0];
@@ -122,8 +130,21 @@ std::vector<double> Call::reals(std::string_view attribute) {
   return read(attribute, AttributeType::Floats).reals;
 }
 
+std::vector<double> Call::reals(std::string_view attribute, const std::vector<double>& otherwise) {
+  return has(attribute) ? reals(attribute) : otherwise;
+}
+
 Tensor Call::tensor(std::string_view attribute) {
-  return scope_.context().tensors.read(read(attribute, AttributeType::Tensor).tensor);
+  const TensorProto& proto = read(attribute, AttributeType::Tensor).tensor;
+  if (proto.data_type == kStringType) unsupported("attribute {} holds strings", quote(attribute));
+  return scope_.context().tensors.read(proto);
+}
+
+Item Call::constant(std::string_view attribute) {
+  const auto found = std::ranges::find(node_.attributes, attribute, &AttributeProto::name);
+  const bool is_sparse = has(attribute) && found->type == AttributeType::SparseTensor;
+  return scope_.constant(
+      read(attribute, is_sparse ? AttributeType::SparseTensor : AttributeType::Tensor).tensor);
 }
 
 std::string_view Call::string(std::string_view attribute) {

@@ -20,6 +20,7 @@ class Call {
   Scope& scope() const { return scope_; }
   /// A uint64 that differs between nodes, between runs and between loop iterations.
   Expr random_key() const;
+  const NodeProto& node() const { return node_; }
   size_t input_count() const { return inputs_.size(); }
   bool wants_output(size_t position) const;
   /// Whether the node's first output is an output of the model.
@@ -38,6 +39,8 @@ class Call {
   Exprs contents(size_t position) const;
   /// The elements of an integer input, as indices.
   Exprs indices(size_t position) const;
+  /// Like `indices`, for an input whose size may be symbolic, but must be `count`.
+  Exprs indices(size_t position, int64_t count) const;
   /// The value of an integer input with one element, as an index.
   Expr index(size_t position) const;
   /// The elements of an integer input that decides axes or rank, and so must be constant.
@@ -55,7 +58,10 @@ class Call {
   Integers integers(std::string_view attribute);
   Integers integers(std::string_view attribute, const Integers& otherwise);
   std::vector<double> reals(std::string_view attribute);
+  std::vector<double> reals(std::string_view attribute, const std::vector<double>& otherwise);
   Tensor tensor(std::string_view attribute);
+  /// Like `tensor`, but it may also be sparse, or hold strings.
+  Item constant(std::string_view attribute);
   std::string_view string(std::string_view attribute);
   std::vector<std::string_view> strings(std::string_view attribute);
   const GraphProto& graph(std::string_view attribute);

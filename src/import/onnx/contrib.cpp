@@ -1,4 +1,4 @@
-// Operators of ONNX Runtime's domain `com.microsoft` that occur in optimised transformers.
+// Operators of ONNX Runtime's domain `com.microsoft` that occur in optimised models.
 
 #include "import/onnx/converters.h"
 #include "ops/broadcast.h"
@@ -8,6 +8,7 @@
 #include "ops/movement.h"
 #include "ops/normalization.h"
 #include "ops/operands.h"
+#include "ops/reduction.h"
 #include "support/error.h"
 #include "support/ranges.h"
 
@@ -68,17 +69,71 @@ Value normalize_rows(Call& call, Value x, size_t position) {
 
 Values skip_layer_normalization(Call& call, bool is_simplified) {
   Builder& b = call.b;
-  if (call.wants_output(1) || call.wants_output(2)) {
-    unsupported("the statistics for training are not supported");
-  }
   ops::require_broadcast_to(b, call.input(1), b.shape(call.input(0)));
   const Value sum =
       add_bias(call, is_simplified ? 3 : 4, ops::add(b, call.input(0), call.input(1)));
-  if (!is_simplified) return {normalize_rows(call, sum, 2), {}, {}, sum};
   const Value scale = along_row(call, 2, sum);
-  const Value gain =
-      ops::inverse_rms(b, sum, {b.rank(sum) - 1}, call.real("epsilon", kDefaultEpsilon));
-  return {ops::mul(b, ops::mul(b, sum, gain), scale), {}, {}, sum};
+  const Integers row{b.rank(sum) - 1};
+  const double epsilon = call.real("epsilon", kDefaultEpsilon);
+  if (is_simplified) {
+    const Value gain = ops::inverse_rms(b, sum, row, epsilon);
+    const Value mean = call.wants_output(1) ? ops::zeros_of(b, b.dtype(sum), b.shape(gain)) : Value();
+    return {ops::mul(b, ops::mul(b, sum, gain), scale), mean, gain, sum};
+  }
+  Values outputs{normalize_rows(call, sum, 2), {}, {}, sum};
+  if (call.wants_output(1)) outputs[1] = b(ops::Mean{row}, {sum});
+  if (call.wants_output(2))
+    outputs[2] = ops::inverse_deviation(b, ops::variance_over(b, sum, row), epsilon);
+  return outputs;
+}
+
+Converter skip_norm_op(std::string_view op_type, size_t most_inputs, bool is_simplified) {
+  return typed_like({0, kOwnType, kOwnType, 0}, {op_type, most_inputs, [=](Call& call) {
+                                                   return skip_layer_normalization(call,
+                                                                                   is_simplified);
+                                                 }});
+}
+
+/// Applies the activation that ONNX Runtime has fused into a node. `parameters` may be too few.
+Value activated(Call& call, Value x, const std::vector<double>& parameters) {
+  Builder& b = call.b;
+  const auto parameter = [&](size_t i) {
+    if (i >= parameters.size()) model_error("its activation needs {} parameters", i + 1);
+    return parameters[i];
+  };
+  const std::string_view name = call.string("activation");
+  if (name == "Relu") return apply(b, UnaryFunction::Relu, x);
+  if (name == "Sigmoid") return apply(b, UnaryFunction::Sigmoid, x);
+  if (name == "Tanh") return apply(b, UnaryFunction::Tanh, x);
+  if (name == "Softplus") return apply(b, UnaryFunction::Softplus, x);
+  if (name == "Softsign") return apply(b, UnaryFunction::Softsign, x);
+  if (name == "HardSwish") return apply(b, UnaryFunction::HardSwish, x);
+  if (name == "Elu") return b(ops::Unary{UnaryFunction::Elu, parameter(0), 1}, {x});
+  if (name == "Selu") return b(ops::Unary{UnaryFunction::Elu, parameter(0), parameter(1)}, {x});
+  if (name == "LeakyRelu") return b(ops::Unary{UnaryFunction::LeakyRelu, parameter(0)}, {x});
+  if (name == "ThresholdedRelu")
+    return b(ops::Unary{UnaryFunction::ThresholdedRelu, parameter(0)}, {x});
+  if (name == "HardSigmoid")
+    return b(ops::Unary{UnaryFunction::HardSigmoid, parameter(0), parameter(1)}, {x});
+  if (name != "Clip")
+    unsupported("activation {} is not supported; use the model as it was exported", quote(name));
+  x = apply(b, ops::BinaryFunction::Max, x, ops::number(b, x, parameter(0)));
+  return apply(b, ops::BinaryFunction::Min, x, ops::number(b, x, parameter(1)));
+}
+
+Value fused_gemm(Call& call) {
+  std::vector<double> parameters;
+  for (const std::string_view name : {"activation_alpha", "activation_beta", "activation_gamma"}) {
+    if (call.has(name)) parameters.push_back(call.real(name, 0));
+  }
+  return activated(call, convert_as("Gemm", call), parameters);
+}
+
+Value fused_conv(Call& call) {
+  Value sum = convert_as("Conv", call);
+  if (call.has_input(3)) sum = ops::add(call.b, sum, call.input(3));
+  if (!call.has("activation")) return sum;
+  return activated(call, sum, call.reals("activation_params", {}));
 }
 
 Values embed_layer_normalization(Call& call) {
@@ -114,13 +169,13 @@ Converters contrib_converters() {
       biased_op("com.microsoft.BiasGelu", 2, UnaryFunction::Gelu),
       {"com.microsoft.EmbedLayerNormalization", 9, embed_layer_normalization},
       biased_op("com.microsoft.FastGelu", 2, UnaryFunction::GeluTanh),
+      multiplying({"com.microsoft.FusedConv", 4, fused_conv}),
+      multiplying({"com.microsoft.FusedGemm", 3, fused_gemm}),
       multiplying({"com.microsoft.FusedMatMul", 2, fused_matmul}),
       biased_op("com.microsoft.Gelu", 1, UnaryFunction::Gelu),
       {"com.microsoft.QuickGelu", 1, quick_gelu},
-      {"com.microsoft.SkipLayerNormalization", 5,
-       [](Call& call) { return skip_layer_normalization(call, false); }},
-      {"com.microsoft.SkipSimplifiedLayerNormalization", 4,
-       [](Call& call) { return skip_layer_normalization(call, true); }},
+      skip_norm_op("com.microsoft.SkipLayerNormalization", 5, false),
+      skip_norm_op("com.microsoft.SkipSimplifiedLayerNormalization", 4, true),
   };
 }
 

@@ -1,4 +1,5 @@
 #include "import/onnx/converters.h"
+#include "import/onnx/quantization.h"
 #include "ops/attention.h"
 #include "ops/broadcast.h"
 #include "ops/checks.h"
@@ -76,22 +77,22 @@ Padding read_padding(Builder& b, Value mask, const Shape& scores) {
 }
 
 /// The core of Attention and MultiHeadAttention. The keys and values include `past` earlier ones,
-/// and input 5 may hold a bias for the scores.
-Value attend_with_padding(Call& call, const Values& operands, const Expr& past, size_t mask_input) {
+/// and there may be a mask, and a bias for the scores.
+Value attend_with_padding(Call& call, const Values& operands, const Expr& past, Value mask,
+                          Value bias) {
   Builder& b = call.b;
   const Shape scores = ops::score_shape(b, operands[0], operands[1], operands[2]);
   const bool is_causal = call.flag("unidirectional");
   const double penalty = call.real("mask_filter_value", -10000);
-  const Padding is_padding =
-      call.has_input(mask_input) ? read_padding(b, call.input(mask_input), scores) : Padding();
-  if (call.has_input(5)) {
-    ops::common_type(b, {operands[0], call.input(5)});
-    ops::require_broadcast_to(b, call.input(5), scores);
+  const Padding is_padding = mask.defined() ? read_padding(b, mask, scores) : Padding();
+  if (bias.defined()) {
+    ops::common_type(b, {operands[0], bias});
+    ops::require_broadcast_to(b, bias, scores);
   }
   ops::AttentionOptions options;
   options.scale = stated_scale(call);
   options.mask = [&](const ops::ScorePosition& at, Expr score) {
-    if (call.has_input(5)) score = score + load_broadcast(b, call.input(5), scores, at.indices());
+    if (bias.defined()) score = score + load_broadcast(b, bias, scores, at.indices());
     if (is_padding) score = select(is_padding(at), score + real(score.type(), penalty), score);
     // A lone query sees every key.
     return is_causal ? ops::hide_unless(equal(scores[2], 1) | (at.key <= at.query + past), score)
@@ -100,15 +101,14 @@ Value attend_with_padding(Call& call, const Values& operands, const Expr& past, 
   return ops::merge_heads(b, ops::attend(b, operands[0], operands[1], operands[2], options).result);
 }
 
-Values attention(Call& call) {
+/// Attention and QAttention, from the product of their input and weights on.
+Values attend_projected(Call& call, Value projected, Value mask, Value earlier_cache, Value bias) {
   Builder& b = call.b;
   refuse_option(call, "do_rotary");
-  refuse_option(call, "rotary_embedding_dim");
+  call.integer("rotary_embedding_dim", 0);
   refuse_option(call, "past_present_share_buffer");
-  refuse_input(call, 6, "past_sequence_length");
   ops::shape_of_rank(b, call.input(0), 3, "the input");
   const Expr width = ops::shape_of_rank(b, call.input(1), 2, "the weights")[1];
-  Value projected = b(ops::MatMul{}, {call.input(0), call.input(1)});
   if (call.has_input(2)) {
     ops::expect_shape(b, call.input(2), {width}, "the bias");
     projected = ops::add(b, projected, call.input(2));
@@ -122,22 +122,37 @@ Values attention(Call& call) {
   });
 
   Expr past = 0;
-  if (call.has_input(4)) {
-    const Shape shape = ops::shape_of_rank(b, call.input(4), 5, "the past");
+  if (earlier_cache.defined()) {
+    const Shape shape = ops::shape_of_rank(b, earlier_cache, 5, "the past");
     b.require(equal(shape[0], 2), Message("the past has {} parts, not 2", shape[0]));
     past = shape[3];
     for (const int64_t part : {0, 1}) {
       const Value earlier =
-          b(ops::Reshape{drop(shape, 1)}, {ops::slice_axis(b, call.input(4), 0, part, 1)});
+          b(ops::Reshape{drop(shape, 1)}, {ops::slice_axis(b, earlier_cache, 0, part, 1)});
       operands[1 + part] = b(ops::Concat{2}, {earlier, operands[1 + part]});
     }
   }
-  const Value result = attend_with_padding(call, operands, past, 3);
+  const Value result = attend_with_padding(call, operands, past, mask, bias);
   if (!call.wants_output(1)) return {result};
   const Values present = map(drop(operands, 1), [&](Value part) {
     return b(ops::Reshape{concat({1}, b.shape(part))}, {part});
   });
   return {result, b(ops::Concat{0}, present)};
+}
+
+Values attention(Call& call) {
+  refuse_input(call, 6, "past_sequence_length");
+  const Value projected = call.b(ops::MatMul{}, {call.input(0), call.input(1)});
+  return attend_projected(call, projected, optional_input(call, 3), optional_input(call, 4),
+                          optional_input(call, 5));
+}
+
+Values quantized_attention(Call& call) {
+  const auto factor = [&](size_t i) {
+    return Values{call.input(i), call.input(3 + i), optional_input(call, 6 + i)};
+  };
+  return attend_projected(call, product_as_floats(call.b, factor(0), factor(1)),
+                          optional_input(call, 5), optional_input(call, 8), {});
 }
 
 /// With more new keys than queries, a causal mask may align the queries with the first of those
@@ -181,7 +196,9 @@ Values multi_head_attention(Call& call) {
       operands[i] = b(ops::Concat{2}, {call.input(5 + i), operands[i]});
   }
   if (call.flag("unidirectional")) require_aligned_queries(b, operands, past);
-  return {attend_with_padding(call, operands, past, 4), operands[1], operands[2]};
+  const Value result =
+      attend_with_padding(call, operands, past, optional_input(call, 4), optional_input(call, 5));
+  return {result, operands[1], operands[2]};
 }
 
 /// Rotary embedding by table. `tables` holds cosines and sines, and `positions` is
@@ -194,22 +211,32 @@ Value rotate_by_position(Builder& b, Value x, const Values& tables, Value positi
   return b(ops::Rotate{interleaved}, concat({x}, map(tables, angles)));
 }
 
+/// Narrows a table that is wider than the rotation.
+Value with_rows_of(Builder& b, Value table, int64_t pairs) {
+  const Shape shape = ops::shape_of_rank(b, table, 2, "a table");
+  b.require(pairs <= shape[1], Message("a table of {} is too narrow", shape));
+  return shape[1] == pairs ? table : ops::slice_axis(b, table, 1, 0, pairs);
+}
+
 Value rotary_embedding(Call& call) {
   Builder& b = call.b;
   refuse_option(call, "is_packed_batching");
   if (call.real("scale", 1) != 1) unsupported("a scale is not supported");
-  const Expr rotated = 2 * ops::shape_of_rank(b, call.input(2), 2, "cos_cache")[1];
+  const Expr pairs = ops::shape_of_rank(b, call.input(2), 2, "cos_cache")[1];
   const int64_t heads = checked_size(call.integer("num_heads", 0), 0, "num_heads");
   Value x = call.input(0);
   if (b.rank(x) == 3) {
-    x = ops::split_heads(b, x, heads > 0 ? Expr(heads) : floor_div(b.shape(x)[2], max(rotated, 1)));
+    x = ops::split_heads(b, x,
+                         heads > 0 ? Expr(heads) : floor_div(b.shape(x)[2], max(2 * pairs, 1)));
   }
   const Shape shape = ops::shape_of_rank(b, x, 4, "an input whose heads are not packed");
   const int64_t stated =
       checked_size(call.integer("rotary_embedding_dim", 0), 0, "rotary_embedding_dim");
+  Values tables{call.input(2), call.input(3)};
   if (stated > 0) {
-    b.require(equal(rotated, stated),
-              Message("the tables rotate {} elements, not {}", rotated, stated));
+    b.require(equal(2 * pairs, stated) | (equal(2 * pairs, shape[3]) & (stated <= shape[3])),
+              Message("the tables rotate {} elements, not {}", 2 * pairs, stated));
+    tables = map(tables, [&](Value table) { return with_rows_of(b, table, stated / 2); });
   }
 
   Value positions = call.input(1);
@@ -218,7 +245,7 @@ Value rotary_embedding(Call& call) {
     positions = b(ops::Range{shape[2]}, {first, ops::number(b, first, 1)});
     positions = b(ops::Reshape{{1, shape[2]}}, {positions});
   }
-  x = rotate_by_position(b, x, {call.input(2), call.input(3)}, positions, call.flag("interleaved"));
+  x = rotate_by_position(b, x, tables, positions, call.flag("interleaved"));
   return b.rank(call.input(0)) == 3 ? ops::merge_heads(b, x) : x;
 }
 
@@ -400,6 +427,7 @@ Converters contrib_attention_converters() {
       {"com.microsoft.GroupQueryAttention", 17,
        [](Call& call) { return GroupQuery(call).build(); }},
       {"com.microsoft.MultiHeadAttention", 10, multi_head_attention},
+      {"com.microsoft.QAttention", 9, quantized_attention},
       {"com.microsoft.RotaryEmbedding", 4, rotary_embedding},
   };
 }

@@ -54,7 +54,7 @@ Converter qlinear_unary(std::string_view op_type,
 
 Value as_standard(std::string_view op_type, Call& call, Value x) {
   call.replace_input(0, x);
-  return find_converter("", op_type)->convert(call).at(0).tensor;
+  return convert_as(op_type, call);
 }
 
 Converter qlinear_pool(std::string_view op_type, std::string_view standard) {
@@ -116,13 +116,6 @@ Value qgemm(Call& call) {
   if (!call.has_input(7)) return result;
   return b(ops::Quantize{b.dtype(call.input(call.has_input(8) ? 8 : 0))},
            with_scale_and_zero(call, result, 7));
-}
-
-/// Each operand is a list of its quantised values, its scale and its zero point.
-Value product_as_floats(Builder& b, const Values& lhs, const Values& rhs) {
-  const Values factors{lhs[0], rhs[0]};
-  const Value sums = centered_product(b, factors, {lhs[2], rhs[2]}, false);
-  return b(ops::Dequantize{kReal}, {sums, product_scale(b, factors, {lhs[1], rhs[1]})});
 }
 
 Value matmul_integer_to_float(Call& call) {

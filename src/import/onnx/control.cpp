@@ -2,6 +2,7 @@
 
 #include "import/onnx/converters.h"
 #include "import/onnx/sequences.h"
+#include "import/onnx/strings.h"
 #include "ops/checks.h"
 #include "ops/control.h"
 #include "ops/movement.h"
@@ -16,6 +17,10 @@ struct StartAgain : std::exception {};
 /// Thrown when a loop that was assumed to run a fixed count turns out to change its condition.
 struct BecameConditional : std::exception {};
 
+void require_numbers(const Item& item) {
+  if (is_encoded(item)) unsupported("strings and maps cannot leave a branch or a loop");
+}
+
 /// The layouts of the items that pass through one branch or loop.
 class ItemLayouts {
  public:
@@ -26,6 +31,7 @@ class ItemLayouts {
     bool has_changed = false;
     Values values;
     for (size_t i = 0; i < items.size(); ++i) {
+      require_numbers(items[i]);
       has_changed |= layouts_[i].admit(b, items[i], leaves_body);
       values = concat(std::move(values), layouts_[i].to_values(b, items[i]));
     }
@@ -240,19 +246,26 @@ struct InvalidBranch : std::exception {
 }  // namespace
 
 Items import_if(Call& call, const std::function<Items(Scope&, const Items&)>& finish) {
-  Builder& b = call.b;
-  as_flag(b, call.input(0));
-  const Expr condition = b.read(call.input(0)).at(0);
+  as_flag(call.b, call.input(0));
+  const Expr condition = call.b.read(call.input(0)).at(0);
   const std::array graphs{&call.graph("else_branch"), &call.graph("then_branch")};
-  const auto import_branch = [&](Builder& builder, bool taken) {
+  return import_branches(call.scope(), condition, [&](Scope& scope, bool taken) {
     const GraphProto& graph = *graphs[taken ? 1 : 0];
-    Scope scope(call.scope(), builder);
-    scope.assume(taken ? condition : !condition);
     scope.import_initializers(graph);
     return scope.import_nodes(graph,
                               [&](Scope& last) { return finish(last, last.outputs_of(graph)); });
+  });
+}
+
+Items import_branches(Scope& outer, const Expr& condition,
+                      const std::function<Items(Scope&, bool)>& import) {
+  Builder& b = outer.b;
+  const auto import_branch = [&](Builder& builder, bool taken) {
+    Scope scope(outer, builder);
+    scope.assume(taken ? condition : !condition);
+    return import(scope, taken);
   };
-  if (const auto taken = call.scope().decide(condition)) return import_branch(b, *taken);
+  if (const auto taken = outer.decide(condition)) return import_branch(b, *taken);
 
   ItemLayouts layouts;
   Integers first_ranks;
@@ -292,9 +305,10 @@ LoopItems loop_over(Scope& outer, const Expr& limit, const Items& initial,
   ItemLayouts layouts;
   Items stacked;
   const auto run_body = [&](Builder& inner, const Expr& iteration, const Values& carried) {
-    Scope scope(outer, inner, iteration);
+    Scope scope(outer, inner, iteration, limit);
     const LoopItems next = body(scope, iteration, layouts.to_items(carried));
     stacked = next.stacked;
+    std::ranges::for_each(stacked, require_numbers);
     return ops::LoopValues{layouts.to_values(inner, next.carried), map(stacked, &Item::tensor)};
   };
   const ops::LoopValues results = until_stable([&] {

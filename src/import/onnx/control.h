@@ -10,6 +10,10 @@ struct RanksDiffer : std::runtime_error {
   using runtime_error::runtime_error;
 };
 
+/// Builds an If whose branches `import` fills. Each gets a scope within `outer`.
+Items import_branches(Scope& outer, const Expr& condition,
+                      const std::function<Items(Scope& branch, bool taken)>& import);
+
 /// Imports an If. In each branch, `finish` turns the branch's outputs into the results.
 Items import_if(Call& call,
                 const std::function<Items(Scope& branch, const Items& outputs)>& finish);

@@ -48,6 +48,9 @@ const std::map<std::string_view, Converter>& converters() {
              indexing_converters,
              linear_converters,
              loss_converters,
+             ml_feature_converters,
+             ml_linear_converters,
+             ml_tree_converters,
              movement_converters,
              ngram_converters,
              normalization_converters,
@@ -81,6 +84,10 @@ const Converter* find_converter(std::string_view domain, std::string_view op_typ
   const auto entry =
       converters().find(domain.empty() ? std::string(op_type) : text("{}.{}", domain, op_type));
   return entry != converters().end() ? &entry->second : nullptr;
+}
+
+Value convert_as(std::string_view op_type, Call& call) {
+  return find_converter("", op_type)->convert(call).at(0).tensor;
 }
 
 std::vector<std::string_view> supported_operators() {

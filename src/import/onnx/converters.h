@@ -8,6 +8,8 @@
 namespace tenon::onnx {
 
 constexpr size_t kAnyNumber = std::numeric_limits<size_t>::max();
+/// In `Converter::typed_like`, marks an output that keeps its own type.
+constexpr size_t kOwnType = kAnyNumber;
 
 /// The type in which a converter receives floats of under 32 bits. See `narrow_floats.h`.
 enum class NarrowFloats : uint8_t {
@@ -71,6 +73,8 @@ inline Converter typed_like(std::vector<size_t> inputs, Converter converter) {
 
 /// Returns null if the operator has no converter.
 const Converter* find_converter(std::string_view domain, std::string_view op_type);
+/// Converts a node as the operator `op_type` of the default domain, and gives its first output.
+Value convert_as(std::string_view op_type, Call& call);
 
 // Each family of converters is in the file of its name.
 Converters attention_converters();
@@ -84,6 +88,9 @@ Converters generator_converters();
 Converters indexing_converters();
 Converters linear_converters();
 Converters loss_converters();
+Converters ml_feature_converters();
+Converters ml_linear_converters();
+Converters ml_tree_converters();
 Converters movement_converters();
 Converters ngram_converters();
 Converters normalization_converters();

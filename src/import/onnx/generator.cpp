@@ -1,6 +1,7 @@
 // Operators that make a tensor out of attributes and shapes.
 
 #include "import/onnx/converters.h"
+#include "import/onnx/strings.h"
 #include "ops/checks.h"
 #include "ops/movement.h"
 #include "support/error.h"
@@ -13,7 +14,7 @@ Value vector_of(Builder& b, DType type, const Exprs& values) {
   return b.elements(type, {std::ssize(values)}, values);
 }
 
-Value constant(Call& call) {
+Item constant(Call& call) {
   Builder& b = call.b;
   const auto to_float = [](double value) { return real(DType::Float32, value); };
   if (call.has("value_float")) return b.scalar(to_float(call.real("value_float", 0)));
@@ -22,10 +23,16 @@ Value constant(Call& call) {
   if (call.has("value_int")) return b.scalar(integer(DType::Int64, call.integer("value_int")));
   if (call.has("value_ints"))
     return vector_of(b, DType::Int64, to_exprs(call.integers("value_ints")));
+  if (call.has("value_string")) return text_constant(call, {call.string("value_string")}, {});
+  if (call.has("value_strings")) {
+    const auto strings = call.strings("value_strings");
+    return text_constant(call, strings, {std::ssize(strings)});
+  }
+  if (call.has("sparse_value")) return call.constant("sparse_value");
   if (!call.has("value") && !call.unread_attributes().empty()) {
     unsupported("attribute {} is not supported", quote(call.unread_attributes()[0]));
   }
-  return b.constant(call.tensor("value"));
+  return call.constant("value");
 }
 
 Value constant_of_shape(Call& call) {

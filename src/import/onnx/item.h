@@ -33,6 +33,10 @@ struct Item {
   bool is_unrounded = false;
   /// Whether a Cast has rounded this unrounded item, except for values beyond float16's range.
   bool is_from_cast = false;
+  /// Whether the tensor holds the codes of strings; see strings.h.
+  bool is_text = false;
+  /// For a sequence of maps, their keys as a JSON list. The tensor has a row for each map.
+  std::string keys = {};
 };
 
 using Items = std::vector<Item>;

@@ -1,6 +1,7 @@
 #include "ops/movement.h"
 
 #include "import/onnx/converters.h"
+#include "import/onnx/scope.h"
 #include "ops/checks.h"
 #include "ops/elementwise.h"
 #include "ops/gather.h"
@@ -16,13 +17,25 @@ Value transpose(Call& call) {
   return call.b(ops::Transpose{call.integers("perm", reversed)}, {call.input(0)});
 }
 
+/// Reads the starts, ends or steps. Their length may be symbolic if the others tell it.
+Exprs slice_input(const Call& call, size_t position) {
+  const auto length = [&](size_t i) {
+    return call.has_input(i) ? product(call.b.shape(call.input(i))).as_integer() : std::nullopt;
+  };
+  if (length(position)) return call.indices(position);
+  for (const int64_t other : iota(1, 5)) {
+    if (length(other)) return call.indices(position, *length(other));
+  }
+  return call.b.rank(call.input(0)) == 1 ? call.indices(position, 1) : call.indices(position);
+}
+
 Value slice_op(Call& call) {
   Builder& b = call.b;
   const Value x = call.input(0);
   const bool has_attributes = call.opset() < 10;
-  const Exprs starts = has_attributes ? to_exprs(call.integers("starts")) : call.indices(1);
-  const Exprs ends = has_attributes ? to_exprs(call.integers("ends")) : call.indices(2);
-  const Exprs steps = call.has_input(4) ? call.indices(4) : Exprs(starts.size(), 1);
+  const Exprs starts = has_attributes ? to_exprs(call.integers("starts")) : slice_input(call, 1);
+  const Exprs ends = has_attributes ? to_exprs(call.integers("ends")) : slice_input(call, 2);
+  const Exprs steps = call.has_input(4) ? slice_input(call, 4) : Exprs(starts.size(), 1);
   const Integers axes = ops::normalize_axes(
       call.integers_or_input("axes", 10, 3).value_or(iota(0, std::ssize(starts))), b.rank(x));
   if (ends.size() != starts.size() || steps.size() != starts.size() ||
@@ -34,7 +47,16 @@ Value slice_op(Call& call) {
   for (size_t i = 0; i < axes.size(); ++i) {
     const Expr step = clamp(steps[i], -kLargestSize, kLargestSize);
     b.require(!equal(step, 0), Message("a step is 0"));
-    ops::narrow_slice(op, axes[i], starts[i], ends[i], step);
+    const Expr& size = op.shape[axes[i]];
+    // A slice such as `i:i+1` in a loop has a fixed size if the loop ends in time.
+    if (step == 1 && !starts[i].is_constant() && starts[i].bounds().low >= 0 &&
+        (starts[i] <= ends[i]).is_true() &&
+        (call.scope().in_last_iteration(ends[i]) <= size).is_true()) {
+      op.starts[axes[i]] = starts[i];
+      op.shape[axes[i]] = ends[i] - starts[i];
+    } else {
+      ops::narrow_slice(op, axes[i], starts[i], ends[i], step);
+    }
   }
   return b(op, {x});
 }

@@ -53,6 +53,7 @@ Items convert_widened(const Converter& converter, Call& call) {
   const std::vector<size_t>& like = converter.typed_like;
   for (size_t i = 0; i < outputs.size() && (like.empty() || i < like.size()); ++i) {
     if (floats.empty() || held_type(b, outputs[i]) != kWide) continue;
+    if (!like.empty() && like[i] == kOwnType) continue;
     const bool follows_input = !like.empty() && floats.contains(like[i]);
     const DType type = follows_input ? floats.at(like[i]) : floats.begin()->second;
     if (type == kHalf) {

@@ -92,6 +92,7 @@ TensorProto parse_tensor(std::string_view message) {
       case 5:
       case 7:
       case 11: field.append_to(tensor.integer_data); break;
+      case 6: tensor.string_data.push_back(field.bytes()); break;
       case 8: tensor.name = field.bytes(); break;
       case 9: tensor.raw_data = field.bytes(); break;
       case 10: field.append_to<double>(tensor.real_data); break;
@@ -100,6 +101,22 @@ TensorProto parse_tensor(std::string_view message) {
       default: field.skip();
     }
   });
+  return tensor;
+}
+
+TensorProto parse_sparse_tensor(std::string_view message) {
+  TensorProto tensor;
+  tensor.sparse_parts.resize(2);
+  for_each_field(message, [&](Field& field) {
+    switch (field.number()) {
+      case 1: tensor.sparse_parts[0] = parse_tensor(field.bytes()); break;
+      case 2: tensor.sparse_parts[1] = parse_tensor(field.bytes()); break;
+      case 3: field.append_to(tensor.dims); break;
+      default: field.skip();
+    }
+  });
+  tensor.name = tensor.sparse_parts[0].name;
+  tensor.data_type = tensor.sparse_parts[0].data_type;
   return tensor;
 }
 
@@ -145,6 +162,17 @@ TypeProto parse_type(std::string_view message) {
   unwrap(9, type.is_optional);
   unwrap(4, type.is_sequence);
   for_each_child(message, 1, [&](std::string_view tensor) { parse_tensor_type(tensor, type); });
+  for_each_child(message, 8, [&](std::string_view) { type.is_sparse = true; });
+  for_each_child(message, 5, [&](std::string_view map) {
+    for_each_field(map, [&](Field& field) {
+      if (field.number() != 1) return field.skip();
+      type.key_type = static_cast<int>(field.integer());
+    });
+    for_each_child(map, 2, [&](std::string_view value) {
+      for_each_child(value, 1, [&](std::string_view tensor) { parse_tensor_type(tensor, type); });
+    });
+    type.is_supported = false;
+  });
   return type;
 }
 
@@ -177,6 +205,7 @@ AttributeProto parse_attribute(std::string_view message, int depth) {
         attribute.type = static_cast<AttributeType>(std::min<uint64_t>(field.integer(), 255));
         break;
       case 21: attribute.reference = field.bytes(); break;
+      case 22: attribute.tensor = parse_sparse_tensor(field.bytes()); break;
       default: field.skip();
     }
   });
@@ -211,10 +240,12 @@ GraphProto parse_graph(std::string_view message, int depth) {
   for_each_field(message, [&](Field& field) {
     switch (field.number()) {
       case 1: graph.nodes.push_back(parse_node(field.bytes(), depth)); break;
+      case 2: graph.name = field.bytes(); break;
       case 5: graph.initializers.push_back(parse_tensor(field.bytes())); break;
+      case 10: graph.description = field.bytes(); break;
       case 11: graph.inputs.push_back(parse_value_info(field.bytes())); break;
       case 12: graph.outputs.push_back(parse_value_info(field.bytes())); break;
-      case 15: graph.has_sparse_initializers = true; [[fallthrough]];
+      case 15: graph.initializers.push_back(parse_sparse_tensor(field.bytes())); break;
       default: field.skip();
     }
   });
@@ -255,6 +286,20 @@ FunctionProto parse_function(std::string_view message) {
   return function;
 }
 
+void parse_metadata(std::string_view file, ModelProto& model) {
+  for_each_field(file, [&](Field& field) {
+    switch (field.number()) {
+      case 1: model.ir_version = field.integer(); break;
+      case 2: model.producer = field.bytes(); break;
+      case 4: model.domain = field.bytes(); break;
+      case 5: model.version = field.integer(); break;
+      case 6: model.description = field.bytes(); break;
+      case 14: model.metadata.insert(parse_entry(field.bytes())); break;
+      default: field.skip();
+    }
+  });
+}
+
 }  // namespace
 
 const FunctionProto* ModelProto::function_of(const NodeProto& node) const {
@@ -272,6 +317,7 @@ ModelProto parse_model(std::string_view file) {
       has_graph = true;
     });
     for_each_child(file, 8, [&](std::string_view opset) { add_opset(model.opsets, opset); });
+    parse_metadata(file, model);
     std::map<FunctionName, std::string_view> definitions;
     for_each_child(file, 25, [&](std::string_view message) {
       FunctionProto function = parse_function(message);

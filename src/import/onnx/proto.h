@@ -18,8 +18,11 @@ struct TensorProto {
   std::optional<std::string_view> raw_data;
   Integers integer_data;
   std::vector<double> real_data;
+  std::vector<std::string_view> string_data;
   bool is_external = false;
   std::map<std::string_view, std::string_view> external_data;
+  /// For a sparse tensor of shape `dims`: the elements that are not 0, and then their positions.
+  std::vector<TensorProto> sparse_parts;
 };
 
 enum class AttributeType : uint8_t {
@@ -32,6 +35,7 @@ enum class AttributeType : uint8_t {
   Floats = 6,
   Ints = 7,
   Strings = 8,
+  SparseTensor = 11,
   Type = 13,
   Other = 255,
 };
@@ -41,8 +45,11 @@ struct TypeProto {
   bool is_supported = false;
   bool is_sequence = false;
   bool is_optional = false;
+  bool is_sparse = false;
   int elem_type = 0;
   std::optional<Dimensions> shape;
+  /// For a map, the type of its keys. `elem_type` is then that of its values.
+  int key_type = 0;
 };
 
 struct GraphProto;
@@ -83,7 +90,8 @@ struct GraphProto {
   std::vector<TensorProto> initializers;
   std::vector<ValueInfoProto> inputs;
   std::vector<ValueInfoProto> outputs;
-  bool has_sparse_initializers = false;
+  std::string_view name;
+  std::string_view description;
 };
 
 /// The opset version of each domain. The default domain is "", even if the file says "ai.onnx".
@@ -107,6 +115,14 @@ struct ModelProto {
   Opsets opsets;
   std::map<FunctionName, FunctionProto> functions;
   GraphProto graph;
+
+  // Only `describe_interface` reads these.
+  int64_t ir_version = 0;
+  int64_t version = 0;
+  std::string_view producer;
+  std::string_view domain;
+  std::string_view description;
+  std::map<std::string_view, std::string_view> metadata;
 };
 
 ModelProto parse_model(std::string_view file);

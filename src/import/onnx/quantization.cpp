@@ -240,6 +240,12 @@ Value product_scale(Builder& b, const Values& factors, const Values& scales) {
   return ops::mul(b, lhs, b(ops::Cast{DType::Float32}, {scale(1, -2)}));
 }
 
+Value product_as_floats(Builder& b, const Values& lhs, const Values& rhs) {
+  const Values factors{lhs[0], rhs[0]};
+  const Value sums = centered_product(b, factors, {lhs[2], rhs[2]}, false);
+  return b(ops::Dequantize{DType::Float32}, {sums, product_scale(b, factors, {lhs[1], rhs[1]})});
+}
+
 Converters quantization_converters() {
   return map(
       Converters{

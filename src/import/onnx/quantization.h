@@ -22,5 +22,7 @@ Values quantize_dynamically(Builder& b, Value x);
 Value centered_product(Builder& b, const Values& factors, const Values& zeros, bool allows_floats);
 /// The scale of the result of `centered_product`, from the scales of its operands.
 Value product_scale(Builder& b, const Values& factors, const Values& scales);
+/// A float32 product. Each operand is a list of its quantised values, its scale and its zero point.
+Value product_as_floats(Builder& b, const Values& lhs, const Values& rhs);
 
 }  // namespace tenon::onnx

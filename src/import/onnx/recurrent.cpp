@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "import/onnx/converters.h"
+#include "import/onnx/quantization.h"
 #include "ops/broadcast.h"
 #include "ops/checks.h"
 #include "ops/control.h"
@@ -29,6 +30,8 @@ constexpr size_t kBias = 3;
 constexpr size_t kLengths = 4;
 constexpr size_t kFirstState = 5;
 constexpr size_t kPeepholes = 7;
+// DynamicQuantizeLSTM has a scale and a zero point for the weights, and then for the recurrence.
+constexpr size_t kFirstScale = 8;
 
 using Activation = std::function<Value(Builder& b, Value x)>;
 
@@ -94,6 +97,18 @@ Value entry(Builder& b, Value x, const Expr& position) {
                    [&](const Exprs& at) { return b.load(x, concat({position}, at)); });
 }
 
+bool is_quantized(const Call& call) { return call.node().op_type == "DynamicQuantizeLSTM"; }
+
+/// Quantises `x`, and multiplies it by one direction of the matrix at `input`, which is `[K, N]`.
+Value quantized_product(Builder& b, const Call& call, Value x, size_t input, int64_t direction) {
+  const auto own = [&](size_t position) {
+    const Value both = call.input(position);
+    return entry(b, &b == &call.b ? both : b.capture(both), direction);
+  };
+  const size_t scale = kFirstScale + 2 * (input - kWeights);
+  return product_as_floats(b, quantize_dynamically(b, x), {own(input), own(scale), own(scale + 1)});
+}
+
 /// One time step in one direction, as a cell sees it.
 struct Step {
   /// Slices `count` gates, starting at gate `first`, from the last axis.
@@ -106,6 +121,7 @@ struct Step {
 
   /// The recurrent contribution of `state` to `count` gates, starting at gate `first`.
   Value recur(Value state, int64_t first, int64_t count) const {
+    if (is_quantized(call)) return quantized_product(b, call, state, kRecurrence, direction);
     const Value matrix = b(ops::Transpose{{1, 0}}, {parameter(kRecurrence)});
     return b(ops::MatMul{}, {state, gates(matrix, first, count)});
   }
@@ -178,7 +194,7 @@ class Layer {
   void read_sizes() {
     ops::shape_of_rank(b_, call_.input(kX), 3, "X");
     x_ = swapped(call_.input(kX));
-    hidden_ = ops::shape_of_rank(b_, call_.input(kRecurrence), 3, "R")[2];
+    hidden_ = ops::shape_of_rank(b_, call_.input(kRecurrence), 3, "R")[is_quantized(call_) ? 1 : 2];
     if (call_.has("hidden_size")) {
       const int64_t size = call_.integer("hidden_size");
       if (size < 0 || size > kLargestSize) model_error("the hidden size is {}", size);
@@ -194,8 +210,19 @@ class Layer {
       ops::common_type(b_, {x_, call_.input(position)}, ops::Domain::Float);
       ops::expect_shape(b_, call_.input(position), shape, what);
     };
-    check(kRecurrence, {directions_, cell_.gates * hidden_, hidden_}, "R");
-    check(kWeights, {directions_, cell_.gates * hidden_, b_.shape(x_)[2]}, "W");
+    const Expr width = cell_.gates * hidden_;
+    if (is_quantized(call_)) {
+      ops::expect_shape(b_, call_.input(kRecurrence), {directions_, hidden_, width}, "R");
+      ops::expect_shape(b_, call_.input(kWeights), {directions_, b_.shape(x_)[2], width}, "W");
+      for (const int64_t i : iota(kFirstScale, kFirstScale + 4)) {
+        const Value given = call_.input(i);
+        ops::expect_shape(b_, given, take(Shape{directions_, width}, b_.rank(given) > 1 ? 2 : 1),
+                          "a scale or zero point");
+      }
+    } else {
+      check(kRecurrence, {directions_, width, hidden_}, "R");
+      check(kWeights, {directions_, width, b_.shape(x_)[2]}, "W");
+    }
     if (call_.has_input(kBias)) check(kBias, {directions_, 2 * cell_.gates * hidden_}, "B");
     if (call_.has_input(kPeepholes)) check(kPeepholes, {directions_, 3 * hidden_}, "P");
     Shape state{directions_, batch(), hidden_};
@@ -228,10 +255,15 @@ class Layer {
     if (clip_ && *clip_ < 0) model_error("clip is negative");
   }
 
+  Value multiply_input(int64_t direction) {
+    if (is_quantized(call_)) return quantized_product(b_, call_, x_, kWeights, direction);
+    const Value weights = b_(ops::Transpose{{1, 0}}, {entry(b_, call_.input(kWeights), direction)});
+    return b_(ops::MatMul{}, {x_, weights});
+  }
+
   /// Computes the input's contribution to the gates, for all time steps in one matmul.
   Value project(int64_t direction) {
-    const Value weights = b_(ops::Transpose{{1, 0}}, {entry(b_, call_.input(kWeights), direction)});
-    const Value product = b_(ops::MatMul{}, {x_, weights});
+    const Value product = multiply_input(direction);
     if (!call_.has_input(kBias)) return product;
     const Expr width = cell_.gates * hidden_;
     const Expr summed = cell_.adds_last_bias ? width - hidden_ : width;
@@ -363,7 +395,8 @@ Values lstm(Call& call) {
 }  // namespace
 
 Converters recurrent_converters() {
-  return map(Converters{{"GRU", 6, gru}, {"LSTM", 8, lstm}, {"RNN", 6, rnn}}, multiplying);
+  return concat(map(Converters{{"GRU", 6, gru}, {"LSTM", 8, lstm}, {"RNN", 6, rnn}}, multiplying),
+                {{"com.microsoft.DynamicQuantizeLSTM", 12, lstm}});
 }
 
 }  // namespace tenon::onnx

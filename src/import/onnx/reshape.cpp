@@ -1,6 +1,7 @@
 // Operators that keep the elements and their order.
 
 #include "import/onnx/converters.h"
+#include "import/onnx/scope.h"
 #include "ops/checks.h"
 #include "ops/movement.h"
 #include "support/error.h"
@@ -79,7 +80,7 @@ Value squeeze(Call& call) {
   Shape shape;
   for (int64_t axis = 0; axis < std::ssize(from); ++axis) {
     const Expr is_one = equal(from[axis], 1);
-    if (contains(axes, axis) || (!named && is_one.is_true())) {
+    if (contains(axes, axis) || (!named && call.scope().decide(is_one).value_or(false))) {
       b.require(is_one, Message("cannot squeeze axis {} of shape {}", axis, from));
       continue;
     }

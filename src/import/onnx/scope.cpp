@@ -1,19 +1,20 @@
 #include "import/onnx/scope.h"
 
-#include <unordered_set>
-
 #include "import/onnx/control.h"
+#include "import/onnx/dataflow.h"
 #include "import/onnx/narrow_floats.h"
+#include "import/onnx/old_opsets.h"
 #include "import/onnx/sequences.h"
+#include "import/onnx/strings.h"
 #include "import/onnx/unfolding.h"
 #include "ops/movement.h"
-#include "support/order.h"
 #include "support/ranges.h"
 
 namespace tenon::onnx {
 namespace {
 
-constexpr int64_t kOldestOpset = 7;
+constexpr int64_t kOldestOpset = 1;
+constexpr int64_t kFirstModernOpset = 7;
 constexpr int64_t kNewestOpset = 29;
 /// A body is imported repeatedly until its shapes converge, so the cost is exponential in the
 /// depth.
@@ -28,62 +29,6 @@ bool is_complicated(const Expr& size) {
   return parts.size() > kMostOperations || std::ranges::any_of(parts, [](const Expr& part) {
            return part.is(Kind::Variable) && part.bounds().low < 0;
          });
-}
-
-/// The names that a node reads: its inputs, and those that its subgraphs capture.
-std::vector<std::string_view> names_read(const NodeProto& node) {
-  std::vector<std::string_view> names = node.inputs;
-  for (const AttributeProto& attribute : node.attributes) {
-    if (!attribute.graph) continue;
-    const GraphProto& body = *attribute.graph;
-    std::unordered_set<std::string_view> own;
-    std::vector<std::string_view> read = map(body.outputs, &ValueInfoProto::name);
-    for (const ValueInfoProto& input : body.inputs) own.insert(input.name);
-    for (const TensorProto& tensor : body.initializers) own.insert(tensor.name);
-    for (const NodeProto& inner : body.nodes) {
-      own.insert(inner.outputs.begin(), inner.outputs.end());
-      read = concat(std::move(read), names_read(inner));
-    }
-    names = concat(std::move(names),
-                   filter(read, [&](std::string_view name) { return !own.contains(name); }));
-  }
-  return names;
-}
-
-/// Names a node, as in `node 'conv3' (Conv)`. A node without a name takes its first output's.
-Origin describe(const NodeProto& node) {
-  const std::string_view name =
-      node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
-  const std::string type =
-      node.domain.empty() ? std::string(node.op_type) : text("{}.{}", node.domain, node.op_type);
-  return Origin::node(name, type);
-}
-
-/// Sorts the nodes topologically, and otherwise keeps the file's order. The specification demands a
-/// sorted file, but tools that edit models often break that rule.
-std::vector<const NodeProto*> sorted_nodes(const GraphProto& graph) {
-  const std::vector<NodeProto>& nodes = graph.nodes;
-  std::unordered_map<std::string_view, size_t> producers;
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    for (const std::string_view name : nodes[i].outputs) producers.emplace(name, i);
-  }
-  producers.erase("");
-
-  std::vector<std::vector<size_t>> predecessors(nodes.size());
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    for (const std::string_view name : names_read(nodes[i])) {
-      const auto producer = producers.find(name);
-      if (producer != producers.end()) predecessors[i].push_back(producer->second);
-    }
-  }
-
-  const std::vector<size_t> order = dependency_order(predecessors);
-  std::vector<bool> is_placed(nodes.size());
-  for (const size_t i : order) is_placed[i] = true;
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    if (!is_placed[i]) model_error("{} depends on a cycle of nodes", describe(nodes[i]));
-  }
-  return map(order, [&](size_t i) { return &nodes[i]; });
 }
 
 NodeAttribute read_attribute(Call& call, const AttributeProto& attribute) {
@@ -118,12 +63,13 @@ Values convert_custom(const NodeProto& node, const Definer& define, Call& call) 
 
 }  // namespace
 
-Scope::Scope(Scope& parent, Builder& builder, Expr iteration)
+Scope::Scope(Scope& parent, Builder& builder, Expr iteration, Expr limit)
     : b(builder),
       context_(parent.context_),
       parent_(&parent),
       opsets_(parent.opsets_),
       iteration_(std::move(iteration)),
+      limit_(std::move(limit)),
       assumed_(parent.assumed_),
       size_names_(parent.size_names_),
       depth_(parent.depth_ + 1),
@@ -145,7 +91,9 @@ void Scope::define(std::string_view name, const Item& item) {
 Item Scope::find(std::string_view name) {
   for (Scope* scope = this; scope != nullptr;
        scope = scope->is_function_ ? nullptr : scope->parent_) {
-    if (scope->defines(name)) return capture(*scope, scope->items_.at(name));
+    if (!scope->defines(name)) continue;
+    if (scope->missing_.contains(name)) refuse(scope->missing_.at(name));
+    return capture(*scope, scope->items_.at(name));
   }
   model_error("nothing makes {}", quote(name));
 }
@@ -156,14 +104,21 @@ Item Scope::capture(const Scope& owner, const Item& item) {
   return map_values(parent_->capture(owner, item), [&](Value value) { return b.capture(value); });
 }
 
-void Scope::import_initializers(const GraphProto& graph) {
-  if (graph.has_sparse_initializers) unsupported("sparse initializers are not supported");
+Item Scope::constant(const TensorProto& tensor) {
+  Item item = b.constant(context_.tensors.read(tensor));
+  item.is_text = tensor.data_type == kStringType;
+  return item;
+}
+
+void Scope::import_initializers(const GraphProto& graph,
+                                const std::function<bool(std::string_view)>& fed) {
   for (const TensorProto& tensor : graph.initializers) {
+    if (fed && fed(tensor.name)) continue;
     const Origin origin = Origin::named("initializer", tensor.name);
     Item item;
     try {
       b.set_origin(origin);
-      item = b.constant(context_.tensors.read(tensor));
+      item = constant(tensor);
     } catch (const Error& error) {
       refuse(error.within(origin));
     }
@@ -194,6 +149,7 @@ Items Scope::outputs_of(const GraphProto& graph) {
 
 Items Scope::import_from(Nodes nodes, const Finish& finish) {
   for (; !nodes.empty(); nodes = nodes.subspan(1)) {
+    if (auto results = import_for_each_rank(nodes, finish)) return std::move(*results);
     const NodeProto node = with_references_resolved(*nodes.front());
     try {
       import_node(node);
@@ -211,6 +167,39 @@ Items Scope::import_from(Nodes nodes, const Finish& finish) {
     }
   }
   return finish(*this);
+}
+
+/// The rank that a Squeeze with no axes gives depends on whether a symbolic size is 1. If the first
+/// node is one, this imports all the nodes for both cases. It gives nothing if they are too many,
+/// or if their results differ in rank.
+std::optional<Items> Scope::import_for_each_rank(Nodes nodes, const Finish& finish) {
+  constexpr int64_t kMostCopiedNodes = 256;
+  constexpr int kMostSqueezeForks = 3;
+  const NodeProto& node = *nodes.front();
+  const auto given = filter(node.inputs, [](std::string_view name) { return !name.empty(); });
+  if (node.op_type != "Squeeze" || !node.domain.empty() || !node.attributes.empty() ||
+      given.size() != 1 || forks_ >= kMostSqueezeForks || std::ssize(nodes) > kMostCopiedNodes)
+    return std::nullopt;
+  const Value x = find(given[0]).tensor;
+  const Exprs open = filter(x.defined() ? b.shape(x) : Shape(),
+                            [&](const Expr& size) { return !decide(equal(size, 1)); });
+  if (open.empty()) return std::nullopt;
+
+  const std::vector<Error> earlier = context_.refusals;
+  try {
+    b.set_origin(describe(node).within(caller_));
+    Items results = import_branches(*this, equal(open[0], 1), [&](Scope& branch, bool /*taken*/) {
+      ++branch.forks_;
+      return branch.import_from(nodes, finish);
+    });
+    if (context_.refusals.size() == earlier.size()) return results;
+  } catch (const RanksDiffer&) {  // NOLINT(*-empty-catch)
+  } catch (const AlreadyRefused&) {  // NOLINT(*-empty-catch)
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::Unsupported) throw;
+  }
+  context_.refusals = earlier;
+  return std::nullopt;
 }
 
 void Scope::import_node(const NodeProto& node) {
@@ -251,7 +240,8 @@ Items Scope::convert(const NodeProto& node, const Items& inputs) {
     };
     converter = &custom.emplace(taking_narrow({node.op_type, kAnyNumber, by_definition}));
   }
-  if (function == nullptr && converter == nullptr) unsupported("the operator is not supported");
+  if (function == nullptr && converter == nullptr)
+    unsupported("the operator is not supported; define it with operators= (--operator)");
   for (size_t i = 0; i < inputs.size(); ++i) {
     // A function's input that its caller left out has a presence and nothing else.
     if (!inputs[i].defined() && !inputs[i].presence.defined() && !node.inputs[i].empty())
@@ -262,14 +252,19 @@ Items Scope::convert(const NodeProto& node, const Items& inputs) {
   if (inputs.size() > converter->most_inputs)
     model_error("it has {} inputs, but takes at most {}", inputs.size(), converter->most_inputs);
   Call call(node, inputs, *this);
-  Items outputs = convert_with_narrow_floats(*converter, call);
+  if (node.domain.empty() && call.opset() < kFirstModernOpset && !custom) upgrade_old_node(call);
+  Items outputs = std::ranges::any_of(inputs, is_encoded)
+                      ? convert_encoded(*converter, call)
+                      : convert_with_narrow_floats(*converter, call);
   if (const auto unread = call.unread_attributes(); !unread.empty()) {
-    unsupported("attribute {} is not supported", join(unread, ", ", quote));
+    unsupported("attribute {} is not supported; if it has no effect, remove it from the node",
+                join(unread, ", ", quote));
   }
+  outputs.resize(std::max(outputs.size(), node.outputs.size()));
   for (size_t i = 0; i < node.outputs.size(); ++i) {
-    if (call.wants_output(i) && (i >= outputs.size() || !outputs[i].defined())) {
-      unsupported("output {} is not supported", quote(node.outputs[i]));
-    }
+    if (!call.wants_output(i) || outputs[i].defined()) continue;
+    const Error error(ErrorKind::Unsupported, "output {} is not supported", quote(node.outputs[i]));
+    missing_.emplace(node.outputs[i], error.within(describe(node).within(caller_)));
   }
   return outputs;
 }
@@ -348,13 +343,24 @@ std::optional<bool> Scope::decide(const Expr& condition) const {
 
 void Scope::assume(const Expr& condition) { assumed_.push_back(condition); }
 
+Expr Scope::in_last_iteration(Expr index) const {
+  for (const Scope* scope = this; scope != nullptr; scope = scope->parent_) {
+    const Expr& counter = scope->iteration_;
+    if (counter.defined() && !depends_on(index - counter, counter))
+      index = index - counter + scope->limit_ - 1;
+  }
+  return b.resolve(index);
+}
+
 int64_t Scope::opset(std::string_view domain) const {
   const auto entry = opsets_->find(domain);
+  // Writers leave these out, and no operator's meaning there depends on the version.
+  if (entry == opsets_->end() && (domain == "com.microsoft" || domain == "ai.onnx.ml")) return 1;
   if (entry == opsets_->end())
     model_error("the model names no opset for the domain {}", quote(domain));
   if (domain.empty() && (entry->second < kOldestOpset || entry->second > kNewestOpset)) {
-    unsupported("opset {} is not supported, only {} to {}", entry->second, kOldestOpset,
-                kNewestOpset);
+    unsupported("opset {} is not supported, only {} to {}; export the model for one of those",
+                entry->second, kOldestOpset, kNewestOpset);
   }
   return entry->second;
 }

@@ -32,8 +32,9 @@ class Scope {
 
   Scope(Context& context, Builder& builder)
       : b(builder), context_(context), opsets_(&context.model.opsets) {}
-  /// A scope within `parent`, on its builder or a body's. A loop's body passes its `iteration`.
-  Scope(Scope& parent, Builder& builder, Expr iteration = {});
+  /// A scope within `parent`, on its builder or a body's. A loop's body passes its `iteration`,
+  /// which stays below `limit`.
+  Scope(Scope& parent, Builder& builder, Expr iteration = {}, Expr limit = {});
 
   void define(std::string_view name, const Item& item);
   bool defines(std::string_view name) const { return items_.contains(name); }
@@ -42,7 +43,10 @@ class Scope {
   /// Brings an item of the enclosing scope `owner` into this scope.
   Item capture(const Scope& owner, const Item& item);
 
-  void import_initializers(const GraphProto& graph);
+  Item constant(const TensorProto& tensor);
+  /// `fed` says whether an input of that name takes an initializer's place.
+  void import_initializers(const GraphProto& graph,
+                           const std::function<bool(std::string_view)>& fed = {});
   Items import_nodes(const GraphProto& graph, const Finish& finish);
   /// Imports all of a body or function, and gives its outputs.
   Items import_body(const GraphProto& graph, const Items& arguments);
@@ -53,6 +57,8 @@ class Scope {
   /// The value of a condition, if it is constant or an enclosing branch has decided it.
   std::optional<bool> decide(const Expr& condition) const;
   void assume(const Expr& condition);
+  /// An upper bound on an index that grows with the counters of the enclosing loops.
+  Expr in_last_iteration(Expr index) const;
 
   int64_t opset(std::string_view domain) const;
   Expr random_key() const;
@@ -64,6 +70,7 @@ class Scope {
   using Nodes = std::span<const NodeProto* const>;
 
   Items import_from(Nodes nodes, const Finish& finish);
+  std::optional<Items> import_for_each_rank(Nodes nodes, const Finish& finish);
   void import_node(const NodeProto& node);
   Items convert(const NodeProto& node, const Items& inputs);
   Items call_function(const FunctionProto& function, const NodeProto& node, const Items& inputs);
@@ -75,7 +82,10 @@ class Scope {
   Scope* parent_ = nullptr;
   const Opsets* opsets_;
   std::unordered_map<std::string_view, Item> items_;
+  /// The outputs that their nodes cannot compute. Each is refused only if something reads it.
+  std::unordered_map<std::string_view, Error> missing_;
   Expr iteration_;
+  Expr limit_;
   Exprs assumed_;
   /// Symbols that stand for complicated sizes.
   Substitution size_names_;

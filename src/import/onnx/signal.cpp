@@ -101,6 +101,9 @@ Value dft(Call& call) {
 
 Value stft(Call& call) {
   Builder& b = call.b;
+  // PyTorch's exporter leaves out the last axis of a real signal.
+  if (const Value real = call.input(0); b.rank(real) == 2)
+    call.replace_input(0, b(ops::Reshape{concat(b.shape(real), {1})}, {real}));
   const Value x = signal_input(call);
   const Shape shape = b.shape(x);
   if (shape.size() != 3) model_error("the signal must have 3 axes, but is {}", b.type(x));

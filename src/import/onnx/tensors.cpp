@@ -3,6 +3,7 @@
 #include <array>
 #include <charconv>
 
+#include "expr/arithmetic.h"
 #include "expr/scalar.h"
 #include "support/error.h"
 #include "support/ranges.h"
@@ -101,7 +102,52 @@ DType to_dtype(int64_t data_type) {
   return *dtype;
 }
 
+std::string_view type_name(int64_t data_type) {
+  return kTypeNames[data_type > 0 && data_type < std::ssize(kTypeNames) ? data_type : 0];
+}
+
+int64_t TensorReader::code_of(std::string_view string) {
+  return codes_.try_emplace(string, std::ssize(codes_)).first->second;
+}
+
+std::vector<std::string> TensorReader::strings() const {
+  std::vector<std::string> all(codes_.size());
+  for (const auto& [string, code] : codes_) all[code] = string;
+  return all;
+}
+
+Tensor TensorReader::read_sparse(const TensorProto& proto) {
+  const DType dtype = to_dtype(proto.data_type);
+  const Tensor values = read(proto.sparse_parts[0]);
+  const int64_t count = values.size();
+  const Tensor places =
+      count > 0 ? read(proto.sparse_parts[1]) : Tensor::copy_of(DType::Int64, {0}, &count);
+  const int64_t size = element_count(proto.dims);
+  // A position is one number, or one for each axis.
+  const Integers extents = places.shape().size() == 1 ? Integers{size} : proto.dims;
+  if (!is_integer(places.dtype()) || places.size() != count * std::ssize(extents))
+    model_error("its indices do not fit its {} values", count);
+  const int64_t width = byte_size(dtype);
+  return Tensor::filled(dtype, proto.dims, [&](std::byte* data) {
+    std::fill_n(data, size * width, std::byte{0});
+    for (int64_t i = 0, next = 0; i < count; ++i) {
+      int64_t position = 0;
+      for (const int64_t extent : extents) {
+        const int64_t index = element_of(places, next++).as_integer().value();
+        if (index < 0 || index >= extent) model_error("its index {} is out of range", index);
+        position = position * extent + index;
+      }
+      std::ranges::copy(values.bytes().subspan(i * width, width), data + position * width);
+    }
+  });
+}
+
 Tensor TensorReader::read(const TensorProto& proto) {
+  if (!proto.sparse_parts.empty()) return read_sparse(proto);
+  if (proto.data_type == kStringType) {
+    const Integers codes = map(proto.string_data, [&](auto string) { return code_of(string); });
+    return from_numbers(DType::Int64, proto.dims, codes);
+  }
   const DType dtype = to_dtype(proto.data_type);
   if (!proto.is_external && !proto.raw_data) {
     // In a list of integers, elements are packed only if several fit a byte.

@@ -6,6 +6,7 @@ import zipfile
 
 import numpy as np
 import pytest
+import torch
 from support.models import noise
 from support.oracle import assert_same
 
@@ -173,11 +174,11 @@ def test_one_error_lists_all_that_is_refused():
         layers.GRU(2, stateful=True, return_sequences=True, name="g"),
         layers.Lambda(lambda x: x.numpy(), lambda shape: shape, name="eager"),
         layers.LSTM(2, "elu", name="l"),
-        layers.Lambda(lambda x: x.digamma(), lambda shape: shape),
+        layers.Lambda(lambda x: torch.special.airy_ai(x), lambda shape: shape),
     ]
     with pytest.raises(tenon.UnsupportedError) as caught:
         tenon.compile(keras.Sequential([keras.Input((None, 3), 1), *refused]))
-    parts = ["'g' (GRU): stateful", "'eager' (Lambda)", "'l' (LSTM): it needs a fixed", "digamma"]
+    parts = ["'g' (GRU): stateful", "'eager' (Lambda)", "'l' (LSTM): it needs a fixed", "airy_ai"]
     lines = str(caught.value).splitlines()[1:]
     assert all(part in line for part, line in zip(parts, lines, strict=True)), lines
     assert all(line.isprintable() for line in lines)

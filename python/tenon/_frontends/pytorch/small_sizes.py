@@ -138,8 +138,8 @@ def _slice_bounds(program: ExportedProgram) -> Iterator[Comparison]:
                 yield sympy.Ge, size, sympy.Integer(abs(bound))
 
 
-def _is_proved(condition: sympy.Expr) -> bool:
-    ranges = dict.fromkeys(condition.free_symbols, ValueRanges(0, int_oo))
+def _is_proved(condition: sympy.Expr, least_size: int = 0) -> bool:
+    ranges = dict.fromkeys(condition.free_symbols, ValueRanges(least_size, int_oo))
     return bool(condition == sympy.true or bound_sympy(condition, ranges).lower == sympy.true)
 
 
@@ -178,7 +178,7 @@ class SmallSizes:
             symbol
             for each in assumed
             for symbol in each.free_symbols
-            if not _is_proved(each.xreplace({symbol: sympy.S.One}))
+            if not _is_proved(each.xreplace({symbol: sympy.S.One}), least_size=1)
         }
         others = [
             sympy.Eq(symbol, 1) & self._holds_at(ones | {symbol})
