@@ -27,7 +27,7 @@ from tenon._frontends.pytorch.tensors import to_array, to_tensor
 from tenon._integrations import held_cache
 from tenon._integrations.flat_call import Form, flatten, restore
 from tenon._integrations.held_cache import CROSS, PAST, Held
-from tenon._integrations.weights import digest_of, stamps_of
+from tenon._integrations.tensors import digest_of, stamps_of, with_two_along
 from tenon._runtime import cache
 from tenon._runtime.model import Model
 
@@ -207,11 +207,11 @@ class CompiledForward:
         self, form: Form, tensors: Mapping[str, Any], shapes: Mapping[str, list[int | None]]
     ) -> tuple[Model, Form]:
         traced = _Flat(self._module, form, [*tensors])
-        examples = {name: _example(x, shapes[name]) for name, x in tensors.items()}
-        dynamic = torch.export.ShapesCollection()
-        for name, x in examples.items():
-            free = (axis for axis, size in enumerate(shapes[name]) if size is None)
-            dynamic[x] = dict.fromkeys(free, torch.export.Dim.AUTO)
+        examples, dynamic = {}, torch.export.ShapesCollection()
+        for name, x in tensors.items():
+            free = [axis for axis, size in enumerate(shapes[name]) if size is None]
+            examples[name] = with_two_along(x.clone(memory_format=torch.contiguous_format), free)
+            dynamic[examples[name]] = dict.fromkeys(free, torch.export.Dim.AUTO)
         keywords = dict(self._keywords)
         if state := {name: NEXT + name for name in tensors if name.startswith(f"{PAST}_")}:
             keywords["state"] = state
@@ -317,9 +317,3 @@ def _shapes(
         free |= {i for own in earlier for i, size in enumerate(own[name]) if size != x.shape[i]}
         shapes[name] = [None if axis in free else size for axis, size in enumerate(x.shape)]
     return shapes
-
-
-def _example(tensor: Any, shape: list[int | None]) -> Any:
-    """Export would fix a symbolic size whose example is 1."""
-    counts = [2 if size is None and own == 1 else 1 for size, own in zip(shape, tensor.shape, strict=True)]
-    return tensor.detach().repeat(counts)

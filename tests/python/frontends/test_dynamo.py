@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 import tenon
-from tenon._integrations import dynamo
+from tenon._integrations import dynamo_graph
 from tenon._runtime.artefact import Artefact
 
 
@@ -21,7 +21,7 @@ def models(monkeypatch):
         return made[-1]
 
     made = []
-    monkeypatch.setattr(dynamo, "compile", record)
+    monkeypatch.setattr(dynamo_graph, "compile", record)
     torch.compiler.reset()
     torch.manual_seed(0)
     with torch.no_grad():
@@ -29,6 +29,7 @@ def models(monkeypatch):
 
 
 def assert_agrees(function, *inputs, **options):
+    options["options"] = None if "mode" in options else STRICT | options.get("options", {})
     found = torch.compile(function, backend="tenon", **options)(*inputs)
     found, expected = (
         [torch.as_tensor(x).numpy() for x in tree_leaves(results)]
@@ -38,6 +39,7 @@ def assert_agrees(function, *inputs, **options):
 
 
 FROZEN = {"freezing": True}
+STRICT = {"fallback": False}
 
 
 def fused_step(module, x):
@@ -152,7 +154,7 @@ def test_frozen_weights_that_change_are_compiled_again(models):
 
 
 def test_frozen_instances_have_their_own_models_in_a_bounded_cache(models, monkeypatch):
-    monkeypatch.setattr(dynamo, "MOST_MODELS", 2)
+    monkeypatch.setattr(dynamo_graph, "MOST_MODELS", 2)
     modules = [nn.Linear(4, 3) for _ in range(3)]
     for number, count in ((0, 1), (1, 2), (0, 2), (2, 3), (0, 3), (1, 4)):
         assert_agrees(modules[number], torch.randn(2, 4), options=FROZEN)
@@ -195,8 +197,8 @@ def test_sizes_that_the_export_does_not_cover_get_their_own_model(models, monkey
             options["dynamic_shapes"] = (({0: torch.export.Dim("size", max=8)},),)
         return record(module, **options)
 
-    record = dynamo.compile
-    monkeypatch.setattr(dynamo, "compile", bounded)
+    record = dynamo_graph.compile
+    monkeypatch.setattr(dynamo_graph, "compile", bounded)
     for size in (4, 9, 5, 9):
         assert_agrees(lambda x: x + 1, torch.randn(size), dynamic=True)
     assert [model.inputs[0].shape for model in models] == [("size",), (9,)]
@@ -249,7 +251,8 @@ def test_a_view_whose_size_depends_on_data():
         torch._check(kept <= 4)
         return x + 1, x[kept:] if is_tail else x[:kept]
 
-    fast, x = torch.compile(function, backend="tenon", fullgraph=True), torch.randn(4, 2)
+    fast = torch.compile(function, backend="tenon", fullgraph=True, options=STRICT)
+    x = torch.randn(4, 2)
     for count in (2, 3):
         _, view = fast(x, torch.tensor(count), False)
         assert (view.shape, view.data_ptr()) == ((count, 2), x.data_ptr())
@@ -293,7 +296,7 @@ def test_gradients_are_refused_only_where_needed():
 
     with torch.enable_grad():
         with pytest.raises(tenon.UnsupportedError, match=r"no gradients.*torch\.no_grad"):
-            torch.compile(module, backend="tenon")(x)
+            torch.compile(module, backend="tenon", options=STRICT)(x)
         assert_agrees(inference, x)
         assert torch.is_grad_enabled()
 
@@ -305,7 +308,7 @@ def test_writes_to_inputs(mode):
         y[0] = x[1]
         return x.relu_(), y * 2
 
-    fast = torch.compile(function, backend="tenon", dynamic=True)
+    fast = torch.compile(function, backend="tenon", dynamic=True, options=STRICT)
     with mode():
         for rows in (3, 5):
             ours = torch.randn(rows, 4), torch.randn(4, 2).T
@@ -320,4 +323,4 @@ def test_writes_to_inputs(mode):
 @pytest.mark.parametrize("function", [lambda x: torch.ops.aten.t_(x.mul_(2)), nn.BatchNorm1d(4)])
 def test_other_writes_are_refused(function):
     with pytest.raises(tenon.UnsupportedError):
-        torch.compile(function, backend="tenon")(torch.randn(4, 4))
+        torch.compile(function, backend="tenon", options=STRICT)(torch.randn(4, 4))

@@ -43,7 +43,7 @@ def run(options, relabelled, fetched, marked):
         graph.graph.output_node().args[0][-1].meta["example_value"].fake_device = torch.device(
             "cpu"
         )
-        compiled = backend(graph, example_inputs, options=options)
+        compiled = backend(graph, example_inputs, options={"fallback": False, **(options or {})})
 
         def call(*arguments):
             with mock.patch("torch.utils.dlpack.to_dlpack", lambda x: x.__dlpack__(1)):

@@ -17,14 +17,14 @@ namespace tenon::onnx::ml {
 namespace {
 
 template <typename Number>
-Value table_of(Builder& b, DType type, const Integers& shape, const std::vector<Number>& elements) {
+Tensor converted(DType type, const Integers& shape, const std::vector<Number>& elements) {
   ensure(std::ssize(elements) == element_count(shape), "a table has all its elements");
-  return b.constant(Tensor::filled(type, shape, [&](std::byte* data) {
+  return Tensor::filled(type, shape, [&](std::byte* data) {
     scalar::with_storage(type, [&]<typename Stored>(Stored) {
       for (int64_t i = 0; i < std::ssize(elements); ++i)
         scalar::write<Stored>(data, i, static_cast<scalar::Holder<Stored>>(elements[i]));
     });
-  }));
+  });
 }
 
 /// Winitzki's approximation of the normal quantile, which ONNX's reference and ONNX Runtime use.
@@ -50,12 +50,12 @@ Value softmax_of_others(Builder& b, Value scores) {
 
 }  // namespace
 
-Value table(Builder& b, DType type, const Integers& shape, const Reals& elements) {
-  return table_of(b, type, shape, elements);
+Tensor tensor_from(DType type, const Integers& shape, const Reals& elements) {
+  return converted(type, shape, elements);
 }
 
-Value table(Builder& b, DType type, const Integers& shape, const Integers& elements) {
-  return table_of(b, type, shape, elements);
+Tensor tensor_from(DType type, const Integers& shape, const Integers& elements) {
+  return converted(type, shape, elements);
 }
 
 Reals reals_of(Call& call, std::string_view name) {

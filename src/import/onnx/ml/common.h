@@ -8,9 +8,14 @@ namespace tenon::onnx::ml {
 
 using Reals = std::vector<double>;
 
-/// A constant whose elements are converted to `type`.
-Value table(Builder& b, DType type, const Integers& shape, const Reals& elements);
-Value table(Builder& b, DType type, const Integers& shape, const Integers& elements);
+/// A tensor whose elements are converted to `type`.
+Tensor tensor_from(DType type, const Integers& shape, const Reals& elements);
+Tensor tensor_from(DType type, const Integers& shape, const Integers& elements);
+
+template <typename Number>
+Value table(Builder& b, DType type, const Integers& shape, const std::vector<Number>& elements) {
+  return b.constant(tensor_from(type, shape, elements));
+}
 
 /// The elements of the attribute `name`, which holds floats or a tensor, or of `name_as_tensor`.
 Reals reals_of(Call& call, std::string_view name);

@@ -1,11 +1,17 @@
-"""Tells whether a module's weights are those that a model was compiled with."""
+"""Prepares PyTorch's tensors for a compilation, and tells whether they have changed since."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import torch
 
 from tenon._runtime import cache
+
+
+def with_two_along(tensor: Any, axes: Collection[int]) -> Any:
+    """An example in which none of those sizes is 1, since export would fix such a size."""
+    counts = [2 if axis in axes and size == 1 else 1 for axis, size in enumerate(tensor.shape)]
+    return tensor.detach().repeat(counts) if 2 in counts else tensor.detach()
 
 
 def stamps_of(weights: Iterable[Any]) -> list[tuple[int, int]]:
