@@ -54,9 +54,8 @@ Module import_onnx(const nb::bytes& model, const driver::Settings& settings,
   const Bindings bindings = bindings_of(settings, operators);
   const auto tensors = to_tensors(weights);
   const Bytes file = own_bytes(to_string(model));
-  return as_job(kReading, [&] {
-    return onnx::import_model(file, std::nullopt, bindings, tensors);
-  });
+  return as_job(kReading,
+                [&] { return onnx::import_model(file, std::nullopt, bindings, tensors); });
 }
 
 Module import_decoder(const std::string& description, const driver::Settings& settings) {

@@ -72,7 +72,10 @@ class _Prepared(BackendRep):
         own_constants = dict(keywords.pop("constants", None) or {})
 
         def compile(shapes: Shapes, constants: Mapping[str, Array]) -> tenon.Model:
-            bound = {"shapes": {**own_shapes, **shapes}, "constants": {**own_constants, **constants}}
+            bound = {
+                "shapes": {**own_shapes, **shapes},
+                "constants": {**own_constants, **constants},
+            }
             return tenon.compile(contents, **bound, **keywords)
 
         with error_context("the model"):

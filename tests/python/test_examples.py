@@ -7,10 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pyarrow.parquet
 import pytest
 import torch
 from support.autograd import by_pytorch
-from support.models import noise
+from support.isolation import isolated
+from support.models import dense_model, noise
 from support.oracle import assert_same, reference
 from support.programs import EXECUTORS
 from torch.nn import functional
@@ -161,10 +163,51 @@ def test_a_cortex_m4_gives_the_hosts_scores_in_little_memory(tmp_path):
 
 
 def test_cmake_links_two_models_into_one_program(tmp_path):
-    command = Path(sys.executable).with_name("tenon")
     configure = ["cmake", "-GNinja", "-S", EXAMPLES / "two_models", "-B", tmp_path]
-    subprocess.run([*configure, f"-DTENON={command}"], check=True)
+    subprocess.run([*configure, f"-DCMAKE_PREFIX_PATH={sys.prefix}"], check=True)
     subprocess.run(["cmake", "--build", tmp_path], check=True)
     printed = subprocess.check_output([tmp_path / "two_models"], env={}, text=True)
     expected = (4 * torch.tanh(torch.tensor([1, 2, 3]) * 0.5)).softmax(0)
     np.testing.assert_allclose([float(line) for line in printed.split()], expected, atol=1e-6)
+
+
+MODELS_PROJECT = """
+cmake_minimum_required(VERSION 3.20)
+project(p LANGUAGES C)
+find_package(tenon REQUIRED CONFIG)
+tenon_add_model(my-shared "a b.onnx" SHARED OPTIONS --shape x=1,24)
+tenon_add_model(source "a b.onnx" TARGET c OPTIONS --shape x=1,24)
+add_executable(main main.c)
+target_link_libraries(main PRIVATE my-shared source)
+"""
+MODELS_PROGRAM = """
+#include "my_shared.h"
+#include "source.h"
+int main(void) { return my_shared_create(0) ? source_OUTPUT_0_BYTES / 4 : 1; }
+"""
+
+
+def test_cmake_compiles_a_model_again_when_it_changes(tmp_path):
+    (tmp_path / "CMakeLists.txt").write_text(MODELS_PROJECT)
+    (tmp_path / "main.c").write_text(MODELS_PROGRAM)
+    configure = ["cmake", "-GNinja", "-Bbuild", f"-DCMAKE_PREFIX_PATH={sys.prefix}"]
+    for columns in (40, 7):
+        onnx.save(dense_model(columns=columns), tmp_path / "a b.onnx")
+        subprocess.run(configure, cwd=tmp_path, check=True)
+        subprocess.run(["cmake", "--build", "build"], cwd=tmp_path, check=True)
+        assert subprocess.run([tmp_path / "build/main"], env={}).returncode == columns
+
+
+def test_ray_data_scores_every_row(tmp_path):
+    model, x = dense_model(), noise(600, 24)
+    onnx.save(model, tmp_path / "m.onnx")
+    table = pyarrow.table({"row": range(len(x)), "x": x.tolist()})
+    pyarrow.parquet.write_table(table, tmp_path / "in.parquet")
+    start = "import ray, runpy, sys; ray.init(num_cpus=3, include_dashboard=False); del sys.argv[0]"
+    files = [tmp_path / name for name in ("m.onnx", "in.parquet", "out")]
+    code = f"{start}; runpy.run_path(sys.argv[0], run_name='__main__')"
+    done = isolated(sys.executable, "-c", code, EXAMPLES / "score.py", *files)
+    assert done.returncode == 0, done.stderr
+    scored = pyarrow.parquet.read_table(tmp_path / "out").sort_by("row")
+    found = np.array(scored[model.graph.output[0].name].to_pylist(), np.float32)
+    assert_same([found], reference(model, {"x": x}))

@@ -10,7 +10,9 @@ from tenon._runtime import cache as store
 from tenon._tools.call_graph import printable
 
 
-def cache(clear: Annotated[bool, typer.Option("--clear", help="Remove all entries.")] = False) -> None:
+def cache(
+    clear: Annotated[bool, typer.Option("--clear", help="Remove all entries.")] = False,
+) -> None:
     """Show the cache of compiled models, or clear it."""
     place = printable(str(store.folder()))
     with error_context(place):

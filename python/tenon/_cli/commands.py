@@ -27,7 +27,9 @@ from tenon._tools.call_graph import printable
 from tenon._tools.check import Check, Reference
 from tenon._tools.openvino_baseline import openvino_run
 
-app = typer.Typer(cls=PlainGroup, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    cls=PlainGroup, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+)
 
 RunnablePath = Annotated[
     str, typer.Argument(metavar="MODEL|ARTEFACT", help="A model's file, a hub name or a library.")

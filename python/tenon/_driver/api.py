@@ -63,13 +63,13 @@ class KernelInfo:
     choices: Mapping[str, tuple[int, ...]]
 
 
-def compile_cached(
-    key: str | None, threads: int | None, build: Callable[[], Model]
-) -> Model:
+def compile_cached(key: str | None, threads: int | None, build: Callable[[], Model]) -> Model:
     """`build` runs only if the cache lacks the key, which `Options.cache_key` has made."""
     if key is None:
         return build()
-    return Model(cache.artefact(key, thread_count(threads), lambda: cast(Artefact, build()._executor)))
+    return Model(
+        cache.artefact(key, thread_count(threads), lambda: cast(Artefact, build()._executor))
+    )
 
 
 def kernels(source: object, **keywords: Any) -> list[KernelInfo]:

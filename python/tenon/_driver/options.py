@@ -173,7 +173,9 @@ class Options:
         arrays = {name: as_array(name, x) for name, x in (self.constants or {}).items()}
         described = {
             **vars(self),
-            "constants": {n: [*to_raw(x)[:2], cache.digest(x.tobytes())] for n, x in arrays.items()},
+            "constants": {
+                n: [*to_raw(x)[:2], cache.digest(x.tobytes())] for n, x in arrays.items()
+            },
             "tuning": self.tuning and [cache.digest_of_file(Path(self.tuning))],
             "threads": None,
         }

@@ -17,7 +17,13 @@ from tenon._frontends.translation import Tracing, Translation
 # The front end for an object, by the package of a class that it derives from.
 PACKAGES = {"keras": "keras", "torch": "pytorch"}
 # The extra that installs each front end's framework.
-EXTRAS = {"pytorch": "torch", "torchscript": "torch", "tflite": "tflite", "keras": "keras", "pretrained": "transformers"}
+EXTRAS = {
+    "pytorch": "torch",
+    "torchscript": "torch",
+    "tflite": "tflite",
+    "keras": "keras",
+    "pretrained": "transformers",
+}
 
 
 def front_end_of(source: object) -> str | None:

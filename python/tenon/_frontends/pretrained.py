@@ -88,4 +88,6 @@ def translate(source: object, tracing: Tracing) -> Translation:
         for name, x in examples.items():
             if torch.is_tensor(x):
                 shapes[x] = dict.fromkeys(usual_free_axes(name, x), auto)
-    return pytorch.translate(model, replace(tracing, example_inputs=examples, dynamic_shapes=shapes))
+    return pytorch.translate(
+        model, replace(tracing, example_inputs=examples, dynamic_shapes=shapes)
+    )

@@ -242,7 +242,9 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
 
         # Export cannot check the sizes of an argument that the signature does not name.
         kind = inspect.Parameter.KEYWORD_ONLY
-        vars(forward)["__signature__"] = inspect.Signature([inspect.Parameter(n, kind) for n in names])
+        vars(forward)["__signature__"] = inspect.Signature(
+            [inspect.Parameter(n, kind) for n in names]
+        )
         self.forward = forward
 
     def _flat(

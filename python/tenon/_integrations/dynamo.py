@@ -44,5 +44,3 @@ def backend(
     if not fallback:
         return Graph(graph, keywords, freezing).run
     return with_fallback(graph, functools.partial(Graph, options=keywords, freezing=freezing))
-
-

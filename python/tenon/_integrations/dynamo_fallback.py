@@ -83,7 +83,9 @@ def _split(module: Any, refused: set[Any], make: Callable[..., Graph]) -> Run:
         if _is_operator(node) and (node in refused) != (run % 2 == 1):
             run += 1
         runs[node] = run
-    pieces = split_module(module, module, runs.__getitem__, keep_original_order=True, tuple_return=True)
+    pieces = split_module(
+        module, module, runs.__getitem__, keep_original_order=True, tuple_return=True
+    )
     for run in set(runs.values()):
         piece = getattr(pieces, f"submod_{run}", None)
         if run % 2 == 0 and piece is not None and any(map(_is_operator, piece.graph.nodes)):
@@ -159,7 +161,9 @@ def _refusal_of(module: Any, nodes: Sequence[Any]) -> str | None:
         if not isinstance(value, torch.Tensor):
             return _example_number(value)
         examples.append(torch.empty([*map(_example_number, value.shape)], dtype=value.dtype))
-        with graph.inserting_before(next((x for x in graph.nodes if x.op != "placeholder"), graph._root)):
+        with graph.inserting_before(
+            next((x for x in graph.nodes if x.op != "placeholder"), graph._root)
+        ):
             argument = graph.placeholder(f"x{len(examples)}")
         return graph.call_method("clone", (argument,))
 

@@ -51,7 +51,9 @@ class _Compiled:
 class Graph:
     """One of Dynamo's graphs. Its arguments are known by their positions."""
 
-    def __init__(self, module: Any, options: Mapping[str, Any], freezing: bool, may_write: bool = True) -> None:
+    def __init__(
+        self, module: Any, options: Mapping[str, Any], freezing: bool, may_write: bool = True
+    ) -> None:
         given = len(module.graph.find_nodes(op="placeholder"))
         module, self._attributes = _with_attributes_lifted(module, freezing)
         self._module, self._options = module, options
@@ -208,10 +210,14 @@ class Graph:
 
         key = None
         if cache.most_bytes() and (code := _code_of(module)):
-            tensors = [x if exact else self._examples[n] for n, x in zip(inputs, examples, strict=True)]
+            tensors = [
+                x if exact else self._examples[n] for n, x in zip(inputs, examples, strict=True)
+            ]
             types = [str((x.dtype, x.shape, x.stride(), x.is_neg(), x.is_conj())) for x in tensors]
             roles = repr((inputs, numbers, self._sizes, self._written))
-            key = Options(**options).cache_key(_torch_state(), code, types, roles, digest_of(weights))
+            key = Options(**options).cache_key(
+                _torch_state(), code, types, roles, digest_of(weights)
+            )
         return compile_cached(key, options.get("threads"), build)
 
 

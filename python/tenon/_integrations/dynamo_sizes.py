@@ -20,7 +20,9 @@ def expect_other_sizes_of_tokens(graph: Any) -> None:
     inputs = [
         (node.meta["grapharg"].source.name, node.meta["example_value"])
         for node in graph.graph.find_nodes(op="placeholder")
-        if torch.is_tensor(node.meta["example_value"]) and "grapharg" in node.meta and not is_weight(node)
+        if torch.is_tensor(node.meta["example_value"])
+        and "grapharg" in node.meta
+        and not is_weight(node)
     ]
     tokens = [x for _, x in inputs if x.dim() == 2 and x.dtype in (torch.int32, torch.int64)]
     if not tokens or not torch._dynamo.config.automatic_dynamic_shapes:

@@ -25,8 +25,16 @@ def from_pretrained(
     """
     options = Options(**keywords)
     thread_count(options.threads)
-    if owned := keywords.keys() & {"constants", "dynamic_shapes", "example_inputs", "shapes", "state"}:
-        raise Error(f"from_pretrained takes its inputs from each call; for {min(owned)}, use compile")
+    if owned := keywords.keys() & {
+        "constants",
+        "dynamic_shapes",
+        "example_inputs",
+        "shapes",
+        "state",
+    }:
+        raise Error(
+            f"from_pretrained takes its inputs from each call; for {min(owned)}, use compile"
+        )
     with _frontends.importing("pretrained"):
         from tenon._frontends import pretrained
         from tenon._integrations.compiled_forward import install

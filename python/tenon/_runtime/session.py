@@ -91,7 +91,9 @@ def step_through(run: Callable[[Sequence[Array]], list[Array]], inputs: Sequence
     return lambda state, arrays: state.step_calling(run_on_bits, arrays)
 
 
-def _to_arrays(slots: Sequence[Slot], values: Mapping[str, object], taker: str, unlisted: Unlisted) -> list[Array]:
+def _to_arrays(
+    slots: Sequence[Slot], values: Mapping[str, object], taker: str, unlisted: Unlisted
+) -> list[Array]:
     return [*map(to_bits, flattened(slots, to_parts(slots, values, taker, unlisted=unlisted)))]
 
 

@@ -92,7 +92,9 @@ def signatures(description: Mapping[str, Any]) -> tuple[Signature, ...]:
     """Reads the signature of each entry from an artefact's description."""
     strings = Strings(description.get("strings", ()))
     return tuple(
-        Signature(entry["name"], _ports(entry["inputs"], strings), _ports(entry["outputs"], strings))
+        Signature(
+            entry["name"], _ports(entry["inputs"], strings), _ports(entry["outputs"], strings)
+        )
         for entry in description.get("entries", [{**description, "name": ""}])
     )
 

@@ -35,7 +35,9 @@ def difference(found: Value, expected: Value) -> float:
     if describe(found) != describe(expected):
         return math.inf
     if isinstance(found, dict) and isinstance(expected, dict):
-        return difference(np.array([found[key] for key in expected]), np.array([*expected.values()]))
+        return difference(
+            np.array([found[key] for key in expected]), np.array([*expected.values()])
+        )
     if isinstance(found, list) or isinstance(expected, list):
         return largest_difference(list(found), list(expected))
     with np.errstate(all="ignore"):

@@ -37,7 +37,9 @@ class OnnxFile:
         contents = self._read()
         self._digest = cache.digest(contents)
         self.interface = self._interface(contents)
-        self._data = cache.Files([*map(self._data_file, self.interface["data_files"])] if self._path else [])
+        self._data = cache.Files(
+            [*map(self._data_file, self.interface["data_files"])] if self._path else []
+        )
 
     def __str__(self) -> str:
         return str(self._path or "the model")
@@ -57,7 +59,9 @@ class OnnxFile:
         except UnsupportedError as error:
             values, fix_shapes, *_ = error._remedy
             if values or fix_shapes:
-                cache.write_note(key, {"message": str(error), "constants": values, "shapes": fix_shapes})
+                cache.write_note(
+                    key, {"message": str(error), "constants": values, "shapes": fix_shapes}
+                )
             raise
 
     def _build(self, keywords: Mapping[str, Any]) -> Model:

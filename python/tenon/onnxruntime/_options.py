@@ -8,7 +8,14 @@ from tenon._runtime.model import MOST_THREADS
 from tenon.onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 # The keywords of `tenon.compile` that a configuration entry `tenon.KEYWORD` may set.
-KEYWORDS = {"opt_level": int, "padding": str, "precision": str, "target": str, "tuning": str, "weights": str}
+KEYWORDS = {
+    "opt_level": int,
+    "padding": str,
+    "precision": str,
+    "target": str,
+    "tuning": str,
+    "weights": str,
+}
 
 
 class GraphOptimizationLevel(IntEnum):

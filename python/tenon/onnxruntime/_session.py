@@ -109,7 +109,9 @@ class InferenceSession:
             results = self._model.run(values)
         except Error as error:
             raise _translated(error) from None
-        return [results[self._positions[name]] for name in output_names] if output_names else results
+        return (
+            [results[self._positions[name]] for name in output_names] if output_names else results
+        )
 
     def _converted(self, name: str, value: Any) -> object:
         """A list takes the input's type."""
@@ -121,9 +123,13 @@ class InferenceSession:
         if declared.is_sequence:
             return [x._value if isinstance(x, OrtValue) else x for x in value]
         try:
-            return np.array(value, object if declared.dtype == "string" else dtype_named(declared.dtype))
+            return np.array(
+                value, object if declared.dtype == "string" else dtype_named(declared.dtype)
+            )
         except (OverflowError, TypeError, ValueError) as error:
-            raise errors.InvalidArgument(f"input {name!r} is no {declared.dtype} tensor: {error}") from None
+            raise errors.InvalidArgument(
+                f"input {name!r} is no {declared.dtype} tensor: {error}"
+            ) from None
 
     def run_with_ort_values(
         self,
@@ -156,7 +162,9 @@ class InferenceSession:
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
 
-    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
         if not iobinding._buffers:
             raise errors.InvalidArgument("no output is bound")
         iobinding._receive(self.run([*iobinding._buffers], iobinding._inputs, run_options))
@@ -175,7 +183,9 @@ class InferenceSession:
         for declared, info in zip(self._outputs, self._model.general.outputs, strict=True):
             own = declared.shape or [""] * len(info.shape)
             if declared.is_tensor and len(own) == len(info.shape):
-                shape = [n if isinstance(n, int) else m for n, m in zip(info.shape, own, strict=True)]
+                shape = [
+                    n if isinstance(n, int) else m for n, m in zip(info.shape, own, strict=True)
+                ]
                 declared = replace(declared, shape=shape, dtype=info.dtype.name)
             outputs.append(_described(declared))
         return outputs

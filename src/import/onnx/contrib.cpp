@@ -77,7 +77,8 @@ Values skip_layer_normalization(Call& call, bool is_simplified) {
   const double epsilon = call.real("epsilon", kDefaultEpsilon);
   if (is_simplified) {
     const Value gain = ops::inverse_rms(b, sum, row, epsilon);
-    const Value mean = call.wants_output(1) ? ops::zeros_of(b, b.dtype(sum), b.shape(gain)) : Value();
+    const Value mean =
+        call.wants_output(1) ? ops::zeros_of(b, b.dtype(sum), b.shape(gain)) : Value();
     return {ops::mul(b, ops::mul(b, sum, gain), scale), mean, gain, sum};
   }
   Values outputs{normalize_rows(call, sum, 2), {}, {}, sum};
@@ -88,10 +89,9 @@ Values skip_layer_normalization(Call& call, bool is_simplified) {
 }
 
 Converter skip_norm_op(std::string_view op_type, size_t most_inputs, bool is_simplified) {
-  return typed_like({0, kOwnType, kOwnType, 0}, {op_type, most_inputs, [=](Call& call) {
-                                                   return skip_layer_normalization(call,
-                                                                                   is_simplified);
-                                                 }});
+  return typed_like({0, kOwnType, kOwnType, 0},
+                    {op_type, most_inputs,
+                     [=](Call& call) { return skip_layer_normalization(call, is_simplified); }});
 }
 
 /// Applies the activation that ONNX Runtime has fused into a node. `parameters` may be too few.

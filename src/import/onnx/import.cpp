@@ -111,7 +111,7 @@ Error combined(const ModelProto& model, const std::vector<Error>& refusals) {
 }  // namespace
 
 Module import_model(const Bytes& file, const std::optional<std::string>& path,
-                   const Bindings& bindings, const std::map<std::string, Tensor>& weights) {
+                    const Bindings& bindings, const std::map<std::string, Tensor>& weights) {
   const ModelProto model = parse_model(file.view);
   check_unfolding(model);
   const GraphProto& graph = model.graph;

@@ -77,8 +77,8 @@ std::string describe_interface(std::string_view file) {
         {"domain", model.domain},
         {"description", model.description},
         {"version", model.version},
-        {"custom_metadata_map", std::map<std::string, std::string>(model.metadata.begin(),
-                                                                   model.metadata.end())}}}};
+        {"custom_metadata_map",
+         std::map<std::string, std::string>(model.metadata.begin(), model.metadata.end())}}}};
   return result.dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 

@@ -26,19 +26,18 @@ void upgrade_old_node(Call& call) {
     return contains(names, op_type);
   };
   call.integers("consumed_inputs", {});  // It was a hint for reusing memory.
-  const bool has_changed = (op_type == "Cast" && call.opset() < 6) ||
-                           (op_type == "Tile" && call.opset() < 6) ||
-                           (op_type == "Reshape" && call.opset() < 5) ||
-                           (op_type == "Concat" && !call.has("axis")) ||
-                           (is_one_of({"Pad", "LpPool", "GlobalLpPool"}) && call.opset() < 2) ||
-                           is_one_of({"GRU", "LSTM", "RNN", "Upsample"}) ||
-                           (is_one_of({"BatchNormalization", "Dropout"}) && !call.flag("is_test"));
+  const bool has_changed =
+      (op_type == "Cast" && call.opset() < 6) || (op_type == "Tile" && call.opset() < 6) ||
+      (op_type == "Reshape" && call.opset() < 5) || (op_type == "Concat" && !call.has("axis")) ||
+      (is_one_of({"Pad", "LpPool", "GlobalLpPool"}) && call.opset() < 2) ||
+      is_one_of({"GRU", "LSTM", "RNN", "Upsample"}) ||
+      (is_one_of({"BatchNormalization", "Dropout"}) && !call.flag("is_test"));
   if (has_changed) {
     unsupported("its form in opset {} is not supported; update it with onnx.version_converter",
                 call.opset());
   }
-  if (is_one_of({"Add", "And", "Div", "Equal", "Greater", "Less", "Mul", "Or", "Pow", "Sub",
-                 "Xor"})) {
+  if (is_one_of(
+          {"Add", "And", "Div", "Equal", "Greater", "Less", "Mul", "Or", "Pow", "Sub", "Xor"})) {
     if (call.flag("broadcast") && call.has("axis")) align_second_input(call, call.axis(0));
     call.integer("axis", 0);
   }

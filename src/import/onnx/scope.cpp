@@ -193,7 +193,7 @@ std::optional<Items> Scope::import_for_each_rank(Nodes nodes, const Finish& fini
       return branch.import_from(nodes, finish);
     });
     if (context_.refusals.size() == earlier.size()) return results;
-  } catch (const RanksDiffer&) {  // NOLINT(*-empty-catch)
+  } catch (const RanksDiffer&) {     // NOLINT(*-empty-catch)
   } catch (const AlreadyRefused&) {  // NOLINT(*-empty-catch)
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::Unsupported) throw;

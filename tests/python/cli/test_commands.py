@@ -172,3 +172,10 @@ def test_c_source_is_written_with_its_needs_and_is_shown(command):
     assert "outputs agree" in command(f"check {flags}").out
     assert "cannot be profiled" in command(f"profile {flags}", status=1).err
     assert "has no runner" in command(f"run {flags} --runner exec:", status=2).err
+
+
+def test_help_and_errors_are_in_plain_words(command):
+    assert "<bool>" not in command("--help").out + command("bench --help").out
+    printed = command("run m.onnx --executor fast", status=2).err
+    assert "'fast' is not one of" in printed
+    assert "Value error" not in printed

@@ -324,3 +324,69 @@ def test_writes_to_inputs(mode):
 def test_other_writes_are_refused(function):
     with pytest.raises(tenon.UnsupportedError):
         torch.compile(function, backend="tenon", options=STRICT)(torch.randn(4, 4))
+
+
+def test_only_refused_operators_are_left_to_pytorch(models, caplog):
+    def function(x):
+        square = torch.tanh(x @ x.T).add_(1)
+        values, vectors = torch.linalg.eigh(square)
+        doubled = values * 2
+        doubled[0] = 5
+        x.mul_(2)
+        return doubled + vectors.abs().sum(0), torch.special.airy_ai(doubled) * len(x), x[1:]
+
+    fast = torch.compile(function, backend="tenon", fullgraph=True, dynamic=True)
+    for rows in (4, 6):
+        ours, theirs = (x := torch.randn(rows, 9)), x.clone()
+        results = fast(ours)
+        torch.testing.assert_close((results, ours), (function(theirs), theirs), atol=1e-3, rtol=0)
+        assert results[2].data_ptr() == ours[1].data_ptr()
+    assert len(models) == 3
+    left = [record.getMessage().split()[2] for record in caplog.records if record.name == "tenon"]
+    assert left == ["linalg_eigh", "special_airy_ai"]
+
+
+def test_a_graph_that_needs_gradients_is_left_to_pytorch(caplog):
+    module = nn.Linear(4, 3)
+    with torch.enable_grad():
+        torch.compile(module, backend="tenon")(torch.ones(4)).sum().backward()
+    assert module.bias.grad.tolist() == [1, 1, 1]
+    assert "computes no gradients" in caplog.text
+
+
+def test_a_write_is_made_once_though_its_graph_is_refused():
+    def function(x, y):
+        x += 1
+        return y * 2
+
+    x = torch.zeros(4)
+    assert torch.compile(function, backend="tenon")(x, x[:2]).tolist() == [2, 2]
+    assert x.tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("squeezes", [False, True])
+def test_batches_of_tokens_are_compiled_once(models, squeezes):
+    table = nn.Embedding(9, 4)
+
+    def function(ids):
+        pooled = table(ids).sum(1)
+        return pooled.squeeze().softmax(0) if squeezes else pooled
+
+    for shape in [(1, 5), (3, 5), (2, 7), (1, 2)]:
+        assert_agrees(function, torch.randint(9, shape))
+    assert len(models) == 1 + squeezes
+    assert not torch.fx.experimental._config.backed_size_oblivious
+
+
+@pytest.mark.usefixtures("cache_folder")
+def test_the_cache_knows_a_graph_by_its_code_and_frozen_weights(models):
+    module, x = nn.Linear(4, 3), torch.randn(2, 4)
+    counts = []
+    for factor, options in [(2, {}), (2, {}), (3, {}), (3, FROZEN), (3, FROZEN)]:
+        torch.compiler.reset()
+        assert_agrees(lambda x, factor=factor: module(x) * factor, x, options=options)
+        counts.append(len(models))
+    module.bias.add_(1)
+    torch.compiler.reset()
+    assert_agrees(lambda x, factor=3: module(x) * factor, x, options=FROZEN)
+    assert [*counts, len(models)] == [1, 1, 2, 3, 3, 4]

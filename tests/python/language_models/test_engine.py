@@ -222,3 +222,16 @@ def test_c_refuses_the_sequence_of_another_model(tmp_path):
         }""")
     subprocess.run(["gcc", *STRICT, "main.c", "./chat.so", "./draft.so"], cwd=tmp_path, check=True)
     assert subprocess.run(["./a.out"], cwd=tmp_path).returncode == 3
+
+
+@pytest.mark.usefixtures("cache_folder")
+def test_the_cache_knows_a_model_by_its_weights(tmp_path):
+    source = small_model("llama")
+    models = []
+    for factor in (1, 1, 2):
+        source.model.norm.weight.data.mul_(factor)
+        save_folder(source, tmp_path / "m")
+        models.append(tenon.LanguageModel(tmp_path / "m"))
+        assert error_of(read_all(models[-1]), logits_of(source, TOKENS)) < 1e-3
+        models[-1].save(tmp_path / "m.a")
+    assert [model._engine._artefact.is_fresh for model in models] == [True, False, True]

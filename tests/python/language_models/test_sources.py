@@ -15,8 +15,8 @@ from support.tokenisers import byte_level
 
 import tenon
 from tenon import ModelError, UnsupportedError
-from tenon._language.assets import Assets
 from tenon._core.model_files import is_hub_name
+from tenon._language.assets import Assets
 from tenon._language.sources import Source
 
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n"

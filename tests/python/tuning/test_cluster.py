@@ -1,37 +1,13 @@
 import json
-import os
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import onnx
+from support.isolation import isolated
 from support.models import cnn_model, noise
 from support.oracle import assert_agrees
 
 from tenon._tuning.log import Log
-
-# Left alone, Ray calls outside addresses. Every process ends with the first.
-ISOLATED = [
-    "unshare",
-    "--map-root-user",
-    "--net",
-    "--pid",
-    "--fork",
-    "--kill-child",
-    "--mount-proc",
-]
-SETTINGS = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-
-
-def isolated(*command):
-    # Its sockets need short paths.
-    with tempfile.TemporaryDirectory() as home:
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        path = f"{Path(sys.executable).parent}:/usr/sbin:/usr/bin"
-        env = os.environ | SETTINGS | {"HOME": home, "RAY_TMPDIR": home, "PATH": path}
-        line = [*ISOLATED, "sh", "-c", 'ip link set lo up && "$@"', "sh", *command]
-        return subprocess.run(line, env=env, capture_output=True, text=True, timeout=400)
 
 
 def test_two_nodes_share_the_work_and_one_is_lost(tmp_path):

@@ -34,7 +34,8 @@ Expr probit(const Expr& probability) {
   const Expr x = 2 * probability - 1;
   const Expr logarithm = log((1 - x) * (1 + x));
   const Expr v = number(2 / (std::numbers::pi * kShape)) + logarithm / 2;
-  const Expr size = number(std::numbers::sqrt2) * sqrt(sqrt(v * v - logarithm / number(kShape)) - v);
+  const Expr size =
+      number(std::numbers::sqrt2) * sqrt(sqrt(v * v - logarithm / number(kShape)) - v);
   return select(x < 0, -size, size);
 }
 

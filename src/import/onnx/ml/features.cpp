@@ -72,10 +72,10 @@ Value imputer(Call& call) {
   const Value fill =
       is_float(type) ? per_feature(call, type, reals) : per_feature(call, type, integers);
   return ops::map_elements(b, {call.input(0), fill}, [&](const Exprs& x) {
-    const Expr is_missing = !is_float(type) ? equal(cast(DType::Int64, x[0]),
-                                                    integer(DType::Int64, missing_integer))
-                            : std::isnan(missing_real) ? is_nan(x[0])
-                                                       : equal(x[0], real(type, missing_real));
+    const Expr is_missing =
+        !is_float(type) ? equal(cast(DType::Int64, x[0]), integer(DType::Int64, missing_integer))
+        : std::isnan(missing_real) ? is_nan(x[0])
+                                   : equal(x[0], real(type, missing_real));
     return select(is_missing, x[1], x[0]);
   });
 }
@@ -98,15 +98,16 @@ Value vectorize_features(Call& call) {
   const Values parts = map(iota(0, std::ssize(widths)), [&](int64_t i) {
     if (widths[i] < 0 || widths[i] > kLargestSize) model_error("a width is {}", widths[i]);
     const Shape shape = b.shape(call.input(i));
-    const Shape flat = shape.size() < 2 ? Shape{1, product(shape)}
-                                        : Shape{shape[0], product(drop(shape, 1))};
+    const Shape flat =
+        shape.size() < 2 ? Shape{1, product(shape)} : Shape{shape[0], product(drop(shape, 1))};
     const Value x = b(ops::Cast{kReal}, {b(ops::Reshape{flat}, {call.input(i)})});
     return b(ops::Pad{{0, 0}, {0, widths[i] - flat[1]}}, {x, ops::number(b, x, 0)});
   });
   return b(ops::Concat{1}, parts);
 }
 
-/// The constant from whichever of the attributes `prefix_strings`, `prefix_floats` and so on is set.
+/// The constant from whichever of the attributes `prefix_strings`, `prefix_floats` and so on is
+/// set.
 Item list_attribute(Call& call, std::string_view prefix) {
   const auto named = [&](std::string_view kind) { return text("{}_{}", prefix, kind); };
   if (call.has(named("tensor"))) return call.constant(named("tensor"));
@@ -179,7 +180,9 @@ Item look_up(Call& call, const Item& keys, const Item& values) {
 
   Item result = values;
   result.tensor = ops::map_elements(b, {call.input(0)}, [&](const Exprs& x) {
-    const auto at = [&](Value list, const Expr& i) { return b.load(list, {cast(DType::Index, i)}); };
+    const auto at = [&](Value list, const Expr& i) {
+      return b.load(list, {cast(DType::Index, i)});
+    };
     Expr first = integer(DType::Int32, 0);
     for (int64_t left = count; left > 1; left -= left / 2) {
       const Expr half = integer(DType::Int32, left / 2);

@@ -278,7 +278,8 @@ class Evaluator {
 
   Value walk(const Block& block) const {
     Builder& b = block.b;
-    const Values operands{gather_columns(block), b.constant(words_.value()), b.constant(thresholds_.value())};
+    const Values operands{gather_columns(block), b.constant(words_.value()),
+                          b.constant(thresholds_.value())};
     const int64_t rounds = ceil_div(depth_, kMostSteps);
     const int64_t steps = ceil_div(depth_, rounds);
     const Value roots = b.compute(block.pair(trees(), block.count), [&](const Exprs& at) {

@@ -75,11 +75,12 @@ Value kernel_values(Call& call, Value x, int64_t count) {
   if (kind == "RBF") {
     // Expanding the square into products would cancel for features that are far from 0.
     const Value columns = b(ops::Transpose{{1, 0}}, {vectors});
-    const Value distances = b.reduce(
-        Reducer::Sum, {b.shape(x)[0], count}, {b.shape(x)[1]}, [&](const Exprs& at, const Exprs& k) {
-          const Expr difference = b.load(x, {at[0], k[0]}) - b.load(columns, {k[0], at[1]});
-          return difference * difference;
-        });
+    const Value distances = b.reduce(Reducer::Sum, {b.shape(x)[0], count}, {b.shape(x)[1]},
+                                     [&](const Exprs& at, const Exprs& k) {
+                                       const Expr difference = b.load(x, {at[0], k[0]}) -
+                                                               b.load(columns, {k[0], at[1]});
+                                       return difference * difference;
+                                     });
     return ops::map_elements(b, {distances}, [&](const Exprs& d) { return exp(-gamma * d[0]); });
   }
   const Value products = dot_products(b, x, vectors);
@@ -124,7 +125,7 @@ class OneVersusOne {
     const Value votes = b_.reduce(
         Reducer::Sum, {rows_, classes_}, {classes_}, [&](const Exprs& at, const Exprs& other) {
           const Expr is_first = b_.load(decisions, {at[0], pair_of(at[1], other[0])}) > 0;
-          return cast(kReal, select(is_first, at[1] < other[0], at[1] > other[0]));
+          return cast(kReal, select(is_first, at[1]<other[0], at[1]> other[0]));
         });
     const Item label = labels_at(b_, labels_, best_classes(b_, votes));
     const Transform transform = post_transform(call_);

@@ -188,8 +188,8 @@ std::vector<FileNode> read_splits(Call& call, std::string_view thresholds) {
 /// Reads the older form, in which a node goes by its tree's id and its own. `prefix` starts the
 /// names of the leaves' attributes.
 FileForest read_by_ids(Call& call, std::string_view prefix) {
-  constexpr std::array<std::string_view, 8> kModes{"BRANCH_LEQ", "BRANCH_LT",     "BRANCH_GTE",
-                                                   "BRANCH_GT",  "BRANCH_EQ",     "BRANCH_NEQ",
+  constexpr std::array<std::string_view, 8> kModes{"BRANCH_LEQ",    "BRANCH_LT", "BRANCH_GTE",
+                                                   "BRANCH_GT",     "BRANCH_EQ", "BRANCH_NEQ",
                                                    "BRANCH_MEMBER", "LEAF"};
   FileForest file{read_splits(call, "nodes_values"), {}};
   const Integers trees = call.integers("nodes_treeids");
