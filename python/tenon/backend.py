@@ -72,7 +72,7 @@ class _Prepared(BackendRep):
         own_constants = dict(keywords.pop("constants", None) or {})
 
         def compile(shapes: Shapes, constants: Mapping[str, Array]) -> tenon.Model:
-            bound = {
+            bound: dict[str, Any] = {
                 "shapes": {**own_shapes, **shapes},
                 "constants": {**own_constants, **constants},
             }

@@ -183,7 +183,10 @@ target_link_libraries(main PRIVATE my-shared source)
 MODELS_PROGRAM = """
 #include "my_shared.h"
 #include "source.h"
-int main(void) { return my_shared_create(0) ? source_OUTPUT_0_BYTES / 4 : 1; }
+int main(void) {
+  TenonContext* context;
+  return my_shared_create(0, &context) == TENON_OK ? source_OUTPUT_0_BYTES / 4 : 1;
+}
 """
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import transformers
+from transformers.utils.output_capturing import maybe_install_capturing_hooks
 
 from tenon._core.errors import ModelError, UnsupportedError
 from tenon._frontends import pytorch
@@ -30,6 +31,10 @@ def load(source: object, model_class: Any = None, revision: str | None = None) -
     # The errors of `transformers`, of the hub and of the readers of weights have no common base.
     except Exception as error:
         raise ModelError(f"transformers cannot load it: {' '.join(str(error).split())}") from None
+    # `transformers` would add these at the first call that asks for hidden states, within tracing.
+    for module in model.modules():
+        if isinstance(module, transformers.PreTrainedModel) and module.can_record_outputs:
+            maybe_install_capturing_hooks(module)
     return model.eval().requires_grad_(False)
 
 

@@ -234,7 +234,7 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         self.module = module
         forms: list[Form] = []
         # Export refuses a module that changes its attributes, but cannot see into a closure.
-        self.results = lambda: forms[0]
+        self.results: Callable[[], Form] = lambda: forms[0]
 
         def forward(**tensors: Any) -> dict[str, Any]:
             _share_sizes(tensors)

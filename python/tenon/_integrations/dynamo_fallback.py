@@ -1,8 +1,8 @@
 """Leaves to PyTorch the operators of a Dynamo graph that Tenon cannot compile.
 
-A graph is first tried whole. If it is refused, its distinct operators are tried by bisection, and it
-is cut into runs of operators that are all for Tenon or all for PyTorch. The runs keep their order,
-and so do their writes.
+A graph is first tried whole. If it is refused, its distinct operators are tried by bisection, and
+it is cut into runs of operators that are all for Tenon or all for PyTorch. The runs keep their
+order, and so do their writes.
 """
 
 import functools

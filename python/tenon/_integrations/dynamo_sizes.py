@@ -27,7 +27,8 @@ def expect_other_sizes_of_tokens(graph: Any) -> None:
     tokens = [x for _, x in inputs if x.dim() == 2 and x.dtype in (torch.int32, torch.int64)]
     if not tokens or not torch._dynamo.config.automatic_dynamic_shapes:
         return
-    code = pgo.CodeId.make(InstructionTranslator.current_tx().f_code)
+    frame = InstructionTranslator.current_tx()
+    code = pgo.CodeId.make(frame.f_code, frame.closure)
     seen = pgo.get_code_state()[code].automatic_dynamic
     has_changed = False
     for name, x in inputs:

@@ -39,7 +39,7 @@ class _HeldLayer(DynamicLayer):  # type: ignore[misc]
 
     def __init__(self, held: Held, layer: Any) -> None:
         own = {name: x for name, x in vars(layer).items() if name not in PARTS}
-        vars(self).update(own, held=held)
+        self.__dict__.update(own, held=held)
 
     def get_seq_length(self) -> int:
         held: Held = self.held

@@ -19,7 +19,7 @@ from tenon.onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 
 class OnnxFile:
-    """A session may compile again long after it opens. So the file stays open, in case it is removed."""
+    """A session may compile again much later. So the file stays open, in case it is removed."""
 
     def __init__(self, source: object) -> None:
         self._path: Path | None = None

@@ -79,7 +79,7 @@ class SessionOptions:
         """Those of `tenon.compile`."""
         if self.optimized_model_filepath:
             raise errors.NotImplemented(
-                "Tenon writes no optimized_model_filepath; drop it, since compiled models are cached"
+                "Tenon writes no optimized_model_filepath; drop it, as compiled models are cached"
             )
         if self.enable_profiling:
             raise errors.NotImplemented("for enable_profiling, use `tenon profile MODEL --trace`")

@@ -88,7 +88,7 @@ class InferenceSession:
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
     ) -> list[Any]:
-        """Gives the named outputs, or all of them. An input is an array, a list or an `OrtValue`."""
+        """Gives the named outputs, or all. An input is an array, a list or an `OrtValue`."""
         if not self._required <= input_feed.keys():
             missing = [x.name for x in self._inputs if x.name in self._required - input_feed.keys()]
             raise ValueError(

@@ -211,11 +211,14 @@ Value rotate_by_position(Builder& b, Value x, const Values& tables, Value positi
   return b(ops::Rotate{interleaved}, concat({x}, map(tables, angles)));
 }
 
-/// Narrows a table that is wider than the rotation.
+/// ONNX Runtime takes a table that is wider than the rotation for a buffer with room to spare, in
+/// which the rows of `pairs` angles follow each other.
 Value with_rows_of(Builder& b, Value table, int64_t pairs) {
   const Shape shape = ops::shape_of_rank(b, table, 2, "a table");
   b.require(pairs <= shape[1], Message("a table of {} is too narrow", shape));
-  return shape[1] == pairs ? table : ops::slice_axis(b, table, 1, 0, pairs);
+  if (shape[1] == pairs) return table;
+  const Value flat = b(ops::Reshape{{product(shape)}}, {table});
+  return b(ops::Reshape{{shape[0], pairs}}, {ops::slice_axis(b, flat, 0, 0, shape[0] * pairs)});
 }
 
 Value rotary_embedding(Call& call) {

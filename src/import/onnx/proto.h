@@ -118,7 +118,8 @@ struct ModelProto {
 
   // Only `describe_interface` reads these.
   int64_t ir_version = 0;
-  int64_t version = 0;
+  /// ONNX Runtime gives this for a model that has no version.
+  int64_t version = std::numeric_limits<int64_t>::max();
   std::string_view producer;
   std::string_view domain;
   std::string_view description;

@@ -16,20 +16,6 @@ bool narrows(const Nest& nest) {
   });
 }
 
-/// Whether loads depend on loads that depend on others, as in a walk down a tree. Each vector then
-/// waits for the one before, unless several are in flight.
-bool chases_indices(const Exprs& parts) {
-  constexpr int kLongestUsualChain = 4;
-  std::unordered_map<Expr, int> depths;
-  for (const Expr& part : parts) {
-    int depth = 0;
-    for (const Expr& operand : part.operands()) depth = std::max(depth, depths[operand]);
-    depths[part] = depth + (part.is(Kind::Load) ? 1 : 0);
-    if (depths[part] > kLongestUsualChain) return true;
-  }
-  return false;
-}
-
 int preferred_interleave(const Nest& nest, const Target& target) {
   const Exprs parts = subexpressions(map(nest.writes, &Write::value));
   const auto is_polynomial = [](const Expr& part) {
@@ -44,7 +30,7 @@ int preferred_interleave(const Nest& nest, const Target& target) {
   const auto functions = std::ranges::count_if(parts, is_polynomial);
   const bool interleaves =
       ((functions > 0 || narrows(nest)) && std::ranges::none_of(parts, is_irregular)) ||
-      chases_indices(parts);
+      chases_indices(map(nest.writes, &Write::value));
   int vectors = interleaves ? kInterleavedVectors / (functions > 2 ? 2 : 1) : 1;
   vectors = std::min(vectors, target.processor.most_interleaved);
   // An upsampling divides the position by its scale. If each iteration starts at a multiple of that

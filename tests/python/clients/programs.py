@@ -1,4 +1,4 @@
-"""Libraries that import `onnxruntime` themselves. `programs.py ENGINE NAME OUT` pickles a result."""
+"""Libraries that import `onnxruntime` themselves. Usage: programs.py ENGINE NAME OUT.pickle"""
 
 import pickle
 import sys

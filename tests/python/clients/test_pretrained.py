@@ -122,7 +122,8 @@ def test_generating(name, tmp_path, compiled, monkeypatch):
         assert (len(releases) > 1) == (beams > 1)
         assert torch.equal(found["sequences"], expected["sequences"])
         assert_close(found["logits"], expected["logits"])
-    assert len(compiled) == 2 + theirs.config.is_encoder_decoder
+    # A decoder is given its mask only if that hides something.
+    assert len(compiled) == (3 if theirs.config.is_encoder_decoder else 4)
 
 
 def test_saving_keeps_the_names(tmp_path, command):

@@ -10,6 +10,7 @@ from support.models import dense_model
 
 import tenon
 import tenon.backend
+import tenon.onnxruntime
 from tenon._cli.commands import app
 
 LISTED = Path(__file__).with_name("public_names.txt")
@@ -45,6 +46,7 @@ def python_names():
     classes = [tenon.Data, tenon.ir.Builder, tenon.offload.Backend, tenon.te.Function]
     for constructor in (*classes, tenon.LanguageModel):
         yield from arguments_of(constructor.__name__, constructor)
+    yield from names_in("tenon.onnxruntime", tenon.onnxruntime)
     for name in ONNX_BACKEND:
         yield from names_in(f"tenon.backend.{name}", getattr(tenon.backend, name))
 

@@ -311,6 +311,26 @@ def tflite(reader):
 
 
 @scene
+def onnxruntime(reader):
+    model = save("m.onnx", dense_model())
+    reader.follow(x=noise(2, 24))
+    assert_same([reader.names["y"]], reference(model, {"x": noise(2, 24)}))
+
+
+@scene
+def transformers(reader):
+    reader.follow()
+    assert reader.names["hidden"].shape == (1, 4, 384)
+
+
+@scene
+def cache(reader):
+    with mock.patch.dict(os.environ, TENON_CACHE="cache"):
+        reader.follow()
+    assert "0 compiled" in reader.printed[0]
+
+
+@scene
 def torch_compile(reader):
     import torch
 

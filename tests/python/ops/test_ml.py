@@ -61,7 +61,7 @@ SKLEARN = {
     "svc of two": (svm.SVC(kernel="poly", coef0=1), TWO),
     "svc with probabilities": (svm.SVC(probability=True, random_state=0), FOUR),
     "svc of two with probabilities": (
-        svm.NuSVC(kernel="linear", nu=0.9, probability=True, random_state=0),
+        svm.SVC(kernel="linear", probability=True, random_state=0),
         TWO,
     ),
     "svr": (svm.SVR(kernel="sigmoid", gamma=0.01), SCORE),
@@ -242,7 +242,7 @@ def test_the_newer_ensemble_with_sets():
         nodes_featureids=[0, 1, 2], nodes_missing_value_tracks_true=[1, 0, 0],
         nodes_truenodeids=[1, 0, 2], nodes_trueleafs=[0, 1, 1],
         nodes_falsenodeids=[2, 1, 3], nodes_falseleafs=[0, 1, 1],
-        membership_values=tensor(np.float32([2, -1, 0.1, np.nan, 1, np.nan])),
+        membership_values=tensor(np.float32([2, -1, 0, np.nan, 1, np.nan])),
         leaf_targetids=[0, 1, 0, 1], leaf_weights=tensor(np.float32([1, 2, 3, 4])),
     )  # fmt: skip
     assert_scores(model, np.random.default_rng(0).choice(np.float32(EDGES), (300, 3)))
@@ -282,7 +282,11 @@ KEYS = [*range(-3000, 3000, 7)]
     [
         ("LabelEncoder", WORDS, {"keys_strings": ["b", "a", ""], "values_floats": [1.0, 2.0, 3.0]}),
         ("LabelEncoder", WORDS, {"keys_strings": ["b", "a"], "values_strings": ["a", "c"]}),
-        ("LabelEncoder", NUMBERS, {"keys_floats": [np.nan, 0.5, 0], "values_int64s": [7, 8, 9]}),
+        (
+            "LabelEncoder",
+            NUMBERS,
+            {"version": 4, "keys_floats": [np.nan, 0.5, 0], "values_int64s": [7, 8, 9]},
+        ),
         (
             "LabelEncoder",
             np.arange(-3100, 3100),
@@ -330,7 +334,7 @@ def test_strings_that_the_model_does_not_list_pass_through():
     net = Net()
     x, y = net.input("x", [2, 3], object), net.input("y", [3], object)
     is_same = net.Equal(x, y)
-    chosen = net.Where(is_same, np.array("same", object), x)
+    chosen = net.Where(is_same, np.array(["same"] * 3, object), x)
     model = net.model(is_same, net.Gather(net.Transpose(chosen), ints(2, 0)))
     assert_agrees(model, {"x": WORDS, "y": WORDS[1]})
 

@@ -2,6 +2,18 @@
 
 from tenon._core.errors import Error, InputError, ModelError, UnsupportedError
 
+__all__ = [
+    "EPFail",
+    "EngineError",
+    "Fail",
+    "InvalidArgument",
+    "InvalidGraph",
+    "InvalidProtobuf",
+    "NoSuchFile",
+    "NotImplemented",
+    "RuntimeException",
+]
+
 
 class Fail(Error):
     """Any failure that has no class of its own."""

@@ -274,14 +274,15 @@ Value scores_of(Call& call, FileForest file, int64_t targets, Aggregate aggregat
                           : aggregate == Aggregate::Max ? Reducer::Max
                                                         : Reducer::Sum;
   const Value totals = evaluate_forest(b, forest, feature_rows(call, type), reducer);
-  const Value scores = ops::map_elements(b, {totals}, [&](const Exprs& x) {
-    if (aggregate == Aggregate::Average) return x[0] / forest.roots.size();
-    return reducer == Reducer::Sum ? x[0] : select(equal(x[0], identity(reducer, type)), 0, x[0]);
-  });
-  if (base.empty()) return scores;
-  if (std::ssize(base) != targets)
+  if (!base.empty() && std::ssize(base) != targets)
     model_error("it has {} base values for {} targets", base.size(), targets);
-  return ops::add(b, scores, table(b, type, {targets}, base));
+  const Value offsets = base.empty() ? b.scalar(real(type, 0)) : table(b, type, {targets}, base);
+  return ops::map_elements(b, {totals, offsets}, [&](const Exprs& x) {
+    if (aggregate == Aggregate::Average) return x[0] / forest.roots.size() + x[1];
+    // As in ONNX Runtime, the extreme of no weights is 0, whatever the base.
+    return select(boolean(reducer != Reducer::Sum) & equal(x[0], identity(reducer, type)), 0,
+                  x[0] + x[1]);
+  });
 }
 
 Value regressor(Call& call) {
