@@ -1,6 +1,7 @@
 #include <set>
 
 #include "expr/arithmetic.h"
+#include "expr/indirection.h"
 #include "expr/walk.h"
 #include "passes/passes.h"
 #include "support/ranges.h"
@@ -167,6 +168,7 @@ class Inliner {
         return false;
       // A reduction's register tile would repeat all of a concatenation's tests for each sum.
       if (reader->is_reduction() && is_wide_concatenation) return false;
+      if (reader->is_reduction() && !is_free && chases_indices({producer.body})) return false;
       Formula grown = inlined(*reader, producer, value);
       if (reader->contraction() && !suits_contraction_template(grown)) return false;
       if (tests_many_taps(grown)) return false;

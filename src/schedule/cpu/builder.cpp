@@ -1,3 +1,4 @@
+#include "expr/indirection.h"
 #include "expr/narrow.h"
 #include "schedule/cpu/templates.h"
 #include "support/ranges.h"
