@@ -45,7 +45,8 @@ target_include_directories(tenon_base PUBLIC src include .)
 target_include_directories(tenon_base SYSTEM PUBLIC third_party/dlpack/include)
 set_source_files_properties(src/support/embedded.cpp PROPERTIES
   OBJECT_DEPENDS "${TENON_EMBEDDED_FILES}"
-  COMPILE_OPTIONS -Wa,-I${TENON_EMBEDDED_FOLDER})
+  COMPILE_OPTIONS -Wa,-I${TENON_EMBEDDED_FOLDER}
+  INCLUDE_DIRECTORIES ${TENON_EMBEDDED_FOLDER})
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/src/(support|loader|codegen/llvm|codegen/gpu|driver|api)/[^;]*$")
@@ -55,10 +56,10 @@ target_link_libraries(tenon_core PUBLIC tenon_base PRIVATE nlohmann_json::nlohma
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS src/codegen/gpu/*.cpp src/codegen/llvm/*.cpp src/driver/*.cpp)
 add_library(tenon_compiler STATIC ${compiler_sources})
 target_include_directories(tenon_compiler SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
-llvm_map_components_to_libnames(llvm_libraries passes lto dtlto option ${LLVM_TARGETS_TO_BUILD})
-target_link_libraries(tenon_compiler
-  PUBLIC tenon_core
-  PRIVATE nlohmann_json::nlohmann_json ${LLVM_LIBRARY_DIR}/liblldELF.a ${LLVM_LIBRARY_DIR}/liblldCommon.a ${llvm_libraries})
+llvm_map_components_to_libnames(llvm_libraries passes lto dtlto option libdriver windowsdriver ${LLVM_TARGETS_TO_BUILD})
+set(lld_libraries COFF ELF MachO Wasm Common)
+list(TRANSFORM lld_libraries REPLACE .+ ${LLVM_LIBRARY_DIR}/liblld\\0.a)
+target_link_libraries(tenon_compiler PUBLIC tenon_core PRIVATE nlohmann_json::nlohmann_json ${lld_libraries} ${llvm_libraries})
 set(glslang_parts glslang glslang-default-resource-limits SPIRV MachineIndependent GenericCodeGen OGLCompiler OSDependent
   HLSL SPIRV-Tools-opt SPIRV-Tools)
 target_link_libraries(tenon_compiler PRIVATE ${glslang_parts})

@@ -11,16 +11,17 @@ namespace tenon::runtime {
 constexpr int64_t kWorkBetweenAsking = int64_t{1} << 25;
 
 /// The first registers of one activation of a routine. Frames lie on the heap, so the depth of
-/// calls does not depend on the thread's stack.
+/// calls does not depend on the thread's stack. A pointer of 32 bits is the low half of its
+/// register, and nothing reads the other.
 struct Frame {
   HeapBuffer* buffers() { return reinterpret_cast<HeapBuffer*>(this + 1); }
 
-  TenonContext* context;
-  const DLTensor* inputs;
-  DLTensor* outputs;
+  alignas(int64_t) TenonContext* context;
+  alignas(int64_t) const DLTensor* inputs;
+  alignas(int64_t) DLTensor* outputs;
   int64_t resume;
-  Frame* caller;
-  const Routine* routine;
+  alignas(int64_t) Frame* caller;
+  alignas(int64_t) const Routine* routine;
 };
 static_assert(sizeof(Frame) == kFirstBufferRegister * sizeof(int64_t));
 

@@ -96,6 +96,17 @@ constexpr Feature kFeatures[] = {{"asimddp ", os::ArmFeature::DotProduct},
 
 bool is_present(const Feature& feature) { return os::has_arm_feature(feature.feature); }
 
+#elif defined(__wasm__)
+
+// An engine refuses a module whose instructions it lacks.
+struct Feature {
+  const char* name;
+};
+
+constexpr Feature kFeatures[] = {{"simd128 "}};
+
+bool is_present(const Feature& /*feature*/) { return true; }
+
 #else
 #error "This architecture needs a table of its features."
 #endif

@@ -6,6 +6,8 @@ namespace tenon::runtime {
 constexpr const char* kArchitecture = "x86_64";
 #elif defined(__aarch64__)
 constexpr const char* kArchitecture = "aarch64";
+#elif defined(__wasm32__)
+constexpr const char* kArchitecture = "wasm32";
 #else
 #error "This architecture needs a name."
 #endif

@@ -53,7 +53,7 @@ void* Heap::take(uint64_t bytes) {
     spare[steps] = *static_cast<void**>(memory);
     spare_bytes -= static_cast<int64_t>(steps) * kStep;
   } else {
-    memory = malloc(steps * kStep);
+    memory = allocate_unaligned(steps * kStep);
   }
   if (memory != nullptr) held += static_cast<int64_t>(steps) * kStep;
   if (held > peak) peak = held;

@@ -9,11 +9,12 @@ namespace tenon::runtime {
 struct Allocation;
 struct Device;
 
-/// A reference to a tensor, an object or working memory. A zeroed one is empty.
+/// A reference to a tensor, an object or working memory. A zeroed one is empty. It is two
+/// registers of a frame.
 struct HeapBuffer {
-  void* data;
+  alignas(int64_t) void* data;
   /// Null if the data is an input, an output or a weight.
-  Allocation* owner;
+  alignas(int64_t) Allocation* owner;
 };
 
 /// The memory of one context.

@@ -1,7 +1,7 @@
 #pragma once
 
 // The functions of ISO C that the runtime uses. The runtime is built for every target with no
-// sysroot, so it declares them itself. Each must also be in `stubs/libc.txt`.
+// sysroot, so it declares them itself. A system has each in its `stubs/`, or defines it.
 
 #include <stdarg.h>
 #include <stddef.h>
@@ -29,15 +29,22 @@ namespace tenon::runtime {
 
 constexpr size_t kCacheLine = 64;
 
-/// Returns memory that is aligned to a cache line, or null if there is none.
-inline void* allocate(size_t bytes) {
+// These return null if there is no memory. They take counts of 64 bits, which `size_t` may lack.
+
+inline void* allocate_unaligned(uint64_t bytes) {
+  return bytes == static_cast<size_t>(bytes) ? malloc(bytes) : nullptr;
+}
+
+/// The memory is aligned to a cache line.
+inline void* allocate(uint64_t bytes) {
+  if (bytes != static_cast<size_t>(bytes)) return nullptr;
   return os::allocate_aligned(bytes > 0 ? bytes : 1, kCacheLine);
 }
 
 template <typename T>
-T* allocate_zeroed(size_t count = 1) {
-  const size_t bytes =
-      count * sizeof(T);  // NOLINT(bugprone-sizeof-expression): T may be a pointer.
+T* allocate_zeroed(uint64_t count = 1) {
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer.
+  const uint64_t bytes = count * sizeof(T);
   void* memory = allocate(bytes);
   return static_cast<T*>(memory != nullptr ? memset(memory, 0, bytes) : nullptr);
 }

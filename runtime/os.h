@@ -1,7 +1,7 @@
 #pragma once
 
 // All that the runtime asks of the operating system, beyond the ISO C functions in `libc.h`. Each
-// system implements it in a folder of its own, as `linux/` does.
+// system implements it in the `os.cpp` of its own folder. Android takes Linux's.
 
 #include <stddef.h>
 #include <stdint.h>
@@ -20,7 +20,7 @@ void avoid_huge_pages(char* pages, size_t bytes);
 
 size_t page_bytes();
 /// Maps zeroed pages that fault on any access until `allow_access`. Returns null on failure.
-char* map_pages(size_t bytes);
+char* map_pages(uint64_t bytes);
 bool allow_access(char* pages, size_t bytes, bool may_write);
 void unmap_pages(char* pages, size_t bytes);
 
@@ -33,17 +33,9 @@ void yield_thread();
 void wait_on(uint32_t* word, uint32_t value);
 void wake_all(uint32_t* word);
 
-/// A zeroed mutex is unlocked.
-struct Mutex {
-  void lock();
-  void unlock();
-
-  int64_t storage[8];
-};
-
 /// A positive number that differs between a process and its forked child.
 int process_id();
-/// The number of CPUs in the process's affinity mask, or its CPU quota if that is less.
+/// The number of CPUs that the process may keep busy.
 int usable_cpu_count();
 
 /// On AArch64, only the system can read the CPU's feature registers.
@@ -57,7 +49,15 @@ int64_t now();
 /// Returns false, and does not wait, if the system has no entropy to give.
 bool draw_entropy(uint64_t& bits);
 
-// The rest is linked only with oneDNN or a GPU, so that other models need no dynamic loader.
+// The rest serves oneDNN and GPUs, so only Linux has it. Other models need no dynamic loader.
+
+/// A zeroed mutex is unlocked.
+struct Mutex {
+  void lock();
+  void unlock();
+
+  int64_t storage[8];
+};
 
 /// The library is never closed. On failure this returns null, and `library_error` says why.
 void* open_library(const char* name);

@@ -21,6 +21,15 @@ constexpr FloatMode kDefaultFloatMode = 0;
 inline FloatMode float_mode() { return __builtin_arm_rsr64("fpcr"); }
 inline void set_float_mode(FloatMode mode) { __builtin_arm_wsr64("fpcr", mode); }
 inline void relax() { __asm__ volatile("isb"); }
+#elif defined(__wasm__)
+// WebAssembly has only the default mode, and no hint. The loop takes about as long as x86's pause.
+using FloatMode = int;
+constexpr FloatMode kDefaultFloatMode = 0;
+inline FloatMode float_mode() { return kDefaultFloatMode; }
+inline void set_float_mode(FloatMode /*mode*/) {}
+inline void relax() {
+  for (volatile int left = 32; left > 0;) left = left - 1;
+}
 #else
 #error "This architecture needs its float mode and its spin hint."
 #endif

@@ -56,11 +56,11 @@ char* copy_elements(char* target, const char* source, const DLTensor& tensor, in
 bool allocate_tensor(DLTensor& tensor, DLDataType type, int64_t rank, const int64_t* shape,
                      const Lender* lender) {
   const int64_t bytes = byte_count(shape, rank, type.bits);
-  const size_t own_bytes = lender != nullptr ? sizeof(void*) : bytes;
+  const uint64_t own_bytes = lender != nullptr ? sizeof(void*) : bytes;
   // glibc seldom finds room for an aligned allocation in the last run's, so it would take fresh
   // pages each time.
   auto* start = static_cast<int64_t*>(
-      bytes < 0 ? nullptr : malloc(header_bytes(rank) + kCacheLine + own_bytes));
+      bytes < 0 ? nullptr : allocate_unaligned(header_bytes(rank) + kCacheLine + own_bytes));
   if (start == nullptr) return false;
   void* data = after_header(start, rank);
   DLDevice device{kDLCPU, 0};

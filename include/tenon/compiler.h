@@ -57,6 +57,7 @@ struct Options {
 
   std::map<std::string, std::int64_t> typical = {};
   std::string padding = {};
+  std::string platform = "linux";
 };
 
 /// Its message names the cause.
@@ -115,8 +116,8 @@ class Compilation {
 
   /// Generates the code. `save` does so itself if it has not been done since the last `expose`.
   void build();
-  /// Writes `output`, which ends in `.so` or `.a`, or for the target `c` in `.c`, and the header
-  /// beside it. Each file is written whole or not at all.
+  /// Writes `output`, which has the suffix of the platform or the target, such as `.so`, `.a` or
+  /// `.c`, and the header beside it. Each file is written whole or not at all.
   void save(const std::filesystem::path& output);
 
  private:

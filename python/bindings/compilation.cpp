@@ -48,6 +48,7 @@ void bind_options(nb::module_& module) {
       .def_rw("typical", &Options::typical)
       .def_rw("padding", &Options::padding)
       .def_rw("target", &Options::target)
+      .def_rw("platform", &Options::platform)
       .def_rw("opt_level", &Options::opt_level)
       .def_rw("executor", &Options::executor)
       .def_rw("weights", &Options::weights)
@@ -75,6 +76,11 @@ void bind_options(nb::module_& module) {
   nb::class_<Settings>(module, "Settings")
       .def(nb::init<Options, Path, offload::Backends>())
       .def_prop_ro("emits_c", [](const Settings& own) { return own.target().emits_c(); })
+      .def_prop_ro("foreign_system",
+                   [](const Settings& own) {
+                     const Platform& platform = own.target().platform;
+                     return platform.is_foreign() ? platform.title : "";
+                   })
       .def_prop_ro("is_for_gpu",
                    [](const Settings& own) { return own.target().device.has_value(); })
       .def_prop_ro("architecture",

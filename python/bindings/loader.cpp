@@ -238,7 +238,7 @@ NB_MODULE(_loader, module) {
       .def("read", &State::read)
       .def_prop_ro("has_appended", &State::has_appended);
   module.def("runner_for", [](const std::string& architecture) {
-    return to_bytes(embedded_file(architecture, "runner"));
+    return to_bytes(embedded_file(text("linux-{}", architecture), "runner"));
   });
   module.def("shape_of", [](const InputArray& array) {
     return Integers(array.shape_ptr(), array.shape_ptr() + array.ndim());

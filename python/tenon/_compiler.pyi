@@ -76,6 +76,7 @@ class Settings:
     calibration: Calibration | None
     observes: bool
     emits_c: bool
+    foreign_system: str
     is_for_gpu: bool
     architecture: str
     target: str

@@ -1,6 +1,6 @@
 #include "runtime/linux/cpu_quota.h"
 
-#include "runtime/linux/glibc.h"
+#include "runtime/linux/libc.h"
 
 namespace tenon::runtime {
 namespace {

@@ -1,7 +1,7 @@
-// The part of `os.h` that needs the dynamic loader. It is apart from the rest, since a fully static
+// The part of `os.h` for oneDNN and GPUs. It is apart from the rest, since a fully static
 // program gets a warning from the linker if any object refers to `dlopen`.
 
-#include "runtime/linux/glibc.h"
+#include "runtime/linux/libc.h"
 
 namespace tenon::runtime::os {
 namespace {
@@ -14,6 +14,9 @@ __attribute__((destructor)) void remove_fork_handlers() { __cxa_finalize(&handle
 
 }  // namespace
 
+void Mutex::lock() { pthread_mutex_lock(storage); }
+void Mutex::unlock() { pthread_mutex_unlock(storage); }
+
 void* open_library(const char* name) {
   constexpr int kBindNow = 2;
   return dlopen(name, kBindNow);
@@ -23,7 +26,12 @@ void* find_symbol(void* library, const char* name) { return dlsym(library, name)
 const char* library_error() { return dlerror(); }
 
 void call_before_forks(void (*handler)()) {
-  __register_atfork(handler, nullptr, nullptr, &handler_owner);
+  if (__register_atfork != nullptr) {
+    __register_atfork(handler, nullptr, nullptr, &handler_owner);
+  } else if (pthread_atfork != nullptr) {
+    // This is musl, which never unloads a library.
+    pthread_atfork(handler, nullptr, nullptr);
+  }
 }
 
 }  // namespace tenon::runtime::os

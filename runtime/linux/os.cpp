@@ -1,26 +1,27 @@
 #include "runtime/os.h"
 
 #include "runtime/linux/cpu_quota.h"
-#include "runtime/linux/glibc.h"
+#include "runtime/linux/libc.h"
 
 namespace tenon::runtime::os {
 namespace {
-
-#ifdef __x86_64__
-constexpr long kFutexCall = 202;
-constexpr long kGetAffinityCall = 204;
-#elif defined(__aarch64__)
-constexpr long kFutexCall = 98;
-constexpr long kGetAffinityCall = 123;
-#else
-#error "This architecture needs the numbers of its system calls."
-#endif
 
 constexpr long kFutexWaitPrivate = 128;
 constexpr long kFutexWakePrivate = 129;
 
 /// Entries of the auxiliary vector: `AT_PAGESZ`, `AT_HWCAP` and `AT_HWCAP2`.
 enum Auxiliary : uint8_t { PageSize = 6, Capabilities = 16, MoreCapabilities = 26 };
+
+#ifdef __ANDROID__
+/// The ELF note that marks a library for Android, with the API level that it needs.
+[[gnu::used, gnu::section(".note.android.ident")]] constexpr struct {
+  int32_t name_bytes = 8;
+  int32_t value_bytes = 4;
+  int32_t type = 1;
+  char name[8] = "Android";
+  int32_t level = __ANDROID_API__;
+} kAndroidNote;
+#endif
 
 }  // namespace
 
@@ -29,7 +30,10 @@ void* allocate_aligned(size_t bytes, size_t alignment) {
   return posix_memalign(&memory, alignment, bytes) == 0 ? memory : nullptr;
 }
 
-void trim_heap() { malloc_trim(0); }
+void trim_heap() {
+  // Only glibc keeps free pages until it is asked.
+  if (malloc_trim != nullptr) malloc_trim(0);
+}
 
 void prefer_huge_pages(void* memory, size_t bytes) {
   constexpr int kHugePages = 14;
@@ -45,7 +49,7 @@ void avoid_huge_pages(char* pages, size_t bytes) {
 
 size_t page_bytes() { return getauxval(PageSize); }
 
-char* map_pages(size_t bytes) {
+char* map_pages(uint64_t bytes) {
   constexpr int kNoAccess = 0;
   constexpr int kPrivateAndAnonymous = 0x22;
   void* start = mmap(nullptr, bytes, kNoAccess, kPrivateAndAnonymous, -1, 0);
@@ -69,20 +73,17 @@ Thread current_thread() { return pthread_self(); }
 void yield_thread() { sched_yield(); }
 
 void wait_on(uint32_t* word, uint32_t value) {
-  syscall(kFutexCall, word, kFutexWaitPrivate, static_cast<long>(value), nullptr);
+  syscall(Futex, word, kFutexWaitPrivate, static_cast<long>(value), nullptr);
 }
 
-void wake_all(uint32_t* word) { syscall(kFutexCall, word, kFutexWakePrivate, long{INT32_MAX}); }
-
-void Mutex::lock() { pthread_mutex_lock(storage); }
-void Mutex::unlock() { pthread_mutex_unlock(storage); }
+void wake_all(uint32_t* word) { syscall(Futex, word, kFutexWakePrivate, long{INT32_MAX}); }
 
 int process_id() { return getpid(); }
 
 int usable_cpu_count() {
   uint64_t mask[128] = {};
   // An unversioned reference to `sched_getaffinity` may bind to its old signature.
-  syscall(kGetAffinityCall, 0, sizeof mask, mask);
+  syscall(GetAffinity, 0, sizeof mask, mask);
   long count = 0;
   for (const uint64_t word : mask) count += __builtin_popcountll(word);
   if (const long quota = cpu_quota(""); quota > 0 && (count == 0 || quota < count)) count = quota;
@@ -121,7 +122,7 @@ int64_t now() {
 
 bool draw_entropy(uint64_t& bits) {
   constexpr unsigned kWithoutBlocking = 1;
-  return getrandom(&bits, sizeof bits, kWithoutBlocking) == sizeof bits;
+  return syscall(GetRandom, &bits, sizeof bits, kWithoutBlocking) == sizeof bits;
 }
 
 }  // namespace tenon::runtime::os

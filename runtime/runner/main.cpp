@@ -6,7 +6,7 @@
 // that is not 0, a message follows.
 
 #include "runtime/abi.h"
-#include "runtime/linux/glibc.h"
+#include "runtime/linux/libc.h"
 #include "runtime/linux/unique_path.h"
 
 namespace tenon::runtime {
@@ -86,7 +86,7 @@ void refuse(int status, const char* message) {
 /// Receives a file into memory, so that nothing can be left behind on a disk.
 int receive_file() {
   static char chunk[1 << 16];
-  const int file = memfd_create("tenon", 0);
+  const auto file = static_cast<int>(syscall(CreateMemoryFile, "tenon", 0));
   for (int64_t left = receive_number(); left > 0; left -= sizeof chunk) {
     const int64_t bytes = left < int64_t{sizeof chunk} ? left : sizeof chunk;
     receive(chunk, bytes);

@@ -13,7 +13,7 @@ using namespace tenon::runtime;  // NOLINT(*-using-namespace): the C functions c
 
 struct TenonSequence {
   int64_t element_bytes() const { return plan->cache_bits / 8; }
-  size_t bytes() const { return room * plan->cache_width * element_bytes(); }
+  uint64_t bytes() const { return room * plan->cache_width * element_bytes(); }
 
   const LanguagePlan* plan;
   const char* library;

@@ -158,9 +158,10 @@ std::vector<KernelInfo> Compilation::kernels() const {
 }
 
 void Compilation::check_output(const std::filesystem::path& path) const {
-  tenon::check_output(path, settings_.target().emits_c());
+  const Platform& platform = settings_.target().platform;
+  tenon::check_output(path, platform);
   with_context("cannot write " + path.string(), [&] { AtomicFile(path, 0).close(); });
-  for (const std::filesystem::path& output : {path, header_beside(path)}) {
+  for (const std::filesystem::path& output : concat(companions_of(path, platform), {path})) {
     std::error_code ignored;
     if (!exists(output, ignored)) continue;
     std::vector<std::string> sources{settings_.model, settings_.log ? settings_.log->path : ""};

@@ -1,11 +1,11 @@
 #include "driver/emitters.h"
 
 #include "codegen/gpu/shaders.h"
-#include "codegen/llvm/linker.h"
-#include "loader/checksums.h"
+#include "codegen/web/module.h"
+#include "driver/libraries.h"
+#include "expr/arithmetic.h"
 #include "loader/header.h"
 #include "loader/save.h"
-#include "support/elf.h"
 #include "support/ranges.h"
 
 namespace tenon::driver {
@@ -31,81 +31,32 @@ codegen::Library library_of(const Scheduled& scheduled, const Settings& settings
   return library;
 }
 
-void write_shared_library(const codegen::Objects& objects, const host::Weights& weights,
-                          const Progress& progress, int descriptor) {
-  const int64_t padded = round_up(weights.bytes(), runtime::kSealAlignment);
-  const auto link = [&](uint64_t fingerprint) {
-    std::string code = codegen::link_shared_library(objects, fingerprint);
-    move_section_to_end(code, kWeightsSection, padded + int64_t{sizeof(runtime::Seal)});
-    return code;
+/// The least that a run holds besides the weights: its inputs, outputs and arena.
+int64_t least_working_bytes(const host::Routine& entry) {
+  // The clamp keeps the sum from overflowing.
+  const auto least = [](const Expr& bytes) {
+    return std::clamp<int64_t>(bytes.bounds().low, 0, codegen::web::kMemoryBytes);
   };
-  // The code's symbols depend on the weights, whose place depends on the size of the code. So it is
-  // linked twice.
-  const std::string unnamed = link(0);
-  const int64_t start = std::ssize(unnamed);
-  constexpr int64_t kPieceBytes = int64_t{16} << 20;
-  const auto write = [&](int64_t offset, DType, std::string_view bytes) {
-    write_at(descriptor, start + offset, bytes);
-  };
-  weights.for_each_in_parallel(progress, write, kPieceBytes);
-  StableFile::require_all_intact();
-  write_at(descriptor, start + weights.bytes(), std::string(padded - weights.bytes(), '\0'));
-
-  const Reader read = [&](int64_t offset, char* target, int64_t bytes) {
-    read_at(descriptor, start + offset, target, bytes);
-  };
-  runtime::Seal seal{.weights = whole_checksum(read, padded),
-                     .many_samples = sampled_checksum(read, padded, runtime::kManySamples),
-                     .few_samples = sampled_checksum(read, padded, runtime::kFewSamples),
-                     .mark = runtime::kSealMark};
-  seal.fingerprint = checksum(unnamed, seal.weights);
-  const std::string code = link(seal.fingerprint);
-  ensure(code.size() == unnamed.size(), "the fingerprint does not move the weights");
-  seal.code = code_checksum(code);
-  write_at(descriptor, 0, code);
-  write_at(descriptor, start + padded, {reinterpret_cast<const char*>(&seal), sizeof seal});
-}
-
-constexpr std::string_view kArchiveMark = "!<arch>\n";
-
-/// The header of an archive's member: its name, time, owner, group, mode and size.
-std::string member_head(std::string_view name, size_t bytes) {
-  return text("{:<16}{:<12}{:<6}{:<6}{:<8}{:<10}`\n", name, 0, 0, 0, 644, bytes);
-}
-
-std::string big_endian(size_t number) {
-  std::string bytes;
-  for (const int shift : {24, 16, 8, 0}) bytes += static_cast<char>(number >> shift);
+  int64_t bytes = 0;
+  for (const Exprs& slot : entry.slots) bytes += slot.empty() ? 0 : std::ranges::max(map(slot, least));
+  for (const Port& port : concat(entry.inputs, entry.outputs))
+    bytes += least(product(port.type.shape) * byte_size(port.type.dtype));
   return bytes;
 }
 
-/// The archive's symbol table. The next member defines all the symbols.
-std::string index_of(const std::vector<std::string>& symbols) {
-  std::string names = join(symbols, "", [](const std::string& name) { return name + '\0'; });
-  names.resize(round_up(std::ssize(names), 2));
-  const size_t bytes = (4 * (symbols.size() + 1)) + names.size();
-  std::string index = member_head("/", bytes);
-  const size_t next = kArchiveMark.size() + index.size() + bytes;
-  index += big_endian(symbols.size());
-  for (size_t i = 0; i < symbols.size(); ++i) index += big_endian(next);
-  return index + names;
-}
-
-/// Takes the weights from the shared library that was made of the same objects.
-void write_static_library(const codegen::Objects& objects, int shared_library, int descriptor) {
-  // Code reaches its data by offsets of 32 bits.
-  constexpr int64_t kMostWeights = 2'000'000'000;
-  const Bytes library = map_private_file(shared_library);
-  const std::string_view weights = read_section(library.view, kWeightsSection);
-  if (std::ssize(weights) > kMostWeights)
-    general_error("a static library cannot have over 2 GB of weights: write a shared one");
-  std::string object = codegen::link_relocatable(objects, seal_of(weights)->fingerprint);
-  const std::string index = index_of(exported_symbols(object));
-  move_section_to_end(object, kWeightsSection, std::ssize(weights));
-  const std::string start = std::string(kArchiveMark) + index +
-                            member_head("model.o/", object.size() + weights.size()) + object;
-  write_at(descriptor, 0, start);
-  write_at(descriptor, std::ssize(start), weights);
+void check_size(const Scheduled& scheduled, const Platform& platform) {
+  const int64_t weights = scheduled.weights.bytes();
+  if (weights > platform.most_weight_bytes) {
+    general_error("the weights take {} bytes, but a library for {} can have only {}: round them to "
+                  "fewer bits", weights, platform.title, platform.most_weight_bytes);
+  }
+  if (platform.format != Platform::Format::Wasm) return;
+  for (const host::Routine& routine : scheduled.best().routines) {
+    const int64_t bytes = codegen::web::kWeightsAddress + weights + least_working_bytes(routine);
+    if (bytes < codegen::web::kMemoryBytes) continue;
+    general_error("a run takes at least {} bytes, but WebAssembly has 4 GiB, as its addresses have "
+                  "32 bits", bytes);
+  }
 }
 
 }  // namespace
@@ -150,31 +101,25 @@ Built emit(const Scheduled& scheduled, const Settings& settings, int descriptor)
     });
     return {scheduled.description, {}, needs, c_source_prefix(scheduled.description, descriptor)};
   }
+  check_size(scheduled, settings.target().platform);
   const codegen::Library library = library_of(scheduled, settings, scheduled.offloader.build());
   Built built{scheduled.description,
               run_step(settings, "generate-code", [&] { return compile_objects(library); })};
   run_step(settings, "write", [&] {
-    write_shared_library(*built.objects, scheduled.weights, settings.progress, descriptor);
+    write_contents(*built.objects, scheduled.weights, settings.progress, descriptor);
   });
   return built;
 }
 
 void Built::save(int contents, const std::filesystem::path& path) const {
-  const OutputKind kind = check_output(path, !objects);
-  if (kind == OutputKind::Source) {
-    const std::string header = c_source_header(description, prefix, needs.workspace);
-    const auto source = std::make_shared<StableFile>(contents, StableFile::Writers::None);
-    save_with_header(path, kind, header, [&](int descriptor) {
-      // The source starts with its header's text, so that the two files may have any names.
-      write_at(descriptor, 0, header + "\n");
-      copy_contents(*source, descriptor, std::ssize(header) + 1);
-    });
-    return;
-  }
-  const ArtefactFile library(contents, StableFile::Writers::None);
-  if (kind == OutputKind::SharedLibrary) return save_library(library, path);
-  save_with_header(path, kind, library_header(library),
-                   [&](int descriptor) { write_static_library(*objects, contents, descriptor); });
+  if (objects) return save_objects(*objects, description, contents, path);
+  const std::string header = c_source_header(description, prefix, needs.workspace);
+  const auto source = std::make_shared<StableFile>(contents, StableFile::Writers::None);
+  save_with_companions(path, find_platform("c"), {header}, [&](int descriptor) {
+    // The source starts with its header's text, so that the two files may have any names.
+    write_at(descriptor, 0, header + "\n");
+    copy_contents(*source, descriptor, std::ssize(header) + 1);
+  });
 }
 
 }  // namespace tenon::driver

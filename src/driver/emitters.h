@@ -28,7 +28,7 @@ struct Built {
   void save(int contents, const std::filesystem::path& path) const;
 
   std::string description;
-  /// A library keeps its object files, from which a static library is linked.
+  /// A library keeps its object files, from which a static or foreign one is linked.
   std::optional<codegen::Objects> objects = {};
   /// C source has these two instead: its memory, and the prefix of its symbols.
   source::Needs needs = {};
@@ -47,7 +47,7 @@ void check_stage(const Target& target, std::string_view stage);
 /// Prints the stage llvm, asm or source.
 std::string print_code(const Scheduled& scheduled, const Settings& settings,
                        std::string_view stage);
-/// Writes a shared library, or C source less its header, to an empty file.
+/// Writes to an empty file what `write_contents` does, or C source less its header.
 Built emit(const Scheduled& scheduled, const Settings& settings, int descriptor);
 
 }  // namespace tenon::driver

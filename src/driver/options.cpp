@@ -96,7 +96,8 @@ Settings::Settings(Options options, const std::filesystem::path& model,
       name(options.name.empty() ? default_name(model.stem().string()) : options.name),
       precisions(find_precisions(options.precision)),
       requested_target(options.target),
-      variants(find_variants(options.target, {precisions})),
+      requested_platform(options.platform),
+      variants(find_variants(options.target, {precisions}, options.platform)),
       opt_level(options.opt_level),
       disabled_passes(options.disable_passes),
       executor(find_executor(options.executor)),
@@ -132,6 +133,8 @@ Settings::Settings(Options options, const std::filesystem::path& model,
   }
   if (executor == Executor::Interpreter && !backends.empty())
     general_error("the interpreter cannot offload; use another executor");
+  if (target().platform.is_foreign() && !backends.empty())
+    general_error("offloading is only for Linux, not for {}", target().platform.title);
   const std::optional<Device>& device = target().device;
   for (const offload::Backend& backend : backends) {
     if (backend.is_for_cuda ? device && device->api == Api::Cuda : !device) continue;

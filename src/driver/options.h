@@ -31,7 +31,7 @@ struct Settings {
   /// The names of the variants, with commas between them.
   std::string target_names() const;
   /// Looks the variants up again, for a model that has tensors of 8-bit integers.
-  void expect_bytes() { variants = find_variants(requested_target, {precisions, true}); }
+  void expect_bytes() { variants = find_variants(requested_target, {precisions, true}, requested_platform); }
   /// Adapts the settings to a language model, or refuses them.
   void expect_language();
 
@@ -43,6 +43,7 @@ struct Settings {
   /// The 16-bit floats in which products may run. Each variant takes its fastest, or float32.
   std::vector<DType> precisions;
   std::string requested_target;
+  std::string requested_platform;
   Variants variants;
   int opt_level;
   std::vector<std::string> disabled_passes;

@@ -8,6 +8,7 @@
 #include "loader/symbols.h"
 #include "runtime/linux/unique_path.h"
 #include "support/error.h"
+#include "support/platform.h"
 
 namespace tenon {
 namespace {
@@ -33,6 +34,8 @@ std::shared_ptr<void> open_library(int descriptor) {
 ArtefactFile::ArtefactFile(int descriptor, StableFile::Writers writers)
     : contents_(std::make_shared<StableFile>(descriptor, writers)) {
   const Bytes file = contents_->map();
+  if (const Platform* platform = foreign_platform_of(file.view))
+    general_error("it is a library for {}, and Tenon loads only those for Linux", platform->title);
   description_ = read_section(file.view, kDescriptionSection);
   weights_ = find_segment(file.view, kWeightsSection);
   const std::string_view weights = file.view.substr(weights_.offset, weights_.bytes);

@@ -271,12 +271,17 @@ std::string byte_counts(const std::string& prefix, const Json& ports) {
 }  // namespace
 
 std::string library_header(const ArtefactFile& file) {
-  const Json model = Json::parse(file.description());
+  return library_header(file.description(),
+                        file.symbol_prefix(name_of(Json::parse(file.description()))));
+}
+
+std::string library_header(std::string_view description, const std::string& prefix) {
+  const Json model = Json::parse(description);
   const std::string name = name_of(model);
   const std::string types =
       text("{}\n{}", embedded_file("include", "dlpack.h"), embedded_file("include", "runtime.h"));
-  Interface interface{file.symbol_prefix(name), {"create", "error", "pool", "destroy"}, types, ""};
-  if (const auto plan = language_plan_of(file.description())) {
+  Interface interface{prefix, {"create", "error", "pool", "destroy"}, types, ""};
+  if (const auto plan = language_plan_of(description)) {
     for (const char* verb : {"create", "feed", "rewind", "length", "destroy"})
       interface.functions.push_back(text("sequence_{}", verb));
     interface.declarations = text(kLibrary, name, text(kSequences, name));
@@ -293,7 +298,7 @@ std::string library_header(const ArtefactFile& file) {
                     entry.at("outputs").size());
   }
   interface.declarations = text(kLibrary, name, text(kRuns, name, entries));
-  declare_sessions(interface, model, file.description());
+  declare_sessions(interface, model, description);
   return framed(model, interface);
 }
 

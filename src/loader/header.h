@@ -9,6 +9,8 @@
 namespace tenon {
 
 std::string library_header(const ArtefactFile& file);
+/// `prefix` is that of the symbols that the header calls.
+std::string library_header(std::string_view description, const std::string& prefix);
 
 // The next two serve a model that is compiled to C, whose functions
 // `src/codegen/source/backend.cpp` writes.

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <deque>
 #include <fstream>
 
 #include "loader/header.h"
@@ -14,14 +15,33 @@
 namespace tenon {
 namespace {
 
-/// Whether the path names a file that holds anything other than a header that Tenon wrote.
-bool is_foreign_header(const std::filesystem::path& path) {
+/// Whether the path names a file that holds anything other than what Tenon would write there.
+bool is_users_file(const std::filesystem::path& path) {
   std::error_code ignored;
   if (!is_regular_file(path, ignored) || is_empty(path, ignored)) return false;
-  // A file that cannot be read leaves the line empty.
-  std::string line;
-  std::getline(std::ifstream(path), line);
-  return !line.starts_with("/* The model ") || line.find(", compiled by Tenon.") == line.npos;
+  // A file that cannot be read leaves the start empty. An import library starts with its index.
+  std::string start(4096, '\0');
+  std::ifstream(path).read(start.data(), std::ssize(start));
+  if (path.extension() == ".lib")
+    return start.find("__IMPORT_DESCRIPTOR_" + path.stem().string() + '\0') == start.npos;
+  return !start.starts_with("/* The model ") ||
+         start.find(", compiled by Tenon.") >= start.find('\n');
+}
+
+/// Says what to ask for, if the suffix is that of another platform.
+void refuse_other_suffix(const std::filesystem::path& path, const Platform& platform) {
+  const std::string given = suffix_of(path);
+  if (given == platform.suffix) return;
+  if (platform.format == Platform::Format::CSource)
+    general_error("cannot write {}: target c gives source, so needs the suffix .c", path.string());
+  if (given == ".c") general_error("cannot write {}: C source needs the target c", path.string());
+  for (const char* name : {"windows", "macos", "wasm"}) {
+    const Platform& other = find_platform(name);
+    if (given != other.suffix) continue;
+    general_error("cannot write {}: that suffix needs the {} {}, but the model is compiled for {}",
+                  path.string(), other.format == Platform::Format::Wasm ? "target" : "platform",
+                  name, platform.title);
+  }
 }
 
 }  // namespace
@@ -43,47 +63,51 @@ std::string choose_suffix(const std::filesystem::path& path,
   general_error("cannot write {}: {}", path.string(), error.code().message());
 }
 
-OutputKind check_output(const std::filesystem::path& path, bool is_source) {
-  const std::string given = suffix_of(path);
-  if (!is_source && given == ".c")
-    general_error("cannot write {}: C source needs the target c", path.string());
-  if (is_source && given != ".c")
-    general_error("cannot write {}: target c gives source, so needs the suffix .c", path.string());
-  if (contains(std::vector<std::string>{".dll", ".lib", ".dylib", ".wasm"}, given)) {
-    general_error(
-        "cannot write {}: Tenon writes libraries for Linux only, with the suffix .so or .a",
-        path.string());
+OutputKind check_output(const std::filesystem::path& path, const Platform& platform) {
+  refuse_other_suffix(path, platform);
+  std::vector suffixes{std::string(platform.suffix)};
+  if (platform.format == Platform::Format::Elf) suffixes.emplace_back(".a");
+  const std::string suffix = choose_suffix(path, suffixes);
+  for (const std::filesystem::path& companion : companions_of(path, platform)) {
+    if (!is_users_file(companion)) continue;
+    general_error("cannot write {}: it would replace a {} that Tenon did not write",
+                  companion.string(), companion.extension() == ".h" ? "header" : "file");
   }
-  using Suffixes = std::vector<std::string>;
-  const std::string suffix =
-      choose_suffix(path, is_source ? Suffixes{".c"} : Suffixes{".so", ".a"});
-  if (is_foreign_header(header_beside(path))) {
-    general_error("cannot write {}: it would replace a header that Tenon did not write",
-                  header_beside(path).string());
-  }
-  if (is_source) return OutputKind::Source;
+  if (platform.format == Platform::Format::CSource) return OutputKind::Source;
   return suffix == ".a" ? OutputKind::StaticLibrary : OutputKind::SharedLibrary;
 }
 
-std::filesystem::path header_beside(const std::filesystem::path& path) {
-  return std::filesystem::path(path).replace_extension(".h");
+std::vector<std::filesystem::path> companions_of(const std::filesystem::path& path,
+                                                 const Platform& platform) {
+  std::vector<std::filesystem::path> paths;
+  for (const std::string_view suffix : platform.companions) {
+    if (!suffix.empty()) paths.push_back(std::filesystem::path(path).replace_extension(suffix));
+  }
+  return paths;
 }
 
-void save_with_header(const std::filesystem::path& path, OutputKind kind, std::string_view header,
-                      const std::function<void(int descriptor)>& write) {
-  const std::filesystem::path beside = header_beside(path);
+void save_with_companions(const std::filesystem::path& path, const Platform& platform,
+                          const std::vector<std::string>& contents,
+                          const std::function<void(int descriptor)>& write) {
   const auto writing = [](const std::filesystem::path& which, const auto& step) {
     return with_context("cannot write " + which.string(), step);
   };
-  const unsigned mode = kind == OutputKind::SharedLibrary ? ACCESSPERMS : DEFFILEMODE;
-  AtomicFile file = writing(path, [&] { return AtomicFile(path, mode); });
-  AtomicFile header_file = writing(beside, [&] { return AtomicFile(beside, DEFFILEMODE); });
-  writing(beside, [&] { write_at(header_file.descriptor(), 0, header); });
+  const bool is_executable = check_output(path, platform) == OutputKind::SharedLibrary &&
+                             platform.format != Platform::Format::Wasm;
+  AtomicFile file =
+      writing(path, [&] { return AtomicFile(path, is_executable ? ACCESSPERMS : DEFFILEMODE); });
+  const std::vector<std::filesystem::path> paths = companions_of(path, platform);
+  std::deque<AtomicFile> companions;
+  for (size_t i = 0; i < paths.size(); ++i) {
+    writing(paths[i], [&] {
+      write_at(companions.emplace_back(paths[i], DEFFILEMODE).descriptor(), 0, contents.at(i));
+    });
+  }
   writing(path, [&] {
     write(file.descriptor());
     file.finish();
   });
-  writing(beside, [&] { header_file.finish(); });
+  for (size_t i = 0; i < paths.size(); ++i) writing(paths[i], [&] { companions[i].finish(); });
 }
 
 void copy_contents(StableFile& source, int descriptor, int64_t offset) {
@@ -100,11 +124,11 @@ void copy_contents(StableFile& source, int descriptor, int64_t offset) {
 }
 
 void save_library(const ArtefactFile& library, const std::filesystem::path& path) {
-  const OutputKind kind = check_output(path, false);
-  if (kind == OutputKind::StaticLibrary)
+  const Platform& platform = find_platform("linux");
+  if (check_output(path, platform) == OutputKind::StaticLibrary)
     general_error("cannot write {}: a static library must be compiled from the model",
                   path.string());
-  save_with_header(path, kind, library_header(library),
+  save_with_companions(path, platform, {library_header(library)},
                    [&](int descriptor) { copy_contents(library.contents(), descriptor); });
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "loader/artefact_file.h"
+#include "support/platform.h"
 
 namespace tenon {
 
@@ -18,16 +19,19 @@ std::string choose_suffix(const std::filesystem::path& path,
 
 enum class OutputKind : uint8_t { SharedLibrary, StaticLibrary, Source };
 
-/// What a model is saved as under this name. `is_source` is for the target `c`. The header is
-/// written unasked, so this also refuses to replace one that Tenon did not write.
-OutputKind check_output(const std::filesystem::path& path, bool is_source);
+/// What a model is saved as under this name. The files beside it are written unasked, so this also
+/// refuses to replace one that Tenon did not write.
+OutputKind check_output(const std::filesystem::path& path, const Platform& platform);
 
-std::filesystem::path header_beside(const std::filesystem::path& path);
+/// The files that are written beside a model's, such as its header.
+std::vector<std::filesystem::path> companions_of(const std::filesystem::path& path,
+                                                 const Platform& platform);
 
-/// Makes the file at `path` with `write`, which is given an empty file, and puts `header` beside
-/// it. Each appears whole or not at all. `kind` is what `check_output` has returned.
-void save_with_header(const std::filesystem::path& path, OutputKind kind, std::string_view header,
-                      const std::function<void(int descriptor)>& write);
+/// Makes the file at `path` with `write`, which is given an empty file, and gives its companions
+/// their `contents`. Each appears whole or not at all.
+void save_with_companions(const std::filesystem::path& path, const Platform& platform,
+                          const std::vector<std::string>& contents,
+                          const std::function<void(int descriptor)>& write);
 
 /// Copies all of `source` to `offset` in a file, in pieces so that it takes little memory.
 void copy_contents(StableFile& source, int descriptor, int64_t offset = 0);

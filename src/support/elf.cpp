@@ -4,6 +4,7 @@
 
 #include <cstring>
 #include <functional>
+#include <optional>
 
 #include "support/error.h"
 #include "support/ranges.h"
@@ -37,10 +38,8 @@ uint64_t segment_header(const Elf64_Ehdr& header, uint64_t number) {
   return header.e_phoff + (number * sizeof(Elf64_Phdr));
 }
 
-uint64_t find_section_header(std::string_view file, std::string_view name) {
-  if (!file.starts_with(ELFMAG) || read<uint8_t>(file, EI_CLASS) != ELFCLASS64) {
-    general_error("not a Tenon artefact");
-  }
+std::optional<uint64_t> search_section_header(std::string_view file, std::string_view name) {
+  if (!file.starts_with(ELFMAG) || read<uint8_t>(file, EI_CLASS) != ELFCLASS64) return std::nullopt;
   const auto header = read<Elf64_Ehdr>(file, 0);
   const auto table = read<Elf64_Shdr>(file, section_header(header, header.e_shstrndx));
   const std::string_view names = part(file, table.sh_offset, table.sh_size);
@@ -49,6 +48,11 @@ uint64_t find_section_header(std::string_view file, std::string_view name) {
     const std::string_view rest = names.substr(std::min<size_t>(section.sh_name, names.size()));
     if (rest.substr(0, rest.find('\0')) == name) return section_header(header, number);
   }
+  return std::nullopt;
+}
+
+uint64_t find_section_header(std::string_view file, std::string_view name) {
+  if (const auto place = search_section_header(file, name)) return *place;
   general_error("not a Tenon artefact");
 }
 
@@ -66,6 +70,10 @@ void for_each_definition(
 }
 
 }  // namespace
+
+bool has_section(std::string_view file, std::string_view name) {
+  return search_section_header(file, name).has_value();
+}
 
 std::string_view read_section(std::string_view file, std::string_view name) {
   const auto section = read<Elf64_Shdr>(file, find_section_header(file, name));

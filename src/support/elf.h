@@ -14,6 +14,8 @@ constexpr std::string_view kWeightsSection = ".tenon.weights";
 /// The largest page of any target, to which the weights are aligned.
 constexpr int64_t kLargestPage = 65536;
 
+/// False for a file of another format.
+bool has_section(std::string_view file, std::string_view name);
 /// Returns a section of a 64-bit ELF file, after checking that the file is not truncated.
 std::string_view read_section(std::string_view file, std::string_view name);
 

@@ -17,9 +17,6 @@ namespace {
 
 constexpr int64_t kKiB = 1024;
 
-constexpr Platform kLinux{Platform::Format::Elf, "unknown-linux-gnu"};
-constexpr Platform kFreestanding{Platform::Format::CSource, ""};
-
 Target x86_64(std::string_view name, std::string features, std::string_view vector_register_name,
               int vector_bytes, int64_t l2_bytes) {
   const bool has_avx2 = vector_bytes >= 32;
@@ -36,7 +33,7 @@ Target x86_64(std::string_view name, std::string features, std::string_view vect
                         .casts_float16 = has_avx2,
                         .l2_bytes = l2_bytes,
                         .memory_bytes_per_cycle = has_avx512 ? 7 : 5.5},
-          .platform = kLinux,
+          .platform = find_platform("linux"),
           .matrix_instructions = matrix_instructions_of(name)};
 }
 
@@ -54,9 +51,24 @@ Target aarch64() {
                         .registers_for_a_row = 1,
                         .most_interleaved = 2,
                         .l2_bytes = 512 * kKiB},
-          .platform = kLinux,
+          .platform = find_platform("linux"),
           .matrix_instructions = matrix_instructions_of("aarch64"),
           .preferences = {{"steady_prefetch", 1}}};
+}
+
+/// An engine compiles the module again, most often for x86, whose 16 vector registers less one of
+/// the engine's own are the fewest of any processor.
+Target wasm() {
+  return {.name = "wasm",
+          .processor = {.architecture = "wasm32",
+                        .cpu = "generic",
+                        .baseline_cpu = "generic",
+                        .cpu_extensions = {"+simd128"},
+                        .vector_bytes = 16,
+                        .vector_registers = 15,
+                        .l2_bytes = 512 * kKiB},
+          .platform = find_platform("wasm"),
+          .matrix_instructions = matrix_instructions_of("wasm")};
 }
 
 /// C source is planned for a microcontroller: a dozen registers, and little room for code.
@@ -67,7 +79,7 @@ Target c_source() {
                         .registers_for_a_row = 1,
                         .most_interleaved = 1,
                         .l2_bytes = 256 * kKiB},
-          .platform = kFreestanding,
+          .platform = find_platform("c"),
           .matrix_instructions = matrix_instructions_of("c"),
           .preferences = {{"columns_outside", 0},
                           {"lines", 1},
@@ -85,7 +97,7 @@ std::vector<Target> plain_targets() {
   const std::string v4 = v3 + "avx512f avx512bw avx512cd avx512dq avx512vl ";
   return {x86_64("x86-64-v2", v2, "xmm", 16, 256 * kKiB),
           x86_64("x86-64-v3", v3, "ymm", 32, 512 * kKiB),
-          x86_64("x86-64-v4", v4, "zmm", 64, 1024 * kKiB), aarch64(), c_source()};
+          x86_64("x86-64-v4", v4, "zmm", 64, 1024 * kKiB), aarch64(), wasm(), c_source()};
 }
 
 /// An ISA extension that some processors of a target have. It brings the rows of
@@ -119,6 +131,8 @@ void plan_for_amx(Target& target) {
   target.processor.l2_bytes = 2048 * kKiB;
 }
 
+void share_memory(Target& target) { target.platform = find_platform("wasm+threads"); }
+
 constexpr std::string_view kAmx = "amx";
 constexpr std::string_view kAmxExtensions = "+amx-tile,+amx-bf16,+amx-int8";
 
@@ -134,6 +148,7 @@ constexpr auto kOptions = std::to_array<Option>({
     {"aarch64", "i8mm", "i8mm ", "+i8mm"},
     {"aarch64", "bf16", "bf16 ", "+bf16", add_bfloat16_casts},
     {"aarch64", "fp16", "asimdhp ", "+fullfp16"},
+    {"wasm", "threads", "", "+atomics", share_memory},
 });
 
 std::vector<Option> options_of(const Target& target) {
@@ -193,9 +208,9 @@ std::vector<Target> gpu_targets() {
                   .device = std::move(device),
                   .matrix_instructions = matrix_instructions_of(name)};
   };
-  return {gpu("vulkan", {Api::Vulkan, "vulkan.o"}), gpu("opencl", {Api::OpenCl, "opencl.o"}),
+  return {gpu("vulkan", {Api::Vulkan, "vulkan.a"}), gpu("opencl", {Api::OpenCl, "opencl.a"}),
           gpu("cuda", {.api = Api::Cuda,
-                       .runtime_object = "cuda.o",
+                       .runtime_object = "cuda.a",
                        .shared_bytes = 48 * kKiB,
                        .copies_async = true,
                        .shuffle_width = 32,
@@ -248,6 +263,16 @@ Target find_target(std::string_view name, const Demands& demands) {
   return with_options(*target, [&](const Option& option) { return contains(words, option.name); });
 }
 
+Target on_platform(Target target, const Platform& platform) {
+  if (platform.name == "linux") return target;
+  if (target.device || target.processor.architecture != platform.architecture) {
+    general_error("the platform {} takes targets for a CPU of {}, not {}", platform.name,
+                  platform.architecture, target.name);
+  }
+  target.platform = platform;
+  return target;
+}
+
 /// If a variant's 16-bit instruction is fast only on some processors, makes the variant require
 /// those, and adds a float32 twin for the rest. That is done only if some variant is float32
 /// already, so that the twin adds no weights.
@@ -296,6 +321,10 @@ std::string Target::triple() const {
   return text("{}-{}", processor.architecture, platform.triple_suffix);
 }
 
+std::string Target::runtime_folder() const {
+  return text("{}-{}", platform.name, processor.architecture);
+}
+
 QuantizedTypes preferred_quantized_types(const Variants& variants) {
   const auto gains_from_int8 = [](const Target& variant) {
     const auto cost = [&](DType lhs) {
@@ -316,12 +345,16 @@ QuantizedTypes preferred_quantized_types(const Variants& variants) {
           !best.has_tiles() && !best.emits_c() && !best.device, best.emits_c()};
 }
 
-Variants find_variants(std::string_view names, const Demands& demands) {
+Variants find_variants(std::string_view names, const Demands& demands, std::string_view platform) {
+  const Platform& system = find_platform(platform);
+  if (system.format == Platform::Format::Wasm || system.format == Platform::Format::CSource)
+    general_error("{} is a target, and needs no platform", platform);
+  if (names == "host" && system.is_foreign()) names = system.default_targets;
   Variants variants;
   for (const std::string_view name : split(names, ',')) {
-    const Target variant = find_target(name, demands);
+    const Target variant = on_platform(find_target(name, demands), system);
     if (!variants.empty() &&
-        (variant.processor.architecture != variants[0].processor.architecture ||
+        (variant.runtime_folder() != variants[0].runtime_folder() ||
          ((variant.device || variants[0].device) && variant.name != variants[0].name)))
       general_error("the targets {} and {} cannot share an artefact", variants[0].name,
                     variant.name);

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "support/platform.h"
 #include "target/matrix_instruction.h"
 
 namespace tenon {
@@ -49,18 +50,6 @@ struct Processor {
 
   /// How many elements of `bytes` bytes a vector holds, and at least one.
   int lanes_of(int bytes) const { return vector_bytes > bytes ? vector_bytes / bytes : 1; }
-};
-
-/// The system that loads an artefact, which decides the artefact's form.
-struct Platform {
-  enum class Format : uint8_t {
-    Elf,      ///< A shared library. LLD links the code, and the weights are appended as a segment.
-    CSource,  ///< C with no vectors, threads or heap. The weights are an array in it.
-  };
-
-  Format format;
-  /// What follows the architecture in LLVM's target triple.
-  std::string_view triple_suffix;
 };
 
 enum class Api : uint8_t { Vulkan, OpenCl, Cuda };
@@ -114,6 +103,8 @@ struct Target {
   bool emits_c() const { return platform.format == Platform::Format::CSource; }
   /// LLVM's target triple.
   std::string triple() const;
+  /// The folder of embedded files that has its runtime.
+  std::string runtime_folder() const;
 };
 
 /// The ISA variants that one artefact is compiled for, best first. They have one architecture, and
@@ -151,7 +142,8 @@ struct Demands {
 /// Parses names with commas between them. A name may end in options, as `x86-64-v4+vnni+bf16` does.
 /// `host` is the best target that this machine runs, with every option that it supports and with
 /// its cache sizes. It has a matrix unit only if `demands` could use one, since the process must
-/// ask the system for that.
-Variants find_variants(std::string_view names, const Demands& demands = {});
+/// ask the system for that. For another platform than Linux, `host` is that platform's default.
+Variants find_variants(std::string_view names, const Demands& demands = {},
+                       std::string_view platform = "linux");
 
 }  // namespace tenon

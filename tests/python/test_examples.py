@@ -185,7 +185,7 @@ MODELS_PROGRAM = """
 #include "source.h"
 int main(void) {
   TenonContext* context;
-  return my_shared_create(0, &context) == TENON_OK ? source_OUTPUT_0_BYTES / 4 : 1;
+  return my_shared_create(0, &context) == 0 ? source_OUTPUT_0_BYTES / 4 : 1;
 }
 """
 

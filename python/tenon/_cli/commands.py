@@ -17,7 +17,7 @@ from tenon import _loader
 from tenon._cli import arrays, caching, chat, flags, inspecting, nested, tuning
 from tenon._cli.usage import PlainGroup
 from tenon._core.errors import Error
-from tenon._core.files import check_output, require_writable, temporary_folder, write_text
+from tenon._core.files import require_writable, temporary_folder, write_text
 from tenon._core.model_files import is_checkpoint, is_onnx
 from tenon._runtime.machines import HERE
 from tenon._runtime.model import Model, verify_artefact
@@ -61,16 +61,16 @@ def tenon_command(
 def compile_command(
     chosen: flags.ModelFlags,
     output: Annotated[
-        Path, typer.Option("-o", "--output", metavar="OUT.so|OUT.a|OUT.c", help="What to write.")
+        Path, typer.Option("-o", "--output", metavar="OUT", help="A .so, .a, .dll, .dylib, .wasm or .c.")
     ],
     context: flags.Context = None,
 ) -> None:
-    """Write a shared or static library, or C source, and its header beside it."""
+    """Write a library, a WebAssembly module or C source, and beside it what calls it."""
     from tenon._executors.c_source import CSource
     from tenon._language.sources import is_language_model
 
     chosen.refuse_overwriting(output)
-    check_output(output, is_source=chosen.given.get("target") == "c")
+    chosen = chosen.writing(output)
     require_writable(output)
     if is_language_model(chosen.source):
         chat.open_model(chosen.source, chosen.language_keywords() | {"context": context}).save(

@@ -19,7 +19,7 @@ import tenon
 from tenon._cli import arrays, nested
 from tenon._core.arrays import Array, dtype_named
 from tenon._core.errors import Error, InputError, ModelError, error_context
-from tenon._core.files import choose_suffix, require_writable
+from tenon._core.files import check_output, choose_suffix, require_writable
 from tenon._core.importing import imported
 from tenon._core.model_files import Sources, is_artefact, is_checkpoint, is_onnx
 from tenon._core.progress import progress_bar
@@ -37,6 +37,12 @@ if TYPE_CHECKING:
 
 
 FLAGS = {option.name: option for option in fields(Options) if "flag" in option.metadata}
+
+IMPLIED_BY_SUFFIX = {
+    ".dll": {"platform": "windows"},
+    ".dylib": {"platform": "macos"},
+    ".wasm": {"target": "wasm"},
+}
 
 # A string, since a `Path` would turn `./a/b` into what looks like a hub name.
 ModelPath = Annotated[
@@ -81,6 +87,15 @@ class ModelFlags:
         given = {name: x for name, x in {**self.given, **flags}.items() if x is not None}
         return replace(self, given=given, exposed=exposed)
 
+    def writing(self, output: Path) -> Self:
+        """Takes the system from the output's suffix, unless a flag says it. Refuses a misfit."""
+        implied = IMPLIED_BY_SUFFIX.get(output.suffix.lower(), {})
+        chosen = replace(self, given={**implied, **self.given})
+        target = chosen.given.get("target", "").partition("+")[0]
+        platform = chosen.given.get("platform", "linux")
+        check_output(output, target if target in ("c", "wasm") else platform)
+        return chosen
+
     @property
     def path(self) -> Path:
         return Path(self.source)
@@ -99,8 +114,8 @@ class ModelFlags:
         from tenon import _compiler
 
         architecture = _compiler.architecture_of(self.given.get("target", "host"))
-        if architecture == "c" and self.machine is not HERE:
-            raise typer.BadParameter("target c has no runner")
+        if architecture in ("c", "wasm32") and self.machine is not HERE:
+            raise typer.BadParameter(f"target {self.given['target']} has no runner")
         return architecture
 
     def is_artefact(self) -> bool:
@@ -315,7 +330,7 @@ def output_suffix(output: Path | None, *suffixes: str) -> str | None:
 
 
 def with_model_flags(
-    path: object = ModelPath, omit: Sequence[str] = ("name", "state")
+    path: object = ModelPath, omit: Sequence[str] = ("name", "state", "platform")
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Gives a command the model's path and flags, which it gets as its first argument."""
     keyword = inspect.Parameter.KEYWORD_ONLY

@@ -62,9 +62,9 @@ def choose_suffix(path: StrPath, *suffixes: str) -> str:
     return _loader.choose_suffix(checked_name(path), suffixes)
 
 
-def check_output(path: StrPath, *, is_source: bool) -> None:
-    """Refuses a name under which a model cannot be saved. `is_source` is for the target `c`."""
-    _loader.check_output(checked_name(path), is_source)
+def check_output(path: StrPath, platform: str) -> None:
+    """Refuses a name under which a model cannot be saved. `platform` may be `c` or `wasm` too."""
+    _loader.check_output(checked_name(path), platform)
 
 
 def require_writable(path: StrPath) -> None:

@@ -38,8 +38,9 @@ def is_onnx(path: Path) -> bool:
 
 
 def is_artefact(path: Path) -> bool:
+    """Libraries for other systems count, so that opening one says which it is for."""
     with open_for_reading(path) as file:
-        return file.read(4) == b"\x7fELF"
+        return file.read(4) in (b"\x7fELF", b"MZx\0", b"\xcf\xfa\xed\xfe", b"\0asm")
 
 
 def external_data(model: Path) -> dict[str, Path]:

@@ -7,17 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from tenon import _compiler, _loader
-from tenon._core.errors import error_context
+from tenon._core.errors import Error, error_context
 from tenon._core.files import memory_file
 from tenon._core.model_files import Sources
 from tenon._driver.calibration import calibrate
 from tenon._driver.options import Options
 from tenon._driver.source import Source
 from tenon._executors.c_source import CSource
+from tenon._executors.foreign import Foreign
 from tenon._executors.interpreted import Interpreted
 from tenon._runtime.artefact import Artefact
 from tenon._runtime.machines import HERE, Machine
-from tenon._runtime.model import Model
+from tenon._runtime.model import Executor, Model
 from tenon._runtime.signature import Signature, signatures
 
 
@@ -126,16 +127,20 @@ class Compilation:
         with error_context(self._source):
             return artefact_of(self._native, threads, machine)
 
-    def executor(self, threads: int, machine: Machine = HERE) -> Artefact | Interpreted | CSource:
+    def executor(self, threads: int, machine: Machine = HERE) -> Executor:
         with error_context(self._source):
             if self.settings.executor == _compiler.Executor.interpreter:
                 return Interpreted(self._native)
             if self.settings.emits_c:
                 return CSource(self._native)
+            if self.settings.foreign_system:
+                return Foreign(self._native)
             return artefact_of(self._native, threads, machine)
 
 
 def artefact_of(compilation: _compiler.Compilation, threads: int, machine: Machine) -> Artefact:
+    if system := compilation.settings.foreign_system:
+        raise Error(f"a model for {system} cannot run here")
     with memory_file() as file:
         built = compilation.build(file.fileno())
         return Artefact(_loader.ArtefactFile(file.fileno(), False), threads, machine, built)

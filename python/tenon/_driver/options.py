@@ -44,11 +44,13 @@ class Options:
             outputs are zeros. A model in which they may reach the others is refused.
         constants: Binds inputs now, so that they are no longer inputs.
         example_inputs, dynamic_shapes: For a PyTorch module, as in `torch.export`.
-        target: `host`, `x86-64-v2`, `x86-64-v3`, `x86-64-v4`, `aarch64`, `vulkan`, `opencl`,
-            `cuda`, or `c` for source.
+        target: `host`, `x86-64-v2`, `x86-64-v3`, `x86-64-v4`, `aarch64`, `wasm`, `wasm+threads`,
+            `vulkan`, `opencl`, `cuda`, or `c` for source.
             Options add instructions, as in `x86-64-v4+vnni+bf16`, `x86-64-v4+amx` (also on v3) or
             `aarch64+fp16`. With commas, one artefact has several variants, and picks the best
             that its CPU can run.
+        platform: `linux`, `windows`, `macos` or `android`. For the last three, the target `host`
+            stands for that system's usual processors, and the model can only be saved.
         opt_level: 0 turns off rewrites and fusion, and 1 turns them on. 2 adds Winograd
             convolutions, which round differently and spread a NaN to its neighbours, and rounds
             what 4-bit weights multiply to 16 bits.
@@ -96,10 +98,13 @@ class Options:
     target: str = _flag(
         "host",
         "--target",
-        "host (the default), x86-64-v2, -v3, -v4, aarch64, c, vulkan, opencl or cuda. Options "
-        "follow, as in x86-64-v4+vnni+bf16, x86-64-v4+amx or aarch64+fp16. Several variants take "
-        "commas.",
+        "host (the default), x86-64-v2, -v3, -v4, aarch64, wasm, c, vulkan, opencl or cuda. "
+        "Options follow, as in x86-64-v4+vnni+bf16, aarch64+fp16 or wasm+threads. Several variants "
+        "take commas.",
         dynamo=True,
+    )
+    platform: Literal["linux", "windows", "macos", "android"] = _flag(
+        "linux", "--platform", "Default: the system of the output's suffix, or linux.", Literal
     )
     opt_level: int = _flag(
         2,
@@ -161,6 +166,11 @@ class Options:
         metavar="NAME",
     )
 
+    @property
+    def is_foreign(self) -> bool:
+        """Whether the model is for another system, and so cannot be loaded."""
+        return self.platform != "linux" or str(self.target).startswith("wasm")
+
     def sizes(self) -> dict[str, list[int | str]]:
         """Returns `shapes`, as lists of plain integers and names."""
         return {name: _sizes(name, shape) for name, shape in (self.shapes or {}).items()}
@@ -168,7 +178,7 @@ class Options:
     def cache_key(self, *source: object) -> str | None:
         """The key of a model that `source` describes. None if these options cannot be cached."""
         has_code = self.offload or self.operators or self.calibration is not None
-        if has_code or self.executor == "interpreter" or self.target == "c":
+        if has_code or self.executor == "interpreter" or self.target == "c" or self.is_foreign:
             return None
         arrays = {name: as_array(name, x) for name, x in (self.constants or {}).items()}
         described = {

@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 import numpy.typing as npt
@@ -23,6 +23,10 @@ from tenon._runtime.artefact import Artefact
 from tenon._runtime.machines import HERE
 from tenon._runtime.model import open_artefact, thread_count
 
+if TYPE_CHECKING:
+    from tenon import _compiler
+    from tenon._executors.foreign import Foreign
+
 _sequences: "weakref.WeakSet[Sequence]" = weakref.WeakSet()
 
 
@@ -36,7 +40,9 @@ os.register_at_fork(after_in_child=_unlock_sequences)
 
 
 class Engine:
-    def __init__(self, artefact: Artefact, build: Callable[[], Artefact] | None = None) -> None:
+    def __init__(
+        self, artefact: "Artefact | Foreign", build: Callable[[], Artefact] | None = None
+    ) -> None:
         if artefact.language is None:
             raise Error("it is no language model: open it with tenon.load")
         self._artefact, self._build = artefact, build
@@ -54,16 +60,25 @@ class Engine:
         if options.calibration is not None or options.operators or options.example_inputs:
             raise Error("a language model takes no calibration, operators or example inputs")
 
-        def build() -> Artefact:
+        def read() -> "_compiler.Compilation":
             from tenon import _compiler
-            from tenon._driver.compilation import artefact_of
 
             settings = options.settings(source)
             with error_context(source, ModelError):
                 text = json.dumps(description, ensure_ascii=False)
-                module = _compiler.import_decoder(text, settings)
-                return artefact_of(_compiler.Compilation(module, settings), count, HERE)
+                return _compiler.Compilation(_compiler.import_decoder(text, settings), settings)
 
+        def build() -> Artefact:
+            from tenon._driver.compilation import artefact_of
+
+            compilation = read()
+            with error_context(source, ModelError):
+                return artefact_of(compilation, count, HERE)
+
+        if options.is_foreign:
+            from tenon._executors.foreign import Foreign
+
+            return Engine(Foreign(read()))
         if not cache.most_bytes():
             return Engine(build())
         files = cache.Files(sorted(set(_files_in(description))))
@@ -76,15 +91,21 @@ class Engine:
         with error_context(path):
             return Engine(artefact)
 
+    @property
+    def _loaded(self) -> Artefact:
+        if not isinstance(self._artefact, Artefact):
+            self._artefact.refuse()
+        return self._artefact
+
     def save(self, path: StrPath) -> None:
         # The cache holds only shared libraries.
-        if self._build and not self._artefact.is_fresh and Path(path).suffix.lower() == ".a":
+        if self._build and not self._loaded.is_fresh and Path(path).suffix.lower() == ".a":
             self._build().save(path)
         else:
             self._artefact.save(path)
 
     def sequence(self, context: int) -> "Sequence":
-        return Sequence(self, self._artefact.start_sequence(context), context)
+        return Sequence(self, self._loaded.start_sequence(context), context)
 
     def feed(self, sequences: list["Sequence"], tokens: npt.ArrayLike, rows: int = 1) -> Array:
         """Takes tokens `[sequences, length]`, and gives logits `[sequences, rows, vocabulary]`."""
@@ -101,7 +122,7 @@ class Engine:
             # Threads that take their locks in one order cannot wait for each other.
             for one in sorted(set(sequences), key=id):
                 stack.enter_context(one._lock)
-            self._artefact.feed([one._native for one in sequences], ids, logits)
+            self._loaded.feed([one._native for one in sequences], ids, logits)
         return logits
 
     def _checked(self, tokens: npt.ArrayLike, count: int) -> Array:

@@ -184,7 +184,8 @@ class Model:
     def save(self, path: StrPath) -> None:
         """Writes a shared library (`.so`), and beside it a C header with the suffix `.h`.
 
-        With the suffix `.a` it is a static library. For the target `c` it is source, with `.c`.
+        With the suffix `.a` it is a static library. For the target `c` it is source, with `.c`,
+        and a model for another system takes `.dll`, `.dylib` or `.wasm`.
         Any other suffix is refused, and so is a file that the model was compiled from.
         """
         if self._sources and self._sources.include(path):

@@ -8,9 +8,6 @@ class Module;
 
 namespace tenon::codegen {
 
-/// The symbol of the placeholder for the weights.
-constexpr std::string_view kWeightsSymbol = "tenon.weights";
-
 /// The hidden symbol of a kernel or helper, for one of a library's variants.
 inline std::string symbol_for(const std::string& name, size_t variant) {
   return "tenon." + name + (variant > 0 ? "." + std::to_string(variant) : "");

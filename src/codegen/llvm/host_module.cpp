@@ -7,6 +7,7 @@
 
 #include "codegen/llvm/emitters.h"
 #include "codegen/llvm/expr_emitter.h"
+#include "codegen/web/module.h"
 #include "loader/language_plan.h"
 #include "loader/session_table.h"
 #include "runtime/seal.h"
@@ -162,7 +163,10 @@ std::vector<std::string> emit_interface(HostModule& host, const Library& library
     names.push_back(name);
     runtime::Signature signature = info(callee).signature;
     if (last != nullptr) --signature.parameter_count;
-    llvm::Function* function = host.begin_function(hidden_symbol(library.name, name), signature);
+    llvm::Function* function = host.begin_function(hidden_symbol(name), signature);
+    // On macOS, an alias of a hidden symbol cannot be exported.
+    if (host.module.getTargetTriple().isOSBinFormatMachO())
+      function->setVisibility(llvm::GlobalValue::DefaultVisibility);
     std::vector<Value*> arguments;
     for (llvm::Argument& argument : function->args()) arguments.push_back(&argument);
     if (last != nullptr) arguments.push_back(last);
@@ -228,7 +232,21 @@ llvm::Function* declare(llvm::Module& module, Function function) {
   return declare(module, info(function).symbol, info(function).signature);
 }
 
-HostModule::HostModule(llvm::Module& module) : module(module), ir(module.getContext()) {}
+HostModule::HostModule(llvm::Module& module, const Platform& platform)
+    : module(module), ir(module.getContext()), weights_(declare_weights(platform)) {}
+
+/// `linker.cpp` says how each format gets its weights.
+llvm::Constant* HostModule::declare_weights(const Platform& platform) {
+  if (platform.format == Platform::Format::Elf)
+    return add_section(kWeightsSymbol, kWeightsSection, " ");
+  if (platform.format == Platform::Format::Wasm)
+    return llvm::ConstantExpr::getIntToPtr(ir.getInt32(web::kWeightsAddress), ir.getPtrTy());
+  llvm::GlobalVariable* weights = module.getOrInsertGlobal(
+      platform.format == Platform::Format::MachO ? kMachOWeightsSymbol : kWeightsSymbol,
+      ir.getInt8Ty());
+  weights->setVisibility(llvm::GlobalValue::HiddenVisibility);
+  return weights;
+}
 
 llvm::Constant* HostModule::constant(const host::Operand& operand) {
   if (const auto* number = std::get_if<int64_t>(&operand)) return ir.getInt64(*number);
@@ -247,10 +265,6 @@ llvm::Constant* HostModule::constant(const host::Operand& operand) {
 llvm::Constant* HostModule::text_address(const std::string& text) {
   llvm::Constant*& known = texts_[text];
   return known != nullptr ? known : known = ir.CreateGlobalString(text, "text", 0, &module);
-}
-
-llvm::Constant* HostModule::weights_address() const {
-  return module.getNamedGlobal(kWeightsSymbol);
 }
 
 llvm::Function* HostModule::begin_function(const std::string& name,
@@ -274,7 +288,7 @@ llvm::Constant* HostModule::add_data(const std::string& name, llvm::Constant* da
   return global;
 }
 
-void HostModule::add_section(std::string_view symbol, std::string_view section,
+llvm::Constant* HostModule::add_section(std::string_view symbol, std::string_view section,
                              const std::string& contents) {
   llvm::Constant* data = llvm::ConstantDataArray::getString(module.getContext(), contents, false);
   auto* global =
@@ -284,12 +298,14 @@ void HostModule::add_section(std::string_view symbol, std::string_view section,
   global->setSection(section);
   global->setVisibility(llvm::GlobalValue::HiddenVisibility);
   llvm::appendToUsed(module, {global});
+  return global;
 }
 
 std::vector<std::string> emit_host(llvm::Module& module, const Library& library) {
-  HostModule host(module);
-  host.add_section("tenon.description", kDescriptionSection, library.description);
-  host.add_section(kWeightsSymbol, kWeightsSection, " ");
+  const Platform& platform = library.variants[0].target.platform;
+  HostModule host(module, platform);
+  if (!platform.description_section.empty())
+    host.add_section("tenon.description", platform.description_section, library.description);
   llvm::Constant* program = llvm::ConstantPointerNull::get(host.ir.getPtrTy());
   for (host.variant = library.variants.size(); host.variant-- > 0;)
     program = emit_program(host, library, program);

@@ -77,13 +77,14 @@ llvm::Constant* emit_thunk(HostModule& host, const host::Operand& callee) {
   return thunk;
 }
 
-/// Returns a constant of the VM's. Kernels and regions are only passed on, so they need no thunk.
+/// Returns a constant of the VM's, in 64 bits. Kernels and regions are only passed on, so they need no thunk.
 llvm::Constant* vm_constant(HostModule& host, const host::Operand& operand) {
   const auto* address = std::get_if<host::Address>(&operand);
   const bool is_callee = address != nullptr ? address->of == host::Address::Of::Helper
                                             : std::holds_alternative<runtime::Function>(operand);
   llvm::Constant* value = is_callee ? emit_thunk(host, operand) : host.constant(operand);
-  return llvm::cast<llvm::Constant>(host.ir.CreateBitOrPointerCast(value, host.ir.getInt64Ty()));
+  const bool is_narrow = host.module.getDataLayout().getTypeSizeInBits(value->getType()) < 64;
+  return is_narrow ? llvm::ConstantStruct::getAnon({value, host.ir.getInt32(0)}) : value;
 }
 
 /// Fills the function that has just been begun with one segment.
@@ -321,10 +322,12 @@ void embed_bytecode(HostModule& host, const host::Bytecode& bytecode) {
       code.push_back(std::visit(word_of, operand));
   }
 
-  auto* table = llvm::ArrayType::get(ir.getInt64Ty(), constants.size());
+  auto* table = llvm::cast<llvm::GlobalVariable>(
+      host.add_data("constants", llvm::ConstantStruct::getAnon(ir.getContext(), constants)));
+  table->setAlignment(llvm::Align(sizeof(int64_t)));
   llvm::Constant* program = llvm::ConstantStruct::getAnon(
       {host.add_data("code", llvm::ConstantDataArray::get(ir.getContext(), code)),
-       host.add_data("constants", llvm::ConstantArray::get(table, constants)),
+       table,
        host.add_data("resumptions", llvm::ConstantDataArray::get(ir.getContext(), resumptions))});
   const llvm::Function* step = ir.GetInsertBlock()->getParent();
   const Arguments arguments{step->getArg(0), step->getArg(1), host.add_data("bytecode", program)};

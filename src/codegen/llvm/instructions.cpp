@@ -50,6 +50,7 @@ class InstructionEmitter {
   /// Passes the sum through an empty assembly statement. LLVM would otherwise reassociate the
   /// additions of several k steps, and then spill.
   Value* add(Value* accumulator, Value* term) {
+    if (module_.getTargetTriple().isWasm()) return ir_.CreateAdd(accumulator, term);
     auto* type = llvm::FunctionType::get(accumulator->getType(), {accumulator->getType()}, false);
     const char* constraints = module_.getTargetTriple().isAArch64() ? "=w,0" : "=v,0";
     llvm::CallInst* call = ir_.CreateCall(llvm::InlineAsm::get(type, "", constraints, true),

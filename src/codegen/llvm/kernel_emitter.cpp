@@ -39,7 +39,7 @@ class KernelEmitter {
     for (const Expr& symbol : function_.symbols)
       expr_.bind(symbol, next_argument(register_type(ir_.getContext(), symbol.type()), "symbol"));
     for (int number = 0; number < std::ssize(function_.buffers); ++number) allocate(number);
-    if (function_.flushes_denormals) flush_denormals();
+    if (function_.flushes_denormals && !is_wasm()) flush_denormals();
     if (function_.is_coarse) expr_.allow_coarse_functions();
     if (function_.uses_tiles) configure_tiles();
     emit_loop(function_.task, code_.getArg(1), code_.getArg(2), function_.body);
@@ -69,6 +69,8 @@ class KernelEmitter {
     const llvm::StringRef bytes(reinterpret_cast<const char*>(record.data()), record.size());
     call("x86.ldtilecfg", {ir_.CreateGlobalString(bytes, "tiles", 0, nullptr, false)});
   }
+
+  bool is_wasm() const { return code_.getParent()->getTargetTriple().isWasm(); }
 
   /// The runtime restores the mode after the call.
   void flush_denormals() {
@@ -122,7 +124,7 @@ class KernelEmitter {
   }
   void emit(const loop::Let& let) {
     Value* value = expr_(let.value);
-    if (let.is_opaque) {
+    if (let.is_opaque && !is_wasm()) {
       auto* type = llvm::FunctionType::get(value->getType(), {value->getType()}, false);
       value = ir_.CreateCall(llvm::InlineAsm::get(type, "", "=r,0", false), {value});
     }
@@ -234,6 +236,7 @@ class KernelEmitter {
   static void emit(const auto& /*unused*/) { internal_error("a statement is for a GPU"); }
 
   void emit(const loop::ClobberRegisters& /*unused*/) {
+    if (is_wasm()) return;
     std::string clobbers =
         join(iota(0, target_.processor.vector_registers), ",", [&](int64_t number) {
           return text("~{{{}{}}}", target_.processor.vector_register_name, number);

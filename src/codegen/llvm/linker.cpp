@@ -1,143 +1,173 @@
 #include "codegen/llvm/linker.h"
 
-#include <fcntl.h>
-#include <lld/Common/Driver.h>
-#include <unistd.h>
+#include <llvm/Object/COFF.h>
+#include <llvm/Object/Wasm.h>
 
-#include <array>
-#include <future>
-
+#include "codegen/llvm/lld.h"
+#include "codegen/web/module.h"
 #include "loader/symbols.h"
 #include "support/elf.h"
 #include "support/embedded.h"
 #include "support/error.h"
-#include "support/file.h"
-#include "support/fork.h"
 #include "support/ranges.h"
-
-LLD_HAS_DRIVER(elf)
 
 namespace tenon::codegen {
 namespace {
-
-std::string read_to_end(Descriptor pipe) {
-  constexpr size_t kPipeBytes = 65536;
-  std::string contents;
-  std::string piece(kPipeBytes, '\0');
-  while (const ssize_t bytes = read(pipe.get(), piece.data(), piece.size())) {
-    if (bytes < 0 && errno != EINTR) general_error("cannot link: {}", last_failure());
-    if (bytes > 0) contents.append(piece, 0, bytes);
-  }
-  return contents;
-}
 
 std::vector<std::string> symbols_with(const std::string& prefix, const Objects& objects) {
   return map(objects.functions, [&](const std::string& one) { return prefix + "_" + one; });
 }
 
-std::vector<std::string> prefixes_of(const Objects& objects, uint64_t fingerprint) {
-  const std::string unique = unique_prefix(objects.name, fingerprint);
-  if (system_header_for(objects.name)) return {unique};
-  return {unique, objects.name};
+struct Export {
+  std::string symbol;
+  std::string hidden;
+};
+
+std::vector<Export> exports_of(const Objects& objects, uint64_t fingerprint) {
+  std::vector prefixes{unique_prefix(objects.name, fingerprint)};
+  if (!system_header_for(objects.name)) prefixes.push_back(objects.name);
+  std::vector<Export> exports;
+  for (const std::string& prefix : prefixes) {
+    for (const std::string& function : objects.functions)
+      exports.push_back({text("{}_{}", prefix, function), hidden_symbol(function)});
+  }
+  return exports;
 }
 
-/// Runs LLD on files in memory, so a process that is killed leaves nothing behind.
-class Linker {
- public:
-  Linker(const Objects& objects, uint64_t fingerprint, const std::vector<std::string>& flags)
-      : arguments_(concat({"ld.lld", "--threads=1", "--no-mmap-output-file"}, flags)) {
-    for (const std::string& file : objects.files) add(file);
-    for (const offload::Linkage& linkage : objects.linkages) {
-      if (!linkage.embedded.empty()) add(embedded_file(objects.architecture, linkage.embedded));
-      for (const std::string& file : linkage.objects) add(file);
-      has_foreign_code_ |= !linkage.objects.empty();
-    }
-    add(embedded_file(objects.architecture, "runtime.o"));
-    if (contains(objects.functions, "session_run"))
-      add(embedded_file(objects.architecture, "session.o"));
-    if (contains(objects.functions, "sequence_feed"))
-      add(embedded_file(objects.architecture, "sequence.o"));
-    for (const std::string& prefix : prefixes_of(objects, fingerprint)) {
-      for (const std::string& function : objects.functions) {
-        arguments_.push_back(
-            text("--defsym={}_{}={}", prefix, function, hidden_symbol(objects.name, function)));
-      }
-    }
+void add_code(Lld& linker, const Objects& objects) {
+  for (const std::string& file : objects.files) linker.add_file({file});
+  for (const offload::Linkage& linkage : objects.linkages) {
+    if (!linkage.embedded.empty())
+      linker.add_file({embedded_file(objects.runtime_folder, linkage.embedded)});
+    for (const std::string& file : linkage.objects) linker.add_file({file});
+    if (!linkage.objects.empty()) linker.expect_foreign_code();
   }
+  linker.add_file({embedded_file(objects.runtime_folder, "runtime.a")});
+}
 
-  void add(std::string_view contents) {
-    const Descriptor& file = inputs_.emplace_back(memory_file());
-    write_at(file.get(), 0, contents);
-    arguments_.push_back(file.path());
+void add_stubs(Lld& linker, const Objects& objects, const std::string& flag = "") {
+  for (const std::string_view stub : embedded_files(objects.runtime_folder + "/stubs"))
+    linker.add_file({stub}, flag);
+}
+
+void prepare_elf(Lld& linker, const Objects& objects, uint64_t fingerprint) {
+  linker.add_words({"--threads=1", "--no-mmap-output-file"});
+  add_code(linker, objects);
+  for (const auto& [symbol, hidden] : exports_of(objects, fingerprint))
+    linker.add_words({text("--defsym={}={}", symbol, hidden)});
+}
+
+/// The start of a COFF object that has one section, whose `bytes` follow, and one symbol.
+std::string coff_head(std::string_view symbol, size_t bytes) {
+  using namespace llvm::COFF;  // NOLINT(*-using-namespace)
+  struct {
+    llvm::object::coff_file_header file;
+    llvm::object::coff_section section;
+    llvm::object::coff_symbol16 symbol;
+    llvm::support::ulittle32_t string_bytes;
+  } head{};
+  head.file.Machine = IMAGE_FILE_MACHINE_AMD64;
+  head.file.NumberOfSections = 1;
+  head.file.NumberOfSymbols = 1;
+  head.file.PointerToSymbolTable = sizeof head.file + sizeof head.section;
+  std::ranges::copy(std::string_view(".weights"), head.section.Name);
+  head.section.SizeOfRawData = bytes;
+  head.section.PointerToRawData = sizeof head + symbol.size() + 1;
+  head.section.Characteristics =
+      IMAGE_SCN_CNT_INITIALIZED_DATA | IMAGE_SCN_MEM_READ | IMAGE_SCN_ALIGN_64BYTES;
+  head.symbol.Name.Offset.Offset = sizeof head.string_bytes;
+  head.symbol.SectionNumber = 1;
+  head.symbol.StorageClass = IMAGE_SYM_CLASS_EXTERNAL;
+  head.string_bytes = sizeof head.string_bytes + symbol.size() + 1;
+  return std::string(reinterpret_cast<const char*>(&head), sizeof head) + std::string(symbol) + '\0';
+}
+
+int64_t imported_pages(const std::string& module) {
+  const auto file = llvm::cantFail(llvm::object::ObjectFile::createWasmObjectFile({module, ""}));
+  for (const llvm::wasm::WasmImport& import : file->imports()) {
+    if (import.Kind == llvm::wasm::WASM_EXTERNAL_MEMORY)
+      return static_cast<int64_t>(import.Memory.Minimum);
   }
-
-  void add_word(const std::string& word) {
-    if (!contains(arguments_, word)) arguments_.push_back(word);
-  }
-
-  std::string run() const {
-    // LLD writes a regular file by renaming another from beside it, so it is given a pipe.
-    std::array<int, 2> ends{};
-    if (pipe2(ends.data(), O_CLOEXEC) != 0) general_error("cannot link: {}", last_failure());
-    std::future<std::string> output;
-    {
-      const Descriptor written(ends[1]);
-      output = std::async(std::launch::async, read_to_end, Descriptor(ends[0]));
-      link_to(written.path());
-    }
-    return output.get();
-  }
-
- private:
-  void link_to(const std::string& output) const {
-    const std::vector<std::string> arguments = concat(arguments_, {"-o", output});
-    std::string messages;
-    llvm::raw_string_ostream stream(messages);
-    const lld::Result result = lld::lldMain(map(arguments, &std::string::c_str), stream, stream,
-                                            {{lld::Gnu, &lld::elf::link}});
-    if (result.retCode != 0 && has_foreign_code_)
-      general_error("cannot link the code of the back ends: {}", messages);
-    if (result.retCode != 0) internal_error("linking failed: {}", messages);
-  }
-
-  /// LLD keeps its state in globals. The lock also keeps the pipe from a forked child, and bounds
-  /// the descriptors that threads have open.
-  std::scoped_lock<std::mutex> lock_{fork_safe_mutex<Linker>()};
-  std::vector<Descriptor> inputs_;
-  std::vector<std::string> arguments_;
-  bool has_foreign_code_ = false;
-};
+  internal_error("the module imports no memory");
+}
 
 }  // namespace
 
-std::string hidden_symbol(const std::string& name, const std::string& function) {
-  return text("tenon.api.{}_{}", name, function);
-}
-
-std::string link_shared_library(const Objects& objects, uint64_t fingerprint) {
-  Linker linker(objects, fingerprint,
-                {"-shared", "-z", "defs", "-z", "noexecstack", "--as-needed", "--gc-sections"});
+std::string link_shared_library(const Objects& objects, uint64_t fingerprint,
+                                const std::string& soname) {
+  Lld linker({"ld.lld", "-shared", "-z", "defs", "-z", "noexecstack", "--as-needed",
+              "--gc-sections"});
+  // Android finds a library by its soname, and may have pages of 16 KiB.
+  if (!soname.empty()) linker.add_words({"--soname=" + soname, "-z", "common-page-size=16384"});
+  prepare_elf(linker, objects, fingerprint);
   // A back end's real libc comes first, and so takes the place of the stub.
   for (const offload::Linkage& linkage : objects.linkages) {
-    for (const std::string& word : linkage.arguments) linker.add_word(word);
+    for (const std::string& word : linkage.arguments) linker.add_once(word);
   }
-  for (const char* name : {"libc.so", "libm.so"})
-    linker.add(embedded_file(objects.architecture, name));
-  linker.add_word("-T");
-  linker.add(text("SECTIONS {{ {0} ALIGN({1}) : {{ *({0}) }} }} INSERT AFTER .bss;",
-                  kWeightsSection, kLargestPage));
-  return linker.run();
+  add_stubs(linker, objects);
+  linker.add_file({text("SECTIONS {{ {0} ALIGN({1}) : {{ *({0}) }} }} INSERT AFTER .bss;",
+                        kWeightsSection, kLargestPage)},
+                  "--script=");
+  return linker.run_to_memory();
 }
 
 std::string link_relocatable(const Objects& objects, uint64_t fingerprint) {
-  std::string file = Linker(objects, fingerprint, {"-r", "--force-group-allocation"}).run();
-  std::vector<std::string> exported;
-  for (const std::string& prefix : prefixes_of(objects, fingerprint))
-    exported = concat(exported, symbols_with(prefix, objects));
-  prefix_symbols(file, unique_prefix(objects.name, fingerprint), exported);
+  Lld linker({"ld.lld", "-r", "--force-group-allocation"});
+  prepare_elf(linker, objects, fingerprint);
+  std::string file = linker.run_to_memory();
+  prefix_symbols(file, unique_prefix(objects.name, fingerprint),
+                 map(exports_of(objects, fingerprint), &Export::symbol));
   // With weak symbols, two models of one name can be linked into one program.
   weaken_symbols(file, symbols_with(objects.name, objects));
   return file;
+}
+
+void link_dll(const Objects& objects, uint64_t fingerprint, int weights, const std::string& path) {
+  Lld linker({"lld-link", "/dll", "/noentry", "/nodefaultlib", "/lldignoreenv", "/machine:x64",
+              "/threads:1", "/timestamp:0", "/out:" + path});
+  add_code(linker, objects);
+  add_stubs(linker, objects);
+  const Bytes mapped = map_private_file(weights);
+  linker.add_file({coff_head(kWeightsSymbol, mapped.view.size()), mapped.view});
+  for (const auto& [symbol, hidden] : exports_of(objects, fingerprint))
+    linker.add_words({text("/export:{}={}", symbol, hidden)});
+  linker.run();
+}
+
+void link_dylib(const Objects& objects, uint64_t fingerprint, int weights,
+                const std::string& path) {
+  const std::string name = path.substr(path.rfind('/') + 1);
+  const std::string_view triple = objects.platform.triple_suffix;
+  const std::string version(triple.substr(triple.find_first_of("123456789")));
+  Lld linker({"ld64.lld", "-dylib", "-arch", "arm64", "-platform_version", "macos", version,
+              version, "-fixup_chains", "-adhoc_codesign", "-dead_strip", "--threads=1",
+              "-install_name", "@rpath/" + name, "-headerpad_max_install_names", "-o", path});
+  linker.add_words({"-sectcreate", "__TENON", "__weights", text("/proc/self/fd/{}", weights),
+                    "-sectalign", "__TENON", "__weights", "0x40", "-segprot", "__TENON", "r", "r"});
+  add_code(linker, objects);
+  add_stubs(linker, objects);
+  for (const auto& [symbol, hidden] : exports_of(objects, fingerprint))
+    linker.add_words({"-alias", "_" + hidden, "_" + symbol, "-exported_symbol", "_" + symbol});
+  linker.run();
+}
+
+WasmCode link_wasm(const Objects& objects, int64_t weight_bytes) {
+  // The stack comes first, so that an overflow traps. The weights lie between it and the globals.
+  Lld linker({"wasm-ld", "--no-entry", "--threads=1", "--strip-all", "--compress-relocations",
+              "--import-memory", "--stack-first", "-z", text("stack-size={}", web::kWeightsAddress),
+              text("--global-base={}", web::kWeightsAddress + weight_bytes), "--export=malloc",
+              "--export=free"});
+  if (objects.platform.has_shared_memory) {
+    linker.add_words(
+        {"--shared-memory", text("--max-memory={}", web::kMemoryBytes), "--export=__stack_pointer"});
+  }
+  add_code(linker, objects);
+  add_stubs(linker, objects, "--allow-undefined-file=");
+  for (const std::string& function : objects.functions)
+    linker.add_words({"--export=" + hidden_symbol(function)});
+  std::string module = linker.run_to_memory();
+  const int64_t pages = imported_pages(module);
+  return {std::move(module), pages};
 }
 
 }  // namespace tenon::codegen

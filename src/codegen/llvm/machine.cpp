@@ -67,6 +67,7 @@ class Compilation {
   std::string run(Effort effort, Form form, const std::function<void(llvm::Module&)>& fill) {
     context_.setDiscardValueNames(form != Form::Ir);
     fill(module_);
+    for (llvm::Function& function : module_) follow_conventions(function);
     check_stop();
     if (llvm::verifyModule(module_, &stream_))
       internal_error("invalid LLVM IR: {}", std::string(output_));
@@ -84,6 +85,14 @@ class Compilation {
   }
 
  private:
+  /// Windows walks a stack by each function's unwind table, and macOS by its frame record.
+  void follow_conventions(llvm::Function& function) const {
+    const llvm::Triple& triple = module_.getTargetTriple();
+    if (function.isDeclaration()) return;
+    if (triple.isOSWindows()) function.setUWTableKind(llvm::UWTableKind::Default);
+    if (triple.isOSDarwin()) function.addFnAttr("frame-pointer", "non-leaf");
+  }
+
   void optimize() {
     callbacks_.registerShouldRunOptionalPassCallback(
         [](llvm::StringRef, const llvm::Any&) { return !is_stopping(); });

@@ -140,7 +140,7 @@ Backend backend() {
            {"matmul", with_tail(Pattern::op("matmul", {}).unless(against_matmul))},
            {"pool", with_tail((pool.unless(against_pool) | mean).unless(against_window))}},
           [](Region& region) { return Code{"tenon_run_dnnl", {plan_for(region)}}; },
-          [](const auto&) { return Linkage{.embedded = "dnnl.o", .check = "tenon_dnnl_check"}; }};
+          [](const auto&) { return Linkage{.embedded = "dnnl.a", .check = "tenon_dnnl_check"}; }};
 }
 
 }  // namespace tenon::offload::dnnl

@@ -150,8 +150,8 @@ def test_a_model_that_is_a_link_reads_data_beside_its_target(external, tmp_path,
 def test_an_unsupported_input_after_a_supported_one_is_named():
     net = Net()
     y = net.Relu(net.input("x", [2]))
-    net.input("words", [2], object)
-    with pytest.raises(tenon.UnsupportedError, match="input 'words': tensors of string"):
+    net.input("waves", [2], np.complex64)
+    with pytest.raises(tenon.UnsupportedError, match="input 'waves': tensors of complex64"):
         tenon.compile(net.model(y))
 
 
@@ -169,7 +169,7 @@ def test_every_unsupported_node_is_listed_at_once():
     assert "innocent" not in str(caught.value)
 
 
-@pytest.mark.parametrize("opset", [6, 99])
+@pytest.mark.parametrize("opset", [0, 99])
 def test_an_opset_out_of_range_is_unsupported(opset):
     with pytest.raises(tenon.UnsupportedError, match=f"opset {opset}"):
         tenon.compile(Case("Relu", X, opset=opset).build()[0])

@@ -28,8 +28,10 @@ def run(n):
 """
 SCRATCH = """
 net = Net()
-largest = net.TopK(net.input("x", ["n"]), ints(2), outputs=2)[0]
-model = tenon.compile(net.model(largest), threads=1)
+# So many are not found by filtering, so the kernel sorts in its scratch memory.
+x = net.input("x", ["n"])
+largest = net.TopK(x, net.Div(net.Shape(x), ints(2)), outputs=2)[0]
+model = tenon.compile(net.model(net.Slice(largest, ints(0), ints(2))), threads=1)
 def run(n):
     assert model(np.ones(12 * n, np.float32)).tolist() == [1, 1]
 """

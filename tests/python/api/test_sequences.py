@@ -8,7 +8,7 @@ from support.oracle import assert_same
 
 import tenon
 from tenon._runtime.signature import signatures, slots
-from tenon._runtime.values import from_parts
+from tenon._runtime.values import to_results
 
 
 def parse(text):
@@ -92,7 +92,7 @@ def test_rows_may_overlap_in_any_order_and_the_tensors_do_not():
         {"name": "y", "part": "table", "dtype": "int64", "shape": ["count", 2]},
     ]
     (slot,) = slots(signatures({"inputs": entries, "outputs": []})[0].inputs)
-    first, second = from_parts(slot, [np.arange(9), np.array([[4, 2], [3, 3]])])
+    ((first, second),) = to_results([slot], [np.arange(9), np.array([[4, 2], [3, 3]])], {})
     assert (first.tolist(), second.tolist()) == ([4, 5], [3, 4, 5])
     assert not np.shares_memory(first, second)
 

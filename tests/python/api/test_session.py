@@ -89,7 +89,7 @@ def test_a_failed_run_leaves_the_state(model, inputs, words):
 def test_ctrl_c_after_the_native_run_leaves_the_state(model):
     session = model.session(START)
     total(session, 2)
-    interrupted = mock.patch("tenon._runtime.session.from_parts", side_effect=KeyboardInterrupt)
+    interrupted = mock.patch("tenon._runtime.session.to_results", side_effect=KeyboardInterrupt)
     with interrupted, pytest.raises(KeyboardInterrupt):
         total(session, 3)
     assert total(session, 1) == 5

@@ -161,7 +161,7 @@ def refused_models():
     noisy = net.RandomUniformLike(ones)
     yield (
         net.model(net.ReduceSum(net.CumSum(noisy, np.array(0)))),
-        r"\(CumSum\).*a size within the model depends on data",
+        r"\(RandomUniformLike\).*a size within the model depends on data",
     )
     yield module("export def a() { 1 }\nexport def b() { 2 }"), "one entry"
     recursive = "def f(n: int64) -> int64 { if n < 1 { 1 } else { n * f(n - 1) } }"

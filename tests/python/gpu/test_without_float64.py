@@ -118,6 +118,8 @@ def test_float64_within_a_model_is_exact():
         if position < len(wide) + 2:
             found, expected = found.view(np.float64), expected.view(np.float64)
         if position in (len(wide), len(wide) + 1):
+            with np.errstate(invalid="ignore"):
+                expected = (np.sin, np.cos)[position - len(wide)](inputs["x"].view(np.float64))
             np.testing.assert_allclose(found, expected, rtol=0, atol=2e-16)
             continue
         np.testing.assert_array_equal(found, expected, str(position))

@@ -226,7 +226,7 @@ def test_c_refuses_the_sequence_of_another_model(tmp_path):
 
 @pytest.mark.usefixtures("cache_folder")
 def test_the_cache_knows_a_model_by_its_weights(tmp_path):
-    source = small_model("llama")
+    source = small_model("llama2")
     models = []
     for factor in (1, 1, 2):
         source.model.norm.weight.data.mul_(factor)

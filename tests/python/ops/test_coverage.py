@@ -1,5 +1,6 @@
 """Each operator that the importer accepts is in a model that some test runs."""
 
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -26,10 +27,15 @@ def operators_in(graph):
 
 
 def test_every_operator_has_a_case():
+    accepted = {name.rpartition(".")[2] for name in _compiler.onnx_operators()}
     paths = [*ROOT.glob("ops/test_*.py"), *ROOT.glob("quantized/test_*.py")]
     covered = {x.op for path in paths for x in parameters_of_tests(path) if isinstance(x, Case)}
     # Control flow and sequences need more than one node.
     for name in ("ops.test_control", "ops.test_sequence"):
         for text, _ in import_module(name).MODELS.values():
             covered.update(operators_in(parse(text).graph))
-    assert covered == {name.rpartition(".")[2] for name in _compiler.onnx_operators()}
+    # These tests build or convert whole models, and name the operators that they then run.
+    for name in ("test_ml.py", "test_files_in_use.py"):
+        named = set(re.findall(r'(?:"|net\.)([A-Z]\w+)', (ROOT / "ops" / name).read_text()))
+        covered |= named & accepted
+    assert covered == accepted

@@ -234,10 +234,10 @@ def test_many_rows_go_in_blocks():
     assert tenon.compile(model)(noise(0, 3)).shape == (0, 3)
 
 
-def test_the_newer_ensemble_with_sets():
+def newer_ensemble(post_transform):
     tensor = numpy_helper.from_array
-    model = ml_model(
-        "TreeEnsemble", version=5, n_targets=2, tree_roots=[0], post_transform=1,
+    return ml_model(
+        "TreeEnsemble", version=5, n_targets=2, tree_roots=[0], post_transform=post_transform,
         nodes_modes=tensor(np.uint8([6, 0, 6])), nodes_splits=tensor(np.float32([0, 1, 0])),
         nodes_featureids=[0, 1, 2], nodes_missing_value_tracks_true=[1, 0, 0],
         nodes_truenodeids=[1, 0, 2], nodes_trueleafs=[0, 1, 1],
@@ -245,7 +245,14 @@ def test_the_newer_ensemble_with_sets():
         membership_values=tensor(np.float32([2, -1, 0, np.nan, 1, np.nan])),
         leaf_targetids=[0, 1, 0, 1], leaf_weights=tensor(np.float32([1, 2, 3, 4])),
     )  # fmt: skip
-    assert_scores(model, np.random.default_rng(0).choice(np.float32(EDGES), (300, 3)))
+
+
+def test_the_newer_ensemble_with_sets():
+    rows = np.random.default_rng(0).choice(np.float32(EDGES), (300, 3))
+    assert_scores(newer_ensemble(0), rows)
+    # The specification's 1 is softmax, which ONNX Runtime takes for the logistic function.
+    powers = np.exp(reference(newer_ensemble(0), {"x": rows})[0])
+    assert_same([tenon.compile(newer_ensemble(1))(rows)], [powers / powers.sum(1, keepdims=True)])
 
 
 @pytest.mark.parametrize(
@@ -336,7 +343,10 @@ def test_strings_that_the_model_does_not_list_pass_through():
     is_same = net.Equal(x, y)
     chosen = net.Where(is_same, np.array(["same"] * 3, object), x)
     model = net.model(is_same, net.Gather(net.Transpose(chosen), ints(2, 0)))
-    assert_agrees(model, {"x": WORDS, "y": WORDS[1]})
+    # ONNX Runtime's Where loses strings that it broadcasts, so NumPy is the oracle.
+    expected = WORDS[1] == WORDS
+    found = tenon.compile(model).run({"x": WORDS, "y": WORDS[1]})
+    assert_same(found, [expected, np.where(expected, "same", WORDS).astype(object).T[[2, 0]]])
 
 
 @pytest.mark.parametrize(

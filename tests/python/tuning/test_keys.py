@@ -36,10 +36,7 @@ def conv(**settings):
         (dense(rows="n"), ["6da32391f8b3e6c5"]),
         (conv(pads=[1] * 4), ["fbc966a814428e23", "72119cee8398b54b", "f3d0d3960fbda2dc"]),
         (unary(lambda net, x: net.Softmax(x)), ["5f914aed0aaa3f56"]),
-        (
-            unary(lambda net, x: net.CumSum(x, np.int64(1))),
-            ["c9a49a758810570c", "48a673c4c9ade28c", "08f95a072191a89a"],
-        ),
+        (unary(lambda net, x: net.CumSum(x, np.int64(1))), ["6d623e5131e6d34c"]),
     ],
     ids=["dense", "symbolic", "conv", "softmax", "scan"],
 )

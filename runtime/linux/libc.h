@@ -1,14 +1,14 @@
 #pragma once
 
-// The functions of glibc that only this folder and the runner may use. Each must also be in
-// `stubs/libc.txt`.
+// The functions of the C library that only this folder and the runner may use. glibc 2.17 and musl
+// have each, unless it is weak. Anything newer is a system call.
 
 #include "runtime/libc.h"
 
 extern "C" {
 // NOLINTBEGIN(*-identifier*)
 void __cxa_finalize(void* library);
-int __register_atfork(void (*prepare)(), void (*parent)(), void (*child)(), void* library);
+[[gnu::weak]] int __register_atfork(void (*prepare)(), void (*parent)(), void (*child)(), void* library);
 [[noreturn]] void _exit(int status);
 // NOLINTEND(*-identifier*)
 int clock_gettime(int clock, int64_t* seconds_and_nanoseconds);
@@ -24,15 +24,14 @@ void* fopen(const char* path, const char* mode);
 int fscanf(void* file, const char* format, ...);
 unsigned long getauxval(unsigned long type);
 int getpid();
-long getrandom(void* data, size_t size, unsigned flags);
 int madvise(uintptr_t address, size_t bytes, int advice);
-int malloc_trim(size_t slack);
-int memfd_create(const char* name, unsigned flags);
+[[gnu::weak]] int malloc_trim(size_t slack);
 void* mmap(void* address, size_t bytes, int access, int flags, int descriptor, long offset);
 int mprotect(void* address, size_t bytes, int access);
 int munmap(void* address, size_t bytes);
 int poll(void* requests, unsigned long count, int timeout);
 int posix_memalign(void** memory, size_t alignment, size_t size);
+[[gnu::weak]] int pthread_atfork(void (*prepare)(), void (*parent)(), void (*child)());
 int pthread_create(uintptr_t* thread, const void* attributes, void* (*start)(void*),
                    void* argument);
 int pthread_join(uintptr_t thread, void** result);
@@ -44,3 +43,15 @@ int sched_yield();
 long syscall(long number, ...);
 long write(int descriptor, const void* data, size_t size);
 }
+
+namespace tenon::runtime {
+
+#ifdef __x86_64__
+enum SystemCall : int16_t { Futex = 202, GetAffinity = 204, GetRandom = 318, CreateMemoryFile = 319 };
+#elif defined(__aarch64__)
+enum SystemCall : int16_t { Futex = 98, GetAffinity = 123, GetRandom = 278, CreateMemoryFile = 279 };
+#else
+#error "This architecture needs the numbers of its system calls."
+#endif
+
+}  // namespace tenon::runtime
