@@ -12,6 +12,17 @@ foreach(module compiler loader)
   install(TARGETS _${module} LIBRARY DESTINATION tenon)
 endforeach()
 target_link_libraries(_compiler PRIVATE tenon_compiler)
+
+# With TENON_SYSROOT, the same objects are linked against the older C library in that folder.
+add_library(tenon_old_glibc OBJECT EXCLUDE_FROM_ALL python/bindings/old_glibc.cpp)
+if(TENON_SYSROOT)
+  foreach(module _compiler _loader)
+    target_link_libraries(${module} PRIVATE tenon_old_glibc)
+    target_link_options(${module} PRIVATE LINKER:--sysroot=${TENON_SYSROOT} -L${TENON_SYSROOT}/usr/lib64
+      -static-libstdc++ -l:libzstd.a -l:libz.a -lpthread -ldl -lrt)
+  endforeach()
+endif()
+
 foreach(part compilation expressions offload tensors)
   target_sources(_compiler PRIVATE python/bindings/${part}.cpp)
 endforeach()

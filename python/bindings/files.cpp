@@ -67,8 +67,9 @@ void bind_files(nb::module_& module) {
   module.attr("MOST_THREADS") = runtime::kMostThreads;
   module.def("memory_file", [] { return memory_file().release(); });
   module.def("choose_suffix", choose_suffix);
-  module.def("check_output",
-             [](const Path& path, std::string_view platform) { check_output(path, find_platform(platform)); });
+  module.def("check_output", [](const Path& path, std::string_view platform) {
+    check_output(path, find_platform(platform));
+  });
   module.def("reader_of", [](const Path& path) { return reader_of(path); });
   module.def("bad_download",
              [](const nb::bytes& start) { return bad_download({start.c_str(), start.size()}); });

@@ -8,7 +8,8 @@
 extern "C" {
 // NOLINTBEGIN(*-identifier*)
 void __cxa_finalize(void* library);
-[[gnu::weak]] int __register_atfork(void (*prepare)(), void (*parent)(), void (*child)(), void* library);
+[[gnu::weak]] int __register_atfork(void (*prepare)(), void (*parent)(), void (*child)(),
+                                    void* library);
 [[noreturn]] void _exit(int status);
 // NOLINTEND(*-identifier*)
 int clock_gettime(int clock, int64_t* seconds_and_nanoseconds);
@@ -47,9 +48,19 @@ long write(int descriptor, const void* data, size_t size);
 namespace tenon::runtime {
 
 #ifdef __x86_64__
-enum SystemCall : int16_t { Futex = 202, GetAffinity = 204, GetRandom = 318, CreateMemoryFile = 319 };
+enum SystemCall : int16_t {
+  Futex = 202,
+  GetAffinity = 204,
+  GetRandom = 318,
+  CreateMemoryFile = 319
+};
 #elif defined(__aarch64__)
-enum SystemCall : int16_t { Futex = 98, GetAffinity = 123, GetRandom = 278, CreateMemoryFile = 279 };
+enum SystemCall : int16_t {
+  Futex = 98,
+  GetAffinity = 123,
+  GetRandom = 278,
+  CreateMemoryFile = 279
+};
 #else
 #error "This architecture needs the numbers of its system calls."
 #endif

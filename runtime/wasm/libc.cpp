@@ -79,7 +79,8 @@ extern "C" [[clang::optnone]] __uint128_t __multi3(__uint128_t a,  // NOLINT(*-i
                                                    __uint128_t b) {
   const auto x = static_cast<uint64_t>(a);
   const auto y = static_cast<uint64_t>(b);
-  const uint64_t first = ((x >> 32) * (y & UINT32_MAX)) + (((x & UINT32_MAX) * (y & UINT32_MAX)) >> 32);
+  const uint64_t first =
+      ((x >> 32) * (y & UINT32_MAX)) + (((x & UINT32_MAX) * (y & UINT32_MAX)) >> 32);
   const uint64_t second = ((x & UINT32_MAX) * (y >> 32)) + (first & UINT32_MAX);
   const uint64_t carry = ((x >> 32) * (y >> 32)) + (first >> 32) + (second >> 32);
   const uint64_t high =

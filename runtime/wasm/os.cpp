@@ -47,7 +47,8 @@ struct alignas(kCacheLine) Worker {
 /// Has an idle worker set its stack pointer and call `run_worker`. Returns false if there is none.
 TENON_IMPORT(startWorker) bool start_worker(Worker* worker, void* stack_pointer);
 /// The linker defines this.
-[[clang::import_name("__wasm_init_tls")]] void start_thread_locals(void* memory) __asm__("__wasm_init_tls");
+[[clang::import_name("__wasm_init_tls")]] void start_thread_locals(void* memory) __asm__(
+    "__wasm_init_tls");
 
 [[clang::export_name("runWorker")]] void run_worker(Worker* worker) {
   start_thread_locals(worker + 1);

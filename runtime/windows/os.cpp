@@ -107,7 +107,9 @@ void join_thread(Thread thread) {
 
 Thread current_thread() { return GetCurrentThreadId(); }
 void yield_thread() { SwitchToThread(); }
-void wait_on(uint32_t* word, uint32_t value) { WaitOnAddress(word, &value, sizeof value, kForever); }
+void wait_on(uint32_t* word, uint32_t value) {
+  WaitOnAddress(word, &value, sizeof value, kForever);
+}
 void wake_all(uint32_t* word) { WakeByAddressAll(word); }
 
 int process_id() { return static_cast<int>(GetCurrentProcessId()); }

@@ -38,7 +38,8 @@ int64_t least_working_bytes(const host::Routine& entry) {
     return std::clamp<int64_t>(bytes.bounds().low, 0, codegen::web::kMemoryBytes);
   };
   int64_t bytes = 0;
-  for (const Exprs& slot : entry.slots) bytes += slot.empty() ? 0 : std::ranges::max(map(slot, least));
+  for (const Exprs& slot : entry.slots)
+    bytes += slot.empty() ? 0 : std::ranges::max(map(slot, least));
   for (const Port& port : concat(entry.inputs, entry.outputs))
     bytes += least(product(port.type.shape) * byte_size(port.type.dtype));
   return bytes;
@@ -47,15 +48,19 @@ int64_t least_working_bytes(const host::Routine& entry) {
 void check_size(const Scheduled& scheduled, const Platform& platform) {
   const int64_t weights = scheduled.weights.bytes();
   if (weights > platform.most_weight_bytes) {
-    general_error("the weights take {} bytes, but a library for {} can have only {}: round them to "
-                  "fewer bits", weights, platform.title, platform.most_weight_bytes);
+    general_error(
+        "the weights take {} bytes, but a library for {} can have only {}: round them to "
+        "fewer bits",
+        weights, platform.title, platform.most_weight_bytes);
   }
   if (platform.format != Platform::Format::Wasm) return;
   for (const host::Routine& routine : scheduled.best().routines) {
     const int64_t bytes = codegen::web::kWeightsAddress + weights + least_working_bytes(routine);
     if (bytes < codegen::web::kMemoryBytes) continue;
-    general_error("a run takes at least {} bytes, but WebAssembly has 4 GiB, as its addresses have "
-                  "32 bits", bytes);
+    general_error(
+        "a run takes at least {} bytes, but WebAssembly has 4 GiB, as its addresses have "
+        "32 bits",
+        bytes);
   }
 }
 

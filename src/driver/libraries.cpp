@@ -17,8 +17,8 @@ using codegen::Objects;
 using Format = Platform::Format;
 using Path = std::filesystem::path;
 
-/// Writes the weights at `start`, and zeros up to `padded` bytes. The seal lacks what it says of the
-/// code.
+/// Writes the weights at `start`, and zeros up to `padded` bytes. The seal lacks what it says of
+/// the code.
 runtime::Seal write_weights(const host::Weights& weights, int64_t padded, const Progress& progress,
                             int descriptor, int64_t start) {
   constexpr int64_t kPieceBytes = int64_t{16} << 20;
@@ -165,7 +165,8 @@ void save_objects(const Objects& objects, const std::string& description, int co
   if (is_static) return save_static_library(parts, path);
   if (platform.format == Format::Wasm) return save_wasm(parts, path);
   if (platform.format != Format::Elf) return save_dll_or_dylib(parts, contents, path);
-  parts.save(path, elf_head(objects, parts.fingerprint(), std::ssize(parts.weights), path.filename()),
+  parts.save(path,
+             elf_head(objects, parts.fingerprint(), std::ssize(parts.weights), path.filename()),
              {parts.header()});
 }
 

@@ -9,7 +9,8 @@
 
 namespace tenon::driver {
 
-/// Writes to an empty file a shared library for Linux, or for a foreign platform the sealed weights.
+/// Writes to an empty file a shared library for Linux, or for a foreign platform the sealed
+/// weights.
 void write_contents(const codegen::Objects& objects, const host::Weights& weights,
                     const Progress& progress, int descriptor);
 

@@ -31,7 +31,9 @@ struct Settings {
   /// The names of the variants, with commas between them.
   std::string target_names() const;
   /// Looks the variants up again, for a model that has tensors of 8-bit integers.
-  void expect_bytes() { variants = find_variants(requested_target, {precisions, true}, requested_platform); }
+  void expect_bytes() {
+    variants = find_variants(requested_target, {precisions, true}, requested_platform);
+  }
   /// Adapts the settings to a language model, or refuses them.
   void expect_language();
 

@@ -13,6 +13,8 @@ bool gains_from_expanding(const Kernel& kernel, const Contraction& contraction,
   if (contraction.has_scaled_codes()) return false;
   // These are converted to the precision when they are packed, which does not grow them.
   if (is_16_bit_float(rhs.view.type())) return !precision;
+  // A k step on packed words loads several elements of each row.
+  if (target.processor.hoists_loads) return true;
   // The micro-kernel for 4 bits multiplies int16, which only a far faster instruction beats.
   constexpr int64_t kNibbleValues = 16;
   constexpr double kLeastGain = 4;

@@ -129,7 +129,7 @@ void save_library(const ArtefactFile& library, const std::filesystem::path& path
     general_error("cannot write {}: a static library must be compiled from the model",
                   path.string());
   save_with_companions(path, platform, {library_header(library)},
-                   [&](int descriptor) { copy_contents(library.contents(), descriptor); });
+                       [&](int descriptor) { copy_contents(library.contents(), descriptor); });
 }
 
 }  // namespace tenon

@@ -3,8 +3,9 @@
 // Files that were embedded when Tenon was built.
 //
 // The folder `include` has text for a model's own header or ES module. Each system has a folder,
-// such as `linux-x86_64`, with the archive `runtime.a`, and in `stubs/` what stands for the system's
-// libraries at link time. Linux's also have `runner`, and optional archives such as `dnnl.a`.
+// such as `linux-x86_64`, with the archive `runtime.a`, and in `stubs/` what stands for the
+// system's libraries at link time. Linux's also have `runner`, and optional archives such as
+// `dnnl.a`.
 
 #include <string_view>
 #include <vector>

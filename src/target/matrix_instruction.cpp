@@ -68,7 +68,7 @@ constexpr auto kInstructions = std::to_array<MatrixInstruction>({
     {"aarch64+fp16", "fmla", 1, 8, 1, Float16, Float16, Float16, 0.55, 0, MulAddFloat16},
 
     {"wasm", "f32x4.mul", 1, 4, 1, Float32, Float32, Float32, 0.5, 0, MulAdd},
-    {"wasm", "i32x4.dot_i16x8_s", 1, 4, 2, Int16, Int16, Int32, 0.5, 2, Add, {"wasm.dot"}},
+    {"wasm", "i32x4.dot_i16x8_s", 1, 4, 2, Int16, Int16, Int32, 0.5, 0, Add, {"wasm.dot"}},
     {"wasm", "i8x16.popcnt", 1, 4, 32, Bool, Bool, Int32, 4, 4, AddPopcount},
 
     {"c", "mul_add", 1, 1, 1, Float32, Float32, Float32, 0.5, 0, MulAdd},

@@ -66,6 +66,8 @@ Target wasm() {
                         .cpu_extensions = {"+simd128"},
                         .vector_bytes = 16,
                         .vector_registers = 15,
+                        .registers_for_a_row = 1,
+                        .hoists_loads = true,
                         .l2_bytes = 512 * kKiB},
           .platform = find_platform("wasm"),
           .matrix_instructions = matrix_instructions_of("wasm")};
@@ -97,7 +99,10 @@ std::vector<Target> plain_targets() {
   const std::string v4 = v3 + "avx512f avx512bw avx512cd avx512dq avx512vl ";
   return {x86_64("x86-64-v2", v2, "xmm", 16, 256 * kKiB),
           x86_64("x86-64-v3", v3, "ymm", 32, 512 * kKiB),
-          x86_64("x86-64-v4", v4, "zmm", 64, 1024 * kKiB), aarch64(), wasm(), c_source()};
+          x86_64("x86-64-v4", v4, "zmm", 64, 1024 * kKiB),
+          aarch64(),
+          wasm(),
+          c_source()};
 }
 
 /// An ISA extension that some processors of a target have. It brings the rows of

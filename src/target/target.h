@@ -42,6 +42,9 @@ struct Processor {
   /// How many vectors an elementwise loop may have in flight. NEON allows fewer, since it holds
   /// every constant in a register.
   int most_interleaved = 4;
+  /// Whether the code is compiled again by an engine that moves each block's loads to its top. A
+  /// loop then spills if its body loads much, so micro-kernels take one k step at a time.
+  bool hoists_loads = false;
 
   int64_t l1_bytes = int64_t{32} * 1024;
   int64_t l2_bytes = 0;

@@ -61,7 +61,8 @@ def tenon_command(
 def compile_command(
     chosen: flags.ModelFlags,
     output: Annotated[
-        Path, typer.Option("-o", "--output", metavar="OUT", help="A .so, .a, .dll, .dylib, .wasm or .c.")
+        Path,
+        typer.Option("-o", "--output", metavar="OUT", help="A .so, .a, .dll, .dylib, .wasm or .c."),
     ],
     context: flags.Context = None,
 ) -> None:

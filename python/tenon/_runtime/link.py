@@ -25,7 +25,7 @@ ON_THE_BOARD = (
     'but this machine is $(uname -m): give it as the target" >&2; exit 1; }}; '
     'f=$(mktemp) || exit; clean() {{ rm -f "$f"; }}; trap clean EXIT; trap exit HUP INT PIPE TERM; '
     # The runner names glibc's loader, so musl's is started by hand.
-    'l=/lib/ld-musl-{architecture}.so.1; [ -e {loader} ] && l=; '
+    "l=/lib/ld-musl-{architecture}.so.1; [ -e {loader} ] && l=; "
     'head -c {size} > "$f" && chmod 700 "$f" && $l "$f"'
 )
 GLIBC_LOADERS = {"x86_64": "/lib64/ld-linux-x86-64.so.2", "aarch64": "/lib/ld-linux-aarch64.so.1"}
@@ -58,7 +58,9 @@ class Link:
             path = folder / "tenon-runner"
             path.write_bytes(program)
             path.chmod(0o700)
-            script = ON_THE_BOARD.format(architecture=architecture, loader=GLIBC_LOADERS[architecture], size=len(program))
+            script = ON_THE_BOARD.format(
+                architecture=architecture, loader=GLIBC_LOADERS[architecture], size=len(program)
+            )
             last = shlex.join(["sh", "-c", script]) if self._is_ssh else str(path)
             self._start([*command_of(place), last])
             # A command that fails will have said why.

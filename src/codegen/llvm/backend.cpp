@@ -37,8 +37,12 @@ Objects compile_objects(const Library& library, Form form) {
                     : std::apply(compile_kernels, shares[number - 1]);
     library.progress("generate-code", ++done, std::ssize(outputs));
   });
-  return {library.name, std::move(interface), library.variants[0].target.platform, library.variants[0].target.runtime_folder(),
-          std::move(outputs), library.linkages};
+  return {library.name,
+          std::move(interface),
+          library.variants[0].target.platform,
+          library.variants[0].target.runtime_folder(),
+          std::move(outputs),
+          library.linkages};
 }
 
 }  // namespace tenon::codegen

@@ -289,7 +289,7 @@ llvm::Constant* HostModule::add_data(const std::string& name, llvm::Constant* da
 }
 
 llvm::Constant* HostModule::add_section(std::string_view symbol, std::string_view section,
-                             const std::string& contents) {
+                                        const std::string& contents) {
   llvm::Constant* data = llvm::ConstantDataArray::getString(module.getContext(), contents, false);
   auto* global =
       llvm::cast<llvm::GlobalVariable>(module.getOrInsertGlobal(symbol, data->getType()));

@@ -27,7 +27,8 @@ class HostModule {
   llvm::Value* call(runtime::Function function, const std::vector<llvm::Value*>& arguments);
   /// Adds a constant of the present variant, and returns its address.
   llvm::Constant* add_data(const std::string& name, llvm::Constant* data);
-  llvm::Constant* add_section(std::string_view symbol, std::string_view section, const std::string& contents);
+  llvm::Constant* add_section(std::string_view symbol, std::string_view section,
+                              const std::string& contents);
 
   llvm::Module& module;
   llvm::IRBuilder<> ir;

@@ -77,7 +77,8 @@ llvm::Constant* emit_thunk(HostModule& host, const host::Operand& callee) {
   return thunk;
 }
 
-/// Returns a constant of the VM's, in 64 bits. Kernels and regions are only passed on, so they need no thunk.
+/// Returns a constant of the VM's, in 64 bits. Kernels and regions are only passed on, so they need
+/// no thunk.
 llvm::Constant* vm_constant(HostModule& host, const host::Operand& operand) {
   const auto* address = std::get_if<host::Address>(&operand);
   const bool is_callee = address != nullptr ? address->of == host::Address::Of::Helper
@@ -326,8 +327,7 @@ void embed_bytecode(HostModule& host, const host::Bytecode& bytecode) {
       host.add_data("constants", llvm::ConstantStruct::getAnon(ir.getContext(), constants)));
   table->setAlignment(llvm::Align(sizeof(int64_t)));
   llvm::Constant* program = llvm::ConstantStruct::getAnon(
-      {host.add_data("code", llvm::ConstantDataArray::get(ir.getContext(), code)),
-       table,
+      {host.add_data("code", llvm::ConstantDataArray::get(ir.getContext(), code)), table,
        host.add_data("resumptions", llvm::ConstantDataArray::get(ir.getContext(), resumptions))});
   const llvm::Function* step = ir.GetInsertBlock()->getParent();
   const Arguments arguments{step->getArg(0), step->getArg(1), host.add_data("bytecode", program)};

@@ -79,7 +79,8 @@ std::string coff_head(std::string_view symbol, size_t bytes) {
   head.symbol.SectionNumber = 1;
   head.symbol.StorageClass = IMAGE_SYM_CLASS_EXTERNAL;
   head.string_bytes = sizeof head.string_bytes + symbol.size() + 1;
-  return std::string(reinterpret_cast<const char*>(&head), sizeof head) + std::string(symbol) + '\0';
+  return std::string(reinterpret_cast<const char*>(&head), sizeof head) + std::string(symbol) +
+         '\0';
 }
 
 int64_t imported_pages(const std::string& module) {
@@ -95,8 +96,8 @@ int64_t imported_pages(const std::string& module) {
 
 std::string link_shared_library(const Objects& objects, uint64_t fingerprint,
                                 const std::string& soname) {
-  Lld linker({"ld.lld", "-shared", "-z", "defs", "-z", "noexecstack", "--as-needed",
-              "--gc-sections"});
+  Lld linker(
+      {"ld.lld", "-shared", "-z", "defs", "-z", "noexecstack", "--as-needed", "--gc-sections"});
   // Android finds a library by its soname, and may have pages of 16 KiB.
   if (!soname.empty()) linker.add_words({"--soname=" + soname, "-z", "common-page-size=16384"});
   prepare_elf(linker, objects, fingerprint);
@@ -158,8 +159,8 @@ WasmCode link_wasm(const Objects& objects, int64_t weight_bytes) {
               text("--global-base={}", web::kWeightsAddress + weight_bytes), "--export=malloc",
               "--export=free"});
   if (objects.platform.has_shared_memory) {
-    linker.add_words(
-        {"--shared-memory", text("--max-memory={}", web::kMemoryBytes), "--export=__stack_pointer"});
+    linker.add_words({"--shared-memory", text("--max-memory={}", web::kMemoryBytes),
+                      "--export=__stack_pointer"});
   }
   add_code(linker, objects);
   add_stubs(linker, objects, "--allow-undefined-file=");

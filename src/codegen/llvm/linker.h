@@ -23,14 +23,14 @@ struct Objects {
   std::vector<offload::Linkage> linkages;
 };
 
-/// The name of one of `Objects::functions` in the files. No name in C is like it, and it has no dot,
-/// which in a DLL's exports would refer to another DLL.
+/// The name of one of `Objects::functions` in the files. No name in C is like it, and it has no
+/// dot, which in a DLL's exports would refer to another DLL.
 inline std::string hidden_symbol(const std::string& function) { return "tenon$" + function; }
 
 // Each function adds the runtime, and exports the functions as `loader/symbols.h` names them.
 
-// In ELF, the weights' section is a placeholder: see `move_section_to_end`. The fingerprint does not
-// change the size of the result.
+// In ELF, the weights' section is a placeholder: see `move_section_to_end`. The fingerprint does
+// not change the size of the result.
 
 std::string link_shared_library(const Objects& objects, uint64_t fingerprint,
                                 const std::string& soname = "");

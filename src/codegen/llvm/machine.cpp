@@ -11,6 +11,7 @@
 
 #include <mutex>
 
+#include "codegen/llvm/wasm_offsets.h"
 #include "support/error.h"
 #include "support/job.h"
 
@@ -22,6 +23,9 @@ namespace {
 constexpr std::string_view kPasses =
     "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),early-cse,"
     "adce)";
+
+/// For WebAssembly, strength reduction runs early, so that `mark_wasm_offsets` can follow it.
+constexpr std::string_view kWasmPasses = ",function(loop(loop-reduce))";
 
 std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target, Effort effort) {
   static std::once_flag initialised;
@@ -49,10 +53,12 @@ std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target, Effort
 /// Ends code generation between two passes, where LLVM's data are consistent.
 struct StopGate : llvm::OptPassGate {
   bool isEnabled() const override { return true; }
-  bool shouldRunPass(llvm::StringRef /*pass*/, llvm::StringRef /*subject*/) const override {
+  bool shouldRunPass(llvm::StringRef pass, llvm::StringRef /*subject*/) const override {
     check_stop();
-    return true;
+    return !has_reduced_strength || pass != "Loop Strength Reduction";
   }
+
+  bool has_reduced_strength = false;
 };
 
 /// All that LLVM holds while it compiles one module.
@@ -102,12 +108,16 @@ class Compilation {
     builder.registerCGSCCAnalyses(components_);
     builder.registerModuleAnalyses(modules_);
     builder.crossRegisterProxies(loops_, functions_, components_, modules_);
-    if (llvm::Error failure = builder.parsePassPipeline(optimizer_, kPasses)) {
+    const bool is_wasm = module_.getTargetTriple().isWasm();
+    const std::string passes = text("{}{}", kPasses, is_wasm ? kWasmPasses : "");
+    if (llvm::Error failure = builder.parsePassPipeline(optimizer_, passes)) {
       internal_error("{}", llvm::toString(std::move(failure)));
     }
     optimizer_.run(module_, modules_);
     // Code generation changes the module behind the analyses' backs.
     modules_.clear();
+    gate_.has_reduced_strength = is_wasm;
+    if (is_wasm) std::ranges::for_each(module_, mark_wasm_offsets);
     check_stop();
   }
 

@@ -98,16 +98,16 @@ std::string record_type(const Json& ports, bool is_input, const Json& positions 
     return text("    {}: Tensor<{}{}>;\n", as_text(port.at("name")), array,
                 is_input && array == "Uint8Array" ? " | Uint8ClampedArray" : "");
   };
-  const Json chosen = positions.is_null()
-                          ? ports
-                          : Json(map(positions, [&](size_t i) { return ports.at(i); }));
+  const Json chosen =
+      positions.is_null() ? ports : Json(map(positions, [&](size_t i) { return ports.at(i); }));
   return "{\n" + join(chosen, "", field) + "  }";
 }
 
 std::string entry_type(const Json& entry) {
   const Json& inputs = entry.at("inputs");
   const Json& outputs = entry.at("outputs");
-  std::string type = text("Runnable<{}, {}>", record_type(inputs, true), record_type(outputs, false));
+  std::string type =
+      text("Runnable<{}, {}>", record_type(inputs, true), record_type(outputs, false));
   if (!entry.contains("session")) return type;
   const Json& session = entry.at("session");
   return text("{0} & {{\n  session(state: {1}): Session<{1}, {2}, {3}>;\n}}", type,

@@ -19,7 +19,8 @@ struct Memory {
   int64_t weight_bytes;
 };
 
-/// Returns the `.wasm` file up to its weights, which the caller appends. `code` is the linked module.
+/// Returns the `.wasm` file up to its weights, which the caller appends. `code` is the linked
+/// module.
 std::string module_head(std::string_view description, std::string_view code, const Memory& memory);
 
 /// `file_name` is that of the `.wasm` file.

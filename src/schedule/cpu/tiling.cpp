@@ -149,6 +149,7 @@ TileShape decide_tile(const GemmSize& size, const Target& target, Decider& decid
   const int step_bytes = tile.vectors * target.processor.lanes_of(size.sum_bytes) * size.word_bytes;
   if (size.is_gemv() && tile.panels > 1)
     tile.unroll = std::clamp(kCacheLine / step_bytes, 1, tile.unroll);
+  if (target.processor.hoists_loads) tile.unroll = 1;
   tile.unroll =
       size.holds_words ? 1 : static_cast<int>(decider.choose("unroll", tile.unroll, {1, 2, 4, 8}));
   decider.note("product_rows", static_cast<double>(size.m));
