@@ -11,7 +11,7 @@ import os
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from unittest import mock
 
 import numpy as np
@@ -68,7 +68,7 @@ def prompt(path: Path, threads: int) -> tuple[Artefact, Run]:
         sequence.rewind(0)
         return [sequence.feed(np.arange(PROMPT))]
 
-    return model._engine._artefact, run
+    return cast(Artefact, model._engine._artefact), run
 
 
 def predicted(timed: CallTime, cores: int, bandwidth: float = math.inf) -> float:

@@ -24,13 +24,12 @@ TIMER = """
 import { readFileSync, writeFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { load } from "./m.mjs";
-const ARRAYS = { float32: Float32Array, int64: BigInt64Array, int32: Int32Array, uint8: Uint8Array };
+const ARRAYS = { float32: Float32Array, int64: BigInt64Array, int32: Int32Array };
 const { threads, shapes } = JSON.parse(process.argv[2]);
 const model = await load({ threads });
 const read = (i) => new Uint8Array(readFileSync(`${i}.bin`)).buffer;
-const inputs = Object.fromEntries(
-  model.inputs.map(({ name, type }, i) => [name, { data: new ARRAYS[type](read(i)), dims: shapes[i] }]),
-);
+const tensor = (type, i) => ({ data: new ARRAYS[type](read(i)), dims: shapes[i] });
+const inputs = Object.fromEntries(model.inputs.map(({ name, type }, i) => [name, tensor(type, i)]));
 writeFileSync("output.bin", (await model.run(inputs))[model.outputs[0].name].data);
 for await (const _ of createInterface({ input: process.stdin })) {
   const start = performance.now();

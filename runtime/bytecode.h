@@ -7,7 +7,7 @@
 
 namespace tenon::runtime {
 
-enum class Opcode : uint8_t {
+enum class Opcode : uint32_t {  // NOLINT(performance-enum-size): see `InstructionHead`.
   Move,
   Add,  ///< Wraps, as does `Multiply`.
   Multiply,
@@ -52,6 +52,8 @@ struct InstructionHead {
   /// The target of a jump, in words from the start of the code.
   int32_t destination;
 };
+// On Windows, bit-fields share a word only if their types have one size.
+static_assert(sizeof(InstructionHead) == 3 * sizeof(int32_t));
 
 constexpr int kHeadWords = sizeof(InstructionHead) / sizeof(int32_t);
 

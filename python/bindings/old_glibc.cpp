@@ -1,4 +1,4 @@
-// What Debian's LLVM and libstdc++ use of a glibc later than 2.28. Only a wheel links this file.
+// What Tenon, Debian's LLVM and libstdc++ use of a glibc after 2.28. Only a wheel links this file.
 
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -13,6 +13,11 @@ char __libc_single_threaded = 0;
 
 pid_t tenon_gettid() __asm__("gettid");
 pid_t tenon_gettid() { return static_cast<pid_t>(syscall(SYS_gettid)); }
+
+int tenon_tgkill(pid_t process, pid_t thread, int signal) __asm__("tgkill");
+int tenon_tgkill(pid_t process, pid_t thread, int signal) {
+  return static_cast<int>(syscall(SYS_tgkill, process, thread, signal));
+}
 
 uint32_t tenon_arc4random() __asm__("arc4random");
 uint32_t tenon_arc4random() {

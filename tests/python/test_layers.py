@@ -67,7 +67,7 @@ def test_the_runtime_reaches_the_system_only_through_os_h():
     """It is built with no system headers, so it can call only the functions that it declares."""
     declared = set()
     for file, text in runtime_sources().items():
-        if file.parts[1] in ("linux", "runner"):
+        if file.parts[1] in ("linux", "macos", "windows", "wasm", "runner"):
             continue
         assert not re.search(r'runtime/linux/|__linux__|"(syscall|svc)\b', text), file
         for declarations in re.findall(r'(?s)extern "C" (\{.*?\n\}|[^{;]*)', text):

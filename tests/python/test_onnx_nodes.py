@@ -1,7 +1,7 @@
 """ONNX's own node tests. Each is right, or is listed in known_refusals.txt and refused.
 
 Set TENON_RECORD_REFUSALS=1 to rewrite the list's entries for the tests that are run. One in so many
-is also compiled to C: set TENON_C_STRIDE=1 for all.
+is also compiled to C and for other systems: set TENON_NODE_STRIDE=1 for all.
 """
 
 import contextlib
@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx.backend.test.loader import load_model_tests
+from support.systems import DLPACK_CODES, SYSTEMS, drive
 from support.targets import strictly
 
 import tenon
@@ -96,7 +97,7 @@ def test_node(name, refusals):
 
 def test_nodes_as_c(refusals):
     """Those whose sizes depend on their inputs are refused."""
-    names = sorted(TESTS.keys() - refusals)[:: int(os.environ.get("TENON_C_STRIDE", 13))]
+    names = sorted(TESTS.keys() - refusals)[:: int(os.environ.get("TENON_NODE_STRIDE", 13))]
     right = 0
     for name in names:
         with strictly(), contextlib.suppress(tenon.UnsupportedError):
@@ -104,6 +105,33 @@ def test_nodes_as_c(refusals):
             run(TESTS[name], target="c")
             right += 1
     assert right > 0.75 * len(names)
+
+
+@pytest.mark.parametrize(("name", "stride"), [("wasm", 19), ("windows", 61), ("android", 67)])
+def test_nodes_on_another_system(name, stride, refusals):
+    """Only those that take and give tensors of NumPy's own types are run."""
+    system, right = SYSTEMS[name], 0
+    names = sorted(TESTS.keys() - refusals)[:: int(os.environ.get("TENON_NODE_STRIDE", stride))]
+    for test in map(TESTS.get, names):
+        inputs, expected = plain(test.data_sets[0])
+        values = inputs + expected
+        if not all(isinstance(x, np.ndarray) and is_numpys_own(x.dtype) for x in values):
+            continue
+        print(test.name)
+        feed = {x.name: value for x, value in zip(test.model.graph.input, inputs, strict=True)}
+        try:
+            model = tenon.compile(test.model, name="model", **system.options)
+        except tenon.UnsupportedError:
+            constants = {name: x for name, x in feed.items() if x.dtype.kind == "i"}
+            model = tenon.compile(test.model, name="model", constants=constants, **system.options)
+        (found,) = drive(model, [feed], system)
+        assert_matches(found, expected, test, share_of_range(test, values))
+        right += 1
+    assert right > 0.6 * len(names)
+
+
+def is_numpys_own(dtype):
+    return dtype.kind in DLPACK_CODES and dtype.type.__module__ == "numpy"
 
 
 def test_every_known_refusal_is_a_test(refusals):

@@ -37,9 +37,8 @@ def test_the_c_interface(folder, program, scenario):
 
 def test_a_library_needs_only_the_c_library(folder):
     dynamic = subprocess.check_output(["readelf", "-d", folder / "pick.so"], text=True)
-    assert (
-        {"libc.so.6"} <= set(re.findall(r"NEEDED.*\[(.*)\]", dynamic)) <= {"libc.so.6", "libm.so.6"}
-    )
+    needed = set(re.findall(r"NEEDED.*\[(.*)\]", dynamic))
+    assert needed - {"libm.so.6"} == {"libc.so.6", "libpthread.so.0"}
 
 
 def test_a_library_exports_only_its_interface(folder):

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.c_programs import stateful_models
-from support.decoder import WORDS, decoder, start
-from support.oracle import assert_same, reference
+from support.c_programs import session_outputs, stateful_models
+from support.decoder import decoder
+from support.oracle import assert_same
 from support.targets import STRICT
 
 import tenon
@@ -15,27 +15,15 @@ import tenon
 PROGRAM = Path(__file__).with_name("sessions.c")
 
 
-@pytest.fixture(scope="module")
-def expected():
-    """What the program writes, from ONNX Runtime with the caches fed back by hand."""
-    source, state, written = decoder()[0], start(), []
-    for ids in [[0, 1, 2], *([step % WORDS] for step in range(150)), [0]]:
-        last = state
-        y, keys, values = reference(source, {"ids": np.array([ids])} | state)
-        state = {"keys": keys, "values": values}
-        written.append(y)
-    return np.concatenate([*written, *last.values()], axis=None)
-
-
 @pytest.mark.parametrize(("executor", "suffix"), [("aot", "so"), ("vm", "a")])
-def test_a_c_program_keeps_state(tmp_path, expected, executor, suffix):
+def test_a_c_program_keeps_state(tmp_path, executor, suffix):
     models = stateful_models(executor=executor)
     for name, model in models.items():
         model.save(tmp_path / f"{name}.{suffix}")
     libraries = [f"./{name}.{suffix}" for name in models]
     subprocess.run(["gcc", *STRICT, "-I.", PROGRAM, *libraries, "-lm"], cwd=tmp_path, check=True)
     assert subprocess.check_output(["./a.out"], cwd=tmp_path) == b"passed\n"
-    assert_same([np.fromfile(tmp_path / "outputs.bin", np.float32)], [expected])
+    assert_same([np.fromfile(tmp_path / "outputs.bin", np.float32)], [session_outputs()])
 
 
 @pytest.mark.parametrize("has_state", [False, True])

@@ -8,12 +8,12 @@ from support.low_precision import (
     MICROSOFT,
     assert_right,
     codes,
-    drive,
     exact,
     stage,
 )
 from support.models import Net, noise
 from support.oracle import assert_same, compile_guarded
+from support.systems import Linux, drive
 
 F, U8, S8 = np.float32, np.uint8, np.int8
 SIGNS = list(itertools.product([U8, S8], repeat=2))
@@ -142,7 +142,7 @@ def test_zero_points_may_take_factors_beyond_8_bits(target):
 def test_an_odd_depth_reads_nothing_past_the_input(limit):
     model = product("rows", codes(S8, 33, 20, limit=limit))
     samples = [{"x": codes(U8, rows, 33)} for rows in (1, 6)]
-    for inputs, found in zip(samples, drive(compile_guarded(model), samples), strict=True):
+    for inputs, found in zip(samples, drive(compile_guarded(model), samples, Linux()), strict=True):
         assert_same(found, exact(model, inputs))
 
 

@@ -7,7 +7,6 @@ from support.low_precision import (
     BFLOAT16_TARGETS,
     CPU_FEATURES,
     assert_right,
-    drive,
     eighths,
     exact,
     native,
@@ -17,6 +16,7 @@ from support.low_precision import (
 )
 from support.models import Net, dense_model, noise
 from support.oracle import kernel_calls
+from support.systems import Linux, drive
 
 import tenon
 
@@ -181,7 +181,7 @@ def test_intel_s_cores_never_get_the_slow_instruction():
 def test_several_levels_multiply_in_bfloat16_only_where_that_is_faster():
     model, x = dense_model(20, 128, 64), noise(20, 128)
     compiled = tenon.compile(model, target="x86-64-v4+bf16,x86-64-v3", precision="bfloat16")
-    ((found,),) = drive(compiled, [{"x": x}])
+    ((found,),) = drive(compiled, [{"x": x}], Linux())
     is_rounded = np.abs(found - exact(model, {"x": x})[0]).max() > 1e-3
     assert is_rounded == ({"avx512_bf16", "AuthenticAMD"} <= CPU_FEATURES)
 

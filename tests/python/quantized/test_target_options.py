@@ -3,8 +3,9 @@ import re
 import numpy as np
 import pytest
 from onnx import TensorProto
-from support.low_precision import CPU_FEATURES, assert_right, codes, drive, results, stage
+from support.low_precision import CPU_FEATURES, assert_right, codes, results, stage
 from support.models import Net, dense_model, noise
+from support.systems import Linux, drive
 from support.targets import ON_THE_STACK, QEMU_ARM, innermost_loops
 
 import tenon
@@ -136,7 +137,7 @@ def test_an_unknown_option_is_refused_with_the_known_ones(target, known):
 def test_a_cpu_that_lacks_an_option_is_told_which(target, emulator, feature):
     compiled = tenon.compile(bytes_product(), target=target)
     with pytest.raises(RuntimeError, match=f"CPU feature that this one lacks: {feature}"):
-        drive(compiled, [{"x": codes(np.uint8, 96, DEPTH)}], emulator)
+        drive(compiled, [{"x": codes(np.uint8, 96, DEPTH)}], Linux(target, emulator))
 
 
 @pytest.mark.skipif("avx_vnni" in CPU_FEATURES, reason="this CPU has the feature")

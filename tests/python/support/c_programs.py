@@ -4,8 +4,9 @@ import numpy as np
 
 import tenon
 from support.cases import floats
-from support.decoder import decoder
+from support.decoder import WORDS, decoder, start
 from support.models import Net
+from support.oracle import reference
 from support.programs import compiled
 from support.text_models import parse
 
@@ -61,11 +62,22 @@ def stateful_models(**options):
     }
 
 
-def pick_and_twice():
+def session_outputs():
+    """What `sessions.c` writes, from ONNX Runtime with the caches fed back by hand."""
+    source, state, written = decoder()[0], start(), []
+    for ids in [[0, 1, 2], *([step % WORDS] for step in range(150)), [0]]:
+        last = state
+        y, keys, values = reference(source, {"ids": np.array([ids])} | state)
+        state = {"keys": keys, "values": values}
+        written.append(y)
+    return np.concatenate([*written, *last.values()], axis=None)
+
+
+def pick_and_twice(**options):
     net = Net()
     # A name that would end the header's comment, or form a trigraph.
     x = net.input("x */ /* ??/\n", ["rows", 2])
-    twice = tenon.compile(net.model(net.Add(x, x)), name="twice")
+    twice = tenon.compile(net.model(net.Add(x, x)), name="twice", **options)
     net = Net()
     picked = net.Gather(floats(10, 20, 30), net.input("ids", ["count"], np.int32))
-    return {"pick": tenon.compile(net.model(picked), name="pick"), "twice": twice}
+    return {"pick": tenon.compile(net.model(picked), name="pick", **options), "twice": twice}

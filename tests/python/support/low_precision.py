@@ -1,11 +1,7 @@
 """An oracle in float64 and int64, and a way to run a model on any target."""
 
-import functools
-import io
 import json
 import re
-import subprocess
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +11,13 @@ from onnx import helper, numpy_helper
 
 import tenon
 from support import tile_unit
-from support.models import dense_model
 from support.oracle import assert_same, compile_guarded
+from support.systems import Linux, drive
 from support.targets import ALL_LEVELS, QEMU_ARM, run_as_c
 from tenon._driver.compilation import Compilation
 
 MICROSOFT = "com.microsoft"
 CPU_FEATURES = set(Path("/proc/cpuinfo").read_text().split())
-DLPACK_CODES = "iuf"
 
 
 def native(target, *features):
@@ -193,57 +188,16 @@ def exact(model, inputs):
     return [y.astype(np.float32) if y.dtype == float else y for y in outputs]
 
 
-@functools.cache
-def _driver(is_arm):
-    """The program, which runs whatever `model.so` lies in its working folder."""
-    compiler = ["clang-22", "--target=aarch64-linux-gnu", "-fuse-ld=lld"] if is_arm else ["gcc"]
-    source = Path(__file__).parents[1] / "quantized" / "driver.c"
-    with tempfile.TemporaryDirectory() as folder:
-        target = "aarch64" if is_arm else "x86-64-v2"
-        tenon.compile(dense_model(1, 1, 1), target=target).save(Path(folder, "model.so"))
-        command = [*compiler, "-I.", "-DTENON_PLAIN_NAMES", source, "./model.so"]
-        subprocess.run(command, cwd=folder, check=True)
-        return Path(folder, "a.out").read_bytes()
-
-
-def drive(compiled, samples, emulator=(), threads=0):
-    """Runs a model in a process of its own. By default it has a thread for each CPU."""
-    sent = io.BytesIO()
-    for inputs in samples:
-        for x in (inputs[info.name] for info in compiled.inputs):
-            header = [DLPACK_CODES.index(x.dtype.kind), x.dtype.itemsize, x.ndim, *x.shape]
-            sent.write(np.int64(header).tobytes() + x.tobytes())
-    counts = [str(len(each)) for each in (samples, compiled.inputs, compiled.outputs)]
-    with tempfile.TemporaryDirectory() as folder:
-        compiled.save(Path(folder, "model.so"))
-        program = Path(folder, "a.out")
-        program.write_bytes(_driver("qemu-aarch64" in emulator))
-        program.chmod(0o700)
-        command = [*emulator, program, *counts, str(threads)]
-        done = subprocess.run(command, cwd=folder, input=sent.getvalue(), capture_output=True)
-    if done.returncode != 0:
-        raise RuntimeError(f"status {done.returncode}: {done.stderr.decode()}")
-    received = io.BytesIO(done.stdout)
-
-    def take(dtype, count):
-        return np.frombuffer(received.read(np.dtype(dtype).itemsize * count), dtype)
-
-    def tensor(dtype):
-        shape = take(np.int64, take(np.int64, 1)[0])
-        return take(dtype, shape.prod()).reshape(shape)
-
-    return [[tensor(info.dtype) for info in compiled.outputs] for _ in samples]
-
-
 def results(model, samples, target="host", **options):
     """The outputs for each sample. AArch64 with no options runs on a CPU that has none."""
     if target == "c":
         return [run_as_c(model, inputs, **options) for inputs in samples]
     compiled = compile_guarded(model, target=target, **options)
     if target.startswith("aarch64"):
-        return drive(compiled, samples, [*QEMU_ARM, "max" if "+" in target else "cortex-a53"])
+        emulator = [*QEMU_ARM, "max" if "+" in target else "cortex-a53"]
+        return drive(compiled, samples, Linux("aarch64", emulator))
     if tile_unit.is_emulated(target):
-        return drive(compiled, samples, tile_unit.emulator())
+        return drive(compiled, samples, Linux(emulator=tile_unit.emulator()))
     return [compiled.run(inputs) for inputs in samples]
 
 
@@ -254,7 +208,7 @@ def run_counted(model, inputs, target=tile_unit.TARGET, threads=1, refuse=False,
     """
     compiled = tenon.compile(model, target=target, name="model", **options)
     with tile_unit.counting(refuse) as (emulator, read_counts):
-        (outputs,) = drive(compiled, [inputs], emulator, threads)
+        (outputs,) = drive(compiled, [inputs], Linux(emulator=emulator), threads)
         return outputs, read_counts()
 
 

@@ -4,6 +4,10 @@
    and data. */
 #include <stdio.h>
 #include <stdlib.h>
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#endif
 
 #include "model.h"
 
@@ -26,7 +30,9 @@ static DLTensor read_tensor(int64_t* shape) {
   DLTensor tensor = {NULL, {kDLCPU, 0}, (int32_t)header[2], type, shape, NULL, 0};
   take(shape, sizeof *shape * (size_t)tensor.ndim);
   /* An aligned input keeps the count of tile rows that straddle cache lines repeatable. */
-  if (posix_memalign(&tensor.data, kCacheLineBytes, bytes_of(&tensor) + 1) != 0) exit(2);
+  char* memory = malloc(bytes_of(&tensor) + kCacheLineBytes);
+  if (memory == NULL) exit(2);
+  tensor.data = memory + (-(uintptr_t)memory % kCacheLineBytes);
   take(tensor.data, bytes_of(&tensor));
   return tensor;
 }
@@ -48,6 +54,10 @@ int main(int argc, char** argv) {
   static int64_t shapes[kMostTensors][kMostAxes];
   TenonContext* context;
   if (argc != 5) return 2;
+#ifdef _WIN32
+  _setmode(_fileno(stdin), _O_BINARY);
+  _setmode(_fileno(stdout), _O_BINARY);
+#endif
   const TenonOptions options = {.size = sizeof options, .threads = atoi(argv[4])};
   if (model_create(&options, &context) != 0) return fail(NULL);
   for (int run = 0; run < atoi(argv[1]); ++run) {

@@ -1,0 +1,84 @@
+"""Choosing a platform, and the files that are written for it."""
+
+import onnx
+import pytest
+from support.models import Net, dense_model
+
+import tenon
+
+
+@pytest.fixture(autouse=True)
+def _model(tmp_path):
+    onnx.save(dense_model(), tmp_path / "m.onnx")
+
+
+def written(folder):
+    return {path.name for path in folder.iterdir()} - {"m.onnx"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "files"),
+    [
+        ("-o m.dll", "m.dll m.lib m.h"),
+        ("--platform windows", "m.dll m.lib m.h"),
+        ("-o m.dylib", "m.dylib m.h"),
+        ("--platform android -o libm1.so", "libm1.so libm1.h"),
+        ("-o m.wasm", "m.wasm m.mjs m.d.mts"),
+        ("--target wasm+threads", "m.wasm m.mjs m.d.mts"),
+    ],
+)
+def test_the_files_of_each_platform(flags, files, command, tmp_path):
+    for _ in range(2):
+        command(f"compile m.onnx {flags}")
+        assert written(tmp_path) == {*files.split()}
+
+
+@pytest.mark.parametrize(("output", "own"), [("m.dll", "m.lib"), ("m.wasm", "m.mjs")])
+def test_a_users_own_file_is_not_replaced(output, own, command, tmp_path):
+    (tmp_path / own).write_text("mine")
+    assert own in command(f"compile m.onnx -o {output}", 1).err
+    assert (tmp_path / own).read_text() == "mine"
+    assert written(tmp_path) == {own}
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--platform plan9", "the platforms are"),
+        ("--platform macos --target x86-64-v3", "macOS"),
+        ("--platform windows --target aarch64", "Windows"),
+        ("--platform windows --target vulkan", "Windows"),
+        ("--platform windows --offload dnnl", "Windows"),
+        ("--platform windows --target wasm", "wasm"),
+        ("--platform windows -o m.so", ".dll"),
+        ("--platform android -o m.dll", ".so"),
+        ("--platform macos -o m.a", ".dylib"),
+        ("--target wasm,x86-64-v2", "wasm"),
+    ],
+)
+def test_what_does_not_go_together_is_refused(flags, words, command, tmp_path):
+    error = command(f"compile m.onnx {flags}", 1).err
+    print(error)
+    assert words in error
+    assert not written(tmp_path)
+
+
+def test_a_run_that_needs_over_32_bits_is_refused_when_it_is_compiled():
+    net = Net()
+    x = net.input("x", [40_000, 1])
+    model = net.model(net.Add(x, net.Transpose(x)))
+    with pytest.raises(tenon.Error, match="WebAssembly"):
+        tenon.compile(model, target="wasm")
+
+
+def test_weights_that_need_over_32_bits_are_refused_before_they_are_read(tmp_path):
+    net = Net()
+    model = net.model(net.Gather("table", net.input("ids", ["n"], "int64")))
+    table = model.graph.initializer.add(name="table", data_type=1, dims=[1_100_000, 1000])
+    table.data_location = onnx.TensorProto.EXTERNAL
+    table.external_data.add(key="location", value="table.bin")
+    onnx.save(model, tmp_path / "m.onnx")
+    with (tmp_path / "table.bin").open("wb") as file:
+        file.truncate(4_400_000_000)
+    with pytest.raises(tenon.Error, match="WebAssembly"):
+        tenon.compile(tmp_path / "m.onnx", target="wasm")
