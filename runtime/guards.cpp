@@ -48,7 +48,8 @@ void* tenon_launch_guarded(TenonContext* context, Kernel kernel, const int64_t* 
                            int64_t words, int64_t buffers, int64_t scratch_bytes) {
   const int64_t* bytes = list + words;
   const int64_t* is_written = bytes + buffers;
-  auto* const* originals = reinterpret_cast<void* const*>(list);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const auto original = [&](int64_t i) { return reinterpret_cast<void*>(list[i]); };
   auto* arguments = allocate_zeroed<int64_t>(words);
   auto* copies = allocate_zeroed<Copy>(buffers + 1);
   void* const own_scratch = context->scratch.data;
@@ -59,7 +60,7 @@ void* tenon_launch_guarded(TenonContext* context, Kernel kernel, const int64_t* 
     has_memory = copies[buffers].make(nullptr, scratch_bytes * (at_end ? 1 : context->threads),
                                       true, at_end);
     for (int64_t i = 0; i < buffers && has_memory; ++i) {
-      has_memory = copies[i].make(originals[i], bytes[i], is_written[i] != 0, at_end);
+      has_memory = copies[i].make(original(i), bytes[i], is_written[i] != 0, at_end);
       arguments[i] = reinterpret_cast<int64_t>(copies[i].data);
     }
     // New pages are all zeros, as the start of scratch memory must be.
@@ -67,7 +68,7 @@ void* tenon_launch_guarded(TenonContext* context, Kernel kernel, const int64_t* 
     context->has_fresh_scratch = false;
     if (has_memory) tenon_launch(context, kernel, arguments, tasks, at_end ? 0 : kSharedWork, 0);
     for (int64_t i = 0; i < buffers && has_memory && !at_end; ++i) {
-      if (is_written[i] != 0 && bytes[i] > 0) memcpy(originals[i], copies[i].data, bytes[i]);
+      if (is_written[i] != 0 && bytes[i] > 0) memcpy(original(i), copies[i].data, bytes[i]);
     }
     for (int64_t i = 0; i <= buffers; ++i) copies[i].unmap();
   }

@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from support.low_precision import results
 from support.oracle import assert_agrees, assert_same, reference
 from support.random_graph import RandomGraph
 from support.targets import ALL_LEVELS, run_as_c
@@ -34,3 +35,11 @@ def test_it_agrees_as_c_and_with_several_levels(seed):
     found = run_as_c(graph.model, inputs, opt_level=2 * (seed % 4 > 0))
     assert_same(found, reference(graph.model, inputs), 1e-4)
     assert_agrees(graph.model, *graph.samples, tolerance=1e-4, target=ALL_LEVELS)
+
+
+@pytest.mark.parametrize("seed", SEEDS[1::5])
+def test_it_agrees_as_webassembly(seed):
+    graph = RandomGraph(seed)
+    found = results(graph.model, graph.samples, "wasm", opt_level=2 * (seed % 4 > 0))
+    for inputs, outputs in zip(graph.samples, found, strict=True):
+        assert_same(outputs, reference(graph.model, inputs), 1e-4)

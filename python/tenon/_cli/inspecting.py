@@ -45,7 +45,7 @@ class Stage(StrEnum):
     source = "source"
 
 
-@flags.with_model_flags(omit=("executor", "name", "state"))
+@flags.with_model_flags(omit=("executor", "name", "state", "platform"))
 def profile(
     chosen: flags.ModelFlags,
     trace: Annotated[

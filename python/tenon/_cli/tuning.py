@@ -17,7 +17,7 @@ class Strategy(StrEnum):
     random = "random"
 
 
-@flags.with_model_flags(omit=("executor", "name", "tuning", "parameters", "runner"))
+@flags.with_model_flags(omit=("executor", "name", "tuning", "parameters", "runner", "platform"))
 def tune(
     chosen: flags.ModelFlags,
     log: Annotated[

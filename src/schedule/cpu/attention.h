@@ -42,6 +42,12 @@ constexpr int64_t kMostRowsAlongWidth = 16;
 /// The vectors of rows that a task has in the second case.
 constexpr int kRowVectors = 3;
 
+/// The largest divisor of `number` that is at most `limit`.
+inline int divisor_within(int64_t number, int limit) {
+  while (limit > 1 && number % limit != 0) --limit;
+  return limit;
+}
+
 void attend_along_width(const AttentionTask& task);
 void attend_along_rows(const AttentionTask& task);
 

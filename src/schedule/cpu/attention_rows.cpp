@@ -213,8 +213,11 @@ class AlongRows {
   loop::Builder& b_ = task_.builder.b;
   const int lanes_ = task_.builder.width_for(kFloat);
   const int rows_ = kRowVectors * lanes_;
-  /// The keys, or the elements of a value, whose sums are in registers at once.
-  const int tile_ = task_.builder.target.processor.vector_registers / (kRowVectors + 1);
+  /// The keys, or the elements of a value, whose sums are in registers at once. It must divide both
+  /// a block and a value, even if a sum then spills.
+  const int tile_ = divisor_within(
+      Attention::kWidthStep,
+      static_cast<int>(ceil_div(task_.builder.target.processor.vector_registers, kRowVectors + 1)));
   const int registers_ = b_.add_buffer("tile", kFloat, tile_* rows_, Space::Stack);
   const int queries_ = add_scratch("queries", attention_.width* rows_);
   const int scores_ = add_scratch("scores", kBlockKeys* rows_);

@@ -20,12 +20,6 @@ constexpr DType kFloat = DType::Float32;
 constexpr int64_t kBlockKeys = 64;
 constexpr int64_t kPrefetchSteps = kBlockKeys / 2;
 
-/// The largest divisor of `number` that is at most `limit`.
-int divisor_within(int64_t number, int limit) {
-  while (limit > 1 && number % limit != 0) --limit;
-  return limit;
-}
-
 class AlongWidth {
  public:
   explicit AlongWidth(const AttentionTask& task) : task_(task) {}

@@ -48,7 +48,7 @@ def test_every_length_of_every_shape(shape):
 
 
 @pytest.mark.parametrize(
-    "target", ["x86-64-v2", "aarch64", native("x86-64-v4", "avx512bw", "avx512vl")]
+    "target", ["x86-64-v2", "aarch64", "wasm", native("x86-64-v4", "avx512bw", "avx512vl")]
 )
 def test_other_targets(target):
     source = causal(6, 2, 32, softcap=2.5)

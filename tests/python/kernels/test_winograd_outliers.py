@@ -80,7 +80,7 @@ def test_an_outlier_reaches_only_the_results_that_read_it(name):
     assert_only_readers_change(convolution(shape, noise(*weights) / 8, attributes), shape)
 
 
-@pytest.mark.parametrize("target", ["x86-64-v2", "aarch64", "x86-64-v2,x86-64-v3"])
+@pytest.mark.parametrize("target", ["x86-64-v2", "aarch64", "wasm", "x86-64-v2,x86-64-v3"])
 @pytest.mark.parametrize("name", ["odd channels", "groups of 16"])
 def test_other_targets(name, target):
     shape, weights, attributes = CONVOLUTIONS[name]

@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 import tenon
 from support import tile_unit
 from support.oracle import assert_same, compile_guarded
-from support.systems import Linux, drive
+from support.systems import Linux, Node, drive
 from support.targets import ALL_LEVELS, QEMU_ARM, run_as_c
 from tenon._driver.compilation import Compilation
 
@@ -196,6 +196,8 @@ def results(model, samples, target="host", **options):
     if target.startswith("aarch64"):
         emulator = [*QEMU_ARM, "max" if "+" in target else "cortex-a53"]
         return drive(compiled, samples, Linux("aarch64", emulator))
+    if target.startswith("wasm"):
+        return drive(compiled, samples, Node(target))
     if tile_unit.is_emulated(target):
         return drive(compiled, samples, Linux(emulator=tile_unit.emulator()))
     return [compiled.run(inputs) for inputs in samples]

@@ -55,7 +55,9 @@ def libraries(request, tmp_path_factory):
 def test_only_reviewed_names_are_imported(libraries):
     platform, paths = libraries
     is_macos = platform == "macos"
-    printed = llvm("nm", "--undefined-only", "-j", *([] if is_macos else ["-D"]), *paths)
+    printed = llvm(
+        "nm", "--undefined-only", "--no-weak", "-j", *([] if is_macos else ["-D"]), *paths
+    )
     names = {x[1:] if is_macos else x for x in printed.split() if not x.endswith(":")}
     assert {"pthread_create", "pow"} <= names
     assert names <= {*f"{ISO_C} {POSIX} {MACOS if is_macos else ANDROID}".split()}

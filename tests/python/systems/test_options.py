@@ -20,11 +20,10 @@ def written(folder):
     ("flags", "files"),
     [
         ("-o m.dll", "m.dll m.lib m.h"),
-        ("--platform windows", "m.dll m.lib m.h"),
         ("-o m.dylib", "m.dylib m.h"),
         ("--platform android -o libm1.so", "libm1.so libm1.h"),
         ("-o m.wasm", "m.wasm m.mjs m.d.mts"),
-        ("--target wasm+threads", "m.wasm m.mjs m.d.mts"),
+        ("--target wasm+threads -o m.wasm", "m.wasm m.mjs m.d.mts"),
     ],
 )
 def test_the_files_of_each_platform(flags, files, command, tmp_path):
@@ -44,22 +43,19 @@ def test_a_users_own_file_is_not_replaced(output, own, command, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("--platform plan9", "the platforms are"),
-        ("--platform macos --target x86-64-v3", "macOS"),
-        ("--platform windows --target aarch64", "Windows"),
-        ("--platform windows --target vulkan", "Windows"),
-        ("--platform windows --offload dnnl", "Windows"),
-        ("--platform windows --target wasm", "wasm"),
+        ("--target x86-64-v3 -o m.dylib", "macos takes targets for a CPU of aarch64"),
+        ("--target aarch64 -o m.dll", "not aarch64"),
+        ("--target vulkan -o m.dll", "not vulkan"),
+        ("--offload dnnl -o m.dll", "Windows"),
+        ("--platform windows -o m.wasm", "wasm"),
         ("--platform windows -o m.so", ".dll"),
-        ("--platform android -o m.dll", ".so"),
+        ("--platform android -o m.dll", "Android"),
         ("--platform macos -o m.a", ".dylib"),
-        ("--target wasm,x86-64-v2", "wasm"),
+        ("--target wasm,x86-64-v2 -o m.wasm", "wasm"),
     ],
 )
 def test_what_does_not_go_together_is_refused(flags, words, command, tmp_path):
-    error = command(f"compile m.onnx {flags}", 1).err
-    print(error)
-    assert words in error
+    assert words in command(f"compile m.onnx {flags}", 1).err
     assert not written(tmp_path)
 
 

@@ -99,5 +99,5 @@ def test_deep_recursion_and_many_small_objects(system):
 
 def test_an_error_has_its_cause(system):
     inputs = {"ids": ints(3, 2**40)[None], "mask": noise(1, 2)}
-    with pytest.raises(RuntimeError, match="lookup.*out of range for an axis of size 10"):
+    with pytest.raises(RuntimeError, match=r"lookup.*out of range for an axis of size 10"):
         run(system, embedding_model(), [inputs])
