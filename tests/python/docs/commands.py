@@ -24,6 +24,7 @@ NOT_RUN = {
     r"\bbenchmarks/": "is a long benchmark",
     r"\bexamples/generate\.py": "downloads a language model",
     r"^tenon chat \S+/\S+": "downloads a language model, and waits for a question",
+    r"\bexamples/web/serve\.py": "serves a page until it is stopped",
     r"\bexamples/quantize\.py": "downloads ResNet-50",
 }
 

@@ -110,6 +110,10 @@ class Reader:
             command = ["gcc", *STRICT, "-fsyntax-only", "-I.", f"-I{ROOT}/include", "-xc", "-"]
             subprocess.run(command, input=self.c_preamble + block.text, text=True, check=True)
 
+    def _follow_js(self, block):
+        """It is saved under the name in its first line, for a later command to run."""
+        Path(block.text.partition("\n")[0].removeprefix("// ")).write_text(block.text)
+
     def _follow_cpp(self, block):
         """It quotes the file of Tenon's that its first line names."""
         name, _, excerpt = block.text.removeprefix("// ").partition("\n")

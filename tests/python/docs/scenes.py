@@ -104,6 +104,14 @@ def artefacts(reader):
 
 
 @scene
+def webassembly(reader):
+    model = save("m.onnx", dense_model())
+    reader.follow()
+    (expected,) = reference(model, {"x": np.full((2, 24), 0.5, np.float32)})
+    assert_same([np.array(reader.printed[1].split(), np.float32)], [expected.ravel()])
+
+
+@scene
 def builder(reader):
     reader.follow()
     np.testing.assert_allclose(reader.names["y"], SPREAD, rtol=1e-6)
@@ -117,6 +125,13 @@ def command_line(reader):
     save("resnet50.onnx", classifier())
     reader.follow()
     assert "conv3" in Path("kernels.svg").read_text("utf-8")
+
+
+@scene
+def comparison(reader):
+    save("m.onnx", dense_model(1))
+    reader.follow()
+    assert "ONNX Runtime" in reader.printed[0]
 
 
 @scene

@@ -34,7 +34,13 @@ def sysroot(glibc):
 def under_glibc(version):
     """Starts a program with an old glibc, in which it must find every name at once."""
     folder = sysroot(version) / "lib64"
-    return ["env", "LD_BIND_NOW=1", folder / "ld-linux-x86-64.so.2", "--library-path", folder]
+    return [
+        "/usr/bin/env",
+        "LD_BIND_NOW=1",
+        folder / "ld-linux-x86-64.so.2",
+        "--library-path",
+        folder,
+    ]
 
 
 @dataclasses.dataclass(frozen=True)
