@@ -54,9 +54,8 @@ def main() -> None:
     np.testing.assert_allclose(ours, theirs, atol=1e-3 * np.abs(ours).max())
     rounds = [[timed(run)[0] for _, run in built] for _ in range(ROUNDS)]
     for name, (seconds, _), *times in zip(("Tenon", "TVM"), built, *rounds, strict=True):
-        print(
-            f"{name:6} compiles in {seconds:5.1f} s, runs in {1e3 * statistics.median(times):7.1f} ms"
-        )
+        milliseconds = 1e3 * statistics.median(times)
+        print(f"{name:6} compiles in {seconds:5.1f} s, runs in {milliseconds:7.1f} ms")
 
 
 if __name__ == "__main__":

@@ -36,7 +36,12 @@ function(tenon_add_model name model)
   get_filename_component(model "${model}" ABSOLUTE)
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/${name}.tenon")
   set(library "${folder}/${stem}.a")
-  if(given_SHARED)
+  set(copy_header "")
+  if(given_SHARED AND ANDROID)
+    # Android installs only libraries whose names start with lib.
+    set(library "${folder}/lib${stem}.so")
+    set(copy_header COMMAND "${CMAKE_COMMAND}" -E copy "${folder}/lib${stem}.h" "${folder}/${stem}.h")
+  elseif(given_SHARED)
     set(library "${folder}/${stem}.so")
   elseif(given_TARGET STREQUAL c)
     set(library "${folder}/${stem}.c")
@@ -46,6 +51,7 @@ function(tenon_add_model name model)
   file(MAKE_DIRECTORY "${folder}")
   add_custom_command(OUTPUT "${library}" "${folder}/${stem}.h"
     COMMAND "${TENON_EXECUTABLE}" compile "${model}" --name ${stem} --target ${given_TARGET} ${given_OPTIONS} -o "${library}"
+    ${copy_header}
     DEPENDS "${model}" ${data} ${given_DEPENDS} "${TENON_EXECUTABLE}"
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
     COMMENT "Compiling the model ${name}"

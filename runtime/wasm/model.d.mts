@@ -35,7 +35,7 @@ export interface Session<State, Inputs, Outputs> extends Runnable<Inputs, Output
 export interface Sequence {
   readonly length: number;
   /** Returns the logits after the last `rows` tokens, by default one. */
-  feed(tokens: Iterable<number>, rows?: number): Promise<Tensor<Float32Array>>;
+  feed(tokens: Iterable<number | bigint>, rows?: number): Promise<Tensor<Float32Array>>;
   /** Forgets the tokens from `position` on. */
   rewind(position: number): void;
   /** Frees the cache. */
@@ -48,13 +48,15 @@ export interface Loaded {
   close(): void;
 }
 
+export type Source = string | URL | Response | Promise<Response> | Blob | ArrayBuffer | ArrayBufferView;
+
 export interface LoadOptions {
   /** The `.wasm` file. By default, the one beside this module. */
-  source?: string | URL | Response | ArrayBuffer | ArrayBufferView;
+  source?: Source;
   /** For the target `wasm+threads`. The default, and the limit, is the number of CPUs. */
   threads?: number;
   /** Is told how many bytes of the weights have come. */
   onProgress?: (done: number, total: number) => void;
 }
 
-export function load(options?: LoadOptions): Promise<Model>;
+export function load(options?: LoadOptions | Source): Promise<Model>;

@@ -13,8 +13,8 @@ const CPU = 1;
 const MOST_PAGES = 65536;
 
 export class TenonError extends Error {
-  constructor(status, message) {
-    super(message);
+  constructor(status, message, options) {
+    super(message, options);
     this.name = "TenonError";
     this.status = status;
   }
@@ -39,15 +39,16 @@ function imports(memory, cpuCount, startWorker) {
 // Loading.
 
 async function piecesOf(source) {
-  if (IS_NODE && (source instanceof URL || typeof source === "string") && !/^https?:/.test(source)) {
+  if (IS_NODE && (source instanceof URL || typeof source === "string") && !/^(https?|blob|data):/.test(source)) {
     const path = /^file:/.test(source) ? new URL(source) : source;
     return (await fromNode("fs")).createReadStream(path, { highWaterMark: 1 << 20 });
   }
   if (ArrayBuffer.isView(source)) return [new Uint8Array(source.buffer, source.byteOffset, source.byteLength)];
   if (source instanceof ArrayBuffer) return [new Uint8Array(source)];
+  if (source instanceof Blob) return piecesOfStream(source.stream().getReader());
   const response = source instanceof Response ? source : await fetch(source);
   if (!response.ok) throw new TenonError(BAD_SETUP, `cannot fetch ${response.url}: status ${response.status}`);
-  return piecesOfStream(response.body.getReader());
+  return response.body ? piecesOfStream(response.body.getReader()) : [];
 }
 
 async function* piecesOfStream(reader) {
@@ -323,7 +324,7 @@ function startSession(runtime, { inputs, outputs, session }, initial) {
 function startSequence(runtime, vocabulary, room) {
   const { context } = runtime;
   const count = (name, number) => {
-    if (!isCount(number)) throw new TenonError(BAD_INPUT, `${name} must be a whole number, not ${number}`);
+    if (!isCount(typeof number === "bigint" ? Number(number) : number)) throw new TenonError(BAD_INPUT, `${name} must be a whole number, not ${number}`);
     return BigInt(number);
   };
   const handle = new Handle(runtime, "sequence", (place) => runtime.call("sequence_create", context, count("the context", room), place));
@@ -331,13 +332,14 @@ function startSequence(runtime, vocabulary, room) {
     get length() {
       return Number(runtime.call("sequence_length", handle.address));
     },
-    feed: async (tokens, rows = 1) =>
+    feed: async (tokens, last = 1) =>
       runtime.withMemory((allocate) => {
         const ids = Int32Array.from(tokens, (token) => {
           if (count("a token", token) >= vocabulary) throw new TenonError(BAD_INPUT, `token ${token} is not in the vocabulary of ${vocabulary}`);
-          return token;
+          return Number(token);
         });
-        const [wanted, sequences] = [count("rows", rows), runtime.copyIn(allocate, Uint32Array.of(handle.address))];
+        const rows = Number(count("rows", last));
+        const [wanted, sequences] = [BigInt(rows), runtime.copyIn(allocate, Uint32Array.of(handle.address))];
         const logits = allocate(Math.min(rows, ids.length) * vocabulary * 4);
         runtime.check(runtime.call("sequence_feed", context, sequences, 1n, runtime.copyIn(allocate, ids), BigInt(ids.length), wanted, logits));
         return { data: new Float32Array(runtime.memory.buffer, logits, rows * vocabulary).slice(), dims: [rows, vocabulary] };
@@ -371,8 +373,9 @@ async function threadCount(shared, wanted) {
   return Math.min(wanted ?? cpus, cpus);
 }
 
-export async function load({ source = DEFAULT_SOURCE, threads, onProgress } = {}) {
-  const reader = new Reader(await piecesOf(source));
+async function instantiate({ source = DEFAULT_SOURCE, threads, onProgress, ...others }) {
+  for (const name of Object.keys(others)) throw new TenonError(BAD_SETUP, `there is no option '${name}'; the options are: source, threads, onProgress`);
+  const reader = new Reader(await piecesOf(await source));
   const { plan, module, memory } = await readModule(reader, onProgress).finally(() => reader.close());
   const count = await threadCount(plan.shared, threads);
   const idle = [];
@@ -391,5 +394,15 @@ export async function load({ source = DEFAULT_SOURCE, threads, onProgress } = {}
   } catch (error) {
     for (const worker of idle) worker.terminate();
     throw error;
+  }
+}
+
+export async function load(given = {}) {
+  const isOptions = Object.prototype.toString.call(given) === "[object Object]";
+  try {
+    return await instantiate(isOptions ? given : { source: given });
+  } catch (error) {
+    if (error instanceof TenonError) throw error;
+    throw new TenonError(error instanceof RangeError ? OUT_OF_MEMORY : BAD_SETUP, `cannot load the model: ${error.message}`, { cause: error });
   }
 }

@@ -6,6 +6,7 @@
 #include "loader/save.h"
 #include "loader/symbols.h"
 #include "support/elf.h"
+#include "support/embedded.h"
 #include "support/error_context.h"
 #include "support/ranges.h"
 #include "support/temporary_path.h"
@@ -159,6 +160,8 @@ void save_objects(const Objects& objects, const std::string& description, int co
   const bool is_static = check_output(path, platform) == OutputKind::StaticLibrary;
   if (!is_static && !platform.is_foreign())
     return save_library(ArtefactFile(contents, StableFile::Writers::None), path);
+  if (!is_static && is_embedded(objects.runtime_folder + "/stubs", path.filename().string()))
+    general_error("cannot write {}: {} has a library of that name", path.string(), platform.title);
   const Bytes file = map_private_file(contents);
   const Parts parts{objects, description,
                     platform.is_foreign() ? file.view : read_section(file.view, kWeightsSection)};

@@ -1,5 +1,6 @@
 #include "support/embedded.h"
 
+#include <algorithm>
 #include <array>
 
 #include "support/error.h"
@@ -34,6 +35,10 @@ std::string_view embedded_file(std::string_view folder, std::string_view name) {
     if (file.path == wanted) return {file.begin, file.end};
   }
   internal_error("{} is not embedded", wanted);
+}
+
+bool is_embedded(std::string_view folder, std::string_view name) {
+  return std::ranges::find(kFiles, text("{}/{}", folder, name), &File::path) != kFiles.end();
 }
 
 std::vector<std::string_view> embedded_files(std::string_view folder) {

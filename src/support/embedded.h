@@ -13,6 +13,7 @@
 namespace tenon {
 
 std::string_view embedded_file(std::string_view folder, std::string_view name);
+bool is_embedded(std::string_view folder, std::string_view name);
 /// The contents of all the files in a folder.
 std::vector<std::string_view> embedded_files(std::string_view folder);
 

@@ -354,9 +354,11 @@ Variants find_variants(std::string_view names, const Demands& demands, std::stri
   const Platform& system = find_platform(platform);
   if (system.format == Platform::Format::Wasm || system.format == Platform::Format::CSource)
     general_error("{} is a target, and needs no platform", platform);
-  if (names == "host" && system.is_foreign()) names = system.default_targets;
+  const std::string spelled = join(split(names, ','), ",", [&](std::string_view name) {
+    return std::string(name == "host" && system.is_foreign() ? system.default_targets : name);
+  });
   Variants variants;
-  for (const std::string_view name : split(names, ',')) {
+  for (const std::string_view name : split(spelled, ',')) {
     const Target variant = on_platform(find_target(name, demands), system);
     if (!variants.empty() &&
         (variant.runtime_folder() != variants[0].runtime_folder() ||

@@ -133,7 +133,7 @@ def test_a_fault_is_caught_blamed_and_shrunk(kind, damage, monkeypatch, tmp_path
 def test_a_hang_does_not_end_the_search(monkeypatch):
     sabotage(monkeypatch, lambda _: time.sleep(1000))
     text = "tenon 1\nexport def main() { 0.75 }"
-    case, variant = Case(0, text, {"main": [{}]}, False, True), Variant("vm", len(check.PASSES))
+    case, variant = Case(0, text, {"main": [{}]}, False), Variant("vm", len(check.PASSES))
     with Worker(patience=0.5) as worker:
         assert worker.check(case, [variant]).kind == "hang"
         worker.patience = 60

@@ -115,7 +115,9 @@ def test_nodes_on_another_system(name, stride, refusals):
     for test in map(TESTS.get, names):
         inputs, expected = plain(test.data_sets[0])
         values = inputs + expected
-        if not all(isinstance(x, np.ndarray) and is_numpys_own(x.dtype) for x in values):
+        ports = [*test.model.graph.input, *test.model.graph.output]
+        are_tensors = all(port.type.HasField("tensor_type") for port in ports)
+        if not (are_tensors and all(is_numpys_own(x.dtype) for x in values)):
             continue
         print(test.name)
         feed = {x.name: value for x, value in zip(test.model.graph.input, inputs, strict=True)}

@@ -21,7 +21,8 @@ def test_a_wheel_of_the_tracked_files_works_outside_the_checkout(tmp_path):
     assert {"tenon/py.typed", "tenon/_compiler.pyi", "tenon/_loader.pyi"} <= set(names)
     pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
     # Conda's Python needs only an old glibc, so it can be started under that of the wheel's tag.
-    python = conda_package("python=3.11") / "bin/python"
+    conda = conda_package("python=3.11.17", "libstdcxx=16.2.0")
+    python, old_system = conda / "bin/python", under_glibc("2.28", conda / "lib")
     subprocess.run([python, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
     subprocess.run([*pip, "--python", tmp_path / "env/bin/python", "install", wheel], check=True)
     modules = [*tmp_path.glob("env/lib/*/site-packages/tenon/*.so")]
@@ -34,7 +35,7 @@ def test_a_wheel_of_the_tracked_files_works_outside_the_checkout(tmp_path):
     np.savez(tmp_path / "in.npz", **inputs)
     # There is no compiler or linker on the path.
     for command in ("compile m.onnx -o m.so", "run m.so --inputs in.npz -o out.npz"):
-        words = [*under_glibc("2.28"), "env/bin/python", "env/bin/tenon", *command.split()]
+        words = [*old_system, "env/bin/python", "env/bin/tenon", *command.split()]
         subprocess.run(words, cwd=tmp_path, env={"PATH": "env/bin"}, check=True)
     with np.load(tmp_path / "out.npz") as outputs:
         assert_same(list(outputs.values()), reference(model, inputs))

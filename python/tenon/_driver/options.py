@@ -52,8 +52,8 @@ class Options:
         platform: `linux`, `windows`, `macos` or `android`. For the last three, the target `host`
             stands for that system's usual processors, and the model can only be saved.
         opt_level: 0 turns off rewrites and fusion, and 1 turns them on. 2 adds Winograd
-            convolutions, which round differently and spread a NaN to its neighbours, and rounds
-            what 4-bit weights multiply to 16 bits.
+            convolutions, which round differently, and rounds what 4-bit weights multiply to
+            16 bits.
         executor: `aot` generates native code. `vm` calls the same kernels from bytecode.
             `interpreter` is a slow reference.
         weights: Rounds large weights to this format, which is smaller and faster to read.

@@ -154,8 +154,9 @@ void link_dylib(const Objects& objects, uint64_t fingerprint, int weights,
 
 WasmCode link_wasm(const Objects& objects, int64_t weight_bytes) {
   // The stack comes first, so that an overflow traps. The weights lie between it and the globals.
-  Lld linker({"wasm-ld", "--no-entry", "--threads=1", "--strip-all", "--compress-relocations",
-              "--import-memory", "--stack-first", "-z", text("stack-size={}", web::kWeightsAddress),
+  // `--compress-relocations` would write invalid constants for addresses from 2 GiB on.
+  Lld linker({"wasm-ld", "--no-entry", "--threads=1", "--strip-all", "--import-memory",
+              "--stack-first", "-z", text("stack-size={}", web::kWeightsAddress),
               text("--global-base={}", web::kWeightsAddress + weight_bytes), "--export=malloc",
               "--export=free"});
   if (objects.platform.has_shared_memory) {

@@ -76,10 +76,10 @@ void Lld::run() {
                                            {lld::Wasm, &lld::wasm::link}});
   if (result.retCode == 0) return;
   if (has_foreign_code_) general_error("cannot link the code of the back ends: {}", messages);
-  // A full disk is the one failure that is not Tenon's.
-  if (messages.find("failed to open") != std::string::npos ||
-      messages.find("failed to write") != std::string::npos)
-    general_error("{}", messages);
+  // Only a failure to write the output is not Tenon's.
+  for (const char* cause : {"failed to open", "failed to write", "File name too long"}) {
+    if (messages.find(cause) != std::string::npos) general_error("{}", messages);
+  }
   internal_error("linking failed: {}", messages);
 }
 

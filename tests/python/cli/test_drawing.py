@@ -68,7 +68,8 @@ def test_layers_that_repeat_are_drawn_once_with_their_total_time(command):
         x = net.Softmax(net.MatMul(x, noise(128, 128, seed=layer)))
     onnx.save(net.model(x), "m.onnx")
     np.savez("in.npz", x=noise(5, 128))
-    printed = command("profile m.onnx --svg g.svg --inputs in.npz --seconds 0").out
+    unchained = "--disable-pass chain"
+    printed = command(f"profile m.onnx --svg g.svg --inputs in.npz --seconds 0 {unchained}").out
     assert re.search(r"By operator: (MatMul|Softmax) \S+%, (MatMul|Softmax) \S+%\.", printed)
     titles = [words(group)[0] for group in groups("kernel")]
     assert [title.endswith("in 7 layers") for title in titles] == [True, True]

@@ -175,7 +175,7 @@ def fuzzing(reader):
     Path("tests").symlink_to(ROOT / "tests")
     Path("build/fuzz").mkdir(parents=True)
     text = "tenon 1\nexport def main(x: float32) { x }"
-    case = Case(9, text, {"main": [{"x": to_json(noise())}]}, may_fail=False, is_finite=True)
+    case = Case(9, text, {"main": [{"x": to_json(noise())}]}, may_fail=False)
     case.save(Path("build/fuzz/seed_9.tenon"))
     reader.follow()
     assert "1 programs, 0 findings" in reader.printed[0]

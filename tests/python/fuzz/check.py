@@ -57,7 +57,6 @@ class Case:
     text: str
     runs: dict
     may_fail: bool
-    is_finite: bool
 
     @staticmethod
     def of(program):
@@ -68,7 +67,7 @@ class Case:
             ]
             for entry in program.entries
         }
-        return Case(program.seed, str(program), runs, program.may_fail, program.is_finite)
+        return Case(program.seed, str(program), runs, program.may_fail)
 
     @staticmethod
     def load(path):
@@ -140,8 +139,7 @@ def difference(found, expected):
 
 def results(case, module, variant):
     """Of every run. They are compared after the last, which must not overwrite the others."""
-    # Winograd's method spreads a NaN.
-    level = 0 if variant.passes == 0 else 2 if case.is_finite else 1
+    level = 0 if variant.passes == 0 else 2
     model = tenon.compile(
         module,
         executor=variant.executor,

@@ -81,13 +81,29 @@ SKLEARN = {
         None,
     ),
 }
+# The operators that only these models test.
+CONVERTED_TO = {
+    "logistic": {"LinearClassifier", "ZipMap"},
+    "svc": {"SVMClassifier"},
+    "svr": {"SVMRegressor"},
+    "scalers": {"Binarizer"},
+}
 
 
 @pytest.mark.parametrize("name", SKLEARN)
 def test_scikit_learn(name):
     estimator, wanted = SKLEARN[name]
     fitted = estimator.fit(X, wanted)
-    assert_scores(skl2onnx.to_onnx(fitted, X[:1], target_opset={"": 20, "ai.onnx.ml": 3}))
+    model = skl2onnx.to_onnx(fitted, X[:1], target_opset={"": 20, "ai.onnx.ml": 3})
+    assert CONVERTED_TO.get(name, set()) <= {node.op_type for node in model.graph.node}
+    assert_scores(model)
+
+
+def test_picking_features():
+    net = Net()
+    x = net.input("x", ["rows", 6])
+    picked = net.ArrayFeatureExtractor(x, np.int64([5, 0, 5]), domain="ai.onnx.ml")
+    assert_scores(net.model(picked))
 
 
 def with_gaps(x):
@@ -249,9 +265,13 @@ def newer_ensemble(post_transform):
 
 def test_the_newer_ensemble_with_sets():
     rows = np.random.default_rng(0).choice(np.float32(EDGES), (300, 3))
-    assert_scores(newer_ensemble(0), rows)
-    # The specification's 1 is softmax, which ONNX Runtime takes for the logistic function.
-    powers = np.exp(reference(newer_ensemble(0), {"x": rows})[0])
+    # This follows the specification. ONNX Runtime takes 0.1 for a member of a set that has 0, and
+    # the transform 1 for the logistic function.
+    first = np.isin(rows[:, 0], [2, -1, 0]) | np.isnan(rows[:, 0])
+    leaves = np.where(first, ~(rows[:, 1] <= 1), 2 + (rows[:, 2] != 1))
+    scores = np.float32([[1, 0], [0, 2], [3, 0], [0, 4]])[leaves]
+    assert_same(compile_guarded(newer_ensemble(0)).run({"x": rows}), [scores])
+    powers = np.exp(scores)
     assert_same([tenon.compile(newer_ensemble(1))(rows)], [powers / powers.sum(1, keepdims=True)])
 
 

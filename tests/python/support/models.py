@@ -78,6 +78,20 @@ def cnn_model(batch="batch", size=20):
     return net.model(net.Softmax(net.Gemm(x, noise(10, 24) / 8, noise(10), transB=1)))
 
 
+def sparse_table_model(folder, rows):
+    """The path of a model that looks up rows of 1000 floats. Only the last is on disk."""
+    net = Net()
+    model = net.model(net.Gather("table", net.input("ids", ["n"], np.int64)))
+    table = model.graph.initializer.add(name="table", data_type=1, dims=[rows, 1000])
+    table.data_location = onnx.TensorProto.EXTERNAL
+    table.external_data.add(key="location", value="table.bin")
+    onnx.save(model, folder / "table.onnx")
+    with (folder / "table.bin").open("wb") as file:
+        file.seek((rows - 1) * 4000)
+        file.write(np.arange(1000, dtype=np.float32))
+    return folder / "table.onnx"
+
+
 AWKWARD_NAME = "</text><b>&[red]'\\\x1b[2J\n\u202e\ufffe漢"
 AWKWARD_NAME_AS_SHOWN = "</text><b>&[red]'\\\\x1b[2J\\n\\u202e\\ufffe漢"
 

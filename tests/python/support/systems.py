@@ -21,9 +21,9 @@ ARM_LIBRARIES = Path("/usr/aarch64-linux-gnu/lib")
 DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
 
 
-def conda_package(name):
+def conda_package(*names):
     script = HERE.parents[2] / "scripts/conda-package"
-    return Path(subprocess.check_output([script, name], text=True).strip())
+    return Path(subprocess.check_output([script, *names], text=True).strip())
 
 
 @functools.cache
@@ -31,16 +31,11 @@ def sysroot(glibc):
     return conda_package(f"sysroot_linux-64={glibc}") / "x86_64-conda-linux-gnu/sysroot"
 
 
-def under_glibc(version):
+def under_glibc(version, *other_folders):
     """Starts a program with an old glibc, in which it must find every name at once."""
     folder = sysroot(version) / "lib64"
-    return [
-        "/usr/bin/env",
-        "LD_BIND_NOW=1",
-        folder / "ld-linux-x86-64.so.2",
-        "--library-path",
-        folder,
-    ]
+    loader = [folder / "ld-linux-x86-64.so.2", "--library-path"]
+    return ["/usr/bin/env", "LD_BIND_NOW=1", *loader, ":".join(map(str, [folder, *other_folders]))]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,14 @@ import numpy as np
 import pytest
 from support.c_programs import session_outputs, stateful_models
 from support.language_models import logits_of, save_gguf, small_model, some_tokens
-from support.models import awkwardly_named_model, cnn_model, dense_model, embedding_model, noise
+from support.models import (
+    awkwardly_named_model,
+    cnn_model,
+    dense_model,
+    embedding_model,
+    noise,
+    sparse_table_model,
+)
 from support.oracle import assert_same, reference
 
 import tenon
@@ -72,15 +79,21 @@ def test_every_kind_of_source_and_bad_ones(folder):
       stream.close();
     } });
     const inputs = { ids: ids([9]), mask: tensor(Float32Array, [1, 1], [1]) };
-    for (const source of ["embed.wasm", bytes, Uint8Array.from(bytes).buffer, new Response(sevens)])
+    const whole = [bytes, Uint8Array.from(bytes).buffer, new Blob([bytes])];
+    for (const source of ["embed.wasm", ...whole, Promise.resolve(new Response(sevens))])
       print(first(await (await load({ source })).run(inputs)));
     for (const [source, message] of [
       ...[0, 40, 2000, -1].map((end) => [bytes.subarray(0, end), /cut short/]),
       [Buffer.from("<!doctype html><title>This page was not found</title>"), /not a module/],
       [new Response("", { status: 404 }), /status 404/],
-    ]) await assert.rejects(load({ source }), failure(3, message));
+      [new Response(null), /cut short/],
+      ["missing.wasm", /cannot load the model.*missing.wasm/],
+      [Buffer.from(bytes).fill(255, 2000, 3000), /cannot load the model/],
+    ]) await assert.rejects(load(source), failure(3, message));
+    await assert.rejects(load({ url: "big.wasm" }), failure(3, /no option 'url'/));
+    assert.equal((await load("big.wasm")).inputs[0].name, "x");
     await assert.rejects(load({ threads: 0 }), failure(3, /positive/));"""
-    np.testing.assert_array_equal(np.float32(node(folder, script)), [noise(10, 12)[9]] * 4)
+    np.testing.assert_array_equal(np.float32(node(folder, script)), [noise(10, 12)[9]] * 5)
 
 
 def test_weights_stream_in_and_memory_is_given_back(folder):
@@ -115,6 +128,16 @@ def test_a_run_that_does_not_fit_is_an_exception(tmp_path):
     assert node(tmp_path, script) == [[0, 1, 2]]
 
 
+def test_weights_of_over_2_gib(tmp_path):
+    path = sparse_table_model(tmp_path, rows=540_000)
+    tenon.compile(path, target="wasm").save(tmp_path / "m.wasm")
+    script = """
+    const model = await (await import("./m.mjs")).load();
+    fs.rmSync("m.wasm");
+    print(first(await model.run({ ids: tensor(BigInt64Array, [1], [-1n]) })));"""
+    assert node(tmp_path, script) == [[*range(1000)]]
+
+
 def test_sessions_and_entries(folder):
     script = """
     const model = await (await import("./decoder.mjs")).load(), written = [];
@@ -146,11 +169,11 @@ def test_a_language_model(target, kind, tmp_path):
     tenon.LanguageModel(path, target=target).save(tmp_path / "m.wasm")
     script = f"""
     const model = await (await import("./m.mjs")).load(), tokens = {tokens};
-    const sequence = model.sequence(24);
+    const sequence = model.sequence(24), last = [BigInt(tokens[23])];
     await sequence.feed([...tokens.slice(0, 20), 1, 2]);
     sequence.rewind(20);
     await assert.rejects(sequence.feed([model.vocabulary]), failure(1, /vocabulary/));
-    const found = [await sequence.feed(tokens.slice(20, 23), 3), await sequence.feed([tokens[23]])];
+    const found = [await sequence.feed(tokens.slice(20, 23), 3), await sequence.feed(last)];
     await assert.rejects(sequence.feed([1]), failure(1, /24/));
     print(found.flatMap(({{ data }}) => [...data]));
     print(sequence.length);"""

@@ -1,8 +1,12 @@
 """Choosing a platform, and the files that are written for it."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import onnx
 import pytest
-from support.models import Net, dense_model
+from support.models import Net, dense_model, sparse_table_model
 
 import tenon
 
@@ -50,12 +54,16 @@ def test_a_users_own_file_is_not_replaced(output, own, command, tmp_path):
         ("--platform windows -o m.wasm", "wasm"),
         ("--platform windows -o m.so", ".dll"),
         ("--platform android -o m.dll", "Android"),
+        ("--platform android -o libm.so", "Android has a library of that name"),
+        pytest.param(f"-o {'a' * 240}.dll", "too long", id="a long name"),
         ("--platform macos -o m.a", ".dylib"),
         ("--target wasm,x86-64-v2 -o m.wasm", "wasm"),
     ],
 )
 def test_what_does_not_go_together_is_refused(flags, words, command, tmp_path):
-    assert words in command(f"compile m.onnx {flags}", 1).err
+    error = command(f"compile m.onnx {flags}", 1).err
+    assert words in error
+    assert "internal" not in error
     assert not written(tmp_path)
 
 
@@ -68,13 +76,27 @@ def test_a_run_that_needs_over_32_bits_is_refused_when_it_is_compiled():
 
 
 def test_weights_that_need_over_32_bits_are_refused_before_they_are_read(tmp_path):
-    net = Net()
-    model = net.model(net.Gather("table", net.input("ids", ["n"], "int64")))
-    table = model.graph.initializer.add(name="table", data_type=1, dims=[1_100_000, 1000])
-    table.data_location = onnx.TensorProto.EXTERNAL
-    table.external_data.add(key="location", value="table.bin")
-    onnx.save(model, tmp_path / "m.onnx")
-    with (tmp_path / "table.bin").open("wb") as file:
-        file.truncate(4_400_000_000)
     with pytest.raises(tenon.Error, match="WebAssembly"):
-        tenon.compile(tmp_path / "m.onnx", target="wasm")
+        tenon.compile(sparse_table_model(tmp_path, rows=1_100_000), target="wasm")
+
+
+def test_host_stands_for_the_platforms_targets_in_a_list_too(tmp_path):
+    model = tenon.compile(dense_model(), platform="macos", target="host,aarch64")
+    model.save(tmp_path / "m.dylib")
+    assert b"aarch64+dotprod+fp16,aarch64" in (tmp_path / "m.dylib").read_bytes()
+
+
+def test_cmake_names_an_android_library_as_its_installer_needs(tmp_path):
+    package = Path(__file__).parents[3] / "cmake/tenon-config.cmake"
+    (tmp_path / "CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.25)
+        project(app NONE)
+        set(ANDROID 1)
+        set(TENON_EXECUTABLE {Path(sys.executable).with_name("tenon")})
+        include({package})
+        tenon_add_model(dense m.onnx SHARED TARGET aarch64)""")
+    for command in ("cmake -G Ninja -B build", "cmake --build build"):
+        subprocess.run(command.split(), cwd=tmp_path, check=True)
+    assert "dense_run" in (tmp_path / "build/dense.tenon/dense.h").read_text()
+    with pytest.raises(tenon.Error, match="Android"):
+        tenon.load(tmp_path / "build/dense.tenon/libdense.so")
