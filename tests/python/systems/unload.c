@@ -1,4 +1,5 @@
-/* Loads twice.dll while a thread runs, and unloads it, twice. Each thread has its own last error. */
+/* Loads twice.dll while a thread runs, and unloads it, twice. Each thread has its own last error.
+ */
 #include <stdio.h>
 #include <string.h>
 #include <windows.h>
@@ -8,7 +9,9 @@
 static HANDLE loaded;
 static const char* (*error)(const TenonContext*);
 
-static void* find(HMODULE library, const char* name) { return (void*)GetProcAddress(library, name); }
+static void* find(HMODULE library, const char* name) {
+  return (void*)GetProcAddress(library, name);
+}
 
 static DWORD WINAPI has_no_error(void* unused) {
   (void)unused;
