@@ -12,9 +12,10 @@ set(os_sources ${runtime}/linux/os.cpp ${runtime}/linux/cpu_quota.cpp)
 file(GLOB portable_sources CONFIGURE_DEPENDS runtime/*.cpp runtime/session/*.cpp runtime/sequence/*.cpp)
 file(GLOB_RECURSE runtime_headers CONFIGURE_DEPENDS runtime/*.h include/tenon/*.h)
 
-# Gives the runtime's sources their compile commands, which the linter needs.
+# Gives the runtime's sources their compile commands, which the linter needs. Windows has no -fPIC.
 file(GLOB_RECURSE all_runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
 add_library(tenon_runtime_sources OBJECT EXCLUDE_FROM_ALL ${all_runtime_sources})
+set_target_properties(tenon_runtime_sources PROPERTIES POSITION_INDEPENDENT_CODE OFF)
 target_include_directories(tenon_runtime_sources PRIVATE include .)
 target_include_directories(tenon_runtime_sources SYSTEM PRIVATE third_party/dlpack/include)
 

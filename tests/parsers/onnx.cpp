@@ -5,5 +5,5 @@
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   const tenon::Bytes file = tenon::own_bytes({data, size});
   return tenon::expect_module_or_refusal(
-      [&] { return module_of(tenon::onnx::import_model(file, std::nullopt, {})); });
+      [&] { return tenon::onnx::import_model(file, std::nullopt, {}); });
 }

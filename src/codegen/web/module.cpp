@@ -122,8 +122,8 @@ std::string model_type(const Json& plan) {
            "  sequence(context?: number): Sequence;\n}";
   }
   const std::string named = join(plan.at("entries"), "", [](const Json& entry) {
-    const Json& name = entry.at("name");
-    return name == "" ? "" : text("\n  {}: {};\n", as_text(name), entry_type(entry));
+    const std::string name = entry.at("name");
+    return name.empty() ? "" : text("\n  {}: {};\n", as_text(name), entry_type(entry));
   });
   return text("{} & {{\n  readonly strings: string[];\n  readonly entries: {{{}}};\n}}",
               entry_type(plan.at("entries").at(0)), named);

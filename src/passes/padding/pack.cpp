@@ -100,7 +100,7 @@ class Packer {
       if (input.value == tables.mask || type.shape.size() < 2 || take(type.shape, 2) != mask_shape_)
         continue;
       content = is_real(type.dtype) ? Content::Activations : Content::Ids;
-      if (content == Content::Activations) embeddings_.push_back({input.value, type});
+      if (content == Content::Activations) embeddings_.emplace_back(input.value, type);
     }
     for (const Node& node : graph.nodes) {
       Content most = Content::Fixed;

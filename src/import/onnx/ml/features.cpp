@@ -135,7 +135,7 @@ void require_same_kind(const Item& given, const Item& keys) {
 
 /// The result for a key that is not listed.
 Expr default_value(Call& call, const Item& values) {
-  Builder& b = call.b;
+  const Builder& b = call.b;
   const DType type = b.dtype(values.tensor);
   const double real_default = call.real("default_float", -0.0);
   const int64_t integer_default = call.integer("default_int64", -1);

@@ -248,8 +248,8 @@ FileForest read_by_positions(Call& call) {
   auto next = members.begin();
   for (int64_t i = 0; i < splits; ++i) {
     FileNode& node = file.nodes[i];
-    if (!(modes[i] >= 0 && modes[i] <= static_cast<int>(Mode::Member)))
-      model_error("a node's mode is {}", modes[i]);
+    const bool is_known = modes[i] >= 0 && modes[i] <= static_cast<int>(Mode::Member);
+    if (!is_known) model_error("a node's mode is {}", modes[i]);
     node.mode = static_cast<Mode>(static_cast<int>(modes[i]));
     node.if_true = child(node.if_true, true_leaves[i]);
     node.if_false = child(node.if_false, false_leaves[i]);
