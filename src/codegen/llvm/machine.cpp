@@ -43,11 +43,12 @@ std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target, Effort
   if (backend == nullptr) internal_error("{}", failure);
   // The host program runs before the CPU's features are checked, so it uses no optional ones.
   const bool is_quick = effort == Effort::Quick;
+  // Unoptimised WebAssembly passes every value through a local, and is far larger to download.
+  const auto least = triple.isWasm() ? llvm::CodeGenOptLevel::Less : llvm::CodeGenOptLevel::None;
   return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
       triple, is_quick ? target.processor.baseline_cpu : target.processor.cpu,
       is_quick ? "" : join(target.processor.cpu_extensions, ","), {}, llvm::Reloc::PIC_,
-      llvm::CodeModel::Small,
-      is_quick ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Default));
+      llvm::CodeModel::Small, is_quick ? least : llvm::CodeGenOptLevel::Default));
 }
 
 /// Ends code generation between two passes, where LLVM's data are consistent.

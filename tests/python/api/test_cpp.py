@@ -110,7 +110,7 @@ def test_it_writes_what_python_does(compile_model, model, suffix, target):
         ("cnn.onnx kept.so c", 2, "suffix .c"),
         ("cnn.onnx w.bin", 2, "suffix .so or .a"),
         ("cnn.onnx none/m.so", 2, "cannot write"),
-        ("cnn.onnx m.dll", 2, "for Linux only"),
+        ("cnn.onnx m.dll", 2, "needs the platform windows"),
         ("cnn.onnx link.so", 2, "link to"),
         ("bare bare", 2, "read from that file"),
         ("bare weights.a", 2, "read from that file"),

@@ -88,7 +88,7 @@ STAGES = {
     "host": "call contraction",
     "loops": "function contraction",
     "llvm": "define ",
-    "asm": "dense_run:",
+    "asm": "tenon$run",
 }
 
 

@@ -208,7 +208,8 @@ def test_a_npy_file_holds_one_output(command):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        *((f"compile -o m.{x}", "for Linux only") for x in ("dll", "DLL", "wasm", "dylib")),
+        *((f"compile -o m.{x} --platform linux", "for Linux") for x in ("dll", "DLL", "dylib")),
+        ("compile -o m.wasm --target host", "needs the target wasm"),
         *((f"compile -o m.{x}", "suffix .so or .a") for x in ("onnx", "json", "h", "exe")),
         ("compile -o m.so --target c", "suffix .c"),
         ("compile -o missing/m.so", "No such file"),

@@ -131,7 +131,7 @@ def command_line(reader):
 def comparison(reader):
     save("m.onnx", dense_model(1))
     reader.follow()
-    assert "ONNX Runtime" in reader.printed[0]
+    assert "the speed of onnxruntime" in reader.printed[0]
 
 
 @scene

@@ -64,7 +64,7 @@ def test_the_flags_for_compiling_apply(command, folder, artefact, tmp_path):
         ("compile missing.gguf -o m.so", 1, "missing.gguf: No such file"),
         ("compile modles/m.onnx -o m.so", 1, "modles/m.onnx: No such file"),
         ("compile ./owner/name -o m.so", 1, "owner/name: No such file"),
-        ("compile {folder} -o m.dll", 1, "m.dll"),
+        ("compile {folder} -o m.exe", 1, "m.exe"),
         ("compile {folder} -o m.so --shape x=1", 2, "--shape"),
         ("compile m.onnx -o m.so --context 9", 2, "--context"),
         ("chat {artefact} --weights int8", 1, "compiled already"),
