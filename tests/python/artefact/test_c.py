@@ -7,13 +7,13 @@ import pytest
 from support.c_programs import SCENARIOS, pick_and_twice
 from support.models import cnn_model, noise
 from support.oracle import assert_same, reference
+from support.systems import ARM_COMPILER
 from support.targets import ALL_LEVELS, STRICT
 
 import tenon
 
 HERE = Path(__file__).parent
 FLAGS = [*STRICT, "-I."]
-CROSS = ["clang-22", "--target=aarch64-linux-gnu", "-fuse-ld=lld"]
 IMAGES = noise(2, 3, 20, 20)
 
 
@@ -67,7 +67,7 @@ def classify(folder, target, compiler, emulator, library="./cnn.so"):
 @pytest.mark.parametrize(
     ("target", "compiler", "emulator"),
     [
-        ("aarch64", CROSS, ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]),
+        ("aarch64", ARM_COMPILER, ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]),
         ("x86-64-v2", ["gcc"], ["qemu-x86_64", "-cpu", "Nehalem"]),
         (ALL_LEVELS, ["gcc"], ["qemu-x86_64", "-cpu", "Haswell"]),
     ],

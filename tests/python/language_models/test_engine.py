@@ -15,6 +15,7 @@ from support.language_models import (
     small_model,
     some_tokens,
 )
+from support.systems import ARM_COMPILER
 from support.targets import QEMU_ARM, STRICT
 
 import tenon
@@ -191,7 +192,7 @@ def test_the_c_example(target, tmp_path):
     path = save_gguf(module, tmp_path / "m.gguf", kind="Q8_0")
     tenon.LanguageModel(path, name="chat", target=target).save(tmp_path / "chat.so")
     is_arm = target != "host"
-    compiler = ["clang-22", "--target=aarch64-linux-gnu", "-fuse-ld=lld"] if is_arm else ["gcc"]
+    compiler = ARM_COMPILER if is_arm else ["gcc"]
     subprocess.run([*compiler, *STRICT, "-I.", EXAMPLE, "./chat.so"], cwd=tmp_path, check=True)
     program = [*([*QEMU_ARM, "max"] if is_arm else []), "./a.out"]
     printed = subprocess.check_output([*program, *map(str, TOKENS)], cwd=tmp_path, text=True)
